@@ -1,0 +1,1 @@
+"""Plans, applies and rolls back stages, without knowing any by name."""

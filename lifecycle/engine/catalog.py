@@ -1,0 +1,64 @@
+"""Finds the stages from their manifests and puts them in dependency order."""
+
+import functools
+import graphlib
+import importlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from lifecycle.engine.stage import Manifest, Stage
+from lifecycle.errors import LifecycleError
+from lifecycle.paths import PACKAGE_DIR
+from lifecycle.site.diagnostics import SiteError
+from lifecycle.site.loader import StageFiles, load_site
+from lifecycle.site.site import Site
+from lifecycle.site.validation import validate_source
+from lifecycle.site.yaml_source import read_source
+
+Catalog = dict[str, Stage]
+
+
+@functools.cache
+def builtin_stages() -> Catalog:
+    stages = []
+    for path in sorted((PACKAGE_DIR / "stages").glob("*/stage.yaml")):
+        name = path.parent.name
+        source = read_source(path, f"stages/{name}/stage.yaml")
+        manifest = validate_source(source, Manifest)
+        if manifest is None or source.diagnostics:
+            raise SiteError(source.diagnostics)
+        stages.append(Stage(name, manifest, importlib.import_module(f"lifecycle.stages.{name}.stage").BEHAVIOUR))
+    return in_order(stages)
+
+
+def in_order(stages: Iterable[Stage]) -> Catalog:
+    by_name = {stage.name: stage for stage in stages}
+    read_by: dict[str, str] = {}
+    for name, stage in by_name.items():
+        if missing := set(stage.manifest.needs) - set(by_name):
+            raise LifecycleError(f"the stage {name} needs {', '.join(sorted(missing))}, which does not exist")
+        if (first := read_by.setdefault(stage.manifest.source, name)) != name:
+            raise LifecycleError(f"the stages {first} and {name} both have {stage.manifest.source} as their source")
+    sorter = graphlib.TopologicalSorter({name: stage.manifest.needs for name, stage in by_name.items()})
+    try:
+        return {name: by_name[name] for name in sorter.static_order()}
+    except graphlib.CycleError as error:
+        raise LifecycleError(f"stages need one another in a circle: {' > '.join(error.args[1])}") from None
+
+
+def all_needs(catalog: Catalog, name: str) -> set[str]:
+    """The stages that `name` needs, directly or through others."""
+    direct = catalog[name].manifest.needs
+    return set(direct).union(*(all_needs(catalog, need) for need in direct))
+
+
+def stage_files(catalog: Catalog) -> StageFiles:
+    return {name: (stage.manifest.source, stage.behaviour.model) for name, stage in catalog.items()}
+
+
+def open_site(root: Path) -> Site:
+    """The site in `root`, with the files of the built-in stages."""
+    site, diagnostics = load_site(root, stage_files(builtin_stages()))
+    if diagnostics:
+        raise SiteError(diagnostics)
+    return site

@@ -1,0 +1,106 @@
+"""The one shape of desired, observed and saved state: {kind: {key: {field: value}}}."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from lifecycle.site.diagnostics import Place
+
+Fields = dict[str, Any]
+Address = tuple[str, str]
+"""A resource's kind and key. Documents are held flat by address, and nested when they are compared."""
+
+ValueT = TypeVar("ValueT")
+
+
+class Disruption(IntEnum):
+    HARMLESS = 0
+    RESTART = 1
+    REBOOT = 2
+
+
+@dataclass(frozen=True)
+class Resource:
+    """One resource in one state, with all that its owner needs to put it there.
+
+    A snapshot is a Resource too, which is what lets one code path apply, restore and release.
+    """
+
+    fields: Fields | None
+    """What is compared. None means that the resource must not exist."""
+    payload: dict[str, Any] = field(default_factory=dict)
+    """What the owner needs besides, such as a file's content. JSON, and stored only encrypted."""
+    triggers: tuple[tuple[str, str], ...] = ()
+    """(action, service) pairs that are owed whenever the resource changes, in either direction."""
+    hidden: frozenset[str] = frozenset()
+    """Fields whose values must not be shown."""
+    disruption: Disruption = Disruption.HARMLESS
+    claims: tuple[str, ...] = ()
+    """What the resource takes on its target, such as `file:/etc/motd`. No two stages may claim the same."""
+    place: Place | None = None
+    writable: bool = True
+    """False for what can only be validated. A target where that differs is kept out of later stages."""
+    guarded: bool = False
+    """If it exists, differs and was never applied by us, replacing it needs consent."""
+    renews: bool = False
+    """Changing it starts a new incarnation of the target, which has nothing that later stages put on the old one."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "fields": self.fields,
+            "payload": self.payload,
+            "triggers": self.triggers,
+            "hidden": sorted(self.hidden),
+            "disruption": self.disruption.name,
+            "renews": self.renews,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Resource":
+        return cls(
+            fields=data["fields"],
+            payload=data["payload"],
+            triggers=tuple((action, service) for action, service in data["triggers"]),
+            hidden=frozenset(data["hidden"]),
+            disruption=Disruption[data["disruption"]],
+            renews=data["renews"],
+        )
+
+
+Document = dict[Address, Resource]
+Work = Mapping[str, Document]
+"""A document for each of some targets."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What a target has. Absent is None, unmanaged is left out, and unreadable is listed with its reason."""
+
+    state: dict[Address, Fields | None] = field(default_factory=dict)
+    unreadable: dict[Address, str] = field(default_factory=dict)
+    hidden: dict[Address, frozenset[str]] = field(default_factory=dict)
+    error: str | None = None
+    """Why nothing could be read."""
+    incarnation: str | None = None
+    in_service: bool = True
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Resources as they are now. It may hold more than was asked for, such as a service that a file restarts."""
+
+    resources: Document = field(default_factory=dict)
+    irreversible: dict[Address, str] = field(default_factory=dict)
+    """Changes that this snapshot could not undo, with the reason."""
+    refused: dict[Address, str] = field(default_factory=dict)
+    """Changes that must not be made, with the reason."""
+    error: str | None = None
+
+
+def to_rows(mapping: Mapping[Address, ValueT]) -> Iterator[tuple[str, str, ValueT]]:
+    return ((kind, key, value) for (kind, key), value in mapping.items())
+
+
+def describe(address: Address) -> str:
+    return " ".join(address)

@@ -1,0 +1,53 @@
+"""The protocol between the engine and the one tool that writes for a stage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lifecycle.engine.document import Observation, Snapshot, Work
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changed: tuple[str, ...] = ()
+    """What the tool says that it changed, or in a rehearsal would change."""
+    error: str | None = None
+
+
+Outcomes = dict[str, Outcome]
+
+
+class Owner(ABC):
+    """Every method answers for every target that it is given. The engine counts a missing answer as a failure."""
+
+    @abstractmethod
+    def observe(self, work: Work) -> dict[str, Observation]:
+        """Read the resources in `work`, in the same terms as their `fields`. Writes nothing."""
+
+    @abstractmethod
+    def snapshot(self, work: Work) -> dict[str, Snapshot]:
+        """Read all that it would take to undo `work`. Writes nothing."""
+
+    def prepare(self, work: Work) -> Outcomes:
+        """Do the part of `work` that disturbs nothing, such as writing an idle image slot."""
+        return dict.fromkeys(work, Outcome())
+
+    @abstractmethod
+    def apply(self, work: Work) -> Outcomes:
+        """Bring the resources in `work` about."""
+
+    @abstractmethod
+    def rehearse(self, work: Work) -> Outcomes:
+        """Ask the tool what `apply` would change. Changes nothing."""
+
+    def confirm(self, work: Work) -> Outcomes:
+        """Make a change that has passed its checks permanent."""
+        return dict.fromkeys(work, Outcome())
+
+    def restore(self, snapshots: Work) -> Outcomes:
+        """Put snapshots back for good, however far the change had got."""
+        return self.apply(snapshots)
+
+    def recover(self, targets: Collection[str]) -> Outcomes:
+        """Clear what an interrupted call left behind, so that the targets can be read and restored."""
+        return dict.fromkeys(targets, Outcome())

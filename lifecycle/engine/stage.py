@@ -1,0 +1,95 @@
+"""What a stage consists of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+
+from lifecycle.engine.document import Document
+from lifecycle.engine.owner import Owner
+from lifecycle.site.fields import Model, Name
+from lifecycle.site.references import References
+from lifecycle.site.site import Site
+
+if TYPE_CHECKING:
+    from lifecycle.engine.context import Context
+
+
+class Manifest(Model):
+    """A stage's stage.yaml."""
+
+    summary: str
+    owner: Literal["redfish", "nornir", "ansible-runner", "pulumi"]
+    source: Name
+    scope: Literal["node", "switch", "cluster"]
+    needs: list[Name] = []
+    way_back: str
+    reserves: list[str] = []
+    """Patterns of claims that no other stage may make on this stage's targets."""
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: str
+    verdict: Verdict
+    detail: str
+
+
+@dataclass(frozen=True)
+class CheckScope:
+    targets: Sequence[str]
+    """The targets of the check's stage to look at."""
+    unsettled: frozenset[str] = frozenset()
+    """Devices that are left out or still to be changed, from which nothing can be expected yet."""
+    patient: bool = True
+    """Whether something just changed, so that it is worth waiting for it to converge."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[["Context", CheckScope], list[Finding]]
+    gate: bool = False
+    """A gate runs in every wave, between apply and confirm. All checks run at the end of a run and in `verify`."""
+    needs: tuple[str, ...] = ()
+    """Other stages that must be in use, and whose changes can affect the check."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a desired document may depend on."""
+
+    site: Site
+    references: References
+    derive_secret: Callable[[str], bytes]
+    """A secret that is the same for this site and label every time."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """The `BEHAVIOUR` in a stage's stage.py."""
+
+    model: type[BaseModel]
+    desired: Callable[[Inputs], dict[str, Document]]
+    """Reports errors in the stage's file to `site.sources[name]`."""
+    owner: Callable[["Context"], Owner]
+    checks: tuple[Check, ...] = ()
+    facts: Callable[["Context", Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
+    """For each target, its facts and why any could not be read. Needs no stage file."""
+    controllers: Callable[[Site], Sequence[str]] | None = None
+    """Nodes that the others depend on. They change first, one at a time."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    manifest: Manifest
+    behaviour: Behaviour

@@ -1,0 +1,1 @@
+"""Reading a site: its files, their errors, and what they declare."""

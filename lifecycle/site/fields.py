@@ -1,0 +1,63 @@
+"""The base class and the field types that the models of all site files share."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from lifecycle.site.diagnostics import ProblemError
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_short_forms(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return cls.from_text(value)
+        return {} if value is None else value
+
+    @classmethod
+    def from_text(cls, text: str) -> Any:
+        """What a bare value stands for, in a model that has a short form."""
+        return text
+
+
+def matching(pattern: str, what: str, suggestion: str) -> AfterValidator:
+    compiled = re.compile(pattern, re.ASCII)
+
+    def check(value: str) -> str:
+        if not compiled.fullmatch(value):
+            raise ProblemError(f"{value!r} is not {what}", suggestion)
+        return value
+
+    return AfterValidator(check)
+
+
+def _seconds(value: Any) -> float:
+    parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", str(value))
+    if not parts or not float(parts[1]):
+        raise ProblemError(f"{value!r} is not a duration", "Write it like 30s, 10m, 4h or 2d.")
+    return float(parts[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[parts[2]]
+
+
+def is_reference(value: str) -> bool:
+    return re.fullmatch(r"env:[A-Za-z_]\w*|file:[^\0]+", value, re.ASCII) is not None
+
+
+def _reference(value: str) -> str:
+    if not is_reference(value):
+        raise ProblemError("a secret must be a reference, not the value itself", 'Write "env:NAME" or "file:PATH".')
+    return value
+
+
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
+
+Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use letters, digits, '.', '_' and '-'.")]
+Line = Annotated[str, matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Remove line breaks.")]
+Duration = Annotated[float, BeforeValidator(_seconds)]
+SecretReference = Annotated[str, AfterValidator(_reference)]
+# Lets a list of one be written without brackets, and an empty mapping as nothing at all.
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
+EmptyIsMapping = BeforeValidator(lambda value: {} if value is None else value)

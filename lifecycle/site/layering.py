@@ -1,0 +1,42 @@
+"""Merges settings that are given by selector: host beats range beats group beats all."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.site import Site
+from lifecycle.site.yaml_source import KeyPath, Source
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: Any
+    selector: str
+    path: KeyPath
+
+
+def selectors_by_node(site: Site, source: Source, paths: Mapping[str, KeyPath]) -> dict[str, tuple[str, ...]]:
+    """The selectors that match each node. `paths` says where each selector stands in the file."""
+    matches: dict[str, list[str]] = {}
+    for selector, path in paths.items():
+        try:
+            for node in site.select(selector):
+                matches.setdefault(node, []).append(selector)
+        except ProblemError as error:
+            source.report(path, error.cause, error.suggestion)
+    return {node: tuple(matches[node]) for node in site.nodes if node in matches}
+
+
+def most_specific(site: Site, source: Source, settings: Iterable[Setting]) -> Setting:
+    """The setting that wins for a node. Unequal values at the winning level are reported."""
+    winner, *others = sorted(settings, key=lambda setting: -site.level(setting.selector))
+    for other in others:
+        if site.level(other.selector) == site.level(winner.selector) and other.value != winner.value:
+            source.report(
+                other.path,
+                f"{' > '.join(map(str, other.path))} disagrees with {winner.selector!r} at "
+                f"{source.place(*winner.path)}, and neither selector is more specific",
+                "Make the values equal, or set the value for the nodes in both by name or range.",
+            )
+    return winner

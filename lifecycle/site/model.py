@@ -1,0 +1,89 @@
+"""The model of inventory/site.yaml."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, matching
+
+User = Annotated[str, matching(r"\w[\w.@\\-]*\$?", "a user name", "Use letters, digits, '.', '_' and '-'.")]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Jump = Annotated[
+    str, matching(r"\w[\w.@:\[\]-]*(,\w[\w.@:\[\]-]*)*", "a jump host", "Write it like user@host:port, or `none`.")
+]
+
+
+class Login(Model):
+    """How to log in. What is left out comes from the site, then from the SSH config."""
+
+    user: User | None = None
+    port: Port | None = None
+    key: Line | None = None
+    jump: Jump | None = None
+    sudo: bool | None = None
+    python: Line | None = None
+
+
+class SshSettings(Login):
+    known_hosts: Line | None = None
+    config: Line | None = None
+    timeout: Duration = 10
+
+
+class StateSettings(Model):
+    url: SecretReference | None = None
+    key: SecretReference | None = None
+
+
+class Bmc(Model):
+    url: str
+    user: Line
+    password: SecretReference
+    ca: Line | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        if not url.startswith(("https://", "http://")) or "@" in url:
+            raise ProblemError("this is not a BMC's URL", "Write it like https://10.0.1.15, with no login in it.")
+        return url
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+class Device(Model):
+    address: str | None = None
+    rack: Name | None = None
+    groups: Annotated[list[Name], OneOrMany] = []
+    ssh: Login = Login()
+
+
+class Node(Device):
+    bmc: Bmc | None = None
+
+
+class Switch(Device):
+    role: Literal["spine", "leaf"]
+    platform: Literal["frr"] = "frr"
+
+
+class SiteFile(Model):
+    name: Name
+    nodes: dict[str, Node]
+    switches: Annotated[dict[str, Switch], EmptyIsMapping] = {}
+    ssh: SshSettings = SshSettings()
+    state: StateSettings = StateSettings()
+    observe_only: Annotated[list[Name], OneOrMany] = []
+
+
+class LocalFile(Model):
+    """.lifecycle/local.yaml: another way to reach the same site, with a history of its own."""
+
+    notice: Line | None = None
+    state_dir: Line | None = None
+    ssh: SshSettings | None = None

@@ -1,0 +1,90 @@
+"""A loaded site, and selectors over its targets."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lifecycle.names import expand, split_list
+from lifecycle.site.diagnostics import Diagnostic, ProblemError, suggest
+from lifecycle.site.model import Device, Node, SshSettings, StateSettings, Switch
+from lifecycle.site.yaml_source import Source
+
+
+class Level(IntEnum):
+    """How specific a selector is. A higher level overrides a lower one."""
+
+    ALL = 0
+    GROUP = 1
+    RANGE = 2
+    HOST = 3
+
+
+@dataclass
+class Site:
+    root: Path
+    name: str
+    nodes: dict[str, Node]
+    switches: dict[str, Switch]
+    ssh: SshSettings
+    state: StateSettings
+    state_dir: Path
+    observe_only: frozenset[str] = frozenset()
+    notice: str | None = None
+    configs: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    unread_files: list[Diagnostic] = field(default_factory=list)
+
+    @cached_property
+    def devices(self) -> dict[str, Device]:
+        return {**self.nodes, **self.switches}
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name, device in self.devices.items():
+            for group in dict.fromkeys(device.groups):
+                groups.setdefault(group, []).append(name)
+        return groups
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.devices)}
+
+    def select_devices(self, selector: str) -> list[str]:
+        """The nodes and switches that a comma-separated list of names, ranges, groups or `all` stands for."""
+        chosen = {name for term in split_list(selector) for name in self._select_term(term)}
+        return sorted(chosen, key=self._position.__getitem__)
+
+    def select(self, selector: str) -> list[str]:
+        """The nodes that `selector` stands for, in the site's order."""
+        nodes = [name for name in self.select_devices(selector) if name in self.nodes]
+        if not nodes:
+            raise ProblemError(f"{selector!r} matches no node", "Name a node, a range, a group of nodes or `all`.")
+        return nodes
+
+    def level(self, selector: str) -> Level:
+        terms = split_list(selector)
+        if "all" in terms:
+            return Level.ALL
+        if any(term in self.groups for term in terms):
+            return Level.GROUP
+        return Level.HOST if selector in self.devices else Level.RANGE
+
+    def _select_term(self, term: str) -> list[str]:
+        if term == "all":
+            return list(self.devices)
+        if term in self.groups:
+            return self.groups[term]
+        try:
+            names = expand(term)
+        except ValueError as error:
+            raise ProblemError(str(error), "Correct the range.") from None
+        for name in names:
+            if name not in self.devices:
+                raise ProblemError(
+                    f"{name!r} is not a node, switch or group of this site",
+                    suggest(name, ["all", *self.groups, *self.devices]),
+                )
+        return names

@@ -1,0 +1,1 @@
+"""What is remembered between commands: the journal, baselines and snapshots."""

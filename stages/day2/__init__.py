@@ -1,0 +1,1 @@
+"""The day2 stage."""

@@ -1,0 +1,109 @@
+"""Derives cabling, addresses and AS numbers from the fabric's intent.
+
+The fabric is rail-optimised: a unit of `rails` leaves serves up to `nodes_per_leaf` nodes, with one leaf for each
+rail. Everything follows from positions in site.yaml, so adding a device at the end renumbers nothing.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.site import Site
+from lifecycle.stages.fabric.model import FabricFile
+
+# Fixed shares of the address space, so that the number of rails or spines can grow without renumbering.
+_RAIL_BITS = 4
+_MAX_SPINES = 128
+
+
+@dataclass(frozen=True)
+class End:
+    device: str
+    port: str
+    address: IPv4Interface | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """A leaf's port (`a`) and the node's or spine's port that it is cabled to (`b`)."""
+
+    a: End
+    b: End
+    rail: int | None = None
+
+
+@dataclass(frozen=True)
+class Router:
+    asn: int
+    loopback: IPv4Address
+
+
+@dataclass(frozen=True)
+class Topology:
+    intent: FabricFile
+    routers: dict[str, Router]
+    links: list[Link]
+    rail_networks: list[IPv4Network]
+    units: list[list[str]]
+    """Nodes that share their leaves."""
+
+    @cached_property
+    def _links_by_device(self) -> dict[str, list[Link]]:
+        found: dict[str, list[Link]] = {}
+        for link in self.links:
+            found.setdefault(link.a.device, []).append(link)
+            found.setdefault(link.b.device, []).append(Link(link.b, link.a, link.rail))
+        return found
+
+    def links_of(self, device: str) -> list[Link]:
+        """The device's links, each with the device's own end as `a`."""
+        return self._links_by_device.get(device, [])
+
+
+def build_topology(site: Site) -> Topology:
+    intent: FabricFile = site.configs["fabric"]
+    nodes = site.select(intent.nodes)
+    spines = [name for name, switch in site.switches.items() if switch.role == "spine"]
+    leaves = [name for name, switch in site.switches.items() if switch.role == "leaf"]
+    _check_fit(intent, len(nodes), len(spines), len(leaves))
+
+    # Spines share an AS number, so that no route goes down to a leaf and up again.
+    routers = {name: Router(intent.asn, intent.loopbacks[1 + index]) for index, name in enumerate(spines)}
+    for index, name in enumerate(leaves):
+        routers[name] = Router(intent.asn + 1 + index, intent.loopbacks[1 + _MAX_SPINES + index])
+
+    rail_networks = list(intent.rail_network.subnets(_RAIL_BITS))[: intent.rails]
+    links = []
+    for position, node in enumerate(nodes):
+        unit, port = divmod(position, intent.nodes_per_leaf)
+        for rail, network in enumerate(rail_networks):
+            gateway, own = (IPv4Interface((network[2 * position + side], 31)) for side in (0, 1))
+            leaf = leaves[unit * intent.rails + rail]
+            links.append(Link(End(leaf, f"swp{port + 1}", gateway), End(node, f"rail{rail}", own), rail))
+    links += [
+        Link(End(leaf, f"swp{intent.nodes_per_leaf + 1 + spine_index}"), End(spine, f"swp{leaf_index + 1}"))
+        for leaf_index, leaf in enumerate(leaves)
+        for spine_index, spine in enumerate(spines)
+    ]
+    units = [nodes[start : start + intent.nodes_per_leaf] for start in range(0, len(nodes), intent.nodes_per_leaf)]
+    return Topology(intent, routers, links, rail_networks, units)
+
+
+def _check_fit(intent: FabricFile, nodes: int, spines: int, leaves: int) -> None:
+    needed = math.ceil(nodes / intent.nodes_per_leaf) * intent.rails
+    if leaves < needed:
+        raise ProblemError(
+            f"{nodes} nodes on {intent.rails} rails need {needed} leaves at {intent.nodes_per_leaf} nodes each, "
+            f"and site.yaml has {leaves}",
+            "Add switches with `role: leaf`, or change `rails` or `nodes_per_leaf`.",
+        )
+    if not 1 <= spines <= _MAX_SPINES:
+        raise ProblemError(f"site.yaml has {spines} spines", f"Declare 1 to {_MAX_SPINES} with `role: spine`.")
+    if intent.loopbacks.num_addresses < 1 + _MAX_SPINES + leaves:
+        raise ProblemError(f"loopbacks {intent.loopbacks} is too small for {leaves} leaves", "Use a shorter prefix.")
+    if intent.rail_network.num_addresses >> _RAIL_BITS < 2 * nodes:
+        raise ProblemError(f"rail_network {intent.rail_network} is too small for {nodes} nodes", "Use a shorter prefix.")
+    if intent.loopbacks.overlaps(intent.rail_network):
+        raise ProblemError("loopbacks and rail_network overlap", "Give each its own range.")

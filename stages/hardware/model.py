@@ -1,0 +1,46 @@
+"""The model of hardware.yaml."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from lifecycle.site.fields import Line, Model, Name
+from lifecycle.site.layering import Setting, most_specific, selectors_by_node
+from lifecycle.site.site import Site
+
+Count = Annotated[int, Field(ge=0)]
+
+
+class Profile(Model):
+    """What a kind of server must have. What is left out is not checked; health always is."""
+
+    nodes: str
+    model: Line | None = None
+    cpus: Count | None = None
+    memory_gib: Count | None = None
+    gpus: Count | None = None
+    gpu_model: Line | None = None
+    bios_version: Line | None = None
+
+
+class HardwareFile(Model):
+    profiles: dict[Name, Profile]
+
+
+def profile_names(site: Site) -> dict[str, str]:
+    """The profile of each node that has one."""
+    config: HardwareFile | None = site.configs.get("hardware")
+    if config is None:
+        return {}
+    source = site.sources["hardware"]
+    settings = [Setting(name, each.nodes, ("profiles", name, "nodes")) for name, each in config.profiles.items()]
+    matches = selectors_by_node(site, source, {setting.selector: setting.path for setting in settings})
+    return {
+        node: most_specific(site, source, [each for each in settings if each.selector in selectors]).value
+        for node, selectors in matches.items()
+    }
+
+
+def profile_of(site: Site, node: str) -> Profile | None:
+    name = profile_names(site).get(node)
+    return site.configs["hardware"].profiles[name] if name else None
