@@ -1,0 +1,149 @@
+"""What one BMC does with a Redfish request."""
+
+import base64
+import http.client
+import secrets
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lifecycle.lab.inside.bmc import resources
+from lifecycle.lab.inside.bmc.resources import Document
+from lifecycle.lab.inside.firmware import Firmware
+from lifecycle.lab.inside.machine import Machine
+from lifecycle.lab.spec import GATEWAY, Bmc, Hardware
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    body: Document
+    authorization: str
+    token: str
+
+
+@dataclass(frozen=True)
+class Response:
+    status: HTTPStatus
+    document: Document | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.response = Response(status, resources.error(message))
+
+
+class RedfishService:
+    def __init__(self, bmc: Bmc, machine: Machine, firmware: Firmware, hardware: Path, gateway_address: str) -> None:
+        self._bmc = bmc
+        self._machine = machine
+        self._firmware = firmware
+        self._hardware = hardware
+        self._gateway_address = gateway_address
+        self._session_paths: dict[str, str] = {}
+        self._operations = {
+            ("PATCH", resources.SYSTEM): self._set_boot_override,
+            ("POST", resources.RESET): self._reset,
+            ("POST", resources.INSERT_MEDIA): self._insert_medium,
+            ("POST", resources.EJECT_MEDIA): self._eject_medium,
+        }
+
+    def respond(self, request: Request) -> Response:
+        route = (request.method, request.path)
+        if route == ("GET", resources.ROOT):
+            return Response(HTTPStatus.OK, resources.service_root())
+        if route == ("POST", resources.SESSIONS):
+            return self._log_in(request.body)
+        self._authenticate(request)
+        if route in self._operations:
+            self._operations[route](request.body)
+            return Response(HTTPStatus.NO_CONTENT)
+        sessions = self._session_paths.copy()
+        for token, path in sessions.items():
+            if route == ("DELETE", path):
+                self._session_paths.pop(token, None)
+                return Response(HTTPStatus.NO_CONTENT)
+        documents = resources.documents(
+            Hardware.read(self._hardware),
+            self._firmware,
+            self._machine.powered,
+            [resources.session(path, self._bmc.user) for path in sessions.values()],
+        )
+        if request.path not in documents:
+            raise Refusal(f"There is no resource at {request.path}.", HTTPStatus.NOT_FOUND)
+        if request.method != "GET":
+            raise Refusal(f"{request.path} does not take {request.method}.", HTTPStatus.METHOD_NOT_ALLOWED)
+        return Response(HTTPStatus.OK, documents[request.path])
+
+    def _authenticate(self, request: Request) -> None:
+        if request.token in self._session_paths:
+            return
+        try:
+            login = base64.b64decode(request.authorization.removeprefix("Basic ")).decode()
+        except ValueError:
+            login = ""
+        user, _, password = login.partition(":")
+        self._check_password(user, password)
+
+    def _check_password(self, user: str, password: str) -> None:
+        if not self._bmc.accepts(user, password):
+            raise Refusal("The user name or password is wrong.", HTTPStatus.UNAUTHORIZED)
+
+    def _log_in(self, body: Document) -> Response:
+        self._check_password(str(body.get("UserName")), str(body.get("Password")))
+        token, path = secrets.token_hex(16), f"{resources.SESSIONS}/{secrets.token_hex(4)}"
+        self._session_paths[token] = path
+        headers = {"X-Auth-Token": token, "Location": path}
+        return Response(HTTPStatus.CREATED, resources.session(path, self._bmc.user), headers)
+
+    def _set_boot_override(self, body: Document) -> None:
+        boot = body.get("Boot")
+        if set(body) != {"Boot"} or not isinstance(boot, dict):
+            raise Refusal("Only Boot can be changed.")
+        for name, value in boot.items():
+            if value not in resources.BOOT_CHOICES.get(name, ()):
+                raise Refusal(f"{name} cannot be set to {value}.")
+        firmware = self._firmware
+        firmware.override_target = boot.get("BootSourceOverrideTarget", firmware.override_target)
+        firmware.override_enabled = boot.get("BootSourceOverrideEnabled", firmware.override_enabled)
+
+    def _reset(self, body: Document) -> None:
+        actions = {
+            "On": self._machine.power_on,
+            "ForceOff": self._machine.force_off,
+            "GracefulShutdown": self._machine.shut_down,
+            "ForceRestart": self._machine.force_restart,
+            "GracefulRestart": self._machine.restart,
+        }
+        if body.get("ResetType") not in resources.RESET_TYPES:
+            raise Refusal(f"ResetType must be one of {', '.join(resources.RESET_TYPES)}.")
+        actions[body["ResetType"]]()
+
+    def _insert_medium(self, body: Document) -> None:
+        url = str(body.get("Image", ""))
+        try:
+            status = self._head(url)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Refusal(f"The image at {url} cannot be fetched: {error}.") from error
+        if status != HTTPStatus.OK:
+            raise Refusal(f"The image at {url} cannot be fetched: HTTP status {status}.")
+        self._firmware.medium = url
+
+    def _eject_medium(self, body: Document) -> None:
+        self._firmware.medium = None
+
+    def _head(self, url: str) -> int:
+        parts = urlsplit(url)
+        if parts.scheme != "http" or not parts.hostname:
+            raise ValueError("this BMC takes only http:// URLs")
+        host = self._gateway_address if parts.hostname == GATEWAY else parts.hostname
+        connection = http.client.HTTPConnection(host, parts.port, timeout=5)
+        try:
+            connection.request("HEAD", parts.path or "/")
+            return connection.getresponse().status
+        finally:
+            connection.close()

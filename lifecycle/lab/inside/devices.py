@@ -1,0 +1,94 @@
+"""What a machine finds beside its root filesystem, as options for systemd-nspawn.
+
+A bind mount shows the name of the host's disk in /proc/mounts. If that is /dev/vda too, mkfs takes the node's disk
+to be mounted and refuses it. So nothing is bound straight from the lab's folder: small files are copied to memory,
+and disks are passed through an overlay.
+"""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from lifecycle.lab.inside import nvidia_smi
+from lifecycle.lab.inside.commands import CommandError, run
+from lifecycle.lab.layout import ON_NODE_SHARED, LabFolder
+from lifecycle.lab.spec import Hardware, LabSpec
+
+_GENERATED = Path("/run/devices")
+_DISKS = Path("/run/disks")
+
+log = logging.getLogger(__name__)
+
+
+def mount_disks(folder: LabFolder) -> None:
+    empty, work = Path("/run/empty"), folder.disks.with_suffix(".work")
+    for path in (empty, work, _DISKS):
+        path.mkdir()
+    try:
+        # The disks end with the lab, so `volatile` spares the host their flushes.
+        options = f"lowerdir={empty},upperdir={folder.disks},workdir={work},volatile"
+        run("mount", "-t", "overlay", "-o", options, "disks", _DISKS)
+    except CommandError as error:
+        log.info("the site's filesystem cannot carry an overlay, so disks are bound directly: %s", error)
+        run("mount", "--bind", folder.disks, _DISKS)
+
+
+def share_hardware(folder: LabFolder, name: str) -> None:
+    """Bring the node's copy of its hardware file up to date."""
+    copy = _shared(name) / "hardware.json"
+    with suppress(FileNotFoundError):
+        content = folder.hardware(name).read_bytes()
+        if not copy.exists() or copy.read_bytes() != content:
+            draft = copy.with_suffix(".new")
+            draft.write_bytes(content)
+            draft.rename(copy)
+
+
+def common_mounts(spec: LabSpec, name: str) -> list[str]:
+    (_shared(name) / "resolv.conf").write_text(f"nameserver {spec.gateway.address}\n")
+    return [f"--bind-ro={_shared(name)}:{ON_NODE_SHARED}"]
+
+
+def server_mounts(folder: LabFolder, spec: LabSpec, name: str) -> list[str]:
+    hardware = Hardware.read(folder.hardware(name))
+    return [
+        *common_mounts(spec, name),
+        f"--bind={_DISKS / name}:/dev/vda",
+        *_dmi_mounts(_GENERATED / name / "class", hardware),
+        *_gpu_mounts(_GENERATED / name / "nvidia-smi", hardware),
+    ]
+
+
+def _shared(name: str) -> Path:
+    shared = _GENERATED / name / "shared"
+    shared.mkdir(parents=True, exist_ok=True)
+    return shared
+
+
+def _dmi_mounts(classes: Path, hardware: Hardware) -> list[str]:
+    identity = classes / "dmi/id"
+    identity.mkdir(parents=True, exist_ok=True)
+    (classes / "net").mkdir(exist_ok=True)
+    for name, value in {
+        "sys_vendor": hardware.manufacturer,
+        "product_name": hardware.model,
+        "product_serial": hardware.serial,
+        "bios_version": hardware.bios_version,
+    }.items():
+        (identity / name).write_text(f"{value}\n")
+    # Nothing can be added to sysfs, and the host may have no DMI. So all classes are replaced, and `net` is put back.
+    return [
+        "--bind-ro=/run/sysfs:/sys",
+        f"--bind-ro={classes}:/sys/class",
+        "--bind-ro=/run/sysfs/class/net:/sys/class/net",
+    ]
+
+
+def _gpu_mounts(program: Path, hardware: Hardware) -> list[str]:
+    if not hardware.gpus:
+        return []
+    program.write_text("#!/usr/bin/python3 -IS\n" + Path(nvidia_smi.__file__).read_text())
+    program.chmod(0o755)
+    # Slurm wants character devices, and does not mind which.
+    devices = [f"--bind=/dev/null:/dev/nvidia{minor}" for minor in range(len(hardware.gpus))]
+    return [f"--bind-ro={program}:/usr/local/bin/nvidia-smi", *devices]

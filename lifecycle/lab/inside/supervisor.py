@@ -1,0 +1,106 @@
+"""The process that builds the lab inside its namespaces, and then plays the BMCs for as long as it runs."""
+
+import logging
+import socket
+import sys
+import threading
+import time
+from functools import partial
+from socketserver import BaseServer
+
+from lifecycle.lab.inside import devices, network, systems
+from lifecycle.lab.inside.bmc.server import RedfishServer
+from lifecycle.lab.inside.bmc.service import RedfishService
+from lifecycle.lab.inside.commands import CommandError
+from lifecycle.lab.inside.firmware import Firmware
+from lifecycle.lab.inside.machine import Machine
+from lifecycle.lab.inside.relay import GatewayRelay
+from lifecycle.lab.inside.roots import Root
+from lifecycle.lab.layout import INSIDE_FOLDER, LabFolder
+from lifecycle.lab.spec import GATEWAY, Device, LabSpec, Node
+
+_BOOT_TIMEOUT_S = 180
+_SSH_PORT = 22
+_DNS_PORT = 53
+
+
+class Supervisor:
+    def __init__(self, folder: LabFolder) -> None:
+        self._folder = folder
+        self._spec = LabSpec.read(folder.spec)
+        self._ports = network.wire(self._spec)
+
+    def start(self) -> None:
+        folder, spec = self._folder, self._spec
+        devices.mount_disks(folder)
+        self._share_hardware()
+        self._start_appliance(GATEWAY, systems.gateway(folder, spec), systems.gateway_mounts(folder))
+        for switch in spec.switches:
+            self._start_appliance(switch.name, systems.switch(folder, spec, switch), [])
+        for node in spec.nodes:
+            self._start_server(node)
+        _serve(GatewayRelay(folder.socket, spec.gateway.address))
+        deadline = time.monotonic() + _BOOT_TIMEOUT_S
+        for port in (_DNS_PORT, *spec.http_ports):
+            self._wait_for(spec.gateway, port, deadline)
+        for device in spec.preinstalled:
+            self._wait_for(device, _SSH_PORT, deadline)
+
+    def keep_running(self) -> None:
+        self._folder.ready.touch()
+        # A lab whose folder was deleted is out of anyone's reach, so it ends.
+        while self._folder.ready.exists():
+            self._share_hardware()
+            time.sleep(1)
+
+    def _share_hardware(self) -> None:
+        for node in self._spec.nodes:
+            devices.share_hardware(self._folder, node.name)
+
+    def _start_appliance(self, name: str, root: Root, extra_mounts: list[str]) -> None:
+        mounts = devices.common_mounts(self._spec, name) + extra_mounts
+        Machine(self._ports[name], lambda: root, lambda: mounts, self._folder.console(name)).power_on()
+
+    def _start_server(self, node: Node) -> None:
+        folder, spec = self._folder, self._spec
+        firmware = Firmware(
+            disk=folder.disk(node.name),
+            deploy_image=partial(systems.deploy_image, folder, node),
+            preinstalled=None if node.blank else systems.preinstalled_node(folder, spec, node),
+        )
+        mounts = partial(devices.server_mounts, folder, spec, node.name)
+        machine = Machine(self._ports[node.name], firmware.select_root, mounts, folder.console(node.name))
+        if not node.blank:
+            machine.power_on()
+        if node.bmc:
+            service = RedfishService(node.bmc, machine, firmware, folder.hardware(node.name), spec.gateway.address)
+            _serve(RedfishServer(node.bmc, folder.bmc_identity(node.name), service))
+
+    def _wait_for(self, device: Device, port: int, deadline: float) -> None:
+        while True:
+            try:
+                socket.create_connection((device.address, port), timeout=0.3).close()
+                return
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    console = self._folder.console(device.name).read_text(errors="replace")
+                    raise TimeoutError(f"{console}\n{device.name} does not answer on port {port}") from error
+                time.sleep(0.05)
+
+
+def _serve(server: BaseServer) -> None:
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    try:
+        supervisor = Supervisor(LabFolder(INSIDE_FOLDER))
+        supervisor.start()
+    except (CommandError, OSError) as error:
+        sys.exit(str(error))
+    supervisor.keep_running()
+
+
+if __name__ == "__main__":
+    main()

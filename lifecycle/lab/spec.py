@@ -1,0 +1,138 @@
+"""What a lab consists of. It is written once, when the lab starts, and read by the supervisor inside."""
+
+import hashlib
+import hmac
+import json
+import secrets
+from dataclasses import asdict, dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Any, Self
+
+GATEWAY = "lab-gateway"
+MANAGEMENT_PORT = "mgmt0"
+HTTP_PORT = 8080
+
+
+class _Document:
+    def write(self: Any, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    model: str
+    serial: str
+    uuid: str
+    vbios_version: str
+    health: str = "OK"
+
+
+@dataclass(frozen=True)
+class Hardware(_Document):
+    """One server, as its BMC and `nvidia-smi` report it."""
+
+    manufacturer: str
+    model: str
+    serial: str
+    bios_version: str
+    cpus: int
+    cpu_model: str
+    memory_gib: float
+    gpus: tuple[Gpu, ...]
+    gpu_driver: str
+    health: str = "OK"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        fields = json.loads(path.read_text())
+        return cls(**fields | {"gpus": tuple(Gpu(**gpu) for gpu in fields["gpus"])})
+
+
+@dataclass(frozen=True)
+class Bmc:
+    address: str
+    port: int
+    user: str
+    # The password may be that of a real BMC, so the lab folder holds only "salt:digest".
+    password_hash: str
+
+    def accepts(self, user: str, password: str) -> bool:
+        salt = self.password_hash.partition(":")[0]
+        return hmac.compare_digest(hash_password(password, salt), self.password_hash) and user == self.user
+
+
+def hash_password(password: str, salt: str | None = None) -> str:
+    salt = salt or secrets.token_hex(16)
+    return f"{salt}:{hashlib.pbkdf2_hmac('sha256', password.encode(), salt.encode(), 10_000).hex()}"
+
+
+@dataclass(frozen=True)
+class Device:
+    """Anything on the management network that runs an operating system."""
+
+    name: str
+    address: str
+
+    @property
+    def mac(self) -> str:
+        return "02:00:" + IPv4Address(self.address).packed.hex(":")
+
+
+@dataclass(frozen=True)
+class Node(Device):
+    bmc: Bmc | None = None
+    # A blank node has an empty disk and is off. Any other starts from the cached root filesystem.
+    blank: bool = False
+
+
+@dataclass(frozen=True)
+class Port:
+    device: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Network:
+    """One subnet of the management network. All of them share one Ethernet segment."""
+
+    prefix: str
+    gateway: str
+
+
+@dataclass(frozen=True)
+class LabSpec(_Document):
+    # The first network's gateway address is the one that goes by the gateway's name.
+    networks: tuple[Network, ...]
+    nodes: tuple[Node, ...]
+    switches: tuple[Device, ...] = ()
+    cables: tuple[tuple[Port, Port], ...] = ()
+    http_ports: tuple[int, ...] = (HTTP_PORT,)
+
+    @property
+    def gateway(self) -> Device:
+        return Device(GATEWAY, self.networks[0].gateway)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return (self.gateway, *self.switches, *self.nodes)
+
+    @property
+    def preinstalled(self) -> tuple[Device, ...]:
+        """The devices that run from the start, with host keys that the lab made."""
+        return (self.gateway, *self.switches, *(node for node in self.nodes if not node.blank))
+
+    def with_prefix_length(self, address: str) -> str:
+        subnets = (IPv4Network(network.prefix) for network in self.networks)
+        return f"{address}/{next(subnet for subnet in subnets if IPv4Address(address) in subnet).prefixlen}"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        fields = json.loads(path.read_text())
+        return cls(
+            networks=tuple(Network(**network) for network in fields["networks"]),
+            nodes=tuple(Node(**node | {"bmc": node["bmc"] and Bmc(**node["bmc"])}) for node in fields["nodes"]),
+            switches=tuple(Device(**switch) for switch in fields["switches"]),
+            cables=tuple((Port(**a), Port(**b)) for a, b in fields["cables"]),
+            http_ports=tuple(fields["http_ports"]),
+        )

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import pytest
+
+from lifecycle.errors import LifecycleError
+from lifecycle.lab import api
+from lifecycle.lab.from_site import describe, hardware_of
+from lifecycle.lab.spec import LabSpec, Network
+from tests.lab.sites import imaging_file, make_site
+
+WITH_BMC = """
+name: t
+nodes:
+  n1: {address: 10.5.0.1, bmc: {url: "https://10.5.1.1:8443", user: admin, password: "env:LAB_TEST_PASSWORD"}}
+  n2: {address: 10.5.0.2}
+"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        ("n1: {address: n1.example}", "n1 has the address n1.example, and the lab needs an IPv4 address"),
+        ("n1: {}", "n1 has no address"),
+        ("n1: {address: 'fd00::1'}", "needs an IPv4 address"),
+        ("n1: {address: 127.0.0.2}", "loopback"),
+        ("n_1: {address: 10.0.0.1}", "n_1 cannot be a host name"),
+        ("lab-gateway: {address: 10.0.0.1}", "lab-gateway cannot be a host name"),
+        ("n1: {address: 10.0.0.1, ssh: {jump: bastion}}", "n1 has its own ssh jump"),
+        ("'n[1-65]': {address: '10.0.0.[1-65]'}", "at most 64"),
+        ("n1: {address: 10.0.0.1, bmc: {url: 'http://10.0.1.1', user: a, password: 'env:P'}}", "only HTTPS"),
+        ("n1: {address: 10.0.0.1, bmc: {url: 'https://10.0.0.1', user: a, password: 'env:P'}}", "shares the address"),
+    ],
+)
+def test_refusals(tmp_path: Path, nodes: str, reason: str) -> None:
+    with pytest.raises(LifecycleError, match=reason):
+        describe(make_site(tmp_path, site=f"name: t\nnodes:\n  {nodes}\n"))
+
+
+def test_the_gateway_takes_a_free_address_in_each_network(tmp_path: Path) -> None:
+    nodes = "{a: {address: 192.168.7.1}, b: {address: 10.1.0.9}, c: {address: 10.1.3.9}}"
+    spec = describe(make_site(tmp_path, site=f"name: t\nnodes: {nodes}"))
+    assert spec.networks == (Network("192.168.7.0/24", "192.168.7.2"), Network("10.1.0.0/16", "10.1.0.1"))
+
+
+def test_imaging_places_the_gateway_and_blanks_its_nodes(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("LAB_TEST_PASSWORD", "a real password")
+    spec = describe(make_site(tmp_path, site=WITH_BMC, imaging=imaging_file("http://10.5.9.9/images/d.img", "n1")))
+    assert (spec.gateway.address, spec.http_ports) == ("10.5.9.9", (80, 8080))
+    assert [node.blank for node in spec.nodes] == [True, False]
+
+
+def test_the_stored_spec_checks_the_password_without_holding_it(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LAB_TEST_PASSWORD", "a real password")
+    stored = tmp_path / "spec.json"
+    describe(make_site(tmp_path, site=WITH_BMC)).write(stored)
+    bmc = LabSpec.read(stored).nodes[0].bmc
+    assert bmc is not None
+    assert bmc.accepts("admin", "a real password")
+    assert not bmc.accepts("admin", "another")
+    assert not bmc.accepts("root", "a real password")
+    assert "a real password" not in stored.read_text()
+
+
+def test_a_missing_password_is_named(tmp_path: Path) -> None:
+    with pytest.raises(LifecycleError, match="BMC of n1 needs a password: the variable LAB_TEST_PASSWORD"):
+        describe(make_site(tmp_path, site=WITH_BMC))
+
+
+def test_hardware_follows_the_profile(tmp_path: Path) -> None:
+    site = make_site(tmp_path, site=WITH_BMC, hardware="profiles: {p: {nodes: n1, gpus: 3, bios_version: 2.10}}")
+    declared, undeclared = hardware_of(site, "n1"), hardware_of(site, "n2")
+    assert (len(declared.gpus), declared.bios_version, undeclared.gpus) == (3, "2.10", ())
+    assert declared.serial != undeclared.serial
+
+
+def test_down_keeps_an_overlay_that_is_not_the_labs(tmp_path: Path) -> None:
+    overlay = tmp_path / ".lifecycle/local.yaml"
+    overlay.parent.mkdir()
+    overlay.write_text("notice: mine\n")
+    assert not api.down(tmp_path)
+    assert overlay.read_text() == "notice: mine\n"
