@@ -158,6 +158,11 @@ def test_the_deploy_image_boots_once_and_sees_its_hardware(site: Site, system: A
     assert "NO-CARRIER" in shell(site, "leaf1", "ip link show swp1")
 
 
+def test_the_published_digest_is_that_of_the_uncompressed_image(site: Site) -> None:
+    digest = shell(site, GATEWAY, "curl -fsS http://lab-gateway:8080/images/node-v1.ext4.zst | zstd -d | sha256sum")
+    assert digest.split()[0] == (LabFolder.of_site(site.root).images / "node-v1.sha256").read_text().strip()
+
+
 def test_a_node_cannot_change_the_host(site: Site, system: Any) -> None:
     boot_deploy_image(site, system)
     host_forwarding = Path("/proc/sys/net/ipv4/ip_forward").read_text()

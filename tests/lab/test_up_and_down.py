@@ -1,6 +1,7 @@
 """Labs come and go without a trace on the host."""
 
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -70,6 +71,12 @@ def test_up_and_down_clear_away_a_crashed_lab(tmp_path: Path) -> None:
         assert api.down(site.root)
         assert not any(map(is_alive, members))
         assert_nothing_is_left(site)
+
+
+def test_a_lab_ends_when_its_folder_is_deleted(tmp_path: Path) -> None:
+    with running(one_node(tmp_path)) as site:
+        shutil.rmtree(tmp_path / ".lifecycle")
+        eventually(lambda: not processes(site), within_s=10)
 
 
 def test_a_failure_half_way_cleans_up(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:

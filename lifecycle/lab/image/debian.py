@@ -42,7 +42,8 @@ def bootstrap(destination: Path) -> None:
         *(f"--aptopt={option}" for option in _transport_options()),
         f"--customize-hook={_DOWNLOAD_OFFERED}",
         *(SUITE, destination / TARBALL, f"deb {_mirror()} {SUITE} main"),
-        environment={"LAB_PACKAGES": str(packages)},
+        # It works in the cache, because /tmp may be small or mounted nodev, and the cache clears away half a build.
+        environment={"LAB_PACKAGES": str(packages), "TMPDIR": str(destination)},
         purpose="build the lab's Debian root filesystem",
     )
 
@@ -52,12 +53,13 @@ def _mirror() -> str:
         *("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian", "Identifier: Packages"),
         purpose="read the host's apt sources",
     )
-    if not listing.split():
+    mirrors = [uri for uri in listing.splitlines() if not uri.startswith("cdrom:")]
+    if not mirrors:
         raise LifecycleError(
             "The lab takes its packages from the host's Debian mirror, and apt knows of none. "
             "Run `apt-get update`; the host's apt sources must include a Debian archive."
         )
-    return listing.split()[0]
+    return mirrors[0]
 
 
 def _transport_options() -> list[str]:

@@ -65,7 +65,7 @@ class Firmware:
                     "ext4",
                     str(self.disk),
                     f"loop,offset={partition.offset},sizelimit={partition.size}",
-                    panic_reboot_s=int(panic) or None if panic.isdecimal() else None,
+                    panic_reboot_s=int(panic) if panic.isdecimal() else 0,
                 )
         return None
 

@@ -87,13 +87,13 @@ class Machine:
         root = self._select_root()
         if root is None:
             return
-        self._ports.attach()
-        self._cgroup.path.mkdir()
         command = self._cgroup.command(
             *("nsenter", f"--net={self._ports.namespace}", "unshare", "--mount"),
             *("sh", "-c", _MOUNT_AND_RUN, "boot", root.filesystem, root.options, root.source),
             *(*_NSPAWN, f"--machine={self.name}", *self._mounts()),
         )
+        self._ports.attach()
+        self._cgroup.path.mkdir()
         with self._console.open("ab") as console:
             self._process = subprocess.Popen(
                 command, env=os.environ | _NSPAWN_ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=console, stderr=console

@@ -18,8 +18,8 @@ class Root:
     filesystem: str
     source: str
     options: str
-    # Seconds until a root that cannot start is given up for the next boot, as the kernel's `panic=` says.
-    panic_reboot_s: int | None = None
+    # Seconds until a root that cannot start is given up for the next boot, as the kernel's `panic=` says. 0 is never.
+    panic_reboot_s: int = 0
 
 
 class Overlay:
