@@ -9,7 +9,7 @@ from lifecycle.site.diagnostics import Place
 
 Fields = dict[str, Any]
 Address = tuple[str, str]
-"""A resource's kind and key. Documents are held flat by address, and nested when they are compared."""
+"""A resource's kind and key. A document is held flat, by address."""
 
 ValueT = TypeVar("ValueT")
 
@@ -88,14 +88,19 @@ class Observation:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Resources as they are now. It may hold more than was asked for, such as a service that a file restarts."""
+    """Resources as they are now."""
 
     resources: Document = field(default_factory=dict)
+    bystanders: dict[Address, list[Address]] = field(default_factory=dict)
+    """For a resource, the others in `resources` that changing it disturbs, such as a service that a file restarts."""
     irreversible: dict[Address, str] = field(default_factory=dict)
     """Changes that this snapshot could not undo, with the reason."""
     refused: dict[Address, str] = field(default_factory=dict)
     """Changes that must not be made, with the reason."""
     error: str | None = None
+
+    def affected_by(self, changes: Document) -> set[Address]:
+        return set(changes).union(*(self.bystanders.get(address, ()) for address in changes))
 
 
 def to_rows(mapping: Mapping[Address, ValueT]) -> Iterator[tuple[str, str, ValueT]]:

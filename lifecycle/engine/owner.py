@@ -28,6 +28,9 @@ class Owner(ABC):
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         """Read all that it would take to undo `work`. Writes nothing."""
 
+    def check_tools(self) -> None:  # noqa: B027
+        """Raise LifecycleError if the tool cannot be run. Called before a run starts."""
+
     def prepare(self, work: Work) -> Outcomes:
         """Do the part of `work` that disturbs nothing, such as writing an idle image slot."""
         return dict.fromkeys(work, Outcome())

@@ -1,5 +1,6 @@
 """What a stage consists of."""
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,6 +16,11 @@ from lifecycle.site.site import Site
 
 if TYPE_CHECKING:
     from lifecycle.engine.context import Context
+
+
+def later(name: str, *arguments: Any) -> Callable[..., Any]:
+    """The callable `module:name`, imported when it is first called, so that `validate` loads no device library."""
+    return lambda *first: pkgutil.resolve_name(name)(*first, *arguments)
 
 
 class Manifest(Model):
@@ -34,6 +40,8 @@ class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     UNKNOWN = "unknown"
+    BUSY = "busy"
+    """Not checked, because that would have disturbed running work. It is no pass, and no sign of harm."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class Check:
     run: Callable[["Context", CheckScope], list[Finding]]
     gate: bool = False
     """A gate runs in every wave, between apply and confirm. All checks run at the end of a run and in `verify`."""
-    needs: tuple[str, ...] = ()
-    """Other stages that must be in use, and whose changes can affect the check."""
+    affected_by: tuple[str, ...] = ()
+    """Other stages after whose changes the check runs too."""
 
 
 @dataclass(frozen=True)

@@ -80,11 +80,9 @@ def _problems(site: Site) -> Iterator[str]:
     if len(site.devices) > MAX_DEVICES:
         yield f"it has {len(site.devices)} nodes and switches, and a lab holds at most {MAX_DEVICES}"
         return
-    for name, device in site.devices.items():
+    for name in site.devices:
         if name == GATEWAY or not _HOST_NAME.fullmatch(name):
             yield f"{name} cannot be a host name in the lab; use letters, digits, '-' and '.', and not {GATEWAY}"
-        if own := sorted(device.ssh.model_dump(exclude_none=True, include={"user", "port", "key", "jump"})):
-            yield f"{name} has its own ssh {' and '.join(own)}, which would override the lab's; set that for the site"
     for name, node in site.nodes.items():
         if node.bmc and not node.bmc.url.startswith("https://"):
             yield f"the BMC of {name} is at {node.bmc.url}, and the lab's BMCs speak only HTTPS"

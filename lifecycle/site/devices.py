@@ -58,7 +58,9 @@ class _Expander:
         if entry.address is not None:
             addresses = self._paired(entry.address, count, (*path, "address"))
             if bad := next((address for address in addresses if not _is_address(address)), None):
-                self._source.report((*path, "address"), f"{bad!r} is not an address", "Give an IP address or host name.")
+                self._source.report(
+                    (*path, "address"), f"{bad!r} is not an address", "Give an IP address or host name."
+                )
             devices = [entry.model_copy(update={"address": address}) for address in addresses] or devices
         if isinstance(entry, Node) and entry.bmc:
             urls = self._paired(entry.bmc.url, count, (*path, "bmc", "url"))

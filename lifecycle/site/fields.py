@@ -35,7 +35,7 @@ def matching(pattern: str, what: str, suggestion: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _seconds(value: Any) -> float:
+def seconds_in(value: Any) -> float:
     parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", str(value))
     if not parts or not float(parts[1]):
         raise ProblemError(f"{value!r} is not a duration", "Write it like 30s, 10m, 4h or 2d.")
@@ -56,7 +56,7 @@ NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
 
 Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use letters, digits, '.', '_' and '-'.")]
 Line = Annotated[str, matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Remove line breaks.")]
-Duration = Annotated[float, BeforeValidator(_seconds)]
+Duration = Annotated[float, BeforeValidator(seconds_in)]
 SecretReference = Annotated[str, AfterValidator(_reference)]
 # Lets a list of one be written without brackets, and an empty mapping as nothing at all.
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])

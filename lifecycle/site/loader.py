@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lifecycle.paths import LOCAL_DIR
 from lifecycle.site.devices import expand_devices
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, suggest
-from lifecycle.site.model import LocalFile, SiteFile
+from lifecycle.site.model import LocalFile, Login, SiteFile, StateSettings
 from lifecycle.site.site import Site
 from lifecycle.site.validation import ModelT, validate_source
 from lifecycle.site.yaml_source import Source, read_source
@@ -39,6 +39,10 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
         raise SiteError(reader.diagnostics())
 
     nodes, switches = expand_devices(declared, source)
+    if local.ssh:
+        # A device's own jump host would otherwise lead past the overlay, to the real machine.
+        nodes = {name: node.model_copy(update={"ssh": Login()}) for name, node in nodes.items()}
+        switches = {name: switch.model_copy(update={"ssh": Login()}) for name, switch in switches.items()}
     for index, stage in enumerate(declared.observe_only):
         if stage not in stage_files:
             source.report(["observe_only", index], f"there is no stage {stage!r}", suggest(stage, stage_files))
@@ -49,7 +53,7 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
         nodes=nodes,
         switches=switches,
         ssh=local.ssh or declared.ssh,
-        state=declared.state,
+        state=StateSettings() if local.state_dir else declared.state,
         state_dir=reader.root / (local.state_dir or LOCAL_DIR),
         observe_only=frozenset(declared.observe_only),
         notice=local.notice,

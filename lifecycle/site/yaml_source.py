@@ -37,7 +37,10 @@ class Source:
         return Place(self.name, self.lines.get(path, 1))
 
     def report(self, path: Sequence[str | int], cause: str, suggestion: str) -> None:
-        self.diagnostics.append(Diagnostic(self.place(*path), cause, suggestion))
+        self.report_at(self.place(*path), cause, suggestion)
+
+    def report_at(self, place: Place, cause: str, suggestion: str) -> None:
+        self.diagnostics.append(Diagnostic(place, cause, suggestion))
 
 
 def read_source(path: Path, name: str) -> Source:
@@ -143,4 +146,4 @@ class _Builder:
             raise ProblemError(f"expands to more than {MAX_VALUES:,} values", "Use fewer nested aliases.")
 
     def _report(self, node: yaml.Node, cause: str, suggestion: str) -> None:
-        self._source.diagnostics.append(Diagnostic(Place(self._source.name, node.start_mark.line + 1), cause, suggestion))
+        self._source.report_at(Place(self._source.name, node.start_mark.line + 1), cause, suggestion)

@@ -104,6 +104,8 @@ def _check_fit(intent: FabricFile, nodes: int, spines: int, leaves: int) -> None
     if intent.loopbacks.num_addresses < 1 + _MAX_SPINES + leaves:
         raise ProblemError(f"loopbacks {intent.loopbacks} is too small for {leaves} leaves", "Use a shorter prefix.")
     if intent.rail_network.num_addresses >> _RAIL_BITS < 2 * nodes:
-        raise ProblemError(f"rail_network {intent.rail_network} is too small for {nodes} nodes", "Use a shorter prefix.")
+        raise ProblemError(
+            f"rail_network {intent.rail_network} is too small for {nodes} nodes", "Use a shorter prefix."
+        )
     if intent.loopbacks.overlaps(intent.rail_network):
         raise ProblemError("loopbacks and rail_network overlap", "Give each its own range.")

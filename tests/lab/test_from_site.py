@@ -25,7 +25,6 @@ nodes:
         ("n1: {address: 127.0.0.2}", "loopback"),
         ("n_1: {address: 10.0.0.1}", "n_1 cannot be a host name"),
         ("lab-gateway: {address: 10.0.0.1}", "lab-gateway cannot be a host name"),
-        ("n1: {address: 10.0.0.1, ssh: {jump: bastion}}", "n1 has its own ssh jump"),
         ("'n[1-65]': {address: '10.0.0.[1-65]'}", "at most 64"),
         ("n1: {address: 10.0.0.1, bmc: {url: 'http://10.0.1.1', user: a, password: 'env:P'}}", "only HTTPS"),
         ("n1: {address: 10.0.0.1, bmc: {url: 'https://10.0.0.1', user: a, password: 'env:P'}}", "shares the address"),

@@ -1,0 +1,109 @@
+"""The host keys and BMC certificates that the site trusts."""
+
+import hashlib
+import os
+import ssl
+import threading
+from pathlib import Path
+
+import asyncssh
+
+from lifecycle.access.endpoints import Endpoint
+from lifecycle.errors import LifecycleError
+from lifecycle.paths import private_dir, write_durably
+from lifecycle.site.model import Bmc
+from lifecycle.site.site import Site
+
+TrustedKeys = tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]
+"""Host keys, certificate authorities, and revoked keys."""
+
+
+class Pins:
+    def __init__(self, site: Site) -> None:
+        self._state_dir = site.state_dir
+        self._stated = site.ssh.known_hosts
+        self.known_hosts = (
+            site.root / os.path.expanduser(self._stated) if self._stated else site.state_dir / "known_hosts"
+        )
+        self._parsed: dict[Path, asyncssh.SSHKnownHosts] = {}
+        self._lock = threading.Lock()
+
+    def keys_for(self, endpoint: Endpoint, *, is_jump: bool) -> TrustedKeys:
+        """The site's pins decide where it has any, so a stale line in the user's own file cannot widen them."""
+        fallback = () if self._stated and not is_jump else endpoint.known_hosts
+        trusted: TrustedKeys = ([], [], [])
+        for path in (self.known_hosts, *fallback):
+            found = self._read(path).match(endpoint.key_alias, "", None if endpoint.port == 22 else endpoint.port)
+            for gathered, keys in zip(trusted, found[:3], strict=True):
+                gathered.extend(keys)
+            if path == self.known_hosts and (trusted[0] or trusted[1]):
+                break
+        return trusted
+
+    def pin_key(self, endpoint: Endpoint, key: asyncssh.SSHKey) -> None:
+        """Trust `key`, and no earlier key, for this host."""
+        algorithm, encoded = key.export_public_key().decode().split()[:2]
+        with self._lock:
+            lines = [_without_host(line, endpoint) for line in _lines(self.known_hosts)]
+            text = "".join(f"{line}\n" for line in (*lines, f"{endpoint.known_as} {algorithm} {encoded}") if line)
+            if not self.known_hosts.parent.exists():
+                private_dir(self.known_hosts.parent)
+            write_durably(self.known_hosts.resolve(), text.encode(errors="surrogateescape"), 0o644)
+            self._parsed.pop(self.known_hosts, None)
+
+    def certificate_for(self, bmc: Bmc) -> bytes | None:
+        path = self._certificate_path(bmc)
+        try:
+            return ssl.PEM_cert_to_DER_cert(path.read_text().strip()) if path.exists() else None
+        except ValueError:
+            raise LifecycleError(f"{path} is not a certificate; remove it and run `lifecycle trust`") from None
+
+    def pin_certificate(self, bmc: Bmc, certificate: bytes) -> None:
+        path = self._certificate_path(bmc)
+        private_dir(path.parent)
+        write_durably(path, ssl.DER_cert_to_PEM_cert(certificate).encode())
+
+    def _certificate_path(self, bmc: Bmc) -> Path:
+        host, port = bmc.endpoint
+        return self._state_dir / "certificates" / f"{host}_{port}.pem"
+
+    def _read(self, path: Path) -> asyncssh.SSHKnownHosts:
+        with self._lock:
+            if path not in self._parsed:
+                self._parsed[path] = _parse(_lines(path))
+            return self._parsed[path]
+
+
+def certificate_fingerprint(certificate: bytes) -> str:
+    return hashlib.sha256(certificate).digest().hex(":").upper()
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="surrogateescape").splitlines()
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise LifecycleError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(lines: list[str]) -> asyncssh.SSHKnownHosts:
+    known = asyncssh.SSHKnownHosts()
+    for line in lines:
+        try:
+            known.load(line)
+        except ValueError:
+            continue  # OpenSSH passes over a damaged line too.
+    return known
+
+
+def _without_host(line: str, endpoint: Endpoint) -> str:
+    hosts, _, rest = line.partition(" ")
+    if hosts.startswith("|"):
+        port = None if endpoint.port == 22 else endpoint.port
+        return "" if _parse([line]).match(endpoint.key_alias, "", port)[0] else line
+    names = hosts.split(",")
+    if endpoint.known_as not in names:
+        return line
+    others = [name for name in names if name != endpoint.known_as]
+    return f"{','.join(others)} {rest}" if others else ""

@@ -1,0 +1,96 @@
+"""Lends the transport's connections to child processes.
+
+Ansible and the Pulumi provider run `relay_client.py` where they would run `ssh`. So they use the same login, host
+key, jump host and sudo as a scan, and they lose their way to the cluster when this process dies.
+"""
+
+import asyncio
+import contextlib
+import json
+import shlex
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import asyncssh
+
+from lifecycle.access import relay_client
+from lifecycle.access.transport import Transport
+from lifecycle.errors import TargetError
+from lifecycle.paths import private_dir, write_durably
+
+
+def write_launcher(path: Path, *python_arguments: str) -> Path:
+    """An executable that runs this Python with the given arguments."""
+    private_dir(path.parent)
+    script = f'#!/bin/sh\nexec {shlex.join([sys.executable, *python_arguments])} "$@"\n'.encode()
+    if not path.exists() or path.read_bytes() != script:
+        write_durably(path, script, 0o700)
+    return path
+
+
+def write_ssh_stand_in(bin_dir: Path) -> Path:
+    return write_launcher(bin_dir / "lifecycle-ssh", "-I", "-S", relay_client.__file__)
+
+
+@contextlib.contextmanager
+def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -> Iterator[dict[str, str]]:
+    """Serve commands for `targets` during the block. Yields the environment that clients need."""
+    path = private_folder / "relay"
+    sessions: set[asyncio.Task[Any]] = set()
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        sessions.add(task := asyncio.create_task(_session(transport, targets, reader, writer)))
+        task.add_done_callback(sessions.discard)
+
+    async def stop() -> None:
+        server.close()
+        for task in sessions:
+            task.cancel()
+
+    server = transport.wait(asyncio.start_unix_server(serve, path, limit=2**22, backlog=1024))
+    try:
+        yield {relay_client.SOCKET_VARIABLE: str(path)}
+    finally:
+        transport.wait(stop())
+        path.unlink(missing_ok=True)
+
+
+async def _session(
+    transport: Transport, targets: frozenset[str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    async def send(channel: int, data: bytes) -> None:
+        writer.write(struct.pack(relay_client.HEADER, channel, len(data)) + data)
+        await writer.drain()
+
+    async def forward(channel: int, stream: "asyncssh.SSHReader[bytes]") -> None:
+        while data := await stream.read(65536):
+            await send(channel, data)
+
+    async def feed(stream: "asyncssh.SSHWriter[bytes]") -> None:
+        with contextlib.suppress(OSError, asyncssh.Error):
+            while data := await reader.read(65536):
+                stream.write(data)
+                await stream.drain()
+            stream.write_eof()
+
+    with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
+        target, command = json.loads(await reader.readline())
+        status = relay_client.SSH_FAILED
+        try:
+            if target not in targets:
+                raise TargetError(f"{target} is not among the targets of this change")
+            async with transport.process(target, command) as process:
+                feeding = asyncio.create_task(feed(process.stdin))
+                try:
+                    await asyncio.gather(forward(1, process.stdout), forward(2, process.stderr))
+                    await process.wait_closed()
+                finally:
+                    feeding.cancel()
+                if process.returncode is not None and process.returncode >= 0:
+                    status = process.returncode
+        except TargetError as error:
+            await send(2, f"{error}\n".encode())
+        await send(relay_client.EXIT_CHANNEL, bytes([status]))

@@ -1,0 +1,57 @@
+"""Turns whatever stops a command into a message and the right exit code."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from lifecycle.cli.options import Exit
+from lifecycle.errors import LifecycleError, RunInterruptedError
+
+if TYPE_CHECKING:
+    from lifecycle.cli.terminal import Terminal
+
+
+@contextlib.contextmanager
+def command(as_json: bool) -> Iterator["Terminal"]:
+    from lifecycle.cli.terminal import Terminal
+    from lifecycle.names import count_of
+    from lifecycle.site.diagnostics import SiteError
+
+    terminal = Terminal(as_json)
+    extra: dict[str, Any] = {}
+    code = Exit.COULD_NOT_RUN
+    try:
+        yield terminal
+        return
+    except typer.Exit:
+        raise
+    except SiteError as error:
+        message = f"{count_of(len(error.diagnostics), 'error')} in the site's files. Nothing was changed.\n{error}"
+        extra["errors"] = [
+            {
+                "file": each.place.file,
+                "line": each.place.line,
+                "cause": terminal.redact(each.cause),
+                "suggestion": each.suggestion,
+            }
+            for each in error.diagnostics
+        ]
+    except RunInterruptedError as error:
+        message, code = str(error), Exit.NEEDS_A_PERSON
+        extra["run"] = {"id": error.run, "status": "interrupted"}
+    except LifecycleError as error:
+        message = str(error)
+    except KeyboardInterrupt:
+        message = "interrupted"
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except Exception as error:
+        debugging = os.environ.get("LIFECYCLE_DEBUG")
+        message = traceback.format_exc() if debugging else f"internal error: {error!r}. LIFECYCLE_DEBUG=1 shows where."
+    terminal.note(f"error: {message}", "red")
+    terminal.report({"error": terminal.redact(message), **extra})
+    raise typer.Exit(code)

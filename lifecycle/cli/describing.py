@@ -1,0 +1,90 @@
+"""Commands that describe the site, its devices and its history."""
+
+from typing import Annotated
+
+import typer
+
+from lifecycle.cli.command import command
+from lifecycle.cli.options import HERE, Exit, JsonOption, LimitOption, SiteOption, StageOption
+from lifecycle.errors import LifecycleError
+
+
+def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
+    """Check the site's files. Offline, and needs no secret."""
+    from lifecycle.engine.context import validate_offline
+    from lifecycle.names import count_of
+    from lifecycle.report.lines import Line
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        loaded = context.site
+        in_use = list(validate_offline(loaded, context.catalog))
+        nodes, switches = len(loaded.nodes), len(loaded.switches)
+        summary = f"{count_of(nodes, 'node')}, {switches} {'switch' if switches == 1 else 'switches'}"
+        terminal.report(
+            {"site": loaded.name, "nodes": nodes, "switches": switches, "stages": in_use, "errors": []},
+            [Line(f"{loaded.name} is valid: {summary}; stages in use: {', '.join(in_use) or 'none'}.", "green")],
+        )
+
+
+def stages(site: SiteOption = HERE, json: JsonOption = False) -> None:
+    """List the stages, with the owner and the source of truth of each."""
+    from lifecycle.report.lines import table
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        loaded = context.site
+        rows = [
+            {
+                "stage": name,
+                **stage.manifest.model_dump(),
+                "source": loaded.sources[name].name if name in loaded.sources else f"inventory/{stage.manifest.source}",
+                "mode": "unused"
+                if name not in loaded.configs
+                else "observe"
+                if name in loaded.observe_only
+                else "manage",
+            }
+            for name, stage in context.catalog.items()
+        ]
+        columns = ("stage", "owner", "source", "mode", "way_back")
+        header = [name.replace("_", " ") for name in columns]
+        terminal.report({"stages": rows}, table(header, ([row[name] for name in columns] for row in rows)))
+
+
+def facts(
+    site: SiteOption = HERE, stage: StageOption = None, limit: LimitOption = None, json: JsonOption = False
+) -> None:
+    """Show what the devices report."""
+    from lifecycle.engine.facts import gather
+    from lifecycle.engine.selection import select
+    from lifecycle.report.facts import facts_lines
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        gathered = gather(context, select(context, stage or (), limit))
+        if not gathered:
+            offered = ", ".join(name for name, each in context.catalog.items() if each.behaviour.facts)
+            raise LifecycleError(f"there are no facts for this selection; the stages that have facts are {offered}")
+        results = [
+            vars(each)
+            | {"status": "unknown" if each.reason else "in_sync", "differences": []}
+            | {"reason": each.reason and terminal.redact(each.reason)}
+            for each in gathered
+        ]
+        terminal.report({"results": results}, facts_lines(gathered))
+        raise typer.Exit(Exit.findings_if(any(each.reason for each in gathered)))
+
+
+def runs(
+    run: Annotated[int | None, typer.Argument(help="Show this run's steps.")] = None,
+    site: SiteOption = HERE,
+    json: JsonOption = False,
+) -> None:
+    """List the runs, newest first, or show one."""
+    from lifecycle.engine.runs import find_run, history
+    from lifecycle.report.data import run_json
+    from lifecycle.report.history import run_lines, runs_lines
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        chosen = history(context) if run is None else [find_run(context, run)]
+        steps = {each.id: context.store.steps(each.id) for each in chosen}
+        lines = runs_lines(chosen, steps) if run is None else run_lines(chosen[0], steps[run])
+        terminal.report({"runs": [run_json(each, steps[each.id]) for each in chosen]}, lines)

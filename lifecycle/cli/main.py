@@ -1,0 +1,66 @@
+"""The entry point. Commands import the engine when they run, which keeps `--help` quick."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from lifecycle.cli import changing, describing, lab, scanning, trusting
+from lifecycle.cli.options import Exit
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for function in (
+    describing.validate,
+    trusting.trust,
+    describing.stages,
+    describing.facts,
+    scanning.plan,
+    changing.apply,
+    scanning.drift,
+    scanning.verify,
+    describing.runs,
+    changing.rollback,
+    lab.demo,
+):
+    app.command()(function)
+app.add_typer(lab.app, name="lab")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"lifecycle {version('lifecycle')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Take a GPU cluster from racked hardware to running jobs, keep it as declared, and change it safely.
+
+    Exit codes: 0 done or nothing differs, 1 could not run, 2 findings, 3 failed and rolled back,
+    5 something is left for a person.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        sys.exit(app(prog_name="lifecycle", standalone_mode=False))
+    except Exception as error:
+        if not hasattr(error, "show"):
+            raise
+        # Typer would exit with 2 for misuse, and 2 means findings here.
+        error.show()
+        sys.exit(Exit.COULD_NOT_RUN)

@@ -1,0 +1,31 @@
+"""The options and exit codes that commands share."""
+
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
+StageOption = Annotated[
+    list[str] | None, typer.Option("--stage", metavar="NAME", help="Only this stage. Can be repeated.")
+]
+LimitOption = Annotated[
+    str | None, typer.Option("--limit", metavar="SELECTOR", help="Only these names, ranges or groups.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite-drift", help="Overwrite changes that were made by hand.")]
+HERE = Path()
+
+
+class Exit(IntEnum):
+    DONE = 0
+    COULD_NOT_RUN = 1
+    FINDINGS = 2
+    ROLLED_BACK = 3
+    NEEDS_A_PERSON = 5
+
+    @classmethod
+    def findings_if(cls, found: object) -> "Exit":
+        return cls.FINDINGS if found else cls.DONE

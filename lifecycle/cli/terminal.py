@@ -1,0 +1,78 @@
+"""Where a command's output goes: its report to standard output, everything else to standard error."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.text import Text
+
+from lifecycle.errors import LifecycleError
+from lifecycle.report.lines import Line, printable
+
+if TYPE_CHECKING:
+    from lifecycle.engine.context import Context
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.errors = Console(stderr=True, soft_wrap=True)
+        self._output = Console(soft_wrap=True)
+        self._context: Context | None = None
+
+    @contextlib.contextmanager
+    def open_site(self, root: Path) -> Iterator["Context"]:
+        from lifecycle.engine.catalog import builtin_stages
+        from lifecycle.engine.context import open_context
+        from lifecycle.engine.events import Events
+        from lifecycle.report.progress import Progress
+
+        self.progress = Progress(self.errors)
+        with open_context(root, builtin_stages(), Events(self.progress)) as context:
+            self._context = context
+            if context.site.notice:
+                self.note(context.site.notice, "dim")
+            for unread in context.site.unread_files:
+                self.note(f"warning: {unread}", "yellow")
+            yield context
+
+    def redact(self, text: str) -> str:
+        return self._context.references.redact(text) if self._context else text
+
+    def show(self, lines: Iterable[Line]) -> None:
+        """Part of the text report."""
+        if not self.as_json:
+            self._write(self._output, lines)
+
+    def report(self, data: dict[str, Any], lines: Iterable[Line] = ()) -> None:
+        self.show(lines)
+        if self.as_json:
+            print(json.dumps({"schema": 1, "results": []} | data), flush=True)
+
+    def note(self, text: str, style: str = "") -> None:
+        self._write(self.errors, [Line(text, style)])
+
+    def ask(self, question: str, lines: Iterable[Line] = (), *, yes: bool) -> None:
+        """Returns only if the user agrees. `lines` are what they agree to, shown here if the report is JSON."""
+        if yes:
+            return
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise LifecycleError("there is no terminal to ask on, so nothing was changed. To go ahead, add --yes.")
+        if self.as_json:
+            self._write(self.errors, lines)
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise LifecycleError("not confirmed, so nothing was changed")
+
+    def _write(self, console: Console, lines: Iterable[Line]) -> None:
+        safe = [Line(printable(self.redact(line.text)), line.style) for line in lines]
+        if console.is_terminal:
+            for line in safe:
+                console.print(Text(*line))
+        else:
+            console.file.write("".join(f"{line.text}\n" for line in safe))
+            console.file.flush()

@@ -1,0 +1,56 @@
+"""The `trust` command."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from lifecycle.cli.command import command
+from lifecycle.cli.options import HERE, Exit, JsonOption, LimitOption, SiteOption, YesOption
+
+
+def trust(
+    site: SiteOption = HERE,
+    limit: LimitOption = None,
+    yes: YesOption = False,
+    replace_changed: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--replace", metavar="NAME", help="Also pin a changed key of these targets, or of this jump host."
+        ),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show host keys and BMC certificates, and pin those seen for the first time."""
+    from lifecycle.access.trust import JUMP_HOST_KEY, Standing, identities
+    from lifecycle.engine.selection import select, select_targets
+    from lifecycle.report.lines import Line, table
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        chosen = select(context, (), limit).targets
+        targets = [name for name in context.site.devices if name in chosen]
+        seen = []
+        for found in identities(context.site, context.transport, context.bmcs, targets):
+            seen += found
+            replacing = set(replace_changed or ())
+            if found[0].kind != JUMP_HOST_KEY:
+                selectors = replacing - {each.target for each in seen if each.kind == JUMP_HOST_KEY}
+                replacing = set().union(*(select_targets(context, each, "--replace") for each in selectors))
+            rows = [(each.target, each.kind, each.standing, each.detail) for each in found]
+            lines = list(table(("target", "what", "standing", "fingerprint"), rows))
+            terminal.show(lines)
+            to_pin = [
+                each for each in found if each.pin and (each.standing is Standing.NEW or each.target in replacing)
+            ]
+            if to_pin:
+                terminal.ask(f"Compare the fingerprints with the devices' own. Pin {len(to_pin)}?", lines, yes=yes)
+                for each in to_pin:
+                    assert each.pin is not None
+                    each.pin()
+                    seen[seen.index(each)] = replace(each, standing=Standing.PINNED)
+                terminal.show([Line(f"Pinned {len(to_pin)}.", "green")])
+        changed = [each.target for each in seen if each.standing is Standing.CHANGED]
+        advice = f"Not the pinned identity: {', '.join(changed)}. Find out why; if it is right, add --replace NAME."
+        results = [{name: getattr(each, name) for name in ("target", "kind", "standing", "detail")} for each in seen]
+        terminal.report({"identities": results}, [Line(advice, "bold red")] if changed else [])
+        raise typer.Exit(Exit.findings_if(any(each.standing in (Standing.CHANGED, Standing.UNKNOWN) for each in seen)))

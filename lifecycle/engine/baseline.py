@@ -1,0 +1,48 @@
+"""What was last applied to a target, and how each resource was before it was managed."""
+
+from dataclasses import dataclass, field
+
+from lifecycle.engine.document import Address, Fields, to_rows
+from lifecycle.state.store import Store, StoredBaseline
+from lifecycle.state.vault import Vault
+
+
+@dataclass(frozen=True)
+class Entry:
+    fields: Fields | None
+    original: str | None = None
+    """The vault's name for the resource as it was found, if it can be returned to that."""
+    triggers: tuple[tuple[str, str], ...] = ()
+    hidden: frozenset[str] = frozenset()
+    claims: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    incarnation: str | None = None
+    entries: dict[Address, Entry] = field(default_factory=dict)
+
+    def save(self, vault: Vault) -> StoredBaseline:
+        rows = [
+            [kind, key, entry.fields, entry.original, entry.triggers, sorted(entry.hidden), entry.claims]
+            for kind, key, entry in to_rows(self.entries)
+        ]
+        return StoredBaseline(self.incarnation, vault.put(rows))
+
+    @classmethod
+    def load(cls, vault: Vault, stored: StoredBaseline) -> "Baseline":
+        entries = {
+            (kind, key): Entry(fields, original, tuple(map(tuple, triggers)), frozenset(hidden), tuple(claims))
+            for kind, key, fields, original, triggers, hidden, claims in vault.get(stored.entries)
+        }
+        return cls(stored.incarnation, entries)
+
+
+def load_baselines(store: Store, stage: str) -> dict[str, Baseline]:
+    entries: dict[str, dict[Address, Entry]] = {}
+    baselines = {}
+    for target, stored in store.baselines(stage).items():
+        if stored.entries not in entries:
+            entries[stored.entries] = Baseline.load(store.vault, stored).entries
+        baselines[target] = Baseline(stored.incarnation, entries[stored.entries])
+    return baselines

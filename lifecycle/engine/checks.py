@@ -1,0 +1,42 @@
+"""Runs the stages' checks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.stage import Check, CheckScope, Finding, Verdict
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    stage: str
+    check: str
+    target: str
+    verdict: Verdict
+    detail: str
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.PASSED
+
+
+def checks_of(context: Context, stages: Collection[str], *, also_affected: bool) -> list[tuple[str, Check]]:
+    """The checks of `stages`, and optionally those of other stages that they affect."""
+    return [
+        (stage, check)
+        for stage in context.desired
+        for check in context.catalog[stage].behaviour.checks
+        if stage in stages or (also_affected and any(other in stages for other in check.affected_by))
+    ]
+
+
+def run_check(context: Context, stage: str, check: Check, scope: CheckScope, label: str = "check") -> list[CheckResult]:
+    if not scope.targets:
+        return []
+    with context.events.activity(stage, scope.targets, f"{label} {check.name}") as failed:
+        findings = check.run(context, scope)
+        if check.gate:
+            silent = set(scope.targets) - {finding.target for finding in findings}
+            findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(silent)]
+        failed.update(finding.target for finding in findings if finding.verdict is not Verdict.PASSED)
+    return [CheckResult(stage, check.name, each.target, each.verdict, each.detail) for each in findings]

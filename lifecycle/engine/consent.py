@@ -1,0 +1,45 @@
+"""Changes that need more than `--yes`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lifecycle.engine.document import describe
+from lifecycle.engine.survey import Result
+from lifecycle.names import fold
+
+
+@dataclass(frozen=True)
+class Consent:
+    overwrite_drift: bool = False
+    replace_existing: bool = False
+    irreversible_on: frozenset[str] = frozenset()
+
+
+def objections(steps: Iterable[Result], consent: Consent, *, just_installed: frozenset[str] = frozenset()) -> list[str]:
+    """Why `steps` cannot be carried out, with equal reasons folded. What a new image brought is nobody's to keep."""
+    found: dict[tuple[str, str], list[str]] = {}
+
+    def object_to(step: Result, what: str, remedy: str) -> None:
+        found.setdefault((f"{step.stage} {what}", remedy), []).append(step.target)
+
+    for step in steps:
+        for address, reason in step.snapshot.refused.items():
+            object_to(step, f"{describe(address)} is refused: {reason}", "")
+        if step.target not in consent.irreversible_on:
+            for address, reason in step.snapshot.irreversible.items():
+                object_to(step, f"{describe(address)} has no way back: {reason}", "--allow-irreversible")
+        for difference in step.differences:
+            address = difference.address
+            is_ours = step.target in just_installed or (step.baseline and address in step.baseline.entries)
+            if difference.hand_edit and not consent.overwrite_drift:
+                object_to(step, f"{describe(address)} was changed by hand", "--overwrite-drift")
+            replaces = difference.observed is not None and step.wanted[address].guarded
+            if replaces and not is_ours and not consent.replace_existing:
+                object_to(step, f"{describe(address)} exists and was not put there by this site", "--replace-existing")
+
+    lines = []
+    for (what, remedy), targets in found.items():
+        names = fold(targets)
+        flag = f"{remedy} '{names}'" if remedy == "--allow-irreversible" else remedy
+        lines.append(f"{names}: {what}" + (f" (to go ahead, add {flag})" if remedy else ""))
+    return lines

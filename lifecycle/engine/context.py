@@ -1,0 +1,139 @@
+"""A loaded site, with the connections, state and owners that a command opens on demand."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lifecycle.engine.catalog import Catalog, stage_files
+from lifecycle.engine.events import Events
+from lifecycle.engine.owner import Owner
+from lifecycle.engine.ownership import Desired, conflicts
+from lifecycle.engine.stage import Inputs
+from lifecycle.errors import LifecycleError
+from lifecycle.paths import memory_dir
+from lifecycle.site.diagnostics import ProblemError, SiteError
+from lifecycle.site.loader import load_site
+from lifecycle.site.references import References
+from lifecycle.site.site import Site
+
+if TYPE_CHECKING:
+    from lifecycle.access.bmc import Bmcs
+    from lifecycle.access.transport import Transport
+    from lifecycle.state.store import Store
+
+_SCRATCH_PREFIX = "lifecycle-run-"
+
+
+class Context:
+    def __init__(self, site: Site, catalog: Catalog, events: Events, cleanup: contextlib.ExitStack) -> None:
+        self.site = site
+        self.catalog = catalog
+        self.events = events
+        self.references = References(site.root)
+        self._cleanup = cleanup
+        self._owners: dict[str, Owner] = {}
+
+    @cached_property
+    def desired(self) -> Desired:
+        """What the stages in use ask for, in their order. Raises SiteError with all that is wrong in their files."""
+        return compile_site(
+            Inputs(self.site, self.references, lambda label: self.store.vault.derive(label)), self.catalog
+        )
+
+    @cached_property
+    def store(self) -> "Store":
+        from lifecycle.state.store import Store
+
+        if self.site.state.url:
+            raise LifecycleError("state > url: this release keeps state in SQLite only; remove `url` from site.yaml")
+        try:
+            passphrase = self.references.text(self.site.state.key).encode() if self.site.state.key else None
+        except ProblemError as error:
+            raise LifecycleError(f"state > key: {error.cause}. {error.suggestion}") from None
+        return self._cleanup.enter_context(contextlib.closing(Store(self.site.state_dir, passphrase)))
+
+    @cached_property
+    def transport(self) -> "Transport":
+        from lifecycle.access.transport import Transport
+
+        return self._cleanup.enter_context(contextlib.closing(Transport(self.site)))
+
+    @cached_property
+    def bmcs(self) -> "Bmcs":
+        from lifecycle.access.bmc import Bmcs
+
+        return Bmcs(self.site, self.transport, self.references)
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A private folder for the files that tools need, gone when the command ends."""
+        return self._cleanup.enter_context(_scratch_folder())
+
+    def applied_to(self, stage: str) -> set[str]:
+        """The targets that `stage` has been applied to."""
+        return set(self.store.baselines(stage))
+
+    def owner(self, stage: str) -> Owner:
+        if stage not in self._owners:
+            self._owners[stage] = self.catalog[stage].behaviour.owner(self)
+        return self._owners[stage]
+
+
+@contextlib.contextmanager
+def open_context(root: Path, catalog: Catalog, events: Events) -> Iterator[Context]:
+    site, diagnostics = load_site(root, stage_files(catalog))
+    if diagnostics:
+        try:
+            if not site.sources["site"].diagnostics or site.nodes:
+                validate_offline(site, catalog)
+        except SiteError as error:
+            diagnostics += error.diagnostics
+        raise SiteError(diagnostics)
+    with contextlib.ExitStack() as cleanup:
+        yield Context(site, catalog, events, cleanup)
+
+
+def validate_offline(site: Site, catalog: Catalog) -> Desired:
+    """Compile the site without its secrets or its state."""
+    return compile_site(Inputs(site, References(site.root, offline=True), str.encode), catalog)
+
+
+def compile_site(inputs: Inputs, catalog: Catalog) -> Desired:
+    site = inputs.site
+    desired: Desired = {}
+    for name, stage in catalog.items():
+        if name in site.configs:
+            try:
+                desired[name] = stage.behaviour.desired(inputs)
+            except ProblemError as error:
+                site.sources[name].report([], error.cause, error.suggestion)
+    diagnostics = [
+        *conflicts(catalog, desired),
+        *(each for source in site.sources.values() for each in source.diagnostics),
+    ]
+    if diagnostics:
+        raise SiteError(diagnostics)
+    return desired
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    # A folder is locked while its command lives, which tells those of killed commands from those in use.
+    for old in memory_dir().glob(f"{_SCRATCH_PREFIX}*/alive"):
+        with contextlib.suppress(OSError):
+            if old.parent.lstat().st_uid == os.getuid():
+                with old.open() as stream:
+                    fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(old.parent)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=memory_dir(), ignore_cleanup_errors=True) as folder:
+        starting = Path(folder, "starting")
+        with starting.open("w") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            starting.rename(Path(folder, "alive"))
+            yield Path(folder)

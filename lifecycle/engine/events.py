@@ -1,0 +1,48 @@
+"""Progress, as events that a display or any other subscriber can follow."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Event:
+    stage: str
+    targets: tuple[str, ...]
+    activity: str
+    state: Literal["started", "working", "done", "failed"]
+    detail: str = ""
+    seconds: float = 0.0
+
+
+class Events:
+    def __init__(self, *subscribers: Callable[[Event], None]) -> None:
+        self._subscribers = subscribers
+
+    def emit(self, event: Event) -> None:
+        for subscriber in self._subscribers:
+            subscriber(event)
+
+    def working(self, stage: str, target: str, detail: str) -> None:
+        """What one target is at, within the current activity."""
+        self.emit(Event(stage, (target,), "", "working", detail))
+
+    @contextlib.contextmanager
+    def activity(self, stage: str, targets: Iterable[str], activity: str) -> Iterator[set[str]]:
+        """Yields a set for the block to add the targets to that failed."""
+        names, began = tuple(targets), time.monotonic()
+        failed: set[str] = set()
+        self.emit(Event(stage, names, activity, "started"))
+        try:
+            yield failed
+        except BaseException:
+            failed.update(failed or names)
+            raise
+        finally:
+            seconds = time.monotonic() - began
+            if done := tuple(name for name in names if name not in failed):
+                self.emit(Event(stage, done, activity, "done", seconds=seconds))
+            if failed:
+                self.emit(Event(stage, tuple(sorted(failed)), activity, "failed", seconds=seconds))

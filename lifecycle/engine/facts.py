@@ -1,0 +1,29 @@
+"""What the devices report, whether or not a stage's file declares it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.selection import Selection
+
+
+@dataclass(frozen=True)
+class Facts:
+    stage: str
+    target: str
+    facts: dict[str, Any]
+    reason: str | None
+    """Why some of them could not be read."""
+
+
+def gather(context: Context, selection: Selection) -> list[Facts]:
+    gathered = []
+    for name in selection.stages:
+        stage = context.catalog[name]
+        devices = context.site.switches if stage.manifest.scope == "switch" else context.site.nodes
+        targets = [target for target in devices if target in selection.targets]
+        if stage.behaviour.facts and targets:
+            with context.events.activity(name, targets, "read facts"):
+                found = stage.behaviour.facts(context, targets)
+            gathered += [Facts(name, target, *found[target]) for target in targets]
+    return gathered

@@ -1,0 +1,104 @@
+"""Turns a survey into a plan: what changes, what waits, and what is left out."""
+
+from dataclasses import dataclass
+
+from lifecycle.engine import answers
+from lifecycle.engine.catalog import all_needs
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import describe, to_rows
+from lifecycle.engine.selection import Selection, targets_of
+from lifecycle.engine.survey import Result, Status, assess, earlier_results
+from lifecycle.engine.waves import Wave, arrange
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    results: list[Result]
+    waves: list[Wave]
+    digest: str
+
+    @property
+    def steps(self) -> list[Result]:
+        return [result for result in self.results if result.planned]
+
+    @property
+    def left_out(self) -> list[Result]:
+        """What differs or is unknown, and will still be so after an apply."""
+        return [result for result in self.results if result.status is not Status.IN_SYNC and not result.planned]
+
+    @property
+    def refused(self) -> list[Result]:
+        return [result for result in self.steps if result.snapshot.refused]
+
+
+def make_plan(context: Context, selection: Selection) -> Plan:
+    results: list[Result] = []
+    for stage, chosen in _stages_to_survey(context, selection).items():
+        results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
+    results = [result for result in results if result.stage in selection.stages]
+    steps = [result for result in results if result.planned]
+    basis = [
+        [
+            step.stage,
+            step.target,
+            [[kind, key, resource.fields] for kind, key, resource in to_rows(step.changes)],
+            [[each.path, each.observed] for each in step.differences],
+        ]
+        for step in steps
+    ]
+    return Plan(selection, results, arrange(context, steps), context.store.vault.name_of(basis))
+
+
+def _stages_to_survey(context: Context, selection: Selection) -> dict[str, Selection]:
+    """The chosen stages, and the validation that they need: `--stage` is no way around a failing node."""
+    stages = {}
+    for stage, documents in context.desired.items():
+        if stage in selection.stages:
+            stages[stage] = selection
+        elif any(not resource.writable for document in documents.values() for resource in document.values()):
+            dependants = [name for name in selection.stages if stage in all_needs(context.catalog, name)]
+            targets = {target for name in dependants for target in targets_of(context, name, selection)}
+            stages[stage] = Selection((stage,), frozenset(targets))
+    return stages
+
+
+def _plan_stage(context: Context, stage: str, targets: list[str], before: list[Result]) -> list[Result]:
+    managed = stage not in context.site.observe_only
+    earlier = earlier_results(context, stage, before)
+    results: dict[str, Result] = {}
+    for target in targets:
+        declared = context.desired[stage].get(target, {})
+        if obstacle := next(filter(None, map(_obstacle, earlier.get(target, ()))), None):
+            results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
+        elif renewal := next((each for each in earlier.get(target, ()) if each.planned and each.renews), None):
+            reason = f"after {renewal.stage}"
+            results[target] = Result(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
+
+    for result in assess(context, stage, [target for target in targets if target not in results]):
+        awaited = next((each for each in earlier.get(result.target, ()) if each.planned), None)
+        if result.observation.error and awaited:
+            result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
+        else:
+            result.planned = managed and result.status is Status.DIFFERS and not result.failed_validation
+        results[result.target] = result
+
+    # An apply takes its own snapshots. These show the diffs, and which changes have no way back.
+    work = {target: each.changes for target, each in results.items() if each.planned and each.status is Status.DIFFERS}
+    for target, snapshot in answers.snapshot(context.owner(stage), work).items():
+        result = results[target]
+        result.snapshot = snapshot
+        if snapshot.error:
+            result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
+    return [results[target] for target in targets]
+
+
+def _obstacle(earlier: Result) -> str | None:
+    if earlier.status is Status.UNKNOWN:
+        return f"{earlier.stage}: {earlier.reason}"
+    faults = [
+        f"{describe(each.address)} {each.field or ''} is {each.shown(each.observed)}, expected {each.shown(each.desired)}"
+        for each in earlier.differences
+        if not earlier.wanted[each.address].writable
+    ]
+    return f"{earlier.stage}: {'; '.join(faults)}" if faults else None

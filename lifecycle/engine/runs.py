@@ -1,0 +1,66 @@
+"""The history of runs, and the rule that an unfinished one blocks the next."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lifecycle.engine.context import Context
+from lifecycle.errors import LifecycleError, RunInterruptedError
+from lifecycle.state.database import StateError
+from lifecycle.state.lock import has_writer, writer_lock
+from lifecycle.state.store import RunRow, RunStatus
+
+
+@contextlib.contextmanager
+def sole_writer(context: Context, command: str) -> Iterator[None]:
+    with writer_lock(context.site.state_dir, command):
+        for run in context.store.runs():
+            if run.status.active:
+                context.store.set_run(run.id, RunStatus.INTERRUPTED)
+        yield
+
+
+@contextlib.contextmanager
+def interruptible(context: Context, run: int) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, Exception) as error:
+        # If the state cannot be written, the run stays marked as running, which reads as interrupted too.
+        with contextlib.suppress(StateError):
+            context.store.set_run(run, RunStatus.INTERRUPTED)
+        cause = "by a signal" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
+        raise RunInterruptedError(run, context.references.redact(cause)) from error
+
+
+def history(context: Context) -> list[RunRow]:
+    """Newest first. A run whose process has died is shown as interrupted."""
+    was_alive = has_writer(context.site.state_dir)
+    runs = context.store.runs()
+    alive = was_alive or has_writer(context.site.state_dir)
+    return [replace(run, status=RunStatus.INTERRUPTED) if run.status.active and not alive else run for run in runs]
+
+
+def find_run(context: Context, number: int) -> RunRow:
+    for run in history(context):
+        if run.id == number:
+            return run
+    raise LifecycleError(f"there is no run {number}; `lifecycle runs` lists them")
+
+
+def latest_change(context: Context) -> RunRow:
+    """The run that `rollback` acts on by default. One that only recorded baselines has nothing to undo."""
+    runs = history(context)
+    unfinished = (run for run in runs if run.status.unfinished)
+    changing = (run for run in runs if any(step.changes for step in context.store.steps(run.id)))
+    if run := next(unfinished, None) or next(changing, None):
+        return run
+    raise LifecycleError("no run has changed anything, so there is nothing to roll back")
+
+
+def refuse_if_unfinished(context: Context) -> None:
+    for run in context.store.runs():
+        if run.status.unfinished:
+            raise LifecycleError(
+                f"run {run.id} is {run.status}. Undo it with `lifecycle rollback {run.id}`, or keep things as they "
+                f"are with `lifecycle rollback {run.id} --abandon`."
+            )

@@ -1,0 +1,58 @@
+"""Proves, without changing anything, that another apply would do nothing, and runs the checks."""
+
+from dataclasses import dataclass, replace
+
+from lifecycle.engine import answers
+from lifecycle.engine.checks import CheckResult, checks_of, run_check
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Document
+from lifecycle.engine.selection import Selection
+from lifecycle.engine.stage import CheckScope, Verdict
+from lifecycle.engine.survey import Result, Status, scan
+
+
+@dataclass(frozen=True)
+class Verification:
+    results: list[Result]
+    checks: list[CheckResult]
+
+    @property
+    def passed(self) -> bool:
+        return all(each.status is Status.IN_SYNC for each in self.results) and all(each.passed for each in self.checks)
+
+
+def without_triggers(document: Document) -> Document:
+    """For a second run, which owes no restart."""
+    return {address: replace(resource, triggers=()) for address, resource in document.items() if resource.writable}
+
+
+def verify(context: Context, selection: Selection) -> Verification:
+    results = scan(context, selection)
+    checks = [each for stage in selection.stages for each in _rehearse(context, stage, results)]
+    unseen = {
+        each.target for each in results if each.status in (Status.UNKNOWN, Status.WAITING) or each.failed_validation
+    }
+    for stage, check in checks_of(context, selection.stages, also_affected=False):
+        targets = [name for name in context.desired[stage] if name in selection.targets and name not in unseen]
+        checks += run_check(context, stage, check, CheckScope(targets, frozenset(unseen), patient=False))
+    return Verification(results, checks)
+
+
+def _rehearse(context: Context, stage: str, results: list[Result]) -> list[CheckResult]:
+    in_sync = (each for each in results if each.stage == stage and each.status is Status.IN_SYNC)
+    work = {each.target: document for each in in_sync if (document := without_triggers(each.wanted))}
+    if not work or stage in context.site.observe_only:
+        return []
+    owner = context.catalog[stage].manifest.owner
+    checks = []
+    with context.events.activity(stage, work, "rehearse") as failed:
+        for target, outcome in answers.outcomes(context.owner(stage).rehearse, work).items():
+            if outcome.error:
+                verdict, detail = Verdict.UNKNOWN, outcome.error
+            elif outcome.changed:
+                verdict, detail = Verdict.FAILED, f"{owner} would change {', '.join(outcome.changed)}"
+            else:
+                verdict, detail = Verdict.PASSED, f"{owner} would change nothing"
+            checks.append(CheckResult(stage, "idempotent", target, verdict, detail))
+        failed.update(each.target for each in checks if not each.passed)
+    return checks

@@ -1,0 +1,113 @@
+"""Files as resources."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.kinds.files.probe import LARGEST_FILE
+from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.services.kind import DAEMON_RELOAD
+from lifecycle.site.diagnostics import ProblemError
+
+_UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
+_EXACT = {"file": ("type", "content", "mode", "uid", "gid", "xattrs"), "symlink": ("type", "link", "uid", "gid")}
+
+
+def file_resource(
+    path: str,
+    content: bytes | None = None,
+    *,
+    link: str | None = None,
+    absent: bool = False,
+    mode: str | None = None,
+    owner: str | None = None,
+    group: str | None = None,
+    secret: bool = False,
+    restart: Sequence[str] = (),
+    reload: Sequence[str] = (),
+) -> Resource:
+    """What is None is not managed: an existing file keeps it."""
+    if content is not None and len(content) > LARGEST_FILE:
+        raise ProblemError(f"the content of {path} is over {LARGEST_FILE >> 20} MiB", "Ship it in a package or image.")
+    mode = None if link else mode or ("0600" if secret else None)
+    given = {
+        "type": "symlink" if link else "file",
+        "link": link,
+        "content": None if content is None else f"sha256:{hashlib.sha256(content).hexdigest()}",
+        "mode": mode,
+        "owner": owner,
+        "group": group,
+    }
+    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload)]
+    return Resource(
+        fields=None if absent else {name: value for name, value in given.items() if value is not None},
+        payload={} if content is None else {"content": base64.b64encode(content).decode()},
+        triggers=(*triggers, DAEMON_RELOAD) if path.startswith(_UNIT_FOLDERS) else tuple(triggers),
+        hidden=frozenset({"content"} if secret or (mode and not _world_readable(mode)) else ()),
+        disruption=Disruption.RESTART if restart else Disruption.HARMLESS,
+        claims=(f"file:{path}",),
+    )
+
+
+def _world_readable(mode: str) -> bool:
+    return bool(int(mode, 8) & 0o004)
+
+
+class Files(Kind):
+    name = "files"
+    phases: ClassVar = {30: "tasks.yaml"}
+
+    def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
+        if reading["type"] is None:
+            return None
+        names = wanted.fields or ("type", "link", "content", "mode")
+        fields = {name: reading[name] for name in names if name in reading}
+        for name, number in (("owner", "uid"), ("group", "gid")):
+            if name in fields and wanted.fields and wanted.fields[name] == reading[number]:
+                fields[name] = reading[number]
+        return fields
+
+    def hidden(self, reading: Reading) -> frozenset[str]:
+        private = reading["type"] == "file" and not _world_readable(reading["mode"])
+        return frozenset({"content", "xattrs"} if private else {"xattrs"})
+
+    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        if reading["type"] is None:
+            blocker = reading["blocked_by"] if wanted.fields else None
+            absent = Resource(None, {"remove_parents": reading["missing_parents"]})
+            return Taken(absent, refused=blocker and f"{blocker} is not a directory")
+        if reading["type"] not in _EXACT:
+            return Taken(Resource(None), refused=f"a {reading['type']} is in its place; move that away first")
+        if reading.get("too_large"):
+            limit = f"{LARGEST_FILE >> 20} MiB"
+            return Taken(Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of")
+        fields = {name: reading[name] for name in _EXACT[reading["type"]]}
+        # Kept as `owner` and `group` too, so that a rollback can tell the run's work from a later hand edit.
+        fields |= {name: reading[name] for name in ("owner", "group") if name in (wanted.fields or ())}
+        payload = {"content": reading["data"]} if "data" in reading else {}
+        return Taken(Resource(fields, payload, hidden=self.hidden(reading)))
+
+    def variables(self, work: Document) -> list[dict[str, Any]]:
+        return [
+            {
+                "path": path,
+                "type": (resource.fields or {}).get("type", "absent"),
+                "data": resource.payload.get("content"),
+                "remove_parents": resource.payload.get("remove_parents", []),
+            }
+            | _attributes(resource.fields or {})
+            for path, resource in self.mine(work).items()
+        ]
+
+
+def _attributes(fields: Fields) -> dict[str, Any]:
+    link = fields.get("link")
+    return {
+        "link": link and base64.b64encode(link.encode(errors="surrogateescape")).decode(),
+        "mode": fields.get("mode"),
+        "owner": fields.get("uid", fields.get("owner")),
+        "group": fields.get("gid", fields.get("group")),
+        "xattrs": fields.get("xattrs"),
+    }

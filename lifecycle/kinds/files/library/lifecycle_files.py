@@ -1,0 +1,145 @@
+"""An Ansible module that puts files and symbolic links in an exact state.
+
+Ansible's own `copy` and `file` expand $VARIABLES in paths, cannot put extended attributes back, and need the content
+in a clear file on the controller.
+"""
+
+import base64
+import contextlib
+import errno
+import grp
+import os
+import pwd
+import stat
+import tempfile
+from typing import Any, Callable, Dict, NamedTuple, Optional
+
+from ansible.module_utils.basic import AnsibleModule
+
+
+class State(NamedTuple):
+    type: str
+    data: bytes = b""
+    mode: int = 0o644
+    uid: int = -1
+    gid: int = -1
+    xattrs: Optional[Dict[str, bytes]] = None
+
+
+def read_state(path: bytes) -> State:
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return State("absent")
+    if stat.S_ISLNK(status.st_mode):
+        return State("symlink", os.readlink(path), uid=status.st_uid, gid=status.st_gid)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EEXIST, "something that is neither a file nor a link is in its place")
+    with open(path, "rb") as stream:
+        return State("file", stream.read(), stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, xattrs_of(path))
+
+
+def xattrs_of(path: bytes) -> Dict[str, bytes]:
+    try:
+        return {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    except OSError as error:
+        if error.errno == errno.ENOTSUP:
+            return {}
+        raise
+
+
+def wanted_state(item: Dict[str, Any], now: State) -> State:
+    """What the item leaves open stays as it is."""
+    state = now if now.type == item["type"] else State(item["type"])
+    if item["link"] or item["data"] is not None:
+        state = state._replace(data=base64.b64decode(item["link"] or item["data"]))
+    if item["mode"]:
+        state = state._replace(mode=int(item["mode"], 8))
+    if item["owner"]:
+        state = state._replace(uid=number_of(item["owner"], pwd.getpwnam, "user"))
+    if item["group"]:
+        state = state._replace(gid=number_of(item["group"], grp.getgrnam, "group"))
+    if item["xattrs"] is not None:
+        state = state._replace(xattrs={name: base64.b64decode(value) for name, value in item["xattrs"].items()})
+    return state
+
+
+def number_of(name: str, lookup: Callable[[str], Any], what: str) -> int:
+    try:
+        return int(name) if name.isdigit() else int(lookup(name)[2])
+    except KeyError:
+        raise OSError(errno.EINVAL, f"there is no {what} {name}") from None
+
+
+def write_state(path: bytes, state: State) -> None:
+    """Builds the new file beside the old one and swaps them, so that no reader sees half of it."""
+    if state.type == "absent":
+        os.unlink(path)
+        return
+    folder = os.path.dirname(path)
+    os.makedirs(folder, 0o755, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=b".lifecycle-")
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            if state.type == "symlink":
+                os.unlink(temporary)
+                os.symlink(state.data, temporary)
+                os.lchown(temporary, state.uid, state.gid)
+            else:
+                stream.write(state.data)
+                stream.flush()
+                # In this order: chown clears setuid and capabilities, and setting an ACL changes the mode.
+                os.fchown(descriptor, state.uid, state.gid)
+                set_xattrs(temporary, state.xattrs)
+                os.fchmod(descriptor, state.mode)
+                os.fsync(descriptor)
+        os.rename(temporary, path)
+    finally:
+        if os.path.lexists(temporary):
+            os.unlink(temporary)
+    directory = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def set_xattrs(path: bytes, xattrs: Optional[Dict[str, bytes]]) -> None:
+    if xattrs is not None:
+        for inherited in set(xattrs_of(path)) - set(xattrs):
+            os.removexattr(path, inherited)
+        for name, value in xattrs.items():
+            os.setxattr(path, name, value)
+
+
+def main() -> None:
+    options: Dict[str, Dict[str, Any]] = {name: {} for name in ("path", "type", "link", "mode", "owner", "group")}
+    options.update(data={"no_log": True}, xattrs={"type": "dict"}, remove_parents={"type": "list", "elements": "str"})
+    module = AnsibleModule(
+        {"files": {"type": "list", "elements": "dict", "options": options}}, supports_check_mode=True
+    )
+    changed, errors = [], []
+    umask = os.umask(0o022)
+    for item in module.params["files"]:
+        path = item["path"].encode()
+        try:
+            now = read_state(path)
+            wanted = wanted_state(item, now)
+            if wanted != now:
+                changed.append(item["path"])
+                if not module.check_mode:
+                    write_state(path, wanted)
+        except OSError as error:  # The other files still get their turn, which matters in a rollback.
+            errors.append(f"{item['path']}: {error.strerror}")
+    os.umask(umask)
+    parents = {parent for item in module.params["files"] for parent in item["remove_parents"]}
+    for parent in [] if module.check_mode else sorted(parents, reverse=True):
+        with contextlib.suppress(OSError):  # A folder that holds something else by now stays.
+            os.rmdir(parent.encode())
+    if errors:
+        module.fail_json(msg="; ".join(errors))
+    module.exit_json(changed=bool(changed), changed_names=changed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""systemd units, and the restarts that files trigger."""

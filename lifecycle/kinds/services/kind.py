@@ -1,0 +1,89 @@
+"""systemd units as resources."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator
+
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.kinds.kind import Entry, Kind, Reading, Taken
+from lifecycle.site.fields import matching
+
+UnitName = Annotated[
+    str,
+    matching(r"\w[\w:.@-]*(?<!@)(?<!@\.service)", "a unit's name", "Name one unit, like chrony or getty@tty1."),
+    AfterValidator(lambda name: name.removesuffix(".service")),
+]
+DAEMON_RELOAD = ("daemon-reload", "")
+_ENABLED = {"enabled": True, "disabled": False, "masked": False}
+
+
+class ServiceEntry(Entry):
+    state: Literal["running", "stopped"] = "running"
+    enabled: bool = True
+
+    @classmethod
+    def from_text(cls, text: str) -> Any:
+        return {"state": text}
+
+
+def service_resource(name: str, state: str = "running", enabled: bool | None = None) -> Resource:
+    """Unless stated, a service is at boot what it is now."""
+    return Resource(
+        {"state": state, "enabled": state == "running" if enabled is None else enabled},
+        disruption=Disruption.HARMLESS if state == "running" else Disruption.RESTART,
+        claims=(f"service:{name}",),
+    )
+
+
+def _is_running(resource: Resource) -> bool:
+    return resource.fields is not None and resource.fields["state"] == "running"
+
+
+def _is_missing(reading: Reading) -> bool:
+    return bool(reading["LoadState"] == "not-found" and reading["ActiveState"] in ("inactive", "failed"))
+
+
+class Services(Kind):
+    name = "services"
+    # Stopped while their files are still there, and started once everything is in place.
+    phases: ClassVar = {10: "stop.yaml", 60: "start.yaml"}
+
+    def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
+        if _is_missing(reading):
+            return None if _is_running(wanted) else wanted.fields
+        state = {"active": "running", "reloading": "running", "inactive": "stopped"}.get(
+            reading["ActiveState"], reading["ActiveState"]
+        )
+        fields: Fields = {"state": "stopped" if state == "failed" and not _is_running(wanted) else state}
+        if wanted.fields and "enabled" in wanted.fields:
+            # A static or generated unit cannot be enabled or disabled, so it is fine either way.
+            fields["enabled"] = _ENABLED.get(reading["UnitFileState"], wanted.fields["enabled"])
+        return fields
+
+    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        if _is_missing(reading):
+            return Taken(Resource(None))
+        fields: Fields = {"state": "running" if reading["ActiveState"] in ("active", "reloading") else "stopped"}
+        if reading["UnitFileState"] in _ENABLED:
+            fields["enabled"] = _ENABLED[reading["UnitFileState"]]
+        return Taken(Resource(fields))
+
+    def bystanders(self, changing: Resource) -> list[Address]:
+        return [(self.name, unit) for _, unit in changing.triggers if unit]
+
+    def variables(self, work: Document) -> dict[str, Any]:
+        def unit(name: str, resource: Resource) -> dict[str, Any]:
+            return {"name": name, "enabled": resource.fields.get("enabled") if resource.fields else False}
+
+        units = self.mine(work)
+        stopping = {name: resource for name, resource in units.items() if not _is_running(resource)}
+        triggers = {trigger for resource in work.values() for trigger in resource.triggers}
+        # Sorted so that a restart overrides a reload of the same unit.
+        owed = {name: f"{action}ed" for action, name in sorted(triggers) if name and name not in stopping}
+        variables = {
+            "stop": [unit(name, resource) for name, resource in stopping.items()],
+            "daemon_reload": DAEMON_RELOAD in triggers,
+            "owed": [{"name": name, "state": state} for name, state in owed.items()],
+            "start": [unit(name, resource) for name, resource in units.items() if name not in stopping],
+        }
+        return {name: value for name, value in variables.items() if value}

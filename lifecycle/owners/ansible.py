@@ -1,0 +1,162 @@
+"""Runs a playbook through ansible-runner, over the transport's connections."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lifecycle.access.relay import relay, write_ssh_stand_in
+from lifecycle.engine.context import Context
+from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.paths import PACKAGE_DIR
+
+PLAYBOOKS = PACKAGE_DIR / "playbooks"
+LAST_TASK = "Finished"
+"""Every playbook ends with this task. Ansible's exit status says nothing of hosts that it never came to."""
+_FORKS = 32
+_TASK_TIMEOUT = 3600
+_INHERITED = ("HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH")
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Marks all values as data, so that Ansible never takes one for a template."""
+
+    def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
+        pairs = [(self.represent_str(key), self.represent_data(value)) for key, value in mapping.items()]
+        return yaml.MappingNode(tag, pairs)
+
+    def represent_text(self, text: str) -> yaml.Node:
+        # Ansible reads "0644" under this tag as a number, so the tag goes only where it is needed.
+        return yaml.ScalarNode("!unsafe" if "{" in text or "#" in text else "tag:yaml.org,2002:str", text, style='"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+@dataclass
+class HostRun:
+    changed: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    finished: bool = False
+
+
+def run_playbook(
+    context: Context,
+    stage: str,
+    playbook: str,
+    hosts: Mapping[str, Mapping[str, Any]],
+    *,
+    shared: Mapping[str, Any] | None = None,
+    modules: Sequence[Path] = (),
+    module_utils: Sequence[Path] = (),
+    check: bool = False,
+) -> Outcomes:
+    import ansible_runner
+
+    runs = {host: HostRun() for host in hosts}
+    other_output: list[str] = []
+
+    def follow(event: dict[str, Any]) -> bool:
+        data = event.get("event_data", {})
+        if run := runs.get(data.get("host")):
+            if event["event"] == "runner_on_start" and data["task"] != LAST_TASK:
+                context.events.working(stage, data["host"], data["task"].lower())
+            _note(run, event["event"], data)
+        elif "ERROR" in event.get("stdout", ""):
+            other_output.append(event["stdout"].strip())
+        return False  # Or ansible-runner would store the event.
+
+    with (
+        tempfile.TemporaryDirectory(dir=context.scratch, prefix="a", ignore_cleanup_errors=True) as name,
+        relay(context.transport, Path(name), frozenset(hosts)) as relay_environment,
+    ):
+        folder = Path(name)
+        inventory = {
+            host: {**variables, "ansible_python_interpreter": context.transport.python(host)}
+            for host, variables in hosts.items()
+        }
+        connection = {"ansible_connection": "ssh", **(shared or {})}
+        (folder / "hosts.yaml").write_text(yaml.dump({"all": {"hosts": inventory, "vars": connection}}, Dumper=_Dumper))
+        (folder / "ansible.cfg").touch()
+        environment = _environment(context, folder, modules, module_utils) | relay_environment
+        config = ansible_runner.RunnerConfig(
+            private_data_dir=name,
+            playbook=str(PLAYBOOKS / playbook),
+            inventory=str(folder / "hosts.yaml"),
+            forks=min(_FORKS, len(hosts)),
+            cmdline="--check" if check else None,
+            envvars=environment,
+            quiet=True,
+            suppress_output_file=True,
+        )
+        config.prepare()
+        # ansible-runner passes on our whole environment, and copies it into its artifacts. It may hold secrets.
+        config.env = {
+            key: value
+            for key, value in config.env.items()
+            if key in environment or key in _INHERITED or value != os.environ.get(key)
+        }
+        ansible_runner.Runner(config, event_handler=follow).run()
+
+    unfinished = f"Ansible ended before it was done with this node. {' '.join(other_output)[:500]}".strip()
+    return {
+        host: Outcome(tuple(run.changed), "; ".join(run.errors) or (None if run.finished else unfinished))
+        for host, run in runs.items()
+    }
+
+
+def _note(run: HostRun, event: str, data: dict[str, Any]) -> None:
+    result, task = data.get("res") or {}, data.get("task", "")
+    if event == "runner_on_ok":
+        run.finished |= task == LAST_TASK
+        if result.get("changed"):
+            items = [
+                _label(each) for each in result.get("results", ()) if isinstance(each, dict) and each.get("changed")
+            ]
+            run.changed += result.get("changed_names") or items or [task.lower()]
+    elif event in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
+        failures = [each for each in result.get("results", ()) if isinstance(each, dict) and each.get("failed")]
+        for failure in failures or [result]:
+            said = failure.get("stderr") or (failure.get("stdout") if "cmd" in failure else None) or failure.get("msg")
+            where = f"{task.lower()} ({_label(failure)})" if failures else task.lower()
+            run.errors.append(f"{where}: {' '.join(str(said).split())[:600]}")
+
+
+def _label(result: dict[str, Any]) -> str:
+    item = result.get("item")
+    return str(item.get("name") if isinstance(item, dict) else item)
+
+
+def _environment(
+    context: Context, folder: Path, modules: Sequence[Path], module_utils: Sequence[Path]
+) -> dict[str, str]:
+    settings = {
+        "CONFIG": folder / "ansible.cfg",
+        "HOME": folder,
+        "LOCAL_TEMP": folder,
+        "REMOTE_TMP": "/tmp",
+        "LIBRARY": os.pathsep.join(map(str, modules)),
+        "MODULE_UTILS": os.pathsep.join(map(str, module_utils or [folder])),
+        "SSH_EXECUTABLE": write_ssh_stand_in(context.site.state_dir / "bin"),
+        "SSH_ARGS": "",
+        "SSH_USETTY": 0,
+        "SSH_TRANSFER_METHOD": "piped",
+        "PIPELINING": 1,
+        "TIMEOUT": max(30, int(3 * context.site.ssh.timeout)),
+        "TASK_TIMEOUT": _TASK_TIMEOUT,
+        "NO_TARGET_SYSLOG": 1,
+        "NOCOLOR": 1,
+        "DEPRECATION_WARNINGS": 0,
+        "INVENTORY_ENABLED": "yaml",
+        "INVENTORY_UNPARSED_FAILED": 1,
+    }
+    if os.environ.get("LIFECYCLE_MITOGEN") != "0" and (mitogen := find_spec("ansible_mitogen")) and mitogen.origin:
+        settings |= {"STRATEGY": "mitogen_linear", "STRATEGY_PLUGINS": Path(mitogen.origin).parent / "plugins/strategy"}
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+    return {f"ANSIBLE_{name}": str(value) for name, value in settings.items()} | {"PATH": path, "LC_ALL": "C.UTF-8"}

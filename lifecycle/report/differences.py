@@ -1,0 +1,122 @@
+"""Differences as text, with equal ones folded over their targets."""
+
+import base64
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lifecycle.engine.diff import Difference
+from lifecycle.engine.document import Address, Disruption, Resource, describe
+from lifecycle.engine.survey import Result, Status
+from lifecycle.names import count_of, fold
+from lifecycle.report.lines import Line, folded, grouped
+
+MAX_DIFF_LINES = 200
+_STYLE = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
+
+
+def stage_lines(results: Sequence[Result], *, as_plan: bool) -> Iterator[Line]:
+    """One stage's results. A plan reads from observed to desired; a scan names both."""
+    stage = results[0].stage
+    if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
+        yield Line(f"{stage}  {fold(in_sync)}  in sync", "dim")
+    resources = folded(
+        (tuple(_resource_lines(result, address, differences, as_plan)), result.target)
+        for result in results
+        for address, differences in grouped(result.differences, lambda each: each.address).items()
+    )
+    for targets, blocks in grouped(resources, resources.__getitem__).items():
+        yield Line(f"{stage}  {targets}", "bold")
+        for block in blocks:
+            yield from block
+    for (status, reason), targets in folded(
+        ((each.status, _why(each)), each.target) for each in results if each.reason
+    ).items():
+        yield Line(f"{stage}  {targets}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
+
+
+def _why(result: Result) -> str | None:
+    if result.status is Status.WAITING and result.planned:
+        kinds = grouped(result.wanted, lambda address: address[0])
+        return f"{result.reason}, then {', '.join(f'{kind} ({len(each)})' for kind, each in kinds.items())}"
+    return result.reason
+
+
+def _resource_lines(result: Result, address: Address, differences: list[Difference], as_plan: bool) -> Iterator[Line]:
+    wanted, first = result.wanted[address], differences[0]
+    sign = "!" if not wanted.writable else "~" if first.field else "+" if first.observed is None else "-"
+    causes = sorted({each.cause for each in differences})
+    notes = ["changed by hand"] if any(each.hand_edit for each in differences) else []
+    if address in result.released:
+        notes.append("no longer declared, so back to how it was")
+    if as_plan:
+        notes += [f"{action}s {unit}" for action, unit in wanted.triggers if unit]
+        if wanted.disruption > Disruption.HARMLESS and not wanted.triggers:
+            notes.append(wanted.disruption.name.lower())
+    else:
+        notes.insert(0, " and ".join(causes))
+    yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])
+
+    diff = list(_content_diff(result.snapshot.resources.get(address), wanted, first.hidden))
+    for each in differences:
+        desired, observed = each.shown(each.desired), each.shown(each.observed)
+        if each.field is not None and not (diff and each.field == "content"):
+            yield _field_line(each.field, desired, observed, as_plan and wanted.writable)
+        elif each.field is None and observed is None and as_plan:
+            shown = {name: value for name, value in desired.items() if not (diff and name in ("content", "type"))}
+            yield from (
+                Line(f"      {name}" + ("" if value is True else f": {_value(value)}")) for name, value in shown.items()
+            )
+        elif each.field is None and not as_plan:
+            yield Line("      is missing" if observed is None else "      exists, and should not")
+    yield from diff
+    if reason := result.snapshot.irreversible.get(address):
+        yield Line(f"      no way back: {reason}", "bold red")
+    if reason := result.snapshot.refused.get(address):
+        yield Line(f"      refused: {reason}", "bold red")
+
+
+def _field_line(name: str, desired: Any, observed: Any, as_change: bool) -> Line:
+    # A field that is only ever true is a line of configuration.
+    if desired is True and observed is None:
+        return Line(f"      + {name}", "green") if as_change else Line(f"      missing: {name}")
+    if desired is None and observed is True:
+        return Line(f"      - {name}", "red") if as_change else Line(f"      not declared: {name}")
+    if as_change:
+        return Line(f"      {name}: {_value(observed)} -> {_value(desired)}")
+    return Line(f"      {name}: {_value(observed)}, expected {_value(desired)}")
+
+
+def _value(value: Any) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = str(value)
+    return text[:19] if text.startswith("sha256:") else text
+
+
+def _content_diff(before: Resource | None, after: Resource, hidden: frozenset[str]) -> Iterator[Line]:
+    if before is None or "content" in hidden | before.hidden or (after.fields and "content" not in after.payload):
+        return
+    old, new = (base64.b64decode(each.payload.get("content", "")) for each in (before, after))
+    if old == new:
+        return
+    try:
+        if b"\0" in old + new:
+            raise ValueError
+        old_lines, new_lines = (each.decode().splitlines(keepends=True) for each in (old, new))
+    except ValueError:
+        yield Line(f"      binary content: {len(old)} -> {len(new)} bytes")
+        return
+    # difflib takes quadratic time on long files that differ throughout.
+    if max(len(old_lines), len(new_lines)) > 10_000:
+        yield Line(f"      content: {len(old_lines)} -> {len(new_lines)} lines, too long to compare here")
+        return
+    lines = list(difflib.unified_diff(old_lines, new_lines, "observed", "desired"))
+    for line in lines[:MAX_DIFF_LINES]:
+        yield Line("      " + line.removesuffix("\n")[:1000], _STYLE.get(line[0], "dim"))
+        if not line.endswith("\n"):
+            yield Line("      \\ No newline at end of file", "dim")
+    if len(lines) > MAX_DIFF_LINES:
+        yield Line(f"      ... and {count_of(len(lines) - MAX_DIFF_LINES, 'more line')}", "dim")

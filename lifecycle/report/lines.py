@@ -1,0 +1,43 @@
+"""Output as styled lines. Text from sites and devices is never read as markup or as terminal codes."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from lifecycle.names import fold
+
+ItemT = TypeVar("ItemT")
+KeyT = TypeVar("KeyT", bound=Hashable)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Line(NamedTuple):
+    text: str = ""
+    style: str = ""
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def folded(pairs: Iterable[tuple[KeyT, str]]) -> dict[KeyT, str]:
+    """From (key, target) pairs to each key's targets, as a range."""
+    targets: dict[KeyT, list[str]] = {}
+    for key, target in pairs:
+        targets.setdefault(key, []).append(target)
+    return {key: fold(names) for key, names in targets.items()}
+
+
+def grouped(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, list[ItemT]]:
+    groups: dict[KeyT, list[ItemT]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Line]:
+    cells = [[name.upper() for name in header], *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for position, row in enumerate(cells):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        yield Line(text, "" if position else "bold")

@@ -1,0 +1,56 @@
+"""The state's schema. A change here needs a migration in migrations/versions."""
+
+from sqlalchemy import JSON, Column, DateTime, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+key_check = Table(
+    "key_check",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("salt", LargeBinary, nullable=False),
+    Column("proof", String(64), nullable=False),
+)
+
+# Everything read from or meant for a target is in here, encrypted, and stored once however many nodes share it.
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("id", String(64), primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    Column("stage", String(255), primary_key=True),
+    Column("target", String(255), primary_key=True),
+    Column("incarnation", Text),
+    Column("entries", String(64), ForeignKey("blobs.id"), nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("status", String(32), nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("started", DateTime(timezone=True), nullable=False),
+    Column("ended", DateTime(timezone=True)),
+    Column("plan_digest", String(64), nullable=False),
+    Column("message", Text, nullable=False),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", Integer, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("wave", Integer, nullable=False),
+    Column("stage", String(255), nullable=False),
+    Column("target", String(255), nullable=False),
+    Column("status", String(32), nullable=False),
+    Column("changes", JSON, nullable=False),
+    Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False),
+    Column("message", Text, nullable=False),
+)

@@ -1,0 +1,92 @@
+"""Whether the cluster can run work."""
+
+from collections.abc import Mapping, Sequence
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.findings import finding, findings_of, patiently
+from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.errors import TargetError
+from lifecycle.names import count_of, fold
+from lifecycle.stages.bootstrap.model import ComputeNode
+from lifecycle.stages.bootstrap.slurm import CHECK_PARTITION, compute_nodes
+
+_PATIENCE_SECONDS = 90
+_BUSY = ("allocated", "mixed", "completing", "reserved", "planned")
+
+
+def time_sync(context: Context, scope: CheckScope) -> list[Finding]:
+    async def look(node: str) -> Finding:
+        done = await context.transport.execute(node, ["chronyc", "-c", "-n", "tracking"], b"", 30)
+        fields = done.stdout.strip().split(",")
+        if done.status or len(fields) < 3:
+            return Finding(node, Verdict.FAILED, f"chronyc: {done.complaint}")
+        unsynchronised = fields[-1] == "Not synchronised"
+        return finding(node, ["chrony has no usable time source"] * unsynchronised, f"chrony follows {fields[1]}")
+
+    return patiently(scope, _PATIENCE_SECONDS, lambda: findings_of(context.transport.each(scope.targets, look)))
+
+
+def job(context: Context, scope: CheckScope) -> list[Finding]:
+    """One job across all nodes of a size, with all their GPUs. A node that has other work is not disturbed."""
+    controller = context.site.configs["bootstrap"].slurm.controller
+    nodes = {name: size for name, size in compute_nodes(context.site).items() if name in scope.targets}
+    if not nodes:
+        return []
+    if controller in scope.unsettled:
+        return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
+    states = patiently(scope, _PATIENCE_SECONDS, lambda: _node_states(context, controller, list(nodes)))
+    findings = [each for each in states if each.verdict is not Verdict.PASSED]
+    by_gpus: dict[int, list[str]] = {}
+    for each in states:
+        if each.verdict is Verdict.PASSED:
+            by_gpus.setdefault(nodes[each.target].gpus, []).append(each.target)
+    for names in by_gpus.values():
+        findings += _run_job(context, controller, names, nodes)
+    return findings
+
+
+def _node_states(context: Context, controller: str, nodes: Sequence[str]) -> list[Finding]:
+    argv = ["sinfo", "--all", "--Node", "--noheader", f"--partition={CHECK_PARTITION}", "--format=%N|%T|%E"]
+    try:
+        done = context.transport.run(controller, argv)
+    except TargetError as error:
+        return [Finding(node, Verdict.UNKNOWN, f"{controller}: {error}") for node in nodes]
+    if done.status:
+        return [Finding(node, Verdict.FAILED, f"sinfo: {done.complaint}") for node in nodes]
+    rows = {row[0]: row[1:] for line in done.stdout.splitlines() if len(row := line.split("|", 2)) == 3}
+    findings = []
+    for node in nodes:
+        state, reason = rows.get(node, ("not known", "none"))
+        verdict = Verdict.PASSED if state == "idle" else Verdict.BUSY if state.rstrip("+-") in _BUSY else Verdict.FAILED
+        findings.append(
+            Finding(node, verdict, f"Slurm has it as {state}" + ("" if reason == "none" else f" ({reason})"))
+        )
+    return findings
+
+
+def _run_job(context: Context, controller: str, names: list[str], nodes: Mapping[str, ComputeNode]) -> list[Finding]:
+    gpus = nodes[names[0]].gpus
+    argv = ["srun", f"--partition={CHECK_PARTITION}", f"--nodes={len(names)}", f"--nodelist={fold(names)}"]
+    argv += [
+        "--job-name=lifecycle-check",
+        "--immediate=30",
+        "--time=2",
+        "--chdir=/",
+        *[f"--gres=gpu:{gpus}"] * bool(gpus),
+    ]
+    try:
+        done = context.transport.run(
+            controller, [*argv, "sh", "-c", 'echo "$SLURMD_NODENAME ${SLURM_GPUS_ON_NODE:-0}"'], timeout=180
+        )
+    except TargetError as error:
+        return [Finding(node, Verdict.UNKNOWN, f"{controller}: {error}") for node in names]
+    if done.status and "nodes are busy" in done.stderr:
+        return [Finding(node, Verdict.BUSY, "other work took some of the nodes first") for node in names]
+    ran = set(done.stdout.splitlines())
+    summary = f"ran one job on {count_of(len(names), 'node')}, with {count_of(gpus, 'GPU')} each"
+    return [
+        finding(
+            node, [] if not done.status and f"{node} {gpus}" in ran else [f"the job failed: {done.complaint}"], summary
+        )
+        for node in names
+    ]

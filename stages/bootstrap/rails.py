@@ -1,0 +1,40 @@
+"""systemd-networkd's configuration of a node's rails."""
+
+from lifecycle.stages.bootstrap.slurm import HEADER
+from lifecycle.stages.fabric.topology import Link, Topology
+
+_FIRST_TABLE = 100
+
+
+def network_file(topology: Topology, link: Link) -> str:
+    """Traffic to a rail leaves by that rail, and so does all that comes from the rail's own address."""
+    assert link.rail is not None
+    assert link.a.address is not None
+    assert link.b.address is not None
+    gateway, table = link.b.address.ip, _FIRST_TABLE + link.rail
+    return f"""{HEADER}[Match]
+Name={link.a.port}
+
+[Link]
+MTUBytes={topology.intent.mtu}
+RequiredForOnline=no
+
+[Network]
+Address={link.a.address}
+LinkLocalAddressing=no
+IPv6AcceptRA=no
+
+[Route]
+Destination={topology.rail_networks[link.rail]}
+Gateway={gateway}
+
+[Route]
+Destination={topology.intent.rail_network}
+Gateway={gateway}
+Table={table}
+
+[RoutingPolicyRule]
+From={link.a.address.ip}
+Table={table}
+Priority={table}
+"""

@@ -1,0 +1,6 @@
+summary: Time sync, rail addresses, munge and Slurm
+owner: ansible-runner
+source: bootstrap.yaml
+scope: node
+needs: [fabric, imaging]
+way_back: the earlier files and services

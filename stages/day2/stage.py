@@ -1,0 +1,86 @@
+"""From day2.yaml to a document for each node."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from lifecycle.engine.document import Address, Document, Resource
+from lifecycle.engine.stage import Behaviour, Inputs, later
+from lifecycle.kinds.files.content import declared_file, is_template
+from lifecycle.kinds.packages.kind import package_resource
+from lifecycle.kinds.registry import KINDS
+from lifecycle.kinds.services.kind import service_resource
+from lifecycle.kinds.sysctl.kind import sysctl_resource
+from lifecycle.site.diagnostics import Place, ProblemError
+from lifecycle.site.layering import Setting, most_specific, selectors_by_node
+from lifecycle.stages.day2.model import Day2File, Section
+
+NAME = "day2"
+_BUILDERS: dict[str, Any] = {"packages": package_resource, "sysctl": sysctl_resource, "services": service_resource}
+
+
+class _Layers:
+    """The sections that match a node, merged. Nodes that match the same sections share one."""
+
+    def __init__(self, inputs: Inputs, sections: Mapping[str, Section]) -> None:
+        self._inputs = inputs
+        self._source = inputs.site.sources[NAME]
+        self._places: dict[Address, Place] = {}
+        candidates: dict[Address, dict[str, list[Setting]]] = {}
+        variables: dict[str, list[Setting]] = {}
+        for selector, section in sections.items():
+            for kind in KINDS:
+                for key, entry in getattr(section, kind).items():
+                    self._places[kind, key] = self._source.place(selector, kind, key)
+                    fields = candidates.setdefault((kind, key), {})
+                    for name, value in entry.settings().items():
+                        fields.setdefault(name, []).append(Setting(value, selector, (selector, kind, key, name)))
+            for name, value in section.vars.items():
+                variables.setdefault(name, []).append(Setting(value, selector, (selector, "vars", name)))
+        self._variables = self._winners(variables)
+        merged = {address: self._winners(fields) for address, fields in candidates.items()}
+        self._templates = {address: settings for address, settings in merged.items() if is_template(settings)}
+        self._shared = self._build(
+            {address: each for address, each in merged.items() if address not in self._templates}, {}
+        )
+
+    def document(self, name: str, site_facts: Mapping[str, Any]) -> Document:
+        if not self._templates:
+            return self._shared
+        variables = {"node": site_facts["nodes"][name], "site": site_facts, "vars": self._variables}
+        return self._shared | self._build(self._templates, variables)
+
+    def _winners(self, candidates: Mapping[str, list[Setting]]) -> dict[str, Any]:
+        return {name: most_specific(self._inputs.site, self._source, each).value for name, each in candidates.items()}
+
+    def _build(self, merged: Mapping[Address, Mapping[str, Any]], variables: Mapping[str, Any]) -> Document:
+        document = {}
+        for (kind, key), settings in merged.items():
+            try:
+                resource: Resource = (
+                    declared_file(key, settings, self._inputs.references, variables)
+                    if kind == "files"
+                    else _BUILDERS[kind](key, **settings)
+                )
+                document[kind, key] = replace(resource, place=self._places[kind, key])
+            except ProblemError as error:
+                self._source.report_at(self._places[kind, key], f"{key}: {error.cause}", error.suggestion)
+        return document
+
+
+def desired(inputs: Inputs) -> dict[str, Document]:
+    site = inputs.site
+    sections: dict[str, Section] = site.configs[NAME].root
+    matches = selectors_by_node(site, site.sources[NAME], {selector: (selector,) for selector in sections})
+    layers = {
+        selectors: _Layers(inputs, {each: sections[each] for each in selectors}) for selectors in set(matches.values())
+    }
+    nodes = {
+        name: {"name": name, "address": node.address or name, "rack": node.rack, "groups": node.groups}
+        for name, node in site.nodes.items()
+    }
+    site_facts = {"name": site.name, "nodes": nodes, "groups": site.groups}
+    return {node: layers[selectors].document(node, site_facts) for node, selectors in matches.items()}
+
+
+BEHAVIOUR = Behaviour(Day2File, desired, owner=later("lifecycle.owners.nodes:NodeOwner", NAME))

@@ -1,0 +1,28 @@
+"""A section of FRR's configuration as a resource. Each line is a field, so their order never counts as drift."""
+
+import re
+from collections.abc import Sequence
+
+from lifecycle.engine.document import Fields, Resource
+
+_SECRET = re.compile(r"\b(password|authentication-key|key-string|md5|clear) .*")
+
+
+def section_fields(lines: Sequence[str]) -> Fields:
+    header, *body = lines
+    fields: Fields = {"asn": header.split()[2]} if header.startswith("router bgp ") else {}
+    family = ""
+    for line in map(str.strip, body):
+        if line.startswith("address-family "):
+            family = line.removeprefix("address-family ") + ": "
+        elif line == "exit-address-family":
+            family = ""
+        elif line.startswith("description "):
+            fields["description"] = line.removeprefix("description ")
+        else:
+            fields[family + _SECRET.sub(r"\1 (hidden)", line)] = True
+    return fields
+
+
+def section_resource(lines: Sequence[str] | None) -> Resource:
+    return Resource(section_fields(lines), {"lines": list(lines)}) if lines else Resource(None, {"lines": None})

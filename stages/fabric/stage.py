@@ -1,0 +1,62 @@
+"""From the fabric's intent to each switch's configuration."""
+
+from lifecycle.engine.document import Document, Resource
+from lifecycle.engine.stage import Behaviour, Check, Inputs, later
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.stages.fabric.model import FabricFile
+from lifecycle.stages.fabric.sections import section_resource
+from lifecycle.stages.fabric.topology import Topology, build_topology
+
+# The second makes ECMP hash on ports too, so that the flows between two nodes spread over the spines.
+_KERNEL = {"net.ipv4.ip_forward": "1", "net.ipv4.fib_multipath_hash_policy": "1"}
+
+
+def desired(inputs: Inputs) -> dict[str, Document]:
+    try:
+        topology = build_topology(inputs.site)
+    except ProblemError as error:
+        inputs.site.sources["fabric"].report(["nodes"], error.cause, error.suggestion)
+        return {}
+    return {switch: _document(topology, switch) for switch in topology.routers}
+
+
+def _document(topology: Topology, switch: str) -> Document:
+    router, links = topology.routers[switch], topology.links_of(switch)
+    sections = {"interface lo": ["interface lo", f" ip address {router.loopback}/32"]}
+    for link in links:
+        address = [f" ip address {link.a.address}"] if link.a.address else []
+        header = f"interface {link.a.port}"
+        sections[header] = [header, f" description {link.b.device} {link.b.port}", *address]
+    # Written as FRR prints it back: no defaults, and its own spelling.
+    sections["router bgp"] = [
+        f"router bgp {router.asn}",
+        f" bgp router-id {router.loopback}",
+        " bgp bestpath as-path multipath-relax",
+        " neighbor fabric peer-group",
+        " neighbor fabric remote-as external",
+        *(f" neighbor {link.a.port} interface peer-group fabric" for link in links if link.rail is None),
+        " address-family ipv4 unicast",
+        f"  network {router.loopback}/32",
+        *(f"  network {link.a.address.network}" for link in links if link.a.address),
+        " exit-address-family",
+    ]
+    port = Resource({"mtu": topology.intent.mtu, "state": "up"})
+    return (
+        {("sysctl", key): Resource({"value": value}) for key, value in _KERNEL.items()}
+        | {("ports", link.a.port): port for link in links}
+        | {("config", key): section_resource(lines) for key, lines in sections.items()}
+    )
+
+
+BEHAVIOUR = Behaviour(
+    FabricFile,
+    desired,
+    owner=later("lifecycle.stages.fabric.owner:FabricOwner"),
+    checks=(
+        Check("bgp", later("lifecycle.stages.fabric.checks:bgp_peers"), gate=True),
+        Check("ecmp", later("lifecycle.stages.fabric.checks:ecmp")),
+        Check("cabling", later("lifecycle.stages.fabric.checks:cabling"), affected_by=("bootstrap",)),
+        Check("rails", later("lifecycle.stages.fabric.checks:jumbo_pings"), affected_by=("bootstrap",)),
+    ),
+    facts=later("lifecycle.stages.fabric.checks:switch_facts"),
+)

@@ -1,0 +1,144 @@
+"""Reads and writes partitions on Slurm's controller. Standard library only.
+
+A partition is changed in the running slurmctld, and in a file that slurm.conf includes, so that it outlasts a restart.
+"""
+
+import fcntl
+import math
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+Settings = Dict[str, str]
+DEFAULTS = {
+    "Nodes": "",
+    "Default": "NO",
+    "State": "UP",
+    "MaxTime": "UNLIMITED",
+    "DefaultTime": "NONE",
+    "MaxNodes": "UNLIMITED",
+    "PriorityTier": "1",
+    "AllowGroups": "ALL",
+}
+
+
+class SlurmError(Exception):
+    pass
+
+
+def minutes_in(text: str) -> Optional[float]:
+    """A time in any of Slurm's forms, or None."""
+    if text.upper() in ("UNLIMITED", "INFINITE"):
+        return math.inf
+    found = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,7})(?::(\d\d?))?(?::(\d\d?))?", text)
+    if not found:
+        return None
+    days, first, second, third = (int(part or 0) for part in found.groups())
+    if found[1] or found[4]:
+        return days * 1440 + first * 60 + second + math.ceil(third / 60)
+    return first + math.ceil(second / 60)
+
+
+def time_text(minutes: float) -> str:
+    if minutes == math.inf:
+        return "UNLIMITED"
+    days, rest = divmod(int(minutes), 1440)
+    return f"{days}-" * bool(days) + f"{rest // 60:02}:{rest % 60:02}:00"
+
+
+def settings_in(line: str) -> Settings:
+    """The settings that we manage, as `scontrol show` spells them, from its output or from a line of config."""
+    given = {name.lower(): value for name, _, value in (word.partition("=") for word in line.partition("#")[0].split())}
+    settings = {name: given.get(name.lower(), default).replace("(null)", "") for name, default in DEFAULTS.items()}
+    for name in ("Default", "State", "MaxNodes"):
+        settings[name] = settings[name].upper()
+    if settings["DefaultTime"].upper() == "NONE":  # Slurm then uses the maximum.
+        settings["DefaultTime"] = settings["MaxTime"]
+    for name in ("MaxTime", "DefaultTime"):
+        minutes = minutes_in(settings[name])
+        settings[name] = settings[name] if minutes is None else time_text(minutes)
+    return settings
+
+
+def line_for(name: str, settings: Settings) -> str:
+    return " ".join([f"PartitionName={name}", *(f"{key}={settings[key]}" for key in DEFAULTS)])
+
+
+def name_in(line: str) -> Optional[str]:
+    found = re.match(r"\s*PartitionName=(\S+)", line, re.IGNORECASE)
+    return found[1] if found else None
+
+
+def by_name(text: str) -> Dict[str, str]:
+    return {name_in(line) or "": line for line in text.splitlines() if name_in(line)}
+
+
+def scontrol(*arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["scontrol", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=45
+        )
+    except FileNotFoundError:
+        raise SlurmError("Slurm is not installed") from None
+    if done.returncode:
+        raise SlurmError("scontrol: " + (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2])
+    return done.stdout
+
+
+def running() -> Dict[str, Settings]:
+    return {
+        name: settings_in(line) for name, line in by_name(scontrol("--all", "--oneliner", "show", "partition")).items()
+    }
+
+
+def read(file: Path) -> Dict[str, Any]:
+    main = Path(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
+    if not main.exists():  # scontrol would go and look for a controller in DNS.
+        raise SlurmError(f"there is no {main}")
+    text = main.read_text(errors="replace")
+    includes = [main.parent / name for name in re.findall(r"(?im)^\s*include\s+(\S+)", text)]
+    return {
+        "machine_id": Path("/etc/machine-id").read_text().strip(),
+        "running": running(),
+        "saved": by_name(file.read_text(errors="replace")) if file.exists() else {},
+        "in_slurm_conf": by_name(text),
+        "included": file in includes,
+    }
+
+
+def put(file: Path, name: str, settings: Optional[Settings], line: Optional[str]) -> None:
+    """Give the running partition `settings`, and save `line` for it. None removes."""
+    folder = os.open(file.parent, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    now = running().get(name)
+    if settings is None and now is not None:
+        scontrol("delete", f"PartitionName={name}")
+    elif settings is not None and settings != now:
+        words = [
+            f"{key}={value}" for key, value in settings.items() if now is None or now[key] != value or "Time" in key
+        ]
+        scontrol("create" if now is None else "update", f"PartitionName={name}", *words)
+
+    lines = file.read_text().splitlines() if file.exists() else []
+    updated = [line if name_in(each) == name else each for each in lines]
+    if line not in updated:
+        updated.append(line)
+    temporary = file.with_name(f".{file.name}.new")
+    with temporary.open("w") as stream:
+        stream.writelines(f"{each}\n" for each in updated if each is not None)
+        stream.flush()
+        os.fchmod(stream.fileno(), file.stat().st_mode & 0o777 if file.exists() else 0o644)
+        os.fsync(stream.fileno())
+    temporary.replace(file)
+    os.fsync(folder)
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    try:
+        if "put" in request:
+            put(Path(request["file"]), **request["put"])
+        return read(Path(request["file"]))
+    except (SlurmError, OSError, subprocess.TimeoutExpired) as error:
+        return {"error": str(error)}

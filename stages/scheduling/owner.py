@@ -1,0 +1,121 @@
+"""Reads partitions straight from Slurm, and changes them through Pulumi."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from lifecycle.access.programs import read_program
+from lifecycle.access.relay import relay, write_ssh_stand_in
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Document, Fields, Observation, Resource, Snapshot, Work
+from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.names import expand, fold, split_list
+from lifecycle.owners.pulumi import Plugin, Stack, install_pulumi
+from lifecycle.stages.bootstrap.slurm import PARTITIONS_FILE
+from lifecycle.stages.scheduling import ORDER_VARIABLE, agent
+from lifecycle.stages.scheduling.stage import NAME, fields_of, settings_of
+
+Reading = dict[str, Any]
+PLUGIN = Plugin("slurm", "slurm:index:Partition", "lifecycle.stages.scheduling.provider")
+
+
+class SchedulingOwner(Owner):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def observe(self, work: Work) -> dict[str, Observation]:
+        return {
+            node: Observation(error=str(reading))
+            if isinstance(reading, TargetError)
+            else Observation(
+                {address: _observed(address[1], wanted, reading) for address, wanted in work[node].items()},
+                incarnation=reading["machine_id"],
+            )
+            for node, reading in self._read(work).items()
+        }
+
+    def snapshot(self, work: Work) -> dict[str, Snapshot]:
+        return {
+            node: Snapshot(error=str(reading)) if isinstance(reading, TargetError) else _snapshot(work[node], reading)
+            for node, reading in self._read(work).items()
+        }
+
+    def check_tools(self) -> None:
+        install_pulumi(self._context)
+
+    def apply(self, work: Work) -> Outcomes:
+        return {node: self._through_pulumi(node, document, rehearse=False) for node, document in work.items()}
+
+    def rehearse(self, work: Work) -> Outcomes:
+        return {node: self._through_pulumi(node, document, rehearse=True) for node, document in work.items()}
+
+    def _read(self, work: Work) -> dict[str, Any]:
+        requests = {node: {"file": _file(document)} for node, document in work.items()}
+        readings = self._context.transport.ask_each(read_program(Path(agent.__file__)), requests)
+        return {
+            node: each if isinstance(each, TargetError) or "error" not in each else TargetError(each["error"])
+            for node, each in readings.items()
+        }
+
+    def _through_pulumi(self, node: str, document: Document, *, rehearse: bool) -> Outcome:
+        context = self._context
+        specs = {
+            name: {"settings": resource.fields and settings_of(resource.fields), "line": resource.payload["line"]}
+            for (_, name), resource in document.items()
+        }
+        with (
+            tempfile.TemporaryDirectory(dir=context.scratch, prefix="p") as folder,
+            relay(context.transport, Path(folder), frozenset([node])) as environment,
+        ):
+            ssh = write_ssh_stand_in(context.site.state_dir / "bin")
+            order = {"ssh": str(ssh), "node": node, "python": context.transport.python(node), "file": _file(document)}
+            Path(folder, "order.json").write_text(json.dumps(order | {"specs": specs}))
+            environment[ORDER_VARIABLE] = str(Path(folder, "order.json"))
+            try:
+                stack = Stack(context, NAME, node, PLUGIN, Path(folder), environment)
+                gone = [name for name, spec in specs.items() if not any(spec.values())]
+                return Outcome(tuple(stack.preview(specs) if rehearse else stack.up(specs, gone)))
+            except LifecycleError as error:
+                return Outcome(error=str(error))
+
+
+def _file(document: Document) -> str:
+    return str(next((resource.payload["file"] for resource in document.values()), PARTITIONS_FILE))
+
+
+def _fields(settings: agent.Settings | None) -> Fields | None:
+    if settings is None:
+        return None
+    # Slurm and we may write one set of nodes in different ways.
+    nodes = [node for part in split_list(settings["Nodes"]) if part for node in expand(part)]
+    return fields_of(settings) | {"nodes": fold(nodes)}
+
+
+def _observed(name: str, wanted: Resource, reading: Reading) -> Fields | None:
+    """The running partition. Where that is right but would not survive a restart, the field `saved` says so."""
+    running = _fields(reading["running"].get(name))
+    line, wanted_line = reading["saved"].get(name), wanted.payload["line"]
+    is_saved = line == wanted_line or (running and _line_fields(line or reading["in_slurm_conf"].get(name)) == running)
+    if running == wanted.fields and not is_saved:
+        return {**(running or {}), "saved": "differs from the running state"}
+    return running
+
+
+def _line_fields(line: str | None) -> Fields | None:
+    return _fields(agent.settings_in(line)) if line else None
+
+
+def _snapshot(wanted: Document, reading: Reading) -> Snapshot:
+    snapshot, file = Snapshot(), _file(wanted)
+    for address in wanted:
+        name = address[1]
+        if not reading["included"]:
+            snapshot.refused[address] = f"slurm.conf lacks the line `Include {file}`, so a restart would lose it"
+        elif name in reading["in_slurm_conf"]:
+            snapshot.refused[address] = f"slurm.conf defines it; move its line to {file}"
+        else:
+            payload = {"file": file, "line": reading["saved"].get(name)}
+            snapshot.resources[address] = Resource(_fields(reading["running"].get(name)), payload)
+    return snapshot
