@@ -184,8 +184,6 @@ class _Adapter(requests.adapters.HTTPAdapter):
         super().__init__()
 
         class Connection(urllib3.connection.HTTPConnection):
-            default_port = 443
-
             def connect(self) -> None:
                 self.sock = open_socket()
 

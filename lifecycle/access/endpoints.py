@@ -53,7 +53,7 @@ class _Config(SSHClientConfig):
         self.matched_by_name |= self._matching and not everything
 
     # asyncssh dispatches through this table, which holds the base class's function.
-    _handlers = SSHClientConfig._handlers | {"host": ("Host", _match_host)}
+    _handlers = SSHClientConfig._handlers | {"host": ("Host", _match_host)}  # type: ignore[assignment]
 
 
 class Endpoints:

@@ -124,7 +124,7 @@ class Pool:
                 raise UntrustedError(f"the host key {problem}; see `lifecycle trust`") from None
             except asyncssh.PermissionDenied:
                 raise TargetError(
-                    f"login as {endpoint.user} was refused; check the key, and load it into the agent if it has a passphrase"
+                    f"login as {endpoint.user} was refused; check the key, and add it to the agent if it is encrypted"
                 ) from None
             except (OSError, ValueError, asyncssh.Error) as error:
                 raise TargetError(f"cannot connect: {reason(error, self.timeout)}") from None

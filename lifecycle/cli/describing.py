@@ -63,7 +63,7 @@ def facts(
         if not gathered:
             offered = ", ".join(name for name, each in context.catalog.items() if each.behaviour.facts)
             raise LifecycleError(f"there are no facts for this selection; the stages that have facts are {offered}")
-        results = [
+        results: list[dict[str, object]] = [
             vars(each)
             | {"status": "unknown" if each.reason else "in_sync", "differences": []}
             | {"reason": each.reason and terminal.redact(each.reason)}

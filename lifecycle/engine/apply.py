@@ -72,12 +72,14 @@ def _run_waves(context: Context, plan: Plan, consent: Consent, run: int, changed
     for position, wave in enumerate(plan.waves):
         later = {target for each in plan.waves[position + 1 :] for target in each.all_targets}
         for stage, targets in wave.targets.items():
+            planned = [steps[stage, target] for target in targets]
+            proved = {address for step in changed if step.stage == stage for address in step.changes}
             changed += Change(context, run, wave.number, stage).carry_out(
-                [steps[stage, target] for target in targets],
+                planned,
                 consent,
                 just_installed=frozenset(step.target for step in changed if step.renews),
                 unsettled=frozenset(left_out | later),
-                run_twice=all(step.stage != stage for step in changed),
+                run_twice=any(not proved.issuperset(step.changes) for step in planned),
             )
 
 

@@ -43,9 +43,9 @@ def roll_back(context: Context, run: int) -> Rollback:
     rollback = Rollback(run)
     stuck: set[str] = set()
     for stage, steps in _open_steps(context, run):
-        # An older snapshot is only right for a target once the newer ones are back. A way off a broken image is
-        # the exception, and its later steps are void.
-        errors = {step.row.target: "a later step on it is not restored" for step in steps if step.row.target in stuck}
+        # An older snapshot is only right for a target once the newer ones are back.
+        blocked = (step.row.target for step in steps if step.row.target in stuck and step.to_restore)
+        errors = dict.fromkeys(blocked, "a later step on it is not restored")
         ready = [step for step in steps if step.row.target not in errors]
         store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready})
         errors |= _restore(context, stage, ready)
@@ -166,4 +166,4 @@ def _record(context: Context, stage: str, steps: list[_Step], errors: dict[str, 
 
 
 def _unrestored(step: _Step, errors: dict[str, str]) -> str:
-    return f"{', '.join(step.row.changes) or 'its baseline'} not restored: {errors[step.row.target]}"
+    return f"{', '.join(step.row.changes)} not restored: {errors[step.row.target]}"

@@ -30,9 +30,9 @@ class Manifest(Model):
     owner: Literal["redfish", "nornir", "ansible-runner", "pulumi"]
     source: Name
     scope: Literal["node", "switch", "cluster"]
-    needs: list[Name] = []
+    needs: tuple[Name, ...] = ()
     way_back: str
-    reserves: list[str] = []
+    reserves: tuple[str, ...] = ()
     """Patterns of claims that no other stage may make on this stage's targets."""
 
 

@@ -27,6 +27,9 @@ _INHERITED = ("HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH")
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """Marks all values as data, so that Ansible never takes one for a template."""
 
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
     def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
         pairs = [(self.represent_str(key), self.represent_data(value)) for key, value in mapping.items()]
         return yaml.MappingNode(tag, pairs)

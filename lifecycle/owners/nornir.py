@@ -44,7 +44,7 @@ def on_switches(
     context: Context, switches: Collection[str], work: Callable[[Task], ResultT]
 ) -> dict[str, ResultT | TargetError]:
     """A new Nornir for every call, because one leaves hosts that have failed out of its later runs."""
-    ConnectionPluginRegister.register(_PLUGIN, Shell)  # type: ignore[arg-type]
+    ConnectionPluginRegister.register(_PLUGIN, Shell)
     options = {_PLUGIN: ConnectionOptions(extras={"transport": context.transport})}
     hosts = Hosts(
         {
@@ -56,7 +56,8 @@ def on_switches(
     results: dict[str, ResultT | TargetError] = {}
     for name, result in nornir.run(work, name="lifecycle").items():
         error = result[0].exception
-        if error and not isinstance(error, TargetError):
-            error = TargetError(f"its answer could not be understood ({error!r})")
-        results[name] = error or result[0].result
+        if error is None:
+            results[name] = result[0].result
+        else:
+            results[name] = error if isinstance(error, TargetError) else TargetError(f"unexpected answer ({error!r})")
     return results

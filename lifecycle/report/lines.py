@@ -41,3 +41,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Line
     for position, row in enumerate(cells):
         text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         yield Line(text, "" if position else "bold")
+
+
+def brief(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

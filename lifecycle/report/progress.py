@@ -38,7 +38,7 @@ class Progress:
             self._start(event)
         else:
             self._stop()
-            if self.log_activities:
+            if self.log_activities and (event.state == "failed" or event.seconds >= 0.05):
                 mark, style = ("ok  ", "dim") if event.state == "done" else ("FAIL", "red")
                 self._print(f"{mark} {_label(event)} ({event.seconds:.1f} s)", style)
 

@@ -13,7 +13,7 @@ from lifecycle.engine.survey import Result, Status
 from lifecycle.engine.verify import Verification
 from lifecycle.names import count_of, fold
 from lifecycle.report.differences import stage_lines
-from lifecycle.report.lines import Line, folded, grouped
+from lifecycle.report.lines import Line, brief, folded, grouped
 from lifecycle.state.store import RunStatus
 
 
@@ -111,7 +111,7 @@ def rollback_lines(rollback: Rollback) -> Iterator[Line]:
     for (stage, changes), targets in folded(
         ((row.stage, tuple(row.changes)), row.target) for row in rollback.restored
     ).items():
-        yield Line(f"Restored {stage} on {targets}: {', '.join(changes)}")
+        yield Line(f"Restored {stage} on {targets}: {brief(changes)}")
     run = rollback.run
     if rollback.status is RunStatus.ROLLED_BACK:
         seen = "Every target was read back as it was before." if rollback.restored else "There was nothing to restore."

@@ -46,7 +46,7 @@ def job(context: Context, scope: CheckScope) -> list[Finding]:
 
 
 def _node_states(context: Context, controller: str, nodes: Sequence[str]) -> list[Finding]:
-    argv = ["sinfo", "--all", "--Node", "--noheader", f"--partition={CHECK_PARTITION}", "--format=%N|%T|%E"]
+    argv = ["sinfo", "--Node", "--noheader", f"--partition={CHECK_PARTITION}", "--format=%N|%T|%E"]
     try:
         done = context.transport.run(controller, argv)
     except TargetError as error:

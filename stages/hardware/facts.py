@@ -11,7 +11,7 @@ from lifecycle.stages.hardware.inventory import Server, read_server
 
 
 def hardware_facts(context: Context, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
-    """A node that is off, or has no BMC or no driver, has nulls there. Only what should answer and does not is a reason."""
+    """Being off, or having no BMC or no driver, gives nulls. Only what should answer and does not gives a reason."""
     with_bmc = [node for node in nodes if context.site.nodes[node].bmc]
     servers = context.bmcs.each(with_bmc, lambda _, redfish: read_server(redfish))
     off = {node for node, server in servers.items() if isinstance(server, Server) and server.power == "Off"}

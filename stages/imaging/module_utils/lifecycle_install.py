@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import uuid
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple
+from typing import Any, Dict, Iterator, List, NamedTuple
 
 from ansible.module_utils.lifecycle_disk import ENTRIES, HOST_KEY, IDENTITY, PARTITIONS, Disk, DiskError, run
 
@@ -53,32 +53,33 @@ def partition(path: str, slot_mib: int) -> Any:
 
 
 def write_image(disk: Any, letter: str, url: str, digest: str) -> None:
-    slot = disk.slot(letter)
-    patience = ["--connect-timeout", "30", "--speed-limit", "1024", "--speed-time", "60"]
-    pipes: Dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # With -f, zstd passes an image that is not compressed through.
-    with subprocess.Popen(["curl", "-fsSL", "--globoff", *patience, "--url", url], **pipes) as download:
-        with subprocess.Popen(["zstd", "-dcf"], stdin=download.stdout, **pipes) as unpack, open(
-            disk.path, "r+b"
-        ) as stream:
-            assert download.stdout and download.stderr and unpack.stdout and unpack.stderr
-            download.stdout.close()
-            stream.seek(slot.offset)
-            length = 0
-            for chunk in iter(lambda: unpack.stdout.read(4 * MIB), b""):  # type: ignore[union-attr]
-                length += len(chunk)
-                if length > slot.size:
-                    download.kill()
-                    raise DiskError(f"the image is larger than the slot's {slot.size // MIB} MiB")
-                stream.write(chunk)
-            stream.flush()
-            os.fsync(stream.fileno())
-            complaints = [each.read().decode(errors="replace").strip() for each in (download.stderr, unpack.stderr)]
-    if download.returncode or unpack.returncode:
-        raise DiskError(f"could not fetch {url}: {complaints[0] or complaints[1]}")
+    slot, length = disk.slot(letter), 0
+    with open(disk.path, "r+b") as stream:
+        stream.seek(slot.offset)
+        for chunk in download(url):
+            length += len(chunk)
+            if length > slot.size:
+                raise DiskError(f"the image is larger than the slot's {slot.size // MIB} MiB")
+            stream.write(chunk)
+        stream.flush()
+        os.fsync(stream.fileno())
     found = read_back(disk.path, slot.offset, length)
     if found != digest:
         raise DiskError(f"the image that was written reads back as {found}, not {digest}")
+
+
+def download(url: str) -> Iterator[bytes]:
+    patience = ["--connect-timeout", "30", "--speed-limit", "1024", "--speed-time", "60"]
+    pipes: Dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    curl: Any = subprocess.Popen(["curl", "-fsSL", "--globoff", *patience, "--url", url], **pipes)
+    # With -f, zstd passes an image that is not compressed through.
+    zstd: Any = subprocess.Popen(["zstd", "-dcf"], stdin=curl.stdout, **pipes)
+    curl.stdout.close()
+    with curl, zstd:
+        yield from iter(lambda: zstd.stdout.read(4 * MIB), b"")
+        complaint = curl.stderr.read() or zstd.stderr.read()
+    if curl.returncode or zstd.returncode:
+        raise DiskError(f"could not fetch {url}: {complaint.decode(errors='replace').strip()}")
 
 
 def read_back(path: str, offset: int, length: int) -> str:

@@ -1,0 +1,45 @@
+# `make demo` and `make test` install all that they need. System packages are installed only when run as root.
+PYTHON ?= python3
+BIN := .venv/bin
+LAB_PACKAGES := ca-certificates e2fsprogs mmdebstrap mount openssh-client util-linux zstd
+TEST_PACKAGES := git iproute2 openssh-server sudo
+
+.PHONY: demo test lint install lab-packages test-packages lock clean
+
+demo: lab-packages
+	@$(MAKE) --no-print-directory install
+	$(BIN)/lifecycle demo
+
+test: test-packages
+	@$(MAKE) --no-print-directory install
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy -p lifecycle
+	$(BIN)/lint-imports
+	PATH="$(CURDIR)/$(BIN):$$PATH" ANSIBLE_LIBRARY="$$(echo lifecycle/kinds/*/library stages/*/library | tr ' ' :)" \
+		ANSIBLE_MODULE_UTILS=stages/imaging/module_utils ansible-lint --offline playbooks lifecycle/kinds/*/*.yaml
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3 python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	touch $@
+
+lab-packages:
+	@scripts/install-packages $(LAB_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(LAB_PACKAGES) $(TEST_PACKAGES)
+
+lock: install
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf .venv dist

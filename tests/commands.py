@@ -1,0 +1,67 @@
+"""Running the real command against a site folder."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def statuses(self, stage=None):
+        return {each["target"]: each["status"] for each in self.json["results"] if stage in (None, each["stage"])}
+
+    def differences(self):
+        """(stage, target, path, cause) for every difference."""
+        return sorted(
+            (result["stage"], result["target"], tuple(each["path"]), each["cause"])
+            for result in self.json["results"]
+            for each in result["differences"]
+        )
+
+
+class SiteFolder:
+    def __init__(self, root: Path, **environment):
+        self.root = root
+        self.environment = environment
+        (root / "inventory").mkdir(parents=True, exist_ok=True)
+
+    def write(self, **files):
+        """Each keyword is a file in inventory/, without its .yaml."""
+        for name, text in files.items():
+            (self.root / "inventory" / f"{name}.yaml").write_text(textwrap.dedent(text).lstrip("\n"))
+        return self
+
+    def argv(self, *arguments):
+        return [sys.executable, "-m", "lifecycle", *arguments, "--site", str(self.root)]
+
+    def run(self, *arguments, code=None):
+        """With `code`, fails the test unless the command exits with it."""
+        done = subprocess.run(
+            self.argv(*arguments),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            env=os.environ | self.environment,
+            timeout=900,
+        )
+        ran = Ran(done.returncode, done.stdout, done.stderr)
+        assert "Traceback" not in ran.text, ran.text
+        assert "internal error" not in ran.text, ran.text
+        assert code in (None, ran.code), f"exit code {ran.code}, not {code}:\n{ran.text}"
+        return ran

@@ -1,0 +1,36 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from lifecycle.lab import api
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _sshd_unavailable():
+    if os.geteuid() != 0:
+        return "namespaces for the test's SSH servers need root"
+    missing = [name for name in ("sshd", "sudo", "ssh-agent") if not shutil.which(name, path="/usr/sbin:/usr/bin:/bin")]
+    return f"{', '.join(missing)} not installed" if missing else None
+
+
+def pytest_collection_modifyitems(items):
+    for marker, reason in (("lab", api.unavailable_reason()), ("sshd", _sshd_unavailable())):
+        for item in items:
+            if reason and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needs_machine = item.get_closest_marker("lab") or item.get_closest_marker("sshd")
+    if report.skipped and needs_machine and os.environ.get("LIFECYCLE_NO_SKIPS"):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"LIFECYCLE_NO_SKIPS is set, and this was skipped: {report.longrepr}",
+        )
+    return report
