@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.text import Text
 
 from lifecycle.errors import LifecycleError
-from lifecycle.report.lines import Line, printable
+from lifecycle.report.lines import Line, write
 
 if TYPE_CHECKING:
     from lifecycle.engine.context import Context
@@ -51,7 +50,7 @@ class Terminal:
     def report(self, data: dict[str, Any], lines: Iterable[Line] = ()) -> None:
         self.show(lines)
         if self.as_json:
-            print(json.dumps({"schema": 1, "results": []} | data), flush=True)
+            write(Console(force_terminal=False), [Line(json.dumps({"schema": 1, "results": []} | data))])
 
     def note(self, text: str, style: str = "") -> None:
         self._write(self.errors, [Line(text, style)])
@@ -69,10 +68,4 @@ class Terminal:
             raise LifecycleError("not confirmed, so nothing was changed")
 
     def _write(self, console: Console, lines: Iterable[Line]) -> None:
-        safe = [Line(printable(self.redact(line.text)), line.style) for line in lines]
-        if console.is_terminal:
-            for line in safe:
-                console.print(Text(*line))
-        else:
-            console.file.write("".join(f"{line.text}\n" for line in safe))
-            console.file.flush()
+        write(console, [Line(self.redact(line.text), line.style) for line in lines])

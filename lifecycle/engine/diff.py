@@ -79,7 +79,8 @@ def _is_as_applied(applied: Fields | None, field: str | None, observed: Any) -> 
     if applied is None or (field is None and observed is None):
         return applied is None and observed is None
     if field is None:
-        return all(observed.get(name) == value for name, value in applied.items())
+        # What must go is not read as closely as what is declared, so only the fields that were read can tell.
+        return all(observed.get(name, value) == value for name, value in applied.items())
     return bool(applied.get(field) == observed)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lifecycle.engine import answers
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import describe, to_rows
+from lifecycle.engine.document import to_rows
 from lifecycle.engine.selection import Selection, targets_of
 from lifecycle.engine.survey import Result, Status, assess, earlier_results
 from lifecycle.engine.waves import Wave, arrange
@@ -97,7 +97,7 @@ def _obstacle(earlier: Result) -> str | None:
     if earlier.status is Status.UNKNOWN:
         return f"{earlier.stage}: {earlier.reason}"
     faults = [
-        f"{describe(each.address)} {each.field or ''} is {each.shown(each.observed)}, expected {each.shown(each.desired)}"
+        f"{' '.join(each.path)} is {each.shown(each.observed)}, expected {each.shown(each.desired)}"
         for each in earlier.differences
         if not earlier.wanted[each.address].writable
     ]

@@ -1,8 +1,12 @@
 """Output as styled lines. Text from sites and devices is never read as markup or as terminal codes."""
 
+import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
+
+from rich.console import Console
+from rich.text import Text
 
 from lifecycle.names import fold
 
@@ -18,6 +22,22 @@ class Line(NamedTuple):
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def write(console: Console, lines: Sequence[Line]) -> None:
+    """A reader that has gone away, as in `lifecycle apply | head`, changes neither a run nor its exit code."""
+    try:
+        if console.is_terminal:
+            with console.capture() as capture:
+                for line in lines:
+                    console.print(Text(printable(line.text), line.style))
+            text = capture.get()
+        else:
+            text = "".join(f"{printable(line.text)}\n" for line in lines)
+        console.file.write(text)
+        console.file.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), console.file.fileno())
 
 
 def folded(pairs: Iterable[tuple[KeyT, str]]) -> dict[KeyT, str]:

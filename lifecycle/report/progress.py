@@ -10,7 +10,7 @@ from rich.text import Text
 
 from lifecycle.engine.events import Event
 from lifecycle.names import fold
-from lifecycle.report.lines import folded, printable
+from lifecycle.report.lines import Line, folded, printable, write
 
 _QUIET_SECONDS = 10
 _ROWS = 12
@@ -73,7 +73,7 @@ class Progress:
         return [f"{targets}: {detail}" for detail, targets in folded(details).items()][:_ROWS]
 
     def _print(self, text: str, style: str) -> None:
-        self._console.print(Text(printable(text), style))
+        write(self._console, [Line(text, style)])
 
 
 def _label(event: Event) -> str:

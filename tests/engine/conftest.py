@@ -1,0 +1,19 @@
+import pytest
+
+from tests.engine.fakes import Cluster
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    return Cluster(tmp_path)
+
+
+@pytest.fixture
+def applied(cluster):
+    """Four nodes on which motd was "old", and has been set to "v1"."""
+    for node in cluster.nodes.values():
+        node.config["motd"] = "old"
+    cluster.declare(config={"all": {"motd": "v1"}})
+    assert cluster.apply().failure is None
+    cluster.calls.clear()
+    return cluster

@@ -1,0 +1,206 @@
+"""A cluster in memory, with three stages whose owners can be made to fail."""
+
+import contextlib
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import RootModel
+
+from lifecycle.engine.apply import apply_plan
+from lifecycle.engine.catalog import in_order
+from lifecycle.engine.consent import Consent
+from lifecycle.engine.context import open_context
+from lifecycle.engine.document import Observation, Resource, Snapshot
+from lifecycle.engine.events import Events
+from lifecycle.engine.owner import Outcome, Owner
+from lifecycle.engine.plan import make_plan
+from lifecycle.engine.rollback import roll_back
+from lifecycle.engine.runs import interruptible, latest_change, refuse_if_unfinished, sole_writer
+from lifecycle.engine.selection import select_in_use
+from lifecycle.engine.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
+from lifecycle.engine.survey import scan
+
+NEEDS = {"parts": (), "image": ("parts",), "config": ("image",)}
+ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
+
+
+class Crash(BaseException):
+    """Stands for kill -9: no handler of the engine's sees it."""
+
+
+class File(RootModel[dict[str, dict[str, str]]]):
+    """{selector: {key: value}}"""
+
+
+class Node:
+    def __init__(self):
+        self.parts = {}
+        self.image = {}
+        self.slots = {None: {}}
+
+    @property
+    def config(self):
+        """What the running image holds."""
+        return self.slots.setdefault(self.image.get("root"), {})
+
+
+class FakeOwner(Owner):
+    def __init__(self, cluster, stage):
+        self.cluster, self.stage = cluster, stage
+
+    def observe(self, work):
+        self.cluster.called(self.stage, "observe", work)
+        return {
+            name: Observation(error="no route")
+            if name in self.cluster.down
+            else Observation(
+                {address: self._fields(name, address) for address in document},
+                incarnation=self.cluster.nodes[name].image.get("root"),
+                in_service=self.stage != "image" or bool(self.cluster.nodes[name].image),
+            )
+            for name, document in work.items()
+        }
+
+    def snapshot(self, work):
+        snapshots = {}
+        for name, document in work.items():
+            resources = {
+                address: Resource(self._fields(name, address), renews=self.stage == "image") for address in document
+            }
+            first_image = self.stage == "image" and not self.cluster.nodes[name].image
+            snapshots[name] = Snapshot(
+                resources, irreversible=dict.fromkeys(document, "blank disk") if first_image else {}
+            )
+        return snapshots
+
+    def apply(self, work):
+        return self._write("apply", work)
+
+    def restore(self, snapshots):
+        return self._write("restore", snapshots)
+
+    def rehearse(self, work):
+        return {name: Outcome(("noise",) if name in self.cluster.restless else ()) for name in work}
+
+    def confirm(self, work):
+        self.cluster.called(self.stage, "confirm", work)
+        return super().confirm(work)
+
+    def _write(self, action, work):
+        outcomes = {}
+        for name, document in work.items():
+            changed, error = ["noise"] * (name in self.cluster.restless), None
+            for address, resource in document.items():
+                error = "no route" if name in self.cluster.down else self.cluster.called(self.stage, action, [name])
+                if error:
+                    break
+                if self._fields(name, address) != resource.fields and name not in self.cluster.deaf:
+                    changed.append(address[1])
+                    values = getattr(self.cluster.nodes[name], self.stage)
+                    values.pop(address[1], None)
+                    values.update({address[1]: resource.fields["value"]} if resource.fields else {})
+            if name not in self.cluster.silent or action == "restore":
+                outcomes[name] = Outcome(tuple(changed), error)
+        return outcomes
+
+    def _fields(self, name, address):
+        value = getattr(self.cluster.nodes[name], self.stage).get(address[1])
+        return None if value is None else {"value": value}
+
+
+class Cluster:
+    def __init__(self, root: Path, size=4):
+        self.root = root
+        self.nodes = {f"n{number}": Node() for number in range(1, size + 1)}
+        self.calls = []
+        self.on_call = lambda stage, action, targets: None
+        self.down, self.deaf, self.restless, self.silent = set(), set(), set(), set()
+        self.healthy = lambda name: True
+        self.works = lambda name: True
+        self.controllers = []
+        (root / "inventory").mkdir(parents=True)
+        self.declare(site={"name": "fake", "nodes": dict.fromkeys(self.nodes)})
+
+    def called(self, stage, action, targets):
+        self.calls.append((stage, action, tuple(targets)))
+        return self.on_call(stage, action, tuple(targets))
+
+    def written_to(self):
+        return {target for _, action, targets in self.calls if action == "apply" for target in targets}
+
+    def declare(self, **files):
+        for name, content in files.items():
+            (self.root / "inventory" / f"{name}.yaml").write_text(json.dumps(content))
+
+    def state(self):
+        return copy.deepcopy({name: (node.image, node.config) for name, node in self.nodes.items()})
+
+    def values(self, key):
+        return [node.config.get(key) for node in self.nodes.values()]
+
+    def catalog(self):
+        return in_order(self._stage(name) for name in NEEDS)
+
+    @contextlib.contextmanager
+    def open(self):
+        with open_context(self.root, self.catalog(), Events()) as context:
+            yield context
+
+    def plan(self, stages=(), limit=None):
+        with self.open() as context:
+            return make_plan(context, select_in_use(context, stages, limit))
+
+    def apply(self, consent=ANYTHING_GOES, stages=(), limit=None):
+        with self.open() as context, sole_writer(context, "apply"):
+            refuse_if_unfinished(context)
+            return apply_plan(context, make_plan(context, select_in_use(context, stages, limit)), consent)
+
+    def rollback(self, run=None):
+        with self.open() as context, sole_writer(context, "rollback"):
+            run = run or latest_change(context).id
+            with interruptible(context, run):
+                return roll_back(context, run)
+
+    def scan(self):
+        with self.open() as context:
+            return scan(context, select_in_use(context))
+
+    def causes(self):
+        return {(each.target, one.address[1]): one.cause for each in self.scan() for one in each.differences}
+
+    def _stage(self, name):
+        def desired(inputs):
+            documents: dict[str, Any] = {}
+            for selector, values in inputs.site.configs[name].root.items():
+                for node in inputs.site.select(selector):
+                    documents.setdefault(node, {}).update(
+                        {
+                            (name, key): Resource({"value": value}, writable=name != "parts", renews=name == "image")
+                            for key, value in values.items()
+                        }
+                    )
+            return documents
+
+        def check(question):
+            def run(_, scope):
+                return [
+                    Finding(node, Verdict.PASSED if question(node) else Verdict.FAILED, "looked")
+                    for node in scope.targets
+                ]
+
+            return run
+
+        checks = (Check("health", check(self.healthy), gate=True), Check("work", check(self.works)))
+        manifest = Manifest(
+            summary=name, owner="ansible-runner", source=f"{name}.yaml", scope="node", needs=NEEDS[name], way_back=""
+        )
+        behaviour = Behaviour(
+            File,
+            desired,
+            lambda _: FakeOwner(self, name),
+            checks if name == "config" else (),
+            controllers=lambda _: self.controllers,
+        )
+        return Stage(name, manifest, behaviour)
