@@ -126,13 +126,15 @@ class Bmcs:
             root = sushy.Sushy(bmc.url, auth=login, connector=connector)
             yield Redfish(root, connector)
         finally:
-            with contextlib.suppress(sushy.exceptions.SushyError, TargetError):
-                login.close()
-            login.reset_session_attrs()  # Or sushy would try again whenever `root` is collected.
+            if login.get_session_key():
+                with contextlib.suppress(sushy.exceptions.SushyError, TargetError):
+                    login.close()
+                login.reset_session_attrs()  # Or sushy would try again whenever `root` is collected.
             connector.close()
 
     def _connect(self, node: str) -> socket.socket:
-        return self._transport.open_socket(*self._bmc(node).endpoint, self._transport.endpoints.jump_to_bmc(node))
+        route = self._transport.endpoints.route_to_bmc(node)
+        return self._transport.open_socket(route.host, route.port, route.jump, route.proxy_command)
 
     def _handshake(self, node: str) -> ssl.SSLSocket:
         """A TLS stream on which nothing has been sent yet, to a BMC whose certificate is pinned or signed."""
@@ -145,7 +147,9 @@ class Bmcs:
             raise TargetError(f"cannot use the CA file {bmc.ca}: {error.strerror}") from None
         try:
             stream = context.wrap_socket(self._connect(node), server_hostname=bmc.endpoint[0])
-        except ssl.SSLCertVerificationError:
+        except ssl.SSLCertVerificationError as error:
+            if bmc.ca:
+                raise UntrustedError(f"the certificate does not pass {bmc.ca}: {error.verify_message}") from None
             raise UntrustedError("the certificate is not signed or pinned yet; see `lifecycle trust`") from None
         except OSError as error:
             raise TargetError(f"TLS failed: {error}") from None

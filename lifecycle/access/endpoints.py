@@ -1,19 +1,18 @@
 """Works out how to reach a device, from the site and the user's SSH config."""
 
-import getpass
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
-from asyncssh.config import SSHClientConfig
-
+from lifecycle.access.ssh_config import HostConfig, SshConfig
 from lifecycle.errors import LifecycleError
 from lifecycle.site.model import Login
 from lifecycle.site.site import Site
 
 _MAX_HOPS = 8
+_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:@\[\]]+))(?::(?P<port>\d{1,5}))?")
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,7 @@ class Endpoint:
     host: str
     port: int
     user: str
-    key_alias: str
-    """The name under which the host's key is filed."""
+    key_alias: str | None = None
     keys: tuple[str, ...] = ()
     certificates: tuple[str, ...] = ()
     only_these_keys: bool = False
@@ -32,39 +30,26 @@ class Endpoint:
     jump: "Endpoint | None" = None
 
     @property
+    def filed_under(self) -> tuple[str, int | None]:
+        """The name and port by which known_hosts has the host's key."""
+        return self.key_alias or self.host, None if self.key_alias or self.port == 22 else self.port
+
+    @property
     def known_as(self) -> str:
-        return self.key_alias if self.port == 22 else f"[{self.key_alias}]:{self.port}"
-
-
-class _Config(SSHClientConfig):
-    """Lets the site's address stand in for HostName, so that blocks for the node's name still apply."""
-
-    def __init__(self, alias: str, address: str | None, user: str | None, port: int | None) -> None:
-        unset: Any = ()
-        no_parent: Any = None
-        super().__init__(no_parent, False, False, True, getpass.getuser(), user or unset, alias, port or unset)
-        self.matched_by_name = False
-        if address:
-            self._options["Hostname"] = address
-
-    def _match_host(self, option: str, args: list[str]) -> None:
-        everything = "*" in args
-        super()._match_host(option, args)
-        self.matched_by_name |= self._matching and not everything
-
-    # asyncssh dispatches through this table, which holds the base class's function.
-    _handlers = SSHClientConfig._handlers | {"host": ("Host", _match_host)}  # type: ignore[assignment]
+        name, port = self.filed_under
+        return f"[{name}]:{port}" if port else name
 
 
 class Endpoints:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._resolved: dict[str, Endpoint] = {}
+        self._routes_to_bmcs: dict[str, Endpoint] = {}
         if site.ssh.config:
-            self._config: Path | None = self._required_file(site.ssh.config, "ssh > config")
+            self._config = SshConfig(self._required_file(site.ssh.config, "ssh", "config"))
         else:
             default = Path.home() / ".ssh" / "config"
-            self._config = default if default.is_file() else None
+            self._config = SshConfig(default if default.is_file() else None)
 
     def login(self, name: str) -> Login:
         own = self._site.devices[name].ssh
@@ -72,68 +57,95 @@ class Endpoints:
 
     def of(self, name: str) -> Endpoint:
         if name not in self._resolved:
-            login, address = self.login(name), self._site.devices[name].address
-            config = self._read(name, address, login.user, login.port)
-            if address and not config.matched_by_name:
-                config = self._read(address, None, login.user, login.port)
-            key = str(self._required_file(login.key, "ssh > key")) if login.key else None
-            self._resolved[name] = self._endpoint(address or name, config, login.jump, key, hops=0)
+            self._resolved[name] = self._endpoint(self._config_of(name), self.login(name).jump, self._key(name), ())
         return self._resolved[name]
 
-    def jump_to_bmc(self, name: str) -> Endpoint | None:
-        """A BMC is reached through the jump host that the SSH config gives its address, or else its node's."""
-        bmc, node = self._site.nodes[name].bmc, self.of(name)
-        assert bmc is not None
-        chain = None if self.login(name).jump else self._read(bmc.endpoint[0], None, None, None).get("ProxyJump")
-        return self._jump(str(chain), node.keys[0] if node.keys else None, hops=1) if chain else node.jump
+    def route_to_bmc(self, name: str) -> Endpoint:
+        """A BMC is reached the way that the SSH config gives its address, or else the way of its node."""
+        if name not in self._routes_to_bmcs:
+            self._routes_to_bmcs[name] = self._find_route_to_bmc(name)
+        return self._routes_to_bmcs[name]
 
-    def _endpoint(self, alias: str, config: _Config, jump: str | None, key: str | None, hops: int) -> Endpoint:
-        options: dict[str, Any] = config.get_options(False)
-        host = options.get("Hostname", alias)
-        chain = jump or options.get("ProxyJump")
-        configured = [os.path.expanduser(path) for path in options.get("IdentityFile", ())]
-        configured = [path for path in configured if os.path.exists(path) or os.path.exists(f"{path}.pub")]
-        agent = options.get("IdentityAgent", "SSH_AUTH_SOCK") or ""
-        user_files = options.get("UserKnownHostsFile", ["~/.ssh/known_hosts"])
-        global_files = options.get("GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
+    def _find_route_to_bmc(self, name: str) -> Endpoint:
+        bmc, stated = self._site.nodes[name].bmc, self.login(name).jump
+        assert bmc is not None
+        host, port = bmc.endpoint
+        direct = Endpoint(host, port, user="")
+        own, of_node = self._config.of(host), self._config_of(name)
+        config = own if own.get("proxyjump") or own.get("proxycommand") else of_node
+        if chain := stated or config.get("proxyjump"):
+            return replace(direct, jump=self._jump(chain, self._key(name), ()))
+        command = config.get("proxycommand") or ""
+        # A command that names no port leads to an SSH server, and to nothing else.
+        return replace(direct, proxy_command=config.expand(command, host, port)) if "%p" in command else direct
+
+    def _config_of(self, name: str, user: str | None = None, port: int | None = None) -> HostConfig:
+        if name not in self._site.devices:
+            return self._config.of(name, None, user, port)
+        login = self.login(name)
+        return self._config.of(name, self._site.devices[name].address, user or login.user, port or login.port)
+
+    def _endpoint(self, config: HostConfig, jump: str | None, key: str | None, leads_to: tuple[str, ...]) -> Endpoint:
+        chain = jump or config.get("proxyjump")
+        # A head node that is the way to all nodes is not the way to itself.
+        hops = (chain or "none").split(",")
+        names = [_parse_hop(hop)[0] for hop in hops]
+        if config.name in names:
+            hops = hops[: names.index(config.name)]
+        command = None if chain else config.get("proxycommand")
+        configured = config.paths("identityfile", *(() if key else _DEFAULT_KEYS))
         return Endpoint(
-            host=host,
-            port=options.get("Port", 22),
-            user=options.get("User") or getpass.getuser(),
-            key_alias=options.get("HostKeyAlias") or host,
+            host=config.host,
+            port=config.port,
+            user=config.user,
+            key_alias=config.get("hostkeyalias"),
             keys=tuple(dict.fromkeys([key, *configured] if key else configured)),
-            certificates=tuple(os.path.expanduser(path) for path in options.get("CertificateFile", ())),
-            # An agent full of other keys would use up the server's MaxAuthTries before the site's key is tried.
-            only_these_keys=bool(options.get("IdentitiesOnly") or (key and not hops)),
-            agent=os.environ.get(agent.lstrip("$"), "") if agent == "SSH_AUTH_SOCK" or agent[:1] == "$" else agent,
-            known_hosts=tuple(Path(path).expanduser() for path in (*user_files, *global_files)),
-            proxy_command=None if chain else options.get("ProxyCommand"),
-            jump=self._jump(chain, key, hops + 1) if chain and chain != "none" else None,
+            certificates=tuple(config.paths("certificatefile")),
+            only_these_keys=(config.get("identitiesonly") or "").lower() in ("yes", "true"),
+            agent=_agent(config),
+            known_hosts=(
+                *map(Path, config.paths("userknownhostsfile", "~/.ssh/known_hosts")),
+                *map(Path, config.paths("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")),
+            ),
+            proxy_command=config.expand(command) if command and command.lower() != "none" else None,
+            jump=self._jump(",".join(hops), key, (*leads_to, config.name)) if hops else None,
         )
 
-    def _jump(self, chain: str, key: str | None, hops: int) -> Endpoint:
-        if hops > _MAX_HOPS:
-            raise LifecycleError(f"the jump host {chain} is reached through itself; check ProxyJump in {self._config}")
+    def _jump(self, chain: str, key: str | None, leads_to: tuple[str, ...]) -> Endpoint | None:
+        if chain.lower() == "none":
+            return None
+        if len(leads_to) > _MAX_HOPS:
+            raise LifecycleError(
+                f"the jump host {chain} is reached through itself; check ProxyJump in {self._config.path}"
+            )
         earlier, _, last = chain.rpartition(",")
-        try:
-            hop = urlsplit(last if last.startswith("ssh://") else f"ssh://{last}")
-            user, alias, port = hop.username, hop.hostname or "", hop.port
-        except ValueError:
-            raise LifecycleError(f"{last!r} is not a jump host; write it like user@host:port") from None
-        return self._endpoint(alias, self._read(alias, None, user, port), earlier or None, key, hops)
+        name, user, port = _parse_hop(last)
+        if name in self._site.devices:
+            earlier, key = earlier or self._site.devices[name].ssh.jump or "", self._key(name) or key
+        return self._endpoint(self._config_of(name, user, port), earlier or None, key, leads_to)
 
-    def _read(self, alias: str, address: str | None, user: str | None, port: int | None) -> _Config:
-        config = _Config(alias, address, user, port)
-        try:
-            if self._config:
-                config.parse(self._config)
-        except (ValueError, OSError) as error:
-            raise LifecycleError(f"cannot use the SSH config {self._config}: {error}") from None
-        return config
+    def _key(self, name: str) -> str | None:
+        key = self.login(name).key
+        setting = ("nodes" if name in self._site.nodes else "switches", name) * bool(self._site.devices[name].ssh.key)
+        return str(self._required_file(key, *setting, "ssh", "key")) if key else None
 
-    def _required_file(self, name: str, setting: str) -> Path:
+    def _required_file(self, name: str, *setting: str) -> Path:
         path = self._site.root / os.path.expanduser(name)
         if not path.is_file():
-            place = self._site.sources["site"].place(*setting.split(" > "))
-            raise LifecycleError(f"{place}: {setting} names {name}, and there is no such file")
+            place = self._site.sources["site"].place(*setting)
+            raise LifecycleError(f"{place}: {' > '.join(setting)} names {name}, and there is no such file")
         return path
+
+
+def _parse_hop(hop: str) -> tuple[str, str | None, int | None]:
+    found = _HOP.fullmatch(hop)
+    if not found or int(found["port"] or 0) > 65535:
+        raise LifecycleError(f"{hop!r} is not a jump host; write it like user@host:port")
+    return found["bracketed"] or found["host"], found["user"], int(found["port"] or 0) or None
+
+
+def _agent(config: HostConfig) -> str:
+    stated = config.get("identityagent") or "SSH_AUTH_SOCK"
+    if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", stated):
+        return os.environ.get(stated.removeprefix("$"), "")
+    return next(iter(config.paths("identityagent")), "")

@@ -31,9 +31,10 @@ class Pins:
     def keys_for(self, endpoint: Endpoint, *, is_jump: bool) -> TrustedKeys:
         """The site's pins decide where it has any, so a stale line in the user's own file cannot widen them."""
         fallback = () if self._stated and not is_jump else endpoint.known_hosts
+        name, port = endpoint.filed_under
         trusted: TrustedKeys = ([], [], [])
         for path in (self.known_hosts, *fallback):
-            found = self._read(path).match(endpoint.key_alias, "", None if endpoint.port == 22 else endpoint.port)
+            found = self._read(path).match(name, "", port)
             for gathered, keys in zip(trusted, found[:3], strict=True):
                 gathered.extend(keys)
             if path == self.known_hosts and (trusted[0] or trusted[1]):
@@ -98,10 +99,9 @@ def _parse(lines: list[str]) -> asyncssh.SSHKnownHosts:
 
 
 def _without_host(line: str, endpoint: Endpoint) -> str:
-    hosts, _, rest = line.partition(" ")
+    hosts, _, rest = line.strip().replace("\t", " ").partition(" ")
     if hosts.startswith("|"):
-        port = None if endpoint.port == 22 else endpoint.port
-        return "" if _parse([line]).match(endpoint.key_alias, "", port)[0] else line
+        return "" if _parse([line]).match(endpoint.known_as, "", None)[0] else line
     names = hosts.split(",")
     if endpoint.known_as not in names:
         return line

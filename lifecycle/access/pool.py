@@ -5,18 +5,25 @@ import contextlib
 import os
 import random
 from collections import Counter
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
 
 import asyncssh
+from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
 from lifecycle.access.endpoints import Endpoint
+from lifecycle.access.keyring import Keyring
 from lifecycle.access.pins import Pins
+from lifecycle.access.proxy import Proxy
 from lifecycle.errors import TargetError
 
 # Well under the usual limit of 1,024 open files.
 MAX_CONNECTIONS = 256
 _RETRIES = 8
+# One sshd may answer for many addresses, and by default it admits ten logins at a time.
+_RETRIES_AT_ONCE = 8
+
+ResultT = TypeVar("ResultT")
 
 
 class UntrustedError(TargetError):
@@ -33,6 +40,9 @@ class Pool:
         self._connecting: dict[Endpoint, asyncio.Task[asyncssh.SSHClientConnection]] = {}
         self._users: Counter[Endpoint] = Counter()
         self._jumps: set[Endpoint] = set()
+        self._keyring = Keyring(timeout)
+        self._proxies: list[Proxy] = []
+        self._retrying = asyncio.Semaphore(_RETRIES_AT_ONCE)
 
     @contextlib.asynccontextmanager
     async def connection(self, endpoint: Endpoint) -> AsyncIterator[asyncssh.SSHClientConnection]:
@@ -61,10 +71,22 @@ class Pool:
         assert key is not None
         return key
 
-    async def route(self, endpoint: Endpoint) -> dict[str, Any]:
-        """The arguments that get asyncssh to the host's port."""
-        tunnel = await self.jump(endpoint.jump) if endpoint.jump else None
-        return {"tunnel": tunnel, "proxy_command": endpoint.proxy_command, "config": None}
+    async def offered_key(self, endpoint: Endpoint) -> asyncssh.SSHKey:
+        """The key that the host presents, unverified. No login is sent."""
+        try:
+            key = await self._dial(endpoint, asyncssh.get_server_host_key, {})
+        except (OSError, ValueError, asyncssh.Error) as error:
+            raise TargetError(f"cannot connect: {reason(error, self.timeout)}") from None
+        if key is None:
+            raise TargetError("the host presents no key")
+        return key
+
+    async def start_proxy(self, command: str) -> Proxy:
+        for proxy in [each for each in self._proxies if each.is_done_with]:
+            self._proxies.remove(proxy)
+            proxy.close()
+        self._proxies.append(proxy := Proxy(command))
+        return proxy
 
     def is_open(self, endpoint: Endpoint) -> bool:
         task = self._connecting.get(endpoint)
@@ -87,6 +109,9 @@ class Pool:
                 connection.close()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*(each.wait_closed() for each in connections)), 2)
+        self._keyring.close()
+        for proxy in self._proxies:
+            proxy.close()
 
     async def _get(self, endpoint: Endpoint) -> asyncssh.SSHClientConnection:
         task = self._connecting.get(endpoint)
@@ -95,39 +120,59 @@ class Pool:
         return await asyncio.shield(task)
 
     async def _connect(self, endpoint: Endpoint) -> asyncssh.SSHClientConnection:
-        where = f"{endpoint.host}:{endpoint.port}"
         keys, authorities, revoked = self._pins.keys_for(endpoint, is_jump=endpoint in self._jumps)
         pinned = bool(keys or authorities)
         if endpoint in self.also_trusted:
             keys = [*keys, self.also_trusted[endpoint]]
-        options = await self.route(endpoint) | _login(endpoint) | {"known_hosts": (keys, authorities, revoked)}
-        attempt = 0
-        while True:
-            try:
-                return await asyncssh.connect(
-                    endpoint.host,
-                    endpoint.port,
-                    connect_timeout=self.timeout,
-                    keepalive_interval=self.timeout,
-                    **options,
-                )
-            except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
+        options = {
+            "known_hosts": (keys, authorities, revoked),
+            "server_host_key_algs": _host_key_algorithms(keys, certificates=bool(authorities)),
+            "host_key_alias": endpoint.key_alias,
+            "username": endpoint.user,
+            "client_keys": await self._keyring.keys_for(endpoint) or None,
+            "agent_path": None,
+            "preferred_auth": "publickey",
+            "gss_host": None,
+            "x509_trusted_certs": None,
+            "keepalive_interval": self.timeout,
+        }
+        refused = f"login as {endpoint.user} was refused"
+        try:
+            return await self._dial(endpoint, asyncssh.connect, options)
+        except (asyncssh.HostKeyNotVerifiable, asyncssh.KeyExchangeFailed) as error:
+            if isinstance(error, asyncssh.KeyExchangeFailed) and "host key" not in str(error).lower():
+                raise TargetError(f"cannot agree on encryption: {error}") from None
+            problem = "is not the pinned one" if pinned else "is not pinned yet"
+            raise UntrustedError(f"the host key {problem}; see `lifecycle trust`") from None
+        except asyncssh.PermissionDenied:
+            raise TargetError(f"{refused}; {self._keyring.advice(endpoint)}") from None
+        except (OSError, ValueError, asyncssh.Error) as error:
+            if "too many authentication failures" in str(error).lower():
+                raise TargetError(f"{refused} after too many keys; name the right one as `key` under `ssh`") from None
+            raise TargetError(f"cannot connect: {reason(error, self.timeout)}") from None
+
+    async def _dial(
+        self, endpoint: Endpoint, greet: Callable[..., Awaitable[ResultT]], options: dict[str, Any]
+    ) -> ResultT:
+        for attempt in range(_RETRIES):
+            await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
+            tunnel = await self.jump(endpoint.jump) if endpoint.jump else None
+            async with self._retrying if attempt else contextlib.nullcontext():
+                proxy = await self.start_proxy(endpoint.proxy_command) if endpoint.proxy_command else None
+                route = {"tunnel": tunnel, "sock": proxy and proxy.socket, "config": None}
                 # This is how an sshd turns away logins beyond its MaxStartups.
-                attempt += 1
-                if attempt > _RETRIES:
-                    raise TargetError(f"{where} closes the connection before login") from None
-                await asyncio.sleep(random.uniform(0.05, 0.2) * attempt)
-            except (asyncssh.HostKeyNotVerifiable, asyncssh.KeyExchangeFailed) as error:
-                if isinstance(error, asyncssh.KeyExchangeFailed) and "host key" not in str(error).lower():
-                    raise TargetError(f"cannot agree on encryption with {where}: {error}") from None
-                problem = "is not the pinned one" if pinned else "is not pinned yet"
-                raise UntrustedError(f"the host key {problem}; see `lifecycle trust`") from None
-            except asyncssh.PermissionDenied:
-                raise TargetError(
-                    f"login as {endpoint.user} was refused; check the key, and add it to the agent if it is encrypted"
-                ) from None
-            except (OSError, ValueError, asyncssh.Error) as error:
-                raise TargetError(f"cannot connect: {reason(error, self.timeout)}") from None
+                with contextlib.suppress(asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
+                    return await asyncio.wait_for(greet(endpoint.host, endpoint.port, **route, **options), self.timeout)
+                complaint = proxy and proxy.complaint
+        raise TargetError(f"ProxyCommand failed: {complaint}" if complaint else "the connection is closed before login")
+
+
+def _host_key_algorithms(trusted: list[asyncssh.SSHKey], *, certificates: bool) -> list[str]:
+    """The trusted types first. Without the rest, a host whose key is now of another type would just hang up."""
+    usual = get_default_public_key_algs()
+    preferred = [algorithm for algorithm in usual if any(algorithm in key.sig_algorithms for key in trusted)]
+    algorithms = (*(get_default_certificate_algs() if certificates else ()), *preferred, *usual)
+    return [algorithm.decode() for algorithm in dict.fromkeys(algorithms)]
 
 
 def reason(error: BaseException, timeout: float) -> str:
@@ -137,21 +182,3 @@ def reason(error: BaseException, timeout: float) -> str:
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
     return str(error) or type(error).__name__
-
-
-def _login(endpoint: Endpoint) -> dict[str, Any]:
-    private = [path for path in endpoint.keys if os.path.exists(path) and not path.endswith(".pub")]
-    options: dict[str, Any] = {
-        "username": endpoint.user,
-        "client_keys": private or (),
-        "client_certs": endpoint.certificates,
-        "ignore_encrypted": True,
-        "agent_path": os.path.expanduser(endpoint.agent),
-        "preferred_auth": "publickey",
-        "gss_host": None,
-        "x509_trusted_certs": None,
-    }
-    if endpoint.only_these_keys and endpoint.agent:
-        public = [path if path.endswith(".pub") else f"{path}.pub" for path in endpoint.keys]
-        options["agent_identities"] = [path for path in public if os.path.exists(path)] or None
-    return options

@@ -10,13 +10,13 @@ import json
 import shlex
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import asyncssh
 
-from lifecycle.access import relay_client
+from lifecycle.access import relay_client, tether
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.paths import private_dir, write_durably
@@ -33,6 +33,11 @@ def write_launcher(path: Path, *python_arguments: str) -> Path:
 
 def write_ssh_stand_in(bin_dir: Path) -> Path:
     return write_launcher(bin_dir / "lifecycle-ssh", "-I", "-S", relay_client.__file__)
+
+
+def tethered(command: Sequence[str], relay_environment: Mapping[str, str]) -> list[str]:
+    """`command`, made to end when the relay does, also if this process is killed."""
+    return [sys.executable, "-I", "-S", tether.__file__, relay_environment[relay_client.SOCKET_VARIABLE], *command]
 
 
 @contextlib.contextmanager

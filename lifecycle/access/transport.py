@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import re
 import shlex
 import socket
 import threading
@@ -22,6 +21,8 @@ from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
 DEFAULT_TIMEOUT = 60.0
+# What comes before this line is from login scripts and sudo.
+_STARTED = "lifecycle-started"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Transport:
     async def execute(self, target: str, argv: Sequence[str], stdin: bytes, timeout: float) -> Completed:
         async with self.process(target, shlex.join(argv)) as process:
             try:
-                with contextlib.suppress(BrokenPipeError):  # It may have ended already, as when sudo refuses.
+                with contextlib.suppress(BrokenPipeError):  # It may have ended already.
                     process.stdin.write(stdin)
                     process.stdin.write_eof()
                 stdout, stderr = await asyncio.wait_for(process.communicate(), timeout)
@@ -107,20 +108,15 @@ class Transport:
                 raise TargetError(f"{argv[0]} did not finish within {timeout:g} s") from None
             if process.returncode is None:
                 raise TargetError("the connection was lost")
-        completed = Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
-        if completed.status and self._uses_sudo(target) and _sudo_refused(completed):
-            raise TargetError(
-                f"{self.endpoints.of(target).user} cannot use sudo ({completed.complaint}); "
-                "allow it without a password, or set `sudo: false` under `ssh`"
-            )
-        return completed
+        return Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     @contextlib.asynccontextmanager
     async def process(self, target: str, command: str) -> AsyncIterator["asyncssh.SSHClientProcess[bytes]"]:
         """Start a shell command with the rights that the site gives. Every command of every tool starts here."""
         endpoint = self.endpoints.of(target)
         shell = ["sudo", "-n", "-H", "--", "sh", "-c"] if self._uses_sudo(target) else ["sh", "-c"]
-        line = shlex.join([*shell, f'PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"; {command}'])
+        preamble = f'echo {_STARTED}; echo {_STARTED} >&2; PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
+        line = shlex.join([*shell, f"{preamble}; {command}"])
         # A connection that was open before may have outlived a reboot, so it gets a second, fresh try.
         for last_try in (False, True) if self.pool.is_open(endpoint) else (True,):
             async with self.pool.connection(endpoint) as connection:
@@ -132,12 +128,37 @@ class Transport:
                         raise TargetError(f"cannot start a command: {reason(error, self.pool.timeout)}") from None
                     continue
                 try:
+                    await self._await_start(target, process)
                     yield process
                 except (OSError, asyncssh.Error) as error:
                     raise TargetError(f"the connection was lost: {reason(error, self.pool.timeout)}") from None
                 finally:
                     process.close()
                 return
+
+    async def _await_start(self, target: str, process: "asyncssh.SSHClientProcess[bytes]") -> None:
+        """Reads past all that is not the command's own output."""
+        patience, mark = 3 * self.pool.timeout, f"{_STARTED}\n".encode()
+        try:
+            async with asyncio.timeout(patience):
+                try:
+                    await process.stderr.readuntil(mark)
+                    await process.stdout.readuntil(mark)
+                    return
+                except asyncio.IncompleteReadError as ended:
+                    stdout, stderr = await process.stdout.read(), ended.partial
+                    await process.wait_closed()
+        except TimeoutError:
+            raise TargetError(f"no command starts within {patience:g} s of the login; see its login script") from None
+        if process.returncode is None:
+            raise TargetError("the connection was lost")
+        said = Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")).complaint
+        user = self.endpoints.of(target).user
+        if self._uses_sudo(target) and b"sudo" in stderr:
+            raise TargetError(
+                f"{user} cannot use sudo ({said}); allow it without a password, or set `sudo: false` under `ssh`"
+            )
+        raise TargetError(f"{user} can log in, but cannot run commands: {said}")
 
     def python(self, target: str) -> str:
         return self.endpoints.login(target).python or "python3"
@@ -167,9 +188,13 @@ class Transport:
         finally:
             self.wait(distrust())
 
-    def open_socket(self, host: str, port: int, jump: Endpoint | None) -> socket.socket:
-        """A TCP stream to `host`. Through a jump host it needs no listening port on the controller."""
+    def open_socket(self, host: str, port: int, jump: Endpoint | None, command: str | None = None) -> socket.socket:
+        """A TCP stream to `host`. Through a jump host or a proxy command it needs no listening port here."""
         try:
+            if command:
+                stream = self.wait(self.pool.start_proxy(command)).socket
+                stream.settimeout(self.pool.timeout)
+                return stream
             if jump is None:
                 return socket.create_connection((host, port), self.pool.timeout)
             return self.wait(asyncio.wait_for(self._tunnel(host, port, jump), 2 * self.pool.timeout))
@@ -208,10 +233,6 @@ class Transport:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
-
-
-def _sudo_refused(completed: Completed) -> bool:
-    return bool(re.search(r"^sudo: |sudo: (command )?not found|sudoers|not allowed to execute", completed.complaint))
 
 
 async def _copy_then_close(reader: Any, writer: Any) -> None:

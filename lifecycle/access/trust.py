@@ -1,18 +1,16 @@
 """Finds out which host keys and BMC certificates are not trusted yet."""
 
-import asyncio
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
-import asyncssh
-
 from lifecycle.access.bmc import Bmcs
 from lifecycle.access.endpoints import Endpoint
 from lifecycle.access.pins import certificate_fingerprint
-from lifecycle.access.pool import UntrustedError, reason
+from lifecycle.access.pool import UntrustedError
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.site.site import Site
@@ -46,7 +44,8 @@ def identities(site: Site, transport: Transport, bmcs: Bmcs, targets: Sequence[s
         if name in site.nodes and (bmc := site.nodes[name].bmc) and bmc.url.startswith("https:")
     ]
     endpoints = {name: transport.endpoints.of(name) for name in targets}
-    hops = [endpoint.jump for endpoint in endpoints.values()] + [transport.endpoints.jump_to_bmc(n) for n in secured]
+    with_bmc = [name for name in targets if name in site.nodes and site.nodes[name].bmc]
+    hops = [each.jump for each in (*endpoints.values(), *map(transport.endpoints.route_to_bmc, with_bmc))]
     rounds: dict[int, dict[str, Endpoint]] = {}
     for hop in set(hops):
         while hop:
@@ -69,19 +68,12 @@ def _host_keys(transport: Transport, endpoints: dict[str, Endpoint], *, is_jump:
 
     async def identify(name: str) -> Identity:
         endpoint = endpoints[name]
-        try:
-            key = await pool.verified_key(endpoint, is_jump=is_jump)
-            return Identity(name, kind, Standing.TRUSTED, key.get_fingerprint())
-        except UntrustedError:
-            pass
-        try:
-            asking = asyncssh.get_server_host_key(endpoint.host, endpoint.port, **await pool.route(endpoint))
-            offered = await asyncio.wait_for(asking, pool.timeout)
-        except (OSError, asyncssh.Error) as error:
-            raise TargetError(f"cannot connect: {reason(error, pool.timeout)}") from None
-        if offered is None:
-            raise TargetError("the host presents no key")
         keys, authorities, revoked = transport.pins.keys_for(endpoint, is_jump=is_jump)
+        if keys or authorities:
+            with contextlib.suppress(UntrustedError):
+                key = await pool.verified_key(endpoint, is_jump=is_jump)
+                return Identity(name, kind, Standing.TRUSTED, key.get_fingerprint())
+        offered = await pool.offered_key(endpoint)
         if offered in revoked:
             raise TargetError("the host presents a revoked key")
         standing = Standing.CHANGED if keys or authorities else Standing.NEW
@@ -89,16 +81,9 @@ def _host_keys(transport: Transport, endpoints: dict[str, Endpoint], *, is_jump:
             name, kind, standing, offered.get_fingerprint(), partial(transport.pins.pin_key, endpoint, offered)
         )
 
-    # One sshd may answer for many addresses, and it admits only ten logins at a time by default.
-    few = asyncio.Semaphore(8)
-
-    async def in_turn(name: str) -> Identity:
-        async with few:
-            return await identify(name)
-
     return [
         Identity(name, kind, Standing.UNKNOWN, str(result)) if isinstance(result, TargetError) else result
-        for name, result in transport.each(endpoints, in_turn).items()
+        for name, result in transport.each(endpoints, identify).items()
     ]
 
 

@@ -1,9 +1,11 @@
 """Runs a playbook through ansible-runner, over the transport's connections."""
 
+import contextlib
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from lifecycle.access.relay import relay, write_ssh_stand_in
+from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
 from lifecycle.engine.context import Context
 from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.paths import PACKAGE_DIR
@@ -75,17 +77,17 @@ def run_playbook(
             other_output.append(event["stdout"].strip())
         return False  # Or ansible-runner would store the event.
 
+    inventory = {
+        host: {**variables, "ansible_python_interpreter": context.transport.python(host)}
+        for host, variables in hosts.items()
+    }
+    everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
     with (
         tempfile.TemporaryDirectory(dir=context.scratch, prefix="a", ignore_cleanup_errors=True) as name,
         relay(context.transport, Path(name), frozenset(hosts)) as relay_environment,
+        _in_memory(Path(name, "hosts.yaml"), yaml.dump(everything, Dumper=_Dumper)),
     ):
         folder = Path(name)
-        inventory = {
-            host: {**variables, "ansible_python_interpreter": context.transport.python(host)}
-            for host, variables in hosts.items()
-        }
-        connection = {"ansible_connection": "ssh", **(shared or {})}
-        (folder / "hosts.yaml").write_text(yaml.dump({"all": {"hosts": inventory, "vars": connection}}, Dumper=_Dumper))
         (folder / "ansible.cfg").touch()
         environment = _environment(context, folder, modules, module_utils) | relay_environment
         config = ansible_runner.RunnerConfig(
@@ -99,6 +101,7 @@ def run_playbook(
             suppress_output_file=True,
         )
         config.prepare()
+        config.command = tethered(config.command, relay_environment)
         # ansible-runner passes on our whole environment, and copies it into its artifacts. It may hold secrets.
         config.env = {
             key: value
@@ -114,6 +117,20 @@ def run_playbook(
     }
 
 
+@contextlib.contextmanager
+def _in_memory(path: Path, text: str) -> Iterator[None]:
+    """Lets children read `text` at `path`. It holds files' content, which must not outlive even a killed command."""
+    if sys.platform != "linux":
+        path.write_text(text)
+        yield
+        return
+    with open(os.memfd_create(path.name), "w") as stream:
+        stream.write(text)
+        stream.flush()
+        path.symlink_to(Path("/proc/self").resolve() / "fd" / str(stream.fileno()))
+        yield
+
+
 def _note(run: HostRun, event: str, data: dict[str, Any]) -> None:
     result, task = data.get("res") or {}, data.get("task", "")
     if event == "runner_on_ok":
@@ -127,6 +144,9 @@ def _note(run: HostRun, event: str, data: dict[str, Any]) -> None:
         failures = [each for each in result.get("results", ()) if isinstance(each, dict) and each.get("failed")]
         for failure in failures or [result]:
             said = failure.get("stderr") or (failure.get("stdout") if "cmd" in failure else None) or failure.get("msg")
+            # apt says only that dpkg failed, and leaves the cause on standard output.
+            if cause := re.search(r"(?m)^dpkg: error .*\n.*", str(failure.get("stdout"))):
+                said = cause[0]
             where = f"{task.lower()} ({_label(failure)})" if failures else task.lower()
             run.errors.append(f"{where}: {' '.join(str(said).split())[:600]}")
 

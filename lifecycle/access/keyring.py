@@ -1,0 +1,94 @@
+"""The user's private keys, from files and from the agent, in the order in which a login offers them."""
+
+import asyncio
+import contextlib
+import copy
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import asyncssh
+
+from lifecycle.access.endpoints import Endpoint
+
+
+@dataclass(frozen=True)
+class _KeyFile:
+    pairs: Sequence[asyncssh.SSHKeyPair]
+    public: frozenset[bytes]
+    """By which the agent's copy is recognised."""
+    problem: str | None
+
+
+class Keyring:
+    """Used from one event loop only."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._agents: list[asyncssh.SSHAgentClient] = []
+        self._listings: dict[str, asyncio.Task[Sequence[asyncssh.SSHKeyPair]]] = {}
+
+    async def keys_for(self, endpoint: Endpoint) -> list[asyncssh.SSHKeyPair]:
+        """Named keys come first, since sshd hangs up after six tries and an agent may hold more than that."""
+        held = await self._held_by(endpoint.agent) if endpoint.agent else []
+        keys: list[asyncssh.SSHKeyPair] = []
+        for path in endpoint.keys:
+            file = _read(path, endpoint.certificates)
+            in_agent = [key for key in held if key.public_data in file.public]
+            keys += file.pairs or asyncssh.load_keypairs(_copies(in_agent), certlist=_existing(endpoint.certificates))
+        others = [] if endpoint.only_these_keys else held
+        # A login sets the signature algorithm on the key that it is given.
+        return _copies(list({key.public_data: key for key in (*keys, *others)}.values()))
+
+    def advice(self, endpoint: Endpoint) -> str:
+        """What to do about a refused login."""
+        problems = [problem for path in endpoint.keys if (problem := _read(path, endpoint.certificates).problem)]
+        return "; ".join(problems) or "check `user` and `key` under `ssh`, or add the key to the agent"
+
+    def close(self) -> None:
+        for agent in self._agents:
+            agent.close()
+
+    async def _held_by(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
+        if agent_path not in self._listings:
+            self._listings[agent_path] = asyncio.create_task(self._list(agent_path))
+        return await asyncio.shield(self._listings[agent_path])
+
+    async def _list(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
+        self._agents.append(agent := asyncssh.SSHAgentClient(agent_path))
+        try:
+            return await asyncio.wait_for(agent.get_keys(), self._timeout)
+        except (OSError, ValueError):
+            return []  # A terminal multiplexer keeps SSH_AUTH_SOCK long after the agent has gone.
+
+
+def _copies(keys: Sequence[asyncssh.SSHKeyPair]) -> list[asyncssh.SSHKeyPair]:
+    return [copy.copy(key) for key in keys]
+
+
+def _existing(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if os.path.isfile(path)]
+
+
+@functools.cache
+def _read(path: str, certificates: tuple[str, ...]) -> _KeyFile:
+    """Cached, because loading one RSA key takes longer than a login."""
+    public = set()
+    for name in (path, f"{path}.pub"):
+        with contextlib.suppress(OSError, ValueError):
+            public.add(asyncssh.read_public_key(name).public_data)
+    with contextlib.suppress(OSError, ValueError):
+        public.add(asyncssh.read_certificate(f"{path.removesuffix('.pub')}-cert.pub").public_data)
+    pairs: Sequence[asyncssh.SSHKeyPair] = ()
+    problem = None
+    try:
+        pairs = asyncssh.load_keypairs([path], certlist=_existing(certificates))
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        problem = f"cannot read {path}: {error.strerror}"
+    except ValueError as error:
+        needs_agent = public or "passphrase" in str(error).lower()
+        problem = f"{path} has to be in the agent (ssh-add)" if needs_agent else f"{path} is not a private key"
+    return _KeyFile(pairs, frozenset(public), problem)
