@@ -1,50 +1,70 @@
 """Range notation such as `gpu[01-04]`, in both directions."""
 
 import itertools
-import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
-from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 MAX_EXPANSION = 65_536
-_RANGE = re.compile(r"\[([0-9,\-]+)\]")
+_LONGEST_NAME = 2048
+_RANGE = re.compile(r"\[([0-9,\- ]+)\]")
+_LAST_NUMBER = re.compile(r"([\w.-]*?)(?<!\d)(\d{1,18})([A-Za-z_.-]*)", re.ASCII)
 
 
 def expand(pattern: str) -> list[str]:
     """Every text that `pattern` stands for. Brackets around anything but numbers (an IPv6 URL) stay as they are."""
-    pieces = _RANGE.split(pattern)
-    size = math.prod(_count(ranges) for ranges in pieces[1::2])
-    if size > MAX_EXPANSION:
-        raise ValueError(f"the range stands for {size:,} names, and the limit is {MAX_EXPANSION:,}")
-    try:
-        choices = [
-            [number for part in piece.split(",") for number in RangeSet(part).striter()] if position % 2 else [piece]
-            for position, piece in enumerate(pieces)
-        ]
-    except RangeSetException as error:
-        raise ValueError(f"bad range in {pattern!r} ({error})") from None
+    size_of(pattern)
+    choices = [
+        [f"{number:0{width}}" for numbers, width in _spans(piece) for number in numbers] if position % 2 else [piece]
+        for position, piece in enumerate(_RANGE.split(pattern))
+    ]
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
-def _count(ranges: str) -> int:
-    total = 0
-    for part in ranges.split(","):
-        bounds = re.fullmatch(r"(\d{1,18})(?:-(\d{1,18}))?", part)
+def size_of(pattern: str) -> int:
+    """How many texts `pattern` stands for. Raises ValueError if it is malformed or past a limit."""
+    pieces, size = _RANGE.split(pattern), 1
+    if len(pieces) + sum(map(len, pieces[::2])) > _LONGEST_NAME:
+        raise ValueError(f"this is longer than {_LONGEST_NAME:,} characters")
+    for ranges in pieces[1::2]:
+        size *= sum(len(numbers) for numbers, _ in _spans(ranges))
+        if size > MAX_EXPANSION:
+            raise ValueError(f"the range stands for more than the limit of {MAX_EXPANSION:,} names")
+    return size
+
+
+def _spans(ranges: str) -> Iterator[tuple[range, int]]:
+    """Each part of a list like `1,3,05-07`, with the width that its numbers are padded to."""
+    for part in map(str.strip, ranges.split(",")):
+        bounds = re.fullmatch(r"(\d{1,18})(?: ?- ?(\d{1,18}))?", part)
         if not bounds:
-            raise ValueError(f"bad range [{ranges}]; write it like [01-04] or [1,3,5-7]")
-        total += abs(int(bounds[2] or bounds[1]) - int(bounds[1])) + 1
-    return total
+            raise ValueError(f"bad range [{ranges[:40]}]: each part is a number, or two with a dash between them")
+        first, last = bounds[1], bounds[2] or bounds[1]
+        if int(first) > int(last):
+            raise ValueError(f"bad range [{part}]: it runs backwards")
+        if last != f"{int(last):0{len(first)}}":
+            raise ValueError(f"bad range [{part}]: its ends are padded to different widths")
+        yield range(int(first), int(last) + 1), len(first)
 
 
 def fold(names: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+    # NodeSet is slow to parse, so it gets one pattern for all names that differ only in their last number.
+    numbers: dict[tuple[str, str], list[str]] = {}
+    patterns = []
+    for name in names:
+        if parts := _LAST_NUMBER.fullmatch(name):
+            numbers.setdefault((parts[1], parts[3]), []).append(parts[2])
+        else:
+            patterns.append(name)
+    patterns += [f"{start}[{','.join(each)}]{end}" for (start, end), each in numbers.items()]
+    return str(NodeSet.fromlist(patterns, resolver=RESOLVER_NOGROUP))
 
 
 def split_list(text: str) -> list[str]:
     """Split at the commas that are outside brackets."""
-    return [part.strip() for part in re.split(r",(?![^\[]*\])", text)]
+    parts = re.findall(r"((?:\[[^\[\]]*\]|[^,])*),", f"{text},")
+    return [part.strip() for part in parts]
 
 
 def count_of(number: int, noun: str) -> str:

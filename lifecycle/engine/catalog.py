@@ -32,7 +32,10 @@ def builtin_stages() -> Catalog:
 
 
 def in_order(stages: Iterable[Stage]) -> Catalog:
-    by_name = {stage.name: stage for stage in stages}
+    by_name: Catalog = {}
+    for stage in stages:
+        if by_name.setdefault(stage.name, stage) is not stage:
+            raise LifecycleError(f"two stages are named {stage.name}")
     read_by: dict[str, str] = {}
     for name, stage in by_name.items():
         if missing := set(stage.manifest.needs) - set(by_name):

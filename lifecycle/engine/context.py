@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from lifecycle.engine.stage import Inputs
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import ProblemError, SiteError
+from lifecycle.site.follow_ons import without_follow_ons
 from lifecycle.site.loader import load_site
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
@@ -90,8 +92,7 @@ def open_context(root: Path, catalog: Catalog, events: Events) -> Iterator[Conte
     site, diagnostics = load_site(root, stage_files(catalog))
     if diagnostics:
         try:
-            if not site.sources["site"].diagnostics or site.nodes:
-                validate_offline(site, catalog)
+            validate_offline(site, catalog)
         except SiteError as error:
             diagnostics += error.diagnostics
         raise SiteError(diagnostics)
@@ -109,12 +110,21 @@ def compile_site(inputs: Inputs, catalog: Catalog) -> Desired:
     desired: Desired = {}
     for name, stage in catalog.items():
         if name in site.configs:
+            source = site.sources[name]
+            known = len(source.diagnostics)
             try:
                 desired[name] = stage.behaviour.desired(inputs)
             except ProblemError as error:
-                site.sources[name].report([], error.cause, error.suggestion)
+                source.report([], error.cause, error.suggestion)
+            source.diagnostics[known:] = without_follow_ons(site.configs[name], source, source.diagnostics[known:])
+        elif name in site.drafts:
+            # Only its claims count. What it would report may follow from what is missing, and goes to copies.
+            copies = {each: replace(source, diagnostics=[], left_out=set()) for each, source in site.sources.items()}
+            draft = replace(site, configs=site.configs | site.drafts, sources=copies)
+            with contextlib.suppress(ProblemError):
+                desired[name] = stage.behaviour.desired(replace(inputs, site=draft))
     diagnostics = [
-        *conflicts(catalog, desired),
+        *conflicts(catalog, desired, site),
         *(each for source in site.sources.values() for each in source.diagnostics),
     ]
     if diagnostics:

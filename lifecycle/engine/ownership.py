@@ -1,49 +1,78 @@
 """The rule that every resource has one owner."""
 
+import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from lifecycle.engine.catalog import Catalog
-from lifecycle.engine.document import Address, Document, Resource, describe
+from lifecycle.engine.document import Address, Document, describe
 from lifecycle.site.diagnostics import Diagnostic, Place
+from lifecycle.site.fields import Model
+from lifecycle.site.site import Site
 
 Desired = dict[str, dict[str, Document]]
 """Documents by stage and target."""
 
+# Current distributions make /bin, /sbin and /lib links into /usr.
+_LINKED_INTO_USR = re.compile(r"^file:(?=/(s?bin|lib|lib64)/)")
 
-def conflicts(catalog: Catalog, desired: Desired) -> Iterator[Diagnostic]:
-    examined: set[tuple[int, ...]] = set()
+
+def conflicts(catalog: Catalog, desired: Desired, site: Site | None = None) -> Iterator[Diagnostic]:
+    """With `site`, also covers what the stages' files reserve, and names those files as they are spelt there."""
+    rule = _Rule(catalog, site)
+    examined: set[object] = set()
     for target in dict.fromkeys(target for documents in desired.values() for target in documents):
         documents = {stage: by_target[target] for stage, by_target in desired.items() if target in by_target}
-        # Nodes of one kind share their documents, so most need no look of their own.
-        if (identity := tuple(map(id, documents.values()))) not in examined:
-            examined.add(identity)
-            yield from _conflicts_on_target(catalog, documents)
+        # Nodes of one kind differ in content at most, so most need no look of their own.
+        claims = tuple(
+            (stage, *((each.claims, each.place) for each in document.values() if each.claims))
+            for stage, document in documents.items()
+        )
+        if claims not in examined:
+            examined.add(claims)
+            yield from rule.on_target(documents)
 
 
-def _conflicts_on_target(catalog: Catalog, documents: Mapping[str, Document]) -> Iterator[Diagnostic]:
-    def place(stage: str, resource: Resource) -> Place:
-        return resource.place or Place(f"inventory/{catalog[stage].manifest.source}")
+class _Rule:
+    def __init__(self, catalog: Catalog, site: Site | None) -> None:
+        self._files = {name: f"inventory/{stage.manifest.source}" for name, stage in catalog.items()}
+        self._patterns = {name: stage.manifest.reserves for name, stage in catalog.items()}
+        self._reserved: dict[str, tuple[str, ...]] = {}
+        if site:
+            self._files |= {name: source.name for name, source in site.sources.items()}
+            configs = site.configs | site.drafts
+            self._reserved = {name: each.reserved_claims() for name, each in configs.items() if isinstance(each, Model)}
 
-    holders: dict[str, tuple[str, Address, Place]] = {}
-    for stage, document in documents.items():
-        reserved = [(other, each) for other in documents if other != stage for each in catalog[other].manifest.reserves]
-        for address, resource in document.items():
-            here = place(stage, resource)
-            for claim in resource.claims:
-                what = claim.replace(":", " ", 1)
-                holder, held_by, there = holders.setdefault(claim, (stage, address, here))
-                if (holder, held_by) != (stage, address):
+    def on_target(self, documents: Mapping[str, Document]) -> Iterator[Diagnostic]:
+        claims = [
+            (stage, address, claim, resource.place or Place(self._files[stage]))
+            for stage, document in documents.items()
+            for address, resource in document.items()
+            for claim in resource.claims
+        ]
+        made = {(stage, claim) for stage, _, claim, _ in claims}
+        holders: dict[str, tuple[str, Address, Place]] = {}
+        for stage, address, claim, here in claims:
+            what = claim.replace(":", " ", 1)
+            holder, held_by, there = holders.setdefault(
+                _LINKED_INTO_USR.sub("file:/usr", claim), (stage, address, here)
+            )
+            if (holder, held_by) != (stage, address):
+                yield Diagnostic(
+                    here,
+                    f"{what} is claimed by both {stage} ({describe(address)}) and {holder} ({there})",
+                    "A resource has one owner: remove it from one of the two.",
+                )
+            for other in documents:
+                if other != stage and (other, claim) not in made and (pattern := self._reservation(other, claim)):
                     yield Diagnostic(
                         here,
-                        f"{what} is claimed by both {stage} ({describe(address)}) and {holder} ({there})",
-                        "A resource has one owner: remove it from one of the two.",
+                        f"{what} is claimed by {stage}, "
+                        f"but {other} ({self._files[other]}) reserves {pattern.partition(':')[2]}",
+                        f"Change it through {self._files[other]}, and remove it here.",
                     )
-                for other, pattern in reserved:
-                    if fnmatchcase(claim, pattern):
-                        source = f"inventory/{catalog[other].manifest.source}"
-                        yield Diagnostic(
-                            here,
-                            f"{what} is claimed by {stage}, but {other} ({source}) reserves {pattern.partition(':')[2]}",
-                            f"Change it through {source}, and remove it here.",
-                        )
+
+    def _reservation(self, stage: str, claim: str) -> str | None:
+        if claim in self._reserved.get(stage, ()):
+            return claim
+        return next((pattern for pattern in self._patterns[stage] if fnmatchcase(claim, pattern)), None)

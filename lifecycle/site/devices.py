@@ -2,109 +2,177 @@
 
 import ipaddress
 import re
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
-from lifecycle.names import MAX_EXPANSION, expand
+from lifecycle.names import MAX_EXPANSION, count_of, expand, fold, size_of
+from lifecycle.site.diagnostics import shown_key
 from lifecycle.site.fields import NAME_PATTERN
-from lifecycle.site.model import Device, Node, SiteFile, Switch
+from lifecycle.site.model import Bmc, Device, Node, SiteFile, Switch
 from lifecycle.site.yaml_source import Source
 
 DeviceT = TypeVar("DeviceT", bound=Device)
+_Path = tuple[str, ...]
+_NAME = re.compile(NAME_PATTERN)
+# Stands in for a BMC that has an error, so that no stage reports it as missing too.
+_FAULTY_BMC = Bmc(url="https://invalid", user="invalid", password="env:INVALID")
 
 
-def expand_devices(declared: SiteFile, source: Source) -> tuple[dict[str, Node], dict[str, Switch]]:
+def expand_devices(declared: SiteFile, source: Source) -> tuple[dict[str, Node], dict[str, Switch], bool]:
+    """The nodes, the switches, and whether every name and group is known despite any errors."""
     expander = _Expander(declared, source)
-    if not declared.nodes:
+    nodes, switches = expander.section("nodes", declared.nodes), expander.section("switches", declared.switches)
+    lost = [
+        path
+        for path in source.left_out
+        if path[:1] in (("nodes",), ("switches",)) and path[2:3] in ((), ("groups",), ("role",))
+    ]
+    if not nodes and not any(path[0] == "nodes" for path in lost):
         source.report(["nodes"], "the site has no nodes", "Add at least one.")
-    return expander.section("nodes", declared.nodes), expander.section("switches", declared.switches)
+    return nodes, switches, bool(nodes) and not lost
 
 
 class _Expander:
     def __init__(self, declared: SiteFile, source: Source) -> None:
         self._source = source
-        self._port = declared.ssh.port
+        self._ssh = declared.ssh
         entries = [*declared.nodes.values(), *declared.switches.values()]
         self._groups = {group for device in entries for group in device.groups}
         self._declared_on: dict[str, int] = {}
         self._endpoints: dict[object, str] = {}
+        self._size = 0
 
     def section(self, section: str, entries: Mapping[str, DeviceT]) -> dict[str, DeviceT]:
         devices: dict[str, DeviceT] = {}
         for pattern, entry in entries.items():
             path = (section, pattern)
-            try:
-                names = self._names(pattern)
-            except ValueError as error:
-                self._source.report(path, str(error), "Use letters, digits, '.', '_', '-' and ranges like gpu[01-04].")
+            if not (names := self._names(pattern, path)):
+                self._source.left_out.add(path)
                 continue
             if "all" in entry.groups:
                 self._source.report((*path, "groups"), "`all` always means every node", "Remove it from `groups`.")
-            for name, device in zip(names, self._spread(entry, len(names), path), strict=True):
-                self._check_unique(name, device, path)
+            if (*path, "bmc") in self._source.left_out:
+                entry = entry.model_copy(update={"bmc": _FAULTY_BMC})
+            new = self._new_names(names, path)
+            for name, device in zip(names, self._spread(entry, names, new, path), strict=True):
+                if first := devices.get(name):
+                    # Selectors for the groups of either declaration are not to blame.
+                    device = first.model_copy(update={"groups": [*first.groups, *device.groups]})
                 devices[name] = device
         return devices
 
-    def _names(self, pattern: str) -> list[str]:
-        names = expand(pattern)
-        if len(self._declared_on) + len(names) > MAX_EXPANSION:
-            raise ValueError(f"a site can have at most {MAX_EXPANSION:,} nodes and switches")
-        if not re.fullmatch(NAME_PATTERN, names[0]):
-            raise ValueError(f"{pattern!r} is not a valid name")
+    def _names(self, pattern: str, path: _Path) -> list[str]:
+        advice = "Use letters, digits, '.', '_', '-' and ranges like gpu[01-04] or gpu[1,3,5-7]."
+        try:
+            size = size_of(pattern)
+            if self._size + size > MAX_EXPANSION:
+                advice = "Narrow the range, or split the site."
+                raise ValueError(f"a site can have at most {MAX_EXPANSION:,} nodes and switches")
+            names = expand(pattern)
+            if not _NAME.fullmatch(max(names, key=len)):
+                shown = pattern if re.fullmatch(r"[\w.-]+\[[\w:]+\][\w.-]*", pattern) else shown_key(pattern)
+                raise ValueError(f"{shown!r} is not a valid name")
+        except ValueError as error:
+            self._source.report(path, str(error), advice)
+            return []
+        self._size += size
         return names
 
-    def _spread(self, entry: DeviceT, count: int, path: tuple[str, ...]) -> list[DeviceT]:
-        devices = [entry] * count
-        if entry.address is not None:
-            addresses = self._paired(entry.address, count, (*path, "address"))
-            if bad := next((address for address in addresses if not _is_address(address)), None):
-                self._source.report(
-                    (*path, "address"), f"{bad!r} is not an address", "Give an IP address or host name."
-                )
-            devices = [entry.model_copy(update={"address": address}) for address in addresses] or devices
-        if isinstance(entry, Node) and entry.bmc:
-            urls = self._paired(entry.bmc.url, count, (*path, "bmc", "url"))
-            bmcs = [entry.bmc.model_copy(update={"url": url}) for url in urls]
-            try:
-                valid = all(_is_address(bmc.endpoint[0]) for bmc in bmcs)
-            except ValueError:
-                valid = False
-            if not valid:
-                self._source.report((*path, "bmc", "url"), "the URL has no valid host and port", "Correct the URL.")
-            elif bmcs:
-                devices = [device.model_copy(update={"bmc": bmc}) for device, bmc in zip(devices, bmcs, strict=True)]
-        return devices
-
-    def _paired(self, pattern: str, count: int, path: tuple[str, ...]) -> list[str]:
-        try:
-            values = expand(pattern)
-        except ValueError as error:
-            self._source.report(path, str(error), "Correct the range.")
-            return []
-        if len(values) != count or not pattern:
-            cause = f"{path[1]} stands for {count} devices, but {path[-1]} for {len(values) if pattern else 0}"
-            self._source.report(path, cause, "Give ranges of the same length.")
-            return []
-        return values
-
-    def _check_unique(self, name: str, device: Device, path: tuple[str, ...]) -> None:
-        if name in self._declared_on:
-            self._source.report(path, f"{name} is already declared on line {self._declared_on[name]}", "Keep one.")
-            return
-        self._declared_on[name] = self._source.place(*path).line
-        if name == "all" or name in self._groups:
+    def _new_names(self, names: list[str], path: _Path) -> set[str]:
+        """Reports names that are taken, and returns those that this entry is the first to declare."""
+        line, new = self._source.place(*path).line, set()
+        repeated: dict[int, list[str]] = {}
+        for name in names:
+            if name in self._declared_on:
+                repeated.setdefault(self._declared_on[name], []).append(name)
+            else:
+                self._declared_on[name] = line
+                new.add(name)
+        for first, again in repeated.items():
+            self._source.report(path, f"{fold(again)} is already declared on line {first}", "Keep one.")
+        for name in new & self._groups | new & {"all"}:
             self._source.report(path, f"{name!r} is also the name of a group", "Rename the device or the group.")
-        if device.address and _is_address(device.address):
-            endpoint = (device.address, device.ssh.port or self._port, device.ssh.jump)
-            if (first := self._endpoints.setdefault(endpoint, name)) != name:
-                self._source.report((*path, "address"), f"{name} has the address of {first}", "Give each its own.")
+        return new
+
+    def _spread(self, entry: DeviceT, names: list[str], new: set[str], path: _Path) -> list[DeviceT]:
+        changes: list[dict[str, object]] = [{} for _ in names]
+        jump = entry.ssh.jump or self._ssh.jump
+        if entry.address is not None and (addresses := self._addresses(entry.address, len(names), path)):
+            port = entry.ssh.port or self._ssh.port or 22
+            self._check_distinct(names, new, [(each, port, jump) for each in addresses.hosts], (*path, "address"))
+            for change, address in zip(changes, addresses.texts, strict=True):
+                change["address"] = address
+        bmc = entry.bmc if isinstance(entry, Node) and entry.bmc is not _FAULTY_BMC else None
+        if bmc and (urls := self._urls(bmc.url, len(names), path)):
+            self._check_distinct(names, new, [(each, jump) for each in urls.hosts], (*path, "bmc", "url"))
+            for change, url in zip(changes, urls.texts, strict=True):
+                change["bmc"] = bmc.model_copy(update={"url": url})
+        return [entry.model_copy(update=change) if change else entry for change in changes]
+
+    def _addresses(self, pattern: str, count: int, entry: _Path) -> "_Spread | None":
+        texts = self._paired(pattern, count, (*entry, "address"))
+        hosts = [_host(text) for text in texts]
+        if None in hosts:
+            bad = texts[hosts.index(None)]
+            # Anything but digits and dots may be a login with its password.
+            shown = repr(bad) if re.fullmatch(r"\d+(\.\d+)+", bad) else "this"
+            advice = "Give an IP address without padding or prefix, or a host name. The port and user go under `ssh`."
+            self._source.report((*entry, "address"), f"{shown} is not an address", advice)
+            return None
+        return _Spread(texts, hosts) if texts else None
+
+    def _urls(self, pattern: str, count: int, entry: _Path) -> "_Spread | None":
+        texts = self._paired(pattern, count, (*entry, "bmc", "url"))
+        hosts = [_bmc_endpoint(text) for text in texts]
+        if None in hosts:
+            advice = "Write it like https://10.0.1.15, https://bmc01:8443 or https://[2001:db8::15]."
+            self._source.report((*entry, "bmc", "url"), "the URL has no valid host and port", advice)
+            return None
+        return _Spread(texts, hosts) if texts else None
+
+    def _paired(self, pattern: str, count: int, path: _Path) -> list[str]:
+        try:
+            if (size := size_of(pattern)) == count:
+                return expand(pattern)
+        except ValueError as error:
+            self._source.report(path, str(error), "Write it like [01-04] or [1,3,5-7].")
+            return []
+        cause = f"{path[1]} stands for {count_of(count, 'device')}, but {path[-1]} for {size}"
+        self._source.report(path, cause, "Give ranges of the same length.")
+        return []
+
+    def _check_distinct(self, names: list[str], new: set[str], endpoints: Sequence[object], path: _Path) -> None:
+        clashes = {
+            name: first
+            for name, endpoint in zip(names, endpoints, strict=True)
+            if name in new and (first := self._endpoints.setdefault(endpoint, name)) != name
+        }
+        if clashes:
+            what = "BMC" if path[-1] == "url" else "address"
+            cause = f"{fold(clashes)} has the {what} of {fold(clashes.values())}"
+            self._source.report(path, cause, "Give each its own.")
 
 
-def _is_address(text: str) -> bool:
+class _Spread(NamedTuple):
+    texts: list[str]
+    hosts: Sequence[object]
+    """For each text, a value that is equal for all spellings of it."""
+
+
+def _host(text: str) -> object:
     if ":" not in text and not re.fullmatch(r"[\d.]+", text):
-        return re.fullmatch(NAME_PATTERN, text) is not None
+        return text.lower() if _NAME.fullmatch(text) else None
     try:
-        ipaddress.ip_address(text)
+        return ipaddress.ip_address(text)
     except ValueError:
-        return False
-    return True
+        return None
+
+
+def _bmc_endpoint(url: str) -> object:
+    try:
+        parts = urlsplit(url)
+        host, port = _host(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        return None
+    return None if host is None or re.search(r"\s", url) else (host, port, parts.path.rstrip("/"))

@@ -1,10 +1,15 @@
 """Errors in a site's files, as values that carry their place."""
 
+import bisect
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lifecycle.errors import LifecycleError
+
+_MOST_COMPARED = 200
+_LONGEST_SHOWN = 200
 
 
 @dataclass(frozen=True, order=True)
@@ -41,9 +46,29 @@ class ProblemError(ValueError):
         self.suggestion = suggestion
 
 
+class UnknownNameError(ProblemError):
+    """A name that the site does not have. Unlike other values, it is quoted."""
+
+
+def shown_key(key: str) -> str:
+    """A key, less any value that ran into it for want of a space, as in `password:hunter2`."""
+    cut = None if key.startswith("/") else re.search(r"[:=](?![^\[]*\])", key[:_LONGEST_SHOWN])
+    length = cut.end() if cut else _LONGEST_SHOWN
+    return key if len(key) <= length else f"{key[:length]}..."
+
+
+def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    by_folded, word = {choice.lower(): choice for choice in choices}, word.lower()
+    known = sorted(by_folded)
+    # Comparing is slow, so among thousands of nodes only the neighbours in the alphabet are tried.
+    start = max(0, min(bisect.bisect(known, word) - _MOST_COMPARED // 2, len(known) - _MOST_COMPARED))
+    close = difflib.get_close_matches(word[:_LONGEST_SHOWN], known[start : start + _MOST_COMPARED], 1, likeness)
+    return by_folded[close[0]] if close else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
-    if close := difflib.get_close_matches(word.lower(), known, n=1):
-        return f"Did you mean {close[0]!r}?"
+    if close := closest(word, known):
+        return f"Did you mean {close!r}?"
     shown = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
     return f"Use one of: {shown}." if known else "Remove it."

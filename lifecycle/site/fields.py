@@ -1,7 +1,7 @@
 """The base class and the field types that the models of all site files share."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -10,6 +10,13 @@ from lifecycle.site.diagnostics import ProblemError
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    dispensable: ClassVar[tuple[str, ...]] = ()
+    """For a stage's file: patterns of paths, like `partitions/*`, whose loss makes no check of the stage fail."""
+
+    def reserved_claims(self) -> tuple[str, ...]:
+        """For a stage's file: claims that no other stage may make on its targets, even where it declares nothing."""
+        return ()
 
     @model_validator(mode="before")
     @classmethod
@@ -52,10 +59,18 @@ def _reference(value: str) -> str:
     return value
 
 
+def _no_private_key(value: str) -> str:
+    if "PRIVATE KEY" in value:
+        raise ProblemError("a private key must not be written into the site", "Keep it in a file, and name the file.")
+    return value
+
+
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
 
 Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use letters, digits, '.', '_' and '-'.")]
-Line = Annotated[str, matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Remove line breaks.")]
+_ONE_LINE = matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Give some text, with no line breaks.")
+Line = Annotated[str, _ONE_LINE]
+KeyLine = Annotated[str, AfterValidator(_no_private_key), _ONE_LINE]
 Duration = Annotated[float, BeforeValidator(seconds_in)]
 SecretReference = Annotated[str, AfterValidator(_reference)]
 # Lets a list of one be written without brackets, and an empty mapping as nothing at all.

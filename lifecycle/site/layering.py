@@ -25,12 +25,16 @@ def selectors_by_node(site: Site, source: Source, paths: Mapping[str, KeyPath]) 
                 matches.setdefault(node, []).append(selector)
         except ProblemError as error:
             source.report(path, error.cause, error.suggestion)
+            source.left_out.add(path)
     return {node: tuple(matches[node]) for node in site.nodes if node in matches}
 
 
 def most_specific(site: Site, source: Source, settings: Iterable[Setting]) -> Setting:
     """The setting that wins for a node. Unequal values at the winning level are reported."""
-    winner, *others = sorted(settings, key=lambda setting: -site.level(setting.selector))
+    candidates = list(settings)
+    if len(candidates) == 1:
+        return candidates[0]
+    winner, *others = sorted(candidates, key=lambda setting: -site.level(setting.selector))
     for other in others:
         if site.level(other.selector) == site.level(winner.selector) and other.value != winner.value:
             source.report(

@@ -1,5 +1,6 @@
 """Loads a site's files and gathers all their errors."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,14 +9,20 @@ from pydantic import BaseModel
 from lifecycle.paths import LOCAL_DIR
 from lifecycle.site.devices import expand_devices
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, suggest
+from lifecycle.site.follow_ons import can_be_checked
+from lifecycle.site.inventory import INVENTORY, find_files
 from lifecycle.site.model import LocalFile, Login, SiteFile, StateSettings
 from lifecycle.site.site import Site
 from lifecycle.site.validation import ModelT, validate_source
 from lifecycle.site.yaml_source import Source, read_source
 
-INVENTORY = "inventory"
 SITE_FILE = "site.yaml"
+LOCAL_FILE = f"{LOCAL_DIR}/local.yaml"
 StageFiles = Mapping[str, tuple[str, type[BaseModel]]]
+
+
+class _NamelessSiteFile(SiteFile):
+    name: str = "site"
 
 
 def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnostic]]:
@@ -25,46 +32,68 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
     SiteError if there is too little of a site for that.
     """
     reader = _Reader(root.absolute())
-    present = reader.inventory_files()
-    if SITE_FILE not in present:
-        cause = f"there is no such file in {reader.root}"
-        raise SiteError([Diagnostic(Place(f"{INVENTORY}/{SITE_FILE}"), cause, "Point --site at the site's folder.")])
-    declared, source = reader.read(present.pop(SITE_FILE), SiteFile)
-    stages = {
-        stage: reader.read(present.pop(file), model) for stage, (file, model) in stage_files.items() if file in present
-    }
-    local_name = f"{LOCAL_DIR}/local.yaml"
-    local = reader.read(local_name, LocalFile)[0] if (reader.root / local_name).exists() else LocalFile()
-    if declared is None or local is None:
-        raise SiteError(reader.diagnostics())
+    inventory = find_files(reader.root, [SITE_FILE, *(file for file, _ in stage_files.values())])
+    if SITE_FILE in inventory.files:
+        site = _read_site(reader, inventory.files[SITE_FILE], stage_files)
+    else:
+        site = None
+        inventory.errors = inventory.errors or [_no_site_file(reader.root)]
 
-    nodes, switches = expand_devices(declared, source)
+    known = site if site and site.is_complete else None
+    for stage, (file, model) in stage_files.items():
+        if file in inventory.files:
+            config, source = reader.read(inventory.files[file], model, known)
+            if site:
+                site.sources[stage] = source
+            if site and config is not None:
+                (site.configs if known and can_be_checked(config, source) else site.drafts)[stage] = config
+    diagnostics = inventory.errors + reader.diagnostics()
+    if site is None:
+        raise SiteError(diagnostics)
+    site.unread_files = inventory.unread
+    return site, diagnostics
+
+
+def _no_site_file(root: Path) -> Diagnostic:
+    advice = "Point --site at the site's folder."
+    if os.path.isfile(root / SITE_FILE):
+        advice = f"The site's files belong in {INVENTORY}/, and --site names the folder above that."
+    return Diagnostic(Place(f"{INVENTORY}/{SITE_FILE}"), f"there is no such file in {root}", advice)
+
+
+def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | None:
+    declared, source = reader.read(name, SiteFile)
+    if declared is None and isinstance(source.data, dict):
+        # No later check depends on the name, so a bad one need not hold them up.
+        rest = {key: value for key, value in source.data.items() if key != "name"}
+        retry = Source(name, rest, source.lines, left_out=source.left_out)
+        declared = validate_source(retry, _NamelessSiteFile)
+    local = reader.local_file()
+    if declared is None:
+        return None
+
+    nodes, switches, is_complete = expand_devices(declared, source)
     if local.ssh:
         # A device's own jump host would otherwise lead past the overlay, to the real machine.
-        nodes = {name: node.model_copy(update={"ssh": Login()}) for name, node in nodes.items()}
-        switches = {name: switch.model_copy(update={"ssh": Login()}) for name, switch in switches.items()}
+        blank = {"ssh": Login()}
+        nodes = {name: node.model_copy(update=blank) for name, node in nodes.items()}
+        switches = {name: switch.model_copy(update=blank) for name, switch in switches.items()}
     for index, stage in enumerate(declared.observe_only):
         if stage not in stage_files:
             source.report(["observe_only", index], f"there is no stage {stage!r}", suggest(stage, stage_files))
-    known_files = [file for file, _ in stage_files.values()]
-    site = Site(
+    return Site(
         root=reader.root,
         name=declared.name,
         nodes=nodes,
         switches=switches,
         ssh=local.ssh or declared.ssh,
         state=StateSettings() if local.state_dir else declared.state,
-        state_dir=reader.root / (local.state_dir or LOCAL_DIR),
+        state_dir=reader.root / os.path.expanduser(local.state_dir or LOCAL_DIR),
         observe_only=frozenset(declared.observe_only),
         notice=local.notice,
-        configs={stage: config for stage, (config, _) in stages.items() if config is not None},
-        sources={"site": source} | {stage: stage_source for stage, (_, stage_source) in stages.items()},
-        unread_files=[
-            Diagnostic(Place(name), "no stage reads this file", suggest(file, known_files))
-            for file, name in present.items()
-        ],
+        sources={"site": source},
+        is_complete=is_complete,
     )
-    return site, reader.diagnostics()
 
 
 class _Reader:
@@ -72,25 +101,23 @@ class _Reader:
         self.root = root
         self._sources: list[Source] = []
 
-    def inventory_files(self) -> dict[str, str]:
-        """Paths within the site, by the name that each file would have if it ended in .yaml."""
-        files: dict[str, str] = {}
-        for path in sorted((self.root / INVENTORY).glob("*")):
-            if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith("."):
-                name = f"{INVENTORY}/{path.name}"
-                if (first := files.setdefault(f"{path.stem.lower()}.yaml", name)) != name:
-                    twin = Diagnostic(Place(name), f"{first} exists too", "Keep one: a stage has one source of truth.")
-                    self._sources.append(Source(name, diagnostics=[twin]))
-        return files
-
-    def read(self, name: str, model: type[ModelT]) -> tuple[ModelT | None, Source]:
+    def read(self, name: str, model: type[ModelT], site: Site | None = None) -> tuple[ModelT | None, Source]:
         try:
             source = read_source(self.root / name, name)
-            config = validate_source(source, model)
+            config = validate_source(source, model, site)
         except SiteError as error:
             source, config = Source(name, diagnostics=error.diagnostics), None
         self._sources.append(source)
         return config, source
+
+    def local_file(self) -> LocalFile:
+        try:
+            (self.root / LOCAL_FILE).lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return LocalFile()
+        except OSError:
+            pass  # Reading reports it. Going on without the overlay would lead to the real machines.
+        return self.read(LOCAL_FILE, LocalFile)[0] or LocalFile()
 
     def diagnostics(self) -> list[Diagnostic]:
         return [diagnostic for source in self._sources for diagnostic in source.diagnostics]

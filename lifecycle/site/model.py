@@ -6,13 +6,22 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, matching
+from lifecycle.site.fields import (
+    Duration,
+    EmptyIsMapping,
+    KeyLine,
+    Line,
+    Model,
+    Name,
+    OneOrMany,
+    SecretReference,
+    matching,
+)
 
 User = Annotated[str, matching(r"\w[\w.@\\-]*\$?", "a user name", "Use letters, digits, '.', '_' and '-'.")]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Jump = Annotated[
-    str, matching(r"\w[\w.@:\[\]-]*(,\w[\w.@:\[\]-]*)*", "a jump host", "Write it like user@host:port, or `none`.")
-]
+_HOP = r"(ssh://)?(\w[\w.@\\-]*@)?(\w[\w.-]*|\[[\w:.%]+\])(:\d{1,5})?"
+Jump = Annotated[str, matching(f"{_HOP}(,{_HOP})*", "a jump host", "Write it like user@host:port, or `none`.")]
 
 
 class Login(Model):
@@ -20,7 +29,7 @@ class Login(Model):
 
     user: User | None = None
     port: Port | None = None
-    key: Line | None = None
+    key: KeyLine | None = None
     jump: Jump | None = None
     sudo: bool | None = None
     python: Line | None = None
@@ -74,7 +83,7 @@ class Switch(Device):
 
 class SiteFile(Model):
     name: Name
-    nodes: dict[str, Node]
+    nodes: Annotated[dict[str, Node], EmptyIsMapping]
     switches: Annotated[dict[str, Switch], EmptyIsMapping] = {}
     ssh: SshSettings = SshSettings()
     state: StateSettings = StateSettings()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
+from lifecycle.site.files import read_at_most
 
 MAX_MANAGED_FILE_BYTES = 8 * 2**20
 _SHORTEST_REDACTED = 4
@@ -16,15 +17,21 @@ class References:
         self.root = root
         self.offline = offline
         self._secrets: set[str] = set()
+        self._files: dict[str, bytes] = {}
 
     def path(self, name: str) -> Path:
         return self.root / os.path.expanduser(name)
 
     def read_file(self, name: str) -> bytes:
+        """Read once, so that every node gets the same, and a template costs one read however many there are."""
+        if name not in self._files:
+            self._files[name] = self._read(name)
+        return self._files[name]
+
+    def _read(self, name: str) -> bytes:
         path = self.path(name)
         try:
-            with path.open("rb") as stream:
-                content = stream.read(MAX_MANAGED_FILE_BYTES + 1)
+            content = read_at_most(path, MAX_MANAGED_FILE_BYTES + 1)
         except OSError as error:
             raise ProblemError(
                 f"cannot read {name}: {error.strerror}", f"Paths are relative to the site, so it should be {path}."
@@ -58,7 +65,7 @@ class References:
         if self.offline:
             return f"<{reference}>".encode()
         scheme, _, name = reference.partition(":")
-        value = self.read_file(name) if scheme == "file" else os.environb.get(name.encode())
+        value = self._read(name) if scheme == "file" else os.environb.get(name.encode())
         if not value:
             what = f"the file {name} is empty" if scheme == "file" else f"the variable {name} is not set, or empty"
             raise ProblemError(what, "Provide the value, or change the reference.")

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lifecycle.names import expand, split_list
-from lifecycle.site.diagnostics import Diagnostic, ProblemError, suggest
+from lifecycle.names import expand, fold, split_list
+from lifecycle.site.diagnostics import Diagnostic, UnknownNameError, closest, shown_key, suggest
 from lifecycle.site.model import Device, Node, SshSettings, StateSettings, Switch
 from lifecycle.site.yaml_source import Source
 
@@ -35,6 +35,10 @@ class Site:
     configs: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     unread_files: list[Diagnostic] = field(default_factory=list)
+    drafts: dict[str, Any] = field(default_factory=dict)
+    """What is valid in stage files that errors leave too incomplete to check. It still shows what they claim."""
+    is_complete: bool = True
+    """False if errors in site.yaml hide some names or groups, so that no selector can be called wrong."""
 
     @cached_property
     def devices(self) -> dict[str, Device]:
@@ -60,17 +64,23 @@ class Site:
     def select(self, selector: str) -> list[str]:
         """The nodes that `selector` stands for, in the site's order."""
         nodes = [name for name in self.select_devices(selector) if name in self.nodes]
+        terms = [term for term in split_list(selector) if term != "all" and term not in self.groups]
+        named = [name for term in terms for name in expand(term)] if self.switches else []
         if not nodes:
-            raise ProblemError(f"{selector!r} matches no node", "Name a node, a range, a group of nodes or `all`.")
+            raise UnknownNameError(f"{selector!r} matches no node", "Name a node, a range, a group of nodes or `all`.")
+        if switches := [name for name in named if name in self.switches]:
+            raise UnknownNameError(f"{fold(switches)} is a switch, and only nodes can be named here", "Remove it.")
         return nodes
 
     def level(self, selector: str) -> Level:
+        if selector in self.devices:
+            return Level.HOST
         terms = split_list(selector)
         if "all" in terms:
             return Level.ALL
         if any(term in self.groups for term in terms):
             return Level.GROUP
-        return Level.HOST if selector in self.devices else Level.RANGE
+        return Level.RANGE
 
     def _select_term(self, term: str) -> list[str]:
         if term == "all":
@@ -80,11 +90,16 @@ class Site:
         try:
             names = expand(term)
         except ValueError as error:
-            raise ProblemError(str(error), "Correct the range.") from None
-        for name in names:
-            if name not in self.devices:
-                raise ProblemError(
-                    f"{name!r} is not a node, switch or group of this site",
-                    suggest(name, ["all", *self.groups, *self.devices]),
-                )
+            raise UnknownNameError(str(error), "Write it like gpu[01-04] or gpu[1,3,5-7].") from None
+        if unknown := [name for name in names if name not in self.devices]:
+            raise self._unknown(unknown, is_range=names != [term])
         return names
+
+    def _unknown(self, names: list[str], *, is_range: bool) -> UnknownNameError:
+        name, more = names[0], f" (nor are {len(names) - 1} more in the range)" if len(names) > 1 else ""
+        groups = [] if is_range else ["all", *self.groups]
+        if close := closest(name, filter(None, [closest(name, groups), closest(name, self.devices)])):
+            advice = f"Did you mean {close!r}?"
+        else:
+            advice = f"Name a node or range from site.yaml, or a group. {suggest(name, ['all', *self.groups])}"
+        return UnknownNameError(f"{shown_key(name)!r} is not a node, switch or group of this site{more}", advice)

@@ -4,7 +4,6 @@ Scalars stay text and the models convert them, because YAML 1.1 would turn 550.9
 `no` into false.
 """
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +11,20 @@ from typing import Any
 
 import yaml
 
-from lifecycle.site.diagnostics import Diagnostic, Place, ProblemError, SiteError
+from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, shown_key
+from lifecycle.site.files import decode_text as decode_text
+from lifecycle.site.files import read_at_most
+from lifecycle.site.yaml_syntax import YamlError, compose
 
 MAX_FILE_BYTES = 16 * 2**20
-MAX_DEPTH = 50
-MAX_VALUES = 2_000_000
 
 KeyPath = tuple[str | int, ...]
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Entry = tuple[yaml.Node, yaml.Node]
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {
+    _STANDARD_TAG + name
+    for name in ("str", "int", "float", "bool", "null", "timestamp", "value", "merge", "seq", "map")
+}
 
 
 @dataclass
@@ -29,6 +33,10 @@ class Source:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    unreadable: set[KeyPath] = field(default_factory=set)
+    """Values whose YAML was reported, so that a model need not complain of them too."""
+    left_out: set[KeyPath] = field(default_factory=set)
+    """What later checks do not get to see, because of an error in it."""
 
     def place(self, *path: str | int) -> Place:
         """The line of `path`, or of its nearest parent that is in the file."""
@@ -42,108 +50,103 @@ class Source:
     def report_at(self, place: Place, cause: str, suggestion: str) -> None:
         self.diagnostics.append(Diagnostic(place, cause, suggestion))
 
+    def alias(self, path: KeyPath, key: str, value: Any) -> None:
+        """Let `value`, which is at `path`, be found under `key` too."""
+
+        def copy_lines(tail: KeyPath, inner: Any) -> None:
+            self.lines.setdefault((*path[:-1], key, *tail), self.place(*path, *tail).line)
+            parts = inner if isinstance(inner, dict) else range(len(inner)) if isinstance(inner, list) else ()
+            for part in parts:
+                copy_lines((*tail, part), inner[part])
+
+        copy_lines((), value)
+
 
 def read_source(path: Path, name: str) -> Source:
     """Raises SiteError if nothing can be made of the file. Lesser errors are left in `diagnostics`."""
     source = Source(name)
-    line = 1
     try:
-        text = _read_text(path)
-        _refuse_deep_nesting(text)
-        root = yaml.compose(text, Loader=_Loader)
-        source.data = None if root is None else _Builder(source).build(root, ())
-        return source
-    except ProblemError as error:
-        cause, suggestion = error.cause, error.suggestion
-    except OSError as error:
-        cause, suggestion = f"cannot be read: {error.strerror}", "Check the file and its permissions."
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        cause, suggestion = "is not UTF-8 or UTF-16 text", "Save the file as UTF-8."
-    except yaml.MarkedYAMLError as error:
-        # str(error) would quote the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = "is not valid YAML: " + ", ".join(filter(None, (error.context, error.problem)))
-        suggestion = "Indent with spaces, close every bracket and quote, and quote values that hold [ { : or #."
-    except yaml.YAMLError:
-        cause, suggestion = "holds a control character", "Remove it, or write it as an escape in double quotes."
-    raise SiteError([Diagnostic(Place(name, line), cause, suggestion)])
-
-
-def decode_text(raw: bytes) -> str:
-    return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        root = compose(_read_text(path))
+    except YamlError as error:
+        raise SiteError([Diagnostic(Place(name, error.line), error.cause, error.suggestion)]) from None
+    source.data = None if root is None else _Builder(source).build(root, ())
+    return source
 
 
 def _read_text(path: Path) -> str:
-    with path.open("rb") as stream:
-        raw = stream.read(MAX_FILE_BYTES + 1)
+    try:
+        raw = read_at_most(path, MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise YamlError(1, f"cannot be read: {error.strerror}", "Put a YAML file here that you may read.") from None
     if len(raw) > MAX_FILE_BYTES:
-        raise ProblemError(f"is larger than {MAX_FILE_BYTES >> 20} MiB", "Use ranges, and `source:` for file content.")
-    return decode_text(raw)
-
-
-def _too_deep() -> ProblemError:
-    return ProblemError(f"is nested more than {MAX_DEPTH} levels deep", "Look for an alias that contains itself.")
-
-
-def _refuse_deep_nesting(text: str) -> None:
-    # libyaml composes recursively in C, where very deep input would overflow the stack.
-    depth = 0
-    for event in yaml.parse(text, Loader=_Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise _too_deep()
+        raise YamlError(1, f"is larger than {MAX_FILE_BYTES >> 20} MiB", "Use ranges, and `source:` for file content.")
+    try:
+        return decode_text(raw)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise YamlError(line, "is not UTF-8 or UTF-16 text", "Save the file as UTF-8.") from None
 
 
 class _Builder:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._values = 0
 
     def build(self, node: yaml.Node, path: KeyPath) -> Any:
-        self._count(len(path))
-        if not node.tag.startswith(_STANDARD_TAG):
-            self._report(node, f"the tag {node.tag} is not supported", "Quote a value that starts with '!'.")
+        if node.tag not in _PLAIN_TAGS:
+            # The tag is not named: it may be a password that starts with an exclamation mark.
+            advice = "Remove it, or quote a value that starts with '!'. A secret is an env: or file: reference."
+            self._refuse(node, path, "YAML tags are not supported", advice)
+            return None
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == _STANDARD_TAG + "null" else node.value
         if isinstance(node, yaml.SequenceNode):
-            entries = {index: (item, item) for index, item in enumerate(node.value)}
-            return list(self._build_entries(entries, path).values())
-        return self._build_entries(self._entries(node, len(path)), path)
-
-    def _build_entries(self, entries: dict[Any, tuple[yaml.Node, yaml.Node]], path: KeyPath) -> dict[Any, Any]:
-        built = {}
-        for key, (marker, value) in entries.items():
-            self._source.lines[(*path, key)] = marker.start_mark.line + 1
-            built[key] = self.build(value, (*path, key))
+            return [self._build_entry((item, item), (*path, index)) for index, item in enumerate(node.value)]
+        entries, repeats = self._entries(node, path)
+        built = {key: self._build_entry(entry, (*path, key)) for key, entry in entries.items()}
+        for entry in repeats:
+            key = entry[0].value
+            self._join(built[key], self._build_entry(entry, (*path, key)), (*path, key))
         return built
 
-    def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        self._count(depth)
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    def _build_entry(self, entry: _Entry, path: KeyPath) -> Any:
+        self._source.lines.setdefault(path, entry[0].start_mark.line + 1)
+        return self.build(entry[1], path)
+
+    def _join(self, first: Any, second: Any, path: KeyPath) -> None:
+        """Keeps what it can of a repeated key's second value, so that the errors in that are found too."""
+        if isinstance(first, dict) and isinstance(second, dict):
+            for key, value in second.items():
+                if first.setdefault(key, value) is not value:
+                    self._join(first[key], value, (*path, key))
+        elif first != second:
+            self._source.left_out.add(path)
+
+    def _entries(self, node: yaml.Node, path: KeyPath) -> tuple[dict[str, _Entry], list[_Entry]]:
+        merged: dict[str, _Entry] = {}
+        own: dict[str, _Entry] = {}
+        repeats: list[_Entry] = []
         for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                self._report(key, "a key must be plain text", "Quote text that starts with { or [.")
+            if not isinstance(key, yaml.ScalarNode) or key.tag not in _PLAIN_TAGS:
+                self._refuse(key, path, "a key must be plain text", "Quote text that starts with {, [ or !.")
             elif key.tag == _STANDARD_TAG + "merge":
                 for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if isinstance(parent, yaml.MappingNode):
-                        merged = self._entries(parent, depth + 1) | merged
+                        merged = self._entries(parent, path)[0] | merged
                     else:
-                        self._report(key, "only a mapping can be merged with <<", "Point the alias at a mapping.")
+                        self._refuse(key, path, "only a mapping can be merged with <<", "Point the alias at a mapping.")
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
-                self._report(key, f"the key {key.value!r} is repeated (first on line {first})", "Merge the two.")
+                cause = f"the key {shown_key(key.value)!r} is repeated (first on line {first})"
+                self._report(key, cause, "Merge the two.")
+                repeats.append((key, value))
             else:
                 own[key.value] = (key, value)
-        return merged | own
+        return merged | own, repeats
 
-    def _count(self, depth: int) -> None:
-        self._values += 1
-        if depth > MAX_DEPTH:
-            raise _too_deep()
-        if self._values > MAX_VALUES:
-            raise ProblemError(f"expands to more than {MAX_VALUES:,} values", "Use fewer nested aliases.")
+    def _refuse(self, node: yaml.Node, path: KeyPath, cause: str, suggestion: str) -> None:
+        self._report(node, cause, suggestion)
+        self._source.unreadable.add(path)
+        self._source.left_out.add(path)
 
     def _report(self, node: yaml.Node, cause: str, suggestion: str) -> None:
         self._source.report_at(Place(self._source.name, node.start_mark.line + 1), cause, suggestion)

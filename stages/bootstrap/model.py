@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, matching
+from lifecycle.site.node_fields import NodeName, Selector
 
 Positive = Annotated[int, Field(ge=1)]
 Host = Annotated[str, matching(r"\w[\w.:-]*", "a host", "Give an IP address or a host name.")]
@@ -19,13 +21,24 @@ class ComputeNode(Model):
 
 
 class Slurm(Model):
-    controller: Name
-    nodes: dict[str, ComputeNode]
+    controller: NodeName
+    nodes: dict[Selector, ComputeNode]
     munge_key: SecretReference | None = None
     settings: Annotated[dict[SettingName, Line], EmptyIsMapping] = {}
     cgroup: Annotated[dict[SettingName, Line], EmptyIsMapping] = {}
 
+    @field_validator("settings", "cgroup")
+    @classmethod
+    def _differ_by_more_than_case(cls, settings: dict[str, str]) -> dict[str, str]:
+        spellings: dict[str, str] = {}
+        for name in settings:
+            if (first := spellings.setdefault(name.lower(), name)) != name:
+                raise ProblemError(f"{first} and {name} are the same setting to Slurm", "Keep one.")
+        return settings
+
 
 class BootstrapFile(Model):
+    dispensable = ("time_servers", "slurm/munge_key", "slurm/settings*", "slurm/cgroup*")
+
     slurm: Slurm
     time_servers: Annotated[list[Host], OneOrMany] = []

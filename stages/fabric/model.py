@@ -6,10 +6,13 @@ from typing import Annotated
 from pydantic import Field
 
 from lifecycle.site.fields import Duration, Model
+from lifecycle.site.node_fields import Selector
 
 
 class FabricFile(Model):
-    nodes: str
+    dispensable = ("mtu", "asn", "confirm_within")
+
+    nodes: Selector
     rails: Annotated[int, Field(ge=1, le=16)] = 1
     nodes_per_leaf: Annotated[int, Field(ge=1, le=128)] = 32
     mtu: Annotated[int, Field(ge=1280, le=9216)] = 9000

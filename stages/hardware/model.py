@@ -6,6 +6,7 @@ from pydantic import Field
 
 from lifecycle.site.fields import Line, Model, Name
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
+from lifecycle.site.node_fields import Selector
 from lifecycle.site.site import Site
 
 Count = Annotated[int, Field(ge=0)]
@@ -14,7 +15,7 @@ Count = Annotated[int, Field(ge=0)]
 class Profile(Model):
     """What a kind of server must have. What is left out is not checked; health always is."""
 
-    nodes: str
+    nodes: Selector
     model: Line | None = None
     cpus: Count | None = None
     memory_gib: Count | None = None
@@ -24,6 +25,8 @@ class Profile(Model):
 
 
 class HardwareFile(Model):
+    dispensable = ("profiles/*/*",)
+
     profiles: dict[Name, Profile]
 
 
@@ -35,10 +38,11 @@ def profile_names(site: Site) -> dict[str, str]:
     source = site.sources["hardware"]
     settings = [Setting(name, each.nodes, ("profiles", name, "nodes")) for name, each in config.profiles.items()]
     matches = selectors_by_node(site, source, {setting.selector: setting.path for setting in settings})
-    return {
-        node: most_specific(site, source, [each for each in settings if each.selector in selectors]).value
-        for node, selectors in matches.items()
+    chosen = {
+        selectors: most_specific(site, source, [each for each in settings if each.selector in selectors]).value
+        for selectors in dict.fromkeys(matches.values())
     }
+    return {node: chosen[selectors] for node, selectors in matches.items()}
 
 
 def profile_of(site: Site, node: str) -> Profile | None:

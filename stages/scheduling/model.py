@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from lifecycle.kinds.files.model import FilePath
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Model, Name, OneOrMany, seconds_in
+from lifecycle.site.node_fields import NodeName, Selector
 from lifecycle.stages.bootstrap.slurm import PARTITIONS_FILE
 from lifecycle.stages.scheduling.agent import minutes_in
 
@@ -26,7 +27,7 @@ Minutes = Annotated[float, BeforeValidator(_minutes)]
 
 
 class Partition(Model):
-    nodes: str
+    nodes: Selector
     default: bool = False
     state: Literal["up", "down", "drain", "inactive"] = "up"
     max_time: Minutes = math.inf
@@ -43,6 +44,11 @@ class Partition(Model):
 
 
 class SchedulingFile(Model):
-    controller: Name | None = None
+    dispensable = ("partitions/*",)
+
+    controller: NodeName | None = None
     file: FilePath = PARTITIONS_FILE
     partitions: Annotated[dict[Name, Partition], EmptyIsMapping] = {}
+
+    def reserved_claims(self) -> tuple[str, ...]:
+        return (f"file:{self.file}",)

@@ -1,0 +1,32 @@
+"""Reads a site's files, whatever stands in their place and however an editor saved them."""
+
+import codecs
+import errno
+import os
+import stat
+from pathlib import Path
+
+
+def read_at_most(path: Path, limit: int) -> bytes:
+    """Raises OSError for anything but a regular file: a pipe or a device could keep the reader waiting for ever."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        if os.path.islink(path):
+            raise OSError(errno.ENOENT, "it is a link to a file that does not exist") from None
+        raise
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EINVAL, "it is a directory" if stat.S_ISDIR(mode) else "it is not a regular file")
+    with path.open("rb") as stream:
+        return stream.read(limit)
+
+
+def decode_text(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return raw.decode("utf-32")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    # Without a mark, UTF-16 shows by the zero byte in its first character.
+    if raw[:2].count(0) == 1 and len(raw) % 2 == 0:
+        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
+    return raw.decode("utf-8-sig")

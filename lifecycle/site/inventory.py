@@ -1,0 +1,62 @@
+"""Matches the files in inventory/ with those that the site and its stages read."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lifecycle.site.diagnostics import Diagnostic, Place, closest, suggest
+
+INVENTORY = "inventory"
+_YAML = ("yaml", "yml")
+_MISTAKEN_ENDINGS = ("", "txt", "yaml.txt", "yml.txt", "yaml.yaml", "yml.yaml", "yam", "yal", "ymal", "yalm", "json")
+
+
+@dataclass
+class Inventory:
+    files: dict[str, str] = field(default_factory=dict)
+    """Paths within the site, by the name that was asked for."""
+    errors: list[Diagnostic] = field(default_factory=list)
+    unread: list[Diagnostic] = field(default_factory=list)
+
+
+def find_files(root: Path, wanted: Collection[str]) -> Inventory:
+    found = Inventory()
+    by_stem = {name.rpartition(".")[0]: name for name in wanted}
+    others = []
+    for path in _listing(root, found):
+        stem, _, ending = path.name.lower().partition(".")
+        name = f"{INVENTORY}/{path.name}"
+        if stem not in by_stem or ending not in _YAML:
+            others.append((name, stem, ending))
+        elif (first := found.files.setdefault(by_stem[stem], name)) != name:
+            advice = "Keep one: a stage has one source of truth."
+            found.errors.append(Diagnostic(Place(name), f"{first} exists too", advice))
+
+    for name, stem, ending in others:
+        absent = [each for each, file in by_stem.items() if file not in found.files]
+        meant = closest(stem, absent, 0.8)
+        if meant and ending in (*_YAML, *_MISTAKEN_ENDINGS) and not os.path.isdir(root / name):
+            # Passing over it would switch its stage off. It is read all the same, for the errors in it.
+            found.files[by_stem[meant]] = name
+            advice = f"Rename it to {by_stem[meant]}, or move it out of {INVENTORY}/."
+            found.errors.append(Diagnostic(Place(name), f"this looks like a misspelt {by_stem[meant]}", advice))
+        elif stem == "rollout" and ending in _YAML:
+            cause = "this release cannot carry out waves or gates, so the file is not checked"
+            found.unread.append(Diagnostic(Place(name), cause, "`apply` refuses to run until it is removed."))
+        elif ending.rpartition(".")[2] in _YAML:
+            found.unread.append(Diagnostic(Place(name), "no stage reads this file", suggest("", wanted)))
+    for file in wanted:
+        if file not in found.files and os.path.isfile(root / file):
+            found.unread.append(Diagnostic(Place(file), "no stage reads this file", f"Move it into {INVENTORY}/."))
+    return found
+
+
+def _listing(root: Path, found: Inventory) -> list[Path]:
+    try:
+        return sorted(path for path in (root / INVENTORY).iterdir() if not path.name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        found.errors.append(Diagnostic(Place(INVENTORY), f"cannot be read: {error.strerror}", "Check its permissions."))
+    return []
