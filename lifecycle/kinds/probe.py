@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from typing import Any, Callable, Dict, List, Optional
 
 Readings = Dict[str, Dict[str, Any]]
@@ -58,4 +59,4 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
             readings[kind] = globals()["read_" + kind](keys, request["snapshot"])
         except (OSError, UnreadableError) as error:
             readings[kind] = {key: {"unreadable": str(error)} for key in keys}
-    return {"incarnation": incarnation(), "kinds": readings}
+    return {"incarnation": incarnation(), "python": sys.version_info[:2], "kinds": readings}

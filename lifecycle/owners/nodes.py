@@ -16,6 +16,7 @@ from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.ansible import run_playbook
 
 _PROBE_TIMEOUT = 120
+_OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
 def probe_program() -> str:
@@ -118,4 +119,7 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
             snapshot.resources[address] = taken.resource
         if taken.irreversible:
             snapshot.irreversible[address] = taken.irreversible
+    if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
+        too_old = "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
+        snapshot.refused.update(dict.fromkeys(wanted, too_old))
     return snapshot

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any
 
 from lifecycle.engine.document import Address, Document, Resource
@@ -17,6 +18,21 @@ from lifecycle.stages.day2.model import Day2File, Section
 
 NAME = "day2"
 _BUILDERS: dict[str, Any] = {"packages": package_resource, "sysctl": sysctl_resource, "services": service_resource}
+
+
+class _False(str):
+    """Scalars are text as typed, and yet `{% if vars.flag %}` must not take `false` for true."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def _for_templates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _for_templates(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_for_templates(each) for each in value]
+    return _False(value) if isinstance(value, str) and value.lower() in ("false", "no", "off", "0") else value
 
 
 class _Layers:
@@ -37,8 +53,9 @@ class _Layers:
                         fields.setdefault(name, []).append(Setting(value, selector, (selector, kind, key, name)))
             for name, value in section.vars.items():
                 variables.setdefault(name, []).append(Setting(value, selector, (selector, "vars", name)))
-        self._variables = self._winners(variables)
+        self._variables = _for_templates(self._winners(variables))
         merged = {address: self._winners(fields) for address, fields in candidates.items()}
+        self._refuse_nesting({key: settings for (kind, key), settings in merged.items() if kind == "files"})
         self._templates = {address: settings for address, settings in merged.items() if is_template(settings)}
         self._shared = self._build(
             {address: each for address, each in merged.items() if address not in self._templates}, {}
@@ -49,6 +66,16 @@ class _Layers:
             return self._shared
         variables = {"node": site_facts["nodes"][name], "site": site_facts, "vars": self._variables}
         return self._shared | self._build(self._templates, variables)
+
+    def _refuse_nesting(self, files: Mapping[str, Mapping[str, Any]]) -> None:
+        for path, settings in files.items():
+            for parent in map(str, PurePosixPath(path).parents):
+                if parent in files and settings.get("state") != "absent":
+                    self._source.report_at(
+                        self._places["files", path],
+                        f"{path} lies in {parent}, which is declared as a file at {self._places['files', parent]}",
+                        "Folders are created as needed, so remove the outer entry. For a link, use the real path.",
+                    )
 
     def _winners(self, candidates: Mapping[str, list[Setting]]) -> dict[str, Any]:
         return {name: most_specific(self._inputs.site, self._source, each).value for name, each in candidates.items()}

@@ -13,13 +13,17 @@ from lifecycle.site.yaml_source import decode_text
 
 
 def is_template(settings: Mapping[str, Any]) -> bool:
-    return bool(settings.get("content", ("",))[0] == "template")
+    return _body(settings)[0] == "template"
+
+
+def _body(settings: Mapping[str, Any]) -> tuple[str | None, Any]:
+    return ("absent", None) if settings.get("state") == "absent" else settings.get("content", (None, None))
 
 
 def declared_file(
     path: str, settings: Mapping[str, Any], references: References, variables: Mapping[str, Any]
 ) -> Resource:
-    body, value = settings.get("content", (None, None))
+    body, value = _body(settings)
     secrets = settings.get("secrets", {}) if body == "template" else {}
     if body == "content":
         content: bytes | None = _encode(value)
@@ -57,7 +61,12 @@ def _compile(source: bytes) -> Any:
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     # trim_blocks is Ansible's default, and so what people's templates expect.
-    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        newline_sequence="\r\n" if b"\r\n" in source else "\n",
+    )
     return environment.from_string(decode_text(source))
 
 

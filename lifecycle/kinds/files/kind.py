@@ -12,7 +12,9 @@ from lifecycle.kinds.services.kind import DAEMON_RELOAD
 from lifecycle.site.diagnostics import ProblemError
 
 _UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
-_EXACT = {"file": ("type", "content", "mode", "uid", "gid", "xattrs"), "symlink": ("type", "link", "uid", "gid")}
+_NUMBERS = {"owner": "uid", "group": "gid"}
+_ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
+_EXACT = {"file": (*_ATTRIBUTES, "content"), "symlink": ("type", "link", "uid", "gid")}
 
 
 def file_resource(
@@ -64,8 +66,8 @@ class Files(Kind):
             return None
         names = wanted.fields or ("type", "link", "content", "mode")
         fields = {name: reading[name] for name in names if name in reading}
-        for name, number in (("owner", "uid"), ("group", "gid")):
-            if name in fields and wanted.fields and wanted.fields[name] == reading[number]:
+        for name, number in _NUMBERS.items():
+            if name in fields and wanted.fields and wanted.fields[name].isdigit():
                 fields[name] = reading[number]
         return fields
 
@@ -83,10 +85,18 @@ class Files(Kind):
         if reading.get("too_large"):
             limit = f"{LARGEST_FILE >> 20} MiB"
             return Taken(Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of")
-        fields = {name: reading[name] for name in _EXACT[reading["type"]]}
+        # Content that was never ours must not be turned back when the resource is dropped.
+        attributes_only = wanted.fields is not None and not wanted.fields.keys() & {"content", "link"}
+        if attributes_only and reading["type"] == "symlink":
+            return Taken(Resource(None), refused="it is a symbolic link; name its target, or give it content")
+        names = _ATTRIBUTES if attributes_only else _EXACT[reading["type"]]
+        fields = {name: reading[name] for name in names}
         # Kept as `owner` and `group` too, so that a rollback can tell the run's work from a later hand edit.
-        fields |= {name: reading[name] for name in ("owner", "group") if name in (wanted.fields or ())}
-        payload = {"content": reading["data"]} if "data" in reading else {}
+        declared, observed = wanted.fields or {}, self.observed(wanted, reading) or {}
+        for name in _NUMBERS:
+            if name in declared and declared[name].isdigit() == observed[name].isdigit():
+                fields[name] = observed[name]
+        payload = {"content": reading["data"]} if "content" in fields else {}
         return Taken(Resource(fields, payload, hidden=self.hidden(reading)))
 
     def variables(self, work: Document) -> list[dict[str, Any]]:

@@ -69,6 +69,9 @@ class FileEntry(Entry):
     def settings(self) -> dict[str, Any]:
         """What the file holds is one setting, so that a host's `source` overrides its group's `content`."""
         settings = {name: value for name, value in super().settings().items() if name not in (*_BODIES, "state")}
-        for body in self._bodies():
-            settings["content"] = (body, getattr(self, body, None))
+        bodies = [body for body in _BODIES if body in self.model_fields_set]
+        if bodies or "state" in self.model_fields_set:
+            settings["state"] = self.state
+        for body in bodies:
+            settings["content"] = (body, getattr(self, body))
         return settings

@@ -30,8 +30,8 @@ def package_resource(name: str, state: str = "present") -> Resource:
 
 class Packages(Kind):
     name = "packages"
-    # Installed before its files are written, and removed after they are gone.
-    phases: ClassVar = {20: "install.yaml", 40: "remove.yaml"}
+    # Removed first, to make way for a package that conflicts. All before files, which a purge would delete.
+    phases: ClassVar = {15: "remove.yaml", 20: "install.yaml", 25: "purge.yaml"}
 
     def question(self, wanted: Resource) -> Fields | None:
         return wanted.fields
@@ -45,21 +45,30 @@ class Packages(Kind):
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         if reading["status"] in _GONE:
-            return Taken(Resource(None, {"purge": reading["status"] == "not-installed"}))
-        resource = Resource(self.observed(wanted, reading))
+            provider = reading.get("provider")
+            absent = Resource(None, {"purge": reading["status"] == "not-installed"})
+            return Taken(absent, refused=provider and f"it is a virtual package; name {provider} instead")
+        resource = Resource(self.observed(wanted, reading), {"along_with": reading.get("along_with", {})})
         if reading["status"] != "installed":
             return Taken(resource, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first")
         if dependants := reading.get("dependants"):
             return Taken(resource, refused=f"removing it would also remove {', '.join(dependants)}")
-        lost = not reading.get("can_reinstall", True)
-        return Taken(resource, irreversible=f"no repository offers version {reading['version']}" if lost else None)
+        lost = ", ".join(reading.get("not_offered", ()))
+        return Taken(resource, irreversible=f"no repository offers {lost}" if lost else None)
 
     def variables(self, work: Document) -> dict[str, list[str]]:
         actions: dict[str, list[str]] = {}
-        for name, resource in self.mine(work).items():
+        packages = self.mine(work)
+        must_make_way = any(resource.fields for resource in packages.values())
+        for name, resource in packages.items():
             if resource.fields is None:
-                actions.setdefault("purge" if resource.payload.get("purge") else "remove", []).append(name)
+                purge = resource.payload.get("purge")
+                if must_make_way or not purge:
+                    actions.setdefault("remove", []).append(name)
+                if purge:
+                    actions.setdefault("purge", []).append(name)
             else:
-                version = resource.fields.get("version")
+                version, others = resource.fields.get("version"), resource.payload.get("along_with", {})
                 actions.setdefault("install", []).append(f"{name}={version}" if version else name)
+                actions["install"] += [f"{other}={its}" for other, its in others.items() if other not in packages]
         return actions

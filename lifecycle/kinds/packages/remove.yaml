@@ -1,39 +1,13 @@
 ---
+- name: List orphans before  # noqa: command-instead-of-module
+  ansible.builtin.command: apt-get --simulate autoremove
+  register: orphans_before
+  changed_when: false
+  check_mode: false
+  when: lifecycle_packages.purge is defined
+
 - name: Remove packages
   ansible.builtin.apt:
     name: "{{ lifecycle_packages.remove }}"
     state: absent
   when: lifecycle_packages.remove is defined
-
-# A package that we installed goes with the dependencies that it brought, but other orphans are not ours to remove.
-- name: Undo installations
-  when: lifecycle_packages.purge is defined
-  block:
-    - name: List orphans before  # noqa: command-instead-of-module
-      ansible.builtin.command: apt-get --simulate autoremove
-      register: orphans_before
-      changed_when: false
-      check_mode: false
-
-    - name: Purge packages
-      ansible.builtin.apt:
-        name: "{{ lifecycle_packages.purge }}"
-        state: absent
-        purge: true
-
-    - name: List orphans after  # noqa: command-instead-of-module
-      ansible.builtin.command: apt-get --simulate autoremove
-      register: orphans_after
-      changed_when: false
-      check_mode: false
-
-    - name: Purge their dependencies
-      vars:
-        orphan: '(?m)^Remv (\S+)'
-        orphaned: >-
-          {{ orphans_after.stdout | regex_findall(orphan) | difference(orphans_before.stdout | regex_findall(orphan)) }}
-      ansible.builtin.apt:
-        name: "{{ orphaned }}"
-        state: absent
-        purge: true
-      when: orphaned is truthy

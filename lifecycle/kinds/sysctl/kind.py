@@ -31,9 +31,10 @@ class Sysctl(Kind):
     phases: ClassVar = {50: "tasks.yaml"}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
-        return (
-            None if reading["value"] is None else {name: value for name, value in reading.items() if value is not None}
-        )
+        # Once a parameter has gone with its module or interface, only its boot file is left to take back.
+        going_back = wanted.fields if wanted.fields and "at_boot" not in wanted.fields else {}
+        fields = reading | {"value": going_back.get("value")} if reading["value"] is None else reading
+        return None if fields["value"] is None else {name: value for name, value in fields.items() if value is not None}
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         fields = self.observed(wanted, reading)

@@ -71,11 +71,32 @@ def number_of(name: str, lookup: Callable[[str], Any], what: str) -> int:
         raise OSError(errno.EINVAL, f"there is no {what} {name}") from None
 
 
-def write_state(path: bytes, state: State) -> None:
-    """Builds the new file beside the old one and swaps them, so that no reader sees half of it."""
+def write_state(path: bytes, state: State, now: State) -> None:
     if state.type == "absent":
         os.unlink(path)
-        return
+    elif state.type == now.type == "file" and state.data == now.data:
+        # The same inode, for the sake of its hard links and of programs that have it open.
+        set_attributes(path, state)
+    else:
+        try:
+            swap_in(path, state)
+        except OSError as error:
+            if error.errno != errno.EBUSY or state.type != "file":
+                raise
+            overwrite(path, state)
+
+
+def overwrite(path: bytes, state: State) -> None:
+    """For a file that is a mount point, as /etc/hosts is in a container."""
+    os.truncate(path, 0)
+    set_attributes(path, state)
+    with open(path, "wb") as stream:
+        stream.write(state.data)
+    set_attributes(path, state)  # Writing clears setuid and capabilities.
+
+
+def swap_in(path: bytes, state: State) -> None:
+    """Builds the new file beside the old one and swaps them, so that no reader sees half of it."""
     folder = os.path.dirname(path)
     os.makedirs(folder, 0o755, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=b".lifecycle-")
@@ -88,10 +109,7 @@ def write_state(path: bytes, state: State) -> None:
             else:
                 stream.write(state.data)
                 stream.flush()
-                # In this order: chown clears setuid and capabilities, and setting an ACL changes the mode.
-                os.fchown(descriptor, state.uid, state.gid)
-                set_xattrs(temporary, state.xattrs)
-                os.fchmod(descriptor, state.mode)
+                set_attributes(temporary, state)
                 os.fsync(descriptor)
         os.rename(temporary, path)
     finally:
@@ -102,6 +120,13 @@ def write_state(path: bytes, state: State) -> None:
         os.fsync(directory)
     finally:
         os.close(directory)
+
+
+def set_attributes(path: bytes, state: State) -> None:
+    # In this order: chown clears setuid and capabilities, and setting an ACL changes the mode.
+    os.chown(path, state.uid, state.gid)
+    set_xattrs(path, state.xattrs)
+    os.chmod(path, state.mode)
 
 
 def set_xattrs(path: bytes, xattrs: Optional[Dict[str, bytes]]) -> None:
@@ -128,7 +153,7 @@ def main() -> None:
             if wanted != now:
                 changed.append(item["path"])
                 if not module.check_mode:
-                    write_state(path, wanted)
+                    write_state(path, wanted, now)
         except OSError as error:  # The other files still get their turn, which matters in a rollback.
             errors.append(f"{item['path']}: {error.strerror}")
     os.umask(umask)

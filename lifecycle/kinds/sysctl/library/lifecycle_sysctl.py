@@ -9,7 +9,7 @@ from ansible.module_utils.basic import AnsibleModule
 def converge(item: Dict[str, Any], check_mode: bool) -> bool:
     live, boot_file = Path(item["path"]), Path(item["boot_file"])
     line = None if item["at_boot"] is None else f"{item['name']} = {item['at_boot']}\n"
-    live_differs = live.read_text().split() != item["value"].split()
+    live_differs = live.exists() and live.read_text().split() != item["value"].split()
     boot_differs = (boot_file.read_text() if boot_file.exists() else None) != line
     if not check_mode:
         # The kernel goes first, so that a value that it rejects is not saved.

@@ -1,0 +1,145 @@
+import json
+import shlex
+
+import pytest
+
+pytestmark = pytest.mark.sshd
+
+DESCRIBE = """
+import hashlib, os
+for folder, folders, files in sorted(os.walk("/srv")):
+    for path in sorted(os.path.join(folder, name) for name in folders + files):
+        status, link = os.lstat(path), os.path.islink(path)
+        body = os.readlink(path) if link else os.path.isfile(path) and hashlib.md5(open(path, "rb").read()).hexdigest()
+        xattrs = link or sorted((name, os.getxattr(path, name)) for name in os.listxattr(path))
+        print(ascii((path, oct(status.st_mode), status.st_uid, status.st_gid, body, xattrs)))
+"""
+AWKWARD = [
+    "{{ 7 * 7 }}",
+    "{% raise %}",
+    "{# gone #}",
+    "$(touch pwned) `id` $HOME ${HOME} ~",
+    'it\'s "quoted" \\n \\',
+    " spaced  out ",
+    "größe 日本 🎉",
+    "#jinja2:trim_blocks:False",
+    "0644",
+    "1e3",
+    "550.90",
+    "no",
+    "null",
+    "[1, 2]",
+    '{"a": 1}',
+    "-rf *",
+    "a=b c=d",
+]
+
+
+@pytest.fixture
+def node(host, site):
+    host.sh("rm -rf /srv/*")
+    site.manage(gpu01=host)
+    return host
+
+
+def declare(site, files):
+    return site.write(day2=json.dumps({"all": {"files": files}}, ensure_ascii=False))
+
+
+def described(node):
+    return node.sh("python3 -", DESCRIBE.encode())
+
+
+@pytest.mark.parametrize("mitogen", ["1", "0"])
+def test_text_is_written_as_typed(node, site, mitogen):
+    site.environment["LIFECYCLE_MITOGEN"] = mitogen
+    files = {f"/srv/{text}/{text}": {"content": text} for text in AWKWARD}
+    links = {f"/srv/link {text}": {"link": text} for text in AWKWARD}
+    files |= {"/srv/empty": {"content": ""}, "/srv/lines": {"content": "a\r\n\tb\n\n"}}
+    declare(site, files | links).run("apply", "--yes", code=0)
+    for path, entry in files.items():
+        assert node.read(path) == entry["content"].encode()
+    for path, entry in links.items():
+        assert node.sh(f"printf '<'; readlink -n {shlex.quote(path)}; printf '>'") == f"<{entry['link']}>"
+    site.run("rollback", "--yes", code=0)
+    assert described(node) == ""
+
+
+def test_what_was_there_comes_back_exactly(node, site):
+    node.write("/srv/binary", bytes(range(256)) * 32768)
+    node.sh(
+        """
+        cd /srv; chown 1234:4321 binary; chmod 6750 binary
+        python3 -c "import os; os.setxattr('binary', 'trusted.note', bytes([0, 255]))"
+        python3 -c "import os; os.setxattr('binary', 'security.capability', bytes([1, 0, 0, 2, 0, 32] + [0] * 14))"
+        ln -s "$(printf 'dangling\\377')" link; chown -h 1234 link
+        echo target > target; ln -s target to-target
+        echo file > becomes-link; chmod 600 becomes-link
+        echo doomed > doomed; chgrp 4321 doomed; : > empty
+        """
+    )
+    before = described(node)
+    site.put("blob", b"\0\xff\xfe")
+    files = {
+        "/srv/binary": {"source": "blob", "mode": "4755", "owner": "root", "group": "0"},
+        "/srv/link": {"link": "elsewhere"},
+        "/srv/to-target": {"content": "no longer a link"},
+        "/srv/becomes-link": {"link": "target"},
+        "/srv/doomed": "absent",
+        "/srv/empty": {"content": "full", "owner": "nobody"},
+        "/srv/a/b/c": {"content": "deep"},
+    }
+    declare(site, files).run("apply", "--yes", code=0)
+    assert node.read("/srv/binary") == b"\0\xff\xfe"
+    assert node.sh("cd /srv; stat -c '%a %u %g' binary; cat target; readlink link") == "4755 0 0\ntarget\nelsewhere"
+    applied = described(node)
+
+    declare(site, {}).run("apply", "--yes", code=0)
+    assert described(node) == before
+    site.run("rollback", "--yes", code=0)
+    assert described(node) == applied
+
+
+def test_a_file_that_was_in_sync_at_first_returns_to_that(node, site):
+    node.write("/srv/file", "original")
+    for files in ({"/srv/file": {"content": "original"}}, {"/srv/file": {"content": "later", "mode": "0600"}}, {}):
+        declare(site, files).run("apply", "--yes", code=0)
+    assert node.sh("cat /srv/file; stat -c ' %a' /srv/file") == "original 644"
+
+
+def test_content_that_is_not_managed_is_left_alone(node, site):
+    node.sh("echo first > /srv/log; ln /srv/log /srv/same")
+    declare(site, {"/srv/log": {"mode": "0600"}}).run("apply", "--yes", code=0)
+    node.sh("echo second >> /srv/same")
+    declare(site, {}).run("apply", "--yes", code=0)
+    assert node.sh("cat /srv/log; stat -c %a /srv/log") == "first\nsecond\n644"
+
+
+def test_a_file_that_is_a_mount_point(node, site):
+    node.sh("echo old > /tmp/outside; touch /opt/mounted; mount --bind /tmp/outside /opt/mounted")
+    declare(site, {"/opt/mounted": {"content": "new"}}).run("apply", "--yes", code=0)
+    assert node.read("/tmp/outside") == b"new"
+
+
+def test_what_cannot_be_kept_is_refused_at_plan_time(node, site):
+    node.sh(
+        "cd /srv; mkdir folder; mknod device c 1 3; mkfifo pipe; truncate -s 8388609 big; touch file; ln -s file link"
+    )
+    before = described(node)
+    files = {f"/srv/{name}": {"content": "x"} for name in ("device", "pipe", "big", "file/below", "fine")}
+    declare(site, files | {"/srv/folder": "absent", "/srv/link": {"mode": "0644"}})
+    refused = {
+        each["path"][1]: each["reason"] for each in site.run("plan", "--json", code=1).json["results"][0]["refused"]
+    }
+    expected = {
+        "/srv/folder": "a directory",
+        "/srv/device": "a device",
+        "/srv/pipe": "a pipe",
+        "/srv/big": "over 8 MiB",
+        "/srv/file/below": "/srv/file is not a directory",
+        "/srv/link": "symbolic link",
+    }
+    assert refused.keys() == expected.keys()
+    assert all(expected[path] in reason for path, reason in refused.items()), refused
+    site.run("apply", "--yes", code=1)
+    assert described(node) == before

@@ -1,0 +1,56 @@
+"""The probe, run here as a node runs it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lifecycle.access.programs import answer_in, with_request
+from lifecycle.kinds.files.kind import file_resource
+from lifecycle.owners.nodes import NodeOwner, probe_program
+
+
+def ask(python, request):
+    done = subprocess.run(
+        [python, "-I", "-B", "-"], input=with_request(probe_program(), request), capture_output=True, env={"LANG": "C"}
+    )
+    assert done.returncode == 0, done.stderr
+    return answer_in(done.stdout.decode())
+
+
+@pytest.fixture
+def old_python():
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for python in filter(None, (*pyenv.glob("versions/3.6*/bin/python3.6"), shutil.which("python3.6"))):
+        if subprocess.run([python, "-V"], capture_output=True).returncode == 0:
+            return python
+    return pytest.skip("Python 3.6 is not installed")
+
+
+def test_python_3_6_gives_the_same_answer_and_writes_nothing(old_python, tmp_path):
+    (file := tmp_path / "größe").write_bytes(b"\0\xff")
+    (tmp_path / "link").symlink_to("日本")
+    os.utime(file, (1, 1))
+    before = file.stat(), tmp_path.stat()
+    kinds = {
+        "files": dict.fromkeys(str(tmp_path / name) for name in ("größe", "link", "ö/missing")),
+        "sysctl": {"kernel.ostype": None},
+        "packages": {"dpkg": {"state": "present"}},
+        "services": {"no-such-unit": None},
+    }
+    old, new = (ask(python, {"kinds": kinds, "snapshot": True}) for python in (old_python, sys.executable))
+    assert old["kinds"] == new["kinds"]
+    assert old["kinds"]["files"][str(file)]["data"] == "AP8="
+    assert (file.stat(), tmp_path.stat()) == before
+
+
+def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp_path):
+    transport = SimpleNamespace(ask_each=lambda _, requests, __: {"gpu01": ask(old_python, requests["gpu01"])})
+    address = ("files", str(tmp_path / "new"))
+    owner = NodeOwner(SimpleNamespace(transport=transport), "day2")
+    snapshot = owner.snapshot({"gpu01": {address: file_resource(address[1], b"x")}})["gpu01"]
+    assert "Python 3.8" in snapshot.refused[address]
