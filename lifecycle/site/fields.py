@@ -67,7 +67,7 @@ def _no_private_key(value: str) -> str:
 
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
 
-Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use letters, digits, '.', '_' and '-'.")]
+Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use ASCII letters, digits, '.', '_' and '-'.")]
 _ONE_LINE = matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Give some text, with no line breaks.")
 Line = Annotated[str, _ONE_LINE]
 KeyLine = Annotated[str, AfterValidator(_no_private_key), _ONE_LINE]

@@ -14,6 +14,7 @@ MAX_CHARACTERS = 256 * 2**20
 _SEARCHED = 120
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_NO_BREAK_SPACE = re.compile(r"^ *[\w/.\[\]-]*:?\xa0")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _RANGE_IN_BRACKETS = re.compile(r"[{\[].*[\w./:-]\[[\d:a-f]|^[^{\[]*[\w.]\[\d[^\]]*\].*[,}]\s*$")
 
@@ -95,6 +96,12 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> YamlError:
     text = lines[noticed - 1][max(0, column - _SEARCHED) : column + _SEARCHED]
     if "depth" in problem or "depth" in context:  # Some builds of libyaml have a limit of their own.
         return _too_deep(noticed)
+    if text.startswith("```"):
+        return YamlError(noticed, "this line is a Markdown code fence", "Remove it, and the one that closes it.")
+    first = 1 if "document start" in problem else max(1, min(opened, noticed - 1))
+    for line in range(first, noticed + 1):
+        if _NO_BREAK_SPACE.search(lines[line - 1]):
+            return YamlError(line, "this line has a no-break space, as text from web pages can", "Retype the space.")
     if "quoted scalar" in context and "escape" not in problem and "hex" not in problem:
         return YamlError(opened, "a quote opens here and is never closed", "Close it.")
     if "quoted scalar" in context:

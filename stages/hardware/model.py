@@ -1,8 +1,9 @@
 """The model of hardware.yaml."""
 
+import unicodedata
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from lifecycle.site.fields import Line, Model, Name
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
@@ -10,18 +11,20 @@ from lifecycle.site.node_fields import Selector
 from lifecycle.site.site import Site
 
 Count = Annotated[int, Field(ge=0)]
+# Pasted from a data sheet, it can hold no-break spaces or loose accents that no BMC reports.
+Label = Annotated[Line, AfterValidator(lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " "))]
 
 
 class Profile(Model):
     """What a kind of server must have. What is left out is not checked; health always is."""
 
     nodes: Selector
-    model: Line | None = None
+    model: Label | None = None
     cpus: Count | None = None
     memory_gib: Count | None = None
     gpus: Count | None = None
-    gpu_model: Line | None = None
-    bios_version: Line | None = None
+    gpu_model: Label | None = None
+    bios_version: Label | None = None
 
 
 class HardwareFile(Model):
