@@ -1,0 +1,67 @@
+"""Validating a site folder in process."""
+
+import base64
+import shutil
+
+from lifecycle.engine.catalog import builtin_stages, open_site
+from lifecycle.engine.context import open_context, validate_offline
+from lifecycle.engine.events import Events
+from lifecycle.paths import PACKAGE_DIR
+from lifecycle.site.diagnostics import SiteError
+from tests.commands import SiteFolder
+
+SMALL = """\
+name: pod
+nodes:
+  gpu[01-04]: {address: "192.0.2.[11-14]", groups: [gpu]}
+  head: {address: 192.0.2.10, groups: [control]}
+"""
+
+
+class OfflineSite(SiteFolder):
+    def small(self):
+        return self.write(site=SMALL)
+
+    def with_all_stages(self):
+        shutil.copytree(PACKAGE_DIR / "inventory", self.root / "inventory", dirs_exist_ok=True)
+        return self
+
+    def path(self, name):
+        return self.root / "inventory" / name
+
+    def edit(self, name, old, new):
+        text = self.path(f"{name}.yaml").read_text()
+        assert old in text
+        self.path(f"{name}.yaml").write_text(text.replace(old, new, 1))
+        return self
+
+    def line_of(self, name, text):
+        """Where `text` first stands, as `file:line`."""
+        before, found, _ = self.path(f"{name}.yaml").read_text().partition(text)
+        assert found
+        return f"{name}.yaml:{len(before.split(chr(10)))}"
+
+    def load(self):
+        return open_site(self.root)
+
+    def desired(self):
+        with open_context(self.root, builtin_stages(), Events(lambda event: None)) as context:
+            return validate_offline(context.site, context.catalog)
+
+    def content(self, node, path):
+        return base64.b64decode(self.desired()["day2"][node]["files", path].payload["content"]).decode()
+
+    def errors(self):
+        try:
+            self.desired()
+        except SiteError as error:
+            return [str(each).removeprefix("inventory/") for each in error.diagnostics]
+        return []
+
+    def expect(self, *expected):
+        """Exactly these errors, in order. Each is a place and then texts that its message holds."""
+        errors = self.errors()
+        assert [error.split(": ")[0] for error in errors] == [each[0] for each in expected], "\n".join(errors)
+        for error, (_, *texts) in zip(errors, expected, strict=True):
+            for text in texts:
+                assert text in error
