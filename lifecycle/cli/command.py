@@ -31,15 +31,7 @@ def command(as_json: bool) -> Iterator["Terminal"]:
         raise
     except SiteError as error:
         message = f"{count_of(len(error.diagnostics), 'error')} in the site's files. Nothing was changed.\n{error}"
-        extra["errors"] = [
-            {
-                "file": each.place.file,
-                "line": each.place.line,
-                "cause": terminal.redact(each.cause),
-                "suggestion": each.suggestion,
-            }
-            for each in error.diagnostics
-        ]
+        extra["errors"] = [each.to_json() | {"cause": terminal.redact(each.cause)} for each in error.diagnostics]
     except RunInterruptedError as error:
         message, code = str(error), Exit.NEEDS_A_PERSON
         extra["run"] = {"id": error.run, "status": "interrupted"}

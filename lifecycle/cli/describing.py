@@ -21,7 +21,8 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
         nodes, switches = len(loaded.nodes), len(loaded.switches)
         summary = f"{count_of(nodes, 'node')}, {switches} {'switch' if switches == 1 else 'switches'}"
         terminal.report(
-            {"site": loaded.name, "nodes": nodes, "switches": switches, "stages": in_use, "errors": []},
+            {"site": loaded.name, "nodes": nodes, "switches": switches, "stages": in_use}
+            | {"errors": [], "warnings": [each.to_json() for each in loaded.unread_files]},
             [Line(f"{loaded.name} is valid: {summary}; stages in use: {', '.join(in_use) or 'none'}.", "green")],
         )
 

@@ -44,9 +44,15 @@ def in_order(stages: Iterable[Stage]) -> Catalog:
             raise LifecycleError(f"the stages {first} and {name} both have {stage.manifest.source} as their source")
     sorter = graphlib.TopologicalSorter({name: stage.manifest.needs for name, stage in by_name.items()})
     try:
-        return {name: by_name[name] for name in sorter.static_order()}
+        sorter.prepare()
     except graphlib.CycleError as error:
         raise LifecycleError(f"stages need one another in a circle: {' > '.join(error.args[1])}") from None
+    ordered: list[str] = []
+    while ready := sorter.get_ready():
+        # Among equals, what completes the cluster is listed before what changes its nodes afterwards.
+        ordered += sorted(ready, key=lambda name: by_name[name].manifest.scope != "cluster")
+        sorter.done(*ready)
+    return {name: by_name[name] for name in ordered}
 
 
 def all_needs(catalog: Catalog, name: str) -> set[str]:

@@ -39,6 +39,8 @@ class Resource:
     claims: tuple[str, ...] = ()
     """What the resource takes on its target, such as `file:/etc/motd`. No two stages may claim the same."""
     place: Place | None = None
+    follows: frozenset[str] = frozenset()
+    """Kinds whose changes can upset it, so that it is applied along with them even if it is as declared now."""
     writable: bool = True
     """False for what can only be validated. A target where that differs is kept out of later stages."""
     guarded: bool = False

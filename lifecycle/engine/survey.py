@@ -42,7 +42,13 @@ class Result:
     def changes(self) -> Document:
         if self.status is Status.WAITING:
             return self.wanted
-        return {difference.address: self.wanted[difference.address] for difference in self.differences}
+        differing = {difference.address for difference in self.differences}
+        kinds = {kind for kind, _ in differing}
+        return {
+            address: resource
+            for address, resource in self.wanted.items()
+            if address in differing or not resource.follows.isdisjoint(kinds)
+        }
 
     @property
     def renews(self) -> bool:

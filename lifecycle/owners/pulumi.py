@@ -61,7 +61,11 @@ async def _install(prefix: Path) -> None:
 
 
 class Stack:
-    """Each resource has a name and one property, `spec`. Only the resources named in a call are touched by it."""
+    """Each resource has a name and one property, `spec`.
+
+    Resources that a call does not name stay declared as they were, and the plugin must report them as unchanged.
+    Pulumi's own --target cannot do this, because with a refresh it refuses resources that are yet to be created.
+    """
 
     def __init__(
         self, context: Context, project: str, name: str, plugin: Plugin, scratch: Path, environment: Mapping[str, str]
@@ -96,46 +100,34 @@ class Stack:
         """Refresh and update the named resources, and delete those in `gone`. Returns the kinds of change made."""
         with _pulumi_errors():
             tracked = self._recover()
-            # What an interrupted update created is not in the stack, so it is taken in before it is deleted.
-            wanted = {name: spec for name, spec in specs.items() if name not in gone or name not in tracked}
-            changes = self._up(tracked, wanted, specs)
-            if untracked := [name for name in gone if name not in tracked]:
-                self._up(self._tracked(), {}, untracked)
-                changes = self._without_noise(changes, len(untracked))
-            return [f"{count} by {operation}" for operation, count in changes.items() if count]
+            # What an interrupted update created is not in the stack, so it is taken in before it can be deleted.
+            strays = {name for name in gone if name not in tracked}
+            self._declare(tracked, specs, set(gone) - strays)
+            changes = _changes(self._stack.up(refresh=True, parallel=1).summary.resource_changes or {})
+            if strays:
+                self._declare(self._tracked(), {}, strays)
+                self._stack.up(parallel=1)
+                changes["create"] -= len(strays)
+            return _described(changes)
 
     def preview(self, specs: Specs) -> list[str]:
         """What an update would do to those of the resources that are in the stack."""
         with _pulumi_errors():
             tracked = self._tracked()
-            known = {name: spec for name, spec in specs.items() if name in tracked}
-            if not known:
+            if not tracked.keys() & specs.keys():
                 return []
-            self._declare(tracked, known, known)
-            summary = self._stack.preview(refresh=True, target=self._urns(known)).change_summary
-            return [f"{count} by {operation}" for operation, count in _changes(summary).items()]
+            self._declare(tracked, {name: spec for name, spec in specs.items() if name in tracked}, ())
+            return _described(_changes(self._stack.preview(refresh=True).change_summary))
 
-    def _up(self, tracked: Mapping[str, str], wanted: Specs, names: Collection[str]) -> dict[str, int]:
-        self._declare(tracked, wanted, names)
-        result = self._stack.up(refresh=True, parallel=1, target=self._urns(names), color="never")
-        return _changes(result.summary.resource_changes or {})
-
-    @staticmethod
-    def _without_noise(changes: dict[str, int], taken_in: int) -> dict[str, int]:
-        return changes | {"create": max(changes.get("create", 0) - taken_in, 0)}
-
-    def _declare(self, tracked: Mapping[str, str], wanted: Specs, names: Collection[str]) -> None:
-        others = {name: spec for name, spec in tracked.items() if name not in names}
-        self._declared = others | {name: json.dumps(spec, sort_keys=True) for name, spec in wanted.items()}
+    def _declare(self, tracked: Mapping[str, str], specs: Specs, gone: Collection[str]) -> None:
+        declared = {**tracked, **{name: json.dumps(spec, sort_keys=True) for name, spec in specs.items()}}
+        self._declared = {name: spec for name, spec in declared.items() if name not in gone}
 
     def _program(self) -> None:
         import pulumi
 
         for name, spec in self._declared.items():
             pulumi.CustomResource(self._plugin.resource_type, name, {"spec": spec})
-
-    def _urns(self, names: Collection[str]) -> list[str]:
-        return [f"urn:pulumi:{self._name}::{self._project}::{self._plugin.resource_type}::{name}" for name in names]
 
     def _tracked(self, deployment: Any = None) -> dict[str, str]:
         resources = ((deployment or self._stack.export_stack()).deployment or {}).get("resources") or ()
@@ -154,6 +146,10 @@ class Stack:
 def _changes(summary: Mapping[Any, int]) -> dict[str, int]:
     counts = {str(getattr(operation, "value", operation)): count for operation, count in summary.items()}
     return {operation: count for operation, count in counts.items() if operation != "same"}
+
+
+def _described(changes: Mapping[str, int]) -> list[str]:
+    return [f"{count} by {operation}" for operation, count in changes.items() if count]
 
 
 @contextlib.contextmanager

@@ -82,6 +82,12 @@ def _field_line(name: str, desired: Any, observed: Any, as_change: bool) -> Line
         return Line(f"      + {name}", "green") if as_change else Line(f"      missing: {name}")
     if desired is None and observed is True:
         return Line(f"      - {name}", "red") if as_change else Line(f"      not declared: {name}")
+    if desired is None:
+        return (
+            Line(f"      - {name}: {_value(observed)}", "red")
+            if as_change
+            else Line(f"      {name}: {_value(observed)}")
+        )
     if as_change:
         return Line(f"      {name}: {_value(observed)} -> {_value(desired)}")
     return Line(f"      {name}: {_value(observed)}, expected {_value(desired)}")

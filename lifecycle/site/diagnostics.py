@@ -30,6 +30,9 @@ class Diagnostic:
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}\n    {self.suggestion}"
 
+    def to_json(self) -> dict[str, object]:
+        return {"file": self.place.file, "line": self.place.line, "cause": self.cause, "suggestion": self.suggestion}
+
 
 class SiteError(LifecycleError):
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:

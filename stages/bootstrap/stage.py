@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.document import Document, Resource
+from lifecycle.engine.document import Document
 from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
-from lifecycle.site.diagnostics import ProblemError, suggest
+from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap import slurm as files
 from lifecycle.stages.bootstrap.model import BootstrapFile, ComputeNode
@@ -25,22 +25,20 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     compute, controller = files.compute_nodes(site), config.slurm.controller
     if not config.slurm.nodes:
         source.report(("slurm", "nodes"), "Slurm has no nodes", "Add a selector, with `cpus` and `memory_mib`.")
-    if controller not in site.nodes:
-        source.report(("slurm", "controller"), f"{controller!r} is not a node", suggest(controller, site.nodes))
-        return {}
     topology = _topology(site)
     cluster_files = {"slurm.conf": files.slurm_conf(site, config.slurm, compute, has_topology=topology is not None)}
     cluster_files["cgroup.conf"] = files.cgroup_conf(config.slurm)
     if topology:
         cluster_files["topology.conf"] = files.topology_conf(topology, compute)
-    common = _time_sync(config) | _munge(inputs, config)
+    common = _placed(_time_sync(config), source.place("time_servers"))
+    common |= _placed(_munge(inputs, config), source.place("slurm"))
 
     by_role: dict[tuple[bool, ComputeNode | None], Document] = {}
     documents = {}
     for node in (name for name in site.nodes if name == controller or name in compute):
         role = (node == controller, compute.get(node))
         if role not in by_role:
-            by_role[role] = common | _slurm(cluster_files, *role)
+            by_role[role] = common | _placed(_slurm(cluster_files, *role), source.place("slurm"))
         documents[node] = by_role[role] | _rails(topology, node) if topology else by_role[role]
     return documents
 
@@ -58,6 +56,10 @@ def _file(path: str, text: str, **options: Any) -> Document:
 
 def _guarded(document: Document) -> Document:
     return {address: replace(resource, guarded=True) for address, resource in document.items()}
+
+
+def _placed(document: Document, place: Place) -> Document:
+    return {address: replace(resource, place=place) for address, resource in document.items()}
 
 
 def _daemon(name: str) -> Document:
@@ -92,9 +94,9 @@ def _slurm(cluster_files: dict[str, str], is_controller: bool, size: ComputeNode
         document |= _guarded(_file(f"/etc/slurm/{name}", text, restart=daemons))
     if size:
         document |= _guarded(_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"]))
-    # Slurm needs the file to exist. What it holds is the scheduling stage's.
-    placeholder: Resource = replace(file_resource(files.PARTITIONS_FILE), claims=())
-    document["files", files.PARTITIONS_FILE] = placeholder
+    # Slurm needs the file to exist. What the controller's copy holds is for a later stage to say.
+    placeholder = file_resource(files.PARTITIONS_FILE)
+    document["files", files.PARTITIONS_FILE] = replace(placeholder, claims=()) if is_controller else placeholder
     for daemon in daemons:
         document |= _daemon(daemon)
     return document

@@ -7,6 +7,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.findings import finding, findings_of, patiently
 from lifecycle.engine.stage import CheckScope, Finding
 from lifecycle.errors import TargetError
+from lifecycle.names import count_of
 from lifecycle.owners.nornir import on_switches
 from lifecycle.stages.fabric.frr import Frr
 from lifecycle.stages.fabric.owner import FabricOwner
@@ -30,7 +31,7 @@ def bgp_peers(context: Context, scope: CheckScope) -> list[Finding]:
             for link in links
             if states.get(link.a.port) != "Established"
         ]
-        return finding(frr.name, down, f"{len(links)} sessions established")
+        return finding(frr.name, down, f"{count_of(len(links), 'session')} established")
 
     return _on_switches(context, scope, scope.targets, look)
 
@@ -48,7 +49,7 @@ def ecmp(context: Context, scope: CheckScope) -> list[Finding]:
             if leaf != frr.name
             and (used := uplinks & paths.get(str(topology.routers[leaf].loopback), set())) != uplinks
         ]
-        return finding(frr.name, narrow, f"{len(uplinks)} paths to every other leaf")
+        return finding(frr.name, narrow, f"{count_of(len(uplinks), 'path')} to every other leaf")
 
     return _on_switches(context, scope, [leaf for leaf in leaves if leaf in scope.targets and len(leaves) > 1], look)
 
@@ -66,7 +67,7 @@ def cabling(context: Context, scope: CheckScope) -> list[Finding]:
             elif not seen and link.b.device in ready:
                 wrong.append(f"nothing is seen on {link.a.port}, which should lead to {' '.join(expected)}")
             right += seen == {expected}
-        return finding(frr.name, wrong, f"{right} cables as planned")
+        return finding(frr.name, wrong, f"{count_of(right, 'cable')} as planned")
 
     return _on_switches(context, scope, scope.targets, look)
 

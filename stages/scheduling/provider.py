@@ -40,13 +40,16 @@ class SlurmProvider(api.Provider):
         return api.CheckResponse(request.new_inputs)
 
     async def diff(self, request: api.DiffRequest) -> api.DiffResponse:
-        return api.DiffResponse(changes=_spec(request.old_state) != _spec(request.new_inputs))
+        ordered = request.resource_id in self._order["specs"]
+        return api.DiffResponse(changes=ordered and _spec(request.old_state) != _spec(request.new_inputs))
 
     async def create(self, request: api.CreateRequest) -> api.CreateResponse:
         """Takes over a partition of that name if there is one."""
         return api.CreateResponse(request.name, await self._put(request.name, _spec(request.properties)))
 
     async def read(self, request: api.ReadRequest) -> api.ReadResponse:
+        if request.resource_id not in self._order["specs"]:
+            return api.ReadResponse(request.resource_id, request.properties, request.inputs)
         found = _properties(await self._ask({}), request.resource_id)
         return api.ReadResponse("" if _spec(found) == _NOTHING else request.resource_id, found, request.inputs)
 

@@ -3,8 +3,8 @@
 from lifecycle.engine.document import Document, Fields, Resource
 from lifecycle.engine.stage import Behaviour, Inputs, later
 from lifecycle.names import fold
-from lifecycle.site.diagnostics import ProblemError, suggest
-from lifecycle.stages.bootstrap.slurm import CHECK_PARTITION, compute_nodes
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.stages.bootstrap.slurm import CHECK_PARTITION, PARTITIONS_FILE, compute_nodes
 from lifecycle.stages.scheduling.agent import Settings, line_for, time_text
 from lifecycle.stages.scheduling.model import Partition, SchedulingFile
 
@@ -56,9 +56,11 @@ def desired(inputs: Inputs) -> dict[str, Document]:
         document["partitions", name] = Resource(fields_of(settings), payload, claims=claims, place=source.place(*path))
 
     controller = config.controller or (bootstrap and bootstrap.slurm.controller)
-    if config.controller and controller not in site.nodes:
-        source.report(["controller"], f"{controller!r} is not a node", suggest(config.controller, site.nodes))
-    elif not controller and "bootstrap" not in site.sources:
+    if bootstrap and controller != bootstrap.slurm.controller:
+        source.report(["controller"], f"bootstrap.yaml puts slurmctld on {bootstrap.slurm.controller}", "Remove this.")
+    if bootstrap and config.file != PARTITIONS_FILE:
+        source.report(["file"], f"the slurm.conf from bootstrap.yaml includes only {PARTITIONS_FILE}", "Remove this.")
+    if not controller and "bootstrap" not in site.sources:
         source.report([], "there is no bootstrap.yaml to say where slurmctld runs", "Add `controller: NODE`.")
     return {controller: document} if controller in site.nodes else {}
 

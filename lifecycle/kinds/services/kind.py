@@ -32,6 +32,8 @@ def service_resource(name: str, state: str = "running", enabled: bool | None = N
         {"state": state, "enabled": state == "running" if enabled is None else enabled},
         disruption=Disruption.HARMLESS if state == "running" else Disruption.RESTART,
         claims=(f"service:{name}",),
+        # Debian starts a service when it installs or upgrades its package.
+        follows=frozenset({"packages"} if state == "stopped" else ()),
     )
 
 
@@ -45,8 +47,8 @@ def _is_missing(reading: Reading) -> bool:
 
 class Services(Kind):
     name = "services"
-    # Stopped while their files are still there, and started once everything is in place.
-    phases: ClassVar = {10: "stop.yaml", 60: "start.yaml"}
+    # Stopped while their files are still there, again after packages, and started once everything is in place.
+    phases: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if _is_missing(reading):
@@ -55,6 +57,8 @@ class Services(Kind):
             reading["ActiveState"], reading["ActiveState"]
         )
         fields: Fields = {"state": "stopped" if state == "failed" and not _is_running(wanted) else state}
+        if wanted.fields is None and fields["state"] == "stopped" and reading["UnitFileState"] != "enabled":
+            return None  # All that can be undone about a unit whose package stays.
         if wanted.fields and "enabled" in wanted.fields:
             # A static or generated unit cannot be enabled or disabled, so it is fine either way.
             fields["enabled"] = _ENABLED.get(reading["UnitFileState"], wanted.fields["enabled"])
