@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+pytestmark = pytest.mark.lab
+IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
+
+
+def running(lab, node):
+    identity = json.loads(lab.on(node, "cat /etc/lifecycle/image.json"))
+    return identity["name"], identity["slot"]
+
+
+def test_an_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(lab):
+    before = lab.on("gpu04", IDENTITY).splitlines()
+    lab.add_image("node-v2", "mkdir /opt/v2")
+    lab.edit("imaging", "  all: node-v1", "  all: node-v1\n  gpu04: node-v2")
+    assert lab.run("drift", "--json", code=0).differences()[0][3] == "pending"
+    lab.run("apply", "--yes", code=0)
+    assert running(lab, "gpu04") == ("node-v2", "b")
+    assert lab.on("gpu04", IDENTITY).splitlines()[1] == before[1]
+    lab.reboot("gpu04")
+    assert lab.on("gpu04", "test -d /opt/v2 && systemctl is-active slurmd") == "active"
+
+    lab.run("rollback", "--yes", code=0)
+    lab.reboot("gpu04")
+    assert running(lab, "gpu04") == ("node-v1", "a")
+    assert lab.on("gpu04", IDENTITY).splitlines() == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (["rm /usr/lib/systemd/systemd"], "fell back to its other slot"),
+        (["rm /usr/sbin/sshd"], "did not come up within 20 s"),
+        (["rm /usr/sbin/lldpd"], "lldpd.service failed"),
+    ],
+)
+def test_a_node_comes_back_from_a_bad_image_by_itself(lab, damage, message):
+    lab.add_image("bad", *damage)
+    lab.edit("imaging", "  all: node-v1", "  all: node-v1\n  gpu03: bad")
+    lab.edit("imaging", "boot_within: 2m", "boot_within: 20s")
+    assert message in lab.run("apply", "--yes", code=3).out
+    lab.reboot("gpu03")
+    assert running(lab, "gpu03") == ("node-v1", "a")
+
+
+def test_an_image_with_another_digest_is_never_booted(lab):
+    boot_id = lab.on("gpu01", "cat /proc/sys/kernel/random/boot_id")
+    lab.edit("imaging", "file:.lifecycle/lab/images/node-v1.sha256", "ab" * 32)
+    assert f"not sha256:{'ab' * 32}" in lab.run("apply", "--yes", "--limit", "gpu01", code=3).out
+    assert lab.on("gpu01", "cat /proc/sys/kernel/random/boot_id") == boot_id

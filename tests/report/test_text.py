@@ -1,0 +1,56 @@
+from lifecycle.engine.diff import compare
+from lifecycle.engine.document import Observation, Snapshot
+from lifecycle.engine.survey import Result, Status
+from lifecycle.kinds.files.kind import file_resource
+from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
+
+MOTD = ("files", "/etc/motd")
+
+
+def changing(target, before, after):
+    differences = compare({MOTD: after}, Observation({MOTD: before.fields}))
+    return Result(
+        "day2", target, Status.DIFFERS, {MOTD: after}, differences=differences, snapshot=Snapshot({MOTD: before})
+    )
+
+
+def motd(content, **options):
+    return file_resource("/etc/motd", content, **options)
+
+
+def shown(*results):
+    return [line.text for line in stage_lines(results, as_plan=True)]
+
+
+def test_equal_changes_fold_into_one_unified_diff():
+    same = [changing(f"gpu0{number}", motd(b"a\nb\n"), motd(b"a\nc")) for number in (1, 2, 3, 5)]
+    other = changing("gpu04", motd(b"a\nc", mode="0664"), motd(b"a\nc", mode="0644"))
+    assert shown(*same, other) == [
+        "day2  gpu[01-03,05]",
+        "  ~ files /etc/motd",
+        "      --- observed",
+        "      +++ desired",
+        "      @@ -1,2 +1,2 @@",
+        "       a",
+        "      -b",
+        "      +c",
+        "      \\ No newline at end of file",
+        "day2  gpu04",
+        "  ~ files /etc/motd",
+        "      mode: 0664 -> 0644",
+    ]
+
+
+def test_neither_side_of_a_private_or_secret_file_is_shown():
+    for before, after in [({"mode": "0640"}, {}), ({}, {"secret": True, "mode": "0644"})]:
+        text = "\n".join(shown(changing("n1", motd(b"earlier\n", **before), motd(b"later\n", **after))))
+        assert "content" in text
+        assert "earlier" not in text
+        assert "later" not in text
+
+
+def test_binary_and_long_content_is_summed_up():
+    assert shown(changing("n1", motd(b"\xff"), motd(b"\0\0")))[-1] == "      binary content: 1 -> 2 bytes"
+    long = shown(changing("n1", motd(b""), motd(b"line\n" * 1000)))
+    assert len(long) == 2 + MAX_DIFF_LINES + 1
+    assert long[-1] == "      ... and 803 more lines"

@@ -1,0 +1,23 @@
+import json
+
+import pytest
+
+from lifecycle.engine.catalog import builtin_stages, open_site
+from lifecycle.engine.context import validate_offline
+from tests.commands import SiteFolder
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """The desired documents of a site with a head node, GPU nodes, two spines and some leaves."""
+
+    def compile_files(nodes=4, leaves=2, **files):
+        site = {
+            "name": "Pod1",
+            "nodes": {"head": {"address": "192.0.2.1"}, f"gpu[01-{nodes:02}]": {"groups": "gpu"}},
+            "switches": {"spine[1-2]": {"role": "spine"}, f"leaf[1-{leaves}]": {"role": "leaf"}},
+        }
+        SiteFolder(tmp_path).write(site=json.dumps(site), **files)
+        return validate_offline(open_site(tmp_path), builtin_stages())
+
+    return compile_files
