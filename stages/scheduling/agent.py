@@ -119,6 +119,8 @@ def put(file: Path, name: str, settings: Optional[Settings], line: Optional[str]
         words = [
             f"{key}={value}" for key, value in settings.items() if now is None or now[key] != value or "Time" in key
         ]
+        if now is None:
+            words.append("MinNodes=0")  # As from a line of config. Left out, it would be 1 until the next restart.
         scontrol("create" if now is None else "update", f"PartitionName={name}", *words)
 
     lines = file.read_text().splitlines() if file.exists() else []

@@ -26,7 +26,10 @@ def preinstalled_node(folder: LabFolder, spec: LabSpec, node: Device) -> Root:
 def switch(folder: LabFolder, spec: LabSpec, device: Device) -> Root:
     overlay = _static_system(folder, spec, device, [device.address])
     overlay.write(
-        "etc/frr/frr.conf", f"frr defaults datacenter\nhostname {device.name}\nservice integrated-vtysh-config\n"
+        "etc/frr/frr.conf",
+        # With the kernel's next-hop groups, FRR 8.4 can lose an ECMP path for good when a link flaps.
+        f"frr defaults datacenter\nhostname {device.name}\nno zebra nexthop kernel enable\n"
+        "service integrated-vtysh-config\n",
     )
     overlay.enable("frr.service")
     return overlay.root
