@@ -4,15 +4,18 @@ BIN := .venv/bin
 LAB_PACKAGES := ca-certificates e2fsprogs mmdebstrap mount openssh-client util-linux zstd
 TEST_PACKAGES := git iproute2 openssh-server sudo
 
-.PHONY: demo test lint install lab-packages test-packages lock clean
+.PHONY: demo test soak lint install lab-packages test-packages lock clean
 
 demo: lab-packages
 	@$(MAKE) --no-print-directory install
 	$(BIN)/lifecycle demo
 
 test: test-packages
-	@$(MAKE) --no-print-directory install
-	$(BIN)/pytest $(PYTEST_ARGS)
+	@$(MAKE) --no-print-directory install $(BIN)/prometheus
+	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+
+soak:
+	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-k 'kill_9_at_a_random_moment or test_crashes'"
 
 lint: install
 	$(BIN)/ruff check
@@ -30,6 +33,11 @@ install: .venv/installed
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
 	touch $@
+
+# Unpacked and not installed, so that no service starts. Without it, its tests are skipped.
+$(BIN)/prometheus: | .venv/installed
+	-cd .venv && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } && \
+		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/prometheus && rm prometheus_*.deb
 
 lab-packages:
 	@scripts/install-packages $(LAB_PACKAGES)

@@ -9,12 +9,20 @@ class TargetError(LifecycleError):
     """One target could not be reached, read or changed. Other targets are not affected."""
 
 
-class RunInterruptedError(LifecycleError):
-    """A run stopped half way, and a person has to decide what becomes of it."""
+class NeedsAPersonError(LifecycleError):
+    """A run is left unfinished, and a person has to decide what becomes of it."""
 
-    def __init__(self, run: int, cause: str) -> None:
-        super().__init__(
-            f"run {run} was interrupted ({cause}), and changes may be half made. "
-            f"`lifecycle runs {run}` lists them, and `lifecycle rollback {run}` undoes them."
-        )
+    def __init__(self, run: int, message: str) -> None:
+        super().__init__(message)
         self.run = run
+
+
+class RunInterruptedError(NeedsAPersonError):
+    def __init__(self, run: int, cause: str | None) -> None:
+        """Without a cause, it was asked to stop and did so at a safe point."""
+        how = f"was interrupted ({cause}), and changes may be half made" if cause else "has stopped at a safe point"
+        super().__init__(
+            run,
+            f"run {run} {how}. `lifecycle runs {run}` shows how far it got, `lifecycle resume {run}` finishes it, "
+            f"and `lifecycle rollback {run}` undoes it.",
+        )

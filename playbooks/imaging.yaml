@@ -18,7 +18,8 @@
 
     # Through a timer, so that this task can report before the node goes down.
     - name: Reboot  # noqa: no-handler
-      ansible.builtin.command: systemd-run --on-active=2 --timer-property=AccuracySec=100ms systemctl reboot
+      ansible.builtin.command: >-
+        systemd-run --unit=lifecycle-reboot --on-active=2 --timer-property=AccuracySec=100ms systemctl reboot
       changed_when: true
       when: entries is changed and lifecycle_action in ['try_new', 'try_earlier']
 

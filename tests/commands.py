@@ -1,5 +1,6 @@
 """Running the real command against a site folder."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -49,6 +50,18 @@ class SiteFolder:
 
     def argv(self, *arguments):
         return [sys.executable, "-m", "lifecycle", *arguments, "--site", str(self.root)]
+
+    @contextlib.contextmanager
+    def started(self, *arguments):
+        """The command, running in a process group of its own, as it would under a shell."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(
+            self.argv(*arguments), env=os.environ | self.environment, process_group=0, **pipes
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def run(self, *arguments, code=None):
         """With `code`, fails the test unless the command exits with it."""

@@ -1,5 +1,7 @@
 import os
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -17,17 +19,30 @@ def _sshd_unavailable():
     return f"{', '.join(missing)} not installed" if missing else None
 
 
+def _prometheus_unavailable():
+    found = shutil.which("prometheus") or Path(sys.executable).with_name("prometheus").exists()
+    return None if found else "prometheus is not installed"
+
+
+NEEDS = {"lab": api.unavailable_reason, "sshd": _sshd_unavailable, "prometheus": _prometheus_unavailable}
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    for marker, reason in (("lab", api.unavailable_reason()), ("sshd", _sshd_unavailable())):
+    for marker, unavailable in NEEDS.items():
+        reason = unavailable()
         for item in items:
             if reason and item.get_closest_marker(marker):
                 item.add_marker(pytest.mark.skip(reason=reason))
+    # One worker has the labs, one after another, while the other has the rest.
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("lab" if item.get_closest_marker("lab") else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    needs_machine = item.get_closest_marker("lab") or item.get_closest_marker("sshd")
+    needs_machine = any(item.get_closest_marker(marker) for marker in NEEDS)
     if report.skipped and needs_machine and os.environ.get("LIFECYCLE_NO_SKIPS"):
         report.outcome, report.longrepr = (
             "failed",

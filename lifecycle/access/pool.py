@@ -54,6 +54,16 @@ class Pool:
             if len(self._connecting) > MAX_CONNECTIONS and not self._users[endpoint] and endpoint not in self._jumps:
                 self.drop(endpoint)
 
+    async def renew(self, endpoint: Endpoint) -> None:
+        """Logs in anew. If that fails, a connection that was open stays so."""
+        fresh = asyncio.create_task(self._connect(endpoint))
+        await fresh
+        if endpoint in self._jumps and self.is_open(endpoint):
+            fresh.result().close()  # Other hosts are reached through the old one.
+        else:
+            self.drop(endpoint)
+            self._connecting[endpoint] = fresh
+
     async def jump(self, endpoint: Endpoint) -> asyncssh.SSHClientConnection:
         """All hosts behind a jump host share one login to it, so its MaxStartups is never in the way."""
         self._jumps.add(endpoint)

@@ -10,7 +10,7 @@ import json
 import shlex
 import struct
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,9 @@ from lifecycle.access import relay_client, tether
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.paths import private_dir, write_durably
+
+# Names the session of a command that changes things, so that a later one can wait for what is left of it.
+_MARK_AS_WORK = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev/null; export LIFECYCLE_WORK"
 
 
 def write_launcher(path: Path, *python_arguments: str) -> Path:
@@ -35,9 +38,13 @@ def write_ssh_stand_in(bin_dir: Path) -> Path:
     return write_launcher(bin_dir / "lifecycle-ssh", "-I", "-S", relay_client.__file__)
 
 
-def tethered(command: Sequence[str], relay_environment: Mapping[str, str]) -> list[str]:
+def write_tethered(path: Path, program: str) -> Path:
+    return write_launcher(path, *tethered([program])[1:])
+
+
+def tethered(command: Sequence[str]) -> list[str]:
     """`command`, made to end when the relay does, also if this process is killed."""
-    return [sys.executable, "-I", "-S", tether.__file__, relay_environment[relay_client.SOCKET_VARIABLE], *command]
+    return [sys.executable, "-I", "-S", tether.__file__, relay_client.SOCKET_VARIABLE, *command]
 
 
 @contextlib.contextmanager
@@ -87,7 +94,7 @@ async def _session(
         try:
             if target not in targets:
                 raise TargetError(f"{target} is not among the targets of this change")
-            async with transport.process(target, command) as process:
+            async with transport.process(target, f"{_MARK_AS_WORK}; {command}") as process:
                 feeding = asyncio.create_task(feed(process.stdin))
                 try:
                     await asyncio.gather(forward(1, process.stdout), forward(2, process.stderr))

@@ -1,6 +1,6 @@
 """Runs a tool for no longer than the relay lasts. Left alone, Ansible would wait for its lost nodes for ever.
 
-Standard library only. The arguments are the relay's socket, then the tool's command line.
+Standard library only. The arguments are the variable that names the relay's socket, then the tool's command line.
 """
 
 import _thread
@@ -27,10 +27,12 @@ def _kill_group(*_: object) -> None:
 
 
 def main() -> int:
+    if sys.argv[1] not in os.environ:  # Then the tool can reach no target, as when it is asked for its version.
+        os.execvp(sys.argv[2], sys.argv[2:])
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     relay = socket.socket(socket.AF_UNIX)
-    relay.connect(sys.argv[1])
+    relay.connect(os.environ[sys.argv[1]])
     signal.signal(signal.SIGALRM, _kill_group)
     tool = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ)
     _thread.start_new_thread(_stop_with_relay, (relay, tool))

@@ -1,6 +1,8 @@
 """Commands that change the cluster."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -8,17 +10,28 @@ from lifecycle.cli.command import command
 from lifecycle.cli.options import (
     HERE,
     Exit,
+    IncludeDownOption,
     JsonOption,
     LimitOption,
+    OutsideWindowOption,
     OverwriteOption,
     SiteOption,
+    SkipDrainOption,
     StageOption,
     YesOption,
 )
 from lifecycle.errors import LifecycleError
 
+if TYPE_CHECKING:
+    from lifecycle.cli.terminal import Terminal
+    from lifecycle.engine.apply import Applied
+    from lifecycle.engine.survey import Result
+
+UnfinishedRun = Annotated[int | None, typer.Argument(help="By default, the run that is unfinished.")]
+
 
 def apply(
+    saved: Annotated[Path | None, typer.Argument(metavar="[PLAN]", help="A file from `plan --out`.")] = None,
     site: SiteOption = HERE,
     stage: StageOption = None,
     limit: LimitOption = None,
@@ -30,42 +43,109 @@ def apply(
     replace_existing: Annotated[
         bool, typer.Option("--replace-existing", help="Replace a munge key or slurm.conf that this site did not write.")
     ] = False,
+    include_down: IncludeDownOption = False,
+    skip_drain: SkipDrainOption = False,
+    outside_window: OutsideWindowOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Make the changes, prove them, and roll back if one fails."""
+    """Make the changes in waves, prove them, and roll back if one fails."""
     from lifecycle.engine.apply import apply_plan
-    from lifecycle.engine.consent import Consent, objections
+    from lifecycle.engine.consent import Consent, Waivers, objections
     from lifecycle.engine.plan import make_plan
     from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.saved_plan import plan_again
     from lifecycle.engine.selection import select_in_use, select_targets
-    from lifecycle.report import data, text
-    from lifecycle.state.store import RunStatus
+    from lifecycle.report import plan_file, text
 
     with command(json) as terminal, terminal.open_site(site) as context:
-        for unread in context.site.unread_files:
-            if unread.place.file.startswith("inventory/rollout."):
-                raise LifecycleError(
-                    f"{unread.place.file} asks for waves or gates, which this release cannot carry out"
-                )
+        if saved and (stage or limit is not None or include_down):
+            raise LifecycleError("a saved plan has its own --stage, --limit and --include-down; give them to `plan`")
         selection = select_in_use(context, stage or (), limit)
         allowed = (select_targets(context, each, "--allow-irreversible") for each in allow_irreversible or ())
         consent = Consent(overwrite_drift, replace_existing, frozenset().union(*allowed))
         with sole_writer(context, "apply"):
             refuse_if_unfinished(context)
-            plan = make_plan(context, selection)
-            terminal.show(text.plan_lines(plan))
-            if refusals := objections(plan.steps, consent):
+            if saved:
+                plan = plan_again(context, plan_file.read_plan(saved), str(saved))
+            else:
+                plan = make_plan(context, selection, include_down=include_down)
+            terminal.list_holds(context)
+            lines = list(text.plan_lines(plan, context.site.rollout))
+            terminal.show(lines)
+            if refusals := [*objections(plan.steps, consent), *plan.obstacles(skip_drain=skip_drain)]:
                 raise LifecycleError("nothing was changed, because:\n  " + "\n  ".join(refusals))
             if plan.steps:
-                terminal.ask("Apply this plan?", text.plan_lines(plan), yes=yes)
-            terminal.progress.log_activities = True
-            applied = apply_plan(context, plan, consent)
-        terminal.report(data.applied_json(plan, applied, terminal.redact), text.applied_lines(plan, applied))
-        if applied.rollback:
-            raise typer.Exit(
-                Exit.ROLLED_BACK if applied.rollback.status is RunStatus.ROLLED_BACK else Exit.NEEDS_A_PERSON
-            )
-        raise typer.Exit(Exit.findings_if(plan.left_out or not all(check.passed for check in applied.checks)))
+                terminal.ask("Apply this plan?", lines, yes=yes)
+            with terminal.running(context):
+                applied = apply_plan(context, plan, consent, Waivers(skip_drain, outside_window))
+        applied.left_out |= {result.target for result in plan.left_out}
+        _finish(terminal, applied, plan.results, quietly=not plan.steps)
+
+
+def approve(
+    run: UnfinishedRun = None,
+    site: SiteOption = HERE,
+    yes: YesOption = False,
+    skip_drain: SkipDrainOption = False,
+    outside_window: OutsideWindowOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Approve a paused run's next waves, and carry them out."""
+    _go_on("approve", run, site, yes=yes, skip_drain=skip_drain, outside_window=outside_window, json=json)
+
+
+def resume(
+    run: UnfinishedRun = None,
+    site: SiteOption = HERE,
+    yes: YesOption = False,
+    skip_drain: SkipDrainOption = False,
+    outside_window: OutsideWindowOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Finish a run that was paused, stopped or interrupted."""
+    _go_on("resume", run, site, yes=yes, skip_drain=skip_drain, outside_window=outside_window, json=json)
+
+
+def _go_on(
+    verb: str, run: int | None, site: Path, *, yes: bool, skip_drain: bool, outside_window: bool, json: bool
+) -> None:
+    from lifecycle.engine import resume as engine
+    from lifecycle.engine.consent import Waivers
+    from lifecycle.engine.runs import find_run, latest_unfinished, sole_writer
+    from lifecycle.report import history
+    from lifecycle.report.lines import Line
+    from lifecycle.report.waves import wave_text
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        with sole_writer(context, verb):
+            chosen = latest_unfinished(context) if run is None else find_run(context, run)
+            to_come = engine.waves_to_come(context, chosen, approving=verb == "approve")
+            terminal.list_holds(context)
+            lines = list(history.run_lines(chosen, context.store.steps(chosen.id)))
+            lines += [Line(f"  to come: {wave_text(wave)}") for wave in to_come]
+            terminal.show(lines)
+            terminal.ask(f"{verb.capitalize()} run {chosen.id}?", lines, yes=yes)
+            with terminal.running(context):
+                waivers = Waivers(skip_drain, outside_window)
+                applied = engine.resume(context, chosen, waivers, approving=verb == "approve")
+        _finish(terminal, applied)
+
+
+def _finish(
+    terminal: "Terminal", applied: "Applied", planned: Sequence["Result"] = (), *, quietly: bool = False
+) -> NoReturn:
+    from lifecycle.report import data, outcome
+    from lifecycle.state.rows import RunStatus
+
+    terminal.report(
+        data.applied_json(planned, applied, terminal.redact), () if quietly else outcome.applied_lines(applied)
+    )
+    codes = {
+        RunStatus.APPLIED: Exit.findings_if(applied.has_findings),
+        RunStatus.PAUSED: Exit.NEEDS_A_PERSON if applied.left else Exit.PAUSED,
+        RunStatus.ROLLED_BACK: Exit.ROLLED_BACK,
+    }
+    raise typer.Exit(codes.get(applied.status, Exit.NEEDS_A_PERSON))
 
 
 def rollback(
@@ -74,18 +154,23 @@ def rollback(
     ] = None,
     site: SiteOption = HERE,
     yes: YesOption = False,
-    overwrite_drift: OverwriteOption = False,
+    force: Annotated[
+        bool, typer.Option("--force", "--overwrite-drift", help="Overwrite what was changed after the run.")
+    ] = False,
     abandon: Annotated[
         bool, typer.Option("--abandon", help="Leave an unfinished run as it is, so that it no longer blocks applies.")
     ] = False,
+    skip_drain: SkipDrainOption = False,
     json: JsonOption = False,
 ) -> None:
     """Undo a run, and read every target back."""
-    from lifecycle.engine.rollback import changed_since, roll_back
-    from lifecycle.engine.runs import find_run, interruptible, latest_change, sole_writer
-    from lifecycle.report import data, history, text
+    from lifecycle.engine import resume as engine
+    from lifecycle.engine.later_changes import changed_since
+    from lifecycle.engine.rollback import roll_back
+    from lifecycle.engine.runs import find_run, interruptible, latest_change, refuse_if_unfinished, sole_writer
+    from lifecycle.report import data, history, outcome
     from lifecycle.report.lines import Line
-    from lifecycle.state.store import RunStatus
+    from lifecycle.state.rows import RunStatus
 
     with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "rollback"):
         chosen = latest_change(context) if run is None else find_run(context, run)
@@ -93,24 +178,27 @@ def rollback(
             note = Line(f"Run {chosen.id} is already rolled back. To undo an earlier run, give its number.")
             terminal.report({"run": {"id": chosen.id, "status": chosen.status}, "restored": [], "left": []}, [note])
             return
+        refuse_if_unfinished(context, besides=chosen.id)
+        terminal.list_holds(context)
         lines = list(history.run_lines(chosen, context.store.steps(chosen.id)))
         terminal.show(lines)
         if abandon:
             if not chosen.status.unfinished:
                 raise LifecycleError(f"run {chosen.id} is {chosen.status}; only an unfinished run can be abandoned")
             terminal.ask(f"Leave run {chosen.id} as it is?", lines, yes=yes)
-            context.store.set_run(chosen.id, RunStatus.ABANDONED)
+            left = engine.abandon(context, chosen)
             note = Line(f"Run {chosen.id} is abandoned. `lifecycle plan` shows how things stand.")
-            terminal.report({"run": {"id": chosen.id, "status": RunStatus.ABANDONED}}, [note])
+            report = {"run": {"id": chosen.id, "status": RunStatus.ABANDONED}, "left": left}
+            terminal.report(report, [*(Line(each, "red") for each in left), note])
             return
-        if not overwrite_drift and (edits := changed_since(context, chosen.id)):
+        if not force and (edits := changed_since(context, chosen.id)):
             listed = "\n  ".join(edits)
             raise LifecycleError(
-                f"nothing was changed, because:\n  {listed}\nTo overwrite that, add --overwrite-drift."
+                f"nothing was changed, because:\n  {listed}\n"
+                "To overwrite that, add --force (or --overwrite-drift). To keep it, `lifecycle hold` it first."
             )
         terminal.ask(f"Roll back run {chosen.id}?", lines, yes=yes)
-        terminal.progress.log_activities = True
-        with interruptible(context, chosen.id):
-            result = roll_back(context, chosen.id)
-        terminal.report(data.rollback_json(result), text.rollback_lines(result))
+        with terminal.running(context), interruptible(context, chosen.id):
+            result = roll_back(context, chosen.id, skip_drain=skip_drain)
+        terminal.report(data.rollback_json(result, terminal.redact), outcome.rollback_lines(result))
         raise typer.Exit(Exit.DONE if result.status is RunStatus.ROLLED_BACK else Exit.NEEDS_A_PERSON)

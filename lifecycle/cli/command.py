@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from lifecycle.cli.options import Exit
-from lifecycle.errors import LifecycleError, RunInterruptedError
+from lifecycle.errors import LifecycleError, NeedsAPersonError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
@@ -32,7 +32,7 @@ def command(as_json: bool) -> Iterator["Terminal"]:
     except SiteError as error:
         message = f"{count_of(len(error.diagnostics), 'error')} in the site's files. Nothing was changed.\n{error}"
         extra["errors"] = [each.to_json() | {"cause": terminal.redact(each.cause)} for each in error.diagnostics]
-    except RunInterruptedError as error:
+    except NeedsAPersonError as error:
         message, code = str(error), Exit.NEEDS_A_PERSON
         extra["run"] = {"id": error.run, "status": "interrupted"}
     except LifecycleError as error:

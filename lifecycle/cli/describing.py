@@ -87,5 +87,6 @@ def runs(
     with command(json) as terminal, terminal.open_site(site) as context:
         chosen = history(context) if run is None else [find_run(context, run)]
         steps = {each.id: context.store.steps(each.id) for each in chosen}
-        lines = runs_lines(chosen, steps) if run is None else run_lines(chosen[0], steps[run])
-        terminal.report({"runs": [run_json(each, steps[each.id]) for each in chosen]}, lines)
+        marks = {each.id: context.store.marks(each.id) for each in chosen if json or run}
+        lines = runs_lines(chosen, steps) if run is None else run_lines(chosen[0], steps[run], marks[run])
+        terminal.report({"runs": [run_json(each, steps[each.id], marks[each.id]) for each in chosen if json]}, lines)

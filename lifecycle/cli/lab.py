@@ -6,14 +6,12 @@ from typing import Annotated
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, JsonOption, SiteOption
+from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
 from lifecycle.errors import LifecycleError
 
 app = typer.Typer(
     help="Run the site as a virtual cluster on this machine.", no_args_is_help=True, rich_markup_mode=None
 )
-# Scripts pass --yes to whatever changes something. These commands never ask.
-Unasked = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 
 
 @app.command()

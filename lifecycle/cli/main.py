@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lifecycle.cli import changing, describing, lab, scanning, trusting
+from lifecycle.cli import changing, describing, holding, lab, scanning, trusting
 from lifecycle.cli.options import Exit
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,7 +21,11 @@ for function in (
     scanning.drift,
     scanning.verify,
     describing.runs,
+    changing.approve,
+    changing.resume,
     changing.rollback,
+    holding.hold,
+    holding.release,
     lab.demo,
 ):
     app.command()(function)
@@ -45,7 +49,7 @@ def _overview(
     """Take a GPU cluster from racked hardware to running jobs, keep it as declared, and change it safely.
 
     Exit codes: 0 done or nothing differs, 1 could not run, 2 findings, 3 failed and rolled back,
-    5 something is left for a person.
+    4 paused, 5 something is left for a person.
     """
 
 

@@ -16,6 +16,17 @@ LimitOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite-drift", help="Overwrite changes that were made by hand.")]
+SkipDrainOption = Annotated[
+    bool, typer.Option("--skip-drain", help="Disturb nodes without draining them. This can end running jobs.")
+]
+OutsideWindowOption = Annotated[
+    bool, typer.Option("--outside-window", help="Go ahead outside the maintenance windows.")
+]
+IncludeDownOption = Annotated[
+    bool, typer.Option("--include-down", help="Also change nodes that the scheduler has as down.")
+]
+# Scripts pass --yes to whatever changes something. Commands with this option never ask.
+Unasked = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 HERE = Path()
 
 
@@ -24,6 +35,7 @@ class Exit(IntEnum):
     COULD_NOT_RUN = 1
     FINDINGS = 2
     ROLLED_BACK = 3
+    PAUSED = 4
     NEEDS_A_PERSON = 5
 
     @classmethod

@@ -1,22 +1,51 @@
 """Commands that compare the cluster with its sources, and change nothing."""
 
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, Exit, JsonOption, LimitOption, SiteOption, StageOption
+from lifecycle.cli.options import HERE, Exit, IncludeDownOption, JsonOption, LimitOption, SiteOption, StageOption
+from lifecycle.errors import LifecycleError
 
 
 def plan(
-    site: SiteOption = HERE, stage: StageOption = None, limit: LimitOption = None, json: JsonOption = False
+    site: SiteOption = HERE,
+    stage: StageOption = None,
+    limit: LimitOption = None,
+    include_down: IncludeDownOption = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the plan for `apply FILE`: as Markdown if FILE ends in .md."),
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the plan as Markdown.")] = False,
+    json: JsonOption = False,
 ) -> None:
     """Show what an apply would change."""
     from lifecycle.engine.plan import make_plan
+    from lifecycle.engine.saved_plan import seal
     from lifecycle.engine.selection import select_in_use
-    from lifecycle.report import data, text
+    from lifecycle.report import data, plan_file, text
+    from lifecycle.report.holds import hold_lines, holds_json
+    from lifecycle.report.lines import Line, printable
 
     with command(json) as terminal, terminal.open_site(site) as context:
-        planned = make_plan(context, select_in_use(context, stage or (), limit))
-        terminal.report(data.plan_json(planned, terminal.redact), text.plan_lines(planned))
+        if markdown and json:
+            raise LifecycleError("--markdown and --json exclude one another")
+        planned = make_plan(context, select_in_use(context, stage or (), limit), include_down=include_down)
+        holds = context.store.holds()
+        lines = [*hold_lines(holds), *text.plan_lines(planned, context.site.rollout)]
+        lines += [Line(f"An apply would be refused: {each}", "bold red") for each in planned.obstacles()]
+        plain = [part for line in lines for part in printable(terminal.redact(line.text)).split("\n")]
+        as_markdown = partial(plan_file.markdown, context.site.name, planned, plain)
+        if out and not planned.refused:
+            shown = as_markdown() if plan_file.is_markdown(out) else plain
+            plan_file.write_plan(out, seal(context, planned, shown, include_down=include_down))
+            terminal.note(f"Saved in {out}. `lifecycle apply {out}` carries it out, as long as it still holds.")
+        report = data.plan_json(planned, terminal.redact) | {"holds": holds_json(holds)}
+        terminal.report(report, map(Line, as_markdown()) if markdown else lines)
         if planned.refused:
             terminal.note("error: this plan cannot be applied; see what is refused in it", "red")
             raise typer.Exit(Exit.COULD_NOT_RUN)
@@ -32,11 +61,13 @@ def drift(
     from lifecycle.report import data, text
 
     with command(json) as terminal, terminal.open_site(site) as context:
-        results = scan(context, select_in_use(context, stage or (), limit))
+        selection = select_in_use(context, stage or (), limit)
+        results = scan(context, selection)
+        expired = [each for each in terminal.list_holds(context) if each.expired and each.target in selection.targets]
         terminal.report(
             {"results": [data.result_json(each, terminal.redact) for each in results]}, text.drift_lines(results)
         )
-        raise typer.Exit(Exit.findings_if(any(result.is_finding for result in results)))
+        raise typer.Exit(Exit.findings_if(expired or any(result.is_finding for result in results)))
 
 
 def verify(
@@ -49,6 +80,7 @@ def verify(
 
     with command(json) as terminal, terminal.open_site(site) as context:
         verification = engine.verify(context, select_in_use(context, stage or (), limit))
+        terminal.list_holds(context)
         report = {
             "results": [data.result_json(each, terminal.redact) for each in verification.results],
             "checks": data.checks_json(verification.checks, terminal.redact),

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from lifecycle.report.lines import Line, write
 
 if TYPE_CHECKING:
     from lifecycle.engine.context import Context
+    from lifecycle.state.rows import Hold
 
 
 class Terminal:
@@ -22,6 +23,7 @@ class Terminal:
         self.errors = Console(stderr=True, soft_wrap=True)
         self._output = Console(soft_wrap=True)
         self._context: Context | None = None
+        self._always: dict[str, Any] = {}
 
     @contextlib.contextmanager
     def open_site(self, root: Path) -> Iterator["Context"]:
@@ -39,6 +41,23 @@ class Terminal:
                 self.note(f"warning: {unread}", "yellow")
             yield context
 
+    def list_holds(self, context: "Context") -> Sequence["Hold"]:
+        """Puts the site's holds at the top of the report."""
+        from lifecycle.report.holds import hold_lines, holds_json
+
+        holds = context.store.holds()
+        self.show(hold_lines(holds))
+        self._always["holds"] = holds_json(holds)
+        return holds
+
+    @contextlib.contextmanager
+    def running(self, context: "Context") -> Iterator[None]:
+        """For the part of a command that changes things."""
+        self.progress.log_activities = True
+        notice = "Stopping at the next safe point. Ctrl-C again stops at once, with changes half made."
+        with context.stopping.on_signal(lambda: self.note(notice, "yellow")):
+            yield
+
     def redact(self, text: str) -> str:
         return self._context.references.redact(text) if self._context else text
 
@@ -50,7 +69,7 @@ class Terminal:
     def report(self, data: dict[str, Any], lines: Iterable[Line] = ()) -> None:
         self.show(lines)
         if self.as_json:
-            write(Console(force_terminal=False), [Line(json.dumps({"schema": 1, "results": []} | data))])
+            write(Console(force_terminal=False), [Line(json.dumps({"schema": 1, "results": []} | self._always | data))])
 
     def note(self, text: str, style: str = "") -> None:
         self._write(self.errors, [Line(text, style)])

@@ -1,113 +1,174 @@
-"""Carries out a plan as a run, and rolls it back if any part fails."""
+"""Starts a run, and sees it to an end: applied, paused, or rolled back as far as the policy says."""
 
+import contextlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from lifecycle.engine.change import Change, ChangeFailedError, fold_reasons
+from lifecycle.engine.agenda import Agenda
+from lifecycle.engine.basis import Basis
 from lifecycle.engine.checks import CheckResult, checks_of, run_check
-from lifecycle.engine.consent import Consent
+from lifecycle.engine.consent import NO_WAIVERS, Consent, Waivers
 from lifecycle.engine.context import Context
-from lifecycle.engine.journal import next_baseline
+from lifecycle.engine.failures import ChangeFailedError, cause_of, fold_reasons
+from lifecycle.engine.holds import Holds
+from lifecycle.engine.journal import next_baseline, record_in_sync
+from lifecycle.engine.ledger import WHOLE_RUN, Ledger
 from lifecycle.engine.plan import Plan
 from lifecycle.engine.rollback import Rollback, roll_back
+from lifecycle.engine.rollout import PausedError, Rollout
 from lifecycle.engine.runs import interruptible
+from lifecycle.engine.selection import Selection
 from lifecycle.engine.stage import CheckScope, Verdict
-from lifecycle.engine.survey import Result, Status
+from lifecycle.engine.stopping import StopRequested
+from lifecycle.engine.survey import Result
+from lifecycle.engine.waves import Wave
 from lifecycle.errors import LifecycleError
-from lifecycle.state.store import RunStatus
+from lifecycle.state.database import StateError
+from lifecycle.state.rows import Mark, MarkKind, RunStatus, StepRow, StepStatus
 
 
 @dataclass
 class Applied:
+    """How a run stands when a command is done with it."""
+
     run: int | None = None
     """None if there was nothing to change or record."""
+    status: RunStatus = RunStatus.APPLIED
     changed: list[Result] = field(default_factory=list)
+    """By this command."""
+    steps: list[StepRow] = field(default_factory=list)
+    """That stand, by whichever command."""
+    settled: set[tuple[str, str]] = field(default_factory=set)
+    """Stages and targets that the run has read back as declared."""
     checks: list[CheckResult] = field(default_factory=list)
+    gates: list[Mark] = field(default_factory=list)
     failure: str | None = None
     rollback: Rollback | None = None
+    paused: PausedError | None = None
+    deferred: dict[str, str] = field(default_factory=dict)
+    tolerated: dict[str, str] = field(default_factory=dict)
+    out_of_service: set[str] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)
+    left: list[str] = field(default_factory=list)
+    """What a person has to see to."""
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self.left_out or self.tolerated or self.left) or not all(check.passed for check in self.checks)
 
 
-def apply_plan(context: Context, plan: Plan, consent: Consent) -> Applied:
+def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers = NO_WAIVERS) -> Applied:
     """The caller holds the writer's lock, and has made sure that `consent` covers the plan."""
     unrecorded = _unrecorded(context, plan)
     if not plan.steps and not unrecorded:
         return Applied()
     for stage in dict.fromkeys(step.stage for step in plan.steps):
         context.owner(stage).check_tools()
-    before = _cluster_checks(context, plan, before=True)
-    run = context.store.start_run(plan.digest)
-    applied = Applied(run)
+    left_out = frozenset(each.target for each in plan.left_out if each.stage not in context.site.observe_only)
+    holds, known = Holds(context), {stage: context.applied_to(stage) for stage in plan.selection.stages}
+    # Before the run, only what is in service can be checked.
+    unsettled = left_out.union(
+        (each.target for each in plan.steps if not each.observation.in_service or each.target not in known[each.stage]),
+        (name for name in context.site.devices if holds.on_whole(name)),
+    )
+    before = _cluster_checks(context, plan.selection, plan.waves, unsettled, before=True)
+    passed = {(each.stage, each.check, each.target) for each in before if each.passed}
+    passed -= {(each.stage, each.check, each.target) for each in before if not each.passed}
+    ailing = frozenset(plan.availability.out_of_service)
+    basis = Basis.of(context, plan.steps)
+    agenda = Agenda(plan.selection, plan.waves, basis, consent, left_out, ailing, frozenset(passed))
+    context.stopping.safe_point()
+    run = context.store.start_run(plan.digest, agenda.save(context))
     with interruptible(context, run):
+        for stage, results in unrecorded.items():
+            record_in_sync(context, run, stage, results)
+    return carry_on(context, run, agenda, waivers)
+
+
+def carry_on(context: Context, run: int, agenda: Agenda, waivers: Waivers) -> Applied:
+    with interruptible(context, run):
+        ledger = Ledger(context, run)
+        applied = Applied(run, left_out=set(agenda.left_out))
+        earlier_gates = len(ledger.gates)
+        ledger.mark(MarkKind.WAIVED, targets=[""] * bool(waivers.flags), detail=waivers.flags)
+        rollout = Rollout(context, ledger, agenda, waivers)
         try:
-            for stage, results in unrecorded.items():
-                Change(context, run, 0, stage).record(results)
-            _run_waves(context, plan, consent, run, applied.changed)
-            applied.checks = _cluster_checks(context, plan, before=False)
-            _refuse_regressions(before, applied.checks)
+            rollout.go()
+            applied.checks = _cluster_checks(context, agenda.selection, agenda.waves, rollout.unsettled(), before=False)
+            _refuse_regressions(agenda.passed_before, applied.checks)
+        except PausedError as pause:
+            applied.status, applied.paused = RunStatus.PAUSED, pause
+        except (StopRequested, StateError):
+            # Without its journal, a run can neither go on nor go back. Nodes that it has not touched can work again.
+            with contextlib.suppress(LifecycleError):
+                rollout.workloads.give_back()
+            raise
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
-            cause = str(error) if isinstance(error, LifecycleError) else f"internal error: {error!r}"
-            applied.failure = context.references.redact(cause)
-            context.store.set_run(run, RunStatus.ROLLING_BACK, applied.failure)
-            applied.rollback = roll_back(context, run)
-        else:
-            context.store.set_run(run, RunStatus.APPLIED)
-    return applied
+            applied.failure = context.references.redact(cause_of(error))
+            extent = _extent(context, ledger, agenda.waves, rollout.wave)
+            applied.rollback = roll_back(context, run, wave=extent, skip_drain=waivers.skip_drain, why=applied.failure)
+            applied.status = applied.rollback.status
+        if not applied.rollback:
+            applied.left = [*rollout.unrestored, *rollout.workloads.try_to_give_back()]
+            if rollout.unrestored and not applied.paused:
+                applied.status = RunStatus.STOPPED
+            context.store.set_run(run, applied.status, str(applied.paused or "\n".join(applied.left)))
+        standing = [row for row in ledger.steps() if row.wave and row.status is StepStatus.APPLIED]
+        applied.steps = [row for row in standing if row.changes]
+        applied.settled = {(row.stage, row.target) for row in standing}
+        applied.changed = [each for each in rollout.changed if each.target not in ledger.tolerated]
+        applied.gates, applied.out_of_service = ledger.gates[earlier_gates:], rollout.out_of_service
+        applied.deferred, applied.tolerated = ledger.deferred, ledger.tolerated
+        if applied.status is RunStatus.APPLIED:
+            planned = ((wave.number, target) for wave in agenda.waves for target in wave.all_targets)
+            applied.left_out |= {target for _, target in set(planned) - ledger.finished} - ledger.tolerated.keys()
+        return applied
+
+
+def _extent(context: Context, ledger: Ledger, waves: list[Wave], failed: int) -> int:
+    """What a failure undoes: WHOLE_RUN, or only the wave that failed."""
+    standing = {step.wave for step in ledger.steps() if step.changes and not step.status.undone} - {failed}
+    healthy = [wave for wave in waves if wave.number in standing]
+    match context.site.rollout.rollback:
+        case "wave" if healthy:
+            return failed
+        case "auto" if any(wave.costly_to_undo for wave in healthy):
+            return failed
+    return WHOLE_RUN
 
 
 def _unrecorded(context: Context, plan: Plan) -> dict[str, list[Result]]:
     by_stage: dict[str, list[Result]] = {}
     for result in plan.results:
+        was_read = result.is_settled and (result.wanted or result.held or not result.reason)
         managed = result.stage not in context.site.observe_only
-        if (
-            managed
-            and result.status is Status.IN_SYNC
-            and next_baseline(result, {}, context.store.vault) != result.baseline
-        ):
+        if managed and was_read and next_baseline(result, {}, context.store.vault) != result.baseline:
             by_stage.setdefault(result.stage, []).append(result)
     return by_stage
 
 
-def _run_waves(context: Context, plan: Plan, consent: Consent, run: int, changed: list[Result]) -> None:
-    steps = {(step.stage, step.target): step for step in plan.steps}
-    left_out = {result.target for result in plan.left_out}
-    for position, wave in enumerate(plan.waves):
-        later = {target for each in plan.waves[position + 1 :] for target in each.all_targets}
-        for stage, targets in wave.targets.items():
-            planned = [steps[stage, target] for target in targets]
-            proved = {address for step in changed if step.stage == stage for address in step.changes}
-            changed += Change(context, run, wave.number, stage).carry_out(
-                planned,
-                consent,
-                just_installed=frozenset(step.target for step in changed if step.renews),
-                unsettled=frozenset(left_out | later),
-                run_twice=any(not proved.issuperset(step.changes) for step in planned),
-            )
-
-
-def _cluster_checks(context: Context, plan: Plan, *, before: bool) -> list[CheckResult]:
-    """The checks that the plan could affect. Before the run, only what is in service can be checked."""
-    unsettled = {result.target for result in plan.left_out if result.stage not in context.site.observe_only}
-    if before:
-        unsettled |= {step.target for step in plan.steps if not step.observation.in_service or not step.baseline}
-    changing = {step.stage for step in plan.steps}
+def _cluster_checks(
+    context: Context, selection: Selection, waves: list[Wave], unsettled: frozenset[str], *, before: bool
+) -> list[CheckResult]:
+    """The checks that the waves could affect."""
+    changing = {stage for wave in waves for stage in wave.targets}
     results = []
     for stage, check in checks_of(context, changing, also_affected=True):
-        chosen = plan.selection.targets if stage in changing else context.desired[stage].keys()
+        chosen = selection.targets if stage in changing else context.desired[stage].keys()
         targets = [name for name in context.desired[stage] if name in chosen and name not in unsettled]
-        scope = CheckScope(targets, frozenset(unsettled), patient=not before)
+        scope = CheckScope(targets, unsettled, patient=not before)
         results += run_check(context, stage, check, scope, "pre-check" if before else "check")
     return results
 
 
-def _refuse_regressions(before: list[CheckResult], after: list[CheckResult]) -> None:
-    """A check that the run broke undoes it. One that never passed, such as a wrong cable, is only reported."""
-    passed = {(each.stage, each.check, each.target) for each in before if each.passed}
-    passed -= {(each.stage, each.check, each.target) for each in before if not each.passed}
+def _refuse_regressions(passed_before: Collection[tuple[str, ...]], after: list[CheckResult]) -> None:
+    """A check that the run broke fails it. One that never passed, such as a wrong cable, is only reported."""
     lines = []
     for stage in dict.fromkeys(each.stage for each in after):
         broken = {
             each.target: f"check {each.check} passed before the run, and now: {each.detail}"
             for each in after
-            if each.stage == stage and (stage, each.check, each.target) in passed
+            if each.stage == stage and (stage, each.check, each.target) in passed_before
             if each.verdict in (Verdict.FAILED, Verdict.UNKNOWN)
         }
         lines += fold_reasons(stage, broken)

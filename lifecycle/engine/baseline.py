@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from lifecycle.engine.document import Address, Fields, to_rows
-from lifecycle.state.store import Store, StoredBaseline
+from lifecycle.state.rows import StoredBaseline
+from lifecycle.state.store import Store
 from lifecycle.state.vault import Vault
 
 

@@ -1,190 +1,145 @@
-"""Carries one stage of one wave through: journal, act, prove, confirm."""
+"""Carries one stage through on some targets: journal, act, prove, confirm."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from lifecycle.engine import answers
+from lifecycle.engine.agenda import Agenda
 from lifecycle.engine.checks import run_check
-from lifecycle.engine.consent import Consent, objections
+from lifecycle.engine.consent import objections
 from lifecycle.engine.context import Context
-from lifecycle.engine.diff import Difference, compare
-from lifecycle.engine.document import Document, Observation, Work, describe
-from lifecycle.engine.journal import WayBack, newly_managed, next_baseline
+from lifecycle.engine.document import Address, Document, Work
+from lifecycle.engine.failures import ChangeFailedError, Failures, remaining
+from lifecycle.engine.journal import WayBack, start_steps, take_snapshots
 from lifecycle.engine.owner import Outcomes
 from lifecycle.engine.stage import CheckScope
 from lifecycle.engine.survey import Result, Status, assess
 from lifecycle.engine.verify import without_triggers
-from lifecycle.errors import LifecycleError
-from lifecycle.names import fold
-from lifecycle.state.store import StepRow, StepStatus
+from lifecycle.state.rows import StepRow, StepStatus
 
 
-class ChangeFailedError(LifecycleError):
-    pass
+@dataclass(frozen=True)
+class _Step:
+    id: int
+    way_back: WayBack
+    result: Result
 
-
-def fold_reasons(stage: str, reasons: Mapping[str, str]) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for target, reason in reasons.items():
-        by_reason.setdefault(reason, []).append(target)
-    return [f"{stage} on {fold(targets)}: {reason}" for reason, targets in by_reason.items()]
-
-
-def remaining(wanted: Document, observation: Observation, preamble: str) -> str | None:
-    """Why `observation` does not show that the target is as `wanted`, or None if it does."""
-    if reason := answers.why_unknown(observation):
-        return f"cannot be read back: {reason}"
-    differences = compare(wanted, observation)
-    return f"{preamble}: {_list(differences)}" if differences else None
-
-
-def _list(differences: Iterable[Difference]) -> str:
-    return "; ".join(
-        f"{' '.join(each.path)} is {'absent' if each.observed is None else each.shown(each.observed)}, "
-        f"not {'absent' if each.desired is None else each.shown(each.desired)}"
-        for each in differences
-    )
+    @property
+    def work(self) -> Document:
+        """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
+        return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
 
 
 class Change:
-    def __init__(self, context: Context, run: int, wave: int, stage: str) -> None:
-        self._context = context
-        self._run = run
-        self._wave = wave
-        self._stage = stage
+    """Whatever goes wrong on a target goes to `failures`. If that returns, the others go on without it."""
+
+    def __init__(self, context: Context, run: int, agenda: Agenda, wave: int, stage: str, failures: Failures) -> None:
+        self._context, self._run, self._agenda = context, run, agenda
+        self._wave, self._stage, self._failures = wave, stage, failures
         self._owner = context.owner(stage)
+        self._steps: dict[str, _Step] = {}
 
-    def record(self, in_sync: Sequence[Result]) -> None:
-        """Take what is already as declared into the baseline."""
-        self._snapshot(in_sync)
-        readable = [result for result in in_sync if not result.snapshot.error]
-        self._settle(readable, self._journal(readable))
+    @property
+    def changed(self) -> list[Result]:
+        return [self._steps[target].result for target in self._work()]
 
-    def carry_out(
-        self,
-        planned: Sequence[Result],
-        consent: Consent,
-        *,
-        just_installed: frozenset[str],
-        unsettled: frozenset[str],
-        run_twice: bool,
-    ) -> list[Result]:
-        """Returns the steps that changed something. Raises ChangeFailedError at the first thing that goes wrong."""
-        results = self._observe_again(planned)
-        self._snapshot(results)
-        self._require({each.target: each.snapshot.error for each in results})
-        if refusals := objections(results, consent, just_installed=just_installed):
+    def prepare(self, targets: Sequence[str], on_start: Callable[[Collection[str]], None]) -> set[str]:
+        """The part that disturbs nothing, done while the targets still work. Returns those that have had it."""
+        work = {each.target: each.changes for each in self._observe_again(targets) if each.differences}
+        on_start(work)
+        self._act("prepare", work, self._owner.prepare)
+        return set(work)
+
+    def begin(self, targets: Sequence[str], just_installed: frozenset[str]) -> None:
+        results = self._observe_again(targets)
+        take_snapshots(self._owner, results)
+        self._fail({each.target: each.snapshot.error for each in results})
+        results = [each for each in results if not each.snapshot.error]
+        if refusals := objections(results, self._agenda.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
-        steps = self._journal(results)
+        started = start_steps(self._context, self._run, self._wave, self._stage, results)
+        self._steps |= {each.target: _Step(*step, each) for each, step in zip(results, started, strict=True)}
 
-        changing = [result for result in results if result.differences]
-        work = {result.target: result.changes for result in changing}
-        if work:
-            self._act("apply", work, self._owner.prepare, self._owner.apply)
-            self._prove(changing, run_twice=run_twice)
-            self._pass_gates(list(work), unsettled)
-            self._act("confirm", work, self._owner.confirm)
-        self._settle(results, steps)
-        return changing
+    def take_up(self, rows: Sequence[StepRow]) -> None:
+        """Steps that an earlier process began. Their snapshots are not taken again."""
+        errors = {}
+        for row, result in zip(rows, assess(self._context, self._stage, [row.target for row in rows]), strict=True):
+            way_back = WayBack.load(self._context.store.vault, row.way_back)
+            if result.status is Status.UNKNOWN:
+                errors[row.target] = result.reason
+            elif not way_back.renews and result.observation.incarnation != way_back.incarnation:
+                errors[row.target] = "it has been reinstalled since the step began"
+            else:
+                self._steps[row.target] = _Step(row.id, way_back, result)
+        self._fail(errors)
 
-    def _observe_again(self, planned: Sequence[Result]) -> list[Result]:
-        results = assess(self._context, self._stage, [each.target for each in planned])
-        self._require({each.target: each.reason for each in results})
-        surprises = {}
-        for then, now in zip(planned, results, strict=True):
-            if then.status is not Status.WAITING:
-                shown = [(each.path, each.observed) for each in then.differences]
-                if new := [each for each in now.differences if (each.path, each.observed) not in shown]:
-                    surprises[now.target] = f"changed since the plan was made: {_list(new)}"
-        self._require(surprises)
-        return results
+    def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
+        """`proved` has the resources on which the owner was seen to be idempotent, and is added to."""
+        with self._context.events.activity(self._stage, self._work(), "apply") as failed:
+            unprepared = {target: each for target, each in self._work().items() if target not in prepared}
+            self._call(self._owner.prepare, unprepared, failed)
+            self._call(self._owner.apply, self._work(), failed)
+        self._prove(run_twice=any(not proved.issuperset(each) for each in self._work().values()))
+        proved.update(address for each in self._work().values() for address in each)
+        for check in self._context.catalog[self._stage].behaviour.checks:
+            if check.gate:
+                results = run_check(self._context, self._stage, check, CheckScope(list(self._work()), unsettled))
+                self._fail({each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed})
 
-    def _snapshot(self, results: Sequence[Result]) -> None:
-        work = {each.target: document for each in results if (document := each.changes | newly_managed(each))}
-        snapshots = answers.snapshot(self._owner, work)
-        for result in results:
-            if snapshot := snapshots.get(result.target):
-                changes = result.changes
-                result.snapshot = replace(
-                    snapshot,
-                    irreversible={address: why for address, why in snapshot.irreversible.items() if address in changes},
-                    refused={address: why for address, why in snapshot.refused.items() if address in changes},
-                )
-
-    def _journal(self, results: Sequence[Result]) -> list[tuple[int, WayBack]]:
-        store = self._context.store
-        baselines = store.baselines(self._stage)
-        rows, ways_back = [], []
-        for result in results:
-            changes, taken = result.changes, result.snapshot.resources
-            adopted = {address: taken[address] for address in newly_managed(result) if address in taken}
-            affected = result.snapshot.affected_by(changes)
-            to_restore = {
-                address: replace(
-                    before, triggers=changes[address].triggers, hidden=before.hidden | changes[address].hidden
-                )
-                if address in changes
-                else before
-                for address, before in taken.items()
-                if address in affected
-            }
-            way_back = WayBack(
-                intent=changes,
-                snapshot=to_restore,
-                irreversible=result.snapshot.irreversible,
-                incarnation=result.observation.incarnation,
-                baseline_before=baselines.get(result.target),
-                baseline_after=next_baseline(result, adopted, store.vault).save(store.vault),
-            )
-            ways_back.append(way_back)
-            rows.append(
-                StepRow(
-                    self._wave, self._stage, result.target, list(map(describe, changes)), way_back.save(store.vault)
-                )
-            )
-        return list(zip(store.start_steps(self._run, rows), ways_back, strict=True))
-
-    def _settle(self, results: Sequence[Result], steps: Sequence[tuple[int, WayBack]]) -> None:
+    def confirm(self) -> None:
+        self._act("confirm", self._work(), self._owner.confirm)
+        steps = [self._steps[target] for target in self._failures.spared(self._steps)]
         self._context.store.set_steps(
-            {step: (StepStatus.APPLIED, "") for step, _ in steps},
+            {step.id: (StepStatus.APPLIED, "") for step in steps},
             {
-                (self._stage, result.target): replace(
-                    way_back.baseline_after, incarnation=result.observation.incarnation
+                (self._stage, step.result.target): replace(
+                    step.way_back.baseline_after, incarnation=step.result.observation.incarnation
                 )
-                for result, (_, way_back) in zip(results, steps, strict=True)
+                for step in steps
             },
         )
 
-    def _act(self, activity: str, work: Work, *actions: Callable[[Work], Outcomes]) -> None:
-        with self._context.events.activity(self._stage, work, activity) as failed:
-            for action in actions:
-                errors = {target: each.error for target, each in answers.outcomes(action, work).items() if each.error}
-                failed.update(errors)
-                self._require(errors)
+    def _work(self) -> dict[str, Document]:
+        return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
 
-    def _prove(self, results: Sequence[Result], *, run_twice: bool) -> None:
-        with self._context.events.activity(self._stage, [each.target for each in results], "prove") as failed:
+    def _observe_again(self, targets: Sequence[str]) -> list[Result]:
+        results = assess(self._context, self._stage, targets)
+        self._fail({each.target: each.reason for each in results if each.status is Status.UNKNOWN})
+        results = [
+            each
+            for each in results
+            if each.status is not Status.UNKNOWN and (each.wanted or each.status is not Status.HELD)
+        ]
+        # No tolerance covers this: the node has not failed, somebody is at work on it.
+        if surprises := self._agenda.basis.surprises(self._context.store.vault, results):
+            raise ChangeFailedError("\n".join(surprises))
+        return results
+
+    def _act(self, activity: str, work: Work, action: Callable[[Work], Outcomes]) -> None:
+        with self._context.events.activity(self._stage, work, activity) as failed:
+            self._call(action, work, failed)
+
+    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> None:
+        errors = {target: each.error for target, each in answers.outcomes(action, work).items() if each.error}
+        failed.update(errors)
+        self._fail(errors)
+
+    def _prove(self, *, run_twice: bool) -> None:
+        results, work = self.changed, self._work()
+        with self._context.events.activity(self._stage, work, "prove") as failed:
             observations = answers.observe(self._owner, {each.target: each.wanted for each in results})
             errors = {}
             for result in results:
                 result.observation = observations[result.target]
                 errors[result.target] = remaining(result.wanted, result.observation, "still differs after the change")
-            if run_twice and not any(errors.values()):
-                again = {each.target: without_triggers(each.changes) for each in results}
-                for target, outcome in answers.outcomes(self._owner.apply, again).items():
-                    repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
-                    errors[target] = outcome.error or repeated or None
+            again = {
+                target: without_triggers(each) for target, each in work.items() if run_twice and not errors[target]
+            }
+            for target, outcome in answers.outcomes(self._owner.apply, again).items():
+                repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
+                errors[target] = outcome.error or repeated or None
             failed.update(target for target, error in errors.items() if error)
-            self._require(errors)
+            self._fail(errors)
 
-    def _pass_gates(self, targets: list[str], unsettled: frozenset[str]) -> None:
-        for check in self._context.catalog[self._stage].behaviour.checks:
-            if check.gate:
-                results = run_check(self._context, self._stage, check, CheckScope(targets, unsettled))
-                self._require(
-                    {each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed}
-                )
-
-    def _require(self, errors: Mapping[str, str | None]) -> None:
-        if found := {target: error for target, error in errors.items() if error}:
-            raise ChangeFailedError("\n".join(fold_reasons(self._stage, found)))
+    def _fail(self, errors: Mapping[str, str | None]) -> None:
+        self._failures.add(self._stage, errors)

@@ -15,6 +15,21 @@ class Consent:
     irreversible_on: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class Waivers:
+    """Safeguards that are set aside. Unlike consent, this holds for one command and not for the whole run."""
+
+    skip_drain: bool = False
+    outside_window: bool = False
+
+    @property
+    def flags(self) -> str:
+        return " ".join(f"--{name.replace('_', '-')}" for name, is_set in vars(self).items() if is_set)
+
+
+NO_WAIVERS = Waivers()
+
+
 def objections(steps: Iterable[Result], consent: Consent, *, just_installed: frozenset[str] = frozenset()) -> list[str]:
     """Why `steps` cannot be carried out, with equal reasons folded. What a new image brought is nobody's to keep."""
     found: dict[tuple[str, str], list[str]] = {}

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 
 from lifecycle.engine.catalog import Catalog, stage_files
 from lifecycle.engine.events import Events
+from lifecycle.engine.gates.wiring import check_gates
 from lifecycle.engine.owner import Owner
 from lifecycle.engine.ownership import Desired, conflicts
 from lifecycle.engine.stage import Inputs
+from lifecycle.engine.stopping import Stopping
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import ProblemError, SiteError
@@ -26,6 +28,7 @@ from lifecycle.site.site import Site
 
 if TYPE_CHECKING:
     from lifecycle.access.bmc import Bmcs
+    from lifecycle.access.scheduler import Scheduler
     from lifecycle.access.transport import Transport
     from lifecycle.state.store import Store
 
@@ -38,6 +41,7 @@ class Context:
         self.catalog = catalog
         self.events = events
         self.references = References(site.root)
+        self.stopping = Stopping()
         self._cleanup = cleanup
         self._owners: dict[str, Owner] = {}
 
@@ -81,6 +85,17 @@ class Context:
         """The targets that `stage` has been applied to."""
         return set(self.store.baselines(stage))
 
+    def scheduler(self) -> "Scheduler | None":
+        """The one in site.yaml, or else one that a stage knows of. A run can install it, so this is not cached."""
+        if stated := self.site.scheduler:
+            from lifecycle.access.slurm import Slurm
+
+            nodes = self.site.select(stated.nodes or "all")
+            expected = [node for node in nodes if stated.nodes or node != stated.controller]
+            return Slurm(self.transport, stated.controller, nodes, expected)
+        offers = (stage.behaviour.scheduler for name, stage in self.catalog.items() if name in self.site.configs)
+        return next(filter(None, (offer(self) for offer in offers if offer)), None)
+
     def owner(self, stage: str) -> Owner:
         if stage not in self._owners:
             self._owners[stage] = self.catalog[stage].behaviour.owner(self)
@@ -123,6 +138,7 @@ def compile_site(inputs: Inputs, catalog: Catalog) -> Desired:
             draft = replace(site, configs=site.configs | site.drafts, sources=copies)
             with contextlib.suppress(ProblemError):
                 desired[name] = stage.behaviour.desired(replace(inputs, site=draft))
+    check_gates(site, catalog)
     diagnostics = [
         *conflicts(catalog, desired, site),
         *(each for source in site.sources.values() for each in source.diagnostics),

@@ -16,6 +16,7 @@ HIDDEN = "(hidden)"
 class Cause(StrEnum):
     PENDING = "pending"
     DRIFT = "drift"
+    HELD = "held"
 
 
 @dataclass(frozen=True)

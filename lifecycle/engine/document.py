@@ -1,8 +1,9 @@
 """The one shape of desired, observed and saved state: {kind: {key: {field: value}}}."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from lifecycle.site.diagnostics import Place
@@ -17,7 +18,19 @@ ValueT = TypeVar("ValueT")
 class Disruption(IntEnum):
     HARMLESS = 0
     RESTART = 1
-    REBOOT = 2
+    DRAIN = 2
+    REBOOT = 3
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+# Triggers without a service. As triggers they are owed in both directions, and when the resource is dropped.
+DRAINS = ("drain", "")
+REBOOTS = ("reboot", "")
+MAY_LOCK_OUT = ("revert timer", "")
+_BY_ACTION = {"restart": Disruption.RESTART, DRAINS[0]: Disruption.DRAIN, REBOOTS[0]: Disruption.REBOOT}
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,10 @@ class Resource:
     hidden: frozenset[str] = frozenset()
     """Fields whose values must not be shown."""
     disruption: Disruption = Disruption.HARMLESS
+    calm: tuple[str, ...] = ()
+    """Patterns of fields that can change without the disruption."""
+    cuts_off: tuple[str, ...] | None = None
+    """The nodes to drain for it, if that is not its own target."""
     claims: tuple[str, ...] = ()
     """What the resource takes on its target, such as `file:/etc/motd`. No two stages may claim the same."""
     place: Place | None = None
@@ -47,6 +64,12 @@ class Resource:
     """If it exists, differs and was never applied by us, replacing it needs consent."""
     renews: bool = False
     """Changing it starts a new incarnation of the target, which has nothing that later stages put on the old one."""
+
+    def disruption_of(self, changing: Collection[str | None]) -> Disruption:
+        """When these fields change. None stands for the whole resource."""
+        is_calm = all(name and any(fnmatchcase(name, pattern) for pattern in self.calm) for name in changing)
+        owed = (_BY_ACTION.get(action, Disruption.HARMLESS) for action, _ in self.triggers)
+        return max((Disruption.HARMLESS if is_calm else self.disruption, *owed))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -34,6 +34,9 @@ class Events:
         """Yields a set for the block to add the targets to that failed."""
         names, began = tuple(targets), time.monotonic()
         failed: set[str] = set()
+        if not names:
+            yield failed
+            return
         self.emit(Event(stage, names, activity, "started"))
         try:
             yield failed

@@ -1,11 +1,15 @@
 """What a step writes down before it acts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lifecycle.engine import answers
 from lifecycle.engine.baseline import Baseline, Entry
-from lifecycle.engine.document import Address, Document, Resource, to_rows
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Address, Document, Resource, describe, to_rows
+from lifecycle.engine.owner import Owner
 from lifecycle.engine.survey import Result
-from lifecycle.state.store import StoredBaseline
+from lifecycle.state.rows import StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
 
@@ -17,6 +21,8 @@ class WayBack:
     incarnation: str | None
     baseline_before: StoredBaseline | None
     baseline_after: StoredBaseline
+    disturbs: tuple[str, ...] = ()
+    """The nodes that must be idle while the step is made or undone."""
 
     @property
     def renews(self) -> bool:
@@ -38,6 +44,7 @@ class WayBack:
                 "incarnation": self.incarnation,
                 "baseline_before": self.baseline_before and vars(self.baseline_before),
                 "baseline_after": vars(self.baseline_after),
+                "disturbs": self.disturbs,
             }
         )
 
@@ -55,7 +62,68 @@ class WayBack:
             data["incarnation"],
             data["baseline_before"] and StoredBaseline(**data["baseline_before"]),
             StoredBaseline(**data["baseline_after"]),
+            tuple(data.get("disturbs", ())),
         )
+
+
+def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
+    work = {each.target: document for each in results if (document := each.changes | newly_managed(each))}
+    snapshots = answers.snapshot(owner, work)
+    for result in results:
+        if snapshot := snapshots.get(result.target):
+            changes = result.changes
+            result.snapshot = replace(
+                snapshot,
+                irreversible={address: why for address, why in snapshot.irreversible.items() if address in changes},
+                refused={address: why for address, why in snapshot.refused.items() if address in changes},
+            )
+
+
+def start_steps(
+    context: Context, run: int, wave: int, stage: str, results: Sequence[Result]
+) -> list[tuple[int, WayBack]]:
+    """The steps are on disk when this returns."""
+    store = context.store
+    baselines = store.baselines(stage) if results else {}
+    ways_back = [_way_back(result, baselines.get(result.target), store.vault) for result in results]
+    rows = [
+        StepRow(wave, stage, result.target, list(map(describe, way_back.intent)), way_back.save(store.vault))
+        for result, way_back in zip(results, ways_back, strict=True)
+    ]
+    return list(zip(store.start_steps(run, rows), ways_back, strict=True))
+
+
+def record_in_sync(context: Context, run: int, stage: str, results: Sequence[Result]) -> None:
+    """Takes what is already as declared into the baseline."""
+    take_snapshots(context.owner(stage), results)
+    readable = [result for result in results if not result.snapshot.error]
+    steps = start_steps(context, run, 0, stage, readable)
+    context.store.set_steps(
+        {step: (StepStatus.APPLIED, "") for step, _ in steps},
+        {(stage, each.target): way_back.baseline_after for each, (_, way_back) in zip(readable, steps, strict=True)},
+    )
+
+
+def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> WayBack:
+    changes, taken = result.changes, result.snapshot.resources
+    adopted = {address: taken[address] for address in newly_managed(result) if address in taken}
+    affected = result.snapshot.affected_by(changes)
+    to_restore = {
+        address: replace(before, triggers=changes[address].triggers, hidden=before.hidden | changes[address].hidden)
+        if address in changes
+        else before
+        for address, before in taken.items()
+        if address in affected
+    }
+    return WayBack(
+        intent=changes,
+        snapshot=to_restore,
+        irreversible=result.snapshot.irreversible,
+        incarnation=result.observation.incarnation,
+        baseline_before=baseline,
+        baseline_after=next_baseline(result, adopted, vault).save(vault),
+        disturbs=tuple(result.disturbs),
+    )
 
 
 def newly_managed(result: Result) -> Document:
@@ -71,7 +139,7 @@ def newly_managed(result: Result) -> Document:
 def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
     """The baseline once `result` is applied. `found` holds the snapshots of what is newly managed."""
     known = result.baseline.entries if result.baseline else {}
-    entries = {}
+    entries = {address: known[address] for address in result.held if address in known}
     for address, resource in result.wanted.items():
         if address in result.released:
             continue

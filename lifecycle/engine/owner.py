@@ -1,10 +1,9 @@
 """The protocol between the engine and the one tool that writes for a stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from dataclasses import dataclass
 
-from lifecycle.engine.document import Observation, Snapshot, Work
+from lifecycle.engine.document import Document, Observation, Snapshot, Work
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,10 @@ class Owner(ABC):
     @abstractmethod
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         """Read all that it would take to undo `work`. Writes nothing."""
+
+    def may_lock_out(self, changes: Document) -> bool:
+        """Whether the owner will make these changes under a revert timer."""
+        return False
 
     def check_tools(self) -> None:  # noqa: B027
         """Raise LifecycleError if the tool cannot be run. Called before a run starts."""
@@ -51,6 +54,9 @@ class Owner(ABC):
         """Put snapshots back for good, however far the change had got."""
         return self.apply(snapshots)
 
-    def recover(self, targets: Collection[str]) -> Outcomes:
-        """Clear what an interrupted call left behind, so that the targets can be read and restored."""
-        return dict.fromkeys(targets, Outcome())
+    def recover(self, interrupted: Work) -> Outcomes:
+        """Wait for, or clear, what an earlier call left behind, so that the targets can be read and changed.
+
+        A target's document is what was under way on it, and is empty if nothing was.
+        """
+        return dict.fromkeys(interrupted, Outcome())

@@ -1,14 +1,17 @@
 """Turns a survey into a plan: what changes, what waits, and what is left out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lifecycle.engine import answers
+from lifecycle.engine.availability import Availability, leave_out_down_nodes, too_many_left_out
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import to_rows
+from lifecycle.engine.holds import Holds
 from lifecycle.engine.selection import Selection, targets_of
 from lifecycle.engine.survey import Result, Status, assess, earlier_results
-from lifecycle.engine.waves import Wave, arrange
+from lifecycle.engine.waves import Wave, arrange, over_budget
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Plan:
     results: list[Result]
     waves: list[Wave]
     digest: str
+    availability: Availability
+    too_many_left_out: str | None
+    drain_obstacles: list[str]
+    """Why its drains cannot be carried out."""
 
     @property
     def steps(self) -> list[Result]:
@@ -24,20 +31,37 @@ class Plan:
 
     @property
     def left_out(self) -> list[Result]:
-        """What differs or is unknown, and will still be so after an apply."""
-        return [result for result in self.results if result.status is not Status.IN_SYNC and not result.planned]
+        """What differs or is unknown, is not held, and will still be so after an apply."""
+        return [result for result in self.results if not result.is_settled and not result.planned]
 
     @property
     def refused(self) -> list[Result]:
         return [result for result in self.steps if result.snapshot.refused]
 
+    def obstacles(self, *, skip_drain: bool = False) -> list[str]:
+        return [
+            *filter(None, [self.too_many_left_out]),
+            *(f"{each} (or add --skip-drain)" for each in self.drain_obstacles if not skip_drain),
+        ]
 
-def make_plan(context: Context, selection: Selection) -> Plan:
+
+def make_plan(
+    context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
+) -> Plan:
+    """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
     results: list[Result] = []
     for stage, chosen in _stages_to_survey(context, selection).items():
         results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
-    results = [result for result in results if result.stage in selection.stages]
+    surveyed, results = results, [result for result in results if result.stage in selection.stages]
+    for result in results:
+        if result.planned and (result.stage, result.target) in leave_out:
+            result.planned, result.reason = False, "it was left out when the plan was saved"
+    availability = Availability.of(context, [result for result in results if result.planned])
+    down = set() if include_down else leave_out_down_nodes(context, results, availability)
+
     steps = [result for result in results if result.planned]
+    for step in steps:
+        step.revert_timer = step.observation.in_service and context.owner(step.stage).may_lock_out(step.changes)
     basis = [
         [
             step.stage,
@@ -47,7 +71,16 @@ def make_plan(context: Context, selection: Selection) -> Plan:
         ]
         for step in steps
     ]
-    return Plan(selection, results, arrange(context, steps), context.store.vault.name_of(basis))
+    waves = arrange(context, steps, availability.drainable, availability.out_of_service)
+    return Plan(
+        selection,
+        results,
+        waves,
+        context.store.vault.name_of(basis),
+        availability,
+        too_many_left_out(context, surveyed, down) if steps else None,
+        [*availability.obstacles(waves), *over_budget(context.site, waves)],
+    )
 
 
 def _stages_to_survey(context: Context, selection: Selection) -> dict[str, Selection]:
@@ -67,7 +100,8 @@ def _plan_stage(context: Context, stage: str, targets: list[str], before: list[R
     managed = stage not in context.site.observe_only
     earlier = earlier_results(context, stage, before)
     results: dict[str, Result] = {}
-    for target in targets:
+    holds = Holds(context)
+    for target in (name for name in targets if not holds.on_whole(name)):
         declared = context.desired[stage].get(target, {})
         if obstacle := next(filter(None, map(_obstacle, earlier.get(target, ()))), None):
             results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")

@@ -1,138 +1,217 @@
-"""Restores a run's snapshots, newest first, and reads each target back."""
+"""Restores a run's snapshots, wave by wave and newest first, and reads each target back."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
+from lifecycle.access.scheduler import SchedulerError
 from lifecycle.engine import answers
-from lifecycle.engine.change import fold_reasons, remaining
 from lifecycle.engine.context import Context
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Document, describe
+from lifecycle.engine.document import Address, Document, describe
+from lifecycle.engine.failures import cause_of, fold_reasons, remaining
+from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.journal import WayBack, baseline_without_step
+from lifecycle.engine.ledger import WHOLE_RUN, Ledger
+from lifecycle.engine.workloads import Workloads
 from lifecycle.errors import LifecycleError
 from lifecycle.state.database import StateError
-from lifecycle.state.store import RunStatus, StepRow, StepStatus
+from lifecycle.state.rows import MarkKind, RunStatus, StepRow, StepStatus
 
 
 @dataclass
 class Rollback:
     run: int
     status: RunStatus = RunStatus.ROLLED_BACK
+    wave: int = WHOLE_RUN
     restored: list[StepRow] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     """What is not as it was before the run, and why."""
+    tolerated: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class _Step:
+class OpenStep:
     row: StepRow
     way_back: WayBack
     void: bool
     """Made on a new image that the rollback leaves behind, so there is nothing to restore."""
+    held: dict[Address, str]
 
     @property
     def to_restore(self) -> Document:
-        return {} if self.void else self.way_back.restorable
+        restorable = {} if self.void else self.way_back.restorable
+        return {address: resource for address, resource in restorable.items() if address not in self.held}
 
 
-def roll_back(context: Context, run: int) -> Rollback:
+def roll_back(
+    context: Context, run: int, *, wave: int = WHOLE_RUN, skip_drain: bool = False, why: str = ""
+) -> Rollback:
     """Can be repeated: it takes up the steps that are not restored yet."""
-    store = context.store
-    store.set_run(run, RunStatus.ROLLING_BACK)
-    rollback = Rollback(run)
-    stuck: set[str] = set()
-    for stage, steps in _open_steps(context, run):
-        # An older snapshot is only right for a target once the newer ones are back.
-        blocked = (step.row.target for step in steps if step.row.target in stuck and step.to_restore)
-        errors = dict.fromkeys(blocked, "a later step on it is not restored")
-        ready = [step for step in steps if step.row.target not in errors]
-        store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready})
-        errors |= _restore(context, stage, ready)
-        errors = {target: context.references.redact(error) for target, error in errors.items()}
-        _record(context, stage, steps, errors)
-        stuck.update(errors)
-        rollback.restored += [step.row for step in steps if step.to_restore and step.row.target not in errors]
-        rollback.left += fold_reasons(
-            stage, {step.row.target: _unrestored(step, errors) for step in steps if step.row.target in errors}
-        )
+    store, ledger = context.store, Ledger(context, run)
+    if ledger.rolling_back != wave:
+        ledger.mark(MarkKind.ROLLBACK, wave, detail=why)
+    store.set_run(run, RunStatus.ROLLING_BACK, why or None)
+    workloads = Workloads(context, ledger, skip_drain=skip_drain)
+    restorer = Restorer(context, ledger, workloads)
+    restorer.await_preparations()
+    restorer.restore(lambda row: wave in (WHOLE_RUN, row.wave))
 
-    kept = [step for step in store.steps(run) if step.status is StepStatus.KEPT]
-    for stage in dict.fromkeys(step.stage for step in kept):
-        rollback.left += fold_reasons(stage, {step.target: step.message for step in kept if step.stage == stage})
-    if rollback.left:
-        rollback.status = RunStatus.STUCK if stuck else RunStatus.PARTLY_ROLLED_BACK
+    rollback = Rollback(run, wave=wave, restored=restorer.restored, left=restorer.left, tolerated=ledger.tolerated)
+    spared = [step for step in ledger.steps() if step.status in (StepStatus.KEPT, StepStatus.HELD)]
+    for stage in dict.fromkeys(step.stage for step in spared):
+        rollback.left += fold_reasons(stage, {step.target: step.message for step in spared if step.stage == stage})
+    drained = workloads.try_to_give_back()
+    rollback.left += drained
+    if restorer.stuck or (drained and not spared):
+        rollback.status = RunStatus.STUCK
+    elif wave != WHOLE_RUN:
+        ledger.mark(MarkKind.STOPPED, wave)
+        rollback.status = RunStatus.STOPPED
+    elif rollback.left:
+        rollback.status = RunStatus.PARTLY_ROLLED_BACK
     store.set_run(run, rollback.status)
     return rollback
 
 
-def changed_since(context: Context, run: int) -> list[str]:
-    """What a rollback of `run` would overwrite that is neither the run's work nor what it found."""
-    lines = []
-    for stage, steps in _open_steps(context, run):
-        settled = {
-            step.row.target: step.way_back
-            for step in steps
-            if step.row.status is StepStatus.APPLIED and step.to_restore
-        }
-        observations = answers.observe(context.owner(stage), {target: way.intent for target, way in settled.items()})
-        reasons = {}
-        for target, way_back in settled.items():
-            edited = dict.fromkeys(
-                describe(each.address)
-                for each in compare(way_back.intent, observations[target])
-                if each.observed != _value_in(way_back.snapshot, each.address, each.field)
-            )
-            if edited:
-                reasons[target] = f"{', '.join(edited)} changed after run {run}"
-        lines += fold_reasons(stage, reasons)
-    return lines
+def open_steps(context: Context, rows: Sequence[StepRow]) -> list[OpenStep]:
+    """Those of a run's steps that are not undone, oldest first."""
+    holds, steps = Holds(context), []
+    renewed: dict[str, str | None] = {}
+    for row in rows:
+        if not row.status.undone:
+            way_back = WayBack.load(context.store.vault, row.way_back)
+            held = {address: describe_hold(each) for address, each in holds.on(row.target, way_back.snapshot).items()}
+            if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
+                held = dict.fromkeys(way_back.snapshot, kept_image)
+            steps.append(OpenStep(row, way_back, row.target in renewed and not kept_image, held))
+            if way_back.renews and not way_back.irreversible:
+                renewed[row.target] = next(iter(held.values()), None)
+    return steps
 
 
-def _value_in(snapshot: Document, address: tuple[str, str], name: str | None) -> object:
-    fields = snapshot[address].fields
-    return fields if name is None or fields is None else fields.get(name)
+class Restorer:
+    def __init__(
+        self, context: Context, ledger: Ledger, workloads: Workloads, keep_drained_for: Collection[str] = ()
+    ) -> None:
+        self._context, self._ledger, self._workloads, self._keep_for = context, ledger, workloads, keep_drained_for
+        self.restored: list[StepRow] = []
+        self.stuck: set[str] = set()
+        self._reasons: dict[str, dict[str, str]] = {}
+
+    @property
+    def left(self) -> list[str]:
+        return [line for stage, reasons in self._reasons.items() for line in fold_reasons(stage, reasons)]
+
+    def await_preparations(self) -> None:
+        """They need no undoing, so a node that does not answer is no obstacle."""
+        preparing, devices = self._ledger.preparing, self._context.site.devices
+        for stage in set(preparing.values()):
+            targets: dict[str, Document] = {
+                name: {} for name, its in preparing.items() if its == stage and name in devices
+            }
+            with contextlib.suppress(LifecycleError):
+                answers.outcomes(self._context.owner(stage).recover, targets)
+
+    def restore(self, chosen: Callable[[StepRow], bool]) -> None:
+        rows = [row for row in self._ledger.steps() if chosen(row)]
+        for wave in sorted({row.wave for row in rows}, reverse=True):
+            self._restore_wave(wave, [row for row in rows if row.wave == wave])
+
+    def _restore_wave(self, wave: int, rows: list[StepRow]) -> None:
+        by_target: dict[str, list[OpenStep]] = {}
+        for step in open_steps(self._context, rows):
+            by_target.setdefault(step.row.target, []).append(step)
+        waiting: dict[str, set[str]] = {
+            target: {node for step in steps if step.to_restore for node in step.way_back.disturbs}
+            for target, steps in by_target.items()
+        } | {target: set() for target in self.stuck.intersection(by_target)}
+        blocked: dict[str, str] = {}
+        try:
+            for batch in self._workloads.when_idle(wave, dict(waiting), blocked, may_go_on=self._may_go_on):
+                self._ledger.mark(MarkKind.UNDOING, wave, batch if wave else ())
+                # Read again, for a hold that was placed while the nodes drained.
+                self._restore_targets(
+                    open_steps(self._context, [step.row for each in batch for step in by_target[each]])
+                )
+                waiting = {target: nodes for target, nodes in waiting.items() if target not in batch}
+                self._give_back([*waiting, *self._keep_for])
+        except SchedulerError as error:
+            blocked = dict.fromkeys(waiting, f"{error} (--skip-drain goes ahead without the scheduler)")
+        self.stuck.update(blocked)
+        for step in (step for target in blocked for step in by_target[target] if step.to_restore):
+            self._leave(step, blocked[step.row.target])
+        self._give_back(self._keep_for)
+
+    def _may_go_on(self) -> None:
+        # A stop that was asked for earlier must not leave the failed targets as they are.
+        if self.restored:
+            self._context.stopping.safe_point()
+
+    def _give_back(self, keep_for: Collection[str]) -> None:
+        # The scheduler may work again once the older waves are restored. If not, the end of the rollback says so.
+        with contextlib.suppress(SchedulerError):
+            self._workloads.give_back(keep_for)
+
+    def _restore_targets(self, steps: list[OpenStep]) -> None:
+        order = list(self._context.catalog)
+        while steps:
+            newest = {step.row.target: step for step in steps}.values()
+            stage = max((step.row.stage for step in newest), key=order.index)
+            group = [step for step in newest if step.row.stage == stage]
+            self._restore_stage(stage, group)
+            done = {step.row.id for step in group}
+            steps = [step for step in steps if step.row.id not in done]
+
+    def _restore_stage(self, stage: str, steps: list[OpenStep]) -> None:
+        # An older snapshot is only right for a target once the newer ones are back.
+        blocked = (step.row.target for step in steps if step.row.target in self.stuck and step.to_restore)
+        errors = dict.fromkeys(blocked, "a later step on it is not restored")
+        ready = [step for step in steps if step.row.target not in errors]
+        self._context.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready})
+        errors |= _restore(self._context, stage, ready)
+        errors = {target: self._context.references.redact(error) for target, error in errors.items()}
+        _record(self._context, stage, steps, errors)
+        self.stuck.update(errors)
+        for step in steps:
+            if step.row.target in errors:
+                self._leave(step, errors[step.row.target])
+            elif step.to_restore:
+                undone = [describe(address) for address in step.way_back.intent if address in step.to_restore]
+                self.restored.append(replace(step.row, changes=undone))
+
+    def _leave(self, step: OpenStep, why: str) -> None:
+        reason = self._context.references.redact(f"{', '.join(step.row.changes)} not restored: {why}")
+        self._reasons.setdefault(step.row.stage, {})[step.row.target] = reason
 
 
-def _open_steps(context: Context, run: int) -> Iterator[tuple[str, list[_Step]]]:
-    """Newest first, in the groups in which they were made."""
-    steps = []
-    renewed: set[str] = set()
-    for row in context.store.steps(run):
-        way_back = WayBack.load(context.store.vault, row.way_back)
-        if row.status not in (StepStatus.RESTORED, StepStatus.KEPT):
-            steps.append(_Step(row, way_back, void=row.target in renewed))
-        if way_back.renews and not way_back.irreversible:
-            renewed.add(row.target)
-    for (_, stage), group in itertools.groupby(reversed(steps), lambda step: (step.row.wave, step.row.stage)):
-        yield stage, list(group)[::-1]
-
-
-def _restore(context: Context, stage: str, steps: list[_Step]) -> dict[str, str]:
+def _restore(context: Context, stage: str, steps: list[OpenStep]) -> dict[str, str]:
     """Returns why targets could not be restored."""
-    touched = [step for step in steps if step.way_back.intent and not step.void]
-    errors = {
-        step.row.target: "it is no longer in site.yaml"
-        for step in touched
-        if step.row.target not in context.site.devices
-    }
-    ways_back = {step.row.target: step.way_back for step in touched if step.row.target not in errors}
-    if not ways_back:
+    touched = [step for step in steps if step.way_back.intent and not step.void and (step.to_restore or not step.held)]
+    devices = context.site.devices
+    errors = {step.row.target: "it is no longer in site.yaml" for step in touched if step.row.target not in devices}
+    by_target = {step.row.target: step for step in touched if step.row.target not in errors}
+    if not by_target:
         return errors
 
     def still_going() -> dict[str, Document]:
-        return {target: way.restorable for target, way in ways_back.items() if target not in errors and way.restorable}
+        return {
+            target: step.to_restore for target, step in by_target.items() if target not in errors and step.to_restore
+        }
 
-    with context.events.activity(stage, ways_back, "restore") as failed:
+    with context.events.activity(stage, by_target, "restore") as failed:
         try:
             owner = context.owner(stage)
-            recovered = answers.outcomes(owner.recover, list(ways_back))
+            under_way = {
+                target: {} if step.row.status is StepStatus.APPLIED else step.way_back.intent
+                for target, step in by_target.items()
+            }
+            recovered = answers.outcomes(owner.recover, under_way)
             errors |= {target: each.error for target, each in recovered.items() if each.error}
-            same_install = {target: work for target, work in still_going().items() if not ways_back[target].renews}
+            same_install = {name: work for name, work in still_going().items() if not by_target[name].way_back.renews}
             for target, observation in answers.observe(owner, same_install).items():
                 if observation.error:
                     errors[target] = observation.error
-                elif observation.incarnation != ways_back[target].incarnation:
+                elif observation.incarnation != by_target[target].way_back.incarnation:
                     errors[target] = "it has been reinstalled since, and the snapshot is of the earlier installation"
             restored = answers.outcomes(owner.restore, still_going())
             errors |= {target: each.error for target, each in restored.items() if each.error}
@@ -143,27 +222,28 @@ def _restore(context: Context, stage: str, steps: list[_Step]) -> dict[str, str]
         except StateError:
             raise
         except Exception as error:  # The other stages' steps can still be restored.
-            cause = str(error) if isinstance(error, LifecycleError) else f"internal error: {error!r}"
-            errors = dict.fromkeys(ways_back, cause) | errors
+            errors = dict.fromkeys(by_target, cause_of(error)) | errors
         failed.update(errors)
     return errors
 
 
-def _record(context: Context, stage: str, steps: list[_Step], errors: dict[str, str]) -> None:
+def _record(context: Context, stage: str, steps: list[OpenStep], errors: dict[str, str]) -> None:
     store = context.store
     current = store.baselines(stage)
     statuses, baselines = {}, {}
     for step in steps:
-        target = step.row.target
+        target, way_back = step.row.target, step.way_back
         if target in errors:
             statuses[step.row.id] = (StepStatus.RESTORING, errors[target])
             continue
-        irreversible = {} if step.void else step.way_back.irreversible
-        kept = "; ".join(f"{describe(address)} has no way back: {why}" for address, why in irreversible.items())
-        statuses[step.row.id] = (StepStatus.KEPT if kept else StepStatus.RESTORED, kept)
-        baselines[stage, target] = baseline_without_step(step.way_back, current.get(target), store.vault)
+        held = {address: why for address, why in step.held.items() if address in way_back.intent}
+        irreversible = {} if step.void else way_back.irreversible
+        if held:
+            message = f"{', '.join(map(describe, held))} not restored: {'; '.join(dict.fromkeys(held.values()))}"
+            statuses[step.row.id] = (StepStatus.HELD, message)
+        else:
+            kept = "; ".join(f"{describe(address)} has no way back: {why}" for address, why in irreversible.items())
+            statuses[step.row.id] = (StepStatus.KEPT if kept else StepStatus.RESTORED, kept)
+        staying = replace(way_back, irreversible=way_back.irreversible | held)
+        baselines[stage, target] = baseline_without_step(staying, current.get(target), store.vault)
     store.set_steps(statuses, baselines)
-
-
-def _unrestored(step: _Step, errors: dict[str, str]) -> str:
-    return f"{', '.join(step.row.changes)} not restored: {errors[step.row.target]}"

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lifecycle.engine.context import Context
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.stopping import StopRequested
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import has_writer, writer_lock
-from lifecycle.state.store import RunRow, RunStatus
+from lifecycle.state.rows import RunRow, RunStatus
 
 
 @contextlib.contextmanager
@@ -29,7 +31,8 @@ def interruptible(context: Context, run: int) -> Iterator[None]:
         with contextlib.suppress(StateError):
             context.store.set_run(run, RunStatus.INTERRUPTED)
         cause = "by a signal" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
-        raise RunInterruptedError(run, context.references.redact(cause)) from error
+        is_safe = isinstance(error, StopRequested)
+        raise RunInterruptedError(run, None if is_safe else context.references.redact(cause)) from error
 
 
 def history(context: Context) -> list[RunRow]:
@@ -57,10 +60,24 @@ def latest_change(context: Context) -> RunRow:
     raise LifecycleError("no run has changed anything, so there is nothing to roll back")
 
 
-def refuse_if_unfinished(context: Context) -> None:
+def latest_unfinished(context: Context) -> RunRow:
+    """The run that `resume` and `approve` act on by default."""
+    runs = history(context)
+    if run := next((run for run in runs if run.status.unfinished), None):
+        return run
+    raise LifecycleError("no run is unfinished" + (f": run {runs[0].id} is {runs[0].status}" if runs else ""))
+
+
+def refuse_if_unfinished(context: Context, besides: int | None = None) -> None:
     for run in context.store.runs():
-        if run.status.unfinished:
-            raise LifecycleError(
-                f"run {run.id} is {run.status}. Undo it with `lifecycle rollback {run.id}`, or keep things as they "
-                f"are with `lifecycle rollback {run.id} --abandon`."
-            )
+        if run.status.unfinished and run.id != besides:
+            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, Ledger(context, run.id))}")
+
+
+def ways_on(run: RunRow, ledger: Ledger) -> str:
+    verb = "approve" if ledger.awaiting else "resume"
+    forwards = f"Finish it with `lifecycle {verb} {run.id}`, undo" if ledger.rolling_back is None else "Undo"
+    return (
+        f"{forwards} it with `lifecycle rollback {run.id}`, or keep things as they are with "
+        f"`lifecycle rollback {run.id} --abandon`."
+    )

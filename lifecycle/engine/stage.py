@@ -15,6 +15,7 @@ from lifecycle.site.references import References
 from lifecycle.site.site import Site
 
 if TYPE_CHECKING:
+    from lifecycle.access.scheduler import Scheduler
     from lifecycle.engine.context import Context
 
 
@@ -69,6 +70,8 @@ class Check:
     """A gate runs in every wave, between apply and confirm. All checks run at the end of a run and in `verify`."""
     affected_by: tuple[str, ...] = ()
     """Other stages after whose changes the check runs too."""
+    needs_service: bool = False
+    """Whether it can pass only on nodes that are not drained."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,13 @@ class Behaviour:
     facts: Callable[["Context", Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
     """For each target, its facts and why any could not be read. Needs no stage file."""
     controllers: Callable[[Site], Sequence[str]] | None = None
-    """Nodes that the others depend on. They change first, one at a time."""
+    """Targets that the others depend on. They change first, one at a time."""
+    redundant: Callable[[Site], Sequence[Sequence[str]]] | None = None
+    """Sets of targets that stand in for one another, so that no two of a set share a wave."""
+    profiles: Callable[[Site], Mapping[str, str]] | None = None
+    """What kind of machine each node is. The canaries cover every kind."""
+    scheduler: Callable[["Context"], "Scheduler | None"] | None = None
+    """The workload scheduler that the stage knows of, once there is one."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Observes targets and says how each stands against its stage's source of truth."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -9,8 +9,11 @@ from lifecycle.engine.baseline import Baseline, load_baselines
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
 from lifecycle.engine.diff import Cause, Difference, compare
-from lifecycle.engine.document import Address, Document, Observation, Resource, Snapshot
+from lifecycle.engine.document import Address, Disruption, Document, Observation, Resource, Snapshot
+from lifecycle.engine.holds import Holds, describe_hold
+from lifecycle.engine.in_flight import Watch
 from lifecycle.engine.selection import Selection, targets_of
+from lifecycle.state.rows import Hold
 
 
 class Status(StrEnum):
@@ -18,6 +21,7 @@ class Status(StrEnum):
     DIFFERS = "differs"
     UNKNOWN = "unknown"
     WAITING = "waiting"
+    HELD = "held"
 
 
 @dataclass
@@ -37,6 +41,12 @@ class Result:
     snapshot: Snapshot = field(default_factory=Snapshot)
     planned: bool = False
     """Whether an apply will work on it."""
+    held: Document = field(default_factory=dict)
+    """Resources that are kept out of `wanted` by a hold."""
+    held_differences: list[Difference] = field(default_factory=list)
+    in_flight: bool = False
+    """Whether a run was working on it during the scan."""
+    revert_timer: bool = False
 
     @property
     def changes(self) -> Document:
@@ -51,6 +61,34 @@ class Result:
         }
 
     @property
+    def disruptions(self) -> dict[Address, Disruption]:
+        """Of each change."""
+        changing: dict[Address, list[str | None]] = {}
+        for difference in self.differences:
+            changing.setdefault(difference.address, []).append(difference.field)
+        whole: list[str | None] = [None] if self.status is Status.WAITING else []
+        found = {address: each.disruption_of(changing.get(address, whole)) for address, each in self.changes.items()}
+        if self.observation.in_service:
+            return found
+        return {address: each if each is Disruption.REBOOT else Disruption.HARMLESS for address, each in found.items()}
+
+    @property
+    def disruption(self) -> Disruption:
+        return max(self.disruptions.values(), default=Disruption.HARMLESS)
+
+    @property
+    def disturbs(self) -> list[str]:
+        """The nodes that must be idle while it changes."""
+        drastic = (self.wanted[address] for address, each in self.disruptions.items() if each >= Disruption.DRAIN)
+        nodes = {node for each in drastic for node in ((self.target,) if each.cuts_off is None else each.cuts_off)}
+        return sorted(nodes) if self.observation.in_service else []
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing is left to do, or nothing may be done."""
+        return self.status in (Status.IN_SYNC, Status.HELD)
+
+    @property
     def renews(self) -> bool:
         return any(resource.renews for resource in self.changes.values())
 
@@ -61,13 +99,14 @@ class Result:
     @property
     def is_finding(self) -> bool:
         """Whether a drift scan reports it."""
-        unseen = self.status in (Status.UNKNOWN, Status.WAITING)
+        unseen = self.status in (Status.UNKNOWN, Status.WAITING) and not self.in_flight
         return unseen or any(difference.cause is Cause.DRIFT for difference in self.differences)
 
 
 def scan(context: Context, selection: Selection) -> list[Result]:
     """Observe everything that can be observed. Changes nothing."""
     results: list[Result] = []
+    watch = Watch(context)
     for stage in selection.stages:
         earlier = earlier_results(context, stage, results)
         for result in assess(context, stage, targets_of(context, stage, selection)):
@@ -77,6 +116,11 @@ def scan(context: Context, selection: Selection) -> list[Result]:
             ):
                 result.status, result.reason = Status.WAITING, f"waits for {first.stage} ({result.reason})"
             results.append(result)
+    busy = watch.targets_worked_on()
+    for result in results:
+        if result.target in busy and not result.is_settled and any(each.writable for each in result.wanted.values()):
+            result.status, result.differences, result.in_flight = Status.WAITING, [], True
+            result.reason = f"run {busy[result.target]} is working on it"
     return results
 
 
@@ -93,28 +137,54 @@ def earlier_results(context: Context, stage: str, results: Iterable[Result]) -> 
 def assess(context: Context, stage: str, targets: Collection[str], activity: str = "observe") -> list[Result]:
     if not targets:
         return []
-    baselines = load_baselines(context.store, stage)
+    baselines, holds = load_baselines(context.store, stage), Holds(context)
     declared = {target: context.desired[stage].get(target, {}) for target in targets}
     released = {target: _released(context, target, declared[target], baselines.get(target)) for target in targets}
     work = {target: declared[target] | released[target] if released[target] else declared[target] for target in targets}
-    with context.events.activity(stage, targets, activity) as failed:
-        observations = answers.observe(context.owner(stage), {target: each for target, each in work.items() if each})
+    # A target that is held as a whole may be dead, and is not waited for.
+    asked = {target: each for target, each in work.items() if each and not holds.on_whole(target)}
+    with context.events.activity(stage, asked, activity) as failed:
+        observations = answers.observe(context.owner(stage), asked)
         failed.update(target for target, observation in observations.items() if answers.why_unknown(observation))
 
     results = []
     for target, wanted in work.items():
         baseline = baselines.get(target)
+        if hold := holds.on_whole(target):
+            results.append(Result(stage, target, Status.HELD, {}, reason=describe_hold(hold), baseline=baseline))
+            continue
         # With nothing left to manage, all that remains is to forget the baseline.
         observation = observations.get(target) or Observation(incarnation=baseline.incarnation if baseline else None)
         if baseline and not observation.error and baseline.incarnation != observation.incarnation:
             # What was applied belonged to another installation of this node.
             baseline, wanted = None, declared[target]
-        differences = compare(wanted, observation, baseline, managed=stage not in context.site.observe_only)
-        reason = answers.why_unknown(observation)
-        status = Status.UNKNOWN if reason else Status.DIFFERS if differences else Status.IN_SYNC
-        let_go = frozenset(wanted.keys() - declared[target].keys())
-        results.append(Result(stage, target, status, wanted, let_go, differences, reason, baseline, observation))
+        result = Result(stage, target, Status.IN_SYNC, wanted, baseline=baseline, observation=observation)
+        result.differences = compare(wanted, observation, baseline, managed=stage not in context.site.observe_only)
+        result.released = frozenset(wanted.keys() - declared[target].keys())
+        _set_aside(result, holds.on(target, wanted))
+        if reason := answers.why_unknown(result.observation):
+            result.status, result.reason = Status.UNKNOWN, reason
+        elif result.differences:
+            result.status, result.reason = Status.DIFFERS, None
+        results.append(result)
     return results
+
+
+def _set_aside(result: Result, holds: Mapping[Address, Hold]) -> None:
+    """Takes what is held out of the result's work."""
+    if not holds:
+        return
+    result.held = {address: result.wanted[address] for address in holds}
+    result.wanted = {address: each for address, each in result.wanted.items() if address not in holds}
+    result.held_differences = [replace(each, cause=Cause.HELD) for each in result.differences if each.address in holds]
+    result.differences = [each for each in result.differences if each.address not in holds]
+    unreadable = result.observation.unreadable
+    result.observation = replace(
+        result.observation, unreadable={address: why for address, why in unreadable.items() if address not in holds}
+    )
+    if touched := [*(each.address for each in result.held_differences), *(unreadable.keys() & holds.keys())]:
+        result.status = Status.HELD
+        result.reason = "; ".join(dict.fromkeys(describe_hold(holds[address]) for address in touched))
 
 
 def _released(context: Context, target: str, declared: Document, baseline: Baseline | None) -> Document:

@@ -18,7 +18,7 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        return all(each.status is Status.IN_SYNC for each in self.results) and all(each.passed for each in self.checks)
+        return all(each.is_settled for each in self.results) and all(each.passed for each in self.checks)
 
 
 def without_triggers(document: Document) -> Document:
@@ -32,6 +32,7 @@ def verify(context: Context, selection: Selection) -> Verification:
     unseen = {
         each.target for each in results if each.status in (Status.UNKNOWN, Status.WAITING) or each.failed_validation
     }
+    unseen |= {hold.target for hold in context.store.holds() if not hold.kind}
     for stage, check in checks_of(context, selection.stages, also_affected=False):
         targets = [name for name in context.desired[stage] if name in selection.targets and name not in unseen]
         checks += run_check(context, stage, check, CheckScope(targets, frozenset(unseen), patient=False))

@@ -2,10 +2,11 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.site.fields import Model
@@ -16,6 +17,9 @@ Reading = dict[str, Any]
 
 class Entry(Model):
     """A resource as a site file declares it."""
+
+    disruption: Literal["none", "drain", "reboot"] = "none"
+    revert_timer: bool = False
 
     def settings(self) -> dict[str, Any]:
         """The values that were given, in the units in which one selector overrides another."""
@@ -31,11 +35,23 @@ class Taken:
     refused: str | None = None
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """What a revert timer must keep to undo some work without us."""
+
+    files: Sequence[str] = ()
+    values: Sequence[str] = ()
+    """Files of the kernel's, which are written back and not replaced."""
+    units: Sequence[str] = ()
+
+
 class Kind(ABC):
     name: ClassVar[str]
     """Its key in documents. The probe fragment defines `read_<name>`."""
     phases: ClassVar[Mapping[int, str]]
     """Its task files, by their position among those of all kinds."""
+    lock_out_keys: ClassVar[tuple[str, ...]] = ()
+    """Patterns of the keys on which a login depends."""
 
     @property
     def folder(self) -> Path:
@@ -62,6 +78,16 @@ class Kind(ABC):
     @abstractmethod
     def variables(self, work: Document) -> Any:
         """What its tasks get as `lifecycle_<name>`, or something false if they have nothing to do."""
+
+    def footprint(self, work: Document) -> Footprint:
+        return Footprint()
+
+    def touched(self, work: Document) -> list[str]:
+        disturbed = (key for resource in work.values() for _, key in self.bystanders(resource))
+        return list(dict.fromkeys((*self.mine(work), *disturbed)))
+
+    def may_lock_out(self, work: Document) -> bool:
+        return any(fnmatchcase(key, pattern) for key in self.touched(work) for pattern in self.lock_out_keys)
 
     def mine(self, work: Document) -> dict[str, Resource]:
         return {key: resource for (kind, key), resource in work.items() if kind == self.name}

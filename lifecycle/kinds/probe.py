@@ -59,4 +59,5 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
             readings[kind] = globals()["read_" + kind](keys, request["snapshot"])
         except (OSError, UnreadableError) as error:
             readings[kind] = {key: {"unreadable": str(error)} for key in keys}
-    return {"incarnation": incarnation(), "python": sys.version_info[:2], "kinds": readings}
+    systemd = os.path.isdir("/run/systemd/system")
+    return {"incarnation": incarnation(), "python": sys.version_info[:2], "systemd": systemd, "kinds": readings}

@@ -101,7 +101,7 @@ def run_playbook(
             suppress_output_file=True,
         )
         config.prepare()
-        config.command = tethered(config.command, relay_environment)
+        config.command = tethered(config.command)
         # ansible-runner passes on our whole environment, and copies it into its artifacts. It may hold secrets.
         config.env = {
             key: value

@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
+from lifecycle.engine import answers
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Observation, Resource, Snapshot, Work
-from lifecycle.engine.owner import Outcomes, Owner
+from lifecycle.engine.document import REBOOTS, Address, Document, Observation, Resource, Snapshot, Work
+from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
+from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
+from lifecycle.owners.leftovers import await_quiet
+from lifecycle.owners.reboot import reboot
 
 _PROBE_TIMEOUT = 120
+_REVERT_SECONDS = 15
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
@@ -27,6 +32,8 @@ class NodeOwner(Owner):
     def __init__(self, context: Context, stage: str) -> None:
         self._context = context
         self._stage = stage
+        self._waited_for: set[str] = set()
+        """Nodes that have had their time to come back from a reboot."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
         return {
@@ -49,8 +56,32 @@ class NodeOwner(Owner):
             for target, answer in self._probe(asked, snapshot=True).items()
         }
 
+    def may_lock_out(self, changes: Document) -> bool:
+        return revert_timer.may_lock_out(changes)
+
     def apply(self, work: Work) -> Outcomes:
-        return self._converge(work, check=False)
+        risky = {target: document for target, document in work.items() if self.may_lock_out(document)}
+        errors = revert_timer.arm(self._context, risky)
+        outcomes = answers.outcomes(
+            lambda ready: self._converge(ready, check=False), {t: each for t, each in work.items() if t not in errors}
+        )
+        errors |= {target: each.error for target, each in outcomes.items() if each.error}
+        rebooting = [target for target, document in work.items() if _reboots(document) and target not in errors]
+        errors |= (silent := reboot(self._context, self._stage, rebooting))
+        self._waited_for.update(silent)
+        errors |= revert_timer.confirm(self._context, [target for target in risky if target not in errors])
+        return {target: replace(outcomes.get(target, Outcome()), error=errors.get(target)) for target in work}
+
+    def recover(self, interrupted: Work) -> Outcomes:
+        """A node may be silent because it reboots, or because it waits for its timer to let us in again."""
+        policy, patience = self._context.site.rollout, {}
+        for target, document in interrupted.items():
+            reboots, is_timed = _reboots(document), self.may_lock_out(document)
+            patience[target] = policy.reboot_within * (reboots and (is_timed or target not in self._waited_for))
+            patience[target] += (policy.revert_within + _REVERT_SECONDS) * is_timed
+        errors = {name: why for name, why in await_quiet(self._context, self._stage, patience).items() if why}
+        errors |= revert_timer.revert_now(self._context, [target for target in interrupted if target not in errors])
+        return {target: Outcome(error=errors.get(target)) for target in interrupted}
 
     def rehearse(self, work: Work) -> Outcomes:
         return self._converge(work, check=True)
@@ -82,6 +113,10 @@ class NodeOwner(Owner):
             modules=[kind.folder / "library" for kind in in_use],
             check=check,
         )
+
+
+def _reboots(document: Document) -> bool:
+    return any(REBOOTS in resource.triggers for resource in document.values())
 
 
 def _bystanders(document: Document) -> dict[Address, list[Address]]:
@@ -119,6 +154,9 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
             snapshot.resources[address] = taken.resource
         if taken.irreversible:
             snapshot.irreversible[address] = taken.irreversible
+    if not answer["systemd"]:
+        rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
+        snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))
     if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
         too_old = "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
         snapshot.refused.update(dict.fromkeys(wanted, too_old))

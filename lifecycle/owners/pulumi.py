@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from lifecycle.access.relay import write_launcher
+from lifecycle.access.relay import write_launcher, write_tethered
 from lifecycle.engine.context import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import cache_dir, private_dir
@@ -77,8 +77,9 @@ class Stack:
         self._declared: dict[str, str] = {}
         bin_dir = context.site.state_dir / "bin"
         write_launcher(bin_dir / f"pulumi-resource-{plugin.name}", "-P", "-m", plugin.module)
-        # The SDK looks for the program in ROOT/bin, wherever it really is.
-        (private_dir(scratch / "bin") / "pulumi").symlink_to(Path(install_pulumi(context)).resolve())
+        # The SDK looks for the program in ROOT/bin. Tethered, it dies with us, and Ctrl-C does not reach it.
+        tethered = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(context)).resolve()))
+        (private_dir(scratch / "bin") / "pulumi").symlink_to(tethered)
         settings = {
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",

@@ -10,7 +10,7 @@ from lifecycle.engine.document import to_rows
 from lifecycle.engine.plan import Plan
 from lifecycle.engine.rollback import Rollback
 from lifecycle.engine.survey import Result, Status
-from lifecycle.state.store import RunRow, RunStatus, StepRow
+from lifecycle.state.rows import Mark, MarkKind, RunRow, StepRow
 
 Json = dict[str, Any]
 Redact = Callable[[str], str]
@@ -30,7 +30,7 @@ def result_json(result: Result, redact: Redact) -> Json:
         "stage": result.stage,
         "target": result.target,
         "status": result.status,
-        "differences": list(map(difference_json, result.differences)),
+        "differences": list(map(difference_json, result.differences + result.held_differences)),
         "reason": result.reason and redact(result.reason),
     }
 
@@ -40,46 +40,87 @@ def checks_json(checks: Sequence[CheckResult], redact: Redact) -> list[Json]:
 
 
 def plan_json(plan: Plan, redact: Redact) -> Json:
-    results = [
-        result_json(result, redact)
-        | {
-            "planned": result.planned,
-            "irreversible": [
-                {"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.irreversible)
-            ],
-            "refused": [{"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.refused)],
-        }
-        for result in plan.results
-    ]
-    return {"results": results, "waves": [wave.targets for wave in plan.waves], "digest": plan.digest}
+    return {
+        "results": [_step_json(result, redact) for result in plan.results],
+        "waves": [wave.to_json() for wave in plan.waves],
+        "digest": plan.digest,
+        "obstacles": list(map(redact, plan.obstacles())),
+    }
 
 
-def applied_json(plan: Plan, applied: Applied, redact: Redact) -> Json:
-    """After a success the results say how things stand now; after a failure, how they stood before."""
-    changed = {} if applied.rollback else {(step.stage, step.target): step.differences for step in applied.changed}
+def _step_json(result: Result, redact: Redact) -> Json:
+    entry = result_json(result, redact)
+    if result.planned:
+        disruptions = result.disruptions
+        for shown, difference in zip(entry["differences"], result.differences, strict=False):
+            shown["disruption"] = disruptions[difference.address].label
+    return entry | {
+        "planned": result.planned,
+        "disruption": result.disruption.label if result.planned else None,
+        "revert_timer": result.revert_timer,
+        "irreversible": [
+            {"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.irreversible)
+        ],
+        "refused": [{"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.refused)],
+    }
+
+
+def applied_json(planned: Sequence[Result], applied: Applied, redact: Redact) -> Json:
+    """A result says how a target stands now if its change stands, and otherwise how it stood in the plan."""
+    standing = {(row.stage, row.target) for row in applied.steps}
+    changed = {(step.stage, step.target): step for step in applied.changed if (step.stage, step.target) in standing}
     results = []
-    for result in plan.results:
-        entry = result_json(result, redact)
-        if result.planned and not applied.rollback:
-            entry |= {"status": Status.IN_SYNC, "differences": [], "reason": None}
-        results.append(entry | {"changed": list(map(difference_json, changed.get((result.stage, result.target), ())))})
-    report = {"results": results, "checks": checks_json(applied.checks, redact), "failure": applied.failure}
-    if applied.rollback:
-        return report | rollback_json(applied.rollback)
-    return report | {"run": applied.run and {"id": applied.run, "status": RunStatus.APPLIED}}
+    for result in planned or changed.values():
+        entry, key = result_json(result, redact), (result.stage, result.target)
+        if key in applied.settled:
+            held = list(map(difference_json, result.held_differences))
+            entry |= {"status": Status.HELD if held else Status.IN_SYNC, "differences": held, "reason": None}
+        results.append(
+            entry | {"changed": list(map(difference_json, changed[key].differences if key in changed else ()))}
+        )
+    report = {
+        "results": results,
+        "run": applied.run and {"id": applied.run, "status": applied.status},
+        "checks": checks_json(applied.checks, redact),
+        "gates": list(map(mark_json, applied.gates)),
+        "failure": applied.failure,
+        "paused": applied.paused and {"for": applied.paused.kind, "reason": str(applied.paused)},
+        "deferred": applied.deferred,
+        "tolerated": applied.tolerated,
+        "left_out": sorted(applied.left_out),
+        "left": list(map(redact, applied.left)),
+    }
+    return report | rollback_json(applied.rollback, redact) if applied.rollback else report
 
 
-def rollback_json(rollback: Rollback) -> Json:
-    restored = [{"stage": row.stage, "target": row.target, "changes": row.changes} for row in rollback.restored]
-    return {"run": {"id": rollback.run, "status": rollback.status}, "restored": restored, "left": rollback.left}
+def rollback_json(rollback: Rollback, redact: Redact) -> Json:
+    return {
+        "run": {"id": rollback.run, "status": rollback.status},
+        "restored": [{"stage": row.stage, "target": row.target, "changes": row.changes} for row in rollback.restored],
+        "left": list(map(redact, rollback.left)),
+        "tolerated": rollback.tolerated,
+    }
 
 
-def run_json(run: RunRow, steps: Sequence[StepRow]) -> Json:
-    return vars(run) | {
+def mark_json(mark: Mark) -> Json:
+    return {
+        "event": mark.kind,
+        "wave": mark.wave or None,
+        "target": mark.target or None,
+        "detail": mark.detail,
+        "actor": mark.actor,
+        "at": mark.at and mark.at.isoformat(timespec="seconds"),
+    }
+
+
+def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark]) -> Json:
+    return {name: getattr(run, name) for name in ("id", "status", "actor", "plan_digest", "message")} | {
         "started": run.started.isoformat(timespec="seconds"),
         "ended": run.ended and run.ended.isoformat(timespec="seconds"),
         "steps": [
             {name: getattr(step, name) for name in ("wave", "stage", "target", "status", "changes", "message")}
             for step in steps
         ],
+        "approvals": [mark_json(mark) for mark in marks if mark.kind is MarkKind.APPROVED],
+        "events": list(map(mark_json, marks)),
     }

@@ -20,30 +20,37 @@ def stage_lines(results: Sequence[Result], *, as_plan: bool) -> Iterator[Line]:
     stage = results[0].stage
     if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
         yield Line(f"{stage}  {fold(in_sync)}  in sync", "dim")
-    resources = folded(
-        (tuple(_resource_lines(result, address, differences, as_plan)), result.target)
-        for result in results
-        for address, differences in grouped(result.differences, lambda each: each.address).items()
-    )
+    resources = folded((block, result.target) for result in results for block in _blocks(result, as_plan))
     for targets, blocks in grouped(resources, resources.__getitem__).items():
         yield Line(f"{stage}  {targets}", "bold")
         for block in blocks:
             yield from block
+    if as_plan and (timed := [result.target for result in results if result.revert_timer]):
+        yield Line(f"{stage}  {fold(timed)}  changed under a revert timer", "dim")
     for (status, reason), targets in folded(
         ((each.status, _why(each)), each.target) for each in results if each.reason
     ).items():
         yield Line(f"{stage}  {targets}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
+def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Line, ...]]:
+    disruptions = result.disruptions if as_plan and result.differences else {}
+    for address, differences in grouped(result.differences + result.held_differences, lambda d: d.address).items():
+        is_change = as_plan and address not in result.held
+        yield tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
+
+
 def _why(result: Result) -> str | None:
     if result.status is Status.WAITING and result.planned:
         kinds = grouped(result.wanted, lambda address: address[0])
         return f"{result.reason}, then {', '.join(f'{kind} ({len(each)})' for kind, each in kinds.items())}"
-    return result.reason
+    return result.reason and result.reason.removeprefix("held: ")
 
 
-def _resource_lines(result: Result, address: Address, differences: list[Difference], as_plan: bool) -> Iterator[Line]:
-    wanted, first = result.wanted[address], differences[0]
+def _resource_lines(
+    result: Result, address: Address, differences: list[Difference], as_plan: bool, disruption: Disruption | None
+) -> Iterator[Line]:
+    wanted, first = result.held.get(address) or result.wanted[address], differences[0]
     sign = "!" if not wanted.writable else "~" if first.field else "+" if first.observed is None else "-"
     causes = sorted({each.cause for each in differences})
     notes = ["changed by hand"] if any(each.hand_edit for each in differences) else []
@@ -51,8 +58,9 @@ def _resource_lines(result: Result, address: Address, differences: list[Differen
         notes.append("no longer declared, so back to how it was")
     if as_plan:
         notes += [f"{action}s {unit}" for action, unit in wanted.triggers if unit]
-        if wanted.disruption > Disruption.HARMLESS and not wanted.triggers:
-            notes.append(wanted.disruption.name.lower())
+        is_said = disruption is Disruption.RESTART and any(action == "restart" for action, _ in wanted.triggers)
+        if disruption is not None and result.planned and not is_said:
+            notes.insert(0, disruption.label)
     else:
         notes.insert(0, " and ".join(causes))
     yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])

@@ -1,10 +1,25 @@
 """Runs as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from lifecycle.names import count_of, fold
-from lifecycle.report.lines import Line, folded, table
-from lifecycle.state.store import RunRow, StepRow
+from lifecycle.report.lines import Line, folded, grouped, table
+from lifecycle.state.rows import Mark, MarkKind, RunRow, StepRow
+
+_WORDING = {
+    MarkKind.DRAINED: "{wave}: drained {targets}",
+    MarkKind.EVICTED: "{wave}: ended the jobs in the way of {targets} ({detail})",
+    MarkKind.RETURNED: "returned {targets}",
+    MarkKind.DEFERRED: "{wave}: deferred {targets}: {detail}",
+    MarkKind.GATE: "{wave}: {detail}",
+    MarkKind.FINISHED: "{wave}: finished {targets}",
+    MarkKind.AWAITING_APPROVAL: "{wave}: waits for approval",
+    MarkKind.APPROVED: "{wave}: approved by {actor}",
+    MarkKind.TOLERATED: "{wave}: tolerated a failure of {targets}: {detail}",
+    MarkKind.ROLLBACK: "{actor} began to roll back {wave}",
+    MarkKind.WAIVED: "{actor} went on with {detail}",
+}
 
 
 def runs_lines(runs: Sequence[RunRow], steps: Mapping[int, Sequence[StepRow]]) -> Iterator[Line]:
@@ -27,11 +42,22 @@ def _summary(steps: Sequence[StepRow]) -> str:
     return f"{resources} on {fold({step.target for step in changing})} ({stages})"
 
 
-def run_lines(run: RunRow, steps: Sequence[StepRow]) -> Iterator[Line]:
+def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark] = ()) -> Iterator[Line]:
     yield Line(f"Run {run.id}, {run.status}, by {run.actor} at {run.started:%Y-%m-%d %H:%M:%S} UTC", "bold")
-    yield from (Line(f"  failed: {line}", "red") for line in run.message.splitlines())
+    yield from (Line(f"  {line}", "red") for line in run.message.splitlines())
     rows = folded(((s.wave, s.stage, s.status, tuple(s.changes), s.message), s.target) for s in steps if s.changes)
     for (wave, stage, status, changes, message), targets in rows.items():
         yield Line(f"  wave {wave}  {stage}  {targets}  {status}: {', '.join(changes)}")
         if message:
             yield Line(f"    {message}", "red")
+    told = (mark for mark in marks if mark.kind in _WORDING)
+    for (at, kind, wave, actor, detail), same in grouped(told, _sameness).items():
+        targets = fold({mark.target for mark in same if mark.target})
+        text = _WORDING[kind].format(
+            wave=f"wave {wave}" if wave else "the run", targets=targets, actor=actor, detail=detail
+        )
+        yield Line(f"  {at:%Y-%m-%d %H:%M:%S}  {text}", "dim")
+
+
+def _sameness(mark: Mark) -> tuple[datetime | None, MarkKind, int, str, str]:
+    return mark.at, mark.kind, mark.wave, mark.actor, "" if mark.kind is MarkKind.DRAINED else mark.detail

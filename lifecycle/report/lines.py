@@ -1,5 +1,6 @@
 """Output as styled lines. Text from sites and devices is never read as markup or as terminal codes."""
 
+import errno
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -36,7 +37,9 @@ def write(console: Console, lines: Sequence[Line]) -> None:
             text = "".join(f"{printable(line.text)}\n" for line in lines)
         console.file.write(text)
         console.file.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):  # The second is a terminal that has been closed.
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), console.file.fileno())
 
 
@@ -61,7 +64,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Line
     for position, row in enumerate(cells):
         text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         yield Line(text, "" if position else "bold")
-
-
-def brief(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

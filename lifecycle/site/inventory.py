@@ -41,9 +41,6 @@ def find_files(root: Path, wanted: Collection[str]) -> Inventory:
             found.files[by_stem[meant]] = name
             advice = f"Rename it to {by_stem[meant]}, or move it out of {INVENTORY}/."
             found.errors.append(Diagnostic(Place(name), f"this looks like a misspelt {by_stem[meant]}", advice))
-        elif stem == "rollout" and ending in _YAML:
-            cause = "this release cannot carry out waves or gates, so the file is not checked"
-            found.unread.append(Diagnostic(Place(name), cause, "`apply` refuses to run until it is removed."))
         elif ending.rpartition(".")[2] in _YAML:
             found.unread.append(Diagnostic(Place(name), "no stage reads this file", suggest("", wanted)))
     for file in wanted:

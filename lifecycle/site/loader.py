@@ -8,15 +8,17 @@ from pydantic import BaseModel
 
 from lifecycle.paths import LOCAL_DIR
 from lifecycle.site.devices import expand_devices
-from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, suggest
+from lifecycle.site.diagnostics import Diagnostic, Place, ProblemError, SiteError, suggest
 from lifecycle.site.follow_ons import can_be_checked
 from lifecycle.site.inventory import INVENTORY, find_files
 from lifecycle.site.model import LocalFile, Login, SiteFile, StateSettings
+from lifecycle.site.rollout import ROLLOUT, RolloutFile
 from lifecycle.site.site import Site
 from lifecycle.site.validation import ModelT, validate_source
 from lifecycle.site.yaml_source import Source, read_source
 
 SITE_FILE = "site.yaml"
+ROLLOUT_FILE = "rollout.yaml"
 LOCAL_FILE = f"{LOCAL_DIR}/local.yaml"
 StageFiles = Mapping[str, tuple[str, type[BaseModel]]]
 
@@ -32,7 +34,7 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
     SiteError if there is too little of a site for that.
     """
     reader = _Reader(root.absolute())
-    inventory = find_files(reader.root, [SITE_FILE, *(file for file, _ in stage_files.values())])
+    inventory = find_files(reader.root, [SITE_FILE, ROLLOUT_FILE, *(file for file, _ in stage_files.values())])
     if SITE_FILE in inventory.files:
         site = _read_site(reader, inventory.files[SITE_FILE], stage_files)
     else:
@@ -47,11 +49,29 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
                 site.sources[stage] = source
             if site and config is not None:
                 (site.configs if known and can_be_checked(config, source) else site.drafts)[stage] = config
+    if ROLLOUT_FILE in inventory.files:
+        rollout, source = reader.read(inventory.files[ROLLOUT_FILE], RolloutFile, known)
+        if site:
+            site.sources[ROLLOUT], site.rollout = source, rollout or site.rollout
+    if known:
+        _check_scheduler(known)
     diagnostics = inventory.errors + reader.diagnostics()
     if site is None:
         raise SiteError(diagnostics)
     site.unread_files = inventory.unread
     return site, diagnostics
+
+
+def _check_scheduler(site: Site) -> None:
+    if not site.scheduler:
+        return
+    source, controller = site.sources["site"], site.scheduler.controller
+    if controller not in site.nodes:
+        source.report(["scheduler", "controller"], f"{controller!r} is not a node", suggest(controller, site.nodes))
+    try:
+        site.select(site.scheduler.nodes or "all")
+    except ProblemError as error:
+        source.report(["scheduler", "nodes"], error.cause, error.suggestion)
 
 
 def _no_site_file(root: Path) -> Diagnostic:
@@ -89,6 +109,8 @@ def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | 
         ssh=local.ssh or declared.ssh,
         state=StateSettings() if local.state_dir else declared.state,
         state_dir=reader.root / os.path.expanduser(local.state_dir or LOCAL_DIR),
+        rollout=RolloutFile(),
+        scheduler=declared.scheduler,
         observe_only=frozenset(declared.observe_only),
         notice=local.notice,
         sources={"site": source},

@@ -81,12 +81,21 @@ class Switch(Device):
     platform: Literal["frr"] = "frr"
 
 
+class SchedulerSettings(Model):
+    """A scheduler that no stage installed."""
+
+    controller: Name
+    type: Literal["slurm"] = "slurm"
+    nodes: Line | None = None
+
+
 class SiteFile(Model):
     name: Name
     nodes: Annotated[dict[str, Node], EmptyIsMapping]
     switches: Annotated[dict[str, Switch], EmptyIsMapping] = {}
     ssh: SshSettings = SshSettings()
     state: StateSettings = StateSettings()
+    scheduler: SchedulerSettings | None = None
     observe_only: Annotated[list[Name], OneOrMany] = []
 
 

@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lifecycle.names import expand, fold, split_list
 from lifecycle.site.diagnostics import Diagnostic, UnknownNameError, closest, shown_key, suggest
-from lifecycle.site.model import Device, Node, SshSettings, StateSettings, Switch
+from lifecycle.site.model import Device, Node, SchedulerSettings, SshSettings, StateSettings, Switch
 from lifecycle.site.yaml_source import Source
+
+if TYPE_CHECKING:
+    from lifecycle.site.rollout import RolloutFile
 
 
 class Level(IntEnum):
@@ -30,6 +33,8 @@ class Site:
     ssh: SshSettings
     state: StateSettings
     state_dir: Path
+    rollout: "RolloutFile"
+    scheduler: SchedulerSettings | None = None
     observe_only: frozenset[str] = frozenset()
     notice: str | None = None
     configs: dict[str, Any] = field(default_factory=dict)

@@ -24,15 +24,15 @@ class Database:
         path.touch(mode=0o600)
         self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
         sa.event.listen(self.engine, "connect", _configure)
-        sa.event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        sa.event.listen(self.engine, "begin", _begin)
         with exclusively(path.with_name("setup.lock")):
             self._migrate()
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def transaction(self, *, writing: bool = False) -> Iterator[sa.Connection]:
         """Durable when the block ends."""
         try:
-            with self.engine.begin() as connection:
+            with self.engine.connect().execution_options(writing=writing) as connection, connection.begin():
                 yield connection
         except sa.exc.DBAPIError as error:
             raise StateError(f"cannot use the state in {self._path}: {error.orig}") from None
@@ -58,3 +58,8 @@ def _configure(connection: Any, _: Any) -> None:
     connection.isolation_level = None
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin(connection: sa.Connection) -> None:
+    # A transaction that reads first cannot wait for another writer, such as `hold` during a run. It would fail.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writing") else "BEGIN")

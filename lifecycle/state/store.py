@@ -1,10 +1,8 @@
-"""Runs, their steps and baselines, as rows. What the encrypted values mean is the engine's business."""
+"""Runs, their steps and marks, baselines and holds, as rows. The engine gives meaning to encrypted values."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -13,67 +11,8 @@ from lifecycle.paths import private_dir
 from lifecycle.state import tables
 from lifecycle.state.database import Database
 from lifecycle.state.lock import actor
+from lifecycle.state.rows import Hold, Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
-
-
-class RunStatus(StrEnum):
-    RUNNING = "running"
-    APPLIED = "applied"
-    ROLLING_BACK = "rolling_back"
-    ROLLED_BACK = "rolled_back"
-    PARTLY_ROLLED_BACK = "partly_rolled_back"
-    """All is undone but for changes that had no way back."""
-    STUCK = "stuck"
-    """A rollback could not finish."""
-    INTERRUPTED = "interrupted"
-    ABANDONED = "abandoned"
-
-    @property
-    def active(self) -> bool:
-        return self in (RunStatus.RUNNING, RunStatus.ROLLING_BACK)
-
-    @property
-    def unfinished(self) -> bool:
-        return self.active or self in (RunStatus.STUCK, RunStatus.INTERRUPTED)
-
-
-class StepStatus(StrEnum):
-    STARTED = "started"
-    """The way back is stored, and the change may have begun."""
-    APPLIED = "applied"
-    RESTORING = "restoring"
-    RESTORED = "restored"
-    KEPT = "kept"
-    """Restored but for a change that had no way back."""
-
-
-@dataclass(frozen=True)
-class StoredBaseline:
-    incarnation: str | None
-    entries: str
-
-
-@dataclass(frozen=True)
-class StepRow:
-    wave: int
-    stage: str
-    target: str
-    changes: list[str]
-    way_back: str
-    status: StepStatus = StepStatus.STARTED
-    message: str = ""
-    id: int = 0
-
-
-@dataclass(frozen=True)
-class RunRow:
-    id: int
-    status: RunStatus
-    actor: str
-    started: datetime
-    ended: datetime | None
-    plan_digest: str
-    message: str
 
 
 class Store:
@@ -102,13 +41,15 @@ class Store:
                 row.ended and row.ended.replace(tzinfo=UTC),
                 row.plan_digest,
                 row.message,
+                row.agenda,
             )
             for row in rows
         ]
 
     def steps(self, run: int) -> list[StepRow]:
         """In the order in which they were started."""
-        query = sa.select(tables.steps).where(tables.steps.c.run == run).order_by(tables.steps.c.id)
+        steps = tables.steps
+        query = sa.select(steps).where(steps.c.run == run).order_by(steps.c.id)
         with self.database.transaction() as connection:
             rows = connection.execute(query).all()
         return [
@@ -118,11 +59,51 @@ class Store:
             for row in rows
         ]
 
-    def start_run(self, plan_digest: str) -> int:
+    def marks(self, run: int, after: int = 0) -> list[Mark]:
+        marks = tables.marks
+        query = sa.select(marks).where(marks.c.run == run, marks.c.id > after).order_by(marks.c.id)
+        with self.database.transaction() as connection:
+            rows = connection.execute(query).all()
+        return [
+            Mark(MarkKind(row.kind), row.wave, row.target, row.detail, row.actor, row.at.replace(tzinfo=UTC), row.id)
+            for row in rows
+        ]
+
+    def holds(self) -> list[Hold]:
+        with self.database.transaction() as connection:
+            rows = connection.execute(sa.select(tables.holds).order_by(*tables.holds.primary_key)).all()
+        return [
+            Hold(
+                row.target,
+                row.kind,
+                row.key,
+                row.reason,
+                row.actor,
+                row.since.replace(tzinfo=UTC),
+                row.until and row.until.replace(tzinfo=UTC),
+            )
+            for row in rows
+        ]
+
+    def change_holds(self, *, add: Sequence[Hold] = (), remove: Sequence[Hold] = ()) -> None:
+        with self._writing() as connection:
+            for hold in (*remove, *add):
+                connection.execute(tables.holds.delete().filter_by(target=hold.target, kind=hold.kind, key=hold.key))
+            for hold in add:
+                connection.execute(tables.holds.insert().values(vars(hold)))
+
+    def add_marks(self, run: int, marks: Iterable[Mark]) -> None:
+        common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
+        rows = [{name: getattr(mark, name) for name in ("kind", "wave", "target", "detail")} | common for mark in marks]
+        if rows:
+            with self._writing() as connection:
+                connection.execute(tables.marks.insert(), rows)
+
+    def start_run(self, plan_digest: str, agenda: str | None = None) -> int:
         values = {"status": RunStatus.RUNNING, "actor": actor(), "plan_digest": plan_digest, "message": ""}
         with self._writing() as connection:
-            insert = tables.runs.insert().values(started=datetime.now(UTC), **values).returning(tables.runs.c.id)
-            return int(connection.execute(insert).scalar_one())
+            insert = tables.runs.insert().values(started=datetime.now(UTC), agenda=agenda, **values)
+            return int(connection.execute(insert.returning(tables.runs.c.id)).scalar_one())
 
     def set_run(self, run: int, status: RunStatus, message: str | None = None) -> None:
         values: dict[str, object] = {"status": status, "ended": None if status.active else datetime.now(UTC)}
@@ -157,6 +138,7 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sa.Connection]:
-        with self.database.transaction() as connection:
+        with self.database.transaction(writing=True) as connection:
             self.vault.flush(connection)
             yield connection
+        self.vault.flushed()

@@ -39,6 +39,7 @@ runs = Table(
     Column("ended", DateTime(timezone=True)),
     Column("plan_digest", String(64), nullable=False),
     Column("message", Text, nullable=False),
+    Column("agenda", String(64), ForeignKey("blobs.id")),
 )
 
 steps = Table(
@@ -53,4 +54,30 @@ steps = Table(
     Column("changes", JSON, nullable=False),
     Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False),
     Column("message", Text, nullable=False),
+)
+
+# All else that happens in a run, in order. Rows are only ever added.
+marks = Table(
+    "marks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", Integer, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("kind", String(32), nullable=False),
+    Column("wave", Integer, nullable=False),
+    Column("target", String(255), nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("at", DateTime(timezone=True), nullable=False),
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("target", String(255), primary_key=True),
+    Column("kind", String(255), primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("since", DateTime(timezone=True), nullable=False),
+    Column("until", DateTime(timezone=True)),
 )

@@ -64,6 +64,9 @@ class Vault:
         for name, sealed in self._unsaved.items():
             if not connection.scalar(sa.select(tables.blobs.c.id).where(tables.blobs.c.id == name)):
                 connection.execute(tables.blobs.insert().values(id=name, sealed=sealed))
+
+    def flushed(self) -> None:
+        """To be called once the flush is committed. After a failed one, the values are still owed."""
         self._unsaved.clear()
 
     def get(self, name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from lifecycle.access.slurm import Slurm
 from lifecycle.engine.context import Context
 from lifecycle.engine.findings import finding, findings_of, patiently
 from lifecycle.engine.stage import CheckScope, Finding, Verdict
@@ -12,6 +13,12 @@ from lifecycle.stages.bootstrap.slurm import CHECK_PARTITION, compute_nodes
 
 _PATIENCE_SECONDS = 90
 _BUSY = ("allocated", "mixed", "completing", "reserved", "planned")
+
+
+def installed_slurm(context: Context) -> Slurm | None:
+    controller = context.site.configs["bootstrap"].slurm.controller
+    exists = controller in context.applied_to("bootstrap") or "bootstrap" in context.site.observe_only
+    return Slurm(context.transport, controller, compute_nodes(context.site)) if exists else None
 
 
 def time_sync(context: Context, scope: CheckScope) -> list[Finding]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.document import Document
+from lifecycle.engine.document import DRAINS, Document
 from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.packages.kind import package_resource
@@ -58,6 +58,10 @@ def _guarded(document: Document) -> Document:
     return {address: replace(resource, guarded=True) for address, resource in document.items()}
 
 
+def _draining(document: Document) -> Document:
+    return {address: replace(each, triggers=(*each.triggers, DRAINS)) for address, each in document.items()}
+
+
 def _placed(document: Document, place: Place) -> Document:
     return {address: replace(resource, place=place) for address, resource in document.items()}
 
@@ -93,7 +97,8 @@ def _slurm(cluster_files: dict[str, str], is_controller: bool, size: ComputeNode
     for name, text in cluster_files.items():
         document |= _guarded(_file(f"/etc/slurm/{name}", text, restart=daemons))
     if size:
-        document |= _guarded(_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"]))
+        # Jobs abort if their node's GPUs change under them.
+        document |= _guarded(_draining(_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"])))
     # Slurm needs the file to exist. What the controller's copy holds is for a later stage to say.
     placeholder = file_resource(files.PARTITIONS_FILE)
     document["files", files.PARTITIONS_FILE] = replace(placeholder, claims=()) if is_controller else placeholder
@@ -106,7 +111,7 @@ def _rails(topology: Topology, node: str) -> Document:
     document: Document = {}
     for link in topology.links_of(node):
         path = f"/etc/systemd/network/10-lifecycle-{link.a.port}.network"
-        document |= _file(path, network_file(topology, link), reload=["systemd-networkd"])
+        document |= _draining(_file(path, network_file(topology, link), reload=["systemd-networkd"]))
         document["services", "systemd-networkd"] = service_resource("systemd-networkd")
     return document
 
@@ -117,7 +122,8 @@ BEHAVIOUR = Behaviour(
     owner=later("lifecycle.owners.nodes:NodeOwner", NAME),
     checks=(
         Check("time", later("lifecycle.stages.bootstrap.checks:time_sync")),
-        Check("job", later("lifecycle.stages.bootstrap.checks:job"), affected_by=("imaging",)),
+        Check("job", later("lifecycle.stages.bootstrap.checks:job"), affected_by=("imaging",), needs_service=True),
     ),
     controllers=lambda site: [site.configs[NAME].slurm.controller],
+    scheduler=later("lifecycle.stages.bootstrap.checks:installed_slurm"),
 )

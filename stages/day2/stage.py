@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from lifecycle.engine.document import Address, Document, Resource
+from lifecycle.engine.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, Resource
 from lifecycle.engine.stage import Behaviour, Inputs, later
 from lifecycle.kinds.files.content import declared_file, is_template
+from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.registry import KINDS
 from lifecycle.kinds.services.kind import service_resource
@@ -18,6 +19,7 @@ from lifecycle.stages.day2.model import Day2File, Section
 
 NAME = "day2"
 _BUILDERS: dict[str, Any] = {"packages": package_resource, "sysctl": sysctl_resource, "services": service_resource}
+_DISRUPTIONS: dict[str, tuple[tuple[str, str], ...]] = {"none": (), "drain": (DRAINS,), "reboot": (REBOOTS,)}
 
 
 class _False(str):
@@ -84,12 +86,17 @@ class _Layers:
         document = {}
         for (kind, key), settings in merged.items():
             try:
+                own = {name: value for name, value in settings.items() if name not in Entry.model_fields}
                 resource: Resource = (
-                    declared_file(key, settings, self._inputs.references, variables)
+                    declared_file(key, own, self._inputs.references, variables)
                     if kind == "files"
-                    else _BUILDERS[kind](key, **settings)
+                    else _BUILDERS[kind](key, **own)
                 )
-                document[kind, key] = replace(resource, place=self._places[kind, key])
+                owed = _DISRUPTIONS[settings.get("disruption", "none")]
+                owed += (MAY_LOCK_OUT,) * settings.get("revert_timer", False)
+                document[kind, key] = replace(
+                    resource, triggers=resource.triggers + owed, place=self._places[kind, key]
+                )
             except ProblemError as error:
                 self._source.report_at(self._places[kind, key], f"{key}: {error.cause}", error.suggestion)
         return document

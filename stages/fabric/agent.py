@@ -4,6 +4,7 @@ A change is made to the running state alone, under a timer that takes it back. O
 losing the controller nor a reboot can leave a change that was never checked.
 """
 
+import fcntl
 import json
 import os
 import re
@@ -206,6 +207,9 @@ def replace_file(path: Path, text: str) -> None:
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     actions: Dict[str, Any] = {each.__name__: each for each in (read, differing, arm, load, confirm, revert)}
     try:
+        if request["action"] in ("arm", "load", "confirm", "revert"):
+            # Held until this program ends, so that a call waits for one whose controller was killed.
+            fcntl.flock(os.open(SAVED_CONFIG.parent, os.O_RDONLY), fcntl.LOCK_EX)
         return {"result": actions[request["action"]](request)}
     except (RefusedError, OSError, subprocess.TimeoutExpired) as error:
         return {"error": str(error)}

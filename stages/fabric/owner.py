@@ -1,5 +1,6 @@
 """Reads and changes switches through Nornir."""
 
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -13,6 +14,7 @@ from lifecycle.stages.fabric.frr import Frr
 from lifecycle.stages.fabric.sections import section_fields, section_resource
 
 Reading = dict[str, Any]
+_SESSION_SECONDS = 20
 
 
 class FabricOwner(Owner):
@@ -44,6 +46,9 @@ class FabricOwner(Owner):
             for switch, reading in self._read(work).items()
         }
 
+    def may_lock_out(self, changes: Document) -> bool:
+        return True
+
     def apply(self, work: Work) -> Outcomes:
         return self._each(work, lambda frr: self._load(frr, work[frr.name]))
 
@@ -63,16 +68,23 @@ class FabricOwner(Owner):
     def restore(self, snapshots: Work) -> Outcomes:
         def put_back(frr: Frr) -> None:
             self._load(frr, snapshots[frr.name])
+            # Its twin is restored next, so it should carry traffic again first. The old config may rightly not.
+            deadline = time.monotonic() + _SESSION_SECONDS
+            was_up = self.sessions_before[frr.name]
             self._confirm(frr, snapshots[frr.name])
+            while time.monotonic() < deadline and any(
+                state != "Established" for port, state in frr.bgp_states().items() if port in was_up
+            ):
+                time.sleep(0.5)
 
         return self._each(snapshots, put_back)
 
-    def recover(self, targets: Collection[str]) -> Outcomes:
+    def recover(self, interrupted: Work) -> Outcomes:
         def revert(frr: Frr) -> None:
             frr.call("revert", {})
             self.sessions_before.pop(frr.name, None)
 
-        return self._each(targets, revert)
+        return self._each(interrupted, revert)
 
     def _load(self, frr: Frr, document: Document) -> list[str]:
         request = self._request(document)

@@ -1,14 +1,19 @@
 """From the fabric's intent to each switch's configuration."""
 
-from lifecycle.engine.document import Document, Resource
+from dataclasses import replace
+
+from lifecycle.engine.document import Disruption, Document, Resource
 from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.site import Site
 from lifecycle.stages.fabric.model import FabricFile
 from lifecycle.stages.fabric.sections import section_resource
 from lifecycle.stages.fabric.topology import Topology, build_topology
 
 # The second makes ECMP hash on ports too, so that the flows between two nodes spread over the spines.
 _KERNEL = {"net.ipv4.ip_forward": "1", "net.ipv4.fib_multipath_hash_policy": "1"}
+# A node's network comes and goes with its port's address, which drains that node alone.
+_CALM = ("description", "saved", "ipv4 unicast: network *")
 
 
 def desired(inputs: Inputs) -> dict[str, Document]:
@@ -41,11 +46,40 @@ def _document(topology: Topology, switch: str) -> Document:
         " exit-address-family",
     ]
     port = Resource({"mtu": topology.intent.mtu, "state": "up"})
-    return (
+    document = (
         {("sysctl", key): Resource({"value": value}) for key, value in _KERNEL.items()}
         | {("ports", link.a.port): port for link in links}
         | {("config", key): section_resource(lines) for key, lines in sections.items()}
     )
+    behind = _nodes_behind(topology, switch)
+    on_port = {link.a.port: (link.b.device,) for link in links if link.rail is not None}
+    return {
+        (kind, key): replace(
+            resource,
+            disruption=Disruption.DRAIN if behind else Disruption.RESTART,
+            calm=_CALM,
+            cuts_off=on_port.get(key.removeprefix("interface "), behind),
+        )
+        for (kind, key), resource in document.items()
+    }
+
+
+def _nodes_behind(topology: Topology, switch: str) -> tuple[str, ...]:
+    """Those that lose a rail with the switch. For a spine that is none, unless it is the only one."""
+    links = topology.links_of(switch)
+    if own := tuple(link.b.device for link in links if link.rail is not None):
+        return own
+    spines = {link.b.device for link in topology.links if link.rail is None}
+    return tuple(node for unit in topology.units for node in unit) if spines == {switch} else ()
+
+
+def _spines(site: Site) -> list[str]:
+    return [name for name, switch in site.switches.items() if switch.role == "spine"]
+
+
+def _leaves_of_each_unit(site: Site) -> list[list[str]]:
+    topology = build_topology(site)
+    return [[link.b.device for link in topology.links_of(unit[0])] for unit in topology.units]
 
 
 BEHAVIOUR = Behaviour(
@@ -58,5 +92,7 @@ BEHAVIOUR = Behaviour(
         Check("cabling", later("lifecycle.stages.fabric.checks:cabling"), affected_by=("bootstrap",)),
         Check("rails", later("lifecycle.stages.fabric.checks:jumbo_pings"), affected_by=("bootstrap",)),
     ),
+    controllers=_spines,
+    redundant=_leaves_of_each_unit,
     facts=later("lifecycle.stages.fabric.checks:switch_facts"),
 )

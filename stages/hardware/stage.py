@@ -34,5 +34,6 @@ BEHAVIOUR = Behaviour(
     HardwareFile,
     desired,
     owner=later("lifecycle.stages.hardware.owner:HardwareOwner"),
+    profiles=profile_names,
     facts=later("lifecycle.stages.hardware.facts:hardware_facts"),
 )

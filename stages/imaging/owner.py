@@ -12,6 +12,7 @@ from lifecycle.engine.document import Disruption, Observation, Resource, Snapsho
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.errors import TargetError
 from lifecycle.owners.ansible import run_playbook
+from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.stages.imaging import power
 from lifecycle.stages.imaging.nodes import MODULE_UTILS, Nodes, Status
 from lifecycle.stages.imaging.stage import NAME, ROOT
@@ -44,6 +45,7 @@ class ImagingOwner(Owner):
         self._context = context
         self._nodes = Nodes(context)
         self._on_trial: set[str] = set()
+        self._waited_for: set[str] = set()
 
     def observe(self, work: Work) -> dict[str, Observation]:
         observations = {}
@@ -108,6 +110,25 @@ class ImagingOwner(Owner):
         self._commit(batch)
         return batch.outcomes()
 
+    def recover(self, interrupted: Work) -> Outcomes:
+        """A node that was being imaged gets its time to boot. If it stays silent, it is sent back to its old slot."""
+        off = {node for node, is_off in self._bmc(interrupted, power.is_off).items() if is_off is True}
+        patience = {
+            node: document[ROOT].payload["boot_within"] if document and node not in self._waited_for else 0
+            for node, document in interrupted.items()
+            if node not in off
+        }
+        with self._nodes.deploy_image_trusted(patience):
+            errors = await_quiet(self._context, NAME, patience)
+        imaged = self._context.applied_to(NAME)
+        booting = {node: seconds for node, seconds in patience.items() if seconds and errors[node] and node in imaged}
+        hung = [node for node, each in activity_on(self._context, booting).items() if isinstance(each, TargetError)]
+        self._bmc(hung, power.power_cycle)
+        errors |= await_quiet(self._context, NAME, {node: booting[node] for node in hung})
+        errors |= dict.fromkeys(off, "it is powered off")
+        # A first image starts from whatever state the node is in.
+        return {node: Outcome(error=errors[node] if node in imaged else None) for node in interrupted}
+
     def _statuses(self, work: Work) -> dict[str, Status | TargetError]:
         """A node that we never imaged is taken for blank if it is off. Its disk is checked before it is written."""
         imaged = self._context.applied_to(NAME)
@@ -162,6 +183,7 @@ class ImagingOwner(Owner):
         stranded = {node: rebooting[node] for node in silent if not before[node]["in_deploy"]}
         self._bmc(stranded, power.power_cycle)
         self._nodes.wait_for(stranded, "the other slot", restarted)
+        self._waited_for.update(silent)
 
     def _commit(self, batch: _Batch) -> None:
         self._on_trial.difference_update(batch.going())

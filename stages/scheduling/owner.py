@@ -7,11 +7,13 @@ from typing import Any
 
 from lifecycle.access.programs import read_program
 from lifecycle.access.relay import relay, write_ssh_stand_in
+from lifecycle.access.slurm import Slurm
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import Document, Fields, Observation, Resource, Snapshot, Work
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import expand, fold, split_list
+from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.pulumi import Plugin, Stack, install_pulumi
 from lifecycle.stages.bootstrap.slurm import PARTITIONS_FILE
 from lifecycle.stages.scheduling import ORDER_VARIABLE, agent
@@ -19,6 +21,15 @@ from lifecycle.stages.scheduling.stage import NAME, fields_of, settings_of
 
 Reading = dict[str, Any]
 PLUGIN = Plugin("slurm", "slurm:index:Partition", "lifecycle.stages.scheduling.provider")
+
+
+def stated_slurm(context: Context) -> Slurm | None:
+    """A Slurm that this stage was pointed at runs jobs on the nodes of its partitions."""
+    site = context.site
+    if "bootstrap" in site.configs or not site.configs[NAME].controller:
+        return None
+    nodes = {node for each in site.configs[NAME].partitions.values() for node in site.select(each.nodes)}
+    return Slurm(context.transport, site.configs[NAME].controller, site.nodes, expected=nodes)
 
 
 class SchedulingOwner(Owner):
@@ -47,6 +58,10 @@ class SchedulingOwner(Owner):
 
     def apply(self, work: Work) -> Outcomes:
         return {node: self._through_pulumi(node, document, rehearse=False) for node, document in work.items()}
+
+    def recover(self, interrupted: Work) -> Outcomes:
+        errors = await_quiet(self._context, NAME, dict.fromkeys(interrupted, 0))
+        return {node: Outcome(error=error) for node, error in errors.items()}
 
     def rehearse(self, work: Work) -> Outcomes:
         return {node: self._through_pulumi(node, document, rehearse=True) for node, document in work.items()}

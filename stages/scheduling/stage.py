@@ -55,7 +55,11 @@ def desired(inputs: Inputs) -> dict[str, Document]:
         claims = (f"partition:{name}", *[f"file:{config.file}"] * (not document))
         document["partitions", name] = Resource(fields_of(settings), payload, claims=claims, place=source.place(*path))
 
-    controller = config.controller or (bootstrap and bootstrap.slurm.controller)
+    controller = (
+        config.controller
+        or (bootstrap and bootstrap.slurm.controller)
+        or (site.scheduler and site.scheduler.controller)
+    )
     if bootstrap and controller != bootstrap.slurm.controller:
         source.report(["controller"], f"bootstrap.yaml puts slurmctld on {bootstrap.slurm.controller}", "Remove this.")
     if bootstrap and config.file != PARTITIONS_FILE:
@@ -78,4 +82,10 @@ def _settings(partition: Partition, nodes: list[str]) -> Settings:
     }
 
 
-BEHAVIOUR = Behaviour(SchedulingFile, desired, owner=later("lifecycle.stages.scheduling.owner:SchedulingOwner"))
+BEHAVIOUR = Behaviour(
+    SchedulingFile,
+    desired,
+    owner=later("lifecycle.stages.scheduling.owner:SchedulingOwner"),
+    controllers=lambda site: list(filter(None, [site.configs[NAME].controller])),
+    scheduler=later("lifecycle.stages.scheduling.owner:stated_slurm"),
+)

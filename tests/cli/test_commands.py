@@ -22,6 +22,13 @@ def site(tmp_path):
         ("runs", "x"),
         ("runs", "7"),
         ("rollback", "--yes"),
+        ("approve", "--yes"),
+        ("resume", "--yes"),
+        ("apply", "no-such-plan.json", "--yes"),
+        ("hold", "n1"),
+        ("hold", "n2", "--reason", "x"),
+        ("hold", "n1", "--reason", "x", "--for", "999999999d"),
+        ("release", "n1"),
         ("drift", "--limit", "n2"),
         ("apply", "--stage", "fabric"),
     ],
@@ -57,9 +64,20 @@ def test_stages_are_listed_in_order_with_their_owners(site):
     ]
 
 
-def test_gates_that_cannot_be_honoured_are_not_ignored(site):
-    site.write(rollout="waves: [1, 100%]")
-    assert "rollout.yaml" in site.run("apply", "--yes", code=1).err
+def test_a_misspelt_rollout_file_is_not_passed_over(site):
+    site.write(rolout="waves: [1, 100%]")
+    assert "misspelt rollout.yaml" in site.run("apply", "--yes", code=1).err
+
+
+def test_a_hold_keeps_a_dead_node_from_failing_scans_until_it_expires_and_is_always_listed(site):
+    site.run("hold", "n1", "--reason", "dead [bold]fan", code=0)
+    for command in (["drift"], ["plan"], ["verify"], ["apply", "--yes"], ["hold"]):
+        assert "Hold on n1: dead [bold]fan" in site.run(*command, code=0).out
+    site.run("hold", "n1", "--reason", "again", "--for", "0.001s", code=0)
+    ran = site.run("drift", "--json", code=2)
+    assert (ran.statuses(), [each["expired"] for each in ran.json["holds"]]) == ({"n1": "held"}, [True])
+    site.run("release", "n1", code=0)
+    assert site.run("drift", "--json", code=2).statuses() == {"n1": "unknown"}
 
 
 def test_a_reader_that_goes_away_does_not_change_the_exit_code(site):

@@ -2,6 +2,8 @@ import pytest
 
 from tests.end_to_end.lab_site import LabSite
 
+UNFINISHED = ("paused", "stopped", "stuck", "interrupted")
+
 
 @pytest.fixture(scope="package")
 def running_cluster(tmp_path_factory):
@@ -18,7 +20,8 @@ def lab(running_cluster):
     yield running_cluster
     running_cluster.reset_files()
     left = running_cluster.run("plan")
-    if left.code:
+    unfinished = running_cluster.run("runs", "--json").json["runs"][0]["status"] in UNFINISHED
+    if left.code or unfinished:
         running_cluster.run("rollback", "--yes", "--abandon")
         running_cluster.run("apply", "--yes", "--overwrite-drift", "--replace-existing")
-    assert left.code == 0, left.text
+    assert (left.code, unfinished) == (0, False), left.text

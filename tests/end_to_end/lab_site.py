@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
-import os
+import shlex
 import shutil
-import signal
 import subprocess
+
+import requests
 
 from lifecycle.engine.catalog import open_site
 from lifecycle.paths import PACKAGE_DIR
@@ -17,6 +18,7 @@ GPU_NODES = ["gpu01", "gpu02", "gpu03", "gpu04"]
 
 class LabSite(SiteFolder):
     def reset_files(self):
+        (self.root / "inventory/rollout.yaml").unlink(missing_ok=True)
         shutil.copytree(PACKAGE_DIR / "inventory", self.root / "inventory", dirs_exist_ok=True)
 
     def edit(self, file, old, new):
@@ -33,6 +35,34 @@ class LabSite(SiteFolder):
 
     def succeeds(self, name, script):
         return driving.attempt(self._site, name, script).returncode == 0
+
+    def start_job(self, node, script):
+        job = self.on("head", f"sbatch --parsable --chdir=/tmp -w {node} --wrap {shlex.quote(script)}")
+        driving.eventually(lambda: self.job_state(job) == "RUNNING")
+        return job
+
+    def job_state(self, job):
+        return self.on("head", f"squeue -h -t all -j {job} -o %T")
+
+    def drained(self):
+        lines = self.on("head", "sinfo -h -N -p lifecycle-check -t drain -o '%N %E'").splitlines()
+        return dict(line.split(" ", 1) for line in lines)
+
+    def boot_id(self, name):
+        return self.on(name, "cat /proc/sys/kernel/random/boot_id")
+
+    def power(self, node, reset_type):
+        with driving.on_the_gateways_network(self._site):
+            password = (self.root / ".lifecycle/lab/bmc-password").read_text().strip()
+            certificate = next(
+                (self.root / ".lifecycle/lab/state/certificates").glob(f"{self._site.nodes[node].bmc.endpoint[0]}_*")
+            )
+            with requests.Session() as session:
+                session.trust_env, session.verify, session.auth = False, str(certificate), ("admin", password)
+                url = self._site.nodes[node].bmc.url
+                (system,) = session.get(f"{url}/redfish/v1/Systems").json()["Members"]
+                action = f"{url}{system['@odata.id']}/Actions/ComputerSystem.Reset"
+                session.post(action, json={"ResetType": reset_type}).raise_for_status()
 
     def reboot(self, name):
         boot_id = self.on(name, "cat /proc/sys/kernel/random/boot_id")
@@ -57,12 +87,9 @@ class LabSite(SiteFolder):
         )
 
     def kill_apply_when(self, condition, *arguments):
-        with subprocess.Popen(
-            self.argv("apply", "--yes", *arguments), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as apply:
+        with self.started("apply", "--yes", *arguments) as apply:
             driving.eventually(lambda: apply.poll() is not None or condition(), within_s=120)
             assert apply.poll() is None, "the apply ended before it could be killed"
-            os.kill(apply.pid, signal.SIGKILL)
 
     @contextlib.contextmanager
     def up(self):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.end_to_end.lab_site import GPU_NODES
 from tests.lab.driving import eventually
 
 pytestmark = pytest.mark.lab
@@ -19,11 +20,11 @@ def test_a_change_goes_one_switch_at_a_time_spares_other_config_and_rolls_back(l
     lab.on("leaf1", "vtysh -c configure -c 'ip route 192.0.2.0/24 blackhole'")
     before = lab.on("leaf1", STATE)
     lab.append("fabric", "asn: 64700")
-    assert [wave["fabric"] for wave in lab.run("plan", "--json", code=2).json["waves"]] == [
-        ["spine1"],
-        ["spine2"],
-        ["leaf1"],
-        ["leaf2"],
+    assert [(wave["targets"], wave["drains"]) for wave in lab.run("plan", "--json", code=2).json["waves"]] == [
+        (["spine1"], {}),
+        (["spine2"], {}),
+        (["leaf1"], {"leaf1": GPU_NODES}),
+        (["leaf2"], {"leaf2": GPU_NODES}),
     ]
     lab.run("apply", "--yes", code=0)
     running, saved = lab.on("leaf1", "vtysh -c 'show running-config'"), lab.on("leaf1", "cat /etc/frr/frr.conf")

@@ -11,12 +11,14 @@ def running(lab, node):
     return identity["name"], identity["slot"]
 
 
-def test_an_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(lab):
+def test_a_resumed_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(lab):
     before = lab.on("gpu04", IDENTITY).splitlines()
     lab.add_image("node-v2", "mkdir /opt/v2")
     lab.edit("imaging", "  all: node-v1", "  all: node-v1\n  gpu04: node-v2")
     assert lab.run("drift", "--json", code=0).differences()[0][3] == "pending"
-    lab.run("apply", "--yes", code=0)
+    # Killed while the node is on trial in its new slot.
+    lab.kill_apply_when(lambda: lab.succeeds("gpu04", "test -d /opt/v2"))
+    lab.run("resume", "--yes", code=0)
     assert running(lab, "gpu04") == ("node-v2", "b")
     assert lab.on("gpu04", IDENTITY).splitlines()[1] == before[1]
     lab.reboot("gpu04")

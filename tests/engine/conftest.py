@@ -17,3 +17,11 @@ def applied(cluster):
     assert cluster.apply().failure is None
     cluster.calls.clear()
     return cluster
+
+
+@pytest.fixture
+def scheduled(applied, monkeypatch):
+    """The same, under a scheduler."""
+    monkeypatch.setattr("lifecycle.engine.workloads._FIRST_POLL", 0.001)
+    applied.has_scheduler = True
+    return applied

@@ -8,16 +8,26 @@ from typing import Any
 
 from pydantic import RootModel
 
+from lifecycle.access.scheduler import Job, NodeState, Scheduler, SchedulerError
 from lifecycle.engine.apply import apply_plan
 from lifecycle.engine.catalog import in_order
-from lifecycle.engine.consent import Consent
+from lifecycle.engine.consent import NO_WAIVERS, Consent
 from lifecycle.engine.context import open_context
-from lifecycle.engine.document import Observation, Resource, Snapshot
+from lifecycle.engine.document import DRAINS, Disruption, Observation, Resource, Snapshot
 from lifecycle.engine.events import Events
+from lifecycle.engine.holds import place_holds, release_holds
 from lifecycle.engine.owner import Outcome, Owner
 from lifecycle.engine.plan import make_plan
+from lifecycle.engine.resume import resume
 from lifecycle.engine.rollback import roll_back
-from lifecycle.engine.runs import interruptible, latest_change, refuse_if_unfinished, sole_writer
+from lifecycle.engine.runs import (
+    history,
+    interruptible,
+    latest_change,
+    latest_unfinished,
+    refuse_if_unfinished,
+    sole_writer,
+)
 from lifecycle.engine.selection import select_in_use
 from lifecycle.engine.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
 from lifecycle.engine.survey import scan
@@ -31,7 +41,7 @@ class Crash(BaseException):
 
 
 class File(RootModel[dict[str, dict[str, str]]]):
-    """{selector: {key: value}}"""
+    """{selector: {key: value}}. Changing the key `driver` needs a drain, as an image does."""
 
 
 class Node:
@@ -75,6 +85,13 @@ class FakeOwner(Owner):
             )
         return snapshots
 
+    def prepare(self, work):
+        self.cluster.prepared += [(name, bool(self.cluster.jobs.get(name))) for name in work if self.stage == "image"]
+        return super().prepare(work)
+
+    def recover(self, interrupted):
+        return {name: Outcome(error="no route" if name in self.cluster.down else None) for name in interrupted}
+
     def apply(self, work):
         return self._write("apply", work)
 
@@ -98,6 +115,7 @@ class FakeOwner(Owner):
                     break
                 if self._fields(name, address) != resource.fields and name not in self.cluster.deaf:
                     changed.append(address[1])
+                    self.cluster.note_harm(name, address)
                     values = getattr(self.cluster.nodes[name], self.stage)
                     values.pop(address[1], None)
                     values.update({address[1]: resource.fields["value"]} if resource.fields else {})
@@ -110,6 +128,48 @@ class FakeOwner(Owner):
         return None if value is None else {"value": value}
 
 
+class FakeScheduler(Scheduler):
+    controller = "elsewhere"
+
+    def __init__(self, cluster):
+        self.cluster, self.nodes = cluster, frozenset(cluster.nodes)
+
+    def states(self):
+        self._call("states", ())
+        cluster = self.cluster
+        return {
+            name: NodeState(
+                down=name in cluster.slurm_down,
+                reason=cluster.drained.get(name),
+                jobs=(Job(name, f"job {cluster.jobs[name]}"),) if name in cluster.jobs else (),
+            )
+            for name in self.nodes
+        }
+
+    def drain(self, nodes, reason):
+        self._call("drain", nodes)
+        self.cluster.drained.update(dict.fromkeys(nodes, reason))
+
+    def undrain(self, nodes):
+        self._call("undrain", nodes)
+        for node in nodes:
+            del self.cluster.drained[node]
+
+    def evict(self, jobs, *, requeue):
+        for job in jobs:
+            self.cluster.evicted.append((self.cluster.jobs.pop(job.id), requeue))
+
+    def run_canary(self, nodes, canary, drained_for):
+        return {node: self.cluster.called("scheduler", "canary", [node]) for node in nodes}
+
+    def tidy(self, drained_for):
+        pass
+
+    def _call(self, action, nodes):
+        if error := self.cluster.called("scheduler", action, sorted(nodes)):
+            raise SchedulerError(error)
+
+
 class Cluster:
     def __init__(self, root: Path, size=4):
         self.root = root
@@ -119,13 +179,25 @@ class Cluster:
         self.down, self.deaf, self.restless, self.silent = set(), set(), set(), set()
         self.healthy = lambda name: True
         self.works = lambda name: True
-        self.controllers = []
+        self.controllers, self.profiles, self.redundant = [], {}, []
+        self.has_scheduler = False
+        self.jobs, self.drained, self.slurm_down = {}, {}, set()
+        self.evicted, self.prepared, self.harmed = [], [], []
+        self.context = None
         (root / "inventory").mkdir(parents=True)
         self.declare(site={"name": "fake", "nodes": dict.fromkeys(self.nodes)})
 
     def called(self, stage, action, targets):
         self.calls.append((stage, action, tuple(targets)))
         return self.on_call(stage, action, tuple(targets))
+
+    def note_harm(self, name, address):
+        is_drastic = address == ("config", "driver") or (address[0] == "image" and self.nodes[name].image)
+        if is_drastic and self.has_scheduler and (name in self.jobs or name not in self.drained):
+            self.harmed.append(name)
+
+    def order_of(self, action):
+        return list(dict.fromkeys(name for _, each, names in self.calls if each == action for name in names))
 
     def written_to(self):
         return {target for _, action, targets in self.calls if action == "apply" for target in targets}
@@ -145,23 +217,42 @@ class Cluster:
 
     @contextlib.contextmanager
     def open(self):
-        with open_context(self.root, self.catalog(), Events()) as context:
-            yield context
+        with open_context(self.root, self.catalog(), Events()) as self.context:
+            yield self.context
 
     def plan(self, stages=(), limit=None):
         with self.open() as context:
             return make_plan(context, select_in_use(context, stages, limit))
 
-    def apply(self, consent=ANYTHING_GOES, stages=(), limit=None):
+    def apply(self, consent=ANYTHING_GOES, stages=(), limit=None, waivers=NO_WAIVERS):
         with self.open() as context, sole_writer(context, "apply"):
             refuse_if_unfinished(context)
-            return apply_plan(context, make_plan(context, select_in_use(context, stages, limit)), consent)
+            return apply_plan(context, make_plan(context, select_in_use(context, stages, limit)), consent, waivers)
 
     def rollback(self, run=None):
         with self.open() as context, sole_writer(context, "rollback"):
             run = run or latest_change(context).id
             with interruptible(context, run):
                 return roll_back(context, run)
+
+    def resume(self, approving=False, waivers=NO_WAIVERS):
+        with self.open() as context, sole_writer(context, "resume"):
+            return resume(context, latest_unfinished(context), waivers, approving=approving)
+
+    def approve(self):
+        return self.resume(approving=True)
+
+    def latest_run(self):
+        with self.open() as context:
+            return history(context)[0]
+
+    def hold(self, target, path=None, seconds=None):
+        with open_context(self.root, self.catalog(), Events()) as context:
+            place_holds(context, [target], path, "hands off", seconds)
+
+    def release(self, target, path=None):
+        with self.open() as context:
+            release_holds(context, [target], path)
 
     def scan(self):
         with self.open() as context:
@@ -177,7 +268,13 @@ class Cluster:
                 for node in inputs.site.select(selector):
                     documents.setdefault(node, {}).update(
                         {
-                            (name, key): Resource({"value": value}, writable=name != "parts", renews=name == "image")
+                            (name, key): Resource(
+                                {"value": value},
+                                triggers=(DRAINS,) * (key == "driver"),
+                                disruption=Disruption.REBOOT if name == "image" else Disruption.HARMLESS,
+                                writable=name != "parts",
+                                renews=name == "image",
+                            )
                             for key, value in values.items()
                         }
                     )
@@ -202,5 +299,8 @@ class Cluster:
             lambda _: FakeOwner(self, name),
             checks if name == "config" else (),
             controllers=lambda _: self.controllers,
+            redundant=lambda _: self.redundant,
+            profiles=lambda _: self.profiles,
+            scheduler=(lambda _: FakeScheduler(self)) if self.has_scheduler and name == "config" else None,
         )
         return Stage(name, manifest, behaviour)

@@ -1,14 +1,7 @@
-import contextlib
-import itertools
-import tempfile
-from pathlib import Path
+import pytest
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from lifecycle.engine.rollback import changed_since
-from lifecycle.engine.runs import history
-from tests.engine.fakes import Cluster, Crash
+from lifecycle.engine.later_changes import changed_since
+from lifecycle.errors import LifecycleError
 
 
 def test_a_rollback_restores_the_baseline_too(applied):
@@ -95,51 +88,67 @@ def test_an_upgrade_gets_the_whole_document_and_its_rollback_is_the_old_slot(clu
     assert set(cluster.causes().values()) == {"pending"}
 
 
-values = st.dictionaries(st.sampled_from(["a", "b", "c"]), st.sampled_from(["1", "2"]), min_size=1)
-sources = st.fixed_dictionaries({"all": values}, optional={"n2": values})
-
-
-@settings(max_examples=60)
-@given(
-    first=sources,
-    second=sources,
-    upgrade=st.booleans(),
-    faults=st.dictionaries(st.integers(0, 45), st.booleans(), min_size=1, max_size=3),
-)
-def test_whatever_fails_or_crashes_a_run_ends_wholly_applied_or_wholly_restored(first, second, upgrade, faults):
-    with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(Path(folder), size=3)
-        cluster.declare(image={"all": {"root": "v1"}}, config=first)
+def test_a_later_run_is_named_where_the_old_image_would_lose_its_work(cluster):
+    for image, config in (("v1", {"motd": "a"}), ("v2", {"motd": "a"}), ("v2", {"motd": "a", "issue": "b"})):
+        cluster.declare(image={"all": {"root": image}}, config={"all": config})
         cluster.apply()
-        before = cluster.state()
-        calls = itertools.count()
-
-        def misbehave(stage, action, targets):
-            crash = faults.get(next(calls))
-            if crash:
-                raise Crash
-            return None if crash is None else "injected"
-
-        cluster.declare(image={"all": {"root": "v2" if upgrade else "v1"}}, config=second)
-        cluster.on_call = misbehave
-        with contextlib.suppress(Crash):
-            cluster.apply()
-        for _ in faults:
-            if latest_run(cluster).status.unfinished:
-                with contextlib.suppress(Crash):
-                    cluster.rollback()
-        cluster.on_call = lambda *_: None
-
-        run = latest_run(cluster)
-        if run.id == 2 and run.status == "applied":
-            assert cluster.causes() == {}
-        else:
-            assert run.status == ("rolled_back" if run.id == 2 else "applied")
-            assert cluster.state() == before
-            cluster.declare(image={"all": {"root": "v1"}}, config=first)
-            assert cluster.apply().run is None
-
-
-def latest_run(cluster):
     with cluster.open() as context:
-        return history(context)[0]
+        assert changed_since(context, 2) == ["config on n[1-4]: config issue changed after run 2, by run 3"]
+
+
+def fail_n3(cluster, key):
+    cluster.declare(config={"all": {"motd": "v1", key: "new"}})
+    cluster.healthy = lambda name: name != "n3"
+    return cluster.apply()
+
+
+@pytest.mark.parametrize(
+    ("key", "policy", "status", "values"),
+    [
+        ("issue", "auto", "rolled_back", [None] * 4),
+        ("driver", "auto", "stopped", ["new", None, None, None]),
+        ("issue", "wave", "stopped", ["new", None, None, None]),
+        ("driver", "run", "rolled_back", [None] * 4),
+    ],
+)
+def test_how_much_a_failure_undoes(scheduled, key, policy, status, values):
+    scheduled.declare(rollout={"rollback": policy})
+    assert fail_n3(scheduled, key).status == status
+    assert scheduled.values(key) == values
+    assert (scheduled.drained, scheduled.harmed) == ({}, [])
+
+
+@pytest.mark.parametrize(("command", "value"), [("resume", "new"), ("rollback", None)])
+def test_a_stopped_run_can_go_either_way(scheduled, command, value):
+    fail_n3(scheduled, "driver")
+    with pytest.raises(LifecycleError, match=r"run 2 is stopped\. Finish it with `lifecycle resume 2`"):
+        scheduled.apply()
+    scheduled.healthy = lambda name: True
+    assert not getattr(scheduled, command)().left
+    assert scheduled.values("driver") == [value] * 4
+    assert (scheduled.drained, scheduled.harmed) == ({}, [])
+
+
+def test_a_rollback_goes_in_waves_and_names_the_job_in_its_way(scheduled):
+    scheduled.declare(config={"all": {"motd": "v1", "driver": "new"}}, rollout={"drain": {"timeout": 0.01}})
+    scheduled.apply()
+    scheduled.jobs["n3"] = 77
+    scheduled.calls.clear()
+    rollback = scheduled.rollback()
+    assert (rollback.status, rollback.left) == ("stuck", ["config on n3: config driver not restored: busy with job 77"])
+    assert [nodes for _, action, nodes in scheduled.calls if action == "drain"] == [("n2", "n3", "n4"), ("n1",)]
+    assert (scheduled.values("driver"), scheduled.drained) == ([None, None, "new", None], {})
+    scheduled.jobs.clear()
+    assert scheduled.rollback().status == "rolled_back"
+    assert scheduled.harmed == []
+
+
+def test_a_change_that_breaks_the_scheduler_is_undone_without_it(scheduled):
+    def scheduler_dies(stage, action, targets):
+        return "no answer" if stage == "scheduler" and scheduled.nodes["n1"].config.get("driver") else None
+
+    scheduled.on_call = scheduler_dies
+    scheduled.declare(config={"all": {"motd": "v1", "driver": "new"}})
+    result = scheduled.apply()
+    assert (result.failure, result.status) == ("no answer", "rolled_back")
+    assert (scheduled.values("driver"), scheduled.drained, scheduled.harmed) == ([None] * 4, {}, [])

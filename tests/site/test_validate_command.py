@@ -26,7 +26,7 @@ def test_a_site_with_every_common_key(site):
     )
     ran = site.run("validate", "--json", code=0)
     assert (ran.json["nodes"], ran.json["stages"], ran.json["errors"]) == (5, ["day2"], [])
-    assert "rollout.yaml" in ran.err
+    assert (ran.err, ran.json["warnings"]) == ("", [])
     assert [path.name for path in site.root.iterdir()] == ["inventory"]
 
 

@@ -2,11 +2,13 @@ import contextlib
 import sqlite3
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lifecycle.state import tables
-from lifecycle.state.database import StateError
+from lifecycle.state.database import MIGRATIONS, StateError
 from lifecycle.state.store import Store
 
 
@@ -29,6 +31,19 @@ def tamper(folder, statement):
 def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
     with opened(tmp_path) as store, store.database.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_state_in_the_first_format_opens_with_its_runs(tmp_path):
+    settings = config.Config()
+    settings.set_main_option("script_location", str(MIGRATIONS))
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/state.db")
+    with engine.begin() as connection:
+        settings.attributes["connection"] = connection
+        command.upgrade(settings, "0001")
+        connection.exec_driver_sql("INSERT INTO runs VALUES (1, 'applied', 'me', '2026-01-01 00:00:00', NULL, 'd', '')")
+    engine.dispose()
+    with opened(tmp_path) as store:
+        assert [(run.id, run.actor, run.agenda) for run in store.runs()] == [(1, "me", None)]
 
 
 def test_values_come_back_and_are_not_on_disk_in_clear(tmp_path):

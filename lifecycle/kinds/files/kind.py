@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.kinds.files.probe import LARGEST_FILE
-from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.services.kind import DAEMON_RELOAD
 from lifecycle.site.diagnostics import ProblemError
 
@@ -60,6 +60,23 @@ def _world_readable(mode: str) -> bool:
 class Files(Kind):
     name = "files"
     phases: ClassVar = {30: "tasks.yaml"}
+    lock_out_keys = (
+        *(
+            "/etc/ssh/*",
+            "*/.ssh/*",
+            "/etc/default/ssh",
+            "/etc/systemd/system/ssh*",
+            "/etc/hosts.allow",
+            "/etc/hosts.deny",
+        ),
+        *("/etc/sudoers*", "/etc/pam.d/*", "/etc/security/access*", "/etc/nologin", "/etc/nsswitch.conf"),
+        *("/etc/passwd", "/etc/shadow", "/etc/group", "/etc/sssd/*"),
+        *("/etc/network/*", "/etc/netplan/*", "/etc/systemd/network/*", "/etc/NetworkManager/*"),
+        *("/etc/sysconfig/network*", "/etc/nftables*", "/etc/iptables/*", "/etc/ufw/*", "/etc/firewalld/*"),
+    )
+
+    def footprint(self, work: Document) -> Footprint:
+        return Footprint(files=self.touched(work))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["type"] is None:

@@ -16,7 +16,7 @@ _GONE = ("not-installed", "config-files")
 class PackageEntry(Entry):
     state: Annotated[
         str, matching(r"present|absent|\d[\w.+:~-]*", "a package's state", "Write present, absent or an exact version.")
-    ]
+    ] = "present"
 
     @classmethod
     def from_text(cls, text: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator
 
 from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
-from lifecycle.kinds.kind import Entry, Kind, Reading, Taken
+from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.site.fields import matching
 
 UnitName = Annotated[
@@ -31,6 +31,7 @@ def service_resource(name: str, state: str = "running", enabled: bool | None = N
     return Resource(
         {"state": state, "enabled": state == "running" if enabled is None else enabled},
         disruption=Disruption.HARMLESS if state == "running" else Disruption.RESTART,
+        calm=("enabled",),
         claims=(f"service:{name}",),
         # Debian starts a service when it installs or upgrades its package.
         follows=frozenset({"packages"} if state == "stopped" else ()),
@@ -49,6 +50,13 @@ class Services(Kind):
     name = "services"
     # Stopped while their files are still there, again after packages, and started once everything is in place.
     phases: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
+    lock_out_keys = (
+        *("ssh", "sshd", "ssh.socket", "sssd", "networking", "systemd-networkd", "NetworkManager"),
+        *("nftables", "iptables", "netfilter-persistent", "ufw", "firewalld"),
+    )
+
+    def footprint(self, work: Document) -> Footprint:
+        return Footprint(units=self.touched(work))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if _is_missing(reading):

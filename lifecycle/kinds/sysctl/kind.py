@@ -3,7 +3,7 @@
 from typing import Annotated, Any, ClassVar
 
 from lifecycle.engine.document import Document, Fields, Resource
-from lifecycle.kinds.kind import Entry, Kind, Reading, Taken
+from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.kinds.sysctl.probe import sysctl_boot_file, sysctl_path
 from lifecycle.site.fields import Line, matching
 
@@ -29,6 +29,11 @@ def sysctl_resource(key: str, value: str) -> Resource:
 class Sysctl(Kind):
     name = "sysctl"
     phases: ClassVar = {50: "tasks.yaml"}
+    lock_out_keys = ("net.ipv[46].conf.*", "net.ipv4.ip_forward", "net.bridge.*", "net.netfilter.*")
+
+    def footprint(self, work: Document) -> Footprint:
+        keys = self.touched(work)
+        return Footprint(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, keys)))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         # Once a parameter has gone with its module or interface, only its boot file is left to take back.

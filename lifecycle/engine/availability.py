@@ -1,0 +1,86 @@
+"""What the scheduler says of the nodes when a plan is made, and which of them the plan must leave out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from lifecycle.access.scheduler import NodeState, Scheduler, SchedulerError
+from lifecycle.engine.context import Context
+from lifecycle.engine.survey import Result, Status
+from lifecycle.engine.waves import Wave
+from lifecycle.names import count_of, fold
+from lifecycle.site.rollout import Amount
+
+_LEFT_OUT_SHARE, _LEFT_OUT_ALWAYS = Amount(10, is_share=True), 2
+
+
+@dataclass(frozen=True)
+class Availability:
+    scheduler: Scheduler | None = None
+    states: dict[str, NodeState] = field(default_factory=dict)
+    error: str | None = None
+
+    @classmethod
+    def of(cls, context: Context, steps: Sequence[Result]) -> "Availability":
+        scheduler = context.scheduler() if steps else None
+        if not scheduler or not any(step.target in scheduler.nodes or step.disturbs for step in steps):
+            return cls(scheduler)
+        with context.events.activity("scheduler", [scheduler.controller], "observe") as failed:
+            try:
+                return cls(
+                    scheduler, {node: each for node, each in scheduler.states().items() if node in scheduler.nodes}
+                )
+            except SchedulerError as error:
+                failed.add(scheduler.controller)
+                return cls(scheduler, error=str(error))
+
+    @property
+    def drainable(self) -> Collection[str]:
+        if not self.scheduler:
+            return ()
+        return self.scheduler.nodes if self.error else self.scheduler.expected.union(self.states)
+
+    @property
+    def out_of_service(self) -> set[str]:
+        return {node for node, state in self.states.items() if state.down or state.reason or not state.responding}
+
+    def obstacles(self, waves: Sequence[Wave]) -> list[str]:
+        draining = [wave for wave in waves if wave.drains]
+        if not draining or not self.scheduler:
+            return []
+        nodes = {node for wave in draining for node in wave.drained_nodes}
+        if self.error:
+            # An earlier wave may be what repairs it.
+            is_repaired = any(self.scheduler.controller in wave.all_targets for wave in waves[: draining[0].number - 1])
+            return [] if is_repaired else [f"{fold(nodes)} cannot be drained: {self.error}"]
+        if strangers := nodes - self.states.keys():
+            return [f"the scheduler does not know {fold(strangers)}; name its nodes under `scheduler` in site.yaml"]
+        return []
+
+
+def leave_out_down_nodes(context: Context, results: Sequence[Result], availability: Availability) -> set[str]:
+    """A node stays in if the plan is what would bring it up: it installs the node, or repairs its scheduler."""
+    steps = [each for each in results if each.planned and context.catalog[each.stage].manifest.scope == "node"]
+    down = {step.target for step in steps if (state := availability.states.get(step.target)) and state.down}
+    for step in steps:
+        repairs = step.baseline is None or any(each.hand_edit for each in step.differences)
+        sets_up = context.catalog[step.stage].behaviour.scheduler and step.status is Status.DIFFERS and repairs
+        if sets_up or not step.observation.in_service:
+            down.discard(step.target)
+    for step in steps:
+        if step.target in down:
+            why = availability.states[step.target].reason or "not responding"
+            step.planned, step.reason = False, f"left out: the scheduler has it as down ({why}); see --include-down"
+    return down
+
+
+def too_many_left_out(context: Context, results: Sequence[Result], down: Collection[str]) -> str | None:
+    managed = [each for each in results if each.stage not in context.site.observe_only]
+    missing = {each.target for each in managed if each.status is Status.UNKNOWN}.union(down)
+    whole, stated = len({each.target for each in managed}), context.site.rollout.max_left_out
+    limit = stated.at_most(whole) if stated else max(_LEFT_OUT_ALWAYS, _LEFT_OUT_SHARE.at_most(whole))
+    if len(missing) <= limit:
+        return None
+    return (
+        f"{len(missing)} of {count_of(whole, 'target')} cannot be read or are down ({fold(missing)}), and the limit is "
+        f"{limit}; hold them, use --limit, or raise `max_left_out` in rollout.yaml"
+    )

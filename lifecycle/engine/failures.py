@@ -1,0 +1,74 @@
+"""Why targets failed, and how many failures a run puts up with."""
+
+from collections.abc import Iterable, Mapping
+
+from lifecycle.engine import answers
+from lifecycle.engine.diff import Difference, compare
+from lifecycle.engine.document import Document, Observation
+from lifecycle.engine.ledger import Ledger
+from lifecycle.errors import LifecycleError
+from lifecycle.names import count_of, fold
+from lifecycle.state.rows import MarkKind
+
+NO_TARGET = ""
+"""Stands for the target in a failure that is no single target's."""
+
+
+class ChangeFailedError(LifecycleError):
+    pass
+
+
+class Failures:
+    """Of one wave."""
+
+    def __init__(self, ledger: Ledger, wave: int, tolerable: Iterable[str] = (), tolerance: int = 0) -> None:
+        self._ledger, self._wave = ledger, wave
+        self._tolerable, self._tolerance = frozenset(tolerable), tolerance
+
+    def spared(self, targets: Iterable[str]) -> list[str]:
+        """Those that have not failed."""
+        return [target for target in targets if target not in self._ledger.tolerated]
+
+    def add(self, source: str, errors: Mapping[str, str | None]) -> None:
+        """Raises ChangeFailedError, unless all of them can be tolerated. Those take no further part in the run."""
+        if not (found := {target: error for target, error in errors.items() if error}):
+            return
+        lines = fold_reasons(source, found)
+        if self._tolerance and self._tolerable.issuperset(found):
+            total = len(found.keys() | self._ledger.tolerated.keys())
+            if total <= self._tolerance:
+                reasons = {target: f"{source}: {error}" for target, error in found.items()}
+                self._ledger.mark_reasons(MarkKind.TOLERATED, self._wave, reasons)
+                return
+            lines.append(f"that makes {count_of(total, 'failed node')}, and the tolerance is {self._tolerance}")
+        raise ChangeFailedError("\n".join(lines))
+
+
+def fold_reasons(source: str, reasons: Mapping[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for target, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(target)
+    return [
+        f"{source}: {reason}" if NO_TARGET in targets else f"{source} on {fold(targets)}: {reason}"
+        for reason, targets in by_reason.items()
+    ]
+
+
+def remaining(wanted: Document, observation: Observation, preamble: str) -> str | None:
+    """Why `observation` does not show that the target is as `wanted`, or None if it does."""
+    if reason := answers.why_unknown(observation):
+        return f"cannot be read back: {reason}"
+    differences = compare(wanted, observation)
+    return f"{preamble}: {list_differences(differences)}" if differences else None
+
+
+def list_differences(differences: Iterable[Difference]) -> str:
+    return "; ".join(
+        f"{' '.join(each.path)} is {'absent' if each.observed is None else each.shown(each.observed)}, "
+        f"not {'absent' if each.desired is None else each.shown(each.desired)}"
+        for each in differences
+    )
+
+
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, LifecycleError) else f"internal error: {error!r}"

@@ -1,0 +1,114 @@
+"""Decides which gates a wave must pass and when, and keeps to their retries and soak times."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.failures import NO_TARGET, Failures
+from lifecycle.engine.gates.looks import Looks, Subject
+from lifecycle.engine.gates.wiring import checks_by_name
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.waves import Role, Wave
+from lifecycle.engine.workloads import Workloads
+from lifecycle.names import fold
+from lifecycle.site.gates import Gate
+from lifecycle.state.rows import MarkKind
+
+
+class Gatekeeper:
+    """For one wave. A gate that does not pass goes to `failures`."""
+
+    def __init__(
+        self,
+        context: Context,
+        ledger: Ledger,
+        workloads: Workloads,
+        wave: Wave,
+        failures: Failures,
+        unsettled: Callable[[], frozenset[str]],
+    ) -> None:
+        self._context, self._ledger, self._wave, self._failures = context, ledger, wave, failures
+        self._looks = Looks(context, ledger, workloads, unsettled)
+        self._gates = [gate for gate in context.site.rollout.gates if gate.when != "before"]
+
+    def before(self, targets: Sequence[str]) -> None:
+        for gate in self._context.site.rollout.gates:
+            can_run = self._wave.role is not Role.NEW or gate.where == "controller"
+            if gate.when != "after" and can_run and (subject := self._subject(gate, targets, "before")):
+                self._record(gate, subject, self._require(gate, subject, self._context.stopping.sleep))
+
+    def after(self, targets: Sequence[str]) -> None:
+        """While the targets are still drained, and their last change is not yet confirmed."""
+        for gate in self._gates:
+            if not self._needs_service(gate) and (subject := self._subject(gate, targets, "after")):
+                self._record(gate, subject, self._require(gate, subject, time.sleep))
+
+    def soak(self, targets: Sequence[str]) -> None:
+        """With the targets back at work. Each gate must pass at every look, the last being at the end of its time."""
+        gates = [gate for gate in self._gates if gate.soak_seconds or self._needs_service(gate)]
+        due = {
+            gate.name: min(gate.pause_seconds, gate.soak_seconds) for gate in gates if self._subject(gate, targets, "")
+        }
+        began = time.monotonic()
+        while due:
+            gate = min((each for each in gates if each.name in due), key=lambda each: due[each.name])
+            with self._context.events.activity("gate", targets, f"soak {gate.name}"):
+                self._context.stopping.sleep(began + due[gate.name] - time.monotonic())
+            is_last = due.pop(gate.name) >= gate.soak_seconds
+            if subject := self._subject(gate, targets, "soak"):
+                seen = self._require(gate, subject, self._context.stopping.sleep)
+                if is_last:
+                    self._record(gate, subject, seen)
+                else:
+                    due[gate.name] = min(time.monotonic() - began + gate.pause_seconds, gate.soak_seconds)
+
+    def _needs_service(self, gate: Gate) -> bool:
+        checks = checks_by_name(self._context.site, self._context.catalog)[gate.check] if gate.check else []
+        return bool(gate.prometheus) or any(check.needs_service for _, check in checks)
+
+    def _subject(self, gate: Gate, targets: Sequence[str], moment: str) -> Subject | None:
+        """None if the gate is not for these targets. A switch is judged by the nodes that were drained for it."""
+        site, wave = self._context.site, self._wave
+        staged = {
+            target for stage, each in wave.targets.items() if stage in (gate.stages or [stage]) for target in each
+        }
+        chosen = [name for name in self._failures.spared(targets) if name in staged]
+        chosen = [name for name in chosen if name in wave.drains or not gate.drained_only or moment == "before"]
+        behind = {node for name in chosen if name in site.switches for node in wave.drains.get(name, ())}
+        concerned = behind.difference(self._looks.unsettled()).union(chosen) if behind else set(chosen)
+        nodes = [node for node in site.select(gate.nodes) if node in concerned] if site.nodes else []
+        needs_nodes = gate.nodes != "all" or gate.job or (gate.run and gate.where == "node")
+        if gate.nodes != "all":
+            chosen = [name for name in chosen if name in site.switches or name in nodes]
+        return Subject(wave.number, moment, chosen, nodes) if chosen and (nodes or not needs_nodes) else None
+
+    def _require(self, gate: Gate, subject: Subject, sleep: Callable[[float], None]) -> list[str]:
+        """Returns the targets that were seen to pass."""
+        answers: dict[str, str | None] = {}
+        errors: dict[str, str] = {}
+        shown = subject.nodes or subject.targets
+        with self._context.events.activity("gate", shown, gate.name) as failed:
+            for attempt in range(gate.retries + 1):
+                if attempt:
+                    sleep(gate.pause_seconds)
+                again = subject.narrowed_to(errors) if errors and (gate.run or gate.job) else subject
+                answers = {name: None for name, error in answers.items() if not error} | self._looks.at(gate, again)
+                if not (errors := {name: error for name, error in answers.items() if error}):
+                    break
+            failed.update(shown if NO_TARGET in errors else errors)
+        source = f"gate {gate.name}" + {"before": " (before the wave)", "soak": " (in service)"}.get(subject.moment, "")
+        if errors:
+            self._note(f"{source} failed" + (f" on {fold(errors)}" if NO_TARGET not in errors else ""))
+        self._failures.add(source, errors)
+        passed = [name for name, error in answers.items() if not error]
+        return subject.targets if NO_TARGET in passed else passed
+
+    def _record(self, gate: Gate, subject: Subject, passed: list[str]) -> None:
+        moment = {"before": "before the wave", "after": "after the change", "soak": "in service"}[subject.moment]
+        if subject.moment == "soak" and gate.soak_seconds:
+            moment += f" for {gate.soak_seconds:g} s"
+        if passed:
+            self._note(f"gate {gate.name} passed on {fold(passed)}, {moment}")
+
+    def _note(self, text: str) -> None:
+        self._ledger.mark(MarkKind.GATE, self._wave.number, detail=text)

@@ -1,0 +1,96 @@
+"""One look at a gate. Whatever keeps it from giving an answer is a failure."""
+
+import os
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lifecycle.access import parallel_commands
+from lifecycle.access.programs import read_program
+from lifecycle.access.scheduler import Canary, SchedulerError
+from lifecycle.engine.checks import run_check
+from lifecycle.engine.context import Context
+from lifecycle.engine.failures import NO_TARGET
+from lifecycle.engine.gates.wiring import checks_by_name
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.stage import CheckScope
+from lifecycle.engine.workloads import Workloads
+from lifecycle.errors import TargetError
+from lifecycle.site.gates import Gate
+
+Answers = dict[str, str | None]
+"""For each target that was looked at, why it did not pass."""
+
+# For the login, and for ending a command that is over its time.
+_SPARE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Subject:
+    wave: int
+    moment: str
+    targets: list[str]
+    nodes: list[str]
+
+    def narrowed_to(self, names: Collection[str]) -> "Subject":
+        return self if NO_TARGET in names else replace(self, nodes=[node for node in self.nodes if node in names])
+
+
+class Looks:
+    def __init__(
+        self, context: Context, ledger: Ledger, workloads: Workloads, unsettled: Callable[[], frozenset[str]]
+    ) -> None:
+        self._context, self._ledger, self._workloads = context, ledger, workloads
+        self.unsettled = unsettled
+
+    def at(self, gate: Gate, subject: Subject) -> Answers:
+        if gate.run:
+            return self._command(gate, gate.run, subject)
+        if gate.job:
+            try:
+                return self._workloads.run_canary(subject.nodes, Canary(gate.job, gate.gpus, gate.timeout))
+            except SchedulerError as error:
+                return {NO_TARGET: str(error)}
+        if gate.prometheus:
+            from lifecycle.engine.gates.prometheus import judge
+
+            return judge(self._context, self._ledger, gate, gate.prometheus, subject.nodes)
+        return self._checks(gate, subject)
+
+    def _command(self, gate: Gate, script: str, subject: Subject) -> Answers:
+        variables = {"LIFECYCLE_RUN": str(self._ledger.run), "LIFECYCLE_WAVE": str(subject.wave)}
+        variables["LIFECYCLE_WHEN"] = subject.moment
+        if gate.where == "controller":
+            variables |= {"LIFECYCLE_TARGETS": " ".join(subject.targets), "LIFECYCLE_NODES": " ".join(subject.nodes)}
+            options = {"cwd": self._context.site.root, "env": os.environ | variables}
+            return {NO_TARGET: parallel_commands.failure_of(["/bin/sh", "-c", script], gate.timeout, **options)}
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        requests = {
+            node: {
+                "commands": {node: ["env", *settings, f"LIFECYCLE_NODE={node}", "sh", "-c", script]},
+                "timeout": gate.timeout,
+                "at_once": 1,
+            }
+            for node in subject.nodes
+        }
+        program = read_program(Path(parallel_commands.__file__))
+        answers = self._context.transport.ask_each(program, requests, gate.timeout + _SPARE_SECONDS)
+        return {node: str(each) if isinstance(each, TargetError) else each[node] for node, each in answers.items()}
+
+    def _checks(self, gate: Gate, subject: Subject) -> Answers:
+        """On the wave's own targets where the stage has any of their sort, and otherwise on all of the stage's."""
+        context, began = self._context, time.monotonic()
+        mine = {*subject.targets, *subject.nodes}
+        unsettled = self.unsettled() - mine
+        problems: dict[str, list[str]] = {}
+        for stage, check in checks_by_name(context.site, context.catalog)[gate.check or ""]:
+            sort = context.site.switches if context.catalog[stage].manifest.scope == "switch" else context.site.nodes
+            wanted = mine if any(name in sort for name in mine) else sort.keys() - unsettled
+            targets = [name for name in context.desired[stage] if name in wanted]
+            for result in run_check(context, stage, check, CheckScope(targets, unsettled, patient=False)):
+                found = problems.setdefault(result.target, [])
+                found += [] if result.passed else [f"{check.name} is {result.verdict}: {result.detail}"]
+        if time.monotonic() - began > gate.timeout:
+            return {NO_TARGET: f"did not finish within {gate.timeout:g} s"}
+        return {target: "; ".join(each) or None for target, each in problems.items()}

@@ -1,0 +1,148 @@
+"""Judges nodes by a Prometheus query, against a limit or against nodes that the run has not changed."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import Any
+
+import requests
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.failures import NO_TARGET
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.runs import find_run
+from lifecycle.engine.waves import profiles_of
+from lifecycle.errors import LifecycleError
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.gates import Gate, Query
+from lifecycle.site.site import Site
+
+Series = list[tuple[dict[str, str], float]]
+_USUAL_LABEL = "instance"
+
+
+class _NoAnswerError(LifecycleError):
+    pass
+
+
+def judge(context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Sequence[str]) -> dict[str, str | None]:
+    try:
+        series = _ask(context, query, gate.timeout)
+        label = query.label or _USUAL_LABEL
+        by_node = bool(query.label or query.compares or any(label in labels for labels, _ in series))
+        if not series:
+            return {NO_TARGET: "the query gave no data"}
+        if not (nodes and by_node):
+            return {NO_TARGET: next(_beyond_limits(query, [value for _, value in series]), None)}
+        values = _by_node(context.site, label, series)
+        references = _references(context, ledger, gate, query, nodes, values) if query.compares else {}
+    except _NoAnswerError as error:
+        return {NO_TARGET: str(error)}
+    return {
+        node: next(_beyond_limits(query, values[node], references.get(node)), None)
+        if node in values
+        else f"the query gave no data for it (by the label `{label}`)"
+        for node in nodes
+    }
+
+
+def _beyond_limits(query: Query, values: Sequence[float], reference: tuple[float, str] | None = None) -> Iterator[str]:
+    bounds = [(query.min, query.max, "the limit")]
+    if reference:
+        typical, whose = reference
+        if not math.isfinite(typical):
+            yield f"there is no data for {whose} to compare with"
+        shares = (query.min_vs_unchanged, query.max_vs_unchanged)
+        low, high = (None if share is None else typical + abs(typical) * (share - 1) for share in shares)
+        bounds.append((low, high, f"the limit from {typical:g} on {whose}"))
+    for value in values:
+        if math.isnan(value):
+            yield "the value is NaN"
+        for low, high, what in bounds:
+            if low is not None and value < low:
+                yield f"{value:g} is below {low:g}, {what}"
+            if high is not None and value > high:
+                yield f"{value:g} is above {high:g}, {what}"
+
+
+def _references(
+    context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Sequence[str], values: dict[str, list[float]]
+) -> dict[str, tuple[float, str]]:
+    """The median of the unchanged nodes of the same profile. When none is left, of all of them before the run."""
+    profiles = profiles_of(context)
+    changed = {step.target for step in ledger.steps() if step.changes}.union(nodes)
+    earlier = None
+    references = {}
+    for profile in {profiles.get(node) for node in nodes}:
+        alike = [node for node in context.site.select(gate.nodes) if profiles.get(node) == profile]
+        found, whose = (
+            [value for node in alike if node not in changed for value in values.get(node, ())],
+            "unchanged nodes",
+        )
+        if not any(map(math.isfinite, found)):
+            if earlier is None:
+                series = _ask(context, query, gate.timeout, find_run(context, ledger.run).started)
+                earlier = _by_node(context.site, query.label or _USUAL_LABEL, series)
+            found, whose = [value for node in alike for value in earlier.get(node, ())], "the nodes before the run"
+        finite = list(filter(math.isfinite, found))
+        references[profile] = (statistics.median(finite) if finite else math.nan, whose)
+    return {node: references[profiles.get(node)] for node in nodes}
+
+
+def _by_node(site: Site, label: str, series: Series) -> dict[str, list[float]]:
+    """The label may hold the node's name, alone or in a domain, or its address, each with or without a port."""
+    names = {node.address.lower(): name for name, node in site.nodes.items() if node.address}
+    names |= {name.lower(): name for name in site.nodes}
+    values: dict[str, list[float]] = {}
+    for labels, value in series:
+        text = labels.get(label, "").lower()
+        host = text.rpartition(":")[0].strip("[]") or text
+        if found := next((names[each] for each in (text, host, host.partition(".")[0]) if each in names), None):
+            values.setdefault(found, []).append(value)
+    return values
+
+
+def _ask(context: Context, query: Query, timeout: float, at: datetime | None = None) -> Series:
+    form = {"query": query.query, "timeout": f"{math.ceil(timeout)}s"} | ({"time": str(at.timestamp())} if at else {})
+    try:
+        headers = {"Authorization": f"Bearer {context.references.text(query.token)}"} if query.token else {}
+    except ProblemError as error:
+        raise _NoAnswerError(f"token: {error.cause}") from None
+    verify = str(context.references.path(query.ca)) if query.ca else True
+    url = f"{query.url.rstrip('/')}/api/v1/query"
+    # The timeout of requests is for each read, not for the whole answer.
+    worker = ThreadPoolExecutor(1)
+    try:
+        asked = worker.submit(requests.post, url, data=form, headers=headers, verify=verify, timeout=timeout)
+        response = asked.result(timeout)
+    except (TimeoutError, requests.Timeout):
+        raise _NoAnswerError(f"Prometheus did not answer within {timeout:g} s") from None
+    except (OSError, ValueError) as error:
+        raise _NoAnswerError(f"cannot ask {query.url}: {_innermost(error)}") from None
+    finally:
+        worker.shutdown(wait=False)
+    try:
+        return _series(response.json())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise _NoAnswerError(f"{query.url} did not answer as Prometheus does (HTTP {response.status_code})") from None
+
+
+def _series(body: Any) -> Series:
+    if body["status"] != "success":
+        raise _NoAnswerError(f"Prometheus refused the query: {body['error']}")
+    if body.get("warnings"):
+        raise _NoAnswerError(f"the answer may be incomplete: {body['warnings'][0]}")
+    kind, result = body["data"]["resultType"], body["data"]["result"]
+    if kind == "scalar":
+        return [({}, float(result[1]))]
+    if kind != "vector":
+        raise _NoAnswerError(f"the query gives a {kind}; wrap it in a function such as max_over_time")
+    return [(each["metric"], float(each["value"][1])) for each in result]
+
+
+def _innermost(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error)

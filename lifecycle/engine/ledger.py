@@ -1,0 +1,100 @@
+"""How far a run has got. It is read from the run's marks, so a resumed run knows what the first process knew."""
+
+from collections.abc import Iterable, Mapping
+
+from lifecycle.engine.context import Context
+from lifecycle.state.rows import Mark, MarkKind, StepRow, StepStatus
+
+WHOLE_RUN = 0
+
+
+class Ledger:
+    def __init__(self, context: Context, run: int) -> None:
+        self.run = run
+        self._context = context
+        self._last = 0
+        self.finished: set[tuple[int, str]] = set()
+        """Pairs of a wave and a target."""
+        self.unsoaked: dict[int, set[str]] = {}
+        self.preparing: dict[str, str] = {}
+        """Targets that may have work from before their drain on them, with its stage."""
+        self.drained: dict[str, set[str]] = {}
+        """The nodes that the run has out of service, with the targets for whose sake."""
+        self.idle: set[str] = set()
+        self.deferred: dict[str, str] = {}
+        self.tolerated: dict[str, str] = {}
+        self.approved: dict[int, Mark] = {}
+        self.awaiting: int | None = None
+        """The wave after which the run waits for approval."""
+        self.rolling_back: int | None = None
+        """The wave, or WHOLE_RUN, whose rollback has begun."""
+        self.gates: list[Mark] = []
+        self._read()
+
+    def mark(self, kind: MarkKind, wave: int = 0, targets: Iterable[str] = ("",), detail: str = "") -> None:
+        self.add(Mark(kind, wave, target, detail) for target in targets)
+
+    def mark_reasons(self, kind: MarkKind, wave: int, reasons: Mapping[str, str]) -> None:
+        """For reasons that quote a device or a tool."""
+        redact = self._context.references.redact
+        self.add(Mark(kind, wave, target, redact(detail)) for target, detail in reasons.items())
+
+    def add(self, marks: Iterable[Mark]) -> None:
+        self._context.store.add_marks(self.run, marks)
+        self._read()
+
+    def steps(self) -> list[StepRow]:
+        return self._context.store.steps(self.run)
+
+    def half_done(self) -> set[str]:
+        """Targets that have something of the run on them which has not passed its gates, or is being undone."""
+        return {
+            step.target
+            for step in self.steps()
+            if step.changes and not step.status.undone
+            if step.status is not StepStatus.APPLIED or (step.wave, step.target) not in self.finished
+        }
+
+    def _read(self) -> None:
+        for mark in self._context.store.marks(self.run, after=self._last):
+            self._last = mark.id
+            self._take(mark)
+
+    def _take(self, mark: Mark) -> None:
+        wave, target = mark.wave, mark.target
+        match mark.kind:
+            case MarkKind.PREPARING:
+                self.preparing[target] = mark.detail
+            case MarkKind.DRAINED:
+                self.drained.setdefault(target, set()).add(mark.detail)
+            case MarkKind.IDLE:
+                self.idle.add(target)
+            case MarkKind.RETURNED:
+                self.drained.pop(target, None)
+                self.idle.discard(target)
+            case MarkKind.DEFERRED:
+                self.deferred[target] = mark.detail
+            case MarkKind.GATE:
+                self.gates.append(mark)
+            case MarkKind.FINISHED:
+                self.finished.add((wave, target))
+                self.unsoaked.setdefault(wave, set()).add(target)
+                self.preparing.pop(target, None)
+                self.deferred.pop(target, None)
+            case MarkKind.PASSED:
+                self.unsoaked.pop(wave, None)
+            case MarkKind.AWAITING_APPROVAL:
+                self.awaiting = wave
+            case MarkKind.APPROVED:
+                self.approved[wave], self.awaiting = mark, None
+            case MarkKind.TOLERATED:
+                self.tolerated[target] = mark.detail
+                self.deferred.pop(target, None)
+            case MarkKind.UNDOING:
+                self.finished.discard((wave, target))
+                self.unsoaked.get(wave, set()).discard(target)
+            case MarkKind.ROLLBACK:
+                self.rolling_back, self.awaiting = wave, None
+                self.approved.pop(wave, None)
+            case MarkKind.STOPPED:
+                self.rolling_back = None

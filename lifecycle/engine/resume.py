@@ -1,0 +1,126 @@
+"""Takes up a run that is paused, stopped or interrupted, once it has seen that the run's plan still holds."""
+
+from lifecycle.engine import answers
+from lifecycle.engine.agenda import Agenda
+from lifecycle.engine.apply import Applied, carry_on
+from lifecycle.engine.consent import NO_WAIVERS, Waivers
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Document
+from lifecycle.engine.failures import fold_reasons, list_differences
+from lifecycle.engine.holds import Holds
+from lifecycle.engine.journal import WayBack
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.rollback import roll_back
+from lifecycle.engine.runs import interruptible, ways_on
+from lifecycle.engine.survey import Status, assess
+from lifecycle.engine.waves import Wave
+from lifecycle.engine.workloads import Workloads
+from lifecycle.errors import LifecycleError, NeedsAPersonError
+from lifecycle.state.rows import MarkKind, RunRow, RunStatus, StepStatus
+
+
+def resume(context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False) -> Applied:
+    """The caller holds the writer's lock. A run that was being rolled back goes on backwards."""
+    ledger = Ledger(context, run.id)
+    _check_resumable(run, ledger, approving=approving)
+    if ledger.rolling_back is not None:
+        with interruptible(context, run.id):
+            rollback = roll_back(context, run.id, wave=ledger.rolling_back, skip_drain=waivers.skip_drain)
+        return Applied(run.id, rollback.status, failure=run.message or None, rollback=rollback)
+    assert run.agenda is not None
+    agenda = Agenda.load(context, run.agenda)
+    _refuse(run, agenda.basis.changed_sources(context), approving)
+    _recover(context, ledger)
+    _refuse(run, _changed_state(context, ledger, agenda, approving), approving)
+    context.stopping.safe_point()
+    if approving and ledger.awaiting:
+        ledger.mark(MarkKind.APPROVED, ledger.awaiting)
+    context.store.set_run(run.id, RunStatus.RUNNING, "")
+    return carry_on(context, run.id, agenda, waivers)
+
+
+def waves_to_come(context: Context, run: RunRow, *, approving: bool) -> list[Wave]:
+    """With only their targets that are not finished. Refuses a run that cannot be taken up."""
+    ledger = Ledger(context, run.id)
+    _check_resumable(run, ledger, approving=approving)
+    waves = Agenda.load(context, run.agenda).waves if run.agenda and ledger.rolling_back is None else []
+    done = {(wave.number, target) for wave in waves for target in ledger.tolerated} | ledger.finished
+    rest = (wave.only({name for name in wave.all_targets if (wave.number, name) not in done}) for wave in waves)
+    return [wave for wave in rest if wave.targets]
+
+
+def _check_resumable(run: RunRow, ledger: Ledger, *, approving: bool) -> None:
+    if not run.status.unfinished:
+        raise LifecycleError(
+            f"run {run.id} is {run.status}, so there is nothing to {'approve' if approving else 'resume'}"
+        )
+    if approving and not ledger.awaiting:
+        raise LifecycleError(f"run {run.id} is {run.status} and does not wait for approval. {ways_on(run, ledger)}")
+    if run.agenda is None and ledger.rolling_back is None:
+        raise LifecycleError(f"run {run.id} did not keep its plan, so it can only be rolled back or abandoned")
+
+
+def abandon(context: Context, run: RunRow) -> list[str]:
+    """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
+    drained = Workloads(context, Ledger(context, run.id)).try_to_give_back()
+    context.store.set_run(run.id, RunStatus.ABANDONED)
+    return drained
+
+
+def _refuse(run: RunRow, changes: list[str], approving: bool) -> None:
+    if changes:
+        listed = "\n  ".join(changes)
+        raise LifecycleError(
+            f"{'no approval can be given: ' * approving}the plan of run {run.id} is void, because:\n  {listed}\n"
+            f"Nothing was changed. Put that back, or `lifecycle hold` the targets, and try again. Or end the run with "
+            f"`lifecycle rollback {run.id}` (with --abandon, to keep what it did) and apply anew."
+        )
+
+
+def _recover(context: Context, ledger: Ledger) -> None:
+    """Waits for what an earlier process left running on its targets."""
+    holds = Holds(context)
+    under_way: dict[str, dict[str, Document]] = {}
+    for target, stage in ledger.preparing.items():
+        under_way.setdefault(stage, {})[target] = {}
+    for row in ledger.steps():
+        if row.status is StepStatus.STARTED and row.changes:
+            under_way.setdefault(row.stage, {})[row.target] = WayBack.load(context.store.vault, row.way_back).intent
+    lines = []
+    for stage, work in under_way.items():
+        asked = {name: each for name, each in work.items() if not holds.on_whole(name) and name not in ledger.tolerated}
+        with context.events.activity(stage, asked, "recover") as failed:
+            outcomes = answers.outcomes(context.owner(stage).recover, asked)
+            errors = {target: each.error for target, each in outcomes.items() if each.error}
+            failed.update(errors)
+        lines += fold_reasons(stage, errors)
+    if lines:
+        listed = "\n  ".join(lines)
+        raise NeedsAPersonError(
+            ledger.run,
+            f"run {ledger.run} cannot go on yet:\n  {listed}\nTry again once that is back, or `lifecycle hold` it.",
+        )
+
+
+def _changed_state(context: Context, ledger: Ledger, agenda: Agenda, approving: bool) -> list[str]:
+    """Targets still to come must be as the plan found them. For an approval, finished ones must be as it left them."""
+    passed_over = ledger.half_done().union(ledger.tolerated)
+    lines = []
+    for stage in context.desired:
+        staged = [(wave.number, target) for wave in agenda.waves for target in wave.targets.get(stage, ())]
+        done = {target for _, target in ledger.finished.intersection(staged)}
+        seen = agenda.basis.observed.get(stage, {})
+        targets = [
+            target
+            for _, target in staged
+            if target not in passed_over and (approving if target in done else seen[target] is not None)
+        ]
+        results = assess(context, stage, targets)
+        lines += agenda.basis.surprises(context.store.vault, (each for each in results if each.target not in done))
+        undone = {
+            each.target: each.reason or f"changed since the run left it: {list_differences(each.differences)}"
+            for each in results
+            if each.target in done and each.status in (Status.DIFFERS, Status.UNKNOWN)
+        }
+        lines += fold_reasons(stage, undone)
+    return lines

@@ -1,0 +1,199 @@
+"""Takes nodes out of the scheduler's service before they are disturbed, and gives back those that the run took."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from lifecycle.access.scheduler import Canary, NodeState, Scheduler, SchedulerError
+from lifecycle.engine.context import Context
+from lifecycle.engine.ledger import Ledger
+from lifecycle.names import brief, fold
+from lifecycle.state.rows import Mark, MarkKind
+
+Needs = Mapping[str, Collection[str]]
+"""For each target, the nodes that must be idle before it is touched."""
+
+_FIRST_POLL, _LONGEST_POLL = 0.2, 5.0
+_TRIES = 3
+# Longer than Slurm's default KillWait and UnkillableStepTimeout together.
+_EVICTION_SECONDS = 120
+_RETURN_SECONDS = 120
+_LONGEST_REASON = 200
+
+
+class Workloads:
+    def __init__(self, context: Context, ledger: Ledger, *, skip_drain: bool = False) -> None:
+        self._context, self._ledger, self._skip = context, ledger, skip_drain
+        self._reason = f"lifecycle run {ledger.run}"
+        self._is_tidy = False
+
+    def when_idle(
+        self, wave: int, needs: Needs, blocked: dict[str, str], *, may_go_on: Callable[[], None] = lambda: None
+    ) -> Iterator[list[str]]:
+        """Drains all the nodes, and yields targets as soon as theirs are idle. The rest end up in `blocked`."""
+        scheduler = self._context.scheduler() if any(needs.values()) and not self._skip else None
+        waiting = {t: [node for node in nodes if scheduler and node in scheduler.nodes] for t, nodes in needs.items()}
+        policy = self._context.site.rollout.drain
+        deadline, may_evict = time.monotonic() + policy.timeout, policy.on_timeout != "defer"
+        while waiting:
+            may_go_on()
+            busy = self._await_some(scheduler, wave, waiting, deadline, may_go_on) if scheduler else {}
+            if ready := [target for target in waiting if target not in busy]:
+                waiting = {target: waiting[target] for target in busy}
+                yield ready
+            elif scheduler and may_evict:
+                states = self._states(scheduler)
+                jobs = {
+                    job for nodes in waiting.values() for node in nodes if node in states for job in states[node].jobs
+                }
+                scheduler.evict(jobs, requeue=policy.on_timeout == "requeue")
+                self._ledger.mark_reasons(MarkKind.EVICTED, wave, busy)
+                deadline, may_evict = time.monotonic() + _EVICTION_SECONDS, False
+            else:
+                blocked.update(busy)
+                return
+
+    def give_back(self, keep_for: Collection[str] = ()) -> list[str]:
+        """Returns to service the nodes that this run drained and no longer needs. A half-changed one stays out."""
+        if not self._ledger.drained:
+            return []
+        needed = self._ledger.half_done().union(keep_for, self._ledger.tolerated)
+        nodes = [node for node, targets in self._ledger.drained.items() if needed.isdisjoint((node, *targets))]
+        ours: list[str] = []
+        if nodes and (scheduler := self._context.scheduler()):
+            with self._context.events.activity("scheduler", nodes, "return"):
+                # If the reason is another by now, somebody else wants the node out.
+                ours = self._drained_by_us(scheduler, nodes)
+                scheduler.undrain(ours)
+                if still := self._drained_by_us(scheduler, ours):
+                    raise SchedulerError(f"{fold(still)} still reads as drained after it was returned")
+        self._ledger.mark(MarkKind.RETURNED, targets=nodes)
+        return ours
+
+    def try_to_give_back(self) -> list[str]:
+        """For the end of a command. Says which nodes stay drained, and why."""
+        try:
+            self.give_back()
+            why = "what the run did to it is neither finished nor undone"
+        except SchedulerError as error:
+            why = str(error)
+        left = [node for node in self._ledger.drained if node not in self._ledger.tolerated]
+        return [f"{fold(left)} is still drained: {why}"] if left else []
+
+    def not_in_service(self, nodes: Collection[str]) -> dict[str, str]:
+        """Waits for returned nodes to be of use again, and says why those are not that never are."""
+        scheduler = self._context.scheduler() if nodes else None
+        deadline = time.monotonic() + _RETURN_SECONDS
+        while scheduler:
+            states = self._states(scheduler)
+            faults = {node: fault for node in nodes if (fault := _fault(states.get(node)))}
+            if not faults or time.monotonic() >= deadline:
+                return faults
+            time.sleep(_FIRST_POLL)
+        return {}
+
+    def set_aside(self, reasons: Mapping[str, str]) -> list[str]:
+        """Drains failed nodes for good, and returns those that are now out of service."""
+        scheduler = self._context.scheduler()
+        if not scheduler or scheduler.nodes.isdisjoint(reasons):
+            return []
+        states = self._states(scheduler)
+        for node, reason in reasons.items():
+            if node in states and states[node].reason in (None, self._reason):
+                scheduler.drain([node], " ".join(f"{self._reason} failed here: {reason}".split())[:_LONGEST_REASON])
+        return [node for node, state in self._states(scheduler).items() if node in reasons and state.reason]
+
+    def run_canary(self, nodes: Collection[str], canary: Canary) -> dict[str, str | None]:
+        """Leaves out nodes that are not the scheduler's, and those that somebody else keeps out of service."""
+        scheduler = self._context.scheduler()
+        if not scheduler:
+            raise SchedulerError("there is no scheduler yet")
+        states = self._states(scheduler)
+        known = [node for node in nodes if node in scheduler.nodes and (node in states or node in scheduler.expected)]
+        chosen = [node for node in known if node not in states or states[node].reason in (None, self._reason)]
+        return scheduler.run_canary(chosen, canary, self._reason) if chosen else {}
+
+    def _await_some(
+        self, scheduler: Scheduler, wave: int, waiting: Needs, deadline: float, may_go_on: Callable[[], None]
+    ) -> dict[str, str]:
+        """Returns why targets are busy, once one of them is not, or the time is up."""
+        nodes = dict.fromkeys(node for each in waiting.values() for node in each)
+        pause = _FIRST_POLL
+        with self._context.events.activity("scheduler", nodes, "drain"):
+            while True:
+                busy = self._look(scheduler, wave, waiting) if nodes else {}
+                if len(busy) < len(waiting) or time.monotonic() >= deadline:
+                    return busy
+                for target, why in busy.items():
+                    self._context.events.working("scheduler", target, why)
+                self._context.stopping.sleep(min(pause, max(0, deadline - time.monotonic())))
+                pause = min(1.5 * pause, _LONGEST_POLL)
+                may_go_on()
+
+    def _look(self, scheduler: Scheduler, wave: int, waiting: Needs) -> dict[str, str]:
+        try:
+            states = self._drain(scheduler, wave, waiting)
+        except SchedulerError as error:
+            # The run's own change may be what broke the scheduler. What it had emptied before is still empty.
+            unsure = {
+                target: str(error) for target, nodes in waiting.items() if not self._ledger.idle.issuperset(nodes)
+            }
+            if len(unsure) == len(waiting):
+                raise
+            return unsure
+        busy = {target: why for target, nodes in waiting.items() if (why := _occupation(target, nodes, states))}
+        emptied = {node for target, nodes in waiting.items() if target not in busy for node in nodes}
+        self._ledger.mark(MarkKind.IDLE, wave, sorted((emptied & self._ledger.drained.keys()) - self._ledger.idle))
+        return busy
+
+    def _drain(self, scheduler: Scheduler, wave: int, waiting: Needs) -> dict[str, NodeState]:
+        states = self._states(scheduler)
+        pairs = [(node, target) for target, nodes in waiting.items() for node in nodes]
+        if strangers := {node for node, _ in pairs if node not in states and node in scheduler.expected}:
+            raise SchedulerError(f"the scheduler does not know {fold(strangers)}")
+        ours = [
+            (node, target) for node, target in pairs if node in states and states[node].reason in (None, self._reason)
+        ]
+        self._ledger.add(
+            Mark(MarkKind.DRAINED, wave, node, target)
+            for node, target in ours
+            if target not in self._ledger.drained.get(node, ())
+        )
+        if not (serving := {node for node, _ in ours if states[node].reason is None}):
+            return states
+        scheduler.drain(serving, self._reason)
+        return self._states(scheduler)
+
+    def _drained_by_us(self, scheduler: Scheduler, nodes: Collection[str]) -> list[str]:
+        states = self._states(scheduler) if nodes else {}
+        return [node for node in nodes if node in states and states[node].reason == self._reason]
+
+    def _states(self, scheduler: Scheduler) -> dict[str, NodeState]:
+        for _ in range(_TRIES - 1):  # Its daemon may be restarting.
+            try:
+                return self._ask(scheduler)
+            except SchedulerError:
+                time.sleep(_FIRST_POLL)
+        return self._ask(scheduler)
+
+    def _ask(self, scheduler: Scheduler) -> dict[str, NodeState]:
+        if not self._is_tidy:
+            scheduler.tidy(self._reason)
+            self._is_tidy = True
+        return scheduler.states()
+
+
+def _occupation(target: str, nodes: Collection[str], states: Mapping[str, NodeState]) -> str | None:
+    known = {node: states[node] for node in nodes if node in states}
+    if busy := [node for node, state in known.items() if state.jobs]:
+        jobs = brief(list(dict.fromkeys(job.description for node in busy for job in known[node].jobs)))
+        return f"busy with {jobs}" if busy == [target] else f"{fold(busy)} busy with {jobs}"
+    undrained = [node for node, state in known.items() if state.reason is None]
+    return f"{fold(undrained)} does not read as drained" if undrained else None
+
+
+def _fault(state: NodeState | None) -> str | None:
+    if state is None:
+        return "the scheduler no longer knows it"
+    if state.down or state.reason or not state.responding:
+        return f"it is not back in service ({state.reason or 'not responding'})"
+    return None

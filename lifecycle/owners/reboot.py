@@ -1,0 +1,25 @@
+"""Reboots nodes, and believes it only when their boot id is another."""
+
+from collections.abc import Collection
+
+from lifecycle.engine.context import Context
+from lifecycle.errors import TargetError
+from lifecycle.owners.leftovers import activity_on, await_quiet
+from lifecycle.owners.leftovers_agent import REBOOT_UNIT
+
+# Through a timer, so that the command can report before the node goes down.
+_REBOOT = ("systemd-run", f"--unit={REBOOT_UNIT}", "--on-active=2", "--timer-property=AccuracySec=100ms")
+
+
+def reboot(context: Context, stage: str, nodes: Collection[str]) -> dict[str, str]:
+    """Returns why nodes are not seen to be back."""
+    before = activity_on(context, nodes)
+    errors = {node: str(each) for node, each in before.items() if isinstance(each, TargetError)}
+    commands = {node: [*_REBOOT, "systemctl", "reboot"] for node in nodes if node not in errors}
+    for node, done in context.transport.run_each(commands).items():
+        if isinstance(done, TargetError) or done.status:
+            errors[node] = f"cannot reboot: {done if isinstance(done, TargetError) else done.complaint}"
+    boot_ids = {node: before[node]["boot_id"] for node in nodes if node not in errors}
+    patience = dict.fromkeys(boot_ids, context.site.rollout.reboot_within)
+    late = await_quiet(context, stage, patience, old_boot_ids=boot_ids)
+    return errors | {node: f"the reboot is not confirmed: {why}" for node, why in late.items() if why}

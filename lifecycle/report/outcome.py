@@ -1,0 +1,78 @@
+"""How a run ended, as text."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from lifecycle.engine.apply import Applied
+from lifecycle.engine.rollback import Rollback
+from lifecycle.names import brief, count_of, fold
+from lifecycle.report.lines import Line, folded
+from lifecycle.report.text import check_lines
+from lifecycle.state.rows import RunStatus
+
+
+def applied_lines(applied: Applied) -> Iterator[Line]:
+    run = applied.run
+    if applied.rollback:
+        if applied.failure:
+            yield Line(f"Run {run} failed:", "bold red")
+            yield from (Line(f"  {line}", "red") for line in applied.failure.splitlines())
+        yield from rollback_lines(applied.rollback)
+        return
+    yield from (Line(f"wave {mark.wave}: {mark.detail}", "dim") for mark in applied.gates)
+    yield from check_lines(applied.checks)
+    yield from _tolerated_lines(applied.tolerated, applied.out_of_service)
+    for why, targets in folded((why, target) for target, why in applied.deferred.items()).items():
+        yield Line(f"Deferred {targets}: {why}", "yellow")
+    resources = count_of(sum(len(step.changes) for step in applied.steps), "resource")
+    done = f"changed {resources} on {count_of(len({step.target for step in applied.steps}), 'target')}"
+    if applied.paused:
+        verb = "approve" if applied.paused.kind == "approval" else "resume"
+        yield Line(f"Run {run} is paused: {applied.paused}. So far it has {done}.", "bold yellow")
+        yield Line(f"`lifecycle {verb} {run}` goes on, and `lifecycle rollback {run}` undoes it.")
+    else:
+        yield Line(f"Run {run}: {done}, and read them back as declared.", "bold green")
+    if failing := sum(not each.passed for each in applied.checks):
+        yield Line(
+            f"{count_of(failing, 'check')} did not pass. The changes stay; `lifecycle rollback` undoes them.", "red"
+        )
+    if applied.left_out:
+        yield Line(f"Left out: {fold(applied.left_out)}. A later apply catches up.", "red")
+    if applied.left:
+        yield Line("Left as it is:", "bold red")
+        yield from (Line(f"  {line}", "red") for line in applied.left)
+    if applied.status is RunStatus.STOPPED:
+        yield Line(f"Run `lifecycle resume {run}` once that is back, or after `lifecycle hold` on it.")
+
+
+def _tolerated_lines(tolerated: Mapping[str, str], out_of_service: Collection[str]) -> Iterator[Line]:
+    for (why, is_out), nodes in folded(
+        ((why, node in out_of_service), node) for node, why in tolerated.items()
+    ).items():
+        yield Line(f"Tolerated a failure of {nodes}{', left drained' * is_out}: {why}", "red")
+
+
+def rollback_lines(rollback: Rollback) -> Iterator[Line]:
+    rows = folded(((row.stage, tuple(row.changes)), row.target) for row in rollback.restored)
+    yield from (Line(f"Restored {stage} on {targets}: {brief(changes)}") for (stage, changes), targets in rows.items())
+    if rollback.tolerated:
+        yield Line(f"{fold(rollback.tolerated)} failed earlier in the run, and is not returned to service.", "red")
+    run = rollback.run
+    if rollback.status is RunStatus.ROLLED_BACK:
+        seen = "Every target was read back as it was before." if rollback.restored else "There was nothing to restore."
+        yield Line(f"Run {run} is rolled back. {seen}", "bold")
+    elif rollback.left:
+        what = f"Wave {rollback.wave} of run {run}" if rollback.wave else f"Run {run}"
+        yield Line(f"{what} is not wholly rolled back. Left as it is:", "bold red")
+        yield from (Line(f"  {line}", "red") for line in rollback.left)
+    if rollback.status is RunStatus.STUCK:
+        again = f"`lifecycle resume {run}`" if rollback.wave else f"`lifecycle rollback {run}` again"
+        yield Line(f"Remove the cause and run {again}, or give up with `lifecycle rollback {run} --abandon`.")
+    elif rollback.status is RunStatus.STOPPED:
+        yield Line(
+            f"Run {run} has stopped. Only wave {rollback.wave} was rolled back; the earlier waves stay.", "bold red"
+        )
+        yield Line(
+            f"`lifecycle rollback {run}` undoes them too, `lifecycle resume {run}` tries the wave again, "
+            f"and `lifecycle rollback {run} --abandon` keeps things as they are."
+        )
+    yield Line("The source of truth still asks for the change, so the next apply would make it again.")

@@ -1,0 +1,106 @@
+"""Saved plans on disk: JSON, or Markdown with the same data in a comment."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lifecycle.engine.plan import Plan
+from lifecycle.engine.saved_plan import FORMAT
+from lifecycle.errors import LifecycleError
+from lifecycle.names import fold
+from lifecycle.paths import write_durably
+from lifecycle.report.text import plan_summary
+from lifecycle.site.files import decode_text, read_at_most
+
+_LARGEST = 256 * 2**20
+_OPENING = "<!-- lifecycle-plan "
+
+
+def is_markdown(path: Path) -> bool:
+    return path.suffix.lower() in (".md", ".markdown")
+
+
+def markdown(site: str, plan: Plan, text: Sequence[str]) -> list[str]:
+    """Only names stand outside the fence, and nothing in `text` can close it."""
+    fence = "`" * max(3, *(len(run) + 1 for line in text for run in re.findall("`*", line)))
+    return [
+        f"### Plan for `{site}`",
+        "",
+        f"`{plan_summary(plan)}`",
+        "",
+        *_wave_table(plan),
+        f"{fence}diff",
+        # A sign is coloured only in the first column.
+        *(re.sub(r"^( +)([-+])", r"\2\1", line) if not re.match(r" +(---|\+\+\+) ", line) else line for line in text),
+        fence,
+    ]
+
+
+def _wave_table(plan: Plan) -> Iterator[str]:
+    if plan.waves:
+        yield "| Wave | Targets | Role | Stages | Disruption | Drains | Then |"
+        yield "|---|---|---|---|---|---|---|"
+        for wave in plan.waves:
+            drains = f"`{fold(wave.drained_nodes)}`" if wave.drains else ""
+            cells = (wave.role, ", ".join(wave.targets), wave.disruption.label, drains, "approval" * wave.approval)
+            yield f"| {wave.number} | `{fold(wave.all_targets)}` | {' | '.join(cells)} |"
+        yield ""
+
+
+def write_plan(path: Path, saved: Mapping[str, Any]) -> None:
+    if path.exists() and not _may_be_replaced(path):
+        raise LifecycleError(f"{path} exists and is not a saved plan, so it was left alone")
+    if is_markdown(path):
+        packed = base64.b64encode(zlib.compress(json.dumps(saved).encode())).decode()
+        content = "\n".join([*saved["text"], "", f"{_OPENING}{packed} -->"])
+    else:
+        content = json.dumps(saved, indent=1)
+    try:
+        write_durably(path, f"{content}\n".encode(), 0o644)
+    except OSError as error:
+        raise LifecycleError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_plan(path: Path) -> dict[str, Any]:
+    saved, shown = _parse(path)
+    if saved["format"] != FORMAT:
+        raise LifecycleError(f"{path} is in the format {saved['format']}, which needs a newer release of lifecycle")
+    if shown is not None and _trimmed(shown) != _trimmed("\n".join(map(str, saved.get("text") or ()))):
+        raise LifecycleError(f"{path} has been edited; make the plan again")
+    return saved
+
+
+def _parse(path: Path) -> tuple[dict[str, Any], str | None]:
+    """The data, and for Markdown what a reader sees."""
+    try:
+        raw = read_at_most(path, _LARGEST)
+    except OSError as error:
+        raise LifecycleError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        text, shown = decode_text(raw), None
+        if not text.lstrip().startswith("{"):
+            before, _, rest = text.rpartition(_OPENING)
+            packed, _, after = rest.partition(" -->")
+            text, shown = zlib.decompressobj().decompress(base64.b64decode(packed), _LARGEST).decode(), before + after
+        saved = json.loads(text)
+        if saved["format"].startswith(FORMAT.rstrip("0123456789")):
+            return saved, shown
+    except (ValueError, LookupError, AttributeError, TypeError, RecursionError, zlib.error):
+        pass
+    raise LifecycleError(f"{path} is not a saved plan, or is cut short; `lifecycle plan --out FILE` makes one")
+
+
+def _may_be_replaced(path: Path) -> bool:
+    try:
+        return (path.is_file() and not path.stat().st_size) or bool(_parse(path))
+    except LifecycleError:
+        return False
+
+
+def _trimmed(text: str) -> list[str]:
+    """Git and editors may change line ends and trailing spaces."""
+    return [line.rstrip() for line in text.strip().splitlines()]

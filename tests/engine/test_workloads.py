@@ -1,0 +1,122 @@
+import pytest
+
+from lifecycle.engine.consent import Waivers
+from lifecycle.errors import RunInterruptedError
+
+
+def new_driver(cluster, **drain):
+    cluster.declare(config={"all": {"motd": "v1", "driver": "new"}}, rollout={"drain": {"timeout": 0.05, **drain}})
+
+
+def test_a_harmless_change_drains_nothing(scheduled):
+    scheduled.jobs["n1"] = 1
+    scheduled.declare(config={"all": {"motd": "v2"}})
+    assert scheduled.apply().status == "applied"
+    assert scheduled.order_of("drain") == []
+
+
+def test_each_node_goes_when_it_is_idle_and_is_back_at_work_before_the_slowest_job_ends(scheduled):
+    scheduled.jobs["n2"] = 7
+    new_driver(scheduled, timeout=60)
+
+    def end_the_job_last(stage, action, targets):
+        if (
+            action == "states"
+            and scheduled.values("driver")[2:] == ["new", "new"]
+            and list(scheduled.drained) == ["n2"]
+        ):
+            scheduled.jobs.clear()
+
+    scheduled.on_call = end_the_job_last
+    assert scheduled.apply().status == "applied"
+    assert scheduled.order_of("apply") == scheduled.order_of("undrain") == ["n1", "n3", "n4", "n2"]
+    assert (scheduled.drained, scheduled.harmed, scheduled.evicted) == ({}, [], [])
+
+
+def test_an_image_is_written_once_and_while_the_job_still_runs(scheduled):
+    scheduled.declare(image={"n1": {"root": "v1"}})
+    scheduled.apply()
+    scheduled.jobs["n1"], scheduled.prepared = 7, []
+    scheduled.on_call = lambda _, action, __: scheduled.jobs.clear() if action == "drain" else None
+    scheduled.declare(image={"n1": {"root": "v2"}})
+    assert scheduled.apply().status == "applied"
+    assert (scheduled.prepared, scheduled.harmed) == ([("n1", True)], [])
+
+
+def test_on_timeout_a_node_is_released_and_deferred_and_resume_takes_it_up(scheduled):
+    scheduled.jobs["n2"] = 7
+    new_driver(scheduled)
+    result = scheduled.apply()
+    assert (result.status, result.paused.kind, result.deferred) == ("paused", "busy", {"n2": "busy with job 7"})
+    assert (scheduled.values("driver"), scheduled.drained) == (["new", None, "new", "new"], {})
+    scheduled.jobs.clear()
+    result = scheduled.resume()
+    assert (result.status, result.deferred, result.has_findings) == ("applied", {}, False)
+    assert (scheduled.values("driver"), scheduled.harmed) == (["new"] * 4, [])
+
+
+def test_no_wave_goes_ahead_of_a_busy_canary(scheduled):
+    scheduled.jobs["n1"] = 7
+    new_driver(scheduled)
+    assert scheduled.apply().status == "paused"
+    scheduled.hold("n1")
+    assert scheduled.resume().paused.kind == "canary"
+    assert not scheduled.written_to()
+
+
+@pytest.mark.parametrize(("policy", "requeue"), [("cancel", False), ("requeue", True)])
+def test_jobs_are_ended_only_when_the_policy_says_so(scheduled, policy, requeue):
+    scheduled.jobs["n2"] = 7
+    new_driver(scheduled, on_timeout=policy)
+    assert scheduled.apply().status == "applied"
+    assert (scheduled.evicted, scheduled.harmed) == ([(7, requeue)], [])
+
+
+def test_only_nodes_that_this_run_drained_are_returned(scheduled):
+    scheduled.drained["n2"] = "bad fan"
+    new_driver(scheduled)
+    scheduled.on_call = lambda _, action, names: (
+        scheduled.drained.update(n3="smoke") if (action, names) == ("apply", ("n3",)) else None
+    )
+    assert scheduled.apply().status == "applied"
+    assert scheduled.drained == {"n2": "bad fan", "n3": "smoke"}
+
+
+def test_a_node_that_does_not_come_back_into_service_fails_its_wave(scheduled, monkeypatch):
+    monkeypatch.setattr("lifecycle.engine.workloads._RETURN_SECONDS", 0)
+    scheduled.on_call = lambda _, action, names: scheduled.slurm_down.update(names) if action == "apply" else None
+    new_driver(scheduled)
+    assert "scheduler on n1: it is not back in service" in scheduled.apply().failure
+    assert scheduled.written_to() == {"n1"}
+
+
+def test_a_scheduler_that_does_not_answer_is_not_taken_for_an_idle_one(scheduled):
+    scheduled.on_call = lambda stage, *_: "no answer" if stage == "scheduler" else None
+    new_driver(scheduled)
+    assert scheduled.plan().obstacles() == ["n[1-4] cannot be drained: no answer (or add --skip-drain)"]
+    assert scheduled.apply().failure == "no answer"
+    assert not scheduled.written_to()
+    assert scheduled.apply(waivers=Waivers(skip_drain=True)).status == "applied"
+
+
+def test_a_failed_canary_job_keeps_the_node_from_other_work_until_it_is_restored(scheduled):
+    scheduled.declare(config={"all": {"motd": "v1", "driver": "new"}}, rollout={"gates": [{"name": "g", "job": "x"}]})
+    scheduled.on_call = lambda _, action, __: "exit status 1" if action == "canary" else None
+    assert scheduled.apply().failure == "gate g on n1: exit status 1"
+    actions = [action for _, action, names in scheduled.calls if names and action not in ("observe", "apply")]
+    assert actions == ["drain", "canary", "restore", "undrain"]
+
+
+def test_a_stop_finishes_the_nodes_in_hand_and_releases_those_that_wait(scheduled):
+    scheduled.jobs["n2"] = 7
+    new_driver(scheduled, timeout=60)
+
+    def press_ctrl_c(stage, action, targets):
+        scheduled.context.stopping.requested |= (action, targets) == ("apply", ("n3",))
+
+    scheduled.on_call = press_ctrl_c
+    with pytest.raises(RunInterruptedError, match="has stopped at a safe point"):
+        scheduled.apply()
+    assert (scheduled.values("driver"), scheduled.drained) == (["new", None, "new", "new"], {})
+    scheduled.jobs.clear()
+    assert scheduled.resume().status == "applied"
