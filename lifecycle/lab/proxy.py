@@ -16,6 +16,7 @@ def _send_input(connection: socket.socket) -> None:
     with suppress(OSError):
         while data := os.read(0, _CHUNK):
             connection.sendall(data)
+    with suppress(OSError):  # Also after a reset, which is how a killed client ends.
         connection.shutdown(socket.SHUT_WR)
 
 
