@@ -18,6 +18,8 @@ _JOBS_AT_ONCE = 64
 _ON_A_NODE = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING,RESIZING,SIGNALING,STAGE_OUT"
 _FAULT = ("DOWN", "FAIL", "ERROR", "INVALID_REG")
 _SLURMS_OWN_REASON = "Not responding"
+# Slurm adds these to a drained node's reason when it goes through a long reboot.
+_ADDED_BY_A_REBOOT = re.compile(r" : (Not responding|Node unexpectedly rebooted)")
 
 
 class Slurm(Scheduler):
@@ -30,7 +32,8 @@ class Slurm(Scheduler):
     def states(self) -> dict[str, NodeState]:
         # Nodes first: one that reads as drained here can have no job that the later listing lacks.
         listing = self._nodes()
-        jobs = self._run("squeue", "--all", "--noheader", f"--states={_ON_A_NODE}", "--format=%A|%N|%u")
+        # Not %A, which for one task of an array is the id of the whole array.
+        jobs = self._run("squeue", "--all", "--noheader", f"--states={_ON_A_NODE}", "--format=%i|%N|%u")
         return node_states(listing, jobs)
 
     def drain(self, nodes: Collection[str], reason: str) -> None:
@@ -126,7 +129,7 @@ def node_states(nodes: str, jobs: str) -> dict[str, NodeState]:
         flags = set(re.findall(r"[A-Z_]+", state))
         why = re.search(r" Reason=(.*?)(?: \[\S+@\S+\]| Comment=| Extra=|\s*$)", line)
         out = not flags.isdisjoint(("DRAIN", *_FAULT))
-        reason = why[1] if why else "no reason given"
+        reason: str | None = _ADDED_BY_A_REBOOT.sub("", why[1]) if why else "no reason given"
         if not out or ("DRAIN" not in flags and reason == _SLURMS_OWN_REASON):
             reason = None
         busy = running.get(node, [])

@@ -141,7 +141,7 @@ def _finish(
         data.applied_json(planned, applied, terminal.redact), () if quietly else outcome.applied_lines(applied)
     )
     codes = {
-        RunStatus.APPLIED: Exit.findings_if(applied.has_findings),
+        RunStatus.APPLIED: Exit.NEEDS_A_PERSON if applied.left else Exit.findings_if(applied.has_findings),
         RunStatus.PAUSED: Exit.NEEDS_A_PERSON if applied.left else Exit.PAUSED,
         RunStatus.ROLLED_BACK: Exit.ROLLED_BACK,
     }

@@ -1,12 +1,14 @@
 """The part of a plan that a run keeps, so that another process can take the run up."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from lifecycle.engine.basis import Basis
 from lifecycle.engine.consent import Consent
 from lifecycle.engine.context import Context
 from lifecycle.engine.selection import Selection
 from lifecycle.engine.waves import Wave
+from lifecycle.state.rows import Hold
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,9 @@ class Agenda:
     consent: Consent
     left_out: frozenset[str]
     """Targets from which no check can expect anything."""
-    ailing: frozenset[str]
-    """Nodes that the scheduler was not using before the run."""
     passed_before: frozenset[tuple[str, ...]]
     """Stage, check and target of the checks that passed before the first change."""
+    holds: list[Hold]
 
     def save(self, context: Context) -> str:
         return context.store.vault.put(
@@ -31,8 +32,8 @@ class Agenda:
                 "basis": vars(self.basis),
                 "consent": vars(self.consent) | {"irreversible_on": sorted(self.consent.irreversible_on)},
                 "left_out": sorted(self.left_out),
-                "ailing": sorted(self.ailing),
                 "passed_before": sorted(self.passed_before),
+                "holds": [[h.target, h.kind, h.key, h.reason, h.actor, h.since.isoformat()] for h in self.holds],
             }
         )
 
@@ -45,6 +46,9 @@ class Agenda:
             Basis(**data["basis"]),
             Consent(**data["consent"] | {"irreversible_on": frozenset(data["consent"]["irreversible_on"])}),
             frozenset(data["left_out"]),
-            frozenset(data["ailing"]),
             frozenset(map(tuple, data["passed_before"])),
+            [
+                Hold(target, kind, key, why, who, datetime.fromisoformat(at), None)
+                for target, kind, key, why, who, at in data["holds"]
+            ],
         )

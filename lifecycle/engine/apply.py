@@ -9,7 +9,7 @@ from lifecycle.engine.basis import Basis
 from lifecycle.engine.checks import CheckResult, checks_of, run_check
 from lifecycle.engine.consent import NO_WAIVERS, Consent, Waivers
 from lifecycle.engine.context import Context
-from lifecycle.engine.failures import ChangeFailedError, cause_of, fold_reasons
+from lifecycle.engine.failures import RegressionError, cause_of, fold_reasons
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.journal import next_baseline, record_in_sync
 from lifecycle.engine.ledger import WHOLE_RUN, Ledger
@@ -74,9 +74,8 @@ def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers 
     before = _cluster_checks(context, plan.selection, plan.waves, unsettled, before=True)
     passed = {(each.stage, each.check, each.target) for each in before if each.passed}
     passed -= {(each.stage, each.check, each.target) for each in before if not each.passed}
-    ailing = frozenset(plan.availability.out_of_service)
     basis = Basis.of(context, plan.steps)
-    agenda = Agenda(plan.selection, plan.waves, basis, consent, left_out, ailing, frozenset(passed))
+    agenda = Agenda(plan.selection, plan.waves, basis, consent, left_out, frozenset(passed), plan.holds)
     context.stopping.safe_point()
     run = context.store.start_run(plan.digest, agenda.save(context))
     with interruptible(context, run):
@@ -87,6 +86,7 @@ def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers 
 
 def carry_on(context: Context, run: int, agenda: Agenda, waivers: Waivers) -> Applied:
     with interruptible(context, run):
+        context.holds_of_the_plan = agenda.holds
         ledger = Ledger(context, run)
         applied = Applied(run, left_out=set(agenda.left_out))
         earlier_gates = len(ledger.gates)
@@ -94,7 +94,8 @@ def carry_on(context: Context, run: int, agenda: Agenda, waivers: Waivers) -> Ap
         rollout = Rollout(context, ledger, agenda, waivers)
         try:
             rollout.go()
-            applied.checks = _cluster_checks(context, agenda.selection, agenda.waves, rollout.unsettled(), before=False)
+            unsettled = rollout.roster.unsettled()
+            applied.checks = _cluster_checks(context, agenda.selection, agenda.waves, unsettled, before=False)
             _refuse_regressions(agenda.passed_before, applied.checks)
         except PausedError as pause:
             applied.status, applied.paused = RunStatus.PAUSED, pause
@@ -104,29 +105,50 @@ def carry_on(context: Context, run: int, agenda: Agenda, waivers: Waivers) -> Ap
                 rollout.workloads.give_back()
             raise
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
-            applied.failure = context.references.redact(cause_of(error))
-            extent = _extent(context, ledger, agenda.waves, rollout.wave)
-            applied.rollback = roll_back(context, run, wave=extent, skip_drain=waivers.skip_drain, why=applied.failure)
-            applied.status = applied.rollback.status
+            applied.failure, applied.status = context.references.redact(cause_of(error)), RunStatus.STOPPED
+            extent = _extent(context, ledger, agenda.waves, _wave_at_fault(error, agenda.waves, rollout.wave))
+            if extent is not None:
+                skip = waivers.skip_drain
+                applied.rollback = roll_back(context, run, wave=extent, skip_drain=skip, why=applied.failure)
+                applied.status = applied.rollback.status
         if not applied.rollback:
-            applied.left = [*rollout.unrestored, *rollout.workloads.try_to_give_back()]
+            applied.left = rollout.what_is_left()
             if rollout.unrestored and not applied.paused:
                 applied.status = RunStatus.STOPPED
-            context.store.set_run(run, applied.status, str(applied.paused or "\n".join(applied.left)))
-        standing = [row for row in ledger.steps() if row.wave and row.status is StepStatus.APPLIED]
-        applied.steps = [row for row in standing if row.changes]
-        applied.settled = {(row.stage, row.target) for row in standing}
-        applied.changed = [each for each in rollout.changed if each.target not in ledger.tolerated]
-        applied.gates, applied.out_of_service = ledger.gates[earlier_gates:], rollout.out_of_service
-        applied.deferred, applied.tolerated = ledger.deferred, ledger.tolerated
-        if applied.status is RunStatus.APPLIED:
-            planned = ((wave.number, target) for wave in agenda.waves for target in wave.all_targets)
-            applied.left_out |= {target for _, target in set(planned) - ledger.finished} - ledger.tolerated.keys()
+            context.store.set_run(
+                run, applied.status, str(applied.failure or applied.paused or "\n".join(applied.left))
+            )
+        _sum_up(applied, ledger, rollout, agenda)
+        applied.gates = ledger.gates[earlier_gates:]
         return applied
 
 
-def _extent(context: Context, ledger: Ledger, waves: list[Wave], failed: int) -> int:
-    """What a failure undoes: WHOLE_RUN, or only the wave that failed."""
+def _sum_up(applied: Applied, ledger: Ledger, rollout: Rollout, agenda: Agenda) -> None:
+    standing = [row for row in ledger.steps() if row.wave and row.status is StepStatus.APPLIED]
+    planned = {(wave.number, target) for wave in agenda.waves for target in wave.all_targets}
+    partly_held = {target for _, target in planned} & rollout.roster.newly_held()
+    applied.steps = [row for row in standing if row.changes]
+    applied.settled = {(row.stage, row.target) for row in standing if row.target not in partly_held}
+    applied.changed = [each for each in rollout.changed if each.target not in ledger.tolerated]
+    applied.deferred, applied.tolerated = ledger.deferred, ledger.tolerated
+    applied.out_of_service = {node for node, is_out in ledger.set_aside.items() if is_out}
+    if applied.status is RunStatus.APPLIED:
+        applied.left_out |= (
+            {target for _, target in planned - ledger.finished} | partly_held
+        ) - ledger.tolerated.keys()
+
+
+def _wave_at_fault(error: Exception, waves: list[Wave], in_hand: int | None) -> int | None:
+    """None if it is no one wave's doing."""
+    if not isinstance(error, RegressionError):
+        return in_hand
+    suspects = [wave.number for wave in waves if not error.targets.isdisjoint(wave.all_targets)]
+    suspects = suspects or [wave.number for wave in waves]
+    return suspects[0] if len(suspects) == 1 else None
+
+
+def _extent(context: Context, ledger: Ledger, waves: list[Wave], failed: int | None) -> int | None:
+    """What a failure undoes: WHOLE_RUN, or only the wave that failed, if one did."""
     standing = {step.wave for step in ledger.steps() if step.changes and not step.status.undone} - {failed}
     healthy = [wave for wave in waves if wave.number in standing]
     match context.site.rollout.rollback:
@@ -163,7 +185,8 @@ def _cluster_checks(
 
 def _refuse_regressions(passed_before: Collection[tuple[str, ...]], after: list[CheckResult]) -> None:
     """A check that the run broke fails it. One that never passed, such as a wrong cable, is only reported."""
-    lines = []
+    lines: list[str] = []
+    targets: set[str] = set()
     for stage in dict.fromkeys(each.stage for each in after):
         broken = {
             each.target: f"check {each.check} passed before the run, and now: {each.detail}"
@@ -172,5 +195,6 @@ def _refuse_regressions(passed_before: Collection[tuple[str, ...]], after: list[
             if each.verdict in (Verdict.FAILED, Verdict.UNKNOWN)
         }
         lines += fold_reasons(stage, broken)
+        targets.update(broken)
     if lines:
-        raise ChangeFailedError("\n".join(lines))
+        raise RegressionError("\n".join(lines), targets)

@@ -1,5 +1,6 @@
 """What was last applied to a target, and how each resource was before it was managed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from lifecycle.engine.document import Address, Fields, to_rows
@@ -39,10 +40,10 @@ class Baseline:
         return cls(stored.incarnation, entries)
 
 
-def load_baselines(store: Store, stage: str) -> dict[str, Baseline]:
+def load_baselines(store: Store, stage: str, among: Collection[str] | None = None) -> dict[str, Baseline]:
     entries: dict[str, dict[Address, Entry]] = {}
     baselines = {}
-    for target, stored in store.baselines(stage).items():
+    for target, stored in store.baselines(stage, among).items():
         if stored.entries not in entries:
             entries[stored.entries] = Baseline.load(store.vault, stored).entries
         baselines[target] = Baseline(stored.incarnation, entries[stored.entries])

@@ -40,6 +40,10 @@ class Change:
         self._steps: dict[str, _Step] = {}
 
     @property
+    def unconfirmed(self) -> Collection[str]:
+        return self._steps.keys()
+
+    @property
     def changed(self) -> list[Result]:
         return [self._steps[target].result for target in self._work()]
 
@@ -86,9 +90,12 @@ class Change:
                 results = run_check(self._context, self._stage, check, CheckScope(list(self._work()), unsettled))
                 self._fail({each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed})
 
-    def confirm(self) -> None:
-        self._act("confirm", self._work(), self._owner.confirm)
-        steps = [self._steps[target] for target in self._failures.spared(self._steps)]
+    def confirm(self, targets: Collection[str]) -> list[Result]:
+        """Returns the results of those of the targets that it changed."""
+        self._act(
+            "confirm", {name: each for name, each in self._work().items() if name in targets}, self._owner.confirm
+        )
+        steps = [self._steps.pop(name) for name in self._failures.spared(list(self._steps)) if name in targets]
         self._context.store.set_steps(
             {step.id: (StepStatus.APPLIED, "") for step in steps},
             {
@@ -98,6 +105,7 @@ class Change:
                 for step in steps
             },
         )
+        return [step.result for step in steps if step.work]
 
     def _work(self) -> dict[str, Document]:
         return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}

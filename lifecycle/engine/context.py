@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ from lifecycle.site.follow_ons import without_follow_ons
 from lifecycle.site.loader import load_site
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
+from lifecycle.state.rows import Hold
 
 if TYPE_CHECKING:
     from lifecycle.access.bmc import Bmcs
@@ -42,6 +43,8 @@ class Context:
         self.events = events
         self.references = References(site.root)
         self.stopping = Stopping()
+        self.holds_of_the_plan: Sequence[Hold] = ()
+        """They count until the run ends, also if they are released: nobody has seen a plan for what they protect."""
         self._cleanup = cleanup
         self._owners: dict[str, Owner] = {}
 

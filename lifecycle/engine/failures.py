@@ -18,6 +18,14 @@ class ChangeFailedError(LifecycleError):
     pass
 
 
+class RegressionError(ChangeFailedError):
+    """Checks that passed before the run fail at its end."""
+
+    def __init__(self, message: str, targets: Iterable[str]) -> None:
+        super().__init__(message)
+        self.targets = frozenset(targets)
+
+
 class Failures:
     """Of one wave."""
 

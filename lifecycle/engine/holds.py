@@ -21,11 +21,14 @@ class Holds:
 
     def __init__(self, context: Context) -> None:
         self._by_target: dict[str, dict[Address, Hold]] = {}
-        for hold in context.store.holds():
+        for hold in (*context.holds_of_the_plan, *context.store.holds()):
             self._by_target.setdefault(hold.target, {})[hold.kind, hold.key] = hold
 
     def on_whole(self, target: str) -> Hold | None:
         return self._by_target.get(target, {}).get(WHOLE)
+
+    def addresses(self, target: str) -> Collection[Address]:
+        return self._by_target.get(target, {}).keys()
 
     def on(self, target: str, document: Document) -> dict[Address, Hold]:
         """The resources that cannot change without touching something that is held."""

@@ -84,7 +84,7 @@ def start_steps(
 ) -> list[tuple[int, WayBack]]:
     """The steps are on disk when this returns."""
     store = context.store
-    baselines = store.baselines(stage) if results else {}
+    baselines = store.baselines(stage, [result.target for result in results])
     ways_back = [_way_back(result, baselines.get(result.target), store.vault) for result in results]
     rows = [
         StepRow(wave, stage, result.target, list(map(describe, way_back.intent)), way_back.save(store.vault))

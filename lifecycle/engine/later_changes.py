@@ -8,13 +8,15 @@ from lifecycle.engine.diff import compare
 from lifecycle.engine.document import Address, Document, describe
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.journal import WayBack
+from lifecycle.engine.ledger import WHOLE_RUN
 from lifecycle.engine.rollback import OpenStep, open_steps
 from lifecycle.names import brief
 from lifecycle.state.rows import StepStatus
 
 
-def changed_since(context: Context, run: int) -> list[str]:
-    steps = [step for step in open_steps(context, context.store.steps(run)) if step.to_restore]
+def changed_since(context: Context, run: int, wave: int = WHOLE_RUN) -> list[str]:
+    rows = [row for row in context.store.steps(run) if wave in (WHOLE_RUN, row.wave)]
+    steps = [step for step in open_steps(context, rows) if step.to_restore]
     by_runs = list(_by_later_runs(context, run, steps))
     return by_runs or list(_by_hand(context, run, steps))
 

@@ -1,6 +1,6 @@
 """How far a run has got. It is read from the run's marks, so a resumed run knows what the first process knew."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from lifecycle.engine.context import Context
 from lifecycle.state.rows import Mark, MarkKind, StepRow, StepStatus
@@ -21,6 +21,10 @@ class Ledger:
         self.drained: dict[str, set[str]] = {}
         """The nodes that the run has out of service, with the targets for whose sake."""
         self.idle: set[str] = set()
+        self.has_drained = False
+        self.ailing: set[str] = set()
+        self.set_aside: dict[str, bool] = {}
+        """Tolerated nodes that have been seen to, and whether each is out of service."""
         self.deferred: dict[str, str] = {}
         self.tolerated: dict[str, str] = {}
         self.approved: dict[int, Mark] = {}
@@ -43,16 +47,17 @@ class Ledger:
         self._context.store.add_marks(self.run, marks)
         self._read()
 
-    def steps(self) -> list[StepRow]:
-        return self._context.store.steps(self.run)
+    def steps(self, among: Collection[str] | None = None) -> list[StepRow]:
+        return [row for row in self._context.store.steps(self.run, among) if among is None or row.target in among]
 
-    def half_done(self) -> set[str]:
+    def half_done(self, among: Collection[str] | None = None) -> set[str]:
         """Targets that have something of the run on them which has not passed its gates, or is being undone."""
         return {
             step.target
-            for step in self.steps()
+            for step in self.steps(among)
             if step.changes and not step.status.undone
-            if step.status is not StepStatus.APPLIED or (step.wave, step.target) not in self.finished
+            if step.status in (StepStatus.STARTED, StepStatus.RESTORING)
+            or (step.wave, step.target) not in self.finished
         }
 
     def _read(self) -> None:
@@ -67,6 +72,13 @@ class Ledger:
                 self.preparing[target] = mark.detail
             case MarkKind.DRAINED:
                 self.drained.setdefault(target, set()).add(mark.detail)
+                self.has_drained = True
+            case MarkKind.OPENING:
+                self.idle.discard(target)
+            case MarkKind.AILING:
+                self.ailing.add(target)
+            case MarkKind.SET_ASIDE:
+                self.set_aside[target] = bool(mark.detail)
             case MarkKind.IDLE:
                 self.idle.add(target)
             case MarkKind.RETURNED:

@@ -12,6 +12,7 @@ from lifecycle.engine.holds import Holds
 from lifecycle.engine.selection import Selection, targets_of
 from lifecycle.engine.survey import Result, Status, assess, earlier_results
 from lifecycle.engine.waves import Wave, arrange, over_budget
+from lifecycle.state.rows import Hold
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     too_many_left_out: str | None
     drain_obstacles: list[str]
     """Why its drains cannot be carried out."""
+    holds: list[Hold]
 
     @property
     def steps(self) -> list[Result]:
@@ -49,6 +51,7 @@ def make_plan(
     context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
 ) -> Plan:
     """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
+    holds = context.store.holds()
     results: list[Result] = []
     for stage, chosen in _stages_to_survey(context, selection).items():
         results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
@@ -80,6 +83,7 @@ def make_plan(
         availability,
         too_many_left_out(context, surveyed, down) if steps else None,
         [*availability.obstacles(waves), *over_budget(context.site, waves)],
+        holds,
     )
 
 

@@ -9,6 +9,7 @@ from lifecycle.engine.document import Document
 from lifecycle.engine.failures import fold_reasons, list_differences
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.journal import WayBack
+from lifecycle.engine.later_changes import changed_since
 from lifecycle.engine.ledger import Ledger
 from lifecycle.engine.rollback import roll_back
 from lifecycle.engine.runs import interruptible, ways_on
@@ -24,11 +25,18 @@ def resume(context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, appr
     ledger = Ledger(context, run.id)
     _check_resumable(run, ledger, approving=approving)
     if ledger.rolling_back is not None:
+        if edits := changed_since(context, run.id, ledger.rolling_back):
+            listed = "\n  ".join(edits)
+            raise LifecycleError(
+                f"run {run.id} is being rolled back, and nothing was changed, because:\n  {listed}\n"
+                f"To keep that, `lifecycle hold` it. `lifecycle rollback {run.id} --force` overwrites it."
+            )
         with interruptible(context, run.id):
             rollback = roll_back(context, run.id, wave=ledger.rolling_back, skip_drain=waivers.skip_drain)
         return Applied(run.id, rollback.status, failure=run.message or None, rollback=rollback)
     assert run.agenda is not None
     agenda = Agenda.load(context, run.agenda)
+    context.holds_of_the_plan = agenda.holds
     _refuse(run, agenda.basis.changed_sources(context), approving)
     _recover(context, ledger)
     _refuse(run, _changed_state(context, ledger, agenda, approving), approving)

@@ -12,6 +12,7 @@ from lifecycle.engine.failures import cause_of, fold_reasons, remaining
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.journal import WayBack, baseline_without_step
 from lifecycle.engine.ledger import WHOLE_RUN, Ledger
+from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workloads import Workloads
 from lifecycle.errors import LifecycleError
 from lifecycle.state.database import StateError
@@ -26,7 +27,8 @@ class Rollback:
     restored: list[StepRow] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
     """What is not as it was before the run, and why."""
-    tolerated: dict[str, str] = field(default_factory=dict)
+    set_aside: list[str] = field(default_factory=list)
+    """Tolerated nodes that were drained for a person to return."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def roll_back(
     restorer.await_preparations()
     restorer.restore(lambda row: wave in (WHOLE_RUN, row.wave))
 
-    rollback = Rollback(run, wave=wave, restored=restorer.restored, left=restorer.left, tolerated=ledger.tolerated)
+    rollback = Rollback(run, wave=wave, restored=restorer.restored, left=restorer.left)
+    rollback.set_aside = [node for node, is_out in ledger.set_aside.items() if is_out]
     spared = [step for step in ledger.steps() if step.status in (StepStatus.KEPT, StepStatus.HELD)]
     for stage in dict.fromkeys(step.stage for step in spared):
         rollback.left += fold_reasons(stage, {step.target: step.message for step in spared if step.stage == stage})
@@ -133,10 +136,14 @@ class Restorer:
                 self._restore_targets(
                     open_steps(self._context, [step.row for each in batch for step in by_target[each]])
                 )
-                waiting = {target: nodes for target, nodes in waiting.items() if target not in batch}
+                gone = {*batch, *blocked}
+                waiting = {target: nodes for target, nodes in waiting.items() if target not in gone}
                 self._give_back([*waiting, *self._keep_for])
         except SchedulerError as error:
-            blocked = dict.fromkeys(waiting, f"{error} (--skip-drain goes ahead without the scheduler)")
+            blocked |= dict.fromkeys(waiting, f"{error} (--skip-drain goes ahead without the scheduler)")
+        except StopRequested:
+            self._give_back(())
+            raise
         self.stuck.update(blocked)
         for step in (step for target in blocked for step in by_target[target] if step.to_restore):
             self._leave(step, blocked[step.row.target])
@@ -229,7 +236,7 @@ def _restore(context: Context, stage: str, steps: list[OpenStep]) -> dict[str, s
 
 def _record(context: Context, stage: str, steps: list[OpenStep], errors: dict[str, str]) -> None:
     store = context.store
-    current = store.baselines(stage)
+    current = store.baselines(stage, [step.row.target for step in steps])
     statuses, baselines = {}, {}
     for step in steps:
         target, way_back = step.row.target, step.way_back

@@ -3,23 +3,22 @@
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
+from lifecycle.access.scheduler import SchedulerError
 from lifecycle.engine.agenda import Agenda
-from lifecycle.engine.change import Change
+from lifecycle.engine.batch import Batches
 from lifecycle.engine.consent import Waivers
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address
+from lifecycle.engine.document import Address, Disruption
 from lifecycle.engine.failures import Failures
-from lifecycle.engine.gates.keeper import Gatekeeper
-from lifecycle.engine.holds import Holds
-from lifecycle.engine.journal import WayBack
 from lifecycle.engine.ledger import Ledger
 from lifecycle.engine.rollback import Restorer
+from lifecycle.engine.roster import Roster
 from lifecycle.engine.survey import Result
-from lifecycle.engine.waves import Role, Wave
+from lifecycle.engine.waves import Role, Wave, profiles_of
 from lifecycle.engine.workloads import Workloads
 from lifecycle.names import fold
 from lifecycle.site.windows import next_opening
-from lifecycle.state.rows import MarkKind, StepRow, StepStatus
+from lifecycle.state.rows import MarkKind
 
 
 class PausedError(Exception):
@@ -34,18 +33,15 @@ class Rollout:
     def __init__(self, context: Context, ledger: Ledger, agenda: Agenda, waivers: Waivers) -> None:
         self._context, self._ledger, self._agenda, self._waivers = context, ledger, agenda, waivers
         self.workloads = Workloads(context, ledger, skip_drain=waivers.skip_drain)
-        self.wave = 0
-        """The number of the wave that it last worked on."""
+        self.roster = Roster(context, ledger, agenda)
+        self.wave: int | None = None
+        """The number of the wave that it is working on."""
         self.changed: list[Result] = []
-        self.out_of_service: set[str] = set()
-        """Tolerated nodes that the scheduler was seen not to use."""
         self.unrestored: list[str] = []
-        """What is left on tolerated nodes."""
+        """What is left to do on tolerated nodes."""
         self._proved: dict[str, set[Address]] = {}
         self._seen_to: set[str] = set()
-        nodes = {
-            target for wave in agenda.waves if wave.role in (Role.CANARY, Role.NODES) for target in wave.all_targets
-        }
+        nodes = {name for wave in agenda.waves if wave.role in (Role.CANARY, Role.NODES) for name in wave.all_targets}
         self._tolerance = context.site.rollout.tolerate.at_most(len(nodes & context.site.nodes.keys()))
 
     def go(self) -> None:
@@ -54,152 +50,118 @@ class Rollout:
         for wave in self._agenda.waves:
             if wave.role is Role.CLUSTER:
                 self._pause_if_deferred()
-            self.wave = wave.number
-            self._carry(wave)
+            if self.roster.to_do(wave) or self._ledger.unsoaked.get(wave.number):
+                self._pause_without_canary(wave)
+                self.wave = wave.number
+                self._carry(wave)
+                self.wave = None
             if wave.role is not Role.NODES:
                 self._pause_if_deferred(wave.all_targets)
-            if wave.role is Role.CANARY and wave is not self._agenda.waves[-1]:
-                self._pause_without_canary(wave)
             if wave.approval and wave.number not in self._ledger.approved:
+                self._pause_without_canary(self._agenda.waves[wave.number])
                 if self._ledger.awaiting != wave.number:
                     self._ledger.mark(MarkKind.AWAITING_APPROVAL, wave.number)
-                raise PausedError("approval", f"wave {wave.number} is done, and the next needs approval")
+                raise PausedError("approval", f"it needs approval to go past wave {wave.number}")
         self._pause_if_deferred()
 
-    def unsettled(self) -> frozenset[str]:
-        """Targets from which no check can expect anything now."""
-        holds, ledger = Holds(self._context), self._ledger
-        to_come = (
-            target
-            for wave in self._agenda.waves
-            for target in wave.all_targets
-            if (wave.number, target) not in ledger.finished and wave.role is not Role.CLUSTER
-        )
-        held = (name for name in self._context.site.devices if holds.on_whole(name))
-        return self._agenda.left_out.union(to_come, held, ledger.tolerated)
+    def what_is_left(self) -> list[str]:
+        """For the end of a command that rolls nothing back."""
+        held = self._ledger.half_done() & self.roster.newly_held() - self._ledger.tolerated.keys()
+        half_made = [f"{fold(held)} is held with its change half made, and has passed no gate"] if held else []
+        return [*self.unrestored, *half_made, *self.workloads.try_to_give_back()]
 
     def _carry(self, wave: Wave) -> None:
         ledger = self._ledger
         failures = Failures(ledger, wave.number, wave.all_targets * (wave.role is Role.NODES), self._tolerance)
-        gates = Gatekeeper(self._context, ledger, self.workloads, wave, failures, self.unsettled)
-        begun = ledger.half_done()
+        batches = Batches(self._context, ledger, self._agenda, wave, self.workloads, failures)
+        begun = ledger.half_done(set(wave.all_targets))
         # What an earlier process left half made is finished first, whatever the time of day.
-        self._carry_some(wave, [each for each in self._to_do(wave) if each in begun], failures, gates, is_begun=True)
-        if targets := [each for each in self._to_do(wave) if each not in begun]:
+        self._carry_some(wave, [each for each in self.roster.to_do(wave) if each in begun], batches, is_begun=True)
+        if targets := [each for each in self.roster.to_do(wave) if each not in begun]:
             self._may_go_on()
-            gates.before(targets)
-            self._carry_some(wave, failures.spared(targets), failures, gates, is_begun=False)
-        self.workloads.give_back()
-        self._see_to_the_failed()
+            if any(gate.job and gate.when != "after" for gate in self._context.site.rollout.gates):
+                self.workloads.note_the_ailing(_nodes_of(wave, targets))
+            batches.gates.before(targets)
+            batches.prepare([each for each in failures.spared(targets) if each in wave.drains])
+            self._carry_some(wave, failures.spared(targets), batches, is_begun=False)
         if soaking := [each for each in wave.all_targets if each in ledger.unsoaked.get(wave.number, ())]:
-            gates.soak(soaking)
+            self._return(wave, soaking, failures)
+            batches.gates.soak(soaking)
             self._see_to_the_failed()
             ledger.mark(MarkKind.PASSED, wave.number)
+        self._return(wave, [], failures)
 
-    def _to_do(self, wave: Wave) -> list[str]:
-        holds = Holds(self._context)
-        return [
-            target
-            for target in wave.all_targets
-            if (wave.number, target) not in self._ledger.finished
-            if target not in self._ledger.tolerated and not holds.on_whole(target)
-        ]
-
-    def _carry_some(
-        self, wave: Wave, targets: list[str], failures: Failures, gates: Gatekeeper, *, is_begun: bool
-    ) -> None:
-        prepared = {} if is_begun else self._prepare(wave, [each for each in targets if each in wave.drains], failures)
-        waiting = {target: wave.drains.get(target, ()) for target in failures.spared(targets)}
+    def _carry_some(self, wave: Wave, targets: list[str], batches: Batches, *, is_begun: bool) -> None:
+        waiting = {target: wave.drains.get(target, ()) for target in targets}
         blocked: dict[str, str] = {}
         may_go_on = self._context.stopping.safe_point if is_begun else self._may_go_on
+        has_jobs = any(gate.job for gate in self._context.site.rollout.gates)
         for batch in self.workloads.when_idle(wave.number, dict(waiting), blocked, may_go_on=may_go_on):
-            self._change(wave, batch, prepared, failures, gates)
-            holds = Holds(self._context)
-            done = [target for target in failures.spared(batch) if not holds.on_whole(target)]
-            self._ledger.mark(MarkKind.FINISHED, wave.number, done)
-            waiting = {target: nodes for target, nodes in waiting.items() if target not in batch}
-            returned = set(self.workloads.give_back(keep_for=waiting)) - self._agenda.ailing
-            failures.add("scheduler", self.workloads.not_in_service([node for node in done if node in returned]))
-            self._see_to_the_failed(keep_for=waiting)
+            if not is_begun and (has_jobs or _can_upset(wave)):
+                self.workloads.note_the_ailing(_nodes_of(wave, batch))
+            finished = batches.carry(batch, self._proved, self.changed) if batch else []
+            gone = {*batch, *blocked}
+            if waiting := {target: nodes for target, nodes in waiting.items() if target not in gone}:
+                self._return(wave, finished, batches.failures, keep_for=waiting)
         self._ledger.mark_reasons(MarkKind.DEFERRED, wave.number, blocked)
 
-    def _prepare(self, wave: Wave, targets: Sequence[str], failures: Failures) -> dict[str, set[str]]:
-        """Each target's first stage, before any node is drained. It also finds out if the plan no longer holds."""
-        prepared, left = {}, set(targets)
-        for stage, staged in wave.targets.items():
-            if first := [target for target in staged if target in left]:
-                left.difference_update(first)
-
-                def on_start(names: Collection[str], stage: str = stage) -> None:
-                    self._ledger.mark(MarkKind.PREPARING, wave.number, names, stage)
-
-                prepared[stage] = self._change_of(wave, stage, failures).prepare(first, on_start)
-        return prepared
-
-    def _change(
-        self, wave: Wave, batch: list[str], prepared: dict[str, set[str]], failures: Failures, gates: Gatekeeper
-    ) -> None:
-        """Gates come before the last stage is confirmed. Earlier ones cannot wait: an image must outlast reboots."""
-        chosen = set(batch)
-        rows = [row for row in self._ledger.steps() if row.wave == wave.number and row.target in chosen]
-        live = {(row.stage, row.target): row for row in rows if row.status in (StepStatus.STARTED, StepStatus.APPLIED)}
-        installed = {row.target for row in live.values() if self._renews(row)}
-        unconfirmed = None
-        for stage, staged in wave.targets.items():
-            if unconfirmed and not chosen.isdisjoint(staged):
-                self._confirm(unconfirmed)
-                unconfirmed = None
-            holds = Holds(self._context)
-            targets = [each for each in failures.spared(staged) if each in chosen and not holds.on_whole(each)]
-            if targets:
-                unconfirmed = change = self._change_of(wave, stage, failures)
-                begun = [live[stage, target] for target in targets if (stage, target) in live]
-                change.take_up([row for row in begun if row.status is StepStatus.STARTED])
-                change.begin([target for target in targets if (stage, target) not in live], frozenset(installed))
-                change.make(prepared.get(stage, ()), self._proved.setdefault(stage, set()), self.unsettled() - chosen)
-                installed.update(result.target for result in change.changed if result.renews)
-        holds = Holds(self._context)
-        gates.after([target for target in batch if not holds.on_whole(target)])
-        if unconfirmed:
-            self._confirm(unconfirmed)
-
-    def _change_of(self, wave: Wave, stage: str, failures: Failures) -> Change:
-        return Change(self._context, self._ledger.run, self._agenda, wave.number, stage, failures)
-
-    def _confirm(self, change: Change) -> None:
-        change.confirm()
-        self.changed += change.changed
-
-    def _renews(self, row: StepRow) -> bool:
-        return WayBack.load(self._context.store.vault, row.way_back).renews
+    def _return(self, wave: Wave, finished: Sequence[str], failures: Failures, keep_for: Collection[str] = ()) -> None:
+        self.workloads.give_back(keep_for)
+        if finished and _can_upset(wave):
+            nodes = _nodes_of(wave, finished) - self.roster.absent()
+            failures.add("scheduler", self.workloads.not_in_service(nodes))
+        self._see_to_the_failed(keep_for)
 
     def _see_to_the_failed(self, keep_for: Collection[str] = ()) -> None:
         """Tolerated nodes are drained and rolled back. One that cannot be is tried again when the run is resumed."""
         if not (failed := {node: why for node, why in self._ledger.tolerated.items() if node not in self._seen_to}):
             return
         self._seen_to.update(failed)
-        self.out_of_service.update(self.workloads.set_aside(failed))
+        new = {node: why for node, why in failed.items() if node not in self._ledger.set_aside}
+        try:
+            self.workloads.set_aside(new)
+        except SchedulerError as error:
+            self.unrestored.append(f"{fold(new)} failed, and could not be drained: {error}")
         restorer = Restorer(self._context, self._ledger, self.workloads, keep_drained_for=keep_for)
         restorer.restore(lambda row: row.target in failed and row.wave > 0)
-        if restorer.stuck:
-            self.unrestored += restorer.left
+        self.unrestored += restorer.left
 
     def _may_go_on(self) -> None:
         self._context.stopping.safe_point()
         opening = next_opening(self._context.site.rollout.windows, datetime.now(UTC))
         if opening and not self._waivers.outside_window:
-            raise PausedError(
-                "window", f"the next maintenance window opens on {opening:%a %Y-%m-%d at %H:%M} {opening.tzinfo}"
-            )
+            when = f"{opening:%a %Y-%m-%d at %H:%M} {opening.tzinfo}"
+            raise PausedError("window", f"the next maintenance window opens on {when}")
 
     def _pause_if_deferred(self, among: Collection[str] | None = None) -> None:
-        holds = Holds(self._context)
-        if deferred := [
-            each for each in self._ledger.deferred if (among is None or each in among) and not holds.on_whole(each)
-        ]:
+        if deferred := self.roster.not_held(each for each in self._ledger.deferred if among is None or each in among):
             raise PausedError("busy", f"{fold(deferred)} did not become idle in time")
 
     def _pause_without_canary(self, wave: Wave) -> None:
-        if not any((wave.number, target) in self._ledger.finished for target in wave.all_targets):
-            canary = fold(wave.all_targets)
-            raise PausedError("canary", f"the canary {canary} is held, so no other may go; release it, or plan anew")
+        if wave.role not in (Role.NODES, Role.SWITCHES):
+            return
+        canaries = [
+            (each.number, name) for each in self._agenda.waves if each.role is Role.CANARY for name in each.all_targets
+        ]
+        if self._ledger.finished.issuperset(canaries):
+            return
+        profiles, switches = profiles_of(self._context), self._context.site.switches
+
+        def sort_of(target: str) -> tuple[bool, str | None]:
+            return target in switches, profiles.get(target)
+
+        tried = {sort_of(name) for number, name in canaries if (number, name) in self._ledger.finished}
+        untried = set(map(sort_of, self.roster.to_do(wave))) - tried
+        if held := [name for _, name in canaries if sort_of(name) in untried]:
+            raise PausedError(
+                "canary", f"the canary {fold(held)} is held, so its like may not go; release it, or plan anew"
+            )
+
+
+def _can_upset(wave: Wave) -> bool:
+    """Whether its nodes have to be seen in service afterwards."""
+    return wave.disruption >= Disruption.RESTART and wave.role not in (Role.NEW, Role.CLUSTER)
+
+
+def _nodes_of(wave: Wave, targets: Collection[str]) -> set[str]:
+    return {node for target in targets for node in (target, *wave.drains.get(target, ()))}

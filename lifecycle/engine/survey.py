@@ -137,7 +137,7 @@ def earlier_results(context: Context, stage: str, results: Iterable[Result]) -> 
 def assess(context: Context, stage: str, targets: Collection[str], activity: str = "observe") -> list[Result]:
     if not targets:
         return []
-    baselines, holds = load_baselines(context.store, stage), Holds(context)
+    baselines, holds = load_baselines(context.store, stage, targets), Holds(context)
     declared = {target: context.desired[stage].get(target, {}) for target in targets}
     released = {target: _released(context, target, declared[target], baselines.get(target)) for target in targets}
     work = {target: declared[target] | released[target] if released[target] else declared[target] for target in targets}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from lifecycle.access.scheduler import Canary, NodeState, Scheduler, SchedulerError
 from lifecycle.engine.context import Context
+from lifecycle.engine.gates.wiring import has_scheduler
+from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.ledger import Ledger
 from lifecycle.names import brief, fold
 from lifecycle.state.rows import Mark, MarkKind
@@ -13,7 +15,7 @@ Needs = Mapping[str, Collection[str]]
 """For each target, the nodes that must be idle before it is touched."""
 
 _FIRST_POLL, _LONGEST_POLL = 0.2, 5.0
-_TRIES = 3
+_OUTAGE_SECONDS = 60
 # Longer than Slurm's default KillWait and UnkillableStepTimeout together.
 _EVICTION_SECONDS = 120
 _RETURN_SECONDS = 120
@@ -25,92 +27,130 @@ class Workloads:
         self._context, self._ledger, self._skip = context, ledger, skip_drain
         self._reason = f"lifecycle run {ledger.run}"
         self._is_tidy = False
+        self._silent_since = 0.0
 
     def when_idle(
         self, wave: int, needs: Needs, blocked: dict[str, str], *, may_go_on: Callable[[], None] = lambda: None
     ) -> Iterator[list[str]]:
         """Drains all the nodes, and yields targets as soon as theirs are idle. The rest end up in `blocked`."""
-        scheduler = self._context.scheduler() if any(needs.values()) and not self._skip else None
+        scheduler = self._scheduler() if any(needs.values()) and not self._skip else None
         waiting = {t: [node for node in nodes if scheduler and node in scheduler.nodes] for t, nodes in needs.items()}
         policy = self._context.site.rollout.drain
         deadline, may_evict = time.monotonic() + policy.timeout, policy.on_timeout != "defer"
         while waiting:
             may_go_on()
             busy = self._await_some(scheduler, wave, waiting, deadline, may_go_on) if scheduler else {}
-            if ready := [target for target in waiting if target not in busy]:
-                waiting = {target: waiting[target] for target in busy}
+            blocked.update(held := self._held(busy))
+            if len(busy) < len(waiting) or held:
+                ready = [target for target in waiting if target not in busy]
+                waiting = {target: waiting[target] for target in busy if target not in held}
                 yield ready
             elif scheduler and may_evict:
-                states = self._states(scheduler)
-                jobs = {
-                    job for nodes in waiting.values() for node in nodes if node in states for job in states[node].jobs
-                }
+                holds = Holds(self._context)
+                # A hold of any kind is a sign that somebody wants the node left alone.
+                blocked.update({t: why for t, why in busy.items() if any(map(holds.addresses, (t, *waiting[t])))})
+                waiting = {target: nodes for target, nodes in waiting.items() if target not in blocked}
+                states, nodes = self._states(scheduler), {node for each in waiting.values() for node in each}
+                self._ledger.mark_reasons(MarkKind.EVICTED, wave, {target: busy[target] for target in waiting})
+                jobs = {job for node in nodes & states.keys() for job in states[node].jobs}
                 scheduler.evict(jobs, requeue=policy.on_timeout == "requeue")
-                self._ledger.mark_reasons(MarkKind.EVICTED, wave, busy)
                 deadline, may_evict = time.monotonic() + _EVICTION_SECONDS, False
             else:
                 blocked.update(busy)
                 return
 
-    def give_back(self, keep_for: Collection[str] = ()) -> list[str]:
+    def give_back(self, keep_for: Collection[str] = ()) -> None:
         """Returns to service the nodes that this run drained and no longer needs. A half-changed one stays out."""
-        if not self._ledger.drained:
-            return []
-        needed = self._ledger.half_done().union(keep_for, self._ledger.tolerated)
-        nodes = [node for node, targets in self._ledger.drained.items() if needed.isdisjoint((node, *targets))]
-        ours: list[str] = []
-        if nodes and (scheduler := self._context.scheduler()):
+        ledger = self._ledger
+        concerned = {name for node, targets in ledger.drained.items() for name in (node, *targets)}
+        needed = ledger.half_done(concerned).union(keep_for, ledger.tolerated) if concerned else set()
+        nodes = [node for node, targets in ledger.drained.items() if needed.isdisjoint((node, *targets))]
+        if nodes and (scheduler := self._scheduler()):
             with self._context.events.activity("scheduler", nodes, "return"):
                 # If the reason is another by now, somebody else wants the node out.
                 ours = self._drained_by_us(scheduler, nodes)
+                ledger.mark(MarkKind.OPENING, targets=sorted(ledger.idle.intersection(ours)))
                 scheduler.undrain(ours)
                 if still := self._drained_by_us(scheduler, ours):
                     raise SchedulerError(f"{fold(still)} still reads as drained after it was returned")
-        self._ledger.mark(MarkKind.RETURNED, targets=nodes)
-        return ours
+        ledger.mark(MarkKind.RETURNED, targets=nodes)
 
     def try_to_give_back(self) -> list[str]:
         """For the end of a command. Says which nodes stay drained, and why."""
         try:
             self.give_back()
-            why = "what the run did to it is neither finished nor undone"
+            left = [node for node in self._ledger.drained if node not in self._ledger.tolerated]
+            left = self._drained_by_us(scheduler, left) if left and (scheduler := self._scheduler()) else []
         except SchedulerError as error:
-            why = str(error)
-        left = [node for node in self._ledger.drained if node not in self._ledger.tolerated]
-        return [f"{fold(left)} is still drained: {why}"] if left else []
+            return [f"{fold(self._ledger.drained)} may still be drained: {error}"]
+        return [f"{fold(left)} is still drained: what the run did to it is neither finished nor undone"] * bool(left)
+
+    def note_the_ailing(self, nodes: Collection[str]) -> None:
+        """Before a change, so that it is not blamed for them. The scheduler may be what the change is to repair."""
+        scheduler = self._context.scheduler() if nodes else None
+        if not scheduler or not (its := scheduler.nodes.intersection(nodes) - self._ledger.ailing):
+            return
+        try:
+            states = self._ask(scheduler)
+        except SchedulerError:
+            states = {}
+        ailing = (node for node in sorted(its) if _fault(states.get(node), own_reason=self._reason))
+        self._ledger.mark(MarkKind.AILING, targets=ailing)
 
     def not_in_service(self, nodes: Collection[str]) -> dict[str, str]:
-        """Waits for returned nodes to be of use again, and says why those are not that never are."""
+        """Waits for changed nodes to be of use again, and says why those are not that never are."""
         scheduler = self._context.scheduler() if nodes else None
+        its = (
+            scheduler.nodes.intersection(nodes) - self._ledger.ailing - self._ledger.drained.keys() if scheduler else ()
+        )
         deadline = time.monotonic() + _RETURN_SECONDS
-        while scheduler:
+        while scheduler and its:
             states = self._states(scheduler)
-            faults = {node: fault for node in nodes if (fault := _fault(states.get(node)))}
-            if not faults or time.monotonic() >= deadline:
+            faults = {node: fault for node in sorted(its) if (fault := _fault(states.get(node)))}
+            if time.monotonic() >= deadline or all(node in states and states[node].reason for node in faults):
                 return faults
             time.sleep(_FIRST_POLL)
         return {}
 
-    def set_aside(self, reasons: Mapping[str, str]) -> list[str]:
-        """Drains failed nodes for good, and returns those that are now out of service."""
-        scheduler = self._context.scheduler()
-        if not scheduler or scheduler.nodes.isdisjoint(reasons):
-            return []
-        states = self._states(scheduler)
-        for node, reason in reasons.items():
-            if node in states and states[node].reason in (None, self._reason):
-                scheduler.drain([node], " ".join(f"{self._reason} failed here: {reason}".split())[:_LONGEST_REASON])
-        return [node for node, state in self._states(scheduler).items() if node in reasons and state.reason]
+    def set_aside(self, reasons: Mapping[str, str]) -> None:
+        """Drains failed nodes, for a person to return."""
+        scheduler, out = self._context.scheduler(), set()
+        if scheduler and not scheduler.nodes.isdisjoint(reasons):
+            states = self._states(scheduler)
+            for node, reason in reasons.items():
+                if node in states and states[node].reason in (None, self._reason):
+                    scheduler.drain([node], " ".join(f"{self._reason} failed here: {reason}".split())[:_LONGEST_REASON])
+            out = {node for node, state in self._states(scheduler).items() if state.reason}
+        self._ledger.add(Mark(MarkKind.SET_ASIDE, 0, node, "drained" * (node in out)) for node in reasons)
 
     def run_canary(self, nodes: Collection[str], canary: Canary) -> dict[str, str | None]:
-        """Leaves out nodes that are not the scheduler's, and those that somebody else keeps out of service."""
+        """Leaves out nodes that are not the scheduler's, and those that were out of service before their change."""
         scheduler = self._context.scheduler()
         if not scheduler:
             raise SchedulerError("there is no scheduler yet")
         states = self._states(scheduler)
-        known = [node for node in nodes if node in scheduler.nodes and (node in states or node in scheduler.expected)]
-        chosen = [node for node in known if node not in states or states[node].reason in (None, self._reason)]
-        return scheduler.run_canary(chosen, canary, self._reason) if chosen else {}
+        its = [node for node in nodes if node in scheduler.nodes]
+        known = [node for node in its if node in states or node in scheduler.expected]
+        out = {node: states[node].reason for node in known if node in states}
+        out = {node: reason for node, reason in out.items() if reason not in (None, self._reason)}
+        chosen = [node for node in known if node not in out]
+        idle = sorted(self._ledger.idle.intersection(chosen))
+        self._ledger.mark(MarkKind.OPENING, targets=idle)
+        answers = scheduler.run_canary(chosen, canary, self._reason) if chosen else {}
+        self._ledger.mark(MarkKind.IDLE, targets=idle)
+        return answers | {
+            node: f"it is out of service ({why})" for node, why in out.items() if node not in self._ledger.ailing
+        }
+
+    def _scheduler(self) -> Scheduler | None:
+        context = self._context
+        if self._ledger.has_drained and not has_scheduler(context.site, context.catalog):
+            raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
+        return context.scheduler()
+
+    def _held(self, targets: Collection[str]) -> dict[str, str]:
+        holds = Holds(self._context) if targets else None
+        return {target: describe_hold(hold) for target in targets if holds and (hold := holds.on_whole(target))}
 
     def _await_some(
         self, scheduler: Scheduler, wave: int, waiting: Needs, deadline: float, may_go_on: Callable[[], None]
@@ -121,7 +161,7 @@ class Workloads:
         with self._context.events.activity("scheduler", nodes, "drain"):
             while True:
                 busy = self._look(scheduler, wave, waiting) if nodes else {}
-                if len(busy) < len(waiting) or time.monotonic() >= deadline:
+                if len(busy) < len(waiting) or time.monotonic() >= deadline or self._held(busy):
                     return busy
                 for target, why in busy.items():
                     self._context.events.working("scheduler", target, why)
@@ -168,12 +208,18 @@ class Workloads:
         return [node for node in nodes if node in states and states[node].reason == self._reason]
 
     def _states(self, scheduler: Scheduler) -> dict[str, NodeState]:
-        for _ in range(_TRIES - 1):  # Its daemon may be restarting.
+        """Its daemon may be restarting, so an outage is waited out, but only once."""
+        while True:
             try:
-                return self._ask(scheduler)
+                states = self._ask(scheduler)
             except SchedulerError:
+                self._silent_since = self._silent_since or time.monotonic()
+                if time.monotonic() - self._silent_since >= _OUTAGE_SECONDS:
+                    raise
                 time.sleep(_FIRST_POLL)
-        return self._ask(scheduler)
+            else:
+                self._silent_since = 0.0
+                return states
 
     def _ask(self, scheduler: Scheduler) -> dict[str, NodeState]:
         if not self._is_tidy:
@@ -191,9 +237,9 @@ def _occupation(target: str, nodes: Collection[str], states: Mapping[str, NodeSt
     return f"{fold(undrained)} does not read as drained" if undrained else None
 
 
-def _fault(state: NodeState | None) -> str | None:
+def _fault(state: NodeState | None, own_reason: str | None = None) -> str | None:
     if state is None:
         return "the scheduler no longer knows it"
-    if state.down or state.reason or not state.responding:
-        return f"it is not back in service ({state.reason or 'not responding'})"
+    if state.down or state.reason not in (None, own_reason) or not state.responding:
+        return f"it is out of service since its change ({state.reason or 'not responding'})"
     return None

@@ -8,7 +8,7 @@ WORK_VARIABLE = "LIFECYCLE_WORK"
 REBOOT_UNIT = "lifecycle-reboot"
 
 
-def _processes() -> List[str]:
+def running_work() -> List[str]:
     """A daemon that the work started has the variable too, but has left the session that it names."""
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
@@ -39,4 +39,4 @@ def answer(_: Any) -> Dict[str, Any]:
             else _systemctl("is-system-running")
         )
     with open("/proc/sys/kernel/random/boot_id") as stream:
-        return {"processes": _processes(), "system": state, "boot_id": stream.read().strip()}
+        return {"processes": running_work(), "system": state, "boot_id": stream.read().strip()}

@@ -21,6 +21,7 @@ from lifecycle.owners.reboot import reboot
 
 _PROBE_TIMEOUT = 120
 _REVERT_SECONDS = 15
+_TIMED_AT_ONCE = 64
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
@@ -60,6 +61,14 @@ class NodeOwner(Owner):
         return revert_timer.may_lock_out(changes)
 
     def apply(self, work: Work) -> Outcomes:
+        # A node's timer runs until the slowest node of its Ansible run is done, so such runs are kept small.
+        size = _TIMED_AT_ONCE if any(map(self.may_lock_out, work.values())) else max(1, len(work))
+        targets, outcomes = list(work), {}
+        for start in range(0, len(targets), size):
+            outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}))
+        return outcomes
+
+    def _apply(self, work: Work) -> Outcomes:
         risky = {target: document for target, document in work.items() if self.may_lock_out(document)}
         errors = revert_timer.arm(self._context, risky)
         outcomes = answers.outcomes(

@@ -13,12 +13,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, List
+
+from lifecycle.owners.leftovers_agent import running_work
 
 FOLDER = Path("/var/lib/lifecycle-revert") if os.geteuid() == 0 else Path.home() / ".lifecycle-revert"
 ORDER = FOLDER / "order.json"
 REVERTED = FOLDER / "reverted"
 UNIT = Path("/etc/systemd/system/lifecycle-revert.service")
+# How long the watcher waits for a change that never comes. After that, an edit is somebody else's.
+PATIENCE_SECONDS = 3600
 UNIT_TEXT = """[Unit]
 Description=Take back a change that was not confirmed
 
@@ -59,6 +63,14 @@ def locked() -> Iterator[None]:
         os.close(descriptor)
 
 
+def traces(order: Dict[str, Any]) -> List[Any]:
+    """Differs once any part of the change has been made."""
+    found: List[Any] = [boot_id()]
+    found += [os.lstat(path).st_ctime_ns if os.path.lexists(path) else None for path in order["files"]]
+    found += [Path(path).read_text() for path in order["values"] if os.path.exists(path)]
+    return found + [run("systemctl", "is-active", "--", unit) for unit in order["units"]]
+
+
 def arm(request: Dict[str, Any]) -> None:
     if ORDER.exists() and not REVERTED.exists():
         raise RefusedError("an earlier change on this node is not confirmed or reverted yet")
@@ -73,6 +85,7 @@ def arm(request: Dict[str, Any]) -> None:
         unit: [run("systemctl", question, "--", unit) for question in ("is-active", "is-enabled")]
         for unit in (request["units"] if has_systemd() else ())
     }
+    order["traces"] = traces(order)
     program = FOLDER / "watch.py"
     program.write_text(order.pop("source") + "\nwatch()\n")
     ORDER.write_text(json.dumps(order))
@@ -128,18 +141,31 @@ def clear() -> None:
 
 
 def watch() -> None:
+    """The time runs from the first trace of the change, so it cannot run out before the change is made."""
     order = json.loads(ORDER.read_text())
-    deadline = time.monotonic() + order["seconds"]
+    untouched, deadline, last_work = order["traces"], None, time.monotonic()
+    if REVERTED.exists():
+        return
     while True:
         time.sleep(0.5)
         with locked():
-            if not ORDER.exists() or REVERTED.exists() or json.loads(ORDER.read_text())["token"] != order["token"]:
+            if not ORDER.exists() or json.loads(ORDER.read_text())["token"] != order["token"]:
                 return
-            if time.monotonic() >= deadline:
+            now = time.monotonic()
+            if deadline is None and traces(order) != untouched:
+                deadline = now + order["seconds"]
+            elif deadline is not None and now >= deadline:
                 revert(order)
-                break
-    if boot_id() != order["boot_id"] and has_systemd():  # What took a reboot to do takes one to undo.
-        run("systemctl", "reboot")
+                if boot_id() != order["boot_id"] and has_systemd():  # What took a reboot to do takes one to undo.
+                    run("systemctl", "reboot")
+                    return
+                # The work may still be going on, and its next part may lock us out again.
+                untouched, deadline, last_work = traces(order), None, time.monotonic()
+            elif running_work():
+                last_work = now
+            elif deadline is None and now - last_work > (1 if REVERTED.exists() else PATIENCE_SECONDS):
+                REVERTED.touch()
+                return
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:

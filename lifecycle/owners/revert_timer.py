@@ -10,7 +10,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import MAY_LOCK_OUT, Document, Work
 from lifecycle.errors import TargetError
 from lifecycle.kinds.registry import KINDS
-from lifecycle.owners import revert_agent
+from lifecycle.owners import leftovers_agent, revert_agent
 
 Errors = dict[str, str]
 _AGENT_TIMEOUT = 300
@@ -61,7 +61,7 @@ def revert_now(context: Context, targets: Collection[str]) -> Errors:
 
 
 def _program() -> str:
-    return read_program(Path(revert_agent.__file__))
+    return read_program(Path(leftovers_agent.__file__), Path(revert_agent.__file__))
 
 
 def _call(context: Context, requests: Mapping[str, Any]) -> Errors:

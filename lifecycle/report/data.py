@@ -98,7 +98,7 @@ def rollback_json(rollback: Rollback, redact: Redact) -> Json:
         "run": {"id": rollback.run, "status": rollback.status},
         "restored": [{"stage": row.stage, "target": row.target, "changes": row.changes} for row in rollback.restored],
         "left": list(map(redact, rollback.left)),
-        "tolerated": rollback.tolerated,
+        "set_aside": rollback.set_aside,
     }
 
 

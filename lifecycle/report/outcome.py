@@ -12,11 +12,15 @@ from lifecycle.state.rows import RunStatus
 
 def applied_lines(applied: Applied) -> Iterator[Line]:
     run = applied.run
+    if applied.failure:
+        yield Line(f"Run {run} failed:", "bold red")
+        yield from (Line(f"  {line}", "red") for line in applied.failure.splitlines())
     if applied.rollback:
-        if applied.failure:
-            yield Line(f"Run {run} failed:", "bold red")
-            yield from (Line(f"  {line}", "red") for line in applied.failure.splitlines())
         yield from rollback_lines(applied.rollback)
+        return
+    if applied.failure:
+        yield Line(f"Run {run} has stopped. No one wave is at fault, so nothing was rolled back.", "bold red")
+        yield Line(f"`lifecycle rollback {run}` undoes it, and `lifecycle resume {run}` tries again.")
         return
     yield from (Line(f"wave {mark.wave}: {mark.detail}", "dim") for mark in applied.gates)
     yield from check_lines(applied.checks)
@@ -54,8 +58,10 @@ def _tolerated_lines(tolerated: Mapping[str, str], out_of_service: Collection[st
 def rollback_lines(rollback: Rollback) -> Iterator[Line]:
     rows = folded(((row.stage, tuple(row.changes)), row.target) for row in rollback.restored)
     yield from (Line(f"Restored {stage} on {targets}: {brief(changes)}") for (stage, changes), targets in rows.items())
-    if rollback.tolerated:
-        yield Line(f"{fold(rollback.tolerated)} failed earlier in the run, and is not returned to service.", "red")
+    if rollback.set_aside:
+        yield Line(
+            f"{fold(rollback.set_aside)} was drained when it failed earlier in the run, and is yours to return.", "red"
+        )
     run = rollback.run
     if rollback.status is RunStatus.ROLLED_BACK:
         seen = "Every target was read back as it was before." if rollback.restored else "There was nothing to restore."
@@ -69,7 +75,7 @@ def rollback_lines(rollback: Rollback) -> Iterator[Line]:
         yield Line(f"Remove the cause and run {again}, or give up with `lifecycle rollback {run} --abandon`.")
     elif rollback.status is RunStatus.STOPPED:
         yield Line(
-            f"Run {run} has stopped. Only wave {rollback.wave} was rolled back; the earlier waves stay.", "bold red"
+            f"Run {run} has stopped. Only wave {rollback.wave} was rolled back; the other waves stay.", "bold red"
         )
         yield Line(
             f"`lifecycle rollback {run}` undoes them too, `lifecycle resume {run}` tries the wave again, "

@@ -1,9 +1,10 @@
 """Runs, their steps and marks, baselines and holds, as rows. The engine gives meaning to encrypted values."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +15,8 @@ from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold, Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
+_MOST_NAMED = 500
+
 
 class Store:
     def __init__(self, state_dir: Path, passphrase: bytes | None) -> None:
@@ -23,9 +26,10 @@ class Store:
     def close(self) -> None:
         self.database.engine.dispose()
 
-    def baselines(self, stage: str) -> dict[str, StoredBaseline]:
+    def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, StoredBaseline]:
+        """With `among`, at least those targets'."""
         with self.database.transaction() as connection:
-            rows = connection.execute(sa.select(tables.baselines).where(tables.baselines.c.stage == stage))
+            rows = connection.execute(_select(tables.baselines, among).where(tables.baselines.c.stage == stage))
             return {row.target: StoredBaseline(row.incarnation, row.entries) for row in rows}
 
     def runs(self) -> list[RunRow]:
@@ -46,10 +50,10 @@ class Store:
             for row in rows
         ]
 
-    def steps(self, run: int) -> list[StepRow]:
-        """In the order in which they were started."""
+    def steps(self, run: int, among: Collection[str] | None = None) -> list[StepRow]:
+        """In the order in which they were started. With `among`, at least those targets'."""
         steps = tables.steps
-        query = sa.select(steps).where(steps.c.run == run).order_by(steps.c.id)
+        query = _select(steps, among).where(steps.c.run == run).order_by(steps.c.id)
         with self.database.transaction() as connection:
             rows = connection.execute(query).all()
         return [
@@ -142,3 +146,10 @@ class Store:
             self.vault.flush(connection)
             yield connection
         self.vault.flushed()
+
+
+def _select(table: sa.Table, targets: Collection[str] | None) -> "sa.Select[Any]":
+    everything = sa.select(table)
+    return (
+        everything if targets is None or len(targets) > _MOST_NAMED else everything.where(table.c.target.in_(targets))
+    )

@@ -10,6 +10,10 @@ AT = "[root@2026-01-01T00:00:00]"
     ("shown", "state"),
     [
         ("State=IDLE", NodeState()),
+        (
+            f"State=DOWN+DRAIN Reason=lifecycle run 2 : Not responding {AT}",
+            NodeState(down=True, reason="lifecycle run 2"),
+        ),
         ("State=IDLE+CLOUD+POWERED_DOWN", NodeState()),
         (
             f"State=IDLE+DRAIN ThreadsPerCore=1 Reason=bad fan [slot 2] {AT} Comment=x",

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine.fakes import Cluster
+from tests.engine.fakes import Cluster, Node
 
 
 @pytest.fixture
@@ -23,5 +23,17 @@ def applied(cluster):
 def scheduled(applied, monkeypatch):
     """The same, under a scheduler."""
     monkeypatch.setattr("lifecycle.engine.workloads._FIRST_POLL", 0.001)
+    monkeypatch.setattr("lifecycle.engine.workloads._OUTAGE_SECONDS", 0)
     applied.has_scheduler = True
     return applied
+
+
+@pytest.fixture
+def leaf(scheduled):
+    """The same, with a change pending on a leaf that n1 and n2 hang on."""
+    scheduled.declare(
+        site={"name": "x", "nodes": dict.fromkeys(scheduled.nodes), "switches": {"leaf": {"role": "leaf"}}}
+    )
+    scheduled.nodes["leaf"] = Node()
+    scheduled.declare(wiring={"leaf": {"uplink": "new"}})
+    return scheduled

@@ -1,4 +1,4 @@
-"""A cluster in memory, with three stages whose owners can be made to fail."""
+"""A cluster in memory, with four stages whose owners can be made to fail."""
 
 import contextlib
 import copy
@@ -32,7 +32,7 @@ from lifecycle.engine.selection import select_in_use
 from lifecycle.engine.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
 from lifecycle.engine.survey import scan
 
-NEEDS = {"parts": (), "image": ("parts",), "config": ("image",)}
+NEEDS = {"wiring": (), "parts": (), "image": ("parts",), "config": ("image",)}
 ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
 
 
@@ -41,11 +41,15 @@ class Crash(BaseException):
 
 
 class File(RootModel[dict[str, dict[str, str]]]):
-    """{selector: {key: value}}. Changing the key `driver` needs a drain, as an image does."""
+    """{selector: {key: value}}. Changing the key `driver` needs a drain, as an image does.
+
+    So does a switch's `uplink`, of n1 and n2.
+    """
 
 
 class Node:
     def __init__(self):
+        self.wiring = {}
         self.parts = {}
         self.image = {}
         self.slots = {None: {}}
@@ -132,7 +136,7 @@ class FakeScheduler(Scheduler):
     controller = "elsewhere"
 
     def __init__(self, cluster):
-        self.cluster, self.nodes = cluster, frozenset(cluster.nodes)
+        self.cluster, self.nodes = cluster, frozenset(name for name in cluster.nodes if name.startswith("n"))
 
     def states(self):
         self._call("states", ())
@@ -190,6 +194,17 @@ class Cluster:
     def called(self, stage, action, targets):
         self.calls.append((stage, action, tuple(targets)))
         return self.on_call(stage, action, tuple(targets))
+
+    def when(self, action, target, do):
+        """Calls `do` the first time that `action` is done to `target`. What it returns is the call's error."""
+
+        def once(_, called, targets):
+            if called == action and target in targets:
+                self.on_call = lambda *_: None
+                return do()
+            return None
+
+        self.on_call = once
 
     def note_harm(self, name, address):
         is_drastic = address == ("config", "driver") or (address[0] == "image" and self.nodes[name].image)
@@ -265,12 +280,13 @@ class Cluster:
         def desired(inputs):
             documents: dict[str, Any] = {}
             for selector, values in inputs.site.configs[name].root.items():
-                for node in inputs.site.select(selector):
+                for node in (inputs.site.select_devices if name == "wiring" else inputs.site.select)(selector):
                     documents.setdefault(node, {}).update(
                         {
                             (name, key): Resource(
                                 {"value": value},
-                                triggers=(DRAINS,) * (key == "driver"),
+                                triggers=(DRAINS,) * (key in ("driver", "uplink")),
+                                cuts_off=("n1", "n2") if key == "uplink" else None,
                                 disruption=Disruption.REBOOT if name == "image" else Disruption.HARMLESS,
                                 writable=name != "parts",
                                 renews=name == "image",
@@ -291,16 +307,25 @@ class Cluster:
 
         checks = (Check("health", check(self.healthy), gate=True), Check("work", check(self.works)))
         manifest = Manifest(
-            summary=name, owner="ansible-runner", source=f"{name}.yaml", scope="node", needs=NEEDS[name], way_back=""
+            summary=name,
+            owner="ansible-runner",
+            source=f"{name}.yaml",
+            scope="switch" if name == "wiring" else "node",
+            needs=NEEDS[name],
+            way_back="",
         )
         behaviour = Behaviour(
             File,
             desired,
             lambda _: FakeOwner(self, name),
-            checks if name == "config" else (),
+            {"config": checks, "wiring": (Check("silent", lambda *_: []),)}.get(name, ()),
             controllers=lambda _: self.controllers,
             redundant=lambda _: self.redundant,
             profiles=lambda _: self.profiles,
             scheduler=(lambda _: FakeScheduler(self)) if self.has_scheduler and name == "config" else None,
         )
         return Stage(name, manifest, behaviour)
+
+
+def crash():
+    raise Crash

@@ -139,6 +139,7 @@ def trial(tmp_path, monkeypatch, request):
     real_writing, real_scrypt = Store._writing, vault.Scrypt
     monkeypatch.setattr(vault, "Scrypt", lambda salt, **costs: real_scrypt(salt, **costs | {"n": 2}))
     monkeypatch.setattr("lifecycle.engine.workloads._FIRST_POLL", 0)
+    monkeypatch.setattr("lifecycle.engine.workloads._OUTAGE_SECONDS", 0)
     made = Trial(tmp_path, request.param)
     monkeypatch.setattr(Store, "_writing", lambda store: made.writing(real_writing(store)))
     return made

@@ -149,3 +149,30 @@ def test_a_tolerated_node_that_died_keeps_the_run_open_until_it_is_restored(sche
     scheduled.down.clear()
     assert scheduled.resume().status == "applied"
     assert scheduled.values("issue") == ["new", "new", None, "new"]
+
+
+def test_a_check_that_finds_nothing_to_look_at_fails_its_gate(leaf):
+    leaf.declare(rollout={"gates": [{"name": "g", "check": "wiring.silent"}]})
+    assert leaf.apply().failure == "gate g: it found nothing to check"
+
+
+def test_an_image_is_confirmed_after_the_gates_unless_its_node_has_a_later_stage(scheduled):
+    scheduled.declare(image={"all": {"root": "v1"}}, config={"n3": {"motd": "v1"}})
+    scheduled.apply()
+    scheduled.declare(image={"n[2-3]": {"root": "v2"}}, rollout={"waves": [2], "gates": [{"name": "g", "job": "x"}]})
+    scheduled.calls.clear()
+    scheduled.apply()
+    assert [(action, *names) for _, action, names in scheduled.calls if action in ("confirm", "canary")] == [
+        ("confirm", "n3"),
+        ("canary", "n2"),
+        ("canary", "n3"),
+        ("confirm", "n2"),
+        ("confirm", "n3"),
+    ]
+
+
+def test_a_tolerated_node_that_a_person_has_returned_is_not_drained_again(scheduled):
+    scheduled.healthy = lambda name: name != "n2"
+    assert gated(scheduled, "true", {"tolerate": 1, "approve_after": [2]}).status == "paused"
+    del scheduled.drained["n2"]
+    assert (scheduled.approve().status, scheduled.drained) == ("applied", {})

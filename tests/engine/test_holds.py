@@ -1,6 +1,7 @@
 import pytest
 
 from lifecycle.errors import LifecycleError
+from tests.engine.fakes import Crash, crash
 
 
 def findings(cluster):
@@ -97,3 +98,77 @@ def test_a_hold_that_would_protect_nothing_is_refused(applied):
         applied.hold("n1", "motdd")
     with pytest.raises(LifecycleError, match="no hold on n1"):
         applied.release("n1")
+
+
+def new_driver(cluster, **rollout):
+    cluster.declare(config={"all": {"motd": "v1", "driver": "new"}}, rollout=rollout)
+
+
+def test_a_node_that_is_held_in_the_middle_of_its_step_still_has_to_pass_its_gates(scheduled):
+    new_driver(scheduled, gates=[{"name": "g", "job": "x"}])
+    scheduled.when("apply", "n3", lambda: scheduled.hold("n3"))
+    assert scheduled.apply().left == []
+    assert ("n3" in scheduled.order_of("canary"), scheduled.drained) == (True, {})
+
+
+def test_a_node_that_is_held_with_its_change_half_made_is_named(scheduled):
+    new_driver(scheduled)
+    scheduled.when("apply", "n3", crash)
+    with pytest.raises(Crash):
+        scheduled.apply()
+    scheduled.hold("n3")
+    assert [line.partition(":")[0].partition(",")[0] for line in scheduled.resume().left] == [
+        "n3 is held with its change half made",
+        "n3 is still drained",
+    ]
+
+
+@pytest.mark.parametrize("path", [None, "driver"])
+def test_a_held_canary_stops_the_nodes_of_its_profile(scheduled, path):
+    scheduled.profiles, scheduled.jobs = {"n1": "a", "n2": "b", "n3": "a", "n4": "b"}, {"n2": 7}
+    new_driver(scheduled, drain={"timeout": 0.01})
+    scheduled.apply()
+    scheduled.jobs.clear()
+    scheduled.hold("n2", path)
+    assert (scheduled.resume().status, scheduled.written_to()) == ("paused", {"n1"})
+    scheduled.release("n2")
+    assert (scheduled.resume().status, scheduled.values("driver")) == ("applied", ["new"] * 4)
+
+
+def test_a_node_that_is_held_during_the_soak_does_not_fail_it(scheduled):
+    new_driver(scheduled, gates=[{"name": "g", "check": "config.work", "soak": 0.01}])
+
+    def dies():
+        scheduled.hold("n3")
+        dead.add("n3")
+
+    dead = set()
+    scheduled.works = lambda name: name not in dead
+    scheduled.when("undrain", "n3", dies)
+    assert scheduled.apply().failure is None
+
+
+def test_a_node_that_a_wave_rollback_spared_is_returned_once_the_wave_has_passed(scheduled):
+    new_driver(scheduled)
+    scheduled.healthy = lambda name: name != "n2"
+    scheduled.when("apply", "n4", lambda: scheduled.hold("n3"))
+    assert scheduled.apply().status == "stopped"
+    scheduled.healthy = lambda name: True
+    scheduled.release("n3")
+    assert (scheduled.resume().left, scheduled.drained, scheduled.values("driver")) == ([], {}, ["new"] * 4)
+
+
+def test_a_release_during_a_run_adds_nothing_to_it(applied):
+    applied.nodes["n3"].config["motd"] = "fix"
+    applied.hold("n3", "motd")
+    applied.declare(config={"all": {"motd": "v1", "issue": "x"}}, rollout={"approve_after": [1]})
+    applied.apply()
+    applied.release("n3")
+    assert (applied.approve().status, applied.nodes["n3"].config) == ("applied", {"motd": "fix", "issue": "x"})
+
+
+def test_a_target_that_got_only_part_of_its_change_is_not_reported_as_in_sync(applied):
+    applied.declare(config={"all": {"motd": "v2", "issue": "x"}})
+    applied.when("confirm", "n1", lambda: applied.hold("n3", "motd"))
+    result = applied.apply()
+    assert (result.left_out, ("config", "n3") in result.settled) == ({"n3"}, False)

@@ -2,6 +2,7 @@ import pytest
 
 from lifecycle.engine.later_changes import changed_since
 from lifecycle.errors import LifecycleError
+from tests.engine.fakes import Crash, crash
 
 
 def test_a_rollback_restores_the_baseline_too(applied):
@@ -152,3 +153,21 @@ def test_a_change_that_breaks_the_scheduler_is_undone_without_it(scheduled):
     result = scheduled.apply()
     assert (result.failure, result.status) == ("no answer", "rolled_back")
     assert (scheduled.values("driver"), scheduled.drained, scheduled.harmed) == ([None] * 4, {}, [])
+
+
+@pytest.mark.parametrize(("broken", "values"), [({"n1"}, [None, "new", "new", "new"]), ({"n1", "n2"}, ["new"] * 4)])
+def test_a_check_that_fails_at_the_end_undoes_the_wave_at_fault_and_no_healthy_one(scheduled, broken, values):
+    scheduled.works = lambda name: name not in broken or "driver" not in scheduled.nodes[name].config
+    scheduled.declare(config={"all": {"motd": "v1", "driver": "new"}})
+    assert (scheduled.apply().status, scheduled.values("driver")) == ("stopped", values)
+
+
+def test_resuming_a_rollback_overwrites_no_hand_edit(applied):
+    applied.when("restore", "n2", crash)
+    with pytest.raises(Crash):
+        applied.rollback()
+    applied.nodes["n1"].config["motd"] = "fix"
+    with pytest.raises(LifecycleError, match="config on n1: config motd changed after run 1"):
+        applied.resume()
+    applied.nodes["n1"].config["motd"] = "v1"
+    assert (applied.resume().status, applied.values("motd")) == ("rolled_back", ["old"] * 4)

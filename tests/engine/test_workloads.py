@@ -2,6 +2,7 @@ import pytest
 
 from lifecycle.engine.consent import Waivers
 from lifecycle.errors import RunInterruptedError
+from tests.engine.fakes import Crash, crash
 
 
 def new_driver(cluster, **drain):
@@ -78,7 +79,7 @@ def test_only_nodes_that_this_run_drained_are_returned(scheduled):
     scheduled.on_call = lambda _, action, names: (
         scheduled.drained.update(n3="smoke") if (action, names) == ("apply", ("n3",)) else None
     )
-    assert scheduled.apply().status == "applied"
+    assert scheduled.apply().failure == "scheduler on n3: it is out of service since its change (smoke)"
     assert scheduled.drained == {"n2": "bad fan", "n3": "smoke"}
 
 
@@ -86,7 +87,7 @@ def test_a_node_that_does_not_come_back_into_service_fails_its_wave(scheduled, m
     monkeypatch.setattr("lifecycle.engine.workloads._RETURN_SECONDS", 0)
     scheduled.on_call = lambda _, action, names: scheduled.slurm_down.update(names) if action == "apply" else None
     new_driver(scheduled)
-    assert "scheduler on n1: it is not back in service" in scheduled.apply().failure
+    assert "scheduler on n1: it is out of service since its change" in scheduled.apply().failure
     assert scheduled.written_to() == {"n1"}
 
 
@@ -120,3 +121,85 @@ def test_a_stop_finishes_the_nodes_in_hand_and_releases_those_that_wait(schedule
     assert (scheduled.values("driver"), scheduled.drained) == (["new", None, "new", "new"], {})
     scheduled.jobs.clear()
     assert scheduled.resume().status == "applied"
+
+
+def test_a_leaf_waits_for_the_nodes_behind_it_and_is_judged_by_them_also_if_they_change_later(leaf):
+    leaf.jobs["n2"] = 7
+    gate = {"name": "g", "job": "x", "drained_only": True, "when": "both"}
+    leaf.declare(config={"all": {"motd": "v2"}}, rollout={"drain": {"timeout": 0.01}, "gates": [gate]})
+    assert leaf.apply().deferred == {"leaf": "n2 busy with job 7"}
+    assert (leaf.written_to(), leaf.drained) == (set(), {})
+    leaf.jobs.clear()
+    leaf.calls.clear()
+    assert leaf.resume().status == "applied"
+    assert [names for _, action, names in leaf.calls if action == "canary"] == [("n1",), ("n2",)] * 2
+
+
+def test_a_leaf_fails_if_a_node_behind_it_does_not_come_back(leaf):
+    leaf.when("apply", "leaf", lambda: leaf.drained.update(n2="no link"))
+    assert leaf.apply().failure == "scheduler on n2: it is out of service since its change (no link)"
+
+
+def test_that_is_seen_also_after_a_crash(scheduled):
+    new_driver(scheduled)
+    scheduled.when("undrain", "n1", crash)
+    with pytest.raises(Crash):
+        scheduled.apply()
+    scheduled.drained["n1"] = "Low RealMemory"
+    assert "scheduler on n1" in scheduled.resume().failure
+
+
+def test_a_node_that_its_change_puts_out_of_service_fails_the_job_gate_and_one_that_was_out_does_not(scheduled):
+    scheduled.drained["n1"] = "bad fan"
+    scheduled.declare(
+        config={"all": {"motd": "v2"}}, rollout={"gates": [{"name": "g", "job": "x", "retries": 1, "interval": 0.01}]}
+    )
+    scheduled.when("canary", "n3", lambda: scheduled.drained.update(n3="Prolog error") or "failed")
+    assert scheduled.apply().failure == "gate g on n3: it is out of service (Prolog error)"
+
+
+def test_a_node_that_may_have_been_returned_is_not_taken_for_idle(scheduled):
+    def the_scheduler_is_lost():
+        scheduled.jobs["n1"] = 7
+        scheduled.on_call = lambda stage, *_: "no answer" if stage == "scheduler" else None
+
+    new_driver(scheduled)
+    scheduled.when("undrain", "n1", the_scheduler_is_lost)
+    assert (scheduled.apply().status, scheduled.harmed) == ("stuck", [])
+
+
+def test_a_short_outage_of_the_scheduler_is_waited_out(scheduled, monkeypatch):
+    monkeypatch.setattr("lifecycle.engine.workloads._OUTAGE_SECONDS", 60)
+    errors = ["restarting"] * 20
+    scheduled.on_call = lambda _, action, __: (
+        errors.pop() if action == "states" and scheduled.drained and errors else None
+    )
+    new_driver(scheduled)
+    assert (scheduled.apply().status, errors) == ("applied", [])
+
+
+@pytest.mark.parametrize("path", [None, "driver"])
+def test_a_hold_saves_the_job_on_a_node_that_is_draining(scheduled, path):
+    scheduled.jobs["n2"] = 7
+    new_driver(scheduled, on_timeout="cancel")
+    scheduled.when("drain", "n2", lambda: scheduled.hold("n2", path))
+    scheduled.apply()
+    assert (scheduled.evicted, scheduled.drained, scheduled.values("driver")) == ([], {}, ["new", None, "new", "new"])
+
+
+def test_a_rollback_does_not_go_on_without_the_scheduler_that_the_run_had(scheduled):
+    new_driver(scheduled)
+    scheduled.apply()
+    scheduled.has_scheduler = False
+    assert "no longer name a scheduler" in scheduled.rollback().left[0]
+    assert scheduled.values("driver") == ["new"] * 4
+
+
+def test_a_stop_during_a_rollback_releases_the_nodes_that_wait(scheduled):
+    new_driver(scheduled, timeout=60)
+    scheduled.apply()
+    scheduled.jobs["n2"] = 7
+    scheduled.when("restore", "n3", lambda: setattr(scheduled.context.stopping, "requested", True))
+    with pytest.raises(RunInterruptedError):
+        scheduled.rollback()
+    assert (scheduled.values("driver"), scheduled.drained) == (["new", "new", None, None], {})

@@ -108,11 +108,12 @@ def test_with_the_controller_gone_the_node_lets_us_in_again_by_itself(network, s
     host = network.host()
     keys = host.read("/etc/ssh/authorized")
     site.manage(gpu01=host).write(
-        day2="all: {files: {/etc/ssh/authorized: {content: ''}}}", rollout="revert_within: 15s"
+        day2="all: {files: {/etc/ssh/authorized: {content: ''}}}", rollout="revert_within: 2s"
     )
     with site.started("apply", "--yes") as apply:
         wait_until(lambda: apply.poll() is not None or not host.read("/etc/ssh/authorized"), "we are locked out")
     assert host.read("/etc/ssh/authorized") == b""
+    wait_until(lambda: host.read("/etc/ssh/authorized") == keys, "the timer has fired")
     site.run("rollback", "--yes", code=0)
     assert host.read("/etc/ssh/authorized") == keys
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.engine.fakes import Cluster
+from tests.engine.fakes import Cluster, Node
 from tests.hosts import wait_until
 
 pytestmark = pytest.mark.prometheus
@@ -134,3 +134,18 @@ def test_a_query_that_cannot_be_answered_fails_the_gate(roll_out, url):
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert "did not answer within 0.2 s" in roll_out({"n1": "1"}, timeout=0.2, url=address, min=0)
     assert "Connection refused" in roll_out({"n1": "1"}, url=address, min=0)
+
+
+def test_a_wave_without_nodes_compares_all_nodes_with_how_they_were_before_the_run(roll_out, url):
+    cluster = Exporter.cluster
+
+    def slow_down():
+        cluster.nodes["n2"].config["speed"] = "50"
+        wait_until(lambda: "50" in speeds(url), "Prometheus has scraped the change")
+
+    cluster.declare(site={"name": "x", "nodes": dict.fromkeys(cluster.nodes), "switches": {"spine": {"role": "spine"}}})
+    cluster.nodes["spine"] = Node()
+    gate = {"name": "g", "prometheus": {"url": url, "query": "speed", "min_vs_unchanged": "90%"}, "soak": 0}
+    cluster.declare(wiring={"spine": {"ecn": "new"}}, rollout={"gates": [gate]})
+    cluster.when("confirm", "spine", slow_down)
+    assert "on n2: 50 is below 90, the limit from 100 on the nodes before the run" in cluster.apply().failure

@@ -8,6 +8,7 @@ from lifecycle.engine.failures import NO_TARGET, Failures
 from lifecycle.engine.gates.looks import Looks, Subject
 from lifecycle.engine.gates.wiring import checks_by_name
 from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.roster import Roster
 from lifecycle.engine.waves import Role, Wave
 from lifecycle.engine.workloads import Workloads
 from lifecycle.names import fold
@@ -25,10 +26,11 @@ class Gatekeeper:
         workloads: Workloads,
         wave: Wave,
         failures: Failures,
-        unsettled: Callable[[], frozenset[str]],
+        roster: Roster,
     ) -> None:
         self._context, self._ledger, self._wave, self._failures = context, ledger, wave, failures
-        self._looks = Looks(context, ledger, workloads, unsettled)
+        self._looks = Looks(context, ledger, workloads, roster)
+        self._roster = roster
         self._gates = [gate for gate in context.site.rollout.gates if gate.when != "before"]
 
     def before(self, targets: Sequence[str]) -> None:
@@ -73,9 +75,11 @@ class Gatekeeper:
             target for stage, each in wave.targets.items() if stage in (gate.stages or [stage]) for target in each
         }
         chosen = [name for name in self._failures.spared(targets) if name in staged]
-        chosen = [name for name in chosen if name in wave.drains or not gate.drained_only or moment == "before"]
+        chosen = [name for name in chosen if name in wave.drains or not gate.drained_only]
+        if moment != "after":  # A change that has begun is seen through its gates, held or not.
+            chosen = self._roster.not_held(chosen)
         behind = {node for name in chosen if name in site.switches for node in wave.drains.get(name, ())}
-        concerned = behind.difference(self._looks.unsettled()).union(chosen) if behind else set(chosen)
+        concerned = behind.difference(self._roster.absent()).union(chosen) if behind else set(chosen)
         nodes = [node for node in site.select(gate.nodes) if node in concerned] if site.nodes else []
         needs_nodes = gate.nodes != "all" or gate.job or (gate.run and gate.where == "node")
         if gate.nodes != "all":
@@ -92,7 +96,9 @@ class Gatekeeper:
                 if attempt:
                     sleep(gate.pause_seconds)
                 again = subject.narrowed_to(errors) if errors and (gate.run or gate.job) else subject
-                answers = {name: None for name, error in answers.items() if not error} | self._looks.at(gate, again)
+                answers = {name: each for name, each in answers.items() if name != NO_TARGET} | self._looks.at(
+                    gate, again
+                )
                 if not (errors := {name: error for name, error in answers.items() if error}):
                     break
             failed.update(shown if NO_TARGET in errors else errors)
@@ -109,6 +115,8 @@ class Gatekeeper:
             moment += f" for {gate.soak_seconds:g} s"
         if passed:
             self._note(f"gate {gate.name} passed on {fold(passed)}, {moment}")
+        if gate.job and (unseen := set(self._failures.spared(subject.nodes)).difference(passed)):
+            self._note(f"gate {gate.name} did not run on {fold(unseen)}, which the scheduler does not use")
 
     def _note(self, text: str) -> None:
         self._ledger.mark(MarkKind.GATE, self._wave.number, detail=text)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.failures import NO_TARGET
 from lifecycle.engine.gates.wiring import checks_by_name
 from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.roster import Roster
 from lifecycle.engine.stage import CheckScope
 from lifecycle.engine.workloads import Workloads
 from lifecycle.errors import TargetError
@@ -38,11 +39,9 @@ class Subject:
 
 
 class Looks:
-    def __init__(
-        self, context: Context, ledger: Ledger, workloads: Workloads, unsettled: Callable[[], frozenset[str]]
-    ) -> None:
+    def __init__(self, context: Context, ledger: Ledger, workloads: Workloads, roster: Roster) -> None:
         self._context, self._ledger, self._workloads = context, ledger, workloads
-        self.unsettled = unsettled
+        self._roster = roster
 
     def at(self, gate: Gate, subject: Subject) -> Answers:
         if gate.run:
@@ -79,18 +78,19 @@ class Looks:
         return {node: str(each) if isinstance(each, TargetError) else each[node] for node, each in answers.items()}
 
     def _checks(self, gate: Gate, subject: Subject) -> Answers:
-        """On the wave's own targets where the stage has any of their sort, and otherwise on all of the stage's."""
+        """On the wave's own targets. A check that has nothing to say of those looks at all of its stage's."""
         context, began = self._context, time.monotonic()
         mine = {*subject.targets, *subject.nodes}
-        unsettled = self.unsettled() - mine
+        unsettled, absent = self._roster.unsettled() - mine, self._roster.absent() - mine
         problems: dict[str, list[str]] = {}
         for stage, check in checks_by_name(context.site, context.catalog)[gate.check or ""]:
-            sort = context.site.switches if context.catalog[stage].manifest.scope == "switch" else context.site.nodes
-            wanted = mine if any(name in sort for name in mine) else sort.keys() - unsettled
-            targets = [name for name in context.desired[stage] if name in wanted]
-            for result in run_check(context, stage, check, CheckScope(targets, unsettled, patient=False)):
+            own = CheckScope([name for name in context.desired[stage] if name in mine], unsettled, patient=False)
+            every = CheckScope([name for name in context.desired[stage] if name not in absent], absent, patient=False)
+            for result in run_check(context, stage, check, own) or run_check(context, stage, check, every):
                 found = problems.setdefault(result.target, [])
                 found += [] if result.passed else [f"{check.name} is {result.verdict}: {result.detail}"]
         if time.monotonic() - began > gate.timeout:
             return {NO_TARGET: f"did not finish within {gate.timeout:g} s"}
-        return {target: "; ".join(each) or None for target, each in problems.items()}
+        return {name: "; ".join(each) or None for name, each in problems.items()} or {
+            NO_TARGET: "it found nothing to check"
+        }

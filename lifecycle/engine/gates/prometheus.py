@@ -34,9 +34,11 @@ def judge(context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Seq
         by_node = bool(query.label or query.compares or any(label in labels for labels, _ in series))
         if not series:
             return {NO_TARGET: "the query gave no data"}
-        if not (nodes and by_node):
+        if not (nodes and by_node) and not query.compares:
             return {NO_TARGET: next(_beyond_limits(query, [value for _, value in series]), None)}
         values = _by_node(context.site, label, series)
+        if not (nodes := nodes or list(values)):
+            return {NO_TARGET: f"the query gave no data for any node (by the label `{label}`)"}
         references = _references(context, ledger, gate, query, nodes, values) if query.compares else {}
     except _NoAnswerError as error:
         return {NO_TARGET: str(error)}

@@ -17,6 +17,13 @@ def checks_by_name(site: Site, catalog: Catalog) -> dict[str, list[tuple[str, Ch
     return named
 
 
+def has_scheduler(site: Site, catalog: Catalog) -> bool:
+    """By the site's files. It may not be installed yet."""
+    return bool(site.scheduler) or any(
+        each.behaviour.scheduler for name, each in catalog.items() if name in site.sources
+    )
+
+
 def check_gates(site: Site, catalog: Catalog) -> None:
     """Reports gates that could never run."""
     if ROLLOUT not in site.sources:
@@ -30,6 +37,6 @@ def check_gates(site: Site, catalog: Catalog) -> None:
         for stage in (name for name in gate.stages if name not in in_use):
             source.report(("gates", index, "stages"), f"{stage!r} is not a stage in use", suggest(stage, in_use))
         needs_scheduler = "job" if gate.job else "drained_only" if gate.drained_only else None
-        if needs_scheduler and not site.scheduler and not any(catalog[name].behaviour.scheduler for name in in_use):
+        if needs_scheduler and not has_scheduler(site, catalog):
             advice = "Add `scheduler: {controller: NODE}` to site.yaml."
             source.report(("gates", index, needs_scheduler), "this needs a scheduler, and the site has none", advice)

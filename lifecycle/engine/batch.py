@@ -1,0 +1,74 @@
+"""Takes targets of one wave that are ready together through their stages and gates."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from lifecycle.engine.agenda import Agenda
+from lifecycle.engine.change import Change
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Address
+from lifecycle.engine.failures import Failures
+from lifecycle.engine.gates.keeper import Gatekeeper
+from lifecycle.engine.journal import WayBack
+from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.roster import Roster
+from lifecycle.engine.survey import Result
+from lifecycle.engine.waves import Wave
+from lifecycle.engine.workloads import Workloads
+from lifecycle.state.rows import MarkKind, StepStatus
+
+
+class Batches:
+    def __init__(
+        self, context: Context, ledger: Ledger, agenda: Agenda, wave: Wave, workloads: Workloads, failures: Failures
+    ) -> None:
+        self._context, self._ledger, self._agenda, self._wave = context, ledger, agenda, wave
+        self._roster = Roster(context, ledger, agenda)
+        self.failures = failures
+        self.gates = Gatekeeper(context, ledger, workloads, wave, failures, self._roster)
+        self._prepared: dict[str, set[str]] = {}
+
+    def prepare(self, targets: Collection[str]) -> None:
+        """Each target's first stage, before any node is drained. It also finds out if the plan no longer holds."""
+        left = set(targets)
+        for stage, staged in self._wave.targets.items():
+            if first := [target for target in staged if target in left]:
+                left.difference_update(first)
+                on_start = partial(self._ledger.mark, MarkKind.PREPARING, self._wave.number, detail=stage)
+                self._prepared[stage] = self._change_of(stage).prepare(first, on_start)
+
+    def carry(self, batch: Sequence[str], proved: dict[str, set[Address]], changed: list[Result]) -> list[str]:
+        """Returns the targets that it finished, and adds to `changed`.
+
+        Gates come before a target's last stage is confirmed. Earlier ones cannot wait: an image must outlast reboots.
+        """
+        whole = set(batch)
+        rows = [row for row in self._ledger.steps(whole) if row.wave == self._wave.number]
+        live = {(row.stage, row.target): row for row in rows if row.status in (StepStatus.STARTED, StepStatus.APPLIED)}
+        vault = self._context.store.vault
+        installed = {row.target for row in live.values() if WayBack.load(vault, row.way_back).renews}
+        changes: list[Change] = []
+        for stage, staged in self._wave.targets.items():
+            due = [target for target in staged if target in whole]
+            for earlier in changes:
+                changed += earlier.confirm(set(due))
+            begun = [live[stage, target] for target in self.failures.spared(due) if (stage, target) in live]
+            changes.append(change := self._change_of(stage))
+            change.take_up([row for row in begun if row.status is StepStatus.STARTED])
+            new = [target for target in due if (stage, target) not in live]
+            change.begin(self._roster.may_change(self._wave, new), frozenset(installed))
+            # What a hold has kept from this stage goes no further.
+            whole -= {target for target in new if target not in change.unconfirmed}
+            if change.unconfirmed:
+                unsettled = self._roster.unsettled().difference(batch)
+                change.make(self._prepared.get(stage, ()), proved.setdefault(stage, set()), unsettled)
+                installed.update(result.target for result in change.changed if result.renews)
+        self.gates.after([target for target in batch if target in whole])
+        for change in changes:
+            changed += change.confirm(whole)
+        finished = [target for target in self.failures.spared(batch) if target in whole]
+        self._ledger.mark(MarkKind.FINISHED, self._wave.number, finished)
+        return finished
+
+    def _change_of(self, stage: str) -> Change:
+        return Change(self._context, self._ledger.run, self._agenda, self._wave.number, stage, self.failures)
