@@ -12,10 +12,12 @@ demo: lab-packages
 
 test: test-packages
 	@$(MAKE) --no-print-directory install $(BIN)/prometheus
+	@# Tests start the command hundreds of times, and Python may be set not to keep its bytecode.
+	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
 	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 soak:
-	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-k 'kill_9_at_a_random_moment or test_crashes'"
+	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-m soak $(PYTEST_ARGS)"
 
 lint: install
 	$(BIN)/ruff check

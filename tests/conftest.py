@@ -28,7 +28,10 @@ NEEDS = {"lab": api.unavailable_reason, "sshd": _sshd_unavailable, "prometheus":
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("LIFECYCLE_SOAK"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
     for marker, unavailable in NEEDS.items():
         reason = unavailable()
         for item in items:

@@ -40,6 +40,7 @@ def test_the_wheel_adds_one_name_and_holds_every_source_file(wheel):
 
 
 @pytest.mark.lab
+@pytest.mark.soak
 def test_the_demo_runs_from_the_installed_wheel_and_leaves_nothing(wheel, tmp_path):
     run(UV, "venv", "--quiet", "--python", sys.executable, tmp_path / "venv")
     python = tmp_path / "venv/bin/python"

@@ -2,8 +2,6 @@ import pytest
 
 from tests.end_to_end.lab_site import LabSite
 
-UNFINISHED = ("paused", "stopped", "stuck", "interrupted")
-
 
 @pytest.fixture(scope="package")
 def running_cluster(tmp_path_factory):
@@ -20,7 +18,7 @@ def lab(running_cluster):
     yield running_cluster
     running_cluster.reset_files()
     left = running_cluster.run("plan")
-    unfinished = running_cluster.run("runs", "--json").json["runs"][0]["status"] in UNFINISHED
+    unfinished = running_cluster.latest_run().status.unfinished
     if left.code or unfinished:
         running_cluster.run("rollback", "--yes", "--abandon")
         running_cluster.run("apply", "--yes", "--overwrite-drift", "--replace-existing")

@@ -10,6 +10,7 @@ import requests
 
 from lifecycle.engine.catalog import open_site
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.state.store import Store
 from tests.commands import SiteFolder
 from tests.lab import driving
 
@@ -47,6 +48,10 @@ class LabSite(SiteFolder):
     def drained(self):
         lines = self.on("head", "sinfo -h -N -p lifecycle-check -t drain -o '%N %E'").splitlines()
         return dict(line.split(" ", 1) for line in lines)
+
+    def latest_run(self):
+        with contextlib.closing(Store(self._site.state_dir, None)) as store:
+            return store.runs()[0]
 
     def boot_id(self, name):
         return self.on(name, "cat /proc/sys/kernel/random/boot_id")

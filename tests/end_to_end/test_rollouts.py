@@ -1,4 +1,3 @@
-import os
 import random
 import time
 
@@ -6,6 +5,7 @@ import pytest
 
 from tests.end_to_end.lab_site import GPU_NODES
 from tests.lab.driving import eventually
+from tests.soak import in_soak
 
 pytestmark = pytest.mark.lab
 CHANGE = """
@@ -164,15 +164,15 @@ def test_a_change_that_cuts_the_network_is_taken_back_by_the_node(lab):
     assert lab.on("gpu01", "ls /etc/systemd/network /etc/systemd/system /var/lib") == before
 
 
-@pytest.mark.parametrize("seed", range(20 if os.environ.get("LIFECYCLE_SOAK") else 3))
+@pytest.mark.parametrize("seed", [*range(3), *in_soak(range(3, 23))])
 def test_kill_9_at_a_random_moment_loses_nothing(lab, seed):
-    before, runs = states(lab), len(lab.run("runs", "--json").json["runs"])
+    before, earlier = states(lab), lab.latest_run().id
     lab.append("day2", CHANGE.replace("restart: lldpd", "restart: lldpd, disruption: drain"))
     lab.write(rollout="gates: [{name: g, job: 'true'}]")
     with lab.started("apply", "--yes", "--stage", "day2") as apply:
-        eventually(lambda: apply.poll() is not None or len(lab.run("runs", "--json").json["runs"]) > runs)
-        time.sleep(random.Random(seed).uniform(0, 13))
-    if seed % 2 == 0 and lab.run("runs", "--json").json["runs"][0]["status"] == "interrupted":
+        eventually(lambda: apply.poll() is not None or lab.latest_run().id > earlier)
+        time.sleep(random.Random(seed).uniform(0, 18))
+    if seed % 2 == 0 and lab.latest_run().status.unfinished:
         day2(lab, "resume", code=0)
         assert (states(lab, "cat /srv/new/file"), lab.drained()) == (["new"] * 4, {})
         assert set(lab.run("drift", "--stage", "day2", "--json", code=0).statuses().values()) == {"in_sync"}

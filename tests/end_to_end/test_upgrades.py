@@ -11,6 +11,7 @@ def running(lab, node):
     return identity["name"], identity["slot"]
 
 
+@pytest.mark.soak
 def test_a_resumed_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(lab):
     before = lab.on("gpu04", IDENTITY).splitlines()
     lab.add_image("node-v2", "mkdir /opt/v2")
@@ -34,8 +35,8 @@ def test_a_resumed_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(l
     ("damage", "message"),
     [
         (["rm /usr/lib/systemd/systemd"], "fell back to its other slot"),
-        (["rm /usr/sbin/sshd"], "did not come up within 20 s"),
-        (["rm /usr/sbin/lldpd"], "lldpd.service failed"),
+        pytest.param(["rm /usr/sbin/sshd"], "did not come up within 20 s", marks=pytest.mark.soak),
+        pytest.param(["rm /usr/sbin/lldpd"], "lldpd.service failed", marks=pytest.mark.soak),
     ],
 )
 def test_a_node_comes_back_from_a_bad_image_by_itself(lab, damage, message):

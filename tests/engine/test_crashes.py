@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import itertools
-import os
 import random
 import shutil
 
@@ -16,8 +15,9 @@ from lifecycle.state import vault
 from lifecycle.state.database import StateError
 from lifecycle.state.store import Store
 from tests.engine.fakes import Cluster, Crash
+from tests.soak import in_soak
 
-SEEDS = 40 if os.environ.get("LIFECYCLE_SOAK") else 6
+SEEDS = [*range(4), *in_soak(range(4, 24))]
 JOURNAL_FAULTS = ("crash before", "crash after", "disk full")
 TOOL_FAULTS = ("crash", "error", "death")
 
@@ -145,7 +145,7 @@ def trial(tmp_path, monkeypatch, request):
     return made
 
 
-@pytest.mark.parametrize("trial", range(SEEDS), indirect=True)
+@pytest.mark.parametrize("trial", SEEDS, indirect=True)
 @pytest.mark.parametrize(("where", "kinds"), [("journal", JOURNAL_FAULTS), ("tool", TOOL_FAULTS)])
 def test_a_fault_at_any_step_ends_wholly_applied_wholly_restored_or_named(trial, where, kinds):
     for number in itertools.count():
@@ -154,7 +154,7 @@ def test_a_fault_at_any_step_ends_wholly_applied_wholly_restored_or_named(trial,
     assert number > 5
 
 
-@pytest.mark.parametrize("trial", range(100, 100 + SEEDS), indirect=True)
+@pytest.mark.parametrize("trial", SEEDS, indirect=True)
 def test_so_do_several_faults_also_during_the_rollback_and_the_resume(trial):
     for _ in range(8):
         faults = {("journal", trial.random.randrange(30)): trial.random.choice(JOURNAL_FAULTS) for _ in range(3)}

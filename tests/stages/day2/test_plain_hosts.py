@@ -62,6 +62,7 @@ def test_hosts_that_do_not_answer_are_unknown_and_the_rest_is_applied(network, s
           "007": {{address: {good.address}}}
         """,
         day2="all: {files: {/etc/motd: {content: hello}}}",
+        rollout="max_left_out: 3",
     )
     with network.inside(lambda: socket.create_server(("127.0.0.3", PORT))):
         ran = site.run("apply", "--yes", "--json", code=2)

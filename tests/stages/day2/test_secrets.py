@@ -74,7 +74,7 @@ def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(
     publish(host, "slow 1", postinst={"slow": "touch /tmp/waiting; until test -e /tmp/go; do sleep 0.1; done"})
     site.environment |= {"TOKEN": SECRET, "LIFECYCLE_MITOGEN": mitogen}
     site.manage(gpu01=host).write(day2='all: {packages: {slow: present}, files: {/srv/key: {secret: "env:TOKEN"}}}')
-    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(site.argv("apply", "--yes"), env=os.environ | site.environment, **quiet) as command:
         try:
             wait_until(lambda: host.exists("/tmp/waiting"), "the package is being configured")
@@ -86,7 +86,11 @@ def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(
             on_node = Path(f"/proc/{host.pid}/root/tmp").rglob("*")
             assert holding_the_secret([*scratch, *on_node]) == []
         finally:
+            # The first Ctrl-C waits for a safe point, and the second does not.
             command.send_signal(stop)
+            assert stop == signal.SIGKILL or any("Ctrl-C again" in line for line in command.stderr)
+            command.send_signal(stop)
+            command.communicate()
     wait_until(lambda: not processes_with_home(site), "Ansible has ended")
 
     host.sh("touch /tmp/go")
