@@ -67,6 +67,11 @@ def split_list(text: str) -> list[str]:
     return [part.strip() for part in parts]
 
 
+def expand_list(text: str) -> list[str]:
+    """Every name in a list like `head,gpu[01-04]`."""
+    return [name for part in split_list(text) if part for name in expand(part)]
+
+
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

@@ -11,7 +11,7 @@ from lifecycle.access.programs import read_program
 from lifecycle.access.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
-from lifecycle.names import expand, fold, split_list
+from lifecycle.names import expand_list, fold
 
 _JOBS_AT_ONCE = 64
 # A suspended job's node reads as idle.
@@ -83,7 +83,7 @@ class Slurm(Scheduler):
         listing = self._run("scontrol", "--oneliner", "show", "reservation")
         if found := re.search(rf"(?m)^ReservationName={name} .*? Nodes=(\S+)", listing):
             states = self.states()
-            self.drain([node for node in _names(found[1]) if not states[node].reason], drained_for)
+            self.drain([node for node in expand_list(found[1]) if not states[node].reason], drained_for)
             self._run("scancel", f"--reservation={name}")
             for tries_left in reversed(range(60)):  # It is in use until its jobs have ended.
                 try:
@@ -121,7 +121,7 @@ def node_states(nodes: str, jobs: str) -> dict[str, NodeState]:
     running: dict[str, list[Job]] = {}
     for line in jobs.splitlines():
         if len(parts := line.strip().split("|")) == 3:
-            for node in _names(parts[1]):
+            for node in expand_list(parts[1]):
                 running.setdefault(node, []).append(Job(parts[0], f"job {parts[0]} of {parts[2]}"))
     states = {}
     for node, line in _by_node(nodes).items():
@@ -142,10 +142,6 @@ def node_states(nodes: str, jobs: str) -> dict[str, NodeState]:
 
 def _by_node(listing: str) -> dict[str, str]:
     return {found[1]: line for line in listing.splitlines() if (found := re.match(r"NodeName=(\S+)", line))}
-
-
-def _names(hostlist: str) -> list[str]:
-    return [node for part in split_list(hostlist) if part for node in expand(part)]
 
 
 def _reservation(drained_for: str) -> str:

@@ -12,7 +12,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import Document, Fields, Observation, Resource, Snapshot, Work
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.errors import LifecycleError, TargetError
-from lifecycle.names import expand, fold, split_list
+from lifecycle.names import expand_list, fold
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.pulumi import Plugin, Stack, install_pulumi
 from lifecycle.stages.bootstrap.slurm import PARTITIONS_FILE
@@ -104,8 +104,7 @@ def _fields(settings: agent.Settings | None) -> Fields | None:
     if settings is None:
         return None
     # Slurm and we may write one set of nodes in different ways.
-    nodes = [node for part in split_list(settings["Nodes"]) if part for node in expand(part)]
-    return fields_of(settings) | {"nodes": fold(nodes)}
+    return fields_of(settings) | {"nodes": fold(expand_list(settings["Nodes"]))}
 
 
 def _observed(name: str, wanted: Resource, reading: Reading) -> Fields | None:
