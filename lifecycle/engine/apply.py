@@ -105,6 +105,7 @@ def carry_on(context: Context, run: int, agenda: Agenda, waivers: Waivers) -> Ap
                 rollout.workloads.give_back()
             raise
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
+            context.stopping.unless_interrupted()
             applied.failure, applied.status = context.references.redact(cause_of(error)), RunStatus.STOPPED
             extent = _extent(context, ledger, agenda.waves, _wave_at_fault(error, agenda.waves, rollout.wave))
             if extent is not None:

@@ -229,6 +229,7 @@ def _restore(context: Context, stage: str, steps: list[OpenStep]) -> dict[str, s
         except StateError:
             raise
         except Exception as error:  # The other stages' steps can still be restored.
+            context.stopping.unless_interrupted()
             errors = dict.fromkeys(by_target, cause_of(error)) | errors
         failed.update(errors)
     return errors

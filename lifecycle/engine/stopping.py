@@ -1,8 +1,8 @@
 """Lets a signal stop a run at a safe point."""
 
+import _thread
 import contextlib
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -17,6 +17,12 @@ class StopRequested(KeyboardInterrupt):
 class Stopping:
     def __init__(self) -> None:
         self.requested = False
+        self._at_once = False
+
+    def unless_interrupted(self) -> None:
+        """For handlers of any error. An interrupt that lands inside a library can come out as another error."""
+        if self._at_once:
+            raise KeyboardInterrupt
 
     def safe_point(self) -> None:
         if self.requested:
@@ -38,8 +44,10 @@ class Stopping:
             if not self.requested:
                 self.requested = True
                 # Not from here: the signal may have come in the middle of a write to the same stream.
-                threading.Thread(target=acknowledge, daemon=True).start()
+                # Nor through `threading`, which waits under a lock that the next signal would leave broken.
+                _thread.start_new_thread(acknowledge, ())
             elif number != signal.SIGHUP:  # A closing terminal sends it twice.
+                self._at_once = True
                 raise KeyboardInterrupt
 
         caught = [each for each in _SIGNALS if signal.getsignal(each) != signal.SIG_IGN]

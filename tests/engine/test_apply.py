@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from lifecycle.engine.apply import apply_plan
@@ -158,3 +160,19 @@ def test_verify_fails_when_the_owner_would_change_something(applied):
     assert [(each.check, each.target) for each in verification.checks if not each.passed] == [("idempotent", "n2")]
     assert not verification.passed
     assert not applied.written_to()
+
+
+def test_a_second_interrupt_that_a_library_turns_into_another_error_starts_no_rollback(applied):
+    def interrupt_twice():
+        with applied.context.stopping.on_signal(lambda: None):
+            signal.raise_signal(signal.SIGTERM)
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            finally:
+                raise RuntimeError("release unlocked lock")
+
+    applied.declare(config={"all": {"motd": "v2"}})
+    applied.when("apply", "n1", interrupt_twice)
+    with pytest.raises(RunInterruptedError, match="by a signal"):
+        applied.apply()
+    assert applied.order_of("restore") == []
