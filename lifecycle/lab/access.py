@@ -48,6 +48,8 @@ Host *
     UserKnownHostsFile {_path_value(folder.known_hosts)}
     StrictHostKeyChecking yes
     UpdateHostKeys no
+    ServerAliveInterval 3
+    ServerAliveCountMax 5
 """)
 
 
