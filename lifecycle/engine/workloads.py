@@ -1,5 +1,6 @@
 """Takes nodes out of the scheduler's service before they are disturbed, and gives back those that the run took."""
 
+import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -16,6 +17,7 @@ Needs = Mapping[str, Collection[str]]
 
 _FIRST_POLL, _LONGEST_POLL = 0.2, 5.0
 _OUTAGE_SECONDS = 60
+_TRIES = 3
 # Longer than Slurm's default KillWait and UnkillableStepTimeout together.
 _EVICTION_SECONDS = 120
 _RETURN_SECONDS = 120
@@ -90,10 +92,13 @@ class Workloads:
         scheduler = self._context.scheduler() if nodes else None
         if not scheduler or not (its := scheduler.nodes.intersection(nodes) - self._ledger.ailing):
             return
-        try:
-            states = self._ask(scheduler)
-        except SchedulerError:
-            states = {}
+        states: dict[str, NodeState] = {}
+        # Silence excuses every node from the check after its change, so one lost answer must not count as that.
+        for _ in range(_TRIES):
+            with contextlib.suppress(SchedulerError):
+                states = self._ask(scheduler)
+                break
+            time.sleep(_FIRST_POLL)
         ailing = (node for node in sorted(its) if _fault(states.get(node), own_reason=self._reason))
         self._ledger.mark(MarkKind.AILING, targets=ailing)
 

@@ -1,3 +1,5 @@
+import traceback
+
 import pytest
 
 from lifecycle.engine.consent import Waivers
@@ -203,3 +205,18 @@ def test_a_stop_during_a_rollback_releases_the_nodes_that_wait(scheduled):
     with pytest.raises(RunInterruptedError):
         scheduled.rollback()
     assert (scheduled.values("driver"), scheduled.drained) == (["new", "new", None, None], {})
+
+
+def test_one_lost_answer_does_not_excuse_a_node_from_coming_back(scheduled):
+    lost = []
+
+    def lose_the_answer_before_the_change(_, action, names):
+        if action == "states" and "note_the_ailing" in [frame.name for frame in traceback.extract_stack()] and not lost:
+            lost.append(action)
+            return "no answer"
+        return scheduled.drained.update(n1="smoke") if (action, names) == ("apply", ("n1",)) else None
+
+    new_driver(scheduled)
+    scheduled.on_call = lose_the_answer_before_the_change
+    assert scheduled.apply().failure == "scheduler on n1: it is out of service since its change (smoke)"
+    assert lost
