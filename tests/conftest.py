@@ -19,12 +19,21 @@ def _sshd_unavailable():
     return f"{', '.join(missing)} not installed" if missing else None
 
 
+def _chromium_unavailable():
+    return None if shutil.which("chromium") else "chromium is not installed"
+
+
 def _prometheus_unavailable():
     found = shutil.which("prometheus") or Path(sys.executable).with_name("prometheus").exists()
     return None if found else "prometheus is not installed"
 
 
-NEEDS = {"lab": api.unavailable_reason, "sshd": _sshd_unavailable, "prometheus": _prometheus_unavailable}
+NEEDS = {
+    "lab": api.unavailable_reason,
+    "chromium": _chromium_unavailable,
+    "sshd": _sshd_unavailable,
+    "prometheus": _prometheus_unavailable,
+}
 
 
 @pytest.hookimpl(tryfirst=True)
