@@ -4,7 +4,7 @@ BIN := .venv/bin
 LAB_PACKAGES := ca-certificates e2fsprogs mmdebstrap mount openssh-client util-linux zstd
 TEST_PACKAGES := chromium git iproute2 openssh-server sudo
 
-.PHONY: demo test soak lint install lab-packages test-packages lock clean
+.PHONY: demo test soak bench lint install lab-packages test-packages lock clean
 
 demo: lab-packages
 	@$(MAKE) --no-print-directory install
@@ -18,6 +18,17 @@ test: test-packages
 
 soak:
 	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-m soak $(PYTEST_ARGS)"
+
+bench: test-packages
+	@$(MAKE) --no-print-directory install .venv/pyinfra/installed
+	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+# pyinfra's pins conflict with ours.
+.venv/pyinfra/installed: benchmarks/requirements.txt | .venv/installed
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode -r $<
+	touch $@
 
 lint: install
 	$(BIN)/ruff check

@@ -1,0 +1,118 @@
+"""Running a whole command, and taking its time and memory."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from benchmarks.checks import require
+
+_GIVE_UP_AFTER = 3600
+_SAMPLE_EVERY = 0.5
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    environment: Mapping[str, str]
+    folder: Path
+
+    @contextlib.contextmanager
+    def started(self, output: IO[str], errors: IO[str]) -> Iterator[subprocess.Popen[bytes]]:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+        with subprocess.Popen(
+            self.argv, env=self.environment, cwd=self.folder, start_new_session=True, **streams
+        ) as process:
+            try:
+                yield process
+            finally:
+                if process.returncode is None:
+                    _kill_tree(process.pid)
+
+    def run(self, *, code: int = 0) -> Finished:
+        # Files, because a pipe stays open while an SSH master outlives the command.
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            start = time.perf_counter()
+            with self.started(output, errors) as process, _watched(process.pid) as samples:
+                _, status, usage = os.wait4(process.pid, 0)
+                seconds = time.perf_counter() - start
+                process.returncode = os.waitstatus_to_exitcode(status)
+            printed = read_all(output)
+            said = f"{printed[-1000:]}\n{read_all(errors)[-1000:]}".strip()
+            require(process.returncode == code, f"exit code {process.returncode}, not {code}\n{said}")
+        # The kernel's figure is exact but for one process only; the samples add up a tool's workers.
+        return Finished(seconds, max([usage.ru_maxrss * 1024, *samples]), printed)
+
+
+def read_all(stream: IO[str]) -> str:
+    stream.seek(0)
+    return stream.read()
+
+
+def _kill_tree(pid: int) -> None:
+    """Not by process group, since Ansible's workers leave theirs. A stopped process starts no new children."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+        for child in _children(pid):
+            _kill_tree(child)
+        os.kill(pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _watched(pid: int) -> Iterator[list[int]]:
+    """Samples the memory of a process tree, and ends the process if it hangs."""
+    samples: list[int] = []
+    done = threading.Event()
+
+    def watch() -> None:
+        deadline = time.monotonic() + _GIVE_UP_AFTER
+        while not done.wait(_SAMPLE_EVERY):
+            samples.append(_resident_bytes(pid))
+            if time.monotonic() > deadline:
+                _kill_tree(pid)
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            watching = thread.submit(watch)
+            yield samples
+        finally:
+            done.set()
+    watching.result()
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:  # It has just ended.
+        return 0
+    return own + sum(map(_resident_bytes, _children(pid)))
+
+
+def _children(pid: int) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(OSError):  # It has just ended.
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                found += map(int, (task / "children").read_text().split())
+    return found

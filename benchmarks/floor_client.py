@@ -1,0 +1,35 @@
+"""The least that an SSH tool can do: log in to each host and run one command. Prints each host's output as JSON."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import asyncssh
+
+_AT_ONCE = 64
+
+
+async def visit_all(job: dict[str, Any]) -> dict[str, str]:
+    options = asyncssh.SSHClientConnectionOptions(
+        config=None,
+        username="root",
+        client_keys=[asyncssh.read_private_key(job["key"])],
+        known_hosts=([asyncssh.import_public_key(job["host_key"])], [], []),
+        preferred_auth="publickey",
+        agent_path=None,
+        gss_host=None,
+        x509_trusted_certs=None,
+    )
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def visit(name: str, address: str, command: str) -> tuple[str, str]:
+        async with slots, asyncssh.connect(address, job["port"], config=None, options=options) as connection:
+            return name, str((await connection.run(command, check=True)).stdout)
+
+    return dict(await asyncio.gather(*(visit(*each) for each in job["visits"])))
+
+
+if __name__ == "__main__":
+    json.dump(asyncio.run(visit_all(json.loads(Path(sys.argv[1]).read_text()))), sys.stdout)
