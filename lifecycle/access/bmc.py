@@ -1,5 +1,6 @@
 """Redfish sessions through sushy, over the site's jump host, with the certificate verified."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -24,7 +25,6 @@ from lifecycle.site.references import References
 from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
-_PARALLEL = 32
 _MAX_PAGES = 100
 _REQUEST_TIMEOUT = 60
 
@@ -95,8 +95,14 @@ class Bmcs:
             except (KeyError, TypeError, AttributeError) as error:
                 return TargetError(f"BMC: its answer does not follow the Redfish schema ({error!r})")
 
-        with ThreadPoolExecutor(_PARALLEL) as threads:
-            return dict(zip(nodes, threads.map(one, nodes), strict=True))
+        async def in_a_thread(node: str) -> ResultT:
+            result = await asyncio.wrap_future(threads.submit(one, node))
+            if isinstance(result, TargetError):
+                raise result
+            return result
+
+        with ThreadPoolExecutor(self._transport.allowance.in_use) as threads:
+            return self._transport.each(nodes, in_a_thread)
 
     def presented_certificate(self, node: str) -> tuple[bytes, bool]:
         """The BMC's certificate, and whether it is trusted. No login is sent."""
@@ -116,7 +122,7 @@ class Bmcs:
             bmc.url, server_side_retries=2, server_side_retries_delay=1, default_request_timeout=_REQUEST_TIMEOUT
         )
         # sushy has no hook for the socket. Whatever a BMC links or redirects to, only the BMC is connected to.
-        adapter = _Adapter(lambda: self._handshake(node) if bmc.url.startswith("https:") else self._connect(node))
+        adapter = _Adapter(lambda: self._open(node))
         connector._session.trust_env = False
         for scheme in ("http://", "https://"):
             connector._session.mount(scheme, adapter)
@@ -131,6 +137,10 @@ class Bmcs:
                     login.close()
                 login.reset_session_attrs()  # Or sushy would try again whenever `root` is collected.
             connector.close()
+
+    def _open(self, node: str) -> socket.socket:
+        with self._transport.pool.one_try(("bmc", node), TargetError):
+            return self._handshake(node) if self._bmc(node).url.startswith("https:") else self._connect(node)
 
     def _connect(self, node: str) -> socket.socket:
         route = self._transport.endpoints.route_to_bmc(node)

@@ -51,8 +51,14 @@ class Endpoints:
             default = Path.home() / ".ssh" / "config"
             self._config = SshConfig(default if default.is_file() else None)
 
+    @property
+    def config_path(self) -> Path | None:
+        return self._config.path
+
     def login(self, name: str) -> Login:
         own = self._site.devices[name].ssh
+        if not own.model_fields_set:
+            return self._site.ssh
         return self._site.ssh.model_copy(update=own.model_dump(exclude_none=True))
 
     def of(self, name: str) -> Endpoint:

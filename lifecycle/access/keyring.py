@@ -46,6 +46,11 @@ class Keyring:
         problems = [problem for path in endpoint.keys if (problem := _read(path, endpoint.certificates).problem)]
         return "; ".join(problems) or "check `user` and `key` under `ssh`, or add the key to the agent"
 
+    def forget(self) -> None:
+        self.close()
+        self._agents, self._listings = [], {}
+        _read.cache_clear()
+
     def close(self) -> None:
         for agent in self._agents:
             agent.close()

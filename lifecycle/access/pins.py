@@ -52,6 +52,10 @@ class Pins:
             write_durably(self.known_hosts.resolve(), text.encode(errors="surrogateescape"), 0o644)
             self._parsed.pop(self.known_hosts, None)
 
+    def forget(self) -> None:
+        with self._lock:
+            self._parsed.clear()
+
     def certificate_for(self, bmc: Bmc) -> bytes | None:
         path = self._certificate_path(bmc)
         try:

@@ -5,20 +5,21 @@ import contextlib
 import os
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import asyncssh
 from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
+from lifecycle.access.crowd import Allowance
 from lifecycle.access.endpoints import Endpoint
 from lifecycle.access.keyring import Keyring
 from lifecycle.access.pins import Pins
 from lifecycle.access.proxy import Proxy
 from lifecycle.errors import TargetError
 
-# Well under the usual limit of 1,024 open files.
-MAX_CONNECTIONS = 256
+# asyncssh's first choice, ChaCha20, sets up three ciphers in Python for every packet.
+_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 _RETRIES = 8
 # One sshd may answer for many addresses, and by default it admits ten logins at a time.
 _RETRIES_AT_ONCE = 8
@@ -33,8 +34,13 @@ class UntrustedError(TargetError):
 class Pool:
     """Used from one event loop only."""
 
-    def __init__(self, pins: Pins, timeout: float) -> None:
+    def __init__(self, pins: Pins, timeout: float, allowance: Allowance) -> None:
         self.timeout = timeout
+        self.given_up: dict[Hashable, str] | None = None
+        """During a scan, what has failed and why, so that no other stage waits for it again."""
+        self._allowance = allowance
+        self._kept: set[Endpoint] = set()
+        self._lingering: dict[Endpoint, None] = {}
         self.also_trusted: dict[Endpoint, asyncssh.SSHKey] = {}
         self._pins = pins
         self._connecting: dict[Endpoint, asyncio.Task[asyncssh.SSHClientConnection]] = {}
@@ -47,12 +53,32 @@ class Pool:
     @contextlib.asynccontextmanager
     async def connection(self, endpoint: Endpoint) -> AsyncIterator[asyncssh.SSHClientConnection]:
         self._users[endpoint] += 1
+        self._lingering.pop(endpoint, None)
         try:
             yield await self._get(endpoint)
         finally:
             self._users[endpoint] -= 1
-            if len(self._connecting) > MAX_CONNECTIONS and not self._users[endpoint] and endpoint not in self._jumps:
-                self.drop(endpoint)
+            if not self._users[endpoint] and endpoint not in self._jumps:
+                self._put_aside(endpoint)
+
+    @contextlib.contextmanager
+    def one_try(self, what: Hashable, *failures: type[TargetError]) -> Iterator[None]:
+        """Within one scan, `what` fails again at once if it has failed before."""
+        given_up = {} if self.given_up is None else self.given_up
+        if what in given_up:
+            raise TargetError(given_up[what])
+        try:
+            yield
+        except UntrustedError:
+            raise  # That costs no wait, and another stage may trust another key.
+        except failures as error:
+            given_up[what] = str(error)
+            raise
+
+    def read_keys_again(self) -> None:
+        """For a process that outlives `lifecycle trust` or `ssh-add`."""
+        self._pins.forget()
+        self._keyring.forget()
 
     async def renew(self, endpoint: Endpoint) -> None:
         """Logs in anew. If that fails, a connection that was open stays so."""
@@ -104,7 +130,14 @@ class Pool:
             task and task.done() and not task.cancelled() and not task.exception() and not task.result().is_closed()
         )
 
-    def drop(self, endpoint: Endpoint) -> None:
+    def is_jump(self, endpoint: Endpoint) -> bool:
+        return endpoint in self._jumps
+
+    def drop(self, endpoint: Endpoint, only: asyncssh.SSHClientConnection | None = None) -> None:
+        if only and self.is_open(endpoint) and self._connecting[endpoint].result() is not only:
+            return  # Another user has logged in anew meanwhile.
+        self._kept.discard(endpoint)
+        self._lingering.pop(endpoint, None)
         if self.is_open(endpoint):
             self._connecting.pop(endpoint).result().abort()
         elif endpoint in self._connecting and self._connecting[endpoint].done():
@@ -123,17 +156,29 @@ class Pool:
         for proxy in self._proxies:
             proxy.close()
 
+    def _put_aside(self, endpoint: Endpoint) -> None:
+        """The first to come are kept. Scans go round, so keeping the latest would never spare a login."""
+        if not self.is_open(endpoint):
+            self.drop(endpoint)
+        elif endpoint in self._kept or len(self._kept) < self._allowance.kept:
+            self._kept.add(endpoint)
+        else:
+            self._lingering[endpoint] = None
+            if len(self._lingering) > self._allowance.lingering:
+                self.drop(next(iter(self._lingering)))
+
     async def _get(self, endpoint: Endpoint) -> asyncssh.SSHClientConnection:
-        task = self._connecting.get(endpoint)
-        if task is None or (task.done() and not self.is_open(endpoint)):
-            task = self._connecting[endpoint] = asyncio.create_task(self._connect(endpoint))
-        return await asyncio.shield(task)
+        with self.one_try(endpoint, TargetError):
+            task = self._connecting.get(endpoint)
+            if task is None or (task.done() and not self.is_open(endpoint)):
+                task = self._connecting[endpoint] = asyncio.create_task(self._connect(endpoint))
+            return await asyncio.shield(task)
 
     async def _connect(self, endpoint: Endpoint) -> asyncssh.SSHClientConnection:
         keys, authorities, revoked = self._pins.keys_for(endpoint, is_jump=endpoint in self._jumps)
         pinned = bool(keys or authorities)
-        if endpoint in self.also_trusted:
-            keys = [*keys, self.also_trusted[endpoint]]
+        if borrowed := self.also_trusted.get(endpoint):
+            keys = [*keys, borrowed]
         options = {
             "known_hosts": (keys, authorities, revoked),
             "server_host_key_algs": _host_key_algorithms(keys, certificates=bool(authorities)),
@@ -142,13 +187,14 @@ class Pool:
             "client_keys": await self._keyring.keys_for(endpoint) or None,
             "agent_path": None,
             "preferred_auth": "publickey",
+            "encryption_algs": _CIPHERS,
             "gss_host": None,
             "x509_trusted_certs": None,
             "keepalive_interval": self.timeout,
         }
         refused = f"login as {endpoint.user} was refused"
         try:
-            return await self._dial(endpoint, asyncssh.connect, options)
+            connection = await self._dial(endpoint, asyncssh.connect, options)
         except (asyncssh.HostKeyNotVerifiable, asyncssh.KeyExchangeFailed) as error:
             if isinstance(error, asyncssh.KeyExchangeFailed) and "host key" not in str(error).lower():
                 raise TargetError(f"cannot agree on encryption: {error}") from None
@@ -160,6 +206,8 @@ class Pool:
             if "too many authentication failures" in str(error).lower():
                 raise TargetError(f"{refused} after too many keys; name the right one as `key` under `ssh`") from None
             raise TargetError(f"cannot connect: {reason(error, self.timeout)}") from None
+        connection.set_extra_info(by_shared_key=connection.get_server_host_key() == borrowed)
+        return connection
 
     async def _dial(
         self, endpoint: Endpoint, greet: Callable[..., Awaitable[ResultT]], options: dict[str, Any]

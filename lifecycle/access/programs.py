@@ -3,6 +3,7 @@
 A program uses the standard library only, and defines `answer(request)`. Request and answer are JSON.
 """
 
+import ast
 import functools
 import json
 from pathlib import Path
@@ -17,6 +18,37 @@ def read_program(*paths: Path) -> str:
     """A program joined from its parts, which then need no imports of one another."""
     lines = (line for path in paths for line in path.read_text().splitlines())
     return "\n".join(line for line in lines if not line.startswith("from lifecycle."))
+
+
+@functools.cache
+def lean_program(paths: tuple[Path, ...], needed: tuple[str, ...]) -> str:
+    """Only what the `needed` functions use, without annotations. Unused imports would triple the time to start."""
+    statements = _WithoutTypes().visit(ast.parse(read_program(*paths))).body
+    names, kept = set(needed), set()
+    while new := [each for each in statements if each not in kept and not names.isdisjoint(_defined_by(each))]:
+        kept.update(new)
+        names.update(node.id for each in new for node in ast.walk(each) if isinstance(node, ast.Name))
+    return "\n".join(ast.unparse(each) for each in statements if each in kept)
+
+
+class _WithoutTypes(ast.NodeTransformer):
+    def visit_arg(self, node: ast.arg) -> ast.arg:
+        return ast.arg(node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else node
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    nodes = list(ast.walk(statement))
+    imported = {(node.asname or node.name).partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
+    return imported | {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def with_request(program: str, request: Any) -> bytes:

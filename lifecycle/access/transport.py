@@ -8,19 +8,23 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import asyncssh
 
+from lifecycle.access.crowd import Allowance, Crowd
 from lifecycle.access.endpoints import Endpoint, Endpoints
 from lifecycle.access.pins import Pins
-from lifecycle.access.pool import MAX_CONNECTIONS, Pool, reason
+from lifecycle.access.pool import Pool, UntrustedError, reason
 from lifecycle.access.programs import answer_in, with_request
+from lifecycle.access.resident import GoneError, Process, Resident, SilentError, no_python, resident_command
 from lifecycle.errors import TargetError
 from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
 DEFAULT_TIMEOUT = 60.0
+_KEPT = 256
 # What comes before this line is from login scripts and sudo.
 _STARTED = "lifecycle-started"
 
@@ -37,14 +41,24 @@ class Completed:
         return lines[-1].strip()[:500] if lines else f"exit status {self.status}"
 
 
+class _NotStartedError(GoneError):
+    pass
+
+
 class Transport:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, most_kept: int | None = None) -> None:
         self.endpoints = Endpoints(site)
         self.pins = Pins(site)
-        self.pool = Pool(self.pins, site.ssh.timeout)
-        for name in site.devices:
-            self.endpoints.of(name)  # A bad setting is an error of the site, not of one target.
-        self._slots = asyncio.Semaphore(MAX_CONNECTIONS // 2)
+        # A bad setting is an error of the site, not of one target.
+        routes = [self.endpoints.of(name) for name in site.devices]
+        to_bmcs = [self.endpoints.route_to_bmc(name) for name, node in site.nodes.items() if node.bmc]
+        self.allowance = Allowance.of(
+            _KEPT if most_kept is None else most_kept,
+            proxied=any(each.proxy_command for each in (*routes, *to_bmcs)),
+            tunnelled=any(each.jump for each in to_bmcs),
+        )
+        self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
+        self._crowd = Crowd(self.allowance.in_use, site.ssh.timeout)
         self._background: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
         # Every failure is reported for its target; asyncio would also print those of abandoned connections.
@@ -69,18 +83,21 @@ class Transport:
         self, targets: Collection[str], work: Callable[[str], Awaitable[ResultT]]
     ) -> dict[str, ResultT | TargetError]:
         """Do `work` for all targets side by side. A target that fails has its error as its result."""
+        return dict(zip(targets, self.wait(self._crowd.each(targets, work)), strict=True))
 
-        async def one(target: str) -> ResultT | TargetError:
-            async with self._slots:
-                try:
-                    return await work(target)
-                except TargetError as error:
-                    return error
+    @contextlib.contextmanager
+    def scanning(self) -> Iterator[None]:
+        """For a block that only reads. Programs share one Python on each device, and a silent device gets one try."""
 
-        async def every() -> list[ResultT | TargetError]:
-            return await asyncio.gather(*map(one, targets))
+        async def begin() -> None:
+            self.pool.read_keys_again()
+            self.pool.given_up = {}
 
-        return dict(zip(targets, self.wait(every()), strict=True))
+        self.wait(begin())
+        try:
+            yield
+        finally:
+            self.pool.given_up = None
 
     def run(self, target: str, argv: Sequence[str], stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT) -> Completed:
         return self.wait(self.execute(target, argv, stdin, timeout))
@@ -111,32 +128,51 @@ class Transport:
         return Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     @contextlib.asynccontextmanager
-    async def process(self, target: str, command: str) -> AsyncIterator["asyncssh.SSHClientProcess[bytes]"]:
-        """Start a shell command with the rights that the site gives. Every command of every tool starts here."""
+    async def process(self, target: str, command: str) -> AsyncIterator[Process]:
         endpoint = self.endpoints.of(target)
-        shell = ["sudo", "-n", "-H", "--", "sh", "-c"] if self._uses_sudo(target) else ["sh", "-c"]
-        preamble = f'echo {_STARTED}; echo {_STARTED} >&2; PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
-        line = shlex.join([*shell, f"{preamble}; {command}"])
-        # A connection that was open before may have outlived a reboot, so it gets a second, fresh try.
-        for last_try in (False, True) if self.pool.is_open(endpoint) else (True,):
+        for last_try in self._tries(endpoint):
             async with self.pool.connection(endpoint) as connection:
                 try:
-                    process = await asyncio.wait_for(connection.create_process(line, encoding=None), self.pool.timeout)
-                except (OSError, asyncssh.Error) as error:
-                    self.pool.drop(endpoint)
+                    process = await self._start(connection, target, command)
+                except _NotStartedError:
                     if last_try:
-                        raise TargetError(f"cannot start a command: {reason(error, self.pool.timeout)}") from None
+                        raise
                     continue
                 try:
-                    await self._await_start(target, process)
                     yield process
                 except (OSError, asyncssh.Error) as error:
-                    raise TargetError(f"the connection was lost: {reason(error, self.pool.timeout)}") from None
+                    raise self._lost(error) from None
                 finally:
                     process.close()
                 return
 
-    async def _await_start(self, target: str, process: "asyncssh.SSHClientProcess[bytes]") -> None:
+    def _tries(self, endpoint: Endpoint) -> tuple[bool, ...]:
+        """A connection that was open before may have outlived a reboot, so it gets a second, fresh try."""
+        return (False, True) if self.pool.is_open(endpoint) else (True,)
+
+    async def _start(self, connection: asyncssh.SSHClientConnection, target: str, command: str) -> Process:
+        """Start a shell command with the rights that the site gives. Every command of every tool starts here."""
+        shell = ["sudo", "-n", "-H", "--", "sh", "-c"] if self._uses_sudo(target) else ["sh", "-c"]
+        preamble = f'echo {_STARTED}; echo {_STARTED} >&2; PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
+        line = shlex.join([*shell, f"{preamble}; {command}"])
+        try:
+            process = await asyncio.wait_for(connection.create_process(line, encoding=None), self.pool.timeout)
+        except (OSError, asyncssh.Error) as error:
+            self.pool.drop(self.endpoints.of(target), connection)
+            raise _NotStartedError(f"cannot start a command: {reason(error, self.pool.timeout)}") from None
+        try:
+            await self._await_start(target, process)
+        except BaseException as error:
+            process.close()
+            if isinstance(error, OSError | asyncssh.Error):
+                raise self._lost(error) from None
+            raise
+        return process
+
+    def _lost(self, error: BaseException) -> TargetError:
+        return GoneError(f"the connection was lost: {reason(error, self.pool.timeout)}")
+
+    async def _await_start(self, target: str, process: Process) -> None:
         """Reads past all that is not the command's own output."""
         patience, mark = 3 * self.pool.timeout, f"{_STARTED}\n".encode()
         try:
@@ -149,7 +185,7 @@ class Transport:
                     stdout, stderr = await process.stdout.read(), ended.partial
                     await process.wait_closed()
         except TimeoutError:
-            raise TargetError(f"no command starts within {patience:g} s of the login; see its login script") from None
+            raise SilentError(f"no command starts within {patience:g} s of the login; see its login script") from None
         if process.returncode is None:
             raise TargetError("the connection was lost")
         said = Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")).complaint
@@ -180,7 +216,7 @@ class Transport:
                 self.pool.also_trusted.pop(endpoint, None)
                 if self.pool.is_open(endpoint):
                     async with self.pool.connection(endpoint) as connection:
-                        if connection.get_server_host_key() == key:
+                        if connection.get_extra_info("by_shared_key"):
                             self.pool.drop(endpoint)
 
         try:
@@ -212,16 +248,51 @@ class Transport:
         theirs.settimeout(self.pool.timeout)
         return theirs
 
-    async def answer_of(self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT) -> Any:
+    async def answer_of(
+        self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT, *, any_system: bool = False
+    ) -> Any:
+        """Stages are scanned side by side, so what one of them is `also_trusting` must not count for the others."""
+        if self.pool.given_up is not None:
+            return await self._answer_of_resident(target, program, request, timeout, any_system)
         done = await self.execute(
             target, [self.python(target), "-I", "-B", "-"], with_request(program, request), timeout
         )
         if done.status == 127:
-            raise TargetError(f"{self.python(target)} is not installed; install it, or set `python` under `ssh`")
+            raise TargetError(no_python(self.python(target)))
         answer = answer_in(done.stdout)
         if done.status or answer is None:
             raise TargetError(done.complaint)
         return answer
+
+    async def _answer_of_resident(
+        self, target: str, program: str, request: Any, timeout: float, any_system: bool
+    ) -> Any:
+        endpoint = self.endpoints.of(target)
+        for last_try in self._tries(endpoint):
+            async with self.pool.connection(endpoint) as connection:
+                if connection.get_extra_info("by_shared_key") and not any_system:
+                    raise UntrustedError("it runs the deploy image")
+                resident = self._resident(connection, target)
+                try:
+                    async with resident.turn:
+                        with self.pool.one_try(target, SilentError):
+                            return await resident.ask(program, request, timeout)
+                except (GoneError, SilentError) as error:
+                    if not self.pool.is_jump(endpoint):  # Others are reached through it, and keepalives watch it.
+                        self.pool.drop(endpoint, connection)
+                    if last_try or isinstance(error, SilentError):
+                        raise
+        raise AssertionError("the last try ends the loop")
+
+    def _resident(self, connection: asyncssh.SSHClientConnection, target: str) -> Resident:
+        """Kept on its connection, so that both go together."""
+        resident: Resident | None = connection.get_extra_info(f"resident of {target}")
+        if resident is None:
+            python = self.python(target)
+            start = partial(self._start, connection, target, f"exec {resident_command(python)}")
+            resident = Resident(start, python, self.pool.timeout)
+            connection.set_extra_info(**{f"resident of {target}": resident})
+        return resident
 
     def _uses_sudo(self, target: str) -> bool:
         stated = self.endpoints.login(target).sudo

@@ -45,6 +45,7 @@ class Context:
         self.stopping = Stopping()
         self.holds_of_the_plan: Sequence[Hold] = ()
         """They count until the run ends, also if they are released: nobody has seen a plan for what they protect."""
+        self.connections_kept: int | None = None
         self._cleanup = cleanup
         self._owners: dict[str, Owner] = {}
 
@@ -71,7 +72,7 @@ class Context:
     def transport(self) -> "Transport":
         from lifecycle.access.transport import Transport
 
-        return self._cleanup.enter_context(contextlib.closing(Transport(self.site)))
+        return self._cleanup.enter_context(contextlib.closing(Transport(self.site, self.connections_kept)))
 
     @cached_property
     def bmcs(self) -> "Bmcs":

@@ -51,10 +51,11 @@ def make_plan(
     context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
 ) -> Plan:
     """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
-    holds = context.store.holds()
+    holds = [*context.holds_of_the_plan, *context.store.holds()]
     results: list[Result] = []
-    for stage, chosen in _stages_to_survey(context, selection).items():
-        results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
+    with context.transport.scanning():
+        for stage, chosen in _stages_to_survey(context, selection).items():
+            results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
     surveyed, results = results, [result for result in results if result.stage in selection.stages]
     for result in results:
         if result.planned and (result.stage, result.target) in leave_out:

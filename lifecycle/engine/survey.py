@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 
 from lifecycle.engine import answers
 from lifecycle.engine.baseline import Baseline, load_baselines
@@ -13,6 +14,7 @@ from lifecycle.engine.document import Address, Disruption, Document, Observation
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.in_flight import Watch
 from lifecycle.engine.selection import Selection, targets_of
+from lifecycle.engine.side_by_side import side_by_side
 from lifecycle.state.rows import Hold
 
 
@@ -47,6 +49,8 @@ class Result:
     in_flight: bool = False
     """Whether a run was working on it during the scan."""
     revert_timer: bool = False
+    ignored: list[tuple[Difference, str]] = field(default_factory=list)
+    """Drift that a rule keeps out of the report, with the rule's reason."""
 
     @property
     def changes(self) -> Document:
@@ -107,9 +111,14 @@ def scan(context: Context, selection: Selection) -> list[Result]:
     """Observe everything that can be observed. Changes nothing."""
     results: list[Result] = []
     watch = Watch(context)
+    looks = {
+        stage: partial(assess, context, stage, targets_of(context, stage, selection)) for stage in selection.stages
+    }
+    with context.transport.scanning():
+        assessed = side_by_side(looks)
     for stage in selection.stages:
         earlier = earlier_results(context, stage, results)
-        for result in assess(context, stage, targets_of(context, stage, selection)):
+        for result in assessed[stage]:
             never_applied = result.baseline is None and result.observation.error
             if never_applied and (
                 first := next((each for each in earlier.get(result.target, ()) if each.differences), None)
@@ -160,7 +169,7 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
             baseline, wanted = None, declared[target]
         result = Result(stage, target, Status.IN_SYNC, wanted, baseline=baseline, observation=observation)
         result.differences = compare(wanted, observation, baseline, managed=stage not in context.site.observe_only)
-        result.released = frozenset(wanted.keys() - declared[target].keys())
+        result.released = frozenset(released[target].keys() & wanted.keys())
         _set_aside(result, holds.on(target, wanted))
         if reason := answers.why_unknown(result.observation):
             result.status, result.reason = Status.UNKNOWN, reason

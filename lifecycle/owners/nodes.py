@@ -1,11 +1,11 @@
 """The owner of node resources: it reads with the probe, in one round trip, and writes with Ansible."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import lean_program
 from lifecycle.engine import answers
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import REBOOTS, Address, Document, Observation, Resource, Snapshot, Work
@@ -25,8 +25,9 @@ _TIMED_AT_ONCE = 64
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
-def probe_program() -> str:
-    return read_program(Path(probe.__file__), *(kind.folder / "probe.py" for kind in KINDS.values()))
+def probe_program(kinds: Collection[str] = KINDS) -> str:
+    parts = (Path(probe.__file__), *(kind.folder / "probe.py" for kind in KINDS.values()))
+    return lean_program(parts, ("answer", *(f"read_{name}" for name in KINDS if name in kinds)))
 
 
 class NodeOwner(Owner):
@@ -37,11 +38,16 @@ class NodeOwner(Owner):
         """Nodes that have had their time to come back from a reboot."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
+        transport, program = self._context.transport, _program_for(work)
+
+        async def read(target: str) -> Observation:
+            # Made as each answer comes in: those of thousands of nodes would not fit in memory together.
+            request = _request(work[target], snapshot=False)
+            return _observation(work[target], await transport.answer_of(target, program, request, _PROBE_TIMEOUT))
+
         return {
-            target: Observation(error=str(answer))
-            if isinstance(answer, TargetError)
-            else _observation(work[target], answer)
-            for target, answer in self._probe(work, snapshot=False).items()
+            target: Observation(error=str(each)) if isinstance(each, TargetError) else each
+            for target, each in transport.each(work, read).items()
         }
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
@@ -50,11 +56,13 @@ class NodeOwner(Owner):
             target: {address: Resource(None) for each in bystanders[target].values() for address in each} | document
             for target, document in work.items()
         }
+        requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
+        found = self._context.transport.ask_each(_program_for(asked), requests, _PROBE_TIMEOUT)
         return {
             target: Snapshot(error=str(answer))
             if isinstance(answer, TargetError)
             else replace(_snapshot(asked[target], answer), bystanders=bystanders[target])
-            for target, answer in self._probe(asked, snapshot=True).items()
+            for target, answer in found.items()
         }
 
     def may_lock_out(self, changes: Document) -> bool:
@@ -95,15 +103,6 @@ class NodeOwner(Owner):
     def rehearse(self, work: Work) -> Outcomes:
         return self._converge(work, check=True)
 
-    def _probe(self, work: Work, *, snapshot: bool) -> dict[str, Any]:
-        requests = {}
-        for target, document in work.items():
-            kinds: dict[str, dict[str, Any]] = {}
-            for (kind, key), resource in document.items():
-                kinds.setdefault(kind, {})[key] = KINDS[kind].question(resource) if snapshot else None
-            requests[target] = {"kinds": kinds, "snapshot": snapshot}
-        return self._context.transport.ask_each(probe_program(), requests, _PROBE_TIMEOUT)
-
     def _converge(self, work: Work, *, check: bool) -> Outcomes:
         hosts = {
             target: {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
@@ -124,6 +123,17 @@ class NodeOwner(Owner):
         )
 
 
+def _program_for(work: Work) -> str:
+    return probe_program({kind for document in work.values() for kind, _ in document})
+
+
+def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
+    kinds: dict[str, dict[str, Any]] = {}
+    for (kind, key), resource in document.items():
+        kinds.setdefault(kind, {})[key] = KINDS[kind].question(resource) if snapshot else None
+    return {"kinds": kinds, "snapshot": snapshot}
+
+
 def _reboots(document: Document) -> bool:
     return any(REBOOTS in resource.triggers for resource in document.values())
 
@@ -141,12 +151,16 @@ def _readings(answer: Mapping[str, Any]) -> dict[Address, Reading]:
 
 def _observation(wanted: Document, answer: Mapping[str, Any]) -> Observation:
     observation = Observation(incarnation=answer["incarnation"])
-    for address, reading in _readings(answer).items():
+    readings = _readings(answer)
+    for address, resource in wanted.items():
+        if (reading := readings.get(address)) is None:
+            continue
         if "unreadable" in reading:
             observation.unreadable[address] = reading["unreadable"]
         else:
             kind = KINDS[address[0]]
-            observation.state[address] = kind.observed(wanted[address], reading)
+            observed = kind.observed(resource, reading)
+            observation.state[address] = resource.fields if observed == resource.fields else observed
             observation.hidden[address] = kind.hidden(reading)
     return observation
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import cached_property
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -16,6 +17,18 @@ _QUIET_SECONDS = 10
 _ROWS = 12
 
 
+class _Running:
+    def __init__(self, event: Event) -> None:
+        self._event = event
+        self.began = time.monotonic()
+        self.ended = threading.Event()
+        self.spinner = Spinner("dots")
+
+    @cached_property
+    def label(self) -> str:
+        return _label(self._event)
+
+
 class Progress:
     """On a terminal, what each target is doing now. In a log, a line whenever an activity ends or takes long."""
 
@@ -23,49 +36,53 @@ class Progress:
         self.log_activities = False
         self._console = console
         self._lock = threading.Lock()
-        self._current: Event | None = None
+        self._running: dict[tuple[str, str], _Running] = {}
         self._details: dict[str, str] = {}
-        self._began = 0.0
         self._live: Live | None = None
-        self._ended = threading.Event()
-        self._spinner = Spinner("dots")
+        self._switching = threading.Lock()
 
     def __call__(self, event: Event) -> None:
         if event.state == "working":
             with self._lock:
                 self._details.update(dict.fromkeys(event.targets, event.detail))
-        elif event.state == "started":
-            self._start(event)
-        else:
-            self._stop()
-            if self.log_activities and (event.state == "failed" or event.seconds >= 0.05):
+            return
+        with self._switching:
+            self._stop(event)
+            if event.state == "started":
+                self._start(event)
+            elif self.log_activities and (event.state == "failed" or event.seconds >= 0.05):
                 mark, style = ("ok  ", "dim") if event.state == "done" else ("FAIL", "red")
                 self._print(f"{mark} {_label(event)} ({event.seconds:.1f} s)", style)
 
     def _start(self, event: Event) -> None:
-        self._stop()
-        self._current, self._details, self._began = event, {}, time.monotonic()
-        if self._console.is_terminal:
+        running = _Running(event)
+        with self._lock:
+            self._running[event.stage, event.activity], self._details = running, {}
+        if not self._console.is_terminal:
+            threading.Thread(target=self._keep_talking, args=(running,), daemon=True).start()
+        elif not self._live:
             self._live = Live(console=self._console, transient=True, get_renderable=self._render, redirect_stdout=False)
             self._live.start()
-        else:
-            self._ended = threading.Event()
-            threading.Thread(target=self._keep_talking, args=(event, self._ended), daemon=True).start()
 
-    def _stop(self) -> None:
-        self._ended.set()
-        if self._live:
+    def _stop(self, event: Event) -> None:
+        with self._lock:
+            if running := self._running.pop((event.stage, event.activity), None):
+                running.ended.set()
+        if self._live and (not self._running or self.log_activities):
             self._live.stop()
             self._live = None
 
-    def _keep_talking(self, event: Event, ended: threading.Event) -> None:
-        while not ended.wait(_QUIET_SECONDS):
-            self._print(f"...  {_label(event)}  {'; '.join(self._rows())}".rstrip(), "dim")
+    def _keep_talking(self, running: _Running) -> None:
+        while not running.ended.wait(_QUIET_SECONDS):
+            self._print(f"...  {running.label}  {'; '.join(self._rows())}".rstrip(), "dim")
 
     def _render(self) -> Group:
-        if self._current:
-            self._spinner.text = Text(f"{_label(self._current)} ({time.monotonic() - self._began:.0f} s)")
-        return Group(self._spinner, *(Text(f"    {printable(row)}", "dim") for row in self._rows()))
+        with self._lock:
+            activities = list(self._running.values())
+        for each in activities:
+            each.spinner.text = Text(f"{each.label} ({time.monotonic() - each.began:.0f} s)")
+        rows = (Text(f"    {printable(row)}", "dim") for row in self._rows())
+        return Group(*(each.spinner for each in activities), *rows)
 
     def _rows(self) -> list[str]:
         with self._lock:

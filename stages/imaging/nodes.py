@@ -35,7 +35,7 @@ class Nodes:
     def statuses(self, work: Work, **question: str) -> dict[str, Status | TargetError]:
         async def ask(node: str) -> Status:
             request = {"disk": work[node][ROOT].payload["disk"], **question}
-            status: Status = await self._transport.answer_of(node, self._program, request)
+            status: Status = await self._transport.answer_of(node, self._program, request, any_system=True)
             if "error" in status:
                 raise TargetError(status["error"])
             key = await self._transport.pool.verified_key(self._transport.endpoints.of(node), is_jump=False)

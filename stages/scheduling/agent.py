@@ -54,6 +54,7 @@ def settings_in(line: str) -> Settings:
     settings = {name: given.get(name.lower(), default).replace("(null)", "") for name, default in DEFAULTS.items()}
     for name in ("Default", "State", "MaxNodes"):
         settings[name] = settings[name].upper()
+    settings["AllowGroups"] = ",".join(sorted(settings["AllowGroups"].split(",")))
     if settings["DefaultTime"].upper() == "NONE":  # Slurm then uses the maximum.
         settings["DefaultTime"] = settings["MaxTime"]
     for name in ("MaxTime", "DefaultTime"):

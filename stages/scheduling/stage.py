@@ -78,7 +78,7 @@ def _settings(partition: Partition, nodes: list[str]) -> Settings:
         "DefaultTime": time_text(partition.default_time or partition.max_time),
         "MaxNodes": "UNLIMITED" if partition.max_nodes is None else str(partition.max_nodes),
         "PriorityTier": str(partition.priority_tier),
-        "AllowGroups": ",".join(partition.allow_groups) or "ALL",
+        "AllowGroups": ",".join(sorted(partition.allow_groups)) or "ALL",
     }
 
 

@@ -14,6 +14,8 @@ from lifecycle.site.diagnostics import ProblemError
 _UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
+_HIDDEN = frozenset({"xattrs"})
+_HIDDEN_IF_PRIVATE = _HIDDEN | {"content"}
 _EXACT = {"file": (*_ATTRIBUTES, "content"), "symlink": ("type", "link", "uid", "gid")}
 
 
@@ -90,7 +92,7 @@ class Files(Kind):
 
     def hidden(self, reading: Reading) -> frozenset[str]:
         private = reading["type"] == "file" and not _world_readable(reading["mode"])
-        return frozenset({"content", "xattrs"} if private else {"xattrs"})
+        return _HIDDEN_IF_PRIVATE if private else _HIDDEN
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         if reading["type"] is None:

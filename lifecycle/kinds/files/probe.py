@@ -1,6 +1,6 @@
 """The probe's fragment for files."""
 
-import base64
+import binascii
 import errno
 import grp
 import hashlib
@@ -19,9 +19,11 @@ _TYPES = {
     stat.S_IFIFO: "pipe",
     stat.S_IFSOCK: "socket",
 }
+_names: Dict[Any, str] = {}
 
 
 def read_files(keys: Dict[str, Any], snapshot: bool) -> Readings:
+    _names.clear()
     return one_by_one(keys, lambda key: _read_file(key.encode("utf-8"), snapshot))
 
 
@@ -51,7 +53,7 @@ def _read_file(path: bytes, snapshot: bool) -> Dict[str, Any]:
         )
         reading["xattrs"] = _xattrs_of(path)
         if snapshot and not reading["too_large"]:
-            reading["data"] = base64.b64encode(content).decode()
+            reading["data"] = _base64(content)
     return reading
 
 
@@ -61,17 +63,30 @@ def _content_of(path: bytes) -> bytes:
         descriptor = os.open(path, flags | os.O_NOATIME)
     except PermissionError:  # Only a file's owner may leave its access time alone.
         descriptor = os.open(path, flags)
-    with os.fdopen(descriptor, "rb") as stream:
-        return stream.read(LARGEST_FILE + 1)
+    try:
+        content = b""
+        while len(content) <= LARGEST_FILE:
+            part = os.read(descriptor, max(2**16, len(content)))
+            if not part:
+                break
+            content += part
+        return content
+    finally:
+        os.close(descriptor)
 
 
 def _xattrs_of(path: bytes) -> Dict[str, str]:
     try:
-        return {name: base64.b64encode(os.getxattr(path, name)).decode() for name in os.listxattr(path)}
+        return {name: _base64(os.getxattr(path, name)) for name in os.listxattr(path)}
     except OSError as error:
         if error.errno == errno.ENOTSUP:
             return {}
         raise
+
+
+def _base64(data: bytes) -> str:
+    """The module of that name would bring in `re`."""
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def _missing_parents(path: bytes) -> List[bytes]:
@@ -81,7 +96,10 @@ def _missing_parents(path: bytes) -> List[bytes]:
 
 
 def _name_of(lookup: Callable[[int], Any], number: int) -> str:
-    try:
-        return str(lookup(number)[0])
-    except KeyError:
-        return str(number)
+    """Remembered for one request, since every lookup may go to a directory server."""
+    if (lookup, number) not in _names:
+        try:
+            _names[lookup, number] = str(lookup(number)[0])
+        except KeyError:
+            _names[lookup, number] = str(number)
+    return _names[lookup, number]

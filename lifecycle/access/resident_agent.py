@@ -1,0 +1,46 @@
+"""Stays on a device while its connection is open, and runs the programs that it is sent. Python 3.6 and up.
+
+A request is one line, a Python literal. It is acknowledged at once, and then answered with one line of JSON.
+"""
+
+import os
+from typing import Any, Dict
+
+HEARD = b"lifecycle-heard\n"
+
+try:  # `json` brings in `re`, which takes as long as starting Python does.
+    from _json import encode_basestring_ascii as quoted
+except ImportError:
+    from json.encoder import encode_basestring_ascii as quoted
+
+
+def as_json(value: Any) -> str:
+    if isinstance(value, str):
+        return quoted(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([quoted(str(key)) + ":" + as_json(each) for key, each in value.items()]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(as_json, value)) + "]"
+    return "null" if value is None else repr(value).lower()
+
+
+def serve() -> None:
+    # What a program starts must neither eat requests nor write among the answers.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(nowhere, standard)
+    programs: Dict[int, Dict[str, Any]] = {}
+    for line in requests:
+        answers.write(HEARD)
+        answers.flush()
+        number, source, request = eval(line)
+        try:
+            if source:
+                programs[number] = {"__name__": "program"}
+                exec(source, programs[number])
+            reply = as_json({"answer": programs[number]["answer"](request)})
+        except Exception as error:
+            reply = as_json({"error": type(error).__name__ + ": " + str(error)})
+        answers.write(reply.encode() + b"\n")
+        answers.flush()
