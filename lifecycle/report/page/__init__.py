@@ -1,0 +1,1 @@
+"""The web page: one document, for `serve` and for a file."""
