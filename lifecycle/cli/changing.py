@@ -82,6 +82,40 @@ def apply(
         _finish(terminal, applied, plan.results, quietly=not plan.steps)
 
 
+def repair(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = False) -> None:
+    """Return the drift that scans have found to what was last applied, as far as drift.yaml allows."""
+    from lifecycle.cli.watching import deliver
+    from lifecycle.engine.drift.repair import carry_out, plan_repair
+    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.report import text
+    from lifecycle.report.drift.text import refusal_lines
+    from lifecycle.report.lines import Line
+
+    with command(json) as terminal, terminal.open_site(site) as context:
+        with sole_writer(context, "repair"):
+            refuse_if_unfinished(context)
+            planned = plan_repair(context)
+            terminal.list_holds(context)
+            terminal.add_to_report(
+                not_repaired=[
+                    {"stage": each.stage, "target": each.target, "path": each.path, "reason": why}
+                    for each, why in planned.refused.items()
+                ]
+            )
+            plan = planned.plan if planned.chosen else None
+            lines = [*refusal_lines(planned.refused), *(text.plan_lines(plan, context.site.rollout) if plan else ())]
+            terminal.show(lines or [Line("No scan has recorded drift that can be repaired now.")])
+            if plan:
+                terminal.ask("Repair this?", lines, yes=yes)
+            with terminal.running(context):
+                applied = carry_out(context, planned)
+        deliver(terminal, context)
+        if plan and applied:
+            _finish(terminal, applied, plan.results, has_findings=bool(planned.refused))
+        terminal.report({"run": None})
+        raise typer.Exit(Exit.findings_if(planned.refused))
+
+
 def approve(
     run: UnfinishedRun = None,
     site: SiteOption = HERE,
@@ -132,7 +166,12 @@ def _go_on(
 
 
 def _finish(
-    terminal: "Terminal", applied: "Applied", planned: Sequence["Result"] = (), *, quietly: bool = False
+    terminal: "Terminal",
+    applied: "Applied",
+    planned: Sequence["Result"] = (),
+    *,
+    quietly: bool = False,
+    has_findings: bool = False,
 ) -> NoReturn:
     from lifecycle.report import data, outcome
     from lifecycle.state.rows import RunStatus
@@ -141,7 +180,9 @@ def _finish(
         data.applied_json(planned, applied, terminal.redact), () if quietly else outcome.applied_lines(applied)
     )
     codes = {
-        RunStatus.APPLIED: Exit.NEEDS_A_PERSON if applied.left else Exit.findings_if(applied.has_findings),
+        RunStatus.APPLIED: Exit.NEEDS_A_PERSON
+        if applied.left
+        else Exit.findings_if(has_findings or applied.has_findings),
         RunStatus.PAUSED: Exit.NEEDS_A_PERSON if applied.left else Exit.PAUSED,
         RunStatus.ROLLED_BACK: Exit.ROLLED_BACK,
     }

@@ -29,23 +29,11 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
 
 def stages(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """List the stages, with the owner and the source of truth of each."""
+    from lifecycle.report.data import stages_json
     from lifecycle.report.lines import table
 
     with command(json) as terminal, terminal.open_site(site) as context:
-        loaded = context.site
-        rows = [
-            {
-                "stage": name,
-                **stage.manifest.model_dump(),
-                "source": loaded.sources[name].name if name in loaded.sources else f"inventory/{stage.manifest.source}",
-                "mode": "unused"
-                if name not in loaded.configs
-                else "observe"
-                if name in loaded.observe_only
-                else "manage",
-            }
-            for name, stage in context.catalog.items()
-        ]
+        rows = stages_json(context)
         columns = ("stage", "owner", "source", "mode", "way_back")
         header = [name.replace("_", " ") for name in columns]
         terminal.report({"stages": rows}, table(header, ([row[name] for name in columns] for row in rows)))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lifecycle.cli import changing, describing, holding, lab, scanning, trusting
+from lifecycle.cli import changing, describing, holding, lab, scanning, trusting, watching
 from lifecycle.cli.options import Exit
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,7 +18,9 @@ for function in (
     describing.facts,
     scanning.plan,
     changing.apply,
-    scanning.drift,
+    watching.drift,
+    watching.serve,
+    changing.repair,
     scanning.verify,
     describing.runs,
     changing.approve,

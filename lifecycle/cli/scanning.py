@@ -52,24 +52,6 @@ def plan(
         raise typer.Exit(Exit.findings_if(planned.steps or planned.left_out))
 
 
-def drift(
-    site: SiteOption = HERE, stage: StageOption = None, limit: LimitOption = None, json: JsonOption = False
-) -> None:
-    """Scan for changes that were made by hand."""
-    from lifecycle.engine.selection import select_in_use
-    from lifecycle.engine.survey import scan
-    from lifecycle.report import data, text
-
-    with command(json) as terminal, terminal.open_site(site) as context:
-        selection = select_in_use(context, stage or (), limit)
-        results = scan(context, selection)
-        expired = [each for each in terminal.list_holds(context) if each.expired and each.target in selection.targets]
-        terminal.report(
-            {"results": [data.result_json(each, terminal.redact) for each in results]}, text.drift_lines(results)
-        )
-        raise typer.Exit(Exit.findings_if(expired or any(result.is_finding for result in results)))
-
-
 def verify(
     site: SiteOption = HERE, stage: StageOption = None, limit: LimitOption = None, json: JsonOption = False
 ) -> None:

@@ -47,8 +47,11 @@ class Terminal:
 
         holds = context.store.holds()
         self.show(hold_lines(holds))
-        self._always["holds"] = holds_json(holds)
+        self.add_to_report(holds=holds_json(holds))
         return holds
+
+    def add_to_report(self, **fields: Any) -> None:
+        self._always |= fields
 
     @contextlib.contextmanager
     def running(self, context: "Context") -> Iterator[None]:
@@ -69,7 +72,11 @@ class Terminal:
     def report(self, data: dict[str, Any], lines: Iterable[Line] = ()) -> None:
         self.show(lines)
         if self.as_json:
-            write(Console(force_terminal=False), [Line(json.dumps({"schema": 1, "results": []} | self._always | data))])
+            self.document(json.dumps({"schema": 1, "results": []} | self._always | data))
+
+    def document(self, text: str) -> None:
+        """A report in a format for programs, as it is."""
+        write(Console(force_terminal=False), [Line(text)])
 
     def note(self, text: str, style: str = "") -> None:
         self._write(self.errors, [Line(text, style)])

@@ -22,10 +22,12 @@ class Agenda:
     passed_before: frozenset[tuple[str, ...]]
     """Stage, check and target of the checks that passed before the first change."""
     holds: list[Hold]
+    is_repair: bool = False
 
     def save(self, context: Context) -> str:
         return context.store.vault.put(
             {
+                "is_repair": self.is_repair,
                 "stages": self.selection.stages,
                 "targets": sorted(self.selection.targets),
                 "waves": [wave.to_json() for wave in self.waves],
@@ -51,4 +53,5 @@ class Agenda:
                 Hold(target, kind, key, why, who, datetime.fromisoformat(at), None)
                 for target, kind, key, why, who, at in data["holds"]
             ],
+            data.get("is_repair", False),
         )

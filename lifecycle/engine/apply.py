@@ -75,7 +75,16 @@ def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers 
     passed = {(each.stage, each.check, each.target) for each in before if each.passed}
     passed -= {(each.stage, each.check, each.target) for each in before if not each.passed}
     basis = Basis.of(context, plan.steps)
-    agenda = Agenda(plan.selection, plan.waves, basis, consent, left_out, frozenset(passed), plan.holds)
+    agenda = Agenda(
+        plan.selection,
+        plan.waves,
+        basis,
+        consent,
+        left_out,
+        frozenset(passed),
+        plan.holds,
+        context.aims_at_last_applied,
+    )
     context.stopping.safe_point()
     run = context.store.start_run(plan.digest, agenda.save(context))
     with interruptible(context, run):

@@ -17,6 +17,8 @@ class Entry:
     triggers: tuple[tuple[str, str], ...] = ()
     hidden: frozenset[str] = frozenset()
     claims: tuple[str, ...] = ()
+    applied: str | None = field(default=None, compare=False)
+    """The vault's name for the resource as it was applied, which is what a repair returns it to."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Baseline:
 
     def save(self, vault: Vault) -> StoredBaseline:
         rows = [
-            [kind, key, entry.fields, entry.original, entry.triggers, sorted(entry.hidden), entry.claims]
+            [kind, key, entry.fields, entry.original, entry.triggers, sorted(entry.hidden), entry.claims, entry.applied]
             for kind, key, entry in to_rows(self.entries)
         ]
         return StoredBaseline(self.incarnation, vault.put(rows))
@@ -34,8 +36,8 @@ class Baseline:
     @classmethod
     def load(cls, vault: Vault, stored: StoredBaseline) -> "Baseline":
         entries = {
-            (kind, key): Entry(fields, original, tuple(map(tuple, triggers)), frozenset(hidden), tuple(claims))
-            for kind, key, fields, original, triggers, hidden, claims in vault.get(stored.entries)
+            (kind, key): Entry(fields, original, tuple(map(tuple, triggers)), frozenset(hidden), tuple(claims), *rest)
+            for kind, key, fields, original, triggers, hidden, claims, *rest in vault.get(stored.entries)
         }
         return cls(stored.incarnation, entries)
 

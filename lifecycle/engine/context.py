@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lifecycle.engine.catalog import Catalog, stage_files
+from lifecycle.engine.drift.wiring import check_drift_file
 from lifecycle.engine.events import Events
 from lifecycle.engine.gates.wiring import check_gates
 from lifecycle.engine.owner import Owner
@@ -45,6 +46,8 @@ class Context:
         self.stopping = Stopping()
         self.holds_of_the_plan: Sequence[Hold] = ()
         """They count until the run ends, also if they are released: nobody has seen a plan for what they protect."""
+        self.aims_at_last_applied = False
+        """Whether `desired` has been replaced for a repair."""
         self.connections_kept: int | None = None
         self._cleanup = cleanup
         self._owners: dict[str, Owner] = {}
@@ -143,6 +146,7 @@ def compile_site(inputs: Inputs, catalog: Catalog) -> Desired:
             with contextlib.suppress(ProblemError):
                 desired[name] = stage.behaviour.desired(replace(inputs, site=draft))
     check_gates(site, catalog)
+    check_drift_file(site, catalog)
     diagnostics = [
         *conflicts(catalog, desired, site),
         *(each for source in site.sources.values() for each in source.diagnostics),

@@ -132,5 +132,12 @@ def to_rows(mapping: Mapping[Address, ValueT]) -> Iterator[tuple[str, str, Value
     return ((kind, key, value) for (kind, key), value in mapping.items())
 
 
+def spellings_of(address: Address) -> list[str]:
+    """By its key alone, or after its kind: `/etc/motd`, `files:/etc/motd`, `files/etc/motd`, `services chrony`."""
+    kind, key = address
+    keys = dict.fromkeys((key, key.removeprefix("/")))
+    return [key, *(f"{kind}{between}{each}" for between in " :/." for each in keys)] if kind else []
+
+
 def describe(address: Address) -> str:
     return " ".join(address)

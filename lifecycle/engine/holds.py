@@ -1,12 +1,11 @@
 """Holds: targets and resources that no run may touch."""
 
-import re
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
 from lifecycle.engine.baseline import load_baselines
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Resource, describe
+from lifecycle.engine.document import Address, Document, Resource, describe, spellings_of
 from lifecycle.errors import LifecycleError
 from lifecycle.names import fold
 from lifecycle.site.diagnostics import suggest
@@ -73,7 +72,7 @@ def release_holds(context: Context, targets: Collection[str], path: str | None) 
     holds = [
         hold
         for hold in context.store.holds()
-        if hold.target in targets and (path is None or _is_named((hold.kind, hold.key), path))
+        if hold.target in targets and (path is None or path in spellings_of((hold.kind, hold.key)))
     ]
     if not holds:
         raise LifecycleError(
@@ -89,7 +88,7 @@ def _named(context: Context, targets: Collection[str], path: str) -> dict[str, l
         baselines = load_baselines(context.store, stage)
         for target, addresses in managed.items():
             addresses.update(documents.get(target, ()), baselines[target].entries if target in baselines else ())
-    found = {target: sorted(each for each in known if _is_named(each, path)) for target, known in managed.items()}
+    found = {target: sorted(each for each in known if path in spellings_of(each)) for target, known in managed.items()}
     if without := [target for target, addresses in found.items() if not addresses]:
         advice = suggest(path, _keys(managed[without[0]])) if managed[without[0]] else ""
         raise LifecycleError(
@@ -100,10 +99,3 @@ def _named(context: Context, targets: Collection[str], path: str) -> dict[str, l
 
 def _keys(addresses: Iterable[Address]) -> set[str]:
     return {key for _, key in addresses}
-
-
-def _is_named(address: Address, path: str) -> bool:
-    """By its key alone, or after its kind: `/etc/motd`, `files:/etc/motd`, `files/etc/motd`, `services chrony`."""
-    kind, key = address
-    after_kind = re.fullmatch(rf"{re.escape(kind)}[ :/.](.+)", path)
-    return bool(kind) and (path == key or bool(after_kind and key in (after_kind[1], f"/{after_kind[1]}")))

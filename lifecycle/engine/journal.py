@@ -34,7 +34,9 @@ class WayBack:
 
     def save(self, vault: Vault) -> str:
         def by_name(document: Document) -> list[list[str]]:
-            return [[kind, key, vault.put(resource.to_json())] for kind, key, resource in to_rows(document)]
+            return [
+                [kind, key, vault.put_once(resource, resource.to_json)] for kind, key, resource in to_rows(document)
+            ]
 
         return vault.put(
             {
@@ -150,7 +152,12 @@ def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
             original = vault.put(replace(before, hidden=before.hidden | resource.hidden).to_json())
         else:
             original = None
-        entries[address] = Entry(resource.fields, original, resource.triggers, resource.hidden, resource.claims)
+        applied = known[address].applied if address in known and known[address].fields == resource.fields else None
+        if resource.writable and not applied:
+            applied = vault.put_once(resource, resource.to_json)
+        entries[address] = Entry(
+            resource.fields, original, resource.triggers, resource.hidden, resource.claims, applied
+        )
     return Baseline(result.observation.incarnation, entries)
 
 

@@ -9,6 +9,7 @@ from lifecycle.engine.document import Document
 from lifecycle.engine.failures import fold_reasons, list_differences
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.journal import WayBack
+from lifecycle.engine.last_applied import aim_at_last_applied
 from lifecycle.engine.later_changes import changed_since
 from lifecycle.engine.ledger import Ledger
 from lifecycle.engine.rollback import roll_back
@@ -37,6 +38,8 @@ def resume(context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, appr
     assert run.agenda is not None
     agenda = Agenda.load(context, run.agenda)
     context.holds_of_the_plan = agenda.holds
+    if agenda.is_repair:
+        aim_at_last_applied(context)
     _refuse(run, agenda.basis.changed_sources(context), approving)
     _recover(context, ledger)
     _refuse(run, _changed_state(context, ledger, agenda, approving), approving)

@@ -85,6 +85,15 @@ class Inputs:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What a node should have in common with its peers."""
+
+    kinds: dict[str, Mapping[str, str]]
+    """Versions by kind and key. A kind that could not be read is left out, and so is a key that the node lacks."""
+    errors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Behaviour:
     """The `BEHAVIOUR` in a stage's stage.py."""
 
@@ -95,6 +104,12 @@ class Behaviour:
     checks: tuple[Check, ...] = ()
     facts: Callable[["Context", Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
     """For each target, its facts and why any could not be read. Needs no stage file."""
+    traits: Callable[["Context", Sequence[str]], Mapping[str, Traits]] | None = None
+    """For finding outliers among nodes. Needs no stage file."""
+    repairable: tuple[str, ...] = ()
+    """The kinds for which automatic repair can be switched on."""
+    links: Callable[[Site], Sequence[tuple[str, str]]] | None = None
+    """Pairs of devices that are cabled together."""
     controllers: Callable[[Site], Sequence[str]] | None = None
     """Targets that the others depend on. They change first, one at a time."""
     redundant: Callable[[Site], Sequence[Sequence[str]]] | None = None

@@ -101,10 +101,13 @@ class Result:
         return any(not self.wanted[difference.address].writable for difference in self.differences)
 
     @property
+    def is_unread(self) -> bool:
+        return self.status in (Status.UNKNOWN, Status.WAITING) and not self.in_flight
+
+    @property
     def is_finding(self) -> bool:
         """Whether a drift scan reports it."""
-        unseen = self.status in (Status.UNKNOWN, Status.WAITING) and not self.in_flight
-        return unseen or any(difference.cause is Cause.DRIFT for difference in self.differences)
+        return self.is_unread or any(difference.cause is Cause.DRIFT for difference in self.differences)
 
 
 def scan(context: Context, selection: Selection) -> list[Result]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lifecycle.engine.apply import Applied
 from lifecycle.engine.checks import CheckResult
+from lifecycle.engine.context import Context
 from lifecycle.engine.diff import Difference
 from lifecycle.engine.document import to_rows
 from lifecycle.engine.plan import Plan
@@ -33,6 +34,19 @@ def result_json(result: Result, redact: Redact) -> Json:
         "differences": list(map(difference_json, result.differences + result.held_differences)),
         "reason": result.reason and redact(result.reason),
     }
+
+
+def stages_json(context: Context) -> list[Json]:
+    site = context.site
+    return [
+        {
+            "stage": name,
+            **stage.manifest.model_dump(),
+            "source": site.sources[name].name if name in site.sources else f"inventory/{stage.manifest.source}",
+            "mode": "unused" if name not in site.configs else "observe" if name in site.observe_only else "manage",
+        }
+        for name, stage in context.catalog.items()
+    ]
 
 
 def checks_json(checks: Sequence[CheckResult], redact: Redact) -> list[Json]:

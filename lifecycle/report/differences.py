@@ -2,7 +2,7 @@
 
 import base64
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lifecycle.engine.diff import Difference
@@ -11,33 +11,42 @@ from lifecycle.engine.survey import Result, Status
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped
 
+Past = Callable[[str, Address, Sequence[str]], Iterable[Line]]
+"""What there is to say of the history of a stage's resource on some targets."""
 MAX_DIFF_LINES = 200
 _STYLE = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
 
 
-def stage_lines(results: Sequence[Result], *, as_plan: bool) -> Iterator[Line]:
+def stage_lines(results: Sequence[Result], *, as_plan: bool, past: Past | None = None) -> Iterator[Line]:
     """One stage's results. A plan reads from observed to desired; a scan names both."""
     stage = results[0].stage
     if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
         yield Line(f"{stage}  {fold(in_sync)}  in sync", "dim")
-    resources = folded((block, result.target) for result in results for block in _blocks(result, as_plan))
-    for targets, blocks in grouped(resources, resources.__getitem__).items():
-        yield Line(f"{stage}  {targets}", "bold")
-        for block in blocks:
-            yield from block
+    having: dict[tuple[Address, tuple[Line, ...]], list[str]] = {}
+    for result in results:
+        for block in _blocks(result, as_plan):
+            having.setdefault(block, []).append(result.target)
+    for targets, blocks in grouped(having, lambda block: tuple(having[block])).items():
+        yield Line(f"{stage}  {fold(targets)}", "bold")
+        for address, lines in blocks:
+            yield from lines
+            yield from past(stage, address, targets) if past else ()
+    ignored = folded(dict.fromkeys(((one.address, why), each.target) for each in results for one, why in each.ignored))
+    for (address, why), names in ignored.items():
+        yield Line(f"{stage}  {names}  ignored: {describe(address)} ({why})", "dim")
     if as_plan and (timed := [result.target for result in results if result.revert_timer]):
         yield Line(f"{stage}  {fold(timed)}  changed under a revert timer", "dim")
-    for (status, reason), targets in folded(
+    for (status, reason), names in folded(
         ((each.status, _why(each)), each.target) for each in results if each.reason
     ).items():
-        yield Line(f"{stage}  {targets}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
+        yield Line(f"{stage}  {names}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
-def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Line, ...]]:
+def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Address, tuple[Line, ...]]]:
     disruptions = result.disruptions if as_plan and result.differences else {}
     for address, differences in grouped(result.differences + result.held_differences, lambda d: d.address).items():
         is_change = as_plan and address not in result.held
-        yield tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
+        yield address, tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
 
 
 def _why(result: Result) -> str | None:

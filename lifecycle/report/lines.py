@@ -13,7 +13,7 @@ from lifecycle.names import fold
 
 ItemT = TypeVar("ItemT")
 KeyT = TypeVar("KeyT", bound=Hashable)
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 class Line(NamedTuple):
@@ -56,6 +56,12 @@ def grouped(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, 
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def fenced(text: Sequence[str], language: str) -> list[str]:
+    """A block of Markdown that nothing in `text` can close."""
+    fence = "`" * max([3, *(len(run) + 1 for line in text for run in re.findall("`+", line))])
+    return [f"{fence}{language}", *text, fence]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[Line]:

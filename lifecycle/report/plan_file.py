@@ -13,6 +13,7 @@ from lifecycle.engine.saved_plan import FORMAT
 from lifecycle.errors import LifecycleError
 from lifecycle.names import fold
 from lifecycle.paths import write_durably
+from lifecycle.report.lines import fenced
 from lifecycle.report.text import plan_summary
 from lifecycle.site.files import decode_text, read_at_most
 
@@ -25,19 +26,10 @@ def is_markdown(path: Path) -> bool:
 
 
 def markdown(site: str, plan: Plan, text: Sequence[str]) -> list[str]:
-    """Only names stand outside the fence, and nothing in `text` can close it."""
-    fence = "`" * max(3, *(len(run) + 1 for line in text for run in re.findall("`*", line)))
-    return [
-        f"### Plan for `{site}`",
-        "",
-        f"`{plan_summary(plan)}`",
-        "",
-        *_wave_table(plan),
-        f"{fence}diff",
-        # A sign is coloured only in the first column.
-        *(re.sub(r"^( +)([-+])", r"\2\1", line) if not re.match(r" +(---|\+\+\+) ", line) else line for line in text),
-        fence,
-    ]
+    """Only names stand outside the fence."""
+    # A sign is coloured only in the first column.
+    diff = [line if re.match(r" +(---|\+\+\+) ", line) else re.sub(r"^( +)([-+])", r"\2\1", line) for line in text]
+    return [f"### Plan for `{site}`", "", f"`{plan_summary(plan)}`", "", *_wave_table(plan), *fenced(diff, "diff")]
 
 
 def _wave_table(plan: Plan) -> Iterator[str]:

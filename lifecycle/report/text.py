@@ -10,15 +10,15 @@ from lifecycle.engine.stage import Verdict
 from lifecycle.engine.survey import Result, Status
 from lifecycle.engine.verify import Verification
 from lifecycle.names import count_of, fold
-from lifecycle.report.differences import stage_lines
+from lifecycle.report.differences import Past, stage_lines
 from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.report.waves import wave_lines
 from lifecycle.site.rollout import RolloutFile
 
 
-def result_lines(results: Sequence[Result], *, as_plan: bool = False) -> Iterator[Line]:
+def result_lines(results: Sequence[Result], *, as_plan: bool = False, past: Past | None = None) -> Iterator[Line]:
     for of_stage in grouped(results, lambda result: result.stage).values():
-        yield from stage_lines(of_stage, as_plan=as_plan)
+        yield from stage_lines(of_stage, as_plan=as_plan, past=past)
     yield Line()
 
 
@@ -53,14 +53,19 @@ def plan_summary(plan: Plan) -> str:
 
 
 def _all_match(results: Sequence[Result]) -> str:
-    resources = count_of(sum(len(result.wanted) for result in results), "resource")
+    ignored = len({(each.stage, each.target, one.address) for each in results for one, _ in each.ignored})
+    resources = count_of(sum(len(result.wanted) for result in results) - ignored, "resource")
     targets = count_of(len({result.target for result in results if result.wanted or not result.reason}), "target")
     held = {result.target for result in results if result.status is Status.HELD}
-    return f"As declared: {resources} on {targets}." + (f" Held: {fold(held)}." if held else "")
+    return (
+        f"As declared: {resources} on {targets}."
+        + f" Held: {fold(held)}." * bool(held)
+        + f" Ignored: {ignored}." * bool(ignored)
+    )
 
 
-def drift_lines(results: Sequence[Result]) -> Iterator[Line]:
-    yield from result_lines(results)
+def drift_lines(results: Sequence[Result], past: Past | None = None) -> Iterator[Line]:
+    yield from result_lines(results, past=past)
     if all(result.is_settled for result in results):
         yield Line(f"No drift. {_all_match(results)}", "bold green")
         return

@@ -6,6 +6,8 @@ import os
 import stat
 from pathlib import Path
 
+Stamp = tuple[int, ...] | None
+
 
 def read_at_most(path: Path, limit: int) -> bytes:
     """Raises OSError for anything but a regular file: a pipe or a device could keep the reader waiting for ever."""
@@ -30,3 +32,12 @@ def decode_text(raw: bytes) -> str:
     if raw[:2].count(0) == 1 and len(raw) % 2 == 0:
         return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
     return raw.decode("utf-8-sig")
+
+
+def stamp_of(path: Path) -> Stamp:
+    """Differs once the file has been written, replaced, created or removed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from lifecycle.paths import LOCAL_DIR
 from lifecycle.site.devices import expand_devices
 from lifecycle.site.diagnostics import Diagnostic, Place, ProblemError, SiteError, suggest
+from lifecycle.site.drift import DRIFT, DriftFile
 from lifecycle.site.follow_ons import can_be_checked
 from lifecycle.site.inventory import INVENTORY, find_files
 from lifecycle.site.model import LocalFile, Login, SiteFile, StateSettings
@@ -19,6 +20,7 @@ from lifecycle.site.yaml_source import Source, read_source
 
 SITE_FILE = "site.yaml"
 ROLLOUT_FILE = "rollout.yaml"
+DRIFT_FILE = "drift.yaml"
 LOCAL_FILE = f"{LOCAL_DIR}/local.yaml"
 StageFiles = Mapping[str, tuple[str, type[BaseModel]]]
 
@@ -34,7 +36,9 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
     SiteError if there is too little of a site for that.
     """
     reader = _Reader(root.absolute())
-    inventory = find_files(reader.root, [SITE_FILE, ROLLOUT_FILE, *(file for file, _ in stage_files.values())])
+    inventory = find_files(
+        reader.root, [SITE_FILE, ROLLOUT_FILE, DRIFT_FILE, *(file for file, _ in stage_files.values())]
+    )
     if SITE_FILE in inventory.files:
         site = _read_site(reader, inventory.files[SITE_FILE], stage_files)
     else:
@@ -53,6 +57,10 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
         rollout, source = reader.read(inventory.files[ROLLOUT_FILE], RolloutFile, known)
         if site:
             site.sources[ROLLOUT], site.rollout = source, rollout or site.rollout
+    if DRIFT_FILE in inventory.files:
+        drift, source = reader.read(inventory.files[DRIFT_FILE], DriftFile, known)
+        if site:
+            site.sources[DRIFT], site.drift = source, drift or site.drift
     if known:
         _check_scheduler(known)
     diagnostics = inventory.errors + reader.diagnostics()
@@ -110,6 +118,7 @@ def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | 
         state=StateSettings() if local.state_dir else declared.state,
         state_dir=reader.root / os.path.expanduser(local.state_dir or LOCAL_DIR),
         rollout=RolloutFile(),
+        drift=DriftFile(),
         scheduler=declared.scheduler,
         observe_only=frozenset(declared.observe_only),
         notice=local.notice,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
-from lifecycle.site.files import read_at_most
+from lifecycle.site.files import Stamp, read_at_most, stamp_of
 
 MAX_MANAGED_FILE_BYTES = 8 * 2**20
 _SHORTEST_REDACTED = 4
@@ -16,6 +16,8 @@ class References:
         """Offline, references are not followed, so a site can be validated where its secrets are not."""
         self.root = root
         self.offline = offline
+        self.files_read: dict[Path, Stamp] = {}
+        """With how each was just before, also if it could not be read."""
         self._secrets: set[str] = set()
         self._files: dict[str, bytes] = {}
 
@@ -30,6 +32,7 @@ class References:
 
     def _read(self, name: str) -> bytes:
         path = self.path(name)
+        self.files_read.setdefault(path, stamp_of(path))
         try:
             content = read_at_most(path, MAX_MANAGED_FILE_BYTES + 1)
         except OSError as error:
@@ -56,7 +59,7 @@ class References:
         return self._follow(value).decode(errors="replace").strip() if is_reference(value) else value
 
     def redact(self, message: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
+        for secret in sorted(self._secrets.copy(), key=len, reverse=True):
             if len(secret) >= _SHORTEST_REDACTED:
                 message = message.replace(secret, "(secret)")
         return message

@@ -12,6 +12,7 @@ from lifecycle.site.model import Device, Node, SchedulerSettings, SshSettings, S
 from lifecycle.site.yaml_source import Source
 
 if TYPE_CHECKING:
+    from lifecycle.site.drift import DriftFile
     from lifecycle.site.rollout import RolloutFile
 
 
@@ -34,6 +35,7 @@ class Site:
     state: StateSettings
     state_dir: Path
     rollout: "RolloutFile"
+    drift: "DriftFile"
     scheduler: SchedulerSettings | None = None
     observe_only: frozenset[str] = frozenset()
     notice: str | None = None

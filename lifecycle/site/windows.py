@@ -39,10 +39,13 @@ def _zone(name: str) -> str:
     return name
 
 
+Zone = Annotated[str, AfterValidator(_zone)]
+
+
 class Window(Model):
     start: Annotated[int, BeforeValidator(_minutes)]
     end: Annotated[int, BeforeValidator(_minutes)]
-    zone: Annotated[str, AfterValidator(_zone)]
+    zone: Zone
     days: Annotated[list[Annotated[tuple[int, ...], BeforeValidator(_weekdays)]], OneOrMany] = []
     """The days on which it starts."""
 

@@ -28,9 +28,12 @@ def exclusively(path: Path) -> Iterator[None]:
         yield
 
 
+def writer_lock(state_dir: Path, command: str) -> contextlib.AbstractContextManager[None]:
+    return sole_holder(private_dir(state_dir) / _NAME, command, "the site is locked")
+
+
 @contextlib.contextmanager
-def writer_lock(state_dir: Path, command: str) -> Iterator[None]:
-    path = private_dir(state_dir) / _NAME
+def sole_holder(path: Path, command: str, refusal: str) -> Iterator[None]:
     with path.open("a+") as stream:
         # A few tries, because `has_writer` holds the lock for an instant.
         for tries_left in reversed(range(5)):
@@ -40,7 +43,7 @@ def writer_lock(state_dir: Path, command: str) -> Iterator[None]:
             except BlockingIOError:
                 if not tries_left:
                     holder = path.read_text().strip() or "another command"
-                    raise LifecycleError(f"the site is locked by {holder}; wait for it to end") from None
+                    raise LifecycleError(f"{refusal} by {holder}; wait for it to end") from None
                 time.sleep(0.05)
         stream.truncate(0)
         stream.write(f"`{command}` of {actor()} (pid {os.getpid()}) since {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC\n")

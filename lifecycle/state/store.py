@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from lifecycle.paths import private_dir
 from lifecycle.state import tables
 from lifecycle.state.database import Database
+from lifecycle.state.drift_log import DriftLog
 from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold, Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
@@ -25,6 +26,11 @@ class Store:
 
     def close(self) -> None:
         self.database.engine.dispose()
+
+    @contextlib.contextmanager
+    def drift_log(self, *, writing: bool = False) -> Iterator[DriftLog]:
+        with self.database.transaction(writing=writing) as connection:
+            yield DriftLog(connection)
 
     def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, StoredBaseline]:
         """With `among`, at least those targets'."""

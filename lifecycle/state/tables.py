@@ -1,6 +1,6 @@
 """The state's schema. A change here needs a migration in migrations/versions."""
 
-from sqlalchemy import JSON, Column, DateTime, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import JSON, Boolean, Column, DateTime, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
 
 metadata = MetaData()
 
@@ -80,4 +80,41 @@ holds = Table(
     Column("actor", Text, nullable=False),
     Column("since", DateTime(timezone=True), nullable=False),
     Column("until", DateTime(timezone=True)),
+)
+
+# One row for each time that a resource drifted, or a target could not be read. It holds names, and no values.
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("stage", String(255), nullable=False),
+    Column("target", String(255), nullable=False),
+    Column("kind", String(255), nullable=False),
+    Column("key", Text, nullable=False),
+    Column("first_seen", DateTime(timezone=True), nullable=False),
+    Column("last_seen", DateTime(timezone=True), nullable=False),
+    Column("ended", DateTime(timezone=True), index=True),
+    Column("outcome", String(32)),
+    Column("told", Boolean, nullable=False),
+    Column("repair", Text),
+)
+
+scans = Table(
+    "scans",
+    metadata,
+    Column("stage", String(255), primary_key=True),
+    Column("number", Integer, nullable=False),
+    Column("started", DateTime(timezone=True), nullable=False),
+    Column("last_good", DateTime(timezone=True)),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("channel", String(255), nullable=False),
+    Column("news", JSON, nullable=False),
+    Column("made", DateTime(timezone=True), nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("error", Text),
 )

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class Vault:
         """Without a passphrase, the key is in `key_file`, which is generated along with a new state."""
         self._database = database
         self._unsaved: dict[str, bytes] = {}
+        self._names: dict[int, tuple[object, str]] = {}
         self._loaded: dict[str, Any] = {}
         with exclusively(key_file.with_name("setup.lock")), database.transaction() as connection:
             check = connection.execute(sa.select(tables.key_check)).first()
@@ -60,6 +62,12 @@ class Vault:
             self._unsaved[name] = nonce + self._cipher.encrypt(nonce, zlib.compress(_encode(value), 1), name.encode())
         return name
 
+    def put_once(self, owner: object, value: Callable[[], Any]) -> str:
+        """For the value of an object that never changes and that thousands of nodes share."""
+        if id(owner) not in self._names:
+            self._names[id(owner)] = owner, self.put(value())
+        return self._names[id(owner)][1]
+
     def flush(self, connection: sa.Connection) -> None:
         for name, sealed in self._unsaved.items():
             if not connection.scalar(sa.select(tables.blobs.c.id).where(tables.blobs.c.id == name)):
@@ -68,6 +76,7 @@ class Vault:
     def flushed(self) -> None:
         """To be called once the flush is committed. After a failed one, the values are still owed."""
         self._unsaved.clear()
+        self._names.clear()
 
     def get(self, name: str) -> Any:
         if name not in self._loaded:

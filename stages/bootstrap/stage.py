@@ -124,6 +124,7 @@ BEHAVIOUR = Behaviour(
         Check("time", later("lifecycle.stages.bootstrap.checks:time_sync")),
         Check("job", later("lifecycle.stages.bootstrap.checks:job"), affected_by=("imaging",), needs_service=True),
     ),
+    repairable=("files", "packages", "services"),
     controllers=lambda site: [site.configs[NAME].slurm.controller],
     scheduler=later("lifecycle.stages.bootstrap.checks:installed_slurm"),
 )

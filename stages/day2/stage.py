@@ -117,4 +117,10 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     return {node: layers[selectors].document(node, site_facts) for node, selectors in matches.items()}
 
 
-BEHAVIOUR = Behaviour(Day2File, desired, owner=later("lifecycle.owners.nodes:NodeOwner", NAME))
+BEHAVIOUR = Behaviour(
+    Day2File,
+    desired,
+    owner=later("lifecycle.owners.nodes:NodeOwner", NAME),
+    traits=later("lifecycle.stages.day2.traits:system_traits"),
+    repairable=tuple(KINDS),
+)

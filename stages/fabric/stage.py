@@ -77,6 +77,10 @@ def _spines(site: Site) -> list[str]:
     return [name for name, switch in site.switches.items() if switch.role == "spine"]
 
 
+def _cabled_pairs(site: Site) -> list[tuple[str, str]]:
+    return [(link.a.device, link.b.device) for link in build_topology(site).links]
+
+
 def _leaves_of_each_unit(site: Site) -> list[list[str]]:
     topology = build_topology(site)
     return [[link.b.device for link in topology.links_of(unit[0])] for unit in topology.units]
@@ -92,6 +96,8 @@ BEHAVIOUR = Behaviour(
         Check("cabling", later("lifecycle.stages.fabric.checks:cabling"), affected_by=("bootstrap",)),
         Check("rails", later("lifecycle.stages.fabric.checks:jumbo_pings"), affected_by=("bootstrap",)),
     ),
+    repairable=("config", "ports"),
+    links=_cabled_pairs,
     controllers=_spines,
     redundant=_leaves_of_each_unit,
     facts=later("lifecycle.stages.fabric.checks:switch_facts"),

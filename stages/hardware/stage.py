@@ -35,5 +35,6 @@ BEHAVIOUR = Behaviour(
     desired,
     owner=later("lifecycle.stages.hardware.owner:HardwareOwner"),
     profiles=profile_names,
+    traits=later("lifecycle.stages.hardware.traits:hardware_traits"),
     facts=later("lifecycle.stages.hardware.facts:hardware_facts"),
 )

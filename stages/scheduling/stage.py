@@ -86,6 +86,7 @@ BEHAVIOUR = Behaviour(
     SchedulingFile,
     desired,
     owner=later("lifecycle.stages.scheduling.owner:SchedulingOwner"),
+    repairable=("partitions",),
     controllers=lambda site: list(filter(None, [site.configs[NAME].controller])),
     scheduler=later("lifecycle.stages.scheduling.owner:stated_slurm"),
 )

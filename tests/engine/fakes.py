@@ -14,6 +14,8 @@ from lifecycle.engine.catalog import in_order
 from lifecycle.engine.consent import NO_WAIVERS, Consent
 from lifecycle.engine.context import open_context
 from lifecycle.engine.document import DRAINS, Disruption, Observation, Resource, Snapshot
+from lifecycle.engine.drift.repair import carry_out, plan_repair
+from lifecycle.engine.drift.standing import Standing, scan_and_record
 from lifecycle.engine.events import Events
 from lifecycle.engine.holds import place_holds, release_holds
 from lifecycle.engine.owner import Outcome, Owner
@@ -34,6 +36,9 @@ from lifecycle.engine.survey import scan
 
 NEEDS = {"wiring": (), "parts": (), "image": ("parts",), "config": ("image",)}
 ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
+
+
+NOTIFY = {"ops": {"webhook": "env:NEVER_DELIVERED"}}
 
 
 class Crash(BaseException):
@@ -273,6 +278,29 @@ class Cluster:
         with self.open() as context:
             return scan(context, select_in_use(context))
 
+    def drift(self, stages=(), limit=None):
+        with self.open() as context:
+            selection = select_in_use(context, stages, limit)
+            return Standing.of(context, dict.fromkeys(selection.stages, scan_and_record(context, selection)))
+
+    def repair(self):
+        with self.open() as context, sole_writer(context, "repair"):
+            refuse_if_unfinished(context)
+            return carry_out(context, plan_repair(context))
+
+    def episodes(self):
+        with self.open() as context, context.store.drift_log() as log:
+            return sorted([*log.episodes(), *log.latest_ended(1000)], key=lambda each: each.id)
+
+    def news(self):
+        """Takes what is owed to the channel `ops`."""
+        taken = []
+        with self.open() as context, context.store.drift_log(writing=True) as log:
+            while message := log.next_owed("ops"):
+                taken += [(each["event"], each["targets"], *each["path"][1:]) for each in message.news["changes"]]
+                log.settle(message, None)
+        return taken
+
     def causes(self):
         return {(each.target, one.address[1]): one.cause for each in self.scan() for one in each.differences}
 
@@ -319,6 +347,7 @@ class Cluster:
             desired,
             lambda _: FakeOwner(self, name),
             {"config": checks, "wiring": (Check("silent", lambda *_: []),)}.get(name, ()),
+            repairable=("config",) * (name == "config"),
             controllers=lambda _: self.controllers,
             redundant=lambda _: self.redundant,
             profiles=lambda _: self.profiles,

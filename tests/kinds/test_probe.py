@@ -1,5 +1,6 @@
 """The probe, run here as a node runs it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.access.programs import answer_in, with_request
+from lifecycle.access.resident import resident_command
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.owners.nodes import NodeOwner, probe_program
 
@@ -54,3 +56,12 @@ def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp
     owner = NodeOwner(SimpleNamespace(transport=transport), "day2")
     snapshot = owner.snapshot({"gpu01": {address: file_resource(address[1], b"x")}})["gpu01"]
     assert "Python 3.8" in snapshot.refused[address]
+
+
+def test_the_resident_runs_on_python_3_6_and_files_cost_it_no_slow_import(old_python):
+    loaded = "import sys\ndef answer(_): return sorted({'re', 'json', 'typing', 'subprocess'} & set(sys.modules))"
+    request = {"kinds": {"files": {"/etc/passwd": None}}, "snapshot": False}
+    lines = f"{(0, probe_program(['files']), request)!a}\n{(1, loaded, None)!a}\n"
+    done = subprocess.run(resident_command(str(old_python)), shell=True, input=lines, capture_output=True, text=True)
+    reading, slow = (json.loads(line)["answer"] for line in done.stdout.splitlines()[1::2])
+    assert (reading["kinds"], slow) == (ask(sys.executable, request)["kinds"], [])

@@ -1,0 +1,1 @@
+"""Drift over time: ignore rules, history, outliers and automatic repair."""

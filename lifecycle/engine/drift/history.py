@@ -1,0 +1,109 @@
+"""Turns scans into episodes: when drift was first seen, when it ended, and whether it keeps coming back."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.diff import Cause
+from lifecycle.engine.drift.news import Change, announce
+from lifecycle.engine.selection import Selection
+from lifecycle.engine.survey import Result, Status
+from lifecycle.site.site import Site
+from lifecycle.state.drift_log import DriftLog, Ending, Episode, Subject
+
+
+def recent_episodes(log: DriftLog, site: Site) -> list[Episode]:
+    """Those that are open, or can count towards flapping."""
+    return log.episodes(ended_after=datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within))
+
+
+def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
+    since = datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within)
+    times = Counter(each.subject for each in recent if each.first_seen > since)
+    return {subject for subject, number in times.items() if number >= site.drift.flapping.times}
+
+
+def record(context: Context, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
+    """Returns the episodes that this scan has ended."""
+    site, now = context.site, datetime.now(UTC)
+    found = dict.fromkeys(subject for result in results for subject in _findings(result))
+    by_target = {(result.stage, result.target): result for result in results}
+    with context.store.drift_log(writing=True) as log:
+        recent = recent_episodes(log, site)
+        # Scans can overlap, and one that began earlier knows less.
+        newer = {each.subject for each in recent if (each.ended or each.last_seen) > started}
+        still_open = {each.subject: each for each in recent if not each.ended}
+        again = [each for subject, each in still_open.items() if subject in found and subject not in newer]
+        new = [
+            Episode(*subject, started, started, told=bool(subject[2]))
+            for subject in found
+            if subject not in still_open and subject not in newer
+        ]
+        ended = [
+            replace(each, ended=now, outcome=ending)
+            for subject, each in still_open.items()
+            if subject not in found and subject not in newer
+            if (ending := _ending(context, selection, each, by_target.get(subject[:2])))
+        ]
+        log.begin(new)
+        log.update(again, last_seen=started, told=True)
+        for ending in Ending:
+            log.update((each for each in ended if each.outcome is ending), ended=now, outcome=ending)
+
+        flapping = flapping_among([*recent, *new], site)
+        # A target that misses one scan is most likely rebooting, so it is announced when it misses a second.
+        begun = [*(each for each in new if each.told), *(each for each in again if not each.told)]
+        changes = [
+            Change("appeared" if each.kind else "unreadable", each, "flapping" if each.subject in flapping else None)
+            for each in begun
+        ]
+        announce(log, site, [*changes, *(_cleared(each) for each in ended if each.told)])
+        if selection.targets.issuperset(site.devices):
+            for stage in selection.stages:
+                log.count_scan(stage, started, good=_is_good([each for each in results if each.stage == stage]))
+        kept = max(site.drift.retention, site.drift.flapping.within)
+        log.prune(now - timedelta(seconds=kept), list(site.drift.notify))
+    return ended
+
+
+def _findings(result: Result) -> Iterator[Subject]:
+    if result.is_unread:
+        yield result.stage, result.target, "", ""
+    for difference in result.differences:
+        if difference.cause is Cause.DRIFT:
+            yield result.stage, result.target, *difference.address
+
+
+def _ending(context: Context, selection: Selection, episode: Episode, result: Result | None) -> Ending | None:
+    """For an episode that the scan did not find again. What it could not see has not ended."""
+    if result is None:
+        was_looked_for = episode.stage in selection.stages and episode.target in selection.targets
+        is_gone = episode.stage not in context.desired or episode.target not in context.site.devices
+        return Ending.UNMANAGED if was_looked_for or is_gone else None
+    address = episode.kind, episode.key
+    if result.status is Status.HELD and not result.wanted and not result.held:
+        return Ending.HELD
+    if result.in_flight or result.observation.error or address in result.observation.unreadable:
+        return None
+    if address in result.held:
+        is_as_declared = address in result.observation.state and not any(
+            each.address == address for each in result.held_differences
+        )
+        return Ending.RESOLVED if is_as_declared else Ending.HELD
+    if any(each.address == address for each, _ in result.ignored):
+        return Ending.IGNORED
+    return Ending.RESOLVED if not episode.kind or address in result.wanted else Ending.UNMANAGED
+
+
+def _cleared(episode: Episode) -> Change:
+    if episode.outcome is Ending.RESOLVED:
+        return Change("cleared" if episode.kind else "readable", episode)
+    return Change(str(episode.outcome), episode)
+
+
+def _is_good(results: Sequence[Result]) -> bool:
+    """One dead node must not spoil every scan of a thousand, but a scan that could read nothing is worthless."""
+    unread = [each for each in results if each.observation.error]
+    return not unread or any(each.observation.state for each in results)

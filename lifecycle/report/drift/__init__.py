@@ -1,0 +1,1 @@
+"""One drift report, in every format."""

@@ -1,0 +1,69 @@
+"""Chooses the form of a drift report. Each form's libraries are loaded only if it is asked for."""
+
+import json
+from pathlib import Path
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.drift.standing import Standing
+from lifecycle.errors import LifecycleError
+from lifecycle.paths import write_durably
+from lifecycle.report.drift.data import drift_json
+from lifecycle.report.drift.text import markdown, standing_lines
+from lifecycle.report.lines import printable
+from lifecycle.site.diagnostics import suggest
+
+ENDINGS = {
+    ".txt": "text",
+    ".json": "json",
+    ".xml": "junit",
+    ".md": "markdown",
+    ".prom": "prometheus",
+    ".html": "html",
+}
+
+
+def known_format(name: str) -> str:
+    if name not in ENDINGS.values():
+        raise LifecycleError(f"--format: there is no format {name!r}. {suggest(name, ENDINGS.values())}")
+    return name
+
+
+def format_of(path: Path, stated: str | None) -> str:
+    """Checked before the scan, which may take minutes."""
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise LifecycleError(f"--out: {path} must be a file in a folder that exists")
+    if chosen := ENDINGS.get(path.suffix.lower(), stated):
+        return chosen
+    raise LifecycleError(
+        f"--out: the name {path.name} tells no format; end it in {', '.join(ENDINGS)}, or add --format"
+    )
+
+
+def rendered(name: str, context: Context, standing: Standing) -> str:
+    redact = context.references.redact
+    match name:
+        case "json":
+            return json.dumps({"schema": 1} | drift_json(standing, redact))
+        case "junit":
+            from lifecycle.report.drift.junit import junit
+
+            return junit(standing, redact)
+        case "prometheus":
+            from lifecycle.report.drift.metrics import metrics
+
+            return metrics(standing, standing.latest).rstrip("\n")
+        case "html":
+            from lifecycle.report.drift.overview import overview
+            from lifecycle.report.page.render import render_page
+
+            return render_page(overview(context, standing))
+    text = [part for line in standing_lines(standing) for part in printable(redact(line.text)).split("\n")]
+    return "\n".join(markdown(standing, text) if name == "markdown" else text)
+
+
+def write_report(path: Path, text: str) -> None:
+    """In one step, so that a collector or a web server never reads half of it."""
+    try:
+        write_durably(path.resolve(), f"{text}\n".encode(errors="backslashreplace"), 0o644)
+    except OSError as error:
+        raise LifecycleError(f"cannot write {path}: {error.strerror}") from None

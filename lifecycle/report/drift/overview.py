@@ -1,0 +1,103 @@
+"""All that the web page shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.drift.standing import Standing
+from lifecycle.names import count_of, fold
+from lifecycle.report.data import Json, stages_json
+from lifecycle.report.drift.data import STATES, groups_json, history_rows, outliers_json, stamp, state_of
+from lifecycle.report.holds import holds_json
+from lifecycle.report.lines import grouped
+from lifecycle.report.rollout_view import rollout_json
+
+_MOST_ROWS, _MOST_EPISODES = 500, 20_000
+_WORST_FIRST = (*STATES[:-1], "unscanned", STATES[-1])
+
+
+def overview(context: Context, standing: Standing, next_scans: Mapping[str, datetime | None] | None = None) -> Json:
+    """With `next_scans`, it is that of a server."""
+    site, redact = context.site, context.references.redact
+    states = _states(context, standing)
+    with context.store.drift_log() as log:
+        ended = log.latest_ended(_MOST_EPISODES)
+    unread = grouped((each for each in standing.results if each.reason), lambda e: (e.stage, e.status, e.reason))
+    cables = (context.catalog[stage].behaviour.links for stage in context.desired)
+    return {
+        "schema": 1,
+        "site": site.name,
+        "generated": stamp(datetime.now(UTC)),
+        "live": next_scans is not None,
+        "notices": [{"level": level, "text": redact(text)} for level, text in _notices(context, standing)],
+        "stages": [
+            row | _scan_json(context, standing, row["stage"], states, next_scans) for row in stages_json(context)
+        ],
+        "devices": [
+            {
+                "name": name,
+                "type": site.switches[name].role if name in site.switches else "node",
+                "rack": device.rack,
+                "groups": device.groups,
+                "state": min(states[name].values(), key=_WORST_FIRST.index, default="unscanned"),
+                "stages": states[name],
+            }
+            for name, device in site.devices.items()
+        ],
+        "links": [pair for links in cables if links for pair in links(site)],
+        "differences": groups_json(standing),
+        "unread": [
+            {"stage": stage, "status": status, "reason": redact(reason or ""), "targets": names, "folded": fold(names)}
+            for (stage, status, reason), results in unread.items()
+            if (names := [each.target for each in results])
+        ],
+        "history": history_rows([*standing.open_episodes.values(), *ended], standing.flapping)[:_MOST_ROWS],
+        "outliers": outliers_json(standing.comparison) if standing.comparison else [],
+        "holds": holds_json(standing.holds),
+        "rollout": rollout_json(context),
+    }
+
+
+def _states(context: Context, standing: Standing) -> dict[str, dict[str, str]]:
+    """By device and stage. What a scan left out is not in sync."""
+    states: dict[str, dict[str, str]] = {name: {} for name in context.site.devices}
+    for stage, documents in context.desired.items():
+        for target in (name for name, document in documents.items() if document):
+            states[target][stage] = "unscanned"
+    for result in standing.results:
+        states[result.target][result.stage] = state_of(result)
+    return states
+
+
+def _scan_json(
+    context: Context,
+    standing: Standing,
+    stage: str,
+    states: Mapping[str, Mapping[str, str]],
+    next_scans: Mapping[str, datetime | None] | None,
+) -> Json:
+    scanned, recorded = standing.latest.get(stage), standing.scans.get(stage)
+    return {
+        "schedule": context.site.drift.schedule_of(stage).text if stage in (next_scans or ()) else None,
+        "next_scan": stamp((next_scans or {}).get(stage)),
+        "scanned": stamp(scanned.started if scanned else None),
+        "seconds": scanned and round(scanned.seconds, 2),
+        "last_good": stamp(recorded.last_good if recorded else None),
+        "error": standing.errors.get(stage),
+        "counts": Counter(each[stage] for each in states.values() if stage in each),
+    }
+
+
+def _notices(context: Context, standing: Standing) -> Iterator[tuple[str, str]]:
+    if context.site.notice:
+        yield "info", context.site.notice
+    for rule in standing.expired_rules:
+        yield "warning", f"The rule that ignored {rule.path} has expired ({rule.reason})."
+    if standing.comparison and standing.comparison.unread:
+        yield "warning", f"{fold(standing.comparison.unread)} could not be wholly compared with its peers."
+    for stage in standing.errors.keys() - context.catalog.keys():
+        yield "error", f"{stage}: {standing.errors[stage]}"
+    for channel, (number, error) in standing.undelivered.items():
+        if error:
+            yield "warning", f"{count_of(number, 'notification')} to {channel} not delivered yet: {error}"

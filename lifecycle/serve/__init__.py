@@ -1,0 +1,1 @@
+"""Scheduled scans, their notifications, and the web server that shows them."""

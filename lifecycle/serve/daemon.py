@@ -1,0 +1,192 @@
+"""Scans on schedule. One loop makes all scans, so none can overlap another."""
+
+import contextlib
+import threading
+import time
+import zoneinfo
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.drift.news import announce
+from lifecycle.engine.drift.outliers import compare_peers
+from lifecycle.engine.drift.standing import Scanned, scan_and_record
+from lifecycle.engine.failures import cause_of
+from lifecycle.engine.selection import select
+from lifecycle.names import count_of
+from lifecycle.report.drift.data import STATES, state_of
+from lifecycle.serve.board import Board, Findings
+from lifecycle.serve.courier import Courier
+from lifecycle.serve.repairs import Repairs
+from lifecycle.serve.watched_site import WatchedSite
+from lifecycle.site.drift import OUTLIERS
+from lifecycle.state.drift_log import StageScans
+
+_TICK_SECONDS = 0.5
+
+
+class Daemon:
+    def __init__(self, watched: WatchedSite, say: Callable[[str], None]) -> None:
+        self._watched, self._say = watched, say
+        self._courier, self._repairs = Courier(say), Repairs(say)
+        self._runs = self._run_states()
+        self._failing: set[str] = set()
+        self._complaints: dict[str, str] = {}
+        self.board = Board(_nothing_yet(watched.context))
+
+    def run(self) -> NoReturn:
+        """Until it is interrupted."""
+        stopped = threading.Event()
+        threading.Thread(target=self._keep_delivering, args=(stopped,), name="courier", daemon=True).start()
+        try:
+            while True:
+                with self._surviving("serve"):
+                    self._tick()
+                now, times = datetime.now(UTC), filter(None, self.board.findings.next_scans.values())
+                time.sleep(max(0.01, min([_TICK_SECONDS, *((each - now).total_seconds() for each in times)])))
+        finally:
+            stopped.set()
+            self._repairs.stop()
+
+    def _tick(self) -> None:
+        if self._watched.has_changed():
+            self._reload()
+        self._repairs.is_running()
+        self._follow_runs()
+        began = datetime.now(UTC)
+        if not (due := [stage for stage, at in self.board.findings.next_scans.items() if at and at <= began]):
+            return
+        try:
+            self._scan([stage for stage in due if stage != OUTLIERS])
+            if OUTLIERS in due:
+                self._compare()
+        finally:
+            self._put_off(due, began)
+        self._tell_of_failures()
+        if not self._watched.error:
+            self._repairs.start_if_due(self._watched.context)
+
+    def _reload(self) -> None:
+        was_broken = self._watched.error
+        self._watched.reload()
+        if error := self._watched.error:
+            self._say(f"the site's files are broken, so the last good ones stay in use:\n{error}")
+            self._update(site_error=error)
+        else:
+            self._say("the site's files have changed, and are loaded")
+            self.board.findings, self._runs = _nothing_yet(self._watched.context), self._run_states()
+            self._courier.hurry()
+        if error and not was_broken:
+            self._announce("The site's files are broken, so the last good ones stay in use. See `lifecycle validate`.")
+        elif was_broken and not error:
+            self._announce("The site's files are valid again.")
+
+    def _scan(self, stages: list[str]) -> None:
+        if not stages:
+            return
+        context = self._watched.context
+        try:
+            scanned = scan_and_record(context, select(context, stages))
+        except Exception as error:
+            if len(stages) == 1:
+                self._note(stages[0], error=error)
+            else:  # One stage's missing password must not keep the others from being scanned.
+                for stage in stages:
+                    self._scan([stage])
+            return
+        for stage in stages:
+            own = replace(scanned, results=[each for each in scanned.results if each.stage == stage])
+            self._note(stage, own)
+            counts = Counter(map(state_of, own.results))
+            states = ", ".join(f"{counts[state]} {state.replace('_', ' ')}" for state in STATES if counts[state])
+            self._say(f"{stage}: {states or 'no targets'} ({scanned.seconds:.2f} s)")
+
+    def _compare(self) -> None:
+        context = self._watched.context
+        try:
+            comparison = compare_peers(context, context.site.nodes)
+        except Exception as error:
+            self._update(comparison=None)
+            self._note(OUTLIERS, error=error)
+        else:
+            self._update(comparison=comparison)
+            self._note(OUTLIERS)
+            self._say(f"{OUTLIERS}: {count_of(len(comparison.outliers), 'finding')}")
+
+    def _note(self, stage: str, scanned: Scanned | None = None, error: Exception | None = None) -> None:
+        """After a scan that failed, the results of the one before are no longer shown as if they held."""
+        findings = self.board.findings
+        latest = {name: each for name, each in findings.latest.items() if name != stage}
+        errors = {name: each for name, each in findings.errors.items() if name != stage}
+        scans = dict(findings.scans)
+        if scanned:
+            latest[stage], scans[stage] = scanned, _scans(findings.context)[stage]
+        if error:
+            errors[stage] = findings.context.references.redact(cause_of(error))
+            self._say(f"{stage}: the scan failed: {errors[stage]}")
+        self._update(latest=latest, errors=errors, scans=scans)
+
+    def _put_off(self, stages: list[str], began: datetime) -> None:
+        settings, now = self._watched.context.site.drift, datetime.now(UTC)
+        zone = zoneinfo.ZoneInfo(settings.zone)
+        later = {stage: settings.schedule_of(stage).next_after(began, now, zone) for stage in stages}
+        self._update(next_scans={**self.board.findings.next_scans, **later})
+
+    def _follow_runs(self) -> None:
+        """Once a run has ended, what the last scan said of its stages no longer holds."""
+        before, self._runs = self._runs, self._run_states()
+        store, next_scans = self._watched.context.store, self.board.findings.next_scans
+        if stages := {step.stage for run, _ in self._runs - before for step in store.steps(run)}:
+            soon = {stage: datetime.now(UTC) for stage in stages if next_scans.get(stage)}
+            self._update(next_scans={**next_scans, **soon})
+
+    def _run_states(self) -> set[tuple[int, datetime]]:
+        return {(run.id, run.ended) for run in self._watched.context.store.runs() if run.ended}
+
+    def _tell_of_failures(self) -> None:
+        failing = set(self.board.findings.errors)
+        if new := failing - self._failing:
+            self._announce(f"No scan can be made of {', '.join(sorted(new))}. The log of `lifecycle serve` says why.")
+        if over := self._failing - failing:
+            self._announce(f"Scans of {', '.join(sorted(over))} work again.")
+        self._failing = failing
+
+    def _announce(self, notice: str) -> None:
+        context = self._watched.context
+        with context.store.drift_log(writing=True) as log:
+            announce(log, context.site, notice=notice)
+
+    def _keep_delivering(self, stopped: threading.Event) -> None:
+        while not stopped.wait(_TICK_SECONDS):
+            with self._surviving("notify"):
+                self._courier.look(self._watched.context)
+
+    def _update(self, **changes: object) -> None:
+        self.board.findings = replace(self.board.findings, **changes)  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def _surviving(self, what: str) -> Iterator[None]:
+        """A full disk or a locked database may pass, and the age of the last good scan tells of it meanwhile."""
+        try:
+            yield
+        except Exception as error:
+            if self._complaints.get(what) != (cause := cause_of(error)):
+                self._say(f"{what}: {cause}")
+            self._complaints[what] = cause
+        else:
+            self._complaints.pop(what, None)
+
+
+def _nothing_yet(context: Context) -> Findings:
+    """Everything that has a schedule is due at once."""
+    now, settings = datetime.now(UTC), context.site.drift
+    due = {stage: None if settings.schedule_of(stage).is_never else now for stage in (*context.desired, OUTLIERS)}
+    return Findings(context, next_scans=due, scans=_scans(context))
+
+
+def _scans(context: Context) -> dict[str, StageScans]:
+    with context.store.drift_log() as log:
+        return log.scans()

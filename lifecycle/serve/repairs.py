@@ -1,0 +1,50 @@
+"""Starts `lifecycle repair` when there is something for it. As a process of its own, it holds up no scan."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from lifecycle.engine.context import Context
+from lifecycle.engine.drift.repair import awaiting_repair
+from lifecycle.site.windows import next_opening
+from lifecycle.state.lock import has_writer
+
+
+class Repairs:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start_if_due(self, context: Context) -> None:
+        site = context.site
+        if self.is_running() or not site.drift.repair.kinds:
+            return
+        with context.store.drift_log() as log:
+            if not awaiting_repair(context, log.episodes()):
+                return
+        if has_writer(site.state_dir) or any(run.status.unfinished for run in context.store.runs()):
+            self._say("repair: waits for a run that is unfinished")
+        elif opening := next_opening(site.rollout.windows, datetime.now(UTC)):
+            self._say(f"repair: waits for the maintenance window at {opening:%Y-%m-%d %H:%M} {opening.tzinfo}")
+        else:
+            self._say("repair: starting")
+            # In a session of its own, or one Ctrl-C would reach it twice, and that means "at once".
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lifecycle", "repair", "--yes", "--site", str(site.root)],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,
+                start_new_session=True,
+            )
+
+    def is_running(self) -> bool:
+        if self._process and self._process.poll() is not None:
+            self._say(f"repair: ended with exit code {self._process.returncode}")
+            self._process = None
+        return self._process is not None
+
+    def stop(self) -> None:
+        if self.is_running() and self._process:
+            self._say("repair: stopping at the next safe point")
+            self._process.terminate()
+            self._process.wait()

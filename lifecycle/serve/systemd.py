@@ -1,0 +1,43 @@
+"""A unit that keeps `lifecycle serve` running."""
+
+import getpass
+import re
+import sys
+from collections.abc import Sequence
+
+from lifecycle.site.site import Site
+
+
+def unit(site: Site, options: Sequence[str]) -> str:
+    command = [sys.executable, "-P", "-m", "lifecycle", "serve", "--site", str(site.root), *options]
+    return f"""\
+# Save as /etc/systemd/system/lifecycle-{site.name}.service
+[Unit]
+Description=Drift scans of {site.name}
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+User={getpass.getuser()}
+ExecStart={" ".join(map(_quoted, command))}
+# For the site's `env:` references.
+EnvironmentFile=-/etc/lifecycle-{site.name}.env
+Restart=always
+RestartSec=10
+# A repair that is under way stops at its next safe point.
+KillMode=mixed
+TimeoutStopSec=1h
+# A third of these can be connections that stay open between scans.
+LimitNOFILE=16384
+UMask=0077
+
+[Install]
+WantedBy=multi-user.target"""
+
+
+def _quoted(word: str) -> str:
+    """As systemd.service(5) reads a command line, which is not as a shell does."""
+    if re.fullmatch(r"[\w@+=:,./-]+", word, re.ASCII):
+        return word
+    escaped = re.sub(r'["\\\x00-\x1f]', lambda found: f"\\x{ord(found[0]):02x}", word)
+    return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'

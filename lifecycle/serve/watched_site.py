@@ -1,0 +1,65 @@
+"""The site as it last was when it was valid, and whether its files have changed since."""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from lifecycle.engine.catalog import Catalog
+from lifecycle.engine.context import Context, open_context
+from lifecycle.engine.events import Events
+from lifecycle.engine.failures import cause_of
+from lifecycle.site.files import Stamp, stamp_of
+from lifecycle.site.inventory import INVENTORY
+from lifecycle.site.loader import LOCAL_FILE
+
+
+class WatchedSite:
+    def __init__(self, root: Path, catalog: Catalog) -> None:
+        """Raises what is wrong with the site, since there is no earlier one to keep."""
+        self._root, self._catalog = root.absolute(), catalog
+        self._stamps: dict[Path, Stamp] = {}
+        self._changing: dict[Path, Stamp] = {}
+        self.error: str | None = None
+        self.context, self._cleanup = self._open()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def has_changed(self) -> bool:
+        """Not before the files are the same on two looks, so that half of a checkout is not taken for the site."""
+        now = _stamps(self._own_files(), self._stamps)
+        has_settled, self._changing = now == self._changing, now
+        return has_settled and now != self._stamps
+
+    def reload(self) -> None:
+        """Sets `error`, and keeps the context, if the files are broken."""
+        try:
+            context, cleanup = self._open()
+        except Exception as error:  # Whatever is wrong with them, the scans go on.
+            self.error = self.context.references.redact(cause_of(error))
+            return
+        earlier, self.context, self._cleanup, self.error = self._cleanup, context, cleanup, None
+        earlier.close()
+
+    def _open(self) -> tuple[Context, contextlib.ExitStack]:
+        # Taken before they are read, so that a change in between is not missed.
+        self._stamps = _stamps(self._own_files(), self._stamps)
+        with contextlib.ExitStack() as cleanup:
+            context = cleanup.enter_context(open_context(self._root, self._catalog, Events()))
+            context.connections_kept = context.site.drift.connections
+            try:
+                _ = context.desired, context.store
+                self._stamps |= _stamps(filter(None, [context.transport.endpoints.config_path]))
+            finally:
+                self._stamps |= context.references.files_read
+            return context, cleanup.pop_all()
+
+    def _own_files(self) -> list[Path]:
+        inventory = self._root / INVENTORY
+        with contextlib.suppress(OSError):
+            return [self._root / LOCAL_FILE, *(each for each in inventory.iterdir() if not each.name.startswith("."))]
+        return [self._root / LOCAL_FILE]
+
+
+def _stamps(*paths: Iterable[Path]) -> dict[Path, Stamp]:
+    return {path: stamp_of(path) for some in paths for path in some}

@@ -1,0 +1,38 @@
+"""What a node runs, whether or not a file declares it: its kernel, its system and every package."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lifecycle.access.programs import read_program
+from lifecycle.engine.context import Context
+from lifecycle.engine.stage import Traits
+from lifecycle.errors import TargetError
+from lifecycle.stages.day2 import traits_agent
+
+
+def system_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
+    program = read_program(Path(traits_agent.__file__))
+    # Most nodes have the very same thousand packages, so they share one table.
+    tables: dict[str, dict[str, str]] = {}
+
+    async def read(node: str) -> Traits:
+        kinds = await context.transport.answer_of(node, program, None)
+        if (listing := kinds.pop("packages")) is not None:
+            if listing not in tables:
+                tables[listing] = _versions(listing)
+            kinds["packages"] = tables[listing]
+        return Traits(kinds)
+
+    return {
+        node: Traits({}, (str(each),)) if isinstance(each, TargetError) else each
+        for node, each in context.transport.each(nodes, read).items()
+    }
+
+
+def _versions(listing: str) -> dict[str, str]:
+    """One name can be installed several times: for two architectures, or as RPM keeps kernels."""
+    versions: dict[str, set[str]] = {}
+    for status, name, version in (words for line in listing.splitlines() if len(words := line.split()) == 3):
+        if status not in ("not-installed", "config-files"):
+            versions.setdefault(name, set()).add(version)
+    return {name: ", ".join(sorted(each)) for name, each in versions.items()}

@@ -1,0 +1,145 @@
+import pytest
+
+from lifecycle.errors import LifecycleError
+from tests.engine.fakes import NOTIFY, Crash, crash
+
+POLICY = {"notify": NOTIFY, "repair": {"kinds": ["config"]}}
+
+
+@pytest.fixture
+def drifted(applied):
+    applied.declare(drift=POLICY, config={"all": {"motd": "v1", "issue": "a"}})
+    applied.apply()
+    applied.nodes["n2"].config["motd"] = "mine"
+    applied.drift()
+    applied.news()
+    applied.calls.clear()
+    return applied
+
+
+def notes(cluster):
+    return [each.repair for each in cluster.episodes()]
+
+
+@pytest.mark.parametrize("pending", [{"motd": "v2", "issue": "b", "new": "c"}, {"other": "x"}])
+def test_it_returns_to_what_was_last_applied_and_makes_no_pending_change(drifted, pending):
+    drifted.declare(config={"all": pending})
+    assert drifted.repair().status == "applied"
+    assert [node.config for node in drifted.nodes.values()] == [{"motd": "v1", "issue": "a"}] * 4
+    assert drifted.written_to() == {"n2"}
+    assert set(drifted.causes().values()) == {"pending"}
+    drifted.drift()
+    assert drifted.news() == [("repaired", "n2", "motd")]
+
+
+def test_after_a_rollback_the_last_applied_is_the_one_before(applied):
+    applied.declare(drift=POLICY, config={"all": {"motd": "v2"}})
+    applied.apply()
+    applied.rollback()
+    applied.nodes["n1"].config["motd"] = "mine"
+    applied.drift()
+    applied.repair()
+    assert applied.values("motd") == ["v1"] * 4
+
+
+def test_it_is_off_unless_a_kind_is_named(drifted):
+    drifted.declare(drift={})
+    with pytest.raises(LifecycleError, match="no kind may be repaired"):
+        drifted.repair()
+
+
+@pytest.mark.parametrize(
+    "protect",
+    [
+        lambda cluster: cluster.hold("n2"),
+        lambda cluster: cluster.hold("n2", "motd"),
+        lambda cluster: cluster.declare(drift=POLICY | {"ignore": [{"path": "motd", "reason": "x"}]}),
+        lambda cluster: cluster.declare(drift={"repair": {"kinds": "config", "stages": "image"}}),
+        lambda cluster: cluster.declare(site={"name": "x", "nodes": {"n[1-4]": None}, "observe_only": "config"}),
+        lambda cluster: cluster.down.add("n2"),
+    ],
+)
+def test_it_leaves_alone_what_is_protected_since_the_scan(drifted, protect):
+    protect(drifted)
+    assert drifted.repair() is None
+    assert not drifted.written_to()
+
+
+def test_other_drift_on_the_same_node_stays(drifted):
+    drifted.nodes["n2"].config["issue"] = "not scanned yet"
+    assert drifted.repair().status == "applied"
+    assert drifted.nodes["n2"].config == {"motd": "v1", "issue": "not scanned yet"}
+    assert drifted.causes() == {("n2", "issue"): "drift"}
+
+
+def test_what_was_never_applied_is_not_touched(cluster):
+    cluster.nodes["n1"].config["motd"] = "theirs"
+    cluster.declare(drift=POLICY, config={"all": {"motd": "v1"}})
+    cluster.drift()
+    assert cluster.repair() is None
+    assert notes(cluster) == ["not repaired: nothing was applied that it could return to"]
+
+
+def test_a_reinstalled_node_is_not_touched(drifted):
+    drifted.nodes["n2"].image["root"] = "another"
+    drifted.nodes["n2"].config["motd"] = "theirs"
+    assert drifted.repair() is None
+    assert not drifted.written_to()
+
+
+def test_it_stops_when_too_much_has_drifted_and_does_not_start_on_the_rest_later(drifted):
+    for node in ("n1", "n3"):
+        drifted.nodes[node].config["motd"] = "mine"
+    drifted.drift()
+    assert drifted.repair() is None
+    assert drifted.news()[-1] == ("not_repaired", "n[1-3]", "motd")
+    drifted.nodes["n1"].config["motd"] = "v1"
+    drifted.drift()
+    assert drifted.repair() is None
+    drifted.nodes["n4"].config["motd"] = "mine"
+    drifted.drift()
+    assert drifted.repair() is None
+    assert not drifted.written_to()
+    assert set(notes(drifted)) == {"not repaired: too much has drifted at once (3 targets, and the limit is 2)"}
+
+
+def test_a_failed_gate_rolls_it_back_and_it_is_not_tried_again(drifted):
+    drifted.declare(rollout={"gates": [{"name": "no", "run": "false", "where": "controller"}]})
+    assert drifted.repair().status == "rolled_back"
+    assert drifted.nodes["n2"].config["motd"] == "mine"
+    drifted.drift()
+    assert drifted.repair() is None
+    assert drifted.news() == [("not_repaired", "n2", "motd")]
+
+
+def test_it_does_not_fight_with_whoever_keeps_changing_it_back(drifted):
+    for _ in range(2):
+        assert drifted.repair().status == "applied"
+        drifted.nodes["n2"].config["motd"] = "mine"
+        drifted.drift()
+    assert drifted.repair() is None
+    assert notes(drifted)[-1] == "not repaired: it is flapping"
+
+
+def test_an_approval_or_a_resume_of_a_repair_still_makes_no_pending_change(drifted):
+    drifted.nodes["n3"].config["motd"] = "mine"
+    drifted.drift()
+    drifted.nodes["n3"].config["issue"] = "spared"
+    drifted.declare(config={"all": {"motd": "v2", "issue": "b"}}, rollout={"waves": [1], "approve_after": 1})
+    assert drifted.repair().status == "paused"
+    drifted.when("apply", "n3", crash)
+    with pytest.raises(Crash):
+        drifted.approve()
+    assert drifted.resume().status == "applied"
+    assert (drifted.values("motd"), drifted.values("issue")) == (["v1"] * 4, ["a", "a", "spared", "a"])
+
+
+def test_it_drains_as_the_change_did(scheduled):
+    scheduled.declare(
+        drift=POLICY, config={"all": {"motd": "v1", "driver": "550"}}, rollout={"drain": {"timeout": 0.01}}
+    )
+    scheduled.apply()
+    scheduled.nodes["n1"].config["driver"], scheduled.jobs["n1"] = "535", 7
+    scheduled.drift()
+    assert scheduled.repair().status == "paused"
+    assert (scheduled.harmed, scheduled.nodes["n1"].config["driver"]) == ([], "535")
