@@ -104,4 +104,5 @@ def _latest_scan() -> _Scan:
                 values[sample.name, sample.labels.get("state")] += sample.value
     number, seconds = int(values["lifecycle_scans_total", None]), values["lifecycle_scan_duration_seconds", None]
     states = {state: int(count) for (name, state), count in values.items() if name == "lifecycle_targets" and count}
-    return _Scan(number, seconds, states)
+    # The count includes the scans of earlier commands.
+    return _Scan(number if states else 0, seconds, states)

@@ -25,6 +25,8 @@ from lifecycle.site.references import References
 from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
+_AT_ONCE = 32
+"""Outside scans, where the work may be to power servers on."""
 _MAX_PAGES = 100
 _REQUEST_TIMEOUT = 60
 
@@ -101,7 +103,9 @@ class Bmcs:
                 raise result
             return result
 
-        with ThreadPoolExecutor(self._transport.allowance.in_use) as threads:
+        with ThreadPoolExecutor(
+            self._transport.allowance.in_use if self._transport.is_scanning else _AT_ONCE
+        ) as threads:
             return self._transport.each(nodes, in_a_thread)
 
     def presented_certificate(self, node: str) -> tuple[bytes, bool]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import random
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from lifecycle.errors import TargetError
 
 # asyncssh's first choice, ChaCha20, sets up three ciphers in Python for every packet.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+_LONGEST_KEPT = 6 * 3600
 _RETRIES = 8
 # One sshd may answer for many addresses, and by default it admits ten logins at a time.
 _RETRIES_AT_ONCE = 8
@@ -39,7 +41,8 @@ class Pool:
         self.given_up: dict[Hashable, str] | None = None
         """During a scan, what has failed and why, so that no other stage waits for it again."""
         self._allowance = allowance
-        self._kept: set[Endpoint] = set()
+        self._kept: dict[Endpoint, float] = {}
+        """With the time at which each is to be made anew."""
         self._lingering: dict[Endpoint, None] = {}
         self.also_trusted: dict[Endpoint, asyncssh.SSHKey] = {}
         self._pins = pins
@@ -75,8 +78,11 @@ class Pool:
             given_up[what] = str(error)
             raise
 
-    def read_keys_again(self) -> None:
-        """For a process that outlives `lifecycle trust` or `ssh-add`."""
+    def freshen(self) -> None:
+        """For a process that outlives `lifecycle trust`, `ssh-add`, or a change that lets no new login in."""
+        for endpoint, until in list(self._kept.items()):
+            if until < time.monotonic() and not self._users[endpoint] and endpoint not in self._jumps:
+                self.drop(endpoint)
         self._pins.forget()
         self._keyring.forget()
 
@@ -136,7 +142,7 @@ class Pool:
     def drop(self, endpoint: Endpoint, only: asyncssh.SSHClientConnection | None = None) -> None:
         if only and self.is_open(endpoint) and self._connecting[endpoint].result() is not only:
             return  # Another user has logged in anew meanwhile.
-        self._kept.discard(endpoint)
+        self._kept.pop(endpoint, None)
         self._lingering.pop(endpoint, None)
         if self.is_open(endpoint):
             self._connecting.pop(endpoint).result().abort()
@@ -161,7 +167,7 @@ class Pool:
         if not self.is_open(endpoint):
             self.drop(endpoint)
         elif endpoint in self._kept or len(self._kept) < self._allowance.kept:
-            self._kept.add(endpoint)
+            self._kept.setdefault(endpoint, time.monotonic() + random.uniform(0.5, 1) * _LONGEST_KEPT)
         else:
             self._lingering[endpoint] = None
             if len(self._lingering) > self._allowance.lingering:

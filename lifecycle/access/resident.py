@@ -67,7 +67,7 @@ class Resident:
         silence = f"no answer within {patience:g} s"
         try:
             with contextlib.suppress(BrokenPipeError):  # Reading tells why.
-                process.stdin.write(f"{(number, source, request)!a}\n".encode())
+                process.stdin.write(f"{(number, source, request, int(timeout) + 2)!a}\n".encode())
             async with asyncio.timeout(patience):
                 await process.stdout.readuntil(resident_agent.HEARD)
             silence = f"{self._python} did not finish within {timeout:g} s"

@@ -3,6 +3,7 @@
 A request is one line, a Python literal. It is acknowledged at once, and then answered with one line of JSON.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` would bring in `enum`.
 import os
 from typing import Any, Dict
 
@@ -34,7 +35,9 @@ def serve() -> None:
     for line in requests:
         answers.write(HEARD)
         answers.flush()
-        number, source, request = eval(line)
+        number, source, request, seconds = eval(line)
+        # Or every scan would leave one more of us on a node whose mount hangs.
+        signal.alarm(seconds)
         try:
             if source:
                 programs[number] = {"__name__": "program"}
@@ -42,5 +45,6 @@ def serve() -> None:
             reply = as_json({"answer": programs[number]["answer"](request)})
         except Exception as error:
             reply = as_json({"error": type(error).__name__ + ": " + str(error)})
+        signal.alarm(0)
         answers.write(reply.encode() + b"\n")
         answers.flush()

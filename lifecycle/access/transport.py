@@ -58,6 +58,7 @@ class Transport:
             tunnelled=any(each.jump for each in to_bmcs),
         )
         self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
+        self.is_scanning = False
         self._crowd = Crowd(self.allowance.in_use, site.ssh.timeout)
         self._background: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
@@ -90,14 +91,15 @@ class Transport:
         """For a block that only reads. Programs share one Python on each device, and a silent device gets one try."""
 
         async def begin() -> None:
-            self.pool.read_keys_again()
+            self.pool.freshen()
             self.pool.given_up = {}
 
         self.wait(begin())
+        self.is_scanning = True
         try:
             yield
         finally:
-            self.pool.given_up = None
+            self.is_scanning, self.pool.given_up = False, None
 
     def run(self, target: str, argv: Sequence[str], stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT) -> Completed:
         return self.wait(self.execute(target, argv, stdin, timeout))
@@ -252,7 +254,7 @@ class Transport:
         self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT, *, any_system: bool = False
     ) -> Any:
         """Stages are scanned side by side, so what one of them is `also_trusting` must not count for the others."""
-        if self.pool.given_up is not None:
+        if self.is_scanning:
             return await self._answer_of_resident(target, program, request, timeout, any_system)
         done = await self.execute(
             target, [self.python(target), "-I", "-B", "-"], with_request(program, request), timeout

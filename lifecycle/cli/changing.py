@@ -82,7 +82,14 @@ def apply(
         _finish(terminal, applied, plan.results, quietly=not plan.steps)
 
 
-def repair(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = False) -> None:
+def repair(
+    site: SiteOption = HERE,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Also take up what an earlier repair refused or failed at.")
+    ] = False,
+    yes: YesOption = False,
+    json: JsonOption = False,
+) -> None:
     """Return the drift that scans have found to what was last applied, as far as drift.yaml allows."""
     from lifecycle.cli.watching import deliver
     from lifecycle.engine.drift.repair import carry_out, plan_repair
@@ -94,7 +101,7 @@ def repair(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = F
     with command(json) as terminal, terminal.open_site(site) as context:
         with sole_writer(context, "repair"):
             refuse_if_unfinished(context)
-            planned = plan_repair(context)
+            planned = plan_repair(context, retry=retry)
             terminal.list_holds(context)
             terminal.add_to_report(
                 not_repaired=[
@@ -104,7 +111,10 @@ def repair(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = F
             )
             plan = planned.plan if planned.chosen else None
             lines = [*refusal_lines(planned.refused), *(text.plan_lines(plan, context.site.rollout) if plan else ())]
-            terminal.show(lines or [Line("No scan has recorded drift that can be repaired now.")])
+            terminal.show(
+                lines
+                or [Line("No scan has recorded drift that is still to be repaired; see `lifecycle drift --history`.")]
+            )
             if plan:
                 terminal.ask("Repair this?", lines, yes=yes)
             with terminal.running(context):

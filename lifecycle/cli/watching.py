@@ -112,7 +112,6 @@ def serve(
     from datetime import UTC, datetime
 
     from lifecycle.engine.catalog import builtin_stages, open_site
-    from lifecycle.engine.selection import select_in_use
     from lifecycle.serve.daemon import Daemon
     from lifecycle.serve.systemd import unit
     from lifecycle.serve.watched_site import WatchedSite
@@ -131,7 +130,6 @@ def serve(
             return
         with contextlib.closing(WatchedSite(site, builtin_stages())) as watched:
             context = watched.context
-            select_in_use(context)
             try:
                 secret = context.references.text(token).strip() if token else None
             except ProblemError as error:

@@ -79,6 +79,9 @@ class Resource:
             "hidden": sorted(self.hidden),
             "disruption": self.disruption.name,
             "renews": self.renews,
+            "calm": self.calm,
+            "cuts_off": self.cuts_off,
+            "follows": sorted(self.follows),
         }
 
     @classmethod
@@ -90,6 +93,9 @@ class Resource:
             hidden=frozenset(data["hidden"]),
             disruption=Disruption[data["disruption"]],
             renews=data["renews"],
+            calm=tuple(data.get("calm", ())),
+            cuts_off=None if data.get("cuts_off") is None else tuple(data["cuts_off"]),
+            follows=frozenset(data.get("follows", ())),
         )
 
 

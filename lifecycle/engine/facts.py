@@ -23,7 +23,7 @@ def gather(context: Context, selection: Selection) -> list[Facts]:
         devices = context.site.switches if stage.manifest.scope == "switch" else context.site.nodes
         targets = [target for target in devices if target in selection.targets]
         if stage.behaviour.facts and targets:
-            with context.events.activity(name, targets, "read facts"):
+            with context.events.activity(name, targets, "read facts"), context.transport.scanning():
                 found = stage.behaviour.facts(context, targets)
             gathered += [Facts(name, target, *found[target]) for target in targets]
     return gathered

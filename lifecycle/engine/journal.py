@@ -141,6 +141,7 @@ def newly_managed(result: Result) -> Document:
 def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
     """The baseline once `result` is applied. `found` holds the snapshots of what is newly managed."""
     known = result.baseline.entries if result.baseline else {}
+    changes = result.changes
     entries = {address: known[address] for address in result.held if address in known}
     for address, resource in result.wanted.items():
         if address in result.released:
@@ -152,7 +153,8 @@ def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
             original = vault.put(replace(before, hidden=before.hidden | resource.hidden).to_json())
         else:
             original = None
-        applied = known[address].applied if address in known and known[address].fields == resource.fields else None
+        is_as_before = address in known and known[address].fields == resource.fields and address not in changes
+        applied = known[address].applied if is_as_before else None
         if resource.writable and not applied:
             applied = vault.put_once(resource, resource.to_json)
         entries[address] = Entry(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from lifecycle.engine.baseline import Entry, load_baselines
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Resource
+from lifecycle.engine.document import DRAINS, MAY_LOCK_OUT, Address, Document, Resource
 
 
 def aim_at_last_applied(context: Context) -> None:
@@ -21,25 +21,25 @@ def aim_at_last_applied(context: Context) -> None:
     context.desired, context.aims_at_last_applied = desired, True
 
 
-def _document(context: Context, entries: dict[tuple[str, str], Entry], declared: Document) -> Document:
+def _document(context: Context, entries: dict[Address, Entry], declared: Document) -> Document:
     document = {}
     for address, entry in entries.items():
-        now = declared.get(address)
-        if now and now.fields == entry.fields:
-            document[address] = replace(now, triggers=entry.triggers)
-        elif entry.applied:
+        if entry.applied:
             then = Resource.from_json(context.store.vault.get(entry.applied))
-            # How a change disturbs is not stored, and is as the files have it if they still name the resource.
-            basis = now or replace(then, claims=entry.claims)
-            document[address] = replace(
-                basis,
-                fields=then.fields,
-                payload=then.payload,
-                triggers=entry.triggers,
-                hidden=then.hidden | basis.hidden,
-                disruption=max(then.disruption, basis.disruption),
-            )
+            then = replace(then, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
+            document[address] = _with_the_care_of(declared.get(address, then), then)
         else:
             # Only its fields are known. It can be compared, and must not be written.
             document[address] = Resource(entry.fields, hidden=entry.hidden, claims=entry.claims, writable=False)
     return document
+
+
+def _with_the_care_of(now: Resource, then: Resource) -> Resource:
+    """What the files have come to say about drains, timers and secrecy counts as well."""
+    precautions = (each for each in (DRAINS, MAY_LOCK_OUT) if each in now.triggers and each not in then.triggers)
+    return replace(
+        then,
+        triggers=(*then.triggers, *precautions),
+        hidden=then.hidden | now.hidden,
+        cuts_off=None if then.cuts_off is None else tuple(dict.fromkeys((*then.cuts_off, *(now.cuts_off or ())))),
+    )

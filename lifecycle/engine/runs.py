@@ -55,9 +55,20 @@ def latest_change(context: Context) -> RunRow:
     runs = history(context)
     unfinished = (run for run in runs if run.status.unfinished)
     changing = (run for run in runs if any(step.changes for step in context.store.steps(run.id)))
-    if run := next(unfinished, None) or next(changing, None):
+    if run := next(unfinished, None):
         return run
-    raise LifecycleError("no run has changed anything, so there is nothing to roll back")
+    if not (run := next(changing, None)):
+        raise LifecycleError("no run has changed anything, so there is nothing to roll back")
+    # A repair can start unnoticed, between an apply and the wish to undo it.
+    if is_repair(context, run) and (applied := next((each for each in changing if not is_repair(context, each)), None)):
+        raise LifecycleError(
+            f"the latest change is run {run.id}, a repair, and the latest apply is run {applied.id}; name one"
+        )
+    return run
+
+
+def is_repair(context: Context, run: RunRow) -> bool:
+    return bool(run.agenda and context.store.vault.get(run.agenda).get("is_repair"))
 
 
 def latest_unfinished(context: Context) -> RunRow:

@@ -32,7 +32,7 @@ class Daemon:
     def __init__(self, watched: WatchedSite, say: Callable[[str], None]) -> None:
         self._watched, self._say = watched, say
         self._courier, self._repairs = Courier(say), Repairs(say)
-        self._runs = self._run_states()
+        self._last_run_end = datetime.now(UTC)
         self._failing: set[str] = set()
         self._complaints: dict[str, str] = {}
         self.board = Board(_nothing_yet(watched.context))
@@ -43,10 +43,12 @@ class Daemon:
         threading.Thread(target=self._keep_delivering, args=(stopped,), name="courier", daemon=True).start()
         try:
             while True:
+                pause = _TICK_SECONDS
                 with self._surviving("serve"):
                     self._tick()
-                now, times = datetime.now(UTC), filter(None, self.board.findings.next_scans.values())
-                time.sleep(max(0.01, min([_TICK_SECONDS, *((each - now).total_seconds() for each in times)])))
+                    now, times = datetime.now(UTC), filter(None, self.board.findings.next_scans.values())
+                    pause = min([pause, *((each - now).total_seconds() for each in times)])
+                time.sleep(max(0.01, pause))
         finally:
             stopped.set()
             self._repairs.stop()
@@ -70,15 +72,17 @@ class Daemon:
             self._repairs.start_if_due(self._watched.context)
 
     def _reload(self) -> None:
-        was_broken = self._watched.error
+        was_broken, in_use = self._watched.error, self._watched.context.desired.keys()
         self._watched.reload()
         if error := self._watched.error:
             self._say(f"the site's files are broken, so the last good ones stay in use:\n{error}")
             self._update(site_error=error)
         else:
             self._say("the site's files have changed, and are loaded")
-            self.board.findings, self._runs = _nothing_yet(self._watched.context), self._run_states()
+            self.board.findings = _nothing_yet(self._watched.context)
             self._courier.hurry()
+            if gone := in_use - self._watched.context.desired.keys():
+                self._announce(f"No longer scanned, for want of a file: {', '.join(sorted(gone))}.")
         if error and not was_broken:
             self._announce("The site's files are broken, so the last good ones stay in use. See `lifecycle validate`.")
         elif was_broken and not error:
@@ -137,14 +141,12 @@ class Daemon:
 
     def _follow_runs(self) -> None:
         """Once a run has ended, what the last scan said of its stages no longer holds."""
-        before, self._runs = self._runs, self._run_states()
         store, next_scans = self._watched.context.store, self.board.findings.next_scans
-        if stages := {step.stage for run, _ in self._runs - before for step in store.steps(run)}:
+        if runs := store.runs(ended_after=self._last_run_end):
+            stages = {step.stage for run in runs for step in store.steps(run.id)}
             soon = {stage: datetime.now(UTC) for stage in stages if next_scans.get(stage)}
             self._update(next_scans={**next_scans, **soon})
-
-    def _run_states(self) -> set[tuple[int, datetime]]:
-        return {(run.id, run.ended) for run in self._watched.context.store.runs() if run.ended}
+            self._last_run_end = max(run.ended for run in runs if run.ended)
 
     def _tell_of_failures(self) -> None:
         failing = set(self.board.findings.errors)

@@ -62,6 +62,8 @@ def _through_apprise(urls: str, message: Message) -> str | None:
     services = apprise.Apprise()
     if not services.add(urls):
         return "Apprise does not know this kind of URL"
+    if len(services) > 1:  # If one failed, every retry would tell the others again.
+        return "it holds several URLs; give each a channel of its own"
     title, text, level = notification(message.news)
     sent = services.notify(text, title, apprise.NotifyType(level), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else "Apprise could not deliver it"

@@ -8,6 +8,7 @@ from lifecycle.engine.catalog import Catalog
 from lifecycle.engine.context import Context, open_context
 from lifecycle.engine.events import Events
 from lifecycle.engine.failures import cause_of
+from lifecycle.engine.selection import select_in_use
 from lifecycle.site.files import Stamp, stamp_of
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.loader import LOCAL_FILE
@@ -48,7 +49,8 @@ class WatchedSite:
             context = cleanup.enter_context(open_context(self._root, self._catalog, Events()))
             context.connections_kept = context.site.drift.connections
             try:
-                _ = context.desired, context.store
+                select_in_use(context)
+                context.store.holds()  # A state that cannot be opened is a broken site too.
                 self._stamps |= _stamps(filter(None, [context.transport.endpoints.config_path]))
             finally:
                 self._stamps |= context.references.files_read

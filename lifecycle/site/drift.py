@@ -96,6 +96,7 @@ class Repair(Model):
 class Flapping(Model):
     times: Annotated[int, Field(ge=2)] = 3
     within: Span = _DAY
+    calm_for: Span = 3600
 
 
 class DriftFile(Model):
@@ -109,6 +110,7 @@ class DriftFile(Model):
     notify: Annotated[dict[Name, Channel], EmptyIsMapping] = {}
     repair: Repair = Repair()
     flapping: Flapping = Flapping()
+    unreadable_after: Span = 300
     retention: Span = 90 * _DAY
     connections: Annotated[int, Field(ge=0, le=16_384)] = 1024
 

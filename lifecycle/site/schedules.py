@@ -43,7 +43,7 @@ def schedule_in(value: Any) -> Schedule:
     text = " ".join(value.split()) if isinstance(value, str) else ""
     if text.lower() == "never":
         return Schedule("never")
-    if re.fullmatch(r"[\d.]+ ?[smhd]", text):
+    if re.fullmatch(r"[\d.]+( ?[a-z]\S*)", text):
         if not 1 <= (seconds := seconds_in(text)) <= _LONGEST_INTERVAL:
             raise ProblemError(f"{text} is not between a second and a year", _ADVICE)
         return Schedule(text, seconds=seconds)

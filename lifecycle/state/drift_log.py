@@ -19,6 +19,15 @@ class Ending(StrEnum):
     HELD = "held"
     IGNORED = "ignored"
     UNMANAGED = "unmanaged"
+    PENDING = "pending"
+    """It still differs, and nothing has been applied that it could have drifted from, as after a reinstall."""
+
+
+class RepairState(StrEnum):
+    STARTED = "started"
+    REPAIRED = "repaired"
+    REFUSED = "refused"
+    TOO_MUCH = "too_much"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +41,10 @@ class Episode:
     ended: datetime | None = None
     outcome: str | None = None
     told: bool = False
-    """Whether its beginning has been announced, so that its end has to be."""
+    """Whether its beginning has been announced, and its end has not."""
     repair: str | None = None
     """What came of the one try at repairing it."""
+    repair_note: str | None = None
     id: int = 0
 
     @property
@@ -71,10 +81,10 @@ class DriftLog:
         self._connection = connection
 
     def episodes(self, ended_after: datetime | None = None) -> list[Episode]:
-        """Those that are open, and those that ended after the given time. Oldest first."""
+        """Those that are open, and with a time also those that ended after it or are yet to be told of."""
         chosen: sa.ColumnElement[bool] = episodes.c.ended.is_(None)
         if ended_after:
-            chosen |= episodes.c.ended > ended_after
+            chosen |= (episodes.c.ended > ended_after) | episodes.c.told
         return self._read(Episode, sa.select(episodes).where(chosen).order_by(episodes.c.id))
 
     def latest_ended(
@@ -130,7 +140,7 @@ class DriftLog:
 
     def prune(self, before: datetime, channels: Collection[str]) -> None:
         """What is still open stays, and so does a message for a channel that exists."""
-        self._connection.execute(episodes.delete().where(episodes.c.ended < before))
+        self._connection.execute(episodes.delete().where(episodes.c.ended < before, ~episodes.c.told))
         self._connection.execute(outbox.delete().where(outbox.c.made < before, outbox.c.channel.not_in(channels)))
 
     def _read(self, shape: type[Any], query: "sa.Select[Any]") -> list[Any]:

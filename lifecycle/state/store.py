@@ -38,10 +38,11 @@ class Store:
             rows = connection.execute(_select(tables.baselines, among).where(tables.baselines.c.stage == stage))
             return {row.target: StoredBaseline(row.incarnation, row.entries) for row in rows}
 
-    def runs(self) -> list[RunRow]:
+    def runs(self, ended_after: datetime | None = None) -> list[RunRow]:
         """Newest first."""
+        query = sa.select(tables.runs).order_by(tables.runs.c.id.desc())
         with self.database.transaction() as connection:
-            rows = connection.execute(sa.select(tables.runs).order_by(tables.runs.c.id.desc())).all()
+            rows = connection.execute(query.where(tables.runs.c.ended > ended_after) if ended_after else query).all()
         return [
             RunRow(
                 row.id,

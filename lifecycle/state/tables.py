@@ -96,7 +96,8 @@ episodes = Table(
     Column("ended", DateTime(timezone=True), index=True),
     Column("outcome", String(32)),
     Column("told", Boolean, nullable=False),
-    Column("repair", Text),
+    Column("repair", String(32)),
+    Column("repair_note", Text),
 )
 
 scans = Table(

@@ -9,6 +9,7 @@ import pytest
 from lifecycle.access.transport import Transport
 from lifecycle.engine.catalog import open_site
 from lifecycle.errors import TargetError
+from tests.hosts import wait_until
 
 pytestmark = pytest.mark.sshd
 ECHO = """
@@ -43,6 +44,13 @@ def test_a_probe_that_hangs_is_waited_for_once_and_its_late_answer_is_never_used
                 transport.ask("gpu01", ECHO, request, timeout=0.2)
         with transport.scanning():
             assert transport.ask("gpu01", ECHO, {"echo": "next scan"})["echo"] == "next scan"
+
+
+def test_a_probe_that_hangs_ends_by_itself(network, site):
+    host = network.host()
+    with scanning(network, site.manage(gpu01=host)) as transport, pytest.raises(TargetError):
+        transport.ask("gpu01", ECHO, {"echo": "", "sleep": 3600}, timeout=0.2)
+    wait_until(lambda: "python3 -I" not in host.sh("ps -e -o args="), "it has ended")
 
 
 def test_a_silent_host_is_dialled_once_in_a_scan(network, site):

@@ -92,7 +92,7 @@ def test_a_scan_writes_nothing_on_the_target(network, site):
     site.manage(gpu01=host, gpu02=network.host()).write(day2=day2)
     everything = "find /run /tmp /root /home /dev/shm -printf '%p %s %T@ %C@\\n' | sort"
     before = host.sh(everything)
-    assert len(site.run("drift", "--outliers", "--json", code=2).differences()) == 8
+    assert len(site.run("drift", "--outliers", "--json", code=2).differences()) == 10
     assert host.sh(everything) == before
 
 

@@ -19,7 +19,8 @@ GPU_NODES = ["gpu01", "gpu02", "gpu03", "gpu04"]
 
 class LabSite(SiteFolder):
     def reset_files(self):
-        (self.root / "inventory/rollout.yaml").unlink(missing_ok=True)
+        for name in ("rollout", "drift"):
+            (self.root / f"inventory/{name}.yaml").unlink(missing_ok=True)
         shutil.copytree(PACKAGE_DIR / "inventory", self.root / "inventory", dirs_exist_ok=True)
 
     def edit(self, file, old, new):

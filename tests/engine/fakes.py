@@ -283,10 +283,10 @@ class Cluster:
             selection = select_in_use(context, stages, limit)
             return Standing.of(context, dict.fromkeys(selection.stages, scan_and_record(context, selection)))
 
-    def repair(self):
+    def repair(self, retry=False):
         with self.open() as context, sole_writer(context, "repair"):
             refuse_if_unfinished(context)
-            return carry_out(context, plan_repair(context))
+            return carry_out(context, plan_repair(context, retry=retry))
 
     def episodes(self):
         with self.open() as context, context.store.drift_log() as log:
@@ -347,7 +347,7 @@ class Cluster:
             desired,
             lambda _: FakeOwner(self, name),
             {"config": checks, "wiring": (Check("silent", lambda *_: []),)}.get(name, ()),
-            repairable=("config",) * (name == "config"),
+            repairable=(name,) * (name in ("config", "wiring")),
             controllers=lambda _: self.controllers,
             redundant=lambda _: self.redundant,
             profiles=lambda _: self.profiles,

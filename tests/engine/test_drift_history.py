@@ -54,11 +54,13 @@ def test_what_a_scan_did_not_see_has_not_cleared(watched):
     assert (watched.news(), watched.episodes()[0].ended) == ([], None)
 
 
-def test_a_target_is_announced_as_unreadable_only_when_it_misses_a_second_scan(watched):
+@pytest.mark.parametrize(("after", "news"), [("5m", []), ("0.001s", [("unreadable", "n1"), ("readable", "n1")])])
+def test_a_target_is_announced_as_unreadable_only_once_it_has_been_so_for_a_while(watched, after, news):
+    watched.declare(drift={"notify": NOTIFY, "unreadable_after": after})
     for down in ({"n1", "n2"}, {"n1"}, {"n1"}, set()):
         watched.down = down
         watched.drift()
-    assert watched.news() == [("unreadable", "n1"), ("readable", "n1")]
+    assert watched.news() == news
 
 
 @pytest.mark.parametrize(
@@ -117,12 +119,12 @@ def test_pruning_takes_old_episodes_and_nothing_that_is_open_owed_or_needed_for_
     assert watched.values("motd") == ["old"] * 4
 
 
-def test_a_scan_is_good_if_it_covers_the_stage_and_reads_something(watched):
+def test_a_scan_is_good_if_it_covers_the_stage_and_reads_most_of_it(watched):
     watched.down = {"n1"}
     good = watched.drift().scans["config"].last_good
     assert good
     watched.drift(limit="n2")
-    watched.down = set(watched.nodes)
+    watched.down = {"n1", "n2", "n3"}
     scans = watched.drift().scans["config"]
     assert (scans.last_good, scans.number) == (good, 2)
 
@@ -159,3 +161,30 @@ def test_stages_are_read_at_the_same_time(cluster):
     together = threading.Barrier(3)
     cluster.on_call = lambda *_: together.wait(30)
     assert [each.stage for each in cluster.scan()][::4] == ["parts", "image", "config"]
+
+
+def test_what_flaps_is_told_once_and_its_end_only_when_it_has_calmed_down(watched):
+    for value in ["mine", "v1"] * 6:
+        edit(watched, "n1", value=value)
+        watched.drift()
+    assert [event for event, *_ in watched.news()] == ["appeared", "cleared", "appeared", "cleared", "appeared"]
+    watched.declare(drift={"notify": NOTIFY, "flapping": {"calm_for": "0.001s"}})
+    watched.drift()
+    watched.drift()
+    assert watched.news() == [("cleared", "n1", "motd")]
+
+
+def test_the_first_channel_hears_of_drift_from_before_it_existed(applied):
+    edit(applied, "n1")
+    applied.drift()
+    applied.declare(drift={"notify": NOTIFY})
+    applied.drift()
+    assert applied.news() == [("appeared", "n1", "motd")]
+
+
+def test_a_reinstall_that_takes_the_file_away_has_not_cleared_its_drift(watched):
+    edit(watched, "n1")
+    watched.drift()
+    watched.nodes["n1"].image["root"] = "another"
+    watched.drift()
+    assert watched.news()[-1] == ("pending", "n1", "motd")

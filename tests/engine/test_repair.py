@@ -18,7 +18,7 @@ def drifted(applied):
 
 
 def notes(cluster):
-    return [each.repair for each in cluster.episodes()]
+    return [each.repair_note for each in cluster.episodes()]
 
 
 @pytest.mark.parametrize("pending", [{"motd": "v2", "issue": "b", "new": "c"}, {"other": "x"}])
@@ -77,7 +77,7 @@ def test_what_was_never_applied_is_not_touched(cluster):
     cluster.declare(drift=POLICY, config={"all": {"motd": "v1"}})
     cluster.drift()
     assert cluster.repair() is None
-    assert notes(cluster) == ["not repaired: nothing was applied that it could return to"]
+    assert notes(cluster) == ["nothing was applied that it could return to"]
 
 
 def test_a_reinstalled_node_is_not_touched(drifted):
@@ -100,7 +100,10 @@ def test_it_stops_when_too_much_has_drifted_and_does_not_start_on_the_rest_later
     drifted.drift()
     assert drifted.repair() is None
     assert not drifted.written_to()
-    assert set(notes(drifted)) == {"not repaired: too much has drifted at once (3 targets, and the limit is 2)"}
+    assert set(notes(drifted)) == {"too much has drifted at once: 3 targets, and the limit is 2"}
+    drifted.declare(drift={"repair": {"kinds": "config", "max_targets": 3}})
+    assert drifted.repair(retry=True).status == "applied"
+    assert drifted.values("motd") == ["v1"] * 4
 
 
 def test_a_failed_gate_rolls_it_back_and_it_is_not_tried_again(drifted):
@@ -118,7 +121,7 @@ def test_it_does_not_fight_with_whoever_keeps_changing_it_back(drifted):
         drifted.nodes["n2"].config["motd"] = "mine"
         drifted.drift()
     assert drifted.repair() is None
-    assert notes(drifted)[-1] == "not repaired: it is flapping"
+    assert notes(drifted)[-1] == "it is flapping"
 
 
 def test_an_approval_or_a_resume_of_a_repair_still_makes_no_pending_change(drifted):
@@ -143,3 +146,41 @@ def test_it_drains_as_the_change_did(scheduled):
     scheduled.drift()
     assert scheduled.repair().status == "paused"
     assert (scheduled.harmed, scheduled.nodes["n1"].config["driver"]) == ([], "535")
+
+
+def test_it_drains_the_same_nodes_when_the_resource_is_about_to_be_dropped(leaf):
+    leaf.apply()
+    leaf.nodes["leaf"].wiring["uplink"] = "mine"
+    leaf.declare(drift={"repair": {"kinds": "wiring"}}, wiring={"leaf": {"other": "x"}})
+    leaf.drift()
+    leaf.calls.clear()
+    assert leaf.repair().status == "applied"
+    assert (leaf.order_of("drain"), leaf.nodes["leaf"].wiring) == (["n1", "n2"], {"uplink": "new"})
+
+
+def test_an_edit_that_the_files_have_taken_in_since_the_scan_stays(drifted):
+    drifted.declare(config={"all": {"motd": "mine", "issue": "a"}})
+    assert drifted.repair() is None
+    assert not drifted.written_to()
+
+
+def test_a_change_that_spreads_slowly_is_not_undone_bit_by_bit(drifted):
+    for node in ("n1", "n3", "n4"):
+        drifted.repair()
+        drifted.nodes[node].config["motd"] = "mine"
+        drifted.drift()
+    drifted.repair()
+    assert drifted.values("motd") == ["v1", "v1", "mine", "mine"]
+
+
+def test_what_the_plan_leaves_out_is_said_and_not_tried_after_every_scan(drifted):
+    drifted.has_scheduler, drifted.slurm_down = True, {"n2"}
+    drifted.declare(parts={"all": {"gpus": "8"}})
+    assert drifted.repair() is None
+    assert drifted.news() == [("not_repaired", "n2", "motd")]
+
+
+def test_a_bare_rollback_does_not_guess_between_a_repair_and_the_apply_before_it(drifted):
+    drifted.repair()
+    with pytest.raises(LifecycleError, match="run 3, a repair, and the latest apply is run 2"):
+        drifted.rollback()

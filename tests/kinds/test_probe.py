@@ -61,7 +61,7 @@ def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp
 def test_the_resident_runs_on_python_3_6_and_files_cost_it_no_slow_import(old_python):
     loaded = "import sys\ndef answer(_): return sorted({'re', 'json', 'typing', 'subprocess'} & set(sys.modules))"
     request = {"kinds": {"files": {"/etc/passwd": None}}, "snapshot": False}
-    lines = f"{(0, probe_program(['files']), request)!a}\n{(1, loaded, None)!a}\n"
+    lines = f"{(0, probe_program(['files']), request, 60)!a}\n{(1, loaded, None, 60)!a}\n"
     done = subprocess.run(resident_command(str(old_python)), shell=True, input=lines, capture_output=True, text=True)
     reading, slow = (json.loads(line)["answer"] for line in done.stdout.splitlines()[1::2])
     assert (reading["kinds"], slow) == (ask(sys.executable, request)["kinds"], [])

@@ -1,10 +1,11 @@
 """Driving a running lab from a test."""
 
 import ctypes
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lifecycle.lab import api, launcher
@@ -44,12 +45,20 @@ def eventually(condition: Callable[[], object], within_s: float = 60) -> None:
 
 def processes(site: Site) -> list[int]:
     cgroup = launcher.cgroup_of(LabFolder.of_site(site.root))
-    return [int(pid) for members in cgroup.path.rglob("cgroup.procs") for pid in members.read_text().split()]
+    pids = []
+    for group, _, _ in os.walk(cgroup.path):
+        with suppress(OSError):  # systemd removes a unit's group when the unit ends.
+            pids += map(int, Path(group, "cgroup.procs").read_text().split())
+    return pids
 
 
 def supervisor(site: Site) -> int:
     expected = b"python3\0-m\0lifecycle.lab.inside.supervisor\0"
-    return next(pid for pid in processes(site) if Path(f"/proc/{pid}/cmdline").read_bytes() == expected)
+    for pid in processes(site):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes() == expected:
+                return pid
+    raise AssertionError("the lab has no supervisor")
 
 
 @contextmanager

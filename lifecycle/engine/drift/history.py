@@ -37,7 +37,7 @@ def record(context: Context, selection: Selection, results: Sequence[Result], st
         still_open = {each.subject: each for each in recent if not each.ended}
         again = [each for subject, each in still_open.items() if subject in found and subject not in newer]
         new = [
-            Episode(*subject, started, started, told=bool(subject[2]))
+            Episode(*subject, started, started)
             for subject in found
             if subject not in still_open and subject not in newer
         ]
@@ -48,24 +48,37 @@ def record(context: Context, selection: Selection, results: Sequence[Result], st
             if (ending := _ending(context, selection, each, by_target.get(subject[:2])))
         ]
         log.begin(new)
-        log.update(again, last_seen=started, told=True)
+        log.update(again, last_seen=started)
         for ending in Ending:
             log.update((each for each in ended if each.outcome is ending), ended=now, outcome=ending)
-
-        flapping = flapping_among([*recent, *new], site)
-        # A target that misses one scan is most likely rebooting, so it is announced when it misses a second.
-        begun = [*(each for each in new if each.told), *(each for each in again if not each.told)]
-        changes = [
-            Change("appeared" if each.kind else "unreadable", each, "flapping" if each.subject in flapping else None)
-            for each in begun
-        ]
-        announce(log, site, [*changes, *(_cleared(each) for each in ended if each.told)])
+        _tell(log, site, recent_episodes(log, site) if new or again or ended else recent, now)
         if selection.targets.issuperset(site.devices):
             for stage in selection.stages:
                 log.count_scan(stage, started, good=_is_good([each for each in results if each.stage == stage]))
         kept = max(site.drift.retention, site.drift.flapping.within)
         log.prune(now - timedelta(seconds=kept), list(site.drift.notify))
     return ended
+
+
+def _tell(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:
+    """Brings what the channels have heard in line with how things are."""
+    settings, flapping = site.drift, flapping_among(recent, site)
+    heard_of = {each.subject: each for each in recent if each.ended and each.told}
+    changes, told = [], []
+    for each in (each for each in recent if not each.ended and not each.told and settings.notify):
+        if each.subject in heard_of:
+            told.append(each)
+        # A target that cannot be read is most likely rebooting.
+        elif each.kind or each.last_seen - each.first_seen >= timedelta(seconds=settings.unreadable_after):
+            told.append(each)
+            note = "flapping" if each.subject in flapping else None
+            changes.append(Change("appeared" if each.kind else "unreadable", each, note))
+    back = [heard_of.pop(each.subject) for each in told if each.subject in heard_of]
+    calm_since = now - timedelta(seconds=settings.flapping.calm_for)
+    over = [each for each in heard_of.values() if each.subject not in flapping or (each.ended or now) < calm_since]
+    log.update(told, told=True)
+    log.update([*back, *over], told=False)
+    announce(log, site, [*changes, *map(_cleared, over)])
 
 
 def _findings(result: Result) -> Iterator[Subject]:
@@ -94,16 +107,18 @@ def _ending(context: Context, selection: Selection, episode: Episode, result: Re
         return Ending.RESOLVED if is_as_declared else Ending.HELD
     if any(each.address == address for each, _ in result.ignored):
         return Ending.IGNORED
+    was_applied = result.baseline and address in result.baseline.entries
+    if not was_applied and any(each.address == address for each in result.differences):
+        return Ending.PENDING
     return Ending.RESOLVED if not episode.kind or address in result.wanted else Ending.UNMANAGED
 
 
 def _cleared(episode: Episode) -> Change:
-    if episode.outcome is Ending.RESOLVED:
+    if episode.outcome == Ending.RESOLVED:
         return Change("cleared" if episode.kind else "readable", episode)
     return Change(str(episode.outcome), episode)
 
 
 def _is_good(results: Sequence[Result]) -> bool:
-    """One dead node must not spoil every scan of a thousand, but a scan that could read nothing is worthless."""
-    unread = [each for each in results if each.observation.error]
-    return not unread or any(each.observation.state for each in results)
+    """One dead node must not spoil every scan of a thousand, but a scan that misses most targets is worthless."""
+    return 2 * sum(each.is_unread for each in results) <= len(results)

@@ -12,7 +12,7 @@ from lifecycle.names import fold
 from lifecycle.report.data import Json, Redact, difference_json, result_json
 from lifecycle.report.holds import holds_json
 from lifecycle.report.lines import grouped
-from lifecycle.state.drift_log import Episode, Subject
+from lifecycle.state.drift_log import Episode, RepairState, Subject
 
 STATES = ("drift", "unknown", "waiting", "pending", "held", "in_sync")
 """Worst first."""
@@ -91,8 +91,14 @@ def episode_json(episode: Episode, flapping: set[Subject]) -> Json:
         "ended": stamp(episode.ended),
         "outcome": episode.outcome,
         "flapping": episode.subject in flapping,
-        "repair": episode.repair,
+        "repair": _repair_text(episode),
     }
+
+
+def _repair_text(episode: Episode) -> str | None:
+    if episode.repair in (RepairState.REFUSED, RepairState.TOO_MUCH):
+        return f"not repaired: {episode.repair_note}"
+    return f"repaired by {episode.repair_note}" if episode.repair == RepairState.REPAIRED else episode.repair
 
 
 def history_rows(episodes: Iterable[Episode], flapping: set[Subject]) -> list[Json]:
@@ -108,7 +114,7 @@ def history_rows(episodes: Iterable[Episode], flapping: set[Subject]) -> list[Js
 
 def _course(each: Episode, flapping: set[Subject]) -> Sequence[object]:
     times = each.first_seen, each.last_seen, each.ended
-    return each.stage, each.kind, each.key, times, each.outcome, each.repair, each.subject in flapping
+    return each.stage, each.kind, each.key, times, each.outcome, _repair_text(each), each.subject in flapping
 
 
 def outliers_json(comparison: Comparison) -> list[Json]:

@@ -15,6 +15,7 @@ _WORDING = {
     **_GOOD_NEWS,
     "held": "now held",
     "ignored": "now ignored",
+    "pending": "now waits for an apply",
     "unmanaged": "no longer managed",
 }
 _BAD_NEWS = ("appeared", "unreadable", "not_repaired")

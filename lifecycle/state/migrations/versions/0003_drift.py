@@ -20,7 +20,8 @@ def upgrade() -> None:
         sa.Column("ended", sa.DateTime(timezone=True), index=True),
         sa.Column("outcome", sa.String(32)),
         sa.Column("told", sa.Boolean, nullable=False),
-        sa.Column("repair", sa.Text),
+        sa.Column("repair", sa.String(32)),
+        sa.Column("repair_note", sa.Text),
     )
     op.create_table(
         "scans",
