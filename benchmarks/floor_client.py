@@ -19,6 +19,8 @@ async def visit_all(job: dict[str, Any]) -> dict[str, str]:
         known_hosts=([asyncssh.import_public_key(job["host_key"])], [], []),
         preferred_auth="publickey",
         agent_path=None,
+        encryption_algs=job["ciphers"],
+        kex_algs=job["key_exchanges"],
         gss_host=None,
         x509_trusted_certs=None,
     )

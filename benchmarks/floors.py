@@ -10,6 +10,7 @@ from benchmarks.checks import Findings, require
 from benchmarks.commands import Finished
 from benchmarks.fleet import Fleet
 from benchmarks.testbed import PORT
+from lifecycle.access.algorithms import CIPHERS, KEY_EXCHANGES
 
 
 def connect(fleet: Fleet) -> Finished:
@@ -31,7 +32,9 @@ def _visit(fleet: Fleet, command_for: Callable[[str], str]) -> tuple[Finished, d
     testbed = fleet.testbed
     visits = [(name, address, command_for(name)) for name, address in fleet.addresses.items()]
     job = testbed.new_folder() / "job.json"
-    job.write_text(json.dumps({"key": str(testbed.key), "host_key": testbed.host_key, "port": PORT, "visits": visits}))
+    login = {"key": str(testbed.key), "host_key": testbed.host_key, "port": PORT}
+    # With the algorithms that make our own logins quick.
+    job.write_text(json.dumps(login | {"ciphers": CIPHERS, "key_exchanges": KEY_EXCHANGES, "visits": visits}))
     finished = testbed.command(sys.executable, "-P", Path(__file__).with_name("floor_client.py"), job).run()
     outputs = json.loads(finished.output)
     require(list(outputs) == fleet.names, "not every host answered")

@@ -10,6 +10,26 @@
       loop_control:
         loop_var: phase
 
+# The proof of idempotency. Here it costs a tenth of what starting Ansible anew does.
+- name: Second run
+  hosts: lifecycle_twice
+  gather_facts: false
+  tasks:
+    - name: Leave out the restarts, which are no longer owed
+      ansible.builtin.set_fact:
+        "{{ item.key }}": "{{ item.value }}"  # noqa: var-naming[no-jinja]
+      loop: "{{ lifecycle_second_variables | dict2items }}"
+
+    - name: Run the phases again
+      ansible.builtin.include_tasks: "{{ phase }}"
+      loop: "{{ lifecycle_second_phases }}"
+      loop_control:
+        loop_var: phase
+
+- name: End
+  hosts: all
+  gather_facts: false
+  tasks:
     - name: Finished
       ansible.builtin.debug:
         msg: finished

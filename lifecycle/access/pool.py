@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterat
 from typing import Any, TypeVar
 
 import asyncssh
-from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
+from lifecycle.access.algorithms import CIPHERS, KEY_EXCHANGES, host_key_algorithms
 from lifecycle.access.crowd import Allowance
 from lifecycle.access.endpoints import Endpoint
 from lifecycle.access.keyring import Keyring
@@ -19,8 +19,6 @@ from lifecycle.access.pins import Pins
 from lifecycle.access.proxy import Proxy
 from lifecycle.errors import TargetError
 
-# asyncssh's first choice, ChaCha20, sets up three ciphers in Python for every packet.
-_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 _LONGEST_KEPT = 6 * 3600
 _RETRIES = 8
 # One sshd may answer for many addresses, and by default it admits ten logins at a time.
@@ -187,13 +185,14 @@ class Pool:
             keys = [*keys, borrowed]
         options = {
             "known_hosts": (keys, authorities, revoked),
-            "server_host_key_algs": _host_key_algorithms(keys, certificates=bool(authorities)),
+            "server_host_key_algs": host_key_algorithms(keys, certificates=bool(authorities)),
             "host_key_alias": endpoint.key_alias,
             "username": endpoint.user,
             "client_keys": await self._keyring.keys_for(endpoint) or None,
             "agent_path": None,
             "preferred_auth": "publickey",
-            "encryption_algs": _CIPHERS,
+            "encryption_algs": CIPHERS,
+            "kex_algs": KEY_EXCHANGES,
             "gss_host": None,
             "x509_trusted_certs": None,
             "keepalive_interval": self.timeout,
@@ -229,14 +228,6 @@ class Pool:
                     return await asyncio.wait_for(greet(endpoint.host, endpoint.port, **route, **options), self.timeout)
                 complaint = proxy and proxy.complaint
         raise TargetError(f"ProxyCommand failed: {complaint}" if complaint else "the connection is closed before login")
-
-
-def _host_key_algorithms(trusted: list[asyncssh.SSHKey], *, certificates: bool) -> list[str]:
-    """The trusted types first. Without the rest, a host whose key is now of another type would just hang up."""
-    usual = get_default_public_key_algs()
-    preferred = [algorithm for algorithm in usual if any(algorithm in key.sig_algorithms for key in trusted)]
-    algorithms = (*(get_default_certificate_algs() if certificates else ()), *preferred, *usual)
-    return [algorithm.decode() for algorithm in dict.fromkeys(algorithms)]
 
 
 def reason(error: BaseException, timeout: float) -> str:

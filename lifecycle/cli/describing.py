@@ -1,5 +1,6 @@
 """Commands that describe the site, its devices and its history."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from lifecycle.errors import LifecycleError
 
 def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """Check the site's files. Offline, and needs no secret."""
+    gc.disable()  # A large site makes a million objects, and all are needed until the end.
     from lifecycle.engine.context import validate_offline
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line

@@ -1,5 +1,7 @@
 """The entry point. Commands import the engine when they run, which keeps `--help` quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -56,6 +58,9 @@ def _overview(
 
 
 def main() -> None:
+    # Most of what a command allocates lives until its end, and looking through it again and again costs a third.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

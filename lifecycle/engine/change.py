@@ -1,5 +1,6 @@
 """Carries one stage through on some targets: journal, act, prove, confirm."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,10 +9,10 @@ from lifecycle.engine.agenda import Agenda
 from lifecycle.engine.checks import run_check
 from lifecycle.engine.consent import objections
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Work
+from lifecycle.engine.document import Address, Document, Resource, Work
 from lifecycle.engine.failures import ChangeFailedError, Failures, remaining
 from lifecycle.engine.journal import WayBack, start_steps, take_snapshots
-from lifecycle.engine.owner import Outcomes
+from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.engine.stage import CheckScope
 from lifecycle.engine.survey import Result, Status, assess
 from lifecycle.engine.verify import without_triggers
@@ -28,6 +29,11 @@ class _Step:
     def work(self) -> Document:
         """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
         return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
+
+
+def _names_of(address: Address, resource: Resource) -> list[Address]:
+    """The same content with the same fields is the same resource to its owner, wherever it is put."""
+    return [address, (address[0], json.dumps(resource.fields))] if resource.payload.get("content") else [address]
 
 
 class Change:
@@ -79,12 +85,13 @@ class Change:
 
     def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
         """`proved` has the resources on which the owner was seen to be idempotent, and is added to."""
+        run_twice = any(proved.isdisjoint(_names_of(*each)) for work in self._work().values() for each in work.items())
         with self._context.events.activity(self._stage, self._work(), "apply") as failed:
             unprepared = {target: each for target, each in self._work().items() if target not in prepared}
             self._call(self._owner.prepare, unprepared, failed)
-            self._call(self._owner.apply, self._work(), failed)
-        self._prove(run_twice=any(not proved.issuperset(each) for each in self._work().values()))
-        proved.update(address for each in self._work().values() for address in each)
+            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, self._work(), failed)
+        self._prove(outcomes if run_twice else {})
+        proved.update(name for work in self._work().values() for each in work.items() for name in _names_of(*each))
         for check in self._context.catalog[self._stage].behaviour.checks:
             if check.gate:
                 results = run_check(self._context, self._stage, check, CheckScope(list(self._work()), unsettled))
@@ -127,12 +134,15 @@ class Change:
         with self._context.events.activity(self._stage, work, activity) as failed:
             self._call(action, work, failed)
 
-    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> None:
-        errors = {target: each.error for target, each in answers.outcomes(action, work).items() if each.error}
+    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> Outcomes:
+        outcomes = answers.outcomes(action, work)
+        errors = {target: each.error for target, each in outcomes.items() if each.error}
         failed.update(errors)
         self._fail(errors)
+        return outcomes
 
-    def _prove(self, *, run_twice: bool) -> None:
+    def _prove(self, first_runs: Outcomes) -> None:
+        """Each of `first_runs` needs a second one."""
         results, work = self.changed, self._work()
         with self._context.events.activity(self._stage, work, "prove") as failed:
             observations = answers.observe(self._owner, {each.target: each.wanted for each in results})
@@ -140,10 +150,14 @@ class Change:
             for result in results:
                 result.observation = observations[result.target]
                 errors[result.target] = remaining(result.wanted, result.observation, "still differs after the change")
-            again = {
-                target: without_triggers(each) for target, each in work.items() if run_twice and not errors[target]
+            made = {
+                target: first_runs[target].changed_again
+                for target in work
+                if target in first_runs and not errors[target]
             }
-            for target, outcome in answers.outcomes(self._owner.apply, again).items():
+            again = {target: without_triggers(work[target]) for target, changed in made.items() if changed is None}
+            second_runs = {target: Outcome(changed) for target, changed in made.items() if changed is not None}
+            for target, outcome in (second_runs | answers.outcomes(self._owner.apply, again)).items():
                 repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
                 errors[target] = outcome.error or repeated or None
             failed.update(target for target, error in errors.items() if error)

@@ -33,7 +33,7 @@ MAY_LOCK_OUT = ("revert timer", "")
 _BY_ACTION = {"restart": Disruption.RESTART, DRAINS[0]: Disruption.DRAIN, REBOOTS[0]: Disruption.REBOOT}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Resource:
     """One resource in one state, with all that its owner needs to put it there.
 

@@ -11,6 +11,8 @@ class Outcome:
     changed: tuple[str, ...] = ()
     """What the tool says that it changed, or in a rehearsal would change."""
     error: str | None = None
+    changed_again: tuple[str, ...] | None = None
+    """What a second run changed, if the owner has made one."""
 
 
 Outcomes = dict[str, Outcome]
@@ -41,6 +43,10 @@ class Owner(ABC):
     @abstractmethod
     def apply(self, work: Work) -> Outcomes:
         """Bring the resources in `work` about."""
+
+    def apply_twice(self, work: Work) -> Outcomes:
+        """For a tool that is slow to start. Where it makes no second run, the engine calls `apply` again."""
+        return self.apply(work)
 
     @abstractmethod
     def rehearse(self, work: Work) -> Outcomes:

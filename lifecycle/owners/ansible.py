@@ -16,11 +16,14 @@ import yaml
 from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
 from lifecycle.engine.context import Context
 from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.owners import ansible_launcher
 from lifecycle.paths import PACKAGE_DIR
 
 PLAYBOOKS = PACKAGE_DIR / "playbooks"
 LAST_TASK = "Finished"
 """Every playbook ends with this task. Ansible's exit status says nothing of hosts that it never came to."""
+_SECOND_RUN = "Second run"
+"""The name of a play that repeats the one before it."""
 _FORKS = 32
 _TASK_TIMEOUT = 3600
 _INHERITED = ("HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH")
@@ -47,6 +50,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 @dataclass
 class HostRun:
     changed: list[str] = field(default_factory=list)
+    changed_again: list[str] | None = None
     errors: list[str] = field(default_factory=list)
     finished: bool = False
 
@@ -61,6 +65,7 @@ def run_playbook(
     modules: Sequence[Path] = (),
     module_utils: Sequence[Path] = (),
     check: bool = False,
+    twice: bool = False,
 ) -> Outcomes:
     import ansible_runner
 
@@ -82,6 +87,7 @@ def run_playbook(
         for host, variables in hosts.items()
     }
     everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
+    everything["lifecycle_twice"] = {"hosts": dict.fromkeys(hosts if twice else ())}
     with (
         tempfile.TemporaryDirectory(dir=context.scratch, prefix="a", ignore_cleanup_errors=True) as name,
         relay(context.transport, Path(name), frozenset(hosts)) as relay_environment,
@@ -101,7 +107,7 @@ def run_playbook(
             suppress_output_file=True,
         )
         config.prepare()
-        config.command = tethered(config.command)
+        config.command = tethered([sys.executable, "-P", ansible_launcher.__file__, *config.command[1:]])
         # ansible-runner passes on our whole environment, and copies it into its artifacts. It may hold secrets.
         config.env = {
             key: value
@@ -112,7 +118,11 @@ def run_playbook(
 
     unfinished = f"Ansible ended before it was done with this node. {' '.join(other_output)[:500]}".strip()
     return {
-        host: Outcome(tuple(run.changed), "; ".join(run.errors) or (None if run.finished else unfinished))
+        host: Outcome(
+            tuple(run.changed),
+            "; ".join(run.errors) or (None if run.finished else unfinished),
+            None if run.changed_again is None else tuple(run.changed_again),
+        )
         for host, run in runs.items()
     }
 
@@ -135,11 +145,14 @@ def _note(run: HostRun, event: str, data: dict[str, Any]) -> None:
     result, task = data.get("res") or {}, data.get("task", "")
     if event == "runner_on_ok":
         run.finished |= task == LAST_TASK
+        changed = run.changed
+        if data.get("play") == _SECOND_RUN:
+            changed = run.changed_again = run.changed_again or []
         if result.get("changed"):
             items = [
                 _label(each) for each in result.get("results", ()) if isinstance(each, dict) and each.get("changed")
             ]
-            run.changed += result.get("changed_names") or items or [task.lower()]
+            changed += result.get("changed_names") or items or [task.lower()]
     elif event in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
         failures = [each for each in result.get("results", ()) if isinstance(each, dict) and each.get("failed")]
         for failure in failures or [result]:

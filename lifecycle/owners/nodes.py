@@ -10,6 +10,7 @@ from lifecycle.engine import answers
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import REBOOTS, Address, Document, Observation, Resource, Snapshot, Work
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.engine.verify import without_triggers
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kind import Reading
@@ -76,6 +77,12 @@ class NodeOwner(Owner):
             outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}))
         return outcomes
 
+    def apply_twice(self, work: Work) -> Outcomes:
+        # A second run proves more after a reboot, and must not eat into a revert timer's time.
+        if any(self.may_lock_out(each) or _reboots(each) for each in work.values()):
+            return self.apply(work)
+        return self._converge(work, check=False, twice=True)
+
     def _apply(self, work: Work) -> Outcomes:
         risky = {target: document for target, document in work.items() if self.may_lock_out(document)}
         errors = revert_timer.arm(self._context, risky)
@@ -103,24 +110,34 @@ class NodeOwner(Owner):
     def rehearse(self, work: Work) -> Outcomes:
         return self._converge(work, check=True)
 
-    def _converge(self, work: Work, *, check: bool) -> Outcomes:
+    def _converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
+        first = {target: _variables(document) for target, document in work.items()}
+        second = {target: _variables(without_triggers(document)) for target, document in work.items() if twice}
         hosts = {
-            target: {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
-            for target, document in work.items()
+            target: variables
+            | {"lifecycle_second_variables": {k: v for k, v in second.get(target, {}).items() if v != variables[k]}}
+            for target, variables in first.items()
         }
-        in_use = [kind for name, kind in KINDS.items() if any(each[f"lifecycle_{name}"] for each in hosts.values())]
-        phases = sorted(
-            (position, str(kind.folder / file)) for kind in in_use for position, file in kind.phases.items()
-        )
         return run_playbook(
             self._context,
             self._stage,
             "converge.yaml",
             hosts,
-            shared={"lifecycle_phases": [path for _, path in phases]},
-            modules=[kind.folder / "library" for kind in in_use],
+            shared={"lifecycle_phases": _phases(first.values()), "lifecycle_second_phases": _phases(second.values())},
+            modules=[kind.folder / "library" for kind in KINDS.values()],
             check=check,
+            twice=twice,
         )
+
+
+def _variables(document: Document) -> dict[str, Any]:
+    return {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
+
+
+def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:
+    in_use = [kind for name, kind in KINDS.items() if any(each[f"lifecycle_{name}"] for each in hosts)]
+    phases = sorted((position, str(kind.folder / file)) for kind in in_use for position, file in kind.phases.items())
+    return [path for _, path in phases]
 
 
 def _program_for(work: Work) -> str:

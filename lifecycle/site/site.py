@@ -1,10 +1,11 @@
 """A loaded site, and selectors over its targets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lifecycle.names import expand, fold, split_list
 from lifecycle.site.diagnostics import Diagnostic, UnknownNameError, closest, shown_key, suggest
@@ -14,6 +15,8 @@ from lifecycle.site.yaml_source import Source
 if TYPE_CHECKING:
     from lifecycle.site.drift import DriftFile
     from lifecycle.site.rollout import RolloutFile
+
+DerivedT = TypeVar("DerivedT")
 
 
 class Level(IntEnum):
@@ -46,6 +49,13 @@ class Site:
     """What is valid in stage files that errors leave too incomplete to check. It still shows what they claim."""
     is_complete: bool = True
     """False if errors in site.yaml hide some names or groups, so that no selector can be called wrong."""
+
+    def once(self, derive: Callable[["Site"], DerivedT]) -> DerivedT:
+        """For what several stages work out from a site that is wholly loaded."""
+        derived: dict[object, DerivedT] = vars(self).setdefault("_derived", {})
+        if derive not in derived:
+            derived[derive] = derive(self)
+        return derived[derive]
 
     @cached_property
     def devices(self) -> dict[str, Device]:

@@ -9,9 +9,7 @@ _FIRST_TABLE = 100
 def network_file(topology: Topology, link: Link) -> str:
     """Traffic to a rail leaves by that rail, and so does all that comes from the rail's own address."""
     assert link.rail is not None
-    assert link.a.address is not None
-    assert link.b.address is not None
-    gateway, table = link.b.address.ip, _FIRST_TABLE + link.rail
+    gateway, table = link.b.ip, _FIRST_TABLE + link.rail
     return f"""{HEADER}[Match]
 Name={link.a.port}
 
@@ -29,12 +27,12 @@ Destination={topology.rail_networks[link.rail]}
 Gateway={gateway}
 
 [Route]
-Destination={topology.intent.rail_network}
+Destination={topology.all_rails}
 Gateway={gateway}
 Table={table}
 
 [RoutingPolicyRule]
-From={link.a.address.ip}
+From={link.a.ip}
 Table={table}
 Priority={table}
 """

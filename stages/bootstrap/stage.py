@@ -16,6 +16,7 @@ from lifecycle.stages.bootstrap.rails import network_file
 from lifecycle.stages.fabric.topology import Topology, build_topology
 
 NAME = "bootstrap"
+_NETWORKD = service_resource("systemd-networkd")
 _MUNGE_KEY_BYTES = range(32, 1025)
 
 
@@ -58,10 +59,6 @@ def _guarded(document: Document) -> Document:
     return {address: replace(resource, guarded=True) for address, resource in document.items()}
 
 
-def _draining(document: Document) -> Document:
-    return {address: replace(each, triggers=(*each.triggers, DRAINS)) for address, each in document.items()}
-
-
 def _placed(document: Document, place: Place) -> Document:
     return {address: replace(resource, place=place) for address, resource in document.items()}
 
@@ -98,7 +95,7 @@ def _slurm(cluster_files: dict[str, str], is_controller: bool, size: ComputeNode
         document |= _guarded(_file(f"/etc/slurm/{name}", text, restart=daemons))
     if size:
         # Jobs abort if their node's GPUs change under them.
-        document |= _guarded(_draining(_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"])))
+        document |= _guarded(_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"], also=(DRAINS,)))
     # Slurm needs the file to exist. What the controller's copy holds is for a later stage to say.
     placeholder = file_resource(files.PARTITIONS_FILE)
     document["files", files.PARTITIONS_FILE] = replace(placeholder, claims=()) if is_controller else placeholder
@@ -111,8 +108,8 @@ def _rails(topology: Topology, node: str) -> Document:
     document: Document = {}
     for link in topology.links_of(node):
         path = f"/etc/systemd/network/10-lifecycle-{link.a.port}.network"
-        document |= _draining(_file(path, network_file(topology, link), reload=["systemd-networkd"]))
-        document["services", "systemd-networkd"] = service_resource("systemd-networkd")
+        document |= _file(path, network_file(topology, link), reload=["systemd-networkd"], also=(DRAINS,))
+        document["services", "systemd-networkd"] = _NETWORKD
     return document
 
 

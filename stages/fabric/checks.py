@@ -84,10 +84,8 @@ def jumbo_pings(context: Context, scope: CheckScope) -> list[Finding]:
     async def ping(node: str) -> Finding:
         lost = []
         for source, destination in paths[node]:
-            assert source.address is not None
-            assert destination.address is not None
-            argv = ["ping", "-n", "-c1", "-W1", "-Mdo", f"-s{mtu - _HEADER_BYTES}", f"-I{source.address.ip}"]
-            if (await context.transport.execute(node, [*argv, str(destination.address.ip)], b"", 30)).status:
+            argv = ["ping", "-n", "-c1", "-W1", "-Mdo", f"-s{mtu - _HEADER_BYTES}", f"-I{source.ip}"]
+            if (await context.transport.execute(node, [*argv, str(destination.ip)], b"", 30)).status:
                 lost.append(f"{mtu} bytes from {source.port} do not reach {destination.device} {destination.port}")
         return finding(node, lost, f"{mtu}-byte pings pass on every rail")
 

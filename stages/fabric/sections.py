@@ -20,8 +20,18 @@ def section_fields(lines: Sequence[str]) -> Fields:
         elif line.startswith("description "):
             fields["description"] = line.removeprefix("description ")
         else:
-            fields[family + _SECRET.sub(r"\1 (hidden)", line)] = True
+            fields[family + (_SECRET.sub(r"\1 (hidden)", line) if _SECRET.search(line) else line)] = True
     return fields
+
+
+def interface_section(port: str, description: str, address: str | None) -> tuple[Fields, list[str]]:
+    """Its fields and lines. Nearly all sections are of this sort, so they are spared the reading back."""
+    fields: Fields = {"description": description}
+    lines = [f"interface {port}", f" description {description}"]
+    if address:
+        fields[f"ip address {address}"] = True
+        lines.append(f" ip address {address}")
+    return fields, lines
 
 
 def section_resource(lines: Sequence[str] | None) -> Resource:

@@ -1,13 +1,13 @@
 """From the fabric's intent to each switch's configuration."""
 
-from dataclasses import replace
+from functools import lru_cache
 
-from lifecycle.engine.document import Disruption, Document, Resource
+from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.model import FabricFile
-from lifecycle.stages.fabric.sections import section_resource
+from lifecycle.stages.fabric.sections import interface_section, section_fields
 from lifecycle.stages.fabric.topology import Topology, build_topology
 
 # The second makes ECMP hash on ports too, so that the flows between two nodes spread over the spines.
@@ -27,13 +27,8 @@ def desired(inputs: Inputs) -> dict[str, Document]:
 
 def _document(topology: Topology, switch: str) -> Document:
     router, links = topology.routers[switch], topology.links_of(switch)
-    sections = {"interface lo": ["interface lo", f" ip address {router.loopback}/32"]}
-    for link in links:
-        address = [f" ip address {link.a.address}"] if link.a.address else []
-        header = f"interface {link.a.port}"
-        sections[header] = [header, f" description {link.b.device} {link.b.port}", *address]
     # Written as FRR prints it back: no defaults, and its own spelling.
-    sections["router bgp"] = [
+    bgp = [
         f"router bgp {router.asn}",
         f" bgp router-id {router.loopback}",
         " bgp bestpath as-path multipath-relax",
@@ -42,26 +37,30 @@ def _document(topology: Topology, switch: str) -> Document:
         *(f" neighbor {link.a.port} interface peer-group fabric" for link in links if link.rail is None),
         " address-family ipv4 unicast",
         f"  network {router.loopback}/32",
-        *(f"  network {link.a.address.network}" for link in links if link.a.address),
+        *(f"  network {link.a.address}" for link in links if link.a.ip),
         " exit-address-family",
     ]
-    port = Resource({"mtu": topology.intent.mtu, "state": "up"})
-    document = (
-        {("sysctl", key): Resource({"value": value}) for key, value in _KERNEL.items()}
-        | {("ports", link.a.port): port for link in links}
-        | {("config", key): section_resource(lines) for key, lines in sections.items()}
-    )
+    loopback = ["interface lo", f" ip address {router.loopback}/32"]
     behind = _nodes_behind(topology, switch)
-    on_port = {link.a.port: (link.b.device,) for link in links if link.rail is not None}
-    return {
-        (kind, key): replace(
-            resource,
-            disruption=Disruption.DRAIN if behind else Disruption.RESTART,
-            calm=_CALM,
-            cuts_off=on_port.get(key.removeprefix("interface "), behind),
-        )
-        for (kind, key), resource in document.items()
-    }
+    disruption = Disruption.DRAIN if behind else Disruption.RESTART
+
+    def resource(fields: Fields, lines: list[str] | None = None, cuts_off: tuple[str, ...] = behind) -> Resource:
+        payload = {"lines": lines} if lines else {}
+        return Resource(fields, payload, disruption=disruption, calm=_CALM, cuts_off=cuts_off)
+
+    document = {("sysctl", key): resource({"value": value}) for key, value in _KERNEL.items()}
+    sections = {("config", loopback[0]): resource(section_fields(loopback), loopback)}
+    for near, far, rail in links:
+        cuts_off = behind if rail is None else (far.device,)
+        fields, lines = interface_section(near.port, f"{far.device} {far.port}", near.ip and near.address)
+        document["ports", near.port] = _port(topology.intent.mtu, disruption, cuts_off)
+        sections["config", lines[0]] = resource(fields, lines, cuts_off)
+    return document | sections | {("config", "router bgp"): resource(section_fields(bgp), bgp)}
+
+
+@lru_cache(maxsize=256)
+def _port(mtu: int, disruption: Disruption, cuts_off: tuple[str, ...]) -> Resource:
+    return Resource({"mtu": mtu, "state": "up"}, disruption=disruption, calm=_CALM, cuts_off=cuts_off)
 
 
 def _nodes_behind(topology: Topology, switch: str) -> tuple[str, ...]:
@@ -69,8 +68,7 @@ def _nodes_behind(topology: Topology, switch: str) -> tuple[str, ...]:
     links = topology.links_of(switch)
     if own := tuple(link.b.device for link in links if link.rail is not None):
         return own
-    spines = {link.b.device for link in topology.links if link.rail is None}
-    return tuple(node for unit in topology.units for node in unit) if spines == {switch} else ()
+    return tuple(node for unit in topology.units for node in unit) if topology.spines == [switch] else ()
 
 
 def _spines(site: Site) -> list[str]:

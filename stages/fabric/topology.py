@@ -7,7 +7,9 @@ rail. Everything follows from positions in site.yaml, so adding a device at the 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address
+from socket import inet_ntoa
+from typing import NamedTuple
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
@@ -18,15 +20,18 @@ _RAIL_BITS = 4
 _MAX_SPINES = 128
 
 
-@dataclass(frozen=True)
-class End:
+class End(NamedTuple):
     device: str
     port: str
-    address: IPv4Interface | None = None
+    ip: str | None = None
+    """In a network of two addresses, of which the leaf has the first."""
+
+    @property
+    def address(self) -> str:
+        return f"{self.ip}/31"
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """A leaf's port (`a`) and the node's or spine's port that it is cabled to (`b`)."""
 
     a: End
@@ -45,9 +50,14 @@ class Topology:
     intent: FabricFile
     routers: dict[str, Router]
     links: list[Link]
-    rail_networks: list[IPv4Network]
+    rail_networks: list[str]
     units: list[list[str]]
     """Nodes that share their leaves."""
+    spines: list[str]
+
+    @cached_property
+    def all_rails(self) -> str:
+        return str(self.intent.rail_network)
 
     @cached_property
     def _links_by_device(self) -> dict[str, list[Link]]:
@@ -63,6 +73,10 @@ class Topology:
 
 
 def build_topology(site: Site) -> Topology:
+    return site.once(_build)
+
+
+def _build(site: Site) -> Topology:
     intent: FabricFile = site.configs["fabric"]
     nodes = site.select(intent.nodes)
     spines = [name for name, switch in site.switches.items() if switch.role == "spine"]
@@ -75,20 +89,22 @@ def build_topology(site: Site) -> Topology:
         routers[name] = Router(intent.asn + 1 + index, intent.loopbacks[1 + _MAX_SPINES + index])
 
     rail_networks = list(intent.rail_network.subnets(_RAIL_BITS))[: intent.rails]
-    links = []
+    # Plain numbers, since there are 65,536 of them at 4,096 nodes and `ipaddress` takes seconds over that.
+    links, rails = [], [(f"rail{rail}", int(each.network_address)) for rail, each in enumerate(rail_networks)]
     for position, node in enumerate(nodes):
         unit, port = divmod(position, intent.nodes_per_leaf)
-        for rail, network in enumerate(rail_networks):
-            gateway, own = (IPv4Interface((network[2 * position + side], 31)) for side in (0, 1))
+        for rail, (name, start) in enumerate(rails):
+            number = start + 2 * position
+            gateway, own = inet_ntoa(number.to_bytes(4)), inet_ntoa((number + 1).to_bytes(4))
             leaf = leaves[unit * intent.rails + rail]
-            links.append(Link(End(leaf, f"swp{port + 1}", gateway), End(node, f"rail{rail}", own), rail))
+            links.append(Link(End(leaf, f"swp{port + 1}", gateway), End(node, name, own), rail))
     links += [
         Link(End(leaf, f"swp{intent.nodes_per_leaf + 1 + spine_index}"), End(spine, f"swp{leaf_index + 1}"))
         for leaf_index, leaf in enumerate(leaves)
         for spine_index, spine in enumerate(spines)
     ]
     units = [nodes[start : start + intent.nodes_per_leaf] for start in range(0, len(nodes), intent.nodes_per_leaf)]
-    return Topology(intent, routers, links, rail_networks, units)
+    return Topology(intent, routers, links, list(map(str, rail_networks)), units, spines)
 
 
 def _check_fit(intent: FabricFile, nodes: int, spines: int, leaves: int) -> None:

@@ -14,8 +14,9 @@ from lifecycle.site.diagnostics import ProblemError
 _UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
-_HIDDEN = frozenset({"xattrs"})
-_HIDDEN_IF_PRIVATE = _HIDDEN | {"content"}
+_NOTHING: frozenset[str] = frozenset()
+_CONTENT, _HIDDEN = frozenset({"content"}), frozenset({"xattrs"})
+_HIDDEN_IF_PRIVATE = _HIDDEN | _CONTENT
 _EXACT = {"file": (*_ATTRIBUTES, "content"), "symlink": ("type", "link", "uid", "gid")}
 
 
@@ -31,8 +32,9 @@ def file_resource(
     secret: bool = False,
     restart: Sequence[str] = (),
     reload: Sequence[str] = (),
+    also: Sequence[tuple[str, str]] = (),
 ) -> Resource:
-    """What is None is not managed: an existing file keeps it."""
+    """What is None is not managed: an existing file keeps it. `also` has further triggers."""
     if content is not None and len(content) > LARGEST_FILE:
         raise ProblemError(f"the content of {path} is over {LARGEST_FILE >> 20} MiB", "Ship it in a package or image.")
     mode = None if link else mode or ("0600" if secret else None)
@@ -44,12 +46,12 @@ def file_resource(
         "owner": owner,
         "group": group,
     }
-    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload)]
+    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload), *also]
     return Resource(
         fields=None if absent else {name: value for name, value in given.items() if value is not None},
         payload={} if content is None else {"content": base64.b64encode(content).decode()},
         triggers=(*triggers, DAEMON_RELOAD) if path.startswith(_UNIT_FOLDERS) else tuple(triggers),
-        hidden=frozenset({"content"} if secret or (mode and not _world_readable(mode)) else ()),
+        hidden=_CONTENT if secret or (mode and not _world_readable(mode)) else _NOTHING,
         disruption=Disruption.RESTART if restart else Disruption.HARMLESS,
         claims=(f"file:{path}",),
     )

@@ -3,10 +3,10 @@
 import binascii
 import errno
 import grp
-import hashlib
 import os
 import pwd
 import stat
+import sys
 from typing import Any, Callable, Dict, List
 
 from lifecycle.kinds.probe import Readings, one_by_one
@@ -48,9 +48,7 @@ def _read_file(path: bytes, snapshot: bool) -> Dict[str, Any]:
     elif reading["type"] == "file":
         content = _content_of(path) if status.st_size <= LARGEST_FILE else b""
         reading["too_large"] = max(status.st_size, len(content)) > LARGEST_FILE
-        reading["content"] = (
-            "too large to read" if reading["too_large"] else "sha256:" + hashlib.sha256(content).hexdigest()
-        )
+        reading["content"] = "too large to read" if reading["too_large"] else "sha256:" + _sha256(content)
         reading["xattrs"] = _xattrs_of(path)
         if snapshot and not reading["too_large"]:
             reading["data"] = _base64(content)
@@ -82,6 +80,18 @@ def _xattrs_of(path: bytes) -> Dict[str, str]:
         if error.errno == errno.ENOTSUP:
             return {}
         raise
+
+
+def _sha256(content: bytes) -> str:
+    """`hashlib` is the faster by the byte, but takes as long to load as Python's own takes over a megabyte."""
+    if len(content) < 2**16:
+        try:
+            return str(__import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(content).hexdigest())
+        except ImportError:
+            pass
+    import hashlib
+
+    return hashlib.sha256(content).hexdigest()
 
 
 def _base64(data: bytes) -> str:
