@@ -46,9 +46,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if reason and item.get_closest_marker(marker):
                 item.add_marker(pytest.mark.skip(reason=reason))
-    # One worker has the labs, one after another, while the other has the rest.
+    # The shared lab's tests take the longest, so one worker has little else, and the other starts its labs last.
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("lab" if item.get_closest_marker("lab") else "rest"))
+        is_first = item.get_closest_marker("lab") and item.path.parent.name != "stages"
+        item.add_marker(pytest.mark.xdist_group("lab" if is_first else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -48,3 +48,4 @@ def serve() -> None:
         signal.alarm(0)
         answers.write(reply.encode() + b"\n")
         answers.flush()
+    os._exit(0)

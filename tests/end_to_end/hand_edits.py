@@ -105,6 +105,14 @@ SWITCH_KERNEL = of_switch(
     0,
     1,
 )
+# Defaults, order, spacing, other spellings and timestamps.
+MEANINGLESS = [
+    Edit("fabric", "leaf1", (), f"{BGP} 'bgp log-neighbor-changes'", "true"),
+    of_file("fabric", "spine1", (), "/etc/frr/frr.conf", r"sed -i '/router-id/{h;d}; /multipath-relax/{s/$/  /;G}'"),
+    of_file("scheduling", "head", (), "/etc/slurm/partitions.conf", "sed -i 's/MaxTime=2-00:00:00/maxtime=2880  /'"),
+    of_file("day2", "gpu01", (), ECN_AT_BOOT, r"sed -i 's/ *= */  =\t/'"),
+    Edit("day2", "gpu03", (), "touch /etc/motd; systemctl restart lldpd", "true"),
+]
 
 
 def make(lab, edits, side="do"):

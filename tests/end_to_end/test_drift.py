@@ -7,7 +7,7 @@ from lifecycle.names import expand_list
 from tests.browser import browser_page, chromium  # noqa: F401
 from tests.drift.fleet import Inbox, serving
 from tests.end_to_end import hand_edits
-from tests.end_to_end.hand_edits import HARDWARE, IMAGING, REPAIRABLE, SWITCH_KERNEL, make, refit
+from tests.end_to_end.hand_edits import HARDWARE, IMAGING, MEANINGLESS, REPAIRABLE, SWITCH_KERNEL, make, refit
 from tests.hosts import wait_until
 from tests.soak import in_soak
 
@@ -58,21 +58,15 @@ def test_each_hand_edit_in_any_stage_is_reported_exactly_once_with_its_cause(lab
 
 @pytest.mark.parametrize("scans", [5, *in_soak([50])])
 def test_an_untouched_lab_is_quiet_through_a_reboot_and_through_edits_that_mean_nothing(lab, scans):
-    lab.on(
-        "leaf1",
-        "vtysh -c configure -c 'router bgp' -c 'neighbor fabric remote-as external' -c 'bgp log-neighbor-changes'",
-    )
-    lab.on("spine1", r"sed -i 's/^interface /!\n&/; s/ multipath-relax$/&  /' /etc/frr/frr.conf")
-    lab.on("head", "sed -i 's/MaxTime=2-00:00:00/maxtime=2880  /' /etc/slurm/partitions.conf; touch /etc/motd")
-    lab.on("gpu01", f"sed -i 's/ *= */  =\\t/' {hand_edits.ECN_AT_BOOT}; systemctl restart lldpd")
     earlier = lab.run("drift", "--history", "--json", code=0).json["history"]
     reboots = dict(zip(range(1, scans, 10), ("gpu02", "leaf2", "head", "spine2", "gpu03"), strict=False))
-    for number in range(scans):
-        if number in reboots:
-            lab.reboot(reboots[number])
-        report = lab.run("drift", "--outliers", "--json", code=0).json
-        assert [each for each in report["results"] if each["status"] != "in_sync"] == [], number
-        assert len({each["stage"] for each in report["results"]}) == 6
+    with edited(lab, MEANINGLESS):
+        for number in range(scans):
+            if number in reboots:
+                lab.reboot(reboots[number])
+            report = lab.run("drift", "--outliers", "--json", code=0).json
+            assert [each for each in report["results"] if each["status"] != "in_sync"] == [], number
+            assert len({each["stage"] for each in report["results"]}) == 6
     assert lab.run("drift", "--history", "--json", code=0).json["history"] == earlier
 
 
