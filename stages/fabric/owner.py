@@ -128,17 +128,18 @@ def _is_saved(address: Address, reading: Reading) -> bool:
 
 
 def _observed(address: Address, wanted: Resource, reading: Reading, *, saved_too: bool) -> Fields | None:
-    """The running state. Where that is right but would not survive a reboot, the field `saved` says so."""
+    """The running state. The field `saved` says if a reboot would bring neither that nor what is wanted."""
     kind, key = address
     if kind == "config":
         running, saved = (
             section_fields(each[key]) if key in each else None for each in (reading["running"], reading["saved"])
         )
-        is_saved = running == saved
+        is_faulty = saved not in (running, wanted.fields)
     else:
         running = reading[kind].get(key)
         is_saved = running is None or wanted.payload.get("unsaved", False) or _is_saved(address, reading)
-    if saved_too and running == wanted.fields and not is_saved:
+        is_faulty = running == wanted.fields and not is_saved
+    if saved_too and is_faulty and (running or running == wanted.fields):
         return {**(running or {}), "saved": "differs from the running state"}
     return running
 

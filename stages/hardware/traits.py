@@ -1,5 +1,6 @@
 """The versions in a server, whether or not a file declares them: firmware, the GPU driver and VBIOS."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from lifecycle.access.bmc import Redfish
@@ -12,6 +13,8 @@ from lifecycle.stages.hardware.model import profile_names
 
 # Dell also lists the versions that it could go back or on to.
 _NOT_RUNNING = ("Previous-", "Available-")
+# BlueField lists its adapters' GUIDs as if they were versions.
+_GUID = re.compile(r"[0-9a-f]{4}(:[0-9a-f]{4}){3}")
 
 
 def hardware_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
@@ -62,6 +65,6 @@ def _name(firmware: dict[str, object]) -> str:
 def _table(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
     versions: dict[str, set[str]] = {}
     for name, version in pairs:
-        if version:
+        if version and not _GUID.fullmatch(str(version)):
             versions.setdefault(name, set()).add(str(version).strip())
     return {name: ", ".join(sorted(each)) for name, each in versions.items()}

@@ -108,11 +108,12 @@ def _fields(settings: agent.Settings | None) -> Fields | None:
 
 
 def _observed(name: str, wanted: Resource, reading: Reading) -> Fields | None:
-    """The running partition. Where that is right but would not survive a restart, the field `saved` says so."""
+    """The running partition. The field `saved` says if a restart would bring neither that nor what is wanted."""
     running = _fields(reading["running"].get(name))
     line, wanted_line = reading["saved"].get(name), wanted.payload["line"]
-    is_saved = line == wanted_line or (running and _line_fields(line or reading["in_slurm_conf"].get(name)) == running)
-    if running == wanted.fields and not is_saved:
+    saved = _line_fields(line or reading["in_slurm_conf"].get(name))
+    is_fine = line == wanted_line or (saved and saved in (running, wanted.fields))
+    if not is_fine and (running or running == wanted.fields):
         return {**(running or {}), "saved": "differs from the running state"}
     return running
 

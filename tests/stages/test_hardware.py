@@ -108,6 +108,31 @@ def test_facts_need_no_stage_file_and_text_from_a_device_cannot_steer_the_termin
     assert (facts["serial"], facts["gpu_driver"], facts["gpu_devices"], len(facts["gpus"])) == (None, None, None, 2)
 
 
+def test_firmware_is_compared_by_what_runs_and_not_by_what_is_each_servers_own(tmp_path):
+    def with_firmware(own, bmc):
+        parts = [
+            {"Id": f"Installed-{bmc}", "Name": "iDRAC", "Version": bmc},
+            {"Id": "Previous-1", "Name": "iDRAC", "Version": f"0.{own}"},
+            {"Id": "N", "Name": f"Adapter - 00:0{own}", "Version": "24.40"},
+            {"Id": "G", "Name": "Node image", "Version": f"0004:4bff:fedc:def{own}"},
+        ]
+        resources = server() | {f"/redfish/v1/F/{number}": each for number, each in enumerate(parts)}
+        resources["/redfish/v1/"]["UpdateService"] = link("U")
+        members = [link(f"F/{number}") for number in range(len(parts))]
+        return resources | {"/redfish/v1/U": {"FirmwareInventory": link("F")}, "/redfish/v1/F": {"Members": members}}
+
+    nodes = {}
+    with contextlib.ExitStack() as servers:
+        for number, bmc in enumerate(["7.0", "6.1", "7.0"], 1):
+            site = servers.enter_context(site_with_bmc(tmp_path, with_firmware(number, bmc)))
+            node = json.loads((tmp_path / "inventory/site.yaml").read_text())["nodes"]["n1"]
+            nodes[f"n{number}"] = node | {"address": f"127.0.0.{number}"}
+        report = site.write(site=json.dumps({"name": "x", "nodes": nodes})).run("drift", "--outliers", "--json", code=2)
+    assert [(each["folded"], each["path"], each["usual"]) for each in report.json["outliers"]] == [
+        ("n2", ["firmware", "iDRAC"], "7.0")
+    ]
+
+
 @pytest.mark.parametrize("capture", EXPECTED["redfish"])
 def test_captures_of_real_bmcs_give_the_hosts_facts(tmp_path, capture):
     expected = EXPECTED["redfish"][capture]
