@@ -1,13 +1,11 @@
 """Redfish sessions through sushy, over the site's jump host, with the certificate verified."""
 
-import asyncio
 import contextlib
 import logging
 import os
 import socket
 import ssl
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import requests.adapters
@@ -26,7 +24,6 @@ from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
 _AT_ONCE = 32
-"""Outside scans, where the work may be to power servers on."""
 _MAX_PAGES = 100
 _REQUEST_TIMEOUT = 60
 
@@ -82,31 +79,22 @@ class Bmcs:
         """Log in to each node's BMC, do `work`, and log out. A failure is that node's result."""
         passwords = {node: self._password(node) for node in nodes if self._site.nodes[node].bmc}
 
-        def one(node: str) -> ResultT | TargetError:
+        def one(node: str) -> ResultT:
             if node not in passwords:
-                return TargetError("site.yaml gives it no `bmc`")
+                raise TargetError("site.yaml gives it no `bmc`")
             try:
                 with self._session(node, passwords[node]) as redfish:
                     return work(node, redfish)
             except TargetError as error:
-                return type(error)(f"BMC: {error}")
+                raise type(error)(f"BMC: {error}") from None
             except sushy.exceptions.AccessError:
-                return TargetError("BMC: the login was refused")
+                raise TargetError("BMC: the login was refused") from None
             except (sushy.exceptions.SushyError, OSError, ValueError) as error:
-                return TargetError(f"BMC: {error}")
+                raise TargetError(f"BMC: {error}") from None
             except (KeyError, TypeError, AttributeError) as error:
-                return TargetError(f"BMC: its answer does not follow the Redfish schema ({error!r})")
+                raise TargetError(f"BMC: its answer does not follow the Redfish schema ({error!r})") from None
 
-        async def in_a_thread(node: str) -> ResultT:
-            result = await asyncio.wrap_future(threads.submit(one, node))
-            if isinstance(result, TargetError):
-                raise result
-            return result
-
-        with ThreadPoolExecutor(
-            self._transport.allowance.in_use if self._transport.is_scanning else _AT_ONCE
-        ) as threads:
-            return self._transport.each(nodes, in_a_thread)
+        return self._transport.each_in_threads(nodes, one, _AT_ONCE)
 
     def presented_certificate(self, node: str) -> tuple[bytes, bool]:
         """The BMC's certificate, and whether it is trusted. No login is sent."""

@@ -7,6 +7,7 @@ import shlex
 import socket
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -85,6 +86,13 @@ class Transport:
     ) -> dict[str, ResultT | TargetError]:
         """Do `work` for all targets side by side. A target that fails has its error as its result."""
         return dict(zip(targets, self.wait(self._crowd.each(targets, work)), strict=True))
+
+    def each_in_threads(
+        self, targets: Collection[str], work: Callable[[str], ResultT], at_once: int
+    ) -> dict[str, ResultT | TargetError]:
+        """For libraries that block. A scan, which only reads, may wait for more than `at_once` silent devices."""
+        with ThreadPoolExecutor(self.allowance.in_use if self.is_scanning else at_once) as threads:
+            return self.each(targets, lambda target: asyncio.wrap_future(threads.submit(work, target)))
 
     @contextlib.contextmanager
     def scanning(self) -> Iterator[None]:

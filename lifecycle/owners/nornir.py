@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 from nornir.core import Nornir
 from nornir.core.inventory import ConnectionOptions, Defaults, Groups, Host, Hosts, Inventory
 from nornir.core.plugins.connections import ConnectionPluginRegister
-from nornir.core.task import Task
-from nornir.plugins.runners import ThreadedRunner
+from nornir.core.task import AggregatedResult, Task
 
 from lifecycle.access.transport import Transport
 from lifecycle.engine.context import Context
@@ -35,6 +34,24 @@ class Shell:
         """The connection is the transport's to close."""
 
 
+class _Runner:
+    """A Nornir runner plugin, under which dead switches are waited for together and within the open files."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def run(self, task: Task, hosts: list[Host]) -> AggregatedResult:
+        results, by_name = AggregatedResult(task.name), {host.name: host for host in hosts}
+
+        def start(name: str) -> None:
+            results[name] = task.copy().start(by_name[name])
+            if results[name].failed:
+                raise TargetError(name)  # So that its time is not taken for the usual one.
+
+        self._transport.each_in_threads(by_name, start, _WORKERS)
+        return results
+
+
 def shell_of(task: Task) -> Shell:
     shell: Shell = task.host.get_connection(_PLUGIN, task.nornir.config)
     return shell
@@ -52,9 +69,10 @@ def on_switches(
             for name in switches
         }
     )
-    nornir = Nornir(Inventory(hosts, Groups(), Defaults()), runner=ThreadedRunner(_WORKERS))
+    nornir = Nornir(Inventory(hosts, Groups(), Defaults()), runner=_Runner(context.transport))
     results: dict[str, ResultT | TargetError] = {}
-    for name, result in nornir.run(work, name="lifecycle").items():
+    ended = nornir.run(work, name="lifecycle")
+    for name, result in ((name, ended[name]) for name in switches):
         error = result[0].exception
         if error is None:
             results[name] = result[0].result

@@ -1,8 +1,13 @@
+import contextlib
+import json
+import socket
+
 import pytest
 
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.stages.fabric.agent import parse_config, with_sections
 from lifecycle.stages.fabric.sections import section_fields
+from tests.commands import SiteFolder
 
 INTENT = "{nodes: gpu, rails: 2, nodes_per_leaf: 4}"
 RUNNING = """Building configuration...
@@ -89,3 +94,21 @@ def test_lines_are_fields_with_their_address_family_and_without_their_passwords(
         "ipv4 unicast: network 10.128.0.0/31",
     ]
     assert "hunter2" not in str(section_fields(sections["router bgp 65001 vrf mgmt"]))
+
+
+def test_more_silent_switches_than_nornir_has_workers_are_all_dialled_before_any_is_given_up(tmp_path):
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as mute:
+        mute.settimeout(120)
+        (config := tmp_path / "ssh_config").write_text("Host *\n  HostName 127.0.0.1\n")
+        leaves = {f"leaf{n}": {"role": "leaf", "ssh": {"user": f"u{n}"}} for n in range(1, 80)}
+        ssh = {"port": mute.getsockname()[1], "config": str(config), "timeout": "20s"}
+        switches = leaves | {"spine": {"role": "spine"}}
+        site = SiteFolder(tmp_path, HOME=str(tmp_path), SSH_AUTH_SOCK="").write(
+            site=json.dumps({"name": "x", "ssh": ssh, "nodes": {"n1": None}, "switches": switches}),
+            fabric="{nodes: all, rails: 1}",
+        )
+        with site.started("drift"), contextlib.ExitStack() as accepted:
+            first, *_ = (accepted.enter_context(mute.accept()[0]) for _ in switches)
+            assert first.recv(1024).startswith(b"SSH-2.0")
+            with pytest.raises(BlockingIOError):
+                first.recv(1, socket.MSG_DONTWAIT)

@@ -1,7 +1,7 @@
 // What differs from the source, each with its own history.
 
 const CAUSES = new Map([
-  ["drift", "changed by hand"],
+  ["drift", "changed from outside"],
   ["pending", "the source changed, and is not applied yet"],
   ["held", "left alone under a hold"],
   ["ignored", "ignored"],

@@ -6,6 +6,7 @@ const OUTCOMES = looksOf([
   ["held", "blue", "=", "held"],
   ["ignored", "blank", "–", "ignored"],
   ["unmanaged", "blank", "–", "no longer managed"],
+  ["pending", "blank", "+", "waits for an apply"],
 ]);
 
 const EXPIRED = { name: "expired", tone: "amber", sign: "!", label: "expired" };
