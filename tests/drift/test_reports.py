@@ -67,7 +67,7 @@ def test_history_ignore_rules_and_notifications_under_cron(fleet, inbox):
     assert inbox.events() == [("appeared", "n1"), ("appeared", "n3"), ("cleared", "n1")]
     history = fleet.run("drift", "--history", "--json", code=0).json["history"]
     assert [(each["target"], each["outcome"]) for each in history] == [("n3", None), ("n1", "resolved")]
-    assert history[1]["first_seen"] == ran.json["results"][0]["differences"][0]["first_seen"]
+    assert history[1]["first_seen"] == ran.json["results"][0]["history"][0]["first_seen"]
 
 
 def test_outliers_need_no_stage_file(network, site):

@@ -1,4 +1,5 @@
 import signal
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from lifecycle.engine.plan import make_plan
 from lifecycle.engine.selection import select_in_use
 from lifecycle.engine.verify import verify
 from lifecycle.errors import LifecycleError, RunInterruptedError
+from tests.engine.fakes import FakeOwner
 
 
 def test_a_second_apply_writes_nothing_and_starts_no_run(applied):
@@ -176,3 +178,14 @@ def test_a_second_interrupt_that_a_library_turns_into_another_error_starts_no_ro
     with pytest.raises(RunInterruptedError, match="by a signal"):
         applied.apply()
     assert applied.order_of("restore") == []
+
+
+@pytest.mark.parametrize(("again", "status"), [((), "applied"), (("motd",), "rolled_back")])
+def test_a_second_run_that_the_owner_makes_itself_counts_as_the_proof(applied, monkeypatch, again, status):
+    def apply_twice(owner, work):
+        return {name: replace(each, changed_again=again) for name, each in owner.apply(work).items()}
+
+    monkeypatch.setattr(FakeOwner, "apply_twice", apply_twice)
+    applied.declare(config={"all": {"motd": "v2"}})
+    assert applied.apply().status == status
+    assert applied.calls.count(("config", "apply", ("n1",))) == 1

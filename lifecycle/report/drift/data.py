@@ -44,12 +44,15 @@ def drift_json(standing: Standing, redact: Redact) -> Json:
 
 
 def _result_json(standing: Standing, result: Result, redact: Redact) -> Json:
-    entry = result_json(result, redact)
-    for shown in entry["differences"]:
-        subject = (result.stage, result.target, shown["path"][0], shown["path"][1])
-        first_seen = standing.first_seen([subject]) if shown["cause"] is Cause.DRIFT else None
-        shown |= {"first_seen": stamp(first_seen), "flapping": subject in standing.flapping}
-    return entry | {"ignored": [difference_json(each) | {"reason": why} for each, why in result.ignored]}
+    drifted = dict.fromkeys(each.address for each in result.differences if each.cause is Cause.DRIFT)
+    subjects = [(result.stage, result.target, *address) for address in drifted]
+    return result_json(result, redact) | {
+        "history": [
+            {"path": each[2:], "first_seen": stamp(standing.first_seen([each])), "flapping": each in standing.flapping}
+            for each in subjects
+        ],
+        "ignored": [difference_json(each) | {"reason": why} for each, why in result.ignored],
+    }
 
 
 def groups_json(standing: Standing) -> list[Json]:

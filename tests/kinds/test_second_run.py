@@ -1,0 +1,28 @@
+import pytest
+
+from lifecycle.engine.catalog import builtin_stages
+from lifecycle.engine.context import open_context
+from lifecycle.engine.events import Events
+
+pytestmark = pytest.mark.sshd
+
+
+def test_ansibles_second_run_tells_what_it_changed_and_owes_no_restart(network, site):
+    hosts = {"calm": network.host(), "restless": network.host()}
+    for host in hosts.values():
+        host.write("/usr/local/bin/systemctl", '#!/bin/sh\necho "$@" >> /srv/calls')
+        host.sh("chmod +x /usr/local/bin/systemctl; mkdir -p /run/systemd/system /srv/a")
+    hosts["restless"].sh("ln -s a /srv/b")
+    files = "/srv/a/x: {content: a}, /srv/b/x: {content: b}, /etc/systemd/system/x.service: {content: x}"
+    site.manage(**hosts).write(day2=f"all: {{files: {{{files}}}}}")
+
+    def apply_twice():
+        with open_context(site.root, builtin_stages(), Events()) as context:
+            return context.owner("day2").apply_twice(context.desired["day2"])
+
+    outcomes = network.inside(apply_twice)
+    assert [(each.error, each.changed_again) for each in outcomes.values()] == [
+        (None, ()),
+        (None, ("/srv/a/x", "/srv/b/x")),
+    ]
+    assert hosts["calm"].sh("cat /srv/calls") == "daemon-reload"
