@@ -50,6 +50,8 @@ class Kind(ABC):
     """Its key in documents. The probe fragment defines `read_<name>`."""
     phases: ClassVar[Mapping[int, str]]
     """Its task files, by their position among those of all kinds."""
+    is_one_task: ClassVar[bool] = False
+    """Whether one call of one module does all its work on a node."""
     lock_out_keys: ClassVar[tuple[str, ...]] = ()
     """Patterns of the keys on which a login depends."""
 

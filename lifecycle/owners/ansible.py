@@ -66,6 +66,7 @@ def run_playbook(
     module_utils: Sequence[Path] = (),
     check: bool = False,
     twice: bool = False,
+    few_tasks: bool = False,
 ) -> Outcomes:
     import ansible_runner
 
@@ -95,7 +96,7 @@ def run_playbook(
     ):
         folder = Path(name)
         (folder / "ansible.cfg").touch()
-        environment = _environment(context, folder, modules, module_utils) | relay_environment
+        environment = _environment(context, folder, modules, module_utils, few_tasks) | relay_environment
         config = ansible_runner.RunnerConfig(
             private_data_dir=name,
             playbook=str(PLAYBOOKS / playbook),
@@ -170,7 +171,7 @@ def _label(result: dict[str, Any]) -> str:
 
 
 def _environment(
-    context: Context, folder: Path, modules: Sequence[Path], module_utils: Sequence[Path]
+    context: Context, folder: Path, modules: Sequence[Path], module_utils: Sequence[Path], few_tasks: bool
 ) -> dict[str, str]:
     settings = {
         "CONFIG": folder / "ansible.cfg",
@@ -192,7 +193,9 @@ def _environment(
         "INVENTORY_ENABLED": "yaml",
         "INVENTORY_UNPARSED_FAILED": 1,
     }
-    if os.environ.get("LIFECYCLE_MITOGEN") != "0" and (mitogen := find_spec("ansible_mitogen")) and mitogen.origin:
+    # Mitogen takes as long to start on a node as three or four tasks do without it.
+    wants_mitogen = os.environ.get("LIFECYCLE_MITOGEN", "0" if few_tasks else "1") != "0"
+    if wants_mitogen and (mitogen := find_spec("ansible_mitogen")) and mitogen.origin:
         settings |= {"STRATEGY": "mitogen_linear", "STRATEGY_PLUGINS": Path(mitogen.origin).parent / "plugins/strategy"}
     path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
     return {f"ANSIBLE_{name}": str(value) for name, value in settings.items()} | {"PATH": path, "LC_ALL": "C.UTF-8"}

@@ -13,7 +13,7 @@ from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.engine.verify import without_triggers
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
-from lifecycle.kinds.kind import Reading
+from lifecycle.kinds.kind import Kind, Reading
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
@@ -127,6 +127,7 @@ class NodeOwner(Owner):
             modules=[kind.folder / "library" for kind in KINDS.values()],
             check=check,
             twice=twice,
+            few_tasks=all(kind.is_one_task for kind in _in_use(first.values())),
         )
 
 
@@ -134,8 +135,12 @@ def _variables(document: Document) -> dict[str, Any]:
     return {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
 
 
+def _in_use(hosts: Collection[Mapping[str, Any]]) -> list[Kind]:
+    return [kind for name, kind in KINDS.items() if any(each[f"lifecycle_{name}"] for each in hosts)]
+
+
 def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:
-    in_use = [kind for name, kind in KINDS.items() if any(each[f"lifecycle_{name}"] for each in hosts)]
+    in_use = _in_use(hosts)
     phases = sorted((position, str(kind.folder / file)) for kind in in_use for position, file in kind.phases.items())
     return [path for _, path in phases]
 

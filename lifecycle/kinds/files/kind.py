@@ -64,6 +64,7 @@ def _world_readable(mode: str) -> bool:
 class Files(Kind):
     name = "files"
     phases: ClassVar = {30: "tasks.yaml"}
+    is_one_task = True
     lock_out_keys = (
         *(
             "/etc/ssh/*",

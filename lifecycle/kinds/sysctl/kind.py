@@ -29,6 +29,7 @@ def sysctl_resource(key: str, value: str) -> Resource:
 class Sysctl(Kind):
     name = "sysctl"
     phases: ClassVar = {50: "tasks.yaml"}
+    is_one_task = True
     lock_out_keys = ("net.ipv[46].conf.*", "net.ipv4.ip_forward", "net.bridge.*", "net.netfilter.*")
 
     def footprint(self, work: Document) -> Footprint:
