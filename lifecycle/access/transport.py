@@ -59,7 +59,8 @@ class Transport:
             tunnelled=any(each.jump for each in to_bmcs),
         )
         self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
-        self.is_scanning = False
+        self.is_scanning = self._is_closed = False
+        self._closing = threading.Lock()
         self._crowd = Crowd(self.allowance.in_use, site.ssh.timeout)
         self._background: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
@@ -69,13 +70,20 @@ class Transport:
         self._thread.start()
 
     def close(self) -> None:
-        self.wait(self._shut_down())
+        with self._closing:
+            self._is_closed = True
+        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
     def wait(self, work: Coroutine[Any, Any, ResultT]) -> ResultT:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        # After Ctrl-C other stages' threads are still at work, and would wait for ever on a loop that has stopped.
+        with self._closing:
+            if self._is_closed:
+                work.close()
+                raise TargetError("the command is ending")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:

@@ -72,3 +72,10 @@ def test_a_key_that_one_stage_trusts_for_a_while_counts_for_no_other(network, ho
         assert transport.wait(transport.answer_of("gpu01", ECHO, {"echo": "x"}, any_system=True))["echo"] == "x"
         with pytest.raises(TargetError, match="deploy image"):
             transport.ask("gpu01", ECHO, {"echo": "x"})
+
+
+def test_a_thread_that_outlives_the_command_is_turned_away(network, host, site):
+    with scanning(network, site.manage(gpu01=host)) as transport:
+        pass
+    with pytest.raises(TargetError, match="the command is ending"):
+        transport.ask("gpu01", ECHO, {"echo": "x"})
