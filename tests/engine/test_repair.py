@@ -1,5 +1,6 @@
 import pytest
 
+from lifecycle.engine.apply import apply_plan
 from lifecycle.errors import LifecycleError
 from tests.engine.fakes import NOTIFY, Crash, crash
 
@@ -184,3 +185,14 @@ def test_a_bare_rollback_does_not_guess_between_a_repair_and_the_apply_before_it
     drifted.repair()
     with pytest.raises(LifecycleError, match="run 3, a repair, and the latest apply is run 2"):
         drifted.rollback()
+
+
+def test_a_scan_just_after_its_run_does_not_tell_of_the_end_as_well(drifted, monkeypatch):
+    def apply_then_scan(*arguments):
+        applied = apply_plan(*arguments)
+        drifted.drift()
+        return applied
+
+    monkeypatch.setattr("lifecycle.engine.drift.repair.apply_plan", apply_then_scan)
+    drifted.repair()
+    assert drifted.news() == [("repaired", "n2", "motd")]

@@ -11,7 +11,8 @@ from lifecycle.engine.drift.news import Change, announce
 from lifecycle.engine.selection import Selection
 from lifecycle.engine.survey import Result, Status
 from lifecycle.site.site import Site
-from lifecycle.state.drift_log import DriftLog, Ending, Episode, Subject
+from lifecycle.state.drift_log import DriftLog, Ending, Episode, RepairState, Subject
+from lifecycle.state.lock import has_writer
 
 
 def recent_episodes(log: DriftLog, site: Site) -> list[Episode]:
@@ -34,6 +35,9 @@ def record(context: Context, selection: Selection, results: Sequence[Result], st
         recent = recent_episodes(log, site)
         # Scans can overlap, and one that began earlier knows less.
         newer = {each.subject for each in recent if (each.ended or each.last_seen) > started}
+        # A repair that is under way tells of the end itself.
+        if has_writer(site.state_dir):
+            newer |= {each.subject for each in recent if not each.ended and each.repair == RepairState.STARTED}
         still_open = {each.subject: each for each in recent if not each.ended}
         again = [each for subject, each in still_open.items() if subject in found and subject not in newer]
         new = [
