@@ -20,7 +20,8 @@ from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
 from lifecycle.kinds.services.kind import service_resource
-from lifecycle.owners.nodes import NodeOwner, read_nodes
+from lifecycle.owners.nodes import NodeOwner
+from lifecycle.owners.probing import read_nodes
 from lifecycle.paths import write_durably
 from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY

@@ -160,6 +160,20 @@ class Observation:
     """Why this is enough to plan by, and yet cannot show that nothing has drifted."""
     foreseen: frozenset[tuple[Address, str]] = frozenset()
     """Fields that differ because the source has changed, though no baseline could tell."""
+    damaged: frozenset[Address] = frozenset()
+    """Resources in a state that nobody chose, such as a crashed service. A restore may overwrite that."""
+    kept: dict[Address, str] = field(default_factory=dict)
+    """Data that stays on the target although its resource is as asked, such as a removed user's home."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """All that a target has of some kinds, managed or not, such as every installed package."""
+
+    state: Mapping[Address, Fields] = field(default_factory=dict)
+    by_others: dict[Address, str] = field(default_factory=dict)
+    """What somebody else is seen to have changed since the listing before, and who."""
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -178,9 +192,29 @@ class Snapshot:
     """Changes that leave something of the user's behind, and what."""
     destroys: dict[Address, str] = field(default_factory=dict)
     """Removals that take somebody's running work or data along, and what."""
+    side_effects: dict[Address, dict[Address, Fields | None]] = field(default_factory=dict)
+    """For a change, the others in `resources` that the tool will change with it, and what they will then be."""
+    disruptions: dict[Address, Disruption] = field(default_factory=dict)
+    """Changes that disturb this target more than their resource says, such as an upgrade of a running service."""
+    notes: dict[Address, tuple[str, ...]] = field(default_factory=dict)
+    """What else a plan has to say of a change."""
+    expected: dict[Address, Fields] = field(default_factory=dict)
+    """Undeclared fields that a change is known to set, such as the mode of a new file."""
+    instructions: dict[Address, dict[str, Any]] = field(default_factory=dict)
+    """Added to a change's payload when it is journalled, such as which packages to save first."""
 
     def affected_by(self, changes: Document) -> set[Address]:
-        return set(changes).union(*(self.bystanders.get(address, ()) for address in changes))
+        others = (each.get(address, ()) for each in (self.bystanders, self.side_effects) for address in changes)
+        return set(changes).union(*others)
+
+    def side_effects_of(self, changes: Document) -> dict[Address, Fields | None]:
+        """Returns the other resources that these changes alter, with what they will be."""
+        return {
+            other: fields
+            for address in changes
+            for other, fields in self.side_effects.get(address, {}).items()
+            if other not in changes
+        }
 
 
 def to_rows(mapping: Mapping[Address, ValueT]) -> Iterator[tuple[str, str, ValueT]]:

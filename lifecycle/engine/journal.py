@@ -125,8 +125,13 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
         for address, resource in changes.items()
         if address in taken and taken[address].payload.get("to_keep") and address not in result.snapshot.irreversible
     }
+    instructed = {
+        address: replace(changes[address], payload=changes[address].payload | instructions)
+        for address, instructions in result.snapshot.instructions.items()
+        if address in changes
+    }
     return WayBack(
-        intent=changes | keeping,
+        intent=changes | keeping | instructed,
         snapshot=to_restore,
         irreversible=result.snapshot.irreversible,
         incarnation=result.observation.incarnation,

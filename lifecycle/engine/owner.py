@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.engine.document import Address, Document, Observation, Snapshot, Work
+from lifecycle.engine.document import Address, Document, Listing, Observation, Snapshot, Work
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Owner(ABC):
     @abstractmethod
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         """Read all that it would take to undo `work`. Writes nothing."""
+
+    def list_all(self, work: Work) -> dict[str, Listing]:
+        """Read what `work` could change besides the managed resources. Called before and after it. Writes nothing."""
+        return dict.fromkeys(work, Listing())
 
     def may_lock_out(self, changes: Document) -> bool:
         """Whether the owner will make these changes under a revert timer."""

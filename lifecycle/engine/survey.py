@@ -10,7 +10,8 @@ from lifecycle.engine.baseline import Baseline, load_baselines
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
 from lifecycle.engine.diff import Cause, Difference, compare
-from lifecycle.engine.document import Address, Disruption, Document, Fault, Observation, Resource, Snapshot, describe
+from lifecycle.engine.document import Address, Disruption, Document, Fault, Observation, Snapshot, describe
+from lifecycle.engine.dropped import dropped_resources
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.in_flight import Watch
 from lifecycle.engine.selection import Selection, targets_of
@@ -76,6 +77,7 @@ class Result:
             changing.setdefault(difference.address, []).append(difference.field)
         whole: list[str | None] = [None] if self.status is Status.WAITING else []
         found = {address: each.disruption_of(changing.get(address, whole)) for address, each in self.changes.items()}
+        found |= {at: max(each, found[at]) for at, each in self.snapshot.disruptions.items() if at in found}
         if self.observation.in_service:
             return found
         return {address: each if each is Disruption.REBOOT else Disruption.HARMLESS for address, each in found.items()}
@@ -201,7 +203,7 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
     unsure = context.families.settle(stage, [target for target in targets if not holds.on_whole(target)])
     declared = _due(context, stage, targets)
     parts = context.catalog[stage].behaviour.handed_over(context.site)
-    released = {name: _released(context, name, declared[name], baselines.get(name), parts) for name in targets}
+    released = {name: dropped_resources(context, name, declared[name], baselines.get(name), parts) for name in targets}
     work = {target: declared[target] | released[target] if released[target] else declared[target] for target in targets}
     asked = {target: each for target, each in work.items() if each and not holds.on_whole(target)}
     with context.events.activity(stage, asked, activity) as failed:
@@ -287,26 +289,3 @@ def spare(result: Result) -> None:
         f"left out: {brief(list(map(describe, rebooting)))} would reboot the machine that this plan is made on; "
         "run `lifecycle apply` from another machine for that"
     )
-
-
-def _released(
-    context: Context, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
-) -> Document:
-    """The resources that were dropped from the source, as they were before they were managed.
-
-    Those that went because the site took a part back are somebody else's again, and stay as they are.
-    """
-    dropped = {
-        address: entry
-        for address, entry in (baseline.entries if baseline else {}).items()
-        if address not in declared and all(part in parts for part in entry.handed_over)
-    }
-    if not dropped:
-        return {}
-    documents = (by_target.get(target, {}) for by_target in context.desired.values())
-    taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
-    return {
-        address: replace(Resource.from_json(context.store.vault.get(entry.original)), triggers=entry.triggers)
-        for address, entry in dropped.items()
-        if entry.original and taken_over.isdisjoint(entry.claims)
-    }

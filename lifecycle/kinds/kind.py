@@ -3,12 +3,12 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from lifecycle.engine.document import Address, Document, Fields, Resource
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.site.fields import Model
 
 Reading = dict[str, Any]
@@ -29,12 +29,26 @@ class Entry(Model):
 
 
 @dataclass(frozen=True)
+class SideEffect:
+    """Another resource that a change alters. It is shown, saved, guarded and restored like a declared one."""
+
+    before: Resource
+    after: Fields | None
+    """In the terms in which `before` is observed."""
+
+
+@dataclass(frozen=True)
 class Taken:
-    """The snapshot of one resource."""
+    """The snapshot of one resource. The fields are those of `Snapshot`."""
 
     resource: Resource
     irreversible: str | None = None
     refused: str | None = None
+    side_effects: Mapping[Address, SideEffect] = field(default_factory=dict)
+    disruption: Disruption = Disruption.HARMLESS
+    notes: tuple[str, ...] = ()
+    expected: Fields = field(default_factory=dict)
+    instructions: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,12 @@ class Kind(ABC):
     """Patterns of the keys on which a login depends."""
     is_by_account: ClassVar[bool] = False
     """Whether its keys are the names of accounts, of which one may be our login."""
+    lists_all: ClassVar[bool] = False
+    """Whether its probe fragment defines `list_<name>(stamp)`, for all that the node has of this kind.
+
+    That returns `stamp`, which changes whenever the list does; `items`, a text with a key, a space and a version on
+    each line, or None if the given stamp still holds; and `by_others`, who else changed which keys since that stamp.
+    """
 
     @property
     def folder(self) -> Path:
@@ -69,6 +89,10 @@ class Kind(ABC):
         """What the probe has to know about the resource, besides its key, to take a snapshot."""
         return None
 
+    def question_in_scan(self, wanted: Resource) -> Any:
+        """What the probe has to know about the resource, besides its key, to observe it."""
+        return None
+
     @abstractmethod
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         """The reading in the terms of `wanted`."""
@@ -76,8 +100,24 @@ class Kind(ABC):
     def hidden(self, reading: Reading) -> frozenset[str]:
         return frozenset()
 
+    def is_damaged(self, reading: Reading) -> bool:
+        """Whether the resource is in a state that nobody chose, which a restore may therefore overwrite."""
+        return False
+
+    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+        """Returns the data that stays on the node although the resource is as `wanted`, for a rollback to list."""
+        return None
+
     @abstractmethod
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken: ...
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        """Returns why changes cannot be made together with the rest of `work`, given the snapshot's readings."""
+        return {}
+
+    def deleting_data(self, resource: Resource) -> Resource:
+        """Returns the resource as it is applied or restored under `--force-delete`."""
+        return resource
 
     def bystanders(self, changing: Resource) -> list[Address]:
         """Resources of this kind that a change to a resource of any kind disturbs."""

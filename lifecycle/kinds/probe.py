@@ -80,6 +80,13 @@ def incarnation() -> Optional[str]:
     return (text_of("/etc/lifecycle/installation") or text_of("/etc/machine-id") or "").strip() or None
 
 
+def answer_listings(stamps: Dict[str, Any]) -> Dict[str, Any]:
+    try:
+        return {"kinds": {kind: globals()["list_" + kind](stamp) for kind, stamp in stamps.items()}}
+    except (OSError, UnreadableError) as error:
+        return {"unreadable": str(error)}
+
+
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     readings = {}
     for kind, keys in request["kinds"].items():

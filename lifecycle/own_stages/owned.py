@@ -13,7 +13,8 @@ from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.kind import Reading, Taken
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.registry import KINDS
-from lifecycle.owners.nodes import NodeOwner, read_nodes
+from lifecycle.owners.nodes import NodeOwner
+from lifecycle.owners.probing import read_nodes
 
 Saved = list[list[Any]]
 """Resources as JSON, each after its kind and key."""

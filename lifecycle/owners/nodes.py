@@ -3,105 +3,53 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import lean_program
 from lifecycle.engine import answers
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import REBOOTS, Address, Document, Observation, Resource, Snapshot, Work
+from lifecycle.engine.document import REBOOTS, Document, Listing, Observation, Snapshot, Work
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.engine.verify import without_triggers
-from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
-from lifecycle.kinds.kind import Kind, Reading
+from lifecycle.kinds.kind import Kind
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.elsewhere import Split
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 
-_PROBE_TIMEOUT = 120
 _REVERT_SECONDS = 15
 _TIMED_AT_ONCE = 64
-_OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
-
-
-def probe_program(kinds: Collection[str] = KINDS) -> str:
-    parts = (Path(probe.__file__), *(kind.folder / part for kind in KINDS.values() for part in kind.probe_parts))
-    return lean_program(parts, ("answer", *(f"read_{name}" for name in KINDS if name in kinds)))
-
-
-def read_nodes(
-    context: Context, nodes: Collection[str], addresses: Collection[Address], *, with_content: bool
-) -> dict[str, tuple[str | None, dict[Address, Reading]] | TargetError]:
-    """Each node's incarnation, and the probe's own words for these resources."""
-    asked = {address: Resource(None) for address in addresses}
-    files = {address: each for address, each in asked.items() if address[0] == "files" and with_content}
-    requests = [_request(asked, snapshot=False), *[_request(files, snapshot=True)] * bool(files)]
-    program, transport = _program_for({"": asked}), context.transport
-
-    async def read(node: str) -> tuple[str | None, dict[Address, Reading]]:
-        replies = [await transport.answer_of(node, program, request, _PROBE_TIMEOUT) for request in requests]
-        readings = {address: reading for reply in replies for address, reading in _readings(reply).items()}
-        for address, reading in readings.items():
-            if "unreadable" in reading:
-                raise TargetError(f"{' '.join(address)}: {reading['unreadable']}")
-        return replies[0]["incarnation"], readings
-
-    return transport.each(nodes, read)
 
 
 class NodeOwner(Owner):
     def __init__(self, context: Context, stage: str) -> None:
         self._context = context
         self._stage = stage
+        self._probe = NodeProbe(context)
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
         split = Split.of(work)
-        return split.observations(self._observe(split.own), self._observe(split.for_hosts()) if split.kept else {})
+        return split.observations(
+            self._probe.observe(split.own), self._probe.observe(split.for_hosts()) if split.kept else {}
+        )
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = Split.of(work)
         if not split.kept:
-            return self._snapshot(work)
-        hosts, holds = self._snapshot(kept := split.for_hosts()), Holds(self._context)
+            return self._probe.snapshot(work)
+        hosts, holds = self._probe.snapshot(kept := split.for_hosts()), Holds(self._context)
         for host, document in kept.items():
             if hold := holds.on_whole(host):
                 hosts[host].refused.update(dict.fromkeys(document, describe_hold(hold)))
-        return split.snapshots(self._snapshot(split.own), hosts)
+        return split.snapshots(self._probe.snapshot(split.own), hosts)
 
-    def _observe(self, work: Work) -> dict[str, Observation]:
-        transport, program = self._context.transport, _program_for(work)
-
-        async def read(target: str) -> Observation:
-            # Made as each answer comes in: those of thousands of nodes would not fit in memory together.
-            request = _request(work[target], snapshot=False)
-            return _observation(work[target], await transport.answer_of(target, program, request, _PROBE_TIMEOUT))
-
-        return {
-            target: Observation(error=str(each)) if isinstance(each, TargetError) else each
-            for target, each in transport.each(work, read).items()
-        }
-
-    def _snapshot(self, work: Work) -> dict[str, Snapshot]:
-        bystanders = {target: _bystanders(document) for target, document in work.items()}
-        asked = {
-            target: {address: Resource(None) for each in bystanders[target].values() for address in each} | document
-            for target, document in work.items()
-        }
-        requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
-        found = self._context.transport.ask_each(_program_for(asked), requests, _PROBE_TIMEOUT)
-        return {
-            target: Snapshot(error=str(answer))
-            if isinstance(answer, TargetError)
-            else replace(_snapshot(asked[target], answer), bystanders=bystanders[target])
-            for target, answer in found.items()
-        }
+    def list_all(self, work: Work) -> dict[str, Listing]:
+        return self._probe.list_all(work)
 
     def may_lock_out(self, changes: Document) -> bool:
         return revert_timer.may_lock_out(changes) or any(
@@ -115,6 +63,12 @@ class NodeOwner(Owner):
         return {"root", *(endpoints.of(name).user for name in self._context.site.nodes)}
 
     def apply(self, work: Work) -> Outcomes:
+        return self._apply_in_groups(_deleting_data(work) if self._context.run_may_force_delete else work)
+
+    def restore(self, snapshots: Work) -> Outcomes:
+        return self._apply_in_groups(_deleting_data(snapshots) if self._context.may_force_delete else snapshots)
+
+    def _apply_in_groups(self, work: Work) -> Outcomes:
         # A node's timer runs until the slowest node of its Ansible run is done, so such runs are kept small.
         size = _TIMED_AT_ONCE if any(map(self.may_lock_out, work.values())) else max(1, len(work))
         targets, outcomes = list(work), {}
@@ -126,7 +80,9 @@ class NodeOwner(Owner):
         # A second run proves more after a reboot, and must not eat into a revert timer's time.
         if any(self.may_lock_out(each) or _reboots(each) for each in work.values()):
             return self.apply(work)
-        return self.converge(work, check=False, twice=True)
+        return self.converge(
+            _deleting_data(work) if self._context.run_may_force_delete else work, check=False, twice=True
+        )
 
     def _apply(self, work: Work) -> Outcomes:
         risky = {target: document for target, document in work.items() if self.may_lock_out(document)}
@@ -197,6 +153,13 @@ def _run_on_keepers(context: Context, work: Work, stage: str, check: bool, twice
     return NodeOwner(context, stage)._run(work, check, twice)
 
 
+def _deleting_data(work: Work) -> Work:
+    return {
+        target: {address: KINDS[address[0]].deleting_data(resource) for address, resource in document.items()}
+        for target, document in work.items()
+    }
+
+
 def _variables(document: Document) -> dict[str, Any]:
     return {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
 
@@ -211,64 +174,5 @@ def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:
     return [path for _, path in phases]
 
 
-def _program_for(work: Work) -> str:
-    return probe_program({kind for document in work.values() for kind, _ in document})
-
-
-def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
-    kinds: dict[str, dict[str, Any]] = {}
-    for (kind, key), resource in document.items():
-        kinds.setdefault(kind, {})[key] = KINDS[kind].question(resource) if snapshot else None
-    return {"kinds": kinds, "snapshot": snapshot}
-
-
 def _reboots(document: Document) -> bool:
     return any(REBOOTS in resource.triggers for resource in document.values())
-
-
-def _bystanders(document: Document) -> dict[Address, list[Address]]:
-    return {
-        address: [each for kind in KINDS.values() for each in kind.bystanders(resource)]
-        for address, resource in document.items()
-    }
-
-
-def _readings(answer: Mapping[str, Any]) -> dict[Address, Reading]:
-    return {(kind, key): reading for kind, keys in answer["kinds"].items() for key, reading in keys.items()}
-
-
-def _observation(wanted: Document, answer: Mapping[str, Any]) -> Observation:
-    observation = Observation(incarnation=answer["incarnation"])
-    readings = _readings(answer)
-    for address, resource in wanted.items():
-        if (reading := readings.get(address)) is None:
-            continue
-        if "unreadable" in reading:
-            observation.unreadable[address] = reading["unreadable"]
-        else:
-            kind = KINDS[address[0]]
-            observed = kind.observed(resource, reading)
-            observation.state[address] = resource.fields if observed == resource.fields else observed
-            observation.hidden[address] = kind.hidden(reading)
-    return observation
-
-
-def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
-    snapshot = Snapshot()
-    for address, reading in _readings(answer).items():
-        if "unreadable" in reading:
-            return Snapshot(error=f"{' '.join(address)}: {reading['unreadable']}")
-        taken = KINDS[address[0]].snapshot(wanted[address], reading)
-        if taken.refused:
-            snapshot.refused[address] = taken.refused
-        else:
-            snapshot.resources[address] = taken.resource
-        if taken.irreversible:
-            snapshot.irreversible[address] = taken.irreversible
-    if not answer["systemd"]:
-        rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
-        snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))
-    if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
-        too_old = "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
-        snapshot.refused.update(dict.fromkeys(wanted, too_old))
-    return snapshot

@@ -194,6 +194,13 @@ class Store:
             return [int(connection.execute(insert.returning(tables.steps.c.id)).scalar_one()) for insert in inserts]
 
     @_patient
+    def set_ways_back(self, ways_back: Mapping[int, str]) -> None:
+        """By step."""
+        with self._writing() as connection:
+            for step, name in ways_back.items():
+                connection.execute(tables.steps.update().where(tables.steps.c.id == step).values(way_back=name))
+
+    @_patient
     def set_steps(
         self,
         statuses: Mapping[int, tuple[StepStatus, str]],

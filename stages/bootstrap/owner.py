@@ -10,7 +10,8 @@ from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.gpus.gres_agent import GRES_CONF, MIG_MARKS, SLURM_CONF, gres_conf_with, slurm_conf_with
-from lifecycle.owners.nodes import NodeOwner, probe_program
+from lifecycle.owners.nodes import NodeOwner
+from lifecycle.owners.probing import probe_program
 from lifecycle.stages.bootstrap.slurm.live_cluster import CONF, LiveCluster, is_controllers, sparing_data
 
 _SHARED = (("files", SLURM_CONF), ("files", GRES_CONF))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Observation, Snapshot, Work
+from lifecycle.engine.document import Document, Listing, Observation, Snapshot, Work
 from lifecycle.engine.owner import Outcomes, Owner
 from lifecycle.errors import TargetError
 from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
@@ -48,6 +48,9 @@ class ImagingOwner(Owner):
                     at: replace(it, payload=it.payload | {HEALTH_BEFORE: health}) for at, it in resources.items()
                 }
         return snapshots
+
+    def list_all(self, work: Work) -> dict[str, Listing]:
+        return self._by_mode(work, lambda owner: owner.list_all)
 
     def prepare(self, work: Work) -> Outcomes:
         return self._by_mode(work, lambda owner: owner.prepare)

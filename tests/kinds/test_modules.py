@@ -4,7 +4,7 @@ import pytest
 
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.kinds.modules.kind import plain_value
-from lifecycle.owners.nodes import probe_program
+from lifecycle.owners.probing import probe_program
 from tests.kinds.declared import complaint_about, document_of
 from tests.kinds.kernel import boot, debian_package, give_kernel, reboots, unpack
 

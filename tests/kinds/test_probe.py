@@ -15,7 +15,8 @@ from lifecycle.access.resident import resident_command
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.registry import KINDS
-from lifecycle.owners.nodes import NodeOwner, probe_program
+from lifecycle.owners.nodes import NodeOwner
+from lifecycle.owners.probing import probe_program
 
 
 def ask(python, request):

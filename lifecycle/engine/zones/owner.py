@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.engine.document import Address, Document, Observation, Snapshot, Work
+from lifecycle.engine.document import Address, Document, Listing, Observation, Snapshot, Work
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.engine.side_by_side import side_by_side
 from lifecycle.engine.zones.declared import Declared
@@ -38,6 +38,11 @@ class ZonedOwner(Owner):
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         return self._call("snapshot", work, lambda why: Snapshot(error=why))
+
+    def list_all(self, work: Work) -> dict[str, Listing]:
+        if self._is_idle("list_all"):
+            return super().list_all(work)
+        return self._call("list_all", work, lambda why: Listing(error=why))
 
     def may_lock_out(self, changes: Document) -> bool:
         return self._near.may_lock_out(changes)

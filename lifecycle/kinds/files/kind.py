@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 
 from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.kinds.files.probe import LARGEST_FILE
+from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
-from lifecycle.kinds.services.kind import DAEMON_RELOAD
 from lifecycle.site.diagnostics import ProblemError
 
-_UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
 _NOTHING: frozenset[str] = frozenset()
@@ -50,7 +49,7 @@ def file_resource(
     return Resource(
         fields=None if absent else {name: value for name, value in given.items() if value is not None},
         payload={} if content is None else {"content": base64.b64encode(content).decode()},
-        triggers=(*triggers, DAEMON_RELOAD) if path.startswith(_UNIT_FOLDERS) else tuple(triggers),
+        triggers=with_implied_triggers(path, triggers),
         hidden=_CONTENT if secret or (mode and not _world_readable(mode)) else _NOTHING,
         disruption=Disruption.RESTART if restart else Disruption.HARMLESS,
         claims=(f"file:{path}",),
@@ -65,20 +64,7 @@ class Files(Kind):
     name = "files"
     phases: ClassVar = {30: "tasks.yaml"}
     is_one_task = True
-    lock_out_keys = (
-        *(
-            "/etc/ssh/*",
-            "*/.ssh/*",
-            "/etc/default/ssh",
-            "/etc/systemd/system/ssh*",
-            "/etc/hosts.allow",
-            "/etc/hosts.deny",
-        ),
-        *("/etc/sudoers*", "/etc/pam.d/*", "/etc/security/access*", "/etc/nologin", "/etc/nsswitch.conf"),
-        *("/etc/passwd", "/etc/shadow", "/etc/group", "/etc/sssd/*"),
-        *("/etc/network/*", "/etc/netplan/*", "/etc/systemd/network/*", "/etc/NetworkManager/*"),
-        *("/etc/sysconfig/network*", "/etc/nftables*", "/etc/iptables/*", "/etc/ufw/*", "/etc/firewalld/*"),
-    )
+    lock_out_keys = LOCK_OUT_PATHS
 
     def footprint(self, work: Document) -> Footprint:
         return Footprint(files=self.touched(work))

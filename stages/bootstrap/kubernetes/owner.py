@@ -14,7 +14,7 @@ from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
 from lifecycle.names import fold
-from lifecycle.owners.nodes import probe_program
+from lifecycle.owners.probing import probe_program
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 _WORKER, _CONTROL_PLANE = (KIND, probe.WORKER), (KIND, probe.CONTROL_PLANE)

@@ -1,0 +1,31 @@
+"""What becomes of resources that were dropped from the source."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lifecycle.engine.baseline import Baseline
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Document, Resource
+
+
+def dropped_resources(
+    context: Context, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
+) -> Document:
+    """The resources that were dropped from the source, as they were before they were managed.
+
+    Those that went because the site took a part back are somebody else's again, and stay as they are.
+    """
+    dropped = {
+        address: entry
+        for address, entry in (baseline.entries if baseline else {}).items()
+        if address not in declared and all(part in parts for part in entry.handed_over)
+    }
+    if not dropped:
+        return {}
+    documents = (by_target.get(target, {}) for by_target in context.desired.values())
+    taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
+    return {
+        address: replace(Resource.from_json(context.store.vault.get(entry.original)), triggers=entry.triggers)
+        for address, entry in dropped.items()
+        if entry.original and taken_over.isdisjoint(entry.claims)
+    }

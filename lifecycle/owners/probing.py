@@ -1,0 +1,194 @@
+"""Reads node resources with the probe, in one round trip, and turns its answers into observations and snapshots."""
+
+import functools
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lifecycle.access.programs import lean_program
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.errors import TargetError
+from lifecycle.kinds import probe
+from lifecycle.kinds.kind import Reading, Taken
+from lifecycle.kinds.registry import KINDS
+
+_PROBE_TIMEOUT = 120
+_OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
+_PARTS = (Path(probe.__file__), *(kind.folder / part for kind in KINDS.values() for part in kind.probe_parts))
+_LISTED = [name for name, kind in KINDS.items() if kind.lists_all]
+
+
+def probe_program(kinds: Collection[str] = KINDS) -> str:
+    return lean_program(_PARTS, ("answer", *(f"read_{name}" for name in KINDS if name in kinds)))
+
+
+def read_nodes(
+    context: Context, nodes: Collection[str], addresses: Collection[Address], *, with_content: bool
+) -> dict[str, tuple[str | None, dict[Address, Reading]] | TargetError]:
+    """Each node's incarnation, and the probe's own words for these resources."""
+    asked = {address: Resource(None) for address in addresses}
+    files = {address: each for address, each in asked.items() if address[0] == "files" and with_content}
+    requests = [_request(asked, snapshot=False), *[_request(files, snapshot=True)] * bool(files)]
+    program, transport = _program_for({"": asked}), context.transport
+
+    async def read(node: str) -> tuple[str | None, dict[Address, Reading]]:
+        replies = [await transport.answer_of(node, program, request, _PROBE_TIMEOUT) for request in requests]
+        readings = {address: reading for reply in replies for address, reading in _readings(reply).items()}
+        for address, reading in readings.items():
+            if "unreadable" in reading:
+                raise TargetError(f"{' '.join(address)}: {reading['unreadable']}")
+        return replies[0]["incarnation"], readings
+
+    return transport.each(nodes, read)
+
+
+class NodeProbe:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._listed: dict[str, dict[str, tuple[Any, str]]] = {}
+        """By node and kind, the stamp and the text of the last listing."""
+
+    def observe(self, work: Work) -> dict[str, Observation]:
+        transport, program = self._context.transport, _program_for(work)
+
+        async def read(target: str) -> Observation:
+            # Made as each answer comes in: those of thousands of nodes would not fit in memory together.
+            request = _request(work[target], snapshot=False)
+            return _observation(work[target], await transport.answer_of(target, program, request, _PROBE_TIMEOUT))
+
+        return {
+            target: Observation(error=str(each)) if isinstance(each, TargetError) else each
+            for target, each in transport.each(work, read).items()
+        }
+
+    def snapshot(self, work: Work) -> dict[str, Snapshot]:
+        bystanders = {target: _bystanders(document) for target, document in work.items()}
+        asked = {
+            target: {address: Resource(None) for each in bystanders[target].values() for address in each} | document
+            for target, document in work.items()
+        }
+        requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
+        found = self._context.transport.ask_each(_program_for(asked), requests, _PROBE_TIMEOUT)
+        return {
+            target: Snapshot(error=str(answer))
+            if isinstance(answer, TargetError)
+            else replace(_snapshot(asked[target], answer), bystanders=bystanders[target])
+            for target, answer in found.items()
+        }
+
+    def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
+        """A node sends a list again only if it has changed."""
+        if not _LISTED:
+            return dict.fromkeys(nodes, Listing())
+        program = lean_program(_PARTS, ("answer_listings", *(f"list_{name}" for name in _LISTED)))
+        program += "\nanswer = answer_listings\n"
+
+        async def read(node: str) -> Listing:
+            known = self._listed.setdefault(node, {})
+            stamps = {kind: known[kind][0] if kind in known else None for kind in _LISTED}
+            answer = await self._context.transport.answer_of(node, program, stamps, _PROBE_TIMEOUT)
+            if "unreadable" in answer:
+                return Listing(error=answer["unreadable"])
+            found = answer["kinds"]
+            # Interned, since most nodes of a fleet have the same list.
+            known.update(
+                {k: (it["stamp"], sys.intern(it["items"])) for k, it in found.items() if it["items"] is not None}
+            )
+            return Listing(
+                _listed_state(tuple((kind, known[kind][1]) for kind in _LISTED)),
+                {(kind, key): who for kind, each in found.items() for key, who in each["by_others"].items()},
+            )
+
+        return {
+            node: Listing(error=str(each)) if isinstance(each, TargetError) else each
+            for node, each in self._context.transport.each(nodes, read).items()
+        }
+
+
+@functools.lru_cache(maxsize=64)
+def _listed_state(texts: tuple[tuple[str, str], ...]) -> dict[Address, Fields]:
+    items = ((kind, *line.split(" ", 1)) for kind, text in texts for line in text.splitlines())
+    return {(kind, key): {"version": version} for kind, key, version in items}
+
+
+def _program_for(work: Work) -> str:
+    return probe_program({kind for document in work.values() for kind, _ in document})
+
+
+def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
+    kinds: dict[str, dict[str, Any]] = {}
+    for (kind, key), resource in document.items():
+        question = KINDS[kind].question if snapshot else KINDS[kind].question_in_scan
+        kinds.setdefault(kind, {})[key] = question(resource)
+    return {"kinds": kinds, "snapshot": snapshot}
+
+
+def _bystanders(document: Document) -> dict[Address, list[Address]]:
+    return {
+        address: [each for kind in KINDS.values() for each in kind.bystanders(resource)]
+        for address, resource in document.items()
+    }
+
+
+def _readings(answer: Mapping[str, Any]) -> dict[Address, Reading]:
+    return {(kind, key): reading for kind, keys in answer["kinds"].items() for key, reading in keys.items()}
+
+
+def _observation(wanted: Document, answer: Mapping[str, Any]) -> Observation:
+    observation = Observation(incarnation=answer["incarnation"])
+    readings, damaged = _readings(answer), set()
+    for address, resource in wanted.items():
+        if (reading := readings.get(address)) is None:
+            continue
+        if "unreadable" in reading:
+            observation.unreadable[address] = reading["unreadable"]
+        else:
+            kind = KINDS[address[0]]
+            observed = kind.observed(resource, reading)
+            observation.state[address] = resource.fields if observed == resource.fields else observed
+            observation.hidden[address] = kind.hidden(reading)
+            if kind.is_damaged(reading):
+                damaged.add(address)
+            if kept := kind.kept(resource, reading):
+                observation.kept[address] = kept
+    return replace(observation, damaged=frozenset(damaged)) if damaged else observation
+
+
+def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
+    snapshot, readings = Snapshot(), _readings(answer)
+    for address, reading in readings.items():
+        if "unreadable" in reading:
+            return Snapshot(error=f"{' '.join(address)}: {reading['unreadable']}")
+        _add(snapshot, address, KINDS[address[0]].snapshot(wanted[address], reading))
+    for kind in KINDS.values():
+        snapshot.refused.update(kind.refusals(wanted, readings) | snapshot.refused)
+    if not answer["systemd"]:
+        rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
+        snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))
+    if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
+        too_old = "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
+        snapshot.refused.update(dict.fromkeys(wanted, too_old))
+    return snapshot
+
+
+def _add(snapshot: Snapshot, address: Address, taken: Taken) -> None:
+    if taken.refused:
+        snapshot.refused[address] = taken.refused
+        return
+    snapshot.resources[address] = taken.resource
+    for other, effect in taken.side_effects.items():
+        snapshot.resources.setdefault(other, effect.before)
+        snapshot.side_effects.setdefault(address, {})[other] = effect.after
+    if taken.irreversible:
+        snapshot.irreversible[address] = taken.irreversible
+    if taken.disruption:
+        snapshot.disruptions[address] = taken.disruption
+    if taken.notes:
+        snapshot.notes[address] = taken.notes
+    if taken.expected:
+        snapshot.expected[address] = taken.expected
+    if taken.instructions:
+        snapshot.instructions[address] = taken.instructions
