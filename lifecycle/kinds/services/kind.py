@@ -73,6 +73,10 @@ class Services(Kind):
             fields["enabled"] = _ENABLED.get(reading["UnitFileState"], wanted.fields["enabled"])
         return fields
 
+    def is_damaged(self, reading: Reading) -> bool:
+        # A unit that crashes again and again passes through all three.
+        return reading["ActiveState"] in ("failed", "activating", "deactivating")
+
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         if _is_missing(reading):
             return Taken(Resource(None))
