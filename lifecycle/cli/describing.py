@@ -96,7 +96,7 @@ def runs(
     from lifecycle.report.data import run_json
     from lifecycle.report.history import run_lines, runs_lines
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
         chosen = history(context) if run is None else [find_run(context, run)]
         steps = {each.id: context.store.steps(each.id) for each in chosen}
         marks = {each.id: context.store.marks(each.id) for each in chosen if json or run}

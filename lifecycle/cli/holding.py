@@ -31,7 +31,7 @@ def hold(
     from lifecycle.site.diagnostics import ProblemError
     from lifecycle.site.fields import seconds_in
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
         if target is None and (reason or expires):
             raise LifecycleError("name the target to hold, as in `lifecycle hold gpu03 --reason 'dead fan'`")
         if target is not None:
@@ -59,7 +59,7 @@ def release(
     from lifecycle.report.holds import holds_json
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
         # A target that has left site.yaml can still be released by its name.
         is_held = any(each.target == target for each in context.store.holds())
         released = release_holds(context, {target} if is_held else select_targets(context, target, "TARGET"), path)

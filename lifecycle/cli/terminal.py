@@ -26,19 +26,26 @@ class Terminal:
         self._always: dict[str, Any] = {}
 
     @contextlib.contextmanager
-    def open_site(self, root: Path) -> Iterator["Context"]:
+    def open_site(self, root: Path, *, needs_only_state: bool = False) -> Iterator["Context"]:
+        """With `needs_only_state`, errors in files besides site.yaml are only warned of."""
         from lifecycle.engine.catalog import stages_of
         from lifecycle.engine.context import open_context
         from lifecycle.engine.events import Events
         from lifecycle.report.progress import Progress
 
         self.progress = Progress(self.errors)
-        with open_context(root, stages_of(root), Events(self.progress)) as context:
+        catalog = stages_of(root, despite_errors=needs_only_state)
+        with open_context(root, catalog, Events(self.progress), needs_only_state=needs_only_state) as context:
             self._context = context
             if context.site.notice:
                 self.note(context.site.notice, "dim")
             for unread in context.site.unread_files:
                 self.note(f"warning: {unread}", "yellow")
+            for first in sorted(map(min, context.site.file_errors.values())):
+                self.note(
+                    f"warning: going on without {first.place.file}, which has errors; see `lifecycle validate`",
+                    "yellow",
+                )
             yield context
 
     def list_holds(self, context: "Context") -> Sequence["Hold"]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from lifecycle.engine.basis import Basis
 from lifecycle.engine.consent import Consent
 from lifecycle.engine.context import Context
+from lifecycle.engine.run_settings import save_settings
 from lifecycle.engine.selection import Selection
 from lifecycle.engine.waves import Wave
 from lifecycle.state.rows import Hold
@@ -31,6 +32,7 @@ class Agenda:
     def save(self, context: Context) -> str:
         return context.store.vault.put(
             {
+                "settings": save_settings(context),
                 "is_repair": self.is_repair,
                 "known_faults": self.known_faults,
                 "not_to_reboot": sorted(self.not_to_reboot),

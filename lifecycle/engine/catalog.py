@@ -33,12 +33,18 @@ def builtin_stages() -> Catalog:
     return in_order(stages)
 
 
-def stages_of(root: Path) -> Catalog:
+def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
     """The built-in stages, and the site's own."""
     if not (root / OWN_STAGES).is_dir():
         return builtin_stages()
-    own = later("lifecycle.own_stages.catalog:own_stages")(root, builtin_stages())
-    return in_order([*builtin_stages().values(), *own]) if own else builtin_stages()
+    try:
+        own = later("lifecycle.own_stages.catalog:own_stages")(root, builtin_stages())
+        return in_order([*builtin_stages().values(), *own]) if own else builtin_stages()
+    except LifecycleError:
+        if not despite_errors:
+            raise
+    own = later("lifecycle.own_stages.catalog:own_stages_by_name")(root, builtin_stages())
+    return in_order([*builtin_stages().values(), *own])
 
 
 def in_order(stages: Iterable[Stage]) -> Catalog:

@@ -7,10 +7,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lifecycle.access.own_machine import OwnMachine
 from lifecycle.access.schedulers import together
@@ -47,6 +47,17 @@ if TYPE_CHECKING:
 _SCRATCH_PREFIX = "lifecycle-run-"
 
 
+@dataclass(frozen=True)
+class StoredScheduler:
+    """A scheduler as a run found it."""
+
+    controller: str
+    nodes: list[str]
+    expected: list[str]
+    kubernetes: dict[str, Any] | None
+    """How the cluster is reached. None for Slurm."""
+
+
 class Context:
     def __init__(self, site: Site, catalog: Catalog, events: Events, cleanup: contextlib.ExitStack) -> None:
         self.site = site
@@ -68,10 +79,16 @@ class Context:
         self.aims_at_last_applied = False
         """Whether `desired` has been replaced for a repair."""
         self.connections_kept: int | None = None
+        self.needs_only_state = False
+        """Whether the command goes on although files besides site.yaml have errors."""
+        self.settings_of_run: int | None = None
+        """The run whose stored settings stand in for such files."""
+        self.stored_schedulers: Sequence[StoredScheduler] | None = None
         self.families = Families(self)
         self.zones = Zones(self)
         self._cleanup = cleanup
         self._kubernetes: KubernetesApi | None = None
+        self._kubernetes_access: KubernetesAccess | None = None
         self._owners: dict[str, Owner] = {}
         self._zoned_owners: dict[str, Owner] = {}
 
@@ -83,6 +100,8 @@ class Context:
     @cached_property
     def compiled(self) -> dict[str, Desired]:
         """By OS family."""
+        if errors := [error for each in self.site.file_errors.values() for error in each]:
+            raise SiteError(errors)
         inputs = Inputs(self.site, self.references, lambda label: self.store.vault.derive(label))
         return _compile_for_each_family(inputs, self.catalog)
 
@@ -154,12 +173,53 @@ class Context:
             is_far = access.controller in self.zones.zone_of and not access.kubeconfig
             api = KubernetesApi(connect, self.permit, partial(self.zones.ask_kubernetes, access) if is_far else None)
             self._kubernetes = self._cleanup.enter_context(contextlib.closing(api))
+            self._kubernetes_access = access
         return self._kubernetes
 
     def scheduler(self) -> "Scheduler | None":
-        """Those in site.yaml, and those that stages know of. A run can install one, so this is not cached."""
-        offers = (stage.behaviour.scheduler for name, stage in self.catalog.items() if name in self.site.configs)
-        return together((*self.stated_schedulers(), *(offer(self) for offer in offers if offer)))
+        """Those in site.yaml, those that stages know of, and in a rollback those that the run had.
+
+        A run can install one, so this is not cached.
+        """
+        found: list[Scheduler | None] = list(self.stated_schedulers())
+        for name, stage in self.catalog.items():
+            if stage.behaviour.scheduler and name in self.site.configs:
+                try:
+                    found.append(stage.behaviour.scheduler(self))
+                except ProblemError:
+                    # A stored file can name nodes that have left site.yaml.
+                    if self.stored_schedulers is None:
+                        raise
+        today = together(found)
+        stored = list(filter(None, map(self._from_stored, self.stored_schedulers or ())))
+        if not today or not stored:
+            return today or together(stored)
+        for part in today.parts:
+            # A slip in a selector must not let a node go undrained.
+            part.nodes = part.nodes.union(*(each.nodes - today.nodes for each in stored if type(each) is type(part)))
+        return together((today, *stored))
+
+    def schedulers_to_store(self) -> Iterator[StoredScheduler]:
+        from lifecycle.access.slurm import Slurm
+
+        for part in whole.parts if (whole := self.scheduler()) else ():
+            pool = part.controller, sorted(part.nodes), sorted(part.expected)
+            if isinstance(part, Slurm):
+                yield StoredScheduler(*pool, kubernetes=None)
+            elif self._kubernetes_access:
+                yield StoredScheduler(*pool, kubernetes=self._kubernetes_access.model_dump(mode="json"))
+
+    def _from_stored(self, stored: StoredScheduler) -> "Scheduler | None":
+        if stored.controller not in self.site.nodes:
+            return None
+        pool = stored.controller, self.site.nodes.keys() & stored.nodes, self.site.nodes.keys() & stored.expected
+        if stored.kubernetes is None:
+            from lifecycle.access.slurm import Slurm
+
+            return Slurm(self.transport, *pool)
+        from lifecycle.access.kubernetes.scheduler import Kubernetes
+
+        return Kubernetes(self.kubernetes(KubernetesAccess(**stored.kubernetes)), *pool)
 
     def stated_schedulers(self) -> Iterator["Scheduler"]:
         def pool(stated: SchedulerSettings | KubernetesAccess) -> tuple[str, list[str], list[str]]:
@@ -192,16 +252,19 @@ class Context:
 
 
 @contextlib.contextmanager
-def open_context(root: Path, catalog: Catalog, events: Events) -> Iterator[Context]:
+def open_context(root: Path, catalog: Catalog, events: Events, *, needs_only_state: bool = False) -> Iterator[Context]:
+    """With `needs_only_state`, errors outside site.yaml are raised only if something asks for `desired`."""
     site, diagnostics = load_site(root, stage_files(catalog))
-    if diagnostics:
+    if set(diagnostics).difference(*site.file_errors.values()) if needs_only_state else diagnostics:
         try:
             validate_offline(site, catalog)
         except SiteError as error:
             diagnostics += error.diagnostics
         raise SiteError(diagnostics)
     with contextlib.ExitStack() as cleanup:
-        yield Context(site, catalog, events, cleanup)
+        context = Context(site, catalog, events, cleanup)
+        context.needs_only_state = needs_only_state
+        yield context
 
 
 def validate_offline(site: Site, catalog: Catalog, references: References | None = None) -> Desired:

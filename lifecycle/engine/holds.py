@@ -8,7 +8,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import Address, Document, Resource, describe, spellings_of
 from lifecycle.errors import LifecycleError
 from lifecycle.names import fold
-from lifecycle.site.diagnostics import suggest
+from lifecycle.site.diagnostics import SiteError, suggest
 from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold
 
@@ -84,16 +84,22 @@ def release_holds(context: Context, targets: Collection[str], path: str | None) 
 
 def _named(context: Context, targets: Collection[str], path: str) -> dict[str, list[Address]]:
     managed: dict[str, set[Address]] = {target: set() for target in targets}
-    for stage, documents in context.desired.items():
+    try:
+        desired, errors = context.desired, None
+    except SiteError as error:
+        desired, errors = {stage: {} for stage in context.catalog}, error
+    for stage, documents in desired.items():
         baselines = load_baselines(context.store, stage)
         for target, addresses in managed.items():
             addresses.update(documents.get(target, ()), baselines[target].entries if target in baselines else ())
     found = {target: sorted(each for each in known if path in spellings_of(each)) for target, known in managed.items()}
     if without := [target for target, addresses in found.items() if not addresses]:
         advice = suggest(path, _keys(managed[without[0]])) if managed[without[0]] else ""
-        raise LifecycleError(
-            f"no stage manages {path} on {fold(without)}. {advice} Without a path, the whole target is held."
-        )
+        cause = f"no stage manages {path} on {fold(without)}"
+        if errors:
+            file = errors.diagnostics[0].place.file
+            cause = f"no run has applied {path} to {fold(without)}, and errors in {file} hide what is declared"
+        raise LifecycleError(f"{cause}. {advice} Without a path, the whole target is held.")
     return found
 
 

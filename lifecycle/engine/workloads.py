@@ -35,7 +35,8 @@ class Workloads:
         self, wave: int, needs: Needs, blocked: dict[str, str], *, may_go_on: Callable[[], None] = lambda: None
     ) -> Iterator[list[str]]:
         """Drains all the nodes, and yields targets as soon as theirs are idle. The rest end up in `blocked`."""
-        scheduler = self._scheduler() if any(needs.values()) and not self._skip else None
+        needed = {node for nodes in needs.values() for node in nodes}
+        scheduler = self._scheduler(needed) if needed and not self._skip else None
         waiting = {t: [node for node in nodes if scheduler and node in scheduler.nodes] for t, nodes in needs.items()}
         policy = self._context.site.rollout.drain
         deadline, may_evict = time.monotonic() + policy.timeout, policy.on_timeout != "defer"
@@ -67,7 +68,7 @@ class Workloads:
         concerned = {name for node, targets in ledger.drained.items() for name in (node, *targets)}
         needed = ledger.half_done(concerned).union(keep_for, ledger.tolerated) if concerned else set()
         nodes = [node for node, targets in ledger.drained.items() if needed.isdisjoint((node, *targets))]
-        if nodes and (scheduler := self._scheduler()):
+        if nodes and (scheduler := self._scheduler(nodes)):
             with self._context.events.activity("scheduler", nodes, "return"):
                 # If the reason is another by now, somebody else wants the node out.
                 ours = self._drained_by_us(scheduler, nodes)
@@ -82,7 +83,7 @@ class Workloads:
         try:
             self.give_back()
             left = [node for node in self._ledger.drained if node not in self._ledger.tolerated]
-            left = self._drained_by_us(scheduler, left) if left and (scheduler := self._scheduler()) else []
+            left = self._drained_by_us(scheduler, left) if left and (scheduler := self._scheduler(left)) else []
         except SchedulerError as error:
             return [f"{fold(self._ledger.drained)} may still be drained: {error}"]
         return [f"{fold(left)} is still drained: what the run did to it is neither finished nor undone"] * bool(left)
@@ -147,11 +148,17 @@ class Workloads:
             node: f"it is out of service ({why})" for node, why in out.items() if node not in self._ledger.ailing
         }
 
-    def _scheduler(self) -> Scheduler | None:
+    def _scheduler(self, nodes: Collection[str]) -> Scheduler | None:
         context = self._context
-        if self._ledger.has_drained and not has_scheduler(context.site, context.catalog):
+        site, scheduler = context.site, context.scheduler()
+        if self._ledger.has_drained and not scheduler and not has_scheduler(site, context.catalog):
             raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
-        return context.scheduler()
+        offering = (name for name, stage in context.catalog.items() if stage.behaviour.scheduler)
+        unread = [site.sources[name].name for name in offering if name in site.file_errors and name not in site.configs]
+        # Having no answer must not read as having no scheduler.
+        if unread and not (scheduler and scheduler.nodes.issuperset(nodes)):
+            raise SchedulerError(f"errors in {unread[0]} hide which scheduler to ask, and the run has not stored that")
+        return scheduler
 
     def _held(self, targets: Collection[str]) -> dict[str, str]:
         holds = Holds(self._context) if targets else None

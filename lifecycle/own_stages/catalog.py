@@ -18,7 +18,7 @@ _NEEDS = {"node": "day2", "switch": "fabric", "cluster": "scheduling"}
 _WAYS = {NONE: "none", RESTORE: "what it owns, as it was", EARLIER: "the earlier program, applied again"}
 
 
-def own_stages(root: Path, built_in: Catalog) -> list[Stage]:
+def _paths_by_name(root: Path, built_in: Catalog) -> tuple[dict[str, str], list[Diagnostic]]:
     paths, errors = dict[str, str](), []
     for name, path in _manifests(root, built_in):
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", name, re.ASCII):
@@ -27,6 +27,11 @@ def own_stages(root: Path, built_in: Catalog) -> list[Stage]:
             errors.append(Diagnostic(Place(path), f"the name {name!r} is taken", "Rename the manifest."))
         else:
             paths[name] = path
+    return paths, errors
+
+
+def own_stages(root: Path, built_in: Catalog) -> list[Stage]:
+    paths, errors = _paths_by_name(root, built_in)
     stages = []
     for name, path in paths.items():
         source = read_source(root / path, path)
@@ -37,6 +42,11 @@ def own_stages(root: Path, built_in: Catalog) -> list[Stage]:
     if errors:
         raise SiteError(errors)
     return stages
+
+
+def own_stages_by_name(root: Path, built_in: Catalog) -> list[Stage]:
+    """Without reading their manifests, which is enough to roll their steps back."""
+    return [_stage(name, path, {}) for name, path in _paths_by_name(root, built_in)[0].items()]
 
 
 def _manifests(root: Path, built_in: Catalog) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from lifecycle.own_stages.model import EARLIER, NONE, RESTORE, OwnStageFile
 from lifecycle.own_stages.owned import Owned, Sight
 from lifecycle.own_stages.tool import Program, Ran
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.site.diagnostics import SiteError
 
 Note = dict[str, Any]
 """The `source` that ran, the `incarnation` that it ran on, and the digests of what it `owned` afterwards."""
@@ -28,6 +29,8 @@ _NOT_WATCHED = "drift cannot be seen, as its manifest has neither `drift: check_
 class OwnOwner(Owner):
     def __init__(self, context: Context, stage: str) -> None:
         self._context, self._stage, self._address = context, stage, address_of(stage)
+        if stage not in context.site.configs:  # Only for a run that stored no settings.
+            raise SiteError(context.site.file_errors[stage])
         self._config: OwnStageFile = context.site.configs[stage]
         self._topic, self._owned = f"own stage {stage}", Owned(context, stage)
         self._unconfirmed: dict[str, Note] = {}
@@ -166,8 +169,10 @@ class OwnOwner(Owner):
         return {target: document[self._address] for target, document in work.items()}
 
     def _is_declared(self, target: str, resource: Resource) -> bool:
+        if _WAY_BACK in resource.payload or self._context.needs_only_state:
+            return False
         declared = self._context.desired[self._stage].get(target, {}).get(self._address)
-        return bool(declared and declared.fields == resource.fields and _WAY_BACK not in resource.payload)
+        return bool(declared and declared.fields == resource.fields)
 
     def _run(self, resources: Mapping[str, Resource], *, check: bool) -> dict[str, Ran]:
         programs: list[tuple[Program, list[str]]] = []

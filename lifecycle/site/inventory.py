@@ -19,7 +19,13 @@ class Inventory:
     files: dict[str, str] = field(default_factory=dict)
     """Paths within the site, by the name that was asked for."""
     errors: list[Diagnostic] = field(default_factory=list)
+    misnamed: dict[str, list[Diagnostic]] = field(default_factory=dict)
+    """Those of the errors that are about one file, by the name that was asked for."""
     unread: list[Diagnostic] = field(default_factory=list)
+
+    def report(self, wanted: str, error: Diagnostic) -> None:
+        self.errors.append(error)
+        self.misnamed.setdefault(wanted, []).append(error)
 
 
 def find_files(root: Path, wanted: Collection[str]) -> Inventory:
@@ -35,7 +41,7 @@ def find_files(root: Path, wanted: Collection[str]) -> Inventory:
             others.append((name, stem, ending))
         elif (first := found.files.setdefault(by_stem[stem], name)) != name:
             advice = "Keep one: a stage has one source of truth."
-            found.errors.append(Diagnostic(Place(name), f"{first} exists too", advice))
+            found.report(by_stem[stem], Diagnostic(Place(name), f"{first} exists too", advice))
 
     for name, stem, ending in others:
         absent = [each for each, file in by_stem.items() if file not in found.files]
@@ -44,7 +50,9 @@ def find_files(root: Path, wanted: Collection[str]) -> Inventory:
             # Passing over it would switch its stage off. It is read all the same, for the errors in it.
             found.files[by_stem[meant]] = name
             advice = f"Rename it to {by_stem[meant]}, or move it out of {INVENTORY}/."
-            found.errors.append(Diagnostic(Place(name), f"this looks like a misspelt {by_stem[meant]}", advice))
+            found.report(
+                by_stem[meant], Diagnostic(Place(name), f"this looks like a misspelt {by_stem[meant]}", advice)
+            )
         elif ending.rpartition(".")[2] in _YAML:
             found.unread.append(Diagnostic(Place(name), "no stage reads this file", suggest("", wanted)))
     for file in wanted:

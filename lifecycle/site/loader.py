@@ -70,6 +70,10 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
     if site is None:
         raise SiteError(diagnostics)
     site.unread_files = inventory.unread
+    named = {stage: file for stage, (file, _) in stage_files.items()} | {ROLLOUT: ROLLOUT_FILE, DRIFT: DRIFT_FILE}
+    for name in named.keys() & site.sources.keys():
+        if errors := [*inventory.misnamed.get(named[name], ()), *site.sources[name].diagnostics]:
+            site.file_errors[name] = errors
     return site, diagnostics
 
 

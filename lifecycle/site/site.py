@@ -83,6 +83,8 @@ class Site:
     notice: str | None = None
     configs: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
+    file_errors: dict[str, list[Diagnostic]] = field(default_factory=dict)
+    """By source, of the files besides site.yaml that could not be loaded as they are."""
     unread_files: list[Diagnostic] = field(default_factory=list)
     drafts: dict[str, Any] = field(default_factory=dict)
     """What is valid in stage files that errors leave too incomplete to check. It still shows what they claim."""

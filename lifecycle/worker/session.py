@@ -9,6 +9,7 @@ from lifecycle.engine.catalog import stages_of
 from lifecycle.engine.context import open_context
 from lifecycle.engine.events import Event, Events
 from lifecycle.engine.last_applied import aim_at_last_applied
+from lifecycle.engine.run_settings import load_settings
 from lifecycle.engine.zones.shard import Reply, Shard
 from lifecycle.errors import LifecycleError
 from lifecycle.host.permit import now
@@ -33,7 +34,14 @@ class Session:
         self._notes: list[Event] = []
         self._lock, self._scans, self._scanning = threading.Lock(), 0, contextlib.ExitStack()
         with contextlib.ExitStack() as cleanup:
-            self.context = context = cleanup.enter_context(open_context(root, stages_of(root), Events(self._note)))
+            only_state = first.standing.needs_only_state
+            catalog, events = stages_of(root, despite_errors=only_state), Events(self._note)
+            self.context = context = cleanup.enter_context(
+                open_context(root, catalog, events, needs_only_state=only_state)
+            )
+            for run in context.store.runs() if first.standing.settings_of_run else ():
+                if run.id == first.standing.settings_of_run:
+                    load_settings(context, run)
             ours = context.zones.files
             if other := sorted(name for name in ours | first.files if ours.get(name) != first.files.get(name)):
                 raise LifecycleError(f"its site files are not this command's: {brief(other)}")

@@ -34,6 +34,8 @@ class Standing:
     not_to_reboot: frozenset[str]
     aims_at_last_applied: bool
     connections_kept: int | None
+    needs_only_state: bool
+    settings_of_run: int | None
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,15 @@ def release() -> str:
 def digests_of_files(context: Context) -> dict[str, str]:
     """Of what they say, without comments or layout. Files that become resources count through those."""
     site = context.site
-    said = {source.place().file: source.data for source in site.sources.values()}
+    sources, stages = list(site.sources.values()), set(site.configs)
+    if context.needs_only_state:
+        steps = context.store.steps(context.settings_of_run) if context.settings_of_run else ()
+        sources, stages = [site.sources["site"]], stages & {step.stage for step in steps}
+    said = {source.place().file: source.data for source in sources}
     if site.ansible.inventory:
         said[site.ansible.inventory] = {name: each.model_dump() for name, each in site.devices.items()}
     contents = {name: json.dumps(data, default=str).encode() for name, data in said.items()}
-    for name in site.configs:
+    for name in sorted(stages):
         if programs := context.catalog[name].behaviour.programs:
             with contextlib.suppress(ProblemError):  # A rollback goes on if they are broken.
                 contents = {**programs(site, context.references), **contents}

@@ -15,6 +15,7 @@ from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
 from lifecycle.names import fold
 from lifecycle.owners.probing import probe_program
+from lifecycle.stages.bootstrap.clusters import built_kubernetes, kubernetes_nodes
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 _WORKER, _CONTROL_PLANE = (KIND, probe.WORKER), (KIND, probe.CONTROL_PLANE)
@@ -58,7 +59,7 @@ class KubernetesOwner(BootstrapOwner):
                 f"the node belongs to {worker['cluster']}, which is not {controller}'s; "
                 "if it is to leave that, drain it there and run `kubeadm reset` on it"
             )
-        if worker["cluster"] and not self._context.site.configs[self._stage].kubernetes:
+        if worker["cluster"] and not built_kubernetes(self._context.site):
             return "without `kubernetes` in bootstrap.yaml it cannot be drained; take it out of `nodes` first"
         return None
 
@@ -67,7 +68,7 @@ class KubernetesOwner(BootstrapOwner):
         site = self._context.site
         baselines = load_baselines(self._context.store, self._stage)
         joined = {node for node, each in baselines.items() if _WORKER in each.entries and node in site.nodes}
-        found = self._memberships({controller, *joined, *site.select(site.configs[self._stage].kubernetes.nodes)})
+        found = self._memberships({controller, *joined, *kubernetes_nodes(site)})
         own = found.pop(controller).get("cluster")
         if others := [node for node, each in found.items() if each.get("cluster") not in (None, own)]:
             return (

@@ -23,7 +23,7 @@ def _bootstrapped(site: Site) -> Slurm | None:
 
 
 def slurm_controller(site: Site) -> str | None:
-    stated = (site.configs[NAME], _bootstrapped(site), site.scheduler)
+    stated = (site.configs.get(NAME), _bootstrapped(site), site.scheduler)
     return next((each.controller for each in stated if each and each.controller), None)
 
 

@@ -1,0 +1,42 @@
+"""Stores how a run drains and what its stages were set to, so that its rollback needs only site.yaml and the state."""
+
+import json
+from typing import Any
+
+from lifecycle.engine.context import Context, StoredScheduler
+from lifecycle.site.rollout import ROLLOUT, RolloutFile
+from lifecycle.site.validation import validate_source
+from lifecycle.site.yaml_source import Source
+from lifecycle.state.rows import RunRow
+
+
+def save_settings(context: Context) -> dict[str, Any]:
+    """For the run's stored plan. A file that is the same in many runs is stored once."""
+    sources, vault = context.site.sources, context.store.vault
+    # As text, since the vault sorts keys and their order can matter.
+    files = {
+        name: [sources[name].name, vault.put(json.dumps(sources[name].data))]
+        for name in (ROLLOUT, *context.catalog)
+        if name in sources
+    }
+    return {"files": files, "schedulers": [vars(each) for each in context.schedulers_to_store()]}
+
+
+def load_settings(context: Context, run: RunRow) -> None:
+    """Puts the run's own settings in the place of files that have errors by now, or are gone."""
+    context.settings_of_run = run.id
+    site, vault = context.site, context.store.vault
+    if not (stored := vault.get(run.agenda).get("settings") if run.agenda else None):
+        return
+    context.stored_schedulers = [StoredScheduler(**each) for each in stored["schedulers"]]
+    for name, (file, blob) in stored["files"].items():
+        if name in site.sources and name not in site.file_errors:
+            continue
+        source = Source(file, json.loads(vault.get(blob)))
+        # Without the site as context: a node that the file names may have left since.
+        if name == ROLLOUT:
+            site.rollout = validate_source(source, RolloutFile) or site.rollout
+        elif name in context.catalog:
+            config = validate_source(source, context.catalog[name].behaviour.model)
+            if config is not None:
+                site.configs[name], site.sources[name] = config, source
