@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ import yaml
 from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
 from lifecycle.engine.context import Context
 from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.errors import TargetError
 from lifecycle.owners import ansible_launcher
 from lifecycle.paths import PACKAGE_DIR
 
@@ -28,6 +29,9 @@ _SECOND_RUN = "Second run"
 FORKS = 32
 _TASK_TIMEOUT = 3600
 _INHERITED = ("HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH")
+_SYSTEM_PYTHON = "/usr/bin/python3"
+# Where the system's is first on the path anyway, no Python is started to ask for its version.
+_IS_USABLE = """[ "$(command -v python3)" = "$0" ] || "$0" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))'"""
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -70,7 +74,11 @@ def run_playbook(
     few_tasks: bool = False,
     forks: int = FORKS,
 ) -> Outcomes:
-    runs = {host: HostRun() for host in hosts}
+    pythons = _interpreters(context, hosts)
+    failed = {host: Outcome(error=str(each)) for host, each in pythons.items() if isinstance(each, TargetError)}
+    runs = {host: HostRun() for host in hosts if host not in failed}
+    if not runs:
+        return failed
 
     def follow(event: dict[str, Any]) -> None:
         data = event.get("event_data", {})
@@ -79,18 +87,15 @@ def run_playbook(
                 context.events.working(stage, data["host"], data["task"].lower())
             _note(run, event["event"], data)
 
-    inventory = {
-        host: {**variables, "ansible_python_interpreter": context.transport.python(host)}
-        for host, variables in hosts.items()
-    }
+    inventory = {host: {**hosts[host], "ansible_python_interpreter": pythons[host]} for host in runs}
     everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
-    everything["lifecycle_twice"] = {"hosts": dict.fromkeys(hosts if twice else ())}
-    with workplace(context, frozenset(hosts), everything) as (folder, settings):
+    everything["lifecycle_twice"] = {"hosts": dict.fromkeys(runs if twice else ())}
+    with workplace(context, frozenset(runs), everything) as (folder, settings):
         settings |= _settings_of_ours(folder, modules, module_utils, few_tasks)
-        cause = launch(folder, PLAYBOOKS / playbook, settings, ["--check"] * check, follow, min(forks, len(hosts)))
+        cause = launch(folder, PLAYBOOKS / playbook, settings, ["--check"] * check, follow, min(forks, len(runs)))
 
     unfinished = f"Ansible ended before it was done with this node. {cause}".strip()
-    return {
+    return failed | {
         host: Outcome(
             tuple(run.changed),
             "; ".join(run.errors) or (None if run.finished else unfinished),
@@ -98,6 +103,22 @@ def run_playbook(
         )
         for host, run in runs.items()
     }
+
+
+def _interpreters(context: Context, hosts: Collection[str]) -> dict[str, str | TargetError]:
+    """Returns the Python for each host's modules: the one that the site names, or the system's if it is new enough.
+
+    The first on the path may be a venv's or conda's, which lacks the system's bindings, such as those of apt.
+    """
+    transport = context.transport
+    pythons: dict[str, str | TargetError] = {host: transport.python(host) for host in hosts}
+    unnamed = [host for host in hosts if not transport.endpoints.login(host).python]
+    for host, done in transport.run_each(dict.fromkeys(unnamed, ("sh", "-c", _IS_USABLE, _SYSTEM_PYTHON))).items():
+        if isinstance(done, TargetError):
+            pythons[host] = done
+        elif not done.status:
+            pythons[host] = _SYSTEM_PYTHON
+    return pythons
 
 
 @contextlib.contextmanager
