@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+_CHANGING = {"prepare": "change", "apply": "change", "confirm": "change", "restore": "restore", "return": "return"}
+
 
 @dataclass(frozen=True)
 class Event:
@@ -20,6 +22,13 @@ class Event:
 class Events:
     def __init__(self, *subscribers: Callable[[Event], None]) -> None:
         self._subscribers = subscribers
+        self.changes: dict[str, set[str]] = {}
+        """By verb, like "drain", the targets that the command has begun to change."""
+
+    def changing(self, verb: str, targets: Iterable[str]) -> None:
+        """Records that targets are about to change. After that, an error no longer means that nothing was changed."""
+        if names := set(targets):
+            self.changes.setdefault(verb, set()).update(names)
 
     def emit(self, event: Event) -> None:
         for subscriber in self._subscribers:
@@ -41,6 +50,8 @@ class Events:
         if not names:
             yield failed
             return
+        if activity in _CHANGING:
+            self.changing(_CHANGING[activity], names)
         self.emit(Event(stage, names, activity, "started"))
         try:
             yield failed

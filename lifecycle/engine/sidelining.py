@@ -159,6 +159,7 @@ def take_out(
         theirs = {node: state.reason for node, state in states.items() if state.reason and not is_ours(state)}
         nodes = [node for node in states if take_over or node not in theirs]
         context.store.set_notes(TOPIC, dict.fromkeys(nodes, why.value))
+        context.events.changing("drain", nodes)
         by_reason: dict[str, list[str]] = {}
         for node in nodes:
             said = f"{why}: {details[node]}" + (f" (before: {theirs[node]})" if node in theirs else "")

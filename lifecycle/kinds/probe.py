@@ -1,5 +1,7 @@
 """Runs on the node, joined with the kinds' fragments. It only reads. Standard library, Python 3.6 and up."""
 
+import _socket  # `socket` takes 7 ms to import.
+import fcntl
 import os
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 Readings = Dict[str, Dict[str, Any]]
 OS_FAMILY_BY_ID = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "centos": "rhel", "fedora": "rhel"}
+SIOCGIFHWADDR, ARPHRD_ETHER = 0x8927, 1
 
 
 class UnreadableError(Exception):
@@ -80,6 +83,58 @@ def incarnation() -> Optional[str]:
     return (text_of("/etc/lifecycle/installation") or text_of("/etc/machine-id") or "").strip() or None
 
 
+def machine(_: Any = None) -> Dict[str, Any]:
+    """The installation's id, and the ids of the parts that can tell it from its clones. Any of them may be missing."""
+    device = os.stat("/etc").st_dev
+    keys = first_lines(["/etc/ssh/ssh_host_" + kind + "_key.pub" for kind in ("ed25519", "ecdsa", "rsa")])
+    return {
+        "installation": incarnation(),
+        "parts": {
+            "disks": disk_ids(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}"),
+            "board": first_lines(["/sys/class/dmi/id/product_uuid"]),
+            "nics": mac_addresses(),
+            "host keys": ["".join(line.split()[1:2])[-32:] for line in keys],
+        },
+    }
+
+
+def first_lines(paths: List[str]) -> List[str]:
+    """Of those files that can be read and say something."""
+    lines = []
+    for path in paths:
+        try:
+            lines += (text_of(path) or "").strip().splitlines()[:1]
+        except OSError:
+            continue
+    return lines
+
+
+def disk_ids(device: str) -> List[str]:
+    """Of the disks under a block device in sysfs, which may be a partition, a RAID or a logical volume."""
+    if os.path.exists(device + "/partition"):
+        device = os.path.dirname(os.path.realpath(device))
+    below = sorted(os.listdir(device + "/slaves")) if os.path.isdir(device + "/slaves") else []
+    if below:
+        return sorted({each for name in below for each in disk_ids(device + "/slaves/" + name)})
+    return first_lines([device + "/" + name for name in ("wwid", "device/wwid", "serial", "device/serial")])[:1]
+
+
+def mac_addresses() -> List[str]:
+    """Of the physical Ethernet ports. A container has none, and its first interface stands in for them."""
+    found, asker = {}, _socket.socket(_socket.AF_UNIX)
+    try:
+        for _, name in sorted(_socket.if_nameindex()):
+            reply = fcntl.ioctl(asker, SIOCGIFHWADDR, os.fsencode(name).ljust(40, b"\0"))
+            if int.from_bytes(reply[16:18], sys.byteorder) == ARPHRD_ETHER and any(reply[18:24]):
+                found["/sys/class/net/" + name + "/device"] = reply[18:24].hex()
+    except OSError:
+        return []
+    finally:
+        asker.close()
+    ports = [mac for device, mac in found.items() if os.path.exists(device) and not os.path.exists(device + "/physfn")]
+    return sorted(set(ports)) or list(found.values())[:1]
+
+
 def answer_listings(stamps: Dict[str, Any]) -> Dict[str, Any]:
     try:
         return {"kinds": {kind: globals()["list_" + kind](stamp) for kind, stamp in stamps.items()}}
@@ -95,4 +150,10 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
         except (OSError, UnreadableError) as error:
             readings[kind] = {key: {"unreadable": str(error)} for key in keys}
     systemd = os.path.isdir("/run/systemd/system")
-    return {"incarnation": incarnation(), "python": sys.version_info[:2], "systemd": systemd, "kinds": readings}
+    return {
+        "incarnation": incarnation(),
+        "machine": machine(),
+        "python": sys.version_info[:2],
+        "systemd": systemd,
+        "kinds": readings,
+    }
