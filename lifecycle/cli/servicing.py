@@ -71,7 +71,7 @@ def retire(
     with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "retire"):
         replacement.one_node(context, node)
         refuse_if_unfinished(context)
-        terminal.ask(f"Drain {node}, hold it, and void its snapshots?", yes=yes)
+        terminal.ask(f"Drain {node} and hold it?", yes=yes)
         _empty(terminal, context, node, Why.RETIRED, reason or "no reason given", skip_drain)
         replacement.retire(context, node, reason)
         terminal.list_holds(context)
@@ -111,7 +111,7 @@ def replace(
         if blank:
             replacement.refuse_to_blank_own_node(context, node)
         refuse_if_unfinished(context)
-        terminal.ask(f"Drain {node}, take the server in its place as new, and void its snapshots?", yes=yes)
+        terminal.ask(f"Drain {node}, and take the server in its place as new?", yes=yes)
         _empty(terminal, context, node, Why.SWAP, "not yet back", skip_drain)
         try:
             _take_in(terminal, context, node, blank=blank, yes=yes)

@@ -6,10 +6,14 @@ from typing import Annotated
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
+from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked, YesOption
 from lifecycle.errors import LifecycleError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Back the state up, restore it, or move it.")
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Back the state up, restore it, move it, or start a lost one afresh.",
+)
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
 
 
@@ -19,12 +23,12 @@ def export(file: FileArgument, site: SiteOption = HERE, yes: Unasked = False, js
     from lifecycle.engine.sharing import server_of
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
+    from lifecycle.state.local import KEY_FILE, is_unused
     from lifecycle.state.moving import export_state
-    from lifecycle.state.store import DATABASE, KEY_FILE
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
         state, folder = context.site.state, context.site.state_dir
-        if not (server_of(context).has_state() if state.url else (folder / DATABASE).exists()):
+        if not server_of(context).has_state() if state.url else is_unused(folder):
             raise LifecycleError(f"the site {context.site.name} has no state yet, so there is nothing to export")
         runs = export_state(context.store, context.site.name, file, None if state.url else folder)
         key = state.key or folder / KEY_FILE
@@ -49,18 +53,21 @@ def import_(
     """Fill a state that has no runs from an export, or from a state.db."""
     import contextlib
 
-    from lifecycle.engine.sharing import passphrase_of, writer_lock
+    from lifecycle.engine.sharing import lock_state, passphrase_of
     from lifecycle.names import count_of
     from lifecycle.paths import private_dir
     from lifecycle.report.lines import Line
     from lifecycle.site.diagnostics import ProblemError
     from lifecycle.site.fields import is_reference
-    from lifecycle.state.database import Sqlite
+    from lifecycle.state.local import KEY_FILE, to_fill
     from lifecycle.state.moving import import_state
-    from lifecycle.state.store import DATABASE, KEY_FILE
     from lifecycle.state.vault import generated_key
 
-    with command(json) as terminal, terminal.open_site(site) as context, contextlib.ExitStack() as stack:
+    with (
+        command(json) as terminal,
+        terminal.open_site(site, needs_only_state=True) as context,
+        contextlib.ExitStack() as stack,
+    ):
         if key is not None and not is_reference(key):
             raise LifecycleError("--key: give env:NAME or file:PATH, since any user can read a command line")
         folder, is_shared = private_dir(context.site.state_dir), bool(context.site.state.url)
@@ -69,11 +76,33 @@ def import_(
         except ProblemError as error:
             raise LifecycleError(f"--key: {error.cause}. {error.suggestion}") from None
         old_keys += [generated_key(each) for each in (folder / KEY_FILE, file.parent / KEY_FILE) if each.is_file()]
-        stack.enter_context(writer_lock(context, "state import"))
-        database = context.postgres if is_shared else Sqlite(folder / DATABASE)
-        stack.callback(database.engine.dispose)
-        new_key = passphrase_of(context) or generated_key(folder / KEY_FILE)
+        stack.enter_context(lock_state(context, "state import"))
         name, local = from_site or context.site.name, None if is_shared else folder
-        runs = import_state(database, name, file, [new_key, *old_keys], new_key, local)
+        with contextlib.nullcontext(context.postgres) if is_shared else to_fill(folder) as database:
+            new_key = passphrase_of(context) or generated_key(folder / KEY_FILE)
+            runs = import_state(database, name, file, [new_key, *old_keys], new_key, local)
         told = f"Read {count_of(runs, 'run')} from {file} into {database.where}."
         terminal.report({"file": str(file), "runs": runs}, [Line(told)])
+
+
+@app.command("new")
+def new(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = False) -> None:
+    """Start with an empty state, after the site's was lost."""
+    from lifecycle.engine.sharing import lock_state
+    from lifecycle.report.lines import Line
+    from lifecycle.state.local import DATABASE, is_lost, to_fill
+
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
+        folder = context.site.state_dir
+        with lock_state(context, "state new"):
+            if context.site.state.url or not is_lost(folder):
+                raise LifecycleError(f"the state of the site {context.site.name} is not lost, and is left as it is")
+            terminal.ask("Start without the earlier runs, holds and baselines?", yes=yes)
+            with to_fill(folder):
+                pass
+        told = (
+            f"{folder / DATABASE} is new and empty. No earlier run can be rolled back, nothing is held, and derived "
+            "secrets such as munge's key change. The next apply cannot tell hand edits from your own changes, so "
+            "read `lifecycle plan` first."
+        )
+        terminal.report({"file": str(folder / DATABASE), "runs": 0}, [Line(told)])

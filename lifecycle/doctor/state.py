@@ -10,7 +10,8 @@ from lifecycle.engine.runs import ways_on
 from lifecycle.engine.sharing import has_writer, server_of
 from lifecycle.errors import LifecycleError
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.state.store import DATABASE, Store
+from lifecycle.state.local import DATABASE, is_unused
+from lifecycle.state.store import Store
 
 _CHECK = "state"
 
@@ -27,7 +28,7 @@ def check_state(context: Context) -> tuple[Diagnosis, Store | None]:
             context.references.data(site.state.key)
         if site.state.url:
             return _check_shared(context)
-        if not (site.state_dir / DATABASE).exists():
+        if is_unused(site.state_dir):
             return Diagnosis.ok(_CHECK, THIS_MACHINE, "there is none yet, and its folder can be written"), None
         return _runs(context), context.store
     except ProblemError as error:

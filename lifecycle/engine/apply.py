@@ -214,7 +214,9 @@ def _extent(context: Context, ledger: Ledger, waves: list[Wave], failed: int | N
 def _unrecorded(context: Context, plan: Plan) -> dict[str, list[Result]]:
     by_stage: dict[str, list[Result]] = {}
     for result in plan.results:
-        was_read = result.is_settled and (result.wanted or result.held or not result.reason)
+        # If all is held and nothing was ever applied, a baseline would make a blank node count as installed.
+        has_entries = result.wanted or (result.held and result.baseline)
+        was_read = result.is_settled and (has_entries or not (result.held or result.reason))
         managed = result.stage not in context.site.observe_only
         if managed and was_read and next_baseline(result, {}, context.store.vault) != result.baseline:
             by_stage.setdefault(result.stage, []).append(result)

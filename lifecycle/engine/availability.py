@@ -24,6 +24,10 @@ class Availability:
         scheduler = context.scheduler() if steps else None
         if not scheduler or not any(step.target in scheduler.nodes or step.disturbs for step in steps):
             return cls(scheduler)
+        return cls.read(context, scheduler)
+
+    @classmethod
+    def read(cls, context: Context, scheduler: Scheduler) -> "Availability":
         controllers = {part.controller for part in scheduler.parts}
         with context.events.activity("scheduler", controllers, "observe") as failed:
             try:

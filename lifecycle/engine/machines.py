@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from lifecycle.engine.document import Observation
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.site.model import Node
@@ -101,8 +102,10 @@ def identify(context: "Context", answers: Mapping[str, Mapping[str, Any]]) -> di
     seen = {name: Machine(**answer) for name, answer in answers.items()}
     found: dict[str, str | TargetError | None] = {name: machine.installation for name, machine in seen.items()}
     nodes = {name: machine for name, machine in seen.items() if name in context.site.nodes}
-    records, news = load_records(context, nodes) if nodes else {}, {}
-    others = _Others(context)
+    # A command that has not opened the state, like `adopt`, compares with nothing and must not make one.
+    if not nodes or "store" not in vars(context):
+        return found
+    records, others, news = load_records(context, nodes), _Others(context), {}
     for name, machine in nodes.items():
         record = records.get(name, Record())
         if other := others.known_as(name, record, machine):
@@ -113,6 +116,21 @@ def identify(context: "Context", answers: Mapping[str, Mapping[str, Any]]) -> di
         if updated != record:
             news[name] = updated
     save_records(context, news)
+    return found
+
+
+def identified(
+    context: "Context", observations: Mapping[str, Observation | TargetError], answers: Mapping[str, Mapping[str, Any]]
+) -> dict[str, Observation]:
+    """The observations with their incarnations. What was read on another node counts as not read."""
+    incarnations, found = identify(context, answers), {}
+    for target, observation in observations.items():
+        if isinstance(observation, TargetError):
+            found[target] = Observation(error=str(observation))
+        elif isinstance(incarnation := incarnations[target], TargetError):
+            found[target] = Observation(error=str(incarnation))
+        else:
+            found[target] = replace(observation, incarnation=incarnation)
     return found
 
 

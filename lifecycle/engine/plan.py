@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from lifecycle.engine import answers
 from lifecycle.engine.availability import Availability, leave_out_down_nodes, too_many_left_out
+from lifecycle.engine.budgets import already_out, no_room
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import to_rows
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.own_node import rebooted_by
 from lifecycle.engine.selection import Selection, targets_of
+from lifecycle.engine.sharing import follow_renames
 from lifecycle.engine.sidelining import Sidelining, decide
 from lifecycle.engine.survey import Result, Status, assess, earlier_results, spare
 from lifecycle.engine.validation import known_faults, may_be_cured, validates, why_blocked
@@ -63,9 +65,10 @@ def make_plan(
     context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
 ) -> Plan:
     """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
-    holds = [*context.holds_of_the_plan, *context.store.holds()]
     results: list[Result] = []
     with context.transport.scanning():
+        follow_renames(context)
+        holds = [*context.holds_of_the_plan, *context.store.holds()]
         for stage, chosen in _stages_to_survey(context, selection).items():
             results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
     surveyed, results = results, [result for result in results if result.stage in selection.stages]
@@ -90,7 +93,11 @@ def make_plan(
     sidelining = decide(context, results)
     # A node that gets only part of the change would prove too little.
     poor_canaries = availability.out_of_service.union(sidelining.out, (each.target for each in results if each.spared))
-    waves = arrange(context, steps, availability.drainable, poor_canaries)
+    taken = {step.target: set[str]() for step in steps}
+    for step in steps:
+        taken[step.target].update(step.disturbs)
+    out = already_out(context, taken, availability) | sidelining.out.keys()
+    waves = arrange(context, steps, availability.drainable, poor_canaries, out)
     return Plan(
         selection,
         results,
@@ -98,7 +105,7 @@ def make_plan(
         context.store.vault.name_of(basis),
         availability,
         too_many_left_out(context, surveyed, down) if steps else None,
-        [*availability.obstacles(waves), *over_budget(context.site, waves)],
+        [*availability.obstacles(waves), *over_budget(context.site, waves), *no_room(context.site, taken, out)],
         holds,
         sidelining,
         known_faults(surveyed),

@@ -9,10 +9,12 @@ from lifecycle.access import power
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.access.trust import BMC_CERTIFICATE, HOST_KEY, Identity, Standing
+from lifecycle.engine import answers, machines
 from lifecycle.engine.checks import CheckResult, checks_of, run_check
 from lifecycle.engine.context import Context
 from lifecycle.engine.failures import list_differences
 from lifecycle.engine.holds import WHOLE, Holds, describe_hold
+from lifecycle.engine.journal import WayBack
 from lifecycle.engine.selection import Selection, select_targets
 from lifecycle.engine.sidelining import TOPIC, Why, is_in_doubt, put_back, states_of, take_out
 from lifecycle.engine.stage import CheckScope, Swap, Verdict
@@ -25,7 +27,6 @@ from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold
 
 ResultT = TypeVar("ResultT")
-_RETIRED = "retired"
 _PAUSE_SECONDS = 1
 _RETURN_SECONDS = 120
 # A little over the time that Kubernetes gives a pod to end.
@@ -37,7 +38,7 @@ def one_node(context: Context, name: str) -> str:
     if chosen != {name} or name not in context.site.nodes:
         raise LifecycleError(f"name one node of site.yaml; {name!r} stands for {fold(chosen)}, or is a switch")
     hold = Holds(context).on_whole(name)
-    if hold and not hold.reason.startswith(_RETIRED):
+    if hold and not hold.retired:
         raise LifecycleError(f"{name} is {describe_hold(hold)}. `lifecycle release {name}` ends that.")
     return name
 
@@ -57,10 +58,10 @@ def keep_out(context: Context, node: str, why: Why, detail: str) -> str | None:
 
 
 def retire(context: Context, node: str, reason: str | None) -> None:
-    """Its baselines and notes stay: they tell whether what comes back is the same server."""
-    said = context.references.redact(" ".join(f"{_RETIRED}: {reason}".split())) if reason else _RETIRED
-    context.store.change_holds(add=[Hold(node, *WHOLE, said, actor(), datetime.now(UTC), None)])
-    context.store.void(node, baselines_of=())
+    """Its baselines, snapshots and notes stay, since the same server may come back."""
+    said = context.references.redact(" ".join(f"retired: {reason}".split())) if reason else "retired"
+    context.events.changing("hold", [node])
+    context.store.change_holds(add=[Hold(node, *WHOLE, said, actor(), datetime.now(UTC), None, retired=True)])
 
 
 class Newcomer:
@@ -71,8 +72,9 @@ class Newcomer:
         self._context, self._node, self._enrol = context, node, enrol
 
     def take_in(self, *, blank: bool) -> Swap:
-        """Leaves it trusted and running, or off if it is to be installed, with nothing of its forerunner on record."""
+        """Leaves it trusted and running, or off if it is to be installed, with no other installation on record."""
         context, node = self._context, self._node
+        context.events.changing("replace", [node])
         seen, has_bmc = self._identities(), bool(context.site.nodes[node].bmc)
         if BMC_CERTIFICATE in seen:
             self._trust(seen[BMC_CERTIFICATE])
@@ -89,9 +91,12 @@ class Newcomer:
             self._trust(self._host_key_once_up())
         else:
             self._trust(seen[HOST_KEY])
-        on_the_node = [name for name, stage in context.catalog.items() if stage.manifest.scope == "node"]
-        context.store.void(node, baselines_of=on_the_node if blank else ())
-        context.store.forget_notes(node, but_on=TOPIC)
+        if not blank:
+            machines.accept(context, node)
+        with context.transport.scanning():
+            outdated = _stages_of_another_installation(context, node, blank=blank)
+        context.store.void(node, outdated)
+        context.store.forget_notes(node, lambda topic, note: _outlasts_a_swap(topic, note, blank=blank))
         if hold := Holds(context).on_whole(node):
             context.store.change_holds(remove=[hold])
         return swap
@@ -118,6 +123,33 @@ class Newcomer:
     def _bmc(self, action: Callable[[Redfish], ResultT]) -> ResultT:
         result: ResultT = self._context.zones.one(_through_bmc, self._node, action)
         return result
+
+
+def _stages_of_another_installation(context: Context, node: str, *, blank: bool) -> list[str]:
+    """Those whose snapshots and baseline no longer fit. One that cannot be read keeps them, unless the disk is new."""
+    store = context.store
+    newest = {step.stage: step for step in store.standing_steps() if step.target == node}
+    found = []
+    for stage in context.catalog:
+        if baseline := store.baselines(stage, [node]).get(node):
+            then = baseline.incarnation
+        elif stage in newest:
+            then = WayBack.load(store.vault, newest[stage].way_back).incarnation
+        else:
+            continue
+        document = context.desired.get(stage, {}).get(node)
+        if not document and stage in newest:
+            document = WayBack.load(store.vault, newest[stage].way_back).intent
+        now = answers.observe(context.owner(stage), {node: document})[node] if document else None
+        is_another = now.incarnation != then if now and now.incarnation else blank
+        if is_another:
+            found.append(stage)
+    return found
+
+
+def _outlasts_a_swap(topic: str, note: object, *, blank: bool) -> bool:
+    """A note that names its incarnation, as that of a site's own stage does, is only ever used for that one."""
+    return topic in (TOPIC, machines.TOPIC) or (not blank and isinstance(note, dict) and "incarnation" in note)
 
 
 def _swaps(context: Context, nodes: list[str]) -> dict[str, list[Swap]]:

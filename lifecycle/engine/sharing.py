@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
+from lifecycle.engine import renames
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import private_dir
 from lifecycle.site.diagnostics import ProblemError
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from lifecycle.state.store import Store
 
 _LOCKED = "the site is locked"
+_WRITERS: "WeakSet[Context]" = WeakSet()
 
 
 def passphrase_of(context: "Context") -> bytes | None:
@@ -32,7 +35,8 @@ def server_of(context: "Context") -> "Server":
 
 
 def open_store(context: "Context") -> "Store":
-    from lifecycle.state.store import DATABASE, Store
+    from lifecycle.state.local import DATABASE
+    from lifecycle.state.store import Store
 
     folder, passphrase = context.site.state_dir, passphrase_of(context)
     if not context.site.state.url:
@@ -58,6 +62,36 @@ def open_postgres(context: "Context") -> "Postgres":
 
 @contextlib.contextmanager
 def writer_lock(context: "Context", command: str) -> Iterator[None]:
+    """For a command that changes the site. It starts from a state that has the nodes under their present names."""
+    with lock_state(context, command):
+        with context.transport.scanning():
+            renames.find(context).record()
+        _WRITERS.add(context)
+        try:
+            yield
+        finally:
+            _WRITERS.discard(context)
+
+
+def follow_renames(context: "Context") -> None:
+    """For any other command. Raises LockedError if a node was renamed and another command has the writer's lock."""
+    if context in _WRITERS:
+        return
+    found = renames.find(context)
+    if not found.names:
+        found.record()
+        return
+    try:
+        with lock_state(context, "rename"):
+            renames.find(context).record()
+    except lock.LockedError as error:
+        old, new = min(found.names.items())
+        raise lock.LockedError(f"{old} is now called {new}, which cannot be recorded yet: {error}") from None
+
+
+@contextlib.contextmanager
+def lock_state(context: "Context", command: str) -> Iterator[None]:
+    """Takes the writer's lock, without opening the state."""
     if not context.site.state.url:
         with lock.writer_lock(context.site.state_dir, command):
             yield

@@ -15,6 +15,7 @@ from lifecycle.engine.dropped import dropped_resources
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.in_flight import Watch
 from lifecycle.engine.selection import Selection, targets_of
+from lifecycle.engine.sharing import follow_renames
 from lifecycle.engine.side_by_side import side_by_side
 from lifecycle.names import brief
 from lifecycle.state.rows import Hold
@@ -158,13 +159,14 @@ class Result:
 
 
 def scan(context: Context, selection: Selection) -> list[Result]:
-    """Observe everything that can be observed. Changes nothing."""
+    """Observe everything that can be observed. Changes no target."""
     results: list[Result] = []
     watch = Watch(context)
-    looks = {
-        stage: partial(assess, context, stage, targets_of(context, stage, selection)) for stage in selection.stages
-    }
     with context.transport.scanning():
+        follow_renames(context)
+        looks = {
+            stage: partial(assess, context, stage, targets_of(context, stage, selection)) for stage in selection.stages
+        }
         assessed = side_by_side(looks)
     for stage in selection.stages:
         earlier = earlier_results(context, stage, results)
@@ -227,7 +229,11 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
         )
         result.differences = compare(wanted, observation, baseline, managed=stage not in context.site.observe_only)
         result.released = frozenset(released[target].keys() & wanted.keys())
-        _set_aside(result, holds.on(target, wanted))
+        held = holds.on(target, wanted)
+        if baseline is None and (image := next((held[at] for at in held if wanted[at].renews), None)):
+            # Nothing of the stage can be applied before its first image, and a baseline would say that it was.
+            held = dict.fromkeys(wanted, image) | held
+        _set_aside(result, held)
         if reason := answers.why_unknown(result.observation):
             result.status, result.reason = Status.UNKNOWN, reason
         elif result.differences:

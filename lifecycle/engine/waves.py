@@ -101,9 +101,19 @@ def over_budget(site: Site, waves: Sequence[Wave]) -> list[str]:
     ]
 
 
-def arrange(context: Context, steps: Sequence[Result], drainable: Collection[str], down: Collection[str]) -> list[Wave]:
-    """`drainable` are the nodes that the scheduler has, and `down` those that are the last choice for a canary."""
-    order = list(context.desired)
+def arrange(
+    context: Context,
+    steps: Sequence[Result],
+    drainable: Collection[str],
+    down: Collection[str],
+    out: Collection[str] = (),
+) -> list[Wave]:
+    """Puts the steps in waves.
+
+    `drainable` are the nodes that the scheduler has, `down` those that are the last choice for a canary, and `out`
+    those that use up part of the budgets already.
+    """
+    order, already = list(context.desired), set(out)
     waves: list[Wave] = []
     for scope in ("switch", "node", "cluster"):
         by_target: dict[str, list[Result]] = {name: [] for name in context.site.devices}
@@ -116,7 +126,8 @@ def arrange(context: Context, steps: Sequence[Result], drainable: Collection[str
             name: sorted({node for step in each for node in step.disturbs if node in drainable})
             for name, each in by_target.items()
         } | {name: [] for name in new}
-        for role, group, approval in _Phase(context, drains, new, down).groups(scope):
+        taken = {name: {node for step in each for node in step.disturbs} - already for name, each in by_target.items()}
+        for role, group, approval in _Phase(context, drains, new, down, taken, already).groups(scope):
             chosen = [step for name in group for step in by_target[name]]
             by_stage = {stage: [step.target for step in chosen if step.stage == stage] for stage in order}
             waves.append(
@@ -144,8 +155,16 @@ class _Phase:
     """The targets of one scope, put in groups."""
 
     def __init__(
-        self, context: Context, drains: Mapping[str, list[str]], new: list[str], down: Collection[str]
+        self,
+        context: Context,
+        drains: Mapping[str, list[str]],
+        new: list[str],
+        down: Collection[str],
+        taken: Mapping[str, set[str]],
+        out: set[str],
     ) -> None:
+        """`taken` has the nodes that each target's change takes out of service, besides those that are `out`."""
+        self._taken, self._out = taken, out
         self._context, self._drains, self._new, self._down = context, drains, new, down
         self._rollout = context.site.rollout
         self._behaviours = [context.catalog[name].behaviour for name in context.desired]
@@ -211,11 +230,17 @@ class _Phase:
         redundant = (
             each for behaviour in self._behaviours if behaviour.redundant for each in behaviour.redundant(site)
         )
-        limits = [*budgets(site), *(Limit("", members, 1) for members in redundant)]
-        limits_on: dict[str, list[int]] = {}
-        for index, limit in enumerate(limits):
-            for member in limit.members:
-                limits_on.setdefault(member, []).append(index)
+        stated = budgets(site)
+        limits = [*stated, *(Limit("", members, 1) for members in redundant)]
+        limits_on = _indices_by_member(limits)
+        # What is left of a budget limits only the changes that take nodes out.
+        left = [
+            replace(each, most=each.most - gone)
+            for each in stated
+            if (gone := len(self._out.intersection(each.members)))
+        ]
+        left_on = _indices_by_member(left, start=len(limits))
+        limits += left
 
         groups: list[tuple[list[str], Counter[int]]] = []
         has_room: list[tuple[list[str], Counter[int]]] = []
@@ -226,6 +251,7 @@ class _Phase:
                 groups.append(([target], Counter()))
                 continue
             needs = Counter(index for name in {target, *self._drains[target]} for index in limits_on.get(name, ()))
+            needs.update(index for name in self._taken[target] for index in left_on.get(name, ()))
             kind = frozenset(needs.items())
             while searched[kind] < len(has_room) and any(
                 has_room[searched[kind]][1][index] + count > limits[index].most for index, count in kind
@@ -238,3 +264,11 @@ class _Phase:
             members.append(target)
             used.update(needs)
         return [members for members, _ in groups]
+
+
+def _indices_by_member(limits: Sequence[Limit], start: int = 0) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for index, limit in enumerate(limits, start):
+        for member in limit.members:
+            found.setdefault(member, []).append(index)
+    return found

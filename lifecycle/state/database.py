@@ -13,6 +13,7 @@ from lifecycle.state.lock import exclusively
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+SETUP_LOCK = "setup.lock"
 ResultT = TypeVar("ResultT")
 
 
@@ -57,7 +58,7 @@ class Sqlite(Database):
         self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
         sa.event.listen(self.engine, "connect", _configure)
         sa.event.listen(self.engine, "begin", _begin)
-        with exclusively(path.with_name("setup.lock")), self.transaction() as connection:
+        with exclusively(path.with_name(SETUP_LOCK)), self.transaction() as connection:
             self._migrate(connection)
 
     @contextlib.contextmanager

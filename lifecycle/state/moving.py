@@ -14,7 +14,8 @@ from lifecycle.paths import private_dir, write_durably
 from lifecycle.state import tables
 from lifecycle.state.database import Database, Sqlite, StateError
 from lifecycle.state.files import worth_sharing
-from lifecycle.state.store import DATABASE, Store
+from lifecycle.state.local import DATABASE, read_only
+from lifecycle.state.store import Store
 from lifecycle.state.vault import Cipher, unlock, wrapped_under
 
 _ORIGIN = sa.Table("export_of", sa.MetaData(), sa.Column("site", sa.Text))
@@ -75,7 +76,7 @@ def import_state(
 
 def has_runs(file: Path) -> bool:
     """Of a SQLite state, which is only read."""
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(_read_only(file)) as connection:
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(read_only(file)) as connection:
         return connection.execute("SELECT 1 FROM runs LIMIT 1").fetchone() is not None
     return False
 
@@ -116,7 +117,7 @@ def _opened(file: Path) -> Iterator[Database]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, DATABASE)
         try:
-            with contextlib.closing(_read_only(file)) as source, contextlib.closing(sqlite3.connect(path)) as target:
+            with contextlib.closing(read_only(file)) as source, contextlib.closing(sqlite3.connect(path)) as target:
                 source.execute("SELECT * FROM alembic_version, key_check")
                 source.backup(target)
         except sqlite3.Error as error:
@@ -126,12 +127,6 @@ def _opened(file: Path) -> Iterator[Database]:
             yield copy
         finally:
             copy.engine.dispose()
-
-
-def _read_only(file: Path) -> sqlite3.Connection:
-    # Without a log beside it the file is complete, and SQLite need not make one there.
-    mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
-    return sqlite3.connect(f"{file.absolute().as_uri()}?{mode}", uri=True)
 
 
 def _copy(table: sa.Table, source: sa.Connection, target: sa.Connection) -> None:

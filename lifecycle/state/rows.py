@@ -41,7 +41,7 @@ class StepStatus(StrEnum):
     HELD = "held"
     """Restored but for what a hold protects."""
     VOID = "void"
-    """Its server has been replaced or retired since, so the snapshot is never restored."""
+    """Its node has been replaced by another installation since, so the snapshot is never restored."""
 
     @property
     def undone(self) -> bool:
@@ -131,6 +131,8 @@ class Hold:
     actor: str
     since: datetime
     until: datetime | None
+    retired: bool = False
+    """Whether `retire` placed it, so that `replace` may end it."""
 
     @property
     def expired(self) -> bool:

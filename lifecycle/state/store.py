@@ -10,15 +10,17 @@ import sqlalchemy as sa
 
 from lifecycle.paths import private_dir
 from lifecycle.state import tables
-from lifecycle.state.database import Database, ResultT, Sqlite
+from lifecycle.state.database import Database, ResultT
 from lifecycle.state.drift_log import DriftLog
 from lifecycle.state.files import SharedFiles
+from lifecycle.state.local import KEY_FILE, open_local
 from lifecycle.state.lock import actor
+from lifecycle.state.renaming import rename_targets
 from lifecycle.state.rows import Hold, Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
 _MOST_NAMED = 500
-DATABASE, KEY_FILE = "state.db", "key"
+_STANDING = tables.steps.c.status.in_([status for status in StepStatus if not status.undone])
 ArgumentsP = ParamSpec("ArgumentsP")
 
 
@@ -37,7 +39,7 @@ class Store:
     def __init__(self, state_dir: Path, passphrase: bytes | None, database: Database | None = None) -> None:
         """By default, in SQLite."""
         private_dir(state_dir)
-        self.database = database or Sqlite(state_dir / DATABASE)
+        self.database = database or open_local(state_dir)
         self.vault = Vault(self.database, state_dir / KEY_FILE, passphrase)
         self.files = SharedFiles(self.database, self.vault)
 
@@ -83,12 +85,7 @@ class Store:
         query = _select(steps, among).where(steps.c.run == run).order_by(steps.c.id)
         with self.database.transaction() as connection:
             rows = connection.execute(query).all()
-        return [
-            StepRow(
-                row.wave, row.stage, row.target, row.changes, row.way_back, StepStatus(row.status), row.message, row.id
-            )
-            for row in rows
-        ]
+        return list(map(_step_from, rows))
 
     @_patient
     def marks(self, run: int, after: int = 0) -> list[Mark]:
@@ -101,19 +98,8 @@ class Store:
     @_patient
     def holds(self) -> list[Hold]:
         with self.database.transaction() as connection:
-            rows = connection.execute(sa.select(tables.holds).order_by(*tables.holds.primary_key)).all()
-        return [
-            Hold(
-                row.target,
-                row.kind,
-                row.key,
-                row.reason,
-                row.actor,
-                row.since,
-                row.until,
-            )
-            for row in rows
-        ]
+            rows = connection.execute(sa.select(tables.holds).order_by(*tables.holds.primary_key)).mappings().all()
+        return [Hold(**row) for row in rows]
 
     @_patient
     def change_holds(self, *, add: Sequence[Hold] = (), remove: Sequence[Hold] = ()) -> None:
@@ -142,21 +128,36 @@ class Store:
                     connection.execute(tables.notes.insert().values(topic=topic, target=target, value=value))
 
     @_patient
-    def void(self, target: str, *, baselines_of: Collection[str]) -> None:
-        """Forgets a server's snapshots, and its baselines in those stages."""
-        steps, baselines = tables.steps, tables.baselines
-        standing = steps.c.status.in_([status for status in StepStatus if not status.undone])
-        with self._writing() as connection:
-            connection.execute(steps.update().where(steps.c.target == target, standing).values(status=StepStatus.VOID))
-            connection.execute(
-                baselines.delete().where(baselines.c.target == target, baselines.c.stage.in_(baselines_of))
-            )
+    def standing_steps(self) -> list[StepRow]:
+        """Of all runs, those that are not undone, oldest first."""
+        with self.database.transaction() as connection:
+            rows = connection.execute(sa.select(tables.steps).where(_STANDING).order_by(tables.steps.c.id)).all()
+        return list(map(_step_from, rows))
 
     @_patient
-    def forget_notes(self, target: str, *, but_on: str) -> None:
+    def void(self, target: str, stages: Collection[str]) -> None:
+        """Forgets a node's snapshots and baselines in those stages."""
+        steps, baselines = tables.steps, tables.baselines
+        with self._writing() as connection:
+            chosen = steps.update().where(steps.c.target == target, steps.c.stage.in_(stages), _STANDING)
+            connection.execute(chosen.values(status=StepStatus.VOID))
+            connection.execute(baselines.delete().where(baselines.c.target == target, baselines.c.stage.in_(stages)))
+
+    @_patient
+    def forget_notes(self, target: str, keep: Callable[[str, Any], bool]) -> None:
+        """`keep` gets each note's topic and value."""
         notes = tables.notes
         with self._writing() as connection:
-            connection.execute(notes.delete().where(notes.c.target == target, notes.c.topic != but_on))
+            for row in connection.execute(sa.select(notes).filter_by(target=target)).all():
+                if not keep(row.topic, row.value):
+                    connection.execute(notes.delete().filter_by(topic=row.topic, target=target))
+
+    @_patient
+    def rename(self, names: Mapping[str, str], ways_back: Mapping[int, str]) -> None:
+        """Moves all that is kept of targets from their old names to their new ones, and sets steps' ways back."""
+        with self._writing() as connection:
+            rename_targets(connection, names)
+            _set_ways_back(connection, ways_back)
 
     def add_marks(self, run: int, marks: Iterable[Mark]) -> None:
         common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
@@ -197,8 +198,7 @@ class Store:
     def set_ways_back(self, ways_back: Mapping[int, str]) -> None:
         """By step."""
         with self._writing() as connection:
-            for step, name in ways_back.items():
-                connection.execute(tables.steps.update().where(tables.steps.c.id == step).values(way_back=name))
+            _set_ways_back(connection, ways_back)
 
     @_patient
     def set_steps(
@@ -223,6 +223,17 @@ class Store:
             self.vault.flush(connection)
             yield connection
         self.vault.flushed()
+
+
+def _step_from(row: "sa.Row[Any]") -> StepRow:
+    return StepRow(
+        row.wave, row.stage, row.target, row.changes, row.way_back, StepStatus(row.status), row.message, row.id
+    )
+
+
+def _set_ways_back(connection: sa.Connection, ways_back: Mapping[int, str]) -> None:
+    for step, name in ways_back.items():
+        connection.execute(tables.steps.update().where(tables.steps.c.id == step).values(way_back=name))
 
 
 def _select(table: sa.Table, targets: Collection[str] | None) -> "sa.Select[Any]":

@@ -12,6 +12,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    false,
 )
 
 from lifecycle.state.columns import Exact, Moment, Prose
@@ -95,6 +96,7 @@ holds = Table(
     Column("actor", Prose, nullable=False),
     Column("since", Moment, nullable=False),
     Column("until", Moment),
+    Column("retired", Boolean, nullable=False, server_default=false()),
 )
 
 # One row for each time that a resource drifted, or a target could not be read. It holds names, and no values.

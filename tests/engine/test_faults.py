@@ -207,13 +207,18 @@ def test_an_acceptance_gate_may_outlast_the_default_timeout(scheduled, monkeypat
     assert ("did not finish within 60 s" in (applied.failure or ""), bool(applied.failure)) == (fails, fails)
 
 
-def test_a_rollback_restores_nothing_on_a_retired_node_and_says_so(applied):
+def test_a_rollback_lists_a_retired_node_and_restores_it_once_it_is_back(applied):
     with applied.open() as context:
         retire(context, "n2", "sold")
     applied.down.add("n2")
     rollback = applied.rollback()
-    assert (rollback.status, rollback.void) == (RunStatus.ROLLED_BACK, ["n2"])
+    assert rollback.status is RunStatus.PARTLY_ROLLED_BACK
+    assert "retired: sold" in rollback.left[0]
     assert applied.values("motd") == ["old", "v1", "old", "old"]
+    applied.down.clear()
+    applied.release("n2")
+    assert applied.rollback().status is RunStatus.ROLLED_BACK
+    assert applied.values("motd") == ["old"] * 4
 
 
 def test_a_mended_node_that_fails_acceptance_stays_out_until_it_passes(scheduled):

@@ -70,6 +70,7 @@ def test_state_from_before_it_could_be_shared_opens_whole(tmp_path):
         for table in tables.metadata.tables.keys() - earlier - {"episodes", "scans", "outbox", "notes"}:
             connection.execute(f"DROP TABLE {table}")
         connection.execute("ALTER TABLE key_check DROP COLUMN wrapped")
+        connection.execute("ALTER TABLE holds DROP COLUMN retired")
         connection.execute("UPDATE alembic_version SET version_num = '0004'")
     with opened(tmp_path) as store:
         assert contents(store) == before

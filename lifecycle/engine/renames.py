@@ -1,0 +1,150 @@
+"""Finds the nodes that site.yaml now has under other names, and moves their state to those."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from lifecycle.engine.machines import Machine, Record, address_of, load_records, read_machines, save_records
+
+if TYPE_CHECKING:
+    from lifecycle.engine.context import Context
+
+_INSTALLATION_ID = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Renames:
+    context: "Context"
+    records: dict[str, Record] = field(default_factory=dict)
+    """Those that are new or changed, under the names from before."""
+    names: dict[str, str] = field(default_factory=dict)
+    """From old to new."""
+
+    def record(self) -> None:
+        """With `names`, the caller holds the writer's lock."""
+        save_records(self.context, self.records)
+        if self.names:
+            self.context.store.rename(self.names, self._ways_back())
+        for old, new in self.names.items():
+            is_parked = new not in self.context.site.nodes
+            told = f"is another machine now; the state of the one before is kept as {new}"
+            told = told if is_parked else f"was called {old}; its baselines, holds and snapshots follow it"
+            self.context.events.note("site", old if is_parked else new, told)
+
+    def _ways_back(self) -> dict[int, str]:
+        """A rollback drains the new name, and the old one too: the scheduler may still know the machine by that."""
+        store, found = self.context.store, {}
+        for step in store.standing_steps():
+            if step.changes and (step.target in self.names or step.target not in self.context.site.nodes):
+                way_back = store.vault.get(step.way_back)
+                before = way_back.get("disturbs", ())
+                if renamed := {self.names[node] for node in before if node in self.names}:
+                    found[step.id] = store.vault.put(way_back | {"disturbs": sorted(renamed.union(before))})
+        return found
+
+
+def find(context: "Context") -> Renames:
+    """Asks nodes who they are only if one that is on record has left site.yaml or has another address there."""
+    addresses = {name: address_of(name, node) for name, node in context.site.nodes.items()}
+    stored = load_records(context)
+    records = (_from_baselines(context) if addresses.keys() - stored.keys() else {}) | stored
+    unsure = [name for name, address in addresses.items() if not _is_at(records.get(name), address)]
+    moved = {name: record for name, record in records.items() if record.address != addresses.get(name, "")}
+    seen = {}
+    if any(record.machine for record in moved.values()):
+        held = {hold.target for hold in context.store.holds() if not hold.kind} - moved.keys()
+        seen = read_machines(context, [name for name in unsure if name not in held])
+    ids = Counter(record.machine.installation for record in records.values() if record.machine)
+
+    def is_telling(name: str, machine: Machine) -> bool:
+        """An id that clones share says little, and counts only at the first look, for a name that has let it go."""
+        is_free = name in seen or name not in addresses
+        return bool(machine.parts) or ids[machine.installation] == 1 or (is_free and name not in stored)
+
+    names = _by_machine(seen, {n: it for n, it in moved.items() if it.machine and is_telling(n, it.machine)}, addresses)
+    names |= _by_address(
+        names, {name: addresses[name] for name in unsure if name not in seen}, moved, records, addresses
+    )
+    for old in [name for name in names.values() if name in moved and name not in names]:
+        taken = records.keys() | addresses.keys()
+        names[old] = next(name for count in itertools.count(1) if (name := f"{old}.earlier{count}") not in taken)
+
+    for old, new in names.items():
+        if old == new:
+            records[old] = replace(records[old], address=addresses[new])
+    for name in set(unsure) - set(names.values()) - names.keys():
+        if name not in records or not records[name].address or not records[name].machine:
+            records[name] = replace(records.get(name, Record()), address=addresses[name])
+    changed = {name: record for name, record in records.items() if record != stored.get(name)}
+    return Renames(context, changed, {old: new for old, new in names.items() if old != new})
+
+
+def _is_at(record: Record | None, address: str) -> bool:
+    return record is not None and record.machine is not None and record.address == address
+
+
+def _from_baselines(context: "Context") -> dict[str, Record]:
+    """Before there were records, a baseline's incarnation was all that was known of a machine."""
+    found: dict[str, Record] = {}
+    for stage in (name for name, each in context.catalog.items() if each.manifest.scope == "node"):
+        for name, baseline in context.store.baselines(stage).items():
+            if _INSTALLATION_ID.fullmatch(baseline.incarnation or ""):
+                found.setdefault(name, Record(machines={"": Machine(baseline.incarnation)}))
+    return found
+
+
+def _by_machine(
+    seen: Mapping[str, Machine], moved: Mapping[str, Record], addresses: Mapping[str, str]
+) -> dict[str, str]:
+    """From old names to those under which the machines have answered, the surest matches first."""
+    known = {name: record.machine for name, record in moved.items() if record.machine}
+    at_address: dict[str | None, list[str]] = {}
+    by_installation: dict[str | None, list[str]] = {}
+    for name, machine in known.items():
+        at_address.setdefault(moved[name].address, []).append(name)
+        by_installation.setdefault(machine.installation, []).append(name)
+    rounds: list[tuple[Callable[[str], Iterable[str]], Callable[[Machine, Machine], bool]]] = [
+        (lambda new: at_address.get(addresses[new], ()), Machine.is_exactly),
+        (lambda new: known.keys() & {new}, Machine.is_exactly),
+        (lambda new: by_installation.get(seen[new].installation, ()), Machine.is_exactly),
+        (lambda new: at_address.get(addresses[new], ()), Machine.is_nearly),
+        (lambda new: known.keys() & {new}, Machine.is_nearly),
+    ]
+    names: dict[str, str] = {}
+    for candidates, fits in rounds:
+        waiting = sorted(seen.keys() - set(names.values()))
+        names |= _unambiguous(
+            [
+                (old, new)
+                for new in waiting
+                for old in candidates(new)
+                if old not in names and fits(known[old], seen[new])
+            ]
+        )
+    return names
+
+
+def _by_address(
+    names: Mapping[str, str],
+    silent: Mapping[str, str],
+    moved: Mapping[str, Record],
+    records: Mapping[str, Record],
+    addresses: Mapping[str, str],
+) -> dict[str, str]:
+    """A node that cannot be asked, and has no record left, gets that of its address if nobody else needs it."""
+    taken = set(names.values())
+    orphans = {
+        record.address: old
+        for old, record in moved.items()
+        if old not in names and (old in taken or old not in addresses)
+    }
+    free = (new for new in silent if new in names or new not in records)
+    return _unambiguous([(orphans[silent[new]], new) for new in free if silent[new] in orphans])
+
+
+def _unambiguous(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    olds, news = Counter(old for old, _ in pairs), Counter(new for _, new in pairs)
+    return {old: new for old, new in pairs if olds[old] == news[new] == 1}
