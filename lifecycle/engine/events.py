@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +14,7 @@ class Event:
     stage: str
     targets: tuple[str, ...]
     activity: str
-    state: Literal["started", "working", "done", "failed", "noted"]
+    state: Literal["started", "working", "done", "failed", "skipped", "waited", "noted"]
     detail: str = ""
     seconds: float = 0.0
 
@@ -43,8 +43,13 @@ class Events:
         self.emit(Event(stage, (target,), "", "noted", detail))
 
     @contextlib.contextmanager
-    def activity(self, stage: str, targets: Iterable[str], activity: str) -> Iterator[set[str]]:
-        """Yields a set for the block to add the targets to that failed."""
+    def activity(
+        self, stage: str, targets: Iterable[str], activity: str, *, skipped: Collection[str] = (), is_wait: bool = False
+    ) -> Iterator[set[str]]:
+        """Yields a set for the block to add the targets to that failed.
+
+        The block may add to `skipped` those that it did not get to see. The end of a wait is no success.
+        """
         names, began = tuple(targets), time.monotonic()
         failed: set[str] = set()
         if not names:
@@ -60,7 +65,9 @@ class Events:
             raise
         finally:
             seconds = time.monotonic() - began
-            if done := tuple(name for name in names if name not in failed):
-                self.emit(Event(stage, done, activity, "done", seconds=seconds))
+            if done := tuple(name for name in names if name not in failed and name not in skipped):
+                self.emit(Event(stage, done, activity, "waited" if is_wait else "done", seconds=seconds))
+            if unseen := tuple(name for name in names if name not in failed and name in skipped):
+                self.emit(Event(stage, unseen, activity, "skipped", seconds=seconds))
             if failed:
                 self.emit(Event(stage, tuple(sorted(failed)), activity, "failed", seconds=seconds))

@@ -115,9 +115,12 @@ class DriftLog:
 
     def count_scan(self, stage: str, started: datetime, *, good: bool) -> None:
         before = self.scans().get(stage, StageScans(stage, 0, started, None))
-        last_good = max(filter(None, (before.last_good, started if good else None)), default=None)
+        # A time that is yet to come was taken before the clock was set back, and says nothing of what is later.
+        now = datetime.now(UTC)
+        last_good = max((at for at in (before.last_good, good and started) if at and at <= now), default=None)
+        started = max((at for at in (started, before.started) if at <= now), default=now)
         self._connection.execute(scans.delete().filter_by(stage=stage))
-        values = {"number": before.number + 1, "started": max(started, before.started), "last_good": last_good}
+        values = {"number": before.number + 1, "started": started, "last_good": last_good}
         self._connection.execute(scans.insert().values(stage=stage, **values))
 
     def owe(self, channels: Iterable[str], news: Mapping[str, Any]) -> None:
