@@ -18,8 +18,11 @@ class Surroundings:
     site: Site
     references: References
     node: str | None = None
-    """Only for an entry that `is_per_node`, as are the template's variables."""
-    variables: Mapping[str, Any] = field(default_factory=dict)
+    """Only for an entry that `is_per_node`, as are the others."""
+    render: Callable[[str, Mapping[str, str]], str] | None = None
+    """Takes a template's name and the references to its secrets, and returns the node's text."""
+    shared: dict[Any, Document] = field(default_factory=dict)
+    """Where nodes that match the same selectors keep what need not be built twice."""
 
 
 @dataclass(frozen=True)

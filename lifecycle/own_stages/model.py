@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from lifecycle.kinds.files.model import FilePath
 from lifecycle.kinds.packages.kind import PackageName
@@ -16,6 +16,15 @@ from lifecycle.site.node_fields import NodeName, Selector
 OWNERS = {"playbook": "ansible-runner", "nornir": "nornir", "pulumi": "pulumi"}
 NONE, RESTORE, EARLIER = "none", "restore", "earlier"
 VariableName = Annotated[str, matching(r"[A-Za-z_]\w*(:\w+)?", "a variable's name", "Use letters, digits and '_'.")]
+
+
+def _has_values(value: Any) -> Any:
+    """A tool would write None, null or nothing in its place."""
+    if value is None:
+        raise ProblemError("it has no value, or a part of it has none", 'Give one, or remove it. Empty text is "".')
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _has_values(each)
+    return value
 
 
 class Owns(Model):
@@ -54,7 +63,7 @@ class OwnStageFile(Model):
     way_back: Line | None = None
     drift: Literal["unknown", "owns", "check_mode"] | None = None
     disruption: Literal["none", "restart", "drain"] = "none"
-    vars: Annotated[dict[VariableName, Any], EmptyIsMapping] = {}
+    vars: Annotated[dict[VariableName, Annotated[Any, AfterValidator(_has_values)]], EmptyIsMapping] = {}
     secrets: Annotated[dict[VariableName, SecretReference], EmptyIsMapping] = {}
     files: Annotated[list[Line], OneOrMany] = []
     delegates_to: Selector | None = None

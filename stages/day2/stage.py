@@ -1,13 +1,16 @@
 """From day2.yaml to a document for each node."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
 from lifecycle.engine.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
 from lifecycle.engine.stage import Behaviour, Inputs, later
 from lifecycle.kinds.declaring import Surroundings
+from lifecycle.kinds.files.templates import Templates
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.registry import KINDS
 from lifecycle.site.diagnostics import Place, ProblemError
@@ -19,26 +22,12 @@ _COMMON = frozenset(Entry.model_fields)
 _DISRUPTIONS: dict[str, tuple[tuple[str, str], ...]] = {"none": (), "drain": (DRAINS,), "reboot": (REBOOTS,)}
 
 
-class _False(str):
-    """Scalars are text as typed, and yet `{% if vars.flag %}` must not take `false` for true."""
-
-    def __bool__(self) -> bool:
-        return False
-
-
-def _for_templates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _for_templates(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_for_templates(each) for each in value]
-    return _False(value) if isinstance(value, str) and value.lower() in ("false", "no", "off", "0") else value
-
-
 class _Layers:
     """The sections that match a node, merged. Nodes that match the same sections share one."""
 
-    def __init__(self, inputs: Inputs, sections: Mapping[str, Section]) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Inputs, sections: Mapping[str, Section], nodes: list[str], templates: Templates) -> None:
+        self._inputs, self._nodes, self._templates = inputs, nodes, templates
+        self._texts: dict[tuple[object, ...], dict[str, str] | ProblemError] = {}
         self._source = inputs.site.sources[NAME]
         self._places: dict[Address, Place] = {}
         candidates: dict[Address, dict[str, list[Setting]]] = {}
@@ -52,7 +41,7 @@ class _Layers:
                         fields.setdefault(name, []).append(Setting(value, selector, (selector, kind, key, name)))
             for name, value in section.vars.items():
                 variables.setdefault(name, []).append(Setting(value, selector, (selector, "vars", name)))
-        self._variables = _for_templates(self._winners(variables))
+        self._variables = self._winners(variables)
         merged = {address: self._winners(fields) for address, fields in candidates.items()}
         self._refuse_nesting({key: settings for (kind, key), settings in merged.items() if kind == "files"})
         self._per_node = {address: each for address, each in merged.items() if KEYS[address[0]].is_per_node(each)}
@@ -62,12 +51,25 @@ class _Layers:
             {},
         )
 
-    def document(self, name: str, site_facts: Mapping[str, Any]) -> Document:
+    def documents(self) -> dict[str, Document]:
         if not self._per_node:
-            return self._shared
-        variables = {"node": site_facts["nodes"][name], "site": site_facts, "vars": self._variables}
-        around = Surroundings(self._inputs.site, self._inputs.references, name, variables)
-        return self._build(self._per_node, around, self._shared)
+            return dict.fromkeys(self._nodes, self._shared)
+        documents, built = {}, dict[Any, Document]()
+        for node in self._nodes:
+            around = Surroundings(self._inputs.site, self._inputs.references, node, partial(self._render, node), built)
+            documents[node] = self._build(self._per_node, around, self._shared)
+        return documents
+
+    def _render(self, node: str, template: str, secrets: Mapping[str, str]) -> str:
+        """For all the nodes at the first call, which takes one round trip."""
+        if (key := (template, *secrets.items())) not in self._texts:
+            try:
+                self._texts[key] = self._templates.render(template, self._nodes, self._variables, secrets)
+            except ProblemError as error:
+                self._texts[key] = error
+        if isinstance(texts := self._texts[key], ProblemError):
+            raise ProblemError(texts.cause, texts.suggestion)
+        return texts[node]
 
     def _refuse_nesting(self, files: Mapping[str, Mapping[str, Any]]) -> None:
         for path, settings in files.items():
@@ -104,15 +106,14 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     site = inputs.site
     sections: dict[str, Section] = site.configs[NAME].root
     matches = selectors_by_node(site, site.sources[NAME], {selector: (selector,) for selector in sections}, site.os_of)
-    layers = {
-        selectors: _Layers(inputs, {each: sections[each] for each in selectors}) for selectors in set(matches.values())
-    }
-    nodes = {
-        name: {"name": name, "address": node.address or name, "rack": node.rack, "groups": node.groups}
-        for name, node in site.nodes.items()
-    }
-    site_facts = {"name": site.name, "nodes": nodes, "groups": site.groups}
-    return {node: layers[selectors].document(node, site_facts) for node, selectors in matches.items()}
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for node, selectors in matches.items():
+        alike.setdefault(selectors, []).append(node)
+    documents: dict[str, Document] = {}
+    with contextlib.closing(Templates(site, inputs.references)) as templates:
+        for selectors, nodes in alike.items():
+            documents |= _Layers(inputs, {each: sections[each] for each in selectors}, nodes, templates).documents()
+    return {node: documents[node] for node in matches}
 
 
 BEHAVIOUR = Behaviour(
