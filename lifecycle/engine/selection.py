@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lifecycle.engine.baseline import load_baselines
 from lifecycle.engine.context import Context
+from lifecycle.engine.cut_short import refuse_if_cut_short
 from lifecycle.errors import LifecycleError
 from lifecycle.names import expand_list, fold
 from lifecycle.site.diagnostics import ProblemError, suggest
@@ -65,6 +66,7 @@ def select_in_use(context: Context, stages: Collection[str] = (), limit: str | N
     in_use = Selection(tuple(name for name in selection.stages if name in context.desired), selection.targets)
     if not in_use.stages:
         raise LifecycleError("no stage is in use; `lifecycle stages` lists the file that each one reads")
+    refuse_if_cut_short(context, in_use.stages)
     if limit is not None and not any(targets_of(context, name, in_use) for name in in_use.stages):
         raise LifecycleError(f"--limit: {limit!r} matches no target of {', '.join(in_use.stages)}")
     return in_use

@@ -34,6 +34,9 @@ def check_entry(references: References, tool: str, entry: str) -> None:
         tree = ast.parse(content)
     except (SyntaxError, ValueError) as error:
         raise ProblemError(f"{file_of(entry)} is not Python: {error}", "Mend it.") from None
+    if tool == "pulumi" and not tree.body:
+        advice = "Restore the file. If that is meant, make it say `pass`."
+        raise ProblemError(f"{entry}/__main__.py is empty, so an apply would delete all that the stack has", advice)
     names = {getattr(each, "asname", None) or getattr(each, "name", None) for each in ast.walk(tree)}
     names |= {each.id for each in ast.walk(tree) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
     if tool == "nornir" and (task := entry.rpartition(":")[2]) not in names:

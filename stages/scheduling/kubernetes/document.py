@@ -70,7 +70,10 @@ def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]
         path = ("kubernetes", "manifests", index)
         try:
             for name in manifests.files_in(references, entry):
-                batches.append(_Batch(path, name, manifests.objects_in(references.read_file(name), name)))
+                if not (objects := manifests.objects_in(references.read_file(name), name)):
+                    advice = "Restore the file. To delete the objects that it had, remove it."
+                    raise ProblemError(f"{name} holds no object", advice)
+                batches.append(_Batch(path, name, objects))
         except ProblemError as error:
             source.report(path, error.cause, error.suggestion)
     for release, chart in settings.charts.items():
