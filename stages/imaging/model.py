@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from lifecycle.site.fields import Duration, EmptyIsMapping, KeyLine, Model, Name
+from lifecycle.site.fields import Duration, EmptyIsMapping, KeyLine, Model, Name, OneOrMany
 from lifecycle.site.node_fields import Selector
 from lifecycle.stages.imaging.packages.model import PackageStack
-from lifecycle.stages.imaging.slots.model import Deploy, DiskHints, Image, Serve, Transfers
+from lifecycle.stages.imaging.slots.model import Deploy, DiskHints, DisposablePath, Image, Serve, Transfers
 
 NAME = "imaging"
 
@@ -23,6 +23,7 @@ class ImagingFile(Model):
     signed_by: KeyLine | None = None
     disk: DiskHints | None = None
     disks: Annotated[dict[Selector, DiskHints], EmptyIsMapping] = {}
+    disposable: Annotated[list[DisposablePath], OneOrMany] = []
     slot_size_mib: Annotated[int, Field(ge=16)] = 32_768
     boot_within: Duration = 1200
     power_on_every: Duration = 5

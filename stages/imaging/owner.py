@@ -13,6 +13,7 @@ from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
 from lifecycle.stages.imaging.packages.owner import PackageOwner
+from lifecycle.stages.imaging.stage import choices
 
 AnswerT = TypeVar("AnswerT")
 
@@ -85,4 +86,6 @@ class ImagingOwner(Owner):
         if document:
             return STACK in document
         # With nothing under way either owner only waits, and that of slots needs a BMC for it.
-        return STACK in self._context.desired.get(NAME, {}).get(node, ()) or not self._context.site.nodes[node].bmc
+        site = self._context.site
+        config = site.configs.get(NAME)
+        return bool(config and site.once(choices).get(node) in config.packages) or not site.nodes[node].bmc

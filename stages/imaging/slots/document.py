@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.engine.stage import Inputs
 from lifecycle.names import fold
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
@@ -17,6 +17,7 @@ ROOT = ("image", "root")
 SLOT = ("image", "slot")
 """Apart from the image, because a commit by itself needs no reboot and leaves later stages' work in place."""
 SETTLED = {"state": "settled"}
+_NOT_LOADED = "not loaded"
 Status = dict[str, Any]
 """What status_agent.py answers."""
 
@@ -84,7 +85,7 @@ def root_fields(status: Status, wanted: Resource) -> Fields:
 def _driver(status: Status, asked: str) -> str:
     if not (loaded := status["driver"]):
         # One image also serves nodes without GPUs, which load no driver.
-        return "not loaded" if status["has_gpus"] else asked
+        return _NOT_LOADED if status["has_gpus"] else asked
     is_plain = all(part.isdecimal() for each in (loaded, asked) for part in each.split("."))
     return asked if is_plain and numbers_of(loaded) == numbers_of(asked) else str(loaded)
 
@@ -96,3 +97,10 @@ def slot_fields(status: Status) -> Fields:
     if status["next_slot"] != slot:
         return {"state": f"slot {slot} runs, and slot {status['next_slot']} boots next"}
     return SETTLED
+
+
+def is_damaged(address: Address, fields: Fields, status: Status) -> bool:
+    """Whether nobody chose this state: a driver that did not load, or a switch of slots that was cut short."""
+    if address == ROOT:
+        return fields.get("driver") == _NOT_LOADED
+    return not (status["committed"] and status["next_is_committed"])

@@ -22,6 +22,14 @@ Digest = Annotated[
     ),
 ]
 DiskPath = Annotated[str, matching(r"/dev/[\w./:@+-]+", "a disk", "Give a path like /dev/nvme0n1, or hints.")]
+DisposablePath = Annotated[
+    str,
+    matching(
+        r"(?!/\*+(/|$))(/(?!\.\.?(/|$))[^/\0\n]+)+",
+        "a path below the root folder",
+        "Write it like /scratch or /home/*/tmp, with no slash at the end.",
+    ),
+]
 
 
 class Medium(Model):

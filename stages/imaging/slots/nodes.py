@@ -24,6 +24,7 @@ from lifecycle.stages.imaging.slots.pacing import Pace
 ValueT = TypeVar("ValueT")
 Statuses = dict[str, Status | TargetError]
 MODULE_UTILS = Path(__file__).with_name("module_utils")
+DISK_READERS = (MODULE_UTILS / "lifecycle_disk.py", MODULE_UTILS / "lifecycle_hints.py")
 _OFF: Status = {"running": None, "in_deploy": False}
 _NOT_OURS = (
     "it runs a system that was not installed from an image of this site; "
@@ -42,8 +43,7 @@ class Nodes:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._transport = context.transport
-        parts = (MODULE_UTILS / "lifecycle_disk.py", MODULE_UTILS / "lifecycle_hints.py")
-        self._program = read_program(*parts, Path(running_agent.__file__), Path(status_agent.__file__))
+        self._program = read_program(*DISK_READERS, Path(running_agent.__file__), Path(status_agent.__file__))
         # A rollback can come after imaging.yaml is gone.
         self.config: ImagingFile = context.site.configs.get(NAME) or ImagingFile(nodes={})
         self._deploy_key = _deploy_key(context, self.config)

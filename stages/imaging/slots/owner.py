@@ -1,6 +1,6 @@
 """Takes nodes to their image: written beside the running one, booted once, and committed when healthy."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from lifecycle.access.power import power_cycle, power_off
@@ -12,7 +12,8 @@ from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.batch import Batch
-from lifecycle.stages.imaging.slots.document import ROOT, SETTLED, SLOT, Status, root_fields, slot_fields
+from lifecycle.stages.imaging.slots.data import IDLE, MANAGED, RUNNING, SlotData
+from lifecycle.stages.imaging.slots.document import ROOT, SETTLED, SLOT, Status, is_damaged, root_fields, slot_fields
 from lifecycle.stages.imaging.slots.nodes import Nodes, boot_within
 from lifecycle.stages.imaging.slots.writing import Writer
 
@@ -30,22 +31,34 @@ class SlotOwner(Owner):
         self._context = context
         self._nodes = Nodes(context)
         self._writer = Writer(context, self._nodes)
+        self._data = SlotData(context, self._nodes.config)
         self._on_trial = on_trial
         """The installations that this run has started, and is to commit once they have passed their checks."""
         self._waited_for: set[str] = set()
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        return {
+        observations = {
             node: Observation(error=str(status)) if isinstance(status, TargetError) else self._seen(node, status, work)
             for node, status in self._nodes.look(work, self._on_trial).items()
         }
+        # Only a snapshot names an installation, so these nodes have been rolled back.
+        returned = {
+            node: document[ROOT].payload.get(MANAGED, [])
+            for node, document in _of_images(work).items()
+            if document[ROOT].payload.get("installation", "") == observations[node].incarnation
+        }
+        for node, places in self._data.find(returned, [IDLE]).items():
+            if places[IDLE]:
+                observations[node].kept[ROOT] = f"{places[IDLE]} on the idle slot, where the node no longer sees it"
+        return observations
 
     def _seen(self, node: str, status: Status, work: Work) -> Observation:
         if not (running := status["running"]):
             return Observation({at: SETTLED if at == SLOT else None for at in work[node]}, in_service=False)
         slot = SETTLED if self._on_trial.get(node) == running["installation"] else slot_fields(status)
         state = {at: slot if at == SLOT else root_fields(status, each) for at, each in work[node].items()}
-        return Observation(dict(state), incarnation=running["installation"])
+        damaged = frozenset(at for at, fields in state.items() if is_damaged(at, fields, status))
+        return Observation(dict(state), incarnation=running["installation"], damaged=damaged)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         batch = Batch(self._context, work)
@@ -57,11 +70,22 @@ class SlotOwner(Owner):
             snapshots[node] = _snapshot(statuses[node], document)
             if ROOT in document and (why := self._writer.why_cannot_serve(document[ROOT], is_off=node in off)):
                 snapshots[node].refused[ROOT] = why
+        managed = self._data.managed_files([node for node in _of_images(batch.going()) if statuses[node]["running"]])
+        for node, places in self._data.find(managed, [RUNNING, IDLE], statuses).items():
+            snapshots[node].resources[ROOT].payload[MANAGED] = managed[node]
+            if lost := _what_is_lost(places):
+                snapshots[node].loses[ROOT] = lost
+                snapshots[node].notes[ROOT] = (*snapshots[node].notes.get(ROOT, ()), f"loses {lost} (needs --wipe)")
         return snapshots
 
     def prepare(self, work: Work) -> Outcomes:
         batch = Batch(self._context, _of_images(work))
         batch.see(self._nodes.look(batch.going(), self._on_trial))
+        # The plan may not have seen the node, and the run's own snapshot comes only after the slot is written.
+        unasked = [n for n in batch.going() if batch.statuses[n]["running"] and n not in self._context.may_wipe]
+        for node, places in self._data.find(self._data.managed_files(unasked), [IDLE]).items():
+            if lost := _what_is_lost(places):
+                batch.errors[node] = f"the image loses {lost} (to go ahead, add --wipe '{node}')"
         self._writer.write(batch)
         return dict.fromkeys(work, Outcome()) | batch.outcomes()
 
@@ -186,6 +210,11 @@ def _is_same(status: Status, before: Status) -> bool:
     return bool(before["running"] and status["running"]["installation"] == before["running"]["installation"])
 
 
+def _what_is_lost(places: Mapping[str, str]) -> str:
+    fates = {RUNNING: "left behind on the running slot", IDLE: "erased from the idle slot"}
+    return "; and ".join(f"{data}, {fates[slot]}" for slot, data in places.items() if data)
+
+
 def _snapshot(status: Status, document: Document) -> Snapshot:
     if not (running := status["running"]):
         if ROOT not in document:
@@ -198,8 +227,10 @@ def _snapshot(status: Status, document: Document) -> Snapshot:
         snapshot.resources[ROOT] = replace(root, fields=root_fields(status, root), payload=payload)
         if not status["committed"]:
             snapshot.refused[ROOT] = _UNCOMMITTED if status["has_committed_slot"] else _NEVER_COMMITTED
-        if folder := status["slurm_state"]:
-            snapshot.loses[ROOT] = f"Slurm's queue, since its StateSaveLocation {folder} is on the root filesystem"
+        if missing := status["missing_tools"]:
+            snapshot.refused[ROOT] = f"the running image lacks {', '.join(missing)}, which writing a slot needs"
+        if idle := status["idle"]:
+            snapshot.notes[ROOT] = (f"overwrites {idle['name']} on the idle slot",)
     if slot := document.get(SLOT):
         # The way back from a new image ends with a commit.
         fields = SETTLED if root else slot_fields(status)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Any, Dict, Optional
@@ -36,7 +37,7 @@ def slurm_state_on_root(config: str = "/etc/slurm/slurm.conf", root: str = "/") 
     try:
         named = re.findall(r'(?im)^\s*StateSaveLocation\s*=\s*"?([^\s"#]+)', Path(config).read_text(errors="replace"))
         folder = named[-1] if named else "/var/spool"
-        return folder if os.stat(f"{folder}/job_state").st_dev == os.stat(root).st_dev else None
+        return os.path.realpath(folder) if os.stat(f"{folder}/job_state").st_dev == os.stat(root).st_dev else None
     except OSError:
         return None
 
@@ -57,10 +58,12 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
             status["entry"] = entry.name if entry else None
             status["committed"] = bool(entry and entry.committed)
             status["next_slot"] = list(entries)[-1] if entries else None
+            status["next_is_committed"] = bool(entries) and entries[status["next_slot"]].committed
             status["has_committed_slot"] = any(each.committed for each in entries.values())
             if request.get("slots"):
                 status["idle"] = disk.identity(disk.idle_slot())
                 status["slurm_state"] = slurm_state_on_root()
+                status["missing_tools"] = [name for name in ("zstd", "mcopy", "mren") if not shutil.which(name)]
         if running and request.get("stack"):
             status.update(running_stack())
         if request.get("start"):

@@ -139,6 +139,33 @@ def test_a_run_that_changed_image_and_day2_goes_back_with_one_reboot(two):
     two.still_boots(("v1", "a"))
 
 
+def test_data_is_not_left_behind_or_erased_without_consent_and_a_rollback_lists_what_it_leaves(two):
+    def refusal():
+        return two.run("apply", "--yes", "--limit", "n1", code=1).err
+
+    files = "/home/ada/thesis /var/lib/etcd/member/snap/db /etc/kubernetes/pki/ca.key /scratch/job"
+    two.on("n1", f"useradd -m bob; for file in {files}; do mkdir -p ${{file%/*}}; echo data > $file; done")
+    day2 = "all: {files: {/etc/release: {content: one}, /srv/%s: {content: ours}}}"
+    two.write(day2=day2 % "before").run("apply", "--yes", "--limit", "n1", code=0)
+    two.declare("v2", disposable=["/scratch"])
+    data = "etcd's data in /var/lib/etcd, the Kubernetes CA in /etc/kubernetes/pki, /home/ada"
+    assert f"loses {data}, left behind on the running slot (to go ahead, add --wipe 'n1')" in refusal()
+    two.write(day2=day2 % "after").run("apply", "--yes", "--limit", "n1", "--wipe", "n1", code=0)
+
+    two.declare("v1", disposable=["/scratch", "/srv/before"])
+    assert f"loses {data}, erased from the idle slot" in refusal()
+    two.on("n1", "echo data > /root/notes")
+    told = two.run("rollback", "--yes", code=0).text
+    assert ("/root on the idle slot" in told, "as it was before" in told) == (True, False)
+    assert two.on("n1", f"cat {files}").split() == ["data"] * 4
+
+    two.on("n1", "userdel -r bob; rm -r /home/ada /var/lib/etcd /etc/kubernetes/pki /scratch")
+    idle = f"/dev/vda?offset={(1 + 512 + 1024) * 2**20}"
+    two.on("n1", f"printf 'rm %s\\n' /root/notes /srv/after | debugfs -w -f - '{idle}'")
+    two.write(day2=DAY2 % "one").declare()
+    two.run("apply", "--yes", "--limit", "n1", code=0)
+
+
 def test_an_image_that_hangs_is_left_by_a_power_cycle(two):
     two.make_image("hangs", "rm /usr/sbin/sshd")
     two.declare("hangs", boot_within="12s")

@@ -14,7 +14,7 @@ HARDWARE = Path("/run/lab/hardware.json")
 OWNS_DEVICES = HARDWARE.with_name("owns-devices")
 """Exists where /dev is the node's own. Elsewhere it is left alone."""
 VOLATILE = Path("/run/lab-gpus/settings.json")
-KEPT = Path("/var/lib/lab-gpus/settings.json")
+KEPT = Path("/var/lib/nvidia-lab/settings.json")
 IN_USE = VOLATILE.with_name("in-use")
 """Lists the indexes of the GPUs that have a process."""
 

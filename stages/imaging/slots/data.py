@@ -1,0 +1,72 @@
+"""Says which data a node's slots hold, besides their images and what the stages put there."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lifecycle.access.programs import read_program
+from lifecycle.engine.baseline import load_baselines
+from lifecycle.engine.context import Context
+from lifecycle.errors import TargetError
+from lifecycle.names import brief
+from lifecycle.stages.imaging.model import ImagingFile
+from lifecycle.stages.imaging.slots import data_agent, data_paths
+from lifecycle.stages.imaging.slots.document import Status
+from lifecycle.stages.imaging.slots.nodes import DISK_READERS
+
+RUNNING, IDLE = "running", "idle"
+MANAGED = "managed_files"
+"""In a snapshot's payload: a rollback takes back the baselines that would tell which files are the stages'."""
+_SECONDS = 600
+_MOST_PLACES = 12
+
+
+class SlotData:
+    def __init__(self, context: Context, config: ImagingFile) -> None:
+        self._context = context
+        self._request = {
+            "of_the_system": data_paths.OF_THE_SYSTEM,
+            "disposable": [*data_paths.DISPOSABLE, *config.disposable],
+        }
+
+    def managed_files(self, nodes: Collection[str]) -> dict[str, list[str]]:
+        """Returns the files whose content a stage has written, or is to write."""
+        context = self._context
+        paths: dict[str, set[str]] = {node: set() for node in nodes}
+        for stage in context.catalog if nodes else ():
+            applied = load_baselines(context.store, stage, nodes)
+            declared = {} if context.needs_only_state else context.desired.get(stage, {})
+            for node in nodes:
+                entries = applied[node].entries if node in applied else {}
+                for (kind, _), each in (*entries.items(), *declared.get(node, {}).items()):
+                    if kind != "files" or "content" in (each.fields or ()):
+                        paths[node].update(it.removeprefix("file:") for it in each.claims if it.startswith("file:"))
+        return {node: sorted(each) for node, each in paths.items()}
+
+    def find(
+        self, managed: Mapping[str, list[str]], slots: Sequence[str], statuses: Mapping[str, Status] | None = None
+    ) -> dict[str, dict[str, str]]:
+        """Returns, by node and slot, its data in words, or "" for none. What cannot be searched counts as data."""
+        queues = {node: each["slurm_state"] for node, each in (statuses or {}).items() if each.get("slurm_state")}
+        names = dict.fromkeys(managed, data_paths.NOTABLE)
+        names |= {node: {folder.rstrip("/"): data_paths.QUEUE} | data_paths.NOTABLE for node, folder in queues.items()}
+        requests = {
+            node: self._request | {"managed": files, "slots": slots, "notable": list(names[node])}
+            for node, files in managed.items()
+        }
+        program = read_program(*DISK_READERS, Path(data_agent.__file__))
+        found = {}
+        for node, answer in self._context.transport.ask_each(program, requests, _SECONDS).items():
+            places = (
+                {slot: {"unreadable": str(answer)} for slot in slots} if isinstance(answer, TargetError) else answer
+            )
+            found[node] = {slot: _in_words(places[slot], names[node]) for slot in slots}
+        return found
+
+
+def _in_words(places: Any, names: Mapping[str, str]) -> str:
+    if isinstance(places, dict):
+        return f"files that cannot be searched ({places['unreadable']})"
+    named = [f"{name} in {place}" for place, name in names.items() if place in places]
+    others = [place if place.isprintable() else ascii(place) for place in places if place not in names]
+    return brief([*named, *others], _MOST_PLACES)

@@ -1,0 +1,195 @@
+"""Finds the data on a node's slots: files written since the image was installed. It only reads."""
+
+import os
+import re
+import shutil
+from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Set
+
+from lifecycle.stages.imaging.slots.module_utils.lifecycle_disk import (
+    IDENTITY,
+    Disk,
+    DiskError,
+    disk_of,
+    run,
+    running_identity,
+)
+from lifecycle.stages.imaging.slots.module_utils.lifecycle_hints import list_drives
+
+_SKELETON = "/etc/skel"
+_DPKG_LISTS = "/var/lib/dpkg/info"
+_MAILBOXES = ("/var/mail/", "/var/spool/mail/")
+# A finding names the folder that is directly in one of these.
+_SHARED_FOLDERS = ("", "/home", "/srv", "/opt", "/mnt", "/var", "/var/lib", "/var/spool")
+
+
+class Item(NamedTuple):
+    """A folder or a regular file."""
+
+    path: str
+    is_folder: bool
+    size: int
+    inode: int
+
+
+class RunningSlot:
+    """Never enters a mount, whose data is elsewhere and whose server may be dead."""
+
+    def __init__(self) -> None:
+        with open("/proc/self/mountinfo", "rb") as stream:
+            points = [line.split(b" ")[4] for line in stream]
+        self._mounts = {os.fsdecode(re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), each)) for each in points}
+
+    def items_in(self, folders: List[Item]) -> Iterator[Item]:
+        for folder in folders:
+            try:
+                for entry in os.scandir(folder.path or "/"):
+                    if entry.path not in self._mounts and not entry.is_symlink():
+                        yield from self._item(entry)
+            except FileNotFoundError:
+                continue
+
+    def _item(self, entry: Any) -> List[Item]:
+        try:
+            is_folder = entry.is_dir()
+            return [Item(entry.path, is_folder, entry.stat().st_size, 0)] if is_folder or entry.is_file() else []
+        except FileNotFoundError:
+            return []
+
+    def change_times(self, files: List[Item]) -> List[int]:
+        return [self._change_time(each.path) for each in files]
+
+    def _change_time(self, path: str) -> int:
+        try:
+            return int(os.lstat(path).st_ctime)
+        except FileNotFoundError:
+            return 0
+
+    def read(self, files: List[Item]) -> bytes:
+        content = b""
+        for each in files:
+            with open(each.path, "rb") as stream:
+                content += stream.read()
+        return content
+
+
+class IdleSlot:
+    """Read with debugfs, by inode number, so that no name needs quotes."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._device = f"{disk.path}?offset={disk.slot(disk.idle_slot()).offset}"
+
+    def _ask(self, command: str, items: List[Item]) -> bytes:
+        commands = "".join(f"{command} <{each.inode}>\n" for each in items).encode()
+        # -c leaves out the bitmaps, which fail their checksums on a slot that was not unmounted.
+        return run("debugfs", "-c", "-f", "-", self._device, stdin=commands) if items else b""
+
+    def items_in(self, folders: List[Item]) -> Iterator[Item]:
+        paths, parent = {each.inode: each.path for each in folders}, ""
+        for inode, mode, name, size in re.findall(rb"/(\d+)/(\d+)/\d+/\d+/([^/]*)/(\d*)/", self._ask("ls -p", folders)):
+            if name == b".":
+                parent = paths.pop(int(inode))
+            elif name != b".." and int(inode) and mode[:2] in (b"04", b"10"):
+                yield Item(f"{parent}/{os.fsdecode(name)}", mode[:2] == b"04", int(size or 0), int(inode))
+        if paths:
+            raise DiskError(f"debugfs cannot list {min(paths.values())}/")
+
+    def change_times(self, files: List[Item]) -> List[int]:
+        times = re.findall(rb"(?m)^ ?ctime: 0x([0-9a-f]{8})", self._ask("stat", files))
+        if len(times) != len(files):
+            raise DiskError("debugfs cannot read all of its files")
+        return [int(each, 16) for each in times]
+
+    def read(self, files: List[Item]) -> bytes:
+        return re.sub(rb"debugfs: cat <\d+>\n", b"", self._ask("cat", files))
+
+
+_ROOT = Item("", True, 0, 2)
+
+
+def _files_in(slot: Any, path: str) -> List[Item]:
+    """Returns the files under a path, or the file that it names."""
+    files: List[Item] = []
+    folders = [_ROOT]
+    while folders:
+        items = [each for each in slot.items_in(folders) if _is_within(path, each.path) or _is_within(each.path, path)]
+        files += [each for each in items if not each.is_folder]
+        folders = [each for each in items if each.is_folder]
+    return files
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder + "/")
+
+
+def _matcher(patterns: Iterable[str]) -> Callable[[str], Any]:
+    """A pattern covers all that is under what it matches. One with no leading slash matches in any folder."""
+    parts = (re.escape(each if each[0] == "/" else "/**/" + each) for each in patterns)
+    either = "|".join(each.replace(r"\*\*", ".*").replace(r"\*", "[^/]*") for each in parts) or "(?!)"
+    return re.compile(f"(?s)(?:{either})(?:/|$)").match
+
+
+def _changed_since(slot: Any, files: List[Item], installed: int) -> List[Item]:
+    """By ctime, which tar, rsync and mv cannot set back."""
+    return [each for each, time in zip(files, slot.change_times(files)) if time >= installed]
+
+
+def _of_packages(slot: Any, installed: int) -> Set[str]:
+    """Returns the files of the packages that came after the image. Only the running slot's RPMs can be asked for."""
+    lists = [each for each in _files_in(slot, _DPKG_LISTS) if each.path.endswith(".list")]
+    text = slot.read(_changed_since(slot, lists, installed))
+    if not lists and shutil.which("rpm"):
+        text = run("rpm", "--query", "--all", "--list", check=False)
+    return set(os.fsdecode(text).splitlines())
+
+
+def _place_of(path: str, notable: List[str]) -> str:
+    """Returns the folder by which a file is reported, such as its home."""
+    while path not in notable and path.rpartition("/")[0] not in _SHARED_FOLDERS:
+        path = path.rpartition("/")[0]
+    return path
+
+
+def data_on(slot: Any, request: Dict[str, Any]) -> List[str]:
+    """Returns the places that hold data. Each is searched only up to its first such file."""
+    (installed,) = slot.change_times(_files_in(slot, IDENTITY))
+    ours = _of_packages(slot, installed).union(request["managed"])
+    skeleton = {each.path[len(_SKELETON) :]: each for each in _files_in(slot, _SKELETON)}
+    is_of_the_system, is_disposable = _matcher(request["of_the_system"]), _matcher(request["disposable"])
+    notable, found = request["notable"], set()
+
+    def is_searched(path: str) -> bool:
+        is_notable = any(_is_within(path, each) or _is_within(each, path) for each in notable)
+        return not is_disposable(path) and (is_notable or not is_of_the_system(path))
+
+    def is_data(file: Item) -> bool:
+        if file.path in ours or (not file.size and file.path.startswith(_MAILBOXES)):
+            return False
+        models = (each for name, each in skeleton.items() if file.path.endswith(name) and file.size == each.size)
+        return all(slot.read([each]) != slot.read([file]) for each in models)
+
+    folders = [_ROOT]
+    while folders:
+        items = [each for each in slot.items_in(folders) if is_searched(each.path)]
+        for file in _changed_since(slot, [each for each in items if not each.is_folder], installed):
+            place = _place_of(file.path, notable)
+            if place not in found and is_data(file):
+                found.add(place)
+        folders = [each for each in items if each.is_folder and _place_of(each.path, notable) not in found]
+    return sorted(found)
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    identity = running_identity()
+    found: Dict[str, Any] = {}
+    for name in request["slots"]:
+        try:
+            if not identity:
+                raise DiskError("the node runs none of the site's images")
+            disk = disk_of(identity, list_drives)
+            if name == "running":
+                found[name] = data_on(RunningSlot(), request)
+            else:
+                found[name] = data_on(IdleSlot(disk), request) if disk.identity(disk.idle_slot()) else []
+        except OSError as error:
+            found[name] = {"unreadable": str(error)}
+    return found
