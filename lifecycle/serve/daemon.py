@@ -7,7 +7,7 @@ import zoneinfo
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
 from lifecycle.engine.context import Context
@@ -27,13 +27,16 @@ from lifecycle.site.drift import OUTLIERS
 from lifecycle.state.drift_log import StageScans
 
 _TICK_SECONDS = 0.5
+# A run's end is stamped by the clock of the machine that made it.
+_CLOCK_SKEW = timedelta(hours=1)
 
 
 class Daemon:
     def __init__(self, watched: WatchedSite, say: Callable[[str], None]) -> None:
         self._watched, self._say = watched, say
         self._courier, self._repairs = Courier(say), Repairs(say)
-        self._last_run_end = datetime.now(UTC)
+        self._last_look = datetime.now(UTC)
+        self._ended_runs: set[tuple[int, datetime | None]] = set()
         self._failing: set[str] = set()
         self._complaints: dict[str, str] = {}
         self.board = Board(_nothing_yet(watched.context))
@@ -57,6 +60,9 @@ class Daemon:
     def _tick(self) -> None:
         if self._watched.has_changed():
             self._reload()
+        earlier, self.board.findings = self.board.findings, self.board.findings.by_the_present_clock()
+        if self.board.findings.origin < earlier.origin:
+            self._say("the clock has been set back, so all stages are scanned now")
         self._repairs.is_running()
         self._follow_runs()
         began = datetime.now(UTC)
@@ -159,11 +165,11 @@ class Daemon:
     def _follow_runs(self) -> None:
         """Once a run has ended, what the last scan said of its stages no longer holds."""
         store, next_scans = self._watched.context.store, self.board.findings.next_scans
-        if runs := store.runs(ended_after=self._last_run_end):
-            stages = {step.stage for run in runs for step in store.steps(run.id)}
-            soon = {stage: datetime.now(UTC) for stage in stages if next_scans.get(stage)}
-            self._update(next_scans={**next_scans, **soon})
-            self._last_run_end = max(run.ended for run in runs if run.ended)
+        now = datetime.now(UTC)
+        ended = {(run.id, run.ended) for run in store.runs(ended_after=min(now, self._last_look) - _CLOCK_SKEW)}
+        if stages := {step.stage for run, _ in ended - self._ended_runs for step in store.steps(run)}:
+            self._update(next_scans={**next_scans, **{stage: now for stage in stages if next_scans.get(stage)}})
+        self._last_look, self._ended_runs = now, ended
 
     def _tell_of_failures(self) -> None:
         failing = set(self.board.findings.errors)

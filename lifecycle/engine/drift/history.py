@@ -28,11 +28,13 @@ def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
 
 def record(context: Context, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
     """Returns the episodes that this scan has ended."""
-    site, now = context.site, datetime.now(UTC)
+    site = context.site
     found = dict.fromkeys(subject for result in results for subject in _findings(result))
     by_target = {(result.stage, result.target): result for result in results}
     with context.store.drift_log(writing=True) as log:
-        recent = recent_episodes(log, site)
+        now = datetime.now(UTC)
+        started = min(started, now)
+        recent = _none_yet_to_come(log, site, now, started)
         # Scans can overlap, and one that began earlier knows less.
         newer = {each.subject for each in recent if (each.ended or each.last_seen) > started}
         # A repair that is under way tells of the end itself.
@@ -62,6 +64,16 @@ def record(context: Context, selection: Selection, results: Sequence[Result], st
         kept = max(site.drift.retention, site.drift.flapping.within)
         log.prune(now - timedelta(seconds=kept), list(site.drift.notify))
     return ended
+
+
+def _none_yet_to_come(log: DriftLog, site: Site, now: datetime, instead: datetime) -> list[Episode]:
+    """Returns the recent episodes. Times from before the clock was set back would otherwise overrule every scan."""
+    recent, has_moved = recent_episodes(log, site), False
+    for name in ("first_seen", "last_seen", "ended"):
+        if ahead := [each for each in recent if (getattr(each, name) or now) > now]:
+            log.update(ahead, **{name: instead})
+            has_moved = True
+    return recent_episodes(log, site) if has_moved else recent
 
 
 def _tell(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:

@@ -48,7 +48,8 @@ def metrics(standing: Standing, stages: Collection[str], *, site_is_valid: bool 
     by_stage("last_good_scan_timestamp_seconds", "When the last good scan began; 0 if there was none.", good)
     if site_is_valid is not None:
         now = datetime.now(UTC).timestamp()
-        ages = {stage: now - began if began else math.inf for stage, began in good.items()}
+        # A scan that seems yet to come was made before the clock was set back, and its age is not known.
+        ages = {stage: now - began if 0 < began <= now else math.inf for stage, began in good.items()}
         by_stage("last_good_scan_age_seconds", "Since the last good scan began.", ages)
         failed = {stage: stage in standing.errors for stage in (*stages, *standing.errors)}
         by_stage("scan_failed", "Whether the latest scan could not be made.", failed)

@@ -60,7 +60,7 @@ function drawLists() {
       hold.expired
         ? [badge(EXPIRED), " ", age(hold.until), quiet(", in force until released")]
         : hold.until
-          ? age(hold.until)
+          ? deadline(hold.until)
           : quiet("when released"),
     ],
   });

@@ -25,7 +25,7 @@ function stageRow(stage) {
       small(
         stage.schedule && clip(stage.schedule, 60),
         stage.schedule && stage.next_scan && " · ",
-        stage.next_scan && ["due ", age(stage.next_scan)],
+        stage.next_scan && ["due ", deadline(stage.next_scan)],
       ),
   ];
   return row(

@@ -20,22 +20,26 @@ function duration(milliseconds) {
   return `${Math.floor(milliseconds / DAY)} days`;
 }
 
-function ageText(time) {
+// What has happened can bear a time that is yet to come, once a clock has been set back.
+function ageText(time, isDeadline) {
   const elapsed = now() - Date.parse(time);
-  if (Math.abs(elapsed) < 2000) return "just now";
+  if ((isDeadline ? Math.abs(elapsed) : elapsed) < 2000) return "just now";
   return elapsed > 0 ? `${duration(elapsed)} ago` : `in ${duration(-elapsed)}`;
 }
 
 const exactTime = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 
-function age(time) {
+function age(time, isDeadline = false) {
   if (Number.isNaN(Date.parse(time))) return quiet("never");
-  return el("time", { datetime: time, title: exactTime(time) }, ageText(time));
+  const attributes = { datetime: time, title: exactTime(time), "data-deadline": String(isDeadline) };
+  return el("time", attributes, ageText(time, isDeadline));
 }
+
+const deadline = (time) => age(time, true);
 
 function refreshAges() {
   for (const each of document.querySelectorAll("time")) {
-    const text = ageText(each.dateTime);
+    const text = ageText(each.dateTime, each.dataset.deadline === "true");
     if (each.textContent !== text) each.textContent = text;
   }
 }
