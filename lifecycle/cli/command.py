@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def command(as_json: bool, subject: str = "the site's files") -> Iterator["Terminal"]:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.names import count_of
+    from lifecycle.names import count_of, fold
     from lifecycle.site.diagnostics import SiteError
 
     terminal = Terminal(as_json)
@@ -30,7 +30,8 @@ def command(as_json: bool, subject: str = "the site's files") -> Iterator["Termi
     except typer.Exit:
         raise
     except SiteError as error:
-        message = f"{count_of(len(error.diagnostics), 'error')} in {subject}. Nothing was changed.\n{error}"
+        unchanged = "" if terminal.changes else " Nothing was changed."
+        message = f"{count_of(len(error.diagnostics), 'error')} in {subject}.{unchanged}\n{error}"
         extra["errors"] = [each.to_json() | {"cause": terminal.redact(each.cause)} for each in error.diagnostics]
     except NeedsAPersonError as error:
         message, code = str(error), Exit.NEEDS_A_PERSON
@@ -44,6 +45,13 @@ def command(as_json: bool, subject: str = "the site's files") -> Iterator["Termi
     except Exception as error:
         debugging = os.environ.get("LIFECYCLE_DEBUG")
         message = traceback.format_exc() if debugging else f"internal error: {error!r}. LIFECYCLE_DEBUG=1 shows where."
+    if code is Exit.COULD_NOT_RUN and terminal.changes:
+        code, extra["changed"] = Exit.NEEDS_A_PERSON, {verb: sorted(each) for verb, each in terminal.changes.items()}
+        begun = ", ".join(f"{verb} {fold(targets)}" for verb, targets in terminal.changes.items())
+        message += (
+            f"\nBefore that, this command had begun to {begun}, and that is not undone. "
+            "`lifecycle plan` and `lifecycle runs` show how things stand."
+        )
     terminal.note(f"error: {message}", "red")
     terminal.report({"error": terminal.redact(message), **extra})
     raise typer.Exit(code)

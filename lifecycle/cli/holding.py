@@ -1,12 +1,16 @@
 """Commands that keep hands off a target or a resource."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lifecycle.cli.command import command
 from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
 from lifecycle.errors import LifecycleError
+
+if TYPE_CHECKING:
+    from lifecycle.cli.terminal import Terminal
+    from lifecycle.engine.context import Context
 
 _TARGET_HELP = "Names, ranges or groups."
 PathArgument = Annotated[str | None, typer.Argument(help="One resource, like /etc/motd or services:chrony.")]
@@ -41,6 +45,7 @@ def hold(
                 seconds = None if expires is None else seconds_in(expires)
             except ProblemError as error:
                 raise LifecycleError(f"--for: {error.cause}. {error.suggestion}") from None
+            _follow_renames(terminal, context)
             place_holds(context, select_targets(context, target, "TARGET"), path, reason, seconds)
         terminal.report({}, [] if terminal.list_holds(context) else [Line("There are no holds.")])
 
@@ -60,9 +65,22 @@ def release(
     from lifecycle.report.lines import Line
 
     with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
+        _follow_renames(terminal, context)
         # A target that has left site.yaml can still be released by its name.
         is_held = any(each.target == target for each in context.store.holds())
         released = release_holds(context, {target} if is_held else select_targets(context, target, "TARGET"), path)
         terminal.list_holds(context)
         summary = f"Released {count_of(len(released), 'hold')} on {fold({each.target for each in released})}."
         terminal.report({"released": holds_json(released)}, [Line(summary)])
+
+
+def _follow_renames(terminal: "Terminal", context: "Context") -> None:
+    """Or the hold would later move on with the state of the machine that had the name before."""
+    from lifecycle.engine.sharing import follow_renames
+    from lifecycle.state.lock import LockedError
+
+    try:
+        with context.transport.scanning():
+            follow_renames(context)
+    except LockedError as error:
+        terminal.note(f"warning: {error}. That command knows the nodes by their earlier names.", "yellow")

@@ -48,6 +48,11 @@ class Terminal:
                 )
             yield context
 
+    @property
+    def changes(self) -> dict[str, set[str]]:
+        """By verb, the targets that the command has begun to change."""
+        return self._context.events.changes if self._context else {}
+
     def list_holds(self, context: "Context") -> Sequence["Hold"]:
         """Puts the site's holds at the top of the report."""
         from lifecycle.report.holds import hold_lines, holds_json
