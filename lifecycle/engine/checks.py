@@ -36,12 +36,16 @@ def checks_of(context: Context, stages: Collection[str], *, also_affected: bool)
 def run_check(context: Context, stage: str, check: Check, scope: CheckScope, label: str = "check") -> list[CheckResult]:
     if not scope.targets:
         return []
-    with context.events.activity(stage, scope.targets, f"{label} {check.name}") as failed:
+    skipped: set[str] = set()
+    with context.events.activity(stage, scope.targets, f"{label} {check.name}", skipped=skipped) as failed:
         findings = check.run(context, scope)
         if check.gate or check.on_request:
             silent = set(scope.targets) - {finding.target for finding in findings}
             findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(silent)]
-        failed.update(finding.target for finding in findings if finding.verdict is not Verdict.PASSED)
+        skipped.update(
+            [each.target for each in findings if each.verdict is Verdict.BUSY] if findings else scope.targets
+        )
+        failed.update(each.target for each in findings if each.verdict not in (Verdict.PASSED, Verdict.BUSY))
     return [
         CheckResult(stage, check.name, each.target, each.verdict, each.detail, each.is_partial, each.may_have_broken)
         for each in findings

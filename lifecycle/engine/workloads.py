@@ -170,7 +170,7 @@ class Workloads:
         """Returns why targets are busy, once one of them is not, or the time is up."""
         nodes = dict.fromkeys(node for each in waiting.values() for node in each)
         pause = _FIRST_POLL
-        with self._context.events.activity("scheduler", nodes, "drain"):
+        with self._context.events.activity("scheduler", nodes, "drain", is_wait=True):
             while True:
                 busy = self._look(scheduler, wave, waiting) if nodes else {}
                 if len(busy) < len(waiting) or time.monotonic() >= deadline or self._held(busy):

@@ -15,6 +15,12 @@ from lifecycle.report.lines import Line, folded, printable, write
 
 _QUIET_SECONDS = 10
 _ROWS = 12
+_ENDINGS = {
+    "done": ("ok  ", "dim"),
+    "waited": ("wait", "dim"),
+    "skipped": ("skip", "yellow"),
+    "failed": ("FAIL", "red"),
+}
 
 
 class _Running:
@@ -53,8 +59,8 @@ class Progress:
             self._stop(event)
             if event.state == "started":
                 self._start(event)
-            elif self.log_activities and (event.state == "failed" or event.seconds >= 0.05):
-                mark, style = ("ok  ", "dim") if event.state == "done" else ("FAIL", "red")
+            elif self.log_activities and (event.state in ("failed", "skipped") or event.seconds >= 0.05):
+                mark, style = _ENDINGS[event.state]
                 self._print(f"{mark} {_label(event)} ({event.seconds:.1f} s)", style)
 
     def _start(self, event: Event) -> None:

@@ -60,7 +60,7 @@ class Gatekeeper:
         began = time.monotonic()
         while due:
             gate = min((each for each in gates if each.name in due), key=lambda each: due[each.name])
-            with self._context.events.activity("gate", targets, f"soak {gate.name}"):
+            with self._context.events.activity("gate", targets, f"soak {gate.name}", is_wait=True):
                 sleep(max(0, began + due[gate.name] - time.monotonic()))
             is_last = due.pop(gate.name) >= gate.soak_seconds
             if subject := self._subject(gate, targets, "soak"):
@@ -130,8 +130,8 @@ class Gatekeeper:
         """Returns the targets that were seen to pass."""
         answers: dict[str, str | None] = {}
         errors: dict[str, str] = {}
-        shown = subject.nodes or subject.targets
-        with self._context.events.activity("gate", shown, gate.name) as failed:
+        shown, skipped = subject.nodes or subject.targets, set[str]()
+        with self._context.events.activity("gate", shown, gate.name, skipped=skipped) as failed:
             for attempt in range(gate.retries + 1):
                 if attempt:
                     sleep(gate.pause_seconds)
@@ -141,7 +141,10 @@ class Gatekeeper:
                 )
                 if not (errors := {name: error for name, error in answers.items() if error}):
                     break
+            # A gate may answer for the wave as a whole, or for other devices, such as the switches above it.
+            is_for_the_wave = answers and answers.keys().isdisjoint(shown)
             failed.update(shown if NO_TARGET in errors else errors)
+            skipped.update(name for name in shown if name not in answers and (errors or not is_for_the_wave))
         source = f"gate {gate.name}" + {"before": " (before the wave)", "soak": " (in service)"}.get(subject.moment, "")
         if errors:
             self._note(f"{source} failed" + (f" on {fold(errors)}" if NO_TARGET not in errors else ""))
