@@ -154,7 +154,8 @@ class Workloads:
         if self._ledger.has_drained and not scheduler and not has_scheduler(site, context.catalog):
             raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
         offering = (name for name, stage in context.catalog.items() if stage.behaviour.scheduler)
-        unread = [site.sources[name].name for name in offering if name in site.file_errors and name not in site.configs]
+        stored = site.configs if context.stored_schedulers is not None else ()
+        unread = [site.sources[name].name for name in offering if name in site.file_errors and name not in stored]
         # Having no answer must not read as having no scheduler.
         if unread and not (scheduler and scheduler.nodes.issuperset(nodes)):
             raise SchedulerError(f"errors in {unread[0]} hide which scheduler to ask, and the run has not stored that")

@@ -74,9 +74,10 @@ def test_a_run_that_stored_no_settings_is_not_rolled_back_under_a_job(pod, site)
     with open_context(site.root, builtin_stages(), Events()) as context:
         store = context.store
         agenda = {key: value for key, value in store.vault.get(store.runs()[0].agenda).items() if key != "settings"}
+        name = store.vault.put(agenda)
         with store.database.transaction(writing=True) as connection:
-            connection.execute(tables.runs.update().values(agenda=store.vault.put(agenda)))
             store.vault.flush(connection)
+            connection.execute(tables.runs.update().values(agenda=name))
     site.write(day2=TYPO, bootstrap=TYPO)
     assert "errors in inventory/bootstrap.yaml hide which scheduler" in site.run("rollback", "--yes", code=5).out
     assert node.exists("/srv/app")
