@@ -47,10 +47,10 @@ def test_a_state_goes_there_and_back_whole_under_other_keys(exported, place, tmp
 def test_a_state_with_runs_is_not_overwritten_and_an_earlier_hold_stays(exported, place):
     file, _ = exported
     with place.open() as store:
-        store.change_holds(add=[Hold("n2", "", "", "RMA", "me", NOON, None)])
+        store.change_holds(add=[Hold("n2", "", "", "RMA", "me", NOON, None, retired=True)])
     imported(place, file)
     with place.open() as store:
-        assert [each.target for each in store.holds()] == ["n1", "n2"]
+        assert [(each.target, each.retired) for each in store.holds()] == [("n1", False), ("n2", True)]
         fill(store)
     with pytest.raises(StateError, match="already has this site's runs"):
         imported(place, file)

@@ -13,6 +13,7 @@ from alembic.migration import MigrationContext
 
 from lifecycle.state import tables
 from lifecycle.state.database import MIGRATIONS, StateError
+from lifecycle.state.rows import Hold, StoredBaseline
 from lifecycle.state.store import Store
 from tests.state.samples import NOON, ODD, contents, fill
 
@@ -151,3 +152,37 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
     with pytest.raises(StateError, match=r"state\.db"):
         Store(tmp_path, None)
     assert (tmp_path / "state.db").read_text().startswith("not a database")
+
+
+def test_format_5_keeps_its_retired_nodes_and_loses_the_baselines_of_blank_ones(place):
+    reasons = {"n1": "retired: but it has snapshots", "n2": "retired", "n3": "retired: RMA", "n4": "retired colleague"}
+    with place.open() as store:
+        fill(store)
+        store.change_holds(add=[Hold(node, "", "", reason, "me", NOON, None) for node, reason in reasons.items()])
+        blob = store.vault.put([])
+        store.set_steps({}, {("imaging", node): StoredBaseline(it, blob) for node, it in (("n1", "a"), ("n2", None))})
+        with store.database.transaction(writing=True) as connection:
+            connection.execute(sa.text("ALTER TABLE holds DROP COLUMN retired"))
+            connection.execute(sa.text("UPDATE alembic_version SET version_num = '0005'"))
+    with place.open() as store:
+        assert [hold.target for hold in store.holds() if hold.retired] == ["n2", "n3"]
+        assert list(store.baselines("imaging")) == list(store.baselines("day2")) == ["n1"]
+
+
+def test_a_file_without_tables_is_a_lost_state_also_under_a_passphrase(tmp_path):
+    keep(tmp_path, 1, b"right")
+    (tmp_path / "state.db").unlink()
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    with pytest.raises(StateError, match="is lost"):
+        Store(tmp_path, b"right")
+
+
+def test_a_swap_of_names_moves_every_row_of_each(place):
+    with place.open() as store:
+        fill(store)
+        store.set_notes("serials", {"n2": "two"})
+        store.rename({"n1": "n2", "n2": "n1"}, {})
+        found = contents(store)
+    assert {each.target for table in ("steps", "holds", "episodes") for each in found[table]} == {"n2"}
+    assert (found["notes"], list(found["baselines"])) == ({"n1": "two", "n2": ODD}, ["n2"])
