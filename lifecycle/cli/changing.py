@@ -35,6 +35,10 @@ if TYPE_CHECKING:
     from lifecycle.engine.survey import Result
 
 UnfinishedRun = Annotated[int | None, typer.Argument(help="By default, the run that is unfinished.")]
+ForceOption = Annotated[
+    bool,
+    typer.Option("--force", "--overwrite-drift", help="Save and overwrite what others have changed since the run."),
+]
 
 
 def apply(
@@ -162,14 +166,23 @@ def resume(
     yes: YesOption = False,
     skip_drain: SkipDrainOption = False,
     outside_window: OutsideWindowOption = False,
+    force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
     """Finish a run that was paused, stopped or interrupted."""
-    _go_on("resume", run, site, yes=yes, skip_drain=skip_drain, outside_window=outside_window, json=json)
+    _go_on("resume", run, site, yes=yes, force=force, skip_drain=skip_drain, outside_window=outside_window, json=json)
 
 
 def _go_on(
-    verb: str, run: int | None, site: Path, *, yes: bool, skip_drain: bool, outside_window: bool, json: bool
+    verb: str,
+    run: int | None,
+    site: Path,
+    *,
+    yes: bool,
+    skip_drain: bool,
+    outside_window: bool,
+    json: bool,
+    force: bool = False,
 ) -> None:
     from lifecycle.engine import resume as engine
     from lifecycle.engine.consent import Waivers
@@ -189,7 +202,7 @@ def _go_on(
             terminal.ask(f"{verb.capitalize()} run {chosen.id}?", lines, yes=yes)
             with terminal.running(context):
                 waivers = Waivers(skip_drain, outside_window)
-                applied = engine.resume(context, chosen, waivers, approving=verb == "approve")
+                applied = engine.resume(context, chosen, waivers, approving=verb == "approve", force=force)
         _finish(terminal, applied)
 
 
@@ -227,9 +240,7 @@ def rollback(
     ] = None,
     site: SiteOption = HERE,
     yes: YesOption = False,
-    force: Annotated[
-        bool, typer.Option("--force", "--overwrite-drift", help="Overwrite what was changed after the run.")
-    ] = False,
+    force: ForceOption = False,
     force_delete: ForceDeleteOption = False,
     abandon: Annotated[
         bool, typer.Option("--abandon", help="Leave an unfinished run as it is, so that it no longer blocks applies.")
@@ -239,8 +250,9 @@ def rollback(
 ) -> None:
     """Undo a run, and read every target back."""
     from lifecycle.engine import resume as engine
-    from lifecycle.engine.later_changes import changed_since, in_use_since, lost_ways_back
+    from lifecycle.engine.later_changes import refuse_harmful_rollback
     from lifecycle.engine.rollback import roll_back
+    from lifecycle.engine.run_settings import load_settings
     from lifecycle.engine.runs import (
         find_run,
         interruptible,
@@ -253,8 +265,13 @@ def rollback(
     from lifecycle.report.lines import Line
     from lifecycle.state.rows import RunStatus
 
-    with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "rollback"):
+    with (
+        command(json) as terminal,
+        terminal.open_site(site, needs_only_state=True) as context,
+        sole_writer(context, "rollback"),
+    ):
         chosen = latest_change(context) if run is None else find_run(context, run)
+        load_settings(context, chosen)
         if chosen.status is RunStatus.ROLLED_BACK:
             note = Line(f"Run {chosen.id} is already rolled back. To undo an earlier run, give its number.")
             terminal.report({"run": {"id": chosen.id, "status": chosen.status}, "restored": [], "left": []}, [note])
@@ -273,23 +290,10 @@ def rollback(
             terminal.report(report, [*(Line(each, "red") for each in left), note])
             return
         refuse_if_a_stage_is_gone(context, chosen)
-        if not force and (edits := changed_since(context, chosen.id)):
-            listed = "\n  ".join(edits)
-            raise LifecycleError(
-                f"nothing was changed, because:\n  {listed}\n"
-                "To overwrite that, add --force (or --overwrite-drift). To keep it, `lifecycle hold` it first."
-            )
-        if not chosen.status.unfinished and (lost := lost_ways_back(context, chosen.id)):
-            listed = "\n  ".join(lost)
-            raise LifecycleError(
-                f"nothing was changed, because:\n  {listed}\n"
-                "Declare the earlier state and apply it, or `lifecycle hold` those targets to roll back the others."
-            )
         context.may_force_delete = force_delete
-        if in_use := in_use_since(context, chosen.id):
-            raise LifecycleError("nothing was changed, because:\n  " + "\n  ".join(in_use))
+        refuse_harmful_rollback(context, chosen, force=force)
         terminal.ask(f"Roll back run {chosen.id}?", lines, yes=yes)
         with terminal.running(context), interruptible(context, chosen.id):
-            result = roll_back(context, chosen.id, skip_drain=skip_drain)
+            result = roll_back(context, chosen.id, skip_drain=skip_drain, force=force)
         terminal.report(data.rollback_json(result, terminal.redact), outcome.rollback_lines(result))
         raise typer.Exit(Exit.DONE if result.status is RunStatus.ROLLED_BACK else Exit.NEEDS_A_PERSON)

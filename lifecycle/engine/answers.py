@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from lifecycle.engine.document import Observation, Snapshot, Work, describe
+from lifecycle.engine.document import Listing, Observation, Snapshot, Work, describe
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 
-AnswerT = TypeVar("AnswerT", Observation, Snapshot, Outcome)
+AnswerT = TypeVar("AnswerT", Observation, Snapshot, Listing, Outcome)
 AskedT = TypeVar("AskedT", bound=Collection[str])
 _SILENT = "the stage's owner gave no answer for it"
 
@@ -30,6 +30,10 @@ def snapshot(owner: Owner, work: Work) -> dict[str, Snapshot]:
         if not taken.error and (missed := work[target].keys() - taken.resources.keys() - taken.refused.keys()):
             snapshots[target] = Snapshot(error=f"no snapshot could be taken of {describe(min(missed))}")
     return snapshots
+
+
+def list_all(owner: Owner, work: Work) -> dict[str, Listing]:
+    return _complete(owner.list_all, work, Listing(error=_SILENT))
 
 
 def outcomes(action: Callable[[AskedT], Outcomes], asked: AskedT) -> Outcomes:

@@ -21,6 +21,13 @@ class Entry:
     """The vault's name for the resource as it was applied, which is what a repair returns it to."""
     handed_over: tuple[str, ...] = ()
     """The parts that the stage had been given when it applied this."""
+    formerly: Fields = field(default_factory=dict)
+    """Fields that were declared once and no longer are, with their last values."""
+
+    @property
+    def ever_declared(self) -> Fields | None:
+        """None if it is declared to be absent."""
+        return self.fields and self.formerly | self.fields
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Baseline:
     def save(self, vault: Vault) -> StoredBaseline:
         rows = [
             [kind, key, it.fields, it.original, it.triggers, sorted(it.hidden), it.claims, it.applied, it.handed_over]
+            + [it.formerly] * bool(it.formerly)
             for kind, key, it in to_rows(self.entries)
         ]
         return StoredBaseline(self.incarnation, vault.put(rows))
@@ -39,9 +47,18 @@ class Baseline:
     def load(cls, vault: Vault, stored: StoredBaseline) -> "Baseline":
         entries = {
             (kind, key): Entry(
-                fields, original, tuple(map(tuple, triggers)), frozenset(hidden), tuple(claims), applied, tuple(parts)
+                fields,
+                original,
+                tuple(map(tuple, triggers)),
+                frozenset(hidden),
+                tuple(claims),
+                applied,
+                tuple(parts),
+                *more,
             )
-            for kind, key, fields, original, triggers, hidden, claims, applied, parts in vault.get(stored.entries)
+            for kind, key, fields, original, triggers, hidden, claims, applied, parts, *more in vault.get(
+                stored.entries
+            )
         }
         return cls(stored.incarnation, entries)
 

@@ -54,6 +54,8 @@ class Basis:
         facts = (each for each in result.differences if not each.is_forecast)
         if new := [each for each in facts if then.get(name := " ".join(each.path)) != now[name]]:
             return f"changed since the plan was made: {list_differences(new)}"
+        if more := [name for name, digest in _side_effects(vault, result).items() if then.get(name) != digest]:
+            return f"the change would now do more than the plan showed: {brief(more)}"
         if exact and (gone := [name for name in then if name not in now]):
             return f"changed since the plan was made: {brief(gone)} no longer differs"
         return None
@@ -68,7 +70,14 @@ class Basis:
 
 def _seen(vault: Vault, result: Result) -> Digests:
     facts = (each for each in result.differences if not each.is_forecast)
-    return {" ".join(each.path): vault.name_of(each.observed)[:_LENGTH] for each in facts}
+    return {" ".join(each.path): vault.name_of(each.observed)[:_LENGTH] for each in facts} | _side_effects(
+        vault, result
+    )
+
+
+def _side_effects(vault: Vault, result: Result) -> Digests:
+    effects = result.snapshot.side_effects_of(result.changes) if result.snapshot.side_effects else {}
+    return {f"also {describe(address)}": vault.name_of(fields)[:_LENGTH] for address, fields in effects.items()}
 
 
 def _unequal(then: Digests, now: Digests) -> list[str]:

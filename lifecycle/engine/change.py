@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.engine import answers
@@ -10,12 +10,14 @@ from lifecycle.engine.agenda import Agenda
 from lifecycle.engine.checks import run_check
 from lifecycle.engine.consent import objections
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Resource, Work
+from lifecycle.engine.document import Address, Document, Fields, Observation, Resource, Work
 from lifecycle.engine.failures import ChangeFailedError, Failures, remaining
-from lifecycle.engine.journal import WayBack, start_steps, take_snapshots
+from lifecycle.engine.guard import Edits, Inspection, describe_edits, inspect
+from lifecycle.engine.journal import WayBack, save_ways_back, start_steps, take_snapshots
 from lifecycle.engine.own_node import rebooted_by
 from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.engine.stage import CheckScope
+from lifecycle.engine.surroundings import Surroundings
 from lifecycle.engine.survey import Result, Status, assess
 from lifecycle.engine.verify import without_triggers
 from lifecycle.names import fold
@@ -27,11 +29,32 @@ class _Step:
     id: int
     way_back: WayBack
     result: Result
+    edits: Edits = field(default_factory=dict)
+    """What others changed while it was interrupted, and it does not write."""
 
     @property
     def work(self) -> Document:
         """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
         return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
+
+    def own_part_of(self, seen: Observation) -> dict[Address, Fields | None]:
+        """Returns what was observed, with the earlier values where it is somebody else's work."""
+        state = {address: fields for address, fields in seen.state.items() if address not in self.result.held}
+        for address, names in self.edits.items():
+            before = self.way_back.snapshot[address].fields
+            state[address] = (
+                (state.get(address) or {}) | {name: (before or {}).get(name) for name in names} if names else before
+            )
+        return state
+
+    def wrong_side_effects(self, seen: Observation) -> str | None:
+        """Returns why the side effects are not seen to be those that the plan showed."""
+        shown = {at: it for at, it in self.way_back.expected.items() if at not in self.way_back.intent}
+        read = {address: fields for address, fields in seen.state.items() if address in shown}
+        cut = {at: {name: it.get(name) for name in shown[at] or it} if it else it for at, it in read.items()}
+        unread = {address: why for address, why in seen.unreadable.items() if address in shown}
+        observation = replace(seen, state=cut, unreadable=unread, faults={})
+        return remaining({at: Resource(it) for at, it in shown.items()}, observation, "not as the plan showed")
 
 
 def _names_of(address: Address, resource: Resource) -> list[Address]:
@@ -68,32 +91,43 @@ class Change:
         take_snapshots(self._owner, results)
         self._fail({each.target: each.snapshot.error for each in results})
         results = [each for each in results if not each.snapshot.error]
-        if refusals := objections(results, self._agenda.consent, just_installed=just_installed):
+        surprises = self._agenda.basis.surprises(self._context.store.vault, results)
+        if refusals := surprises or objections(results, self._agenda.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
         started = start_steps(self._context, self._run, self._wave, self._stage, results)
         self._steps |= {each.target: _Step(*step, each) for each, step in zip(results, started, strict=True)}
 
     def take_up(self, rows: Sequence[StepRow]) -> None:
         """Steps that an earlier process began. Their snapshots are not taken again."""
-        errors = {}
-        for row, result in zip(rows, assess(self._context, self._stage, [row.target for row in rows]), strict=True):
-            way_back = WayBack.load(self._context.store.vault, row.way_back)
-            if result.status is Status.UNKNOWN:
-                errors[row.target] = result.reason
-            elif not way_back.renews and result.observation.incarnation != way_back.incarnation:
-                errors[row.target] = "it has been reinstalled since the step began"
+        ways_back = {row.target: WayBack.load(self._context.store.vault, row.way_back) for row in rows}
+        results = {each.target: each for each in assess(self._context, self._stage, list(ways_back))}
+        errors = {target: each.reason for target, each in results.items() if each.status is Status.UNKNOWN}
+        free = {
+            target: [] if each.renews else [at for at in each.restorable if at not in results[target].held]
+            for target, each in ways_back.items()
+            if target not in errors and (results[target].wanted or results[target].status is not Status.HELD)
+        }
+        inspections = inspect(self._owner, ways_back, {target: each for target, each in free.items() if each})
+        for row in (each for each in rows if each.target not in errors):
+            way_back, found = ways_back[row.target], inspections.get(row.target, Inspection(Observation()))
+            if found.error or found.in_the_way:
+                errors[row.target] = found.error or describe_edits(found.in_the_way, way_back, self._run)
             else:
-                self._steps[row.target] = _Step(row.id, way_back, result)
+                self._steps[row.target] = _Step(row.id, way_back, results[row.target], found.edits)
         self._fail(errors)
 
     def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
         """`proved` has the resources on which the owner was seen to be idempotent, and is added to."""
         run_twice = any(proved.isdisjoint(_names_of(*each)) for work in self._work().values() for each in work.items())
-        with self._context.events.activity(self._stage, self._work(), "apply") as failed:
-            unprepared = {target: each for target, each in self._work().items() if target not in prepared}
-            self._call(self._owner.prepare, unprepared, failed)
-            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, self._work(), failed)
-        self._prove(outcomes if run_twice else {})
+        begun = self._work()
+        declared = {target: self._steps[target].result.wanted for target in begun}
+        surroundings = Surroundings(self._context, self._stage, begun, declared)
+        try:
+            self._apply_and_prove(prepared, run_twice)
+        except ChangeFailedError:
+            self._record_effects(begun, surroundings, proved=())
+            raise
+        self._fail(self._record_effects(begun, surroundings, proved=self._work()))
         proved.update(name for work in self._work().values() for each in work.items() for name in _names_of(*each))
         scope = CheckScope((), unsettled)
         for check in self._context.catalog[self._stage].behaviour.checks:
@@ -120,6 +154,40 @@ class Change:
 
     def _work(self) -> dict[str, Document]:
         return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
+
+    def _apply_and_prove(self, prepared: Collection[str], run_twice: bool) -> None:
+        with self._context.events.activity(self._stage, self._work(), "apply") as failed:
+            unprepared = {target: each for target, each in self._work().items() if target not in prepared}
+            self._call(self._owner.prepare, unprepared, failed)
+            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, self._work(), failed)
+        self._prove(outcomes if run_twice else {})
+
+    def _record_effects(
+        self, begun: Work, surroundings: Surroundings, proved: Collection[str]
+    ) -> dict[str, str | None]:
+        """Journals how the change has left each target. Returns where a proved one did more than the plan showed."""
+        # After a failure under a revert timer, the target may be out of reach, and is about to change again.
+        steps = {
+            target: self._steps[target]
+            for target, work in begun.items()
+            if not self._steps[target].way_back.renews and (target in proved or not self._owner.may_lock_out(work))
+        }
+        snapshots = {target: step.way_back.restorable for target, step in steps.items()}
+        observations = answers.observe(self._owner, {target: each for target, each in snapshots.items() if each})
+        comparisons = surroundings.compare({target: step.way_back for target, step in steps.items()})
+        ways_back, errors = {}, {}
+        for target, step in steps.items():
+            seen, found = observations.get(target, Observation()), comparisons[target]
+            ways_back[step.id] = replace(
+                step.way_back,
+                left=step.way_back.left | step.own_part_of(seen),
+                is_proved=target in proved,
+                unplanned=found.before | found.still_off,
+            )
+            if target in proved:
+                errors[target] = step.wrong_side_effects(seen) or found.problem("changed outside the plan")
+        save_ways_back(self._context.store, ways_back)
+        return errors
 
     def _observe_again(self, targets: Sequence[str]) -> list[Result]:
         results = assess(self._context, self._stage, targets)

@@ -62,6 +62,8 @@ def compare(
             applied_before = entry is not None and _was_applied(entry.fields, field, desired_value)
             if not (managed and resource.writable):
                 pending = False
+            elif resource.as_left and field in resource.as_left:
+                applied_before, pending = True, observed_value == resource.as_left[str(field)]
             elif (address, field) in observation.foreseen:
                 pending = True
             elif entry is not None and applied_before:

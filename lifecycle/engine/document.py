@@ -12,6 +12,9 @@ Fields = dict[str, Any]
 Address = tuple[str, str]
 """A resource's kind and key. A document is held flat, by address."""
 
+ANY_VALUE: Any = object()
+"""For a field that a change sets, to a value that cannot be foreseen."""
+
 ValueT = TypeVar("ValueT")
 
 
@@ -23,7 +26,13 @@ class Disruption(IntEnum):
 
     @property
     def label(self) -> str:
+        """As in JSON."""
         return self.name.lower()
+
+    @property
+    def wording(self) -> str:
+        """As in text. A change to sudoers or a firewall needs no drain, and is far from harmless."""
+        return self.label if self else "no drain"
 
 
 # Triggers without a service. As triggers they are owed in both directions, and when the resource is dropped.
@@ -72,6 +81,10 @@ class Resource:
     """Dropping it from the source leaves it as it is."""
     tries_out: Address | None = None
     """A resource that its reboot puts to the test, and that is therefore not changed without it."""
+    as_left: Fields | None = None
+    """For a dropped resource, how we left its fields. Another value is a hand edit, also if it was never declared."""
+    checked: Fields | None = None
+    """What was found in its place just before a restore. An owner that can, writes only if that is still there."""
 
     def disruption_of(self, changing: Collection[str | None]) -> Disruption:
         """When these fields change. None stands for the whole resource."""
@@ -174,6 +187,10 @@ class Listing:
     by_others: dict[Address, str] = field(default_factory=dict)
     """What somebody else is seen to have changed since the listing before, and who."""
     error: str | None = None
+
+
+class Lacking(str):
+    """The reason for a refusal that an earlier stage of the same run may cure, such as a user that is missing."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """What a step writes down before it acts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from lifecycle.engine import answers
 from lifecycle.engine.baseline import Baseline, Entry
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Resource, describe, to_rows
+from lifecycle.engine.document import Address, Document, Fields, Resource, describe, to_rows
 from lifecycle.engine.owner import Owner
 from lifecycle.engine.survey import Result
 from lifecycle.state.rows import StepRow, StepStatus, StoredBaseline
+from lifecycle.state.store import Store
 from lifecycle.state.vault import Vault
 
 
@@ -23,6 +24,30 @@ class WayBack:
     baseline_after: StoredBaseline
     disturbs: tuple[str, ...] = ()
     """The nodes that must be idle while the step is made or undone."""
+    expected: dict[Address, Fields | None] = field(default_factory=dict)
+    """What the step was to do besides `intent`: undeclared fields of its changes, and their side effects."""
+    left: dict[Address, Fields | None] = field(default_factory=dict)
+    """The snapshot's resources as they were read after the change. Empty if it ended before that."""
+    is_proved: bool = False
+    """Whether the change was read back as it was asked for."""
+    unplanned: dict[Address, Fields | None] = field(default_factory=dict)
+    """What changed along with it although the plan did not say so, as it was before."""
+    overwritten: tuple[Document, ...] = ()
+    """Somebody else's work, saved each time before it was overwritten."""
+    has_side_effects_listed: bool = True
+    """False for a step from before plans listed them. Its restore may move more than its snapshot names."""
+
+    @property
+    def planned(self) -> set[Address]:
+        """All that the step may change."""
+        return {*self.intent, *self.snapshot, *self.expected}
+
+    def asked_of(self, address: Address) -> Fields | None:
+        """Returns what the step was to make of a resource of its snapshot."""
+        if address not in self.intent:
+            return self.expected.get(address, self.snapshot[address].fields)
+        fields = self.intent[address].fields
+        return fields and (self.expected.get(address) or {}) | fields
 
     @property
     def renews(self) -> bool:
@@ -47,6 +72,12 @@ class WayBack:
                 "baseline_before": self.baseline_before and vars(self.baseline_before),
                 "baseline_after": vars(self.baseline_after),
                 "disturbs": self.disturbs,
+                "expected": list(to_rows(self.expected)),
+                "left": list(to_rows(self.left)),
+                "is_proved": self.is_proved,
+                "unplanned": list(to_rows(self.unplanned)),
+                "overwritten": list(map(by_name, self.overwritten)),
+                "has_side_effects_listed": self.has_side_effects_listed,
             }
         )
 
@@ -57,6 +88,9 @@ class WayBack:
         def document(rows: list[list[str]]) -> Document:
             return {(kind, key): Resource.from_json(vault.get(blob)) for kind, key, blob in rows}
 
+        def state(part: str) -> dict[Address, Fields | None]:
+            return {(kind, key): fields for kind, key, fields in data.get(part, ())}
+
         return cls(
             document(data["intent"]),
             document(data["snapshot"]),
@@ -65,7 +99,19 @@ class WayBack:
             data["baseline_before"] and StoredBaseline(**data["baseline_before"]),
             StoredBaseline(**data["baseline_after"]),
             tuple(data.get("disturbs", ())),
+            state("expected"),
+            state("left"),
+            data.get("is_proved", False),
+            state("unplanned"),
+            tuple(map(document, data.get("overwritten", ()))),
+            data.get("has_side_effects_listed", False),
         )
+
+
+def save_ways_back(store: Store, ways_back: Mapping[int, WayBack]) -> None:
+    """Stores what has been learned of these steps since they began. Their snapshots stay as they were taken."""
+    if ways_back:
+        store.set_ways_back({step: way_back.save(store.vault) for step, way_back in ways_back.items()})
 
 
 def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
@@ -138,6 +184,8 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
         baseline_before=baseline,
         baseline_after=next_baseline(result, adopted, vault).save(vault),
         disturbs=tuple(result.disturbs),
+        expected={address: fields for address, fields in result.snapshot.expected.items() if address in changes}
+        | result.snapshot.side_effects_of(changes),
     )
 
 
@@ -170,8 +218,16 @@ def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
         applied = known[address].applied if is_as_before else None
         if resource.writable and not applied:
             applied = vault.put_once(resource, resource.to_json)
+        ever = known[address].formerly | (known[address].fields or {}) if address in known and original else {}
         entries[address] = Entry(
-            resource.fields, original, resource.triggers, resource.hidden, resource.claims, applied, result.handed_over
+            resource.fields,
+            original,
+            resource.triggers,
+            resource.hidden,
+            resource.claims,
+            applied,
+            result.handed_over,
+            {name: value for name, value in ever.items() if name not in (resource.fields or ())},
         )
     return Baseline(result.observation.incarnation, entries)
 

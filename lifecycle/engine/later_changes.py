@@ -2,33 +2,54 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import count
 
-from lifecycle.engine import answers
 from lifecycle.engine.context import Context
-from lifecycle.engine.diff import compare
 from lifecycle.engine.document import Address, Document, describe
 from lifecycle.engine.failures import fold_reasons
-from lifecycle.engine.journal import WayBack
-from lifecycle.engine.ledger import WHOLE_RUN
-from lifecycle.engine.rollback import OpenStep, open_steps, what_would_be_destroyed
+from lifecycle.engine.guard import describe_edits, inspect, save_before_overwriting, taken_over
+from lifecycle.engine.journal import WayBack, save_ways_back
+from lifecycle.engine.ledger import WHOLE_RUN, Ledger
+from lifecycle.engine.restore import OpenStep, open_steps, what_would_be_destroyed
 from lifecycle.errors import LifecycleError
 from lifecycle.names import brief
-from lifecycle.state.rows import StepStatus
+from lifecycle.state.rows import RunRow, StepStatus
+
+
+def refuse_harmful_rollback(context: Context, run: RunRow, *, force: bool) -> None:
+    """Raises LifecycleError, before anything is drained or written, if a requested rollback would lose something."""
+    if not force:
+        _refuse(
+            changed_since(context, run.id),
+            "To save and overwrite that, add --force (or --overwrite-drift). To keep it, `lifecycle hold` it first.",
+        )
+    if not run.status.unfinished:
+        _refuse(
+            _lost_ways_back(context, run.id),
+            "Declare the earlier state and apply it, or `lifecycle hold` those targets to roll back the others.",
+        )
+    _refuse(_in_use_since(context, run.id))
+
+
+def _refuse(reasons: list[str], *advice: str) -> None:
+    if reasons:
+        raise LifecycleError("\n".join(["nothing was changed, because:", *(f"  {each}" for each in reasons), *advice]))
 
 
 def changed_since(context: Context, run: int, wave: int = WHOLE_RUN) -> list[str]:
+    """Returns what later runs, or else people and programs, have changed of what the rollback would write."""
     rows = [row for row in context.store.steps(run) if wave in (WHOLE_RUN, row.wave)]
     steps = [step for step in open_steps(context, rows) if step.to_restore]
     by_runs = list(_by_later_runs(context, run, steps))
     return by_runs or list(_by_hand(context, run, steps))
 
 
-def lost_ways_back(context: Context, run: int) -> list[str]:
+def _lost_ways_back(context: Context, run: int) -> list[str]:
     lost = {stage: context.owner(stage).lost_ways_back(work) for stage, work in _to_restore(context, run).items()}
     return [line for stage, reasons in lost.items() for line in fold_reasons(stage, reasons)]
 
 
-def in_use_since(context: Context, run: int) -> list[str]:
+def _in_use_since(context: Context, run: int) -> list[str]:
     """What the run made, and others have put to use."""
     lines = []
     for stage, work in _to_restore(context, run).items():
@@ -49,7 +70,7 @@ def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterato
     restoring: dict[str, set[str]] = {}
     for step in steps:
         restoring.setdefault(step.row.target, set()).update(
-            map(describe, step.to_restore.keys() & step.way_back.intent)
+            map(describe, step.to_restore.keys() & {*step.way_back.intent, *step.way_back.expected})
         )
     # Going back to the old image loses all that was put on the new one.
     renewed = {step.row.target for step in steps if step.way_back.renews}
@@ -67,29 +88,46 @@ def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterato
 
 
 def _by_hand(context: Context, run: int, steps: list[OpenStep]) -> Iterator[str]:
-    """What is neither the run's work nor what it found. A half-made step may be in any state."""
-    settled = [step for step in steps if step.row.status in (StepStatus.APPLIED, StepStatus.HELD)]
-    for stage in dict.fromkeys(step.row.stage for step in settled):
-        of_stage = {step.row.target: step for step in settled if step.row.stage == stage}
-        work = {
-            target: {address: each for address, each in step.way_back.intent.items() if address in step.to_restore}
-            for target, step in of_stage.items()
-            if target in context.site.devices
-        }
-        reasons = {}
-        for target, observation in answers.observe(
-            context.owner(stage), {t: each for t, each in work.items() if each}
-        ).items():
-            edited = dict.fromkeys(
-                describe(each.address)
-                for each in compare(work[target], observation)
-                if each.observed != _value_in(of_stage[target].way_back.snapshot, each.address, each.field)
-            )
-            if edited:
-                reasons[target] = f"{', '.join(edited)} changed after run {run}"
+    """Of several steps that touch a resource, only the newest can be checked before any is undone."""
+    seen: set[tuple[str, Address]] = set()
+    rounds: dict[tuple[str, int], dict[str, tuple[WayBack, list[Address]]]] = {}
+    for step in reversed(steps):
+        target = step.row.target
+        addresses = [address for address in step.to_restore if (target, address) not in seen]
+        seen.update((target, address) for address in addresses)
+        if addresses and step.can_be_checked and target in context.site.devices:
+            free = next(turn for turn in count() if target not in rounds.get((step.row.stage, turn), ()))
+            rounds.setdefault((step.row.stage, free), {})[target] = step.way_back, addresses
+    for (stage, _), of_round in reversed(rounds.items()):
+        ways_back = {target: way_back for target, (way_back, _) in reversed(of_round.items())}
+        found = inspect(context.owner(stage), ways_back, {target: of_round[target][1] for target in ways_back})
+        reasons = {name: describe_edits(each.edits, ways_back[name], run) for name, each in found.items() if each.edits}
         yield from fold_reasons(stage, reasons)
 
 
-def _value_in(snapshot: Document, address: Address, name: str | None) -> object:
-    fields = snapshot[address].fields
-    return fields if name is None or fields is None else fields.get(name)
+def edits_in_the_way(context: Context, ledger: Ledger, *, force: bool) -> list[str]:
+    """Returns what others have changed of that which finishing the interrupted steps would write.
+
+    With `force` it is saved, and counts from then on as the steps' own.
+    """
+    rows = [row for row in ledger.steps() if row.status is StepStatus.STARTED and row.target not in ledger.tolerated]
+    steps = [
+        each for each in open_steps(context, rows) if each.can_be_checked and each.row.target in context.site.devices
+    ]
+    lines = []
+    for stage in dict.fromkeys(step.row.stage for step in steps):
+        of_stage = {step.row.target: step for step in steps if step.row.stage == stage}
+        ways_back = {target: step.way_back for target, step in of_stage.items()}
+        found = inspect(context.owner(stage), ways_back, {target: it.to_restore for target, it in of_stage.items()})
+        edits = {target: each.in_the_way for target, each in found.items() if each.in_the_way}
+        reasons = {target: describe_edits(each, ways_back[target], ledger.run) for target, each in edits.items()}
+        if force:
+            work = {target: {at: ways_back[target].intent[at] for at in each} for target, each in edits.items()}
+            ids = {target: of_stage[target].row.id for target in edits}
+            saved, unsaved = save_before_overwriting(context, stage, {t: (ids[t], ways_back[t]) for t in edits}, work)
+            reasons = {
+                t: f"{reasons[t]}, and cannot be saved: {brief(list(it.values()))}" for t, it in unsaved.items() if it
+            }
+            save_ways_back(context.store, {ids[t]: taken_over(saved[t], found[t]) for t in edits if t not in reasons})
+        lines += fold_reasons(stage, reasons)
+    return lines

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.engine.document import Address, Document, Listing, Observation, Snapshot, Work
+from lifecycle.engine.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ class Owner(ABC):
     def list_all(self, work: Work) -> dict[str, Listing]:
         """Read what `work` could change besides the managed resources. Called before and after it. Writes nothing."""
         return dict.fromkeys(work, Listing())
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        """Returns undeclared fields that these changes set: to a certain value, or to `ANY_VALUE`."""
+        return {}
+
+    def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
+        """Returns what a dropped resource goes back to, given all the fields that were ever declared for it."""
+        return original
 
     def may_lock_out(self, changes: Document) -> bool:
         """Whether the owner will make these changes under a revert timer."""

@@ -11,7 +11,7 @@ from lifecycle.engine.failures import fold_reasons, list_differences
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.journal import WayBack
 from lifecycle.engine.last_applied import aim_at_last_applied
-from lifecycle.engine.later_changes import changed_since
+from lifecycle.engine.later_changes import changed_since, edits_in_the_way
 from lifecycle.engine.ledger import Ledger
 from lifecycle.engine.own_node import rebooted_by_the_rest_of
 from lifecycle.engine.rollback import roll_back
@@ -25,21 +25,21 @@ from lifecycle.state.lock import actor
 from lifecycle.state.rows import MarkKind, RunRow, RunStatus, StepStatus
 
 
-def resume(context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False) -> Applied:
-    """The caller holds the writer's lock. A run that was being rolled back goes on backwards."""
+def resume(
+    context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False, force: bool = False
+) -> Applied:
+    """Goes on with the run, backwards if it was being rolled back. The caller holds the writer's lock.
+
+    With `force`, what others have changed of an interrupted step's resources is saved, and then overwritten.
+    """
     ledger = Ledger(context, run.id)
     _check_resumable(run, ledger, approving=approving)
     _check_approver(context, run, approving=approving)
     refuse_if_a_stage_is_gone(context, run)
     if ledger.rolling_back is not None:
-        if edits := changed_since(context, run.id, ledger.rolling_back):
-            listed = "\n  ".join(edits)
-            raise LifecycleError(
-                f"run {run.id} is being rolled back, and nothing was changed, because:\n  {listed}\n"
-                f"To keep that, `lifecycle hold` it. `lifecycle rollback {run.id} --force` overwrites it."
-            )
+        _refuse_edits(run, "is being rolled back", [] if force else changed_since(context, run.id, ledger.rolling_back))
         with interruptible(context, run.id):
-            rollback = roll_back(context, run.id, wave=ledger.rolling_back, skip_drain=waivers.skip_drain)
+            rollback = roll_back(context, run.id, wave=ledger.rolling_back, skip_drain=waivers.skip_drain, force=force)
         return Applied(run.id, rollback.status, failure=run.message or None, rollback=rollback)
     assert run.agenda is not None
     agenda = Agenda.load(context, run.agenda)
@@ -52,6 +52,7 @@ def resume(context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, appr
             f"run {run.id} has yet to reboot {own}, and {IS_THIS_MACHINE}. Nothing was changed. "
             f"Run this from another machine, or `lifecycle hold {own}` to go on without it."
         )
+    _refuse_edits(run, "was interrupted", edits_in_the_way(context, ledger, force=force))
     _recover(context, ledger)
     _refuse(run, _changed_state(context, ledger, agenda, approving), approving)
     context.stopping.safe_point()
@@ -97,6 +98,15 @@ def abandon(context: Context, run: RunRow) -> list[str]:
     drained = Workloads(context, Ledger(context, run.id)).try_to_give_back()
     context.store.set_run(run.id, RunStatus.ABANDONED)
     return drained
+
+
+def _refuse_edits(run: RunRow, state: str, edits: list[str]) -> None:
+    if edits:
+        listed = "\n  ".join(edits)
+        raise LifecycleError(
+            f"run {run.id} {state}, and nothing was changed, because:\n  {listed}\n"
+            f"To keep that, `lifecycle hold` it. `lifecycle resume {run.id} --force` saves and overwrites it."
+        )
 
 
 def _refuse(run: RunRow, changes: list[str], approving: bool) -> None:

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field, replace
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.access.scheduler import SchedulerError
 from lifecycle.engine import answers
-from lifecycle.engine.consent import in_use_by
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Work, describe
-from lifecycle.engine.failures import cause_of, fold_reasons, remaining
-from lifecycle.engine.holds import Holds, describe_hold
-from lifecycle.engine.journal import WayBack, baseline_without_step
+from lifecycle.engine.document import Document, describe
+from lifecycle.engine.failures import fold_reasons
+from lifecycle.engine.journal import WayBack
 from lifecycle.engine.ledger import WHOLE_RUN, Ledger
 from lifecycle.engine.own_node import may_reboot, undoing_reboots
+from lifecycle.engine.restore import OpenStep, StageRestore, open_steps
 from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workloads import Workloads
 from lifecycle.errors import LifecycleError
-from lifecycle.state.database import StateError
+from lifecycle.names import fold
 from lifecycle.state.rows import MarkKind, RunStatus, StepRow, StepStatus
 
 
@@ -34,48 +33,41 @@ class Rollback:
     """Tolerated nodes that were drained for a person to return."""
     void: list[str] = field(default_factory=list)
     """Nodes that are no longer the servers that the run changed."""
-
-
-@dataclass(frozen=True)
-class OpenStep:
-    row: StepRow
-    way_back: WayBack
-    void: bool
-    """Made on a new image that the rollback leaves behind, so there is nothing to restore."""
-    held: dict[Address, str]
-
-    @property
-    def to_restore(self) -> Document:
-        restorable = {} if self.void else self.way_back.restorable
-        return {address: resource for address, resource in restorable.items() if address not in self.held}
-
-    @property
-    def at_stake(self) -> Document:
-        """Those of its changes that undoing it, or clearing up after it, works on."""
-        is_under_way = self.row.status is not StepStatus.APPLIED and not self.void and not self.held
-        restored = self.to_restore
-        return {address: each for address, each in self.way_back.intent.items() if is_under_way or address in restored}
+    kept: list[str] = field(default_factory=list)
+    """Data that stays on purpose, such as that of a package which the run had installed."""
+    overwritten: list[str] = field(default_factory=list)
+    """Somebody else's work that was saved, and then overwritten."""
 
 
 def roll_back(
-    context: Context, run: int, *, wave: int = WHOLE_RUN, skip_drain: bool = False, why: str = ""
+    context: Context, run: int, *, wave: int = WHOLE_RUN, skip_drain: bool = False, force: bool = False, why: str = ""
 ) -> Rollback:
-    """Can be repeated: it takes up the steps that are not restored yet."""
+    """Undoes the run, or one wave. Can be repeated: it takes up the steps that are not restored yet.
+
+    What somebody has changed since is left and listed. With `force` it is saved, and then overwritten.
+    """
     store, ledger = context.store, Ledger(context, run)
     if ledger.rolling_back != wave:
         ledger.mark(MarkKind.ROLLBACK, wave, detail=why)
     store.set_run(run, RunStatus.ROLLING_BACK, why or None)
     workloads = Workloads(context, ledger, skip_drain=skip_drain)
-    restorer = Restorer(context, ledger, workloads)
+    restorer = Restorer(context, ledger, workloads, force=force)
     restorer.await_preparations()
     restorer.restore(lambda row: wave in (WHOLE_RUN, row.wave))
 
     rollback = Rollback(run, wave=wave, restored=restorer.restored, left=restorer.left)
     rollback.set_aside = [node for node, is_out in ledger.set_aside.items() if is_out]
-    rollback.void = sorted({step.target for step in ledger.steps() if step.changes and step.status is StepStatus.VOID})
-    spared = [step for step in ledger.steps() if step.status in (StepStatus.KEPT, StepStatus.HELD)]
-    for stage in dict.fromkeys(step.stage for step in spared):
-        rollback.left += fold_reasons(stage, {step.target: step.message for step in spared if step.stage == stage})
+    steps = [step for step in ledger.steps() if step.changes]
+    rollback.void = sorted({step.target for step in steps if step.status is StepStatus.VOID})
+    spared = [step for step in steps if step.status in (StepStatus.KEPT, StepStatus.HELD)]
+    rollback.left += step_messages(spared)
+    rollback.left += [f"{fold(rollback.void)}: nothing was restored, since it has been replaced or reinstalled"] * bool(
+        rollback.void
+    )
+    rollback.kept = step_messages([step for step in steps if step.status is StepStatus.RESTORED and step.message])
+    rollback.overwritten = step_messages(
+        [replace(step, message=names) for step in steps if (names := _overwritten_by(context, step))]
+    )
     drained = workloads.try_to_give_back()
     rollback.left += drained
     if restorer.stuck or (drained and not spared):
@@ -89,26 +81,31 @@ def roll_back(
     return rollback
 
 
-def open_steps(context: Context, rows: Sequence[StepRow]) -> list[OpenStep]:
-    """Those of a run's steps that are not undone, oldest first."""
-    holds, steps = Holds(context), []
-    renewed: dict[str, str | None] = {}
-    for row in rows:
-        if not row.status.undone:
-            way_back = WayBack.load(context.store.vault, row.way_back)
-            held = {address: describe_hold(each) for address, each in holds.on(row.target, way_back.snapshot).items()}
-            if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
-                held = dict.fromkeys(way_back.snapshot, kept_image)
-            steps.append(OpenStep(row, way_back, row.target in renewed and not kept_image, held))
-            if way_back.renews and not way_back.irreversible:
-                renewed[row.target] = next(iter(held.values()), None)
-    return steps
+def step_messages(steps: Sequence[StepRow]) -> list[str]:
+    """Returns the steps' messages, with equal ones folded over their targets."""
+    return [
+        line
+        for stage in dict.fromkeys(step.stage for step in steps)
+        for line in fold_reasons(stage, {step.target: step.message for step in steps if step.stage == stage})
+    ]
+
+
+def _overwritten_by(context: Context, step: StepRow) -> str:
+    saved = WayBack.load(context.store.vault, step.way_back).overwritten
+    return ", ".join(dict.fromkeys(describe(address) for document in saved for address in document))
 
 
 class Restorer:
     def __init__(
-        self, context: Context, ledger: Ledger, workloads: Workloads, keep_drained_for: Collection[str] = ()
+        self,
+        context: Context,
+        ledger: Ledger,
+        workloads: Workloads,
+        keep_drained_for: Collection[str] = (),
+        *,
+        force: bool = False,
     ) -> None:
+        self._force = force
         self._context, self._ledger, self._workloads, self._keep_for = context, ledger, workloads, keep_drained_for
         self.restored: list[StepRow] = []
         self.stuck: set[str] = set()
@@ -200,97 +197,16 @@ class Restorer:
         # An older snapshot is only right for a target once the newer ones are back.
         blocked = (step.row.target for step in steps if step.row.target in self.stuck and step.to_restore)
         errors = dict.fromkeys(blocked, "a later step on it is not restored")
-        ready = [step for step in steps if step.row.target not in errors]
-        self._context.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready})
-        errors |= _restore(self._context, stage, ready)
-        errors = {target: self._context.references.redact(error) for target, error in errors.items()}
-        _record(self._context, stage, steps, errors)
-        self.stuck.update(errors)
+        restore = StageRestore(self._context, self._ledger.run, stage, steps, force=self._force)
+        results = restore.carry_out(errors)
         for step in steps:
-            if step.row.target in errors:
-                self._leave(step, errors[step.row.target])
-            elif step.to_restore:
-                undone = [describe(address) for address in step.way_back.intent if address in step.to_restore]
+            result = results[step.row.target]
+            if result.error:
+                self.stuck.add(step.row.target)
+                self._leave(step, result.error)
+            elif undone := [describe(address) for address in step.way_back.intent if address in result.written]:
                 self.restored.append(replace(step.row, changes=undone))
 
     def _leave(self, step: OpenStep, why: str) -> None:
         reason = self._context.references.redact(f"{', '.join(step.row.changes)} not restored: {why}")
         self._reasons.setdefault(step.row.stage, {})[step.row.target] = reason
-
-
-def what_would_be_destroyed(context: Context, stage: str, snapshots: Work) -> dict[str, str]:
-    """Why restoring these needs consent that the command does not have."""
-    found = {} if context.may_force_delete or not snapshots else context.owner(stage).destroys(snapshots)
-    return {
-        target: "; ".join(f"{describe(address)} {in_use_by(what)}" for address, what in each.items())
-        + " (to go ahead, use `rollback --force-delete`)"
-        for target, each in found.items()
-        if each
-    }
-
-
-def _restore(context: Context, stage: str, steps: list[OpenStep]) -> dict[str, str]:
-    """Returns why targets could not be restored."""
-    touched = [step for step in steps if step.way_back.intent and not step.void and (step.to_restore or not step.held)]
-    devices = context.site.devices
-    errors = {step.row.target: "it is no longer in site.yaml" for step in touched if step.row.target not in devices}
-    by_target = {step.row.target: step for step in touched if step.row.target not in errors}
-    if not by_target:
-        return errors
-
-    def still_going() -> dict[str, Document]:
-        return {
-            target: step.to_restore for target, step in by_target.items() if target not in errors and step.to_restore
-        }
-
-    with context.events.activity(stage, by_target, "restore") as failed:
-        try:
-            owner = context.owner(stage)
-            under_way = {
-                target: {} if step.row.status is StepStatus.APPLIED else step.way_back.intent
-                for target, step in by_target.items()
-            }
-            recovered = answers.outcomes(owner.recover, under_way)
-            errors |= {target: each.error for target, each in recovered.items() if each.error}
-            same_install = {name: work for name, work in still_going().items() if not by_target[name].way_back.renews}
-            for target, observation in answers.observe(owner, same_install).items():
-                if observation.error:
-                    errors[target] = observation.error
-                elif observation.incarnation != by_target[target].way_back.incarnation:
-                    errors[target] = "it has been reinstalled since, and the snapshot is of the earlier installation"
-            errors |= what_would_be_destroyed(context, stage, still_going())
-            restored = answers.outcomes(owner.restore, still_going())
-            errors |= {target: each.error for target, each in restored.items() if each.error}
-            work = still_going()
-            for target, observation in answers.observe(owner, work).items():
-                if problem := remaining(work[target], observation, "still differs after the restore"):
-                    errors[target] = problem
-        except StateError:
-            raise
-        except Exception as error:  # The other stages' steps can still be restored.
-            context.stopping.unless_interrupted()
-            errors = dict.fromkeys(by_target, cause_of(error)) | errors
-        failed.update(errors)
-    return errors
-
-
-def _record(context: Context, stage: str, steps: list[OpenStep], errors: dict[str, str]) -> None:
-    store = context.store
-    current = store.baselines(stage, [step.row.target for step in steps])
-    statuses, baselines = {}, {}
-    for step in steps:
-        target, way_back = step.row.target, step.way_back
-        if target in errors:
-            statuses[step.row.id] = (StepStatus.RESTORING, errors[target])
-            continue
-        held = {address: why for address, why in step.held.items() if address in way_back.intent}
-        irreversible = {} if step.void else way_back.irreversible
-        if held:
-            message = f"{', '.join(map(describe, held))} not restored: {'; '.join(dict.fromkeys(held.values()))}"
-            statuses[step.row.id] = (StepStatus.HELD, message)
-        else:
-            kept = "; ".join(f"{describe(address)} has no way back: {why}" for address, why in irreversible.items())
-            statuses[step.row.id] = (StepStatus.KEPT if kept else StepStatus.RESTORED, kept)
-        staying = replace(way_back, irreversible=way_back.irreversible | held)
-        baselines[stage, target] = baseline_without_step(staying, current.get(target), store.vault)
-    store.set_steps(statuses, baselines)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from lifecycle.access.scheduler import SchedulerError
 from lifecycle.engine.agenda import Agenda
 from lifecycle.engine.batch import Batches
+from lifecycle.engine.budgets import beyond_budgets
 from lifecycle.engine.consent import Waivers
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import Address, Disruption
@@ -83,13 +84,25 @@ class Rollout:
                 self.workloads.note_the_ailing(_nodes_of(wave, targets))
             batches.gates.before(targets)
             batches.prepare([each for each in failures.spared(targets) if each in wave.drains])
-            self._carry_some(wave, failures.spared(targets), batches, is_begun=False)
+            self._carry_within_budgets(wave, failures.spared(targets), batches)
         if soaking := [each for each in wave.all_targets if each in ledger.unsoaked.get(wave.number, ())]:
             self._return(wave, soaking, failures)
             batches.gates.soak(soaking)
             self._see_to_the_failed()
             ledger.mark(MarkKind.PASSED, wave.number)
         self._return(wave, [], failures)
+
+    def _carry_within_budgets(self, wave: Wave, targets: list[str], batches: Batches) -> None:
+        """If more nodes are out than when the plan was made, the wave goes in parts. What has no room is deferred."""
+        while targets:
+            over = {} if self._waivers.skip_drain else beyond_budgets(self._context, wave, targets)
+            if not (part := [each for each in targets if each not in over]):
+                self._ledger.mark_reasons(MarkKind.DEFERRED, wave.number, over)
+                return
+            self._carry_some(wave, part, batches, is_begun=False)
+            if targets := list(over):
+                finished = [each for each in part if (wave.number, each) in self._ledger.finished]
+                self._return(wave, finished, batches.failures)
 
     def _carry_some(self, wave: Wave, targets: list[str], batches: Batches, *, is_begun: bool) -> None:
         waiting = {target: wave.drains.get(target, ()) for target in targets}

@@ -157,6 +157,8 @@ class Behaviour:
     """For a node that is being replaced. Raises TargetError. Needs no stage file."""
     handed_over: Callable[[Site], tuple[str, ...]] = lambda _: ()
     """For a stage that can be given only some parts. Taking one back restores nothing."""
+    shares_nodes: bool = False
+    """Whether its resources are read before and after each change that its owner tool makes, for any stage."""
     repairable: tuple[str, ...] = ()
     """The kinds for which automatic repair can be switched on."""
     links: Callable[[Site], Sequence[tuple[str, str]]] | None = None

@@ -115,6 +115,18 @@ class Kind(ABC):
         """Returns why changes cannot be made together with the rest of `work`, given the snapshot's readings."""
         return {}
 
+    def notes(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, tuple[str, ...]]:
+        """Returns what else the plan has to say of changes of any kind, given the snapshot's readings."""
+        return {}
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        """As for `Owner`, of this kind's resources among the changes."""
+        return {}
+
+    def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
+        """As for `Owner`."""
+        return original
+
     def deleting_data(self, resource: Resource) -> Resource:
         """Returns the resource as it is applied or restored under `--force-delete`."""
         return resource

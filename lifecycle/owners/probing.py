@@ -10,6 +10,7 @@ from typing import Any
 from lifecycle.access.programs import lean_program
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.engine.machines import identified, identify
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kind import Reading, Taken
@@ -33,16 +34,26 @@ def read_nodes(
     files = {address: each for address, each in asked.items() if address[0] == "files" and with_content}
     requests = [_request(asked, snapshot=False), *[_request(files, snapshot=True)] * bool(files)]
     program, transport = _program_for({"": asked}), context.transport
+    machines = {}
 
-    async def read(node: str) -> tuple[str | None, dict[Address, Reading]]:
+    async def read(node: str) -> dict[Address, Reading]:
         replies = [await transport.answer_of(node, program, request, _PROBE_TIMEOUT) for request in requests]
         readings = {address: reading for reply in replies for address, reading in _readings(reply).items()}
         for address, reading in readings.items():
             if "unreadable" in reading:
                 raise TargetError(f"{' '.join(address)}: {reading['unreadable']}")
-        return replies[0]["incarnation"], readings
+        machines[node] = replies[0]["machine"]
+        return readings
 
-    return transport.each(nodes, read)
+    found, incarnations = transport.each(nodes, read), identify(context, machines)
+
+    def with_incarnation(node: str) -> tuple[str | None, dict[Address, Reading]] | TargetError:
+        if isinstance(readings := found[node], TargetError):
+            return readings
+        incarnation = incarnations[node]
+        return incarnation if isinstance(incarnation, TargetError) else (incarnation, readings)
+
+    return {node: with_incarnation(node) for node in found}
 
 
 class NodeProbe:
@@ -53,16 +64,16 @@ class NodeProbe:
 
     def observe(self, work: Work) -> dict[str, Observation]:
         transport, program = self._context.transport, _program_for(work)
+        machines = {}
 
         async def read(target: str) -> Observation:
             # Made as each answer comes in: those of thousands of nodes would not fit in memory together.
             request = _request(work[target], snapshot=False)
-            return _observation(work[target], await transport.answer_of(target, program, request, _PROBE_TIMEOUT))
+            answer = await transport.answer_of(target, program, request, _PROBE_TIMEOUT)
+            machines[target] = answer["machine"]
+            return _observation(work[target], answer)
 
-        return {
-            target: Observation(error=str(each)) if isinstance(each, TargetError) else each
-            for target, each in transport.each(work, read).items()
-        }
+        return identified(self._context, transport.each(work, read), machines)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         bystanders = {target: _bystanders(document) for target, document in work.items()}
@@ -138,7 +149,7 @@ def _readings(answer: Mapping[str, Any]) -> dict[Address, Reading]:
 
 
 def _observation(wanted: Document, answer: Mapping[str, Any]) -> Observation:
-    observation = Observation(incarnation=answer["incarnation"])
+    observation = Observation()
     readings, damaged = _readings(answer), set()
     for address, resource in wanted.items():
         if (reading := readings.get(address)) is None:
@@ -165,6 +176,8 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
         _add(snapshot, address, KINDS[address[0]].snapshot(wanted[address], reading))
     for kind in KINDS.values():
         snapshot.refused.update(kind.refusals(wanted, readings) | snapshot.refused)
+        for address, notes in kind.notes(wanted, readings).items():
+            snapshot.notes[address] = (*snapshot.notes.get(address, ()), *notes)
     if not answer["systemd"]:
         rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
         snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))

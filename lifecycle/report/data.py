@@ -12,6 +12,7 @@ from lifecycle.engine.plan import Plan
 from lifecycle.engine.rollback import Rollback
 from lifecycle.engine.sidelining import Sidelining
 from lifecycle.engine.survey import Result, Status
+from lifecycle.report.differences import side_effects
 from lifecycle.state.rows import Mark, MarkKind, RunRow, StepRow
 
 Json = dict[str, Any]
@@ -93,6 +94,12 @@ def _step_json(result: Result, redact: Redact) -> Json:
             {"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.irreversible)
         ],
         "refused": [{"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.refused)],
+        "side_effects": list(map(difference_json, side_effects(result, result.changes))),
+        "notes": [
+            {"path": [kind, key], "text": redact(text)}
+            for kind, key, its in to_rows(result.snapshot.notes)
+            for text in its
+        ],
     }
 
 
@@ -134,6 +141,8 @@ def rollback_json(rollback: Rollback, redact: Redact) -> Json:
         "left": list(map(redact, rollback.left)),
         "set_aside": rollback.set_aside,
         "void": rollback.void,
+        "kept": list(map(redact, rollback.kept)),
+        "overwritten": rollback.overwritten,
     }
 
 

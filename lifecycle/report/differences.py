@@ -3,10 +3,11 @@
 import base64
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.diff import Difference
-from lifecycle.engine.document import Address, Disruption, Resource, describe
+from lifecycle.engine.diff import Cause, Difference, compare
+from lifecycle.engine.document import Address, Disruption, Observation, Resource, describe
 from lifecycle.engine.survey import Result, Status
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped
@@ -69,7 +70,7 @@ def _resource_lines(
         notes += [f"{action}s {unit}" for action, unit in wanted.triggers if unit]
         is_said = disruption is Disruption.RESTART and any(action == "restart" for action, _ in wanted.triggers)
         if disruption is not None and result.planned and not is_said:
-            notes.insert(0, disruption.label)
+            notes.insert(0, disruption.wording)
     else:
         notes.insert(0, " and ".join(causes))
     yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])
@@ -87,10 +88,38 @@ def _resource_lines(
         elif each.field is None and not as_plan:
             yield Line("      is missing" if observed is None else "      exists, and should not")
     yield from diff
+    if as_plan:
+        yield from map(_side_effect_line, side_effects(result, [address]))
+        yield from (Line(f"      {note}", "yellow") for note in result.snapshot.notes.get(address, ()))
     if reason := result.snapshot.irreversible.get(address):
         yield Line(f"      no way back: {reason}", "bold red")
     if reason := result.snapshot.refused.get(address):
         yield Line(f"      refused: {reason}", "bold red")
+
+
+def side_effects(result: Result, changes: Iterable[Address]) -> list[Difference]:
+    """Returns what else these changes of the result will alter."""
+    snapshot = result.snapshot
+    effects = {at: it for change in changes for at, it in snapshot.side_effects.get(change, {}).items()}
+    if not effects:
+        return []
+    declared = result.changes
+    after = {address: Resource(fields) for address, fields in sorted(effects.items()) if address not in declared}
+    before = {address: snapshot.resources.get(address, Resource(None)) for address in after}
+    seen = Observation(
+        {at: it.fields for at, it in before.items()}, hidden={at: it.hidden for at, it in before.items()}
+    )
+    found = compare(after, seen)
+    return [replace(each, cause=Cause.PENDING) for each in found if each.field is None or each.desired is not None]
+
+
+def _side_effect_line(effect: Difference) -> Line:
+    desired, observed = effect.shown(effect.desired), effect.shown(effect.observed)
+    if effect.field is not None:
+        return Line(f"      also changes {' '.join(effect.path)}: {_value(observed)} -> {_value(desired)}", "yellow")
+    values = (f"{name} {_value(value)}" for name, value in (desired or observed).items() if name != "state")
+    details = f" ({listed})" if (listed := ", ".join(values)) else ""
+    return Line(f"      also {'removes' if desired is None else 'adds'} {describe(effect.address)}{details}", "yellow")
 
 
 def _field_line(name: str, desired: Any, observed: Any, as_change: bool) -> Line:

@@ -71,16 +71,20 @@ def rollback_lines(rollback: Rollback) -> Iterator[Line]:
         yield Line(
             f"{fold(rollback.set_aside)} was drained when it failed earlier in the run, and is yours to return.", "red"
         )
-    if rollback.void:
-        yield Line(f"Nothing was restored on {fold(rollback.void)}: replaced or retired since the run.", "yellow")
     run = rollback.run
+    if rollback.overwritten:
+        yield Line(f"Saved and overwritten; `lifecycle runs {run} --overwritten DIR` writes it out:", "yellow")
+        yield from (Line(f"  {line}", "yellow") for line in rollback.overwritten)
+    if rollback.kept:
+        yield Line("Kept, because it may hold data:", "yellow")
+        yield from (Line(f"  {line}", "yellow") for line in rollback.kept)
     if rollback.status is RunStatus.ROLLED_BACK:
-        seen = (
-            f"Every {'other ' * bool(rollback.void)}target was read back as it was before."
-            if rollback.restored
-            else "There was nothing to restore."
+        seen = "Everything that it changed was read back as it was before."
+        if rollback.kept:
+            seen = "Apart from what is kept, its changes were read back as undone."
+        yield Line(
+            f"Run {run} is rolled back. {seen if rollback.restored else 'There was nothing to restore.'}", "bold"
         )
-        yield Line(f"Run {run} is rolled back. {seen}", "bold")
     elif rollback.left:
         what = f"Wave {rollback.wave} of run {run}" if rollback.wave else f"Run {run}"
         yield Line(f"{what} is not wholly rolled back. Left as it is:", "bold red")

@@ -38,7 +38,7 @@ def _wave_table(plan: Plan) -> Iterator[str]:
         yield "|---|---|---|---|---|---|---|"
         for wave in plan.waves:
             drains = f"`{fold(wave.drained_nodes)}`" if wave.drains else ""
-            cells = (wave.role, ", ".join(wave.targets), wave.disruption.label, drains, "approval" * wave.approval)
+            cells = (wave.role, ", ".join(wave.targets), wave.disruption.wording, drains, "approval" * wave.approval)
             yield f"| {wave.number} | `{fold(wave.all_targets)}` | {' | '.join(cells)} |"
         yield ""
 

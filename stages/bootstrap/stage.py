@@ -91,6 +91,7 @@ BEHAVIOUR = Behaviour(
             obstacle=_without_kubernetes,
         ),
     ),
+    shares_nodes=True,
     repairable=("files", "packages", "services"),
     controllers=_controllers,
     scheduler=later("lifecycle.stages.bootstrap.schedulers:installed"),

@@ -260,15 +260,15 @@ class Cluster:
             refuse_if_unfinished(context)
             return apply_plan(context, make_plan(context, select_in_use(context, stages, limit)), consent, waivers)
 
-    def rollback(self, run=None):
+    def rollback(self, run=None, force=False):
         with self.open() as context, sole_writer(context, "rollback"):
             run = run or latest_change(context).id
             with interruptible(context, run):
-                return roll_back(context, run)
+                return roll_back(context, run, force=force)
 
-    def resume(self, approving=False, waivers=NO_WAIVERS):
+    def resume(self, approving=False, waivers=NO_WAIVERS, force=False):
         with self.open() as context, sole_writer(context, "resume"):
-            return resume(context, latest_unfinished(context), waivers, approving=approving)
+            return resume(context, latest_unfinished(context), waivers, approving=approving, force=force)
 
     def approve(self):
         return self.resume(approving=True)

@@ -115,7 +115,7 @@ def test_pruning_takes_old_episodes_and_nothing_that_is_open_owed_or_needed_for_
     watched.drift()
     assert [each.target for each in watched.episodes()] == ["n2"]
     assert len(watched.news()) == 2
-    assert watched.rollback().status == "rolled_back"
+    assert watched.rollback(force=True).status == "rolled_back"
     assert watched.values("motd") == ["old"] * 4
 
 

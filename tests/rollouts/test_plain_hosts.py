@@ -36,7 +36,7 @@ def test_a_saved_plan_is_reviewed_applied_and_approved(pair, site, tmp_path):
     site.write(rollout=CONTRACT)
     site.run("plan", "--out", tmp_path / "plan.md", code=2)
     review = (tmp_path / "plan.md").read_text()
-    assert "| 1 | `gpu01` | canary | day2 | harmless |  | approval |" in review
+    assert "| 1 | `gpu01` | canary | day2 | no drain |  | approval |" in review
     assert review.startswith(site.run("plan", "--markdown", code=2).out)
 
     site.write(day2=DAY2.replace("new", "newer"))

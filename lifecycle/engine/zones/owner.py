@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.engine.document import Address, Document, Listing, Observation, Snapshot, Work
+from lifecycle.engine.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.engine.side_by_side import side_by_side
 from lifecycle.engine.zones.declared import Declared
@@ -43,6 +43,12 @@ class ZonedOwner(Owner):
         if self._is_idle("list_all"):
             return super().list_all(work)
         return self._call("list_all", work, lambda why: Listing(error=why))
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        return self._near.implied_fields(changes, before)
+
+    def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
+        return self._near.when_dropped(address, original, declared)
 
     def may_lock_out(self, changes: Document) -> bool:
         return self._near.may_lock_out(changes)

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.engine.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
@@ -13,6 +14,8 @@ from lifecycle.site.diagnostics import ProblemError
 
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
+_BODY = ("type", "content", "link")
+_EMPTY = f"sha256:{hashlib.sha256().hexdigest()}"
 _NOTHING: frozenset[str] = frozenset()
 _CONTENT, _HIDDEN = frozenset({"content"}), frozenset({"xattrs"})
 _HIDDEN_IF_PRIVATE = _HIDDEN | _CONTENT
@@ -67,12 +70,28 @@ class Files(Kind):
     lock_out_keys = LOCK_OUT_PATHS
 
     def footprint(self, work: Document) -> Footprint:
-        return Footprint(files=self.touched(work))
+        return Footprint(files=[_real_path(path, resource) for path, resource in self.mine(work).items()])
+
+    def question_in_scan(self, wanted: Resource) -> dict[str, Any] | None:
+        payload = wanted.payload
+        if "real_path" not in payload and not payload.get("remove_parents"):
+            return None
+        place = {"real_path": payload["real_path"]} if "real_path" in payload else {}
+        return place | {"made_parents": payload.get("remove_parents", [])}
+
+    def question(self, wanted: Resource) -> dict[str, Any]:
+        fields = wanted.fields or {}
+        accounts = {name: fields.get(number, fields.get(name)) for name, number in _NUMBERS.items()}
+        return (self.question_in_scan(wanted) or {}) | accounts
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
-        if reading["type"] is None:
+        if reading["type"] is None or _holds_others_data(wanted, reading):
             return None
-        names = wanted.fields or ("type", "link", "content", "mode")
+        names: Collection[str] = wanted.fields or ("type", "link", "content", "mode")
+        # Restoring a snapshot replaces all that is there, so all of it counts.
+        is_snapshot = wanted.as_left is None and ("remove_parents" in wanted.payload or "uid" in names)
+        if is_snapshot and reading["type"] != (wanted.fields or {}).get("type"):
+            names = dict.fromkeys((*names, *_EXACT.get(reading["type"], ())))
         fields = {name: reading[name] for name in names if name in reading}
         for name, number in _NUMBERS.items():
             if name in fields and wanted.fields and wanted.fields[name].isdigit():
@@ -80,21 +99,27 @@ class Files(Kind):
         return fields
 
     def hidden(self, reading: Reading) -> frozenset[str]:
-        private = reading["type"] == "file" and not _world_readable(reading["mode"])
+        private = reading.get("is_private") or (reading["type"] == "file" and not _world_readable(reading["mode"]))
         return _HIDDEN_IF_PRIVATE if private else _HIDDEN
 
+    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+        if wanted.fields is None and reading.get("parents"):
+            return f"the folder {reading['parents'][0]}, which holds something else by now"
+        return None
+
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        """Saves the file with the path that it really has, so that a link that moves cannot redirect its restore."""
+        place = {"real_path": reading["real_path"]} if reading["links"] or "real_path" in wanted.payload else {}
         if reading["type"] is None:
-            blocker = reading["blocked_by"] if wanted.fields else None
-            absent = Resource(None, {"remove_parents": reading["missing_parents"]})
-            return Taken(absent, refused=blocker and f"{blocker} is not a directory")
+            absent = Resource(None, place | {"remove_parents": reading["missing_parents"]})
+            return Taken(absent, expected=_defaults(wanted, reading))
         if reading["type"] not in _EXACT:
             return Taken(Resource(None), refused=f"a {reading['type']} is in its place; move that away first")
         if reading.get("too_large"):
             limit = f"{LARGEST_FILE >> 20} MiB"
             return Taken(Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of")
         # Content that was never ours must not be turned back when the resource is dropped.
-        attributes_only = wanted.fields is not None and not wanted.fields.keys() & {"content", "link"}
+        attributes_only = wanted.fields is not None and _is_attributes_only(wanted.fields)
         if attributes_only and reading["type"] == "symlink":
             return Taken(Resource(None), refused="it is a symbolic link; name its target, or give it content")
         names = _ATTRIBUTES if attributes_only else _EXACT[reading["type"]]
@@ -105,25 +130,113 @@ class Files(Kind):
             if name in declared and declared[name].isdigit() == observed[name].isdigit():
                 fields[name] = observed[name]
         payload = {"content": reading["data"]} if "content" in fields else {}
-        return Taken(Resource(fields, payload, hidden=self.hidden(reading)))
+        return Taken(Resource(fields, payload | place, hidden=self.hidden(reading)))
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        found = {path: readings[self.name, path] for path in self.mine(work)}
+        changing = {
+            path: it
+            for path, it in found.items()
+            if self.observed(work[self.name, path], it) != work[self.name, path].fields
+        }
+        by_real_path = {reading["real_path"]: path for path, reading in changing.items()}
+        may_bring_accounts = any(kind in ("users", "groups", "packages") for kind, _ in work)
+        refused: dict[str, str] = {}
+        for path, reading in changing.items():
+            fields = work[self.name, path].fields
+            is_replaced = fields is None or any(
+                fields.get(name, reading.get(name)) != reading.get(name) for name in _BODY
+            )
+            if link := next((by_real_path[each] for each in reading["links"] if each in by_real_path), None):
+                refused[path] = f"it is reached through {link}, a link that this apply changes; apply that alone first"
+            elif (twin := by_real_path[reading["real_path"]]) != path:
+                refused[path] = f"it is the same file as {twin}; keep one of the two"
+            elif why := reading.get("cannot_change") or (is_replaced and reading.get("cannot_replace")):
+                refused[path] = why
+            elif fields and reading["unknown"] and not may_bring_accounts:
+                name = reading["unknown"][0]
+                refused[path] = Lacking(f"there is no {'user' if name == 'owner' else name} {fields[name]}")
+        return {(self.name, path): why for path, why in refused.items()}
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        # A package or a new account may bring the file first, with attributes and content of its own.
+        is_alone = not any(kind in ("packages", "users") for kind, _ in changes)
+        implied: dict[Address, Fields] = {}
+        for path, resource in self.mine(changes).items():
+            if (fields := resource.fields) and (earlier := before.get((self.name, path))):
+                unforeseen = [number for name, number in _NUMBERS.items() if name in fields]
+                if earlier.fields and earlier.fields["type"] != fields["type"]:
+                    unforeseen += _ATTRIBUTES
+                implied[self.name, path] = dict.fromkeys(unforeseen, ANY_VALUE)
+                if earlier.fields is None and is_alone and _is_attributes_only(fields):
+                    implied[self.name, path]["content"] = _EMPTY
+        return implied
+
+    def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
+        """Says how we left each field that goes back, since somebody else may have set one that was not declared."""
+        original = replace(original, as_left={})
+        if declared is None:
+            return original
+        if original.fields is None:
+            return replace(original, payload=original.payload | {"only_if_empty": _is_attributes_only(declared)})
+        if original.fields["type"] != declared["type"] or declared.keys() >= {"content", "link"}:
+            return original
+        # A mode also sets the mask of an access control list, which is an extended attribute.
+        also_set = {"owner": "uid", "group": "gid", "mode": "xattrs"}
+        unforeseen = {other for name, other in also_set.items() if name in declared}
+        as_left = original.fields | declared
+        return replace(original, as_left={name: as_left[name] for name in original.fields if name not in unforeseen})
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
+        # Packages change first, and may change the files.
+        can_compare = not any(kind == "packages" for kind, _ in work)
         return [
             {
-                "path": path,
+                "name": path,
+                "path": _encoded(_real_path(path, resource)),
                 "type": (resource.fields or {}).get("type", "absent"),
                 "data": resource.payload.get("content"),
-                "remove_parents": resource.payload.get("remove_parents", []),
+                "remove_parents": list(map(_encoded, resource.payload.get("remove_parents", ()))),
+                "only_if": _EMPTY
+                if resource.payload.get("only_if_empty")
+                else (resource.checked or {}).get("content")
+                if can_compare
+                else None,
             }
             | _attributes(resource.fields or {})
             for path, resource in self.mine(work).items()
         ]
 
 
+def _is_attributes_only(fields: Fields) -> bool:
+    return fields.keys().isdisjoint(("content", "link"))
+
+
+def _holds_others_data(wanted: Resource, reading: Reading) -> bool:
+    """Whether a dropped file, which we made empty, has been filled. It is then no longer ours to remove."""
+    return bool(wanted.payload.get("only_if_empty")) and reading.get("content") != _EMPTY
+
+
+def _defaults(wanted: Resource, reading: Reading) -> Fields:
+    """Returns the attributes that a new file gets where none are declared."""
+    if not (fields := wanted.fields) or "new" not in reading:
+        return {}
+    owners = {number: reading["new"][number] for name, number in _NUMBERS.items() if name not in fields}
+    return owners | ({"mode": "0644"} if fields["type"] == "file" else {})
+
+
+def _real_path(path: str, resource: Resource) -> str:
+    return str(resource.payload.get("real_path", path))
+
+
+def _encoded(path: str) -> str:
+    return base64.b64encode(path.encode(errors="surrogateescape")).decode()
+
+
 def _attributes(fields: Fields) -> dict[str, Any]:
     link = fields.get("link")
     return {
-        "link": link and base64.b64encode(link.encode(errors="surrogateescape")).decode(),
+        "link": link and _encoded(link),
         "mode": fields.get("mode"),
         "owner": fields.get("uid", fields.get("owner")),
         "group": fields.get("gid", fields.get("group")),

@@ -7,7 +7,7 @@ import os
 import pwd
 import stat
 import sys
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from lifecycle.kinds.probe import Readings, one_by_one
 
@@ -19,22 +19,110 @@ _TYPES = {
     stat.S_IFIFO: "pipe",
     stat.S_IFSOCK: "socket",
 }
+_FS_IOC_GETFLAGS, _IMMUTABLE, _APPEND_ONLY = 0x80086601, 0x10, 0x20
 _names: Dict[Any, str] = {}
+_resolved_folders: Dict[bytes, Tuple[bytes, List[bytes], bool]] = {}
 
 
 def read_files(keys: Dict[str, Any], snapshot: bool) -> Readings:
     _names.clear()
-    return one_by_one(keys, lambda key: _read_file(key.encode("utf-8"), snapshot))
+    _resolved_folders.clear()
+    return one_by_one(keys, lambda key: _read_path(key, keys[key] or {}, snapshot))
+
+
+def _read_path(key: str, question: Dict[str, Any], snapshot: bool) -> Dict[str, Any]:
+    path = _path_bytes(question.get("real_path", key))
+    folder, links, is_private = _resolve_folder(os.path.dirname(path))
+    reading = _read_file(path, snapshot)
+    if is_private:
+        reading["is_private"] = True
+    if question.get("made_parents"):
+        reading["parents"] = [each for each in question["made_parents"] if os.path.isdir(_path_bytes(each))]
+    if snapshot:
+        real_path = os.path.join(folder, os.path.basename(path))
+        reading.update(
+            _read_place(real_path), real_path=_path_text(real_path), links=[_path_text(each) for each in links]
+        )
+        lookups = (("owner", pwd.getpwnam), ("group", grp.getgrnam))
+        reading["unknown"] = [name for name, lookup in lookups if not _is_account(question.get(name), lookup)]
+    return reading
+
+
+def _resolve_folder(folder: bytes) -> Tuple[bytes, List[bytes], bool]:
+    """Returns a folder's real path, the links on the way to it, and whether some users cannot get there."""
+    if not folder.strip(b"/"):
+        return b"/", [], False
+    if folder not in _resolved_folders:
+        parent, links, is_private = _resolve_folder(os.path.dirname(folder))
+        path = os.path.normpath(os.path.join(parent, os.path.basename(folder)))
+        _resolved_folders[folder] = path, links, is_private  # Which also ends a loop of links.
+        if os.path.islink(path):
+            real, more, is_private = _resolve_folder(os.path.join(parent, os.readlink(path)).rstrip(b"/"))
+            _resolved_folders[folder] = real, [*links, path, *more], is_private
+        elif os.path.isdir(path) and not os.stat(path).st_mode & stat.S_IXOTH:
+            _resolved_folders[folder] = path, links, True
+    return _resolved_folders[folder]
+
+
+def _read_place(path: bytes) -> Dict[str, Any]:
+    """Returns what would get in the way of writing there, and who would own a new file."""
+    missing = _missing_parents(path)
+    nearest = os.path.dirname(missing[-1] if missing else path)
+    place: Dict[str, Any] = {"missing_parents": [_path_text(each) for each in missing]}
+    if not os.path.isdir(nearest):
+        return dict(place, cannot_replace=_path_text(nearest) + " is not a directory")
+    status = os.stat(nearest)
+    place["new"] = {
+        "uid": str(os.geteuid()),
+        "gid": str(status.st_gid if status.st_mode & stat.S_ISGID else os.getegid()),
+    }
+    # A file can be a mount of its own, as /etc/hosts is in a container.
+    is_file = os.path.isfile(path) and not os.path.islink(path)
+    if os.statvfs(path if is_file else nearest).f_flag & os.ST_RDONLY:
+        place["cannot_change"] = "its file system is mounted read-only"
+    elif is_file and _flags_of(path) & (_IMMUTABLE | _APPEND_ONLY):
+        place["cannot_change"] = "it is immutable or append-only; see `lsattr`"
+    elif _flags_of(nearest) & (_IMMUTABLE | _APPEND_ONLY):
+        place["cannot_replace"] = _path_text(nearest) + " is immutable or append-only; see `lsattr -d`"
+    elif os.geteuid() and not os.access(nearest, os.W_OK):
+        place["cannot_replace"] = "the login may not write to " + _path_text(nearest)
+    return place
+
+
+def _flags_of(path: bytes) -> int:
+    """Returns what `lsattr` shows, or 0 where the file system has no such flags."""
+    import fcntl
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return int.from_bytes(fcntl.ioctl(descriptor, _FS_IOC_GETFLAGS, bytes(8))[:4], sys.byteorder)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return 0
+
+
+def _is_account(name: Optional[str], lookup: Callable[[str], Any]) -> bool:
+    try:
+        return not name or name.isdigit() or bool(lookup(name))
+    except KeyError:
+        return False
+
+
+def _path_text(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")
+
+
+def _path_bytes(path: str) -> bytes:
+    return path.encode("utf-8", "surrogateescape")
 
 
 def _read_file(path: bytes, snapshot: bool) -> Dict[str, Any]:
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
-        missing = _missing_parents(path)
-        nearest = os.path.dirname(missing[-1] if missing else path)
-        blocked_by = None if os.path.isdir(nearest) else nearest.decode("utf-8")
-        return {"type": None, "missing_parents": [each.decode("utf-8") for each in missing], "blocked_by": blocked_by}
+        return {"type": None}
     reading: Dict[str, Any] = {
         "type": _TYPES.get(stat.S_IFMT(status.st_mode), "device"),
         "mode": format(stat.S_IMODE(status.st_mode), "04o"),
@@ -44,7 +132,7 @@ def _read_file(path: bytes, snapshot: bool) -> Dict[str, Any]:
         "group": _name_of(grp.getgrgid, status.st_gid),
     }
     if reading["type"] == "symlink":
-        reading["link"] = os.readlink(path).decode("utf-8", "surrogateescape")
+        reading["link"] = _path_text(os.readlink(path))
         reading["xattrs"] = _xattrs_of(path)
     elif reading["type"] == "file":
         content = _content_of(path) if status.st_size <= LARGEST_FILE else b""

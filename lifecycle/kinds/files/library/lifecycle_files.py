@@ -8,10 +8,10 @@ import base64
 import contextlib
 import errno
 import grp
+import hashlib
 import os
 import pwd
 import stat
-import tempfile
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
 from ansible.module_utils.basic import AnsibleModule
@@ -102,21 +102,17 @@ def swap_in(path: bytes, state: State) -> None:
     """Builds the new file beside the old one and swaps them, so that no reader sees half of it."""
     folder = os.path.dirname(path)
     make_folders(folder)
-    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=b".lifecycle-")
+    temporary = temporary_for(path)
     try:
-        with os.fdopen(descriptor, "wb") as stream:
-            if state.type == "symlink":
-                os.unlink(temporary)
-                os.symlink(state.data, temporary)
-                os.lchown(temporary, state.uid, state.gid)
-                set_xattrs(temporary, state.xattrs)
-            else:
-                stream.write(state.data)
-                stream.flush()
-                set_attributes(temporary, state)
-            if state.xattrs is None:
-                give_default_label(temporary, path)
-            os.fsync(descriptor)
+        if state.type == "symlink":
+            os.symlink(state.data, temporary)
+            os.lchown(temporary, state.uid, state.gid)
+            set_xattrs(temporary, state.xattrs)
+        else:
+            write_whole(temporary, state.data)
+            set_attributes(temporary, state)
+        if state.xattrs is None:
+            give_default_label(temporary, path)
         os.rename(temporary, path)
     finally:
         if os.path.lexists(temporary):
@@ -126,6 +122,30 @@ def swap_in(path: bytes, state: State) -> None:
         os.fsync(directory)
     finally:
         os.close(directory)
+
+
+def temporary_for(path: bytes) -> bytes:
+    """Always the same name, so that the next write or restore finds what a killed one has left."""
+    return os.path.join(
+        os.path.dirname(path), b".lifecycle-" + hashlib.sha256(os.path.basename(path)).hexdigest()[:16].encode()
+    )
+
+
+def write_whole(path: bytes, data: bytes) -> None:
+    """Gives the file its name only once it is written, so that the kernel drops it if this process is killed."""
+    try:
+        descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600), False
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:  # As on NFS.
+            raise
+        descriptor, is_named = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), True
+    with os.fdopen(descriptor, "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(descriptor)
+        if not is_named:
+            # Python follows the link in /proc only if it is given a folder's descriptor, which the path then overrides.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
 def set_attributes(path: bytes, state: State) -> None:
@@ -146,8 +166,25 @@ def set_xattrs(path: bytes, xattrs: Optional[Dict[str, bytes]]) -> None:
                 os.setxattr(path, name, value, follow_symlinks=False)
 
 
+def converge(item: Dict[str, Any], check: bool) -> bool:
+    """Returns whether the file differed."""
+    path = base64.b64decode(item["path"])
+    if not check and os.path.lexists(temporary_for(path)):
+        os.unlink(temporary_for(path))
+    now = read_state(path)
+    wanted = wanted_state(item, now)
+    if wanted == now or check:
+        return wanted != now
+    loses_content = now.type == "file" and (wanted.type, wanted.data) != (now.type, now.data)
+    if loses_content and item["only_if"] not in (None, "sha256:" + hashlib.sha256(now.data).hexdigest()):
+        raise OSError(errno.EBUSY, "somebody has just written to it, so it was left alone")
+    write_state(path, wanted, now)
+    return True
+
+
 def main() -> None:
-    options: Dict[str, Dict[str, Any]] = {name: {} for name in ("path", "type", "link", "mode", "owner", "group")}
+    texts = ("name", "path", "type", "link", "mode", "owner", "group", "only_if")
+    options: Dict[str, Dict[str, Any]] = {name: {} for name in texts}
     options.update(data={"no_log": True}, xattrs={"type": "dict"}, remove_parents={"type": "list", "elements": "str"})
     module = AnsibleModule(
         {"files": {"type": "list", "elements": "dict", "options": options}}, supports_check_mode=True
@@ -155,21 +192,15 @@ def main() -> None:
     changed, errors = [], []
     umask = os.umask(0o022)
     for item in module.params["files"]:
-        path = item["path"].encode()
         try:
-            now = read_state(path)
-            wanted = wanted_state(item, now)
-            if wanted != now:
-                changed.append(item["path"])
-                if not module.check_mode:
-                    write_state(path, wanted, now)
+            changed += [item["name"]] * converge(item, module.check_mode)
         except OSError as error:  # The other files still get their turn, which matters in a rollback.
-            errors.append(f"{item['path']}: {error.strerror}")
+            errors.append(f"{item['name']}: {error.strerror}")
     os.umask(umask)
-    parents = {parent for item in module.params["files"] for parent in item["remove_parents"]}
+    parents = {base64.b64decode(parent) for item in module.params["files"] for parent in item["remove_parents"]}
     for parent in [] if module.check_mode else sorted(parents, reverse=True):
         with contextlib.suppress(OSError):  # A folder that holds something else by now stays.
-            os.rmdir(parent.encode())
+            os.rmdir(parent)
     if errors:
         module.fail_json(msg="; ".join(errors))
     module.exit_json(changed=bool(changed), changed_names=changed)

@@ -121,7 +121,7 @@ function waveRow(run, wave) {
     { "data-wave": wave.number, "data-state": wave.state },
     [el("strong", {}, wave.number), quiet(` · ${clip(wave.role, 30)}`)],
     badge(WAVE_STATES.of(wave.state)),
-    [brief(wave.stages, 6), quiet(` · ${clip(wave.disruption, 30)}`)],
+    [brief(wave.stages, 6), quiet(` · ${wave.disruption === "harmless" ? "no drain" : clip(wave.disruption, 30)}`)],
     [groups.map(line), more],
     waveGates(`gates ${run.id} ${wave.number}`, wave),
   );
