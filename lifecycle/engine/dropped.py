@@ -9,7 +9,7 @@ from lifecycle.engine.document import Document, Resource
 
 
 def dropped_resources(
-    context: Context, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
+    context: Context, stage: str, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
 ) -> Document:
     """The resources that were dropped from the source, as they were before they were managed.
 
@@ -24,8 +24,13 @@ def dropped_resources(
         return {}
     documents = (by_target.get(target, {}) for by_target in context.desired.values())
     taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
+    owner, vault = context.owner(stage), context.store.vault
     return {
-        address: replace(Resource.from_json(context.store.vault.get(entry.original)), triggers=entry.triggers)
+        address: owner.when_dropped(
+            address,
+            replace(Resource.from_json(vault.get(entry.original)), triggers=entry.triggers),
+            entry.ever_declared,
+        )
         for address, entry in dropped.items()
         if entry.original and taken_over.isdisjoint(entry.claims)
     }

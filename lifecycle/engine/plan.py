@@ -1,14 +1,14 @@
 """Turns a survey into a plan: what changes, what waits, and what is left out."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lifecycle.engine import answers
 from lifecycle.engine.availability import Availability, leave_out_down_nodes, too_many_left_out
 from lifecycle.engine.budgets import already_out, no_room
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import to_rows
+from lifecycle.engine.document import Lacking, to_rows
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.own_node import rebooted_by
 from lifecycle.engine.selection import Selection, targets_of
@@ -157,9 +157,16 @@ def _plan_stage(context: Context, stage: str, targets: list[str], before: list[R
 
     # An apply takes its own snapshots. These show the diffs, and which changes have no way back.
     work = {target: each.changes for target, each in results.items() if each.planned and each.status is Status.DIFFERS}
+    installing = {
+        name for name in {each.stage for each in before if each.planned} if not validates(context.desired[name])
+    }
     for target, snapshot in answers.snapshot(context.owner(stage), work).items():
         result = results[target]
         result.snapshot = snapshot
+        if snapshot.refused and any(each.planned and each.stage in installing for each in earlier.get(target, ())):
+            # The earlier stage may bring what is lacking. The wave looks again once that is done.
+            certain = {address: why for address, why in snapshot.refused.items() if not isinstance(why, Lacking)}
+            result.snapshot = replace(snapshot, refused=certain)
         if snapshot.error:
             result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
     return [results[target] for target in targets]

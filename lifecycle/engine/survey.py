@@ -205,7 +205,9 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
     unsure = context.families.settle(stage, [target for target in targets if not holds.on_whole(target)])
     declared = _due(context, stage, targets)
     parts = context.catalog[stage].behaviour.handed_over(context.site)
-    released = {name: dropped_resources(context, name, declared[name], baselines.get(name), parts) for name in targets}
+    released = {
+        name: dropped_resources(context, stage, name, declared[name], baselines.get(name), parts) for name in targets
+    }
     work = {target: declared[target] | released[target] if released[target] else declared[target] for target in targets}
     asked = {target: each for target, each in work.items() if each and not holds.on_whole(target)}
     with context.events.activity(stage, asked, activity) as failed:

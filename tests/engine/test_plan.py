@@ -1,8 +1,9 @@
 import pytest
 
 from lifecycle.engine.consent import Consent, objections
+from lifecycle.engine.document import Lacking
 from lifecycle.errors import LifecycleError
-from tests.engine.fakes import Cluster
+from tests.engine.fakes import Cluster, FakeOwner
 
 
 def statuses(plan, stage):
@@ -99,3 +100,19 @@ def test_a_selection_with_nothing_in_it_is_an_error(cluster, stages, limit, mess
     cluster.declare(config={"n1": {"motd": "v1"}})
     with pytest.raises(LifecycleError, match=message):
         cluster.plan(stages, limit)
+
+
+@pytest.mark.parametrize(("why", "refused"), [(Lacking("no user"), ["n2"]), ("a folder is there", ["n1", "n2"])])
+def test_what_is_lacking_is_refused_only_where_no_earlier_stage_may_bring_it(cluster, monkeypatch, why, refused):
+    take = FakeOwner.snapshot
+
+    def snapshot(owner, work):
+        taken = take(owner, work)
+        for each in taken.values() if owner.stage == "config" else ():
+            each.refused["config", "motd"] = why
+        return taken
+
+    monkeypatch.setattr(FakeOwner, "snapshot", snapshot)
+    monkeypatch.setattr("lifecycle.engine.survey.Result.renews", False)
+    cluster.declare(image={"n1": {"root": "v1"}}, config={"n[1-2]": {"motd": "v1"}})
+    assert [each.target for each in cluster.plan().refused] == refused
