@@ -67,17 +67,24 @@ class OwnOwner(Owner):
         if self._stage in self._context.site.observe_only and wanted.fields:
             source = wanted.fields[SOURCE]
         before = wanted.payload["owned"] if is_way_back else (note or {}).get("owned", {})
-        edited = "not as it was before" if is_way_back else "changed since the stage last ran"
-        edits = {name: edited for name, digest in sight.digests.items() if before.get(name, digest) != digest}
+        differing = {name: digest for name, digest in sight.digests.items() if before.get(name, digest) != digest}
+        # With its digest, a rollback can tell how the program left it from a later edit.
+        edits = {
+            name: f"not as it was before (now {digest[:8]})" if is_way_back else "changed since the stage last ran"
+            for name, digest in differing.items()
+        }
         tasks = {f"task {name}": "would change" for name in (ran.changed if ran else ())}
         fields: Fields = {SOURCE: source} | ({} if ran == Ran() else edits) | tasks
         is_new = wanted.fields is not None and source != wanted.fields[SOURCE]
         foreseen = fields if is_way_back else [SOURCE, *tasks] * is_new
+        # A program's own marks, and those of one that was cut short, are nobody's hand edit.
+        is_ours = differing.items() <= (note or {}).get("owned", {}).items() if is_way_back else is_new
         return Observation(
             {self._address: fields},
             incarnation=sight.incarnation,
             unchecked=None if is_way_back else self._why_unchecked(ran),
             foreseen=frozenset((self._address, name) for name in foreseen),
+            damaged=frozenset([self._address] if is_ours else ()),
         )
 
     def _why_unchecked(self, ran: Ran | None) -> str | None:

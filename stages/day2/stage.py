@@ -121,5 +121,6 @@ BEHAVIOUR = Behaviour(
     desired,
     owner=later("lifecycle.owners.nodes:NodeOwner", NAME),
     traits=later("lifecycle.stages.day2.traits:system_traits"),
+    shares_nodes=True,
     repairable=tuple(KINDS),
 )
