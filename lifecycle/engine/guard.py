@@ -134,7 +134,7 @@ def save_before_overwriting(
     """
     ways_back, unsaved = {}, dict[str, dict[Address, str]]()
     for target, taken in answers.snapshot(context.owner(stage), work).items():
-        reasons = {address: why for address in work[target] if (why := taken.error or taken.refused.get(address))}
+        reasons = {at: taken.error or taken.refused[at] for at in work[target] if at not in taken.resources}
         saved: Document = {at: taken.resources[at] for at in work[target] if at not in reasons}
         _, way_back = steps[target]
         ways_back[target] = replace(way_back, overwritten=(*way_back.overwritten, *[saved] * bool(saved)))

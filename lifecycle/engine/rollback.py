@@ -109,6 +109,8 @@ class Restorer:
         self._context, self._ledger, self._workloads, self._keep_for = context, ledger, workloads, keep_drained_for
         self.restored: list[StepRow] = []
         self.stuck: set[str] = set()
+        self.incomplete: set[int] = set()
+        """Steps of which it left something as it is, other than for a hold."""
         self._reasons: dict[str, dict[str, str]] = {}
 
     @property
@@ -201,6 +203,8 @@ class Restorer:
         results = restore.carry_out(errors)
         for step in steps:
             result = results[step.row.target]
+            if not result.error and (result.spared or result.not_undone):
+                self.incomplete.add(step.row.id)
             if result.error:
                 self.stuck.add(step.row.target)
                 self._leave(step, result.error)

@@ -12,7 +12,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import Address, Disruption
 from lifecycle.engine.failures import Failures
 from lifecycle.engine.ledger import Ledger
-from lifecycle.engine.rollback import Restorer
+from lifecycle.engine.rollback import Restorer, step_messages
 from lifecycle.engine.roster import Roster
 from lifecycle.engine.survey import Result
 from lifecycle.engine.waves import Role, Wave, profiles_of
@@ -40,6 +40,7 @@ class Rollout:
         self.changed: list[Result] = []
         self.unrestored: list[str] = []
         """What is left to do on tolerated nodes."""
+        self._spared: list[str] = []
         self._proved: dict[str, set[Address]] = {}
         self._seen_to: set[str] = set()
         nodes = {name for wave in agenda.waves if wave.role in (Role.CANARY, Role.NODES) for name in wave.all_targets}
@@ -69,7 +70,7 @@ class Rollout:
         """For the end of a command that rolls nothing back."""
         held = self._ledger.half_done() & self.roster.newly_held() - self._ledger.tolerated.keys()
         half_made = [f"{fold(held)} is held with its change half made, and has passed no gate"] if held else []
-        return [*self.unrestored, *half_made, *self.workloads.try_to_give_back()]
+        return [*self.unrestored, *self._spared, *half_made, *self.workloads.try_to_give_back()]
 
     def _carry(self, wave: Wave) -> None:
         ledger = self._ledger
@@ -138,6 +139,7 @@ class Rollout:
         restorer = Restorer(self._context, self._ledger, self.workloads, keep_drained_for=keep_for)
         restorer.restore(lambda row: row.target in failed and row.wave > 0)
         self.unrestored += restorer.left
+        self._spared += step_messages([row for row in self._ledger.steps(failed) if row.id in restorer.incomplete])
 
     def _may_go_on(self) -> None:
         self._context.stopping.safe_point()

@@ -94,7 +94,7 @@ def _step_json(result: Result, redact: Redact) -> Json:
             {"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.irreversible)
         ],
         "refused": [{"path": [kind, key], "reason": why} for kind, key, why in to_rows(result.snapshot.refused)],
-        "side_effects": list(map(difference_json, side_effects(result, result.changes))),
+        "side_effects": list(map(difference_json, side_effects(result))),
         "notes": [
             {"path": [kind, key], "text": redact(text)}
             for kind, key, its in to_rows(result.snapshot.notes)

@@ -89,7 +89,7 @@ def _resource_lines(
             yield Line("      is missing" if observed is None else "      exists, and should not")
     yield from diff
     if as_plan:
-        yield from map(_side_effect_line, side_effects(result, [address]))
+        yield from map(_side_effect_line, side_effects(result, address))
         yield from (Line(f"      {note}", "yellow") for note in result.snapshot.notes.get(address, ()))
     if reason := result.snapshot.irreversible.get(address):
         yield Line(f"      no way back: {reason}", "bold red")
@@ -97,14 +97,15 @@ def _resource_lines(
         yield Line(f"      refused: {reason}", "bold red")
 
 
-def side_effects(result: Result, changes: Iterable[Address]) -> list[Difference]:
-    """Returns what else these changes of the result will alter."""
+def side_effects(result: Result, cause: Address | None = None) -> list[Difference]:
+    """Returns what else the result's changes will alter, or those of them that `cause` is the first to bring about."""
     snapshot = result.snapshot
-    effects = {at: it for change in changes for at, it in snapshot.side_effects.get(change, {}).items()}
-    if not effects:
+    if not snapshot.side_effects:
         return []
-    declared = result.changes
-    after = {address: Resource(fields) for address, fields in sorted(effects.items()) if address not in declared}
+    changes = result.changes
+    first = {at: change for change in reversed(changes) for at in snapshot.side_effects.get(change, ())}
+    effects = sorted(snapshot.side_effects_of(changes).items())
+    after = {address: Resource(fields) for address, fields in effects if cause in (None, first[address])}
     before = {address: snapshot.resources.get(address, Resource(None)) for address in after}
     seen = Observation(
         {at: it.fields for at, it in before.items()}, hidden={at: it.hidden for at, it in before.items()}

@@ -108,11 +108,11 @@ class Files(Kind):
         return None
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        """Saves the file with the path that it really has, so that a link that moves cannot redirect its restore."""
+        """Saves the file with the path that it really has, so that no link that moves redirects a write."""
         place = {"real_path": reading["real_path"]} if reading["links"] or "real_path" in wanted.payload else {}
         if reading["type"] is None:
             absent = Resource(None, place | {"remove_parents": reading["missing_parents"]})
-            return Taken(absent, expected=_defaults(wanted, reading))
+            return Taken(absent, expected=_defaults(wanted, reading), instructions=place)
         if reading["type"] not in _EXACT:
             return Taken(Resource(None), refused=f"a {reading['type']} is in its place; move that away first")
         if reading.get("too_large"):
@@ -130,7 +130,7 @@ class Files(Kind):
             if name in declared and declared[name].isdigit() == observed[name].isdigit():
                 fields[name] = observed[name]
         payload = {"content": reading["data"]} if "content" in fields else {}
-        return Taken(Resource(fields, payload | place, hidden=self.hidden(reading)))
+        return Taken(Resource(fields, payload | place, hidden=self.hidden(reading)), instructions=place)
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         found = {path: readings[self.name, path] for path in self.mine(work)}
