@@ -14,6 +14,7 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """Check the site's files. Offline, and needs no secret."""
     gc.disable()  # A large site makes a million objects, and all are needed until the end.
     from lifecycle.engine.context import validate_offline
+    from lifecycle.engine.cut_short import empty_files
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
     from lifecycle.site.inventory import DESIGN, files_named
@@ -25,12 +26,14 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
             from lifecycle.review.reviewing import read_design
 
             read_design(loaded)
+        for warning in (empty := empty_files(loaded)):
+            terminal.note(f"warning: {warning}", "yellow")
         terminal.list_notes(context)
         nodes, switches = len(loaded.nodes), len(loaded.switches)
         summary = f"{count_of(nodes, 'node')}, {switches} {'switch' if switches == 1 else 'switches'}"
         terminal.report(
             {"site": loaded.name, "nodes": nodes, "switches": switches, "stages": in_use}
-            | {"errors": [], "warnings": [each.to_json() for each in loaded.unread_files]},
+            | {"errors": [], "warnings": [each.to_json() for each in (*loaded.unread_files, *empty)]},
             [Line(f"{loaded.name} is valid: {summary}; stages in use: {', '.join(in_use) or 'none'}.", "green")],
         )
 

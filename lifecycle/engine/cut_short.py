@@ -8,16 +8,37 @@ from pydantic import RootModel
 from lifecycle.engine.baseline import load_baselines
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import describe
+from lifecycle.engine.run_settings import stored_file
 from lifecycle.names import brief, fold
 from lifecycle.site.diagnostics import Diagnostic, SiteError
+from lifecycle.site.drift import DRIFT
+from lifecycle.site.rollout import ROLLOUT
+from lifecycle.site.site import Site
 from lifecycle.site.yaml_source import KeyPath
 
 
 def refuse_if_cut_short(context: Context, stages: Collection[str]) -> None:
     """Such a file is fine while it takes nothing away, as a placeholder does."""
     managed = (stage for stage in stages if stage not in context.site.observe_only)
-    if errors := [error for stage in managed if (error := _error_in(context, stage))]:
+    if errors := list(filter(None, [*(_error_in(context, stage) for stage in managed), _error_in_rollout(context)])):
         raise SiteError(errors)
+
+
+def empty_files(site: Site) -> list[Diagnostic]:
+    """For warnings where there is no state to ask."""
+    advice = "If it once had content, `plan` and `apply` refuse it. If it is meant to be empty, write `{}`."
+    empty = (source for name, source in site.sources.items() if name != DRIFT and source.data is None)
+    return [Diagnostic(source.place(), "the file is empty", advice) for source in empty]
+
+
+def _error_in_rollout(context: Context) -> Diagnostic | None:
+    if not (source := context.site.sources.get(ROLLOUT)) or source.data is not None:
+        return None
+    latest = next(iter(context.store.runs()), None)
+    if not latest or not (then := stored_file(context, latest, ROLLOUT)):
+        return None
+    cause = f"the file is empty, so an apply would go without the {brief(list(then))} that run {latest.id} had"
+    return Diagnostic(source.place(), cause, "Restore the file. If that is meant, make it say just `{}`.")
 
 
 def _error_in(context: Context, stage: str) -> Diagnostic | None:

@@ -22,17 +22,27 @@ def save_settings(context: Context) -> dict[str, Any]:
     return {"files": files, "schedulers": [vars(each) for each in context.schedulers_to_store()]}
 
 
+def stored_file(context: Context, run: RunRow, name: str) -> Any:
+    """Returns what the file of that stage, or rollout.yaml, said when the run began. None if it was not stored."""
+    file = _settings_of(context, run).get("files", {}).get(name)
+    return file and json.loads(context.store.vault.get(file[1]))
+
+
+def _settings_of(context: Context, run: RunRow) -> dict[str, Any]:
+    return dict(context.store.vault.get(run.agenda).get("settings", {})) if run.agenda else {}
+
+
 def load_settings(context: Context, run: RunRow) -> None:
     """Puts the run's own settings in the place of files that have errors by now, or are gone."""
     context.settings_of_run = run.id
-    site, vault = context.site, context.store.vault
-    if not (stored := vault.get(run.agenda).get("settings") if run.agenda else None):
+    site = context.site
+    if not (stored := _settings_of(context, run)):
         return
     context.stored_schedulers = [StoredScheduler(**each) for each in stored["schedulers"]]
-    for name, (file, blob) in stored["files"].items():
+    for name, (file, _) in stored["files"].items():
         if name in site.sources and name not in site.file_errors:
             continue
-        source = Source(file, json.loads(vault.get(blob)))
+        source = Source(file, stored_file(context, run, name))
         # Without the site as context: a node that the file names may have left since.
         if name == ROLLOUT:
             site.rollout = validate_source(source, RolloutFile) or site.rollout

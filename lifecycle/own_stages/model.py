@@ -99,6 +99,12 @@ class OwnStageFile(Model):
         unfit = ("nodes", "switches") if self.pulumi else ("controller", "stack")
         if key := next((each for each in unfit if getattr(self, each)), None):
             raise ProblemError(f"`{key}` does not go with `{self.tool}`", "Remove it.")
+        if key := next(
+            (each for each in ("nodes", "switches") if each in self.model_fields_set and not getattr(self, each)), None
+        ):
+            raise ProblemError(
+                f"`{key}` has no value, so the stage would run on all nodes", "Name them, or write `nodes: all`."
+            )
         if self.nodes and self.switches:
             raise ProblemError("a stage is for nodes or for switches", "Give each its own manifest.")
         if self.disruption == "drain" and (self.switches or self.pulumi):

@@ -49,6 +49,22 @@ def test_that_holds_for_any_stage(tmp_path, stage):
         cluster.apply()
 
 
+def test_an_emptied_rollout_file_does_not_take_the_gates_away(tmp_path):
+    cluster = Cluster(tmp_path)
+    cluster.declare(config={"all": {"motd": "v1"}}, rollout={"gates": [{"name": "g", "check": "config"}]})
+    cluster.apply()
+    (tmp_path / "inventory/rollout.yaml").write_text("# gates:\n")
+    with pytest.raises(SiteError, match="would go without the gates that run 1 had"):
+        cluster.apply()
+    cluster.declare(config={"all": {"motd": "v2"}}, rollout={})
+    assert cluster.apply().status == "applied"
+
+
+def test_validate_warns_of_an_empty_file(tmp_path):
+    (warning,) = OfflineSite(tmp_path).small().write(day2="").run("validate", "--json", code=0).json["warnings"]
+    assert (warning["file"], warning["cause"]) == ("inventory/day2.yaml", "the file is empty")
+
+
 @pytest.mark.parametrize("stage", ["hardware", "imaging", "bootstrap"])
 def test_a_stage_that_has_no_defaults_is_never_valid_when_empty(tmp_path, stage):
     (error,) = OfflineSite(tmp_path).small().write(**{stage: ""}).errors()
@@ -61,6 +77,7 @@ def test_an_empty_manifest_or_program_or_an_empty_value_for_one_is_refused(tmp_p
     files = {
         "stages/blank.yaml": "",
         "stages/dns.yaml": pulumi,
+        "stages/cut.yaml": "playbook: ntp.yaml\nowns: {other: cut}\nnodes:",
         "stages/ntp.yaml": "playbook: ntp.yaml\nowns: {other: ntp}\nvars: {ntp: {servers: [a, ~]}}\n",
         "ntp.yaml": "- {hosts: all, tasks: []}\n",
         "dns/Pulumi.yaml": "name: dns\nruntime: python\n",
@@ -74,6 +91,7 @@ def test_an_empty_manifest_or_program_or_an_empty_value_for_one_is_refused(tmp_p
     folder.write(scheduling="kubernetes: {manifests: objects.yaml}")
     told = folder.run("validate", code=1).err
     assert "stages/blank.yaml:1: the key 'owns' is missing" in told
+    assert "`nodes` has no value, so the stage would run on all nodes" in told
     assert "dns/__main__.py is empty" in told
     assert "stages/ntp.yaml:3: vars > ntp: it has no value, or a part of it has none" in told
     assert "objects.yaml holds no object" in told

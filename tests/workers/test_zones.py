@@ -43,6 +43,9 @@ def test_a_rollout_over_two_zones_completes_and_rolls_back(cluster):
     cluster.hosts["w2"].write("/srv/motd", "edited")
     drift = cluster.run("drift", "--json", code=2)
     assert [target for _, target, _, cause in drift.differences() if cause == "drift"] == ["w2"]
+    # A typo has reached some checkouts and not others. A rollback needs none of these files.
+    cluster.controller.write(day2="all: {")
+    cluster.workers["east"].site.write(day2="all: {", rollout="waves: [")
     cluster.run("rollback", "--yes", "--force", code=0)
     assert cluster.having("/srv/motd") == cluster.having("/srv/token") == []
     assert SECRET not in dump(cluster.database)
