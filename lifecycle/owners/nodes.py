@@ -1,13 +1,13 @@
 """The owner of node resources: it reads with the probe, in one round trip, and writes with Ansible."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from lifecycle.engine import answers
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import REBOOTS, Document, Listing, Observation, Snapshot, Work
+from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.engine.verify import without_triggers
@@ -15,6 +15,7 @@ from lifecycle.kinds.kind import Kind
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
+from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.elsewhere import Split
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.probing import NodeProbe
@@ -22,6 +23,7 @@ from lifecycle.owners.trial_boot import reboot_for
 
 _REVERT_SECONDS = 15
 _TIMED_AT_ONCE = 64
+_TimerStep = Callable[[Collection[str]], revert_timer.Errors]
 
 
 class NodeOwner(Owner):
@@ -29,27 +31,38 @@ class NodeOwner(Owner):
         self._context = context
         self._stage = stage
         self._probe = NodeProbe(context)
+        self._configs = ConfigChecks(context)
+        self._timers = revert_timer.RevertTimers(context)
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
+    def memories(self) -> tuple[dict[str, Any], ...]:
+        return self._timers.tokens, self._configs.managed
+
     def observe(self, work: Work) -> dict[str, Observation]:
         split = Split.of(work)
-        return split.observations(
-            self._probe.observe(split.own), self._probe.observe(split.for_hosts()) if split.kept else {}
-        )
+        own = self._configs.observe(split.own, self._probe.observe)
+        return split.observations(own, self._probe.observe(split.for_hosts()) if split.kept else {})
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = Split.of(work)
+        own = self._configs.add_to(self._probe.snapshot(split.own), split.own)
         if not split.kept:
-            return self._probe.snapshot(work)
+            return own
         hosts, holds = self._probe.snapshot(kept := split.for_hosts()), Holds(self._context)
         for host, document in kept.items():
             if hold := holds.on_whole(host):
                 hosts[host].refused.update(dict.fromkeys(document, describe_hold(hold)))
-        return split.snapshots(self._probe.snapshot(split.own), hosts)
+        return split.snapshots(own, hosts)
 
     def list_all(self, work: Work) -> dict[str, Listing]:
         return self._probe.list_all(work)
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        return {at: it for kind in KINDS.values() for at, it in kind.implied_fields(changes, before).items()}
+
+    def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
+        return KINDS[address[0]].when_dropped(original, declared)
 
     def may_lock_out(self, changes: Document) -> bool:
         return revert_timer.may_lock_out(changes) or any(
@@ -63,17 +76,24 @@ class NodeOwner(Owner):
         return {"root", *(endpoints.of(name).user for name in self._context.site.nodes)}
 
     def apply(self, work: Work) -> Outcomes:
-        return self._apply_in_groups(_deleting_data(work) if self._context.run_may_force_delete else work)
+        """A revert timer stays armed, and is prolonged, until `confirm`."""
+        work = _deleting_data(work) if self._context.run_may_force_delete else work
+        return self._apply_in_groups(work, self._timers.keep_waiting)
+
+    def confirm(self, work: Work) -> Outcomes:
+        errors = self._timers.confirm([target for target in work if target in self._timers.tokens])
+        return {target: Outcome(error=errors.get(target)) for target in work}
 
     def restore(self, snapshots: Work) -> Outcomes:
-        return self._apply_in_groups(_deleting_data(snapshots) if self._context.may_force_delete else snapshots)
+        snapshots = _deleting_data(snapshots) if self._context.may_force_delete else snapshots
+        return self._apply_in_groups(snapshots, self._timers.confirm)
 
-    def _apply_in_groups(self, work: Work) -> Outcomes:
+    def _apply_in_groups(self, work: Work, once_made: _TimerStep) -> Outcomes:
         # A node's timer runs until the slowest node of its Ansible run is done, so such runs are kept small.
         size = _TIMED_AT_ONCE if any(map(self.may_lock_out, work.values())) else max(1, len(work))
         targets, outcomes = list(work), {}
         for start in range(0, len(targets), size):
-            outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}))
+            outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}, once_made))
         return outcomes
 
     def apply_twice(self, work: Work) -> Outcomes:
@@ -84,9 +104,11 @@ class NodeOwner(Owner):
             _deleting_data(work) if self._context.run_may_force_delete else work, check=False, twice=True
         )
 
-    def _apply(self, work: Work) -> Outcomes:
-        risky = {target: document for target, document in work.items() if self.may_lock_out(document)}
-        errors = revert_timer.arm(self._context, risky)
+    def _apply(self, work: Work, once_made: _TimerStep) -> Outcomes:
+        # The second run of a proof is made under the timer of the first.
+        unarmed = {target: document for target, document in work.items() if target not in self._timers.tokens}
+        risky = {target: document for target, document in unarmed.items() if self.may_lock_out(document)}
+        errors = self._timers.arm(risky)
         outcomes = answers.outcomes(
             lambda ready: self.converge(ready, check=False), {t: each for t, each in work.items() if t not in errors}
         )
@@ -94,19 +116,26 @@ class NodeOwner(Owner):
         rebooting = [target for target, document in work.items() if _reboots(document) and target not in errors]
         errors |= (silent := reboot_for(self._context, self._stage, work, rebooting))
         self._waited_for.update(silent)
-        errors |= revert_timer.confirm(self._context, [target for target in risky if target not in errors])
+        errors |= once_made([target for target in risky if target not in errors])
+        self._timers.abandon(errors)
         return {target: replace(outcomes.get(target, Outcome()), error=errors.get(target)) for target in work}
 
     def recover(self, interrupted: Work) -> Outcomes:
         """A node may be silent because it reboots, or because it waits for its timer to let us in again."""
+        # Where this command's change still lets us in, the restore undoes it, which also minds holds and packages.
+        self._timers.confirm([target for target in interrupted if target in self._timers.tokens])
         policy, patience = self._context.site.rollout, {}
         for target, document in interrupted.items():
             reboots, is_timed = _reboots(document), self.may_lock_out(document)
             patience[target] = policy.reboot_within * (reboots and (is_timed or target not in self._waited_for))
             patience[target] += (policy.revert_within + _REVERT_SECONDS) * is_timed
         errors = {name: why for name, why in await_quiet(self._context, self._stage, patience).items() if why}
-        errors |= revert_timer.revert_now(self._context, [target for target in interrupted if target not in errors])
+        errors |= self._timers.revert_now([target for target in interrupted if target not in errors])
         return {target: Outcome(error=errors.get(target)) for target in interrupted}
+
+    def before_repeating(self, work: Work) -> Outcomes:
+        self._timers.abandon(work)
+        return self.recover(work)
 
     def rehearse(self, work: Work) -> Outcomes:
         return self.converge(work, check=True)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sshd
 NEED_SYSTEMD = {"services", "kubernetes"}
 # It needs a fabric in the site. The others share their runs, each on a host of its own.
 APART = "nics"
-TOGETHER = sorted(KINDS.keys() - NEED_SYSTEMD - {APART})
+TOGETHER = sorted(KINDS.keys() - NEED_SYSTEMD - {APART, "configs"})  # No site declares one of those.
 
 
 @pytest.mark.parametrize("kinds", [" ".join(TOGETHER), APART, *in_soak(TOGETHER)])

@@ -1,10 +1,12 @@
 """systemd units as resources."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.declaring import Declarable
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.site.fields import matching
@@ -15,6 +17,7 @@ UnitName = Annotated[
     AfterValidator(lambda name: name.removesuffix(".service")),
 ]
 DAEMON_RELOAD = ("daemon-reload", "")
+_UNIT_TYPES = (".socket", ".timer", ".path", ".mount", ".automount", ".swap", ".target", ".slice")
 _ENABLED = {"enabled": True, "disabled": False, "masked": False}
 
 
@@ -47,13 +50,29 @@ def _is_missing(reading: Reading) -> bool:
     return bool(reading["LoadState"] == "not-found" and reading["ActiveState"] in ("inactive", "failed"))
 
 
+def _has_unit_file(work: Document, unit: str) -> bool:
+    name = unit if unit.endswith(_UNIT_TYPES) else f"{unit}.service"
+    names = (name, re.sub(r"@.*\.", "@.", name), unit)
+    return any(kind == "files" and key.rpartition("/")[2] in names for kind, key in work)
+
+
+def _may_bring_unit(work: Document, unit: str) -> bool:
+    """A package can have any unit, and a unit file any alias. At a daemon-reload, generators make others."""
+    return _has_unit_file(work, unit) or any(
+        (kind in ("packages", "mounts", "kubernetes") and each.fields) or DAEMON_RELOAD in each.triggers
+        for (kind, _), each in work.items()
+    )
+
+
 class Services(Kind):
     name = "services"
     # Stopped while their files are still there, again after packages, and started once everything is in place.
     phases: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
     lock_out_keys = (
-        *("ssh", "sshd", "ssh.socket", "sssd", "networking", "systemd-networkd", "NetworkManager"),
-        *("nftables", "iptables", "netfilter-persistent", "ufw", "firewalld"),
+        *("ssh", "sshd", "ssh*.socket", "systemd-logind", "systemd-user-sessions", "dbus", "dbus-broker"),
+        *("sssd*", "nslcd", "nscd", "winbind", "ypbind", "systemd-resolved"),
+        *("network", "networking", "systemd-networkd*", "NetworkManager", "dhcpcd", "openvswitch*"),
+        *("nftables", "iptables", "ip6tables", "netfilter-persistent", "ufw", "firewalld", "fail2ban"),
     )
 
     def footprint(self, work: Document) -> Footprint:
@@ -68,6 +87,8 @@ class Services(Kind):
         fields: Fields = {"state": "stopped" if state == "failed" and not _is_running(wanted) else state}
         if wanted.fields is None and fields["state"] == "stopped" and reading["UnitFileState"] != "enabled":
             return None  # All that can be undone about a unit whose package stays.
+        if wanted.fields is None and reading["UnitFileState"] in _ENABLED:
+            fields["enabled"] = _ENABLED[reading["UnitFileState"]]
         if wanted.fields and "enabled" in wanted.fields:
             # A static or generated unit cannot be enabled or disabled, so it is fine either way.
             fields["enabled"] = _ENABLED.get(reading["UnitFileState"], wanted.fields["enabled"])
@@ -84,6 +105,19 @@ class Services(Kind):
         if reading["UnitFileState"] in _ENABLED:
             fields["enabled"] = _ENABLED[reading["UnitFileState"]]
         return Taken(Resource(fields))
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        refused: dict[Address, str] = {}
+        for address, resource in work.items():
+            is_own = address[0] == self.name and (_is_running(resource) or (resource.fields or {}).get("enabled"))
+            for _, unit in [address] if is_own else self.bystanders(resource):
+                reading = readings[self.name, unit]
+                # A masked unit does not run, so a trigger passes it by.
+                if is_own and reading["LoadState"] == "masked" and not _has_unit_file(work, unit):
+                    refused[address] = f"the unit {unit} is masked; if it is to run, `systemctl unmask {unit}`"
+                elif _is_missing(reading) and not _may_bring_unit(work, unit):
+                    refused[address] = Lacking(f"there is no unit {unit}, and nothing in this change installs one")
+        return refused
 
     def bystanders(self, changing: Resource) -> list[Address]:
         return [(self.name, unit) for _, unit in changing.triggers if unit]

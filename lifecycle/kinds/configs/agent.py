@@ -1,0 +1,76 @@
+"""Runs on the node. Has programs check their files, before a change and after it. Standard library only."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import Any, Dict, List
+
+from lifecycle.kinds.configs.activation_agent import activate, is_installed, running_state, unloaded_profiles
+from lifecycle.kinds.configs.preview_agent import in_preview
+from lifecycle.kinds.configs.probe import ignored_files
+from lifecycle.kinds.probe import UnreadableError
+
+_CHECK_SECONDS = 45
+
+
+def complaints_of(check: Dict[str, Any]) -> List[str]:
+    """Returns the errors that a program finds, without the lines of the file that it quotes: they may be secret."""
+    if not is_installed(check["program"]) or (check["only_if"] and not os.path.exists(check["only_if"])):
+        return []
+    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        done = subprocess.run(check["command"], env=dict(os.environ, LC_ALL="C"), timeout=_CHECK_SECONDS, **pipes)
+    except subprocess.TimeoutExpired:
+        return [f"it did not finish within {_CHECK_SECONDS} s"]
+    if not done.returncode:
+        return []
+    said = re.sub(r"(?m)^.*\n[ \t]*[~^][~^ \t]*$", "", done.stdout.decode(errors="replace"))
+    lines = [line.strip() for line in said.splitlines() if not re.search(check["chatter"], line) and line.strip()]
+    return lines or [f"exit status {done.returncode}"]
+
+
+def _verdict(check: Dict[str, Any], complaints: List[str], known: List[str]) -> str:
+    new = [line for line in complaints if line not in known]
+    return "{} rejects it: {}".format(check["program"], "; ".join(new)[:400]) if new else ""
+
+
+def _changes_content(item: Dict[str, Any]) -> bool:
+    try:
+        with open(item["path"].encode(), "rb") as stream:
+            return item["data"] is not None and stream.read() != base64.b64decode(item["data"])
+    except OSError:
+        return True
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    """For each check, the errors elsewhere that the node has already, and what the change would add to them."""
+    checks, files = request["checks"], request["files"]
+    rewritten = [item["path"] for item in files if _changes_content(item)]
+
+    def look() -> Dict[str, Any]:
+        return {"said": list(map(complaints_of, checks)), "ignored": ignored_files(request["managed"], False)}
+
+    after = in_preview(files, look) or {"said": [None] * len(checks), "ignored": {}}
+    results = []
+    for check, said in zip(checks, after["said"]):
+        before = complaints_of(check) if said != [] and not check["is_strict"] else []
+        known = [line for line in before if not any(path + ":" in line for path in rewritten)]
+        results.append({"known": known, "error": _verdict(check, said or [], known)})
+    return {"checks": results, "ignored": after["ignored"]}
+
+
+def check_and_activate() -> None:
+    """Ansible runs this once the files are written, and before any service restarts."""
+    request = json.load(sys.stdin)
+    errors = list(filter(None, (_verdict(each, complaints_of(each), each["known"]) for each in request["checks"])))
+    for program, paths in [] if errors else request["activations"]:
+        try:
+            activate(program, paths, running_state(program))
+            errors += [f"NetworkManager rejects {path}" for path in unloaded_profiles(request["profiles"])]
+        except (OSError, UnreadableError) as error:
+            errors.append(f"{program}: {error}")
+    if errors:
+        sys.exit("; ".join(dict.fromkeys(errors)))

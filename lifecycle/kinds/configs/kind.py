@@ -1,0 +1,60 @@
+"""Checks the well-known files that a change has written, and brings them into effect."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lifecycle.access.programs import lean_program
+from lifecycle.engine.document import REBOOTS, Document, Fields, Resource
+from lifecycle.kinds.files.well_known import ACTIVATIONS
+from lifecycle.kinds.kind import Kind, Reading, Taken
+
+CHECKS = "checks"
+"""In a file's payload, the checks that must pass once it is written. A snapshot has none, so none stops a rollback."""
+_FOLDER = Path(__file__).parent
+ACTIVATION_PARTS = (_FOLDER.parent / "probe.py", _FOLDER / "activation_agent.py")
+_PARTS = (*ACTIVATION_PARTS, *(_FOLDER / name for name in ("probe.py", "preview_agent.py", "agent.py")))
+
+
+def agent_program(function: str) -> str:
+    return lean_program(_PARTS, (function,))
+
+
+def activations(work: Document) -> list[tuple[str, list[str]]]:
+    """Returns the programs that have to load files of the work, each with its files. The network comes first."""
+    owed = (
+        (program, [path for (_, path), resource in work.items() if trigger in resource.triggers])
+        for program, trigger in ACTIVATIONS.items()
+    )
+    return [(program, paths) for program, paths in owed if paths]
+
+
+class Configs(Kind):
+    """Its only resource is a question, which a scan adds to the managed files: which of these are not in effect?"""
+
+    name = "configs"
+    phases: ClassVar = {31: "tasks.yaml"}
+    is_one_task = True
+
+    def question_in_scan(self, wanted: Resource) -> Any:
+        return wanted.payload["paths"]
+
+    def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
+        return dict(reading["ignored"])
+
+    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        return Taken(Resource(None), refused="it can only be read")
+
+    def variables(self, work: Document) -> dict[str, Any]:
+        checked = {path: each.payload[CHECKS] for (_, path), each in work.items() if CHECKS in each.payload}
+        checks = {tuple(check["command"]): check for its in checked.values() for check in its}
+        # A reboot loads everything, and is the way to make a change that cannot be made live.
+        owed = [] if any(REBOOTS in each.triggers for each in work.values()) else activations(work)
+        if not (checks or owed):
+            return {}
+        return {
+            "program": agent_program("check_and_activate") + "\ncheck_and_activate()\n",
+            "request": {"checks": list(checks.values()), "activations": owed, "profiles": list(checked)},
+        }
+
+
+KIND = Configs()
