@@ -15,6 +15,7 @@ from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kind import Reading, Taken
 from lifecycle.kinds.registry import KINDS
+from lifecycle.owners.managed import with_managed
 
 _PROBE_TIMEOUT = 120
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
@@ -76,6 +77,7 @@ class NodeProbe:
         return identified(self._context, transport.each(work, read), machines)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
+        work = with_managed(self._context, work)
         bystanders = {target: _bystanders(document) for target, document in work.items()}
         asked = {
             target: {address: Resource(None) for each in bystanders[target].values() for address in each} | document

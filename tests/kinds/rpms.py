@@ -12,8 +12,11 @@ _SETTINGS = {
 }
 
 
-def publish(host, *packages):
-    """Each package is NAME[.ARCH], [EPOCH:]VERSION-RELEASE and perhaps lines for its spec file, with `;` between."""
+def publish(host, *packages, with_settings=()):
+    """Each package is NAME[.ARCH], [EPOCH:]VERSION-RELEASE and perhaps lines for its spec file, with `;` between.
+
+    Those named in `with_settings` have /etc/NAME.conf, which holds their version, and which rpm may replace.
+    """
     for path, text in _SETTINGS.items():
         host.write(path, text)
     script = ["mkdir -p /opt/repository"]
@@ -23,7 +26,10 @@ def publish(host, *packages):
         epoch, _, rest = full_version.rpartition(":")
         version, release = rest.split("-")
         spec = [f"Name: {name}", f"Version: {version}", f"Release: {release}", *[f"Epoch: {epoch}"] * bool(epoch)]
-        spec += ["Summary: tiny", "License: MIT", *(more[0].split("; ") if more else ()), "%description", "%files"]
+        spec += ["Summary: tiny", "License: MIT", *(more[0].split("; ") if more else ()), "%description"]
+        if name in with_settings:
+            spec += ["%install", f"mkdir -p %{{buildroot}}/etc; echo {version} > %{{buildroot}}/etc/{name}.conf"]
+        spec += ["%files", *[f"%config /etc/{name}.conf"] * (name in with_settings)]
         script += [
             f"printf '%s\\n' {shlex.join(spec)} > /tmp/tiny.spec",
             f"rpmbuild --quiet -bb --target {arch or 'noarch'} --define '_rpmdir /opt/repository' /tmp/tiny.spec",

@@ -81,14 +81,14 @@ def test_what_cannot_be_done_or_undone_is_said_in_the_plan(node, site):
 def test_dnf_may_not_take_a_package_along_unasked(node, site):
     publish(node, "old 1-1", "new 1-1 Obsoletes: old")
     node.sh("rpm --install /opt/repository/*/old*")
-    assert "would also remove old" in declare(site, "new: present").run("apply", "--yes", code=3).text
+    assert "would also remove old" in declare(site, "new: present").run("apply", "--yes", code=1).text
     assert installed(node) == ["old-1-1"]
 
 
 @pytest.mark.soak
 def test_a_misspelt_package_is_named_and_a_drop_can_be_rolled_back(node, site):
     publish(node, "base 1-1", "tool 1-1 Requires: base")
-    assert "tol" in declare(site, "tool: present, tol: present").run("apply", "--yes", code=3).text.partition("dnf:")[2]
+    assert "offers tol" in declare(site, "tool: present, tol: present").run("apply", "--yes", code=1).text
     declare(site, "tool: present").run("apply", "--yes", code=0)
     declare(site, "").run("apply", "--yes", code=0)
     assert installed(node) == []
@@ -97,3 +97,59 @@ def test_a_misspelt_package_is_named_and_a_drop_can_be_rolled_back(node, site):
     assert installed(node) == ["base-1-1", "tool-1-1"]
     site.run("apply", "--yes", code=0)
     assert installed(node) == []
+
+
+def test_dnf_restores_dependencies_keeps_settings_and_takes_a_name_for_a_name(node, site):
+    packages = (
+        "lib 1-1",
+        "lib 1:0.5-1",
+        "helper 1-1",
+        "app 1-1 Requires: lib >= 1:0.5, helper",
+        "user 1-1 Requires: helper",
+    )
+    publish(node, *packages, "tool 2-1", "tool-2 1-1", with_settings=("lib", "app"))
+    node.sh("dnf install -y lib-1-1; dnf mark remove lib; echo mine | tee /etc/lib.conf /etc/app.conf")
+    applied = declare(site, "app: present, tool: 2").run("apply", "--yes", code=0).text
+    assert "also changes packages lib version: 1-1 -> 1:0.5-1" in applied
+    assert installed(node) == ["app-1-1", "helper-1-1", "lib-1:0.5-1", "tool-2-1"]
+    assert node.sh("cat /etc/lib.conf* /etc/app.conf*").split() == ["mine", "mine"]
+
+    node.sh("dnf install -y user; rm -r /opt/repository")
+    assert "packages helper: 1-1, since another package needs it" in site.run("rollback", "--yes", code=0).text
+    assert installed(node) == ["helper-1-1", "lib-1-1", "user-1-1"]
+    assert node.sh("cat /etc/lib.conf* /etc/app.conf*").split() == ["mine", "mine"]
+    assert node.sh("dnf -q --disablerepo=* repoquery --userinstalled --queryformat '%{name}'") == "user"
+
+
+@pytest.mark.soak
+def test_what_dnf_would_refuse_or_read_otherwise_is_refused_in_the_plan(node, site):
+    packages = ("barred 1-1", "lib 1-1", "lib 2-1", "app 1-1 Requires: lib = 2", "needy 1-1 Requires: nothing")
+    publish(node, *packages, "tool 1-1", "old 1-1", "new 1-1 Obsoletes: old", "fine 1-1")
+    node.sh("dnf install -y lib-1; echo excludepkgs=barred,lib >> /etc/dnf/dnf.conf")
+    reasons = {
+        "barred": "barred is excluded",
+        "app": "lib is excluded",
+        "needy": "nothing provides nothing",
+        "tool-1": "name tool instead",
+        "old": "in its place comes new 1-1",
+    }
+    text = (
+        declare(site, ", ".join(f"{name}: present" for name in (*reasons, "fine"))).run("apply", "--yes", code=1).text
+    )
+    refusals = dict(each.split(" is refused: ") for each in " ".join(text.split()).split("gpu01: day2 packages ")[1:])
+    assert refusals.keys() == reasons.keys()
+    assert all(reason in refusals[name] for name, reason in reasons.items()), refusals
+
+
+@pytest.mark.soak
+def test_a_listing_tells_our_transactions_from_those_of_dnf_and_rpm(node, site):
+    publish(node, "ours 1-1", "theirs 1-1", "by-hand 1-1")
+    node.sh("dnf makecache")
+    # Both get their turn between our transaction and the listing after it.
+    others = "/usr/bin/dnf install -y theirs; rpm --install /opt/repository/*/by-hand*"
+    wrapper = f'#!/bin/sh\n/usr/bin/dnf "$@" || exit\ncase "$*" in *--assumeyes*shell*) {others};; esac\n'
+    node.sh("cat > /usr/local/bin/dnf; chmod 755 /usr/local/bin/dnf", wrapper.encode())
+    text = declare(site, "ours: present").run("apply", "--yes", code=0).text
+    assert "dnf install -y theirs changed packages theirs" in text
+    assert "rpm changed packages by-hand" in text
+    assert "changed packages ours" not in text

@@ -43,13 +43,6 @@ def test_a_package_that_fails_to_configure_is_taken_out_again(node, site):
     assert installed(node) == ["skeleton=1:installed"]
 
 
-def test_a_misspelt_package_is_named(node, site):
-    publish(node, "tool 1")
-    ran = site.write(day2="all: {packages: {tool: present, to.l: present}}").run("apply", "--yes", code=3)
-    assert "to.l" in ran.text.partition("install packages:")[2]
-    assert installed(node) == ["skeleton=1:installed"]
-
-
 def test_what_cannot_be_undone_needs_consent_or_is_refused(node, site):
     publish(node, "base 1", "app 1 Depends: base", "mailer 1 Provides: mail", "local 1")
     node.sh("apt-get install -y app local; sed -i '/^Package: local/,$d' /opt/repository/Packages; apt-get update")

@@ -1,9 +1,11 @@
 """The files that a change of packages leaves on the node as its way back."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from lifecycle.kinds.packages.library.lifecycle_saved_packages import Build, Store
-from lifecycle.kinds.packages.probe import SAVED_PACKAGES
+from lifecycle.kinds.packages.builds_agent import Build
+from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
 
@@ -66,7 +68,7 @@ def test_the_old_list_of_a_repository_that_is_down_is_no_way_back(node, site):
 
 
 def test_the_first_version_and_the_three_last_used_are_kept(tmp_path):
-    store = Store(type("Module", (), {"params": {"folder": tmp_path}}), is_rpm=False)
+    store = PackageStore(SimpleNamespace(suffix=".deb"), str(tmp_path))
 
     def use(version, needed=()):
         (tmp_path / "app" / version).mkdir(parents=True, exist_ok=True)

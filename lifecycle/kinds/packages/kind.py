@@ -1,24 +1,41 @@
 """Packages as resources.
 
-A snapshot's payload has `earlier`, the builds (name, version, architecture) to return to, and `to_keep`, those of them
-that the change takes off the node. The journal hands the latter to the change as `keep_first`.
+A snapshot's payload says how to get back:
+
+- `earlier`: the builds (name, version, architecture) to return to, and whether they were `automatic`
+- `purge`: for a package that was absent, whether the node had no data of it either
+- `along`: the other packages that its change moved, for the day that it is dropped
+- `dependency`: it moved only for another's sake, and stays if something has come to need it
+
+A change's payload gets the `move` that was simulated (see moves_agent.py).
 """
 
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.engine.document import Document, Fields, Resource
+from lifecycle.access.programs import lean_program
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Entry, Kind, Reading, Taken
-from lifecycle.kinds.packages.probe import SAVED_PACKAGES, versions_met
-from lifecycle.kinds.probe import OS_FAMILY_BY_ID
+from lifecycle.kinds.kind import Entry, Kind, Reading, SideEffect, Taken
+from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, version_text, versions_met
 from lifecycle.site.fields import matching
+
+_HERE = Path(__file__).parent
+_READING = ("builds", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
+_PROBE_PARTS = (*(f"{each}_agent.py" for each in _READING), "probe.py")
+NODE_PARTS = (_HERE.parent / "probe.py", *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")))
+"""The code for apt and dnf on a node, which driver upgrades use too."""
+_REQUESTED = ("earlier", "automatic", "purge", "along", "dependency", "only_from")
 
 PackageName = Annotated[
     str,
     matching(
-        r"\w([\w+.-]*[\w+])?(?<!\.rpm)(?<!\.deb)",
+        r"\w([\w+.-]*[\w+])?(?<!\.rpm)(?<!\.deb)(:[a-z]\w*)?(?<!:any)",
         "a package name",
-        "Use letters, digits, '_', '+', '.' and '-', and name a package, not a file.",
+        "Use letters, digits, '_', '+', '.' and '-', perhaps with ':ARCH', and name a package, not a file.",
     ),
 ]
 
@@ -39,11 +56,6 @@ def package_resource(name: str, state: str = "present") -> Resource:
     return Resource(None if state == "absent" else {"state": "present", **version}, claims=(f"package:{name}",))
 
 
-def _versions(reading: Reading) -> str:
-    """RPM keeps several versions of a kernel side by side."""
-    return ", ".join(dict.fromkeys(version for _, version, _ in reading["builds"]))
-
-
 class _FoundVersion(str):
     """Shown in full, and equal to its other spellings: what was applied as `2.0` and is `2.0-1.el9` is no hand edit."""
 
@@ -57,79 +69,174 @@ class _FoundVersion(str):
         return not self == other
 
 
-def _obstacle(reading: Reading) -> str | None:
-    if reading["status"] != "installed":
-        return f"dpkg left it {reading['status']}; run `dpkg --configure -a` first"
-    if dependants := reading.get("dependants"):
-        return f"removing it would also remove {', '.join(dependants)}"
-    return "it is protected, or a protected package needs it" if reading.get("protected") else None
+def _installed_fields(builds: list[Any]) -> Fields | None:
+    """Returns the fields of a package that has these builds."""
+    return {"state": "present", "version": version_text(builds)} if builds else None
+
+
+def _request(resource: Resource) -> dict[str, Any]:
+    asked = {name: resource.payload[name] for name in _REQUESTED if name in resource.payload}
+    return asked | _request_of(resource.fields)
+
+
+def _request_of(fields: Fields | None) -> dict[str, Any]:
+    return {"present": fields is not None, "version": (fields or {}).get("version")}
+
+
+def _declared(resource: Resource) -> dict[str, Any]:
+    return {key: _request_of(each) for key, each in resource.payload.get("managed", {}).get("packages", {}).items()}
+
+
+def _way_back(move: Mapping[str, Any], key: str) -> dict[str, Any]:
+    effect = move["effects"][key]
+    if not effect["earlier"]:
+        return {"purge": effect["purge"], "automatic": True}
+    return {"earlier": effect["earlier"], "automatic": any(each in move["automatic"] for each in effect["earlier"])}
+
+
+def _as_dependency(move: Mapping[str, Any], key: str) -> Resource:
+    return Resource(_installed_fields(move["effects"][key]["earlier"]), _way_back(move, key) | {"dependency": True})
+
+
+def side_effects(move: Mapping[str, Any], keys: Iterable[str]) -> dict[Address, SideEffect]:
+    """Returns what a move does to these packages."""
+    return {
+        (Packages.name, key): SideEffect(_as_dependency(move, key), _installed_fields(move["effects"][key]["after"]))
+        for key in keys
+    }
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    return [each for each in paths if set(map(str, PurePosixPath(each).parents)).isdisjoint(paths)]
+
+
+@functools.cache
+def _writer() -> str:
+    return lean_program((*NODE_PARTS, _HERE / "write_agent.py"), ("write_packages",)) + "\nwrite_packages()\n"
 
 
 class Packages(Kind):
     name = "packages"
-    # Saved before anything changes. Removed first, to make way for a package that conflicts. All before files, which a
-    # purge would delete.
-    phases: ClassVar = {5: "save.yaml", 15: "remove.yaml", 20: "install.yaml", 25: "purge.yaml"}
+    # Before files, so that those win over what a package ships.
+    phases: ClassVar = {20: "tasks.yaml"}
+    # Alone it then runs without Mitogen, which would kill the package manager if the connection were lost.
+    is_one_task = True
+    probe_parts = _PROBE_PARTS
+    lists_all = True
 
     def question(self, wanted: Resource) -> dict[str, Any]:
-        return {
-            "present": wanted.fields is not None,
-            "version": (wanted.fields or {}).get("version"),
-            "earlier": wanted.payload.get("earlier", []),
-            "purge": wanted.payload.get("purge", False),
-        }
+        return _request(wanted) | {"declared": _declared(wanted)}
+
+    def question_in_scan(self, wanted: Resource) -> dict[str, Any] | None:
+        return _request(wanted) if wanted.payload else None
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
-        if not reading["builds"]:
+        if reading.get("stays"):
+            return wanted.fields
+        builds = reading["builds"]
+        if not builds:
             return None
         state = "present" if reading["status"] == "installed" else reading["status"]
         if wanted.fields is not None and "version" not in wanted.fields:
             return {"state": state}
         asked = (wanted.fields or {}).get("version")
-        met = versions_met(reading["family"], reading["builds"])
-        if asked in met and "earlier" not in wanted.payload:
+        met = versions_met(reading["family"], builds)
+        if "earlier" in wanted.payload:
+            earlier = {each for each in builds_in(wanted.payload["earlier"]) if each.name == builds[0][0]}
+            is_as_asked = earlier == set(builds_in(builds))
+        else:
+            is_as_asked = asked in met
+        if is_as_asked:
             return {"state": state, "version": asked}
-        found = _FoundVersion(_versions(reading))
+        found = _FoundVersion(version_text(builds))
         found.spellings = met - {asked}
         return {"state": state, "version": found}
 
+    def is_damaged(self, reading: Reading) -> bool:
+        return bool(reading["builds"]) and reading["status"] != "installed"
+
+    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+        if why := reading.get("stays"):
+            return f"{version_text(reading['builds']) or 'absent'}, since {why}"
+        if (wanted.fields is None) != (not reading["builds"]):
+            return None
+        left = _outermost(reading.get("left", []))
+        has_purge_script = reading["status"] == "config-files" and wanted.payload.get("purge")
+        if reading.get("had_scripts") or (has_purge_script and not left):
+            left.append("whatever its scripts made")
+        return ", ".join(left) or None
+
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        if not reading["builds"]:
-            provider = reading.get("provider")
-            absent = Resource(None, {"purge": reading["status"] == "not-installed"})
-            return Taken(absent, refused=provider and f"it is a virtual package; name {provider} instead")
-        fields = self.observed(wanted, reading) or {}
-        if "version" not in fields:
-            return Taken(Resource(fields), refused=_obstacle(reading))
-        leaving = reading.get("leaving", [])
-        earlier = reading["builds"] + [each for each in leaving if each not in reading["builds"]]
-        resource = Resource(fields | {"version": _versions(reading)}, {"earlier": earlier, "to_keep": leaving})
-        if obstacle := _obstacle(reading):
-            return Taken(resource, refused=obstacle)
-        lost = ", ".join(dict.fromkeys(f"{name} {version}" for name, version, _ in reading.get("lost", ())))
-        return Taken(resource, irreversible=f"no repository offers {lost}, and the node has no copy" if lost else None)
+        builds, move = reading["builds"], reading.get("move")
+        if other := reading.get("moved_by"):
+            resource = _as_dependency(other, reading["key"])
+            after = version_text(other["effects"][reading["key"]]["after"])
+            return Taken(replace(resource, payload=resource.payload | {"only_from": after}))
+        if not builds:
+            before = Resource(None, {"purge": reading["status"] == "not-installed"})
+        elif wanted.fields is None or "version" in wanted.fields:
+            automatic = any(each in move["automatic"] for each in builds) if move else False
+            before = Resource(_installed_fields(builds), {"earlier": builds, "automatic": automatic})
+        else:
+            before = Resource({"state": "present"})
+        if self.is_damaged(reading) and "refused" not in reading:
+            return Taken(before, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first")
+        if reading.get("needs_repository"):
+            return Taken(before, refused=Lacking(reading["refused"]))
+        return self._with_move(before, reading) if move else Taken(before, refused=reading.get("refused"))
+
+    def _with_move(self, before: Resource, reading: Reading) -> Taken:
+        move = reading["move"]
+        others = {key: effect for key, effect in move["effects"].items() if key not in move["for"]}
+        along = {
+            key: {"earlier": it["earlier"], "after": it["after"]} | _way_back(move, key) for key, it in others.items()
+        }
+        own = move["effects"].get(reading["key"], {}).get("after")
+        notes = [f"{verb} {', '.join(reading[verb])}" for verb in ("restarts", "stops") if reading[verb]]
+        disruption = Disruption.RESTART if notes else Disruption.HARMLESS
+        if own == []:
+            is_apt = reading["family"] == "debian"
+            notes.append("its data and edited files stay" + "; --force-delete deletes the data" * is_apt)
+        notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items()]
+        lost = describe_builds(builds_in(reading["lost"]))
+        return Taken(
+            replace(before, payload=before.payload | {"along": along}),
+            irreversible=f"no repository offers {lost}, and the node has no copy" if lost else None,
+            side_effects=side_effects(move, others),
+            disruption=disruption,
+            notes=tuple(notes),
+            expected={"version": version_text(own)} if own and not before.fields else {},
+            instructions={"move": move},
+        )
+
+    def deleting_data(self, resource: Resource) -> Resource:
+        return replace(resource, payload=resource.payload | {"deletes_data": True})
 
     def variables(self, work: Document) -> dict[str, Any]:
         packages = self.mine(work)
         if not packages:
             return {}
-        lists: dict[str, list[Any]] = {name: [] for name in ("keep", "remove", "purge", "install", "earlier", "named")}
-        must_make_way = any(resource.fields for resource in packages.values())
-        for name, resource in packages.items():
-            lists["keep"] += resource.payload.get("keep_first", ())
-            if resource.fields is None:
-                purge = bool(resource.payload.get("purge"))
-                lists["remove"] += [name] * (must_make_way or not purge)
-                lists["purge"] += [name] * purge
-            elif earlier := resource.payload.get("earlier"):
-                lists["earlier"] += [list(each) for each in earlier if each[0] == name or each[0] not in packages]
-                lists["named"].append(name)
-            else:
-                # Snapshots from releases that saved no files have `along_with`.
-                version, others = resource.fields.get("version"), resource.payload.get("along_with", {})
-                lists["install"].append(f"{name}={version}" if version else name)
-                lists["install"] += [f"{other}={its}" for other, its in others.items() if other not in packages]
-        return lists | {"folder": SAVED_PACKAGES, "families": OS_FAMILY_BY_ID}
+        payloads = [each.payload for each in packages.values()]
+        requests: dict[str, dict[str, Any]] = {}
+        for resource in packages.values():
+            # Snapshots from releases that saved no files have `along_with`.
+            others = resource.payload.get("along_with", {})
+            requests |= {key: _request_of({"version": version}) for key, version in others.items()}
+        requests |= {key: _request(each) for key, each in packages.items()}
+        # A package that was put on hold since is no longer in the work, and the rest is then solved again.
+        moves = (each["move"] for each in payloads if "move" in each and packages.keys() >= {*each["move"]["for"]})
+        managed = {path for each in payloads for path in each.get("managed", {}).get("files", ())}
+        order = {
+            "requests": requests,
+            "named": [key for key, each in requests.items() if not each.get("dependency")],
+            "move": next(moves, None),
+            "keep": [build for each in payloads for build in each.get("keep_first", ())],
+            "declared": {key: it for each in packages.values() for key, it in _declared(each).items()},
+            "managed_files": sorted(managed),
+            "files_going": [key for (kind, key), each in work.items() if kind == "files" and each.fields is None],
+            "deletes_data": any(each.get("deletes_data") for each in payloads),
+        }
+        return {"program": _writer(), "order": order}
 
 
 KIND = Packages()

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.kinds.packages.builds_agent import (
+    builds_in,
+)
+from lifecycle.kinds.packages.dnf_agent import DNF_SETTINGS
 from lifecycle.names import brief
 from lifecycle.site.site import Site
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.model import PackageStack
 from lifecycle.stages.imaging.packages.stack_agent import (
-    DNF_SETTINGS,
     DRIVER_PACKAGES,
     FABRIC_MANAGER,
     FOLDER,
@@ -17,7 +20,6 @@ from lifecycle.stages.imaging.packages.stack_agent import (
     PEER_MEMORY_FILE,
     as_asked,
     asked_of,
-    builds_in,
     driver_in,
     must_match,
 )
@@ -26,7 +28,8 @@ STACK = ("gpu", "stack")
 NOT_LOADED = "not loaded"
 RUNNING = ("loaded driver", "fabric manager", "peer memory")
 """The fields that only a reboot changes."""
-CALM = ("pins", "at boot")
+KERNEL_PINS = "kernel pins"
+CALM = ("pins", KERNEL_PINS, "at boot")
 """The fields that change while jobs run."""
 Status = dict[str, Any]
 """What status_agent.py answers."""
@@ -48,6 +51,7 @@ def _resource(site: Site, name: str, stack: PackageStack) -> Resource:
     asked = {"driver": stack.driver, "install": stack.versions}
     fields: Fields = {f"package {each}": asked_of(each, asked) for each in stack.versions}
     fields |= {"installed driver": stack.driver, "loaded driver": stack.driver, "pins": "all", "at boot": "all"}
+    fields[KERNEL_PINS] = "all"
     claims, at_boot = [f"package:{each}" for each in stack.versions], {}
     if stack.fabric_manager:
         fields["fabric manager"], at_boot["fabric_manager"] = stack.driver, True
@@ -75,6 +79,7 @@ def stack_fields(status: Status, wanted: Resource) -> Fields:
         versions = (as_asked(it, stack) + ", unfinished" * (it in unfinished) for it in members if it.name == name)
         fields[f"package {name}"] = ", ".join(dict.fromkeys(versions)) or "absent"
     loose = [each.name for each in members if list(each) not in status["pinned"]]
+    loose_kernel = [each[0] for each in status["kernel"] if each not in status["pinned"]]
     unset = [each.replace("_", " ") for each in wanted.payload["at_boot"] if not status["at_boot"][each]]
     manager = status["fabric_manager"]
     fields |= {
@@ -83,6 +88,7 @@ def stack_fields(status: Status, wanted: Resource) -> Fields:
         "fabric manager": (driver_in(manager, stack["driver"]) or manager) if manager else "not running",
         "peer memory": "loaded" if status["peer_memory"] else NOT_LOADED,
         "pins": f"none on {brief(loose)}" if loose else "all",
+        KERNEL_PINS: f"none on {brief(loose_kernel)}" if loose_kernel else "all",
         "at boot": f"without {' and '.join(unset)}" if unset else "all",
     }
     return {name: fields[name] for name in wanted.fields or ()}

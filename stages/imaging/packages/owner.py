@@ -1,28 +1,37 @@
 """Takes nodes to their stack of packages: saved and downloaded while they work, then one transaction and a reboot."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import lean_program
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Fields, Observation, Resource, Snapshot, Work
+from lifecycle.engine.document import Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.engine.machines import identified
 from lifecycle.engine.owner import Outcome, Outcomes, Owner
 from lifecycle.errors import TargetError
+from lifecycle.kinds.packages.builds_agent import (
+    builds_in,
+    describe_builds,
+)
+from lifecycle.kinds.packages.kind import KIND as PACKAGES
+from lifecycle.kinds.packages.kind import NODE_PARTS
 from lifecycle.owners.ansible import FORKS, run_playbook
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.owners.managed import managed_on
+from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
-from lifecycle.paths import PACKAGE_DIR
 from lifecycle.stages.imaging.model import NAME
-from lifecycle.stages.imaging.packages.document import RUNNING, STACK, Status, stack_fields
+from lifecycle.stages.imaging.packages.document import KERNEL_PINS, RUNNING, STACK, Status, stack_fields
 from lifecycle.stages.imaging.packages.snapshots import snapshot_of
-from lifecycle.stages.imaging.packages.stack_agent import builds_in, told
+from lifecycle.stages.imaging.packages.stack_agent import NVLINK_PACKAGES
 
 _HERE = Path(__file__).parent
 _PARTS = (
-    *(PACKAGE_DIR / "kinds/probe.py", PACKAGE_DIR / "kinds/packages/probe.py", _HERE.parent / "running_agent.py"),
-    *(_HERE / f"{each}_agent.py" for each in ("stack", "apt", "dnf", "shelf", "planning", "status", "write")),
+    *NODE_PARTS,
+    _HERE.parent / "running_agent.py",
+    *(_HERE / f"{each}_agent.py" for each in ("stack", "kernel", "shelf", "planning", "status", "write")),
 )
+_NO_STACK = Resource({}, {"stack": {"driver": "", "install": {}}})
 _READ_SECONDS, _FORESEE_SECONDS = 120, 900
 
 
@@ -33,16 +42,16 @@ def status_program() -> str:
 class PackageOwner(Owner):
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._probe = NodeProbe(context)
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        return {
-            node: Observation(error=str(status))
-            if isinstance(status, TargetError)
-            else Observation({STACK: _seen(status, work[node][STACK])}, incarnation=status["incarnation"])
-            for node, status in self._statuses(work).items()
-        }
+        statuses = self._statuses(work)
+        read = {node: status for node, status in statuses.items() if not isinstance(status, TargetError)}
+        errors = {node: status for node, status in statuses.items() if isinstance(status, TargetError)}
+        seen = {node: _observation(status, work[node]) for node, status in read.items()}
+        return identified(self._context, errors | seen, {node: status["machine"] for node, status in read.items()})
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         return {
@@ -51,6 +60,9 @@ class PackageOwner(Owner):
             else snapshot_of(status, work[node][STACK])
             for node, status in self._statuses(work, foresee=True).items()
         }
+
+    def list_all(self, work: Work) -> dict[str, Listing]:
+        return self._probe.list_all(work)
 
     def prepare(self, work: Work) -> Outcomes:
         return self._play("prepare", work, forks=self._context.site.configs[NAME].transfers.at_once)
@@ -63,7 +75,7 @@ class PackageOwner(Owner):
 
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
         return {
-            node: f"the saved copy of {told(builds_in(status['unsaved']))} is gone or damaged"
+            node: f"the saved copy of {describe_builds(builds_in(status['unsaved']))} is gone or damaged"
             for node, status in self._statuses(_drained(snapshots), saved=True).items()
             if not isinstance(status, TargetError) and status["unsaved"]
         }
@@ -76,12 +88,19 @@ class PackageOwner(Owner):
         patience = {node: seconds if each and node not in self._waited_for else 0 for node, each in interrupted.items()}
         return {node: Outcome(error=why) for node, why in await_quiet(self._context, NAME, patience).items()}
 
-    def _statuses(self, work: Work, *, foresee: bool = False, saved: bool = False) -> dict[str, Status | TargetError]:
+    def _statuses(
+        self, work: Work, *, foresee: bool = False, saved: bool = False, to_reboot: bool = False
+    ) -> dict[str, Status | TargetError]:
         """With `saved`, `work` is snapshots, and the nodes also check the files that those would need."""
-        payloads = {node: each[STACK].payload for node, each in work.items()}
         requests = {
-            node: {"stack": each["stack"], "foresee": foresee, "earlier": each["earlier"] if saved else []}
-            for node, each in payloads.items()
+            node: {
+                "stack": order["stack"],
+                "packages": order["packages"],
+                "foresee": foresee,
+                "earlier": order["earlier"] if saved else [],
+                "to_load": order["to_load"] if to_reboot else None,
+            }
+            for node, order in ((node, _order(each)) for node, each in work.items())
         }
         answers = self._context.transport.ask_each(
             status_program(), requests, _FORESEE_SECONDS if foresee or saved else _READ_SECONDS
@@ -92,7 +111,11 @@ class PackageOwner(Owner):
         }
 
     def _play(self, action: str, work: Work, *, check: bool = False, forks: int = FORKS) -> Outcomes:
-        hosts = {node: {"lifecycle_order": _order(document[STACK].payload)} for node, document in work.items()}
+        deletes = self._context.may_force_delete
+        hosts = {
+            node: {"lifecycle_order": _order(work[node]) | {"managed_files": managed["files"], "deletes_data": deletes}}
+            for node, managed in managed_on(self._context, work).items()
+        }
         shared = {
             "lifecycle_action": action,
             "lifecycle_program": lean_program(_PARTS, ("carry_out",)) + "\ncarry_out()",
@@ -104,13 +127,16 @@ class PackageOwner(Owner):
 
     def _reboot_where_due(self, work: Work, outcomes: Outcomes) -> Outcomes:
         """The node knows if its packages changed in this boot, so a resumed run still makes the reboot that it owes."""
-        statuses = self._statuses({node: each for node, each in _drained(work).items() if not outcomes[node].error})
+        changed = {node: each for node, each in _drained(work).items() if not outcomes[node].error}
+        statuses = self._statuses(changed, to_reboot=True)
         errors = {node: str(each) for node, each in statuses.items() if isinstance(each, TargetError)}
-        due = [
-            node
-            for node, status in statuses.items()
-            if not isinstance(status, TargetError) and _needs_reboot(status, work[node][STACK])
-        ]
+        due = []
+        for node, status in statuses.items():
+            if not isinstance(status, TargetError) and _needs_reboot(status, work[node][STACK]):
+                if why := status.get("no_driver_after_reboot"):
+                    errors[node] = f"it was not rebooted, since {why}"
+                else:
+                    due.append(node)
         silent = reboot(self._context, NAME, due)
         self._waited_for.update(silent)
         errors |= silent
@@ -120,14 +146,35 @@ class PackageOwner(Owner):
         }
 
 
-def _order(payload: Mapping[str, Any]) -> dict[str, Any]:
-    """The journal hands a snapshot's `to_keep` to the change as `keep_first`."""
-    order = {name: payload.get(name) for name in ("stack", "at_boot", "earlier", "pinned")}
-    return order | (payload.get("keep_first") or payload.get("to_keep") or {"move": None, "is_calm": False})
+def _order(document: Document) -> dict[str, Any]:
+    """Returns what the node is told of a change or a snapshot."""
+    stack = document.get(STACK, _NO_STACK)
+    payload, fields = stack.payload, stack.fields or {}
+    order = {name: payload.get(name) for name in ("stack", "at_boot", "earlier", "pinned", "move", "is_calm")}
+    # The first release stored the move under these names, and did not count nvlink5 among the driver's packages.
+    if stored := payload.get("keep_first") or payload.get("to_keep"):
+        order |= stored | {"stack": payload["stack"] | {"left_out": [NVLINK_PACKAGES]}}
+    return order | {
+        "pins_kernel": KERNEL_PINS in fields,
+        "to_load": fields.get("loaded driver"),
+        "packages": {key: PACKAGES.question(each) for key, each in PACKAGES.mine(document).items()},
+    }
 
 
 def _drained(work: Work) -> Work:
-    return {node: each for node, each in work.items() if not _order(each[STACK].payload)["is_calm"]}
+    return {node: each for node, each in work.items() if STACK in each and not _order(each)["is_calm"]}
+
+
+def _observation(status: Status, wanted: Document) -> Observation:
+    readings = {(PACKAGES.name, key): each for key, each in status["packages"].items()}
+    state = {address: PACKAGES.observed(wanted[address], each) for address, each in readings.items()}
+    kept = {address: what for address, each in readings.items() if (what := PACKAGES.kept(wanted[address], each))}
+    damaged = {address for address, each in readings.items() if PACKAGES.is_damaged(each)}
+    if STACK in wanted:
+        state[STACK] = _seen(status, wanted[STACK])
+        if status["is_half_made"] or status["fabric_manager_failed"] or not status["driver"]:
+            damaged.add(STACK)
+    return Observation(state, damaged=frozenset(damaged), kept=kept)
 
 
 def _is_untouched(status: Status, wanted: Resource) -> bool:

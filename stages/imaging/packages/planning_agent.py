@@ -2,93 +2,88 @@
 
 import contextlib
 import re
-import tempfile
-from typing import Any, Dict, Iterator, List, Optional, Tuple, Union
+from typing import Any, Dict, Iterator, List, Tuple
 
-from lifecycle.kinds.probe import os_family
-from lifecycle.stages.imaging.packages.apt_agent import AptRepositories, Dpkg
-from lifecycle.stages.imaging.packages.dnf_agent import DnfRepositories, Rpm
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    PackageError,
+    Transaction,
+    describe_builds,
+    name_matches,
+)
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+    Repositories,
+    repositories_of,
+    require_finished,
+    require_space,
+)
+from lifecycle.stages.imaging.packages.kernel_agent import next_kernel
 from lifecycle.stages.imaging.packages.shelf_agent import Move, Shelf
 from lifecycle.stages.imaging.packages.stack_agent import (
     DRIVER_PACKAGES,
-    Build,
-    RefusedError,
+    PREBUILT_MODULES,
     as_asked,
     asked_of,
     driver_in,
     is_member,
     is_stray,
-    matches,
-    told,
+    kernel_packages,
 )
 
-Packages = Union[Dpkg, Rpm]
-Repositories = Union[AptRepositories, DnfRepositories]
 _KERNELS = ("linux-image-*", "kernel", "kernel-core", "kernel-*-core", "kernel-uki-*")
-
-
-def packages_of_node() -> Packages:
-    family = os_family()
-    if family not in ("debian", "rhel"):
-        raise RefusedError("driver packages need a system of the Debian or RHEL family, and this is " + family)
-    return Rpm() if family == "rhel" else Dpkg()
+_DKMS_MODULES = ("nvidia-dkms*",)
 
 
 @contextlib.contextmanager
-def repositories_of(node: Packages, stack: Dict[str, Any]) -> Iterator[Repositories]:
-    """With fresh lists, in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="lifecycle-") as folder:
-        driver = stack["driver"]
-        found = (
-            DnfRepositories(folder, node, driver) if isinstance(node, Rpm) else AptRepositories(folder, node, driver)
-        )
-        found.refresh()
-        yield found
-
-
-def cached_copy(node: Packages, build: Build) -> Optional[str]:
-    return next((it for it in node.cached_files(build) if node.build_in(it) == build and node.is_whole(it)), None)
+def repositories_for(node: Installed, stack: Dict[str, Any]) -> Iterator[Repositories]:
+    """With fresh lists, and the stack's driver preferred to any other."""
+    with repositories_of(node) as repositories:
+        version = r"\.".join("0*" + str(int(each)) for each in stack["driver"].split("."))
+        repositories.prefer("nv|cuda", "^([0-9]+:)?" + version + "([^0-9.]|$)")
+        repositories.refresh()
+        yield repositories
 
 
 class Planner:
-    def __init__(self, node: Packages, repositories: Repositories, stack: Dict[str, Any]) -> None:
+    def __init__(self, node: Installed, repositories: Repositories, stack: Dict[str, Any]) -> None:
         self._node, self._repositories, self._stack = node, repositories, stack
         self._strays = [each for each in node.installed if is_stray(each, stack)]
 
     def plan(self) -> Move:
-        """Raises RefusedError if the move cannot be made, or could not be undone."""
+        """Raises PackageError if the move cannot be made, or could not be undone."""
         node = self._node
-        if node.unfinished:
-            raise RefusedError("dpkg is not done with " + told(node.unfinished) + "; run `dpkg --configure -a` first")
-        wanted = self._named()
+        require_finished(node)
+        wanted = self._with_prebuilt_modules(self._named())
         steps = self._solve(wanted)
         # What was installed beside the named packages follows them where it can, and goes where it cannot.
         followers = [each for each in self._successors(steps[1]) if each not in steps[0]]
         for group in [followers, *([each] for each in followers)]:
             if not set(wanted).issuperset(group):
-                with contextlib.suppress(RefusedError):
+                with contextlib.suppress(PackageError):
                     steps, wanted = self._solve(wanted + group), wanted + group
         incoming, removed = steps
         places = set(map(node.place_of, incoming))
         leaving = removed + [each for each in node.installed if node.place_of(each) in places]
-        self._check(incoming, removed, leaving)
+        self._check(incoming, leaving)
+        known = {each.name for each in node.states}
         automatic = [each for each in node.automatic() if each in leaving]
         chosen = {each.name for each in leaving if each not in automatic}.union(self._stack["install"])
-        chosen.update(each.name for each in wanted if each.name not in node.known)
+        chosen.update(each.name for each in wanted if each.name not in known)
         automatic += [each for each in incoming if each.name not in chosen]
-        new = [each for each in incoming if each.name not in node.known]
+        new = [each for each in incoming if each.name not in known]
         pinned = [each for each in leaving if node.is_pinned(each)]
         return {"incoming": incoming, "leaving": leaving, "automatic": automatic, "new": new, "pinned": pinned}
 
     def _named(self) -> List[Build]:
         offers, named = self._offers(list(self._stack["install"])), []
         for name in self._stack["install"]:
-            its = [each for each in offers if each.name == name and self._repositories.is_native(each)]
+            its = [each for each in offers if each.name == name and self._node.is_native(each)]
             fitting = [each for each in its if not is_stray(each, self._stack)]
             if not fitting:
                 others = list(dict.fromkeys(as_asked(each, self._stack) for each in its))[:5]
                 there_is = " (there is " + ", ".join(others) + ")" if others else ""
-                raise RefusedError("no repository offers " + name + " " + asked_of(name, self._stack) + there_is)
+                raise PackageError("no repository offers " + name + " " + asked_of(name, self._stack) + there_is)
             named.append(min(fitting, key=lambda each: each not in self._node.installed))
         return named
 
@@ -112,13 +107,36 @@ class Planner:
             ][:1]
         return list(dict.fromkeys(found))
 
+    def _with_prebuilt_modules(self, wanted: List[Build]) -> List[Build]:
+        """Adds the successors of Ubuntu's signed modules. Left alone, apt would put DKMS in their place."""
+        if any(name_matches(name, _DKMS_MODULES) for name in self._stack["install"]):
+            return wanted
+        branch = self._stack["driver"].split(".")[0]
+        named = re.findall(r"nvidia-(?:driver|headless)\S*?-(\d{3}\S*)", " ".join(self._stack["install"]))
+        modules = filter(None, (re.fullmatch(PREBUILT_MODULES, each.name) for each in self._node.installed))
+        # Metapackages first: it is they that stand in for the DKMS package.
+        for variant, kernel in sorted((each.groups() for each in modules), key=lambda each: each[1][0].isdigit()):
+            name = "linux-modules-nvidia-" + (named[0] if named else branch + variant[3:]) + "-" + kernel
+            for build in self._offers([name]) if name not in self._stack["install"] else ():
+                with contextlib.suppress(PackageError):
+                    incoming, _ = self._solve([*wanted, build])
+                    if not any(name_matches(each.name, _KERNELS) for each in incoming):
+                        wanted = [*wanted, build]
+                        break
+        return wanted
+
     def _offers(self, names: List[str]) -> List[Build]:
-        members = [each for each in self._node.installed if is_member(each, self._stack)]
-        return [each for each in self._repositories.offers(names, members) if each.name in names]
+        return [each for each in self._repositories.offers(names, past_pins=True) if each.name in names]
+
+    def _simulate(self, wanted: List[Build], removed: List[Build]) -> Tuple[List[Build], List[Build]]:
+        if not removed and set(self._node.installed).issuperset(wanted):
+            return [], []
+        steps = self._repositories.solve(list(map(self._repositories.spec, wanted)), removed, past_pins=True)
+        return steps.incoming, steps.removed
 
     def _solve(self, wanted: List[Build]) -> Tuple[List[Build], List[Build]]:
         """What comes and what is removed, such that no part of another driver is left."""
-        incoming, removed = self._repositories.solve(wanted, [])
+        incoming, removed = self._simulate(wanted, [])
         # A dependency on "this version or later" is met by a later driver too, so that has to be asked for by name.
         while True:
             off = [each for each in incoming if is_stray(each, self._stack)] + self._left(incoming, removed)
@@ -127,20 +145,20 @@ class Planner:
             if set(wanted).issuperset(more):
                 break
             try:
-                incoming, removed = self._repositories.solve(wanted + more, [])
-            except RefusedError:
+                incoming, removed = self._simulate(wanted + more, [])
+            except PackageError:
                 break
             wanted = wanted + more
         if self._left(incoming, removed):
-            incoming, removed = self._repositories.solve(wanted, self._left(incoming, removed))
+            incoming, removed = self._simulate(wanted, self._left(incoming, removed))
         wrong = [each for each in incoming if is_stray(each, self._stack)]
         if wrong:
-            raise RefusedError(
-                "it needs " + told(wrong) + ", of another driver; if that is right, name it with its version"
+            raise PackageError(
+                "it needs " + describe_builds(wrong) + ", of another driver; if that is right, name it with its version"
             )
         others = [each for each in removed if not self._is_ours(each)]
         if others:
-            raise RefusedError("it would also remove " + told(others))
+            raise PackageError("it would also remove " + describe_builds(others))
         return incoming, removed
 
     def _left(self, incoming: List[Build], removed: List[Build]) -> List[Build]:
@@ -148,21 +166,41 @@ class Planner:
         return [each for each in self._strays if self._node.place_of(each) not in places and each not in removed]
 
     def _is_ours(self, build: Build) -> bool:
-        return build.name in self._stack["install"] or matches(build.name, DRIVER_PACKAGES)
+        return build.name in self._stack["install"] or name_matches(build.name, DRIVER_PACKAGES)
 
-    def _check(self, incoming: List[Build], removed: List[Build], leaving: List[Build]) -> None:
-        kernels = [each for each in incoming if matches(each.name, _KERNELS)]
+    def _check(self, incoming: List[Build], leaving: List[Build]) -> None:
+        kernels = [each for each in incoming if name_matches(each.name, _KERNELS)]
         if kernels:
-            raise RefusedError("it needs another kernel, " + told(kernels) + "; install and boot that first")
+            raise PackageError("it needs another kernel, " + describe_builds(kernels) + "; install and boot that first")
         pinned = [each for each in leaving if self._node.is_pinned(each) and not self._is_ours(each)]
         if pinned:
-            raise RefusedError("it would change " + told(pinned) + ", which somebody else has pinned")
-        shelf = Shelf(self._node.suffix)
-        unsaved = {each for each in leaving if not shelf.find(each) and not cached_copy(self._node, each)}
-        offered = self._repositories.offered(set(unsaved)) if unsaved else set()
-        lost = [each for each in unsaved if each not in offered]
+            raise PackageError("it would change " + describe_builds(pinned) + ", which somebody else has pinned")
+        self._check_prebuilt_modules(incoming, leaving)
+        shelf = Shelf(self._node)
+        to_fetch = [each for each in incoming + leaving if not shelf.find(each)]
+        require_space(self._repositories, Transaction(incoming, leaving, []), to_fetch, shelf.folder)
+        lost = shelf.unobtainable(leaving, self._repositories)
         if lost:
-            raise RefusedError(
-                "there would be no way back, as no repository offers " + told(lost) + " and the node has no copy; "
+            raise PackageError(
+                "there would be no way back, as no repository offers "
+                + describe_builds(lost)
+                + " and the node has no copy; "
                 "put the files into a repository, or into the package manager's cache"
+            )
+
+    def _check_prebuilt_modules(self, incoming: List[Build], leaving: List[Build]) -> None:
+        installed, kernel = self._node.installed, next_kernel()
+        names = [*self._stack["install"], *(each.name for each in installed)]
+        if not kernel_packages(installed) or any(name_matches(each, _DKMS_MODULES) for each in names):
+            return
+        after = [each.name for each in incoming + installed if each not in leaving]
+        kernels = {found.group(2) for found in (re.fullmatch(PREBUILT_MODULES, each) for each in after) if found}
+        if any(name_matches(each, _DKMS_MODULES) for each in after) or (kernel and kernel not in kernels):
+            raise PackageError(
+                "the node has prebuilt modules, and no repository offers those of "
+                + self._stack["driver"]
+                + " for "
+                + ("the next kernel, " + kernel if kernel else "its kernel")
+                + "; install a kernel that has them, "
+                "or name the nvidia-dkms package in `install` to build them on the node"
             )

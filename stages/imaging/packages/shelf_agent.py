@@ -4,12 +4,19 @@ import glob
 import hashlib
 import json
 import os
-import shutil
 from typing import Any, Dict, List, Optional
 
-from lifecycle.kinds.packages.probe import is_intact, sha256_of
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    builds_in,
+    write_whole,
+)
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+)
+from lifecycle.kinds.packages.saving_agent import PackageStore
 from lifecycle.kinds.probe import text_of
-from lifecycle.stages.imaging.packages.stack_agent import FOLDER, Build, builds_in, write_whole
+from lifecycle.stages.imaging.packages.stack_agent import FOLDER
 
 Move = Dict[str, List[Build]]
 """`incoming` and `leaving`, and those of them that are `automatic`, `new` to the node, or were `pinned`."""
@@ -21,25 +28,12 @@ def name_of_move(installed: List[Build], stack: Dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps([installed, stack], sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Shelf:
-    def __init__(self, suffix: str) -> None:
-        self._suffix = suffix
+class Shelf(PackageStore):
+    def __init__(self, node: Installed) -> None:
+        super().__init__(node, FOLDER)
 
-    def find(self, build: Build) -> Optional[str]:
-        path = self._path(build)
-        return path if is_intact(path) else None
-
-    def put(self, build: Build, file: str) -> None:
-        write_whole(self._path(build) + ".sha256", sha256_of(file))
-        os.replace(file, self._path(build))
-        with open(self._path(build), "rb") as stream:
-            os.fsync(stream.fileno())
-
-    def empty_tray(self) -> str:
-        """For files on their way in."""
-        shutil.rmtree(FOLDER + "/tray", ignore_errors=True)
-        os.makedirs(FOLDER + "/tray")
-        return FOLDER + "/tray"
+    def path_of(self, build: Build) -> str:
+        return FOLDER + "/files/" + "_".join(build).replace(":", "@") + self._node.suffix
 
     def move(self, name: str) -> Optional[Move]:
         text = text_of(self._record(name))
@@ -58,13 +52,10 @@ class Shelf:
         for path in records[_MOVES_KEPT:]:
             os.remove(path)
         moves = filter(None, (self.move(os.path.basename(each)[: -len(".json")]) for each in records))
-        needed = {self._path(build) for move in moves for build in move["incoming"] + move["leaving"]}
+        needed = {self.path_of(build) for move in moves for build in move["incoming"] + move["leaving"]}
         for path in set(glob.glob(FOLDER + "/files/*")) - needed - {each + ".sha256" for each in needed}:
             os.remove(path)
-        shutil.rmtree(FOLDER + "/tray", ignore_errors=True)
-
-    def _path(self, build: Build) -> str:
-        return FOLDER + "/files/" + "_".join(build).replace(":", "@") + self._suffix
+        self.empty_tray()
 
     def _record(self, name: str) -> str:
         return FOLDER + "/moves/" + name + ".json"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lifecycle.engine.document import Fields, Resource, Snapshot
+from lifecycle.kinds.packages.kind import side_effects
 from lifecycle.stages.imaging.packages.document import (
     CALM,
     NOT_LOADED,
@@ -21,18 +22,22 @@ _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 def snapshot_of(status: Status, wanted: Resource) -> Snapshot:
     found, asked, stack = stack_fields(status, wanted), wanted.fields or {}, wanted.payload["stack"]
     is_calm = all(found[name] == asked[name] for name in asked if name not in CALM) and "move" not in status
+    # A calm change has no drain, and must neither touch packages nor reboot.
+    instructions = {"move": status.get("move"), "is_calm": is_calm}
     payload = {
         "stack": stack,
         "at_boot": {name: status["at_boot"][name] for name in wanted.payload["at_boot"]},
         "pinned": status["pinned"],
         "earlier": status["members"],
-        # The journal hands this to the change. A calm one has no drain, and must neither touch packages nor reboot.
-        "to_keep": {"move": status.get("move"), "is_calm": is_calm},
+        **instructions,
         "boot_id": status["boot_id"],
         "running": {name: found[name] for name in RUNNING if name in found},
     }
     fields = {name: found[name] for name in CALM} if is_calm else _once_rebooted(status, wanted, found)
-    snapshot = Snapshot({STACK: replace(wanted, fields=fields, payload=payload)})
+    snapshot = Snapshot({STACK: replace(wanted, fields=fields, payload=payload)}, instructions={STACK: instructions})
+    for address, effect in side_effects(status, status.get("effects", ())).items():
+        snapshot.resources[address] = effect.before
+        snapshot.side_effects.setdefault(STACK, {})[address] = effect.after
     loaded = loaded_driver(status, stack)
     if why := _refusal(status, wanted, is_calm):
         snapshot.refused[STACK] = why
@@ -64,4 +69,6 @@ def _refusal(status: Status, wanted: Resource, is_calm: bool) -> str | None:
         return f"the loaded driver, {status['driver']}, is from no package, so it cannot be saved; uninstall it first"
     if status["fabric_manager"] and "move" in status and "fabric_manager" not in wanted.payload["at_boot"]:
         return "the node runs Fabric Manager, which has to move with the driver; add `fabric_manager` to the stack"
+    if status.get("no_driver_after_reboot") and not is_calm:
+        return f"a reboot would load no driver: {status['no_driver_after_reboot']}"
     return status.get("refused")

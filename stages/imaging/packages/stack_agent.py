@@ -1,17 +1,18 @@
 """Which packages make up a GPU stack, and how their versions are read. Standard library only."""
 
-import os
 import re
-import subprocess
-from fnmatch import fnmatchcase
-from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, Optional
+
+from lifecycle.kinds.packages.builds_agent import Build, name_matches
 
 FOLDER = "/var/lib/lifecycle/gpu-stack"
 CHANGED_IN_THIS_BOOT = "/run/lifecycle-gpu-stack-changed"
-DNF_SETTINGS = "/etc/dnf/dnf.conf"
 FABRIC_MANAGER = "nvidia-fabricmanager"
 PEER_MEMORY = "nvidia_peermem"
 PEER_MEMORY_FILE = "/etc/modules-load.d/lifecycle-peer-memory.conf"
+NVLINK_PACKAGES = "nvlink5*"
+PREBUILT_MODULES = r"linux-modules-nvidia-(\d{3}(?:-server)?(?:-open)?)-(.+)"
+"""Ubuntu's signed modules: the driver's branch and variant, then a kernel's release or a metapackage's flavour."""
 
 # They come with a driver, and yet distributions ship them at a version of their own.
 _AT_ANY_VERSION = (
@@ -21,7 +22,7 @@ _AT_ANY_VERSION = (
 _AT_THE_DRIVERS_VERSION = (
     *("nvidia-driver*", "nvidia-open*", "nvidia-headless*", "cuda-drivers*", "nvidia-utils*", "nvidia-compute-utils*"),
     *("nvidia-dkms*", "nvidia-kernel-*", "nvidia-kmod*", "kmod-nvidia*", "akmod-nvidia*", "dkms-nvidia*"),
-    *("nvidia-fabric*", "nvidia-imex*", "libnvsdm*", "libnvidia-nscq*", "nvidia-smi", "nvidia-powerd"),
+    *("nvidia-fabric*", "nvidia-imex*", "libnvsdm*", "libnvidia-nscq*", "nvidia-smi", "nvidia-powerd", NVLINK_PACKAGES),
     # All libraries but the container toolkit's, libnvidia-container*.
     *("libnvidia-[!c]*", "libnvidia-c[!o]*", "libnvidia-com*", "libcuda1", "libcudadebugger1", "libnvcuvid1"),
     *("libnvoptix1", "lib*-nvidia*", "nvidia-tesla-*", "nvidia-*-icd", "nvidia-alternative", "nvidia-vdpau*"),
@@ -31,28 +32,6 @@ _AT_THE_DRIVERS_VERSION = (
 _BESIDE_THE_DRIVER = ("linux-*-nvidia-[0-9][0-9][0-9]*", "nvidia-firmware-*", "nvidia[-_]peer[-_]memory*")
 DRIVER_PACKAGES = (*_AT_THE_DRIVERS_VERSION, *_AT_ANY_VERSION, *_BESIDE_THE_DRIVER)
 """All that a move may remove, and that no other stage may manage."""
-
-
-class Build(NamedTuple):
-    name: str
-    version: str
-    arch: str
-
-
-class RefusedError(Exception):
-    pass
-
-
-def builds_in(rows: Iterable[Sequence[str]]) -> List[Build]:
-    return [Build(*each) for each in rows]
-
-
-def told(builds: Iterable[Build]) -> str:
-    return ", ".join(sorted({each.name + " " + each.version for each in builds}))
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, each) for each in patterns)
 
 
 def driver_in(version: str, spelt: str = "") -> Optional[str]:
@@ -80,15 +59,27 @@ def asked_of(name: str, stack: Dict[str, Any]) -> str:
 
 def is_member(build: Build, stack: Dict[str, Any]) -> bool:
     """Members are pinned, and a rollback returns all of them to their earlier builds."""
-    is_the_drivers = matches(build.name, _AT_THE_DRIVERS_VERSION + _AT_ANY_VERSION) and driver_in(build.version)
-    return build.name in stack["install"] or bool(is_the_drivers)
+    is_the_drivers = name_matches(build.name, _AT_THE_DRIVERS_VERSION + _AT_ANY_VERSION) and driver_in(build.version)
+    return build.name in stack["install"] or (bool(is_the_drivers) and not _is_left_out(build, stack))
+
+
+def _is_left_out(build: Build, stack: Dict[str, Any]) -> bool:
+    return name_matches(build.name, stack.get("left_out", ()))
+
+
+def kernel_packages(installed: List[Build]) -> List[Build]:
+    """Returns what must be pinned with prebuilt modules: a new kernel would come without them."""
+    modules = [each for each in installed if re.fullmatch(PREBUILT_MODULES, each.name)]
+    found = (re.fullmatch(r"linux-image-((?!unsigned-\d)\D.*)", each.name) for each in installed)
+    names = {part + each.group(1) for each in found if each for part in ("linux-", "linux-image-", "linux-headers-")}
+    return modules + [each for each in installed if each.name in names] if modules else []
 
 
 def must_match(build: Build, stack: Dict[str, Any]) -> bool:
     """Whether it has to have the driver's version."""
     if build.name in stack["install"]:
         return not stack["install"][build.name]
-    return matches(build.name, _AT_THE_DRIVERS_VERSION) and bool(driver_in(build.version))
+    return name_matches(build.name, _AT_THE_DRIVERS_VERSION) and is_member(build, stack)
 
 
 def is_stray(build: Build, stack: Dict[str, Any]) -> bool:
@@ -99,32 +90,3 @@ def is_stray(build: Build, stack: Dict[str, Any]) -> bool:
 def is_installed(stack: Dict[str, Any], installed: List[Build]) -> bool:
     names = {each.name for each in installed}
     return names.issuperset(stack["install"]) and not any(is_stray(each, stack) for each in installed)
-
-
-def said_by(argv: List[str], check: bool = True, folder: Optional[str] = None) -> str:
-    """Both outputs, with no time limit: building a driver can take long, and must not be cut short."""
-    environment = dict(os.environ, LC_ALL="C", DEBIAN_FRONTEND="noninteractive", NEEDRESTART_SUSPEND="1")
-    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(argv, env=environment, cwd=folder, **pipes)
-    said: str = done.stdout.decode(errors="replace")
-    if done.returncode and check:
-        raise RefusedError(argv[0] + " failed: " + gist_of(said))
-    return said
-
-
-def gist_of(said: str) -> str:
-    cause = re.search(r"(?m)^(The following packages have unmet|Error!|dpkg: error|E: |Error:| ?Problem)", said)
-    return " ".join((said[cause.start() :][:400] if cause else said[-400:]).split())
-
-
-def write_whole(path: str, text: str) -> None:
-    """After a power cut, the file is the old one or the new one."""
-    path = os.path.realpath(path)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = path + ".lifecycle-new"
-    with open(draft, "w", encoding="utf-8", errors="surrogateescape") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fchmod(stream.fileno(), os.stat(path).st_mode if os.path.exists(path) else 0o644)
-        os.fsync(stream.fileno())
-    os.replace(draft, path)

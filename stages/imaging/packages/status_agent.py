@@ -6,18 +6,28 @@ import shutil
 import sys
 from typing import Any, Dict, Optional
 
-from lifecycle.kinds.probe import UnreadableError, incarnation, output_of, text_of
-from lifecycle.stages.imaging.packages.planning_agent import Packages, Planner, packages_of_node, repositories_of
+from lifecycle.kinds.packages.builds_agent import (
+    PackageError,
+    builds_in,
+)
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+    effects_of,
+    packages_of_node,
+)
+from lifecycle.kinds.packages.probe import package_reading
+from lifecycle.kinds.probe import UnreadableError, machine, output_of, text_of
+from lifecycle.stages.imaging.packages.kernel_agent import why_no_driver_after_reboot
+from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
 from lifecycle.stages.imaging.packages.shelf_agent import Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (
     CHANGED_IN_THIS_BOOT,
     FABRIC_MANAGER,
     PEER_MEMORY,
     PEER_MEMORY_FILE,
-    RefusedError,
-    builds_in,
     is_installed,
     is_member,
+    kernel_packages,
 )
 from lifecycle.stages.imaging.running_agent import has_gpus, loaded_driver
 
@@ -26,25 +36,30 @@ def fabric_manager_is(question: str) -> str:
     return output_of(["systemctl", "is-" + question, FABRIC_MANAGER + ".service"], check=False).strip()
 
 
-def _running_fabric_manager() -> Optional[str]:
-    if fabric_manager_is("active") != "active" or not shutil.which("nv-fabricmanager"):
+def _version_of_fabric_manager() -> Optional[str]:
+    if not shutil.which("nv-fabricmanager"):
         return None
     found = re.search(r"\d+(\.\d+)+", output_of(["nv-fabricmanager", "--version"], check=False))
     return found.group() if found else "running, and does not tell its version"
 
 
-def _foreseen(node: Packages, stack: Dict[str, Any]) -> Dict[str, Any]:
+def _foreseen(node: Installed, stack: Dict[str, Any]) -> Dict[str, Any]:
     """A move that is prepared needs no repository."""
     if is_installed(stack, node.installed) and not node.unfinished:
-        return {}
+        return {"no_driver_after_reboot": why_no_driver_after_reboot(stack["driver"])}
     name = name_of_move(node.installed, stack)
+    move = None if node.unfinished else Shelf(node).move(name)
     try:
-        if node.unfinished or not Shelf(node.suffix).move(name):
-            with repositories_of(node, stack) as repositories:
-                Planner(node, repositories, stack).plan()
-    except RefusedError as error:
+        if not move:
+            with repositories_for(node, stack) as repositories:
+                move = Planner(node, repositories, stack).plan()
+    except PackageError as error:
         return {"refused": str(error)}
-    return {"move": name}
+    return {
+        "move": name,
+        "automatic": move["automatic"],
+        "effects": effects_of(node, move["incoming"], move["leaving"]),
+    }
 
 
 def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
@@ -53,17 +68,23 @@ def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
     try:
         node = packages_of_node()
         members = [each for each in node.installed if is_member(each, request["stack"])]
+        kernel = [each for each in kernel_packages(node.installed) if each not in members]
+        manager = fabric_manager_is("active")
         status = {
-            "incarnation": incarnation(),
+            "machine": machine(),
             "boot_id": text_of("/proc/sys/kernel/random/boot_id"),
             "python": sys.version_info[:2],
             "members": members,
             "unfinished": [each for each in members if each in node.unfinished],
-            "pinned": [each for each in members if node.is_pinned(each)],
+            "kernel": kernel,
+            "pinned": [each for each in members + kernel if node.is_pinned(each)],
+            "packages": {key: package_reading(node, key, each) for key, each in request["packages"].items()},
             "has_gpus": has_gpus(),
             "driver": loaded_driver(),
             "is_stale": os.path.exists(CHANGED_IN_THIS_BOOT),
-            "fabric_manager": _running_fabric_manager(),
+            "is_half_made": node.is_interrupted() or os.path.exists(CHANGED_IN_THIS_BOOT),
+            "fabric_manager_failed": manager == "failed",
+            "fabric_manager": _version_of_fabric_manager() if manager == "active" else None,
             "peer_memory": os.path.isdir("/sys/module/" + PEER_MEMORY),
             "at_boot": {
                 "fabric_manager": fabric_manager_is("enabled") == "enabled",
@@ -71,7 +92,9 @@ def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
             },
         }
         to_put_back = (each for each in builds_in(request["earlier"]) if each not in node.installed)
-        status["unsaved"] = [each for each in to_put_back if not Shelf(node.suffix).find(each)]
+        status["unsaved"] = [each for each in to_put_back if not Shelf(node).find(each)]
+        if request["to_load"]:
+            status["no_driver_after_reboot"] = why_no_driver_after_reboot(request["to_load"])
         return dict(status, **_foreseen(node, request["stack"])) if request["foresee"] else status
-    except (OSError, RefusedError, UnreadableError) as error:
+    except (OSError, PackageError, UnreadableError) as error:
         return {"error": str(error)}

@@ -1,39 +1,55 @@
 """Saves, moves and puts back a node's GPU stack, under Ansible. It never reboots. Standard library only."""
 
-import glob
+import contextlib
 import json
 import os
-import shutil
 import sys
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, Iterator, List, Sequence
 
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    PackageError,
+    builds_in,
+    describe_builds,
+    said_by,
+    write_whole,
+)
+from lifecycle.kinds.packages.keeping_agent import FileKeeper
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+    missing_builds,
+    packages_of_node,
+    removable,
+    repositories_of,
+    run_transaction,
+)
+from lifecycle.kinds.packages.records_agent import note_staying
+from lifecycle.kinds.packages.solving_agent import is_met
 from lifecycle.kinds.probe import UnreadableError, text_of
-from lifecycle.stages.imaging.packages.planning_agent import Planner, cached_copy, packages_of_node, repositories_of
+from lifecycle.stages.imaging.packages.kernel_agent import why_no_driver_after_reboot
+from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
 from lifecycle.stages.imaging.packages.shelf_agent import Move, Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (
     CHANGED_IN_THIS_BOOT,
     FABRIC_MANAGER,
     PEER_MEMORY,
     PEER_MEMORY_FILE,
-    Build,
-    RefusedError,
-    builds_in,
+    driver_in,
     is_installed,
     is_member,
-    said_by,
-    told,
-    write_whole,
+    kernel_packages,
 )
 from lifecycle.stages.imaging.packages.status_agent import fabric_manager_is
+from lifecycle.stages.imaging.running_agent import loaded_driver
 
 _NO_MOVE: Move = {"incoming": [], "leaving": [], "automatic": [], "new": [], "pinned": []}
 
 
 class Mover:
-    def __init__(self, order: Dict[str, Any], check: bool) -> None:
+    def __init__(self, node: Installed, order: Dict[str, Any], check: bool) -> None:
         self._order, self._stack, self._check = order, order["stack"], check
-        self._node = packages_of_node()
-        self._shelf = Shelf(self._node.suffix)
+        self._node = node
+        self._shelf = Shelf(node)
         self._name = order.get("move") or name_of_move(self._node.installed, self._stack)
         self.changed: List[str] = []
 
@@ -43,17 +59,17 @@ class Mover:
         is_begun = self._name != name_of_move(node.installed, self._stack) or node.unfinished
         if self._order["is_calm"] or is_installed(self._stack, node.installed) or (is_begun and shelf.move(self._name)):
             return
-        with repositories_of(node, self._stack) as repositories:
+        with repositories_for(node, self._stack) as repositories:
             move = Planner(node, repositories, self._stack).plan()
             for part, failure in (
                 ("leaving", "the old packages could not be saved"),
                 ("incoming", "a download failed"),
             ):
                 try:
-                    self._shelve([each for each in move[part] if not shelf.find(each)], repositories, part == "leaving")
-                except (OSError, RefusedError) as error:
+                    shelf.save(move[part], repositories, may_be_cached=part == "leaving")
+                except (OSError, PackageError) as error:
                     shelf.tidy()
-                    raise RefusedError(failure + ", so nothing was changed: " + str(error)) from None
+                    raise PackageError(failure + ", so nothing was changed: " + str(error)) from None
         shelf.record(self._name, move)
         shelf.tidy()
 
@@ -70,11 +86,16 @@ class Mover:
             assert move
             # The files were whole before the drain, which may have been days ago.
             self._files([each for each in move["leaving"] if each in self._node.installed])
-            self._arrive(move["incoming"], move["leaving"], move["automatic"])
-        self._pin(self._members(), move or _NO_MOVE)
+            with self._keeping_files([]) as keeper:
+                self._arrive(keeper, move["incoming"], move["leaving"], move["automatic"])
+        self._pin(self._to_pin(), move or _NO_MOVE)
         self._start_at_boot()
 
     def restore(self) -> None:
+        if self._order["earlier"] is None:
+            for key, request in self._order["packages"].items():
+                note_staying(self._node, key, request, "the GPU stack stays")
+            return
         move = self._shelf.move(self._name)
         if not self._order["is_calm"]:
             self._put_back(builds_in(self._order["earlier"]), move or _NO_MOVE)
@@ -82,67 +103,74 @@ class Mover:
         self._start_at_boot()
         if move:
             self._shelf.note_undone(self._name)
+        self._spare_a_harmful_reboot()
 
-    def _shelve(self, builds: List[Build], repositories: Any, may_be_cached: bool) -> None:
-        """New files come only from a repository, since the package manager checks its signatures."""
-        tray = self._shelf.empty_tray()
-        copies = {each: cached_copy(self._node, each) if may_be_cached else None for each in builds}
-        for path in filter(None, copies.values()):
-            shutil.copy(path, tray)
-        if not all(copies.values()):
-            repositories.download([each for each in builds if not copies[each]], tray)
-        files = {self._node.build_in(path): path for path in glob.glob(tray + "/*" + self._node.suffix)}
-        for build in builds:
-            if build not in files or not self._node.is_whole(files[build]):
-                raise RefusedError("the file of " + told([build]) + " is missing or damaged")
-            self._shelf.put(build, files[build])
+    def _spare_a_harmful_reboot(self) -> None:
+        """A node that still runs the restored driver is better off as it is than on a kernel without one."""
+        driver = self._order["to_load"]
+        is_loaded = (
+            driver and os.path.exists(CHANGED_IN_THIS_BOOT) and driver_in(loaded_driver() or "", driver) == driver
+        )
+        if is_loaded and why_no_driver_after_reboot(driver):
+            os.remove(CHANGED_IN_THIS_BOOT)
+
+    @contextlib.contextmanager
+    def _keeping_files(self, returning: List[Build]) -> Iterator[FileKeeper]:
+        keeper = FileKeeper(self._node, self._order["managed_files"])
+        try:
+            yield keeper
+        finally:
+            keeper.finish(returning)
 
     def _put_back(self, earlier: List[Build], move: Move) -> None:
-        node = self._node
-        # A dependency that somebody has upgraded since stays as it is.
-        theirs = {node.place_of(each) for each in node.installed if each not in move["incoming"] + move["leaving"]}
+        node, requests = self._node, self._order["packages"]
+        ours = move["incoming"] + move["leaving"] + [each for each in node.installed if node.key_of(each) in requests]
+        # A dependency that somebody has upgraded since stays as it is, unless the rollback lists it.
+        theirs = {node.place_of(each) for each in node.installed if each not in ours}
         wanted = earlier + [
             each for each in move["leaving"] if each not in earlier and node.place_of(each) not in theirs
         ]
         places = set(map(node.place_of, wanted))
-        doomed = [each for each in node.installed if each in move["incoming"] or each in self._members()]
-        doomed = [each for each in doomed if each not in wanted]
+        doomed = [each for each in node.installed if (each in ours or each in self._members()) and each not in wanted]
         added = [each for each in doomed if node.place_of(each) not in places and not is_member(each, self._stack)]
-        self._arrive(wanted, doomed, move["automatic"], may_stay=added)
-        node.purge(move["new"])
+        with self._keeping_files(wanted) as keeper:
+            self._arrive(keeper, wanted, doomed, move["automatic"], may_stay=added)
+            new = set(map(node.place_of, move["new"]))
+            left = [each for each in node.states if each not in node.installed and node.place_of(each) in new]
+            keeper.purge(left, with_scripts=self._order["deletes_data"])
+        for key in {node.key_of(each) for each in added}.intersection(requests):
+            if not is_met(node, key, requests[key]):
+                note_staying(node, key, requests[key], "another package needs it")
 
     def _arrive(
-        self, wanted: List[Build], doomed: List[Build], automatic: List[Build], may_stay: Sequence[Build] = ()
+        self,
+        keeper: FileKeeper,
+        wanted: List[Build],
+        doomed: List[Build],
+        automatic: List[Build],
+        may_stay: Sequence[Build] = (),
     ) -> None:
         """In one transaction, from however far an earlier one got. `may_stay` does if others have come to need it."""
-        node = self._node
-        self._files(self._missing(wanted))  # Before anything is touched.
+        node, places = self._node, set(map(self._node.place_of, wanted))
+        self._files(missing_builds(node, wanted))  # Before anything is touched.
+        going = [each for each in doomed if node.place_of(each) not in places]
+        keeper.before_leaving([each for each in doomed if each in node.unfinished], going)
         if node.finish(doomed):
             self._note_change()
-        files, places = self._files(self._missing(wanted)), set(map(node.place_of, wanted))
-        removed = [each for each in doomed if each in node.installed and node.place_of(each) not in places]
-        if self._obstacle(files, removed):
-            removed = [each for each in removed if each not in may_stay]
-            obstacle = self._obstacle(files, removed)
-            if obstacle:
-                raise obstacle
+        files = self._files(missing_builds(node, wanted))
+        removed = [each for each in going if each in node.installed and each not in may_stay]
+        with repositories_of(node) as repositories:
+            spare = [each for each in may_stay if each in node.installed]
+            removed += removable(repositories, list(files.values()), removed, spare)
         if files or removed:
+            node.check(files, removed)
             self._note_change()
-            node.transact(files, removed)
-            if self._missing(wanted):
-                raise RefusedError("the transaction ended, and " + told(self._missing(wanted)) + " is not installed")
-            node.mark_automatic([each for each in wanted if each in automatic])
-
-    def _missing(self, wanted: List[Build]) -> List[Build]:
-        return [each for each in wanted if each not in self._node.installed or each in self._node.unfinished]
-
-    def _obstacle(self, files: Dict[Build, str], removed: List[Build]) -> Optional[RefusedError]:
-        try:
-            if files or removed:
-                self._node.check(files, removed)
-        except RefusedError as error:
-            return error
-        return None
+            moving = set(map(node.place_of, [*files, *removed]))
+            leaving = [each for each in node.installed if node.place_of(each) in moving]
+            keeper.before_leaving(leaving, removed)
+            keeper.before_arriving(files)
+            node.pin([], leaving)
+            run_transaction(node, files, removed, automatic)
 
     def _note_change(self) -> None:
         write_whole(CHANGED_IN_THIS_BOOT, "")
@@ -152,17 +180,20 @@ class Mover:
         files = {each: self._shelf.find(each) for each in builds}
         lost = [each for each in builds if not files[each]]
         if lost:
-            raise RefusedError("the saved copy of " + told(lost) + " is gone or damaged")
+            raise PackageError("the saved copy of " + describe_builds(lost) + " is gone or damaged")
         return {each: path for each, path in files.items() if path}
 
     def _members(self) -> List[Build]:
         return [each for each in self._node.installed if is_member(each, self._stack)]
 
+    def _to_pin(self) -> List[Build]:
+        return self._members() + (kernel_packages(self._node.installed) if self._order["pins_kernel"] else [])
+
     def _pin(self, builds: List[Build], move: Move) -> None:
         """Besides `builds`, what the move found pinned stays so."""
         node, names = self._node, {each.name for each in builds + move["pinned"]}
         pinned = [each for each in node.installed if each.name in names]
-        free = [each for each in self._members() + move["incoming"] + move["leaving"] if each not in pinned]
+        free = [each for each in self._to_pin() + move["incoming"] + move["leaving"] if each not in pinned]
         before = [node.is_pinned(each) for each in pinned + free]
         if not self._check:
             node.pin(pinned, free)
@@ -189,9 +220,13 @@ def carry_out() -> None:
     """Prints what changed."""
     request = json.load(sys.stdin)
     try:
-        mover = Mover(request["order"], request["check"])
-        getattr(mover, request["action"])()
-    except (OSError, RefusedError, UnreadableError) as error:
+        node, action = packages_of_node(), request["action"]
+        with contextlib.ExitStack() as stack:
+            if action != "prepare" and not request["check"]:
+                stack.enter_context(node.locked())
+            mover = Mover(node, request["order"], request["check"])
+            getattr(mover, action)()
+    except (OSError, PackageError, UnreadableError) as error:
         sys.exit(str(error))
     for each in mover.changed:
         print(each)

@@ -4,10 +4,11 @@ import ast
 
 import pytest
 
-from lifecycle.stages.imaging.packages import dnf_agent
+from lifecycle.kinds.packages import dnf_agent
+from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.stages.imaging.packages.document import STACK
 from lifecycle.stages.imaging.packages.owner import status_program
-from lifecycle.stages.imaging.packages.stack_agent import Build, is_member, is_stray
+from lifecycle.stages.imaging.packages.stack_agent import is_member, is_stray
 from lifecycle.stages.imaging.slots.document import ROOT
 from tests.site.offline import OfflineSite
 

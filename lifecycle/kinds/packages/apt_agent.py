@@ -1,0 +1,337 @@
+"""Packages on apt and dpkg. Standard library only.
+
+apt reads a word that names no package as a pattern, or as an order to add or remove. So it is only ever given names
+that were looked up, with their architecture.
+"""
+
+import contextlib
+import fcntl
+import glob
+import os
+import re
+import shutil
+from typing import Dict, Iterable, Iterator, List, Optional, Set, Tuple
+
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    PackageError,
+    Transaction,
+    describe_builds,
+    is_locked,
+    said_by,
+    wait_for_lock,
+)
+from lifecycle.kinds.probe import output_of, text_of
+
+OUR_APT_RUN = "Lifecycle::Transaction=true"
+"""An option that means nothing to apt, by which our runs are known in its history."""
+_DPKG_STATES = "${Package} ${Version} ${Architecture} ${db:Status-Status} ${db:Status-Want}\\n"
+_DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")
+_APT_ARCHIVES = "/var/cache/apt/archives/"
+_APT_INSTALL = ["install", "--yes", "--no-install-recommends", "--allow-downgrades"]
+_APT_INSTALL += ["-o", "APT::Get::AutomaticRemove=false", "-o", "APT::Get::Purge=false"]
+# Or apt would rather download a version that its lists still have.
+_APT_OFFLINE = ["-o", "Dir::Etc::SourceList=/dev/null", "-o", "Dir::Etc::SourceParts=/dev/null"]
+_APT_OFFLINE += ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
+_APT_HAS_THE_LOCK = ["-o", "Debug::NoLocking=true"]
+_APT_REFRESH_SECONDS = 90
+
+
+def _qualified(build: Build) -> str:
+    return build.name + ":" + build.arch
+
+
+class Dpkg:
+    """The node's packages. Those methods that write must be called inside `locked`."""
+
+    family, suffix = "debian", ".deb"
+
+    def __init__(self) -> None:
+        self._native = ""
+        self.read()
+
+    def read(self) -> None:
+        listing = output_of(["dpkg-query", "--show", "--showformat", _DPKG_STATES])
+        rows = {Build(*row[:3]): row[3:] for row in (line.split(" ") for line in listing.splitlines())}
+        self.states = {build: state for build, (state, _) in rows.items() if state != "not-installed"}
+        """With those of which only configuration files are left."""
+        self.installed = sorted(build for build, state in self.states.items() if state != "config-files")
+        self.unfinished = [each for each in self.installed if self.states[each] != "installed"]
+        self._held = {build for build, (_, want) in rows.items() if want == "hold"}
+
+    @property
+    def native(self) -> str:
+        self._native = self._native or next((each.arch for each in self.installed if each.name == "dpkg"), "")
+        self._native = self._native or output_of(["dpkg", "--print-architecture"]).strip()
+        return self._native
+
+    def is_native(self, build: Build) -> bool:
+        return build.arch in ("all", "") or build.arch == self.native
+
+    def key_of(self, build: Build) -> str:
+        """Returns the package's name in plans and listings."""
+        return build.name if self.is_native(build) else _qualified(build)
+
+    def place_of(self, build: Build) -> Tuple[str, str]:
+        """Builds with the same place replace one another."""
+        return build.name, "" if self.is_native(build) else build.arch
+
+    def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
+        """Returns those of `builds` that apt takes `key` for."""
+        name, _, arch = key.partition(":")
+        namesakes = [each for each in builds if each.name == name]
+        found = [each for each in namesakes if self.place_of(each) == self.place_of(Build(name, "", arch))]
+        if found or arch or not namesakes:
+            return found
+        # A bare name stands for another architecture's package only where this one has none.
+        options = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
+        if any(each.name == name for each in _apt_records(options, [name + ":" + self.native])):
+            return []
+        return [each for each in namesakes if each.arch == namesakes[0].arch]
+
+    def is_busy(self) -> bool:
+        return any(map(is_locked, _DPKG_LOCKS))
+
+    def is_interrupted(self) -> bool:
+        return bool(self.unfinished) or any(map(str.isdigit, os.listdir("/var/lib/dpkg/updates")))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Waits for others, and keeps them out between a simulation and its transaction."""
+        with open(os.open(_DPKG_LOCKS[0], os.O_RDWR | os.O_CREAT, 0o640), "r+b") as stream:
+
+            def take() -> bool:
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return not is_locked(_DPKG_LOCKS[1])
+                return False
+
+            wait_for_lock(take, "dpkg's lock")
+            os.environ["DPKG_FRONTEND_LOCKED"] = "true"
+            try:
+                self.read()
+                yield
+            finally:
+                del os.environ["DPKG_FRONTEND_LOCKED"]
+
+    def is_pinned(self, build: Build) -> bool:
+        return any(self.place_of(each) == self.place_of(build) for each in self._held)
+
+    def pin(self, pinned: Iterable[Build], free: Iterable[Build]) -> None:
+        self._mark("hold", [each for each in pinned if each not in self._held])
+        self._mark("unhold", [each for each in free if each in self._held])
+        self.read()
+
+    def automatic(self) -> List[Build]:
+        return self._installed_as(output_of(["apt-mark", *_APT_OFFLINE, "showauto"]).split())
+
+    def mark_automatic(self, builds: List[Build]) -> None:
+        self._mark("auto", builds)
+
+    def files_of(self, build: Build) -> List[str]:
+        return re.findall(r"(?m)^/(?!\.$).*", said_by(["dpkg-query", "--listfiles", _qualified(build)], check=False))
+
+    def conffiles_of(self, build: Build) -> List[str]:
+        said = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", _qualified(build)], check=False)
+        return re.findall(r"(?m)^ (/.*?) (?:[0-9a-f]{32}|newconffile)\b", said)
+
+    def edited_files_of(self, build: Build) -> List[str]:
+        return re.findall(r"(?m)^..5\S* +(?:c )?(/.*)", said_by(["dpkg", "--verify", _qualified(build)], check=False))
+
+    def scripts_of(self, build: Build) -> Dict[str, str]:
+        paths = said_by(["dpkg-query", "--control-path", _qualified(build)], check=False).split()
+        names = {path.rpartition(".")[2]: path for path in paths}
+        return {name: text_of(names[name]) or "" for name in ("preinst", "postinst", "postrm") if name in names}
+
+    def unowned(self, paths: List[str]) -> List[str]:
+        """Returns the paths that belong to no installed package."""
+        patterns = [re.sub(r"([][*?\\])", r"\\\1", each) for each in paths]
+        said = said_by(["dpkg-query", "--search", *patterns], check=False) if paths else ""
+        names = {each.name for each in self.installed}
+        owners = {path: re.findall(r"([^\s,:]+)[^\s,]*", who) for who, path in re.findall(r"(?m)^(.*?): (/.*)", said)}
+        return [each for each in paths if names.isdisjoint(owners.get(each, ()))]
+
+    def files_in(self, path: str) -> List[str]:
+        found = re.findall(r"(?m)^\S{10} \S+ +\d+ \S+ \S+ \./(.+?)/?(?: -> .*| link to .*)?$", self._contents(path))
+        return ["/" + each for each in found]
+
+    def conffiles_in(self, path: str) -> List[str]:
+        return re.findall(r"(?m)^/.*", said_by(["dpkg-deb", "--info", path, "conffiles"], check=False))
+
+    def cached_files(self, build: Build) -> List[str]:
+        """By any name, so that a file that a person has copied there counts too."""
+        return glob.glob(_APT_ARCHIVES + glob.escape(build.name) + "_*.deb")
+
+    def add_to_cache(self, path: str) -> None:
+        """Keeps a download as apt would. It may be the only copy by the time of the next upgrade."""
+        with contextlib.suppress(OSError):
+            shutil.move(path, _APT_ARCHIVES + os.path.basename(path))
+
+    def build_in(self, path: str) -> Optional[Build]:
+        fields = output_of(["dpkg-deb", "--show", "--showformat", "${Package} ${Version} ${Architecture}", path], False)
+        return Build(*fields.split()) if len(fields.split()) == len(Build._fields) else None
+
+    def is_whole(self, path: str) -> bool:
+        try:
+            return bool(self._contents(path))
+        except PackageError:
+            return False
+
+    def finish(self, doomed: List[Build]) -> bool:
+        """After a power cut or a failed script, apt would refuse to start. Says whether there was anything to do."""
+        if not self.is_interrupted():
+            return False
+        broken = [each for each in doomed if each in self.unfinished]
+        if broken:
+            force = "--force-remove-reinstreq,depends,hold"
+            said_by(["dpkg", "--remove", force, *map(_qualified, broken)], check=False)
+        said_by(["dpkg", "--configure", "--pending", "--force-confdef,confold"], check=False)
+        self.read()
+        return True
+
+    def check(self, files: Dict[Build, str], removed: List[Build]) -> None:
+        """Raises PackageError unless `transact` would do just this."""
+        argv = [*self._transaction(files, removed), "--simulate", "--allow-change-held-packages"]
+        steps = self.transaction_in(said_by(argv))
+        others = set(steps.incoming).difference(files) | set(steps.removed).difference(removed)
+        if others:
+            raise PackageError("apt would also change " + describe_builds(others))
+
+    def transact(self, files: Dict[Build, str], removed: List[Build]) -> None:
+        try:
+            said_by(self._transaction(files, removed))
+        finally:
+            self.read()
+
+    def purge(self, builds: List[Build]) -> None:
+        """Deletes what is left of removed packages. Their scripts may delete data."""
+        places = set(map(self.place_of, builds))
+        left = [it for it, state in self.states.items() if state == "config-files" and self.place_of(it) in places]
+        if left:
+            said_by(["dpkg", "--purge", *map(_qualified, left)])
+            self.read()
+
+    def drop_purge_script(self, build: Build) -> None:
+        for path in said_by(["dpkg-query", "--control-path", _qualified(build), "postrm"]).split():
+            os.remove(path)
+
+    def transaction_in(self, simulation: str) -> Transaction:
+        found = re.findall(r"(?m)^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+) .*?\[([\w-]+)\]\)", simulation)
+        incoming = list(dict.fromkeys(Build(*each) for each in found))
+        places = set(map(self.place_of, incoming))
+        removed = self._installed_as(re.findall(r"(?m)^(?:Remv|Purg) (\S+)", simulation))
+        replaced = [each for each in self.installed if self.place_of(each) in places and each not in incoming]
+        return Transaction(incoming, [each for each in removed if self.place_of(each) not in places], replaced)
+
+    def _contents(self, path: str) -> str:
+        return said_by(["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path])
+
+    def _installed_as(self, names: List[str]) -> List[Build]:
+        places = {self.place_of(Build(name, "", arch)) for name, _, arch in (each.partition(":") for each in names)}
+        return [each for each in self.installed if self.place_of(each) in places]
+
+    def _transaction(self, files: Dict[Build, str], removed: List[Build]) -> List[str]:
+        options = [*_APT_OFFLINE, *_APT_HAS_THE_LOCK, "-o", OUR_APT_RUN]
+        options += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
+        again = ["--reinstall"] * any(each in self.unfinished for each in files)
+        removals = [_qualified(each) + "-" for each in removed]
+        return ["apt-get", *options, *_APT_INSTALL, *again, *files.values(), *removals]
+
+    def _mark(self, how: str, builds: List[Build]) -> None:
+        if builds:
+            said_by(["apt-mark", *_APT_OFFLINE, *_APT_HAS_THE_LOCK, how, *map(_qualified, builds)])
+
+
+def _apt_records(options: List[str], specs: List[str]) -> Dict[Build, Dict[str, str]]:
+    said = output_of(["apt-cache", *options, "-o", "APT::Cmd::Pattern-Only=true", "show", *specs], check=False)
+    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", each)) for each in said.split("\n\n")]
+    whole = (each for each in records if "Version" in each and "config-files" not in each.get("Status", ""))
+    return {Build(each["Package"], each["Version"], each["Architecture"]): each for each in whole}
+
+
+class AptRepositories:
+    """Simulates and downloads, and writes only to `folder`. Until `refresh`, it knows of no repository."""
+
+    def __init__(self, folder: str, node: Dpkg) -> None:
+        self._folder, self._node = folder, node
+        self._own = ["-o", "Dir::Cache=" + folder, "-o", "Dir::Log=" + folder]
+        self._sources = _APT_OFFLINE
+        self._down: Tuple[str, ...] = ()
+
+    @property
+    def _options(self) -> List[str]:
+        return self._own + self._sources
+
+    def refresh(self) -> None:
+        if self._sources is not _APT_OFFLINE:
+            return
+        lists, settings = self._folder + "/lists", self._folder + "/apt.conf"
+        os.chmod(self._folder, 0o755)  # apt downloads as a user of its own.
+        shutil.copytree("/var/lib/apt/lists", lists, symlinks=True, ignore=shutil.ignore_patterns("lock", "partial"))
+        with open(settings, "w") as stream:
+            stream.writelines(
+                f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+            )
+            stream.write(f'Dir::State::lists "{lists}";\n')
+        self._sources = ["-c", settings]
+        patience = ["-o", "Acquire::Retries=0", "-o", "Acquire::http::Timeout=10"]
+        said = output_of(["apt-get", *self._options, *patience, "update"], check=False, seconds=_APT_REFRESH_SECONDS)
+        # apt keeps the old list of a repository that is down. It may try one file in several ways, and the last counts.
+        tries = re.findall(r"(?m)^(\w+):\d+ (\S+ \S+) ((?:\S+ )?Packages|\w*Release)\b", said)
+        last = {(source, file): result for result, source, file in tries}
+        self._down = tuple(source + end for (source, _), result in last.items() if result == "Err" for end in " /")
+
+    def prefer(self, names: str, versions: str) -> None:
+        """Takes regular expressions. Left alone, apt takes the newest version of each dependency."""
+        with open(self._folder + "/preferences", "w") as stream:
+            stream.write("Package: /" + names + "/:any\nPin: version /" + versions + "/\nPin-Priority: 1100\n\n")
+            stream.write(text_of("/etc/apt/preferences") or "")
+        self._own += ["-o", "Dir::Etc::Preferences=" + self._folder + "/preferences"]
+
+    def spec(self, build: Build) -> str:
+        return _qualified(build) + "=" + build.version
+
+    def spec_of_latest(self, build: Build, key: str) -> str:
+        return _qualified(build)
+
+    def offers(self, keys: Iterable[str], past_pins: bool = False) -> List[Build]:
+        """Returns all builds that the names could stand for, the best first."""
+        names = {key.partition(":")[0] for key in keys}
+        arches = [self._node.native, *output_of(["dpkg", "--print-foreign-architectures"]).split()]
+        specs = [name + ":" + arch for name in sorted(names) for arch in arches]
+        return [each for each in _apt_records(self._options, specs) if each.name in names] if specs else []
+
+    def providers(self, key: str) -> List[str]:
+        name = key.partition(":")[0]
+        for record in re.split(r"(?m)^Package: ", output_of(["apt-cache", *self._options, "showpkg", name], False)):
+            if record.startswith(name + "\n"):
+                return sorted(set(re.findall(r"(?m)^(\S+) ", record.partition("Reverse Provides:")[2])))
+        return []
+
+    def downloadable(self, builds: Iterable[Build]) -> Set[Build]:
+        builds = set(builds)
+        listing = output_of(["apt-cache", *self._options, "madison", *map(_qualified, builds)]) if builds else ""
+        offers = re.findall(r"(?m)^ *([^\s:]+):?(\S*) \| *(\S+) \| *(.* Packages)$", listing)
+        found = {(name, arch, version) for name, arch, version, source in offers if not source.startswith(self._down)}
+        return {each for each in builds if (*self._node.place_of(each), each.version) in found}
+
+    def sizes(self, builds: List[Build]) -> Dict[Build, Tuple[int, int]]:
+        """Returns the bytes of each one's file, and the bytes that it takes when installed."""
+        records = _apt_records(self._options, list(map(self.spec, builds))) if builds else {}
+        return {at: (int(it.get("Size", 0)), 1024 * int(it.get("Installed-Size", 0))) for at, it in records.items()}
+
+    def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
+        """`specs` can also be files. Raises PackageError if apt would not go ahead."""
+        argv = ["apt-get", *self._options, *_APT_INSTALL, "--simulate"]
+        argv += ["--ignore-hold", "--allow-change-held-packages"] * past_pins
+        argv += [*specs, *(_qualified(each) + "-" for each in removed)]
+        return self._node.transaction_in(said_by(argv))
+
+    def orphaned_by(self, removed: List[Build]) -> List[Build]:
+        argv = ["apt-get", *self._options, "--simulate", "autoremove"]
+        before = self._node.transaction_in(said_by(argv)).removed
+        after = self._node.transaction_in(said_by([*argv, *map(_qualified, removed)])).removed
+        return [each for each in after if each not in before + removed]
+
+    def download(self, builds: List[Build], folder: str) -> None:
+        said_by(["apt-get", *self._options, "download", *map(self.spec, builds)], folder=folder)

@@ -1,0 +1,333 @@
+"""Packages on dnf 4 and rpm. Standard library only.
+
+A pin is a name under `excludepkgs`, which needs no plugin. Only dnf's shell can install and remove in one transaction.
+dnf can read `a-1` as a name or as a version of `a`, so builds are given to it in full, with their epoch.
+"""
+
+import contextlib
+import glob
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from typing import Dict, Iterable, Iterator, List, Optional, Set, Tuple
+
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    PackageError,
+    Transaction,
+    describe_builds,
+    gist_of,
+    is_locked,
+    name_matches,
+    said_by,
+    wait_for_lock,
+    write_whole,
+)
+from lifecycle.kinds.probe import output_of, text_of
+
+DNF_SETTINGS = "/etc/dnf/dnf.conf"
+RPM_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
+OUR_DNF_RUN = "lifecycle-transaction-"
+"""In the name of the shell's script, by which our runs are known in dnf's history."""
+_RPM_BUILD = "%{NAME} %|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE} %{ARCH}\\n"
+_DNF_PAST_PINS = ["--disableexcludes=main", "--disableplugin=versionlock"]
+# With a limit, installing one kernel would remove another.
+_DNF = ["dnf", "--color=never", "--setopt=install_weak_deps=0", "--setopt=installonly_limit=0"]
+_DNF += ["--setopt=clean_requirements_on_remove=0", "--setopt=exit_on_lock=0"]
+# These two plugins rewrite files in /etc whenever dnf runs.
+_DNF += ["--disableplugin=subscription-manager,product-id"]
+_DNF_OFFLINE = [*_DNF, "--disablerepo=*", *_DNF_PAST_PINS]
+_DNF_REFRESH_SECONDS = 90
+_MAIN_SECTION = r"(?ms)^\[main\][^\n]*\n?(.*?)(?=^\[|\Z)"
+_LIST_SETTING = r"(?m)^{}[ \t]*=(.*(?:\n[ \t]+\S.*)*)\n?"
+
+
+def _rpm_builds(listing: str) -> List[Build]:
+    """rpm lists signing keys as packages."""
+    rows = (line.replace(" 0:", " ").split() for line in listing.splitlines())
+    return [Build(*row) for row in rows if len(row) == len(Build._fields) and row[0] != "gpg-pubkey"]
+
+
+def _nevra(build: Build) -> str:
+    return build.name + "-" + ("" if ":" in build.version else "0:") + build.version + "." + build.arch
+
+
+def _listed(key: str, section: str) -> List[str]:
+    values = re.findall(_LIST_SETTING.format(key), section)
+    return str(values[-1]).replace(",", " ").split() if values else []
+
+
+def _in_shell(dnf: List[str], installs: Iterable[str], removed: List[Build]) -> str:
+    """The shell ends well whatever happens, so what it says or leaves must be checked."""
+    commands = [["install", *installs], ["remove", *map(_nevra, removed)]]
+    with tempfile.NamedTemporaryFile("w", prefix=OUR_DNF_RUN) as script:
+        script.writelines(" ".join(map(shlex.quote, each)) + "\n" for each in commands if each[1:])
+        script.write("run\n")
+        script.flush()
+        return said_by([*dnf, "--allowerasing", "shell", script.name])
+
+
+class Rpm:
+    """The node's packages. Those methods that write must be called inside `locked`."""
+
+    family, suffix = "rhel", ".rpm"
+
+    def __init__(self) -> None:
+        self.unfinished: List[Build] = []
+        self.read()
+
+    def read(self) -> None:
+        listing = output_of(["rpm", "--query", "--all", "--nodigest", "--nosignature", "--queryformat", _RPM_BUILD])
+        self.installed = sorted(_rpm_builds(listing))
+        self.states = dict.fromkeys(self.installed, "installed")
+        self._settings = ""
+        if os.path.exists(DNF_SETTINGS):
+            with open(DNF_SETTINGS, encoding="utf-8", errors="surrogateescape") as stream:
+                self._settings = stream.read()
+        self._main = "".join(re.findall(_MAIN_SECTION, self._settings)[:1])
+
+    def is_native(self, build: Build) -> bool:
+        return build.arch in (os.uname().machine, "noarch")
+
+    def key_of(self, build: Build) -> str:
+        """Returns the package's name in plans and listings. It stands for all of its versions and architectures."""
+        return build.name
+
+    def place_of(self, build: Build) -> Tuple[str, str]:
+        return build.name, "i686" if build.arch == "i686" else ""
+
+    def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
+        """Returns those of `builds` that dnf takes `key` for: NAME.ARCH first, then NAME."""
+        builds = list(builds)
+        return [it for it in builds if it.name + "." + it.arch == key] or [it for it in builds if it.name == key]
+
+    def is_busy(self) -> bool:
+        holder = (text_of("/var/lib/dnf/rpmdb_lock.pid") or "").strip()
+        is_dnf_running = holder.isdigit() and os.path.exists("/proc/" + holder)
+        return is_dnf_running or any(is_locked(each + "/.rpm.lock") for each in RPM_DATABASES)
+
+    def is_interrupted(self) -> bool:
+        return False
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Waits for others. dnf cannot be lent a lock, and takes its own."""
+        wait_for_lock(lambda: not self.is_busy(), "rpm's lock")
+        self.read()
+        yield
+
+    def is_pinned(self, build: Build) -> bool:
+        return name_matches(build.name, _listed("exclude", self._main) + _listed("excludepkgs", self._main))
+
+    def pin(self, pinned: Iterable[Build], free: Iterable[Build]) -> None:
+        """The rest of the file stays as it is, and so do the other names in the list."""
+        pinned = list(pinned)
+        freed = {each.name for each in free}.intersection(_listed("excludepkgs", self._main))
+        freed -= {each.name for each in pinned}
+        added = sorted({each.name for each in pinned if not self.is_pinned(each)})
+        if not freed and not added:
+            return
+        text = self._settings if re.search(_MAIN_SECTION, self._settings) else "[main]\n" + self._settings
+        main = re.search(_MAIN_SECTION, text)
+        assert main
+        found = list(re.finditer(_LIST_SETTING.format("excludepkgs"), main.group(1)))
+        start, end = (main.start(1) + each for each in (found[-1].span() if found else (0, 0)))
+        line = text[start:end].rstrip() or "excludepkgs="
+        for name in freed:
+            line = re.sub(r"([,\s]+|(?<==))" + re.escape(name) + r"(?=[,\s]|$)", "", line)
+        line = re.sub(r"=[ \t]*,", "=", ",".join([line, *added]))
+        head = text[:start] if text[:start].endswith("\n") else text[:start] + "\n"
+        write_whole(DNF_SETTINGS, head + ("" if line.endswith("=") else line + "\n") + text[end:])
+        self.read()
+
+    def automatic(self) -> List[Build]:
+        with tempfile.TemporaryDirectory(prefix="lifecycle-") as folder:
+            return DnfRepositories(folder, self).automatic()
+
+    def mark_automatic(self, builds: List[Build]) -> None:
+        if builds:
+            said_by([*_DNF_OFFLINE, "--assumeyes", "mark", "remove", *map(_nevra, builds)])
+
+    def files_of(self, build: Build) -> List[str]:
+        return self._paths("--list", _nevra(build))
+
+    def conffiles_of(self, build: Build) -> List[str]:
+        return self._paths("--configfiles", _nevra(build))
+
+    def edited_files_of(self, build: Build) -> List[str]:
+        said = said_by(["rpm", "--verify", "--nodeps", "--noscripts", _nevra(build)], check=False)
+        return re.findall(r"(?m)^(?:..5\S* +(?:[a-z] )?|\S*[MUG]\S* +c )(/.*)", said)
+
+    def scripts_of(self, build: Build) -> Dict[str, str]:
+        said = said_by(["rpm", "--query", "--scripts", _nevra(build)], check=False)
+        return {"postinst": said} if re.search(r"(?m)^p(re|ost)(install|trans) scriptlet", said) else {}
+
+    def unowned(self, paths: List[str]) -> List[str]:
+        """Returns the paths that belong to no installed package."""
+        said = said_by(["rpm", "--query", "--file", *paths], check=False) if paths else ""
+        return re.findall(r"(?m)^file (.*) is not owned by any package$", said)
+
+    def files_in(self, path: str) -> List[str]:
+        return self._paths("--list", "--noghost", "--nosignature", "--package", path)
+
+    def conffiles_in(self, path: str) -> List[str]:
+        return self._paths("--configfiles", "--nosignature", "--package", path)
+
+    def cached_files(self, build: Build) -> List[str]:
+        return glob.glob("/var/cache/dnf/*/packages/" + glob.escape(build.name) + "-*.rpm")
+
+    def add_to_cache(self, path: str) -> None:
+        """dnf keeps no downloads."""
+
+    def build_in(self, path: str) -> Optional[Build]:
+        argv = ["rpm", "--query", "--package", "--nosignature", "--queryformat", _RPM_BUILD, path]
+        return next(iter(_rpm_builds(output_of(argv, check=False))), None)
+
+    def is_whole(self, path: str) -> bool:
+        return said_by(["rpm", "--checksig", "--nosignature", path], check=False).rstrip().endswith(": digests OK")
+
+    def finish(self, doomed: List[Build]) -> bool:
+        """A transaction that was cut short leaves both builds of a package, and dnf cannot upgrade to either."""
+        places = [self.place_of(each) for each in self.installed]
+        doubles = [each for each in doomed if each in self.installed and places.count(self.place_of(each)) > 1]
+        if doubles:
+            said_by(["rpm", "--erase", "--nodeps", "--noscripts", *map(_nevra, doubles)])
+            self.read()
+        return bool(doubles)
+
+    def check(self, files: Dict[Build, str], removed: List[Build]) -> None:
+        """Raises PackageError unless `transact` would do just this."""
+        steps = self.transaction_in(_in_shell([*_DNF_OFFLINE, "--assumeno", "--verbose"], files.values(), removed))
+        others = set(steps.incoming).symmetric_difference(files) | set(steps.removed).symmetric_difference(removed)
+        if others:
+            raise PackageError("dnf would not do as planned with " + describe_builds(others))
+
+    def transact(self, files: Dict[Build, str], removed: List[Build]) -> None:
+        said = _in_shell([*_DNF_OFFLINE, "--assumeyes"], files.values(), removed)
+        self.read()
+        if not set(self.installed).issuperset(files) or not set(self.installed).isdisjoint(removed):
+            raise PackageError("dnf failed: " + gist_of(said))
+
+    def purge(self, builds: List[Build]) -> None:
+        """rpm keeps no record of a removed package."""
+
+    def transaction_in(self, simulation: str) -> Transaction:
+        refusal = r"(?m)^( ?Problem|No match for argument|All matches were filtered|Error: (?!Operation aborted))"
+        if re.search(refusal, simulation):
+            raise PackageError("dnf failed: " + gist_of(simulation))
+        found = re.findall(r"(?m)^---> Package (\S+)\.(\w+) (\S+) will be (.*)$", simulation)
+        if not found and not re.search(r"already installed|Nothing to do", simulation):
+            raise PackageError("dnf does not say what it would do, and this needs dnf 4: " + gist_of(simulation))
+        verbs = [(Build(name, version, arch), verb) for name, arch, version, verb in found]
+        incoming = list(dict.fromkeys(it for it, verb in verbs if verb in ("installed", "an upgrade", "a downgrade")))
+        places = {self.place_of(each) for each, verb in verbs if verb in ("an upgrade", "a downgrade")}
+        gone = {each for each, verb in verbs if verb in ("erased", "obsoleted")}
+        # What a downgrade obsoletes is only in the table.
+        obsoleted = re.findall(r"(?m)^ +replacing +(\S+)\.(\w+) +(\S+)", simulation)
+        gone.update(Build(name, version, arch) for name, arch, version in obsoleted)
+        replaced = [each for each in self.installed if self.place_of(each) in places]
+        return Transaction(incoming, [it for it in self.installed if it in gone and it not in replaced], replaced)
+
+    def _paths(self, *arguments: str) -> List[str]:
+        return re.findall(r"(?m)^/.*", said_by(["rpm", "--query", *arguments], check=False))
+
+
+class DnfRepositories:
+    """Simulates and downloads, and writes only to `folder`. Until `refresh`, it knows of no repository."""
+
+    def __init__(self, folder: str, node: Rpm) -> None:
+        self._folder, self._node = folder, node
+        self._copy("/var/lib/dnf", "persistdir")
+        settings = [f"{name}={folder}/{name}" for name in ("cachedir", "persistdir", "logdir")]
+        settings += ["*.skip_if_unavailable=1", "*.timeout=10"]
+        self._own = [*_DNF, *("--setopt=" + each for each in settings)]
+        self._sources = ["--disablerepo=*"]
+        self._sizes: Dict[Build, Tuple[int, int]] = {}
+
+    def refresh(self) -> None:
+        if self._sources:
+            self._sources = []
+            shutil.rmtree(self._folder + "/cachedir", ignore_errors=True)
+            self._copy("/var/cache/dnf", "cachedir")
+            output_of([*self._dnf(), "--refresh", "makecache"], check=False, seconds=_DNF_REFRESH_SECONDS)
+
+    def prefer(self, names: str, versions: str) -> None:
+        """Looks past module streams, which hide all versions but those of the one that is enabled."""
+        self._own.append("--setopt=*.module_hotfixes=1")
+
+    def spec(self, build: Build) -> str:
+        return _nevra(build)
+
+    def spec_of_latest(self, build: Build, key: str) -> str:
+        return key
+
+    def offers(self, keys: Iterable[str], past_pins: bool = False) -> List[Build]:
+        """Returns all builds that the names could stand for, the best first."""
+        keys = list(keys)
+        offered = self._query(keys, past_pins=past_pins) if keys else []
+        offered += [each for key in keys for each in self._node.named(key, self._node.installed)]
+        return sorted(dict.fromkeys(offered), key=_rpm_order, reverse=True)
+
+    def providers(self, key: str) -> List[str]:
+        found = self._query(["--whatprovides", key]) + self._query([key])
+        return sorted({each.name for each in found + self._query(["--installed", "--whatprovides", key])})
+
+    def downloadable(self, builds: Iterable[Build]) -> Set[Build]:
+        builds = set(builds)
+        everything = ["--disableexcludes=all", "--disableplugin=versionlock", "--disable-modular-filtering"]
+        # Without --refresh, dnf would go by the old list of a repository that is down.
+        return builds.intersection(self._query(["--refresh", *everything, *map(_nevra, builds)]) if builds else ())
+
+    def sizes(self, builds: List[Build]) -> Dict[Build, Tuple[int, int]]:
+        """Returns the bytes of each one's file, and the bytes that it takes when installed."""
+        unknown = [_nevra(each) for each in builds if each not in self._sizes]
+        if unknown:
+            self._query(unknown, past_pins=True)
+        return {each: self._sizes[each] for each in builds if each in self._sizes}
+
+    def automatic(self) -> List[Build]:
+        argv = [*self._dnf(past_pins=True), "repoquery", "--installed", "--queryformat", "%{name} %{arch} %{reason}"]
+        found = re.findall(r"(?m)^(\S+) (\S+) (?:weak-)?dependency$", said_by(argv))
+        return [each for each in self._node.installed if (each.name, each.arch) in found]
+
+    def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
+        """`specs` can also be files. Raises PackageError if dnf would not go ahead."""
+        return self._node.transaction_in(_in_shell([*self._dnf(past_pins), "--verbose"], specs, removed))
+
+    def orphaned_by(self, removed: List[Build]) -> List[Build]:
+        dnf = [each.replace("_on_remove=0", "_on_remove=1") for each in self._dnf()]
+        steps = self._node.transaction_in(_in_shell([*dnf, "--verbose"], [], removed))
+        return [each for each in steps.removed if each not in removed]
+
+    def download(self, builds: List[Build], folder: str) -> None:
+        dnf = [*self._own, "--assumeyes", "--disableplugin=versionlock", "--disableexcludes=all", "--allowerasing"]
+        for verb, are_installed in (("reinstall", True), ("install", False)):
+            specs = [_nevra(each) for each in builds if (each in self._node.installed) == are_installed]
+            past_streams = ["--setopt=*.module_hotfixes=1"] * are_installed
+            if specs:
+                said_by([*dnf, *past_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
+
+    def _dnf(self, past_pins: bool = False) -> List[str]:
+        return [*self._own, "--assumeno", *self._sources, *_DNF_PAST_PINS * past_pins]
+
+    def _copy(self, real: str, name: str) -> None:
+        if os.path.isdir(real):
+            shutil.copytree(real, self._folder + "/" + name, ignore=shutil.ignore_patterns("packages", "*.pid"))
+
+    def _query(self, arguments: List[str], past_pins: bool = False) -> List[Build]:
+        form = "found %{name} %{evr} %{arch} %{downloadsize} %{installsize}"
+        argv = [*self._dnf(past_pins), "--quiet", "repoquery", "--queryformat", form, *arguments]
+        rows = re.findall(r"(?m)^found (\S+) (\S+) (\S+) (\d+) (\d+)$", output_of(argv, seconds=_DNF_REFRESH_SECONDS))
+        found = {Build(*row[:3]): (int(row[3]), int(row[4])) for row in rows if row[2] != "src"}
+        self._sizes.update(found)
+        return list(found)
+
+
+def _rpm_order(build: Build) -> List[List[Tuple[int, int, str]]]:
+    """Sorts as rpm does: `~` before the end of a version, `^` after it, then letters, then numbers."""
+    epoch, _, rest = build.version.rpartition(":")
+    ranks = {"~": 0, "": 1, "^": 2}
+    parts = ([*re.findall(r"\d+|[A-Za-z]+|[~^]", each), ""] for each in (epoch or "0", *rest.rsplit("-", 1)))
+    return [[(4, int(it), "") if it.isdigit() else (ranks.get(it, 3), 0, it) for it in part] for part in parts]

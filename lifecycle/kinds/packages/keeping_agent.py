@@ -1,0 +1,204 @@
+"""Keeps people's files through a transaction, and records what it leaves behind. Standard library only."""
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+import stat
+from typing import Any, Dict, Iterable, List, Optional, Set
+
+from lifecycle.kinds.packages.apt_agent import Dpkg
+from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by
+from lifecycle.kinds.packages.managers_agent import Installed
+from lifecycle.kinds.packages.records_agent import record_of, write_record
+from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES
+
+_PROTECTED = SAVED_PACKAGES + "/.protected"
+_OVERWRITTEN = SAVED_PACKAGES + "/.overwritten"
+_SPARE_COPIES = (".dpkg-dist", ".dpkg-new", ".dpkg-old", ".rpmnew", ".rpmsave", ".rpmorig")
+_DATA_PATH = r"(?<![\w/}])/(?:var/(?:lib|log|spool|cache|backups)|etc|srv|opt|home)/[\w.+@-]+"
+_THE_SYSTEMS = ("/var/lib/dpkg", "/var/lib/systemd", "/etc/init.d", "/etc/default", "/etc/systemd", "/etc/passwd")
+
+
+def _fingerprint(path: str) -> Optional[str]:
+    if not os.path.islink(path) and not os.path.isfile(path):
+        return None
+    status = os.lstat(path)
+    content = os.readlink(path) if os.path.islink(path) else file_sha256(path)
+    return f"{status.st_mode:o} {status.st_uid} {status.st_gid} {content}"
+
+
+def _directory_rights(path: str) -> Optional[List[int]]:
+    status = os.lstat(path)
+    return [stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid] if stat.S_ISDIR(status.st_mode) else None
+
+
+def _only(name: str, record: Dict[str, Any]) -> Dict[str, Any]:
+    return {name: record[name]} if name in record else {}
+
+
+def _is_file(path: str) -> bool:
+    return os.path.lexists(path) and not os.path.isdir(path)
+
+
+def _copy_into(folder: str, paths: Iterable[str]) -> None:
+    for path in filter(_is_file, paths):
+        _copy_file("", folder, path)
+
+
+def _copy_file(source: str, target: str, path: str) -> None:
+    """Copies `path` from below one root to below another, with the directories that are missing there."""
+    os.makedirs(target or "/", exist_ok=True)
+    parts = path.split("/")
+    for parent in ("/".join(parts[:end]) for end in range(2, len(parts))):
+        if not os.path.isdir(target + parent):
+            os.mkdir(target + parent)
+            status = os.stat(source + parent)
+            os.chown(target + parent, status.st_uid, status.st_gid)
+            shutil.copystat(source + parent, target + parent)
+    draft = target + path + ".lifecycle-new"
+    said_by(["cp", "--archive", "--no-target-directory", "--remove-destination", source + path, draft])
+    os.replace(draft, target + path)
+
+
+def _copy_back(folder: str, only_missing: bool) -> None:
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name)[len(folder) :] for name in names):
+            if not os.path.lexists(path) or (not only_missing and _fingerprint(path) != _fingerprint(folder + path)):
+                _copy_file(folder, "", path)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+class FileKeeper:
+    """Managed files, edited configuration files and those that were there first come out of a transaction unchanged.
+
+    Any other file that is not as a package shipped it is set aside before it is overwritten, for a rollback.
+    """
+
+    def __init__(self, node: Installed, managed: Iterable[str]) -> None:
+        self._node, self._managed = node, set(managed)
+        self._owned: Set[str] = set()
+        self._left: Dict[Build, List[str]] = {}
+        self._scripts: Dict[Build, Dict[str, str]] = {}
+        self._new_conffiles: Dict[Build, List[str]] = {}
+        self._new_files: Dict[Build, List[str]] = {}
+        self._found: Dict[str, Dict[str, Optional[List[int]]]] = {}
+        self._spare_copies: Set[str] = set()
+        _copy_back(_PROTECTED, only_missing=True)  # From a run that was killed.
+
+    def before_leaving(self, builds: Iterable[Build], removed: List[Build]) -> None:
+        node = self._node
+        for build in (each for each in builds if each not in self._left):
+            files, conffiles, edited = node.files_of(build), node.conffiles_of(build), node.edited_files_of(build)
+            self._owned.update(files)
+            self._scripts[build] = node.scripts_of(build)
+            self._protect(it for it in files if it in self._managed or (it in edited and it in conffiles))
+            self._watch(conffiles)
+            patched = [each for each in edited if each not in conffiles and each not in self._managed]
+            aside = self._aside(node.key_of(build), build.version)
+            _copy_into(aside, patched)
+            if build in removed:
+                self._protect(patched)
+                self._left[build] = files + self._data_of(build)
+            else:
+                self._left[build] = conffiles + [aside] * bool(patched)
+
+    def before_arriving(self, files: Dict[Build, str]) -> None:
+        node = self._node
+        for build, file in files.items():
+            key, paths, conffiles = node.key_of(build), node.files_in(file), node.conffiles_in(file)
+            found = [each for each in paths if each not in self._owned and _is_file(each)]
+            self._watch(conffiles)
+            # dpkg keeps a configuration file that was there first, and rpm may not.
+            self._protect(it for it in found if it in self._managed or (it in conffiles and node.family == "rhel"))
+            if not any(node.key_of(each) == key for each in node.installed):
+                shutil.rmtree(self._aside(key, "absent"), ignore_errors=True)
+            _copy_into(self._aside(key, "absent"), (it for it in found if it not in {*conffiles, *self._managed}))
+            there = (it for it in paths if os.path.lexists(it) and (it not in self._owned or os.path.isdir(it)))
+            self._found[key] = {it: _directory_rights(it) for it in there}
+            if any(node.key_of(each) == key for each in node.installed):
+                self._found[key] = record_of(key).get("found", self._found[key])
+            else:
+                write_record(key, {"found": self._found[key], **_only("conffiles", record_of(key))})
+            ours = record_of(key).get("conffiles", {})
+            self._new_files[build] = paths
+            self._new_conffiles[build] = [it for it in conffiles if _fingerprint(it) in (None, ours.get(it))]
+
+    def purge(self, builds: List[Build], with_scripts: bool, going: Iterable[str] = ()) -> None:
+        """Takes away the configuration files that are as our installation left them, and perhaps the data.
+
+        Without `with_scripts` this passes over packages that have a script for it, which could delete anything.
+        `going` are files that are about to be deleted.
+        """
+        node, chosen = self._node, []
+        for build in builds:
+            record = record_of(node.key_of(build))
+            ours = record.get("conffiles")
+            # dpkg would take a configuration file that we delete for a person's choice, and never install it again.
+            if not with_scripts and isinstance(node, Dpkg) and not set(going).isdisjoint(node.conffiles_of(build)):
+                node.drop_purge_script(build)
+            if with_scripts or "postrm" not in node.scripts_of(build):
+                chosen.append(build)
+                self._protect([*node.edited_files_of(build), *record.get("found", ())])
+                for path in node.conffiles_of(build):
+                    self._protect([path] if ours is not None and _fingerprint(path) != ours.get(path) else [])
+                    # dpkg also deletes what looks like an editor's copy.
+                    folder, name = map(glob.escape, os.path.split(path))
+                    copies = glob.glob(folder + "/" + name + "[~%.]*") + glob.glob(folder + "/#" + name + "#")
+                    self._protect(it for it in copies if it not in self._spare_copies and it not in (ours or ()))
+                self._protect(self._managed if with_scripts else self._managed.intersection(node.conffiles_of(build)))
+        node.purge(chosen)
+
+    def finish(self, returning: List[Build]) -> None:
+        """Call this however the transaction ended."""
+        node = self._node
+        for build in (each for each in returning if each in node.installed):
+            _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
+        _copy_back(_PROTECTED, only_missing=False)
+        for path in self._spare_copies:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+        there = set(map(node.key_of, node.installed))
+        for build, paths in self._left.items():
+            key = node.key_of(build)
+            if key not in there:
+                self._record_removal(build, paths)
+        for build in (each for each in self._new_conffiles if each in node.installed):
+            key = node.key_of(build)
+            left = {path for old, paths in self._left.items() if node.key_of(old) == key for path in paths}
+            left = set(filter(os.path.lexists, left.difference(*self._new_files.values())))
+            ours = {path: _fingerprint(path) for path in self._new_conffiles[build]}
+            write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left)})
+
+    def _record_removal(self, build: Build, paths: List[str]) -> None:
+        key = self._node.key_of(build)
+        before = record_of(key)
+        found = before.get("found", {})
+        # The package manager deletes an empty directory although it was there first.
+        for path, rights in sorted(found.items()):
+            if rights and not os.path.lexists(path):
+                os.makedirs(path)
+                os.chown(path, *rights[1:])
+                os.chmod(path, rights[0])
+        _copy_back(self._aside(key, "absent"), only_missing=True)
+        left = self._node.unowned([it for it in set(paths).difference(found, self._managed) if os.path.lexists(it)])
+        record = {"left": sorted(left), "had_scripts": bool({"preinst", "postinst"} & {*self._scripts[build]})}
+        if any(self._node.key_of(each) == key for each in self._node.states):
+            record.update(_only("conffiles", before), **_only("found", before))
+        write_record(key, record)
+
+    def _data_of(self, build: Build) -> List[str]:
+        """Returns where a package's data is likely to be."""
+        named = re.findall(_DATA_PATH, "\n".join(self._scripts[build].values()))
+        return [it for it in named if it not in _THE_SYSTEMS] + ["/var/lib/" + build.name, "/var/log/" + build.name]
+
+    def _protect(self, paths: Iterable[str]) -> None:
+        _copy_into(_PROTECTED, (each for each in paths if not os.path.lexists(_PROTECTED + each)))
+
+    def _watch(self, conffiles: List[str]) -> None:
+        copies = (path + suffix for path in conffiles for suffix in _SPARE_COPIES)
+        self._spare_copies.update(each for each in copies if not os.path.lexists(each))
+
+    def _aside(self, key: str, version: str) -> str:
+        return os.path.join(_OVERWRITTEN, key, version)

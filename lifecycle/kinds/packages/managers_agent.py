@@ -1,0 +1,135 @@
+"""Chooses between apt and dnf, and does what is the same with both. Standard library only."""
+
+import contextlib
+import os
+import tempfile
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set, Union
+
+from lifecycle.kinds.packages.apt_agent import AptRepositories, Dpkg
+from lifecycle.kinds.packages.builds_agent import Build, PackageError, Transaction, describe_builds, wait_for_lock
+from lifecycle.kinds.packages.dnf_agent import DnfRepositories, Rpm
+from lifecycle.kinds.probe import UnreadableError, os_family, output_of
+
+Installed = Union[Dpkg, Rpm]
+Repositories = Union[AptRepositories, DnfRepositories]
+_BUSY_SECONDS = 60
+_INSTALLED_UNDER = ("/", "/usr", "/usr/local", "/opt", "/var")
+
+
+def packages_of_node() -> Installed:
+    family = os_family()
+    if family not in ("debian", "rhel"):
+        raise UnreadableError("packages need a system of the Debian or RHEL family, and this is " + family)
+    return Rpm() if family == "rhel" else Dpkg()
+
+
+@contextlib.contextmanager
+def repositories_of(node: Installed) -> Iterator[Repositories]:
+    with tempfile.TemporaryDirectory(prefix="lifecycle-") as folder:
+        yield DnfRepositories(folder, node) if isinstance(node, Rpm) else AptRepositories(folder, node)
+
+
+def require_finished(node: Installed) -> None:
+    """Raises PackageError if dpkg was interrupted. One that is still at work is given time."""
+    if node.is_interrupted() and node.is_busy():
+        wait_for_lock(lambda: not node.is_busy(), "dpkg's lock", _BUSY_SECONDS)
+        node.read()
+    if node.is_interrupted():
+        what = "is not done with " + describe_builds(node.unfinished) if node.unfinished else "was interrupted"
+        raise PackageError("dpkg " + what + "; run `dpkg --configure -a` first")
+
+
+def require_space(repositories: Repositories, steps: Transaction, to_fetch: List[Build], folder: str) -> None:
+    """Raises PackageError if the files cannot fit into `folder`, or the packages on the disks together."""
+
+    def free(*paths: str) -> int:
+        disks = {os.stat(path).st_dev: os.statvfs(path) for path in paths if os.path.isdir(path)}
+        return sum(each.f_bfree * each.f_frsize for each in disks.values())
+
+    if not steps.incoming:
+        return
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    leaving = steps.removed + steps.replaced
+    sizes = repositories.sizes(steps.incoming + leaving)
+    files = sum(sizes[each][0] for each in to_fetch if each in sizes)
+    growth = sum(size if each in steps.incoming else -size for each, (_, size) in sizes.items())
+    for needed, there, where in ((files, free(folder), "in " + folder), (growth, free(*_INSTALLED_UNDER), "on disk")):
+        if needed > there:
+            raise PackageError(f"it needs {needed / 2**20:.0f} MiB of space {where}, and {there // 2**20} MiB are free")
+
+
+def effects_of(node: Installed, incoming: List[Build], leaving: List[Build]) -> Dict[str, Dict[str, Any]]:
+    """Returns, for each package that a transaction touches, its builds before and after."""
+    known = set(map(node.key_of, node.states))
+    effects: Dict[str, Dict[str, Any]] = {
+        key: {"earlier": [], "after": [], "purge": key not in known} for key in map(node.key_of, incoming + leaving)
+    }
+    for part, builds in (("earlier", node.installed), ("after", set(node.installed).difference(leaving) | {*incoming})):
+        for build in sorted(builds):
+            if node.key_of(build) in effects:
+                effects[node.key_of(build)][part].append(build)
+    return effects
+
+
+def running_services(node: Installed, build: Build) -> List[str]:
+    if not os.path.isdir("/run/systemd/system"):
+        return []
+    units = set()
+    for folder, name in map(os.path.split, node.files_of(build)):
+        if folder.endswith("/systemd/system") and name.endswith(".service"):
+            units.add(name.replace("@.", "@*."))
+        elif folder.endswith("/init.d"):
+            units.add(name + ".service")
+    shown = output_of(["systemctl", "show", "--property=Id,ActiveState", "--", *sorted(units)], False) if units else ""
+    states = [dict(line.partition("=")[::2] for line in block.splitlines()) for block in shown.split("\n\n")]
+    running = {each["Id"] for each in states if each.get("ActiveState") in ("active", "reloading", "activating")}
+    return sorted(each[: -len(".service")] for each in running)
+
+
+def removable(repositories: Repositories, specs: List[str], removed: List[Build], spare: List[Build]) -> List[Build]:
+    """Returns those of `spare` that can go along with a transaction, since nothing that stays needs them."""
+    try:
+        anyway = repositories.solve(specs, removed, past_pins=True) if specs and spare else Transaction([], [], [])
+    except PackageError:
+        anyway = Transaction([], [], [])
+    allowed: Set[Build] = {*removed, *spare, *anyway.removed, *anyway.incoming}
+
+    def is_possible(builds: List[Build]) -> bool:
+        try:
+            steps = repositories.solve(specs, removed + builds, past_pins=True)
+        except PackageError:
+            return False
+        return allowed.issuperset(steps.removed + steps.incoming)
+
+    return _most_of(spare, is_possible, [])
+
+
+def _most_of(builds: List[Build], is_possible: Callable[[List[Build]], bool], taken: List[Build]) -> List[Build]:
+    if not builds or is_possible(taken + builds):
+        return taken + builds
+    half = len(builds) // 2
+    return _most_of(builds[half:], is_possible, _most_of(builds[:half], is_possible, taken)) if half else taken
+
+
+def cached_copy(node: Installed, build: Build) -> Optional[str]:
+    return next((it for it in node.cached_files(build) if node.build_in(it) == build and node.is_whole(it)), None)
+
+
+def missing_builds(node: Installed, wanted: Iterable[Build]) -> List[Build]:
+    return [each for each in wanted if each not in node.installed or each in node.unfinished]
+
+
+def run_transaction(node: Installed, files: Dict[Build, str], removed: List[Build], automatic: List[Build]) -> None:
+    """Installs these files and removes these builds, and nothing else. Call `node.check` first."""
+    try:
+        node.transact(files, removed)
+    except PackageError:
+        with contextlib.suppress(PackageError):
+            node.mark_automatic([each for each in automatic if each in files and each in node.installed])
+        raise
+    missing = missing_builds(node, files)
+    if missing:
+        raise PackageError("the transaction ended, and " + describe_builds(missing) + " is not installed")
+    # What is asked for by name is marked as wanted for its own sake.
+    node.mark_automatic([each for each in automatic if each in files])

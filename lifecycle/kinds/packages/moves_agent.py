@@ -1,0 +1,167 @@
+"""Turns requests into a move: a transaction, and all that goes with it. It only reads. Standard library only.
+
+A move has the builds `incoming`, `removed` and `replaced`; those of them that are `automatic`, are `returning`, or are
+`lost` for good when they leave; the keys that it is `for`; the `effects` on each package; the dependencies that are
+`staying`; and the packages whose installation it `undoes`.
+"""
+
+from typing import Any, Dict, List, Tuple
+
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    NotOfferedError,
+    PackageError,
+    Transaction,
+    builds_in,
+    version_text,
+)
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+    Repositories,
+    effects_of,
+    require_finished,
+    require_space,
+    running_services,
+)
+from lifecycle.kinds.packages.saving_agent import PackageStore
+from lifecycle.kinds.packages.solving_agent import Requests, Solver, is_met
+from lifecycle.kinds.probe import Readings
+
+Move = Dict[str, Any]
+
+
+class MovePlanner:
+    def __init__(self, node: Installed, repositories: Repositories, store: PackageStore, declared: Requests) -> None:
+        self._node, self._repositories, self._store = node, repositories, store
+        self._solver = Solver(node, repositories, store, declared)
+
+    def plan(self, requests: Requests, is_dropping: bool = False) -> Move:
+        """Takes requests that are not met. A rollback lists the dependencies itself, and a dropped resource cannot."""
+        steps, all_requests = self._solve(requests, is_dropping)
+        node, leaving = self._node, steps.removed + steps.replaced
+        effects = effects_of(node, steps.incoming, leaving)
+        automatic = [each for each in leaving if each in self._solver.automatic()]
+        chosen = {node.place_of(each) for each in leaving if each not in automatic}
+        for key, request in all_requests.items():
+            if not request.get("automatic") and not node.named(key, node.installed):
+                chosen.update(map(node.place_of, node.named(key, steps.incoming)))
+        chosen.update(node.place_of(it) for it in steps.incoming if self._is_beside_a_chosen_one(it, leaving))
+        earlier = {build for each in all_requests.values() for build in builds_in(each.get("earlier", ()))}
+        return dict(
+            steps._asdict(),
+            automatic=automatic + [each for each in steps.incoming if node.place_of(each) not in chosen],
+            returning=[each for each in steps.incoming if each in earlier],
+            effects=effects,
+            staying=dict(self._solver.staying),
+            undoes=sorted(key for key, each in all_requests.items() if each.get("purge")),
+            **{"for": sorted(requests)},
+        )
+
+    def foresee(self, requests: Requests) -> Readings:
+        """Returns, for each request, its refusal or the move that it is part of."""
+        try:
+            require_finished(self._node)
+        except PackageError as error:
+            return {key: _package_refusal(error) for key in requests}
+        answers: Readings = {}
+        self._solver.look_up(requests)
+        for key, request in requests.items():
+            try:
+                self._solver.specs(key, request)
+            except PackageError as error:
+                answers[key] = _package_refusal(error)
+        while len(answers) < len(requests):
+            rest = {key: each for key, each in requests.items() if key not in answers}
+            try:
+                answers.update(self._describe(rest))
+            except PackageError as error:
+                answers.update(self._culprits(rest) or {key: _package_refusal(error) for key in rest})
+        return answers
+
+    def _describe(self, requests: Requests) -> Readings:
+        node, move = self._node, self.plan(requests, is_dropping=True)
+        leaving = move["removed"] + move["replaced"]
+        move["lost"] = self._store.unobtainable(leaving, self._repositories)
+        to_fetch = [each for each in move["incoming"] + leaving if not self._store.find(each)]
+        steps = Transaction(move["incoming"], move["removed"], move["replaced"])
+        require_space(self._repositories, steps, to_fetch, self._store.folder)
+        services = {each: running_services(node, each) for each in leaving}
+        own = {key: node.named(key, leaving) for key in requests}
+        others = [each for each in leaving if not any(each in builds for builds in own.values())]
+        # Whose dependency it is matters only if it costs something, and takes a simulation for each request.
+        costly = [each for each in others if services[each] or each in move["lost"]]
+        caused = {key: self._leaving_for(key, requests) if costly and len(requests) > 1 else others for key in requests}
+        unexplained = [each for each in costly if not any(each in builds for builds in caused.values())]
+        answers = {}
+        for key in requests:
+            its = own[key] + [each for each in costly if each in caused[key] + unexplained]
+            answers[key] = {
+                "move": move,
+                "key": next(map(node.key_of, node.named(key, move["incoming"] + leaving)), key),
+                "lost": [each for each in its if each in move["lost"]],
+                "restarts": sorted({unit for each in its if each in move["replaced"] for unit in services[each]}),
+                "stops": sorted({unit for each in its if each in move["removed"] for unit in services[each]}),
+            }
+        return answers
+
+    def _leaving_for(self, key: str, requests: Requests) -> List[Build]:
+        try:
+            steps, _ = self._solve({key: requests[key]}, is_dropping=True)
+        except PackageError:
+            return []
+        return steps.removed + steps.replaced
+
+    def _culprits(self, requests: Requests) -> Readings:
+        """Returns the refusals of requests that fail by themselves, and that no other request puts right."""
+        removals = {key: each for key, each in requests.items() if not each["present"]}
+        refusals = {}
+        for key in requests if len(requests) > 1 else ():
+            try:
+                self._solve({key: requests[key]}, is_dropping=True)
+            except PackageError as error:
+                refusals[key] = error
+        for key, refusal in list(refusals.items()):
+            for other in (each for each in removals if each != key and " " + each + " " in str(refusal)):
+                try:
+                    self._solve({key: requests[key], other: removals[other]}, is_dropping=True)
+                except PackageError:
+                    continue
+                refusals.pop(key, None)
+        return {key: _package_refusal(error) for key, error in refusals.items()}
+
+    def _solve(self, requests: Requests, is_dropping: bool) -> Tuple[Transaction, Requests]:
+        first, second = (self._with_dependencies(requests, is_dropping, as_left) for as_left in (True, False))
+        try:
+            return self._solver.solve(first), first
+        except PackageError:
+            if first == second:
+                raise
+        # The earlier version may need its dependencies back although they have moved on.
+        return self._solver.solve(second), second
+
+    def _with_dependencies(self, requests: Requests, is_dropping: bool, only_as_left: bool) -> Requests:
+        """Adds the packages that moved when the requests' own did."""
+        node, more = self._node, {}
+        for request in requests.values():
+            for key, effect in request.get("along", {}).items() if is_dropping else ():
+                now = version_text(node.named(key, node.installed))
+                since = version_text(effect["after"]) if only_as_left and effect["earlier"] else now
+                more[key] = dict(effect, present=bool(effect["earlier"]), dependency=True, only_from=since)
+        # Older snapshots, and those of a site's own stages, do not say what an installation brought.
+        unlisted = [
+            key for key, each in requests.items() if each.get("purge") and not {"along", "dependency"} & {*each}
+        ]
+        if unlisted and only_as_left:
+            removed = [build for key in unlisted for build in node.named(key, node.installed)]
+            for build in self._repositories.orphaned_by(removed) if removed else ():
+                more[node.key_of(build)] = {"present": False, "purge": True, "dependency": True}
+        return {**{key: each for key, each in more.items() if not is_met(node, key, each)}, **requests}
+
+    def _is_beside_a_chosen_one(self, build: Build, leaving: List[Build]) -> bool:
+        place = self._node.place_of(build)
+        beside = [each for each in self._node.installed if self._node.place_of(each) == place and each not in leaving]
+        return any(each not in self._solver.automatic() for each in beside)
+
+
+def _package_refusal(error: PackageError) -> Dict[str, Any]:
+    return {"refused": str(error), "needs_repository": isinstance(error, NotOfferedError)}

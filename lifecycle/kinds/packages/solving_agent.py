@@ -1,0 +1,202 @@
+"""Works out the one transaction that meets what is asked of some packages. It only reads. Standard library only.
+
+A request is a resource's payload (see kind.py), with `present` and `version` from its fields.
+"""
+
+from typing import Any, Dict, List, Optional, Tuple
+
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    NotOfferedError,
+    PackageError,
+    Transaction,
+    builds_in,
+    describe_builds,
+    version_text,
+    versions_met,
+)
+from lifecycle.kinds.packages.managers_agent import Installed, Repositories, missing_builds, removable
+from lifecycle.kinds.packages.records_agent import record_of
+from lifecycle.kinds.packages.saving_agent import PackageStore
+
+Request = Dict[str, Any]
+Requests = Dict[str, Request]
+_VERSIONS_SHOWN = 5
+
+
+def is_met(node: Installed, key: str, request: Request, builds: Optional[List[Build]] = None) -> bool:
+    """Returns whether the node, or one with `builds`, is as requested."""
+    own = node.named(key, node.installed if builds is None else builds)
+    if not own or not request["present"]:
+        return bool(own) == bool(request["present"])
+    if builds is None and missing_builds(node, own):
+        return False
+    if request.get("earlier"):
+        return set(own) == {each for each in builds_in(request["earlier"]) if each.name == own[0].name}
+    return not request.get("version") or request["version"] in versions_met(node.family, own)
+
+
+class Solver:
+    def __init__(self, node: Installed, repositories: Repositories, store: PackageStore, declared: Requests) -> None:
+        """`declared` is what the site asks of packages that are to stay as they are."""
+        self._node, self._repositories, self._store, self._declared = node, repositories, store, declared
+        self._offers: Dict[str, List[Build]] = {}
+        self._automatic: Optional[List[Build]] = None
+        self.staying: Dict[str, str] = {}
+        """The dependencies that the last solution leaves as they are, and why."""
+
+    def automatic(self) -> List[Build]:
+        if self._automatic is None:
+            self._automatic = self._node.automatic()
+        return self._automatic
+
+    def look_up(self, requests: Requests) -> None:
+        """Asks the repositories about all new packages and versions at once."""
+        keys = [key for key, it in requests.items() if it["present"] and not it.get("earlier")]
+        keys = [key for key in keys if key not in self._offers]
+        if keys:
+            self._repositories.refresh()
+            offers = self._repositories.offers(keys)
+            self._offers.update({key: self._node.named(key, offers) for key in keys})
+
+    def solve(self, requests: Requests) -> Transaction:
+        """Takes requests that are not met. Raises PackageError with the reason why they cannot be."""
+        self.look_up(requests)
+        required = {key: each for key, each in requests.items() if not each.get("dependency")}
+        self.staying = {}
+        for key in (each for each in requests if each not in required):
+            why = self._why_it_stays(key, requests[key])
+            self.staying.update({key: why} if why else {})
+        optional = {key: each for key, each in requests.items() if key not in required and key not in self.staying}
+        # The packages of one source have the same versions, and can only move together.
+        groups: Dict[Tuple[str, str], List[str]] = {}
+        for key in (each for each in optional if optional[each]["present"]):
+            groups.setdefault((version_text(optional[key]["earlier"]), version_text(self._own(key))), []).append(key)
+        everything = [key for group in groups.values() for key in group]
+        errors = []
+        for left_out in dict.fromkeys(map(tuple, ([], *groups.values(), everything))):
+            try:
+                steps = self._solve(required, {key: it for key, it in optional.items() if key not in left_out})
+            except PackageError as error:
+                errors.append(error)
+                continue
+            unmet = (key for key in optional if not is_met(self._node, key, optional[key], self._after(steps)))
+            self.staying.update(dict.fromkeys(unmet, "another package needs it"))
+            return steps
+        raise errors[0]
+
+    def specs(self, key: str, request: Request) -> List[str]:
+        """Returns what the package manager is told to install for a request."""
+        if not request["present"]:
+            return []
+        if not request.get("earlier"):
+            return self._from_repositories(key, request.get("version"))
+        files = {each: self._store.find(each) for each in missing_builds(self._node, builds_in(request["earlier"]))}
+        if not all(files.values()):
+            self._repositories.refresh()
+        return [path or self._repositories.spec(build) for build, path in files.items()]
+
+    def _own(self, key: str) -> List[Build]:
+        return self._node.named(key, self._node.installed)
+
+    def _after(self, steps: Transaction) -> List[Build]:
+        return list(set(self._node.installed).difference(steps.removed, steps.replaced).union(steps.incoming))
+
+    def _why_it_stays(self, key: str, request: Request) -> Optional[str]:
+        own = self._own(key)
+        declared = self._declared.get(key)
+        if declared and not is_met(self._node, key, declared, builds_in(request.get("earlier", ()))):
+            return "the site declares it"
+        if any(map(self._node.is_pinned, own)):
+            return "it is held"
+        if request.get("only_from") not in (None, version_text(own)):
+            return "it has changed since"
+        # A transaction that was cut short leaves no record, and may have left no marks.
+        if not request["present"] and "left" in record_of(key) and not set(own).issubset(self.automatic()):
+            return "it was marked as wanted for its own sake"
+        earlier = missing_builds(self._node, builds_in(request.get("earlier", ())))
+        if request.get("only_from") is not None and self._store.unobtainable(earlier, self._repositories):
+            return "there is no copy of " + describe_builds(earlier)
+        return None
+
+    def _solve(self, required: Requests, optional: Requests) -> Transaction:
+        node, requests = self._node, {**required, **optional}
+        specs = list(dict.fromkeys(spec for key, each in requests.items() for spec in self.specs(key, each)))
+        spare = [build for key, each in optional.items() if not each["present"] for build in self._own(key)]
+        removed = [it for key, each in requests.items() for it in self._surplus(key, each) if it not in spare]
+        removed = list(dict.fromkeys(removed))
+        spare = removable(self._repositories, specs, removed, [each for each in spare if each not in removed])
+        if not specs and not removed and not spare:
+            return Transaction([], [], [])
+        steps = self._simulate(specs, removed + spare)
+        after = self._after(steps)
+        others = [each for each in steps.removed if each not in removed + spare]
+        # A new package may push out a dependency, which is saved like one that it upgrades.
+        if any(each["present"] and not each.get("earlier") for each in required.values()):
+            others = [each for each in others if each not in self.automatic()]
+        if others:
+            raise PackageError("it would also remove " + describe_builds(others) + ", which is not declared absent")
+        for key in (each for each in required if not is_met(node, each, required[each], after)):
+            instead = describe_builds(steps.incoming)
+            raise PackageError(key + " would not be as asked" + (": in its place comes " + instead if instead else ""))
+        for key, request in self._declared.items():
+            if key not in requests and is_met(node, key, request) and not is_met(node, key, request, after):
+                state = request.get("version") or ("present" if request["present"] else "absent")
+                raise PackageError("it would also change " + key + ", which is declared as " + state)
+        return steps
+
+    def _surplus(self, key: str, request: Request) -> List[Build]:
+        """Returns the builds to remove. rpm may have installed a version beside the earlier one."""
+        if not request["present"]:
+            return self._own(key)
+        earlier = builds_in(request.get("earlier", ()))
+        return [each for each in self._own(key) if each not in earlier and earlier and self._node.family == "rhel"]
+
+    def _simulate(self, specs: List[str], removed: List[Build]) -> Transaction:
+        node = self._node
+        try:
+            steps, is_blocked = self._repositories.solve(specs, removed), False
+        except PackageError as error:
+            try:
+                steps, is_blocked = self._repositories.solve(specs, removed, past_pins=True), True
+            except PackageError:
+                raise self._explained(error, bool(specs)) from None
+        moving = steps.removed + steps.replaced + steps.incoming
+        held = sorted({node.key_of(each) for each in moving if node.is_pinned(each)})
+        if held or is_blocked:
+            how = "excluded or locked in dnf's settings" if node.family == "rhel" else "held (see `apt-mark showhold`)"
+            names = ", ".join(held) or "one of " + ", ".join(sorted(set(map(node.key_of, moving))))
+            raise PackageError(names + " is " + how)
+        return steps
+
+    def _explained(self, error: PackageError, installs: bool) -> PackageError:
+        if "Essential packages were removed" in str(error):
+            return PackageError("it would remove an essential package")
+        if "protected packages" in str(error):
+            return PackageError("it is protected, or a protected package needs it: " + str(error))
+        return NotOfferedError(str(error)) if installs else error
+
+    def _from_repositories(self, key: str, version: Optional[str]) -> List[str]:
+        node, repositories, offers = self._node, self._repositories, self._offers[key]
+
+        def fitting(builds: List[Build]) -> List[Build]:
+            return [each for each in builds if not version or version in versions_met(node.family, [each])]
+
+        if not fitting(offers):
+            if node.family == "rhel" and fitting(node.named(key, repositories.offers([key], past_pins=True))):
+                raise PackageError(key + " is excluded or locked in dnf's settings")
+            providers = [] if offers else repositories.providers(key)
+            if providers:
+                raise PackageError("it is a virtual package; name " + " or ".join(providers) + " instead")
+            others = ", ".join(list(dict.fromkeys(each.version for each in offers))[:_VERSIONS_SHOWN])
+            wanted = key + " " + version if version and offers else key
+            raise NotOfferedError("no repository offers " + wanted + (" (there is " + others + ")" if others else ""))
+        if not version:
+            return [repositories.spec_of_latest(offers[0], key)]
+        # A version holds for each architecture that is installed.
+        best = sorted(fitting(offers), key=lambda each: not node.is_native(each))
+        places = set(map(node.place_of, self._own(key))) or {node.place_of(best[0])}
+        by_place = {node.place_of(each): each for each in reversed(best)}
+        if not places.issubset(by_place):
+            raise NotOfferedError("no repository offers " + key + " " + version + " for each installed architecture")
+        return [repositories.spec(by_place[each]) for each in sorted(places)]

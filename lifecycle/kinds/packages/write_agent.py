@@ -1,0 +1,141 @@
+"""Changes a node's packages in one transaction, under Ansible. Standard library only."""
+
+import json
+import sys
+from typing import Any, Dict, Iterable, List, Optional
+
+from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds
+from lifecycle.kinds.packages.keeping_agent import FileKeeper
+from lifecycle.kinds.packages.managers_agent import (
+    Installed,
+    Repositories,
+    missing_builds,
+    packages_of_node,
+    repositories_of,
+    run_transaction,
+)
+from lifecycle.kinds.packages.moves_agent import Move, MovePlanner
+from lifecycle.kinds.packages.records_agent import note_staying, record_of, why_it_stayed
+from lifecycle.kinds.packages.saving_agent import PackageStore
+from lifecycle.kinds.packages.solving_agent import Requests, is_met
+from lifecycle.kinds.probe import UnreadableError
+
+
+def _unmet(node: Installed, requests: Requests) -> Requests:
+    return {key: it for key, it in requests.items() if not is_met(node, key, it) and not why_it_stayed(node, key, it)}
+
+
+class PackageWriter:
+    def __init__(self, node: Installed, repositories: Repositories, order: Dict[str, Any]) -> None:
+        self._node, self._repositories, self._order = node, repositories, order
+        self._requests: Requests = order["requests"]
+        self._store = PackageStore(node)
+        self._store.create()
+        self._keeper = FileKeeper(node, order["managed_files"])
+
+    def write(self) -> None:
+        """Goes on from however far an earlier call got."""
+        move: Optional[Move] = self._order["move"]
+        try:
+            self._finish(move)
+            if move:
+                self._require_as_planned(move)
+            else:
+                declared = {key: it for key, it in self._order["declared"].items() if key not in self._order["named"]}
+                planner = MovePlanner(self._node, self._repositories, self._store, declared)
+                move = planner.plan(_unmet(self._node, self._requests))
+            self._make(move)
+        finally:
+            self._keeper.finish(builds_in(move["returning"]) if move else [])
+            self._store.empty_tray()
+        for key in (each for each in move["staying"] if each in self._requests):
+            note_staying(self._node, key, self._requests[key], move["staying"][key])
+
+    def _finish(self, move: Optional[Move]) -> None:
+        node = self._node
+        if move:
+            doomed = builds_in(move["replaced"] + move["removed"] * (node.family == "debian"))
+        else:
+            # One that goes back to another version is overwritten: removing it first would stop its dependants.
+            unwanted = (key for key, each in self._requests.items() if not each["present"])
+            doomed = [each for key in unwanted for each in node.named(key, node.unfinished)]
+        self._keeper.before_leaving([each for each in doomed if each in node.unfinished], doomed)
+        node.finish(doomed)
+
+    def _require_as_planned(self, move: Move) -> None:
+        node = self._node
+        for key, effect in move["effects"].items():
+            planned = builds_in(effect["earlier"] + effect["after"])
+            others = [each for each in node.installed if node.key_of(each) == key and each not in planned]
+            if others:
+                raise PackageError(describe_builds(others) + " was installed after the plan; nothing was changed")
+
+    def _make(self, move: Move) -> None:
+        node, store, keeper = self._node, self._store, self._keeper
+        incoming, automatic = missing_builds(node, builds_in(move["incoming"])), builds_in(move["automatic"])
+        removed, replaced = ([it for it in builds_in(move[p]) if it in node.installed] for p in ("removed", "replaced"))
+        # A run that was killed may have installed these, and not marked them.
+        node.mark_automatic([it for it in builds_in(move["incoming"]) if it in automatic and it not in incoming])
+        if incoming or removed:
+            # A rollback saves nothing. Steps that an older release journalled name what they save.
+            to_save = set(removed + replaced).difference(builds_in(move.get("lost", removed + replaced)))
+            self._save(sorted(to_save.union(builds_in(self._order["keep"]))), incoming)
+            files = {each: store.find(each) or "" for each in incoming}
+            try:
+                fetched = store.fetch([each for each in incoming if not files[each]], self._repositories, False)
+            except PackageError as error:
+                raise PackageError("a download failed, so nothing was changed: " + str(error)) from None
+            files.update(fetched)
+            node.check(files, removed)
+            keeper.before_leaving(removed + replaced, removed)
+            keeper.before_arriving(files)
+            run_transaction(node, files, removed, automatic)
+            for path in fetched.values():
+                node.add_to_cache(path)
+        undone = {*move["undoes"], *(key for key, each in self._requests.items() if each.get("purge"))}
+        keeper.purge(_remains(node, undone), self._order["deletes_data"], self._order["files_going"])
+        if self._order["deletes_data"]:
+            keeper.purge(_remains(node, _to_purge(self._requests)), with_scripts=True)
+
+    def _save(self, builds: List[Build], needed: List[Build]) -> None:
+        try:
+            self._store.save(builds, self._repositories)
+        except (OSError, PackageError) as error:
+            unsaved = describe_builds(each for each in builds if not self._store.find(each))
+            raise PackageError(unsaved + " could not be saved, so nothing was changed: " + str(error)) from None
+        for build in builds:
+            self._store.note_use(build, builds + needed)
+
+
+def _remains(node: Installed, keys: Iterable[str]) -> List[Build]:
+    """Returns those of the packages of which only configuration files and data are left."""
+    return [build for key in sorted(keys) for build in node.named(key, node.states) if build not in node.installed]
+
+
+def _to_purge(requests: Requests) -> List[str]:
+    """A snapshot says `purge: false` if the package's data is older than our installation."""
+    return [key for key, each in requests.items() if not each["present"] and each.get("purge", True)]
+
+
+def _due(node: Installed, order: Dict[str, Any]) -> List[str]:
+    requests, move = order["requests"], order["move"] or {"incoming": [], "removed": []}
+    builds = missing_builds(node, builds_in(move["incoming"]))
+    builds += [each for each in builds_in(move["removed"]) if each in node.installed]
+    builds += _remains(node, _to_purge(requests)) if order["deletes_data"] else []
+    return sorted({*_unmet(node, requests), *map(node.key_of, builds)})
+
+
+def write_packages() -> None:
+    """Prints the packages that it changed."""
+    order = json.load(sys.stdin)
+    try:
+        node = packages_of_node()
+        due = _due(node, order)
+        is_unrecorded = any(set(record_of(key)) <= {"found"} for key in (order["move"] or {}).get("effects", ()))
+        if (due or is_unrecorded) and not order["check"]:
+            with node.locked(), repositories_of(node) as repositories:
+                PackageWriter(node, repositories, order).write()
+    except (OSError, PackageError, UnreadableError) as error:
+        sys.exit(str(error))
+    for key in due:
+        print(key)

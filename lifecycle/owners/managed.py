@@ -1,0 +1,40 @@
+"""Tells a change of packages what else the site manages on its node, since apt and dnf must leave that alone."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from lifecycle.engine.baseline import load_baselines
+from lifecycle.engine.context import Context
+from lifecycle.engine.document import Address, Fields, Work
+
+
+def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Returns the paths of each node's files, and the fields of its packages. A rollback goes by what was applied."""
+    found: dict[str, dict[Address, Fields | None]] = {node: {} for node in nodes}
+    if context.needs_only_state:
+        for stage in context.catalog:
+            for node, baseline in load_baselines(context.store, stage, nodes).items():
+                found[node] |= {address: entry.fields for address, entry in baseline.entries.items()}
+    else:
+        for documents in context.desired.values():
+            for node in nodes:
+                found[node] |= {address: resource.fields for address, resource in documents.get(node, {}).items()}
+    return {
+        node: {
+            "files": [key for kind, key in state if kind == "files"],
+            "packages": {key: fields for (kind, key), fields in state.items() if kind == "packages"},
+        }
+        for node, state in found.items()
+    }
+
+
+def with_managed(context: Context, work: Work) -> Work:
+    """Returns the work with `managed` in the payload of one of each node's packages."""
+    first = {node: next((at for at in document if at[0] == "packages"), None) for node, document in work.items()}
+    chosen = {node: address for node, address in first.items() if address}
+    changed = dict(work)
+    for node, managed in managed_on(context, chosen).items() if chosen else ():
+        resource = work[node][chosen[node]]
+        changed[node] = work[node] | {chosen[node]: replace(resource, payload=resource.payload | {"managed": managed})}
+    return changed
