@@ -171,3 +171,51 @@ def test_resuming_a_rollback_overwrites_no_hand_edit(applied):
         applied.resume()
     applied.nodes["n1"].config["motd"] = "v1"
     assert (applied.resume().status, applied.values("motd")) == ("rolled_back", ["old"] * 4)
+
+
+def test_a_hand_edit_while_a_rollback_runs_is_left_and_the_rest_is_restored(applied):
+    applied.declare(config={"all": {"motd": "v2", "issue": "x"}})
+    applied.apply()
+    applied.when("restore", "n2", lambda: applied.nodes["n1"].config.update(motd="fix"))
+    rollback = applied.rollback()
+    assert rollback.left == ["config on n1: config motd not restored: changed after run 2"]
+    assert (applied.values("motd"), applied.values("issue")) == (["fix", "v1", "v1", "v1"], [None] * 4)
+    assert applied.causes()["n1", "motd"] == "drift"
+    rollback = applied.rollback(force=True)
+    assert (rollback.status, rollback.overwritten) == ("rolled_back", ["config on n1: config motd"])
+    assert applied.values("motd") == ["v1"] * 4
+
+
+def test_a_hand_edit_on_a_tolerated_node_is_left_for_a_person(applied):
+    def edited_and_unhealthy(name):
+        if name == "n3":
+            applied.nodes[name].config["motd"] = "fix"
+        return name != "n3"
+
+    applied.healthy = edited_and_unhealthy
+    applied.declare(config={"all": {"motd": "v2"}}, rollout={"tolerate": 1})
+    assert applied.apply().left == ["config on n3: config motd not restored: changed after run 2"]
+    assert applied.values("motd") == ["v2", "v2", "fix", "v2"]
+
+
+def test_an_edit_that_makes_the_proof_fail_is_saved_before_the_rollback_overwrites_it(applied):
+    def edit_after_the_write(_, action, targets):
+        if action == "observe" and applied.nodes["n1"].config["motd"] == "v2":
+            applied.nodes["n1"].config["motd"] = "fix"
+
+    applied.on_call = edit_after_the_write
+    applied.declare(config={"all": {"motd": "v2"}})
+    assert applied.apply().rollback.overwritten == ["config on n1: config motd"]
+
+
+def test_a_step_that_the_release_stored_is_guarded_and_restored(applied):
+    released = ("intent", "snapshot", "irreversible", "incarnation", "baseline_before", "baseline_after", "disturbs")
+    with applied.open() as context:
+        vault = context.store.vault
+        stored = {row.id: vault.get(row.way_back) for row in context.store.steps(1)}
+        context.store.set_ways_back(
+            {step: vault.put({key: it[key] for key in released}) for step, it in stored.items()}
+        )
+    applied.nodes["n2"].config["motd"] = "fix"
+    assert applied.rollback().status == "partly_rolled_back"
+    assert applied.values("motd") == ["old", "fix", "old", "old"]
