@@ -1,4 +1,4 @@
-"""Reboots that try new kernel arguments. They last only once a login has got through."""
+"""Reboots that try new kernel arguments or modules. These last only once a login has got through."""
 
 from collections.abc import Collection
 
@@ -6,27 +6,42 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import Work
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kernel_args.kind import is_trial
-from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import FALLBACK_FILE, FALLBACK_HEADING, FELL_BACK
+from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
+    EARLIER_MODULES_UNIT,
+    FALLBACK_FILE,
+    FALLBACK_HEADING,
+    FELL_BACK,
+)
+from lifecycle.kinds.modules.kind import asks_for_trial
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.reboot import NOT_CONFIRMED, reboot
 
 _KEEP = """
-if grep -qwF "$1" /proc/cmdline; then echo 'the node fell back to its earlier arguments' >&2; exit 1; fi
-if grep -sqxF "$3" "$2"; then rm "$2" && sync --file-system "${2%/*}"; fi
+if grep -qwF "$1" /proc/cmdline; then echo 'the node fell back to its earlier arguments and modules' >&2; exit 1; fi
+if grep -sqxF "$3" "$2"; then rm "$2" && sync --file-system "${2%/*}"; fi || exit
+if [ -e "$4" ]; then rm "$4"; fi
 """
 
 
 def reboot_for(context: Context, stage: str, work: Work, nodes: Collection[str]) -> dict[str, str]:
     """Returns why nodes are not seen to be back as their work asks."""
+    trials = _on_trial(context, work, nodes)
     errors = reboot(context, stage, nodes)
-    trials = [node for node in nodes if is_trial(work[node])]
-    keep = ["sh", "-c", _KEEP, "sh", FELL_BACK, FALLBACK_FILE, FALLBACK_HEADING.strip()]
+    keep = ["sh", "-c", _KEEP, "sh", FELL_BACK, FALLBACK_FILE, FALLBACK_HEADING.strip(), EARLIER_MODULES_UNIT]
     for node, done in context.transport.run_each({node: keep for node in trials if node not in errors}).items():
         if isinstance(done, TargetError) or done.status:
             errors[node] = f"the trial boot failed: {done if isinstance(done, TargetError) else done.complaint}"
     late = activity_on(context, [node for node in trials if errors.get(node, "").startswith(NOT_CONFIRMED)])
     silent = [node for node, answer in late.items() if isinstance(answer, TargetError)]
     return errors | {node: f"{errors[node]}; {what}" for node, what in _bring_back(context, stage, silent).items()}
+
+
+def _on_trial(context: Context, work: Work, nodes: Collection[str]) -> list[str]:
+    """Modules are tried wherever the node can do so, and only the node knows."""
+    unsure = [node for node in nodes if not is_trial(work[node]) and asks_for_trial(work[node])]
+    answers = context.transport.run_each(dict.fromkeys(unsure, ("test", "-e", EARLIER_MODULES_UNIT)))
+    tried = {node for node, done in answers.items() if isinstance(done, TargetError) or not done.status}
+    return [node for node in nodes if node in tried or is_trial(work[node])]
 
 
 def _bring_back(context: Context, stage: str, nodes: Collection[str]) -> dict[str, str]:
@@ -37,7 +52,7 @@ def _bring_back(context: Context, stage: str, nodes: Collection[str]) -> dict[st
 
     cycled = context.bmcs.each(nodes, lambda _, redfish: power_cycle(redfish))
     told = {
-        node: f"reset it, and it boots with its earlier kernel arguments (its BMC did not: {error})"
+        node: f"reset it, and it boots with its earlier kernel arguments and modules (its BMC did not: {error})"
         for node, error in cycled.items()
         if isinstance(error, TargetError)
     }

@@ -23,12 +23,32 @@ mkdir -p /lib/modules/$(uname -r); cd /lib/modules/$(uname -r)
 printf '%s\n' kernel/nouveau.ko.zst: updates/nvidia.ko: 'updates/nvidia-peermem.ko.xz: updates/nvidia.ko' > modules.dep
 echo kernel/drivers/block/loop.ko > modules.builtin
 """
+DEFAULTS = """GRUB_CMDLINE_LINUX='console=tty1 iommu=off dyndbg="file a.c quiet +p"'
+GRUB_CMDLINE_LINUX_DEFAULT="quiet console=ttyS1 intel-iommu=off"
+"""
+# The one program of GRUB's that needs a disk.
+GRUB_PROBE = '#!/bin/sh\ncase "$*" in *=device*) echo /dev/none;; *=fs|*"-t fs"*) echo ext2;; esac\n'
 
 
 def give_kernel(host):
     host.write("/opt/kernel", Path(__file__).with_name("kernel_stand_in.py").read_bytes())
     host.sh(_SET_UP)
     host.write("/boot/entries.json", json.dumps(ENTRIES))
+    boot(host)
+    return host
+
+
+def give_grub(host, request, kernels="touch /boot/vmlinuz-6.1"):
+    programs = ("./usr/sbin/grub-mkconfig", "./usr/bin/grub-script-check", "./usr/share/grub/grub-mkconfig_lib")
+    scripts = (f"./etc/grub.d/{name}" for name in ("00_header", "10_linux", "41_custom"))
+    unpack(host, debian_package(request, "grub-common"), *programs, *scripts)
+    unpack(host, debian_package(request, "grub2-common"), "./usr/sbin/update-grub")
+    host.write("/usr/sbin/grub-probe", GRUB_PROBE)
+    host.write("/usr/bin/grub-mkrelpath", '#!/bin/sh\necho "$1"\n')
+    host.write("/etc/default/grub", DEFAULTS)
+    host.sh("chmod +x /usr/sbin/grub-probe /usr/bin/grub-mkrelpath; mkdir /boot/grub")
+    host.sh(kernels)
+    host.sh("update-grub")
     boot(host)
     return host
 

@@ -9,6 +9,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 
 # By module and parameter, the default. None is a parameter that the kernel does not show.
@@ -18,6 +19,7 @@ MODULES = {
     "nvidia_peermem": {"peerdirect_support": "0", "verbose": "N", "secret": None},
 }
 ENTRIES = "/boot/entries.json"
+INITRAMFS = "/boot/initramfs-config"
 
 
 def read(path):
@@ -73,8 +75,13 @@ def modinfo(_, name):
     print("".join(f"{option}:What it does (int)\n" for option in MODULES[name]), end="")
 
 
-def update_initramfs(*_):
-    write("/boot/initramfs-config", "\n".join(lines_in("/etc/modprobe.d/*.conf")))
+def update_initramfs(_update, _kernel, release):
+    """An initramfs is its copy of the config."""
+    if os.path.exists("/run/kernel/broken-hook"):
+        sys.exit("E: /etc/initramfs-tools/hooks/broken failed with return 1.")
+    for path in glob.glob("/boot/initrd.img-" + release.replace("all", "*")) or [INITRAMFS]:
+        write(path + ".new", "\n".join(lines_in("/etc/modprobe.d/*.conf")))
+        os.replace(path + ".new", path)
 
 
 def grubby(*arguments):
@@ -95,25 +102,40 @@ def grub_editenv(_file, _set, setting):
     write("/boot/grub/grubenv", setting)
 
 
-def command_line():
+def boot_entry():
+    """Returns the command line and the initramfs."""
     if not os.path.exists("/boot/grub/grub.cfg"):
-        return "BOOT_IMAGE={} root=/dev/sda2 {}".format(*next(iter(json.loads(read(ENTRIES)).items())))
+        return "BOOT_IMAGE={} root=/dev/sda2 {}".format(*next(iter(json.loads(read(ENTRIES)).items()))), INITRAMFS
     is_trial = "lifecycle_trial=1" in lines_in("/boot/grub/grubenv")
     if is_trial:
         os.remove("/boot/grub/grubenv")
     lines = lines_in("/boot/grub/custom.cfg") * (not is_trial) + lines_in("/boot/grub/grub.cfg")
     words = next(shlex.split(line) for line in lines if line.split()[:1] == ["linux"])
-    return "BOOT_IMAGE=" + " ".join(f'"{word}"' if " " in word else word for word in words[1:])
+    initramfs = next((line.split()[-1] for line in lines if line.split()[:1] == ["initrd"]), INITRAMFS)
+    return "BOOT_IMAGE=" + " ".join(f'"{word}"' if " " in word else word for word in words[1:]), initramfs
+
+
+def boots(line, initramfs):
+    """The argument `crash` ends a boot in a reset. So does an option of that value, wherever it is read from."""
+    if "crash" in line.split() or any("=crash" in each for each in lines_in(initramfs)):
+        return False
+    for unit in (word.partition("=")[2] for word in line.split() if word.startswith("systemd.wants=")):
+        for each in lines_in(f"/etc/systemd/system/{unit}"):
+            if each.startswith("ExecStart="):
+                subprocess.run(shlex.split(each.partition("=")[2]), check=True)
+    return not any("=crash" in each for each in lines_in("/etc/modprobe.d/*.conf"))
 
 
 def systemd_run(*_):
     """Reboots. The initramfs loads nouveau for the hardware, under its own copy of the config."""
     for folder in (*glob.glob("/sys/module/*"), "/proc/driver/nvidia", "/run/lifecycle-modules"):
         shutil.rmtree(folder, ignore_errors=True)
-    line = command_line()
-    # With the argument `crash`, a boot ends in a reset.
-    write("/run/kernel/cmdline", (command_line() if "crash" in line.split() else line) + "\n")
-    if "blacklist nouveau" not in lines_in("/boot/initramfs-config"):
+    entry = boot_entry()
+    if not boots(*entry) and not boots(*(entry := boot_entry())):
+        write("/run/kernel/boot-loop", "")
+    line, initramfs = entry
+    write("/run/kernel/cmdline", line + "\n")
+    if "blacklist nouveau" not in lines_in(initramfs):
         load("nouveau", [])
     for name in set(lines_in("/etc/modules-load.d/*.conf")) & MODULES.keys():
         load(name, lines_in("/etc/modprobe.d/*.conf"))

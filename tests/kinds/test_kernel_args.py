@@ -9,14 +9,9 @@ from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
     fallback_config,
 )
 from tests.kinds.declared import complaint_about, document_of
-from tests.kinds.kernel import boot, debian_package, give_kernel, reboots, unpack
+from tests.kinds.kernel import give_grub, give_kernel, reboots
 
 sshd = pytest.mark.sshd
-DEFAULTS = """GRUB_CMDLINE_LINUX='console=tty1 iommu=off dyndbg="file a.c quiet +p"'
-GRUB_CMDLINE_LINUX_DEFAULT="quiet console=ttyS1 intel-iommu=off"
-"""
-# The one program of GRUB's that needs a disk.
-GRUB_PROBE = '#!/bin/sh\ncase "$*" in *=device*) echo /dev/none;; *=fs|*"-t fs"*) echo ext2;; esac\n'
 
 
 @pytest.fixture
@@ -28,17 +23,7 @@ def node(network, site):
 
 @pytest.fixture
 def grub_node(node, request):
-    programs = ("./usr/sbin/grub-mkconfig", "./usr/bin/grub-script-check", "./usr/share/grub/grub-mkconfig_lib")
-    scripts = (f"./etc/grub.d/{name}" for name in ("00_header", "10_linux", "41_custom"))
-    unpack(node, debian_package(request, "grub-common"), *programs, *scripts)
-    unpack(node, debian_package(request, "grub2-common"), "./usr/sbin/update-grub")
-    node.write("/usr/sbin/grub-probe", GRUB_PROBE)
-    node.write("/usr/bin/grub-mkrelpath", '#!/bin/sh\necho "$1"\n')
-    node.write("/etc/default/grub", DEFAULTS)
-    node.sh("chmod +x /usr/sbin/grub-probe /usr/bin/grub-mkrelpath; mkdir /boot/grub; touch /boot/vmlinuz-6.1")
-    node.sh("update-grub")
-    boot(node)
-    return node
+    return give_grub(node, request)
 
 
 def declare(site, arguments):
@@ -94,6 +79,28 @@ def test_a_trial_that_nobody_confirmed_is_drift(grub_node, site):
     assert (grub_node.exists(FALLBACK_FILE), reboots(grub_node)) == (False, 0)
 
 
+@sshd
+def test_a_rollback_overwrites_no_later_work_on_the_boot_loader(network, site, request):
+    drop_in = "/etc/default/grub.d/zz-lifecycle-iommu.cfg"
+    edits = {
+        "added": f"echo GRUB_TIMEOUT=30 >> {drop_in}",
+        "value": f"sed -i s/iommu=pt/iommu=soft/ {drop_in}",
+        "menu": "sed -i 's/ iommu=pt/& mem=1G/' /boot/grub/grub.cfg",
+        "entry": "grubby --update-kernel /boot/vmlinuz-1 --args iommu=force",
+    }
+    nodes = {name: give_kernel(network.host()) for name in edits}
+    for name in ("added", "value", "menu"):
+        give_grub(nodes[name], request)
+    site.manage(**nodes).write(rollout="waves: [100%]")
+    declare(site, "iommu: {value: pt, trial_boot: false}").run("apply", "--yes", code=0)
+    for name, edit in edits.items():
+        nodes[name].sh(edit)
+    lines = site.run("rollback", "--yes", code=1).text.splitlines()
+    refused = " ".join(line.partition(":")[0] for line in lines if "changed after run 1" in line)
+    assert [name for name in edits if name not in refused] == []
+    assert f"{drop_in} is edited" in site.run("drift", "--limit", "added", code=2).out
+
+
 def test_the_fallback_is_the_running_kernel_with_the_running_arguments():
     menu = (
         "menuentry 'New' {\n\tlinux\t/new bad\n\tinitrd /new.img\n}\nsubmenu 'More' {\n"
@@ -125,6 +132,7 @@ def test_an_edit_that_waits_for_update_grub_is_not_carried_along(grub_node, site
     [
         ("mkdir -p /etc/lifecycle; echo {} > /etc/lifecycle/image.json", "imaging writes"),
         ("echo 'initrd=/initrd ro' > /run/kernel/cmdline", "not started by a boot loader that we know"),
+        ("mount -o remount,ro /boot", "/boot is mounted read-only"),
         ("true", "grubby does not keep"),
         ("true", "grubby changes every entry for good"),
     ],

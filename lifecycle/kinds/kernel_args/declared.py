@@ -6,22 +6,14 @@ from pydantic import AfterValidator, Field, model_validator
 
 from lifecycle.engine.document import REBOOTS, Document, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.kernel_args.kind import ABSENT, KIND, PROTECTED, needs_quotes, spelt
+from lifecycle.kinds.kernel_args.drop_in import drop_in_for
+from lifecycle.kinds.kernel_args.kind import ABSENT, KIND, PROTECTED, spelt
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name
 from lifecycle.kinds.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
 
 _PRESENT = "present"
-# The first group is all that comes before the argument, with its quotes closed.
-_DROP_IN = r"""# Managed by lifecycle.
-lifecycle_without() {{
-    printf %s "$1" | tr '\n\t' '  ' | sed -E -e :again \
-        -e 's/^((("[^"]*"|[^"])* )?)({name}(=("[^"]*"|[^ "])*)?|"{name}(=[^"]*)?")( |$)/\1/' -e 't again'
-}}
-GRUB_CMDLINE_LINUX="$(lifecycle_without "$GRUB_CMDLINE_LINUX")"
-GRUB_CMDLINE_LINUX_DEFAULT="$(lifecycle_without "$GRUB_CMDLINE_LINUX_DEFAULT")"'{added}'
-"""
 
 
 def _ours_to_change(name: str) -> str:
@@ -59,13 +51,6 @@ class ArgumentEntry(Entry):
         return {"value": text}
 
 
-def _drop_in(name: str, words: list[str]) -> str:
-    """Adds to GRUB_CMDLINE_LINUX_DEFAULT, so that the recovery entry still boots if the argument is a bad one."""
-    quoted = (word.replace("=", '="', 1) + '"' if needs_quotes(word) else word for word in words)
-    pattern = name.replace(".", "[.]").replace("_", "[-_]")
-    return _DROP_IN.format(name=pattern, added="".join(f" {word}" for word in quoted))
-
-
 def _declared_argument(typed: str, settings: Settings, _: Surroundings) -> Document:
     values = settings.get("value", [_PRESENT])
     if ABSENT in values and len(values) > 1:
@@ -75,7 +60,7 @@ def _declared_argument(typed: str, settings: Settings, _: Surroundings) -> Docum
     name = kernel_argument_name(typed)
     at_boot = Resource(
         {"at_boot": spelt(words), "pinned": True},
-        {"words": words, "drop_in": _drop_in(name, words)},
+        {"words": words, "drop_in": drop_in_for(name, words)},
         claims=(f"kernel_arg:{name}", f"file:{kernel_argument_file(name)}"),
     )
     payload = {"declared": True, "trial": settings.get("trial_boot", True)}

@@ -1,10 +1,13 @@
 """The kernel's arguments as resources: NAME is the boot loader's part, and NAME/running the one that reboots."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import REBOOTS, Document, Fields, Resource
+from lifecycle.kinds.kernel_args.drop_in import is_generated, needs_quotes
+from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import GRUB_MENU
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name, kernel_arguments_in
 from lifecycle.kinds.kind import Kind, Reading, Taken
 
@@ -18,11 +21,8 @@ _NO_LOADER = {
     "image": "this node boots from an entry that imaging writes, and its slot would have no way back from a bad one",
     None: "this node was not started by a boot loader that we know: GRUB, with update-grub or grubby",
 }
+TRIED_ONCE = "trial boot: if it fails, the next boot is as the node runs now"
 _UNKNOWN = "(unknown)"
-
-
-def needs_quotes(word: str) -> bool:
-    return not re.fullmatch(r"[\w.,:/=+@%-]+", word, re.ASCII)
 
 
 def spelt(words: Iterable[str]) -> str:
@@ -54,6 +54,8 @@ def _unapplied(reading: Reading) -> list[str]:
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
     if reading["loader"] in _NO_LOADER:
         return _NO_LOADER[reading["loader"]]
+    if reading["is_read_only"]:
+        return "/boot is mounted read-only"
     if wanted.payload.get("declared") and wanted.payload["trial"] and reading["no_trial"]:
         return (
             f"a bad argument would have no way back, since {reading['no_trial']}; "
@@ -68,6 +70,38 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
     return f"grub.cfg and /etc/default/grub disagree on {names}; settle that, and run update-grub" if names else None
 
 
+def _is_edited(reading: Reading) -> bool:
+    return reading["drop_in"] is not None and not is_generated(reading["name"], reading["drop_in"])
+
+
+def _work_of_others(wanted: Resource, reading: Reading) -> Fields:
+    """Returns further fields for what writing `wanted` would overwrite or carry along, besides the argument."""
+    payload, name, fields = wanted.payload, reading["name"], {}
+    if "drop_in" in payload and _is_edited(reading) and reading["drop_in"] != payload["drop_in"]:
+        digest = hashlib.sha256(reading["drop_in"].encode()).hexdigest()
+        fields["drop_in"] = f"{kernel_argument_file(name)} is edited ({digest[:8]})"
+    is_snapshot = "unpinned" in payload
+    if is_snapshot and reading["loader"] == "grub" and (names := _unapplied(reading)):
+        fields["other_arguments"] = f"grub.cfg and /etc/default/grub disagree on {', '.join(names)}"
+    if reading["loader"] == "grubby":
+        # A change gives all entries the default one's words.
+        for kernel, before in payload.get("entries", {}).items():
+            words = _named(name, kernel_arguments_in(reading["entries"].get(kernel, "")))
+            if kernel in reading["entries"] and words not in (before, _named(name, reading["at_boot"])):
+                fields[kernel] = spelt(words)
+    return fields
+
+
+def _at_boot(wanted: str, reading: Reading) -> str:
+    """The menu counts at the next boot, and the config once a kernel's installation has written the menu anew."""
+    in_menu, configured = _own("at_boot", reading), _own("configured", reading)
+    if reading.get("has_fallback"):
+        return f"{in_menu} (on trial)"
+    if configured in (wanted, in_menu):
+        return in_menu
+    return configured if in_menu == wanted else f"{in_menu} (configured: {configured})"
+
+
 def is_trial(work: Document) -> bool:
     """Whether the reboot that `work` owes only tries its arguments."""
     return any(REBOOTS in each.triggers and each.payload.get("trial") for each in KIND.mine(work).values())
@@ -79,20 +113,27 @@ class KernelArgs(Kind):
     is_one_task = True
     probe_parts = ("module_utils/lifecycle_trial_boot.py", "probe.py")
 
+    def question_in_scan(self, wanted: Resource) -> bool:
+        """Whether each of grubby's entries is needed."""
+        return bool(wanted.payload.get("entries"))
+
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         assert wanted.fields
         part = "running" if "running" in wanted.fields else "at_boot"
-        found, is_pinned = _own(part, reading), reading["drop_in"] is not None
-        if part == "at_boot" and reading.get("has_fallback"):
-            return {part: f"{found} (on trial)", "pinned": is_pinned}
+        is_pinned, is_on_trial = reading["drop_in"] is not None, part == "at_boot" and reading.get("has_fallback")
+        is_as_configured = _own(part, reading) == _own("configured", reading) and not is_on_trial
         # Without our drop-in the argument is the distribution's again, whatever that has made of it meanwhile.
-        if wanted.payload.get("unpinned") and not is_pinned and found == _own("configured", reading):
+        if wanted.payload.get("unpinned") and not is_pinned and is_as_configured:
             return wanted.fields
         if part == "running":
-            return {part: found}
-        if found == wanted.fields[part]:  # The next kernel's installation writes the menu anew.
-            found = _own("configured", reading)
-        return {part: found, "pinned": is_pinned if reading["loader"] == "grub" else wanted.fields["pinned"]}
+            fields: Fields = {part: _own(part, reading)}
+        else:
+            pinned = is_pinned if reading["loader"] == "grub" else wanted.fields["pinned"]
+            fields = {part: _at_boot(wanted.fields[part], reading), "pinned": pinned}
+        return fields | _work_of_others(wanted, reading)
+
+    def is_damaged(self, reading: Reading) -> bool:
+        return bool(reading.get("has_fallback")) and not _is_edited(reading) and not _unapplied(reading)
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         """What the config gives, since writing the menu and booting is the way back."""
@@ -102,13 +143,16 @@ class KernelArgs(Kind):
         name, value = reading["name"], _own("configured", reading)
         is_pinned = reading["drop_in"] is not None
         payload: dict[str, Any] = {"unpinned": reading["loader"] == "grub" and not is_pinned}
+        payload["drop_in"] = reading["drop_in"]
         if "running" in wanted.fields:
-            return Taken(Resource({"running": value}, payload | {"trial": not reading["no_trial"]}))
+            before = Resource({"running": value}, payload | {"trial": not reading["no_trial"]})
+            return Taken(before, notes=(TRIED_ONCE if wanted.payload.get("trial") else "no trial boot",))
         entries = {
             kernel: _named(name, kernel_arguments_in(line)) for kernel, line in reading.get("entries", {}).items()
         }
-        payload |= {"words": _named(name, reading["configured"]), "drop_in": reading["drop_in"], "entries": entries}
-        return Taken(Resource({"at_boot": value, "pinned": is_pinned}, payload))
+        payload |= {"words": _named(name, reading["configured"]), "entries": entries}
+        note = f"writes {GRUB_MENU} anew" if reading["loader"] == "grub" else "changes every boot entry"
+        return Taken(Resource({"at_boot": value, "pinned": is_pinned}, payload), notes=(note,))
 
     def variables(self, work: Document) -> dict[str, Any]:
         arguments = [

@@ -51,7 +51,8 @@ def _config(name: str, lines: list[str]) -> Document:
 
 
 def _blocked(name: str) -> Document:
-    unloaded = Resource({"loaded": False}, {"declared": True, "blocked": True}, (REBOOTS,), claims=(f"module:{name}",))
+    payload, config = {"declared": True, "blocked": True}, ("files", module_config_file(name))
+    unloaded = Resource({"loaded": False}, payload, (REBOOTS,), claims=(f"module:{name}",), tries_out=config)
     # `blacklist` alone lets it be loaded by name, or as another module's dependency.
     return _config(name, [f"blacklist {name}", f"install {name} /bin/false"]) | {
         (KIND.name, f"{name}/blocked"): unloaded
@@ -69,9 +70,10 @@ def _loaded(name: str, options: dict[str, str]) -> Document:
     document[KIND.name, name] = Resource(
         {"loaded": True}, {"declared": True, "options": plain}, (MAY_UNLOAD,), claims=(f"module:{name}",)
     )
+    config = ("files", module_config_file(name))
     for option, value in plain.items():
         payload = {"declared": True, "option": option, "options": {option: value}}
-        document[KIND.name, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,))
+        document[KIND.name, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,), tries_out=config)
     return document
 
 

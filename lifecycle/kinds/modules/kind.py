@@ -7,13 +7,17 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import REBOOTS, Document, Fields, Resource
+from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Resource
+from lifecycle.kinds.kernel_args.kind import TRIED_ONCE
 from lifecycle.kinds.kind import Kind, Reading, Taken
-from lifecycle.kinds.modules.probe import module_config_file, module_loaded_with_file
+from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
+from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_loaded_with_file
 
 REBUILDS_INITRAMFS = ("rebuild the initramfs", "")
 MAY_UNLOAD = ("unload", "")
 """A trigger, so that a second run leaves a module alone that a boot has loaded for its hardware."""
+_NEXT_BOOT = ("modules", NEXT_BOOT)
+_UNFINISHED = {"next_boot": "a change is unfinished, or on trial"}
 _NOT_SET = "(not set)"
 _OF_EVERY_MODULE = ("dyndbg", "async_probe")
 _TRUTH = {**dict.fromkeys(("y", "yes", "on", "true"), "1"), **dict.fromkeys(("n", "no", "off", "false"), "0")}
@@ -54,6 +58,15 @@ def _observed_option(option: str, wanted: Resource, reading: Reading) -> Fields 
     return fields | {"overridden": obstacle} if obstacle else fields
 
 
+def _contradiction(wanted: Resource, reading: Reading) -> str | None:
+    """Returns the rule of somebody else's that keeps a declared load or block from holding at the next boot."""
+    if wanted.payload.get("blocked"):
+        return reading["installed_by"] and f"{reading['installed_by']} has an `install` line that loads it"
+    if reading["state"] == "built in" or "option" in wanted.payload:
+        return None
+    return reading["barred_by"] and f"{reading['barred_by']} keeps it from being loaded at boot"
+
+
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
     options, is_blocked = wanted.payload.get("options", {}), wanted.payload.get("blocked")
     if reading["state"] == "missing":
@@ -69,15 +82,42 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
     if reading["in_fixed_initramfs"] and (options or is_blocked):
         return "it is in the initramfs that came with this node's image; configure it in the image"
     obstacle = _overridden(options, reading)
-    return obstacle and f"{obstacle}, and is read later than our file"
+    return f"{obstacle}, and is read later than our file" if obstacle else _contradiction(wanted, reading)
+
+
+def _rebuilding(work: Document, next_boot: Reading) -> list[Address]:
+    """Returns the changes that rebuild the initramfs."""
+    files = [address for address, each in work.items() if REBUILDS_INITRAMFS in each.triggers]
+    return (files or _rebooting(work)[: next_boot["is_unfinished"]]) if next_boot["tool"] else []
+
+
+def _rebooting(work: Document) -> list[Address]:
+    return [address for address, each in work.items() if address[0] == KIND.name and REBOOTS in each.triggers]
+
+
+def asks_for_trial(work: Document) -> bool:
+    """Whether the reboot that `work` owes is a trial of modules, on a node that can make one."""
+    return bool(KIND.variables(work).get("reboots"))
 
 
 class Modules(Kind):
     name = "modules"
     # Around the files, and before sysctl, whose parameters may come with a module.
     phases: ClassVar = {29: "remember.yaml", 40: "tasks.yaml"}
+    probe_parts = ("module_utils/lifecycle_initramfs.py", "probe.py")
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
+        if "state" not in reading or (fields := self._in_kernel(wanted, reading)) is None:
+            return None
+        if wanted.payload.get("declared") and (obstacle := _contradiction(wanted, reading)):
+            fields = fields | {"overridden": obstacle}
+        is_configured = any(wanted.payload.get(name) for name in ("option", "blocked", "unblock"))
+        return fields | _UNFINISHED if is_configured and reading["is_unfinished"] else fields
+
+    def is_damaged(self, reading: Reading) -> bool:
+        return bool(reading.get("is_unfinished"))
+
+    def _in_kernel(self, wanted: Resource, reading: Reading) -> Fields | None:
         state, payload = reading["state"], wanted.payload
         if payload.get("declared") and state in ("missing", "built in") and _refusal(wanted, reading):
             return None
@@ -93,6 +133,8 @@ class Modules(Kind):
         return wanted.fields
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        if "state" not in reading:
+            return Taken(Resource(None))
         payload, is_loaded = wanted.payload, reading["state"] != "unloaded"
         if not payload.get("declared"):
             return Taken(self._before_release(wanted, reading))
@@ -118,23 +160,53 @@ class Modules(Kind):
         payload = {"option": option, "default": True, "undoing": undoing if option in reading["shown"] else None}
         return Resource({"running": _running(option, reading)}, payload)
 
+    def bystanders(self, changing: Resource) -> list[Address]:
+        """Has a snapshot read the next boot, which `refusals` and `notes` need."""
+        is_module = any(changing.payload.get(name) for name in ("option", "blocked", "unblock"))
+        return [_NEXT_BOOT] if REBUILDS_INITRAMFS in changing.triggers or is_module else []
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        if not (next_boot := readings.get(_NEXT_BOOT)):
+            return {}
+        if next_boot["is_read_only"]:
+            why = "the initramfs must be rebuilt, and /boot is mounted read-only"
+        elif lacking := next_boot["room_lacking"]:
+            why = f"/boot needs {-(-lacking // 2**20)} MiB more room for a new initramfs and the earlier one"
+        else:
+            return {}
+        return dict.fromkeys(_rebuilding(work, next_boot), why)
+
+    def notes(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, tuple[str, ...]]:
+        if not (next_boot := readings.get(_NEXT_BOOT)):
+            return {}
+        files = ", ".join(next_boot["initramfs"])
+        rebuild = f"rebuilds {files}; the earlier initramfs stays in {EARLIER_INITRAMFS}"
+        trial = f"no trial boot, since {next_boot['no_trial']}" if next_boot["no_trial"] else TRIED_ONCE
+        notes: dict[Address, tuple[str, ...]] = dict.fromkeys(_rebooting(work), (trial,))
+        for address in _rebuilding(work, next_boot):
+            notes[address] = (rebuild if files else "rebuilds every initramfs", *notes.get(address, ()))
+        return notes
+
     def variables(self, work: Document) -> dict[str, Any]:
         def module(name: str) -> dict[str, str]:
             return {"name": name, "loaded_with_file": module_loaded_with_file(name)}
 
         before, after = module_config_file("*").split("*")
-        configs = (path for (_, path), each in work.items() if REBUILDS_INITRAMFS in each.triggers)
+        configs = [path for (_, path), each in work.items() if REBUILDS_INITRAMFS in each.triggers]
+        mine = {key: each for key, each in self.mine(work).items() if key != NEXT_BOOT}
+        if not (configs or mine):
+            return {}
         # What a reboot is about to clear away, such as nouveau, may keep a module from loading now.
         reboots = any(REBOOTS in each.triggers for each in work.values())
-        whole = {} if reboots else {key: each for key, each in self.mine(work).items() if "/" not in key}
-        variables = {
+        whole = {} if reboots else {key: each for key, each in mine.items() if "/" not in key}
+        return {
+            "reboots": reboots,
             "reconfigured": [module(path.removeprefix(before).removesuffix(after)) for path in configs],
             "load": [module(key) for key, each in whole.items() if each.payload.get("declared")],
             "unload": [
                 module(key) for key, each in whole.items() if each.payload.get("unload") and MAY_UNLOAD in each.triggers
             ],
         }
-        return {name: value for name, value in variables.items() if value}
 
 
 KIND = Modules()

@@ -5,8 +5,22 @@ import os
 import re
 from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
+from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
+    EARLIER_MODULES_UNIT,
+    boot_loader,
+    is_boot_read_only,
+    why_no_trial,
+)
+from lifecycle.kinds.kernel_args.probe import output_of_program
+from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import (
+    initramfs_to_rebuild,
+    initramfs_tool,
+    room_lacking_in_boot,
+)
 from lifecycle.kinds.probe import Readings, one_by_one, output_of, text_of
 
+NEXT_BOOT = "/next-boot"
+"""The key under which a snapshot reads how a change would reach the next boot."""
 # Of two files with one name, modprobe reads the one in the later folder.
 _MODPROBE_FOLDERS = ("/lib", "/usr/lib", "/usr/local/lib", "/run", "/etc")
 _NVIDIA_SHOWS_AS = {"RmProfilingAdminOnly": "RestrictProfilingToAdminUsers"}
@@ -27,9 +41,25 @@ def module_loaded_with_file(name: str) -> str:
 
 def read_modules(keys: Dict[str, Any], snapshot: bool) -> Readings:
     config = _modprobe_config()
-    names = {key.partition("/")[0]: None for key in keys}
+    names = {key.partition("/")[0]: None for key in keys if key != NEXT_BOOT}
     modules = one_by_one(names, lambda name: _read_module(name, config, snapshot))
-    return {key: modules[key.partition("/")[0]] for key in keys}
+    readings = {key: modules[key.partition("/")[0]] for key in keys if key != NEXT_BOOT}
+    if NEXT_BOOT in keys:
+        readings[NEXT_BOOT] = _read_next_boot() if snapshot else {}
+    return readings
+
+
+def _read_next_boot() -> Dict[str, Any]:
+    tool = initramfs_tool()
+    files = list(initramfs_to_rebuild(boot_loader(), output_of_program).values()) if tool else []
+    return {
+        "tool": tool,
+        "initramfs": files,
+        "room_lacking": room_lacking_in_boot(files),
+        "is_read_only": bool(files) and is_boot_read_only(),
+        "no_trial": why_no_trial(output_of_program),
+        "is_unfinished": os.path.exists(EARLIER_MODULES_UNIT),
+    }
 
 
 def _read_module(name: str, config: List[Tuple[str, str]], snapshot: bool) -> Dict[str, Any]:
@@ -47,6 +77,8 @@ def _read_module(name: str, config: List[Tuple[str, str]], snapshot: bool) -> Di
         "configured": {option: value for option, (value, _) in configured.items()},
         "given": {option: value for option, (value, _) in given.items()},
         "overrides": _module_options(name, later),
+        "is_unfinished": os.path.exists(EARLIER_MODULES_UNIT),
+        **_module_rules_of_others(name, config),
     }
     if snapshot and state in ("loaded", "unloaded"):
         described = output_of(["modinfo", "--parameters", name], check=False)
@@ -54,6 +86,25 @@ def _read_module(name: str, config: List[Tuple[str, str]], snapshot: bool) -> Di
         reading["in_fixed_initramfs"] = _is_in_image_initramfs(name)
         reading["drives"] = _links_and_disks_of(name)
     return reading
+
+
+def _module_rules_of_others(name: str, config: List[Tuple[str, str]]) -> Dict[str, Optional[str]]:
+    """Returns what keeps a boot from loading the module, and what would load it in spite of our block."""
+    rules = [
+        (path, words)
+        for path, text in config
+        if path != module_config_file(name)
+        for words in map(_modprobe_words, text.replace("\\\n", "").splitlines())
+        if len(words) > 1 and words[1].replace("-", "_") == name
+    ]
+    # systemd-modules-load heeds a blacklist, though modprobe by name does not.
+    barred_by = next((path for path, words in rules if words[0] == "blacklist"), None)
+    # Of several `install` lines, the first counts.
+    path, command = next(((path, words[2:]) for path, words in rules if words[0] == "install"), ("", []))
+    if len(command) == 1 and os.path.basename(command[0]) in ("true", "false"):
+        return {"barred_by": barred_by or path, "installed_by": None}
+    is_before_ours = path and _modprobe_order(path) < _modprobe_order(module_config_file(name))
+    return {"barred_by": barred_by, "installed_by": path if is_before_ours else None}
 
 
 def _module_state(name: str) -> str:
@@ -100,6 +151,8 @@ def _modprobe_config() -> List[Tuple[str, str]]:
     words = _modprobe_words(text_of("/proc/cmdline") or "")
     arguments = (re.fullmatch(r"([\w-]+)\.([^=]+)=?(.*)", word) for word in words)
     from_kernel = "\n".join('options {} {}="{}"'.format(*each.groups()) for each in arguments if each)
+    lists = (word.partition("=")[2] for word in words if word.startswith(("modprobe.blacklist=", "module_blacklist=")))
+    from_kernel += "".join("\nblacklist " + name for each in lists for name in each.split(","))
     return [(paths[file], text_of(paths[file]) or "") for file in sorted(paths)] + [("/proc/cmdline", from_kernel)]
 
 

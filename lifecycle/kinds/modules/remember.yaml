@@ -1,5 +1,7 @@
 ---
-- name: Note the options of loaded modules
+- name: Note how kernel modules are set up
   lifecycle_modules:
-    remember: "{{ lifecycle_modules.reconfigured }}"
-  when: lifecycle_modules.reconfigured is defined
+    reconfigured: "{{ lifecycle_modules.reconfigured }}"
+    reboots: "{{ lifecycle_modules.reboots }}"
+  register: modules_before
+  when: lifecycle_modules is truthy

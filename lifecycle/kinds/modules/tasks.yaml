@@ -1,7 +1,7 @@
 ---
 - name: Load and unload kernel modules
   lifecycle_modules:
-    rebuild_initramfs: "{{ lifecycle_modules.reconfigured is defined }}"
-    load: "{{ lifecycle_modules.load | default([]) }}"
-    unload: "{{ lifecycle_modules.unload | default([]) }}"
+    begun: "{{ modules_before.begun }}"
+    load: "{{ lifecycle_modules.load }}"
+    unload: "{{ lifecycle_modules.unload }}"
   when: lifecycle_modules is truthy

@@ -1,14 +1,23 @@
 """An Ansible module that sets the kernel's arguments in the boot loader. ansible-core has none."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.lifecycle_trial_boot import FALLBACK_FILE, FALLBACK_HEADING, TRIAL_VARIABLE, fallback_config
+from ansible.module_utils.lifecycle_trial_boot import (
+    EARLIER_MODULES_UNIT,
+    FALLBACK_FILE,
+    GRUB_MENU,
+    allow_one_try,
+    has_fallback,
+    sync_boot,
+    write_fallback,
+)
 
 Item = Dict[str, Any]
-MENU = Path("/boot/grub/grub.cfg")
+MENU = Path(GRUB_MENU)
 FALLBACK = Path(FALLBACK_FILE)
 
 
@@ -37,36 +46,21 @@ def menu_lines() -> List[bytes]:
     return re.findall(rb"(?m)^\s*linux.*", MENU.read_bytes())
 
 
-def sync_boot(module: Any) -> None:
-    """The boot loader does not replay the file system's journal. Not sync(), which hangs on a dead NFS server."""
-    run(module, "sync", "--file-system", "/boot")
-
-
-def has_fallback() -> bool:
-    return FALLBACK.exists() and FALLBACK.read_bytes().startswith(FALLBACK_HEADING.encode())
-
-
-def write_fallback(module: Any) -> None:
-    if FALLBACK.exists() and not has_fallback():
-        module.fail_json(msg=f"{FALLBACK} is in use, so the kernel's arguments cannot be tried")
-    menu, running = (each.read_text(errors="surrogateescape") for each in (MENU, Path("/proc/cmdline")))
-    FALLBACK.with_suffix(".new").write_text(fallback_config(menu, running), errors="surrogateescape")
-    FALLBACK.with_suffix(".new").chmod(MENU.stat().st_mode)
-    FALLBACK.with_suffix(".new").replace(FALLBACK)
-    sync_boot(module)
-
-
 def with_update_grub(module: Any, items: List[Item]) -> List[str]:
     is_trial = module.params["trial"]
-    if is_trial and not module.check_mode:
-        write_fallback(module)
+    # A fallback that the modules have written has the running arguments too, and the earlier initramfs.
+    is_shared = has_fallback() and Path(EARLIER_MODULES_UNIT).exists()
+    if is_trial and not is_shared and not module.check_mode:
+        if FALLBACK.exists() and not has_fallback():
+            module.fail_json(msg=f"{FALLBACK} is in use, so the kernel's arguments cannot be tried")
+        write_fallback(partial(run, module))
     changed, before = [item["name"] for item in items if write_drop_in(module, item)], menu_lines()
-    is_left_over = has_fallback() and not is_trial
+    is_left_over = has_fallback() and not is_trial and not is_shared
     if not module.check_mode:
         # Also with no drop-in changed: an earlier run may have ended between the two.
         run(module, "update-grub")
         if is_trial:
-            run(module, "grub-editenv", "-", "set", f"{TRIAL_VARIABLE}=1")
+            allow_one_try(partial(run, module))
         elif is_left_over:
             FALLBACK.unlink()
     return changed or [str(MENU)] * (is_trial or is_left_over or menu_lines() != before)
@@ -115,7 +109,7 @@ def main() -> None:
     else:
         changed = [item["name"] for item in items if with_grubby(module, item)]
     if changed and not module.check_mode:
-        sync_boot(module)
+        sync_boot(partial(run, module))
     module.exit_json(changed=bool(changed), changed_names=changed)
 
 

@@ -1,12 +1,49 @@
 """An Ansible module that loads and unloads kernel modules, and rebuilds the initramfs. ansible-core has none."""
 
+import base64
+import glob
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List
 
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.lifecycle_initramfs import (
+    EarlierInitramfs,
+    drop_earlier_initramfs,
+    earlier_initramfs,
+    initramfs_to_rebuild,
+    initramfs_tool,
+    modprobe_config_now,
+)
+from ansible.module_utils.lifecycle_trial_boot import (
+    EARLIER_MODULES_UNIT,
+    FALLBACK_FILE,
+    allow_one_try,
+    boot_loader,
+    has_fallback,
+    sync_boot,
+    why_no_trial,
+    write_fallback,
+)
 
 Item = Dict[str, str]
-REBUILDS = (["update-initramfs", "-u", "-k", "all"], ["dracut", "--force", "--regenerate-all"])
+# For a node with no initramfs under a usual name in /boot.
+WHEREVER_THEY_ARE = {"update-initramfs": ("-u", "-k", "all"), "dracut": ("--force", "--regenerate-all")}
+OUR_FILES = ("/etc/modprobe.d/zz-lifecycle-*.conf", "/etc/modules-load.d/zz-lifecycle-*.conf")
+UNIT = Path(EARLIER_MODULES_UNIT)
+# It is not enabled. Only the fallback entry's command line asks for it.
+UNIT_HEAD = """\
+[Unit]
+Description=Put back the kernel modules' files from before a failed trial boot
+DefaultDependencies=no
+After=systemd-remount-fs.service
+Before=systemd-modules-load.service systemd-udevd.service systemd-udev-trigger.service sysinit.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+"""
 
 
 def is_loaded(item: Item) -> bool:
@@ -35,14 +72,61 @@ def remember(module: Any, item: Item) -> None:
         record.write_text("".join(line for line in lines if line.startswith(f"options {item['name']} ")))
 
 
-def rebuild_initramfs(module: Any) -> List[str]:
-    """It has its own copy of modprobe.d. That of an imaged node is part of the image."""
-    argv = next((each for each in REBUILDS if module.get_bin_path(each[0])), None)
-    if argv is None or Path("/etc/lifecycle/image.json").exists():
-        return []
-    if not module.check_mode:
-        run(module, *argv)
-    return ["the initramfs"]
+def write_earlier_modules_unit() -> None:
+    files = [path for pattern in OUR_FILES for path in sorted(glob.glob(pattern))]
+    steps = [f"rm -f {' '.join(OUR_FILES)}"]
+    steps += [f"echo {base64.b64encode(Path(path).read_bytes()).decode()} | base64 -d > {path}" for path in files]
+    UNIT.parent.mkdir(parents=True, exist_ok=True)
+    UNIT.with_suffix(".new").write_text(UNIT_HEAD + "".join(f'ExecStart=/bin/sh -c "{each}"\n' for each in steps))
+    UNIT.with_suffix(".new").replace(UNIT)
+
+
+def begin(module: Any) -> Dict[str, Any]:
+    """Secures the way back before the files change. Returns what `finish` needs to know."""
+    is_unfinished, runner = UNIT.exists(), partial(run, module)
+    begun = {
+        "rebuilds": bool(module.params["reconfigured"]) or is_unfinished,
+        "is_trial": module.params["reboots"] and not why_no_trial(runner),
+        "config": None if is_unfinished else modprobe_config_now(),
+    }
+    if module.check_mode:
+        return begun
+    for item in module.params["reconfigured"]:
+        remember(module, item)
+    if (begun["rebuilds"] or begun["is_trial"]) and not is_unfinished:
+        write_earlier_modules_unit()
+        if begun["is_trial"]:
+            run(module, "sync", "--file-system", str(UNIT))
+            write_fallback(runner)
+    return begun
+
+
+def finish(module: Any, begun: Dict[str, Any]) -> None:
+    """Brings the initramfs up to date, and leaves the next boot on trial or settled."""
+    runner, tool = partial(run, module), initramfs_tool() if begun["rebuilds"] else None
+    files = initramfs_to_rebuild(boot_loader(), runner) if tool else {}
+    config, copies = modprobe_config_now(), {release: EarlierInitramfs(file) for release, file in files.items()}
+    stale = {release: file for release, file in files.items() if not copies[release].put_back(config)}
+    if tool:
+        drop_earlier_initramfs(but_of=list(stale.values()))
+    for release in stale:
+        copies[release].keep(begun["config"])
+    if begun["is_trial"]:
+        in_boot = partial(os.path.relpath, start="/boot")
+        write_fallback(runner, {in_boot(each): in_boot(earlier_initramfs(each)) for each in stale.values()})
+    for release, file in stale.items():
+        run(module, *(("dracut", "--force", file) if tool == "dracut" else (tool, "-u", "-k")), release)
+        copies[release].note_replacement()
+    if tool and not files:
+        run(module, tool, *WHEREVER_THEY_ARE[tool])
+    if begun["is_trial"]:
+        allow_one_try(runner)
+    elif begun["rebuilds"]:
+        if has_fallback() and begun["config"] is None:
+            os.remove(FALLBACK_FILE)
+        UNIT.unlink()
+    if files or begun["is_trial"]:
+        sync_boot(runner)
 
 
 def unload(module: Any, items: List[Item]) -> List[str]:
@@ -67,12 +151,18 @@ def load(module: Any, item: Item) -> bool:
 
 
 def main() -> None:
-    items = {name: {"type": "list", "elements": "dict", "default": []} for name in ("remember", "load", "unload")}
-    module = AnsibleModule({**items, "rebuild_initramfs": {"type": "bool"}}, supports_check_mode=True)
-    for item in [] if module.check_mode else module.params["remember"]:
-        remember(module, item)
-    changed = unload(module, module.params["unload"])
-    changed += rebuild_initramfs(module) if module.params["rebuild_initramfs"] else []
+    items = {name: {"type": "list", "elements": "dict", "default": []} for name in ("reconfigured", "load", "unload")}
+    module = AnsibleModule({**items, "reboots": {"type": "bool"}, "begun": {"type": "dict"}}, supports_check_mode=True)
+    begun = module.params["begun"]
+    try:
+        if begun is None:
+            module.exit_json(changed=False, begun=begin(module))
+        changed = unload(module, module.params["unload"])
+        if not module.check_mode:
+            finish(module, begun)
+    except OSError as error:
+        module.fail_json(msg=str(error))
+    changed += ["the initramfs"] * bool(begun["rebuilds"] and initramfs_tool())
     changed += [item["name"] for item in module.params["load"] if load(module, item)]
     module.exit_json(changed=bool(changed), changed_names=changed)
 

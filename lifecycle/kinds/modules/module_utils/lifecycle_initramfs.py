@@ -1,0 +1,115 @@
+"""Chooses the initramfs files to rebuild, and keeps a copy of each. Each has its own copy of modprobe.d.
+
+For the probe and for Ansible. Standard library, Python 3.6 and up.
+"""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Optional
+
+EARLIER_INITRAMFS = "/boot/lifecycle-earlier"
+_INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
+
+
+def initramfs_tool() -> Optional[str]:
+    """Returns None also on an imaged node, whose initramfs is part of its image."""
+    tools = () if os.path.exists("/etc/lifecycle/image.json") else ("update-initramfs", "dracut")
+    return next(filter(shutil.which, tools), None)
+
+
+def initramfs_to_rebuild(loader: Optional[str], run: Callable[..., str]) -> Dict[str, str]:
+    """Returns, by release, the files of the running kernel and of the one that boots next."""
+    releases = [os.path.basename(each) for each in glob.glob("/lib/modules/*")]
+    files = {it: name.format(it) for it in releases for name in _INITRAMFS_NAMES if os.path.exists(name.format(it))}
+    default = _default_boot_entry(loader, run)
+    newest = sorted(files, key=lambda each: list(map(int, re.findall(r"\d+", each))))[-1:]
+    chosen = [os.uname().release, *([each for each in files if each in default] or newest)]
+    return {each: files[each] for each in chosen if each in files}
+
+
+def _default_boot_entry(loader: Optional[str], run: Callable[..., str]) -> str:
+    """Returns a text that names the entry's kernel, unless that is simply the first, which is the newest."""
+    if loader == "grubby":
+        return run("grubby", "--info=DEFAULT")
+    paths = [Path("/boot/grub", name) for name in ("grub.cfg", "grubenv") if loader == "grub"]
+    text = "\n".join(path.read_text(errors="replace") for path in paths if path.exists())
+    names = "set default|next_entry" + "|saved_entry" * ('default="${saved_entry}"' in text)
+    return " ".join(re.findall(r"(?m)^\s*(?:" + names + ")=(.*)", text))
+
+
+def earlier_initramfs(file: str) -> str:
+    return os.path.join(EARLIER_INITRAMFS, os.path.basename(file))
+
+
+def room_lacking_in_boot(files: List[str]) -> int:
+    """Returns bytes. There is a copy of each, and a new one is written beside the one that it replaces."""
+    if not files:
+        return 0
+    sizes, disk = list(map(os.path.getsize, files)), os.statvfs("/boot")
+    reused = sum(map(os.path.getsize, glob.glob(EARLIER_INITRAMFS + "/*")))
+    return max(0, sum(sizes) + max(sizes) - reused - disk.f_bfree * disk.f_frsize)
+
+
+def modprobe_config_now() -> Dict[str, Any]:
+    paths = sorted(filter(os.path.isfile, glob.glob("/etc/modprobe.d/*.conf")))
+    digest = hashlib.sha256(ascii([(each, Path(each).read_bytes()) for each in paths]).encode()).hexdigest()
+    times = [os.stat(each).st_mtime_ns for each in (*paths, *glob.glob("/etc/modprobe.d"))]
+    return {"digest": digest, "changed": max(times, default=0)}
+
+
+class EarlierInitramfs:
+    """The copy of one file. Its record has the boot that it was made in, its config, and what replaced it."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._copy = Path(file), Path(earlier_initramfs(file))
+        self._record_file = Path(earlier_initramfs(file) + ".json")
+        try:
+            self._record = json.loads(self._record_file.read_text()) if self._copy.exists() else {}
+        except (OSError, ValueError):
+            self._record = {}
+
+    def _stamp(self) -> List[int]:
+        return [self._file.stat().st_size, self._file.stat().st_mtime_ns]
+
+    def put_back(self, config: Dict[str, Any]) -> bool:
+        """Only if the copy was built from this config, and nobody else has rebuilt the file since."""
+        if (self._record.get("config"), self._record.get("replaced_by")) != (config["digest"], self._stamp()):
+            return False
+        self._copy.replace(self._file)
+        self._file.touch()
+        self._record_file.unlink()
+        return True
+
+    def keep(self, config: Optional[Dict[str, Any]]) -> None:
+        """`config` is that from before the change, or None if an earlier change is still unconfirmed.
+
+        A copy is not replaced by a file that has yet to boot.
+        """
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+        if not self._record or (config and self._record["boot_id"] != boot_id):
+            self._copy.parent.mkdir(mode=0o700, exist_ok=True)
+            if self._record:
+                self._record_file.unlink()
+            shutil.copy2(str(self._file), str(self._copy))
+            is_current = config and config["changed"] <= self._file.stat().st_mtime_ns
+            self._record = {"boot_id": boot_id, "config": config["digest"] if config and is_current else None}
+        elif self._record["replaced_by"] != self._stamp():
+            self._record["config"] = None
+        self.note_replacement()
+
+    def note_replacement(self) -> None:
+        self._record["replaced_by"] = self._stamp()
+        self._record_file.write_text(json.dumps(self._record))
+
+
+def drop_earlier_initramfs(but_of: List[str]) -> None:
+    staying = [earlier_initramfs(each) + suffix for each in but_of for suffix in ("", ".json")]
+    for path in set(glob.glob(EARLIER_INITRAMFS + "/*")).difference(staying):
+        os.remove(path)
+    if os.path.isdir(EARLIER_INITRAMFS) and not os.listdir(EARLIER_INITRAMFS):
+        os.rmdir(EARLIER_INITRAMFS)
