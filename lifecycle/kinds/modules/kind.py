@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Resource
+from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Lacking, Resource
 from lifecycle.kinds.kernel_args.kind import TRIED_ONCE
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
@@ -70,13 +70,13 @@ def _contradiction(wanted: Resource, reading: Reading) -> str | None:
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
     options, is_blocked = wanted.payload.get("options", {}), wanted.payload.get("blocked")
     if reading["state"] == "missing":
-        return "the running kernel has no such module; if a package brings it, apply that first"
+        return Lacking("the running kernel has no such module; if a package brings it, apply that first")
     if reading["state"] == "built in":
         if is_blocked:
             return "it is built into the kernel, and cannot be blocked"
         return "it is built into the kernel; set its options as MODULE.OPTION under kernel_args" if options else None
     if unknown := [each for each in options if each not in (*reading["accepts"], *_OF_EVERY_MODULE)]:
-        return f"the module has no option {', '.join(unknown)}"
+        return Lacking(f"the module has no option {', '.join(unknown)}")
     if is_blocked and reading["drives"]:
         return f"it drives {', '.join(reading['drives'])}, and a node that is lost without it has no way back"
     if reading["in_fixed_initramfs"] and (options or is_blocked):

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.baseline import load_baselines
+from lifecycle.engine.baseline import Entry, load_baselines
 from lifecycle.engine.context import Context
+from lifecycle.engine.document import Address, Resource
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
 from lifecycle.stages.imaging.model import ImagingFile
@@ -38,9 +39,7 @@ class SlotData:
             declared = {} if context.needs_only_state else context.desired.get(stage, {})
             for node in nodes:
                 entries = applied[node].entries if node in applied else {}
-                for (kind, _), each in (*entries.items(), *declared.get(node, {}).items()):
-                    if kind != "files" or "content" in (each.fields or ()):
-                        paths[node].update(it.removeprefix("file:") for it in each.claims if it.startswith("file:"))
+                paths[node] |= _written_by(entries) | _written_by(declared.get(node, {}))
         return {node: sorted(each) for node, each in paths.items()}
 
     def find(
@@ -62,6 +61,17 @@ class SlotData:
             )
             found[node] = {slot: _in_words(places[slot], names[node]) for slot in slots}
         return found
+
+
+def _written_by(resources: Mapping[Address, Entry | Resource]) -> set[str]:
+    """Returns the files that these claim. One with only a mode or an owner has somebody else's content."""
+    return {
+        claim.removeprefix("file:")
+        for (kind, _), each in resources.items()
+        if kind != "files" or "content" in (each.fields or ())
+        for claim in each.claims
+        if claim.startswith("file:")
+    }
 
 
 def _in_words(places: Any, names: Mapping[str, str]) -> str:
