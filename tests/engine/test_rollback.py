@@ -188,9 +188,9 @@ def test_a_hand_edit_while_a_rollback_runs_is_left_and_the_rest_is_restored(appl
 
 def test_a_hand_edit_on_a_tolerated_node_is_left_for_a_person(applied):
     def edited_and_unhealthy(name):
-        if name == "n3":
+        if name == "n3" and applied.nodes[name].config["motd"] == "v2":
             applied.nodes[name].config["motd"] = "fix"
-        return name != "n3"
+        return applied.nodes[name].config["motd"] != "fix"
 
     applied.healthy = edited_and_unhealthy
     applied.declare(config={"all": {"motd": "v2"}}, rollout={"tolerate": 1})
