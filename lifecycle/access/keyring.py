@@ -7,6 +7,7 @@ import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import asyncssh
 
@@ -26,7 +27,8 @@ class Keyring:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._agents: list[asyncssh.SSHAgentClient] = []
+        self._agents: dict[str, asyncssh.SSHAgentClient] = {}
+        self._silent_agents: set[str] = set()
         self._listings: dict[str, asyncio.Task[Sequence[asyncssh.SSHKeyPair]]] = {}
 
     async def keys_for(self, endpoint: Endpoint) -> list[asyncssh.SSHKeyPair]:
@@ -48,24 +50,32 @@ class Keyring:
 
     def forget(self) -> None:
         self.close()
-        self._agents, self._listings = [], {}
-        _read.cache_clear()
+        self._agents, self._silent_agents, self._listings = {}, set(), {}
 
     def close(self) -> None:
-        for agent in self._agents:
+        for agent in self._agents.values():
             agent.close()
 
     async def _held_by(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
-        if agent_path not in self._listings:
+        """Asks the agent at each login, since a certificate may have been renewed. Logins at once share an answer."""
+        if agent_path in self._silent_agents:
+            return []
+        if agent_path not in self._listings or self._listings[agent_path].done():
             self._listings[agent_path] = asyncio.create_task(self._list(agent_path))
         return await asyncio.shield(self._listings[agent_path])
 
     async def _list(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
-        self._agents.append(agent := asyncssh.SSHAgentClient(agent_path))
-        try:
-            return await asyncio.wait_for(agent.get_keys(), self._timeout)
-        except (OSError, ValueError):
-            return []  # A terminal multiplexer keeps SSH_AUTH_SOCK long after the agent has gone.
+        agent = self._agents.setdefault(agent_path, asyncssh.SSHAgentClient(agent_path))
+        # The client connects anew after a failure, so a second try reaches an agent that was restarted.
+        for _ in range(2):
+            try:
+                return await asyncio.wait_for(agent.get_keys(), self._timeout)
+            except TimeoutError:
+                self._silent_agents.add(agent_path)
+                break
+            except (OSError, ValueError):
+                continue  # A terminal multiplexer keeps SSH_AUTH_SOCK long after the agent has gone.
+        return []
 
 
 def _copies(keys: Sequence[asyncssh.SSHKeyPair]) -> list[asyncssh.SSHKeyPair]:
@@ -76,9 +86,23 @@ def _existing(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if os.path.isfile(path)]
 
 
-@functools.cache
 def _read(path: str, certificates: tuple[str, ...]) -> _KeyFile:
-    """Cached, because loading one RSA key takes longer than a login."""
+    """Returns the key and its certificates as they are on disk now."""
+    names = (path, f"{path}.pub", f"{path.removesuffix('.pub')}-cert.pub", *certificates)
+    return _load(path, certificates, tuple(map(_content, names)))
+
+
+def _content(path: str) -> bytes | int | None:
+    """Returns the file's bytes, or the number of the error."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        return error.errno
+
+
+@functools.lru_cache(maxsize=4096)
+def _load(path: str, certificates: tuple[str, ...], _contents: tuple[bytes | int | None, ...]) -> _KeyFile:
+    """Cached until a file changes, because loading one RSA key takes longer than a login."""
     public = set()
     for name in (path, f"{path}.pub"):
         with contextlib.suppress(OSError, ValueError):

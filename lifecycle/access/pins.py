@@ -35,20 +35,27 @@ class Pins:
             site.root / os.path.expanduser(self._stated) if self._stated else site.state_dir / "known_hosts"
         )
         self._parsed: dict[Path, asyncssh.SSHKnownHosts] = {}
+        self._revocations: dict[Path, list[asyncssh.SSHKnownHosts]] = {}
         self._lock = threading.Lock()
 
     def keys_for(self, endpoint: Endpoint, *, is_jump: bool) -> TrustedKeys:
         """The site's pins decide where it has any, so a stale line in the user's own file cannot widen them."""
         fallback = () if self._stated and not is_jump else endpoint.known_hosts
         name, port = endpoint.filed_under
-        trusted: TrustedKeys = ([], [], [])
+        trusted: TrustedKeys = ([], [], self.revoked_for(endpoint))
         for path in (self.known_hosts, *fallback):
             found = self._read(path).match(name, "", port)
-            for gathered, keys in zip(trusted, found[:3], strict=True):
+            for gathered, keys in zip(trusted[:2], found[:2], strict=True):
                 gathered.extend(keys)
             if path == self.known_hosts and (trusted[0] or trusted[1]):
                 break
         return trusted
+
+    def revoked_for(self, endpoint: Endpoint) -> list[asyncssh.SSHKey]:
+        """Returns the keys that any file revokes for the host. No pin overrules that."""
+        name, port = endpoint.filed_under
+        lines = (line for path in (self.known_hosts, *endpoint.known_hosts) for line in self._revocations_in(path))
+        return [key for line in lines for key in line.match(name, "", port)[0]]
 
     def pin_key(self, endpoint: Endpoint, key: asyncssh.SSHKey) -> None:
         """Trust `key`, and no earlier key, for this host."""
@@ -72,6 +79,7 @@ class Pins:
     def forget(self) -> None:
         with self._lock:
             self._parsed.clear()
+            self._revocations.clear()
 
     def certificate_for(self, server: Endpoint) -> bytes | None:
         path = self._certificate_path(server)
@@ -104,6 +112,14 @@ class Pins:
             if path not in self._parsed:
                 self._parsed[path] = _parse(self._lines(path))
             return self._parsed[path]
+
+    def _revocations_in(self, path: Path) -> list[asyncssh.SSHKnownHosts]:
+        """Each as a plain entry: asyncssh forgets a revocation for [host]:port unless the file has a key for it too."""
+        with self._lock:
+            if path not in self._revocations:
+                words = (line.split(None, 1) for line in self._lines(path))
+                self._revocations[path] = [_parse(each[1:]) for each in words if each[:1] == ["@revoked"]]
+            return self._revocations[path]
 
 
 def certificate_fingerprint(certificate: bytes) -> str:

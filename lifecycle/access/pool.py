@@ -83,6 +83,9 @@ class Pool:
                 self.drop(endpoint)
         self._pins.forget()
         self._keyring.forget()
+        for endpoint in filter(self.is_open, list(self._connecting)):
+            if self._connecting[endpoint].result().get_server_host_key() in self._pins.revoked_for(endpoint):
+                self.drop(endpoint)
 
     async def renew(self, endpoint: Endpoint, prove: Callable[[asyncssh.SSHClientConnection], Awaitable[None]]) -> None:
         """Logs in anew. If that or `prove` fails, a connection that was open stays so."""
@@ -209,6 +212,8 @@ class Pool:
             if isinstance(error, asyncssh.KeyExchangeFailed) and "host key" not in str(error).lower():
                 raise TargetError(f"cannot agree on encryption: {error}") from None
             problem = "is not the pinned one" if pinned else "is not pinned yet"
+            if any(key in revoked for key in (*keys, *authorities)):
+                problem = "is revoked in a known_hosts file, or is not the pinned one"
             raise UntrustedError(f"the host key {problem}; see `lifecycle trust`") from None
         except asyncssh.PermissionDenied:
             raise TargetError(f"{refused}; {self._keyring.advice(endpoint)}") from None

@@ -79,3 +79,13 @@ def test_the_jump_host_comes_first(network, host, site, stale_key):
     site.put("keys/known_hosts", f"{jump} {stale_key}\n{inner.known_as()}")
     assert standings(site, "--yes", code=2) == [(jump, "changed"), ("gpu01", "unknown")]
     assert standings(site, "--yes", "--replace", jump, code=0) == [(jump, "pinned"), ("gpu01", "trusted")]
+
+
+@pytest.mark.parametrize("hosts", ["*", "[{address}]:{port}"])
+def test_a_revocation_in_the_users_file_beats_the_sites_pin(host, site, hosts):
+    site.manage(gpu01=host).write(day2=DAY2)
+    (site.home / ".ssh/known_hosts").write_text(
+        f"@revoked {hosts.format(address=host.address, port=PORT)} {host.key}\n"
+    )
+    assert_refused(site, host, "the host key is revoked")
+    assert "presents a revoked key" in site.run("trust", "--yes", "--replace", "gpu01", code=2).text

@@ -202,3 +202,36 @@ def test_a_user_without_a_shell_and_a_node_without_python(host, site):
     host.sh("useradd --no-log-init --shell /usr/sbin/nologin --password '*' locked1")
     assert "locked1 can log in, but cannot run commands" in scan(site.manage("user: locked1", gpu01=host))
     assert "/opt/python is not installed" in scan(site.manage("user: root, python: /opt/python", gpu01=host))
+
+
+@pytest.mark.parametrize("kept_in", ["a file", "the agent"])
+def test_a_certificate_that_is_renewed_during_a_run_serves_for_the_next_login(network, site, agent, tmp_path, kept_in):
+    """The first one stops being accepted while the run waits, after its scan and before the timer's new login."""
+    host, authority, key = network.host(), make_key(tmp_path / "authority"), make_key(tmp_path / "own")
+    site.manage(gpu01=host).write(day2="all: {files: {/etc/timed: {content: x, revert_timer: true}}}")
+    site.write(rollout="revert_within: 10m")
+    if kept_in == "a file":
+        key = site.put("keys/id_ed25519", key.read_bytes())
+        site.put("keys/id_ed25519.pub", (tmp_path / "own.pub").read_bytes())
+
+    def issue(principal):
+        run("ssh-keygen", "-s", authority, "-I", "test", "-n", principal, f"{key}.pub")
+        if kept_in == "the agent":
+            agent("-D")
+            agent(key)
+        host.write(
+            "/etc/ssh/authorized",
+            f'cert-authority,principals="{principal}" {authority.with_suffix(".pub").read_text()}',
+        )
+
+    issue("morning")
+    # Arming the timer ends with a sync.
+    host.write("/usr/local/bin/sync", "#!/bin/sh\ntouch /run/waiting; until test -e /run/go; do sleep 0.1; done\n")
+    host.sh("chmod +x /usr/local/bin/sync")
+    with site.started("apply", "--yes") as process:
+        wait_until(lambda: host.exists("/run/waiting"), "the timer is being armed")
+        issue("evening")
+        host.sh("touch /run/go")
+        said = process.stdout.read()
+        assert process.wait() == 0, said
+    assert host.read("/etc/timed") == b"x"
