@@ -1,12 +1,32 @@
 """Kernel parameters as resources."""
 
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.engine.document import Document, Fields, Resource
+from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
-from lifecycle.kinds.sysctl.probe import sysctl_boot_file, sysctl_path
+from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, SideEffect, Taken
+from lifecycle.kinds.sysctl.probe import (
+    ACCEPT_REDIRECTS,
+    SYSCTL_FOLDERS,
+    sysctl_boot_file,
+    sysctl_counterpart,
+    sysctl_path,
+    sysctl_settings,
+)
 from lifecycle.site.fields import Line, matching
+
+# The values at which the kernel locks these until the next boot.
+_ONE_WAY = {
+    "kernel.modules_disabled": "1",
+    "kernel.kexec_load_disabled": "1",
+    "kernel.unprivileged_bpf_disabled": "1",
+    "kernel.yama.ptrace_scope": "3",
+}
 
 ParameterName = Annotated[
     str,
@@ -24,7 +44,54 @@ class SysctlEntry(Entry):
 
 def sysctl_resource(key: str, value: str) -> Resource:
     normal = " ".join(value.split())
-    return Resource({"value": normal, "at_boot": normal}, claims=(f"sysctl:{key}", f"file:{sysctl_boot_file(key)}"))
+    claims = (f"sysctl:{key}", f"file:{sysctl_boot_file(key)}")
+    return Resource({"value": normal, "at_boot": normal}, {"declared": True}, claims=claims)
+
+
+def _saved_value(reading: Reading) -> str | None:
+    return dict(sysctl_settings(reading["text"] or "")).get(reading["key"])
+
+
+def _other_lines(reading: Reading) -> list[str]:
+    """Returns what somebody has added to our boot file."""
+    lines = (reading["text"] or "").encode(errors="surrogateescape").decode(errors="replace").splitlines()
+    return [line for line in lines if line.strip() and reading["key"] not in dict(sysctl_settings(line))]
+
+
+def _changed_with(key: str, wanted: Resource, reading: Reading) -> dict[Address, SideEffect]:
+    """Returns the other parameters that the kernel changes when this one gets its new value."""
+    value, effects = (wanted.fields or {}).get("value"), {}
+    for other, before in reading["linked"].items():
+        by_kernel = "1" if other == ACCEPT_REDIRECTS and value == "0" else "0"
+        if (after := wanted.payload.get("afterwards", {}).get(other, by_kernel)) != before:
+            effects[Sysctl.name, other] = SideEffect(Resource({"value": before}, {"live_only": True}), {"value": after})
+    return effects
+
+
+def _later_setting(key: str, reading: Reading, work: Document) -> tuple[str, str | None] | None:
+    """Returns the file that will have the last word at boot once `work` is done, if that is not ours, and its value."""
+    later, own = dict(reading["later"]), PurePosixPath(sysctl_boot_file(key)).name
+    for (kind, name), resource in work.items():
+        path = PurePosixPath(name)
+        if kind != "files" or str(path.parent) not in SYSCTL_FOLDERS or path.suffix != ".conf" or path.name <= own:
+            continue
+        if resource.fields is None or "link" in resource.fields or "content" in resource.payload:
+            hidden = SYSCTL_FOLDERS[SYSCTL_FOLDERS.index(str(path.parent)) :][: None if resource.fields else 1]
+            later = {at: it for at, it in later.items() if at not in (f"{each}/{path.name}" for each in hidden)}
+            text = base64.b64decode(resource.payload.get("content", "")).decode(errors="replace")
+            if key in (settings := dict(sysctl_settings(text))):
+                later[name] = settings[key]
+    return max(later.items(), key=lambda it: (it[0] == "/etc/sysctl.conf", PurePosixPath(it[0]).name), default=None)
+
+
+def _refusal(wanted: Fields, reading: Reading) -> str | None:
+    key, value = reading["key"], reading["value"]
+    if wanted.get("value", value) != value and value is not None:
+        if not reading["is_writable"]:
+            return f"{sysctl_path(key)} is read-only, or the login may not write it"
+        if _ONE_WAY.get(key) == value:
+            return f"the kernel keeps it at {value} until the next boot"
+    return reading.get("cannot_save") if wanted.get("at_boot") != _saved_value(reading) else None
 
 
 class Sysctl(Kind):
@@ -35,25 +102,81 @@ class Sysctl(Kind):
 
     def footprint(self, work: Document) -> Footprint:
         keys = self.touched(work)
-        return Footprint(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, keys)))
+        linked = [key for each in self.mine(work).values() for key in each.payload.get("linked", ())]
+        return Footprint(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, (*keys, *linked))))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
-        # Once a parameter has gone with its module or interface, only its boot file is left to take back.
-        going_back = wanted.fields if wanted.fields and "at_boot" not in wanted.fields else {}
-        fields = reading | {"value": going_back.get("value")} if reading["value"] is None else reading
-        return None if fields["value"] is None else {name: value for name, value in fields.items() if value is not None}
+        value, at_boot = reading["value"], _saved_value(reading)
+        if wanted.payload.get("live_only"):
+            return {"value": value}
+        if value is None:
+            # Once a parameter has gone with its module or interface, only its boot file is left to take back.
+            if not wanted.fields or "at_boot" in wanted.fields:
+                return None
+            value = wanted.fields["value"]
+        if wanted.payload.get("declared") and at_boot is not None and reading["later"]:
+            path, its = reading["later"][-1]
+            at_boot = at_boot if its == at_boot else f"{'not set' if its is None else its} (from {path})"
+        others = _other_lines(reading) if "text" in wanted.payload else None
+        fields = {"value": value, "at_boot": at_boot, "other_lines": others or None}
+        return {name: each for name, each in fields.items() if each is not None}
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        fields = self.observed(wanted, reading)
-        return Taken(Resource(fields), refused=None if fields else "this kernel has no such parameter")
+        if wanted.payload.get("live_only"):
+            return Taken(Resource(self.observed(wanted, reading), wanted.payload))
+        key, asked = reading["key"], wanted.fields or {}
+        linked = reading["linked"] | reading.get("exceptions", {})
+        # As JSON, since the text need not be valid Unicode.
+        before = Resource(None if asked.get("at_boot") else wanted.fields, {"text": json.dumps(reading["text"])})
+        if not (fields := self.observed(before, reading)):
+            return Taken(before, refused="this kernel has no such parameter")
+        before = Resource(fields, before.payload | {"afterwards": linked})
+        taken = Taken(before, refused=_refusal(asked, reading))
+        if asked.get("value", fields["value"]) == fields["value"]:
+            return taken
+        is_for_good = _ONE_WAY.get(key) == asked["value"]
+        return replace(
+            taken,
+            irreversible=f"the kernel keeps it at {asked['value']} until the next boot" if is_for_good else None,
+            side_effects=_changed_with(key, wanted, reading),
+            notes=("the kernel also sets it on every interface",) * ("exceptions" in reading),
+            instructions={"linked": list(linked)} if linked else {},
+        )
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        refused = {}
+        for key, resource in self.mine(work).items():
+            later = resource.payload.get("declared") and _later_setting(key, readings[self.name, key], work)
+            if later and later[1] != (resource.fields or {})["at_boot"]:
+                what = "leaves it unset" if later[1] is None else f"sets it to {later[1]}"
+                refused[self.name, key] = (
+                    f"{later[0]} comes later at boot and {what}; take that line out, or manage the file under `files`"
+                )
+        return refused
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
-        return [
-            {"name": key, "path": sysctl_path(key), "boot_file": sysctl_boot_file(key), "at_boot": None}
-            | resource.fields
+        parameters = [
+            {
+                "name": key,
+                "path": sysctl_path(key),
+                "value": resource.fields["value"],
+                "at_boot": resource.fields.get("at_boot"),
+                "boot_file": None if resource.payload.get("live_only") else sysctl_boot_file(key),
+                "text": resource.payload.get("text"),
+                "afterwards": {
+                    sysctl_path(other): value
+                    for other, value in resource.payload.get("afterwards", {}).items()
+                    if (self.name, other) not in work or work[self.name, other].payload.get("live_only")
+                },
+                "is_zeroed_by_others": bool(sysctl_counterpart(key)) and resource.fields["value"] == "0",
+            }
             for key, resource in self.mine(work).items()
             if resource.fields
         ]
+        # What the kernel changes along with another parameter goes after that one.
+        return sorted(
+            parameters, key=lambda it: (it["is_zeroed_by_others"], ".conf." in it["name"], ".all." not in it["name"])
+        )
 
 
 KIND = Sysctl()

@@ -1,29 +1,55 @@
 """An Ansible module that sets kernel parameters now and for the next boot. ansible-core has none."""
 
+import json
 from pathlib import Path
 from typing import Any, Dict
 
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.lifecycle_atomic import remove_temporary, replace_file
 from ansible.module_utils.lifecycle_labels import give_default_label, make_folders
 
 
+def differs(path: str, value: str) -> bool:
+    return Path(path).exists() and Path(path).read_text().split() != value.split()
+
+
+def set_live(item: Dict[str, Any]) -> None:
+    values = [(item["path"], item["value"]), *item["afterwards"].items()]
+    # The kernel takes no 0 for one of a pair, and sets that itself when the other is written.
+    for path, value in reversed(values) if item["is_zeroed_by_others"] else values:
+        if differs(path, value):
+            Path(path).write_text(value + "\n")
+
+
+def boot_text(item: Dict[str, Any], now: bytes) -> bytes:
+    """Returns a snapshot's text, or else the file with only the parameter's own line changed."""
+    if item["text"] is not None:
+        return str(json.loads(item["text"]) or "").encode(errors="surrogateescape")
+    name = item["name"].encode()
+    own = [] if item["at_boot"] is None else [b"%s = %s" % (name, item["at_boot"].encode())]
+    lines = now.splitlines()
+    others = [line for line in lines if line.partition(b"=")[0].strip() != name]
+    return b"".join(line + b"\n" for line in others + own)
+
+
 def converge(item: Dict[str, Any], check_mode: bool) -> bool:
-    live, boot_file = Path(item["path"]), Path(item["boot_file"])
-    line = None if item["at_boot"] is None else f"{item['name']} = {item['at_boot']}\n"
-    live_differs = live.exists() and live.read_text().split() != item["value"].split()
-    boot_differs = (boot_file.read_text() if boot_file.exists() else None) != line
+    live_differs = differs(item["path"], item["value"])
+    # The kernel goes first, so that a value that it rejects is not saved.
+    if live_differs and not check_mode:
+        set_live(item)
+    if not item["boot_file"]:
+        return live_differs
+    boot_file = Path(item["boot_file"])
+    now = boot_file.read_bytes() if boot_file.exists() else b""
+    text = boot_text(item, now)
+    boot_differs = text != now if item["text"] is not None else sorted(text.splitlines()) != sorted(now.splitlines())
     if not check_mode:
-        # The kernel goes first, so that a value that it rejects is not saved.
-        if live_differs:
-            live.write_text(item["value"] + "\n")
-        if boot_differs and line is None:
+        remove_temporary(bytes(boot_file))
+        if boot_differs and not text:
             boot_file.unlink()
-        elif boot_differs and line is not None:
+        elif boot_differs:
             make_folders(bytes(boot_file.parent))
-            is_new = not boot_file.exists()
-            boot_file.write_text(line)
-            if is_new:
-                give_default_label(bytes(boot_file))
+            replace_file(bytes(boot_file), text, 0o644, give_default_label)
     return live_differs or boot_differs
 
 

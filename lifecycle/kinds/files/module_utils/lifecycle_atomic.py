@@ -1,0 +1,57 @@
+"""Replaces a file in one step, so that a writer that is killed leaves no part of it behind. Standard library only."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from typing import Callable, Optional
+
+
+def temporary_for(path: bytes) -> bytes:
+    """Returns always the same name, so that the next write or restore finds what a killed one has left."""
+    digest = hashlib.sha256(os.path.basename(path)).hexdigest()[:16]
+    return os.path.join(os.path.dirname(path), b".lifecycle-" + digest.encode())
+
+
+def remove_temporary(path: bytes) -> None:
+    if os.path.lexists(temporary_for(path)):
+        os.unlink(temporary_for(path))
+
+
+def write_whole(path: bytes, data: bytes) -> None:
+    """Gives the file its name only once it is written, so that the kernel drops it if this process is killed."""
+    try:
+        descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600), False
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:  # As on NFS.
+            raise
+        descriptor, is_named = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), True
+    with os.fdopen(descriptor, "wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(descriptor)
+        if not is_named:
+            # Python follows the link in /proc only if it is given a folder's descriptor, which the path then overrides.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+
+
+def replace_file(path: bytes, data: bytes, new_mode: int, on_new: Optional[Callable[[bytes], None]] = None) -> None:
+    """A file that was there keeps its mode, and its owner and extended attributes as far as our rights go."""
+    temporary, is_new = temporary_for(path), not os.path.lexists(path)
+    remove_temporary(path)
+    try:
+        write_whole(temporary, data)
+        if not is_new:
+            status = os.stat(path)
+            with contextlib.suppress(PermissionError):
+                os.lchown(temporary, status.st_uid, status.st_gid)
+            with contextlib.suppress(OSError):
+                for name in os.listxattr(path):
+                    os.setxattr(temporary, name, os.getxattr(path, name))
+        os.chmod(temporary, new_mode if is_new else stat.S_IMODE(status.st_mode))
+        os.rename(temporary, path)
+    finally:
+        remove_temporary(path)
+    if is_new and on_new:
+        on_new(path)
