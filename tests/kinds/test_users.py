@@ -1,10 +1,10 @@
 import json
-import subprocess
 
 import pytest
 
-from tests.hosts import PORT, make_key, run, wait_until
+from tests.hosts import make_key, run, wait_until
 from tests.kinds.public_keys import public_key
+from tests.kinds.sshd import configure_sshd, logs_in
 from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
@@ -16,20 +16,8 @@ HASH = "$6$pepper$Zm9yIGEgdGVzdCBvbmx5"
 def host(network):
     """Its sshd also reads the keys in homes."""
     made = network.host()
-    made.sh(
-        "sed -i 's|^AuthorizedKeysFile .*|& .ssh/authorized_keys|' /etc/ssh/sshd_config; pkill -HUP -F /run/sshd.pid"
-    )
-    wait_until(lambda: made.sh(f"ss -Hlt sport = {PORT}"), "sshd listens again")
+    configure_sshd(made, "AuthorizedKeysFile /etc/ssh/authorized .ssh/authorized_keys")
     return made
-
-
-def logs_in(site, host, user, key):
-    options = ["-F", "none", "-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "IdentityAgent=none"]
-    options += ["-o", f"UserKnownHostsFile={site.root}/keys/known_hosts", "-i", key, "-p", str(PORT)]
-    done = subprocess.run(
-        [*site.network.enter, "ssh", *options, f"{user}@{host.address}", "id -un"], capture_output=True
-    )
-    return done.stdout.decode().strip() == user
 
 
 def test_a_user_logs_in_by_a_key_from_a_windows_file_and_a_rollback_leaves_only_the_home(host, site, tmp_path):
@@ -61,9 +49,16 @@ def test_a_user_logs_in_by_a_key_from_a_windows_file_and_a_rollback_leaves_only_
 
 
 def test_a_home_that_holds_work_outlasts_the_rollback_of_its_user(host, site):
-    site.manage(gpu01=host).write(day2="all: {users: {ada: present}}").run("apply", "--yes", code=0)
+    said = site.manage(gpu01=host).write(day2="all: {users: {ada: present}}").run("apply", "--yes", code=0).text
+    assert "also makes the group ada, /home/ada" in said
     host.write("/home/ada/thesis", "draft")
-    site.run("rollback", "--yes", code=0)
+    host.sh(f"usermod -p '{HASH}' -G video ada; install -d -o ada /home/ada/.ssh")
+    host.write("/home/ada/.ssh/authorized_keys", public_key(1))
+    assert "users ada changed after run 1 (groups, keys, password)" in site.run("rollback", "--yes", code=1).text
+    host.sh("usermod -p '*' -G '' ada; rm -r /home/ada/.ssh")
+    said = site.run("rollback", "--yes", code=0).text
+    assert "users ada: /home/ada" in said
+    assert "as it was before" not in said
     assert host.sh("grep -c ^ada: /etc/passwd /etc/group -h || true; cat /home/ada/thesis") == "0\n0\ndraft"
     assert "state that uid" in site.run("plan", code=1).text
 
@@ -111,6 +106,8 @@ def test_what_cannot_be_done_safely_is_refused_in_the_plan(host, site):
             root: absent
             ops: absent
             twin: {{uid: 1}}
+            lonely: {{groups: [video, nowhere]}}
+            fishy: {{shell: /bin/no-such-shell}}
             busy: {{uid: 6000}}
             remote: {{shell: /bin/sh}}
             moving: {{home: /srv/elsewhere}}
@@ -123,6 +120,8 @@ def test_what_cannot_be_done_safely_is_refused_in_the_plan(host, site):
         "groups ml": "gid 1 is in use by daemon",
         "users root": "root and the account that lifecycle logs in with cannot be removed",
         "users ops": "root and the account that lifecycle logs in with cannot be removed",
+        "users lonely": "there is no group nowhere",
+        "users fishy": "the shell /bin/no-such-shell is not installed",
         "users twin": "uid 1 is in use by daemon",
         "users busy": "it cannot be given another uid while it has processes: sleep",
         "users remote": "it comes from a directory",
@@ -163,3 +162,15 @@ def test_a_rollback_cannot_take_the_key_of_an_account_that_has_become_our_login(
     site.manage("sudo: true", gpu01=host).write(rollout="revert_within: 6s")
     assert "the change locks us out" in site.run("rollback", "--yes", code=5).text
     wait_until(lambda: logs_in(site, host, "ops", network.key), "the node lets us in again")
+
+
+def test_a_group_that_has_been_given_a_member_is_not_rolled_back_and_a_drop_spares_what_was_never_declared(host, site):
+    host.add_user("bob")
+    site.manage(gpu01=host).write(day2="all: {groups: {ml: 5000}, users: {bob: {shell: /bin/sh}}}")
+    site.run("apply", "--yes", code=0)
+    host.sh("gpasswd -a daemon ml; usermod -c Robert bob")
+    said = site.run("rollback", "--yes", code=1).text
+    assert "members" in said
+    assert "comment" in said
+    site.write(day2="all: {groups: {ml: 5000}}").run("apply", "--yes", code=0)
+    assert host.sh("getent passwd bob | cut -d: -f5,7; getent group ml") == "Robert:/bin/bash\nml:x:5000:daemon"

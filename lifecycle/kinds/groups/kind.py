@@ -1,12 +1,15 @@
 """Local groups as resources."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from lifecycle.engine.document import Document, Fields, Resource
+from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
+from lifecycle.names import brief
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 
@@ -31,10 +34,43 @@ def group_resource(name: str, gid: int | None = None) -> Resource:
     return Resource({} if gid is None else {"gid": gid}, claims=(f"group:{name}",))
 
 
+@dataclass(frozen=True, eq=False)
+class _SomeOf:
+    """Equals any list of these names, since a run may have ended before it had added them all."""
+
+    names: frozenset[str]
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or (isinstance(other, list) and self.names.issuperset(other))
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+
+def _refusal(wanted: Resource, reading: Reading) -> str | None:
+    if reading["gid"] is not None and not reading["is_local"]:
+        return "it comes from a directory such as LDAP or sssd; change it there"
+    if reading["gid"] == 0:
+        return "root's group must stay as it is"
+    if wanted.fields and reading["gid_holder"]:
+        return f"gid {wanted.fields['gid']} is in use by {reading['gid_holder']}"
+    return str(reading["obstacle"] or "") or None
+
+
+def _notes(wanted: Resource, reading: Reading) -> tuple[str, ...]:
+    if reading["gid"] is None:
+        return ()
+    notes = [f"files keep gid {reading['gid']}"]
+    if wanted.fields and reading["primary_of"]:
+        notes.append(f"it is the primary group of {brief(reading['primary_of'])}, whose gid changes with it")
+    return tuple(notes)
+
+
 class Groups(Kind):
     name = "groups"
     # There before the users and files that name them, and gone after those.
     phases: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
+    probe_parts = ("directory_agent.py", "probe.py")
 
     def footprint(self, work: Document) -> Footprint:
         return Footprint(files=("/etc/passwd", "/etc/group", "/etc/gshadow") if self.mine(work) else ())
@@ -43,12 +79,16 @@ class Groups(Kind):
         """sshd and sudo may admit us by a group."""
         return any(resource.fields is None for resource in self.mine(work).values())
 
-    def question(self, wanted: Resource) -> int | None:
-        return (wanted.fields or {}).get("gid")
+    def question(self, wanted: Resource) -> Fields:
+        return {"must_go": wanted.fields is None, "gid": (wanted.fields or {}).get("gid")}
+
+    question_in_scan = question
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["gid"] is None:
             return None
+        if wanted.fields is None:
+            return {"gid": reading["gid"]} | ({"members": sorted(reading["members"])} if reading["members"] else {})
         return {} if wanted.fields == {} else {"gid": reading["gid"]}
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
@@ -56,13 +96,25 @@ class Groups(Kind):
         before = Resource(fields, {"members": reading["members"]} if wanted.fields is None else {})
         if self.observed(wanted, reading) == wanted.fields:
             return Taken(before)
-        if fields and not reading["is_local"]:
-            return Taken(before, refused="it comes from a directory such as LDAP or sssd; change it there")
-        if reading["gid"] == 0:
-            return Taken(before, refused="root's group must stay as it is")
-        if holder := reading["gid_holder"]:
-            return Taken(before, refused=f"gid {self.question(wanted)} is in use by {holder}")
-        return Taken(before)
+        return Taken(before, refused=_refusal(wanted, reading), notes=_notes(wanted, reading))
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        refused = {}
+        for name in (name for name, each in self.mine(work).items() if each.fields is None):
+            if users := [each for each in readings[self.name, name]["primary_of"] if ("users", each) not in work]:
+                refused[self.name, name] = f"it is the primary group of {brief(users)}, and cannot be removed"
+        return refused
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        """A new group has only the members that the same step gives it. A package's scripts can add any."""
+        if any(kind == "packages" for kind, _ in changes):
+            return {}
+        users = {name: (it.fields or {}).get("groups", ()) for (kind, name), it in changes.items() if kind == "users"}
+        return {
+            (self.name, name): {"members": _SomeOf(frozenset(user for user, its in users.items() if name in its))}
+            for name in self.mine(changes)
+            if (self.name, name) in before and before[self.name, name].fields is None
+        }
 
     def variables(self, work: Document) -> dict[str, Any]:
         groups = self.mine(work)

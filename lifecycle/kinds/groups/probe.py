@@ -1,9 +1,11 @@
 """The probe's fragment for groups."""
 
 import grp
+import os
 from typing import Any, Callable, Dict, List, Optional
 
-from lifecycle.kinds.probe import Readings, one_by_one
+from lifecycle.kinds.groups.directory_agent import require_directories
+from lifecycle.kinds.probe import Readings, one_by_one, text_of
 
 
 def account_rows(path: str) -> List[List[str]]:
@@ -23,17 +25,50 @@ def account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
         return None
 
 
+def certain_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
+    """As `account_entry`, but raises UnreadableError where a directory that is down may have it."""
+    entry = account_entry(lookup, key)
+    if entry is None:
+        require_directories("group" if lookup in (grp.getgrnam, grp.getgrgid) else "passwd", key)
+    return entry
+
+
+def useradd_default(name: str) -> str:
+    lines = (text_of("/etc/default/useradd") or "").splitlines()
+    return next((line[len(name) + 1 :].strip() for line in reversed(lines) if line.startswith(name + "=")), "")
+
+
+def default_home(user: str) -> str:
+    return os.path.join(useradd_default("HOME") or "/home", user)
+
+
+def account_tables_obstacle() -> Optional[str]:
+    return None if os.access("/etc", os.W_OK) else "/etc is read-only, or the login may not write there"
+
+
 def read_groups(keys: Dict[str, Any], snapshot: bool) -> Readings:
     local = {row[0] for row in account_rows("/etc/group")}
 
     def read(name: str) -> Dict[str, Any]:
-        group = account_entry(grp.getgrnam, name)
-        holder = None if keys[name] is None else account_entry(grp.getgrgid, keys[name])
-        return {
+        asked = keys[name] or {}
+        # Taking a group of ours away again needs no directory.
+        lookup = account_entry if asked.get("must_go") else certain_entry
+        group = None if asked.get("must_go") and name not in local else lookup(grp.getgrnam, name)
+        reading = {
             "gid": group.gr_gid if group else None,
-            "members": group.gr_mem if group and snapshot else [],
+            "members": group.gr_mem if group and (snapshot or asked.get("must_go")) else [],
             "is_local": name in local,
-            "gid_holder": holder.gr_name if holder else None,
         }
+        return dict(reading, **_group_details(group, asked.get("gid"))) if snapshot else reading
 
     return one_by_one(keys, read)
+
+
+def _group_details(group: Any, gid: Optional[int]) -> Dict[str, Any]:
+    now = group.gr_gid if group else None
+    holder = None if gid in (None, now) else certain_entry(grp.getgrgid, gid)
+    return {
+        "gid_holder": holder.gr_name if holder else None,
+        "primary_of": [row[0] for row in account_rows("/etc/passwd") if row[3:4] == [str(now)]],
+        "obstacle": account_tables_obstacle(),
+    }

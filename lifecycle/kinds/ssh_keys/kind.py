@@ -1,62 +1,150 @@
 """A user's authorized keys as one resource, with a field for each key: its fingerprint, and its options."""
 
+import base64
 import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import Document, Fields, Resource
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
-from lifecycle.kinds.ssh_keys.probe import options_by_key
+from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, our_key_lines
 from lifecycle.kinds.writing import writer_variables
 
-_WRITER = ("groups/probe.py", "users/probe.py", "ssh_keys/probe.py", "ssh_keys/write_agent.py")
+_WRITER = (
+    "files/module_utils/lifecycle_atomic.py",
+    "groups/probe.py",
+    "ssh_keys/sshd_agent.py",
+    "ssh_keys/probe.py",
+    "ssh_keys/write_agent.py",
+)
+_USUAL_FILE = ".ssh/authorized_keys"
 
 
-def keys_resource(user: str, lines: Sequence[str], *, exclusive: bool) -> Resource:
+def keys_resource(user: str, lines: Sequence[str], *, exclusive: bool, account: Fields | None = None) -> Resource:
+    """`account` has the user's `uid` and `home`, where those are declared."""
     home = "/root" if user == "root" else f"/home/{user}"
+    payload = {"lines": json.dumps(list(dict.fromkeys(lines))), "exclusive": exclusive}
     return Resource(
         options_by_key(list(lines)),
-        {"lines": json.dumps(list(dict.fromkeys(lines))), "exclusive": exclusive},
-        claims=(f"file:{home}/.ssh/authorized_keys",),
+        payload | ({"account": account} if account else {}),
+        claims=(f"file:{home}/{_USUAL_FILE}",),
     )
+
+
+def _is_snapshot(resource: Resource) -> bool:
+    return "covers" in resource.payload
+
+
+def _way_back(snapshot: Resource) -> dict[str, Any]:
+    """Returns a snapshot's payload. One that an earlier release stored has the usual file alone."""
+    payload = snapshot.payload
+    if "saved" in payload:
+        return payload
+    saved = json.dumps({_USUAL_FILE: json.loads(payload["lines"])})
+    return {"covers": payload["covers"], "saved": saved, "missing_folders": [] if payload["has_folder"] else [".ssh"]}
+
+
+def _lines_of(file: Reading) -> list[str]:
+    """In a file that a snapshot lacks, only the keys that we added are its business."""
+    lines: list[str] = file["lines"] or []
+    return our_key_lines(lines) if file.get("is_unsaved") else lines
 
 
 def _covered(wanted: Resource, reading: Reading) -> set[str]:
     """The keys that are the resource's business. Others are the user's own."""
-    others = reading["keys"] if wanted.payload.get("exclusive") else ()
-    return {*(wanted.fields or ()), *wanted.payload.get("covers", ()), *reading["added"], *others}
+    lines = [line for file in reading["files"] for line in _lines_of(file)]
+    others = options_by_key(lines) if wanted.payload.get("exclusive") else ()
+    return {*(wanted.fields or ()), *wanted.payload.get("covers", ()), *added_keys(lines), *others}
+
+
+def _keys_in(files: Sequence[Reading], covered: set[str]) -> Fields:
+    keys = options_by_key([line for file in files for line in _lines_of(file)])
+    return {fingerprint: options for fingerprint, options in keys.items() if fingerprint in covered}
+
+
+def _problem(wanted: Resource, reading: Reading) -> str | None:
+    """Returns why the keys cannot be read, or are not those that sshd accepts."""
+    files, keys = reading["files"], set(wanted.fields or ())
+    reasons = [file.get("problem") for file in files if not file.get("is_unsaved")]
+    if keys and not _is_snapshot(wanted):
+        missing = keys - _keys_in([file for file in files if not file.get("ignored")], keys).keys()
+        in_vain = (file for file in files if missing and (file is files[0] or _keys_in([file], missing)))
+        reasons += [reading.get("unused"), *(file.get("ignored") for file in in_vain)]
+    return next(filter(None, reasons), None)
+
+
+def _files_to_write(wanted: Resource, reading: Reading) -> list[Reading]:
+    files, keys, covered = reading["files"], wanted.fields or {}, _covered(wanted, reading)
+    present = _keys_in(files, covered)
+    wrong = {each for each in covered if present.get(each) != keys.get(each)}
+    return [file for file in files if _keys_in([file], wrong) or (file is files[0] and wrong & keys.keys())]
 
 
 class SshKeys(Kind):
     name = "ssh_keys"
     # After mounts, which may hold the homes.
     phases: ClassVar = {56: "tasks.yaml"}
+    probe_parts = ("sshd_agent.py", "probe.py")
     is_by_account = True
 
     def footprint(self, work: Document) -> Footprint:
-        return Footprint(files=[f"~{user}" for user in self.mine(work)])
+        """The timer takes `~NAME/PATH` for a file that it has to handle with that user's rights."""
+        timed = ((user, each.payload.get("timed")) for user, each in self.mine(work).items())
+        return Footprint(files=[path for user, paths in timed for path in (f"~{user}", *(paths or ()))])
+
+    def question(self, wanted: Resource) -> Fields:
+        if _is_snapshot(wanted):
+            return {"saved": list(json.loads(_way_back(wanted)["saved"]))}
+        return dict(wanted.payload.get("account", {}))
+
+    question_in_scan = question
+
+    def questions(self, work: Document) -> dict[str, Any]:
+        """The same apply may tell sshd to look elsewhere."""
+        sshd_files = {
+            path: base64.b64decode(each.payload.get("content", "")).decode(errors="replace")
+            for (kind, path), each in work.items()
+            if kind == "files" and path.startswith("/etc/ssh/sshd_config")
+            if each.fields is None or "content" in each.payload
+        }
+        return {user: self.question(each) | {"sshd_files": sshd_files} for user, each in self.mine(work).items()}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if not reading["has_account"]:
             # Keys cannot go back to an account that has gone, and need not.
-            return wanted.fields if "covers" in wanted.payload else None
-        if "problem" in reading:
-            return {"file": reading["problem"]}
-        covered = _covered(wanted, reading)
-        return {fingerprint: options for fingerprint, options in reading["keys"].items() if fingerprint in covered}
+            return wanted.fields if _is_snapshot(wanted) else None
+        if problem := _problem(wanted, reading):
+            return {"file": problem}
+        return _keys_in(reading["files"], _covered(wanted, reading))
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        covered = _covered(wanted, reading)
-        before = Resource(
-            {fingerprint: options for fingerprint, options in reading["keys"].items() if fingerprint in covered},
+        files, covered = reading["files"], _covered(wanted, reading)
+        timed = [f"~{reading['name']}/{file['path']}" if file["is_users"] else file["path"] for file in files]
+        payload = {
             # As JSON, since the lines need not be valid Unicode.
-            {"lines": json.dumps(reading["lines"]), "covers": sorted(covered), "has_folder": reading.get("has_folder")},
+            "saved": json.dumps({file["path"]: file["lines"] for file in files}),
+            "covers": sorted(covered),
+            "missing_folders": sorted({it for file in files for it in file.get("missing_folders", ())}, reverse=True),
+            "timed": timed,
+        }
+        before = Resource(_keys_in([file | {"is_unsaved": False} for file in files], covered), payload)
+        written = _files_to_write(wanted, reading)
+        unwritable = next(filter(None, (file.get("unwritable") for file in written)), None)
+        notes = [f"writes {file['path']}" for file in written if not file["path"].endswith(f"/{_USUAL_FILE}")]
+        if wanted.payload.get("exclusive"):
+            notes += [f"leaves {path}, from which sshd takes keys for all accounts" for path in reading["shared"]]
+        return Taken(
+            before,
+            refused=_problem(wanted, reading) or unwritable,
+            notes=tuple(notes),
+            instructions={"paths": [file["path"] for file in files], "timed": timed},
         )
-        is_changing = self.observed(wanted, reading) != wanted.fields
-        return Taken(before, refused=reading.get("problem") or reading.get("unwritable") if is_changing else None)
 
     def variables(self, work: Document) -> dict[str, Any]:
-        users = [{"name": user, "keys": each.fields} | each.payload for user, each in self.mine(work).items()]
+        users = [
+            {"name": user, "keys": each.fields} | (_way_back(each) if _is_snapshot(each) else each.payload)
+            for user, each in self.mine(work).items()
+        ]
         return writer_variables("converge_keys", _WRITER, users) if users else {}
 
 

@@ -1,16 +1,18 @@
 """The probe's fragment for authorized keys."""
 
 import binascii
+import contextlib
+import grp
 import hashlib
 import os
 import pwd
 import re
 import stat
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
-from lifecycle.kinds.groups.probe import account_entry
-from lifecycle.kinds.probe import Readings, one_by_one
-from lifecycle.kinds.users.probe import rights_of_user
+from lifecycle.kinds.groups.probe import account_entry, account_rows, default_home
+from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, os_family
+from lifecycle.kinds.ssh_keys.sshd_agent import keys_paths, sshd_says_yes, sshd_settings
 
 ADDED_KEY_MARK = "# added by lifecycle: "
 _LARGEST_KEYS_FILE = 2**20
@@ -48,12 +50,60 @@ def added_keys(lines: List[str]) -> List[str]:
     return [line[len(ADDED_KEY_MARK) :].strip() for line in lines if line.startswith(ADDED_KEY_MARK)]
 
 
-def keys_file_lines(account: Any) -> Optional[List[str]]:
-    """Needs the user's rights. None if there is no such file."""
-    folder = os.path.join(account.pw_dir, ".ssh")
-    for path in (folder, folder + "/authorized_keys"):
-        if os.path.islink(path):
-            raise KeysFileError(path + " is a symbolic link, which is not followed")
+def fingerprint_in(line: str) -> Optional[str]:
+    """Of the key on the line, or of the one that the line marks as ours."""
+    key = authorized_key(line)
+    return key["fingerprint"] if key else next(iter(added_keys([line])), None)
+
+
+def our_key_lines(lines: List[str]) -> List[str]:
+    added = added_keys(lines)
+    return [line for line in lines if fingerprint_in(line) in added]
+
+
+@contextlib.contextmanager
+def rights_of_user(account: Any) -> Iterator[None]:
+    """For work in a home: a link there then leads nowhere that only root may go, and NFS may squash root."""
+    if os.geteuid() != 0:
+        yield
+        return
+    gid, groups = os.getegid(), os.getgroups()
+    try:
+        os.setgroups([account.pw_gid])
+        os.setegid(account.pw_gid)
+        os.seteuid(account.pw_uid)
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)
+
+
+def folders_above(path: str) -> List[str]:
+    """Returns them from the nearest to the root."""
+    folder = os.path.dirname(path)
+    return [folder] if folder == os.path.dirname(folder) else [folder, *folders_above(folder)]
+
+
+def is_in_users_hands(account: Any, path: str) -> bool:
+    """Whether the file is in the home, or in another folder of the user's."""
+    folders = folders_above(path)
+    if os.path.normpath(account.pw_dir) in folders[:-1]:
+        return True
+    return any(os.path.exists(each) and os.stat(each).st_uid != 0 for each in reversed(folders))
+
+
+def rights_for_keys(account: Any, path: str) -> Any:
+    """Returns a context with the user's rights, unless only root can get at the file's folder."""
+    return rights_of_user(account) if is_in_users_hands(account, path) else contextlib.ExitStack()
+
+
+def keys_file_lines(account: Any, path: str) -> Optional[List[str]]:
+    """Needs `rights_for_keys`. None if there is no such file."""
+    folder = os.path.dirname(path)
+    for each in (path,) if folder == account.pw_dir else (folder, path):
+        if os.path.islink(each):
+            raise KeysFileError(each + " is a symbolic link, which is not followed")
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -70,25 +120,101 @@ def keys_file_lines(account: Any) -> Optional[List[str]]:
     return (text[:-1] if text.endswith("\n") else text).split("\n") if text else []
 
 
+def saved_keys_paths(account: Any, saved: List[str]) -> List[str]:
+    """Returns a snapshot's files in full. One that is relative is in the home."""
+    return [os.path.join(account.pw_dir, each) for each in saved]
+
+
+def other_keys_paths(account: Any, saved: List[str]) -> List[str]:
+    """Returns the files that sshd has come to read since a snapshot. A way back needs no sound sshd_config."""
+    try:
+        return [each for each in keys_paths(sshd_settings(account.pw_name), account)[0] if each not in saved]
+    except UnreadableError:
+        return []
+
+
 def read_ssh_keys(keys: Dict[str, Any], snapshot: bool) -> Readings:
-    return one_by_one(keys, lambda name: _read_keys_of(name, snapshot))
+    return one_by_one(keys, lambda name: _read_keys_of(name, keys[name] or {}, snapshot))
 
 
-def _read_keys_of(name: str, snapshot: bool) -> Dict[str, Any]:
+def _read_keys_of(name: str, asked: Dict[str, Any], snapshot: bool) -> Dict[str, Any]:
     account = account_entry(pwd.getpwnam, name)
-    reading: Dict[str, Any] = {"has_account": account is not None, "keys": {}, "added": [], "lines": None}
-    if account is None:
-        return reading
-    folder = os.path.join(account.pw_dir, ".ssh")
-    with rights_of_user(account):
-        try:
-            lines = keys_file_lines(account)
-        except KeysFileError as error:
-            return dict(reading, problem=str(error))
-        reading.update(keys=options_by_key(lines or []), added=added_keys(lines or []))
-        if snapshot:
-            reading.update(lines=lines, has_folder=os.path.isdir(folder))
-            nearest = folder if reading["has_folder"] else account.pw_dir
-            if not os.access(nearest, os.W_OK, effective_ids=True):
-                reading["unwritable"] = f"{name} cannot write to {nearest}, and keys are written as that user"
+    reading: Dict[str, Any] = {"name": name, "has_account": account is not None, "files": []}
+    if "saved" in asked:
+        saved = saved_keys_paths(account, asked["saved"]) if account else []
+        others = other_keys_paths(account, saved) if account else []
+        reading["files"] = [_read_keys_file(account, path, None, snapshot) for path in saved]
+        reading["files"] += [dict(_read_keys_file(account, it, None, snapshot), is_unsaved=True) for it in others]
+    elif account or snapshot:
+        account = _account_to_be(name, account, asked) if snapshot else account
+        settings = sshd_settings(name, asked.get("sshd_files"))
+        paths, reading["shared"] = keys_paths(settings, account)
+        reading["files"] = [_read_keys_file(account, path, settings, snapshot) for path in paths]
+        if not sshd_says_yes(settings, "pubkeyauthentication"):
+            reading["unused"] = f"sshd takes no keys for {name}: it has PubkeyAuthentication no"
+        elif not paths:
+            reading["unused"] = (
+                f"sshd reads no file of {name}'s own: AuthorizedKeysFile is {settings['authorizedkeysfile']}"
+            )
     return reading
+
+
+def _account_to_be(name: str, now: Any, asked: Dict[str, Any]) -> Any:
+    """Returns the account with the home that the same apply gives it, where there may be keys already."""
+    home = asked.get("home") or (now.pw_dir if now else default_home(name))
+    if now and home == now.pw_dir:
+        return now
+    uid, gid = (now.pw_uid, now.pw_gid) if now else (asked.get("uid"), None)
+    if os.path.exists(home):
+        uid, gid = os.stat(home).st_uid if uid is None else uid, os.stat(home).st_gid if gid is None else gid
+    return pwd.struct_passwd((name, "x", uid, gid, "", home, ""))
+
+
+def _read_keys_file(account: Any, path: str, settings: Optional[Dict[str, str]], snapshot: bool) -> Dict[str, Any]:
+    """With sshd's `settings`, it also tells why sshd would pass the file over."""
+    found: Dict[str, Any] = {"path": path, "lines": None, "is_users": is_in_users_hands(account, path)}
+    if account.pw_gid is None and found["is_users"]:  # The home is yet to be made.
+        return dict(
+            found, missing_folders=[each for each in folders_above(path) if each.startswith(account.pw_dir + "/")]
+        )
+    with rights_for_keys(account, path):
+        try:
+            found["lines"] = keys_file_lines(account, path)
+        except KeysFileError as error:
+            return dict(found, problem=str(error))
+        found["ignored"] = settings and _why_sshd_ignores(account, path, sshd_says_yes(settings, "strictmodes"))
+        if snapshot:
+            folders = folders_above(path)
+            nearest = next(filter(os.path.isdir, folders))
+            found["missing_folders"] = folders[: folders.index(nearest)]
+            if not os.access(nearest, os.W_OK, effective_ids=True):
+                who = f"{account.pw_name}, as whom keys are written," if found["is_users"] else "the login"
+                found["unwritable"] = f"{who} cannot write to {nearest}"
+    return found
+
+
+def _why_sshd_ignores(account: Any, path: str, is_strict: bool) -> Optional[str]:
+    """sshd opens the file as the user. With StrictModes, no other user may be able to replace it."""
+    real, home = os.path.realpath(path), os.path.realpath(account.pw_dir)
+    folders = folders_above(real)
+    for each in filter(os.path.exists, [real, *(folders[: folders.index(home) + 1] if home in folders else folders)]):
+        status = os.stat(each)
+        if is_strict and status.st_uid not in (0, account.pw_uid):
+            return f"sshd ignores {path}, since {each} belongs to uid {status.st_uid}"
+        if is_strict and (
+            status.st_mode & 0o002 or (status.st_mode & 0o020 and not _is_private_group(status, account))
+        ):
+            return f"sshd ignores {path}, since others can write to {each}"
+        needed = stat.S_IROTH if each == real else stat.S_IXOTH
+        if os.geteuid() == 0 and account.pw_uid not in (0, status.st_uid) and not status.st_mode & needed:
+            groups = () if account.pw_gid is None else os.getgrouplist(account.pw_name, account.pw_gid)
+            if not (status.st_mode & needed << 3 and status.st_gid in groups):
+                return f"sshd ignores {path}, since {account.pw_name} cannot read {each}"
+    return None
+
+
+def _is_private_group(status: os.stat_result, account: Any) -> bool:
+    """Debian's sshd lets a group write if the user is its only member."""
+    group = account_entry(grp.getgrgid, status.st_gid)
+    members = {row[0] for row in account_rows("/etc/passwd") if row[3:4] == [str(status.st_gid)]}
+    return bool(group and os_family() == "debian" and members.union(group.gr_mem) == {account.pw_name})

@@ -1,78 +1,122 @@
-"""Edits a user's authorized_keys, with that user's rights. ansible-core has no module for it. Standard library only."""
+"""Edits the files with a user's keys. ansible-core has no module for it. Standard library only."""
 
 import contextlib
 import json
 import os
 import pwd
-import tempfile
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Set
 
+from lifecycle.kinds.files.module_utils.lifecycle_atomic import remove_temporary, replace_file
 from lifecycle.kinds.groups.probe import account_entry
-from lifecycle.kinds.ssh_keys.probe import ADDED_KEY_MARK, added_keys, authorized_key, keys_file_lines, options_by_key
-from lifecycle.kinds.users.probe import rights_of_user
+from lifecycle.kinds.ssh_keys.probe import (
+    ADDED_KEY_MARK,
+    added_keys,
+    fingerprint_in,
+    folders_above,
+    is_in_users_hands,
+    keys_file_lines,
+    options_by_key,
+    other_keys_paths,
+    rights_for_keys,
+    saved_keys_paths,
+)
+from lifecycle.kinds.ssh_keys.sshd_agent import keys_paths, sshd_settings
 from lifecycle.kinds.writing_agent import NotWrittenError
+
+KeysFiles = Dict[str, Optional[List[str]]]
+"""Each file's lines, or None if it is not there."""
 
 
 def converge_keys(item: Dict[str, Any], check: bool) -> bool:
-    account, given = account_entry(pwd.getpwnam, item["name"]), json.loads(item["lines"])
-    is_going_back = "covers" in item
+    account = account_entry(pwd.getpwnam, item["name"])
     if account is None:
-        if is_going_back:
+        if "saved" in item:
             return False
         raise NotWrittenError("there is no such user")
-    with rights_of_user(account):
-        now = keys_file_lines(account) or []
-        lines = edited_keys(now, given or [], item)
-        if lines == now:
-            return False
-        if not check:
-            folder = os.path.join(account.pw_dir, ".ssh")
-            if lines or given is not None:
-                # Where nobody has added or removed a line since, the earlier order comes back too.
-                write_keys(folder, given if is_going_back and sorted(given or []) == sorted(lines) else lines)
-            else:
-                os.unlink(folder + "/authorized_keys")
-                if not item["has_folder"] and not os.listdir(folder):
-                    os.rmdir(folder)
-    return True
+    if "saved" in item:
+        by_name = json.loads(item["saved"])
+        saved = dict(zip(saved_keys_paths(account, list(by_name)), by_name.values()))
+        now = _keys_files(account, [*saved, *other_keys_paths(account, list(saved))])
+        wanted = {path: _restored_keys(lines, saved, path, item["covers"]) for path, lines in now.items()}
+    else:
+        # Only the files that the run has saved are written.
+        now = _keys_files(account, item.get("paths") or keys_paths(sshd_settings(item["name"]), account)[0])
+        wanted = _declared_keys(now, item)
+    if not check:
+        for path, lines in wanted.items():
+            with rights_for_keys(account, path):
+                remove_temporary(os.fsencode(path))
+                if lines is None and now[path] is not None:
+                    os.unlink(path)
+            if lines is not None and lines != now[path]:
+                _write_keys(account, path, lines)
+        for folder in saved_keys_paths(account, item.get("missing_folders", [])):
+            with rights_for_keys(account, folder), contextlib.suppress(OSError):  # One that holds more by now stays.
+                os.rmdir(folder)
+    return wanted != now
 
 
-def fingerprint_in(line: str) -> Optional[str]:
-    """Of the key on the line, or of the one that the line marks as ours."""
-    key = authorized_key(line)
-    return key["fingerprint"] if key else next(iter(added_keys([line])), None)
+def _keys_files(account: Any, paths: List[str]) -> KeysFiles:
+    files = {}
+    for path in paths:
+        with rights_for_keys(account, path):
+            files[path] = keys_file_lines(account, path)
+    return files
 
 
-def edited_keys(now: List[str], given: List[str], item: Dict[str, Any]) -> List[str]:
-    wanted, present, added = item["keys"], options_by_key(now), added_keys(now)
-    covered = {*wanted, *added, *item.get("covers", ()), *(present if item.get("exclusive") else ())}
+def _without_keys(lines: List[str], fingerprints: Set[str]) -> List[str]:
+    return [line for line in lines if fingerprint_in(line) not in fingerprints]
+
+
+def _declared_keys(now: KeysFiles, item: Dict[str, Any]) -> KeysFiles:
+    """A wrong key goes from every file, and a missing one is added to the first."""
+    everything = [line for lines in now.values() for line in lines or ()]
+    wanted, present, added = item["keys"], options_by_key(everything), added_keys(everything)
+    covered = {*wanted, *added, *(present if item["exclusive"] else ())}
     wrong = {each for each in covered if present.get(each) != wanted.get(each)}
-    if not wrong:
-        return now
-    lines = [line for line in now if fingerprint_in(line) not in wrong]
+    files = {path: lines and _without_keys(lines, wrong) for path, lines in now.items()}
+    new = []
     for fingerprint in (each for each in wanted if each in wrong):
         # The mark is how a key that leaves the list is told from one that the user put there.
-        if "covers" not in item and (fingerprint in added or fingerprint not in present):
-            lines.append(ADDED_KEY_MARK + fingerprint)
-        lines += [line for line in given if fingerprint_in(line) == fingerprint]
-    return lines
+        if fingerprint in added or fingerprint not in present:
+            new.append(ADDED_KEY_MARK + fingerprint)
+        new += [line for line in json.loads(item["lines"]) if fingerprint_in(line) == fingerprint]
+    if new and not files:
+        raise NotWrittenError("sshd reads no file of this user's own")
+    for path in list(files)[:1] if new else ():
+        files[path] = [*(files[path] or ()), *new]
+    return files
 
 
-def write_keys(folder: str, lines: List[str]) -> None:
-    path = folder + "/authorized_keys"
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(folder, 0o700)
-    descriptor, temporary = tempfile.mkstemp(dir=folder, prefix=".lifecycle-")
-    try:
-        with open(descriptor, "wb") as stream:
-            stream.write("".join(line + "\n" for line in lines).encode("utf-8", "surrogateescape"))
-            stream.flush()
-            if os.path.exists(path):
-                os.chmod(descriptor, os.stat(path).st_mode & 0o644)
-                with contextlib.suppress(OSError):  # Only some systems have labels.
-                    os.setxattr(descriptor, "security.selinux", os.getxattr(path, "security.selinux"))
-            os.fsync(descriptor)
-        os.rename(temporary, path)
-    finally:
-        if os.path.lexists(temporary):
-            os.unlink(temporary)
+def _restored_keys(now: Optional[List[str]], saved: KeysFiles, path: str, covers: List[str]) -> Optional[List[str]]:
+    """Returns one file's lines with the covered keys as they were saved. Of a file that was not saved, ours go."""
+    given, lines = saved.get(path) or [], now or []
+    if path not in saved:
+        return now and _without_keys(lines, set(added_keys(lines)))
+    earlier, present = options_by_key(given), options_by_key(lines)
+    covered = {*covers, *added_keys(lines)}
+    wrong = {each for each in covered if present.get(each) != (earlier.get(each) if each in covers else None)}
+    if not wrong:
+        return now
+    lines = _without_keys(lines, wrong) + [line for line in given if fingerprint_in(line) in wrong.intersection(covers)]
+    # Where nobody has added or removed a line since, the earlier order comes back too.
+    return saved[path] if sorted(lines) == sorted(given) else lines
+
+
+def _write_keys(account: Any, path: str, lines: List[str]) -> None:
+    name, is_users = os.fsencode(path), is_in_users_hands(account, path)
+    with contextlib.ExitStack() as opened:
+        with rights_for_keys(account, path):
+            before = os.stat(name) if os.path.exists(name) else None
+            os.umask(0o022)
+            for folder in reversed(folders_above(path)):
+                if not os.path.isdir(folder):
+                    os.mkdir(folder, 0o700 if is_users else 0o755)
+            text = "".join(line + "\n" for line in lines).encode("utf-8", "surrogateescape")
+            replace_file(name, text, 0o600 if is_users else 0o644)
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            opened.callback(os.close, descriptor)
+        # An admin may have given the file to root, which the user's rights cannot do again.
+        if before and before.st_uid == 0 and os.fstat(descriptor).st_uid == account.pw_uid != 0:
+            with contextlib.suppress(PermissionError):
+                os.fchown(descriptor, 0, before.st_gid)

@@ -19,7 +19,8 @@ def _keys(name: str, settings: Settings, around: Surroundings) -> Document:
     lines = list(settings.get("keys", ()))
     for file in settings.get("key_files", ()):
         lines += keys_in_file(file, around.references.read_file(file))
-    resource = keys_resource(name, lines, exclusive=settings.get("exclusive", False))
+    account = {each: settings[each] for each in ("uid", "home") if each in settings}
+    resource = keys_resource(name, lines, exclusive=settings.get("exclusive", False), account=account)
     return {("ssh_keys", name): replace(resource, follows=frozenset({"users"} if "home" in settings else ()))}
 
 

@@ -1,14 +1,22 @@
 """Local accounts as resources."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Document, Fields, Resource
+from lifecycle.engine.document import Address, Document, Fields, Lacking, Resource
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.writing import writer_variables
 
 _WRITER = ("groups/probe.py", "users/probe.py", "users/write_agent.py")
 _TABLES = tuple(f"/etc/{name}" for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
 _PASSWORD = frozenset({"password"})
+_NEW_USER: Fields = {"shell": "/bin/bash", "comment": "", "groups": [], "password": None}
+
+
+def _is_undoing(resource: Resource) -> bool:
+    """Whether it is the snapshot of an account that did not exist."""
+    return resource.fields is None and "made_group" in resource.payload
 
 
 class Users(Kind):
@@ -21,26 +29,84 @@ class Users(Kind):
         return Footprint(files=_TABLES if self.mine(work) else ())
 
     def question(self, wanted: Resource) -> Fields:
-        return {name: value for name, value in (wanted.fields or {}).items() if name in ("uid", "home")}
+        if _is_undoing(wanted):
+            return {"is_undoing": True, "home": wanted.payload.get("home"), "found": wanted.payload.get("found", [])}
+        asked = {name: value for name, value in (wanted.fields or {}).items() if name != "password"}
+        return asked | {"is_present": wanted.fields is not None}
+
+    def question_in_scan(self, wanted: Resource) -> Fields:
+        if _is_undoing(wanted):
+            return self.question(wanted)
+        return {name: value for name, value in (wanted.fields or {}).items() if name == "group"}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["is_remote"]:
             return {"source": "a directory"}
         if reading["fields"] is None:
             return None
+        if _is_undoing(wanted):
+            return {name: it for name, it in (reading["fields"] | reading["given_since"]).items() if it is not None}
         return {name: reading["fields"][name] for name in (("uid", "home") if wanted.fields is None else wanted.fields)}
 
     def hidden(self, reading: Reading) -> frozenset[str]:
         return _PASSWORD
 
+    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+        return ", ".join(reading.get("left", ())) or None
+
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        refused, notes = _refusal(wanted.fields, reading), tuple(_notes(wanted, reading))
         if reading["fields"] is None:
-            made = {"made_group": not reading["has_own_group"] and "group" not in (wanted.fields or {})}
-            return Taken(Resource(None, made), refused=_refusal(wanted.fields, reading))
+            made = {
+                "made_group": not reading["has_own_group"] and "group" not in (wanted.fields or {}),
+                "home": reading["home"],
+                "found": [*[reading["home"]] * (reading["home_owner"] is not None), *reading["spool_files"]],
+                "gets_groups": bool(reading["gets_groups"]),
+            }
+            return Taken(Resource(None, made, hidden=_PASSWORD), refused=refused, notes=notes)
         # The password comes back only with a removed account. Otherwise it is the user's own to change.
         fields = {name: each for name, each in reading["fields"].items() if name != "password" or wanted.fields is None}
         before = Resource(fields, {"to_recreate": reading["to_recreate"]}, hidden=_PASSWORD)
-        return Taken(before, refused=_refusal(wanted.fields, reading))
+        return Taken(before, refused=refused, notes=notes)
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        has_packages = any(kind == "packages" and each.fields for (kind, _), each in work.items())
+        present = {address for address, each in work.items() if each.fields is not None}
+        refused: dict[Address, str] = {}
+        for name, resource in self.mine(work).items():
+            reading, shell = readings[self.name, name], (resource.fields or {}).get("shell")
+            if "to_recreate" in resource.payload:  # A way back brings its own group, and takes the shell as it was.
+                continue
+            missing = reading["missing_groups"]
+            coming = {key for kind, key in present if kind == "groups" or (kind == "users" and key != name)}
+            if remote := [each for each in reading["remote_groups"] if each not in missing]:
+                refused[self.name, name] = f"the group {remote[0]} comes from a directory; add the user to it there"
+            elif (lacking := [each for each in missing if each not in coming]) and not has_packages:
+                refused[self.name, name] = Lacking(f"there is no group {lacking[0]}; declare it under `groups`")
+            elif reading["lacks_shell"] and not has_packages and ("files", shell) not in present:
+                refused[self.name, name] = Lacking(f"the shell {shell} is not installed")
+        return refused
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        implied = {}
+        for name, resource in self.mine(changes).items():
+            snapshot = before.get((self.name, name))
+            if (
+                resource.fields is not None
+                and snapshot
+                and _is_undoing(snapshot)
+                and "to_recreate" not in resource.payload
+            ):
+                unknown = {*resource.fields, *["groups"] * snapshot.payload.get("gets_groups", False)}
+                implied[self.name, name] = {field: it for field, it in _NEW_USER.items() if field not in unknown}
+        return implied
+
+    def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
+        """What was never declared of an account that we found is not ours to turn back."""
+        if original.fields is None or declared is None or "password" in original.fields:
+            return original
+        fields = {name: it for name, it in original.fields.items() if name in declared}
+        return replace(original, fields=fields, payload=original.payload | {"all_fields": original.fields})
 
     def variables(self, work: Document) -> dict[str, Any]:
         by_state: dict[str, list[dict[str, Any]]] = {}
@@ -57,6 +123,8 @@ def _refusal(wanted: Fields | None, reading: Reading) -> str | None:
     if now is None and wanted is None:
         return None
     changing = {name for name, value in (wanted or {}).items() if now is None or now[name] != value}
+    if reading["obstacle"]:
+        return str(reading["obstacle"])
     if wanted and "uid" in changing and reading["uid_holder"]:
         return f"uid {wanted['uid']} is in use by {reading['uid_holder']}"
     if now is None:
@@ -72,6 +140,34 @@ def _refusal(wanted: Fields | None, reading: Reading) -> str | None:
     if "home" in changing and home_owner is None:
         return f"{reading['home']} does not exist, and a home is never moved; copy it there first"
     return None
+
+
+def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
+    """Yields what the shadow tools do besides the account's own fields."""
+    name, now, fields = reading["name"], reading["fields"], wanted.fields
+    if now is None and fields is not None:
+        made = {
+            f"the group {name}": not reading["has_own_group"] and "group" not in fields,
+            reading["home"]: reading["home_owner"] is None,
+            "a mailbox": reading["gets_mailbox"],
+            "subordinate ids": reading["gets_subordinate_ids"],
+        }
+        if any(made.values()):
+            yield f"also makes {', '.join(what for what, is_made in made.items() if is_made)}"
+        if reading["gets_groups"] and "groups" not in fields:
+            yield f"useradd also adds it to {reading['gets_groups']}"
+    elif now and fields is None:
+        if wanted.payload.get("made_group"):
+            yield f"also removes the group {name}, unless it has members"
+        if now["groups"]:
+            yield f"also takes it out of {', '.join(now['groups'])}"
+        if staying := [*[now["home"]] * reading["to_recreate"]["has_home"], *reading["spool_files"]]:
+            yield f"keeps {', '.join(staying)}"
+    elif now and fields:
+        if fields.get("uid", now["uid"]) != now["uid"]:
+            yield f"also gives the new uid to its files in {reading['home']} and to its mailbox, and to no others"
+        if fields.get("group", now["group"]) != now["group"]:
+            yield f"also gives the new group to the files in {reading['home']} that have the old one"
 
 
 KIND = Users()

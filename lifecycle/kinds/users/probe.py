@@ -5,39 +5,60 @@ import grp
 import hashlib
 import os
 import pwd
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, List, Optional
 
-from lifecycle.kinds.groups.probe import account_entry, account_rows
+from lifecycle.kinds.groups.probe import (
+    account_entry,
+    account_rows,
+    account_tables_obstacle,
+    certain_entry,
+    default_home,
+    useradd_default,
+)
 from lifecycle.kinds.probe import Readings, one_by_one, text_of
+from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, read_ssh_keys
 
-
-@contextlib.contextmanager
-def rights_of_user(account: Any) -> Iterator[None]:
-    """For work in a home: a link there then leads nowhere that only root may go, and NFS may squash root."""
-    if os.geteuid() != 0:
-        yield
-        return
-    gid, groups = os.getegid(), os.getgroups()
-    try:
-        os.setgroups([account.pw_gid])
-        os.setegid(account.pw_gid)
-        os.seteuid(account.pw_uid)
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(gid)
-        os.setgroups(groups)
+_NO_PASSWORD = ("", "*", "!", "!!", "!*")
+_SPOOL_FOLDERS = ("/var/mail/", "/var/spool/cron/crontabs/", "/var/spool/cron/")
 
 
 def read_users(keys: Dict[str, Any], snapshot: bool) -> Readings:
     tables = account_tables()
 
     def read(name: str) -> Dict[str, Any]:
-        fields = local_user(name, tables)
-        reading = {"fields": fields, "is_remote": fields is None and account_entry(pwd.getpwnam, name) is not None}
-        return dict(reading, **_user_details(name, fields or {}, keys[name] or {}, tables)) if snapshot else reading
+        asked, fields = keys[name] or {}, local_user(name, tables)
+        # Taking an account of ours away again needs no directory.
+        is_remote = fields is None and not asked.get("is_undoing") and certain_entry(pwd.getpwnam, name) is not None
+        reading: Dict[str, Any] = {"fields": fields, "is_remote": is_remote}
+        if fields and "group" in asked and fields["group"] == tables["passwd"][name][3] != asked["group"]:
+            certain_entry(grp.getgrgid, int(fields["group"]))
+        if asked.get("is_undoing") and fields:
+            reading["given_since"] = _given_to_user(name, tables)
+        elif asked.get("is_undoing"):
+            paths = [asked.get("home") or default_home(name), *_spool_files(name)]
+            reading["left"] = [each for each in paths if each not in asked["found"] and os.path.lexists(each)]
+        return dict(reading, **_user_details(name, fields or {}, asked, tables)) if snapshot else reading
 
     return one_by_one(keys, read)
+
+
+def _spool_files(name: str) -> List[str]:
+    return [folder + name for folder in _SPOOL_FOLDERS if os.path.isfile(folder + name)]
+
+
+def _given_to_user(name: str, tables: Dict[str, Any]) -> Dict[str, Any]:
+    """Returns what a new account does not have, and would lose with its removal."""
+    shadow = tables["shadow"].get(name) or [""] * 9
+    files = read_ssh_keys({name: {"saved": []}}, False)[name].get("files", ())
+    lines = [line for file in files for line in file["lines"] or ()]
+    return {
+        "password": None if shadow[1] in _NO_PASSWORD else _digest_of_password(shadow[1]),
+        "keys": sorted(set(options_by_key(lines)) - set(added_keys(lines))) or None,
+    }
+
+
+def _digest_of_password(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
 def account_tables() -> Dict[str, Dict[str, List[str]]]:
@@ -60,18 +81,33 @@ def local_user(name: str, tables: Dict[str, Any]) -> Optional[Dict[str, Any]]:
         "shell": shell,
         "home": home,
         "comment": comment,
-        "password": hashlib.sha256(password.encode(errors="surrogateescape")).hexdigest(),
+        "password": _digest_of_password(password),
     }
 
 
 def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables: Dict[str, Any]) -> Dict[str, Any]:
-    holder = account_entry(pwd.getpwuid, wanted["uid"]) if "uid" in wanted else None
-    home = wanted.get("home") or now.get("home") or os.path.join(_default_home_folder(), name)
+    holder = certain_entry(pwd.getpwuid, wanted["uid"]) if wanted.get("uid") not in (None, now.get("uid")) else None
+    home = wanted.get("home") or now.get("home") or default_home(name)
+    groups = {*filter(None, [wanted.get("group")]), *wanted.get("groups", ())} - {
+        now.get("group"),
+        *now.get("groups", ()),
+    }
+    shell = wanted.get("shell")
+    is_new = not now and wanted.get("is_present")
     details = {
+        "name": name,
         "uid_holder": holder.pw_name if holder else None,
         "home": home,
         "home_owner": os.stat(home).st_uid if os.path.exists(home) else None,
-        "has_own_group": account_entry(grp.getgrnam, name) is not None,
+        "has_own_group": (certain_entry if is_new else account_entry)(grp.getgrnam, name) is not None,
+        "missing_groups": [each for each in sorted(groups) if certain_entry(grp.getgrnam, each) is None],
+        "remote_groups": [each for each in wanted.get("groups", ()) if each in groups and each not in tables["group"]],
+        "lacks_shell": bool(shell and shell != now.get("shell") and not os.access(shell, os.X_OK)),
+        "spool_files": _spool_files(name),
+        "gets_mailbox": useradd_default("CREATE_MAIL_SPOOL").lower() == "yes",
+        "gets_groups": useradd_default("GROUPS"),
+        "gets_subordinate_ids": os.path.exists("/etc/subuid"),
+        "obstacle": account_tables_obstacle(),
     }
     if not now:
         return details
@@ -84,11 +120,6 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
     }
     is_login = now["uid"] in (os.getuid(), int(os.environ.get("SUDO_UID", 0)))
     return dict(details, to_recreate=to_recreate, is_login=is_login, processes=_processes_of_user(now["uid"]))
-
-
-def _default_home_folder() -> str:
-    lines = (text_of("/etc/default/useradd") or "").splitlines()
-    return next((line[len("HOME=") :].strip() for line in reversed(lines) if line.startswith("HOME=")), "/home")
 
 
 def _processes_of_user(uid: int) -> List[str]:

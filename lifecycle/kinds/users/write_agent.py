@@ -26,7 +26,7 @@ def converge_user(item: Dict[str, Any], check: bool) -> bool:
     if check or (now is not None and not differing):
         return now is None or bool(differing)
     if now is None:
-        create_user(name, wanted, item.get("to_recreate"))
+        create_user(name, item.get("all_fields", wanted), item.get("to_recreate"))
     elif user_arguments(differing):
         run_tool("usermod", *user_arguments(differing), name)
     if (now is None or "password" in differing) and item.get("to_recreate", {}).get("shadow"):

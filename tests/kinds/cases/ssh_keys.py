@@ -1,10 +1,12 @@
 from tests.kinds.case import Case
 from tests.kinds.public_keys import public_key
+from tests.kinds.sshd import configure_sshd
 
 OWN, ONE, TWO = (public_key(number) for number in range(3))
 
 
 def prepare(host, _):
+    configure_sshd(host, "AuthorizedKeysFile /etc/ssh/authorized .ssh/authorized_keys")
     host.add_user("ada")
     host.write("/home/ada/.ssh/authorized_keys", f"# mine\n{OWN}\n")
     host.sh("chown -R ada: /home/ada")

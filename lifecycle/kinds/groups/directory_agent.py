@@ -1,0 +1,82 @@
+"""Tells an account that does not exist from one whose directory is down. The C library gives one answer for both."""
+
+import os
+import re
+from typing import Any, List, Optional, Union
+
+from lifecycle.kinds.probe import UnreadableError, output_of, text_of
+
+_SOURCES_ON_THE_NODE = ("files", "compat", "db", "systemd", "extrausers", "altfiles", "usrfiles", "cache", "mymachines")
+_NSS_LOOKUPS = {"passwd": ("getpwnam_r", "getpwuid_r"), "group": ("getgrnam_r", "getgrgid_r")}
+_NSS_NOT_FOUND = 0
+_SSSD_PIPES = "/var/lib/sss/pipes/private/"
+
+
+def require_directories(table: str, key: Union[str, int]) -> None:
+    """Raises UnreadableError unless every directory of the node says that it has no such name or number."""
+    for source in _directories_for(table):
+        status = _nss_status(source, table, key)
+        if status not in (None, _NSS_NOT_FOUND):
+            trouble = f"the directory `{source}` in /etc/nsswitch.conf does not answer"
+        elif status is not None and source == "sss":
+            trouble = _sssd_trouble()
+        else:
+            trouble = ""
+        if trouble:
+            raise UnreadableError(f"{trouble}, so it is not known whether it has {key}")
+
+
+def _directories_for(table: str) -> List[str]:
+    found = re.search(r"(?m)^\s*" + table + r"\s*:([^#\n]*)", text_of("/etc/nsswitch.conf") or "")
+    sources = re.sub(r"\[.*?\]", " ", found.group(1)).split() if found else []
+    return [each for each in sources if each not in _SOURCES_ON_THE_NODE and (each != "sss" or _is_sssd_set_up())]
+
+
+def _is_sssd_set_up() -> bool:
+    """RHEL lists `sss` on nodes that have never run it."""
+    folder = "/etc/sssd/conf.d"
+    parts = os.listdir(folder) if os.access(folder, os.R_OK) else []
+    return os.path.exists("/etc/sssd/sssd.conf") or any(each.endswith(".conf") for each in parts)
+
+
+def _nss_status(source: str, table: str, key: Union[str, int]) -> Optional[int]:
+    """Asks the source's own module, as the C library does. Returns None if that is not installed."""
+    import ctypes
+
+    try:
+        module = ctypes.CDLL(f"libnss_{source}.so.2")
+        lookup = getattr(module, f"_nss_{source}_" + _NSS_LOOKUPS[table][isinstance(key, int)])
+    except (OSError, AttributeError):
+        return None
+    asked: Any = ctypes.c_uint(key) if isinstance(key, int) else key.encode()
+    entry, strings = ctypes.create_string_buffer(256), ctypes.create_string_buffer(2**16)
+    return int(lookup(asked, entry, strings, ctypes.c_size_t(len(strings)), ctypes.byref(ctypes.c_int())))
+
+
+def _sssd_trouble() -> str:
+    """An sssd that has lost its servers says "not found" of all that is not in its cache, so it is asked itself."""
+    try:
+        offline = _offline_by_sockets()
+    except (OSError, UnreadableError):
+        try:
+            domains = output_of(["sssctl", "domain-list"], seconds=10).split()
+            status = ["sssctl", "domain-status", "--online"]
+            offline = [each for each in domains if ": Online" not in output_of([*status, each], seconds=10)]
+        except UnreadableError as error:
+            return f"sssd cannot be asked whether it is online ({error}; it comes with sssd-tools)"
+    return f"sssd is offline from the directory {', '.join(offline)}" if offline else ""
+
+
+def _offline_by_sockets() -> List[str]:
+    """Before sssd 2.10 each domain has a socket, which answers also where sssd-tools is not installed."""
+    links = [each for each in os.listdir(_SSSD_PIPES) if each.startswith("sbus-dp_")]
+    domains = [each[len("sbus-dp_") :] for each in sorted(links) if os.path.islink(_SSSD_PIPES + each)]
+    if not domains:
+        raise UnreadableError("sssd has no socket for a domain")
+    return [domain for domain in domains if "boolean true" not in _ask_sssd_domain(domain)]
+
+
+def _ask_sssd_domain(domain: str) -> str:
+    name = "sssd.domain_" + re.sub(r"[^A-Za-z0-9]", lambda odd: f"_{ord(odd.group()):02x}", domain)
+    bus = ["--bus=unix:path=" + _SSSD_PIPES + "sbus-dp_" + domain, "--dest=" + name, "--print-reply"]
+    return output_of(["dbus-send", *bus, "/sssd", "sssd.DataProvider.Backend.IsOnline", "string:" + domain], seconds=10)

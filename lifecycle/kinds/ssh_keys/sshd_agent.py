@@ -1,0 +1,93 @@
+"""Finds the files from which sshd takes an account's keys. Runs on the node. Standard library, Python 3.6 and up."""
+
+import fnmatch
+import glob
+import os
+import re
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+from lifecycle.kinds.probe import UnreadableError, output_of, text_of
+
+_SSHD_DEFAULTS = {
+    "authorizedkeysfile": ".ssh/authorized_keys .ssh/authorized_keys2",
+    "pubkeyauthentication": "yes",
+    "strictmodes": "yes",
+}
+_SSHD_CONFIGS = ("/etc/ssh/sshd_config", "/usr/etc/ssh/sshd_config")
+_DEEPEST_INCLUDE = 16
+
+
+def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[str, str]:
+    """Reads the config, which is quicker than running sshd. That is asked where a Match or an argument has a say.
+
+    `coming` has the texts that files will have by the time that keys are written.
+    """
+    arguments = _sshd_arguments()
+    found: Dict[str, str] = {}
+    needs_sshd = bool(re.search("(?i)(^| )-f|" + "|".join(_SSHD_DEFAULTS), " ".join(arguments)))
+    for config in [each for each in _SSHD_CONFIGS if os.path.exists(each)][:1]:
+        for keyword, value, has_match in _sshd_lines(config, coming or {}, False, 0):
+            if keyword in _SSHD_DEFAULTS:
+                found.setdefault(keyword, value)
+                needs_sshd = needs_sshd or has_match
+    if needs_sshd:
+        said = output_of(["sshd", *arguments, "-T", "-C", f"user={user},host=unknown,addr=0.0.0.0"])
+        found = dict(line.partition(" ")[::2] for line in said.splitlines())
+    return {keyword: found.get(keyword, default) for keyword, default in _SSHD_DEFAULTS.items()}
+
+
+def keys_paths(settings: Dict[str, str], account: Any) -> Tuple[List[str], List[str]]:
+    """Returns the account's own files in sshd's order, and those that all accounts share."""
+    tokens = {"%": "%", "h": account.pw_dir, "u": account.pw_name, "U": account.pw_uid}
+
+    def expand(token: Any) -> str:
+        if tokens.get(token.group(1)) is None:
+            raise UnreadableError(f"AuthorizedKeysFile has {token.group()}, which is not known; state the user's uid")
+        return str(tokens[token.group(1)])
+
+    own: List[str] = []
+    shared: List[str] = []
+    for pattern in _sshd_words(settings["authorizedkeysfile"]):
+        if pattern.lower() != "none":
+            # sshd takes ~ for the home of the account that it runs as.
+            pattern = os.path.expanduser(re.sub("^~/", "~root/", pattern))
+            path = os.path.normpath(os.path.join(account.pw_dir, re.sub("%(.)", expand, pattern)))
+            is_own = not pattern.startswith("/") or re.search("%[huU]", pattern.replace("%%", ""))
+            # Since OpenSSH 10.0 a name can be a pattern.
+            (own if is_own else shared).extend(sorted(glob.glob(path)) if re.search(r"[*?[]", pattern) else [path])
+    return list(dict.fromkeys(own)), shared
+
+
+def _sshd_arguments() -> List[str]:
+    """Returns those with which the listening sshd was started, from its process title."""
+    pid = (text_of("/run/sshd.pid") or "").strip()
+    title = (text_of("/proc/" + pid + "/cmdline") or "") if pid.isdigit() else ""
+    found = re.match(r"(?:sshd: )?\S*sshd (.*?)(?: \[listener\].*)?$", title.replace("\0", " "))
+    # The title has lost the quotes, so an option runs up to the next one.
+    parts = re.findall(r"(?:^| )(-[fo]) ?(.*?)(?= -\w|\s*$)", found.group(1)) if found else []
+    return [word for part in parts for word in part]
+
+
+def _sshd_lines(path: str, coming: Dict[str, str], in_match: bool, depth: int) -> Iterator[Tuple[str, str, bool]]:
+    """Yields each keyword, its value, and whether it is in a Match block."""
+    try:
+        text = coming[path] if path in coming else text_of(path) or ""
+    except OSError as error:
+        raise UnreadableError(f"{path} says which keys count, and cannot be read: {error.strerror}") from None
+    for keyword, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t=]+(.*)", text):
+        keyword = keyword.lower()
+        in_match = in_match or keyword == "match"
+        yield keyword, value.strip(), in_match
+        for pattern in _sshd_words(value) if keyword == "include" and depth < _DEEPEST_INCLUDE else ():
+            whole = os.path.join("/etc/ssh", pattern)
+            for included in sorted({*glob.glob(whole), *fnmatch.filter(coming, whole)}):
+                yield from _sshd_lines(included, coming, in_match, depth + 1)
+
+
+def sshd_says_yes(settings: Dict[str, str], keyword: str) -> bool:
+    return [each.lower() for each in _sshd_words(settings[keyword])] != ["no"]
+
+
+def _sshd_words(value: str) -> List[str]:
+    words = re.findall(r"""(?:^|\s)#.*|((?:[^\s"']|"[^"]*"|'[^']*')+)""", value)
+    return [re.sub("[\"']", "", word) for word in words if word]
