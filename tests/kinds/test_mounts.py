@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from lifecycle.kinds.mounts import probe
 from lifecycle.kinds.mounts.kind import KIND
 from lifecycle.kinds.mounts.module_utils import lifecycle_mount_table
+from tests.hosts import wait_until
 from tests.kinds.declared import complaint_about, document_of
 
 sshd = pytest.mark.sshd
@@ -140,12 +142,12 @@ def test_a_dead_server_hangs_neither_a_scan_nor_its_removal(node, site):
     with subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"mounted\n"
         assert node.sh("timeout -s KILL 1 stat /srv/dead || echo $?") == "137"
+        node.write("/etc/fstab", "nas:/x /srv/dead fuse _netdev,nofail 0 0\n")
         declare(site, '/srv/dead: {source: "nas:/x", type: fuse}, /srv/dead/in: {source: a, type: tmpfs}')
-        assert {path[1:] for _, _, path, _ in site.run("plan", "--json", code=2).differences()} == {
-            ("/srv/dead", "at_boot"),
-            ("/srv/dead/in", "at_boot"),
-            ("/srv/dead/in", "mounted"),
-        }
+        (result,) = site.run("plan", "--json", code=2).json["results"]
+        assert result["status"] == "unknown"
+        assert "/srv/dead: it is mounted, and does not answer within 10 s" in result["reason"]
+        wait_until(lambda: "python" not in node.sh("ps -e -o stat,comm | grep -v ^Z"), "the scan has left nothing")
         declare(site, "/srv/dead: absent").run("apply", "--yes", code=0)
         assert "/srv/dead" not in node.sh("cat /proc/mounts")
 
@@ -181,6 +183,56 @@ def test_mounts_made_by_hand_come_back_when_they_are_dropped(node, site):
 def test_what_would_be_hidden_or_missed_is_refused_in_the_plan(node, site):
     node.sh("ln -s source /srv/link; mount -t tmpfs again /srv/old")
     mounts = ", ".join(f"/srv/{name}: {{source: a, type: tmpfs}}" for name in ("source", "link/in", "old"))
+    mounts += ', /srv/a: {source: "10.0.0.1@tcp:/a", type: lustre}, /srv/b: {source: b, type: nosuchfs}'
+    mounts += ", /srv/c: {source: /opt/nothing, options: bind}, /srv/d: {source: /dev/no-such-disk, type: ext4}"
     said = declare(site, mounts).run("plan", code=1).text
     for cause in ("is not empty", "/srv/link is a symbolic link", "one over another"):
         assert cause in said
+    for cause in ("mount.lustre is not installed", "no mount.nosuchfs", "no /opt/nothing", "no /dev/no-such-disk"):
+        assert cause in said
+
+
+@sshd
+@pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="the kernel has no FUSE")
+def test_a_mount_whose_server_has_gone_is_drift_and_is_mounted_anew(node, site):
+    mount = "mount -ic -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 nas /srv/gone"
+    node.sh(f"mkdir /srv/gone; exec 3<>/dev/fuse; {mount}")
+    node.write("/etc/fstab", "nas /srv/gone fuse nofail 0 0\n")
+    drift = declare(site, "/srv/gone: {source: nas, type: fuse}").run("drift", "--json", code=2)
+    assert [path for _, _, path, _ in drift.differences()] == [("mounts", "/srv/gone", "error")]
+    assert "Transport endpoint is not connected" in drift.out
+
+    # A client that mounts again, and whose server is still gone.
+    node.write("/usr/sbin/mount.fuse", f"#!/bin/sh\ntouch /run/mounted-anew; exec 3<>/dev/fuse; {mount}\n")
+    node.sh("chmod +x /usr/sbin/mount.fuse")
+    said = site.run("apply", "--yes", code=3).text
+    assert "mounts /srv/gone  (drain)" in said
+    assert "still differs after the change" in said
+    assert node.exists("/run/mounted-anew")
+
+
+def waits_for(node, service):
+    """The mounts that systemd requires for the service, and orders before it."""
+    units = node.sh(f"SYSTEMD_LOG_LEVEL=debug systemd-analyze verify --generators {service}.service 2>&1")
+    own = units.partition(f"-> Unit {service}.service:")[2].partition("-> Unit ")[0]
+    required, after = ({*re.findall(rf"\s{name}: (srv\S+mount)", own)} for name in ("Requires", "After"))
+    return required & after
+
+
+@sshd
+def test_slurmd_cannot_start_without_a_mount_and_a_rollback_spares_a_line_that_was_edited(node, site):
+    node.write("/usr/lib/systemd/system/slurmd.service", "[Service]\nExecStart=/bin/true\n")
+    node.write("/etc/fstab", "old /srv/old tmpfs size=1m,nofail 0 0\n")
+    look = "find /etc/systemd/system /srv | sort; cat /etc/fstab"
+    before = node.sh(look)
+    mounts = "/srv/old: {source: old, type: tmpfs, options: size=1m}, /srv/my 100%: {source: a, type: tmpfs}"
+    declare(site, f"{mounts}, /srv/spare: {{source: b, type: tmpfs, required_by: []}}")
+    assert "slurmd.service.d/lifecycle-mount-srv-old.conf" in site.run("apply", "--yes", code=0).text
+    assert waits_for(node, "slurmd") == {"srv-old.mount", r"srv-my\x20100\x25.mount"}
+
+    node.sh("sed -i 's/^b .*nofail/&,noexec/' /etc/fstab")
+    assert "mounts /srv/spare changed after run 1" in site.run("rollback", "--yes", code=1).text
+    node.sh("sed -i 's/,noexec//' /etc/fstab")
+    site.run("rollback", "--yes", code=0)
+    assert node.sh(look) == before
+    assert waits_for(node, "slurmd") == set()

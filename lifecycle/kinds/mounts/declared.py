@@ -13,10 +13,12 @@ from lifecycle.kinds.files.model import FilePath
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.mounts.kind import KIND, mount_resource
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, is_bind
+from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import mount_drop_in_text
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.fields import Duration, matching
+from lifecycle.site.fields import Duration, OneOrMany, matching
 
 _TIMEOUT = 60.0
+_START_JOBS = ("kubelet", "slurmd")
 _SYSTEM = re.compile(
     r"/(usr|var|var/lib|var/log|tmp|root)"
     r"|(/(boot|efi|proc|sys|dev|run|var/run|etc)|(/usr)?/(s?bin|lib|lib64))(/.*)?"
@@ -57,6 +59,11 @@ FileSystem = Annotated[str, matching(r"(?!swap$|autofs$)\w[\w.-]*", "a type of f
 Option = Annotated[
     str, matching(r"\w[!#-\[\]-~]*", "a mount option", "Write them like vers=4.2,hard."), AfterValidator(_fit)
 ]
+Service = Annotated[
+    str,
+    matching(r"\w[\w.@:-]*", "a service's name", "Write it like slurmd."),
+    AfterValidator(lambda name: name.removesuffix(".service")),
+]
 
 
 class MountEntry(Entry):
@@ -65,6 +72,7 @@ class MountEntry(Entry):
     type: FileSystem = ""
     options: Annotated[list[Option], BeforeValidator(_split_at_commas)] = []  # noqa: RUF012
     timeout: Duration = _TIMEOUT
+    required_by: Annotated[list[Service], OneOrMany] = []  # noqa: RUF012
 
     @classmethod
     def from_text(cls, text: str) -> Any:
@@ -88,7 +96,7 @@ def _spec(settings: Settings) -> Spec:
 
 def _fstab_line(path: str, spec: Spec) -> str:
     is_remote = spec["type"] in _OVER_THE_NETWORK or ":/" in spec["source"]
-    # So that a dead server or disk cannot hang a boot.
+    # So that a dead server or disk cannot hang a boot. The services that need the mount wait for it themselves.
     options = dict.fromkeys((*spec["options"], *["_netdev"] * is_remote, "nofail"))
     source, folder = (each.replace("\\", r"\134").replace(" ", r"\040") for each in (spec["source"], path))
     return f"{source} {folder} {spec['type']} {','.join(options)} 0 0"
@@ -97,7 +105,9 @@ def _fstab_line(path: str, spec: Spec) -> str:
 def _declared_mount(path: str, settings: Settings, _: Surroundings) -> Document:
     spec = None if settings.get("state") == "absent" else _spec(settings)
     lines = [[None, base64.b64encode(_fstab_line(path, spec).encode()).decode()]] if spec else []
-    resource = mount_resource(spec, lines, declared=True, timeout=settings.get("timeout", _TIMEOUT))
+    services = settings.get("required_by", _START_JOBS) if spec else ()
+    drop_ins = dict.fromkeys(services, mount_drop_in_text(path))
+    resource = mount_resource(path, spec, lines, drop_ins, declared=True, timeout=settings.get("timeout", _TIMEOUT))
     return {(KIND.name, path): replace(resource, claims=(f"mount:{path}",))}
 
 

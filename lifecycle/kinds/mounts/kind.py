@@ -1,13 +1,21 @@
 """Mounts as resources."""
 
 import base64
+import json
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_give, is_mounted_as, spec_text
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import fstab_entry
+from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
+    fstab_entry,
+    lies_in,
+    mount_drop_in,
+    mount_drop_in_text,
+)
 
 Lines = list[list[Any]]
 """Lines of fstab: each one's number, if it has had one, and its bytes in base64."""
@@ -15,15 +23,30 @@ Lines = list[list[Any]]
 _NO_LINE = "(no line)"
 
 
-def mount_resource(spec: Spec | None, lines: Lines, **payload: Any) -> Resource:
+def mount_resource(path: str, spec: Spec | None, lines: Lines, drop_ins: Mapping[str, str], **payload: Any) -> Resource:
     """Without `spec`, nothing is mounted. What takes a mount away from its users drains."""
     fields = {"mounted": spec is not None} | ({"as": spec_text(spec)} if spec else {}) | {"at_boot": _at_boot(lines)}
     return Resource(
-        fields,
-        {"spec": spec, "lines": lines, **payload},
+        fields | _required_by(path, drop_ins),
+        # As JSON, since a file that was edited need not be valid Unicode.
+        {"spec": spec, "lines": lines, "drop_ins": json.dumps(drop_ins), **payload},
         disruption=Disruption.DRAIN,
-        calm=("at_boot", "mounted") if spec else ("at_boot",),
+        calm=("at_boot", "required_by", "mounted") if spec else ("at_boot", "required_by"),
     )
+
+
+def _required_by(path: str, drop_ins: Mapping[str, str]) -> Fields:
+    """Returns the field that names the services which wait for the mount, if any do."""
+    names = [
+        service if text == mount_drop_in_text(path) else f"{service} (edited, {zlib.crc32(ascii(text).encode()):08x})"
+        for service, text in sorted(drop_ins.items())
+    ]
+    return {"required_by": ", ".join(names)} if names else {}
+
+
+def _drop_ins(resource: Resource) -> dict[str, str]:
+    """What an earlier release stored has none."""
+    return dict(json.loads(resource.payload.get("drop_ins", "{}")))
 
 
 def _texts(lines: Lines) -> list[str]:
@@ -55,7 +78,31 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
         return "an automounter has this folder"
     if len(reading["live"]) > 1:
         return "several file systems are mounted here, one over another; unmount the spare ones"
+    if _at_boot(reading["lines"]) != (wanted.fields or {})["at_boot"] and not reading["is_fstab_writable"]:
+        return "/etc/fstab is read-only, or the login may not write it"
     return reading.get("obstacle") if wanted.payload.get("declared") and wanted.payload["spec"] else None
+
+
+def _may_bring(change: Address, what: str, spec: Spec) -> bool:
+    """Whether another change of the same apply may bring a mount's `client` or its `source`."""
+    kind, key = change
+    if kind in ("packages", "modules"):
+        return True
+    if what == "client":
+        return kind == "files" and "/mount." in key
+    return kind == "users" or (
+        kind in ("files", "mounts") and (lies_in(spec["source"], key) or lies_in(key, spec["source"]))
+    )
+
+
+def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
+    path, now, drop_ins = reading["path"], reading["drop_ins"], _drop_ins(wanted)
+    if wanted.payload["spec"] and reading.get("missing_folders"):
+        yield f"also makes {', '.join(reading['missing_folders'])}"
+    if written := [mount_drop_in(service, path) for service, text in drop_ins.items() if now.get(service) != text]:
+        yield f"also writes {', '.join(written)}"
+    if removed := [mount_drop_in(service, path) for service in now if service not in drop_ins]:
+        yield f"also removes {', '.join(removed)}"
 
 
 class Mounts(Kind):
@@ -63,29 +110,76 @@ class Mounts(Kind):
     # After the packages, files and modules that a client needs, and before the services that use it.
     phases: ClassVar = {52: "tasks.yaml"}
     is_one_task = True
-    probe_parts = ("module_utils/lifecycle_mount_table.py", "probe.py")
+    probe_parts = (
+        "module_utils/lifecycle_mount_table.py",
+        "module_utils/lifecycle_mount_matching.py",
+        "answering_agent.py",
+        "probe.py",
+    )
+
+    def question(self, wanted: Resource) -> Fields:
+        payload, is_declared = wanted.payload, wanted.payload.get("declared")
+        return {
+            # A way back returns to a mount, whether or not its server answers.
+            "spec": payload["spec"] if is_declared else None,
+            "services": list(_drop_ins(wanted)) if is_declared else [],
+            "known_lines": payload.get("known_lines", []),
+        }
+
+    question_in_scan = question
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         fields: Fields = {"mounted": bool(reading["live"]), "at_boot": _at_boot(reading["lines"])}
-        if spec := wanted.payload["spec"]:
+        # A way back has to see which mount it would take away.
+        if spec := wanted.payload["spec"] or (not wanted.payload.get("declared") and _mounted_as(wanted, reading)):
             fields["as"] = spec_text(_mounted_as(wanted, reading) or spec)
-        return fields
+        if "error" in reading:
+            fields["error"] = reading["error"]
+        # A service that the node lacks cannot start too early.
+        needless = {
+            name: text for name, text in _drop_ins(wanted).items() if name in reading.get("missing_services", ())
+        }
+        return fields | _required_by(reading.get("path", ""), needless | reading.get("drop_ins", {}))
 
     def hidden(self, reading: Reading) -> frozenset[str]:
         has_secret = any(each in _at_boot(reading["lines"]) for each in ("pass=", "password=", "secret="))
         return frozenset({"as", "at_boot"} if has_secret else ())
 
+    def is_damaged(self, reading: Reading) -> bool:
+        """A change that ends between unmounting and mounting leaves nothing mounted, and one of the two lines."""
+        return not reading["live"] and _at_boot(reading["lines"]) in reading["known_lines"]
+
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+        known_lines = [_at_boot(reading["lines"]), _at_boot(wanted.payload["lines"])]
         before = mount_resource(
+            reading["path"],
             _mounted_as(wanted, reading),
             reading["lines"],
+            reading["drop_ins"],
             remove_folders=reading.get("missing_folders", []),
             timeout=wanted.payload["timeout"],
+            known_lines=known_lines,
         )
-        return Taken(replace(before, hidden=self.hidden(reading)), refused=_refusal(wanted, reading))
+        return Taken(
+            replace(before, hidden=self.hidden(reading)),
+            refused=_refusal(wanted, reading),
+            notes=tuple(_notes(wanted, reading)),
+            instructions={"known_lines": known_lines, "found_dead": "error" in reading},
+        )
+
+    def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
+        refused: dict[Address, str] = {}
+        for path, resource in self.mine(work).items():
+            reading, spec = readings[self.name, path], resource.payload["spec"]
+            if reading["lacks"] and (_mounted_as(resource, reading) != spec or "error" in reading):
+                what, why = reading["lacks"]
+                coming = (at for at, each in work.items() if each.fields is not None and at != (self.name, path))
+                if not any(_may_bring(address, what, spec) for address in coming):
+                    refused[self.name, path] = Lacking(why)
+        return refused
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
-        defaults = {"declared": False, "remove_folders": []}
+        defaults = {"declared": False, "remove_folders": [], "drop_ins": "{}", "found_dead": False}
         return [{"path": path} | defaults | resource.payload for path, resource in self.mine(work).items()]
 
 

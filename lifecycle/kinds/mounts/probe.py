@@ -1,32 +1,84 @@
-"""The probe's fragment for mounts. It never looks at a mount point, which hangs while its server is dead."""
+"""The probe's fragment for mounts. It leaves a server's mount point, which may hang, to a process of its own."""
 
 import base64
 import os
 import stat
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
+from lifecycle.kinds.mounts.answering_agent import SECONDS_FOR_A_MOUNT, mount_error, mount_errors
+from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import could_give, is_bind
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     FOLDER_NOT_EMPTY,
     FSTAB,
     Mount,
     fstab_numbers,
+    has_service,
     is_on_local_disk,
+    mount_drop_ins,
     mount_table,
     mounts_at,
     path_prefixes,
     table_text,
 )
 
+_NEED_A_HELPER = ("nfs", "nfs4", "lustre", "glusterfs")
+
 
 def read_mounts(keys: Dict[str, Any], snapshot: bool) -> Dict[str, Dict[str, Any]]:
     table, lines = mount_table(table_text("/proc/self/mountinfo")), table_text(FSTAB).split("\n")
-    readings = {}
-    for path in keys:
+    readings, to_ask = {}, []
+    for path, asked in keys.items():
         own = [(each, lines[each].encode(errors="surrogateescape")) for each in fstab_numbers(path, lines)]
         live = mounts_at(path, table)
         folder = _look_at_mount_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
         readings[path] = dict(folder, live=live, lines=[[each, base64.b64encode(line).decode()] for each, line in own])
+        if asked:
+            readings[path].update(_mount_details(path, asked, table, snapshot))
+            # One that is to be replaced or removed need not answer.
+            if asked["spec"] and live and could_give(asked["spec"], live[-1]):
+                to_ask.append(path)
+    errors = {path: mount_error(path) for path in to_ask if is_on_local_disk(path, table)}
+    for path, error in dict(mount_errors([path for path in to_ask if path not in errors]), **errors).items():
+        if error is None:
+            readings[path] = {"unreadable": f"it is mounted, and does not answer within {SECONDS_FOR_A_MOUNT} s"}
+        elif error:
+            readings[path]["error"] = os.strerror(error)
     return readings
+
+
+def _mount_details(path: str, asked: Dict[str, Any], table: List[Mount], snapshot: bool) -> Dict[str, Any]:
+    details = {
+        "path": path,
+        "known_lines": asked["known_lines"],
+        "drop_ins": mount_drop_ins(path),
+        "missing_services": [each for each in asked["services"] if not has_service(each)],
+    }
+    if snapshot:
+        details["is_fstab_writable"] = os.access(os.path.dirname(os.path.realpath(FSTAB)), os.W_OK)
+        details["lacks"] = asked["spec"] and _lacking_for_mount(asked["spec"], table)
+    return details
+
+
+def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[List[str]]:
+    """Returns whether the `client` or the `source` is missing, and why that is so."""
+    kind, source = spec["type"], spec["source"]
+    if not is_bind(spec) and kind not in ("auto", "none"):
+        names = ("mount." + kind, "mount." + kind.partition(".")[0])
+        if not any(os.path.exists(folder + name) for folder in ("/sbin/", "/usr/sbin/") for name in names):
+            if kind in _NEED_A_HELPER and not any(each.startswith("addr=") for each in spec["options"]):
+                return ["client", f"mount.{kind} is not installed; declare the client under `packages`"]
+            if not _kernel_knows(kind.partition(".")[0]):
+                return ["client", f"the node has no driver and no mount.{kind} for the type {kind}"]
+    if is_bind(spec) and is_on_local_disk(source, table):
+        is_missing = "missing_folders" in _look_at_mount_folder(source, table)
+    else:
+        is_missing = source.startswith("/dev/") and not os.path.exists(source.encode())
+    return ["source", f"there is no {source}"] if is_missing else None
+
+
+def _kernel_knows(kind: str) -> bool:
+    aliases = table_text(f"/lib/modules/{os.uname().release}/modules.alias")
+    return kind in table_text("/proc/filesystems").split() or f"alias fs-{kind} " in aliases
 
 
 def _look_at_mount_folder(path: str, table: List[Mount]) -> Dict[str, Any]:

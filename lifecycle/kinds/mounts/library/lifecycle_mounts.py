@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -9,14 +10,19 @@ import tempfile
 from typing import Any, Callable, Dict, List, Optional
 
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.lifecycle_atomic import remove_temporary, replace_file
+from ansible.module_utils.lifecycle_labels import give_default_label, make_folders
 from ansible.module_utils.lifecycle_mount_matching import is_bind, is_mounted_as, kernel_options
 from ansible.module_utils.lifecycle_mount_table import (
     FOLDER_NOT_EMPTY,
     FSTAB,
     fstab_entry,
     fstab_numbers,
+    has_service,
     is_on_local_disk,
     lies_in,
+    mount_drop_in,
+    mount_drop_ins,
     mount_table,
     mounts_at,
     table_text,
@@ -59,9 +65,20 @@ def holds_any(item: Item, *conditions: str) -> bool:
     return bool(run(item, "find", item["path"], "-xdev", "-mindepth", "1", *conditions, "-print", "-quit"))
 
 
+def is_dead(item: Item) -> bool:
+    try:
+        run(item, "stat", "--file-system", item["path"])
+        run(item, "stat", item["path"])
+    except MountError:
+        return True
+    return False
+
+
 def is_in_the_way(item: Item, lines: List[str]) -> bool:
     live, numbers = live_mount(item), fstab_numbers(item["path"], lines)
     in_fstab = fstab_entry(lines[numbers[0]]) if numbers else None
+    if live and item["found_dead"] and is_dead(item):
+        return True
     return bool(live and not (item["spec"] and is_mounted_as(item["spec"], live, in_fstab)))
 
 
@@ -101,15 +118,37 @@ def with_lines(item: Item, lines: List[str]) -> List[str]:
     return others
 
 
-def write_fstab(module: Any, lines: List[str]) -> None:
-    target = os.path.realpath(FSTAB)
-    with tempfile.NamedTemporaryFile(dir=os.path.dirname(target), prefix=".lifecycle-", delete=False) as stream:
-        stream.write("\n".join(lines).encode(errors="surrogateescape"))
-        stream.flush()
-        os.fsync(stream.fileno())
-    module.atomic_move(stream.name, target)
+def drop_ins_differ(item: Item) -> bool:
+    """One that is missing counts only where the node has its service."""
+    wanted = json.loads(item["drop_ins"])
+    needless = {name: text for name, text in wanted.items() if item["declared"] and not has_service(name)}
+    return bool(dict(needless, **mount_drop_ins(item["path"])) != wanted)
+
+
+def write_drop_ins(item: Item) -> bool:
+    """Returns whether any differed."""
+    now, wanted = mount_drop_ins(item["path"]), json.loads(item["drop_ins"])
+    for service in {*now, *wanted}:
+        path = mount_drop_in(service, item["path"]).encode()
+        if service not in wanted:
+            os.unlink(path)
+            with contextlib.suppress(OSError):
+                os.rmdir(os.path.dirname(path))
+        elif now.get(service) != wanted[service]:
+            make_folders(os.path.dirname(path))
+            replace_file(path, wanted[service].encode(errors="surrogateescape"), 0o644, give_default_label)
+    return bool(now != wanted)
+
+
+def write_for_boot(module: Any, lines: Optional[List[str]], items: List[Item]) -> None:
+    """Writes fstab, if `lines` are given, and the drop-ins of the services that wait for the mounts."""
+    fstab = os.path.realpath(FSTAB).encode()
+    remove_temporary(fstab)
+    if lines is not None:
+        replace_file(fstab, "\n".join(lines).encode(errors="surrogateescape"), 0o644, give_default_label)
+    written = [item for item in items if write_drop_ins(item)]
     # systemd makes units of fstab, and would hold a mount to its stale one.
-    if os.path.isdir("/run/systemd/system"):
+    if (written or lines is not None) and os.path.isdir("/run/systemd/system"):
         module.run_command(["systemctl", "daemon-reload"], check_rc=True)
 
 
@@ -120,6 +159,7 @@ def main() -> None:
     leaving = [item for item in items if is_in_the_way(item, before)]
     coming = [item for item in items if item["spec"] and (item in leaving or not live_mount(item))]
     changed = [item["path"] for item in items if item in leaving + coming or with_lines(item, before) != before]
+    changed += [item["path"] for item in items if item["path"] not in changed and drop_ins_differ(item)]
     errors: Dict[str, str] = {}
     umask = os.umask(0o022)
 
@@ -135,8 +175,7 @@ def main() -> None:
         # A mount that has stayed keeps its line, which says what it was made from.
         for item in sorted(items, key=lambda item: [number or 0 for number, _ in item["lines"]]):
             lines = lines if item["path"] in errors else with_lines(item, lines)
-        if lines != before:
-            write_fstab(module, lines)
+        write_for_boot(module, None if lines == before else lines, [it for it in items if it["path"] not in errors])
         for item in sorted(coming, key=lambda item: is_bind(item["spec"])):
             if not any(lies_in(item["path"], failed) for failed in errors):
                 attempt(item, mount, item in leaving)

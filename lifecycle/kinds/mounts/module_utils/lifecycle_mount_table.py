@@ -7,6 +7,8 @@ from typing import Any, Dict, List, Optional
 
 Mount = Dict[str, Any]
 FSTAB = "/etc/fstab"
+UNITS_FOLDER = "/etc/systemd/system"
+_ALL_UNITS_FOLDERS = (UNITS_FOLDER, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system")
 FOLDER_NOT_EMPTY = "the folder is not empty, and a mount would hide what it holds"
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "rootfs")
 
@@ -79,6 +81,29 @@ def mounts_at(path: str, table: List[Mount]) -> List[Mount]:
 def is_on_local_disk(path: str, table: List[Mount]) -> bool:
     """Whether it can be looked at without waiting for a server."""
     return all(each["path"] == "/" or each["type"] in _LOCAL_FILE_SYSTEMS for each in mounts_towards(path, table))
+
+
+def mount_drop_in(service: str, path: str) -> str:
+    """Returns the file that keeps a service from starting without the mount."""
+    name = re.sub(rb"[^A-Za-z0-9/]", lambda odd: b"_%02x" % ord(odd.group()), path[1:].encode()).decode()
+    return f"{UNITS_FOLDER}/{service}.service.d/lifecycle-mount-{name.replace('/', '-')}.conf"
+
+
+def mount_drop_in_text(path: str) -> str:
+    quoted = re.sub(r'([\\"])', r"\\\1", path).replace("%", "%%")
+    return f'[Unit]\nRequiresMountsFor="{quoted}"\n'
+
+
+def mount_drop_ins(path: str) -> Dict[str, str]:
+    """Returns the text of the mount's drop-in for each service that has one."""
+    folders = os.listdir(UNITS_FOLDER) if os.path.isdir(UNITS_FOLDER) else []
+    services = (each[: -len(".service.d")] for each in folders if each.endswith(".service.d"))
+    texts = {service: table_text(mount_drop_in(service, path)) for service in services}
+    return {service: text for service, text in texts.items() if text}
+
+
+def has_service(name: str) -> bool:
+    return any(os.path.exists(f"{each}/{name}.service") for each in (*_ALL_UNITS_FOLDERS, "/lib/systemd/system"))
 
 
 def _bind_sources(mount: Mount, table: List[Mount]) -> List[str]:
