@@ -98,6 +98,17 @@ def test_a_rollback_returns_to_a_layout_that_was_made_by_hand(node, site):
     assert (node.sh(STATE), node.exists(GPU_BOOT_UNIT)) == (before, False)
 
 
+def test_a_rollback_spares_an_edited_unit_and_ends_a_change_that_reached_only_some_gpus(node, site):
+    before = node.sh(STATE)
+    declare(site, "power_limit: 500").run("apply", "--yes", code=0)
+    node.sh(f"cp {GPU_BOOT_UNIT} /run/unit; echo ExecStartPost=/opt/clocks >> {GPU_BOOT_UNIT}")
+    assert list(observed(site.run("drift", "--json", code=2))) == [("power_limit", "boot_unit")]
+    assert "boot_unit" in site.run("rollback", "--yes", code=1).text
+    node.sh(f"cp /run/unit {GPU_BOOT_UNIT}; touch /etc/lifecycle-gpus/notes; nvidia-smi -i 1 -pl 700")
+    site.run("rollback", "--yes", code=0)
+    assert (node.sh(STATE), node.sh("ls /etc/lifecycle-gpus"), node.exists(GPU_BOOT_UNIT)) == (before, "notes", False)
+
+
 @pytest.mark.soak
 def test_hand_edits_are_drift_and_are_mended(node, site):
     declare(site, "power_limit: 500, mig: {0: [4g.40gb, 3g.40gb]}").run("apply", "--yes", code=0)

@@ -10,6 +10,7 @@ from tests.kinds.nic_host import add_nic, install, with_fabric
 pytestmark = pytest.mark.sshd
 CAPTURE = Path(os.environ.get("LIFECYCLE_DEVICE_DATA", "unset"), "gpu-node/ib/mlnx_qos-partial.txt")
 DAY2 = "all: {nics: {ens1np0: from_fabric}}"
+UNIT = "/etc/systemd/system/lifecycle-nic-ens1np0.service"
 CLASS, CNP = "/sys/class/infiniband/mlx5_0/tc/1/traffic_class", "/sys/class/net/ens1np0/ecn/roce_np"
 # The driver prints a traffic class in other words than it takes one.
 TRAFFIC_CLASS_DRIVER = f"""
@@ -112,3 +113,15 @@ def test_output_without_a_dscp_map_is_read_and_leaves_no_way_back(host, site, so
     found = {each["path"][2]: each["observed"] for each in result["differences"]}
     assert found == {"mtu": 1500, "pfc": [5], "dscp_map": None, "at_boot": None}
     assert "does not show the DSCP map" in site.run("apply", "--yes", code=1).text
+
+
+def test_a_link_above_and_an_edited_unit_come_back_with_a_rollback(host, site):
+    install(host, "dcb")
+    host.sh("ip link set ens1np0 mtu 9000; ip link add link ens1np0 name storage mtu 9000 type macvlan")
+    host.write(UNIT, "[Service]\nExecStart=/opt/site/roce.sh\n")
+    look = "ip link show storage | grep -o 'mtu [0-9]*'; find /etc -name '*ens1np0*' -print -exec cat {} ';'"
+    before = host.sh(look)
+    said = with_fabric(site, "mtu: 4200\nroce: true").run("apply", "--yes", code=0).text
+    assert "also lowers the MTU of storage: 9000 -> 4200" in said
+    site.run("rollback", "--yes", code=0)
+    assert host.sh(look) == before

@@ -69,7 +69,7 @@ def test_what_the_kernel_changes_too_is_planned_and_restored_and_a_hand_edit_is_
     before = host.sh(look)
     site.manage(gpu01=host).write(day2=f"all: {{sysctl: {{{ECN}: 1, net.ipv4.ip_forward: 1}}}}")
     said = site.run("apply", "--yes", code=0).text
-    assert "also sysctl net.ipv4.conf.all.accept_redirects" in said
+    assert "also changes sysctl net.ipv4.conf.all.accept_redirects" in said
     assert "on every interface" in said
 
     host.sh(f"echo 'net.ipv4.tcp_sack = 0' >> {BOOT_FILE}")
@@ -91,4 +91,4 @@ def test_a_read_only_parameter_and_a_change_for_good_are_named_in_the_plan(netwo
     )
     assert "tcp_available_congestion_control is read-only" in said
     assert "the kernel keeps it at 1 until the next boot" in said
-    assert "also sysctl vm.dirty_ratio" in said
+    assert "also changes sysctl vm.dirty_ratio" in said

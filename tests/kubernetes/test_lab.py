@@ -75,7 +75,7 @@ def cluster(lab):
 def test_rolling_back_a_new_control_plane_stops_it_and_keeps_etcd(lab, request):
     lab.run("apply", "--yes", "--limit", "head", "--stage", "bootstrap", code=0)
     lab.kubectl("create configmap precious --from-literal=kept=yes")
-    lab.run("rollback", "--yes", code=0)
+    assert "etcd's data in /var/lib/etcd" in lab.run("rollback", "--yes", code=0).text
     assert not lab.succeeds("head", "pgrep -x 'etcd|kube-apiserver|kubelet|containerd|kube-proxy'")
     assert lab.succeeds("head", "test -s /var/lib/etcd/member/snap/db")
 

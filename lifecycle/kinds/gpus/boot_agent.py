@@ -2,7 +2,8 @@
 
 import json
 import os
-from typing import Any, Dict
+import re
+from typing import Any, Dict, Optional
 
 from lifecycle.kinds.probe import text_of
 
@@ -12,6 +13,23 @@ GPU_BOOT_FOLDER = "/etc/lifecycle-gpus"
 GPU_BOOT_PROGRAM = GPU_BOOT_FOLDER + "/restore.py"
 # Without persistence the driver forgets a power limit, and so it does at a reset for MIG. A GPU keeps its ECC mode.
 GPU_BOOT_ORDER = ("persistence", "mig", "power_limit")
+GPU_UNIT_TEXT = """\
+# Written by lifecycle from day2.yaml.
+[Unit]
+Description=Put back the settings and MIG instances of the GPUs
+After=systemd-modules-load.service nvidia-persistenced.service nvidia-fabricmanager.service
+Before=slurmd.service kubelet.service nvidia-dcgm.service dcgm.service
+Before=nvidia-dcgm-exporter.service dcgm-exporter.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart={python} -I {program}
+TimeoutStartSec=10min
+
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def gpu_boot_file(setting: str) -> str:
@@ -21,6 +39,13 @@ def gpu_boot_file(setting: str) -> str:
 def gpu_boot_unit_is_enabled() -> bool:
     # A masked unit is a link to /dev/null.
     return all(os.path.isfile(each) and os.path.getsize(each) for each in (GPU_BOOT_LINK, GPU_BOOT_PROGRAM))
+
+
+def edited_gpu_unit() -> Optional[str]:
+    """Returns the unit's text if it is not as we write it."""
+    text = text_of(GPU_BOOT_UNIT) or ""
+    ours = GPU_UNIT_TEXT.format(python="python", program=GPU_BOOT_PROGRAM)
+    return text if text and re.sub(r"(?m)^ExecStart=\S*python\S* ", "ExecStart=python ", text) != ours else None
 
 
 def saved_for_gpus(setting: str) -> Dict[str, Any]:

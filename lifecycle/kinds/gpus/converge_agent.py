@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import sys
 from typing import Any, Dict, List
 
@@ -11,7 +10,10 @@ from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_FOLDER, GPU_BOOT_LINK, GPU_
 
 # Imports are dropped by the line when the program is joined, so none may wrap.
 # isort: split
-from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_UNIT, gpu_boot_file, gpu_boot_unit_is_enabled, saved_for_gpus
+from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_UNIT, GPU_UNIT_TEXT, edited_gpu_unit, gpu_boot_file
+
+# isort: split
+from lifecycle.kinds.gpus.boot_agent import gpu_boot_unit_is_enabled, saved_for_gpus
 from lifecycle.kinds.gpus.settings_agent import GpuError, set_on_gpus
 from lifecycle.kinds.gpus.slurm_agent import replace_text, restart_slurm_daemon, slurm_conf_changed_by
 
@@ -20,24 +22,6 @@ from lifecycle.kinds.gpus.slurm_agent import tell_controller, write_own_gres
 from lifecycle.kinds.gpus.smi_agent import gpu_states
 from lifecycle.kinds.gpus.wishes_agent import gpus_have, wishes_met_by
 from lifecycle.kinds.probe import UnreadableError, output_of
-
-_GPU_UNIT = """\
-# Written by lifecycle from day2.yaml.
-[Unit]
-Description=Put back the settings and MIG instances of the GPUs
-After=systemd-modules-load.service nvidia-persistenced.service nvidia-fabricmanager.service
-Before=slurmd.service kubelet.service nvidia-dcgm.service dcgm.service
-Before=nvidia-dcgm-exporter.service dcgm-exporter.service
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart={python} -I {program}
-TimeoutStartSec=10min
-
-[Install]
-WantedBy=multi-user.target
-"""
 
 
 def converge_gpus(request: Dict[str, Any], check: bool) -> Dict[str, Any]:
@@ -80,9 +64,12 @@ def _converge_gpu_setting(setting: str, request: Dict[str, Any], check: bool) ->
     if setting == "ecc":
         return changed
     in_force = saved_for_gpus(setting).get("declared") if gpu_boot_unit_is_enabled() else None
-    changed = changed or in_force != item["at_boot"]
+    changed = changed or in_force != item["at_boot"] or edited_gpu_unit() != item.get("edited_unit")
     if changed and not check:
         _save_for_boot(setting, item, request["program"])
+        if item.get("edited_unit"):
+            replace_text(GPU_BOOT_UNIT, item["edited_unit"])
+            _tell_systemd("daemon-reload")
     return changed
 
 
@@ -97,19 +84,28 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
             os.makedirs(folder, 0o755, exist_ok=True)
         replace_text(gpu_boot_file(setting), json.dumps(saved) + "\n")
         replace_text(GPU_BOOT_PROGRAM, program + "\nrestore_gpus()\n")
-        replace_text(GPU_BOOT_UNIT, _GPU_UNIT.format(python=sys.executable, program=GPU_BOOT_PROGRAM))
+        _write_gpu_unit()
         _remove_if_there(GPU_BOOT_LINK)
         os.symlink(GPU_BOOT_UNIT, GPU_BOOT_LINK)
     else:
         _remove_if_there(gpu_boot_file(setting))
         if any(map(saved_for_gpus, GPU_BOOT_ORDER)):
+            if edited_gpu_unit():
+                _write_gpu_unit()
+                _tell_systemd("daemon-reload")
             return
         _tell_systemd("stop", os.path.basename(GPU_BOOT_UNIT))
         _tell_systemd("reset-failed", os.path.basename(GPU_BOOT_UNIT))
         _remove_if_there(GPU_BOOT_LINK)
         _remove_if_there(GPU_BOOT_UNIT)
-        shutil.rmtree(GPU_BOOT_FOLDER, ignore_errors=True)
+        _remove_if_there(GPU_BOOT_PROGRAM)
+        with contextlib.suppress(OSError):  # It stays if somebody has put a file there.
+            os.rmdir(GPU_BOOT_FOLDER)
     _tell_systemd("daemon-reload")
+
+
+def _write_gpu_unit() -> None:
+    replace_text(GPU_BOOT_UNIT, GPU_UNIT_TEXT.format(python=sys.executable, program=GPU_BOOT_PROGRAM))
 
 
 def _remove_if_there(path: str) -> None:

@@ -1,5 +1,7 @@
 """The GPUs' settings as resources. Each covers one setting on all GPUs of a node."""
 
+import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -50,6 +52,20 @@ class Gpus(Kind):
     is_one_task = True
     probe_parts = (*_READING, "probe.py")
 
+    def question_in_scan(self, wanted: Resource) -> Any:
+        return wanted.payload.get("known_wishes")
+
+    def is_damaged(self, reading: Reading) -> bool:
+        """Whether a change ended half way: some GPUs are as before, some as asked, and one may have no instances."""
+        known, setting = reading.get("known_wishes"), reading.get("setting", "")
+        if not known or reading["edited_unit"] or any(gpus_have(setting, each, reading["gpus"]) for each in known):
+            return False
+        neither = [
+            gpu for gpu in reading["gpus"] if not any(gpu_has(setting, wish_for_gpu(it, gpu), gpu) for it in known)
+        ]
+        is_bare = setting == "mig" and not any(it["compute_ids"] for gpu in neither for it in gpu["instances"])
+        return not neither or (len(neither) == 1 and is_bare)
+
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if "setting" not in wanted.payload:
             return reading or None
@@ -67,20 +83,30 @@ class Gpus(Kind):
             if (gres := _own_gres(wanted, reading)) or reading["devices"]:
                 agrees = gres and reading["has_its_devices"]
                 fields["gres"] = gres if agrees else f"{gres or 'whole GPUs'}, with other devices in gres.conf"
-        return fields
+        return fields | _edit_of_unit(reading)
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         payload = wanted.payload
         if "setting" not in payload:
             before = gres_resource(payload[KEPT_ON], payload["node"], reading or None)
-            return Taken(replace(before, payload=before.payload | {"is_way_back": True}))
+            return Taken(
+                replace(before, payload=before.payload | {"is_way_back": True}),
+                notes=(f"also restarts slurmctld on {payload[KEPT_ON]}",),
+            )
         setting, found = payload["setting"], wishes_met_by(payload["setting"], reading["gpus"])
         slurm: dict[str, Any] = {name: payload[name] for name in ("node", "drains") if name in payload}
         if setting == "mig":
             slurm["gres"] = _own_gres(wanted, reading)
         # An ECC mode that was only pending is not restored: the reboot of a rollback would put it in force.
         before = setting_resource(setting, found, found if setting == "ecc" else reading["at_boot"], **slurm)
-        return Taken(before, refused=_refusal(payload, reading))
+        known = {"known_wishes": [found, payload["wishes"]]}
+        before = replace(
+            before,
+            fields=(before.fields or {}) | _edit_of_unit(reading),
+            payload=before.payload | known | {"edited_unit": reading["edited_unit"]},
+        )
+        notes = tuple(_notes(payload, reading))
+        return Taken(before, refused=_refusal(payload, reading), notes=notes, instructions=known)
 
     def variables(self, work: Document) -> dict[str, Any]:
         if not (mine := self.mine(work)):
@@ -96,6 +122,23 @@ class Gpus(Kind):
             # What a rollback returns to may be a state that Slurm did not accept either.
             "insist": not any("is_way_back" in each.payload for each in lines),
         }
+
+
+def _edit_of_unit(reading: Reading) -> Fields:
+    text = reading.get("edited_unit")
+    return {"boot_unit": f"edited ({zlib.crc32(text.encode()):08x})"} if text else {}
+
+
+def _notes(payload: dict[str, Any], reading: Reading) -> Iterator[str]:
+    if payload["setting"] != "mig":
+        return
+    changing = [gpu for gpu in reading["gpus"] if not gpu_has("mig", wish_for_gpu(payload["wishes"], gpu), gpu)]
+    if any(gpu["mig"] != (wish_for_gpu(payload["wishes"], gpu) is not None) for gpu in changing):
+        yield "a GPU before Hopper is reset to change its MIG mode"
+    if payload.get("gres") != reading["nodes"].get(payload["node"], {}).get("gres") or (
+        changing and payload.get("gres")
+    ):
+        yield "also edits slurm.conf and gres.conf, and restarts slurmd"
 
 
 def _own_gres(wanted: Resource, reading: Reading) -> Any:

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, Dict, List
 
-from lifecycle.kinds.gpus.boot_agent import gpu_boot_unit_is_enabled, saved_for_gpus
+from lifecycle.kinds.gpus.boot_agent import edited_gpu_unit, gpu_boot_unit_is_enabled, saved_for_gpus
 from lifecycle.kinds.gpus.gres_agent import GRES_OF, MIG_MARKS, gres_devices_of, read_mig_marks
 from lifecycle.kinds.gpus.smi_agent import GpuState, gpu_states, mig_offers_of
 from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one
@@ -20,6 +20,8 @@ def read_gpus(keys: Dict[str, Any], snapshot: bool) -> Readings:
     if settings:
         gpus = gpu_states(with_instances="mig" in settings)
         readings.update(one_by_one(settings, lambda setting: _read_gpu_setting(setting, gpus, snapshot)))
+        for setting in settings:
+            readings[setting]["known_wishes"] = keys[setting] or []
     return readings
 
 
@@ -29,7 +31,8 @@ def _read_gpu_setting(setting: str, gpus: List[GpuState], snapshot: bool) -> Dic
             if isinstance(value, str):
                 raise UnreadableError(f"for GPU {gpu['index']}, nvidia-smi says: {value}")
     at_boot = saved_for_gpus(setting).get("declared") if gpu_boot_unit_is_enabled() else None
-    reading: Dict[str, Any] = {"gpus": gpus, "at_boot": at_boot}
+    reading: Dict[str, Any] = {"setting": setting, "gpus": gpus, "at_boot": at_boot}
+    reading["edited_unit"] = None if setting == "ecc" else edited_gpu_unit()
     if setting == "mig":
         reading.update(read_mig_marks())
         devices = reading["devices"]

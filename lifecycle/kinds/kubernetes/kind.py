@@ -7,9 +7,17 @@ What takes two hosts to judge, such as whose cluster a worker is in, is left to 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import DRAINS, Document, Fields, Resource
+from lifecycle.engine.document import DRAINS, Address, Document, Fields, Resource
 from lifecycle.kinds.kind import KEPT_ON, Kind, Reading, Taken
-from lifecycle.kinds.kubernetes.probe import CNI, CONTROL_PLANE, INIT_SETTINGS, NODE_PREFIX, WORKER
+from lifecycle.kinds.kubernetes.probe import (
+    CLUSTER_PKI,
+    CNI,
+    CONTROL_PLANE,
+    ETCD_DATA,
+    INIT_SETTINGS,
+    NODE_PREFIX,
+    WORKER,
+)
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.names import fold
 
@@ -85,11 +93,21 @@ def _control_plane_before(wanted: Resource, reading: Reading) -> Resource:
     # Without kubeadm's documents: going back never makes a cluster.
     payload = {"node": wanted.payload["node"]}
     if reading["state"] != "present":
-        return Resource(None, payload)
+        return Resource(None, payload | {"was_stopped": reading["state"] == "stopped"})
     fields = {"state": "initialised"} | {name: reading[name] for name in _FIXED_AT_INIT}
     if "takes_work" in reading:
         fields |= {"api": "answers", "takes_work": reading["takes_work"]}
     return Resource(fields, payload)
+
+
+def _notes(key: str, before: Fields | None, wanted: Resource) -> tuple[str, ...]:
+    if before is None:
+        return ("also restarts containerd",) if wanted.fields else ()
+    if wanted.fields:
+        return ()
+    if key == WORKER:
+        return ("`kubeadm reset` also ends every container, and deletes the pods' local volumes in /var/lib/kubelet",)
+    return ("also stops the kubelet and ends every container; etcd's data and the certificates stay",)
 
 
 def _steps_of(key: str, resource: Resource) -> Iterator[_Step]:
@@ -114,6 +132,20 @@ class Kubernetes(Kind):
     # A node leaves while containerd still runs. It enters before services start, as a kubelet cannot run without.
     phases: ClassVar = {8: "leaving.yaml", 59: "entering.yaml", 65: "settling.yaml"}
 
+    def question_in_scan(self, wanted: Resource) -> bool:
+        """Whether a Node object is to be deleted, and its labels and taints with it."""
+        return wanted.fields is None and KEPT_ON in wanted.payload
+
+    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+        is_stopped = (
+            wanted.fields is None and reading.get("state") == "stopped" and not wanted.payload.get("was_stopped")
+        )
+        return f"etcd's data in {ETCD_DATA}, and the certificates in {CLUSTER_PKI}" if is_stopped else None
+
+    def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
+        new = (key for key, each in self.mine(before).items() if key.startswith(NODE_PREFIX) and each.fields is None)
+        return {(NAME, key): {"set_by_hand": None} for key in new}
+
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if "state" in reading:
             return _control_plane_fields(wanted, reading)
@@ -121,21 +153,24 @@ class Kubernetes(Kind):
             return reading["cluster"] and {"cluster": reading["cluster"], "joined": reading["joined"]}
         if "objects" in reading:
             return reading if reading["objects"] else None
-        return {"registered": True} if reading["registered"] else None
+        by_hand = reading.get("by_hand") if wanted.fields is None else None
+        return {"registered": True} | ({"set_by_hand": by_hand} if by_hand else {}) if reading["registered"] else None
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         if "state" in reading:
-            return Taken(_control_plane_before(wanted, reading), refused=_control_plane_refusal(wanted, reading))
+            before, refused = _control_plane_before(wanted, reading), _control_plane_refusal(wanted, reading)
+            return Taken(before, refused=refused, notes=_notes(CONTROL_PLANE, before.fields, wanted))
         if "cluster" in reading:
             fields = {"cluster": wanted.payload["controller"], "joined": True} if reading["joined"] else None
             traces = reading["control_plane"]
             refused = f"the node has a control plane ({traces[0]})" if traces else None
-            return Taken(Resource(fields, wanted.payload), refused=refused)
+            return Taken(Resource(fields, wanted.payload), refused=refused, notes=_notes(WORKER, fields, wanted))
         if "objects" in reading:
             is_lost = reading["objects"] == "not as in the manifest"
             why = "the objects are not as any manifest here has them, and a CNI is never taken from running pods"
             return Taken(Resource(reading["objects"] and _CNI_APPLIED), irreversible=why if is_lost else None)
-        return Taken(Resource(self.observed(wanted, reading), wanted.payload | {"marks": reading.get("marks")}))
+        registered = {"registered": True} if reading["registered"] else None
+        return Taken(Resource(registered, wanted.payload | {"marks": reading.get("marks")}))
 
     def variables(self, work: Document) -> dict[str, Any]:
         steps: dict[str, list[dict[str, Any]]] = {}

@@ -30,6 +30,7 @@ CONTROL_PLANE_PODS = ("etcd.yaml", "kube-apiserver.yaml", "kube-controller-manag
 CONTROL_PLANE_TAINT = "node-role.kubernetes.io/control-plane"
 CNI_ARGUMENTS = ("--server-side", "--force-conflicts", "--field-manager=lifecycle-bootstrap", "-f", CNI_MANIFEST)
 _OTHER_DISTRIBUTIONS = ("/var/lib/rancher/k3s/agent", "/var/lib/rancher/rke2/agent", "/var/lib/k0s/kubelet.conf")
+_KUBECTL_BY_HAND = ("kubectl-label", "kubectl-taint", "kubectl-edit", "kubectl-patch", "kubectl-client-side-apply")
 
 
 def kubectl_argv(*arguments: str, config: str = ADMIN_CONF) -> List[str]:
@@ -42,8 +43,8 @@ def read_kubernetes(keys: Dict[str, Any], snapshot: bool) -> Readings:
     if len(readings) < len(keys):
         known = registered_nodes() if control_plane_state() in ("present", "unfinished") else {}
         readings.update({key: {"registered": key[len(NODE_PREFIX) :] in known} for key in keys if key not in readers})
-        for name, marks in _marks().items() if snapshot and known else ():
-            readings.get(NODE_PREFIX + name, {})["marks"] = marks
+        for name, marks in _marks().items() if known and (snapshot or any(keys.values())) else ():
+            readings.get(NODE_PREFIX + name, {}).update(by_hand=marks.pop("by_hand"), marks=marks)
     return readings
 
 
@@ -53,9 +54,22 @@ def _marks() -> Dict[str, Dict[str, Any]]:
         node["metadata"]["name"]: {
             "labels": node["metadata"].get("labels", {}),
             "taints": [it for it in node["spec"].get("taints", ()) if not it["key"].startswith("node.kubernetes.io/")],
+            "by_hand": _marks_by_hand(node),
         }
         for node in json.loads(output_of(kubectl_argv("get", "--raw", "/api/v1/nodes")))["items"]
     }
+
+
+def _marks_by_hand(node: Dict[str, Any]) -> List[str]:
+    """Returns the labels and taints that were set with kubectl. Those of controllers come back by themselves."""
+    found = []
+    for entry in node["metadata"].get("managedFields", ()):
+        fields = entry.get("fieldsV1", {}) if entry.get("manager") in _KUBECTL_BY_HAND else {}
+        found += ["label " + key[2:] for key in fields.get("f:metadata", {}).get("f:labels", ()) if key != "."]
+        if "f:taints" in fields.get("f:spec", ()):
+            taints = (each["key"] for each in node["spec"].get("taints", ()))
+            found += ["taint " + key for key in taints if not key.startswith("node.kubernetes.io/")]
+    return sorted(set(found))
 
 
 def registered_nodes() -> Dict[str, List[str]]:

@@ -256,7 +256,9 @@ def _await_node(step: Step, check: bool) -> bool:
         ("label", [f"{key}={value}" for key, value in marks.get("labels", {}).items()]),
     ):
         if words:
-            run_tool(*kubectl_argv(verb, "--overwrite", "node", step["node"], *words))
+            run_tool(
+                *kubectl_argv(verb, "--overwrite", "--field-manager=lifecycle-bootstrap", "node", step["node"], *words)
+            )
     return False
 
 

@@ -1,14 +1,20 @@
 """NICs as resources. The day2 stage declares them, since their values come from the fabric."""
 
+import json
+import math
+import zlib
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.nics.live_agent import dscp_pairs
+from lifecycle.kinds.nics.probe import NIC_HALF_WRITTEN
 from lifecycle.kinds.writing import writer_program, writer_variables
 
 _LIVE = ("nics/probe.py", "nics/live_agent.py")
 _MARKINGS = ("traffic_class", "cnp_dscp", "cnp_priority")
+_MTU_OF = "mtu of "
 
 
 def _resource(fields: Fields | None, **payload: Any) -> Resource:
@@ -20,11 +26,30 @@ def nic_resource(name: str, settings: Fields) -> Resource:
     return replace(_resource(settings | {"at_boot": settings}), claims=claims)
 
 
+def _at_boot(reading: Reading) -> Any:
+    """One edit has to be told from another."""
+    settings, files = reading["boot"]["settings"], reading.get("boot_files")
+    return settings if files is None else f"{settings} ({zlib.crc32(json.dumps(files, sort_keys=True).encode()):08x})"
+
+
 class Nics(Kind):
     name = "nics"
     # After the packages and kernel modules that bring the driver and its tools, and before mounts, which may use it.
     phases: ClassVar = {51: "tasks.yaml"}
     is_one_task = True
+
+    def question_in_scan(self, wanted: Resource) -> Any:
+        return wanted.payload.get("known_maps")
+
+    def is_damaged(self, reading: Reading) -> bool:
+        """Whether a change ended while it wrote the unit, or half way from one DSCP map to the other."""
+        found, known = (reading["live"] or {}).get("dscp_map"), reading["known_maps"]
+        if isinstance(reading["boot"]["settings"], str):
+            return bool(known and reading["boot"]["settings"] == NIC_HALF_WRITTEN)
+        if not known or not found or found in known:
+            return False
+        before, after = map(dscp_pairs, known)
+        return before & after <= dscp_pairs(found) <= before | after
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         live, boot = reading["live"], reading["boot"]
@@ -40,18 +65,33 @@ class Nics(Kind):
                 name: value if name in _MARKINGS and not has_rdma else live.get(name)
                 for name, value in declared.items()
             }
-        return {name: value for name, value in (fields | {"at_boot": boot["settings"]}).items() if value is not None}
+            above = {_MTU_OF + name: mtu for name, mtu in reading["mtus_above"].items()}
+            fields |= {name: above.get(name, value) for name, value in declared.items() if name.startswith(_MTU_OF)}
+        return {name: value for name, value in (fields | {"at_boot": _at_boot(reading)}).items() if value is not None}
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        live, at_boot = reading["live"] or {}, reading["boot"]["settings"]
-        names = (*(wanted.fields or ()), *_MARKINGS)
+        live, at_boot = reading["live"] or {}, _at_boot(reading)
+        asked = wanted.fields or {}
+        names = (*asked, *_MARKINGS)
         fields = {name: live[name] for name in names if live.get(name) is not None}
-        before = _resource(fields | ({"at_boot": at_boot} if isinstance(at_boot, dict) else {}), going_back=True)
+        above = reading["mtus_above"]
+        lowered = {name: asked["mtu"] for name, mtu in above.items() if mtu > asked.get("mtu", mtu)}
+        fields |= {_MTU_OF + name: mtu for name, mtu in above.items() if name in lowered or _MTU_OF + name in asked}
+        known = {"known_maps": [live.get("dscp_map") or "", asked.get("dscp_map", "")]}
+        before = _resource(
+            fields | ({"at_boot": at_boot} if at_boot else {}),
+            going_back=True,
+            boot_files=reading.get("boot_files"),
+            **known,
+        )
         unknown_map = "trust" in live and live["dscp_map"] is None
         return Taken(
             before,
             refused=self._refusal(wanted, reading),
             irreversible="mlnx_qos does not show the DSCP map that it has" if unknown_map else None,
+            notes=tuple(f"also lowers the MTU of {name}: {above[name]} -> {mtu}" for name, mtu in lowered.items()),
+            expected={_MTU_OF + name: mtu for name, mtu in lowered.items()},
+            instructions=known,
         )
 
     def _refusal(self, wanted: Resource, reading: Reading) -> str | None:
@@ -60,6 +100,8 @@ class Nics(Kind):
             return None if wanted.payload.get("going_back") else "the node has no such NIC"
         if reading["carries_us"]:
             return "it carries lifecycle's own SSH session, which the change could cut off"
+        if (wanted.fields or {}).get("mtu", 0) > (reading["largest_mtu"] or math.inf):
+            return f"its driver takes an MTU of at most {reading['largest_mtu']}"
         if "no_dcb" in live:
             return str(live["no_dcb"])
         if live.get("by_firmware"):
@@ -76,8 +118,16 @@ class Nics(Kind):
         nics = [
             {
                 "name": name,
-                "settings": {field: value for field, value in (each.fields or {}).items() if field != "at_boot"},
+                "settings": {
+                    field: it
+                    for field, it in (each.fields or {}).items()
+                    if field != "at_boot" and _MTU_OF not in field
+                },
                 "at_boot": (each.fields or {}).get("at_boot"),
+                "boot_files": each.payload.get("boot_files"),
+                "mtus_above": {
+                    field.removeprefix(_MTU_OF): mtu for field, mtu in (each.fields or {}).items() if _MTU_OF in field
+                },
                 "going_back": bool(each.payload.get("going_back")),
                 "at_boot_program": writer_program("restore_nic", *_LIVE),
             }

@@ -10,6 +10,8 @@ from typing import Any, Dict, List, Optional, Set, Tuple
 
 from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, output_of, text_of
 
+NIC_HALF_WRITTEN = "half written"
+
 
 class NoDcbError(UnreadableError):
     pass
@@ -36,6 +38,9 @@ def nic_boot_digest(name: str) -> str:
 def nic_at_boot(name: str) -> Dict[str, Any]:
     """`settings` is None if nothing is set up."""
     text = text_of(nic_boot_paths(name)["settings"])
+    # The settings are the first to go and the last to be written.
+    if not text and any(map(os.path.lexists, nic_boot_paths(name).values())):
+        return {"settings": NIC_HALF_WRITTEN}
     try:
         saved: Dict[str, Any] = {"settings": None} if text is None else json.loads(text)
         if text is None or saved["digest"] == nic_boot_digest(name):
@@ -43,6 +48,18 @@ def nic_at_boot(name: str) -> Dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         pass
     return {"settings": "edited or disabled"}
+
+
+def nic_boot_files(name: str) -> Dict[str, List[str]]:
+    """Returns the parts that are there, each as `link` and its target, or as `file` and a character for each byte."""
+    files = {}
+    for part, path in nic_boot_paths(name).items():
+        if os.path.islink(path):
+            files[part] = ["link", os.readlink(path)]
+        elif os.path.exists(path):
+            with open(path, "rb") as stream:
+                files[part] = ["file", stream.read().decode("latin-1")]
+    return files
 
 
 def dscp_map_text(pairs: Set[Tuple[int, int]]) -> str:
@@ -122,7 +139,7 @@ def _marking_in(field: str, text: Optional[str]) -> Any:
 
 
 def nic_links() -> Dict[str, Any]:
-    return {link["ifname"]: link for link in _ip_answer("link", "show")}
+    return {link["ifname"]: link for link in _ip_answer("-details", "link", "show")}
 
 
 def _ip_answer(*arguments: str) -> Any:
@@ -146,9 +163,25 @@ def nic_live(name: str, links: Dict[str, Any]) -> Optional[Dict[str, Any]]:
 def read_nics(keys: Dict[str, Any], snapshot: bool) -> Readings:
     links = nic_links()
     ours = _links_of_session(links) if snapshot else set()
-    return one_by_one(
-        keys, lambda name: {"live": nic_live(name, links), "boot": nic_at_boot(name), "carries_us": name in ours}
-    )
+
+    def read(name: str) -> Dict[str, Any]:
+        reading: Dict[str, Any] = {"live": nic_live(name, links), "boot": nic_at_boot(name), "carries_us": name in ours}
+        if isinstance(reading["boot"]["settings"], str):
+            reading["boot_files"] = nic_boot_files(name)
+        return dict(
+            reading,
+            known_maps=keys[name] or [],
+            largest_mtu=links.get(name, {}).get("max_mtu"),
+            mtus_above=nic_mtus_above(name, links),
+        )
+
+    return one_by_one(keys, read)
+
+
+def nic_mtus_above(name: str, links: Dict[str, Any]) -> Dict[str, int]:
+    """Returns those of the VLANs and the like on the NIC, which the kernel lowers with the NIC's and never raises."""
+    stacked = (each for each in links.values() if each.get("linkinfo", {}).get("info_kind") in ("vlan", "macvlan"))
+    return {each["ifname"]: each["mtu"] for each in stacked if each.get("link") == name}
 
 
 def _links_of_session(links: Dict[str, Any]) -> Set[str]:

@@ -7,7 +7,15 @@ import sys
 from typing import Any, Dict
 
 from lifecycle.kinds.nics.live_agent import nic_differences, set_nic
-from lifecycle.kinds.nics.probe import nic_at_boot, nic_boot_digest, nic_boot_paths, nic_links, nic_live
+from lifecycle.kinds.nics.probe import (
+    nic_at_boot,
+    nic_boot_digest,
+    nic_boot_files,
+    nic_boot_paths,
+    nic_links,
+    nic_live,
+    nic_mtus_above,
+)
 from lifecycle.kinds.writing_agent import NotWrittenError, run_tool
 
 NIC_UNIT = """[Unit]
@@ -26,21 +34,29 @@ WantedBy=multi-user.target {device}
 
 def converge_nic(item: Dict[str, Any], check: bool) -> bool:
     name, settings, at_boot = item["name"], item["settings"], item["at_boot"]
-    live = nic_live(name, nic_links())
+    links = nic_links()
+    live = nic_live(name, links)
     if live is None and not item["going_back"]:
         raise NotWrittenError("there is no such NIC")
     differing = nic_differences(settings, live) if live else {}
-    boot_differs = nic_at_boot(name)["settings"] != at_boot
+    files = item["boot_files"]
+    boot_differs = nic_at_boot(name)["settings"] != at_boot if files is None else nic_boot_files(name) != files
+    above = nic_mtus_above(name, links)
+    lowered = {link: mtu for link, mtu in item["mtus_above"].items() if above.get(link, mtu) != mtu}
     if not check:
         # The NIC goes first, so that what it rejects is not saved.
         set_nic(name, differing)
+        for link, mtu in lowered.items():
+            run_tool("ip", "link", "set", "dev", link, "mtu", str(mtu))
         if boot_differs:
             remove_nic_unit(name)
-            if at_boot:
+            if files is not None:
+                put_back_nic_files(name, files)
+            elif at_boot:
                 install_nic_unit(name, at_boot, item["at_boot_program"], "traffic_class" in (live or {}))
             if os.path.isdir("/run/systemd/system"):
                 run_tool("systemctl", "daemon-reload")
-    return boot_differs or bool(differing)
+    return boot_differs or bool(differing or lowered)
 
 
 def remove_nic_unit(name: str) -> None:
@@ -50,6 +66,20 @@ def remove_nic_unit(name: str) -> None:
     for part in ("settings", "with_device"):
         with contextlib.suppress(OSError):
             os.rmdir(os.path.dirname(paths[part]))
+
+
+def put_back_nic_files(name: str, files: Dict[str, Any]) -> None:
+    """For a unit that had been edited or disabled."""
+    paths = nic_boot_paths(name)
+    os.umask(0o022)
+    for part in sorted(files, key="settings".__eq__):
+        kind, content = files[part]
+        os.makedirs(os.path.dirname(paths[part]), exist_ok=True)
+        if kind == "link":
+            os.symlink(content, paths[part])
+        else:
+            with open(paths[part], "wb") as stream:
+                stream.write(content.encode("latin-1"))
 
 
 def install_nic_unit(name: str, settings: Dict[str, Any], program: str, has_rdma: bool) -> None:

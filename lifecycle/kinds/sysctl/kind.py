@@ -131,7 +131,8 @@ class Sysctl(Kind):
         if not (fields := self.observed(before, reading)):
             return Taken(before, refused="this kernel has no such parameter")
         before = Resource(fields, before.payload | {"afterwards": linked})
-        taken = Taken(before, refused=_refusal(asked, reading))
+        # A later file is the business of scans, and must not keep our own from being taken back.
+        taken = Taken(before, refused=_refusal(asked, reading), instructions={"declared": False})
         if asked.get("value", fields["value"]) == fields["value"]:
             return taken
         is_for_good = _ONE_WAY.get(key) == asked["value"]
@@ -140,7 +141,7 @@ class Sysctl(Kind):
             irreversible=f"the kernel keeps it at {asked['value']} until the next boot" if is_for_good else None,
             side_effects=_changed_with(key, wanted, reading),
             notes=("the kernel also sets it on every interface",) * ("exceptions" in reading),
-            instructions={"linked": list(linked)} if linked else {},
+            instructions=taken.instructions | {"linked": list(linked)},
         )
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
