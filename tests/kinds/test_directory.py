@@ -33,12 +33,8 @@ def test_no_local_twin_is_made_while_the_directory_is_down(network, site):
     made = [host.sh("cut -d: -f1 /etc/passwd | grep -x -e ada -e carol || true") for host in hosts.values()]
     assert made == ["", "", "", "carol", "carol", "carol"]
 
-    statuses = (
-        site.write(day2="all: {groups: {ml: 7000}}")
-        .run("drift", "--json", "--limit", ",".join(list(NODES)[:5]), code=2)
-        .statuses()
-    )
-    assert [statuses[name] for name in list(NODES)[:5]] == ["unknown"] * 3 + ["in_sync"] * 2
+    drift = site.write(day2=up + "all: {groups: {ml: 7000}}").run("drift", "--json", code=2)
+    assert [drift.statuses()[name] for name in NODES] == ["unknown"] * 3 + ["in_sync"] * 2 + ["differs"]
 
     hosts["ldap-up"].sh("kill $(cat /run/nslcd/nslcd.pid); while test -e /run/nslcd/nslcd.pid; do sleep 0.1; done")
     site.run("rollback", "--yes", code=0)
