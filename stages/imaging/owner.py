@@ -84,7 +84,7 @@ class ImagingOwner(Owner):
     def _has_packages(self, node: str, document: Document) -> bool:
         """The document decides, since a rollback must not depend on what imaging.yaml says by then."""
         if document:
-            return STACK in document
+            return STACK in document or all(kind == "packages" for kind, _ in document)
         # With nothing under way either owner only waits, and that of slots needs a BMC for it.
         site = self._context.site
         config = site.configs.get(NAME)

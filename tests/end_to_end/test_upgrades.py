@@ -31,12 +31,13 @@ def test_a_resumed_upgrade_gets_every_later_stage_and_one_reboot_takes_it_back(l
     assert lab.on("gpu04", IDENTITY).splitlines() == before
 
 
-def test_the_controller_is_not_given_an_image_without_its_queue(lab):
-    lab.edit("imaging", "  all: node-v1", "  all: node-v1\n  head: other")
+def test_the_controller_is_not_given_an_image_without_its_queue_and_compute_nodes_need_no_consent(lab):
+    lab.edit("imaging", "  all: node-v1", "  all: other")
     lab.edit("imaging", "images:\n", f"images:\n  other: {{url: 'http://10.77.0.1/other', sha256: {'ab' * 32}}}\n")
-    refusal = lab.run("apply", "--yes", "--limit", "head", code=1).err
+    refusal = lab.run("apply", "--yes", code=1).err
     assert "loses Slurm's queue" in refusal
     assert "--wipe 'head'" in refusal
+    assert refusal.count(" loses ") == 1, refusal
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_the_plan_names_the_next_kernel_and_refuses_what_cannot_hold(network, si
     nodes = {name: give_kernel(network.host()) for name in ("upgraded", "full", "locked", "barred", "installed")}
     for each in nodes.values():
         each.sh(KERNELS)
-    nodes["upgraded"].sh("mkdir /lib/modules/999.0; touch /boot/initrd.img-999.0")
+    nodes["upgraded"].sh("touch /boot/vmlinuz-999.0 /boot/initrd.img-999.0; sed -i s/-2/-999.0/ /boot/entries.json")
     nodes["full"].sh(f"mount -o remount,size=3m /boot; truncate -s 2M {RUNNING}")
     nodes["locked"].sh("mount -o remount,ro /boot")
     nodes["barred"].write("/etc/modprobe.d/theirs.conf", "blacklist nvidia-peermem\n")

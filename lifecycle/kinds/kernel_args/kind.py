@@ -111,7 +111,7 @@ class KernelArgs(Kind):
     name = "kernel_args"
     phases: ClassVar = {45: "tasks.yaml"}
     is_one_task = True
-    probe_parts = ("module_utils/lifecycle_trial_boot.py", "probe.py")
+    probe_parts = ("module_utils/lifecycle_next_kernel.py", "module_utils/lifecycle_trial_boot.py", "probe.py")
 
     def question_in_scan(self, wanted: Resource) -> bool:
         """Whether each of grubby's entries is needed."""

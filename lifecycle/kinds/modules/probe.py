@@ -5,9 +5,9 @@ import os
 import re
 from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
+from lifecycle.kinds.kernel_args.module_utils.lifecycle_next_kernel import kernel_of_next_boot
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
     EARLIER_MODULES_UNIT,
-    boot_loader,
     is_boot_read_only,
     why_no_trial,
 )
@@ -51,7 +51,7 @@ def read_modules(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 def _read_next_boot() -> Dict[str, Any]:
     tool = initramfs_tool()
-    files = list(initramfs_to_rebuild(boot_loader(), output_of_program).values()) if tool else []
+    files = list(initramfs_to_rebuild(kernel_of_next_boot(output_of_program)).values()) if tool else []
     return {
         "tool": tool,
         "initramfs": files,

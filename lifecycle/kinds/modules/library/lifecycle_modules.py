@@ -16,11 +16,11 @@ from ansible.module_utils.lifecycle_initramfs import (
     initramfs_tool,
     modprobe_config_now,
 )
+from ansible.module_utils.lifecycle_next_kernel import kernel_of_next_boot
 from ansible.module_utils.lifecycle_trial_boot import (
     EARLIER_MODULES_UNIT,
     FALLBACK_FILE,
     allow_one_try,
-    boot_loader,
     has_fallback,
     sync_boot,
     why_no_trial,
@@ -104,7 +104,7 @@ def begin(module: Any) -> Dict[str, Any]:
 def finish(module: Any, begun: Dict[str, Any]) -> None:
     """Brings the initramfs up to date, and leaves the next boot on trial or settled."""
     runner, tool = partial(run, module), initramfs_tool() if begun["rebuilds"] else None
-    files = initramfs_to_rebuild(boot_loader(), runner) if tool else {}
+    files = initramfs_to_rebuild(kernel_of_next_boot(runner)) if tool else {}
     config, copies = modprobe_config_now(), {release: EarlierInitramfs(file) for release, file in files.items()}
     stale = {release: file for release, file in files.items() if not copies[release].put_back(config)}
     if tool:

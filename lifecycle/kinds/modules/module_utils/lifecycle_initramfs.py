@@ -7,10 +7,9 @@ import glob
 import hashlib
 import json
 import os
-import re
 import shutil
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 EARLIER_INITRAMFS = "/boot/lifecycle-earlier"
 _INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
@@ -22,24 +21,10 @@ def initramfs_tool() -> Optional[str]:
     return next(filter(shutil.which, tools), None)
 
 
-def initramfs_to_rebuild(loader: Optional[str], run: Callable[..., str]) -> Dict[str, str]:
+def initramfs_to_rebuild(next_kernel: Optional[str]) -> Dict[str, str]:
     """Returns, by release, the files of the running kernel and of the one that boots next."""
-    releases = [os.path.basename(each) for each in glob.glob("/lib/modules/*")]
-    files = {it: name.format(it) for it in releases for name in _INITRAMFS_NAMES if os.path.exists(name.format(it))}
-    default = _default_boot_entry(loader, run)
-    newest = sorted(files, key=lambda each: list(map(int, re.findall(r"\d+", each))))[-1:]
-    chosen = [os.uname().release, *([each for each in files if each in default] or newest)]
-    return {each: files[each] for each in chosen if each in files}
-
-
-def _default_boot_entry(loader: Optional[str], run: Callable[..., str]) -> str:
-    """Returns a text that names the entry's kernel, unless that is simply the first, which is the newest."""
-    if loader == "grubby":
-        return run("grubby", "--info=DEFAULT")
-    paths = [Path("/boot/grub", name) for name in ("grub.cfg", "grubenv") if loader == "grub"]
-    text = "\n".join(path.read_text(errors="replace") for path in paths if path.exists())
-    names = "set default|next_entry" + "|saved_entry" * ('default="${saved_entry}"' in text)
-    return " ".join(re.findall(r"(?m)^\s*(?:" + names + ")=(.*)", text))
+    releases = filter(None, (os.uname().release, next_kernel))
+    return {it: name.format(it) for it in releases for name in _INITRAMFS_NAMES if os.path.exists(name.format(it))}
 
 
 def earlier_initramfs(file: str) -> str:
