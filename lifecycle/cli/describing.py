@@ -1,6 +1,7 @@
 """Commands that describe the site, its devices and its history."""
 
 import gc
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -92,14 +93,25 @@ def facts(
 def runs(
     run: Annotated[int | None, typer.Argument(help="Show this run's steps.")] = None,
     site: SiteOption = HERE,
+    overwritten: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write out what was saved before --force overwrote it.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
     """List the runs, newest first, or show one."""
+    from lifecycle.engine.overwritten import write_overwritten
     from lifecycle.engine.runs import find_run, history
     from lifecycle.report.data import run_json
     from lifecycle.report.history import run_lines, runs_lines
+    from lifecycle.report.lines import Line
 
     with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
+        if overwritten:
+            if run is None:
+                raise LifecycleError("--overwritten needs the number of a run")
+            written = list(map(str, write_overwritten(context, find_run(context, run).id, overwritten)))
+            terminal.report({"written": written}, [Line(f"Wrote {path}") for path in written])
+            return
         chosen = history(context) if run is None else [find_run(context, run)]
         steps = {each.id: context.store.steps(each.id) for each in chosen}
         marks = {each.id: context.store.marks(each.id) for each in chosen if json or run}
