@@ -45,7 +45,6 @@ def _error_in(context: Context, stage: str) -> Diagnostic | None:
     source, by_selector = context.site.sources[stage], isinstance(context.site.configs[stage], RootModel)
     leaves = list(_leaves(source.data, ()))
     last, value = leaves[-1]
-    is_blank = all(each is None and len(path) <= 1 + by_selector for path, each in leaves)
     declares = any(any(each[stage].values()) for each in context.compiled.values())
     advice = f"Restore the file. If that is meant, make it say just `{'all: {}' if by_selector else '{}'}`."
     if not last and value is None:
@@ -53,14 +52,13 @@ def _error_in(context: Context, stage: str) -> Diagnostic | None:
     # Further down, no value is the short form of an entry, as for a package.
     elif value is None and len(last) <= 1 + by_selector:
         cause = f"the file ends at `{last[-1]}:`, which has no value"
-        if declares and not is_blank:
+        if declares:
             advice = f"Restore the rest of the file. If that is meant, remove `{last[-1]}:`."
     elif not declares and not any(each in ({}, []) for _, each in leaves):
         cause = "the file declares nothing"
     else:
         return None
-    # A stage such as the fabric has defaults, which a blank file would put in the place of all that was stated.
-    if not (undone := _undone(context, stage, or_changed=is_blank)):
+    if not (undone := _undone(context, stage)):
         return None
     names = brief(sorted({name for each in undone.values() for name in each}))
     return Diagnostic(source.place(*last), f"{cause}, so an apply would undo {names} on {fold(undone)}", advice)
@@ -74,15 +72,13 @@ def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def _undone(context: Context, stage: str, *, or_changed: bool) -> dict[str, list[str]]:
+def _undone(context: Context, stage: str) -> dict[str, list[str]]:
     """Returns, by target, what was applied and is no longer declared for any OS family."""
     undone = {}
     for target, baseline in load_baselines(context.store, stage).items():
         documents = [each[stage].get(target, {}) for each in context.compiled.values()]
         names = [
-            describe(address)
-            for address, entry in baseline.entries.items()
-            if not any(address in it and (not or_changed or it[address].fields == entry.fields) for it in documents)
+            describe(address) for address in baseline.entries if not any(address in document for document in documents)
         ]
         if names and target in context.site.devices:
             undone[target] = names

@@ -1,9 +1,11 @@
 """Stores how a run drains and what its stages were set to, so that its rollback needs only site.yaml and the state."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.context import Context, StoredScheduler
+from lifecycle.engine.context import Context, StoredScheduler, validate_offline
+from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.rollout import ROLLOUT, RolloutFile
 from lifecycle.site.validation import validate_source
 from lifecycle.site.yaml_source import Source
@@ -40,7 +42,7 @@ def load_settings(context: Context, run: RunRow) -> None:
         return
     context.stored_schedulers = [StoredScheduler(**each) for each in stored["schedulers"]]
     for name, (file, _) in stored["files"].items():
-        if name in site.sources and name not in site.file_errors:
+        if name in site.sources and name not in site.file_errors and not _is_unsound(context, name):
             continue
         source = Source(file, stored_file(context, run, name))
         # Without the site as context: a node that the file names may have left since.
@@ -50,3 +52,16 @@ def load_settings(context: Context, run: RunRow) -> None:
             config = validate_source(source, context.catalog[name].behaviour.model)
             if config is not None:
                 site.configs[name], site.sources[name] = config, source
+
+
+def _is_unsound(context: Context, name: str) -> bool:
+    """Whether a file for switches fits its model and yet fails its stage's checks. Moving traffic off one needs it."""
+    site, stage = context.site, context.catalog.get(name)
+    if not stage or stage.manifest.scope != "switch":
+        return False
+    copies = {each: replace(source, diagnostics=[], left_out=set()) for each, source in site.sources.items()}
+    try:
+        validate_offline(replace(site, sources=copies), {name: stage})
+    except SiteError as error:
+        return any(each.place.file == site.sources[name].name for each in error.diagnostics)
+    return False

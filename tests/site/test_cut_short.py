@@ -65,10 +65,10 @@ def test_validate_warns_of_an_empty_file(tmp_path):
     assert (warning["file"], warning["cause"]) == ("inventory/day2.yaml", "the file is empty")
 
 
-@pytest.mark.parametrize("stage", ["hardware", "imaging", "bootstrap"])
+@pytest.mark.parametrize("stage", ["hardware", "fabric", "imaging", "bootstrap"])
 def test_a_stage_that_has_no_defaults_is_never_valid_when_empty(tmp_path, stage):
-    (error,) = OfflineSite(tmp_path).small().write(**{stage: ""}).errors()
-    assert error.startswith(f"{stage}.yaml:1: ")
+    errors = OfflineSite(tmp_path).with_all_stages().write(**{stage: ""}).errors()
+    assert [error for error in errors if error.startswith(f"{stage}.yaml:1: ")]
 
 
 def test_an_empty_manifest_or_program_or_an_empty_value_for_one_is_refused(tmp_path):

@@ -74,11 +74,8 @@ def test_a_fabric_is_built_changed_spine_by_spine_and_rolled_back(site, fabric):
     assert len(fabric.ways(fabric.switches["leaf1"], fabric.switches["leaf2"].loopback)) == 2
     run("plan", code=0)
 
-    site.write(fabric="")
-    assert "fabric.yaml:1: the file is empty" in run("apply", "--yes", code=1).err
-
     # The rollback moves the traffic too, although by then the file has a typo.
-    for command, text in (("apply", WHOLE + "mtu: 9214\n"), ("rollback", "mtu: [")):
+    for command, text in (("apply", WHOLE + "mtu: 9214\n"), ("rollback", "cabling: typo.csv")):
         site.write(fabric=text)
         fabric.changes.clear()
         run(command, "--yes", code=0)
