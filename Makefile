@@ -4,7 +4,6 @@ BIN := .venv/bin
 LAB_PACKAGES := ca-certificates e2fsprogs mmdebstrap mount openssh-client util-linux zstd
 TEST_PACKAGES := chromium cpio createrepo-c dbus dnf fdisk git gnupg gpgv grub-common grub2-common ibsim-utils \
 	infiniband-diags iproute2 kmod mtools openssh-server postgresql rpm sudo systemd xorriso
-NETWORK_PACKAGES := iptables netplan.io network-manager nftables udev
 QEMU_PACKAGES := cpio dnsmasq-base iproute2 mtools ovmf qemu-system-x86 xorriso
 
 .PHONY: demo test test-kubernetes test-qemu soak bench bench-workers lint install lab-packages test-packages lock clean
@@ -14,7 +13,7 @@ demo: lab-packages
 	$(BIN)/lifecycle demo
 
 test: test-packages
-	@$(MAKE) --no-print-directory install $(BIN)/prometheus .venv/network-tools.tar
+	@$(MAKE) --no-print-directory install $(BIN)/prometheus .venv/directory .venv/network-tools
 	@# Tests start the command hundreds of times, and Python may be set not to keep its bytecode.
 	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
 	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
@@ -71,9 +70,12 @@ $(BIN)/prometheus: | .venv/installed
 	-cd .venv && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } && \
 		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/prometheus && rm prometheus_*.deb
 
-# Not installed either, as they would take over this machine's network. The tests unpack this on their own hosts.
-.venv/network-tools.tar: | .venv/installed
-	-scripts/bundle-packages $@ $(NETWORK_PACKAGES)
+# Not installed either, as they would take over this machine's accounts and network. Tests copy them to their hosts.
+.venv/directory: | .venv/installed
+	-scripts/unpack-packages $@ dbus-bin libnss-ldapd libnss-sss nslcd slapd sssd-ldap
+
+.venv/network-tools: | .venv/installed
+	-scripts/unpack-packages $@ iptables netplan.io network-manager nftables udev
 
 lab-packages:
 	@scripts/install-packages $(LAB_PACKAGES)

@@ -20,6 +20,7 @@ from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.owners.config_checks import NOT_IN_EFFECT
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
 from lifecycle.paths import write_durably
@@ -29,6 +30,7 @@ from lifecycle.site.site import names_os
 from lifecycle.stages.day2.model import KEYS
 from lifecycle.stages.day2.stage import NAME
 
+_NOT_ADOPTED = ("at_boot", NOT_IN_EFFECT)
 _KEPT = ("restart", "reload", "disruption", "revert_timer")
 _PRIVATE = "secrets"
 
@@ -173,7 +175,7 @@ def carry_out(context: Context, node: str, addresses: Sequence[Address], adoptio
         wanted = {address: document[address] for address in addresses if address in document}
         observation = NodeOwner(context, NAME).observe({node: wanted})[node]
         # The next apply writes a kernel parameter's boot file, and offline a secret has no content.
-        compared = (each for each in compare(wanted, observation) if each.field not in ("at_boot", *each.hidden))
+        compared = (each for each in compare(wanted, observation) if each.field not in (*_NOT_ADOPTED, *each.hidden))
         if differences := list(compared):
             raise LifecycleError(
                 f"another entry overrides that for {node}: {list_differences(differences)}. Nothing was written; "

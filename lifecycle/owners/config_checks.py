@@ -4,15 +4,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import REBOOTS, Document, Lacking, Observation, Resource, Snapshot, Work
+from lifecycle.engine.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
 from lifecycle.errors import TargetError
-from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
+from lifecycle.kinds.configs.kind import CHECKS, KIND, agent_program
 from lifecycle.kinds.configs.validators import validators_for
 
 NOT_IN_EFFECT = "not in effect"
 """The field that a declared file has, besides its own, while its program skips or overrides it."""
 _QUESTION = (KIND.name, "in effect")
-_CAN_BE_IGNORED = ("/etc/ssh/sshd_config", "/etc/sudoers", "/etc/NetworkManager/system-connections/")
+_CAN_BE_IGNORED = (
+    "/etc/ssh/sshd_config",
+    "/etc/sudoers",
+    "/etc/NetworkManager/system-connections/",
+    "/etc/netplan/",
+    "/etc/systemd/network/",
+)
 _TIMEOUT = 240
 
 
@@ -52,8 +58,6 @@ class ConfigChecks:
                 snapshots[target] = Snapshot(error=f"its configuration cannot be checked: {answer}")
             else:
                 _add_verdicts(snapshots[target], work[target], answer)
-        for target, document in work.items():
-            _add_activation_notes(snapshots[target], document)
         return snapshots
 
     def _request(self, target: str, document: Document) -> dict[str, Any]:
@@ -70,13 +74,21 @@ class ConfigChecks:
 
 
 def _declared(document: Document) -> list[str]:
-    """A snapshot has no claims. It may put back a file that was ignored before."""
+    """Returns the files that could be ignored. A snapshot, which has no claims, may put back one that was."""
     return [
         path
         for (kind, path), each in document.items()
         if path.startswith(_CAN_BE_IGNORED) and kind == "files" and each.claims and each.fields
-        if "content" in each.fields or "link" in each.fields or not path.startswith("/etc/ssh/")
+        if _is_in_question(path, each.fields)
     ]
+
+
+def _is_in_question(path: str, fields: Fields) -> bool:
+    if path.startswith("/etc/ssh/"):
+        return "content" in fields or "link" in fields
+    if path.startswith("/etc/systemd/"):  # udev, which is root, reads the .link files.
+        return ".link" not in path and not int(fields.get("mode", "0"), 8) & 0o004
+    return not path.startswith("/etc/netplan/") or path.endswith(".yml")
 
 
 def _move_answer_to_files(observation: Observation, paths: list[str]) -> None:
@@ -110,13 +122,6 @@ def _add_verdicts(snapshot: Snapshot, document: Document, answer: Mapping[str, A
             snapshot.refused.setdefault(("files", path), f"{ignored} would not be in effect: {why}")
     for path, its in checks.items():
         snapshot.instructions["files", path] = snapshot.instructions.get(("files", path), {}) | {CHECKS: its}
-
-
-def _add_activation_notes(snapshot: Snapshot, document: Document) -> None:
-    if not any(REBOOTS in resource.triggers for resource in document.values()):
-        for program, paths in activations(document):
-            for path in paths:
-                _note(snapshot, path, f"{program} loads it at once, if it is in use")
 
 
 def _note(snapshot: Snapshot, path: str, text: str) -> None:

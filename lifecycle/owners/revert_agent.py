@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import pwd
+import shlex
 import shutil
 import subprocess
 import sys
@@ -73,14 +74,14 @@ def as_user(name: str, script: str, given: bytes = b"") -> Optional[bytes]:
 
 
 def key_file(name: str) -> Tuple[str, str]:
-    """Returns the user and the path in their home, for USER or USER/FILE."""
+    """Returns the user and the path, for USER, USER/NAME_IN_DOT_SSH or USER//ABSOLUTE_PATH."""
     user, _, file = name.partition("/")
-    return user, ".ssh/" + (file or KEY_FILES[0])
+    return user, os.path.join(".ssh", file or KEY_FILES[0])
 
 
 def keys_of(name: str) -> str:
     user, path = key_file(name)
-    return (as_user(user, "cat " + path) or b"").decode("latin-1")
+    return (as_user(user, "cat " + shlex.quote(path)) or b"").decode("latin-1")
 
 
 def bytes_of(path: str) -> Optional[str]:
@@ -145,8 +146,9 @@ def arm(request: Dict[str, Any]) -> None:
     clear()
     FOLDER.mkdir(mode=0o700)
     order = dict(request, boot_id=boot_id())
-    # Among the files, ~NAME stands for the user's authorized keys. Only the node knows where those are.
-    names = [path[1:] + "/" + file for path in request["files"] if path.startswith("~") for file in KEY_FILES]
+    # Among the files, ~NAME/PATH is a user's file of keys, and ~NAME stands for the usual ones.
+    users = [path[1:] for path in request["files"] if path.startswith("~")]
+    names = {name if "/" in name else name + "/" + file for name in users for file in KEY_FILES}
     order["keys"] = {name: keys_of(name) for name in names}
     order["files"] = [path for path in request["files"] if not path.startswith("~")]
     for path, copy in copies(order).items():
@@ -216,7 +218,7 @@ class Revert:
             with contextlib.suppress(OSError):
                 if path not in expected:
                     self._unplanned_file(path, copy)
-                elif is_as_the_run_left_it(path, copy, expected[path]):
+                elif is_as_the_run_left_it(path, copy, expected[path], self._order["has_installs"]):
                     self._replace(path, copy)
                 else:
                     self.left.append(path)
@@ -251,7 +253,8 @@ class Revert:
                 user, path = key_file(name)
                 self._keep("~" + user + "/" + path, now)
                 keys = before if now == written else without_the_runs_lines(before, written, now, is_table=False)
-                as_user(user, "umask 077; mkdir -p .ssh; cat > " + path, keys.encode("latin-1"))
+                script = f"umask 077; mkdir -p {shlex.quote(os.path.dirname(path))}; cat > {shlex.quote(path)}"
+                as_user(user, script, keys.encode("latin-1"))
                 self.put_back.append(name)
 
     def values(self) -> None:

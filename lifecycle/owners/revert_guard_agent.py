@@ -13,8 +13,11 @@ GRACE_SECONDS = 10
 ACCOUNT_TABLES = tuple("/etc/" + name for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
 
 
-def is_as_the_run_left_it(path: str, copy: str, expected: Optional[Dict[str, Any]]) -> bool:
-    """Returns whether each field of a file is as in its earlier `copy`, or as the run's resource has it."""
+def is_as_the_run_left_it(path: str, copy: str, expected: Optional[Dict[str, Any]], has_installs: bool) -> bool:
+    """Returns whether each field of a file is as in its earlier `copy`, or as the run's resource has it.
+
+    A package or an account that the run installs may bring the file first, with attributes of its own.
+    """
     readings = read_files(dict.fromkeys((path, copy)), False)
     now, before = readings[path], readings[copy]
     if "unreadable" in now or "unreadable" in before:
@@ -23,15 +26,20 @@ def is_as_the_run_left_it(path: str, copy: str, expected: Optional[Dict[str, Any
         return before["type"] is None or expected is None
     after = dict(before)
     if expected and before["type"] != expected["type"]:
-        after = dict(now, uid=str(os.geteuid()))
-        if expected["type"] == "file":
-            after.update(mode="0644", content=now.get("content") if os.lstat(path).st_size == 0 else None)
+        after = dict(now) if has_installs else dict(now, uid=str(os.geteuid()), mode="0644")
+        if now["type"] != "file":
+            after["mode"] = now["mode"]
+        elif os.lstat(path).st_size:
+            after["content"] = None
     after.update(expected or {})
     for name, number in (("owner", "uid"), ("group", "gid")):
         if expected and number not in expected and expected.get(name) == now[name]:
             after[number] = now[number]
         elif expected and number not in expected and name in expected:
             after[number] = expected[name]
+    if expected and "mode" in expected:  # That also sets the mask of an access control list.
+        acl = {name: value for name, value in now.get("xattrs", {}).items() if name == "system.posix_acl_access"}
+        after["xattrs"] = dict(after.get("xattrs", {}), **acl)
     names = ("type", "link", "content", "mode", "uid", "gid", "xattrs")
     return all(now[name] in (before.get(name), after.get(name)) for name in names if name in now)
 

@@ -122,6 +122,7 @@ def _order(document: Document) -> dict[str, Any]:
         "units": units,
         # Another kind that edits the same file makes something else of it.
         "expected": {path: fields for path, fields in declared.items() if files.count(path) == 1},
+        "has_installs": any(kind in ("packages", "users") for kind, _ in document),
         "bystanders": [unit for unit in units if ("services", unit) not in document],
         # Sorted so that a restart overrides a reload of the same unit.
         "triggers": {unit: action for action, unit in sorted(t for each in document.values() for t in each.triggers)},

@@ -10,7 +10,7 @@ import pytest
 from lifecycle.lab.cgroup import Cgroup, unified_hierarchy
 from tests.hosts import PORT, run, wait_until
 
-_TOOLS = Path(sys.prefix, "network-tools.tar")
+_TOOLS = Path(sys.prefix, "network-tools")
 # systemd starts only what a test enables, and sees neither this machine's devices nor its writable kernel settings.
 _PREPARE = f"""
 kill $(cat /run/sshd.pid)
@@ -40,7 +40,8 @@ exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module,-sys_rawio,-mknod,-s
 def add_network_tools(host):
     if not _TOOLS.exists():
         pytest.skip(f"{_TOOLS} is missing; `make test` makes it")
-    host.sh("tar -x --keep-directory-symlink -C /; ldconfig", stdin=_TOOLS.read_bytes())
+    archive = run("tar", "-c", "-C", _TOOLS, *(each.name for each in _TOOLS.iterdir()))
+    host.sh("tar -x --keep-directory-symlink -C /; ldconfig", stdin=archive)
 
 
 def with_drop_ins(host):

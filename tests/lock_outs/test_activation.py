@@ -137,3 +137,41 @@ def test_the_plan_refuses_a_masked_or_missing_unit(boot, site):
     assert "gone is refused" not in said
     files = {"/etc/systemd/system/app.service": {"content": unit}}
     site.write(day2=json.dumps({"all": {"services": {"app": "running"}, "files": files}})).run("plan", code=2)
+
+
+@pytest.mark.soak
+def test_a_port_reaches_a_socket_that_is_generated_from_sshd_config(boot, site):
+    """As Ubuntu 24.04 does it, with a script in place of its sshd-socket-generator."""
+    host = boot("ssh.socket")
+    host.write(
+        generator := "/usr/lib/systemd/system-generators/sshd-socket-generator",
+        "#!/bin/sh\nmkdir $1/ssh.socket.d\n{ echo '[Socket]'; echo ListenStream=; "
+        "cat /etc/ssh/sshd_config /etc/ssh/sshd_config.d/* | sed -n 's/^Port /ListenStream=/p'; "
+        "} > $1/ssh.socket.d/addresses.conf\n",
+    )
+    host.write("/etc/systemd/system/ssh.service.d/00-socket.conf", "[Unit]\nAfter=ssh.socket\nRequires=ssh.socket\n")
+    host.sh(f"chmod +x {generator}; systemctl daemon-reload")
+    declare(site.manage(gpu01=host), gpu01={DROP_IN: "Port 2200\n"}).run("apply", "--yes", code=0)
+    assert greeting(host, 2200).startswith("SSH-2.0")
+    site.run("rollback", "--yes", code=0)
+    assert (bool(greeting(host)), greeting(host, 2200)) == (True, "")
+
+
+@pytest.mark.soak
+def test_a_rollback_removes_a_new_bridge_and_gives_a_link_back_to_its_earlier_profile(boot, site):
+    hosts = {"netplan": managed_by(boot, netplan), "profiles": managed_by(boot, network_manager)}
+    [(path, text)] = network_manager(hosts["profiles"].address, "10.99.0.1").items()
+    other = path.replace("eth0.", "other.")
+    day2 = {
+        "netplan": {"files": {"/etc/netplan/60-br.yaml": {"content": "network: {version: 2, bridges: {br9: {}}}\n"}}},
+        "profiles": {"files": {other: {"content": text.replace("id=eth0", "id=other"), "mode": "0600"}}},
+    }
+    site.manage(**hosts).write(day2=json.dumps(day2), rollout="waves: [100%]").run("apply", "--yes", code=0)
+    assert "br9" in hosts["netplan"].sh("ip -br link")
+    assert "10.99.0.1" in addresses(hosts["profiles"])
+    site.run("rollback", "--yes", code=0)
+    assert "br9" not in hosts["netplan"].sh("ip -br link")
+    assert addresses(hosts["profiles"]) == {hosts["profiles"].address}
+
+    site.write(day2=json.dumps({"profiles": {"files": {other: {"content": "nonsense\n", "mode": "0600"}}}}))
+    assert f"NetworkManager rejects {other}" in site.run("apply", "--yes", code=3).out

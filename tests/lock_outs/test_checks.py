@@ -43,6 +43,8 @@ def test_the_plan_refuses_what_a_program_rejects_or_ignores_and_writes_nothing(n
             DROP_IN: ({"content": "X11Forwarding no\n"}, "line 1 of /etc/ssh/sshd_config.d/10-cloud.conf"),
             "/etc/ssh/sshd_config.d/limits": ({"content": "MaxAuthTries 2\n"}, "no Include"),
             "/etc/NetworkManager/system-connections/a.nmconnection": ({"content": "[connection]\n"}, "0600"),
+            "/etc/netplan/70-site.yml": ({"content": "network: {version: 2}\n"}, "ends in .yaml"),
+            "/etc/systemd/network/a.network": ({"content": "[Match]\n", "mode": "0600"}, "cannot read it"),
             "/etc/sudoers.d/README.md": ({"content": "# Managed.\n"}, None),
             "/etc/sudoers.d/usual": ({"content": RULE}, None),
             "/etc/ssh/sshd_config.d/60-same.conf": ({"content": "LoginGraceTime 60\n"}, None),

@@ -86,6 +86,21 @@ def test_a_resumed_run_makes_the_change_again_and_confirms_it(network, site):
     assert (host.read("/srv/a"), host.exists(TIMER)) == (b"new", False)
 
 
+@pytest.mark.soak
+def test_a_timer_that_the_release_armed_is_still_reverted(network, site):
+    host = network.host()
+    host.write("/srv/a", "old")
+    site.manage(gpu01=host).write(day2=json.dumps({"all": {"files": timed_files("a")}}), rollout=GATE)
+    with site.started("apply", "--yes") as apply:
+        await_gate(apply, host)
+    order = json.loads(host.read(f"{TIMER}/order.json"))
+    had = ("action", "seconds", "files", "values", "units", "triggers", "boot_id", "token", "keys", "traces")
+    host.write(f"{TIMER}/order.new", json.dumps({name: order[name] for name in had}))
+    host.sh(f"touch /tmp/go; cd {TIMER}; flock .. sh -c 'mv order.new order.json; rm writes.json prolonged'")
+    site.run("rollback", "--yes", code=0)
+    assert (host.read("/srv/a"), host.sh("cat /var/lib/lifecycle/overwritten/*/srv/a")) == (b"old", "new")
+
+
 @pytest.mark.parametrize(
     ("before", "written", "now", "is_table", "after"),
     [

@@ -1,11 +1,12 @@
 """Checks the well-known files that a change has written, and brings them into effect."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.document import REBOOTS, Document, Fields, Resource
-from lifecycle.kinds.files.well_known import ACTIVATIONS
+from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Resource
+from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_UNASKED, matches
 from lifecycle.kinds.kind import Kind, Reading, Taken
 
 CHECKS = "checks"
@@ -28,6 +29,11 @@ def activations(work: Document) -> list[tuple[str, list[str]]]:
     return [(program, paths) for program, paths in owed if paths]
 
 
+def _reboots(work: Document) -> bool:
+    """A reboot loads everything, and is the way to make a change that cannot be made live."""
+    return any(REBOOTS in each.triggers for each in work.values())
+
+
 class Configs(Kind):
     """Its only resource is a question, which a scan adds to the managed files: which of these are not in effect?"""
 
@@ -44,11 +50,21 @@ class Configs(Kind):
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         return Taken(Resource(None), refused="it can only be read")
 
+    def notes(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, tuple[str, ...]]:
+        if _reboots(work):
+            return {}
+        loaded = {path: f"{program} loads it, if in use" for program, paths in activations(work) for path in paths}
+        waiting = {
+            path: "not loaded before the next boot; add `reload`, `restart` or `disruption: reboot` to test it now"
+            for (kind, path), each in work.items()
+            if kind == "files" and matches(path, NOT_LOADED_UNASKED) and not any(unit for _, unit in each.triggers)
+        }
+        return {("files", path): (note,) for path, note in (loaded | waiting).items()}
+
     def variables(self, work: Document) -> dict[str, Any]:
         checked = {path: each.payload[CHECKS] for (_, path), each in work.items() if CHECKS in each.payload}
         checks = {tuple(check["command"]): check for its in checked.values() for check in its}
-        # A reboot loads everything, and is the way to make a change that cannot be made live.
-        owed = [] if any(REBOOTS in each.triggers for each in work.values()) else activations(work)
+        owed = [] if _reboots(work) else activations(work)
         if not (checks or owed):
             return {}
         return {

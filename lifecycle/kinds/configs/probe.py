@@ -23,7 +23,7 @@ def read_configs(keys: Dict[str, Any], snapshot: bool) -> Readings:
 def ignored_files(managed: List[str], with_socket: bool) -> Dict[str, str]:
     """Returns why files that are there are not in effect. It starts a program only to confirm a suspicion."""
     present = [path for path in managed if os.path.isfile(path)]
-    reasons = {path: _why_sudo_skips(path) or _why_network_manager_skips(path) for path in present}
+    reasons = {path: _why_sudo_skips(path) or _why_a_network_manager_skips(path) for path in present}
     of_sshd = [path for path in present if path.startswith(SSHD_CONFIG)]
     if of_sshd and os.path.exists(SSHD_CONFIG):
         reasons.update(_ignored_by_sshd(of_sshd, with_socket))
@@ -68,10 +68,14 @@ def _sudo_includes(path: str, depth: int) -> Iterator[str]:
                 yield from _sudo_includes(each, depth + 1) if os.path.isfile(each) else ()
 
 
-def _why_network_manager_skips(path: str) -> Optional[str]:
+def _why_a_network_manager_skips(path: str) -> Optional[str]:
     status = os.stat(path)
     if path.startswith("/etc/NetworkManager/system-connections/") and (status.st_uid or status.st_mode & 0o077):
         return 'NetworkManager skips a connection that anyone but root may read; give it `mode: "0600"`'
+    if path.startswith("/etc/netplan/") and path.endswith(".yml"):
+        return "netplan reads only files whose name ends in .yaml"
+    if path.startswith("/etc/systemd/network/") and not (status.st_mode & 0o004 or status.st_uid or status.st_gid):
+        return 'systemd-networkd cannot read it; give it `group: systemd-network` and `mode: "0640"`'
     return None
 
 
@@ -98,6 +102,7 @@ def _sshd_settings(path: str, condition: str, depth: int) -> Iterator[Setting]:
 
 def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
     settings = list(_sshd_settings(SSHD_CONFIG, "", 0))
+    has_addresses = any(setting[3].lower() == "listenaddress" for setting in settings)
     reasons: Dict[str, str] = {}
     first: Dict[Tuple[str, str], Setting] = {}
     for setting in settings:
@@ -110,7 +115,7 @@ def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
         is_overridden = keyword.lower() not in _ADDING and winner[4] != value and not is_meant
         if is_overridden and _means_another_thing(keyword, value, winner[4]):
             reasons[path] = f"sshd takes {keyword} from line {winner[1]} of {winner[0]}, which it reads first"
-        elif keyword.lower() == "port" and with_socket and _socket_lacks(value):
+        elif keyword.lower() == "port" and with_socket and not has_addresses and _socket_lacks(value):
             reasons[path] = f"sshd's socket unit does not listen on port {value}; set ListenStream in a drop-in for it"
     read = {os.path.realpath(setting[0]) for setting in settings}
     for path in managed:

@@ -55,6 +55,12 @@ _FIREWALL = (
     *("/etc/default/netfilter-persistent", "/etc/hosts.allow", "/etc/hosts.deny"),
 )
 LOCK_OUT_PATHS = (*_LOGIN, *_ACCOUNTS, *_NETWORK, *_FIREWALL)
+NOT_LOADED_UNASKED = (
+    *("/etc/nftables*", "/etc/iptables/*", "/etc/ufw/*", "/etc/firewalld/*"),
+    *(f"/etc/sysconfig/{name}*" for name in ("iptables", "ip6tables", "nftables")),
+    *("/etc/network/interfaces*", "/etc/systemd/network/*.link", "/etc/crypto-policies/config"),
+)
+"""Loading a firewall drops the rules that Docker and Kubernetes have added. The others have no safe reload."""
 _FOLDERS_WITH_ACTIVATION = tuple(
     {pattern.partition("*")[0] for patterns in (_SSHD, *_NETWORK_MANAGERS.values()) for pattern in patterns}
 )
@@ -64,9 +70,9 @@ def with_implied_triggers(path: str, stated: Sequence[tuple[str, str]]) -> tuple
     """Returns the stated triggers, and those without which a change to this file would not be in effect."""
     implied = [DAEMON_RELOAD] if path.startswith(_UNIT_FOLDERS) else []
     if path.startswith(_FOLDERS_WITH_ACTIVATION):
-        if _matches(path, _SSHD):
+        if matches(path, _SSHD):
             implied.append(ACTIVATIONS["sshd"])
-        for program in (name for name, patterns in _NETWORK_MANAGERS.items() if _matches(path, patterns)):
+        for program in (name for name, patterns in _NETWORK_MANAGERS.items() if matches(path, patterns)):
             # Only networkd reconfigures a link when its service is reloaded or restarted.
             if program != "systemd-networkd" or not any(unit == program for _, unit in stated):
                 implied.append(ACTIVATIONS[program])
@@ -74,5 +80,5 @@ def with_implied_triggers(path: str, stated: Sequence[tuple[str, str]]) -> tuple
     return (*stated, *(trigger for trigger in implied if trigger not in stated))
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
+def matches(path: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(path, pattern) for pattern in patterns)
