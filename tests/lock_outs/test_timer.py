@@ -42,7 +42,7 @@ def test_the_timer_is_prolonged_through_a_gate_and_a_lock_out_during_it_is_not_c
     assert (host.read("/srv/a"), host.exists(TIMER)) == (keys, False)
 
 
-@pytest.mark.parametrize("ending", ["timer", *in_soak(["resume"])])
+@pytest.mark.parametrize("ending", ["timer", *in_soak(["rollback"])])
 def test_a_revert_after_kill_9_in_a_gate_spares_hand_fixes(network, site, ending):
     host = network.host()
     host.sh("for name in plain edited chmodded deleted; do echo old > /srv/$name; done")
@@ -56,7 +56,11 @@ def test_a_revert_after_kill_9_in_a_gate_spares_hand_fixes(network, site, ending
     if ending == "timer":
         wait_until(lambda: host.exists(f"{TIMER}/reverted"), "the timer has fired")
     else:
-        assert "/srv/edited" in site.run("resume", "--yes", code=1).err
+        # Held, they are no obstacle to the rollback, which first has the node revert.
+        assert "/srv/edited" in site.run("rollback", "--yes", code=1).err
+        for name in ("edited", "filled", "chmodded", "deleted"):
+            site.run("hold", "gpu01", "--resource", f"/srv/{name}", "--reason", "a fix", code=0)
+        site.run("rollback", "--yes", code=5)
     assert host.sh("cd /srv; cat edited filled; stat -c %a chmodded; test ! -e deleted") == "fix\nfix\n600"
     assert (host.read("/srv/plain"), host.exists("/srv/made")) == (b"old\n", False)
     names = host.sh("cut -d: -f1 /etc/passwd /etc/shadow /etc/group").split()
