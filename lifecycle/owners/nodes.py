@@ -18,6 +18,7 @@ from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.elsewhere import Split
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.owners.managed import with_managed
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 
@@ -142,6 +143,7 @@ class NodeOwner(Owner):
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
         """All writing goes through here."""
+        work = with_managed(self._context, work)
         split = Split.of(work)
         own = self._run({t: each for t, each in split.own.items() if each or not work[t]}, check, twice)
         kept = self._context.zones.each(

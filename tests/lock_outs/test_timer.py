@@ -59,7 +59,7 @@ def test_a_revert_after_kill_9_in_a_gate_spares_hand_fixes(network, site, ending
         # Held, they are no obstacle to the rollback, which first has the node revert.
         assert "/srv/edited" in site.run("rollback", "--yes", code=1).err
         for name in ("edited", "filled", "chmodded", "deleted"):
-            site.run("hold", "gpu01", "--resource", f"/srv/{name}", "--reason", "a fix", code=0)
+            site.run("hold", "gpu01", f"/srv/{name}", "--reason", "a fix", code=0)
         site.run("rollback", "--yes", code=5)
     assert host.sh("cd /srv; cat edited filled; stat -c %a chmodded; test ! -e deleted") == "fix\nfix\n600"
     assert (host.read("/srv/plain"), host.exists("/srv/made")) == (b"old\n", False)
