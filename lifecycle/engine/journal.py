@@ -165,19 +165,13 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
         for address, before in taken.items()
         if address in affected
     }
-    # Where the way back is a copy on the target, the owner makes that copy before anything else.
-    keeping = {
-        address: replace(resource, payload=resource.payload | {"keep_first": taken[address].payload["to_keep"]})
-        for address, resource in changes.items()
-        if address in taken and taken[address].payload.get("to_keep") and address not in result.snapshot.irreversible
-    }
     instructed = {
         address: replace(changes[address], payload=changes[address].payload | instructions)
         for address, instructions in result.snapshot.instructions.items()
         if address in changes
     }
     return WayBack(
-        intent=changes | keeping | instructed,
+        intent=changes | instructed,
         snapshot=to_restore,
         irreversible=result.snapshot.irreversible,
         incarnation=result.observation.incarnation,

@@ -1,7 +1,10 @@
 import json
+import re
 import shlex
 
 import pytest
+
+from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
 
@@ -13,6 +16,19 @@ for folder, folders, files in sorted(os.walk("/srv")):
         body = os.readlink(path) if link else os.path.isfile(path) and hashlib.md5(open(path, "rb").read()).hexdigest()
         xattrs = link or sorted((name, os.getxattr(path, name)) for name in os.listxattr(path))
         print(ascii((path, oct(status.st_mode), status.st_uid, status.st_gid, body, xattrs)))
+"""
+DYING = """
+import os
+real = os.{call}
+def dying(first, *more):
+    path = os.readlink(f"/proc/self/fd/{{first}}") if isinstance(first, int) else os.fsdecode(first)
+    if path.startswith("/srv/") and os.path.exists("/tmp/die"):
+        os.unlink("/tmp/die")
+        with open("/tmp/seen", "w") as seen:
+            seen.write(str([name for name in os.listdir("/srv") if name.startswith(".")]))
+        os.kill(os.getpid(), 9)
+    return real(first, *more)
+os.{call} = dying
 """
 AWKWARD = [
     "{{ 7 * 7 }}",
@@ -143,3 +159,51 @@ def test_what_cannot_be_kept_is_refused_at_plan_time(node, site):
     assert all(expected[path] in reason for path, reason in refused.items()), refused
     site.run("apply", "--yes", code=1)
     assert described(node) == before
+
+
+def test_what_the_node_would_refuse_is_refused_at_plan_time(node, site):
+    node.sh(
+        "cd /srv; mkdir read-only real; ln -s real alias; mount -t tmpfs -o ro tmpfs read-only\n"
+        "touch /tmp/immutable; chattr +i /tmp/immutable"
+    )
+    files = {path: {"content": "x"} for path in ("/srv/read-only/a", "/tmp/immutable", "/srv/real/a", "/srv/alias/a")}
+    declare(site, files | {"/srv/owned": {"owner": "nobody-else"}, "/srv/shared": {"group": "no-such"}})
+    results = site.run("plan", "--json", code=1).json["results"]
+    node.sh("umount /srv/read-only")
+    assert {each["path"][1]: each["reason"] for each in results[0]["refused"]} == {
+        "/srv/read-only/a": "its file system is mounted read-only",
+        "/tmp/immutable": "it is immutable or append-only; see `lsattr`",
+        "/srv/real/a": "it is the same file as /srv/alias/a; keep one of the two",
+        "/srv/owned": "there is no user nobody-else",
+        "/srv/shared": "there is no group no-such",
+    }
+
+
+def test_a_file_in_a_private_folder_is_private(node, site, tmp_path):
+    node.sh("cd /srv; mkdir -m 700 private; mkdir private/app; echo token-1 >private/app/token; ln -s private/app link")
+    site.put("token", "token-2")
+    declare(site, {"/srv/link/token": {"source": "token"}, "/srv/private/new": {"source": "token"}})
+    ran = site.run("plan", "--out", tmp_path / "plan.json", code=2)
+    assert "content: (hidden) -> (hidden)" in ran.out
+    assert not re.search("token-[12]", ran.text + (tmp_path / "plan.json").read_text())
+
+    declare(site, {}).run("adopt", "gpu01", "--file", "/srv/private/app/token", code=0)
+    (copy,) = (path for path in site.root.rglob("token") if path.read_text() == "token-1\n")
+    assert (site.root / copy.relative_to(site.root).parts[0] / ".gitignore").read_text() == "*\n"
+    assert "secret" in (site.root / "inventory/day2.yaml").read_text()
+
+
+@pytest.mark.parametrize("dies_in", ["fsync", *in_soak(["rename"])])
+def test_a_writer_that_is_killed_leaves_no_secret_behind(network, site, dies_in):
+    host = network.host()
+    # Python runs this as it starts. The module dies in its first call on the new file.
+    version = host.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'")
+    host.write(f"/etc/python{version}/sitecustomize.py", DYING.format(call=dies_in))
+    host.sh("touch /tmp/die")
+    site.environment["TOKEN"] = "hunter2-hunter2"
+    site.manage(gpu01=host).write(day2="all: {files: {/srv/token: {secret: 'env:TOKEN'}}}")
+    site.run("apply", "--yes", code=3)
+    if dies_in == "fsync":
+        assert host.read("/tmp/seen") == b"[]"
+    assert not host.exists("/tmp/die")
+    assert host.sh("grep -rl hunter2 /run/layers /tmp /root || true") == ""
