@@ -137,10 +137,13 @@ def _stages_of_another_installation(context: Context, node: str, *, blank: bool)
             then = WayBack.load(store.vault, newest[stage].way_back).incarnation
         else:
             continue
-        document = context.desired.get(stage, {}).get(node)
-        if not document and stage in newest:
+        documents = context.desired.get(stage, {})
+        document = documents.get(node)
+        if not document and stage in newest and stage in context.desired:
             document = WayBack.load(store.vault, newest[stage].way_back).intent
-        now = answers.observe(context.owner(stage), {node: document})[node] if document else None
+        # Only a stage that validates the server has anything that outlasts its disk.
+        can_tell = not blank or validates(documents)
+        now = answers.observe(context.owner(stage), {node: document})[node] if document and can_tell else None
         is_another = now.incarnation != then if now and now.incarnation else blank
         if is_another:
             found.append(stage)
@@ -178,7 +181,8 @@ def not_ready(context: Context, node: str) -> str | None:
     )
     results = scan(context, Selection(stages, frozenset([node])))
     unsettled = (each for each in results if not each.is_settled or is_in_doubt(each))
-    return "; ".join(f"{each.stage}: {each.reason or list_differences(each.differences)}" for each in unsettled) or None
+    reasons = ((each.stage, each.reason or list_differences(each.differences) or "it is off") for each in unsettled)
+    return "; ".join(f"{stage}: {reason}" for stage, reason in reasons) or None
 
 
 def is_scheduled(context: Context, node: str) -> bool:

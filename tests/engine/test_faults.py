@@ -297,3 +297,14 @@ def test_a_node_that_the_scheduler_knows_by_another_name_is_not_taken_for_idle(s
     with pytest.raises(SchedulerError, match="does not know"):
         burn_in(validated(scheduled))
     assert "n3 cannot be drained" in validated(scheduled, n3=ECC).apply().sidelining.trouble
+
+
+def test_a_drain_for_a_fault_is_on_record_if_the_run_then_fails_to_start(scheduled, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("lifecycle.engine.apply.passing_before", interrupt)
+    validated(scheduled, n3=ECC).declare(config={"all": {"motd": "v2"}})
+    with pytest.raises(KeyboardInterrupt):
+        scheduled.apply()
+    assert (list(scheduled.drained), scheduled.context.events.changes) == (["n3"], {"drain": {"n3"}})

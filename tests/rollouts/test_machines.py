@@ -101,7 +101,7 @@ def test_replace_keeps_the_snapshots_of_a_node_whose_disk_is_the_same(clones, ne
 
     other.write("/etc/machine-id", "f" * 32)
     site.run("replace", "n2", "--yes", code=0)
-    assert site.run("rollback", "1", "--yes", "--json").json["void"] == ["n2"]
+    assert site.run("rollback", "1", "--yes", "--json", code=5).json["void"] == ["n2"]
     assert read(clones) == ["one", "new"]
 
 
