@@ -7,24 +7,43 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import lean_program, read_program
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.engine.document import (
+    REBOOTS,
+    Address,
+    Document,
+    Fields,
+    Lacking,
+    Listing,
+    Observation,
+    Resource,
+    Snapshot,
+    Work,
+)
 from lifecycle.engine.machines import identified, identify
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kind import Reading, Taken
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.managed import with_managed
+from lifecycle.owners.next_kernel import losing_their_driver
 
 _PROBE_TIMEOUT = 120
+_SNAPSHOT_TIMEOUT = 300
+"""That includes refreshing package lists."""
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 _PARTS = (Path(probe.__file__), *(kind.folder / part for kind in KINDS.values() for part in kind.probe_parts))
 _LISTED = [name for name, kind in KINDS.items() if kind.lists_all]
 
 
-def probe_program(kinds: Collection[str] = KINDS) -> str:
-    return lean_program(_PARTS, ("answer", *(f"read_{name}" for name in KINDS if name in kinds)))
+def probe_program(kinds: Collection[str] = KINDS, *, snapshot: bool = False) -> str:
+    """For a snapshot, a kind's `foresee_<name>` stands in for its `read_<name>`, so that scans need not send it."""
+    names = [name for name in KINDS if name in kinds]
+    foreseeing = [name for name in names if snapshot and f"def foresee_{name}(" in read_program(*_PARTS)]
+    functions = (f"{'foresee' if name in foreseeing else 'read'}_{name}" for name in names)
+    program = lean_program(_PARTS, ("answer", *functions))
+    return program + "".join(f"\nread_{name} = foresee_{name}" for name in foreseeing) if foreseeing else program
 
 
 def read_nodes(
@@ -84,13 +103,23 @@ class NodeProbe:
             for target, document in work.items()
         }
         requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
-        found = self._context.transport.ask_each(_program_for(asked), requests, _PROBE_TIMEOUT)
-        return {
+        found = self._context.transport.ask_each(_program_for(asked, snapshot=True), requests, _SNAPSHOT_TIMEOUT)
+        snapshots = {
             target: Snapshot(error=str(answer))
             if isinstance(answer, TargetError)
             else replace(_snapshot(asked[target], answer), bystanders=bystanders[target])
             for target, answer in found.items()
         }
+        # A change of packages may bring the module, and is checked just before its reboot.
+        rebooting = {
+            target: addresses
+            for target, document in work.items()
+            if not snapshots[target].error and not KINDS["packages"].mine(document)
+            if (addresses := [address for address, resource in document.items() if REBOOTS in resource.triggers])
+        }
+        for target, why in losing_their_driver(self._context, rebooting).items():
+            snapshots[target].refused.update(dict.fromkeys(rebooting[target], Lacking(why)))
+        return snapshots
 
     def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
         """A node sends a list again only if it has changed."""
@@ -127,8 +156,8 @@ def _listed_state(texts: tuple[tuple[str, str], ...]) -> dict[Address, Fields]:
     return {(kind, key): {"version": version} for kind, key, version in items}
 
 
-def _program_for(work: Work) -> str:
-    return probe_program({kind for document in work.values() for kind, _ in document})
+def _program_for(work: Work, *, snapshot: bool = False) -> str:
+    return probe_program({kind for document in work.values() for kind, _ in document}, snapshot=snapshot)
 
 
 def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:

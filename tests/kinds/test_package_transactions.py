@@ -53,14 +53,15 @@ def test_dependencies_are_shown_saved_and_restored_unless_something_has_come_to_
     for node in (plain, busy):
         publish(
             node,
-            *("lib 1", "lib 2", "helper 1", "spare 1", "old-clock 1", "user 1 Depends: helper, lib (>= 2)"),
+            *("a-tool 1", "lib 1", "lib 2", "helper 1", "spare 1", "old-clock 1", "user 1 Depends: helper, lib (>= 2)"),
             "app 1 Depends: lib (>= 2), helper, spare; Conflicts: old-clock",
             files={"app": {"/usr/local/bin/app": "shipped"}, "lib 2": {"/etc/lib.conf": "newer\n"}},
         )
         node.sh("apt-get install -y lib=1 old-clock; apt-mark auto lib old-clock; echo mine > /usr/local/bin/app")
     before = plain.sh(PACKAGES), plain.sh(DISK)
 
-    applied = said(declare(site, {"app": "present"}, {"app": "present"}).run(*APPLY, code=0))
+    applied = said(declare(site, {"a-tool": "present", "app": "present"}, {"app": "present"}).run(*APPLY, code=0))
+    assert "packages app (no drain) state: present also" in applied
     assert "also changes packages lib version: 1 -> 2" in applied
     assert "also adds packages helper (version 1)" in applied
     assert "also removes packages old-clock" in applied

@@ -1,10 +1,13 @@
 """The files that a change of packages leaves on the node as its way back."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 
+from lifecycle.engine.document import Resource
 from lifecycle.kinds.packages.builds_agent import Build
+from lifecycle.kinds.packages.kind import KIND
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
@@ -77,3 +80,26 @@ def test_the_first_version_and_the_three_last_used_are_kept(tmp_path):
 
     assert [use(each) for each in "1234215"] == ["1", "12", "123", "1234", "1234", "1234", "1245"]
     assert (use("6", needed="4"), use("7")) == ("12456", "1567")
+
+
+@pytest.mark.sshd
+def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
+    node = network.host()
+    publish(node, *VERSIONS, "helper 1", "tool 1 Depends: helper")
+    node.sh("apt-get install -y app tool other; apt-mark auto other")
+    for name, version in (("app", "1:1"), ("lib", "1")):
+        saved = f"{SAVED_PACKAGES}/{name}/{version.replace(':', '@')}/all.deb"
+        node.sh(f"install -D /opt/repository/{name}_{version}.deb {saved}")
+        node.sh(f"sha256sum < {saved} | head -c 64 > {saved}.sha256")
+    node.sh("rm -r /opt/repository")
+    builds = [["app", "1:1", "all"], ["lib", "1", "all"]]
+    snapshots = {
+        ("packages", "app"): Resource({"state": "present", "version": "1:1"}, {"earlier": builds, "to_keep": builds}),
+        ("packages", "tool"): Resource(None, {"purge": True}),
+    }
+    task = KIND.variables(snapshots)
+    node.write("/tmp/writer.py", task["program"])
+    order = json.dumps(task["order"] | {"check": False}).encode()
+    assert [node.sh("python3 -I /tmp/writer.py", order) for _ in range(2)] == ["app\ntool", ""]
+    assert node.sh("dpkg-query -W -f '${Package}=${Version} '") == "app=1:1 lib=1 other=1 skeleton=1"
+    assert node.sh("apt-mark showauto").split() == ["lib", "other"]

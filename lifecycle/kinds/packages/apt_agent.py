@@ -21,11 +21,11 @@ from lifecycle.kinds.packages.builds_agent import (
     said_by,
     wait_for_lock,
 )
+from lifecycle.kinds.packages.database_agent import DpkgDatabase, apt_records, with_arch
 from lifecycle.kinds.probe import output_of, text_of
 
 OUR_APT_RUN = "Lifecycle::Transaction=true"
 """An option that means nothing to apt, by which our runs are known in its history."""
-_DPKG_STATES = "${Package} ${Version} ${Architecture} ${db:Status-Status} ${db:Status-Want}\\n"
 _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")
 _APT_ARCHIVES = "/var/cache/apt/archives/"
 _APT_INSTALL = ["install", "--yes", "--no-install-recommends", "--allow-downgrades"]
@@ -37,57 +37,8 @@ _APT_HAS_THE_LOCK = ["-o", "Debug::NoLocking=true"]
 _APT_REFRESH_SECONDS = 90
 
 
-def _qualified(build: Build) -> str:
-    return build.name + ":" + build.arch
-
-
-class Dpkg:
+class Dpkg(DpkgDatabase):
     """The node's packages. Those methods that write must be called inside `locked`."""
-
-    family, suffix = "debian", ".deb"
-
-    def __init__(self) -> None:
-        self._native = ""
-        self.read()
-
-    def read(self) -> None:
-        listing = output_of(["dpkg-query", "--show", "--showformat", _DPKG_STATES])
-        rows = {Build(*row[:3]): row[3:] for row in (line.split(" ") for line in listing.splitlines())}
-        self.states = {build: state for build, (state, _) in rows.items() if state != "not-installed"}
-        """With those of which only configuration files are left."""
-        self.installed = sorted(build for build, state in self.states.items() if state != "config-files")
-        self.unfinished = [each for each in self.installed if self.states[each] != "installed"]
-        self._held = {build for build, (_, want) in rows.items() if want == "hold"}
-
-    @property
-    def native(self) -> str:
-        self._native = self._native or next((each.arch for each in self.installed if each.name == "dpkg"), "")
-        self._native = self._native or output_of(["dpkg", "--print-architecture"]).strip()
-        return self._native
-
-    def is_native(self, build: Build) -> bool:
-        return build.arch in ("all", "") or build.arch == self.native
-
-    def key_of(self, build: Build) -> str:
-        """Returns the package's name in plans and listings."""
-        return build.name if self.is_native(build) else _qualified(build)
-
-    def place_of(self, build: Build) -> Tuple[str, str]:
-        """Builds with the same place replace one another."""
-        return build.name, "" if self.is_native(build) else build.arch
-
-    def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
-        """Returns those of `builds` that apt takes `key` for."""
-        name, _, arch = key.partition(":")
-        namesakes = [each for each in builds if each.name == name]
-        found = [each for each in namesakes if self.place_of(each) == self.place_of(Build(name, "", arch))]
-        if found or arch or not namesakes:
-            return found
-        # A bare name stands for another architecture's package only where this one has none.
-        options = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
-        if any(each.name == name for each in _apt_records(options, [name + ":" + self.native])):
-            return []
-        return [each for each in namesakes if each.arch == namesakes[0].arch]
 
     def is_busy(self) -> bool:
         return any(map(is_locked, _DPKG_LOCKS))
@@ -129,17 +80,17 @@ class Dpkg:
         self._mark("auto", builds)
 
     def files_of(self, build: Build) -> List[str]:
-        return re.findall(r"(?m)^/(?!\.$).*", said_by(["dpkg-query", "--listfiles", _qualified(build)], check=False))
+        return re.findall(r"(?m)^/(?!\.$).*", said_by(["dpkg-query", "--listfiles", with_arch(build)], check=False))
 
     def conffiles_of(self, build: Build) -> List[str]:
-        said = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", _qualified(build)], check=False)
+        said = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", with_arch(build)], check=False)
         return re.findall(r"(?m)^ (/.*?) (?:[0-9a-f]{32}|newconffile)\b", said)
 
     def edited_files_of(self, build: Build) -> List[str]:
-        return re.findall(r"(?m)^..5\S* +(?:c )?(/.*)", said_by(["dpkg", "--verify", _qualified(build)], check=False))
+        return re.findall(r"(?m)^..5\S* +(?:c )?(/.*)", said_by(["dpkg", "--verify", with_arch(build)], check=False))
 
     def scripts_of(self, build: Build) -> Dict[str, str]:
-        paths = said_by(["dpkg-query", "--control-path", _qualified(build)], check=False).split()
+        paths = said_by(["dpkg-query", "--control-path", with_arch(build)], check=False).split()
         names = {path.rpartition(".")[2]: path for path in paths}
         return {name: text_of(names[name]) or "" for name in ("preinst", "postinst", "postrm") if name in names}
 
@@ -184,7 +135,7 @@ class Dpkg:
         broken = [each for each in doomed if each in self.unfinished]
         if broken:
             force = "--force-remove-reinstreq,depends,hold"
-            said_by(["dpkg", "--remove", force, *map(_qualified, broken)], check=False)
+            said_by(["dpkg", "--remove", force, *map(with_arch, broken)], check=False)
         said_by(["dpkg", "--configure", "--pending", "--force-confdef,confold"], check=False)
         self.read()
         return True
@@ -208,11 +159,11 @@ class Dpkg:
         places = set(map(self.place_of, builds))
         left = [it for it, state in self.states.items() if state == "config-files" and self.place_of(it) in places]
         if left:
-            said_by(["dpkg", "--purge", *map(_qualified, left)])
+            said_by(["dpkg", "--purge", *map(with_arch, left)])
             self.read()
 
     def drop_purge_script(self, build: Build) -> None:
-        for path in said_by(["dpkg-query", "--control-path", _qualified(build), "postrm"]).split():
+        for path in said_by(["dpkg-query", "--control-path", with_arch(build), "postrm"]).split():
             os.remove(path)
 
     def transaction_in(self, simulation: str) -> Transaction:
@@ -234,19 +185,12 @@ class Dpkg:
         options = [*_APT_OFFLINE, *_APT_HAS_THE_LOCK, "-o", OUR_APT_RUN]
         options += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
         again = ["--reinstall"] * any(each in self.unfinished for each in files)
-        removals = [_qualified(each) + "-" for each in removed]
+        removals = [with_arch(each) + "-" for each in removed]
         return ["apt-get", *options, *_APT_INSTALL, *again, *files.values(), *removals]
 
     def _mark(self, how: str, builds: List[Build]) -> None:
         if builds:
-            said_by(["apt-mark", *_APT_OFFLINE, *_APT_HAS_THE_LOCK, how, *map(_qualified, builds)])
-
-
-def _apt_records(options: List[str], specs: List[str]) -> Dict[Build, Dict[str, str]]:
-    said = output_of(["apt-cache", *options, "-o", "APT::Cmd::Pattern-Only=true", "show", *specs], check=False)
-    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", each)) for each in said.split("\n\n")]
-    whole = (each for each in records if "Version" in each and "config-files" not in each.get("Status", ""))
-    return {Build(each["Package"], each["Version"], each["Architecture"]): each for each in whole}
+            said_by(["apt-mark", *_APT_OFFLINE, *_APT_HAS_THE_LOCK, how, *map(with_arch, builds)])
 
 
 class AptRepositories:
@@ -289,17 +233,17 @@ class AptRepositories:
         self._own += ["-o", "Dir::Etc::Preferences=" + self._folder + "/preferences"]
 
     def spec(self, build: Build) -> str:
-        return _qualified(build) + "=" + build.version
+        return with_arch(build) + "=" + build.version
 
     def spec_of_latest(self, build: Build, key: str) -> str:
-        return _qualified(build)
+        return with_arch(build)
 
     def offers(self, keys: Iterable[str], past_pins: bool = False) -> List[Build]:
         """Returns all builds that the names could stand for, the best first."""
         names = {key.partition(":")[0] for key in keys}
         arches = [self._node.native, *output_of(["dpkg", "--print-foreign-architectures"]).split()]
         specs = [name + ":" + arch for name in sorted(names) for arch in arches]
-        return [each for each in _apt_records(self._options, specs) if each.name in names] if specs else []
+        return [each for each in apt_records(self._options, specs) if each.name in names] if specs else []
 
     def providers(self, key: str) -> List[str]:
         name = key.partition(":")[0]
@@ -310,27 +254,27 @@ class AptRepositories:
 
     def downloadable(self, builds: Iterable[Build]) -> Set[Build]:
         builds = set(builds)
-        listing = output_of(["apt-cache", *self._options, "madison", *map(_qualified, builds)]) if builds else ""
+        listing = output_of(["apt-cache", *self._options, "madison", *map(with_arch, builds)]) if builds else ""
         offers = re.findall(r"(?m)^ *([^\s:]+):?(\S*) \| *(\S+) \| *(.* Packages)$", listing)
         found = {(name, arch, version) for name, arch, version, source in offers if not source.startswith(self._down)}
         return {each for each in builds if (*self._node.place_of(each), each.version) in found}
 
     def sizes(self, builds: List[Build]) -> Dict[Build, Tuple[int, int]]:
         """Returns the bytes of each one's file, and the bytes that it takes when installed."""
-        records = _apt_records(self._options, list(map(self.spec, builds))) if builds else {}
+        records = apt_records(self._options, list(map(self.spec, builds))) if builds else {}
         return {at: (int(it.get("Size", 0)), 1024 * int(it.get("Installed-Size", 0))) for at, it in records.items()}
 
     def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
         """`specs` can also be files. Raises PackageError if apt would not go ahead."""
         argv = ["apt-get", *self._options, *_APT_INSTALL, "--simulate"]
         argv += ["--ignore-hold", "--allow-change-held-packages"] * past_pins
-        argv += [*specs, *(_qualified(each) + "-" for each in removed)]
+        argv += [*specs, *(with_arch(each) + "-" for each in removed)]
         return self._node.transaction_in(said_by(argv))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
         argv = ["apt-get", *self._options, "--simulate", "autoremove"]
         before = self._node.transaction_in(said_by(argv)).removed
-        after = self._node.transaction_in(said_by([*argv, *map(_qualified, removed)])).removed
+        after = self._node.transaction_in(said_by([*argv, *map(with_arch, removed)])).removed
         return [each for each in after if each not in before + removed]
 
     def download(self, builds: List[Build], folder: str) -> None:

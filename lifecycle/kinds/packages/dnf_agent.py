@@ -25,13 +25,13 @@ from lifecycle.kinds.packages.builds_agent import (
     wait_for_lock,
     write_whole,
 )
+from lifecycle.kinds.packages.database_agent import RPM_BUILD, RpmDatabase, rpm_builds
 from lifecycle.kinds.probe import output_of, text_of
 
 DNF_SETTINGS = "/etc/dnf/dnf.conf"
 RPM_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
 OUR_DNF_RUN = "lifecycle-transaction-"
 """In the name of the shell's script, by which our runs are known in dnf's history."""
-_RPM_BUILD = "%{NAME} %|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE} %{ARCH}\\n"
 _DNF_PAST_PINS = ["--disableexcludes=main", "--disableplugin=versionlock"]
 # With a limit, installing one kernel would remove another.
 _DNF = ["dnf", "--color=never", "--setopt=install_weak_deps=0", "--setopt=installonly_limit=0"]
@@ -42,12 +42,6 @@ _DNF_OFFLINE = [*_DNF, "--disablerepo=*", *_DNF_PAST_PINS]
 _DNF_REFRESH_SECONDS = 90
 _MAIN_SECTION = r"(?ms)^\[main\][^\n]*\n?(.*?)(?=^\[|\Z)"
 _LIST_SETTING = r"(?m)^{}[ \t]*=(.*(?:\n[ \t]+\S.*)*)\n?"
-
-
-def _rpm_builds(listing: str) -> List[Build]:
-    """rpm lists signing keys as packages."""
-    rows = (line.replace(" 0:", " ").split() for line in listing.splitlines())
-    return [Build(*row) for row in rows if len(row) == len(Build._fields) and row[0] != "gpg-pubkey"]
 
 
 def _nevra(build: Build) -> str:
@@ -69,39 +63,16 @@ def _in_shell(dnf: List[str], installs: Iterable[str], removed: List[Build]) -> 
         return said_by([*dnf, "--allowerasing", "shell", script.name])
 
 
-class Rpm:
+class Rpm(RpmDatabase):
     """The node's packages. Those methods that write must be called inside `locked`."""
 
-    family, suffix = "rhel", ".rpm"
-
-    def __init__(self) -> None:
-        self.unfinished: List[Build] = []
-        self.read()
-
     def read(self) -> None:
-        listing = output_of(["rpm", "--query", "--all", "--nodigest", "--nosignature", "--queryformat", _RPM_BUILD])
-        self.installed = sorted(_rpm_builds(listing))
-        self.states = dict.fromkeys(self.installed, "installed")
+        super().read()
         self._settings = ""
         if os.path.exists(DNF_SETTINGS):
             with open(DNF_SETTINGS, encoding="utf-8", errors="surrogateescape") as stream:
                 self._settings = stream.read()
         self._main = "".join(re.findall(_MAIN_SECTION, self._settings)[:1])
-
-    def is_native(self, build: Build) -> bool:
-        return build.arch in (os.uname().machine, "noarch")
-
-    def key_of(self, build: Build) -> str:
-        """Returns the package's name in plans and listings. It stands for all of its versions and architectures."""
-        return build.name
-
-    def place_of(self, build: Build) -> Tuple[str, str]:
-        return build.name, "i686" if build.arch == "i686" else ""
-
-    def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
-        """Returns those of `builds` that dnf takes `key` for: NAME.ARCH first, then NAME."""
-        builds = list(builds)
-        return [it for it in builds if it.name + "." + it.arch == key] or [it for it in builds if it.name == key]
 
     def is_busy(self) -> bool:
         holder = (text_of("/var/lib/dnf/rpmdb_lock.pid") or "").strip()
@@ -182,8 +153,8 @@ class Rpm:
         """dnf keeps no downloads."""
 
     def build_in(self, path: str) -> Optional[Build]:
-        argv = ["rpm", "--query", "--package", "--nosignature", "--queryformat", _RPM_BUILD, path]
-        return next(iter(_rpm_builds(output_of(argv, check=False))), None)
+        argv = ["rpm", "--query", "--package", "--nosignature", "--queryformat", RPM_BUILD, path]
+        return next(iter(rpm_builds(output_of(argv, check=False))), None)
 
     def is_whole(self, path: str) -> bool:
         return said_by(["rpm", "--checksig", "--nosignature", path], check=False).rstrip().endswith(": digests OK")

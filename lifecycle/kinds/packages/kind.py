@@ -11,6 +11,7 @@ A change's payload gets the `move` that was simulated (see moves_agent.py).
 """
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -24,10 +25,11 @@ from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, ve
 from lifecycle.site.fields import matching
 
 _HERE = Path(__file__).parent
-_READING = ("builds", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
+_READING = ("builds", "database", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
 _PROBE_PARTS = (*(f"{each}_agent.py" for each in _READING), "probe.py")
 NODE_PARTS = (_HERE.parent / "probe.py", *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")))
 """The code for apt and dnf on a node, which driver upgrades use too."""
+_OWN_ARCH = r"(:(amd64|arm64|all)|\.(x86_64|aarch64|noarch))$"
 _REQUESTED = ("earlier", "automatic", "purge", "along", "dependency", "only_from")
 
 PackageName = Annotated[
@@ -53,7 +55,8 @@ class PackageEntry(Entry):
 
 def package_resource(name: str, state: str = "present") -> Resource:
     version = {} if state == "present" else {"version": state}
-    return Resource(None if state == "absent" else {"state": "present", **version}, claims=(f"package:{name}",))
+    claim = "package:" + re.sub(_OWN_ARCH, "", name)
+    return Resource(None if state == "absent" else {"state": "present", **version}, claims=(claim,))
 
 
 class _FoundVersion(str):
@@ -119,7 +122,6 @@ class Packages(Kind):
     name = "packages"
     # Before files, so that those win over what a package ships.
     phases: ClassVar = {20: "tasks.yaml"}
-    # Alone it then runs without Mitogen, which would kill the package manager if the connection were lost.
     is_one_task = True
     probe_parts = _PROBE_PARTS
     lists_all = True
@@ -183,11 +185,11 @@ class Packages(Kind):
             return Taken(before, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first")
         if reading.get("needs_repository"):
             return Taken(before, refused=Lacking(reading["refused"]))
-        return self._with_move(before, reading) if move else Taken(before, refused=reading.get("refused"))
+        return self._with_move(wanted, before, reading) if move else Taken(before, refused=reading.get("refused"))
 
-    def _with_move(self, before: Resource, reading: Reading) -> Taken:
+    def _with_move(self, wanted: Resource, before: Resource, reading: Reading) -> Taken:
         move = reading["move"]
-        others = {key: effect for key, effect in move["effects"].items() if key not in move["for"]}
+        others = {key: move["effects"][key] for key in reading["causes"]}
         along = {
             key: {"earlier": it["earlier"], "after": it["after"]} | _way_back(move, key) for key, it in others.items()
         }
@@ -195,8 +197,8 @@ class Packages(Kind):
         notes = [f"{verb} {', '.join(reading[verb])}" for verb in ("restarts", "stops") if reading[verb]]
         disruption = Disruption.RESTART if notes else Disruption.HARMLESS
         if own == []:
-            is_apt = reading["family"] == "debian"
-            notes.append("its data and edited files stay" + "; --force-delete deletes the data" * is_apt)
+            can_purge = reading["family"] == "debian" and bool(wanted.payload.get("purge", True))
+            notes.append("its data and edited files stay" + "; --force-delete deletes the data" * can_purge)
         notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items()]
         lost = describe_builds(builds_in(reading["lost"]))
         return Taken(

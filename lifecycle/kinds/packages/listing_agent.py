@@ -6,9 +6,10 @@ import os
 import re
 from typing import Any, Dict, List, Optional, Tuple
 
-from lifecycle.kinds.packages.apt_agent import OUR_APT_RUN, Dpkg
+from lifecycle.kinds.packages.apt_agent import OUR_APT_RUN
 from lifecycle.kinds.packages.builds_agent import Build, version_text
-from lifecycle.kinds.packages.dnf_agent import OUR_DNF_RUN, RPM_DATABASES, Rpm
+from lifecycle.kinds.packages.database_agent import DpkgDatabase, RpmDatabase
+from lifecycle.kinds.packages.dnf_agent import OUR_DNF_RUN, RPM_DATABASES
 from lifecycle.kinds.probe import UnreadableError, os_family, output_of
 
 _DPKG_LOG, _APT_HISTORY = "/var/log/dpkg.log", "/var/log/apt/history.log"
@@ -30,10 +31,10 @@ def list_packages(stamp: Optional[Dict[str, Any]]) -> Dict[str, Any]:
         return {"stamp": stamp, "items": None, "by_others": {}}
     if family == "debian":
         now["logs"] = [_log_end(_DPKG_LOG), _log_end(_APT_HISTORY)]
-        node: Any = Dpkg()
+        node: Any = DpkgDatabase()
         by_others = _changed_with_dpkg(node, *stamp["logs"]) if stamp and "logs" in stamp else {}
     else:
-        node = Rpm()
+        node = RpmDatabase()
         now["history"], by_others = _changed_with_rpm(stamp.get("history") if stamp else None)
     builds: Dict[str, List[Build]] = {}
     for build in node.installed:
@@ -71,7 +72,7 @@ def _log_since(path: str, end: List[int]) -> str:
     return ""
 
 
-def _changed_with_dpkg(node: Dpkg, dpkg_end: List[int], apt_end: List[int]) -> Dict[str, str]:
+def _changed_with_dpkg(node: DpkgDatabase, dpkg_end: List[int], apt_end: List[int]) -> Dict[str, str]:
     def keys(pattern: str, text: str) -> List[str]:
         return [node.key_of(Build(name, "", arch)) for name, arch in re.findall(pattern, text)]
 

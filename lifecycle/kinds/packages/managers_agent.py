@@ -7,8 +7,9 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set,
 
 from lifecycle.kinds.packages.apt_agent import AptRepositories, Dpkg
 from lifecycle.kinds.packages.builds_agent import Build, PackageError, Transaction, describe_builds, wait_for_lock
+from lifecycle.kinds.packages.database_agent import uses_rpm
 from lifecycle.kinds.packages.dnf_agent import DnfRepositories, Rpm
-from lifecycle.kinds.probe import UnreadableError, os_family, output_of
+from lifecycle.kinds.probe import output_of
 
 Installed = Union[Dpkg, Rpm]
 Repositories = Union[AptRepositories, DnfRepositories]
@@ -17,10 +18,7 @@ _INSTALLED_UNDER = ("/", "/usr", "/usr/local", "/opt", "/var")
 
 
 def packages_of_node() -> Installed:
-    family = os_family()
-    if family not in ("debian", "rhel"):
-        raise UnreadableError("packages need a system of the Debian or RHEL family, and this is " + family)
-    return Rpm() if family == "rhel" else Dpkg()
+    return Rpm() if uses_rpm() else Dpkg()
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ A move has the builds `incoming`, `removed` and `replaced`; those of them that a
 `staying`; and the packages whose installation it `undoes`.
 """
 
-from typing import Any, Dict, List, Tuple
+import contextlib
+from typing import Any, Dict, List, Set, Tuple
 
 from lifecycle.kinds.packages.builds_agent import (
     Build,
@@ -28,6 +29,7 @@ from lifecycle.kinds.packages.solving_agent import Requests, Solver, is_met
 from lifecycle.kinds.probe import Readings
 
 Move = Dict[str, Any]
+_MOST_SIMULATED_SINGLY = 12
 
 
 class MovePlanner:
@@ -86,17 +88,14 @@ class MovePlanner:
         steps = Transaction(move["incoming"], move["removed"], move["replaced"])
         require_space(self._repositories, steps, to_fetch, self._store.folder)
         services = {each: running_services(node, each) for each in leaving}
-        own = {key: node.named(key, leaving) for key in requests}
-        others = [each for each in leaving if not any(each in builds for builds in own.values())]
-        # Whose dependency it is matters only if it costs something, and takes a simulation for each request.
-        costly = [each for each in others if services[each] or each in move["lost"]]
-        caused = {key: self._leaving_for(key, requests) if costly and len(requests) > 1 else others for key in requests}
-        unexplained = [each for each in costly if not any(each in builds for builds in caused.values())]
+        others = set(move["effects"]).difference(requests)
+        caused = self._caused_by_each(requests, others)
         answers = {}
         for key in requests:
-            its = own[key] + [each for each in costly if each in caused[key] + unexplained]
+            its = node.named(key, leaving) + [each for each in leaving if node.key_of(each) in caused[key]]
             answers[key] = {
                 "move": move,
+                "causes": sorted(caused[key]),
                 "key": next(map(node.key_of, node.named(key, move["incoming"] + leaving)), key),
                 "lost": [each for each in its if each in move["lost"]],
                 "restarts": sorted({unit for each in its if each in move["replaced"] for unit in services[each]}),
@@ -104,12 +103,15 @@ class MovePlanner:
             }
         return answers
 
-    def _leaving_for(self, key: str, requests: Requests) -> List[Build]:
-        try:
-            steps, _ = self._solve({key: requests[key]}, is_dropping=True)
-        except PackageError:
-            return []
-        return steps.removed + steps.replaced
+    def _caused_by_each(self, requests: Requests, others: Set[str]) -> Dict[str, Set[str]]:
+        """Says for whose sake the other packages move. What no request causes by itself counts for all of them."""
+        caused: Dict[str, Set[str]] = {key: set() for key in requests}
+        for key in requests if others and 1 < len(requests) <= _MOST_SIMULATED_SINGLY else ():
+            with contextlib.suppress(PackageError):
+                steps, _ = self._solve({key: requests[key]}, is_dropping=True)
+                caused[key] = others.intersection(map(self._node.key_of, steps.incoming + steps.removed))
+        unexplained = others.difference(*caused.values())
+        return {key: each | unexplained for key, each in caused.items()}
 
     def _culprits(self, requests: Requests) -> Readings:
         """Returns the refusals of requests that fail by themselves, and that no other request puts right."""

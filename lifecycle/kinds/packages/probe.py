@@ -4,7 +4,8 @@ import os
 from typing import Any, Dict, Optional
 
 from lifecycle.kinds.packages.builds_agent import PackageError
-from lifecycle.kinds.packages.managers_agent import Installed, packages_of_node, repositories_of
+from lifecycle.kinds.packages.database_agent import DpkgDatabase, PackageDatabase, RpmDatabase, uses_rpm
+from lifecycle.kinds.packages.managers_agent import packages_of_node, repositories_of
 from lifecycle.kinds.packages.moves_agent import MovePlanner
 from lifecycle.kinds.packages.records_agent import record_of, why_it_stayed
 from lifecycle.kinds.packages.saving_agent import PackageStore
@@ -13,6 +14,11 @@ from lifecycle.kinds.probe import Readings, UnreadableError
 
 
 def read_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
+    node = RpmDatabase() if uses_rpm() else DpkgDatabase()
+    return {key: package_reading(node, key, request) for key, request in keys.items()}
+
+
+def foresee_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
     node = packages_of_node()
     readings = {key: package_reading(node, key, request) for key, request in keys.items()}
     changing = {key: each for key, each in keys.items() if snapshot and each and not is_met(node, key, each)}
@@ -32,7 +38,7 @@ def read_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
     return readings
 
 
-def package_reading(node: Installed, key: str, request: Optional[Request]) -> Dict[str, Any]:
+def package_reading(node: PackageDatabase, key: str, request: Optional[Request]) -> Dict[str, Any]:
     known = node.named(key, node.states)
     builds = sorted(each for each in known if node.states[each] != "config-files")
     status = node.states[(builds or known)[0]] if known else "not-installed"

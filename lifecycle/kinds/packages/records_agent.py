@@ -10,7 +10,7 @@ import os
 from typing import Any, Dict, List, Optional
 
 from lifecycle.kinds.packages.builds_agent import version_text, write_whole
-from lifecycle.kinds.packages.managers_agent import Installed
+from lifecycle.kinds.packages.database_agent import PackageDatabase
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES
 from lifecycle.kinds.probe import text_of
 
@@ -25,17 +25,17 @@ def write_record(key: str, record: Dict[str, Any]) -> None:
         write_whole(_record_path(key), json.dumps(record))
 
 
-def note_staying(node: Installed, key: str, request: Dict[str, Any], why: str) -> None:
+def note_staying(node: PackageDatabase, key: str, request: Dict[str, Any], why: str) -> None:
     write_record(key, dict(record_of(key), stays=[*_state_of(node, key, request), why]))
 
 
-def why_it_stayed(node: Installed, key: str, request: Dict[str, Any]) -> Optional[str]:
+def why_it_stayed(node: PackageDatabase, key: str, request: Dict[str, Any]) -> Optional[str]:
     """Returns why a dependency was left as it now is, when it was to be put back."""
     stays = record_of(key).get("stays") if request.get("dependency") else None
     return str(stays[2]) if stays and stays[:2] == _state_of(node, key, request) else None
 
 
-def _state_of(node: Installed, key: str, request: Dict[str, Any]) -> List[str]:
+def _state_of(node: PackageDatabase, key: str, request: Dict[str, Any]) -> List[str]:
     return [version_text(node.named(key, node.installed)), version_text(request.get("earlier", ()))]
 
 

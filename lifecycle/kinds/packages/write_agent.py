@@ -1,6 +1,8 @@
 """Changes a node's packages in one transaction, under Ansible. Standard library only."""
 
+import contextlib
 import json
+import os
 import sys
 from typing import Any, Dict, Iterable, List, Optional
 
@@ -133,6 +135,9 @@ def write_packages() -> None:
         due = _due(node, order)
         is_unrecorded = any(set(record_of(key)) <= {"found"} for key in (order["move"] or {}).get("effects", ()))
         if (due or is_unrecorded) and not order["check"]:
+            # Mitogen ends its process group when the connection is lost, and a transaction must not be cut short.
+            with contextlib.suppress(PermissionError):
+                os.setpgid(0, 0)
             with node.locked(), repositories_of(node) as repositories:
                 PackageWriter(node, repositories, order).write()
     except (OSError, PackageError, UnreadableError) as error:

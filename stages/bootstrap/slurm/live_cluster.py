@@ -24,7 +24,7 @@ from lifecycle.stages.bootstrap.slurm.parsing import controller_in, nodes_in, se
 CONF: Address = ("files", SLURM_CONF)
 _DBD_CONF: Address = ("files", SLURMDBD_CONF)
 _PARTITIONS: Address = ("files", PARTITIONS_FILE)
-# Purging these deletes the queue or the logs, and for MariaDB, if debconf was ever told so, every database.
+# Not even --force-delete purges these: that deletes the queue or the logs, and for MariaDB perhaps every database.
 _KEEPING_DATA = (("packages", "slurmctld"), ("packages", "slurmdbd"), ("packages", "mariadb-server"))
 
 
@@ -35,7 +35,9 @@ def is_controllers(document: Document) -> bool:
 
 def sparing_data(document: Document) -> Document:
     removed = (address for address in _KEEPING_DATA if address in document and document[address].payload.get("purge"))
-    return document | {address: replace(document[address], payload={"purge": False}) for address in removed}
+    return document | {
+        address: replace(document[address], payload=document[address].payload | {"purge": False}) for address in removed
+    }
 
 
 class LiveCluster:

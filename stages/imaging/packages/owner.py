@@ -15,6 +15,7 @@ from lifecycle.kinds.packages.builds_agent import (
 )
 from lifecycle.kinds.packages.kind import KIND as PACKAGES
 from lifecycle.kinds.packages.kind import NODE_PARTS
+from lifecycle.owners import next_kernel
 from lifecycle.owners.ansible import FORKS, run_playbook
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import managed_on
@@ -28,8 +29,9 @@ from lifecycle.stages.imaging.packages.stack_agent import NVLINK_PACKAGES
 _HERE = Path(__file__).parent
 _PARTS = (
     *NODE_PARTS,
+    next_kernel.AGENT,
     _HERE.parent / "running_agent.py",
-    *(_HERE / f"{each}_agent.py" for each in ("stack", "kernel", "shelf", "planning", "status", "write")),
+    *(_HERE / f"{each}_agent.py" for each in ("stack", "shelf", "planning", "status", "write")),
 )
 _NO_STACK = Resource({}, {"stack": {"driver": "", "install": {}}})
 _READ_SECONDS, _FORESEE_SECONDS = 120, 900

@@ -18,7 +18,7 @@ from lifecycle.kinds.packages.managers_agent import (
     require_finished,
     require_space,
 )
-from lifecycle.stages.imaging.packages.kernel_agent import next_kernel
+from lifecycle.owners.next_kernel_agent import next_kernel
 from lifecycle.stages.imaging.packages.shelf_agent import Move, Shelf
 from lifecycle.stages.imaging.packages.stack_agent import (
     DRIVER_PACKAGES,

@@ -43,6 +43,8 @@ def snapshot_of(status: Status, wanted: Resource) -> Snapshot:
         snapshot.refused[STACK] = why
     elif "move" not in status and loaded not in (NOT_LOADED, stack["driver"]):
         snapshot.irreversible[STACK] = f"the loaded driver, {loaded}, is no longer installed"
+    if is_calm and status.get("no_driver_after_reboot"):
+        snapshot.notes[STACK] = (f"do not reboot it: {status['no_driver_after_reboot']}",)
     return snapshot
 
 

@@ -3,7 +3,9 @@
 A module is a file that holds its version. At boot the stand-in kernel shows it in a /sys/module of its own.
 """
 
+import base64
 import shlex
+import struct
 from dataclasses import dataclass, field
 
 from tests.kinds import repository, rpms
@@ -46,6 +48,8 @@ class Package:
     one_of: str = ""
     """A virtual package, of which only one provider can be installed."""
     script: str = ""
+    provides: str = ""
+    removal_script: str = ""
 
 
 def _files_of_fabric_manager(version):
@@ -72,6 +76,67 @@ def debs(driver, build_script=""):
         Package(f"libnvidia-nscq-{branch}", f"{driver}-1"),
         Package(f"nvidia-fabricmanager-{branch}", f"{driver}-1", [], _files_of_fabric_manager(driver), "nvidia-fm"),
     ]
+
+
+def _module_file(driver):
+    """An ELF file with only a .modinfo section, which is all that modinfo reads."""
+    names, info = b"\0.modinfo\0.shstrtab\0", f"version={driver}\0name=nvidia\0".encode()
+    sections = [(0, 0, 0, 0), (1, 1, 64 + len(names), len(info)), (10, 3, 64, len(names))]
+    header = struct.pack(
+        "<4s3B9x2HI3QI6H", b"\x7fELF", 2, 1, 1, 1, 62, 1, 0, 0, 64 + len(names + info), 0, 64, 0, 0, 64, 3, 2
+    )
+    table = (struct.pack("<2I4Q2I2Q", name, kind, 0, 0, at, size, 0, 0, 1, 0) for name, kind, at, size in sections)
+    return base64.b64encode(header + names + info + b"".join(table)).decode()
+
+
+def ubuntu_kernel(abi):
+    release, version = f"6.8.0-{abi}-generic", f"6.8.0-{abi}.1"
+    files = {f"/boot/vmlinuz-{release}": "", f"/usr/lib/modules/{release}/modules.order": ""}
+    return [
+        Package(f"linux-image-{release}", version, files=files),
+        Package("linux-image-generic", version, [f"linux-image-{release}"]),
+        Package("linux-generic", version, [f"linux-image-generic = {version}"]),
+    ]
+
+
+def ubuntu_driver(driver, *abis):
+    """With signed modules for these kernels. Their metapackage provides the DKMS package, which builds for none."""
+    branch, version = f"{driver[:3]}-server", f"{driver}-0ubuntu1"
+
+    def of_this_driver(name):
+        return [f"{name}-{branch} <= {driver}-1", f"{name}-{branch} >= {driver}"]
+
+    common = of_this_driver("nvidia-kernel-common")
+    packages = [
+        Package(f"nvidia-driver-{branch}", version, common + of_this_driver("nvidia-dkms")),
+        Package(f"nvidia-kernel-common-{branch}", version, one_of="nvidia-kernel-common"),
+        Package(f"nvidia-dkms-{branch}", version, [*common, "dkms"], one_of="nvidia-dkms-kernel"),
+    ]
+    for abi in abis:
+        release, its_version = f"6.8.0-{abi}-generic", f"6.8.0-{abi}.1+{driver}"
+        name, folder = f"linux-modules-nvidia-{branch}", f"/lib/modules/{release}/kernel/nvidia-{driver[:3]}srv"
+        # The module is linked on the node, and so is in no package.
+        link = f"mkdir -p {folder}; echo {_module_file(driver)} | base64 -d > {folder}/nvidia.ko"
+        needs, provides = [f"linux-image-{release}", *common], f"nvidia-dkms-{branch} (= {version})"
+        packages += [
+            Package(f"{name}-{release}", its_version, needs, script=link, removal_script=f"rm -r {folder}"),
+            Package(f"{name}-generic", its_version, [f"{name}-{release} = {its_version}", *common], provides=provides),
+        ]
+    return packages
+
+
+def nvlink5(driver):
+    branch = driver[:3]
+    needs = [f"{name}-{branch} >= {driver}" for name in ("nvidia-fabricmanager", "libnvidia-nscq")]
+    return Package(f"nvlink5-{branch}", f"{driver}-1", [*needs, "nvlsm"])
+
+
+# Boots the newest kernel, with the module that it has.
+NEWEST_KERNEL = f"""#!/bin/sh
+release=$(ls /boot | sort -V | tail -n 1 | cut -d - -f 2-)
+mkdir -p $(dirname {MODULE})
+find /lib/modules/$release -name nvidia.ko -exec modinfo -F version {{}} + > {MODULE}
+{KERNEL}"""
 
 
 def rpms_of(driver):
@@ -105,11 +170,14 @@ def apt_repository(*packages):
         )
         control = {"Package": each.name, "Version": each.version, "Architecture": "all", "Depends": needs}
         control |= dict.fromkeys(("Provides", "Conflicts"), each.one_of) | {"Maintainer": "test", "Description": "tiny"}
+        control["Provides"] = ", ".join(filter(None, (each.one_of, each.provides)))
         files = each.files | {
             "/DEBIAN/control": "".join(f"{key}: {value}\n" for key, value in control.items() if value),
             "/DEBIAN/conffiles": "".join(f"{path}\n" for path in each.files if path.startswith("/etc")),
             "/DEBIAN/postinst": f"#!/bin/sh\n{each.script}\n",
         }
+        if each.removal_script:
+            files["/DEBIAN/prerm"] = f"#!/bin/sh\n{each.removal_script}\n"
         deb = f"{each.name}_{each.version}_all.deb"
         script += [
             "rm -rf /tmp/tree",

@@ -251,3 +251,59 @@ def test_a_change_of_pins_has_no_drain_and_so_never_reboots_whatever_happens_mea
     apt.sh(drivers.put("/usr/bin/apt-mark", '#!/bin/sh\necho failed > /run/fabric-manager; exec real-apt-mark "$@"'))
     assert "fabric manager is not running" in apt.fails(3, OLD)
     assert (apt.boots(), apt.sh("real-apt-mark showhold")) == (0, "")
+
+
+@pytest.fixture
+def ubuntu(network, site):  # noqa: F811
+    """A B200 with prebuilt modules. A newer kernel is on offer, for which only the newest driver is built."""
+    node = Node(network.host(), site, "debian")
+    node.sh("mount -t tmpfs tmpfs /boot; " + drivers.put("/usr/bin/stand-in-kernel", drivers.NEWEST_KERNEL))
+    fabric = [each for driver in (OLD, NEW) for each in (*debs(driver)[3:], drivers.nvlink5(driver))]
+    node.publish(
+        *drivers.ubuntu_kernel(55), *drivers.ubuntu_driver(OLD, 55), *fabric, Package("nvlsm", "2025.1.5"), *OTHERS
+    )
+    node.sh(
+        "apt-get install -y linux-generic linux-modules-nvidia-550-server-generic nvidia-driver-550-server nvlink5-550"
+    )
+    node.sh("systemctl enable nvidia-fabricmanager.service; systemd-run")
+    node.publish(*drivers.ubuntu_kernel(60), *drivers.ubuntu_driver(NEW, 55), *drivers.ubuntu_driver(NEWER, 60))
+    return node
+
+
+def server_stack(driver, *more):
+    return {"install": [f"nvidia-driver-{driver[:3]}-server", f"nvidia-fabricmanager-{driver[:3]}", *more]}
+
+
+def test_prebuilt_modules_and_nvlink_follow_the_driver_and_the_kernel_is_pinned_with_them(ubuntu):
+    before = ubuntu.state()
+    applied = ubuntu.fails(0, NEW, **server_stack(NEW))
+    assert "also adds packages linux-modules-nvidia-570-server-6.8.0-55-generic" in applied
+    assert "also removes packages nvlink5-550" in applied
+    assert "also adds packages nvlink5-570" in applied
+    ubuntu.sh("apt-get dist-upgrade -y")
+    assert (ubuntu.loaded(), ubuntu.sh("ls /boot")) == (NEW, "vmlinuz-6.8.0-55-generic")
+    assert "dkms" not in ubuntu.state()
+    ubuntu.run("rollback", "--yes", code=0)
+    assert (ubuntu.state(), ubuntu.loaded()) == (before, OLD)
+
+
+def test_no_reboot_goes_to_a_kernel_without_the_module(ubuntu):
+    ubuntu.sh("apt-get install -y linux-generic")
+    assert f"offers those of {NEW} for the next kernel, 6.8.0-60-generic" in ubuntu.fails(1, NEW, **server_stack(NEW))
+    lacking = "the next kernel, 6.8.0-60-generic, has no NVIDIA module"
+    with_dkms = server_stack(NEW, "nvidia-dkms-570-server")
+    assert f"it was not rebooted, since {lacking}" in ubuntu.fails(3, NEW, **with_dkms)
+    assert (ubuntu.loaded(), ubuntu.boots()) == (OLD, 0)
+
+    (ubuntu.site.root / "inventory/imaging.yaml").unlink()
+    ubuntu.site.write(day2="all: {files: {/etc/motd: {content: x, disruption: reboot}}}")
+    assert f"a reboot would load no GPU driver: {lacking}" in " ".join(ubuntu.run(*APPLY, code=1).text.split())
+
+
+@pytest.mark.soak
+def test_a_dependency_of_the_driver_that_another_package_has_come_to_need_stays_and_is_listed(apt):
+    apt.publish(Package("viewer", "1", ["egl-helper"]))
+    apt.declare(NEW).run(*APPLY, code=0)
+    apt.sh("apt-get install -y viewer")
+    assert "packages egl-helper: 1.1-1, since another package needs it" in apt.run("rollback", "--yes", code=0).text
+    assert apt.loaded() == OLD

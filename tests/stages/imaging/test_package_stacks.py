@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from lifecycle.kinds.packages import dnf_agent
+from lifecycle.kinds.packages import database_agent, dnf_agent
 from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.stages.imaging.packages.document import STACK
 from lifecycle.stages.imaging.packages.owner import status_program
@@ -133,7 +133,7 @@ def test_pins_leave_the_rest_of_dnfs_settings_as_it_is(tmp_path, monkeypatch, be
     settings, builds = tmp_path / "dnf.conf", [Build("nv", "1-1", "noarch"), Build("lib", "1-1", "noarch")]
     settings.write_text(before)
     monkeypatch.setattr(dnf_agent, "DNF_SETTINGS", str(settings))
-    monkeypatch.setattr(dnf_agent, "output_of", lambda _: "")
+    monkeypatch.setattr(database_agent, "output_of", lambda _: "")
     dnf_agent.Rpm().pin(builds, [])
     assert settings.read_text() == pinned
     dnf_agent.Rpm().pin([], builds)

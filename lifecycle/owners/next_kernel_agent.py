@@ -4,10 +4,9 @@ import glob
 import os
 import re
 import shutil
-from typing import List, Optional
+from typing import Any, Dict, List, Optional
 
 from lifecycle.kinds.probe import output_of, text_of
-from lifecycle.stages.imaging.packages.stack_agent import driver_in
 
 # Debian calls it nvidia-current, or after its branch.
 _MODULE_FILE = r"(nvidia(-current|-tesla(-\d+)?)?(-open)?)\.ko(\.\w+)?"
@@ -28,7 +27,14 @@ def next_kernel() -> Optional[str]:
     return max((each for each in releases if each in entry), key=len, default=running)
 
 
-def why_no_driver_after_reboot(driver: str) -> Optional[str]:
+def check_next_kernel(_: Any) -> Dict[str, Optional[str]]:
+    """For a reboot that is not meant to change the driver."""
+    is_at_risk = os.path.isdir("/sys/module/nvidia") and next_kernel() != os.uname().release
+    return {"why": why_no_driver_after_reboot(None) if is_at_risk else None}
+
+
+def why_no_driver_after_reboot(driver: Optional[str]) -> Optional[str]:
+    """Returns why the next kernel would not load that version of the driver, or with None any."""
     kernel = next_kernel()
     if kernel is None:
         return None
@@ -43,7 +49,7 @@ def why_no_driver_after_reboot(driver: str) -> Optional[str]:
     if module is None:
         return lacks + "an NVIDIA module whose version cannot be read" if shutil.which("modinfo") else None
     version = _module_info(kernel, module, "version")
-    if driver_in(version, driver) != driver:
+    if driver and _numbers_in(version) != _numbers_in(driver):
         return lacks + "the NVIDIA module " + version + ", not " + driver
     if (text_of(_SECURE_BOOT) or "").endswith("\x01") and not _module_info(kernel, module, "signer"):
         return lacks + "an unsigned NVIDIA module, which Secure Boot would not load"
