@@ -15,10 +15,10 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """Check the site's files. Offline, and needs no secret."""
     gc.disable()  # A large site makes a million objects, and all are needed until the end.
     from lifecycle.engine.context import validate_offline
-    from lifecycle.engine.cut_short import empty_files
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
     from lifecycle.site.inventory import DESIGN, files_named
+    from lifecycle.site.loader import empty_files
 
     with command(json) as terminal, terminal.open_site(site) as context:
         loaded = context.site

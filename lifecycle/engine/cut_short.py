@@ -11,9 +11,7 @@ from lifecycle.engine.document import describe
 from lifecycle.engine.run_settings import stored_file
 from lifecycle.names import brief, fold
 from lifecycle.site.diagnostics import Diagnostic, SiteError
-from lifecycle.site.drift import DRIFT
 from lifecycle.site.rollout import ROLLOUT
-from lifecycle.site.site import Site
 from lifecycle.site.yaml_source import KeyPath
 
 
@@ -22,13 +20,6 @@ def refuse_if_cut_short(context: Context, stages: Collection[str]) -> None:
     managed = (stage for stage in stages if stage not in context.site.observe_only)
     if errors := list(filter(None, [*(_error_in(context, stage) for stage in managed), _error_in_rollout(context)])):
         raise SiteError(errors)
-
-
-def empty_files(site: Site) -> list[Diagnostic]:
-    """For warnings where there is no state to ask."""
-    advice = "If it once had content, `plan` and `apply` refuse it. If it is meant to be empty, write `{}`."
-    empty = (source for name, source in site.sources.items() if name != DRIFT and source.data is None)
-    return [Diagnostic(source.place(), "the file is empty", advice) for source in empty]
 
 
 def _error_in_rollout(context: Context) -> Diagnostic | None:

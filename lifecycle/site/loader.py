@@ -77,6 +77,13 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
     return site, diagnostics
 
 
+def empty_files(site: Site) -> list[Diagnostic]:
+    """Returns a warning for each. Only the state can tell whether one would take anything away."""
+    advice = "If it once had content, `plan` and `apply` refuse it. If it is meant to be empty, write `{}`."
+    empty = (source for name, source in site.sources.items() if name != DRIFT and source.data is None)
+    return [Diagnostic(source.place(), "the file is empty", advice) for source in empty]
+
+
 def _check_schedulers(site: Site) -> None:
     source, pools = site.sources["site"], []
     for key, stated in (("scheduler", site.scheduler), ("kubernetes", site.kubernetes)):
