@@ -89,6 +89,10 @@ class Kind(ABC):
         """What the probe has to know about the resource, besides its key, to take a snapshot."""
         return None
 
+    def questions(self, work: Document) -> dict[str, Any]:
+        """Returns the `question` for each of its keys. A kind can add what the rest of `work` has a say in."""
+        return {key: self.question(resource) for key, resource in self.mine(work).items()}
+
     def question_in_scan(self, wanted: Resource) -> Any:
         """What the probe has to know about the resource, besides its key, to observe it."""
         return None

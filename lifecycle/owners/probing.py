@@ -161,11 +161,13 @@ def _program_for(work: Work, *, snapshot: bool = False) -> str:
 
 
 def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
+    if snapshot:
+        names = dict.fromkeys(kind for kind, _ in document)
+        return {"kinds": {name: KINDS[name].questions(document) for name in names}, "snapshot": True}
     kinds: dict[str, dict[str, Any]] = {}
     for (kind, key), resource in document.items():
-        question = KINDS[kind].question if snapshot else KINDS[kind].question_in_scan
-        kinds.setdefault(kind, {})[key] = question(resource)
-    return {"kinds": kinds, "snapshot": snapshot}
+        kinds.setdefault(kind, {})[key] = KINDS[kind].question_in_scan(resource)
+    return {"kinds": kinds, "snapshot": False}
 
 
 def _bystanders(document: Document) -> dict[Address, list[Address]]:

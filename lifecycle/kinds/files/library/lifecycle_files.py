@@ -15,6 +15,7 @@ import stat
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
 from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.lifecycle_atomic import temporary_for, write_whole
 from ansible.module_utils.lifecycle_labels import give_default_label, make_folders
 
 
@@ -122,30 +123,6 @@ def swap_in(path: bytes, state: State) -> None:
         os.fsync(directory)
     finally:
         os.close(directory)
-
-
-def temporary_for(path: bytes) -> bytes:
-    """Always the same name, so that the next write or restore finds what a killed one has left."""
-    return os.path.join(
-        os.path.dirname(path), b".lifecycle-" + hashlib.sha256(os.path.basename(path)).hexdigest()[:16].encode()
-    )
-
-
-def write_whole(path: bytes, data: bytes) -> None:
-    """Gives the file its name only once it is written, so that the kernel drops it if this process is killed."""
-    try:
-        descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600), False
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:  # As on NFS.
-            raise
-        descriptor, is_named = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), True
-    with os.fdopen(descriptor, "wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(descriptor)
-        if not is_named:
-            # Python follows the link in /proc only if it is given a folder's descriptor, which the path then overrides.
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
 def set_attributes(path: bytes, state: State) -> None:
