@@ -14,8 +14,9 @@ def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, 
     found: dict[str, dict[Address, Fields | None]] = {node: {} for node in nodes}
     if context.needs_only_state:
         for stage in context.catalog:
-            for node, baseline in load_baselines(context.store, stage, nodes).items():
-                found[node] |= {address: entry.fields for address, entry in baseline.entries.items()}
+            baselines = load_baselines(context.store, stage, nodes)
+            for node in found.keys() & baselines.keys():
+                found[node] |= {address: entry.fields for address, entry in baselines[node].entries.items()}
     else:
         for documents in context.desired.values():
             for node in nodes:

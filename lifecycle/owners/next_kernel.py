@@ -7,8 +7,9 @@ from lifecycle.access.programs import lean_program
 from lifecycle.engine.context import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
+from lifecycle.kinds.kernel_args.module_utils import lifecycle_next_kernel
 
-AGENT = Path(__file__).with_name("next_kernel_agent.py")
+PARTS = (Path(lifecycle_next_kernel.__file__), Path(__file__).with_name("next_kernel_agent.py"))
 _SECONDS = 120
 
 
@@ -16,7 +17,7 @@ def losing_their_driver(context: Context, nodes: Collection[str]) -> dict[str, s
     """Returns why nodes must not be rebooted. One that does not answer is left to the reboot to report."""
     if not nodes:
         return {}
-    program = lean_program((Path(probe.__file__), AGENT), ("check_next_kernel",)) + "\nanswer = check_next_kernel"
+    program = lean_program((Path(probe.__file__), *PARTS), ("check_next_kernel",)) + "\nanswer = check_next_kernel"
     answers = context.transport.ask_each(program, {node: {} for node in nodes}, _SECONDS)
     return {
         node: f"a reboot would load no GPU driver: {each['why']}"

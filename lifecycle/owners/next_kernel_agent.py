@@ -1,11 +1,11 @@
 """Says whether the kernel that a node boots next has the driver's module. It only reads. Standard library only."""
 
-import glob
 import os
 import re
 import shutil
 from typing import Any, Dict, List, Optional
 
+from lifecycle.kinds.kernel_args.module_utils.lifecycle_next_kernel import kernel_of_next_boot
 from lifecycle.kinds.probe import output_of, text_of
 
 # Debian calls it nvidia-current, or after its branch.
@@ -14,17 +14,7 @@ _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e
 
 
 def next_kernel() -> Optional[str]:
-    """Returns its release, or None if the node has no kernel of its own, as in a container."""
-    running = os.uname().release
-    releases = sorted((each[len("/boot/vmlinuz-") :] for each in glob.glob("/boot/vmlinuz-*")), key=_numbers_in)
-    releases = [each for each in releases if "rescue" not in each]
-    if not releases:
-        return running if os.path.isdir("/lib/modules/" + running) else None
-    entry = _default_entry()
-    if entry in ("", "0"):
-        return releases[-1]
-    # An entry that is chosen by its position is taken to be the one that was booted last.
-    return max((each for each in releases if each in entry), key=len, default=running)
+    return kernel_of_next_boot(lambda *argv: output_of(list(argv), check=False))
 
 
 def check_next_kernel(_: Any) -> Dict[str, Optional[str]]:
@@ -62,12 +52,3 @@ def _module_info(kernel: str, module: str, field: str) -> str:
 
 def _numbers_in(release: str) -> List[int]:
     return list(map(int, re.findall(r"\d+", release)))
-
-
-def _default_entry() -> str:
-    if shutil.which("grubby"):
-        return output_of(["grubby", "--default-kernel"], check=False).strip()
-    saved = dict(re.findall(r"(?m)^(\w+)=(.*)$", text_of("/boot/grub/grubenv") or ""))
-    defaults = re.findall(r'(?m)^\s*set default="(.*)"$', text_of("/boot/grub/grub.cfg") or "")
-    default = defaults[-1] if defaults else ""
-    return str(saved.get("next_entry") or (saved.get("saved_entry", "") if "saved_entry" in default else default))

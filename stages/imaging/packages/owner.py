@@ -29,7 +29,7 @@ from lifecycle.stages.imaging.packages.stack_agent import NVLINK_PACKAGES
 _HERE = Path(__file__).parent
 _PARTS = (
     *NODE_PARTS,
-    next_kernel.AGENT,
+    *next_kernel.PARTS,
     _HERE.parent / "running_agent.py",
     *(_HERE / f"{each}_agent.py" for each in ("stack", "shelf", "planning", "status", "write")),
 )

@@ -307,3 +307,10 @@ def test_a_dependency_of_the_driver_that_another_package_has_come_to_need_stays_
     apt.sh("apt-get install -y viewer")
     assert "packages egl-helper: 1.1-1, since another package needs it" in apt.run("rollback", "--yes", code=0).text
     assert apt.loaded() == OLD
+
+
+@pytest.mark.soak
+def test_a_kernel_that_day2_installs_is_not_booted_without_the_module(ubuntu):
+    ubuntu.site.write(day2="all: {packages: {linux-image-6.8.0-60-generic: {state: present, disruption: reboot}}}")
+    assert "not rebooted: a reboot would load no GPU driver" in " ".join(ubuntu.run(*APPLY, code=3).text.split())
+    assert (ubuntu.loaded(), ubuntu.sh("ls /boot")) == (OLD, "vmlinuz-6.8.0-55-generic")
