@@ -1,6 +1,7 @@
 import pytest
 
 from tests.hosts import PORT, make_key, run
+from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
 
@@ -81,7 +82,7 @@ def test_the_jump_host_comes_first(network, host, site, stale_key):
     assert standings(site, "--yes", "--replace", jump, code=0) == [(jump, "pinned"), ("gpu01", "trusted")]
 
 
-@pytest.mark.parametrize("hosts", ["*", "[{address}]:{port}"])
+@pytest.mark.parametrize("hosts", ["[{address}]:{port}", *in_soak(["*"])])
 def test_a_revocation_in_the_users_file_beats_the_sites_pin(host, site, hosts):
     site.manage(gpu01=host).write(day2=DAY2)
     (site.home / ".ssh/known_hosts").write_text(

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from tests.hosts import PORT, make_key, run, wait_until
+from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
 
@@ -204,7 +205,7 @@ def test_a_user_without_a_shell_and_a_node_without_python(host, site):
     assert "/opt/python is not installed" in scan(site.manage("user: root, python: /opt/python", gpu01=host))
 
 
-@pytest.mark.parametrize("kept_in", ["a file", "the agent"])
+@pytest.mark.parametrize("kept_in", ["a file", *in_soak(["the agent"])])
 def test_a_certificate_that_is_renewed_during_a_run_serves_for_the_next_login(network, site, agent, tmp_path, kept_in):
     """The first one stops being accepted while the run waits, after its scan and before the timer's new login."""
     host, authority, key = network.host(), make_key(tmp_path / "authority"), make_key(tmp_path / "own")

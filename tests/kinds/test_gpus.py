@@ -98,6 +98,7 @@ def test_a_rollback_returns_to_a_layout_that_was_made_by_hand(node, site):
     assert (node.sh(STATE), node.exists(GPU_BOOT_UNIT)) == (before, False)
 
 
+@pytest.mark.soak
 def test_a_rollback_spares_an_edited_unit_and_ends_a_change_that_reached_only_some_gpus(node, site):
     before = node.sh(STATE)
     declare(site, "power_limit: 500").run("apply", "--yes", code=0)

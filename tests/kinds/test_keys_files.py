@@ -92,7 +92,24 @@ def test_a_snapshot_of_the_first_release_is_restored(network):
     host.write("/home/ada/.ssh/authorized_keys2", f"{added}\n")
     host.sh("chown -R ada: /home/ada")
     stored = Resource({}, {"lines": json.dumps([own]), "covers": [fingerprint], "has_folder": True})
+    asked = Resource({fingerprint: "no options"}, {"lines": json.dumps([added]), "exclusive": True})
+    assert KIND.question_in_scan(asked) == {"saved": [".ssh/authorized_keys"]}
     variables = KIND.variables({("ssh_keys", "ada"): stored})
     host.write("/run/writer.py", variables["program"])
     host.sh("python3 /run/writer.py", json.dumps({"check": False, "resources": variables["resources"]}).encode())
     assert host.sh("cd /home/ada/.ssh; cat authorized_keys authorized_keys2") == f"{own}\n{added}"
+
+
+@pytest.mark.soak
+def test_keys_follow_an_sshd_config_that_the_same_apply_writes(network, site, keys):
+    (declared, line), _ = keys
+    host = with_ada(network, "Include sshd_config.d/*.conf")
+    host.sh("cp /etc/ssh/authorized /etc/ssh/keys/root")
+    before = host.sh(LOOK)
+    config = "/etc/ssh/sshd_config.d/keys.conf: {content: 'AuthorizedKeysFile /etc/ssh/keys/%u'}"
+    site.manage(gpu01=host).write(day2=f"all: {{files: {{{config}}}, users: {{ada: {{keys: {line}}}}}}}")
+    assert "writes /etc/ssh/keys/ada" in site.run("apply", "--yes", code=0).text
+    configure_sshd(host, "Include sshd_config.d/*.conf")
+    assert logs_in(site, host, "ada", declared)
+    site.run("rollback", "--yes", code=0)
+    assert host.sh(LOOK) == before

@@ -115,6 +115,7 @@ def test_output_without_a_dscp_map_is_read_and_leaves_no_way_back(host, site, so
     assert "does not show the DSCP map" in site.run("apply", "--yes", code=1).text
 
 
+@pytest.mark.soak
 def test_a_link_above_and_an_edited_unit_come_back_with_a_rollback(host, site):
     install(host, "dcb")
     host.sh("ip link set ens1np0 mtu 9000; ip link add link ens1np0 name storage mtu 9000 type macvlan")

@@ -164,6 +164,7 @@ def test_a_rollback_cannot_take_the_key_of_an_account_that_has_become_our_login(
     wait_until(lambda: logs_in(site, host, "ops", network.key), "the node lets us in again")
 
 
+@pytest.mark.soak
 def test_a_group_that_has_been_given_a_member_is_not_rolled_back_and_a_drop_spares_what_was_never_declared(host, site):
     host.add_user("bob")
     site.manage(gpu01=host).write(day2="all: {groups: {ml: 5000}, users: {bob: {shell: /bin/sh}}}")

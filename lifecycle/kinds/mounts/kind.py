@@ -146,8 +146,8 @@ class Mounts(Kind):
         return frozenset({"as", "at_boot"} if has_secret else ())
 
     def is_damaged(self, reading: Reading) -> bool:
-        """A change that ends between unmounting and mounting leaves nothing mounted, and one of the two lines."""
-        return not reading["live"] and _at_boot(reading["lines"]) in reading["known_lines"]
+        """Whether it is dead or gone, as after a change that ended half way, under a line that the run knows."""
+        return (not reading["live"] or "error" in reading) and _at_boot(reading["lines"]) in reading["known_lines"]
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
         known_lines = [_at_boot(reading["lines"]), _at_boot(wanted.payload["lines"])]

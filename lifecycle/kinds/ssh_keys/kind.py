@@ -23,7 +23,7 @@ _USUAL_FILE = ".ssh/authorized_keys"
 def keys_resource(user: str, lines: Sequence[str], *, exclusive: bool, account: Fields | None = None) -> Resource:
     """`account` has the user's `uid` and `home`, where those are declared."""
     home = "/root" if user == "root" else f"/home/{user}"
-    payload = {"lines": json.dumps(list(dict.fromkeys(lines))), "exclusive": exclusive}
+    payload = {"lines": json.dumps(list(dict.fromkeys(lines))), "exclusive": exclusive, "paths": None}
     return Resource(
         options_by_key(list(lines)),
         payload | ({"account": account} if account else {}),
@@ -33,6 +33,14 @@ def keys_resource(user: str, lines: Sequence[str], *, exclusive: bool, account: 
 
 def _is_snapshot(resource: Resource) -> bool:
     return "covers" in resource.payload
+
+
+def _paths(resource: Resource) -> list[str] | None:
+    """Returns the files that it is held to, or None for those that sshd reads. An earlier release knew only one."""
+    if _is_snapshot(resource):
+        return list(json.loads(_way_back(resource)["saved"]))
+    paths: list[str] | None = resource.payload.get("paths", [_USUAL_FILE])
+    return paths
 
 
 def _way_back(snapshot: Resource) -> dict[str, Any]:
@@ -89,13 +97,12 @@ class SshKeys(Kind):
 
     def footprint(self, work: Document) -> Footprint:
         """The timer takes `~NAME/PATH` for a file that it has to handle with that user's rights."""
-        timed = ((user, each.payload.get("timed")) for user, each in self.mine(work).items())
-        return Footprint(files=[path for user, paths in timed for path in (f"~{user}", *(paths or ()))])
+        timed = (each.payload.get("timed", [f"~{user}"]) for user, each in self.mine(work).items())
+        return Footprint(files=[path for paths in timed for path in paths])
 
     def question(self, wanted: Resource) -> Fields:
-        if _is_snapshot(wanted):
-            return {"saved": list(json.loads(_way_back(wanted)["saved"]))}
-        return dict(wanted.payload.get("account", {}))
+        paths = _paths(wanted)
+        return dict(wanted.payload.get("account", {})) if paths is None else {"saved": paths}
 
     question_in_scan = question
 
@@ -132,7 +139,9 @@ class SshKeys(Kind):
         unwritable = next(filter(None, (file.get("unwritable") for file in written)), None)
         notes = [f"writes {file['path']}" for file in written if not file["path"].endswith(f"/{_USUAL_FILE}")]
         if wanted.payload.get("exclusive"):
-            notes += [f"leaves {path}, from which sshd takes keys for all accounts" for path in reading["shared"]]
+            notes += [
+                f"leaves {path}, from which sshd takes keys for all accounts" for path in reading.get("shared", ())
+            ]
         return Taken(
             before,
             refused=_problem(wanted, reading) or unwritable,
@@ -142,7 +151,8 @@ class SshKeys(Kind):
 
     def variables(self, work: Document) -> dict[str, Any]:
         users = [
-            {"name": user, "keys": each.fields} | (_way_back(each) if _is_snapshot(each) else each.payload)
+            {"name": user, "keys": each.fields, "paths": _paths(each)}
+            | (_way_back(each) if _is_snapshot(each) else each.payload)
             for user, each in self.mine(work).items()
         ]
         return writer_variables("converge_keys", _WRITER, users) if users else {}

@@ -40,7 +40,8 @@ def converge_keys(item: Dict[str, Any], check: bool) -> bool:
         wanted = {path: _restored_keys(lines, saved, path, item["covers"]) for path, lines in now.items()}
     else:
         # Only the files that the run has saved are written.
-        now = _keys_files(account, item.get("paths") or keys_paths(sshd_settings(item["name"]), account)[0])
+        paths = item["paths"] or keys_paths(sshd_settings(item["name"]), account)[0]
+        now = _keys_files(account, saved_keys_paths(account, paths))
         wanted = _declared_keys(now, item)
     if not check:
         for path, lines in wanted.items():
