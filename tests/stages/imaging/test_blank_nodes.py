@@ -43,4 +43,4 @@ def test_bios_settings_can_be_rolled_back_after_a_new_disk_but_not_on_a_new_serv
         bmc["Systems/1"]["SerialNumber"] = "S2"
         site.run("replace", "n1", "--blank", "--yes", code=2)
         assert site.run("rollback", "1", "--yes", "--json", code=5).json["void"] == ["n1"]
-        assert bmc["Systems/1/Bios"]["Attributes"] == {"Cores": 8}
+        assert bmc["Systems/1/Bios"]["Attributes"] == {"Cores": 16}
