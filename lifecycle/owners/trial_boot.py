@@ -14,6 +14,7 @@ from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
 )
 from lifecycle.kinds.modules.kind import asks_for_trial
 from lifecycle.owners.leftovers import activity_on, await_quiet
+from lifecycle.owners.next_kernel import losing_their_driver
 from lifecycle.owners.reboot import NOT_CONFIRMED, reboot
 
 _KEEP = """
@@ -26,7 +27,8 @@ if [ -e "$4" ]; then rm "$4"; fi
 def reboot_for(context: Context, stage: str, work: Work, nodes: Collection[str]) -> dict[str, str]:
     """Returns why nodes are not seen to be back as their work asks."""
     trials = _on_trial(context, work, nodes)
-    errors = reboot(context, stage, nodes)
+    errors = {node: f"not rebooted: {why}" for node, why in losing_their_driver(context, nodes).items()}
+    errors |= reboot(context, stage, [node for node in nodes if node not in errors])
     keep = ["sh", "-c", _KEEP, "sh", FELL_BACK, FALLBACK_FILE, FALLBACK_HEADING.strip(), EARLIER_MODULES_UNIT]
     for node, done in context.transport.run_each({node: keep for node in trials if node not in errors}).items():
         if isinstance(done, TargetError) or done.status:

@@ -88,7 +88,7 @@ def test_the_munge_key_is_never_shown_or_stored_in_clear(lab):
     key = bytes.fromhex(lab.on("head", "od -An -v -tx1 /etc/munge/munge.key"))
     lab.on("gpu03", "cp -p /etc/munge/munge.key /root/key && echo overwritten >> /etc/munge/munge.key")
     (result,) = lab.run("plan", "--stage", "bootstrap", "--limit", "gpu03", "--json", code=2).json["results"]
-    lab.on("gpu03", "cp -p /root/key /etc/munge/munge.key")
+    lab.on("gpu03", "cp -p /root/key /etc/munge/munge.key && rm /root/key")
     assert [(each["desired"], each["observed"]) for each in result["differences"]] == [("(hidden)", "(hidden)")]
     assert not any(
         key in path.read_bytes() for path in (lab.root / ".lifecycle/lab/state").rglob("*") if path.is_file()

@@ -26,7 +26,7 @@ def test_only_a_silent_node_on_trial_is_power_cycled(tmp_path, monkeypatch):
     monkeypatch.setattr(trial_boot, "activity_on", activity)
     monkeypatch.setattr(trial_boot, "await_quiet", lambda _, __, patience: dict.fromkeys(patience))
     context = SimpleNamespace(
-        transport=SimpleNamespace(run_each=dict),
+        transport=SimpleNamespace(run_each=dict, ask_each=lambda *_: {}),
         bmcs=SimpleNamespace(each=on_each_bmc),
         site=SimpleNamespace(rollout=SimpleNamespace(reboot_within=1)),
     )
