@@ -41,6 +41,14 @@ echo 'root:*:19000:0:99999:7:::' > /etc/shadow
 echo ready
 read -r _
 """
+_AFTER_EACH_WRITE = """
+import os
+def rename(old, new, real=os.rename):
+    real(old, new)
+    if os.fsdecode(new).startswith("/srv/"):
+        os.system({script!r})
+os.rename = rename
+"""
 _SSHD_CONFIG = f"Port {PORT}\nAuthorizedKeysFile /etc/ssh/authorized\nPasswordAuthentication no\nUsePAM no\n"
 
 
@@ -108,6 +116,14 @@ class Host:
         self.sh(f"useradd --create-home --no-log-init --shell /bin/bash --password '*' {name}")
         if sudo:
             self.write(f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL) NOPASSWD: ALL\n")
+
+    def run_as_python_starts(self, code):
+        version = self.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'")
+        self.write(f"/etc/python{version}/sitecustomize.py", code)
+
+    def after_each_write(self, script):
+        """Runs the script whenever a Python program has moved a file into place under /srv."""
+        self.run_as_python_starts(_AFTER_EACH_WRITE.format(script=script))
 
     def share_boot_id(self):
         """The command then runs on this host, as far as it can tell: both are in containers on one kernel."""

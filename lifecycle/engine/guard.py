@@ -101,7 +101,7 @@ def _edited_fields(
     def is_accounted_for(name: str) -> bool:
         value, certain = now.get(name), implied.get(name, ANY_VALUE)
         if certain is not ANY_VALUE:
-            return bool(value == certain)
+            return value in (certain, (before or {}).get(name))
         if any(each is not None and each.get(name) == value for each in known):
             return True
         if was_read:

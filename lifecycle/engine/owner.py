@@ -35,7 +35,7 @@ class Owner(ABC):
         return dict.fromkeys(work, Listing())
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        """Returns undeclared fields that these changes set: to a certain value, or to `ANY_VALUE`."""
+        """Returns how these changes leave fields: certainly so, whatever is read afterwards, or at `ANY_VALUE`."""
         return {}
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:

@@ -196,9 +196,7 @@ def test_a_file_in_a_private_folder_is_private(node, site, tmp_path):
 @pytest.mark.parametrize("dies_in", ["fsync", *in_soak(["rename"])])
 def test_a_writer_that_is_killed_leaves_no_secret_behind(network, site, dies_in):
     host = network.host()
-    # Python runs this as it starts. The module dies in its first call on the new file.
-    version = host.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'")
-    host.write(f"/etc/python{version}/sitecustomize.py", DYING.format(call=dies_in))
+    host.run_as_python_starts(DYING.format(call=dies_in))
     host.sh("touch /tmp/die")
     site.environment["TOKEN"] = "hunter2-hunter2"
     site.manage(gpu01=host).write(day2="all: {files: {/srv/token: {secret: 'env:TOKEN'}}}")

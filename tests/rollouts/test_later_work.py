@@ -78,6 +78,15 @@ def test_an_automatic_rollback_restores_the_rest_and_lists_what_it_leaves(networ
     assert ("day2", "gpu01", ("files", "/srv/motd", "content"), "drift") in site.run("drift", "--json").differences()
 
 
+def test_an_edit_between_the_write_and_the_read_back_is_not_taken_for_the_runs(network, node, site):
+    site.manage(gpu01=node, gpu02=(second := network.host()))
+    second.sh("cd /srv; printf old > motd; printf old > issue")
+    second.after_each_write("cd /srv; if test $(cat motd issue) = newnew; then printf fix > issue; chmod 600 motd; fi")
+    declare(site, {"/srv/motd": {"content": "new"}, "/srv/issue": {"content": "new"}})
+    assert "files /srv/motd, files /srv/issue not restored" in site.run("apply", "--yes", code=5).out
+    assert (node.sh("ls /srv"), second.sh("cat /srv/issue; stat -c ' %a' /srv/motd")) == ("", "fix 600")
+
+
 def test_a_repeated_rollback_keeps_a_fix_on_a_node_that_was_down(node, site):
     node.write("/srv/motd", "old")
     declare(site, {"/srv/motd": {"content": "new"}}).run("apply", "--yes", code=0)

@@ -159,17 +159,22 @@ class Files(Kind):
         return {(self.name, path): why for path, why in refused.items()}
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        # A package or a new account may bring the file first, with attributes and content of its own.
-        is_alone = not any(kind in ("packages", "users") for kind, _ in changes)
+        # A package or a new account may bring the file first, and a service that starts may touch its own.
+        may_be_brought = any(kind in ("packages", "users") for kind, _ in changes)
+        is_alone = all(kind in (self.name, "sysctl") and not each.triggers for (kind, _), each in changes.items())
         implied: dict[Address, Fields] = {}
-        for path, resource in self.mine(changes).items():
-            if (fields := resource.fields) and (earlier := before.get((self.name, path))):
-                unforeseen = [number for name, number in _NUMBERS.items() if name in fields]
-                if earlier.fields and earlier.fields["type"] != fields["type"]:
-                    unforeseen += _ATTRIBUTES
-                implied[self.name, path] = dict.fromkeys(unforeseen, ANY_VALUE)
-                if earlier.fields is None and is_alone and _is_attributes_only(fields):
-                    implied[self.name, path]["content"] = _EMPTY
+        for address, resource in changes.items():
+            if address[0] != self.name or not (fields := resource.fields) or address not in before:
+                continue
+            earlier = before[address].fields
+            unforeseen = [number for name, number in _NUMBERS.items() if name in fields]
+            if earlier and earlier["type"] != fields["type"]:
+                unforeseen += _ATTRIBUTES
+            # The kernel keeps some extended attributes up to date by itself.
+            known = {name: it for name, it in (earlier or {}).items() if name not in (*unforeseen, "xattrs", *_BODY)}
+            implied[address] = dict.fromkeys(unforeseen, ANY_VALUE) | (known | fields if is_alone else {})
+            if earlier is None and not may_be_brought and _is_attributes_only(fields):
+                implied[address]["content"] = _EMPTY
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
