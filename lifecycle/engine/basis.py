@@ -14,6 +14,7 @@ from lifecycle.state.vault import Vault
 
 Digests = dict[str, str]
 _LENGTH = 20
+_NOT_SIMULATED = "what waits for an earlier stage"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Basis:
         facts = (each for each in result.differences if not each.is_forecast)
         if new := [each for each in facts if then.get(name := " ".join(each.path)) != now[name]]:
             return f"changed since the plan was made: {list_differences(new)}"
-        if more := [name for name, digest in _side_effects(vault, result).items() if then.get(name) != digest]:
+        more = [name for name, digest in _side_effects(vault, result).items() if then.get(name) != digest]
+        if more and _NOT_SIMULATED not in then:
             return f"the change would now do more than the plan showed: {brief(more)}"
         if exact and (gone := [name for name in then if name not in now]):
             return f"changed since the plan was made: {brief(gone)} no longer differs"
@@ -77,7 +79,8 @@ def _seen(vault: Vault, result: Result) -> Digests:
 
 def _side_effects(vault: Vault, result: Result) -> Digests:
     effects = result.snapshot.side_effects_of(result.changes) if result.snapshot.side_effects else {}
-    return {f"also {describe(address)}": vault.name_of(fields)[:_LENGTH] for address, fields in effects.items()}
+    digests = {f"also {describe(address)}": vault.name_of(fields)[:_LENGTH] for address, fields in effects.items()}
+    return digests | {_NOT_SIMULATED: ""} if result.snapshot.is_partial else digests
 
 
 def _unequal(then: Digests, now: Digests) -> list[str]:

@@ -219,6 +219,8 @@ class Snapshot:
     """Undeclared fields that a change is known to set, such as the mode of a new file."""
     instructions: dict[Address, dict[str, Any]] = field(default_factory=dict)
     """Added to a change's payload when it is journalled, such as which packages to save first."""
+    is_partial: bool = False
+    """Whether a change could not be simulated yet, so that its side effects are not known."""
 
     def affected_by(self, changes: Document) -> set[Address]:
         others = (each.get(address, ()) for each in (self.bystanders, self.side_effects) for address in changes)

@@ -8,7 +8,7 @@ from lifecycle.engine.availability import Availability, leave_out_down_nodes, to
 from lifecycle.engine.budgets import already_out, no_room
 from lifecycle.engine.catalog import all_needs
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Lacking, to_rows
+from lifecycle.engine.document import Lacking, Snapshot, to_rows
 from lifecycle.engine.holds import Holds
 from lifecycle.engine.own_node import rebooted_by
 from lifecycle.engine.selection import Selection, targets_of
@@ -160,16 +160,24 @@ def _plan_stage(context: Context, stage: str, targets: list[str], before: list[R
     installing = {
         name for name in {each.stage for each in before if each.planned} if not validates(context.desired[name])
     }
+    # Also by a stage that this one does not need: a site's own may come first, and add a repository.
+    changed_first = {each.target for each in before if each.planned and each.stage in installing}
     for target, snapshot in answers.snapshot(context.owner(stage), work).items():
         result = results[target]
         result.snapshot = snapshot
-        if snapshot.refused and any(each.planned and each.stage in installing for each in earlier.get(target, ())):
-            # The earlier stage may bring what is lacking. The wave looks again once that is done.
-            certain = {address: why for address, why in snapshot.refused.items() if not isinstance(why, Lacking)}
-            result.snapshot = replace(snapshot, refused=certain)
+        if target in changed_first:
+            result.snapshot = _leaving_to_the_wave(snapshot)
         if snapshot.error:
             result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
     return [results[target] for target in targets]
+
+
+def _leaving_to_the_wave(snapshot: Snapshot) -> Snapshot:
+    """An earlier stage may bring what is lacking. The wave looks again once that is done."""
+    lacking = {address: why for address, why in snapshot.refused.items() if isinstance(why, Lacking)}
+    notes = {address: (f"cannot be simulated before the earlier stages: {why}",) for address, why in lacking.items()}
+    refused = {address: why for address, why in snapshot.refused.items() if address not in lacking}
+    return replace(snapshot, refused=refused, notes=snapshot.notes | notes, is_partial=bool(lacking))
 
 
 def _obstacle(earlier: Result) -> str | None:

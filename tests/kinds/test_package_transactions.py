@@ -221,3 +221,18 @@ def test_a_package_that_the_transaction_changes_unasked_fails_the_wave(nodes, si
     hook = "sed -i '/^Package: other/,/^$/s/^Version: 1/Version: 5/' /var/lib/dpkg/status"
     node.write("/etc/apt/apt.conf.d/99", f'DPkg::Post-Invoke {{"{hook}";}};')
     assert "packages other version is 5, and was 1" in said(declare(site, {"tool": "present"}).run(*APPLY, code=5))
+
+
+@pytest.mark.soak
+def test_a_package_can_come_from_a_repository_that_an_earlier_stage_of_the_run_adds(nodes, site):
+    (node,) = nodes(1)
+    publish(node, "lib 1", "tool 1 Depends: lib")
+    node.sh("mv /etc/apt/sources.list /opt/vendor.list; apt-get update")
+    copy = {"src": "/opt/vendor.list", "dest": "/etc/apt/sources.list", "remote_src": True}
+    site.put("playbooks/vendor.yaml", json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [{"copy": copy}]}]))
+    manifest = "playbook: playbooks/vendor.yaml\nneeds: hardware\nowns: {files: /etc/apt/sources.list}\n"
+    site.put("stages/vendor.yaml", manifest + "drift: owns\nway_back: restore\n")
+    assert "cannot be simulated" in said(declare(site, {"tool": "present"}).run(*APPLY, code=0))
+    assert node.sh(PACKAGES).split("\n") == ["ii lib 1", "ii skeleton 1", "ii tool 1", "lib"]
+    site.run(*ROLLBACK, code=0)
+    assert node.sh(PACKAGES) == "ii skeleton 1"
