@@ -112,7 +112,7 @@ def test_each_network_manager_loads_a_change_and_its_rollback_on_a_drained_node(
 @pytest.mark.parametrize("manager", [netplan, networkd, network_manager])
 def test_the_timer_brings_the_old_address_back(boot, site, manager):
     host = managed_by(boot, manager)
-    declare(site.manage(gpu01=host), "revert_within: 5s", gpu01=manager("10.99.0.1"))
+    declare(site.manage(gpu01=host), "revert_within: 20s", gpu01=manager("10.99.0.1"))
     with site.started("apply", "--yes") as apply:
         wait_until(
             lambda: apply.poll() is not None or host.exists("/var/lib/lifecycle-revert/order.json"), "it is armed"
