@@ -6,7 +6,7 @@ from typing import Any
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
 from lifecycle.errors import TargetError
-from lifecycle.kinds.configs.kind import CHECKS, KIND, agent_program
+from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
 from lifecycle.kinds.configs.validators import validators_for
 
 NOT_IN_EFFECT = "not in effect"
@@ -58,6 +58,9 @@ class ConfigChecks:
                 snapshots[target] = Snapshot(error=f"its configuration cannot be checked: {answer}")
             else:
                 _add_verdicts(snapshots[target], work[target], answer)
+        for target, document in work.items():
+            for path in (path for _, paths in activations(document) for path in paths):
+                _instruct(snapshots[target], path, [])
         return snapshots
 
     def _request(self, target: str, document: Document) -> dict[str, Any]:
@@ -121,7 +124,11 @@ def _add_verdicts(snapshot: Snapshot, document: Document, answer: Mapping[str, A
         for path in (path for path in checks if path != ignored and f" of {path}," in why):
             snapshot.refused.setdefault(("files", path), f"{ignored} would not be in effect: {why}")
     for path, its in checks.items():
-        snapshot.instructions["files", path] = snapshot.instructions.get(("files", path), {}) | {CHECKS: its}
+        _instruct(snapshot, path, its)
+
+
+def _instruct(snapshot: Snapshot, path: str, checks: list[dict[str, Any]]) -> None:
+    snapshot.instructions["files", path] = {CHECKS: checks} | snapshot.instructions.get(("files", path), {})
 
 
 def _note(snapshot: Snapshot, path: str, text: str) -> None:

@@ -50,6 +50,8 @@ class Split:
             for address in () if own[target].error else document:
                 if address in hosts[host].resources:
                     own[target].resources[address] = hosts[host].resources[address]
+                if address in hosts[host].notes:
+                    own[target].notes[address] = hosts[host].notes[address]
                 if address in hosts[host].refused:
                     own[target].refused[address] = f"{host}: {hosts[host].refused[address]}"
         return own

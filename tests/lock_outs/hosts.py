@@ -72,7 +72,7 @@ def boot(network):
         unshare = int(run("pgrep", "-P", process.pid))
         host.pid = int(run("pgrep", "-P", unshare))
         assert str(host.pid) in first.read_text().split()
-        host.sh("systemctl start multi-user.target")
+        host.sh("systemctl start multi-user.target dbus")
         return host
 
     yield make

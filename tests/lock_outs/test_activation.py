@@ -87,6 +87,7 @@ def managed_by(boot, manager):
 
     host = boot("ssh.service", prepare=prepare)
     configure(host)
+    host.sh("ip -4 address flush dev eth0")
     if manager is netplan:
         # A container has no udev to trigger.
         host.sh("ln -sf /bin/true /usr/bin/udevadm; systemctl start systemd-networkd; netplan apply")
@@ -94,7 +95,9 @@ def managed_by(boot, manager):
         host.sh("systemctl start systemd-networkd")
     else:
         host.sh("systemctl start NetworkManager; nm-online -s; nmcli connection up filename " + next(iter(manager())))
-    wait_until(lambda: addresses(host) == {host.address}, "the manager has taken the link")
+    if manager is not network_manager:
+        wait_until(lambda: "configured" in (state := host.sh("networkctl list eth0")) or "failed" in state, "it is up")
+        assert "configured" in host.sh("networkctl list eth0")
     return host
 
 
@@ -175,3 +178,15 @@ def test_a_rollback_removes_a_new_bridge_and_gives_a_link_back_to_its_earlier_pr
 
     site.write(day2=json.dumps({"profiles": {"files": {other: {"content": "nonsense\n", "mode": "0600"}}}}))
     assert f"NetworkManager rejects {other}" in site.run("apply", "--yes", code=3).out
+
+
+@pytest.mark.soak
+def test_a_link_that_networkd_gives_up_fails_the_change(boot, site):
+    host = managed_by(boot, networkd)
+    [(path, text)] = networkd(host.address).items()
+    declare(
+        site.manage(gpu01=host),
+        gpu01={path: text + "[Route]\nDestination=10.98.0.0/24\nScope=host\nGateway=10.77.99.1\nGatewayOnLink=yes\n"},
+    )
+    assert f"systemd-networkd has failed to set up the link of {path}" in site.run("apply", "--yes", code=3).out
+    assert "configured" in host.sh("networkctl list eth0")

@@ -132,7 +132,23 @@ def _reload_networkd(paths: Sequence[str], before: Dict[str, Any]) -> bool:
     if not active_units("systemd-networkd.service"):
         return False
     output_of(["systemctl", "reload-or-restart", "systemd-networkd.service"])
+    # A reload passes by a link that networkd has given up.
+    for index in failed_links(paths):
+        output_of(["networkctl", "reconfigure", index])
     return True
+
+
+def failed_links(paths: Sequence[str]) -> Dict[str, str]:
+    """Returns, by index, the links that networkd has given up, each with its file if that is among `paths`."""
+    files = {re.sub(r"\.d/[^/]*$", "", path) for path in paths}
+    is_netplan = any(path.startswith("/etc/netplan/") for path in paths)
+    found = {}
+    for state_file in glob.glob("/run/systemd/netif/links/*"):
+        state = dict(line.partition("=")[::2] for line in (text_of(state_file) or "").splitlines())
+        file = state.get("NETWORK_FILE", "")
+        if state.get("ADMIN_STATE") == "failed" and (file in files or (is_netplan and "-netplan-" in file)):
+            found[os.path.basename(state_file)] = file
+    return found
 
 
 def _profiles() -> List[Dict[str, str]]:
@@ -145,10 +161,10 @@ def _profiles() -> List[Dict[str, str]]:
 
 def unloaded_profiles(paths: Sequence[str]) -> List[str]:
     """Returns those of the connection files that a running NetworkManager has rejected."""
-    if not active_units("NetworkManager.service"):
+    files = [path for path in paths if path.endswith(".nmconnection") and os.path.exists(path)]
+    if not (files and active_units("NetworkManager.service")):
         return []
-    loaded = {each["FILENAME"] for each in _profiles()}
-    return [path for path in paths if path.endswith(".nmconnection") and os.path.exists(path) and path not in loaded]
+    return sorted(set(files).difference(each["FILENAME"] for each in _profiles()))
 
 
 def _reload_network_manager(paths: Sequence[str], before: Dict[str, Any]) -> bool:

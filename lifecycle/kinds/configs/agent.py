@@ -8,7 +8,13 @@ import subprocess
 import sys
 from typing import Any, Dict, List
 
-from lifecycle.kinds.configs.activation_agent import activate, is_installed, running_state, unloaded_profiles
+from lifecycle.kinds.configs.activation_agent import (
+    activate,
+    failed_links,
+    is_installed,
+    running_state,
+    unloaded_profiles,
+)
 from lifecycle.kinds.configs.preview_agent import in_preview
 from lifecycle.kinds.configs.probe import ignored_files
 from lifecycle.kinds.probe import UnreadableError
@@ -62,14 +68,25 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     return {"checks": results, "ignored": after["ignored"]}
 
 
+def _activation_errors(program: str, paths: List[str], is_rollback: bool) -> List[str]:
+    """What a rollback puts back may never have worked, so it is only loaded."""
+    # netplan's files are not one to a link, so a link that had failed before is not held against them.
+    excused = failed_links(paths) if program == "netplan" else {}
+    activate(program, paths, running_state(program))
+    if is_rollback:
+        return []
+    failed = [file for index, file in failed_links(paths).items() if index not in excused]
+    errors = [f"systemd-networkd has failed to set up the link of {file}; see its journal" for file in failed]
+    return errors + [f"NetworkManager rejects {path}" for path in unloaded_profiles(paths)]
+
+
 def check_and_activate() -> None:
     """Ansible runs this once the files are written, and before any service restarts."""
     request = json.load(sys.stdin)
     errors = list(filter(None, (_verdict(each, complaints_of(each), each["known"]) for each in request["checks"])))
     for program, paths in [] if errors else request["activations"]:
         try:
-            activate(program, paths, running_state(program))
-            errors += [f"NetworkManager rejects {path}" for path in unloaded_profiles(request["profiles"])]
+            errors += _activation_errors(program, paths, request["is_rollback"])
         except (OSError, UnreadableError) as error:
             errors.append(f"{program}: {error}")
     if errors:

@@ -69,7 +69,7 @@ class Configs(Kind):
             return {}
         return {
             "program": agent_program("check_and_activate") + "\ncheck_and_activate()\n",
-            "request": {"checks": list(checks.values()), "activations": owed, "profiles": list(checked)},
+            "request": {"checks": list(checks.values()), "activations": owed, "is_rollback": not checked},
         }
 
 
