@@ -13,7 +13,10 @@ CHECKS = "checks"
 """In a file's payload, the checks that must pass once it is written. A snapshot has none, so none stops a rollback."""
 _FOLDER = Path(__file__).parent
 ACTIVATION_PARTS = (_FOLDER.parent / "probe.py", _FOLDER / "activation_agent.py")
-_PARTS = (*ACTIVATION_PARTS, *(_FOLDER / name for name in ("probe.py", "preview_agent.py", "agent.py")))
+_PARTS = (
+    *ACTIVATION_PARTS,
+    *(_FOLDER / name for name in ("../ssh_keys/sshd_agent.py", "probe.py", "preview_agent.py", "agent.py")),
+)
 
 
 def agent_program(function: str) -> str:

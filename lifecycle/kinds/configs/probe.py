@@ -4,16 +4,15 @@ import os
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, output_of, text_of
+from lifecycle.kinds.ssh_keys.sshd_agent import SshdLine, sshd_lines
 
 SSHD_CONFIG = "/etc/ssh/sshd_config"
-_DEEPEST_INCLUDE = 16
+_DEEPEST_SUDO_INCLUDE = 8
 # For any other keyword, sshd keeps the first value.
 _ADDING = (
     *("acceptenv", "allowgroups", "allowusers", "denygroups", "denyusers"),
     *("hostcertificate", "hostkey", "listenaddress", "port", "subsystem"),
 )
-Setting = Tuple[str, int, str, str, str]
-"""A file, a line number, the Match condition or nothing, a keyword and its value."""
 
 
 def read_configs(keys: Dict[str, Any], snapshot: bool) -> Readings:
@@ -59,7 +58,7 @@ def _is_sudoers_name(name: str) -> bool:
 
 def _sudo_includes(path: str, depth: int) -> Iterator[str]:
     for words in (line.split(None, 1) for line in _lines(path) if line[:1] in ("#", "@")):
-        if len(words) == 2 and words[0][1:] in ("include", "includedir") and depth < _DEEPEST_INCLUDE:
+        if len(words) == 2 and words[0][1:] in ("include", "includedir") and depth < _DEEPEST_SUDO_INCLUDE:
             target = words[1].strip('"').replace("\\ ", " ").replace("%h", os.uname()[1].partition(".")[0])
             target = os.path.normpath(os.path.join(os.path.dirname(path), target))
             yield target
@@ -79,32 +78,11 @@ def _why_a_network_manager_skips(path: str) -> Optional[str]:
     return None
 
 
-def _sshd_settings(path: str, condition: str, depth: int) -> Iterator[Setting]:
-    """Yields the settings in the order in which sshd reads them. A Match block ends with its file."""
-    import glob
-    import re
-
-    outer = condition
-    for number, line in enumerate(_lines(path), 1):
-        parts = re.match(r"(\w+)[\s=]+(.*?)(\s+#.*)?$", line)
-        if not parts:
-            continue
-        keyword, value = parts.group(1), " ".join(parts.group(2).split())
-        if keyword.lower() == "match":
-            condition = outer if value.lower() == "all" else outer + value
-        elif keyword.lower() != "include":
-            yield path, number, condition, keyword, value
-        elif depth < _DEEPEST_INCLUDE:
-            for pattern in value.split():
-                for each in sorted(glob.glob(os.path.normpath(os.path.join("/etc/ssh", pattern.strip('"'))))):
-                    yield from _sshd_settings(each, condition, depth + 1) if os.path.isfile(each) else ()
-
-
 def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
-    settings = list(_sshd_settings(SSHD_CONFIG, "", 0))
+    settings = list(sshd_lines(SSHD_CONFIG, {}))
     has_addresses = any(setting[3].lower() == "listenaddress" for setting in settings)
     reasons: Dict[str, str] = {}
-    first: Dict[Tuple[str, str], Setting] = {}
+    first: Dict[Tuple[str, str], SshdLine] = {}
     for setting in settings:
         path, _, condition, keyword, value = setting
         winner = first.setdefault((condition, keyword.lower()), setting)
@@ -115,13 +93,18 @@ def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
         is_overridden = keyword.lower() not in _ADDING and winner[4] != value and not is_meant
         if is_overridden and _means_another_thing(keyword, value, winner[4]):
             reasons[path] = f"sshd takes {keyword} from line {winner[1]} of {winner[0]}, which it reads first"
-        elif keyword.lower() == "port" and with_socket and not has_addresses and _socket_lacks(value):
+        elif (
+            keyword.lower() == "port"
+            and with_socket
+            and not has_addresses
+            and _socket_lacks(value.split("#")[0].strip(' "'))
+        ):
             reasons[path] = f"sshd's socket unit does not listen on port {value}; set ListenStream in a drop-in for it"
     read = {os.path.realpath(setting[0]) for setting in settings}
     for path in managed:
         if os.path.realpath(path) not in read and path.startswith(SSHD_CONFIG + ".d/"):
             # Keys and banners are kept there too.
-            own = next(_sshd_settings(path, "", _DEEPEST_INCLUDE), None)
+            own = next(sshd_lines(path, {}), None)
             if own and _effective_with(own[3], own[4]) is not None:
                 reasons[path] = f"no Include in {SSHD_CONFIG} matches it"
     return reasons

@@ -15,6 +15,8 @@ _SSHD_DEFAULTS = {
 }
 _SSHD_CONFIGS = ("/etc/ssh/sshd_config", "/usr/etc/ssh/sshd_config")
 _DEEPEST_INCLUDE = 16
+SshdLine = Tuple[str, int, str, str, str]
+"""A file, a line number, the Match condition or nothing, a keyword and its value."""
 
 
 def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[str, str]:
@@ -26,10 +28,10 @@ def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[st
     found: Dict[str, str] = {}
     needs_sshd = bool(re.search("(?i)(^| )-f|" + "|".join(_SSHD_DEFAULTS), " ".join(arguments)))
     for config in [each for each in _SSHD_CONFIGS if os.path.exists(each)][:1]:
-        for keyword, value, has_match in _sshd_lines(config, coming or {}, False, 0):
-            if keyword in _SSHD_DEFAULTS:
-                found.setdefault(keyword, value)
-                needs_sshd = needs_sshd or has_match
+        for _, _, condition, keyword, value in sshd_lines(config, coming or {}):
+            if keyword.lower() in _SSHD_DEFAULTS:
+                found.setdefault(keyword.lower(), value)
+                needs_sshd = needs_sshd or bool(condition)
     if needs_sshd:
         said = output_of(["sshd", *arguments, "-T", "-C", f"user={user},host=unknown,addr=0.0.0.0"])
         found = dict(line.partition(" ")[::2] for line in said.splitlines())
@@ -68,20 +70,26 @@ def _sshd_arguments() -> List[str]:
     return [word for part in parts for word in part]
 
 
-def _sshd_lines(path: str, coming: Dict[str, str], in_match: bool, depth: int) -> Iterator[Tuple[str, str, bool]]:
-    """Yields each keyword, its value, and whether it is in a Match block."""
+def sshd_lines(path: str, coming: Dict[str, str], outer: str = "", depth: int = 0) -> Iterator[SshdLine]:
+    """Yields the settings in the order in which sshd reads them. A Match block ends with its file."""
     try:
         text = coming[path] if path in coming else text_of(path) or ""
+    except IsADirectoryError:
+        return
     except OSError as error:
         raise UnreadableError(f"{path} says which keys count, and cannot be read: {error.strerror}") from None
-    for keyword, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t=]+(.*)", text):
-        keyword = keyword.lower()
-        in_match = in_match or keyword == "match"
-        yield keyword, value.strip(), in_match
-        for pattern in _sshd_words(value) if keyword == "include" and depth < _DEEPEST_INCLUDE else ():
-            whole = os.path.join("/etc/ssh", pattern)
-            for included in sorted({*glob.glob(whole), *fnmatch.filter(coming, whole)}):
-                yield from _sshd_lines(included, coming, in_match, depth + 1)
+    condition = outer
+    for number, line in enumerate(text.split("\n"), 1):
+        for keyword, value in re.findall(r"^[ \t]*(\w+)[ \t=]+(.*)", line):
+            words = _sshd_words(value)
+            if keyword.lower() == "match":
+                condition = outer + " ".join(words)
+            elif keyword.lower() != "include":
+                yield path, number, condition, keyword, value.strip()
+            elif depth < _DEEPEST_INCLUDE:
+                for pattern in (os.path.normpath(os.path.join("/etc/ssh", each)) for each in words):
+                    for included in sorted({*glob.glob(pattern), *fnmatch.filter(coming, pattern)}):
+                        yield from sshd_lines(included, coming, condition, depth + 1)
 
 
 def sshd_says_yes(settings: Dict[str, str], keyword: str) -> bool:
