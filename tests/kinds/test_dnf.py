@@ -1,9 +1,12 @@
 """Packages on real dnf and rpm. The hosts have apt too, and their os-release decides."""
 
+import json
 import platform
 
 import pytest
 
+from lifecycle.engine.document import Resource
+from lifecycle.kinds.packages.kind import KIND
 from tests.kinds.rpms import installed, publish, withdraw
 
 pytestmark = pytest.mark.sshd
@@ -153,3 +156,13 @@ def test_a_listing_tells_our_transactions_from_those_of_dnf_and_rpm(node, site):
     assert "dnf install -y theirs changed packages theirs" in text
     assert "rpm changed packages by-hand" in text
     assert "changed packages ours" not in text
+
+
+@pytest.mark.soak
+def test_a_snapshot_of_the_first_release_takes_along_what_the_package_brought(node):
+    publish(node, "base 1-1", "tool 1-1 Requires: base", "orphan 1-1")
+    node.sh("dnf install -y tool orphan; dnf mark remove orphan")
+    task = KIND.variables({("packages", "tool"): Resource(None, {"purge": True})})
+    node.write("/tmp/writer.py", task["program"])
+    node.sh("python3 -I /tmp/writer.py", json.dumps(task["order"] | {"check": False}).encode())
+    assert installed(node) == ["orphan-1-1"]

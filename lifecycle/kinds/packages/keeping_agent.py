@@ -9,13 +9,15 @@ import stat
 from typing import Any, Dict, Iterable, List, Optional, Set
 
 from lifecycle.kinds.packages.apt_agent import Dpkg
-from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by
+from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by, write_whole
 from lifecycle.kinds.packages.managers_agent import Installed
 from lifecycle.kinds.packages.records_agent import record_of, write_record
-from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES
+from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
+from lifecycle.kinds.probe import text_of
 
 _PROTECTED = SAVED_PACKAGES + "/.protected"
 _OVERWRITTEN = SAVED_PACKAGES + "/.overwritten"
+_SPARE_COPY_LIST = SAVED_PACKAGES + "/.spare-copies"
 _SPARE_COPIES = (".dpkg-dist", ".dpkg-new", ".dpkg-old", ".rpmnew", ".rpmsave", ".rpmorig")
 _DATA_PATH = r"(?<![\w/}])/(?:var/(?:lib|log|spool|cache|backups)|etc|srv|opt|home)/[\w.+@-]+"
 _THE_SYSTEMS = ("/var/lib/dpkg", "/var/lib/systemd", "/etc/init.d", "/etc/default", "/etc/systemd", "/etc/passwd")
@@ -78,14 +80,16 @@ class FileKeeper:
 
     def __init__(self, node: Installed, managed: Iterable[str]) -> None:
         self._node, self._managed = node, set(managed)
+        PackageStore(node).create()
         self._owned: Set[str] = set()
         self._left: Dict[Build, List[str]] = {}
         self._scripts: Dict[Build, Dict[str, str]] = {}
         self._new_conffiles: Dict[Build, List[str]] = {}
         self._new_files: Dict[Build, List[str]] = {}
         self._found: Dict[str, Dict[str, Optional[List[int]]]] = {}
-        self._spare_copies: Set[str] = set()
-        _copy_back(_PROTECTED, only_missing=True)  # From a run that was killed.
+        # A run that was killed has left these to do.
+        self._spare_copies: Set[str] = set((text_of(_SPARE_COPY_LIST) or "").splitlines())
+        _copy_back(_PROTECTED, only_missing=True)
 
     def before_leaving(self, builds: Iterable[Build], removed: List[Build]) -> None:
         node = self._node
@@ -124,6 +128,8 @@ class FileKeeper:
             ours = record_of(key).get("conffiles", {})
             self._new_files[build] = paths
             self._new_conffiles[build] = [it for it in conffiles if _fingerprint(it) in (None, ours.get(it))]
+        if self._spare_copies:
+            write_whole(_SPARE_COPY_LIST, "\n".join(sorted(self._spare_copies)))
 
     def purge(self, builds: List[Build], with_scripts: bool, going: Iterable[str] = ()) -> None:
         """Takes away the configuration files that are as our installation left them, and perhaps the data.
@@ -156,7 +162,7 @@ class FileKeeper:
         for build in (each for each in returning if each in node.installed):
             _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
-        for path in self._spare_copies:
+        for path in (*self._spare_copies, _SPARE_COPY_LIST):
             with contextlib.suppress(FileNotFoundError):
                 os.remove(path)
         there = set(map(node.key_of, node.installed))

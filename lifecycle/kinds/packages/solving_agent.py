@@ -16,7 +16,6 @@ from lifecycle.kinds.packages.builds_agent import (
     versions_met,
 )
 from lifecycle.kinds.packages.managers_agent import Installed, Repositories, missing_builds, removable
-from lifecycle.kinds.packages.records_agent import record_of
 from lifecycle.kinds.packages.saving_agent import PackageStore
 
 Request = Dict[str, Any]
@@ -111,8 +110,7 @@ class Solver:
             return "it is held"
         if request.get("only_from") not in (None, version_text(own)):
             return "it has changed since"
-        # A transaction that was cut short leaves no record, and may have left no marks.
-        if not request["present"] and "left" in record_of(key) and not set(own).issubset(self.automatic()):
+        if not request["present"] and not set(own).issubset(self.automatic()):
             return "it was marked as wanted for its own sake"
         earlier = missing_builds(self._node, builds_in(request.get("earlier", ())))
         if request.get("only_from") is not None and self._store.unobtainable(earlier, self._repositories):

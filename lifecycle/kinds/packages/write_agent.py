@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, Dict, Iterable, List, Optional
 
-from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds
+from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds, write_whole
 from lifecycle.kinds.packages.keeping_agent import FileKeeper
 from lifecycle.kinds.packages.managers_agent import (
     Installed,
@@ -18,9 +18,12 @@ from lifecycle.kinds.packages.managers_agent import (
 )
 from lifecycle.kinds.packages.moves_agent import Move, MovePlanner
 from lifecycle.kinds.packages.records_agent import note_staying, record_of, why_it_stayed
-from lifecycle.kinds.packages.saving_agent import PackageStore
+from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.kinds.packages.solving_agent import Requests, is_met
-from lifecycle.kinds.probe import UnreadableError
+from lifecycle.kinds.probe import UnreadableError, text_of
+
+_OWED_MARKS = SAVED_PACKAGES + "/.automatic"
+"""The builds that a transaction has yet to mark as automatic, in case it is killed."""
 
 
 def _unmet(node: Installed, requests: Requests) -> Requests:
@@ -32,7 +35,6 @@ class PackageWriter:
         self._node, self._repositories, self._order = node, repositories, order
         self._requests: Requests = order["requests"]
         self._store = PackageStore(node)
-        self._store.create()
         self._keeper = FileKeeper(node, order["managed_files"])
 
     def write(self) -> None:
@@ -63,6 +65,10 @@ class PackageWriter:
             doomed = [each for key in unwanted for each in node.named(key, node.unfinished)]
         self._keeper.before_leaving([each for each in doomed if each in node.unfinished], doomed)
         node.finish(doomed)
+        owed = text_of(_OWED_MARKS)
+        if owed:
+            node.mark_automatic([each for each in builds_in(json.loads(owed)) if each in node.installed])
+            os.remove(_OWED_MARKS)
 
     def _require_as_planned(self, move: Move) -> None:
         node = self._node
@@ -76,8 +82,6 @@ class PackageWriter:
         node, store, keeper = self._node, self._store, self._keeper
         incoming, automatic = missing_builds(node, builds_in(move["incoming"])), builds_in(move["automatic"])
         removed, replaced = ([it for it in builds_in(move[p]) if it in node.installed] for p in ("removed", "replaced"))
-        # A run that was killed may have installed these, and not marked them.
-        node.mark_automatic([it for it in builds_in(move["incoming"]) if it in automatic and it not in incoming])
         if incoming or removed:
             # A rollback saves nothing. Steps that an older release journalled name what they save.
             to_save = set(removed + replaced).difference(builds_in(move.get("lost", removed + replaced)))
@@ -91,7 +95,11 @@ class PackageWriter:
             node.check(files, removed)
             keeper.before_leaving(removed + replaced, removed)
             keeper.before_arriving(files)
-            run_transaction(node, files, removed, automatic)
+            write_whole(_OWED_MARKS, json.dumps([each for each in automatic if each in files]))
+            try:
+                run_transaction(node, files, removed, automatic)
+            finally:
+                os.remove(_OWED_MARKS)
             for path in fetched.values():
                 node.add_to_cache(path)
         undone = {*move["undoes"], *(key for key, each in self._requests.items() if each.get("purge"))}
@@ -134,7 +142,7 @@ def write_packages() -> None:
         node = packages_of_node()
         due = _due(node, order)
         is_unrecorded = any(set(record_of(key)) <= {"found"} for key in (order["move"] or {}).get("effects", ()))
-        if (due or is_unrecorded) and not order["check"]:
+        if (due or is_unrecorded or os.path.exists(_OWED_MARKS)) and not order["check"]:
             # Mitogen ends its process group when the connection is lost, and a transaction must not be cut short.
             with contextlib.suppress(PermissionError):
                 os.setpgid(0, 0)
