@@ -56,8 +56,9 @@ def test_a_controller_that_wakes_up_without_its_lock_stops_its_ansible(network, 
     alice, bob = (checkout(network, tmp_path, database, [host], user) for user in ("alice", "bob"))
     # Ansible's way in waits here. The probe is started with -I, and passes.
     wait = "touch /tmp/waits; while test ! -e /tmp/go; do sleep 0.1; done"
-    host.write("/usr/local/bin/python3", f'#!/bin/sh\n[ "$1" = -I ] || {{ {wait}; }}\nexec /usr/bin/python3 "$@"\n')
-    host.sh("chmod +x /usr/local/bin/python3")
+    host.sh("mv /usr/bin/python3 /usr/bin/python3.real")
+    host.write("/usr/bin/python3", f'#!/bin/sh\n[ "$1" = -I ] || {{ {wait}; }}\nexec python3.real "$@"\n')
+    host.sh("chmod +x /usr/bin/python3")
     alice.write(day2="all: {groups: {ops: {gid: 4321}}, files: {/srv/motd: {content: new, group: ops}}}")
     alice.run("trust", "--yes", code=0)
     with alice.started("apply", "--yes") as process:

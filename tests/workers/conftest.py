@@ -53,15 +53,16 @@ class Cluster:
         """Its first task waits on that host. The probe is started with -I, and passes."""
         host, wait = self.hosts[name], "touch /tmp/waits; while test ! -e /tmp/go; do sleep 0.1; done"
         host.sh("rm -f /tmp/waits /tmp/go")
-        host.write("/usr/local/bin/python3", f'#!/bin/sh\n[ "$1" = -I ] || {{ {wait}; }}\nexec /usr/bin/python3 "$@"\n')
-        host.sh("chmod +x /usr/local/bin/python3")
+        host.sh("mv /usr/bin/python3 /usr/bin/python3.real")
+        host.write("/usr/bin/python3", f'#!/bin/sh\n[ "$1" = -I ] || {{ {wait}; }}\nexec python3.real "$@"\n')
+        host.sh("chmod +x /usr/bin/python3")
         try:
             with self.controller.started("apply", "--yes") as process:
                 wait_until(lambda: host.exists("/tmp/waits") or process.poll() is not None, "Ansible has logged in")
                 assert process.poll() is None, process.communicate()[0]
                 yield process, lambda: host.write("/tmp/go", "")
         finally:
-            host.sh("rm /usr/local/bin/python3; touch /tmp/go")
+            host.sh("mv /usr/bin/python3.real /usr/bin/python3; touch /tmp/go")
 
 
 @pytest.fixture(scope="module")
