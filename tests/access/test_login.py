@@ -195,8 +195,8 @@ def test_a_login_script_is_no_part_of_a_commands_output(host, users, site):
 def test_a_user_without_sudo(host, users, site):
     assert "plain1 cannot use sudo" in scan(site.manage("user: plain1", gpu01=host))
     assert_applies(site.manage("user: plain1, sudo: false", gpu01=host), host, "/home/plain1", owner="plain1")
-    ran = site.write(day2="all: {files: {/etc/denied: {content: x}}}").run("apply", "--yes", code=3)
-    assert "/etc/denied: Permission denied" in ran.text
+    ran = site.write(day2="all: {files: {/etc/denied: {content: x}}}").run("apply", "--yes", code=1)
+    assert "files /etc/denied is refused: the login may not write to /etc" in ran.text
 
 
 def test_a_user_without_a_shell_and_a_node_without_python(host, site):

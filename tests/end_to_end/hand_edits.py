@@ -95,7 +95,9 @@ REPAIRABLE = [
         "sysctl net.ipv4.tcp_ecn=1",
     ),
     of_file("day2", "gpu04", ("sysctl", "net.ipv4.tcp_ecn", "at_boot"), ECN_AT_BOOT, "rm"),
-    Edit("day2", "gpu04", ("packages", "numactl"), "dpkg --remove numactl", "apt-get install -y numactl"),
+    Edit(
+        "day2", "gpu04", ("packages", "numactl"), "dpkg --remove numactl", "apt-get update; apt-get install -y numactl"
+    ),
     of_service("day2", "gpu03", "lldpd", "enabled", "disable", "enable"),
 ]
 SWITCH_KERNEL = of_switch(
