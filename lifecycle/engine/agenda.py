@@ -28,6 +28,7 @@ class Agenda:
     is_repair: bool = False
     known_faults: dict[str, list[str]] = field(default_factory=dict)
     not_to_reboot: frozenset[str] = frozenset()
+    is_of_an_earlier_release: bool = False
 
     def save(self, context: Context) -> str:
         return context.store.vault.put(
@@ -64,4 +65,5 @@ class Agenda:
             data.get("is_repair", False),
             data.get("known_faults", {}),
             frozenset(data.get("not_to_reboot", ())),
+            "settings" not in data,
         )

@@ -18,6 +18,13 @@ ANY_VALUE: Any = object()
 ValueT = TypeVar("ValueT")
 
 
+@dataclass(frozen=True)
+class Presumed:
+    """What a change leaves in a field unless its other parts interfere. It counts if the step read nothing."""
+
+    value: Any
+
+
 class Disruption(IntEnum):
     HARMLESS = 0
     RESTART = 1

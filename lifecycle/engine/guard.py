@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lifecycle.engine import answers
 from lifecycle.engine.context import Context
 from lifecycle.engine.diff import compare
-from lifecycle.engine.document import ANY_VALUE, Address, Document, Fields, Observation, Work, describe
+from lifecycle.engine.document import ANY_VALUE, Address, Document, Fields, Observation, Presumed, Work, describe
 from lifecycle.engine.journal import WayBack, save_ways_back
 from lifecycle.engine.owner import Owner
 from lifecycle.names import brief
@@ -97,9 +97,13 @@ def _edited_fields(
     known = [before, asked, *[way_back.left.get(address)] * was_read]
     if now is None:
         return None if None in known else []
+    if now == way_back.left.get(address) and any(address in saved for saved in way_back.overwritten):
+        return None  # It has been saved, and taken over.
 
     def is_accounted_for(name: str) -> bool:
         value, certain = now.get(name), implied.get(name, ANY_VALUE)
+        if isinstance(certain, Presumed):
+            certain = ANY_VALUE if was_read else certain.value
         if certain is not ANY_VALUE:
             return value in (certain, (before or {}).get(name))
         if any(each is not None and each.get(name) == value for each in known):

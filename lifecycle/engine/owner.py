@@ -35,7 +35,7 @@ class Owner(ABC):
         return dict.fromkeys(work, Listing())
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        """Returns how these changes leave fields: certainly so, whatever is read afterwards, or at `ANY_VALUE`."""
+        """Returns how these changes leave fields: at a certain value, a `Presumed` one, or `ANY_VALUE`."""
         return {}
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:

@@ -1,6 +1,6 @@
 """Puts one stage's snapshots back. Every rollback comes through here, so none can miss the guard."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lifecycle.engine import answers
@@ -10,7 +10,7 @@ from lifecycle.engine.document import Address, Document, Work, describe
 from lifecycle.engine.failures import cause_of, remaining
 from lifecycle.engine.guard import Inspection, describe_edits, inspect, save_before_overwriting
 from lifecycle.engine.holds import Holds, describe_hold
-from lifecycle.engine.journal import WayBack, baseline_without_step
+from lifecycle.engine.journal import WayBack, baseline_without_step, save_ways_back
 from lifecycle.engine.surroundings import Surroundings
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import StepRow, StepStatus
@@ -126,7 +126,9 @@ class StageRestore:
         unread = self._guard()
         self._fail(what_would_be_destroyed(context, self._stage, self._work()))
         surroundings = Surroundings(context, self._stage, {t: self._results[t].written for t in self._going(targets)})
-        self._fail({target: each.error for target, each in answers.outcomes(owner.restore, self._work()).items()})
+        outcomes = answers.outcomes(owner.restore, self._work())
+        self._fail(errors := {target: each.error for target, each in outcomes.items() if each.error})
+        self._record_half_restored(errors)
         work = self._work()
         for target, observation in answers.observe(owner, work).items():
             self._fail({target: remaining(work[target], observation, "still differs after the restore")})
@@ -177,6 +179,22 @@ class StageRestore:
                 if address not in result.spared and address not in unchecked
             }
         return unread
+
+    def _record_half_restored(self, targets: Collection[str]) -> None:
+        """Journals what a failed restore has brought in, such as a package's file, so that nobody is blamed for it."""
+        absent = {
+            target: {at: it for at, it in self._results[target].written.items() if it.fields and it.checked is None}
+            for target in targets
+            if not self._steps[target].way_back.renews
+        }
+        store, ways_back = self._context.store, {}
+        found = answers.observe(self._context.owner(self._stage), {t: each for t, each in absent.items() if each})
+        for row in store.steps(self._run, found) if found else ():
+            if row.target in found and row.id == self._steps[row.target].row.id:
+                # Read again, since the guard may have added to it.
+                way_back = WayBack.load(store.vault, row.way_back)
+                ways_back[row.id] = replace(way_back, left=way_back.left | found[row.target].state)
+        save_ways_back(store, ways_back)
 
     def _not_ours(self, target: str, found: Inspection) -> set[Address]:
         """Returns what is about to be overwritten, although the step did not ask for its present state."""

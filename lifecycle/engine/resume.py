@@ -46,7 +46,13 @@ def resume(
     context.holds_of_the_plan, context.not_to_reboot = agenda.holds, agenda.not_to_reboot
     if agenda.is_repair:
         aim_at_last_applied(context)
-    _refuse(run, agenda.basis.changed_sources(context), approving)
+    if (changed := agenda.basis.changed_sources(context)) and agenda.is_of_an_earlier_release:
+        raise LifecycleError(
+            f"run {run.id} was planned by an earlier release, and this one would do other things, or the site's files "
+            f"have changed. Nothing was changed. End the run with `lifecycle rollback {run.id}` (with --abandon, to "
+            "keep what it did) and apply anew."
+        )
+    _refuse(run, changed, approving)
     if own := fold(rebooted_by_the_rest_of(context, ledger, agenda)):
         raise LifecycleError(
             f"run {run.id} has yet to reboot {own}, and {IS_THIS_MACHINE}. Nothing was changed. "

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.hosts import wait_until
 from tests.kinds.repository import publish
 
 pytestmark = pytest.mark.sshd
@@ -40,3 +41,30 @@ def test_a_side_effect_that_the_plan_did_not_show_stops_the_wave_before_it(netwo
     )
     assert "would now do more than the plan showed: also packages lib" in site.run("apply", "--yes", code=3).out
     assert not host.exists("/etc/app.conf")
+
+
+@pytest.mark.soak
+def test_what_a_failed_restore_has_brought_in_is_not_blamed_on_a_person(network, site):
+    host = network.host()
+    publish(host, "db 1", postinst={"db": "test ! -e /tmp/fail"})
+    host.sh("apt-get install -y db; echo mine > /etc/db.conf")
+    site.manage(gpu01=host).write(day2="all: {packages: {db: absent}, files: {/etc/db.conf: absent}}")
+    site.run("apply", "--yes", code=0)
+    host.sh("dpkg --purge db; touch /tmp/fail")
+    site.run("rollback", "--yes", code=5)
+    assert host.read("/etc/db.conf") == b"shipped\n"
+    host.sh("rm /tmp/fail")
+    site.run("rollback", "--yes", code=0)
+    assert host.read("/etc/db.conf") == b"mine\n"
+
+
+def test_a_file_that_is_filled_after_a_kill_survives_also_beside_a_package(network, site):
+    """As for a step that the earlier release stored: nothing says how the run left the file."""
+    host = network.host()
+    publish(host, "tool 1")
+    host.after_each_write("touch /tmp/written; until test -e /tmp/go; do sleep 0.05; done")
+    site.manage(gpu01=host).write(day2="all: {packages: {tool: present}, files: {/srv/jobs.log: {mode: '0640'}}}")
+    with site.started("apply", "--yes") as apply:
+        wait_until(lambda: apply.poll() is not None or host.exists("/tmp/written"), "the file is made")
+    host.sh("touch /tmp/go; echo job > /srv/jobs.log")
+    assert "files /srv/jobs.log changed after run 1 (content)" in site.run("rollback", "--yes", code=1).err

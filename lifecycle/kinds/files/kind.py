@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.engine.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Presumed, Resource
 from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
@@ -173,8 +173,8 @@ class Files(Kind):
             # The kernel keeps some extended attributes up to date by itself.
             known = {name: it for name, it in (earlier or {}).items() if name not in (*unforeseen, "xattrs", *_BODY)}
             implied[address] = dict.fromkeys(unforeseen, ANY_VALUE) | (known | fields if is_alone else {})
-            if earlier is None and not may_be_brought and _is_attributes_only(fields):
-                implied[address]["content"] = _EMPTY
+            if earlier is None and _is_attributes_only(fields):
+                implied[address]["content"] = Presumed(_EMPTY) if may_be_brought else _EMPTY
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
