@@ -24,6 +24,7 @@ def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, 
     return {
         node: {
             "files": [key for kind, key in state if kind == "files"],
+            "absent_files": [key for (kind, key), fields in state.items() if kind == "files" and fields is None],
             "packages": {key: fields for (kind, key), fields in state.items() if kind == "packages"},
         }
         for node, state in found.items()

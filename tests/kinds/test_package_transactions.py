@@ -40,7 +40,7 @@ def declare(site, *packages, **files):
     """The packages and files of gpu01, gpu02 and so on."""
     entries = {f"gpu0{number}": {"packages": each} for number, each in enumerate(packages, 1)}
     for node, its in files.items():
-        entries[node]["files"] = {path: {"content": text} for path, text in its.items()}
+        entries[node]["files"] = {path: "absent" if text is None else {"content": text} for path, text in its.items()}
     return site.write(day2=json.dumps(entries))
 
 
@@ -60,7 +60,9 @@ def test_dependencies_are_shown_saved_and_restored_unless_something_has_come_to_
         node.sh("apt-get install -y lib=1 old-clock; apt-mark auto lib old-clock; echo mine > /usr/local/bin/app")
     before = plain.sh(PACKAGES), plain.sh(DISK)
 
-    applied = said(declare(site, {"a-tool": "present", "app": "present"}, {"app": "present"}).run(*APPLY, code=0))
+    declare(site, {"a-tool": "present", "app": "present"}, {"app": "present"}, gpu01={"/etc/helper.conf": None})
+    applied = said(site.run(*APPLY, code=0))
+    assert (plain.exists("/etc/helper.conf"), busy.exists("/etc/helper.conf")) == (False, True)
     assert "packages app (no drain) state: present also" in applied
     assert "also changes packages lib version: 1 -> 2" in applied
     assert "also adds packages helper (version 1)" in applied
@@ -135,17 +137,20 @@ def test_an_upgrade_is_a_restart_spares_other_daemons_and_its_rollback_waits_for
     (node,) = nodes(1)
     files = {name: {f"/usr/lib/systemd/system/{name}.service": ""} for name in ("daemon", "idle")}
     files["daemon 2"] = {"/etc/daemon.conf": "newer\n"}
+    files["idle"] |= dict.fromkeys(("/etc/deleted", "/etc/edited-before", "/etc/untouched"), "shipped\n")
+    files["idle 2"] = dict.fromkeys(("/etc/idle.conf", "/etc/untouched"), "newer\n")
     publish(node, "daemon 1", "daemon 2", "idle 1", "idle 2", "other 1", files=files)
     node.sh("apt-get install -y daemon=1 idle=1; mkdir -p /run/systemd/system; touch /run/daemon.service")
     node.write("/usr/local/bin/systemctl", SYSTEMCTL)
     # The test in needrestart's own hook.
     node.write("/etc/apt/apt.conf.d/99", 'DPkg::Post-Invoke {"[ $NEEDRESTART_SUSPEND ] || touch /run/restarted";};')
-    node.sh("chmod 755 /usr/local/bin/systemctl")
+    node.sh("chmod 755 /usr/local/bin/systemctl; echo mine >> /etc/edited-before")
     declare(site, {"daemon": "2", "idle": "2"}, gpu01={"/etc/daemon.conf": "shipped\n"})
     applied = said(site.run(*APPLY, code=0))
     assert "packages daemon (restart) version: 1 -> 2 restarts daemon" in applied
     assert "packages idle (no drain)" in applied
     assert (node.exists("/run/restarted"), node.sh("cat /etc/daemon.conf*")) == (False, "shipped")
+    node.sh("echo mine >> /etc/idle.conf; rm /etc/deleted")
 
     holder = "import fcntl, os; lock = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(lock, fcntl.LOCK_EX); "
     holder += "open('/run/held', 'w'); open('/run/release').read(); "
@@ -159,6 +164,9 @@ def test_an_upgrade_is_a_restart_spares_other_daemons_and_its_rollback_waits_for
         output = rollback.communicate(timeout=300)[0]
     assert rollback.returncode == 0, output
     assert "dpkg changed packages other" in output
+    assert "packages idle: /etc/deleted, /etc/idle.conf Run 1 is rolled back. Apart from" in " ".join(output.split())
+    assert "packages daemon:" not in output
+    assert node.sh("cat /etc/idle.conf* /etc/untouched").split() == ["newer", "mine", "shipped"]
     assert node.sh("dpkg-query -W -f '${Package}=${Version} '") == "daemon=1 idle=1 other=1 skeleton=1"
 
 

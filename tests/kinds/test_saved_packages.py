@@ -9,6 +9,7 @@ from lifecycle.engine.document import Resource
 from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.kinds.packages.kind import KIND
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
+from lifecycle.owners.probing import probe_program
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
 
@@ -85,8 +86,8 @@ def test_the_first_version_and_the_three_last_used_are_kept(tmp_path):
 @pytest.mark.sshd
 def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
     node = network.host()
-    publish(node, *VERSIONS, "helper 1", "tool 1 Depends: helper")
-    node.sh("apt-get install -y app tool other; apt-mark auto other")
+    publish(node, *VERSIONS, "helper 1", "tool 1 Depends: helper", files={"tool": {"/usr/bin/tool": ""}})
+    node.sh("apt-get install -y app tool other; apt-mark auto other; mkdir /var/lib/tool")
     for name, version in (("app", "1:1"), ("lib", "1")):
         saved = f"{SAVED_PACKAGES}/{name}/{version.replace(':', '@')}/all.deb"
         node.sh(f"install -D /opt/repository/{name}_{version}.deb {saved}")
@@ -103,3 +104,11 @@ def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
     assert [node.sh("python3 -I /tmp/writer.py", order) for _ in range(2)] == ["app\ntool", ""]
     assert node.sh("dpkg-query -W -f '${Package}=${Version} '") == "app=1:1 lib=1 other=1 skeleton=1"
     assert node.sh("apt-mark showauto").split() == ["lib", "other"]
+
+    questions = {key: KIND.question_in_scan(resource) for (_, key), resource in snapshots.items()}
+    request = {"kinds": {"packages": questions}, "snapshot": False}
+    node.write("/tmp/probe.py", f"{probe_program(['packages'])}\nimport json; print(json.dumps(answer({request})))")
+    readings = json.loads(node.sh("python3 -I /tmp/probe.py"))["kinds"]["packages"]
+    app, tool = (KIND.kept(resource, readings[key]) for (_, key), resource in snapshots.items())
+    assert "did not record them" in app
+    assert tool == f"/var/lib/tool, {app}"

@@ -44,6 +44,14 @@ def _is_file(path: str) -> bool:
     return os.path.lexists(path) and not os.path.isdir(path)
 
 
+def _may_hold_data(path: str) -> bool:
+    return bool(re.match(_DATA_PATH, path)) and path not in _THE_SYSTEMS
+
+
+def _record_name(build: Build) -> str:
+    return "_".join(build)
+
+
 def _copy_into(folder: str, paths: Iterable[str]) -> None:
     for path in filter(_is_file, paths):
         _copy_file("", folder, path)
@@ -76,10 +84,11 @@ class FileKeeper:
     """Managed files, edited configuration files and those that were there first come out of a transaction unchanged.
 
     Any other file that is not as a package shipped it is set aside before it is overwritten, for a rollback.
+    One that the site declares `absent` goes again if the transaction brings it.
     """
 
-    def __init__(self, node: Installed, managed: Iterable[str]) -> None:
-        self._node, self._managed = node, set(managed)
+    def __init__(self, node: Installed, managed: Iterable[str], absent: Iterable[str] = ()) -> None:
+        self._node, self._managed, self._absent = node, set(managed), set(absent)
         PackageStore(node).create()
         self._owned: Set[str] = set()
         self._left: Dict[Build, List[str]] = {}
@@ -99,6 +108,7 @@ class FileKeeper:
             self._scripts[build] = node.scripts_of(build)
             self._protect(it for it in files if it in self._managed or (it in edited and it in conffiles))
             self._watch(conffiles)
+            write_record(_record_name(build), {path: _fingerprint(path) for path in conffiles})
             patched = [each for each in edited if each not in conffiles and each not in self._managed]
             aside = self._aside(node.key_of(build), build.version)
             _copy_into(aside, patched)
@@ -128,6 +138,7 @@ class FileKeeper:
             ours = record_of(key).get("conffiles", {})
             self._new_files[build] = paths
             self._new_conffiles[build] = [it for it in conffiles if _fingerprint(it) in (None, ours.get(it))]
+        self._spare_copies.update(each for each in self._absent if not os.path.lexists(each))
         if self._spare_copies:
             write_whole(_SPARE_COPY_LIST, "\n".join(sorted(self._spare_copies)))
 
@@ -163,7 +174,7 @@ class FileKeeper:
             _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
         for path in (*self._spare_copies, _SPARE_COPY_LIST):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 os.remove(path)
         there = set(map(node.key_of, node.installed))
         for build, paths in self._left.items():
@@ -175,7 +186,9 @@ class FileKeeper:
             left = {path for old, paths in self._left.items() if node.key_of(old) == key for path in paths}
             left = set(filter(os.path.lexists, left.difference(*self._new_files.values())))
             ours = {path: _fingerprint(path) for path in self._new_conffiles[build]}
-            write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left)})
+            earlier = record_of(_record_name(build)) if build in returning else {}
+            edited = [it for it in sorted(earlier) if it not in self._managed and _fingerprint(it) != earlier[it]]
+            write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left), "edited": edited})
 
     def _record_removal(self, build: Build, paths: List[str]) -> None:
         key = self._node.key_of(build)
@@ -188,7 +201,11 @@ class FileKeeper:
                 os.chown(path, *rights[1:])
                 os.chmod(path, rights[0])
         _copy_back(self._aside(key, "absent"), only_missing=True)
-        left = self._node.unowned([it for it in set(paths).difference(found, self._managed) if os.path.lexists(it)])
+        brought = [it for it in set(paths).difference(found) if os.path.lexists(it)]
+        if "found" not in before:
+            # Nothing says what was there first, and a package also lists folders such as /usr.
+            brought = [it for it in brought if it not in self._managed and (_is_file(it) or _may_hold_data(it))]
+        left = self._node.unowned(brought)
         record = {"left": sorted(left), "had_scripts": bool({"preinst", "postinst"} & {*self._scripts[build]})}
         if any(self._node.key_of(each) == key for each in self._node.states):
             record.update(_only("conffiles", before), **_only("found", before))
@@ -197,7 +214,7 @@ class FileKeeper:
     def _data_of(self, build: Build) -> List[str]:
         """Returns where a package's data is likely to be."""
         named = re.findall(_DATA_PATH, "\n".join(self._scripts[build].values()))
-        return [it for it in named if it not in _THE_SYSTEMS] + ["/var/lib/" + build.name, "/var/log/" + build.name]
+        return [*filter(_may_hold_data, named), "/var/lib/" + build.name, "/var/log/" + build.name]
 
     def _protect(self, paths: Iterable[str]) -> None:
         _copy_into(_PROTECTED, (each for each in paths if not os.path.lexists(_PROTECTED + each)))

@@ -5,6 +5,7 @@ A snapshot's payload says how to get back:
 - `earlier`: the builds (name, version, architecture) to return to, and whether they were `automatic`
 - `purge`: for a package that was absent, whether the node had no data of it either
 - `along`: the other packages that its change moved, for the day that it is dropped
+- `unsimulated`: no change of it was foreseen, so there is no `along`
 - `dependency`: it moved only for another's sake, and stays if something has come to need it
 
 A change's payload gets the `move` that was simulated (see moves_agent.py).
@@ -113,6 +114,12 @@ def _outermost(paths: list[str]) -> list[str]:
     return [each for each in paths if set(map(str, PurePosixPath(each).parents)).isdisjoint(paths)]
 
 
+def _predates_dependencies(payload: Mapping[str, Any]) -> bool:
+    """Returns whether a snapshot is from a release that did not record what else a transaction moved."""
+    has_way_back = not payload.keys().isdisjoint(("purge", "to_keep", "along_with"))
+    return has_way_back and payload.keys().isdisjoint(("along", "dependency", "unsimulated"))
+
+
 @functools.cache
 def _writer() -> str:
     return lean_program((*NODE_PARTS, _HERE / "write_agent.py"), ("write_packages",)) + "\nwrite_packages()\n"
@@ -166,6 +173,8 @@ class Packages(Kind):
         has_purge_script = reading["status"] == "config-files" and wanted.payload.get("purge")
         if reading.get("had_scripts") or (has_purge_script and not left):
             left.append("whatever its scripts made")
+        if _predates_dependencies(wanted.payload):
+            left.append("any dependency that moved with it (the release that made this step did not record them)")
         return ", ".join(left) or None
 
     def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
@@ -175,7 +184,9 @@ class Packages(Kind):
             after = version_text(other["effects"][reading["key"]]["after"])
             return Taken(replace(resource, payload=resource.payload | {"only_from": after}))
         if not builds:
-            before = Resource(None, {"purge": reading["status"] == "not-installed"})
+            before = Resource(
+                None, {"purge": reading["status"] == "not-installed"} | ({} if move else {"unsimulated": True})
+            )
         elif wanted.fields is None or "version" in wanted.fields:
             automatic = any(each in move["automatic"] for each in builds) if move else False
             before = Resource(_installed_fields(builds), {"earlier": builds, "automatic": automatic})
@@ -228,6 +239,7 @@ class Packages(Kind):
         # A package that was put on hold since is no longer in the work, and the rest is then solved again.
         moves = (each["move"] for each in payloads if "move" in each and packages.keys() >= {*each["move"]["for"]})
         managed = {path for each in payloads for path in each.get("managed", {}).get("files", ())}
+        absent = {path for each in payloads for path in each.get("managed", {}).get("absent_files", ())}
         order = {
             "requests": requests,
             "named": [key for key, each in requests.items() if not each.get("dependency")],
@@ -235,6 +247,7 @@ class Packages(Kind):
             "keep": [build for each in payloads for build in each.get("keep_first", ())],
             "declared": {key: it for each in packages.values() for key, it in _declared(each).items()},
             "managed_files": sorted(managed),
+            "absent_files": sorted(absent),
             "files_going": [key for (kind, key), each in work.items() if kind == "files" and each.fields is None],
             "deletes_data": any(each.get("deletes_data") for each in payloads),
         }

@@ -47,5 +47,6 @@ def package_reading(node: PackageDatabase, key: str, request: Optional[Request])
         record = record_of(node.key_of(known[0]) if known else key)
         reading["stays"] = why_it_stayed(node, key, request)
         reading["left"] = [each for each in record.get("left", ()) if os.path.lexists(each)]
+        reading["left"] += record.get("edited", ())
         reading["had_scripts"] = not builds and record.get("had_scripts", False)
     return reading

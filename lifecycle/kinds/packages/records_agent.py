@@ -1,8 +1,9 @@
 """What a node remembers of each package that we changed. Standard library only.
 
 A record can have `conffiles`, the fingerprints of those that our installation brought; `found`, those of its paths that
-were there first; `left`, the paths that a change may have left behind; `had_scripts`; and `stays`, why a dependency was
-not put back, with the state in which that held.
+were there first; `left`, the paths that a change may have left behind; `edited`, the configuration files that did not
+come back with their version; `had_scripts`; and `stays`, why a dependency was not put back, with the state in which
+that held. A build that has left the node has a record too: the fingerprints that its configuration files then had.
 """
 
 import json

@@ -35,7 +35,7 @@ class PackageWriter:
         self._node, self._repositories, self._order = node, repositories, order
         self._requests: Requests = order["requests"]
         self._store = PackageStore(node)
-        self._keeper = FileKeeper(node, order["managed_files"])
+        self._keeper = FileKeeper(node, order["managed_files"], order["absent_files"])
 
     def write(self) -> None:
         """Goes on from however far an earlier call got."""
