@@ -83,16 +83,18 @@ def test_dependencies_are_shown_saved_and_restored_unless_something_has_come_to_
 
 def test_dropping_a_package_keeps_its_data_and_takes_back_its_dependencies(nodes, site):
     (node,) = nodes(1)
-    publish(node, "lib 1", "lib 2", "tool 1", "spare 1", "database 1 Depends: lib (>= 2), tool, spare", **DATABASE)
+    publish(
+        node, "lib 1", "lib 2", "tool 1", "spare 1", "solo 1", "database 1 Depends: lib (>= 2), tool, spare", **DATABASE
+    )
     node.sh("apt-get install -y lib=1")
-    declare(site, {"database": "present"}).run(*APPLY, code=0)
+    declare(site, {"database": "present", "solo": "present"}).run(*APPLY, code=0)
     node.write("/var/lib/records/dump", "precious")
     installed = node.sh(PACKAGES)
 
     dropped = said(declare(site, {"tool": "present"}).run(*APPLY, code=0))
     assert "its data and edited files stay; --force-delete deletes the data" in dropped
     assert "also removes packages spare" in dropped
-    assert "tool stays as it is, since the site declares it" in dropped
+    assert dropped.count("tool stays as it is, since the site declares it") == 1
     assert node.sh(PACKAGES).split("\n") == ["rc database 1", "ii lib 1", "ii skeleton 1", "ii tool 1", "tool"]
     assert node.read("/var/lib/records/dump") == b"precious"
 

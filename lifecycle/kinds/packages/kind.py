@@ -210,7 +210,9 @@ class Packages(Kind):
         if own == []:
             can_purge = reading["family"] == "debian" and bool(wanted.payload.get("purge", True))
             notes.append("its data and edited files stay" + "; --force-delete deletes the data" * can_purge)
-        notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items()]
+        # An installation that recorded no dependencies may have brought any of them.
+        its = wanted.payload.get("along", move["staying"] if wanted.payload.get("purge") else ())
+        notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items() if key in its]
         lost = describe_builds(builds_in(reading["lost"]))
         return Taken(
             replace(before, payload=before.payload | {"along": along}),
