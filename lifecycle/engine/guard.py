@@ -119,14 +119,15 @@ def _edited_fields(
 
 
 def describe_edits(edits: Edits, way_back: WayBack, run: int) -> str:
-    """Names the fields, where a resource has more than one."""
-    has_several = (
-        at
-        for at in edits
-        if len({*(way_back.snapshot[at].fields or ()), *(way_back.asked_of(at) or ()), *edits[at]}) > 1
-    )
-    names = dict.fromkeys(name for address in has_several for name in edits[address])
-    return f"{', '.join(map(describe, edits))} changed after run {run}" + f" ({brief(list(names), 5)})" * bool(names)
+    """Returns the edits as text."""
+    return "; ".join(f"{describe(address)} {describe_edit(address, edits, way_back, run)}" for address in edits)
+
+
+def describe_edit(address: Address, edits: Edits, way_back: WayBack, run: int) -> str:
+    """Returns what happened to one resource, with the fields if it has more than one."""
+    names = edits[address]
+    has_several = len({*(way_back.snapshot[address].fields or ()), *(way_back.asked_of(address) or ()), *names}) > 1
+    return f"changed after run {run}" + (f" ({brief(names, 5)})" if names and has_several else "")
 
 
 def save_before_overwriting(

@@ -8,7 +8,7 @@ from lifecycle.engine.consent import in_use_by
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import Address, Document, Work, describe
 from lifecycle.engine.failures import cause_of, remaining
-from lifecycle.engine.guard import Inspection, describe_edits, inspect, save_before_overwriting
+from lifecycle.engine.guard import Inspection, describe_edit, inspect, save_before_overwriting
 from lifecycle.engine.holds import Holds, describe_hold
 from lifecycle.engine.journal import WayBack, baseline_without_step, save_ways_back
 from lifecycle.engine.surroundings import Surroundings
@@ -161,10 +161,8 @@ class StageRestore:
         unread = {}
         for target, found in inspections.items():
             result, seen = self._results[target], found.observation
-            for address, names in found.edits.items():
-                edit = describe_edits({address: names}, ways_back[target], self._run).removeprefix(
-                    f"{describe(address)} "
-                )
+            for address in found.edits:
+                edit = describe_edit(address, found.edits, ways_back[target], self._run)
                 if not self._force:
                     result.spared[address] = edit
                 elif why := unsaved[target].get(address):
@@ -232,8 +230,9 @@ class StageRestore:
             irreversible = {} if step.void else way_back.irreversible
             lost = [*(f"{describe(at)} has no way back: {why}" for at, why in irreversible.items()), *result.not_undone]
             if held:
-                spared = f"{', '.join(map(describe, held))} not restored: {'; '.join(dict.fromkeys(held.values()))}"
-                status, lines = StepStatus.HELD, [spared, *result.not_undone]
+                by_reason = {why: [describe(at) for at in held if held[at] == why] for why in held.values()}
+                spared = [f"{', '.join(names)} not restored: {why}" for why, names in by_reason.items()]
+                status, lines = StepStatus.HELD, [*spared, *result.not_undone]
             else:
                 status, lines = (StepStatus.KEPT, [*lost, *result.kept]) if lost else (StepStatus.RESTORED, result.kept)
             statuses[step.row.id] = (status, redact("; ".join(lines)))

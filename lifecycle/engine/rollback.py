@@ -17,7 +17,7 @@ from lifecycle.engine.restore import OpenStep, StageRestore, open_steps
 from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workloads import Workloads
 from lifecycle.errors import LifecycleError
-from lifecycle.names import fold
+from lifecycle.names import brief, fold
 from lifecycle.state.rows import MarkKind, RunStatus, StepRow, StepStatus
 
 
@@ -212,5 +212,5 @@ class Restorer:
                 self.restored.append(replace(step.row, changes=undone))
 
     def _leave(self, step: OpenStep, why: str) -> None:
-        reason = self._context.references.redact(f"{', '.join(step.row.changes)} not restored: {why}")
+        reason = self._context.references.redact(f"{brief(step.row.changes, 5)} not restored: {why}")
         self._reasons.setdefault(step.row.stage, {})[step.row.target] = reason

@@ -83,7 +83,9 @@ def test_an_edit_between_the_write_and_the_read_back_is_not_taken_for_the_runs(n
     second.sh("cd /srv; printf old > motd; printf old > issue")
     second.after_each_write("cd /srv; if test $(cat motd issue) = newnew; then printf fix > issue; chmod 600 motd; fi")
     declare(site, {"/srv/motd": {"content": "new"}, "/srv/issue": {"content": "new"}})
-    assert "files /srv/motd, files /srv/issue not restored" in site.run("apply", "--yes", code=5).out
+    output = site.run("apply", "--yes", code=5).out
+    assert "files /srv/motd not restored: changed after run 1 (mode)" in output
+    assert "files /srv/issue not restored: changed after run 1 (content)" in output
     assert (node.sh("ls /srv"), second.sh("cat /srv/issue; stat -c ' %a' /srv/motd")) == ("", "fix 600")
 
 
