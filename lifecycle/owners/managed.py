@@ -1,4 +1,4 @@
-"""Tells a change of packages what else the site manages on its node, since apt and dnf must leave that alone."""
+"""Tells changes of packages, accounts and mounts what else the site manages on their node, which must not be upset."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 from lifecycle.engine.baseline import load_baselines
 from lifecycle.engine.context import Context
 from lifecycle.engine.document import Address, Fields, Work
+from lifecycle.kinds.dependent_files import with_dependent_files
 
 
 def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, Any]]:
@@ -29,6 +30,14 @@ def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, 
         }
         for node, state in found.items()
     }
+
+
+def with_declared_dependents(context: Context, work: Work) -> Work:
+    """Returns the work with the declared files that depend on each account and mount. A rollback has none."""
+    if context.needs_only_state:
+        return work
+    stages = context.desired.values()
+    return {node: with_dependent_files(it, [each.get(node, {}) for each in stages]) for node, it in work.items()}
 
 
 def with_managed(context: Context, work: Work) -> Work:

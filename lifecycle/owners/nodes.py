@@ -18,7 +18,7 @@ from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.elsewhere import Split
 from lifecycle.owners.leftovers import await_quiet
-from lifecycle.owners.managed import with_managed
+from lifecycle.owners.managed import with_declared_dependents, with_managed
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 
@@ -47,7 +47,7 @@ class NodeOwner(Owner):
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = Split.of(work)
-        own = self._configs.add_to(self._probe.snapshot(split.own), split.own)
+        own = self._configs.add_to(self._probe.snapshot(with_declared_dependents(self._context, split.own)), split.own)
         if not split.kept:
             return own
         hosts, holds = self._probe.snapshot(kept := split.for_hosts()), Holds(self._context)

@@ -12,7 +12,7 @@ from tests.kinds.public_keys import public_key
 from tests.kinds.sshd import configure_sshd, logs_in
 
 pytestmark = pytest.mark.sshd
-LOOK = "find /home /etc/ssh/keys -type f -printf '%p %u %m ' -exec cksum {} ';' -o -print | sort"
+LOOK = "find /home /etc/ssh/keys -type f -printf '%p %u %G %m ' -exec cksum {} ';' -o -print | sort"
 
 
 @pytest.fixture
@@ -48,6 +48,7 @@ def test_exclusive_covers_every_file_that_sshd_reads_and_a_rollback_gives_each_b
         configure_sshd(hosts[name], config)
         assert logs_in(site, hosts[name], "ada", stranger)
     hosts["stock"].sh("chown root: /home/ada/.ssh/authorized_keys2")
+    hosts["matched"].sh("chgrp root /home/ada/keys/two")
     uid = hosts["returning"].sh("id -u ada; userdel -f ada 2>/dev/null")
     before = {name: host.sh(LOOK) for name, host in hosts.items()}
 

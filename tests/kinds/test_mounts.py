@@ -185,7 +185,12 @@ def test_what_would_be_hidden_or_missed_is_refused_in_the_plan(node, site):
     mounts = ", ".join(f"/srv/{name}: {{source: a, type: tmpfs}}" for name in ("source", "link/in", "old"))
     mounts += ', /srv/a: {source: "10.0.0.1@tcp:/a", type: lustre}, /srv/b: {source: b, type: nosuchfs}'
     mounts += ", /srv/c: {source: /opt/nothing, options: bind}, /srv/d: {source: /dev/no-such-disk, type: ext4}"
-    said = declare(site, mounts).run("plan", code=1).text
+    mounts += ", /srv/e: {source: e, type: tmpfs}, /srv/f: absent"
+    node.sh("mkdir /srv/f; mount -t tmpfs f /srv/f; touch /srv/f/kept")
+    others = "files: {/srv/e/README: {content: x}, /srv/f/kept: {content: ''}}"
+    said = " ".join(site.write(day2=f"all: {{mounts: {{{mounts}}}, {others}}}").run("plan", code=1).text.split())
+    assert "/srv/e/README would be written before it is mounted; apply the mount first" in said
+    assert "it holds /srv/f/kept under `files`; drop those in one apply" in said
     for cause in ("is not empty", "/srv/link is a symbolic link", "one over another"):
         assert cause in said
     for cause in ("mount.lustre is not installed", "no mount.nosuchfs", "no /opt/nothing", "no /dev/no-such-disk"):
@@ -236,3 +241,14 @@ def test_slurmd_cannot_start_without_a_mount_and_a_rollback_spares_a_line_that_w
     site.run("rollback", "--yes", code=0)
     assert node.sh(look) == before
     assert waits_for(node, "slurmd") == set()
+
+
+@sshd
+@pytest.mark.soak
+def test_a_home_and_a_file_in_a_mount_come_after_it_and_go_before_it(node, site):
+    mount = "mounts: {/srv/new: {source: new, type: tmpfs}}"
+    site.write(day2=f"all: {{{mount}, users: {{ada: {{home: /srv/new/ada}}}}}}")
+    assert "/srv/new/ada would be written before it is mounted" in site.run("plan", code=1).text
+    site.write(day2=f"all: {{{mount}}}").run("apply", "--yes", code=0)
+    site.write(day2=f"all: {{{mount}, files: {{/srv/new/README: {{content: x}}}}}}").run("apply", "--yes", code=0)
+    assert "it holds /srv/new/README under `files`" in site.write(day2="all: {}").run("plan", code=1).text

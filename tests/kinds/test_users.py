@@ -175,3 +175,36 @@ def test_a_group_that_has_been_given_a_member_is_not_rolled_back_and_a_drop_spar
     assert "comment" in said
     site.write(day2="all: {groups: {ml: 5000}}").run("apply", "--yes", code=0)
     assert host.sh("getent passwd bob | cut -d: -f5,7; getent group ml") == "Robert:/bin/bash\nml:x:5000:daemon"
+
+
+@pytest.mark.soak
+def test_a_user_and_its_group_that_were_dropped_together_come_back(host, site):
+    accounts = "groups: {ml: 5000}, users: {ada: {uid: 5001, gid: 5001, groups: ml}, zed: {groups: ml}}"
+    sudoers = r'/etc/sudoers.d/zed: {content: "zed ALL=(ALL) ALL\n", mode: "0440"}'
+    site.manage(gpu01=host).write(day2=f"all: {{{accounts}, files: {{{sudoers}}}}}")
+    site.run("apply", "--yes", code=0)
+    host.sh(f"gpasswd -a daemon ml; usermod -p '{HASH}' ada")
+    said = " ".join(site.write(day2="all: {}").run("apply", "--yes", code=1).text.split())
+    assert "groups ml is refused: it still has the members daemon;" in said
+    host.sh("gpasswd -d daemon ml")
+    before = host.sh(TABLES)
+    assert "also removes the password" in site.run("apply", "--yes", code=0).text
+    assert host.sh("getent group ml || getent passwd ada || echo gone") == "gone"
+    site.run("rollback", "--yes", code=0)
+    assert host.sh(TABLES) == before
+
+
+@pytest.mark.soak
+def test_a_new_number_for_the_owner_of_a_managed_file_is_refused_with_a_remedy_that_works(host, site):
+    def declare(uid, gid, owners):
+        files = f"/srv/team.conf: {{content: x, {owners}}}, /home/carl/own: {{content: x, owner: carl}}"
+        return site.write(day2=f"all: {{users: {{carl: {{uid: {uid}}}}}, groups: {{team: {gid}}}, files: {{{files}}}}}")
+
+    site.manage(gpu01=host)
+    declare(7000, 7500, "owner: carl, group: team").run("apply", "--yes", code=0)
+    said = " ".join(declare(7001, 7501, "owner: carl, group: team").run("apply", "--yes", code=1).text.split())
+    for account, remedy in (("users carl", "owner: 7001"), ("groups team", "group: 7501")):
+        assert f"{account} is refused: /srv/team.conf under `files` would keep the old number; write `{remedy}`" in said
+    declare(7001, 7501, "owner: 7001, group: 7501").run("apply", "--yes", "--overwrite-drift", code=0)
+    assert host.sh("stat -c '%U %G' /srv/team.conf; stat -c %U /home/carl/own") == "carl team\ncarl"
+    declare(7001, 7501, "owner: carl, group: team").run("drift", code=0)

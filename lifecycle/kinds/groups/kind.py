@@ -8,6 +8,7 @@ from pydantic import Field
 
 from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
+from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.names import brief
 from lifecycle.site.diagnostics import ProblemError
@@ -66,6 +67,17 @@ def _notes(wanted: Resource, reading: Reading) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def _members_to_add(group: str, work: Document) -> list[str]:
+    """Returns a removed group's members, but for those that join it by their own restore and may not exist yet."""
+    users = {name: it.fields or {} for (kind, name), it in work.items() if kind == "users"}
+    members = work["groups", group].payload.get("members", [])
+    return [each for each in members if group not in users.get(each, {}).get("groups", ())]
+
+
+def _leaves(user: Resource | None, group: str) -> bool:
+    return user is not None and (user.fields is None or group not in user.fields.get("groups", [group]))
+
+
 class Groups(Kind):
     name = "groups"
     # There before the users and files that name them, and gone after those.
@@ -100,7 +112,18 @@ class Groups(Kind):
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         refused = {}
+        for name, resource in self.mine(work).items():
+            now = readings[self.name, name]["gid"]
+            gid = None if resource.fields is None else resource.fields.get("gid", now)
+            if now not in (None, gid) and (paths := files_left_alone(resource, work, readings)):
+                refused[self.name, name] = losing_their_owner(paths, "group", gid)
         for name in (name for name, each in self.mine(work).items() if each.fields is None):
+            members = readings[self.name, name]["members"]
+            if staying := [each for each in members if not _leaves(work.get(("users", each)), name)]:
+                refused[self.name, name] = (
+                    f"it still has the members {brief(staying)}; take it out of their `groups`, "
+                    f"or run `gpasswd --delete USER {name}` for those that were added by hand"
+                )
             if users := [each for each in readings[self.name, name]["primary_of"] if ("users", each) not in work]:
                 refused[self.name, name] = f"it is the primary group of {brief(users)}, and cannot be removed"
         return refused
@@ -120,7 +143,7 @@ class Groups(Kind):
         groups = self.mine(work)
         variables = {
             "present": [
-                {"name": name, "members": each.payload.get("members", [])} | each.fields
+                {"name": name, "members": _members_to_add(name, work)} | each.fields
                 for name, each in groups.items()
                 if each.fields is not None
             ],

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.kinds.dependent_files import files_changing
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_give, is_mounted_as, spec_text
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
@@ -16,6 +17,7 @@ from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     mount_drop_in,
     mount_drop_in_text,
 )
+from lifecycle.names import brief
 
 Lines = list[list[Any]]
 """Lines of fstab: each one's number, if it has had one, and its bytes in base64."""
@@ -93,6 +95,20 @@ def _may_bring(change: Address, what: str, spec: Spec) -> bool:
     return kind == "users" or (
         kind in ("files", "mounts") and (lies_in(spec["source"], key) or lies_in(key, spec["source"]))
     )
+
+
+def _out_of_order(path: str, work: Document, readings: Mapping[Address, Reading]) -> str | None:
+    """Files and homes are written before mounts change, both by an apply and by its rollback."""
+    payload, is_mounted = work["mounts", path].payload, bool(readings["mounts", path]["live"])
+    files = [each for each in files_changing(work, readings) if lies_in(each, path)]
+    if payload["spec"] and not is_mounted:
+        users = (readings[at] for at, each in work.items() if at[0] == "users" and each.fields is not None)
+        homes = [each["home"] for each in users if each["fields"] is None and lies_in(each["home"], path)]
+        if early := [*(each for each in files if work["files", each].fields is not None), *homes]:
+            return f"{brief(early)} would be written before it is mounted; apply the mount first, and then add the rest"
+    elif is_mounted and not payload["spec"] and (inside := sorted({*files, *payload.get("dependent_files", ())})):
+        return f"it holds {brief(inside)} under `files`; drop those in one apply, and the mount in the next"
+    return None
 
 
 def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
@@ -176,6 +192,8 @@ class Mounts(Kind):
                 coming = (at for at, each in work.items() if each.fields is not None and at != (self.name, path))
                 if not any(_may_bring(address, what, spec) for address in coming):
                     refused[self.name, path] = Lacking(why)
+            if disorder := _out_of_order(path, work, readings):
+                refused[self.name, path] = disorder
         return refused
 
     def variables(self, work: Document) -> list[dict[str, Any]]:

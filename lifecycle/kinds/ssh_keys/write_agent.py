@@ -108,7 +108,7 @@ def _write_keys(account: Any, path: str, lines: List[str]) -> None:
     name, is_users = os.fsencode(path), is_in_users_hands(account, path)
     with contextlib.ExitStack() as opened:
         with rights_for_keys(account, path):
-            before = os.stat(name) if os.path.exists(name) else None
+            before = os.lstat(name) if os.path.lexists(name) else None
             os.umask(0o022)
             for folder in reversed(folders_above(path)):
                 if not os.path.isdir(folder):
@@ -117,7 +117,7 @@ def _write_keys(account: Any, path: str, lines: List[str]) -> None:
             replace_file(name, text, 0o600 if is_users else 0o644)
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             opened.callback(os.close, descriptor)
-        # An admin may have given the file to root, which the user's rights cannot do again.
-        if before and before.st_uid == 0 and os.fstat(descriptor).st_uid == account.pw_uid != 0:
+        # An admin may have given the file another owner or group, which the user's rights cannot do again.
+        if before and os.fstat(descriptor).st_uid == account.pw_uid != 0:
             with contextlib.suppress(PermissionError):
-                os.fchown(descriptor, 0, before.st_gid)
+                os.fchown(descriptor, before.st_uid, before.st_gid)

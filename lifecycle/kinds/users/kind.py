@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import Address, Document, Fields, Lacking, Resource
+from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.writing import writer_variables
 
@@ -75,6 +77,9 @@ class Users(Kind):
         refused: dict[Address, str] = {}
         for name, resource in self.mine(work).items():
             reading, shell = readings[self.name, name], (resource.fields or {}).get("shell")
+            if why := _in_use(resource, reading, work, readings):
+                refused[self.name, name] = why
+                continue
             if "to_recreate" in resource.payload:  # A way back brings its own group, and takes the shell as it was.
                 continue
             missing = reading["missing_groups"]
@@ -131,15 +136,40 @@ def _refusal(wanted: Fields | None, reading: Reading) -> str | None:
         if home_owner and home_owner != (wanted or {}).get("uid"):
             return f"{reading['home']} is there and belongs to uid {home_owner}; state that uid, or move it away"
         return None
-    if wanted is None or changing & {"uid", "home"}:
-        what = "removed" if wanted is None else f"given another {'uid' if 'uid' in changing else 'home'}"
-        if now["uid"] == 0 or reading["is_login"]:
-            return f"root and the account that lifecycle logs in with cannot be {what}"
-        if reading["processes"]:
-            return f"it cannot be {what} while it has processes: {', '.join(reading['processes'])}"
+    if (what := _upheaval(wanted, now)) and (now["uid"] == 0 or reading["is_login"]):
+        return f"root and the account that lifecycle logs in with cannot be {what}"
     if "home" in changing and home_owner is None:
         return f"{reading['home']} does not exist, and a home is never moved; copy it there first"
     return None
+
+
+def _upheaval(wanted: Fields | None, now: Fields) -> str | None:
+    """Returns what is done to an account, if it must be idle for that."""
+    if wanted is None:
+        return "removed"
+    return next((f"given another {name}" for name in ("uid", "home") if wanted.get(name, now[name]) != now[name]), None)
+
+
+def _in_use(wanted: Resource, reading: Reading, work: Document, readings: Mapping[Address, Reading]) -> str | None:
+    """Returns the processes or managed files that are in the way, and that the rest of the work does not clear."""
+    now = reading["fields"]
+    if now is None or not (what := _upheaval(wanted.fields, now)):
+        return None
+    stopping = {
+        key for (kind, key), it in work.items() if kind == "services" and (it.fields or {}).get("state") != "running"
+    }
+    if staying := [each for each in reading["processes"] if each["service"] not in stopping][:3]:
+        names = (each["name"] + (f" of the service {each['service']}" if each["service"] else "") for each in staying)
+        return (
+            f"it cannot be {what} while it has processes: {', '.join(names)}; "
+            "end them first, or declare their service `stopped` in the same apply"
+        )
+    paths, uid = files_left_alone(wanted, work, readings), (wanted.fields or {}).get("uid", now["uid"])
+    if wanted.fields is None:
+        return losing_their_owner(paths, "owner", None) if paths else None
+    # usermod gives the new uid to the files in the home.
+    outside = [path for path in paths if not PurePosixPath(path).is_relative_to(reading["home"])]
+    return losing_their_owner(outside, "owner", uid) if outside and uid != now["uid"] else None
 
 
 def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
@@ -159,6 +189,8 @@ def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
     elif now and fields is None:
         if wanted.payload.get("made_group"):
             yield f"also removes the group {name}, unless it has members"
+        if reading.get("given_since", {}).get("password"):
+            yield "also removes the password that it has been given"
         if now["groups"]:
             yield f"also takes it out of {', '.join(now['groups'])}"
         if staying := [*[now["home"]] * reading["to_recreate"]["has_home"], *reading["spool_files"]]:

@@ -5,6 +5,7 @@ import grp
 import hashlib
 import os
 import pwd
+import re
 from typing import Any, Dict, List, Optional
 
 from lifecycle.kinds.groups.probe import (
@@ -122,12 +123,14 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
     return dict(details, to_recreate=to_recreate, is_login=is_login, processes=_processes_of_user(now["uid"]))
 
 
-def _processes_of_user(uid: int) -> List[str]:
-    found = []
+def _processes_of_user(uid: int) -> List[Dict[str, Any]]:
+    """Returns the first few in each systemd service, and outside any."""
+    found: Dict[Optional[str], List[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
             lines = (text_of("/proc/" + pid + "/status") or "").splitlines()
             status = dict(line.partition(":\t")[::2] for line in lines)
             if str(uid) in status.get("Uid", "").split() and not status["State"].startswith("Z"):
-                found.append("{} (pid {})".format(status["Name"], pid))
-    return found[:3]
+                unit = re.search(r"(?m)/([^/\n]+)\.service(/|$)", text_of("/proc/" + pid + "/cgroup") or "")
+                found.setdefault(unit.group(1) if unit else None, []).append("{} (pid {})".format(status["Name"], pid))
+    return [{"name": name, "service": service} for service, names in found.items() for name in names[:3]]
