@@ -36,6 +36,7 @@ def _prometheus_unavailable():
     return None if found else "prometheus is not installed"
 
 
+WITH_THE_LABS = tuple(f"tests/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change"))
 NEEDS = {
     "lab": api.unavailable_reason,
     "chromium": _chromium_unavailable,
@@ -57,7 +58,8 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason=reason))
     # Two workers with about as much to do.
     for item in (each for each in items if not each.get_closest_marker("xdist_group")):
-        item.add_marker(pytest.mark.xdist_group("lab" if item.get_closest_marker("lab") else "rest"))
+        is_with_the_labs = item.get_closest_marker("lab") or item.nodeid.startswith(WITH_THE_LABS)
+        item.add_marker(pytest.mark.xdist_group("lab" if is_with_the_labs else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -65,7 +65,7 @@ def test_a_service_dropped_before_its_package_is_stopped_and_the_package_then_go
     assert lab.on("head", "dpkg-query -W") == packages
 
 
-def test_a_trigger_for_a_service_that_does_not_exist_is_rolled_back(lab):
+def test_a_trigger_for_a_service_that_does_not_exist_is_refused(lab):
     lab.append("day2", "gpu02:\n  files:\n    /etc/typo: {content: x, restart: nosuch}")
-    assert "nosuch" in apply(lab, code=3).out
+    assert "there is no unit nosuch" in apply(lab, code=1).out
     assert not lab.succeeds("gpu02", "test -e /etc/typo")
