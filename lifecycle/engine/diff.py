@@ -64,6 +64,10 @@ def compare(
                 pending = False
             elif resource.as_left and field in resource.as_left:
                 applied_before, pending = True, observed_value == resource.as_left[str(field)]
+            elif resource.fields is None and any(
+                observed_value.get(name) != value for name, value in (resource.as_left or {}).items()
+            ):
+                applied_before, pending = True, False
             elif (address, field) in observation.foreseen:
                 pending = True
             elif entry is not None and applied_before:

@@ -188,7 +188,10 @@ def test_a_user_and_its_group_that_were_dropped_together_come_back(host, site):
     assert "groups ml is refused: it still has the members daemon;" in said
     host.sh("gpasswd -d daemon ml")
     before = host.sh(TABLES)
-    assert "also removes the password" in site.run("apply", "--yes", code=0).text
+    said = site.run("apply", "--yes", code=1).text
+    assert "users ada was changed by hand" in said
+    assert "users zed was changed by hand" not in said
+    assert "also removes the password" in site.run("apply", "--yes", "--overwrite-drift", code=0).text
     assert host.sh("getent group ml || getent passwd ada || echo gone") == "gone"
     site.run("rollback", "--yes", code=0)
     assert host.sh(TABLES) == before

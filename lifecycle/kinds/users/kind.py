@@ -107,7 +107,13 @@ class Users(Kind):
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
-        """What was never declared of an account that we found is not ours to turn back."""
+        """What was never declared of an account that we found is not ours to turn back.
+
+        In one that we made, a password or undeclared groups are somebody's hand edit.
+        """
+        if _is_undoing(original) and declared is not None:
+            has_groups = "groups" in declared or original.payload.get("gets_groups")
+            return replace(original, as_left={"password": None} | ({} if has_groups else {"groups": []}))
         if original.fields is None or declared is None or "password" in original.fields:
             return original
         fields = {name: it for name, it in original.fields.items() if name in declared}
