@@ -33,16 +33,28 @@ _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
 """That includes refreshing package lists."""
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
-_PARTS = (Path(probe.__file__), *(kind.folder / part for kind in KINDS.values() for part in kind.probe_parts))
 _LISTED = [name for name, kind in KINDS.items() if kind.lists_all]
+
+
+@functools.cache
+def _parts_for(kinds: tuple[str, ...]) -> tuple[Path, ...]:
+    """Returns the files of these kinds' fragments and of those that they import. Parsing all would slow a scan."""
+    parts = {name: tuple(kind.folder / part for part in kind.probe_parts) for name, kind in KINDS.items()}
+    needed, new = set[str](), set(kinds)
+    while new:
+        needed |= new
+        texts = (part.read_text() for name in new for part in parts[name])
+        new = {name for text in texts for name in KINDS if f"from lifecycle.kinds.{name}." in text} - needed
+    return Path(probe.__file__), *(part for name in KINDS if name in needed for part in parts[name])
 
 
 def probe_program(kinds: Collection[str] = KINDS, *, snapshot: bool = False) -> str:
     """For a snapshot, a kind's `foresee_<name>` stands in for its `read_<name>`, so that scans need not send it."""
     names = [name for name in KINDS if name in kinds]
-    foreseeing = [name for name in names if snapshot and f"def foresee_{name}(" in read_program(*_PARTS)]
+    parts = _parts_for(tuple(names))
+    foreseeing = [name for name in names if snapshot and f"def foresee_{name}(" in read_program(*parts)]
     functions = (f"{'foresee' if name in foreseeing else 'read'}_{name}" for name in names)
-    program = lean_program(_PARTS, ("answer", *functions))
+    program = lean_program(parts, ("answer", *functions))
     return program + "".join(f"\nread_{name} = foresee_{name}" for name in foreseeing) if foreseeing else program
 
 
@@ -125,7 +137,7 @@ class NodeProbe:
         """A node sends a list again only if it has changed."""
         if not _LISTED:
             return dict.fromkeys(nodes, Listing())
-        program = lean_program(_PARTS, ("answer_listings", *(f"list_{name}" for name in _LISTED)))
+        program = lean_program(_parts_for(tuple(_LISTED)), ("answer_listings", *(f"list_{name}" for name in _LISTED)))
         program += "\nanswer = answer_listings\n"
 
         async def read(node: str) -> Listing:

@@ -56,7 +56,7 @@ def test_python_3_6_gives_the_same_answer_and_writes_nothing(old_python, tmp_pat
 def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp_path):
     transport = SimpleNamespace(ask_each=lambda _, requests, __: {"gpu01": ask(old_python, requests["gpu01"])})
     address = ("files", str(tmp_path / "new"))
-    owner = NodeOwner(SimpleNamespace(transport=transport), "day2")
+    owner = NodeOwner(SimpleNamespace(transport=transport, needs_only_state=False, desired={}), "day2")
     snapshot = owner.snapshot({"gpu01": {address: file_resource(address[1], b"x")}})["gpu01"]
     assert "Python 3.8" in snapshot.refused[address]
 
@@ -68,3 +68,12 @@ def test_the_resident_runs_on_python_3_6_and_files_cost_it_no_slow_import(old_py
     done = subprocess.run(resident_command(str(old_python)), shell=True, input=lines, capture_output=True, text=True)
     reading, slow = (json.loads(line)["answer"] for line in done.stdout.splitlines()[1::2])
     assert (reading["kinds"], slow) == (ask(sys.executable, request)["kinds"], [])
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_the_program_for_one_kind_defines_every_name_that_it_uses(snapshot, tmp_path):
+    for kind in KINDS:
+        (tmp_path / f"only_{kind}.py").write_text(probe_program([kind], snapshot=snapshot))
+    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821", tmp_path]
+    done = subprocess.run(lint, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
