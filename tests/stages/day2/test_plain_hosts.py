@@ -94,12 +94,15 @@ def test_one_sshd_with_default_limits_serves_many_addresses(network, site):
 
 def test_a_failed_change_is_rolled_back_on_every_node(network, site):
     first, second = network.host(), network.host()
-    first.add_user("slurm1")
-    site.manage(gpu01=first, gpu02=second).write(day2="all: {files: {/srv/new/a: {content: a, owner: slurm1}}}")
+    for each in (first, second):
+        each.add_user("slurm1")
+    second.after_each_write("/usr/sbin/userdel slurm1")
+    files = "/srv/new/a: {content: a}, /srv/new/b: {content: b, owner: slurm1}"
+    site.manage(gpu01=first, gpu02=second).write(day2=f"all: {{files: {{{files}}}}}")
     ran = site.run("apply", "--yes", "--json", code=3)
     assert "there is no user slurm1" in ran.json["failure"]
     assert {each["target"] for each in ran.json["restored"]} == {"gpu01", "gpu02"}
-    assert not first.exists("/srv/new")
+    assert (first.exists("/srv/new"), second.exists("/srv/new")) == (False, False)
 
 
 def test_a_service_is_unknown_without_systemd(host, site):
