@@ -86,7 +86,9 @@ class Cluster:
         return Resource(None, self.wanted(node, address).payload)
 
     def refusal(self, node, address, wanted=None):
-        context = SimpleNamespace(site=self.files.load(), transport=self.nodes, store=None)
+        context = SimpleNamespace(
+            site=self.files.load(), transport=self.nodes, store=None, needs_only_state=False, desired={}
+        )
         work = {node: {address: wanted or self.wanted(node, address)}}
         snapshot = owner.KubernetesOwner(context, "bootstrap").snapshot(work)[node]
         assert not snapshot.error
