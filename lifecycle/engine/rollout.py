@@ -150,7 +150,7 @@ class Rollout:
 
     def _pause_if_deferred(self, among: Collection[str] | None = None) -> None:
         if deferred := self.roster.not_held(each for each in self._ledger.deferred if among is None or each in among):
-            raise PausedError("busy", f"{fold(deferred)} did not become idle in time")
+            raise PausedError("busy", f"{fold(deferred)} could not be taken out of service")
 
     def _pause_without_canary(self, wave: Wave) -> None:
         if wave.role not in (Role.NODES, Role.SWITCHES):

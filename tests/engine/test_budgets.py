@@ -54,4 +54,5 @@ def test_a_wave_without_room_pauses_the_run_unless_drains_are_skipped(pending):
     pending.drained["n1"] = "bad disk"
     applied = pending.apply()
     assert (applied.status, list(applied.deferred)) == (RunStatus.PAUSED, ["n3"])
+    assert str(applied.paused) == "n3 could not be taken out of service"
     assert pending.resume(waivers=Waivers(skip_drain=True)).status is RunStatus.APPLIED

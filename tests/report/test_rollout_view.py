@@ -69,7 +69,7 @@ def test_a_busy_node_is_draining_and_then_deferred(site):
     shown = view(site)
     assert waves(shown)[2] == ("incomplete", {"n3": "done", "n4": "deferred"})
     assert shown["waves"][2]["progress"][1]["note"] == "busy with job 7"
-    assert (shown["waits_for"], shown["drained"]) == ("n4 did not become idle in time", "")
+    assert (shown["waits_for"], shown["drained"]) == ("n4 could not be taken out of service", "")
 
 
 def test_a_wave_is_not_done_before_its_soak_has_passed(site):
