@@ -4,29 +4,31 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.baseline import load_baselines
+from lifecycle.engine.baseline import Entry, load_baselines
 from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Fields, Work
+from lifecycle.engine.document import Address, Resource, Work
 from lifecycle.kinds.dependent_files import with_dependent_files
 
 
 def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, Any]]:
     """Returns the paths of each node's files, and the fields of its packages. A rollback goes by what was applied."""
-    found: dict[str, dict[Address, Fields | None]] = {node: {} for node in nodes}
+    found: dict[str, dict[Address, Resource | Entry]] = {node: {} for node in nodes}
     if context.needs_only_state:
         for stage in context.catalog:
             baselines = load_baselines(context.store, stage, nodes)
             for node in found.keys() & baselines.keys():
-                found[node] |= {address: entry.fields for address, entry in baselines[node].entries.items()}
+                found[node].update(baselines[node].entries)
     else:
         for documents in context.desired.values():
             for node in nodes:
-                found[node] |= {address: resource.fields for address, resource in documents.get(node, {}).items()}
+                found[node].update(documents.get(node, {}))
     return {
         node: {
             "files": [key for kind, key in state if kind == "files"],
-            "absent_files": [key for (kind, key), fields in state.items() if kind == "files" and fields is None],
-            "packages": {key: fields for (kind, key), fields in state.items() if kind == "packages"},
+            "absent_files": {
+                key: it.triggers for (kind, key), it in state.items() if kind == "files" and it.fields is None
+            },
+            "packages": {key: it.fields for (kind, key), it in state.items() if kind == "packages"},
         }
         for node, state in found.items()
     }

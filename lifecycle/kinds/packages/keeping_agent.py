@@ -167,9 +167,10 @@ class FileKeeper:
                 self._protect(self._managed if with_scripts else self._managed.intersection(node.conffiles_of(build)))
         node.purge(chosen)
 
-    def finish(self, returning: List[Build]) -> None:
-        """Call this however the transaction ended."""
+    def finish(self, returning: List[Build]) -> List[str]:
+        """Call this however the transaction ended. Returns the `absent` files that it had brought."""
         node = self._node
+        unwanted = sorted(filter(_is_file, self._absent & self._spare_copies))
         for build in (each for each in returning if each in node.installed):
             _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
@@ -189,6 +190,7 @@ class FileKeeper:
             earlier = record_of(_record_name(build)) if build in returning else {}
             edited = [it for it in sorted(earlier) if it not in self._managed and _fingerprint(it) != earlier[it]]
             write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left), "edited": edited})
+        return unwanted
 
     def _record_removal(self, build: Build, paths: List[str]) -> None:
         key = self._node.key_of(build)

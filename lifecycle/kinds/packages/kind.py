@@ -241,7 +241,7 @@ class Packages(Kind):
         # A package that was put on hold since is no longer in the work, and the rest is then solved again.
         moves = (each["move"] for each in payloads if "move" in each and packages.keys() >= {*each["move"]["for"]})
         managed = {path for each in payloads for path in each.get("managed", {}).get("files", ())}
-        absent = {path for each in payloads for path in each.get("managed", {}).get("absent_files", ())}
+        absent = dict(it for each in payloads for it in each.get("managed", {}).get("absent_files", {}).items())
         order = {
             "requests": requests,
             "named": [key for key, each in requests.items() if not each.get("dependency")],
@@ -249,7 +249,7 @@ class Packages(Kind):
             "keep": [build for each in payloads for build in each.get("keep_first", ())],
             "declared": {key: it for each in packages.values() for key, it in _declared(each).items()},
             "managed_files": sorted(managed),
-            "absent_files": sorted(absent),
+            "absent_files": absent,
             "files_going": [key for (kind, key), each in work.items() if kind == "files" and each.fields is None],
             "deletes_data": any(each.get("deletes_data") for each in payloads),
         }

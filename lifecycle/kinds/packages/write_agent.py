@@ -4,9 +4,10 @@ import contextlib
 import json
 import os
 import sys
+import time
 from typing import Any, Dict, Iterable, List, Optional
 
-from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds, write_whole
+from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds, said_by, write_whole
 from lifecycle.kinds.packages.keeping_agent import FileKeeper
 from lifecycle.kinds.packages.managers_agent import (
     Installed,
@@ -40,6 +41,7 @@ class PackageWriter:
     def write(self) -> None:
         """Goes on from however far an earlier call got."""
         move: Optional[Move] = self._order["move"]
+        start = time.monotonic()
         try:
             self._finish(move)
             if move:
@@ -50,8 +52,10 @@ class PackageWriter:
                 move = planner.plan(_unmet(self._node, self._requests))
             self._make(move)
         finally:
-            self._keeper.finish(builds_in(move["returning"]) if move else [])
+            unwanted = self._keeper.finish(builds_in(move["returning"]) if move else [])
             self._store.empty_tray()
+        for action, unit in sorted({tuple(each) for path in unwanted for each in self._order["absent_files"][path]}):
+            _make_forget(action, unit, start)
         for key in (each for each in move["staying"] if each in self._requests):
             note_staying(self._node, key, self._requests[key], move["staying"][key])
 
@@ -115,6 +119,20 @@ class PackageWriter:
             raise PackageError(unsaved + " could not be saved, so nothing was changed: " + str(error)) from None
         for build in builds:
             self._store.note_use(build, builds + needed)
+
+
+def _make_forget(action: str, unit: str, start: float) -> None:
+    """Runs a trigger of an `absent` file that was there during the transaction.
+
+    A service that was not started meanwhile has not read the file, and the plan has shown no restart of it.
+    """
+    if not unit or not os.path.isdir("/run/systemd/system"):
+        return
+    shown = said_by(["systemctl", "show", "--property=ActiveState,InactiveExitTimestampMonotonic", "--", unit])
+    state = dict(line.partition("=")[::2] for line in shown.splitlines())
+    was_started = int(state["InactiveExitTimestampMonotonic"]) >= start * 1e6
+    if state["ActiveState"] not in ("inactive", "failed") and (was_started or action == "reload"):
+        said_by(["systemctl", action, "--", unit])
 
 
 def _remains(node: Installed, keys: Iterable[str]) -> List[Build]:
