@@ -29,6 +29,8 @@ class _Step:
     id: int
     way_back: WayBack
     result: Result
+    found: Mapping[Address, Fields | None]
+    """What was last seen in the place of its resources."""
     edits: Edits = field(default_factory=dict)
     """What others changed while it was interrupted, and it does not write."""
 
@@ -36,6 +38,14 @@ class _Step:
     def work(self) -> Document:
         """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
         return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
+
+    @property
+    def checked_work(self) -> Document:
+        """For the write itself, which must not overwrite an edit that was made after the snapshot."""
+        return {
+            address: replace(each, checked=self.found[address] or {}) if address in self.found else each
+            for address, each in self.work.items()
+        }
 
     def own_part_of(self, seen: Observation) -> dict[Address, Fields | None]:
         """Returns what was observed, with the earlier values where it is somebody else's work."""
@@ -95,7 +105,9 @@ class Change:
         if refusals := surprises or objections(results, self._agenda.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
         started = start_steps(self._context, self._run, self._wave, self._stage, results)
-        self._steps |= {each.target: _Step(*step, each) for each, step in zip(results, started, strict=True)}
+        for result, (step, way_back) in zip(results, started, strict=True):
+            found = {address: each.fields for address, each in way_back.restorable.items()}
+            self._steps[result.target] = _Step(step, way_back, result, found)
 
     def take_up(self, rows: Sequence[StepRow]) -> None:
         """Steps that an earlier process began. Their snapshots are not taken again."""
@@ -113,7 +125,8 @@ class Change:
             if found.error or found.in_the_way:
                 errors[row.target] = found.error or describe_edits(found.in_the_way, way_back, self._run)
             else:
-                self._steps[row.target] = _Step(row.id, way_back, results[row.target], found.edits)
+                state = found.observation.state
+                self._steps[row.target] = _Step(row.id, way_back, results[row.target], state, found.edits)
         self._fail(errors)
 
     def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
@@ -159,7 +172,8 @@ class Change:
         with self._context.events.activity(self._stage, self._work(), "apply") as failed:
             unprepared = {target: each for target, each in self._work().items() if target not in prepared}
             self._call(self._owner.prepare, unprepared, failed)
-            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, self._work(), failed)
+            work = {target: self._steps[target].checked_work for target in self._work()}
+            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, work, failed)
         self._prove(outcomes if run_twice else {})
 
     def _record_effects(
@@ -233,7 +247,11 @@ class Change:
                 for target in work
                 if target in first_runs and not errors[target]
             }
-            again = {target: without_triggers(work[target]) for target, changed in made.items() if changed is None}
+            again = {
+                target: without_triggers(self._steps[target].checked_work)
+                for target, changed in made.items()
+                if changed is None
+            }
             second_runs = {target: Outcome(changed) for target, changed in made.items() if changed is not None}
             for target, outcome in (second_runs | answers.outcomes(self._owner.apply, again)).items():
                 repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"

@@ -91,7 +91,7 @@ class Resource:
     as_left: Fields | None = None
     """For a dropped resource, how we left its fields. Another value is a hand edit, also if it was never declared."""
     checked: Fields | None = None
-    """What was found in its place just before a restore. An owner that can, writes only if that is still there."""
+    """What was last found in its place, or {} for nothing. An owner that can, writes only if that is still there."""
 
     def disruption_of(self, changing: Collection[str | None]) -> Disruption:
         """When these fields change. None stands for the whole resource."""

@@ -172,7 +172,7 @@ class StageRestore:
             if unchecked:
                 unread[target] = f"cannot be checked for later changes: {answers.why_unknown(seen)}"
             result.written = {
-                address: replace(resource, checked=seen.state.get(address))
+                address: replace(resource, checked=seen.state[address] or {}) if address in seen.state else resource
                 for address, resource in result.written.items()
                 if address not in result.spared and address not in unchecked
             }
@@ -181,7 +181,7 @@ class StageRestore:
     def _record_half_restored(self, targets: Collection[str]) -> None:
         """Journals what a failed restore has brought in, such as a package's file, so that nobody is blamed for it."""
         absent = {
-            target: {at: it for at, it in self._results[target].written.items() if it.fields and it.checked is None}
+            target: {at: it for at, it in self._results[target].written.items() if it.fields and not it.checked}
             for target in targets
             if not self._steps[target].way_back.renews
         }

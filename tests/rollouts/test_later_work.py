@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.hosts import wait_until
+from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
 AS_BEFORE = "as it was before"
@@ -87,6 +88,19 @@ def test_an_edit_between_the_write_and_the_read_back_is_not_taken_for_the_runs(n
     assert "files /srv/motd not restored: changed after run 1 (mode)" in output
     assert "files /srv/issue not restored: changed after run 1 (content)" in output
     assert (node.sh("ls /srv"), second.sh("cat /srv/issue; stat -c ' %a' /srv/motd")) == ("", "fix 600")
+
+
+@pytest.mark.parametrize("command", ["apply", *in_soak(["resume"])])
+def test_an_edit_between_the_snapshot_and_the_write_is_not_overwritten(node, site, command):
+    node.sh("cd /srv; printf old > b")
+    declare(site, {f"/srv/{name}": {"content": "new"} for name in "abc"})
+    if command == "resume":
+        kill_at_the_gate(site, node)
+        node.sh("cd /srv; rm a c; printf old > b")
+    node.after_each_write("cd /srv; test -e /tmp/edited || { touch /tmp/edited; printf fix | tee b > c; }")
+    output = site.run(command, "--yes", code=5).out
+    assert "somebody has just written to it" in " ".join(output.split())
+    assert node.sh("cd /srv; grep . *").split() == ["b:fix", "c:fix"]
 
 
 def test_a_repeated_rollback_keeps_a_fix_on_a_node_that_was_down(node, site):

@@ -63,6 +63,25 @@ def _world_readable(mode: str) -> bool:
     return bool(int(mode, 8) & 0o004)
 
 
+def _changing_first(work: Document) -> set[str]:
+    """Returns the kinds of which the work changes something before its files, or stops a service."""
+    return {
+        kind
+        for (kind, _), each in work.items()
+        if kind in ("packages", "users") or (kind == "services" and (each.fields or {}).get("state") != "running")
+    }
+
+
+def _content_that_may_go(resource: Resource, changing_first: set[str]) -> str | None:
+    """Returns the digest of the only content that a write may replace, or None for any."""
+    if resource.payload.get("only_if_empty"):
+        return _EMPTY
+    # A package's script or a service that stops may write any file, and a new home comes with some.
+    if resource.checked is None or changing_first - {"users"} or (changing_first and not resource.checked):
+        return None
+    return str(resource.checked.get("content", "none"))
+
+
 class Files(Kind):
     name = "files"
     phases: ClassVar = {30: "tasks.yaml"}
@@ -193,8 +212,7 @@ class Files(Kind):
         return replace(original, as_left={name: as_left[name] for name in original.fields if name not in unforeseen})
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
-        # Packages change first, and may change the files.
-        can_compare = not any(kind == "packages" for kind, _ in work)
+        first = _changing_first(work)
         return [
             {
                 "name": path,
@@ -202,11 +220,7 @@ class Files(Kind):
                 "type": (resource.fields or {}).get("type", "absent"),
                 "data": resource.payload.get("content"),
                 "remove_parents": list(map(_encoded, resource.payload.get("remove_parents", ()))),
-                "only_if": _EMPTY
-                if resource.payload.get("only_if_empty")
-                else (resource.checked or {}).get("content")
-                if can_compare
-                else None,
+                "only_if": _content_that_may_go(resource, first),
             }
             | _attributes(resource.fields or {})
             for path, resource in self.mine(work).items()
