@@ -1,6 +1,6 @@
 """What a step writes down before it acts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lifecycle.engine import answers
@@ -244,3 +244,20 @@ def baseline_without_step(way_back: WayBack, current: StoredBaseline | None, vau
         elif earlier[address] != recorded.get(address) or address in way_back.intent:
             entries[address] = earlier[address]
     return Baseline(current.incarnation, entries).save(vault)
+
+
+def baseline_with_part_of_step(
+    way_back: WayBack, staying: Collection[Address], current: StoredBaseline | None, vault: Vault
+) -> StoredBaseline | None:
+    """Records changes that stay although their step was never confirmed.
+
+    Otherwise the next apply would take an edit of one for what the node came with, and overwrite it unasked.
+    """
+    if not staying or way_back.renews or (current and current.incarnation != way_back.incarnation):
+        return current
+    earlier, recorded, entries = (
+        Baseline.load(vault, each).entries if each else {}
+        for each in (way_back.baseline_before, way_back.baseline_after, current)
+    )
+    unrecorded = {at: recorded[at] for at in staying if at in recorded and entries.get(at) == earlier.get(at)}
+    return Baseline(way_back.incarnation, entries | unrecorded).save(vault) if unrecorded else current

@@ -10,7 +10,7 @@ from lifecycle.engine.document import Address, Document, Work, describe
 from lifecycle.engine.failures import cause_of, remaining
 from lifecycle.engine.guard import Inspection, describe_edit, inspect, save_before_overwriting
 from lifecycle.engine.holds import Holds, describe_hold
-from lifecycle.engine.journal import WayBack, baseline_without_step, save_ways_back
+from lifecycle.engine.journal import WayBack, baseline_with_part_of_step, baseline_without_step, save_ways_back
 from lifecycle.engine.surroundings import Surroundings
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import StepRow, StepStatus
@@ -237,5 +237,8 @@ class StageRestore:
                 status, lines = (StepStatus.KEPT, [*lost, *result.kept]) if lost else (StepStatus.RESTORED, result.kept)
             statuses[step.row.id] = (status, redact("; ".join(lines)))
             staying = replace(way_back, irreversible=way_back.irreversible | held)
-            baselines[self._stage, target] = baseline_without_step(staying, current.get(target), store.vault)
+            baseline = baseline_without_step(staying, current.get(target), store.vault)
+            # What is held was not read, and an unproved step may never have written it.
+            written = staying.irreversible if way_back.is_proved and not step.void else result.spared
+            baselines[self._stage, target] = baseline_with_part_of_step(way_back, written, baseline, store.vault)
         store.set_steps(statuses, baselines)

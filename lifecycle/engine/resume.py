@@ -1,5 +1,7 @@
 """Takes up a run that is paused, stopped or interrupted, once it has seen that the run's plan still holds."""
 
+import contextlib
+
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.engine import answers
 from lifecycle.engine.agenda import Agenda
@@ -9,11 +11,12 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import Document
 from lifecycle.engine.failures import fold_reasons, list_differences
 from lifecycle.engine.holds import Holds
-from lifecycle.engine.journal import WayBack
+from lifecycle.engine.journal import WayBack, baseline_with_part_of_step
 from lifecycle.engine.last_applied import aim_at_last_applied
 from lifecycle.engine.later_changes import changed_since, edits_in_the_way
 from lifecycle.engine.ledger import Ledger
 from lifecycle.engine.own_node import rebooted_by_the_rest_of
+from lifecycle.engine.restore import OpenStep, open_steps
 from lifecycle.engine.rollback import roll_back
 from lifecycle.engine.runs import interruptible, refuse_if_a_stage_is_gone, ways_on
 from lifecycle.engine.survey import Status, assess
@@ -102,8 +105,30 @@ def _check_approver(context: Context, run: RunRow, *, approving: bool) -> None:
 def abandon(context: Context, run: RunRow) -> list[str]:
     """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
     drained = Workloads(context, Ledger(context, run.id)).try_to_give_back()
+    _record_what_stays(context, run.id)
     context.store.set_run(run.id, RunStatus.ABANDONED)
     return drained
+
+
+def _record_what_stays(context: Context, run: int) -> None:
+    """Takes what unfinished steps are seen to have changed into the baselines, so that an edit of it is drift."""
+    store, by_stage = context.store, dict[str, dict[str, OpenStep]]()
+    unfinished = [row for row in store.steps(run) if row.status in (StepStatus.STARTED, StepStatus.RESTORING)]
+    for step in open_steps(context, unfinished):
+        is_known = step.row.stage in context.catalog and step.row.target in context.site.devices
+        if is_known and step.to_restore and not step.way_back.renews:
+            by_stage.setdefault(step.row.stage, {})[step.row.target] = step
+    for stage, steps in by_stage.items():
+        current, baselines = store.baselines(stage, list(steps)), {}
+        with contextlib.suppress(LifecycleError):  # Abandoning is the way out when nothing else works.
+            work = {target: step.to_restore for target, step in steps.items()}
+            for target, seen in answers.observe(context.owner(stage), work).items():
+                changed = [at for at, it in work[target].items() if seen.state.get(at, it.fields) != it.fields]
+                way_back = steps[target].way_back
+                baselines[stage, target] = baseline_with_part_of_step(
+                    way_back, changed, current.get(target), store.vault
+                )
+        store.set_steps({}, baselines)
 
 
 def _refuse_edits(run: RunRow, state: str, edits: list[str]) -> None:

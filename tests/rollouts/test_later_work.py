@@ -79,6 +79,26 @@ def test_an_automatic_rollback_restores_the_rest_and_lists_what_it_leaves(networ
     assert ("day2", "gpu01", ("files", "/srv/motd", "content"), "drift") in site.run("drift", "--json").differences()
 
 
+@pytest.mark.parametrize("ending", ["hold", "abandon", "automatic rollback"])
+def test_the_next_apply_spares_an_edit_of_a_change_that_was_never_confirmed(node, site, ending):
+    declare(site, {"/srv/motd": {"content": "new"}, "/srv/issue": {"content": "new"}})
+    if ending == "automatic rollback":
+        site.write(rollout="gates: [{name: edit, run: 'printf fix > /srv/motd; false'}]").run("apply", "--yes", code=5)
+    else:
+        kill_at_the_gate(site, node)
+        node.sh("printf fix > /srv/motd")
+    if ending == "hold":
+        site.run("hold", "gpu01", "/srv/motd", "--reason", "a fix", code=0)
+        site.run("rollback", "--yes", code=5)
+        site.run("release", "gpu01", code=0)
+    elif ending == "abandon":
+        site.run("rollback", "1", "--yes", "--abandon", code=0)
+
+    refusal = site.run("apply", "--yes", code=1).err
+    assert ("--overwrite-drift" in refusal, "/srv/motd" in refusal, "/srv/issue" in refusal) == (True, True, False)
+    assert node.sh("cat /srv/motd") == "fix"
+
+
 def test_an_edit_between_the_write_and_the_read_back_is_not_taken_for_the_runs(network, node, site):
     site.manage(gpu01=node, gpu02=(second := network.host()))
     second.sh("cd /srv; printf old > motd; printf old > issue")

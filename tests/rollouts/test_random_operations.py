@@ -52,7 +52,10 @@ class Run:
     """By host, the paths and packages that its plan named."""
     declared: dict
     may_overwrite: bool
+    ours_before: set
     touched: set = field(default_factory=set)
+    finished_hosts: tuple = ()
+    """Those whose wave was over when the run was killed."""
 
 
 class Trial:
@@ -158,17 +161,20 @@ class Trial:
             for each in results
         }
         number, flags = max(self.runs, default=0) + 1, self.random.choice([[], [], ["--overwrite-drift"]])
-        self.runs[number] = Run(self.now, planned, json.loads(json.dumps(self.declared)), bool(flags))
+        declared = json.loads(json.dumps(self.declared))
+        ours = self.ours | {place for place, (_, was_ours) in self.theirs.items() if was_ours}
+        self.runs[number] = Run(self.now, planned, declared, bool(flags), ours)
         self._judge(number, command(flags), "apply", flags)
 
     def _paused(self, flags, places, *, kill):
         """Kills the apply where it waits, or lets somebody edit meanwhile and then fails its gate."""
-        host = self.hosts[self.random.choice(list(self.hosts))]
+        host = self.hosts[name := self.random.choice(list(self.hosts))]
         host.sh("touch" + "".join(f" /tmp/pause-{place}" for place in places))
         with self.site.started("apply", "--yes", *flags) as apply:
             wait_until(lambda: apply.poll() is not None or host.exists("/tmp/paused"), "the run waits or ends")
             if apply.poll() is None and kill:
                 apply.kill()
+                self.runs[max(self.runs)].finished_hosts = tuple(each for each in self.hosts if each < name)
             elif apply.poll() is None:
                 self._judge_changes(max(self.runs), "apply", flags)
                 self.edit_by_hand()
@@ -189,15 +195,15 @@ class Trial:
         assert not changes or ran.code != 1, "it changed something, and exited with 1"
         assert ran.code in (0, 1, 3, 5, -9)
         if "as it was before" in ran.text:
-            for name, path, part in run.touched:
-                assert disks.value(self.now[name], path, part) == disks.value(run.before[name], path, part), (
-                    name,
-                    path,
-                )
+            assert [place for place in run.touched if self._differs(run, *place)] == []
         elif (command, ran.code) in (("rollback", 0), ("apply", 3)):
             assert any(words in ran.text for words in ("Kept", "nothing to restore", "already rolled back"))
         if ran.code == 0 and command != "rollback" and "rolled back" not in ran.text:
-            self._see_as_declared(run.declared)
+            self._see_as_declared(run)
+            self._disown(place for place in self.ours | self.theirs.keys() if place[1] not in run.declared["files"])
+        elif "rolled back" in ran.text and "already" not in ran.text:
+            spared = {place[:2] for place in run.touched if self._differs(run, *place)}
+            self._disown(place for place in run.touched - run.ours_before if place[:2] not in spared)
         if "--force" in flags:
             self._see_saved(number, {place: it for place, (it, _) in earlier.items() if place in changes})
         runs = self.site.run("runs", "--json", code=0).json["runs"]
@@ -211,21 +217,37 @@ class Trial:
         for place, value in changes.items():
             name, path, part = place
             assert _is_named(path, run.planned[name]), f"{name}: {path} is not in the plan of run {number}"
-            self.ours.add(place)
+            is_declared = ("files", path) in run.planned[name]
+            if is_declared:
+                self.ours.add(place)
             if place not in self.theirs:
                 continue
             theirs, was_ours = self.theirs.pop(place)
             # What was theirs before the run has been saved by it.
             was_planned = theirs == disks.value(run.before[name], path, part) and command != "rollback"
             # A file that has to go takes its attributes along, and a plan names each package's version.
-            is_first = not was_ours or (value is None and part != "content") or path.startswith("package ")
+            is_first = (is_declared and not was_ours) or (value is None and part != "content")
+            is_first |= path.startswith("package ")
             may_go = "--force" in flags or (was_planned and (is_first or run.may_overwrite))
             assert may_go, f"{name}: {path} has lost its {part}, {theirs!r}"
         return changes
 
-    def _see_as_declared(self, declared):
-        for listed in self.now.values():
-            for path, entry in declared["files"].items():
+    def _disown(self, places):
+        """What has been dropped or rolled back can be taken over for the first time again."""
+        for place in places:
+            self.ours.discard(place)
+            if place in self.theirs:
+                self.theirs[place] = self.theirs[place][0], False
+
+    def _differs(self, run, name, path, part):
+        return disks.value(self.now[name], path, part) != disks.value(run.before[name], path, part)
+
+    def _see_as_declared(self, run):
+        declared = run.declared
+        # A resumed run does not go back to a wave that is over.
+        edited_since = {place[:2] for place in self.theirs if place[0] in run.finished_hosts}
+        for host, listed in self.now.items():
+            for path, entry in (it for it in declared["files"].items() if (host, it[0]) not in edited_since):
                 found = disks.entry(listed, path) or {"state": "absent"}
                 assert {key: found.get("content" if key == "link" else key) for key in entry} == entry, path
             for name, state in declared["packages"].items():
