@@ -119,7 +119,9 @@ class Change:
             for target, each in ways_back.items()
             if target not in errors and (results[target].wanted or results[target].status is not Status.HELD)
         }
-        inspections = inspect(self._owner, ways_back, {target: each for target, each in free.items() if each})
+        inspections = inspect(
+            self._owner, ways_back, {name: each for name, each in free.items() if each}, under_way=free
+        )
         for row in (each for each in rows if each.target not in errors):
             way_back, found = ways_back[row.target], inspections.get(row.target, Inspection(Observation()))
             if found.error or found.in_the_way:

@@ -29,16 +29,29 @@ class Inspection:
 
 
 def inspect(
-    owner: Owner, ways_back: Mapping[str, WayBack], addresses: Mapping[str, Collection[Address]]
+    owner: Owner,
+    ways_back: Mapping[str, WayBack],
+    addresses: Mapping[str, Collection[Address]],
+    *,
+    under_way: Collection[str],
 ) -> dict[str, Inspection]:
-    """Reads these resources of each target's step, and finds what is neither as before the step nor as it left it."""
+    """Reads these resources of each target's step, and finds what is neither as before the step nor as it left it.
+
+    `under_way` are the targets whose step, or its restore, has not been confirmed.
+    """
+
+    def observe(work: Work) -> dict[str, Observation]:
+        own = owner.fields_until_confirmed()
+        found = answers.observe(owner, work)
+        return {target: _without(own, it) if own and target in under_way else it for target, it in found.items()}
+
     # A node that is half way to another image may be silent, and still has to be sent back.
     work = {
         target: {address: ways_back[target].snapshot[address] for address in each}
         for target, each in addresses.items()
         if each and not ways_back[target].renews
     }
-    observations = answers.observe(owner, work)
+    observations = observe(work)
     # The snapshot of what did not exist says little, so what was asked for is read in its own terms too.
     asked = {
         target: intent
@@ -46,13 +59,18 @@ def inspect(
         if not observations.get(target, Observation()).error
         if (intent := {address: it for address, it in ways_back[target].intent.items() if address in each})
     }
-    as_asked = answers.observe(owner, asked)
+    as_asked = observe(asked)
     return {
         target: _inspection(
             owner, ways_back[target], observations.get(target, Observation()), as_asked.get(target, Observation())
         )
         for target in addresses
     }
+
+
+def _without(names: Collection[str], seen: Observation) -> Observation:
+    state = {at: it and {name: it[name] for name in it if name not in names} for at, it in seen.state.items()}
+    return replace(seen, state=state)
 
 
 def _inspection(owner: Owner, way_back: WayBack, now: Observation, as_asked: Observation) -> Inspection:

@@ -90,17 +90,19 @@ def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterato
 def _by_hand(context: Context, run: int, steps: list[OpenStep]) -> Iterator[str]:
     """Of several steps that touch a resource, only the newest can be checked before any is undone."""
     seen: set[tuple[str, Address]] = set()
-    rounds: dict[tuple[str, int], dict[str, tuple[WayBack, list[Address]]]] = {}
+    rounds: dict[tuple[str, int], dict[str, tuple[OpenStep, list[Address]]]] = {}
     for step in reversed(steps):
         target = step.row.target
         addresses = [address for address in step.to_restore if (target, address) not in seen]
         seen.update((target, address) for address in addresses)
         if addresses and step.can_be_checked and target in context.site.devices:
             free = next(turn for turn in count() if target not in rounds.get((step.row.stage, turn), ()))
-            rounds.setdefault((step.row.stage, free), {})[target] = step.way_back, addresses
+            rounds.setdefault((step.row.stage, free), {})[target] = step, addresses
     for (stage, _), of_round in reversed(rounds.items()):
-        ways_back = {target: way_back for target, (way_back, _) in reversed(of_round.items())}
-        found = inspect(context.owner(stage), ways_back, {target: of_round[target][1] for target in ways_back})
+        ways_back = {target: step.way_back for target, (step, _) in reversed(of_round.items())}
+        asked = {target: of_round[target][1] for target in ways_back}
+        under_way = {target for target, (step, _) in of_round.items() if step.is_under_way}
+        found = inspect(context.owner(stage), ways_back, asked, under_way=under_way)
         reasons = {name: describe_edits(each.edits, ways_back[name], run) for name, each in found.items() if each.edits}
         yield from fold_reasons(stage, reasons)
 
@@ -118,7 +120,8 @@ def edits_in_the_way(context: Context, ledger: Ledger, *, force: bool) -> list[s
     for stage in dict.fromkeys(step.row.stage for step in steps):
         of_stage = {step.row.target: step for step in steps if step.row.stage == stage}
         ways_back = {target: step.way_back for target, step in of_stage.items()}
-        found = inspect(context.owner(stage), ways_back, {target: it.to_restore for target, it in of_stage.items()})
+        addresses = {target: step.to_restore for target, step in of_stage.items()}
+        found = inspect(context.owner(stage), ways_back, addresses, under_way=of_stage)
         edits = {target: each.in_the_way for target, each in found.items() if each.in_the_way}
         reasons = {target: describe_edits(each, ways_back[target], ledger.run) for target, each in edits.items()}
         if force:

@@ -1,6 +1,7 @@
 """The protocol between the engine and the one tool that writes for a stage."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,10 @@ class Owner(ABC):
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         """Returns how these changes leave fields: at a certain value, a `Presumed` one, or `ANY_VALUE`."""
         return {}
+
+    def fields_until_confirmed(self) -> Collection[str]:
+        """Returns the fields that a change of its own brings about until `confirm`, and that are nobody's edit."""
+        return ()
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
         """Returns what a dropped resource goes back to, given all the fields that were ever declared for it."""

@@ -30,6 +30,10 @@ class OpenStep:
         return {address: resource for address, resource in restorable.items() if address not in self.held}
 
     @property
+    def is_under_way(self) -> bool:
+        return self.row.status in (StepStatus.STARTED, StepStatus.RESTORING)
+
+    @property
     def can_be_checked(self) -> bool:
         """Whether later changes can be told from its own: a node half way to another image can be in any state."""
         return not self.way_back.renews or self.row.status in (StepStatus.APPLIED, StepStatus.HELD)
@@ -147,7 +151,8 @@ class StageRestore:
         work, owner = self._work(), self._context.owner(self._stage)
         ways_back = {target: self._steps[target].way_back for target in work}
         checked = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
-        inspections = inspect(owner, ways_back, checked)
+        under_way = {target for target in checked if self._steps[target].is_under_way}
+        inspections = inspect(owner, ways_back, checked, under_way=under_way)
         self._fail({target: each.error for target, each in inspections.items()})
         inspections = {target: each for target, each in inspections.items() if not each.error}
         to_save = {

@@ -60,7 +60,9 @@ class BootstrapOwner(NodeOwner):
         marks = self._marks([target for target, document in work.items() if not document.keys().isdisjoint(_SHARED)])
         unread = {target: Outcome(error=each) for target, each in marks.items() if isinstance(each, str)}
         ready = {
-            target: _marked(document, its) if isinstance(its := marks.get(target), dict) else document
+            target: _marked(_checked_apart_from(document, its), its)
+            if isinstance(its := marks.get(target), dict)
+            else document
             for target, document in work.items()
             if target not in unread
         }
@@ -80,6 +82,16 @@ class BootstrapOwner(NodeOwner):
             for target, each in answers.items()
         }
         return {target: each.get("unreadable", each) for target, each in readings.items()}
+
+
+def _checked_apart_from(document: Document, marks: Mapping[str, Any]) -> Document:
+    """A file was last seen without its marks, so only here can it be told to be unchanged, and not in the write."""
+    return document | {
+        address: replace(document[address], checked=None)
+        for address in _SHARED
+        if address in document and address[1] in marks["unmarked"]
+        if (document[address].checked or {}).get("content") == marks["unmarked"][address[1]]
+    }
 
 
 def _marked(document: Document, marks: Mapping[str, Any]) -> Document:

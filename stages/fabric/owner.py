@@ -75,6 +75,9 @@ class FabricOwner(Owner):
             for switch, each in with_drivers(self._context, work, take).items()
         }
 
+    def fields_until_confirmed(self) -> Collection[str]:
+        return ("saved",)
+
     def may_lock_out(self, changes: Document) -> bool:
         return True
 

@@ -47,6 +47,9 @@ class ZonedOwner(Owner):
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         return self._near.implied_fields(changes, before)
 
+    def fields_until_confirmed(self) -> Collection[str]:
+        return self._near.fields_until_confirmed()
+
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
         return self._near.when_dropped(address, original, declared)
 

@@ -201,7 +201,6 @@ def test_a_spine_that_a_change_breaks_gets_its_traffic_back_only_as_it_was(site,
     assert fabric.carries_traffic(built[0])
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("then", ["resume", "rollback"])
 def test_a_run_that_is_killed_before_it_confirms(site, leaves, then):
     before, reached, killed = configs(leaves), threading.Event(), threading.Event()
