@@ -47,9 +47,9 @@ def test_a_side_effect_that_the_plan_did_not_show_stops_the_wave_before_it(netwo
 def test_what_a_failed_restore_has_brought_in_is_not_blamed_on_a_person(network, site):
     host = network.host()
     publish(host, "db 1", postinst={"db": "test ! -e /tmp/fail"})
-    host.sh("apt-get install -y db; echo mine > /etc/db.conf")
-    site.manage(gpu01=host).write(day2="all: {packages: {db: absent}, files: {/etc/db.conf: absent}}")
+    site.manage(gpu01=host).write(day2='all: {packages: {db: present}, files: {/etc/db.conf: {content: "mine\\n"}}}')
     site.run("apply", "--yes", code=0)
+    site.write(day2="all: {}").run("apply", "--yes", code=0)
     host.sh("dpkg --purge db; touch /tmp/fail")
     site.run("rollback", "--yes", code=5)
     assert host.read("/etc/db.conf") == b"shipped\n"
