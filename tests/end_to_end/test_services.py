@@ -61,7 +61,7 @@ def test_a_service_dropped_before_its_package_is_stopped_and_the_package_then_go
     lab.edit("day2", "\n  services: {irqbalance: stopped}", "")
     apply(lab)
     lab.reset_files()
-    apply(lab)
+    lab.run("apply", "--yes", "--stage", "day2", "--force-delete", code=0)
     assert lab.on("head", "dpkg-query -W") == packages
 
 
