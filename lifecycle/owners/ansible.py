@@ -1,6 +1,7 @@
 """Runs a playbook through ansible-runner, over the transport's connections."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -86,6 +87,8 @@ def run_playbook(
             if event["event"] == "runner_on_start" and data["task"] != LAST_TASK:
                 context.events.working(stage, data["host"], data["task"].lower())
             _note(run, event["event"], data)
+            for line in re.findall(r'(?m)^\{"note": ".*"\}$', str((data.get("res") or {}).get("stdout"))):
+                context.events.note(stage, data["host"], json.loads(line)["note"])
 
     inventory = {host: {**hosts[host], "ansible_python_interpreter": pythons[host]} for host in runs}
     everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}

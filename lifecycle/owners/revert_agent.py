@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from lifecycle.kinds.configs.activation_agent import activate, has_systemd, running_state
+from lifecycle.kinds.files.module_utils.lifecycle_copies import OVERWRITTEN, keep_copy
 from lifecycle.kinds.probe import UnreadableError
 from lifecycle.owners.leftovers_agent import running_work
 from lifecycle.owners.revert_guard_agent import ACCOUNT_TABLES, Writes, is_as_the_run_left_it, without_the_runs_lines
@@ -27,7 +28,6 @@ ORDER = FOLDER / "order.json"
 REVERTED = FOLDER / "reverted"
 WRITES = FOLDER / "writes.json"
 PROLONGED = FOLDER / "prolonged"
-OVERWRITTEN = Path("/var/lib/lifecycle/overwritten") if os.geteuid() == 0 else Path.home() / ".lifecycle-overwritten"
 KEY_FILES = ("authorized_keys", "authorized_keys2")
 UNIT = Path("/etc/systemd/system/lifecycle-revert.service")
 # How long the watcher waits for a change that never comes. After that, an edit is somebody else's.
@@ -208,7 +208,6 @@ class Revert:
         self._order = order
         self._before, self._now = unplanned_states(order, before=True), unplanned_states(order)
         self._written = dict(self._before, **note_writes(order, is_working=False).states)
-        self._folder = OVERWRITTEN / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self.put_back: List[str] = []
         self.left: List[str] = []
 
@@ -301,10 +300,7 @@ class Revert:
         # On a full disk, getting in again matters more.
         with contextlib.suppress(OSError):
             if text:
-                OVERWRITTEN.mkdir(mode=0o700, parents=True, exist_ok=True)
-                copy = self._folder / path.lstrip("/")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(text.encode("latin-1"))
+                keep_copy(path, text.encode("latin-1"), OVERWRITTEN)
 
 
 def revert(order: Dict[str, Any]) -> Revert:

@@ -12,6 +12,7 @@ from lifecycle.engine.context import Context
 from lifecycle.engine.document import MAY_LOCK_OUT, Document, Work
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.configs.kind import ACTIVATION_PARTS, activations
+from lifecycle.kinds.files.module_utils import lifecycle_copies
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent
 
@@ -132,5 +133,5 @@ def _order(document: Document) -> dict[str, Any]:
 
 def _program() -> str:
     files = KINDS["files"]
-    own = (Path(str(module.__file__)) for module in (leftovers_agent, revert_guard_agent, revert_agent))
+    own = (Path(str(each.__file__)) for each in (lifecycle_copies, leftovers_agent, revert_guard_agent, revert_agent))
     return read_program(*ACTIVATION_PARTS, *(files.folder / part for part in files.probe_parts), *own)

@@ -1,9 +1,12 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 
+from lifecycle.engine.document import Resource
+from lifecycle.kinds.files.kind import KIND, file_resource
 from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd
@@ -205,3 +208,20 @@ def test_a_writer_that_is_killed_leaves_no_secret_behind(network, site, dies_in)
         assert host.read("/tmp/seen") == b"[]"
     assert not host.exists("/tmp/die")
     assert host.sh("grep -rl hunter2 /run/layers /tmp /root || true") == ""
+
+
+@pytest.mark.parametrize(
+    ("first", "if_it_was_there", "if_it_is_new"),
+    [
+        ({("services", "app"): {"state": "running"}}, None, None),
+        ({("services", "app"): {"state": "stopped"}}, "overwritten", "overwritten"),
+        ({("packages", "app"): {"state": "present"}}, "overwritten", "brought"),
+        ({("users", "carl"): {"uid": "7001"}}, None, "brought"),
+    ],
+)
+def test_unexpected_content_fails_a_write_unless_the_step_may_have_made_it(first, if_it_was_there, if_it_is_new):
+    found = {"/there": {"content": "sha256:00"}, "/new": {}}
+    work = {("files", path): replace(file_resource(path, b"ours"), checked=it) for path, it in found.items()}
+    items = KIND.variables(work | {address: Resource(fields) for address, fields in first.items()})
+    guards = [(each["only_if"], each.get("else_copy_to")) for each in items]
+    assert guards == [("sha256:00", if_it_was_there), ("none", if_it_is_new)]

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 
 import pytest
 
@@ -122,6 +123,25 @@ def test_managed_earlier_and_edited_files_outlast_a_package(nodes, site, flags):
     assert (node.exists("/var/lib/records"), node.exists("/etc/tuner.conf")) == (not flags, False)
     declare(site, {}, gpu01=managed).run("drift", code=0)
     node.sh("apt-get install -y -o Dpkg::Options::=--force-confold tuner; test -e /etc/tuner.conf")
+
+
+def test_what_is_written_during_a_transaction_is_copied_before_it_is_overwritten(nodes, site):
+    (node,) = nodes(1)
+    # From outside, a package's script looks like a person who edits while apt runs.
+    edits = {"app": 'for path in /srv/motd /srv/new /srv/banned /etc/mine; do echo "$2 $path" > $path; done'}
+    files = {f"app {it}": {"/etc/mine": "shipped", "/usr/local/bin/app": it} for it in "12"}
+    publish(node, "app 1", "app 2", postinst=edits, files=files)
+    node.sh("apt-get install -y app=1; rm /srv/new /srv/banned; echo mine > /etc/mine")
+    ours = dict.fromkeys(("/srv/motd", "/srv/new", "/usr/local/bin/app"), "ours\n")
+
+    applied = said(declare(site, {"app": "2"}, gpu01=ours | {"/srv/banned": None}).run(*APPLY, code=0))
+    assert node.sh("cat /srv/* /usr/local/bin/app /etc/mine").split() == ["ours", "ours", "ours", "mine"]
+    told = dict(re.findall(r"gpu01: (\S+) changed during the step, .*? a copy in (\S+)", applied))
+    assert {path: node.sh(f"cat {copy}") for path, copy in told.items()} == {
+        path: f"1 {path}" for path in ("/etc/mine", "/srv/motd")
+    }
+    assert node.sh("cat /var/lib/lifecycle/brought/*/srv/* | sort") == "1 /srv/banned\n1 /srv/new"
+    assert node.sh("cd /var/lib/lifecycle; stat -c %a brought overwritten").split() == ["700", "700"]
 
 
 @pytest.mark.soak

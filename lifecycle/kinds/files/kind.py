@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.engine.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Presumed, Resource
+from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN
 from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
@@ -72,14 +73,17 @@ def _changing_first(work: Document) -> set[str]:
     }
 
 
-def _content_that_may_go(resource: Resource, changing_first: set[str]) -> str | None:
-    """Returns the digest of the only content that a write may replace, or None for any."""
+def _guard_of_write(resource: Resource, changing_first: set[str]) -> dict[str, str]:
+    """Returns the digest of the only content that a write may lose, and where to keep any other instead of failing."""
     if resource.payload.get("only_if_empty"):
-        return _EMPTY
-    # A package's script or a service that stops may write any file, and a new home comes with some.
-    if resource.checked is None or changing_first - {"users"} or (changing_first and not resource.checked):
-        return None
-    return str(resource.checked.get("content", "none"))
+        return {"only_if": _EMPTY}
+    if resource.checked is None:
+        return {}
+    guard = {"only_if": str(resource.checked.get("content", "none"))}
+    # A package or a new home comes with files, and a package's script or a service that stops may write any.
+    if not resource.checked and changing_first - {"services"}:
+        return guard | {"else_copy_to": BROUGHT}
+    return guard | {"else_copy_to": OVERWRITTEN} if changing_first - {"users"} else guard
 
 
 class Files(Kind):
@@ -220,8 +224,8 @@ class Files(Kind):
                 "type": (resource.fields or {}).get("type", "absent"),
                 "data": resource.payload.get("content"),
                 "remove_parents": list(map(_encoded, resource.payload.get("remove_parents", ()))),
-                "only_if": _content_that_may_go(resource, first),
             }
+            | _guard_of_write(resource, first)
             | _attributes(resource.fields or {})
             for path, resource in self.mine(work).items()
         ]

@@ -8,6 +8,7 @@ import shutil
 import stat
 from typing import Any, Dict, Iterable, List, Optional, Set
 
+from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN, keep_copy
 from lifecycle.kinds.packages.apt_agent import Dpkg
 from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by, write_whole
 from lifecycle.kinds.packages.managers_agent import Installed
@@ -72,12 +73,22 @@ def _copy_file(source: str, target: str, path: str) -> None:
     os.replace(draft, target + path)
 
 
+def _copied_into(folder: str) -> List[str]:
+    return [os.path.join(parent, name)[len(folder) :] for parent, _, names in os.walk(folder) for name in names]
+
+
 def _copy_back(folder: str, only_missing: bool) -> None:
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name)[len(folder) :] for name in names):
-            if not os.path.lexists(path) or (not only_missing and _fingerprint(path) != _fingerprint(folder + path)):
-                _copy_file(folder, "", path)
+    for path in _copied_into(folder):
+        if not os.path.lexists(path) or (not only_missing and _fingerprint(path) != _fingerprint(folder + path)):
+            _copy_file(folder, "", path)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _keep_copies(paths: Iterable[str], folder: str) -> None:
+    for path in (each for each in paths if os.path.isfile(each) and not os.path.islink(each)):
+        # On a full disk, putting the earlier files back matters more.
+        with contextlib.suppress(OSError), open(path, "rb") as stream:
+            print(keep_copy(path, stream.read(), folder), end="")
 
 
 class FileKeeper:
@@ -171,6 +182,8 @@ class FileKeeper:
         """Call this however the transaction ended. Returns the `absent` files that it had brought."""
         node = self._node
         unwanted = sorted(filter(_is_file, self._absent & self._spare_copies))
+        _keep_copies(unwanted, BROUGHT)
+        _keep_copies(self._written_meanwhile(), OVERWRITTEN)
         for build in (each for each in returning if each in node.installed):
             _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
@@ -191,6 +204,15 @@ class FileKeeper:
             edited = [it for it in sorted(earlier) if it not in self._managed and _fingerprint(it) != earlier[it]]
             write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left), "edited": edited})
         return unwanted
+
+    def _written_meanwhile(self) -> Set[str]:
+        """Returns the protected files that a package's script or a person has written during the transaction."""
+        there = (it for it in _copied_into(_PROTECTED) if os.path.isfile(it) and os.path.isfile(_PROTECTED + it))
+        written = {path for path in there if file_sha256(path) != file_sha256(_PROTECTED + path)}
+        for build, paths in self._new_files.items():
+            if build in self._node.installed and not written.isdisjoint(paths):
+                written -= set(paths).difference(self._node.edited_files_of(build))
+        return written
 
     def _record_removal(self, build: Build, paths: List[str]) -> None:
         key = self._node.key_of(build)

@@ -28,7 +28,10 @@ from lifecycle.site.fields import matching
 _HERE = Path(__file__).parent
 _READING = ("builds", "database", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
 _PROBE_PARTS = (*(f"{each}_agent.py" for each in _READING), "probe.py")
-NODE_PARTS = (_HERE.parent / "probe.py", *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")))
+NODE_PARTS = (
+    *(_HERE.parent / each for each in ("probe.py", "files/module_utils/lifecycle_copies.py")),
+    *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")),
+)
 """The code for apt and dnf on a node, which driver upgrades use too."""
 _OWN_ARCH = r"(:(amd64|arm64|all)|\.(x86_64|aarch64|noarch))$"
 _REQUESTED = ("earlier", "automatic", "purge", "along", "dependency", "only_from")

@@ -12,7 +12,7 @@ NOTABLE = {
     "/etc/letsencrypt": "certificates",
     "/etc/ssl/private": "private keys",
     "/etc/krb5kdc": "the Kerberos master key",
-    "/var/lib/lifecycle/overwritten": "the edits that a revert timer saved",
+    "/var/lib/lifecycle/overwritten": "edits that were saved before they were overwritten",
     "/var/lib/docker/volumes": "Docker's volumes",
     "/var/lib/containers/storage/volumes": "Podman's volumes",
 }

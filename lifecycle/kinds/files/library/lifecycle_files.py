@@ -12,10 +12,11 @@ import hashlib
 import os
 import pwd
 import stat
-from typing import Any, Callable, Dict, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.lifecycle_atomic import temporary_for, write_whole
+from ansible.module_utils.lifecycle_copies import keep_copy
 from ansible.module_utils.lifecycle_labels import give_default_label, make_folders
 
 
@@ -143,7 +144,7 @@ def set_xattrs(path: bytes, xattrs: Optional[Dict[str, bytes]]) -> None:
                 os.setxattr(path, name, value, follow_symlinks=False)
 
 
-def converge(item: Dict[str, Any], check: bool) -> bool:
+def converge(item: Dict[str, Any], check: bool, notes: List[str]) -> bool:
     """Returns whether the file differed."""
     path = base64.b64decode(item["path"])
     if not check and os.path.lexists(temporary_for(path)):
@@ -154,23 +155,26 @@ def converge(item: Dict[str, Any], check: bool) -> bool:
         return wanted != now
     loses_content = now.type == "file" and (wanted.type, wanted.data) != (now.type, now.data)
     if loses_content and item["only_if"] not in (None, "sha256:" + hashlib.sha256(now.data).hexdigest()):
-        raise OSError(errno.EBUSY, "somebody has just written to it, so it was left alone")
+        if not item["else_copy_to"]:
+            raise OSError(errno.EBUSY, "somebody has just written to it, so it was left alone")
+        notes.append(keep_copy(os.fsdecode(path), now.data, item["else_copy_to"]))
     write_state(path, wanted, now)
     return True
 
 
 def main() -> None:
-    texts = ("name", "path", "type", "link", "mode", "owner", "group", "only_if")
+    texts = ("name", "path", "type", "link", "mode", "owner", "group", "only_if", "else_copy_to")
     options: Dict[str, Dict[str, Any]] = {name: {} for name in texts}
     options.update(data={"no_log": True}, xattrs={"type": "dict"}, remove_parents={"type": "list", "elements": "str"})
     module = AnsibleModule(
         {"files": {"type": "list", "elements": "dict", "options": options}}, supports_check_mode=True
     )
     changed, errors = [], []
+    notes: List[str] = []
     umask = os.umask(0o022)
     for item in module.params["files"]:
         try:
-            changed += [item["name"]] * converge(item, module.check_mode)
+            changed += [item["name"]] * converge(item, module.check_mode, notes)
         except OSError as error:  # The other files still get their turn, which matters in a rollback.
             errors.append(f"{item['name']}: {error.strerror}")
     os.umask(umask)
@@ -179,8 +183,8 @@ def main() -> None:
         with contextlib.suppress(OSError):  # A folder that holds something else by now stays.
             os.rmdir(parent)
     if errors:
-        module.fail_json(msg="; ".join(errors))
-    module.exit_json(changed=bool(changed), changed_names=changed)
+        module.fail_json(msg="; ".join(errors), stdout="".join(notes))
+    module.exit_json(changed=bool(changed), changed_names=changed, stdout="".join(notes))
 
 
 if __name__ == "__main__":
