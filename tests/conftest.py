@@ -36,7 +36,10 @@ def _prometheus_unavailable():
     return None if found else "prometheus is not installed"
 
 
-WITH_THE_LABS = tuple(f"tests/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change"))
+WITH_THE_LABS = (
+    "tests/kinds/test_every_kind",
+    *(f"tests/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change")),
+)
 NEEDS = {
     "lab": api.unavailable_reason,
     "chromium": _chromium_unavailable,

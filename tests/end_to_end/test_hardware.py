@@ -25,6 +25,8 @@ FAULTS = {
     "bmc": ((), None, ("BMC", "answer", "one", "none")),
     "hang": ((), None, ("GPU driver", "nvidia-smi", "working", "no answer")),
 }
+# These take the same path as "ecc" once they are read, and tests/stages/hardware has their readings.
+VARIANTS = ("lost-gpu", "xid", "pcie", "nvlink", "hang")
 
 
 def built(lab, node):
@@ -53,7 +55,7 @@ def nodes_that_take_a_job(lab):
     return sorted(lab.on("head", f"srun --chdir=/ --immediate=30 --nodes={len(idle)} --gres=gpu:8 hostname").split())
 
 
-@pytest.mark.parametrize("fault", [*(each for each in FAULTS if each != "hang"), *in_soak(["hang"])])
+@pytest.mark.parametrize("fault", [*(each for each in FAULTS if each not in VARIANTS), *in_soak(VARIANTS)])
 def test_a_fault_is_named_and_keeps_only_its_node_out_until_it_is_mended(lab, fault):
     arguments, part, (slot, what, expected, found) = FAULTS[fault]
     server = built(lab, "gpu02")

@@ -175,6 +175,7 @@ def test_an_image_that_hangs_is_left_by_a_power_cycle(two):
     two.still_boots(("v1", "a"))
 
 
+@pytest.mark.soak
 def test_a_wrong_digest_is_never_booted(two):
     boot_id = two.boot_id("n1")
     two.declare("v2", images={"v2": {"sha256": "ab" * 32}})
@@ -183,6 +184,7 @@ def test_a_wrong_digest_is_never_booted(two):
     two.still_boots(("v1", "a"))
 
 
+@pytest.mark.soak
 def test_a_cut_transfer_leaves_a_node_that_boots(two):
     content = (two.root / ".lifecycle/lab/images/node-v1.ext4.zst").read_bytes()
     cuts = itertools.chain([2**23, 2**23], itertools.repeat(0))

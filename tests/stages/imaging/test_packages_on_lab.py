@@ -60,6 +60,7 @@ def cluster(tmp_path_factory):
         yield site
 
 
+@pytest.mark.soak
 def test_a_driver_that_does_not_load_is_rolled_back_by_itself(cluster):
     before = cluster.on("gpu01", PACKAGES)
     said = " ".join(cluster.declare(BROKEN).run(*APPLY, code=3).out.split())
