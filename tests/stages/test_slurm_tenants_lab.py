@@ -178,7 +178,9 @@ class TestALiveCluster:
         assert (lab.slurms_nodes(), lab.job(lab.long_job)) == ("gpu[01,03]", "RUNNING None")
         assert lab.on("head", "srun --immediate=20 --chdir=/ -p shared -w gpu03 hostname") == "gpu03"
         assert not lab.succeeds("head", "pgrep 'slurmdbd|mariadbd'")
-        # The server's program came with a dependency, which stays.
+        # The server's program came with a dependency, which went too, and is needed to read what is left.
+        assert not lab.succeeds("head", "test -e /usr/sbin/mariadbd")
+        lab.on("head", "apt-get update; apt-get install -y mariadb-server-core mariadb-client-core")
         lab.on("head", "install -d -o mysql /run/mysqld; systemd-run --uid=mysql /usr/sbin/mariadbd --skip-networking")
         eventually(lambda: lab.succeeds("head", "mariadb --execute 'SELECT 1'"))
         assert lab.sql(jobs_of_ann) == recorded == "4"
