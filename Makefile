@@ -21,7 +21,7 @@ test: test-packages
 test-kubernetes: test-packages
 	@$(MAKE) --no-print-directory install
 	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
-	LIFECYCLE_SOAK=1 $(BIN)/pytest tests/kubernetes $(PYTEST_ARGS)
+	LIFECYCLE_SOAK=1 $(BIN)/pytest tests/schedulers/kubernetes $(PYTEST_ARGS)
 
 test-qemu:
 	@scripts/install-packages $(LAB_PACKAGES) $(QEMU_PACKAGES)

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # `make test-qemu` names it, and nothing else collects it.
 collect_ignore = ["qemu"]
-pytest.register_assert_rewrite("tests.stages.nxos.intents")
+pytest.register_assert_rewrite("tests.stages.fabric.nxos.intents")
 
 
 def _sshd_unavailable():
@@ -40,7 +40,7 @@ def _prometheus_unavailable():
 
 WITH_THE_LABS = (
     "tests/kinds/test_every_kind",
-    *(f"tests/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change")),
+    *(f"tests/end_to_end/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change")),
 )
 NEEDS = {
     "lab": api.unavailable_reason,

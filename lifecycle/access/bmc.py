@@ -55,7 +55,7 @@ class Bmcs:
             try:
                 if ("bmc", node) in given_up:
                     raise SilentBmcError(given_up["bmc", node])
-                return work(node, Redfish(node, sessions[node], self._cache, interrupted, self._transport.permit))
+                return work(node, Redfish(node, sessions[node], self._cache, interrupted, self._transport.lease))
             except TargetError as error:
                 if isinstance(error, SilentBmcError):
                     given_up["bmc", node] = str(error)

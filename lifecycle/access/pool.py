@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import asyncssh
 
 from lifecycle.access.algorithms import CIPHERS, KEY_EXCHANGES, host_key_algorithms
-from lifecycle.access.crowd import Allowance
+from lifecycle.access.concurrency import Allowance
 from lifecycle.access.endpoints import Endpoint
 from lifecycle.access.keyring import Keyring
 from lifecycle.access.pins import Pins

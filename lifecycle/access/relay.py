@@ -16,7 +16,8 @@ from typing import Any
 
 import asyncssh
 
-from lifecycle.access import relay_client, tether
+from lifecycle.access import relay_client
+from lifecycle.access import watchdog as tether
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.access.transport import Transport
 from lifecycle.errors import LifecycleError, TargetError
@@ -73,7 +74,7 @@ def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -
         return started
 
     async def stop_when_revoked(server: asyncio.Server) -> None:
-        await transport.permit.revoked()
+        await transport.lease.revoked()
         await stop(server)
 
     async def stop(server: asyncio.Server) -> None:
@@ -103,7 +104,7 @@ async def _session(
     async def feed(stream: "asyncssh.SSHWriter[bytes]") -> None:
         with contextlib.suppress(OSError, asyncssh.Error, LifecycleError):
             while data := await reader.read(65536):
-                await transport.permit.granted()  # Mitogen sends all its tasks through one command.
+                await transport.lease.granted()  # Mitogen sends all its tasks through one command.
                 stream.write(data)
                 await stream.drain()
             stream.write_eof()

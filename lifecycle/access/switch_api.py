@@ -86,7 +86,7 @@ class SwitchApis:
         return self._references.redact(message)
 
     def _send(self, switch: str, path: str, request: Any, timeout: float) -> Answer:
-        self._transport.permit.wait()
+        self._transport.lease.wait()
         credentials = self._credentials(switch)
         login = self._logins.setdefault(credentials, _Login())
         login.check(switch)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import asyncssh
 
-from lifecycle.access.crowd import Allowance, Crowd
+from lifecycle.access.concurrency import Allowance, ConcurrencyLimit
 from lifecycle.access.endpoints import Endpoint, Endpoints
 from lifecycle.access.far import Command, Far, out_of_reach
 from lifecycle.access.forwarder import Forwarder
@@ -24,7 +24,7 @@ from lifecycle.access.pool import Pool, UntrustedError, reason
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.access.resident import GoneError, Process, Resident, SilentError, no_python, resident_command
 from lifecycle.errors import TargetError
-from lifecycle.host.permit import Permit
+from lifecycle.host.lease import Lease
 from lifecycle.site.site import Site
 
 ResultT = TypeVar("ResultT")
@@ -55,11 +55,11 @@ class Transport:
         self,
         site: Site,
         most_kept: int | None = None,
-        permit: Permit | None = None,
+        lease: Lease | None = None,
         shared_pins: Callable[[], SharedFiles] | None = None,
         far: Far | None = None,
     ) -> None:
-        self.permit = permit or Permit()
+        self.lease = lease or Lease()
         self.far = far
         self.zone_of = far.zone_of if far else {}
         """Of the devices that are reached through a worker."""
@@ -77,7 +77,7 @@ class Transport:
         self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
         self.is_scanning = self._is_closed = False
         self._closing = threading.Lock()
-        self._crowd = Crowd(self.allowance.in_use, site.ssh.timeout)
+        self._crowd = ConcurrencyLimit(self.allowance.in_use, site.ssh.timeout)
         self._background: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
         # Every failure is reported for its target; asyncio would also print those of abandoned connections.
@@ -228,7 +228,7 @@ class Transport:
 
     async def _start(self, connection: asyncssh.SSHClientConnection, target: str, command: str) -> Process:
         """Start a shell command with the rights that the site gives. Every command of every tool starts here."""
-        await self.permit.granted()
+        await self.lease.granted()
         shell = ["sudo", "-n", "-H", "--", "sh", "-c"] if self._uses_sudo(target) else ["sh", "-c"]
         preamble = f'echo {_STARTED}; echo {_STARTED} >&2; PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
         line = shlex.join([*shell, f"{preamble}; {command}"])

@@ -21,7 +21,7 @@ JUMP_HOST_KEY, HOST_KEY, BMC_CERTIFICATE = "jump host key", "host key", "BMC cer
 API_CERTIFICATE = "API certificate"
 
 
-class Standing(StrEnum):
+class TrustStatus(StrEnum):
     TRUSTED = "trusted"
     NEW = "new"
     CHANGED = "changed"
@@ -33,7 +33,7 @@ class Standing(StrEnum):
 class Identity:
     target: str
     kind: str
-    standing: Standing
+    standing: TrustStatus
     detail: str
     """The fingerprint, or why there is none."""
     pin: Callable[[], None] | None = None
@@ -85,16 +85,16 @@ def _host_keys(transport: Transport, endpoints: dict[str, Endpoint], *, is_jump:
         if keys or authorities:
             with contextlib.suppress(UntrustedError):
                 key = await pool.verified_key(endpoint, is_jump=is_jump)
-                return Identity(name, kind, Standing.TRUSTED, key.get_fingerprint())
+                return Identity(name, kind, TrustStatus.TRUSTED, key.get_fingerprint())
         offered = await pool.offered_key(endpoint)
         if offered in revoked:
             raise TargetError("the host presents a revoked key")
-        standing = Standing.CHANGED if keys or authorities else Standing.NEW
+        standing = TrustStatus.CHANGED if keys or authorities else TrustStatus.NEW
         offer = endpoint, offered.export_public_key()
         return with_pin(Identity(name, kind, standing, offered.get_fingerprint(), offer=offer), transport.pins)
 
     return [
-        Identity(name, kind, Standing.UNKNOWN, str(result)) if isinstance(result, TargetError) else result
+        Identity(name, kind, TrustStatus.UNKNOWN, str(result)) if isinstance(result, TargetError) else result
         for name, result in transport.each(endpoints, identify).items()
     ]
 
@@ -105,9 +105,11 @@ def _certificate(site: Site, transport: Transport, device: str) -> Identity:
     try:
         certificate, trusted = Sockets(site, transport).presented_certificate(device)
     except TargetError as error:
-        return Identity(device, kind, Standing.UNKNOWN, str(error))
+        return Identity(device, kind, TrustStatus.UNKNOWN, str(error))
     fingerprint = f"SHA256:{certificate_fingerprint(certificate)}"
     if trusted:
-        return Identity(device, kind, Standing.TRUSTED, fingerprint)
-    standing = Standing.CHANGED if transport.pins.certificate_for(route) or site.services[device].ca else Standing.NEW
+        return Identity(device, kind, TrustStatus.TRUSTED, fingerprint)
+    standing = (
+        TrustStatus.CHANGED if transport.pins.certificate_for(route) or site.services[device].ca else TrustStatus.NEW
+    )
     return with_pin(Identity(device, kind, standing, fingerprint, offer=(route, certificate)), transport.pins)

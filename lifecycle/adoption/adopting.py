@@ -11,11 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from lifecycle.adoption.site_text import one_line
 from lifecycle.adoption.splicing import CannotSpliceError, spliced
-from lifecycle.engine.catalog import open_site
-from lifecycle.engine.context import Context, validate_offline
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Address, Resource, describe
+from lifecycle.compile.catalog import open_site
 from lifecycle.engine.failures import list_differences
+from lifecycle.engine.workspace import Context, validate_offline
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
@@ -24,6 +22,8 @@ from lifecycle.owners.config_checks import NOT_IN_EFFECT
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
 from lifecycle.paths import write_durably
+from lifecycle.sdk.diff import compare
+from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.site import names_os

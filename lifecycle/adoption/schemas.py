@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from lifecycle.engine.catalog import builtin_stages
+from lifecycle.compile.catalog import builtin_stages
 from lifecycle.own_stages.model import OwnStageFile
 from lifecycle.review.design.model import DesignFile
 from lifecycle.site.drift import DriftFile

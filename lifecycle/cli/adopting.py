@@ -126,7 +126,7 @@ def adopt(
 ) -> None:
     """Write what a good node has into day2.yaml. It changes no node."""
     from lifecycle.adoption import adopting
-    from lifecycle.engine.selection import select_targets
+    from lifecycle.engine.scan.selection import select_targets
     from lifecycle.report.adoption import adoption_json, adoption_lines, written_lines
     from lifecycle.report.lines import Line
 

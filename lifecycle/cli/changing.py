@@ -29,11 +29,11 @@ from lifecycle.errors import LifecycleError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.apply import Applied
-    from lifecycle.engine.consent import Consent, Waivers
-    from lifecycle.engine.context import Context
-    from lifecycle.engine.plan import Plan
-    from lifecycle.engine.survey import Result
+    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.plan.plan import Plan
+    from lifecycle.engine.run.apply import Applied
+    from lifecycle.engine.scan.scan import Result
+    from lifecycle.engine.workspace import Context
 
 UnfinishedRun = Annotated[int | None, typer.Argument(help="By default, the run that is unfinished.")]
 ForceOption = Annotated[
@@ -60,11 +60,11 @@ def apply(
     json: JsonOption = False,
 ) -> None:
     """Make the changes in waves, prove them, and roll back if one fails."""
-    from lifecycle.engine.consent import Consent, Waivers
-    from lifecycle.engine.plan import make_plan
-    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
-    from lifecycle.engine.saved_plan import plan_again
-    from lifecycle.engine.selection import named_nodes, select_in_use, select_targets
+    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.plan.plan import make_plan
+    from lifecycle.engine.plan.saved_plan import plan_again
+    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
     from lifecycle.report import plan_file
 
     with command(json) as terminal, terminal.open_site(site) as context:
@@ -89,8 +89,8 @@ def show_and_apply(
     terminal: "Terminal", context: "Context", plan: "Plan", consent: "Consent", waivers: "Waivers", *, yes: bool
 ) -> "Applied":
     """Shows the plan, and applies it if it has the consent that it needs."""
-    from lifecycle.engine.apply import apply_plan
-    from lifecycle.engine.consent import objections
+    from lifecycle.engine.plan.consent import objections
+    from lifecycle.engine.run.apply import apply_plan
     from lifecycle.report import text
 
     terminal.list_holds(context)
@@ -98,7 +98,7 @@ def show_and_apply(
     terminal.show(lines)
     if refusals := [*objections(plan.steps, consent), *plan.obstacles(skip_drain=waivers.skip_drain)]:
         raise LifecycleError("nothing was changed, because:\n  " + "\n  ".join(refusals))
-    if plan.steps or plan.sidelining:
+    if plan.steps or plan.quarantine:
         terminal.ask("Apply this plan?", lines, yes=yes)
     with terminal.running(context):
         applied = apply_plan(context, plan, consent, waivers)
@@ -117,8 +117,8 @@ def repair(
 ) -> None:
     """Return the drift that scans have found to what was last applied, as far as drift.yaml allows."""
     from lifecycle.cli.watching import deliver
-    from lifecycle.engine.drift.repair import carry_out, plan_repair
-    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.drift.repair import carry_out, plan_repair
+    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
     from lifecycle.report import text
     from lifecycle.report.drift.text import refusal_lines
     from lifecycle.report.lines import Line
@@ -187,9 +187,9 @@ def _go_on(
     json: bool,
     force: bool = False,
 ) -> None:
-    from lifecycle.engine import resume as engine
-    from lifecycle.engine.consent import Waivers
-    from lifecycle.engine.runs import find_run, latest_unfinished, sole_writer
+    from lifecycle.engine.plan.consent import Waivers
+    from lifecycle.engine.records.runs import find_run, latest_unfinished, sole_writer
+    from lifecycle.engine.run import resume as engine
     from lifecycle.report import history
     from lifecycle.report.lines import Line
     from lifecycle.report.waves import wave_text
@@ -219,7 +219,7 @@ def _finish(
 ) -> NoReturn:
     from lifecycle.report import data, faults, outcome
 
-    lines = faults.sidelining_lines(applied.sidelining, is_done=True) if quietly else outcome.applied_lines(applied)
+    lines = faults.quarantine_lines(applied.quarantine, is_done=True) if quietly else outcome.applied_lines(applied)
     terminal.report(data.applied_json(planned, applied, terminal.redact), lines)
     raise typer.Exit(exit_code_of(applied, has_findings=has_findings))
 
@@ -252,11 +252,7 @@ def rollback(
     json: JsonOption = False,
 ) -> None:
     """Undo a run, and read every target back."""
-    from lifecycle.engine import resume as engine
-    from lifecycle.engine.later_changes import refuse_harmful_rollback
-    from lifecycle.engine.rollback import roll_back
-    from lifecycle.engine.run_settings import load_settings
-    from lifecycle.engine.runs import (
+    from lifecycle.engine.records.runs import (
         find_run,
         interruptible,
         latest_change,
@@ -264,6 +260,10 @@ def rollback(
         refuse_if_unfinished,
         sole_writer,
     )
+    from lifecycle.engine.records.settings import load_settings
+    from lifecycle.engine.run import resume as engine
+    from lifecycle.engine.run.later_changes import refuse_harmful_rollback
+    from lifecycle.engine.run.rollback import roll_back
     from lifecycle.report import data, history, outcome
     from lifecycle.report.lines import Line
     from lifecycle.state.rows import RunStatus

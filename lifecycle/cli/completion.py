@@ -8,7 +8,7 @@ from lifecycle.errors import LifecycleError
 
 
 def stage_names(ctx: typer.Context) -> list[str]:
-    from lifecycle.engine.catalog import stages_of
+    from lifecycle.compile.catalog import stages_of
 
     try:
         return list(stages_of(_root(ctx)))

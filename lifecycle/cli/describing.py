@@ -14,7 +14,7 @@ from lifecycle.errors import LifecycleError
 def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """Check the site's files. Offline, and needs no secret."""
     gc.disable()  # A large site makes a million objects, and all are needed until the end.
-    from lifecycle.engine.context import validate_offline
+    from lifecycle.engine.workspace import validate_offline
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
     from lifecycle.report.source_notes import note_lines, notes_json
@@ -67,8 +67,8 @@ def facts(
     """Show what the devices report."""
     from dataclasses import replace
 
-    from lifecycle.engine.facts import gather
-    from lifecycle.engine.selection import select
+    from lifecycle.engine.scan.facts import gather
+    from lifecycle.engine.scan.selection import select
     from lifecycle.report import facts as report
 
     forms = {*filter(None, [form]), *["csv"] * csv, *["json"] * json}
@@ -103,8 +103,8 @@ def runs(
     json: JsonOption = False,
 ) -> None:
     """List the runs, newest first, or show one."""
-    from lifecycle.engine.overwritten import write_overwritten
-    from lifecycle.engine.runs import find_run, history
+    from lifecycle.engine.records.runs import find_run, history
+    from lifecycle.engine.run.overwritten import write_overwritten
     from lifecycle.report.data import run_json
     from lifecycle.report.history import run_lines, runs_lines
     from lifecycle.report.lines import Line

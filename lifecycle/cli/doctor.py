@@ -9,8 +9,8 @@ from lifecycle.cli.options import HERE, Exit, JsonOption, LimitOption, SiteOptio
 def doctor(site: SiteOption = HERE, limit: LimitOption = None, json: JsonOption = False) -> None:
     """Check tools, secrets and the way to every device, and say how to mend what fails."""
     from lifecycle.doctor.examine import examine
-    from lifecycle.engine.diagnosis import Level
     from lifecycle.report.doctor import doctor_json, doctor_lines
+    from lifecycle.sdk.diagnosis import Level
 
     with command(json) as terminal, terminal.open_site(site) as context:
         found = examine(context, limit)

@@ -10,7 +10,7 @@ from lifecycle.errors import LifecycleError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 _TARGET_HELP = "Names, ranges or groups."
 PathArgument = Annotated[str | None, typer.Argument(help="One resource, like /etc/motd or services:chrony.")]
@@ -29,8 +29,8 @@ def hold(
     yes: Unasked = False,
 ) -> None:
     """Protect a target, or one resource on it, from apply, rollback and reimage."""
-    from lifecycle.engine.holds import place_holds
-    from lifecycle.engine.selection import select_targets
+    from lifecycle.engine.scan.holds import place_holds
+    from lifecycle.engine.scan.selection import select_targets
     from lifecycle.report.lines import Line
     from lifecycle.site.diagnostics import ProblemError
     from lifecycle.site.fields import seconds_in
@@ -58,8 +58,8 @@ def release(
     yes: Unasked = False,
 ) -> None:
     """End the hold on one resource, or all holds on a target. This changes nothing on the target."""
-    from lifecycle.engine.holds import release_holds
-    from lifecycle.engine.selection import select_targets
+    from lifecycle.engine.scan.holds import release_holds
+    from lifecycle.engine.scan.selection import select_targets
     from lifecycle.names import count_of, fold
     from lifecycle.report.holds import holds_json
     from lifecycle.report.lines import Line
@@ -76,7 +76,7 @@ def release(
 
 def _follow_renames(terminal: "Terminal", context: "Context") -> None:
     """Or the hold would later move on with the state of the machine that had the name before."""
-    from lifecycle.engine.sharing import follow_renames
+    from lifecycle.engine.locks import follow_renames
     from lifecycle.state.lock import LockedError
 
     try:

@@ -17,7 +17,7 @@ app = typer.Typer(
 @app.command()
 def up(site: SiteOption = HERE, json: JsonOption = False, yes: Unasked = False) -> None:
     """Build the lab from the site's files. Needs root."""
-    from lifecycle.engine.context import validate_offline
+    from lifecycle.engine.workspace import validate_offline
     from lifecycle.lab import api
     from lifecycle.report.lines import Line
 
@@ -45,7 +45,7 @@ def ssh(
     site: SiteOption = HERE,
 ) -> None:
     """Open a shell on one of the lab's nodes or switches."""
-    from lifecycle.engine.catalog import open_site
+    from lifecycle.compile.catalog import open_site
     from lifecycle.lab import api
 
     with command(False):

@@ -29,7 +29,7 @@ def learn(
 
     import yaml
 
-    from lifecycle.engine.selection import select_targets
+    from lifecycle.engine.scan.selection import select_targets
     from lifecycle.report.lines import Line
     from lifecycle.site.fields import NAME_PATTERN
     from lifecycle.stages.hardware import learning

@@ -23,8 +23,8 @@ def render(
 ) -> None:
     """Write each switch's config and the cabling list. Offline, and needs no secret."""
     gc.disable()  # As for `validate`.
-    from lifecycle.engine import rendering
-    from lifecycle.engine.selection import select
+    from lifecycle.compile import rendering
+    from lifecycle.engine.scan.selection import select
     from lifecycle.report.lines import Line
     from lifecycle.site.site import names_os
 

@@ -28,7 +28,7 @@ def review(
     gc.disable()  # As for `validate`.
     import json as json_module
 
-    from lifecycle.engine.context import validate_offline
+    from lifecycle.engine.workspace import validate_offline
     from lifecycle.report.drift.formats import format_of, write_report
     from lifecycle.report.lines import printable
     from lifecycle.report.review import review_json, review_lines, review_page

@@ -25,9 +25,9 @@ def plan(
     json: JsonOption = False,
 ) -> None:
     """Show what an apply would change."""
-    from lifecycle.engine.plan import make_plan, with_commands
-    from lifecycle.engine.saved_plan import seal
-    from lifecycle.engine.selection import select_in_use
+    from lifecycle.engine.plan.plan import make_plan, with_commands
+    from lifecycle.engine.plan.saved_plan import seal
+    from lifecycle.engine.scan.selection import select_in_use
     from lifecycle.report import data, plan_file, text
     from lifecycle.report.holds import hold_lines, holds_json
     from lifecycle.report.lines import Line, printable
@@ -52,15 +52,15 @@ def plan(
         if planned.refused:
             terminal.note("error: this plan cannot be applied; see what is refused in it", "red")
             raise typer.Exit(Exit.COULD_NOT_RUN)
-        raise typer.Exit(Exit.findings_if(planned.steps or planned.left_out or planned.sidelining))
+        raise typer.Exit(Exit.findings_if(planned.steps or planned.left_out or planned.quarantine))
 
 
 def verify(
     site: SiteOption = HERE, stage: StageOption = None, limit: LimitOption = None, json: JsonOption = False
 ) -> None:
     """Prove that an apply would change nothing, and run the checks."""
-    from lifecycle.engine import verify as engine
-    from lifecycle.engine.selection import select_in_use
+    from lifecycle.engine.scan import verify as engine
+    from lifecycle.engine.scan.selection import select_in_use
     from lifecycle.report import data, text
 
     with command(json) as terminal, terminal.open_site(site) as context:

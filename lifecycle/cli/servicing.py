@@ -24,9 +24,9 @@ from lifecycle.errors import LifecycleError, NeedsAPersonError
 if TYPE_CHECKING:
     from lifecycle.access.trust import Identity
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.consent import Consent, Waivers
-    from lifecycle.engine.context import Context
-    from lifecycle.engine.sidelining import Why
+    from lifecycle.engine.drain.quarantine import Why
+    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.workspace import Context
 
 NodeArgument = Annotated[str, typer.Argument(help="One node of site.yaml.")]
 
@@ -35,11 +35,11 @@ def acceptance(
     site: SiteOption = HERE, limit: LimitOption = None, yes: YesOption = False, json: JsonOption = False
 ) -> None:
     """Run the acceptance tests on idle nodes. One that fails stays out of service."""
-    from lifecycle.engine.acceptance import nodes_with_tests, put_to_the_test
-    from lifecycle.engine.runs import sole_writer
-    from lifecycle.engine.selection import select
+    from lifecycle.engine.records.runs import sole_writer
+    from lifecycle.engine.scan.selection import select
     from lifecycle.names import fold
     from lifecycle.report import data, faults, text
+    from lifecycle.servicing.acceptance import nodes_with_tests, put_to_the_test
 
     with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "acceptance"):
         if not (nodes := nodes_with_tests(context, select(context, (), limit).targets)):
@@ -48,10 +48,10 @@ def acceptance(
         tested = put_to_the_test(context, nodes)
         terminal.report(
             {"checks": data.checks_json(tested.checks, terminal.redact)}
-            | data.sidelining_json(tested.sidelining, terminal.redact),
-            [*text.check_lines(tested.checks), *faults.sidelining_lines(tested.sidelining, is_done=True)],
+            | data.sidelining_json(tested.quarantine, terminal.redact),
+            [*text.check_lines(tested.checks), *faults.quarantine_lines(tested.quarantine, is_done=True)],
         )
-        raise typer.Exit(Exit.findings_if(tested.sidelining.trouble or not all(each.passed for each in tested.checks)))
+        raise typer.Exit(Exit.findings_if(tested.quarantine.trouble or not all(each.passed for each in tested.checks)))
 
 
 def retire(
@@ -63,10 +63,10 @@ def retire(
     json: JsonOption = False,
 ) -> None:
     """Take a node out of service for good: no run touches it again, and no scan waits for it."""
-    from lifecycle.engine import replacement
-    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
-    from lifecycle.engine.sidelining import Why
+    from lifecycle.engine.drain.quarantine import Why
+    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
     from lifecycle.report.lines import Line
+    from lifecycle.servicing import replacement
 
     with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "retire"):
         replacement.one_node(context, node)
@@ -94,11 +94,11 @@ def replace(
     json: JsonOption = False,
 ) -> None:
     """After a server or a part was swapped: enrol it, take it through the stages and tests, and return it."""
-    from lifecycle.engine import replacement
-    from lifecycle.engine.consent import Consent, Waivers
-    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
-    from lifecycle.engine.selection import named_nodes, select_in_use, select_targets
-    from lifecycle.engine.sidelining import Why
+    from lifecycle.engine.drain.quarantine import Why
+    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
+    from lifecycle.servicing import replacement
 
     with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "replace"):
         replacement.one_node(context, node)
@@ -127,9 +127,9 @@ def replace(
 
 
 def _empty(terminal: "Terminal", context: "Context", node: str, why: "Why", detail: str, skip_drain: bool) -> None:
-    from lifecycle.access.scheduler import SchedulerError
-    from lifecycle.engine.replacement import keep_out
     from lifecycle.report.lines import Line
+    from lifecycle.sdk.scheduler import SchedulerError
+    from lifecycle.servicing.replacement import keep_out
 
     try:
         jobs = keep_out(context, node, why, detail)
@@ -146,8 +146,8 @@ def _empty(terminal: "Terminal", context: "Context", node: str, why: "Why", deta
 
 
 def _take_in(terminal: "Terminal", context: "Context", node: str, *, blank: bool, yes: bool) -> None:
-    from lifecycle.engine.replacement import Newcomer
     from lifecycle.report.lines import Line
+    from lifecycle.servicing.replacement import Newcomer
 
     pinned = []
 
@@ -170,8 +170,8 @@ def _converge(
     terminal: "Terminal", context: "Context", node: str, consent: "Consent", waivers: "Waivers", *, yes: bool
 ) -> None:
     from lifecycle.cli.changing import exit_code_of, show_and_apply
-    from lifecycle.engine.plan import make_plan
-    from lifecycle.engine.selection import Selection, select_in_use
+    from lifecycle.engine.plan.plan import make_plan
+    from lifecycle.engine.scan.selection import Selection, select_in_use
     from lifecycle.report import data, outcome
     from lifecycle.state.rows import RunStatus
 
@@ -184,11 +184,11 @@ def _converge(
 
 
 def _test_and_return(terminal: "Terminal", context: "Context", node: str, *, skip_acceptance: bool) -> NoReturn:
-    from lifecycle.engine import replacement
-    from lifecycle.engine.acceptance import run_tests
-    from lifecycle.engine.sidelining import Why
+    from lifecycle.engine.drain.quarantine import Why
     from lifecycle.report import data, text
     from lifecycle.report.lines import Line
+    from lifecycle.servicing import replacement
+    from lifecycle.servicing.acceptance import run_tests
 
     why = replacement.not_ready(context, node)
     tests = [] if why or skip_acceptance else run_tests(context, [node])

@@ -20,7 +20,7 @@ FileArgument = Annotated[Path, typer.Argument(metavar="FILE", show_default=False
 @app.command("export")
 def export(file: FileArgument, site: SiteOption = HERE, yes: Unasked = False, json: JsonOption = False) -> None:
     """Write the whole state to a new file, encrypted as the state is."""
-    from lifecycle.engine.sharing import server_of
+    from lifecycle.engine.locks import server_of
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
     from lifecycle.state.local import KEY_FILE, is_unused
@@ -53,7 +53,7 @@ def import_(
     """Fill a state that has no runs from an export, or from a state.db."""
     import contextlib
 
-    from lifecycle.engine.sharing import lock_state, passphrase_of
+    from lifecycle.engine.locks import lock_state, passphrase_of
     from lifecycle.names import count_of
     from lifecycle.paths import private_dir
     from lifecycle.report.lines import Line
@@ -88,7 +88,7 @@ def import_(
 @app.command("new")
 def new(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = False) -> None:
     """Start with an empty state, after the site's was lost."""
-    from lifecycle.engine.sharing import lock_state
+    from lifecycle.engine.locks import lock_state
     from lifecycle.report.lines import Line
     from lifecycle.state.local import DATABASE, is_lost, to_fill
 

@@ -13,7 +13,7 @@ from lifecycle.errors import LifecycleError
 from lifecycle.report.lines import Line, write
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
     from lifecycle.state.rows import Hold
 
 
@@ -28,10 +28,10 @@ class Terminal:
     @contextlib.contextmanager
     def open_site(self, root: Path, *, needs_only_state: bool = False) -> Iterator["Context"]:
         """With `needs_only_state`, errors in files besides site.yaml are only warned of."""
-        from lifecycle.engine.catalog import stages_of
-        from lifecycle.engine.context import open_context
-        from lifecycle.engine.events import Events
+        from lifecycle.compile.catalog import stages_of
+        from lifecycle.engine.workspace import open_context
         from lifecycle.report.progress import Progress
+        from lifecycle.sdk.events import Events
 
         self.progress = Progress(self.errors)
         catalog = stages_of(root, despite_errors=needs_only_state)

@@ -23,8 +23,8 @@ def trust(
     json: JsonOption = False,
 ) -> None:
     """Show host keys and certificates, and pin those seen for the first time."""
-    from lifecycle.access.trust import JUMP_HOST_KEY, Standing
-    from lifecycle.engine.selection import select, select_targets
+    from lifecycle.access.trust import JUMP_HOST_KEY, TrustStatus
+    from lifecycle.engine.scan.selection import select, select_targets
     from lifecycle.engine.zones.identities import identities
     from lifecycle.report.lines import Line, table
 
@@ -44,17 +44,19 @@ def trust(
             lines = list(table(("target", "what", "standing", "fingerprint"), rows))
             terminal.show(lines)
             to_pin = [
-                each for each in found if each.pin and (each.standing is Standing.NEW or each.target in replacing)
+                each for each in found if each.pin and (each.standing is TrustStatus.NEW or each.target in replacing)
             ]
             if to_pin:
                 terminal.ask(f"Compare the fingerprints with the devices' own. Pin {len(to_pin)}?", lines, yes=yes)
                 for each in to_pin:
                     assert each.pin is not None
                     each.pin()
-                    seen[seen.index(each)] = replace(each, standing=Standing.PINNED)
+                    seen[seen.index(each)] = replace(each, standing=TrustStatus.PINNED)
                 terminal.show([Line(f"Pinned {len(to_pin)}.", "green")])
-        changed = [each.target for each in seen if each.standing is Standing.CHANGED]
+        changed = [each.target for each in seen if each.standing is TrustStatus.CHANGED]
         advice = f"Not the pinned identity: {', '.join(changed)}. Find out why; if it is right, add --replace NAME."
         results = [{name: getattr(each, name) for name in ("target", "kind", "standing", "detail")} for each in seen]
         terminal.report({"identities": results}, [Line(advice, "bold red")] if changed else [])
-        raise typer.Exit(Exit.findings_if(any(each.standing in (Standing.CHANGED, Standing.UNKNOWN) for each in seen)))
+        raise typer.Exit(
+            Exit.findings_if(any(each.standing in (TrustStatus.CHANGED, TrustStatus.UNKNOWN) for each in seen))
+        )

@@ -11,8 +11,8 @@ from lifecycle.errors import LifecycleError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.context import Context
-    from lifecycle.engine.selection import Selection
+    from lifecycle.engine.scan.selection import Selection
+    from lifecycle.engine.workspace import Context
 
 _MOST_ENDED = 10_000
 
@@ -35,9 +35,9 @@ def drift(
     json: JsonOption = False,
 ) -> None:
     """Scan for changes that were made by hand."""
-    from lifecycle.engine.drift.outliers import compare_peers
-    from lifecycle.engine.drift.standing import Standing, scan_and_record
-    from lifecycle.engine.selection import select, select_in_use
+    from lifecycle.drift.outliers import compare_peers
+    from lifecycle.drift.report import DriftReport, scan_and_record
+    from lifecycle.engine.scan.selection import select, select_in_use
     from lifecycle.report.drift import formats
     from lifecycle.report.drift.data import drift_json
     from lifecycle.report.drift.text import standing_lines
@@ -57,7 +57,7 @@ def drift(
         if context.desired:
             latest = dict.fromkeys(selection.stages, scan_and_record(context, selection))
             deliver(terminal, context)
-        standing = Standing.of(context, latest, compare_peers(context, selection.targets) if outliers else None)
+        standing = DriftReport.of(context, latest, compare_peers(context, selection.targets) if outliers else None)
         if terminal.as_json:
             terminal.report(drift_json(standing, terminal.redact))
         elif form in (None, "text"):
@@ -77,7 +77,7 @@ def deliver(terminal: "Terminal", context: "Context") -> None:
 
 
 def _show_history(terminal: "Terminal", context: "Context", selection: "Selection", *, whole: bool) -> None:
-    from lifecycle.engine.drift.history import flapping_among, recent_episodes
+    from lifecycle.drift.history import flapping_among, recent_episodes
     from lifecycle.report.drift.data import episode_json
     from lifecycle.report.drift.text import history_lines
 
@@ -111,8 +111,8 @@ def serve(
     import contextlib
     from datetime import UTC, datetime
 
-    from lifecycle.engine.catalog import open_site
-    from lifecycle.engine.sharing import sole_holder
+    from lifecycle.compile.catalog import open_site
+    from lifecycle.engine.locks import sole_holder
     from lifecycle.serve.daemon import Daemon
     from lifecycle.serve.systemd import unit
     from lifecycle.serve.watched_site import WatchedSite

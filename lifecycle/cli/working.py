@@ -21,7 +21,7 @@ def worker(
     from datetime import UTC, datetime
 
     from lifecycle.serve.systemd import unit
-    from lifecycle.worker.service import check_zone, serve_zone
+    from lifecycle.workers.service import check_zone, serve_zone
 
     code = 0
     try:

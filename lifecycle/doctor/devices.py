@@ -10,9 +10,9 @@ from lifecycle.access.bmc import SilentBmcError
 from lifecycle.access.power import power_state
 from lifecycle.access.programs import read_program
 from lifecycle.doctor import node_agent
-from lifecycle.engine.context import Context
-from lifecycle.engine.diagnosis import SSH, Diagnosis
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import NO_DRIVER, TargetError
+from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
 
 _BMC, _SWITCH = "bmc", "switch"

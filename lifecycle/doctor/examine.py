@@ -5,21 +5,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lifecycle.access.scheduler import SchedulerError
-from lifecycle.access.schedulers import together
+from lifecycle.compile.ownership import Desired
 from lifecycle.doctor import devices
 from lifecycle.doctor.secrets import check_secrets
 from lifecycle.doctor.state import check_state
 from lifecycle.doctor.tools import check_tools
 from lifecycle.doctor.workers import check_workers
-from lifecycle.engine.context import Context, validate_offline
-from lifecycle.engine.diagnosis import THIS_MACHINE, Diagnosis, Examination, Level
-from lifecycle.engine.document import Work
-from lifecycle.engine.holds import Holds, describe_hold
-from lifecycle.engine.ownership import Desired
-from lifecycle.engine.selection import select
-from lifecycle.engine.side_by_side import side_by_side
+from lifecycle.engine.scan.holds import Holds, describe_hold
+from lifecycle.engine.scan.selection import select
+from lifecycle.engine.workspace import Context, validate_offline
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, Examination, Level
+from lifecycle.sdk.document import Work
+from lifecycle.sdk.scheduler import SchedulerError
+from lifecycle.sdk.several_schedulers import together
 from lifecycle.state.store import Store
 
 
@@ -56,7 +56,7 @@ def _look_around(context: Context, desired: Desired, targets: Sequence[str], sto
     nodes = [name for name in targets if name in context.site.nodes]
     switches = [name for name in targets if name in context.site.switches]
     with context.events.activity("doctor", targets, "log in"):
-        seen = side_by_side(
+        seen = run_in_parallel(
             dict[str, Any](
                 tools=partial(check_tools, context),
                 nodes=partial(devices.log_in_to_nodes, context, nodes),
@@ -81,7 +81,7 @@ def _look_around(context: Context, desired: Desired, targets: Sequence[str], sto
             work = {name: documents[name] for name in targets if documents.get(name)}
             applied_to = frozenset(store.baselines(stage) if store else ())
             calls[stage] = partial(_of_stage, context, stage, Examination(work, applied_to, power, own))
-    of_stages = [each for found in side_by_side(calls).values() for each in found]
+    of_stages = [each for found in run_in_parallel(calls).values() for each in found]
     replaced = {(each.check, each.target) for each in of_stages}
     return [each for each in general if (each.check, each.target) not in replaced] + of_stages
 

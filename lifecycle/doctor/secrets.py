@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lifecycle.engine.context import Context, validate_offline
-from lifecycle.engine.diagnosis import THIS_MACHINE, Diagnosis
+from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
 from lifecycle.site.diagnostics import ProblemError, SiteError
 from lifecycle.site.fields import is_reference
 

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.diagnosis import THIS_MACHINE, Diagnosis
-from lifecycle.engine.ledger import Ledger
-from lifecycle.engine.runs import ways_on
-from lifecycle.engine.sharing import has_writer, server_of
+from lifecycle.engine.locks import has_writer, server_of
+from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.records.runs import ways_on
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.state.local import DATABASE, is_unused
 from lifecycle.state.store import Store
@@ -61,5 +61,5 @@ def _runs(context: Context) -> Diagnosis:
         return Diagnosis.note(_CHECK, THIS_MACHINE, detail, "Ask again when it has ended.")
     if run:
         detail = f"run {run.id} is unfinished, so no other can start"
-        return Diagnosis.problem(_CHECK, THIS_MACHINE, detail, ways_on(run, Ledger(context, run.id)))
+        return Diagnosis.problem(_CHECK, THIS_MACHINE, detail, ways_on(run, RunProgress(context, run.id)))
     return Diagnosis.ok(_CHECK, THIS_MACHINE, "it opens, and no run is unfinished")

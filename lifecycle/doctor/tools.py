@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.diagnosis import THIS_MACHINE, Diagnosis
-from lifecycle.engine.side_by_side import side_by_side
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
+from lifecycle.host.parallel import run_in_parallel
 from lifecycle.owners import ansible_launcher
 from lifecycle.owners.pulumi import OLDEST, find_pulumi
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
 
 _START_SECONDS = 120
 _REINSTALL = "Install lifecycle again, into a new virtual environment."
@@ -34,7 +34,7 @@ def check_tools(context: Context) -> list[Diagnosis]:
         if name in site.configs
         if (check := (reading if name in site.observe_only else reading | writing).get(stage.manifest.owner))
     }
-    return list(side_by_side(checks).values())
+    return list(run_in_parallel(checks).values())
 
 
 def _library(name: str) -> Diagnosis:

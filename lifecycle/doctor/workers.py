@@ -3,9 +3,9 @@
 import socket
 from collections.abc import Sequence
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.diagnosis import Diagnosis
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.diagnosis import Diagnosis
 
 _CHECK = "worker"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.engine import answers
-from lifecycle.engine.diff import Difference, compare
-from lifecycle.engine.document import Document, Observation
-from lifecycle.engine.ledger import Ledger
+from lifecycle.engine.records.progress import RunProgress
 from lifecycle.errors import LifecycleError
 from lifecycle.names import count_of, fold
-from lifecycle.state.rows import MarkKind
+from lifecycle.sdk import answers
+from lifecycle.sdk.diff import Difference, compare
+from lifecycle.sdk.document import Document, Observation
+from lifecycle.state.rows import RunEventKind
 
 NO_TARGET = ""
 """Stands for the target in a failure that is no single target's."""
@@ -29,13 +29,13 @@ class RegressionError(ChangeFailedError):
 class Failures:
     """Of one wave."""
 
-    def __init__(self, ledger: Ledger, wave: int, tolerable: Iterable[str] = (), tolerance: int = 0) -> None:
-        self._ledger, self._wave = ledger, wave
+    def __init__(self, progress: RunProgress, wave: int, tolerable: Iterable[str] = (), tolerance: int = 0) -> None:
+        self._progress, self._wave = progress, wave
         self._tolerable, self._tolerance = frozenset(tolerable), tolerance
 
     def spared(self, targets: Iterable[str]) -> list[str]:
         """Those that have not failed."""
-        return [target for target in targets if target not in self._ledger.tolerated]
+        return [target for target in targets if target not in self._progress.tolerated]
 
     def add(self, source: str, errors: Mapping[str, str | None]) -> None:
         """Raises ChangeFailedError, unless all of them can be tolerated. Those take no further part in the run."""
@@ -43,10 +43,10 @@ class Failures:
             return
         lines = fold_reasons(source, found)
         if self._tolerance and self._tolerable.issuperset(found):
-            total = len(found.keys() | self._ledger.tolerated.keys())
+            total = len(found.keys() | self._progress.tolerated.keys())
             if total <= self._tolerance:
                 reasons = {target: f"{source}: {error}" for target, error in found.items()}
-                self._ledger.mark_reasons(MarkKind.TOLERATED, self._wave, reasons)
+                self._progress.mark_reasons(RunEventKind.TOLERATED, self._wave, reasons)
                 return
             lines.append(f"that makes {count_of(total, 'failed node')}, and the tolerance is {self._tolerance}")
         raise ChangeFailedError("\n".join(lines))

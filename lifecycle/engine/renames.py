@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from lifecycle.engine.machines import Machine, Record, address_of, load_records, read_machines, save_records
+from lifecycle.sdk.machines import Machine, Record, address_of, load_records, read_machines, save_records
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 _INSTALLATION_ID = re.compile(r"[0-9a-f]{32}")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.kind import Entry
+from lifecycle.sdk.document import Document
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
 

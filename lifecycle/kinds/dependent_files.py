@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.files.kind import KIND as FILES
 from lifecycle.kinds.kind import Reading
 from lifecycle.names import brief
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 
 _DEPENDS: dict[str, Callable[[str, str, Fields], bool]] = {
     "users": lambda name, _, fields: fields.get("owner") == name,

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.site.fields import Model
 
 Reading = dict[str, Any]
@@ -135,7 +135,7 @@ class Kind(ABC):
         """Returns the resource as it is applied or restored under `--force-delete`."""
         return resource
 
-    def bystanders(self, changing: Resource) -> list[Address]:
+    def also_disturbs(self, changing: Resource) -> list[Address]:
         """Resources of this kind that a change to a resource of any kind disturbs."""
         return []
 
@@ -147,7 +147,7 @@ class Kind(ABC):
         return Footprint()
 
     def touched(self, work: Document) -> list[str]:
-        disturbed = (key for resource in work.values() for _, key in self.bystanders(resource))
+        disturbed = (key for resource in work.values() for _, key in self.also_disturbs(resource))
         return list(dict.fromkeys((*self.mine(work), *disturbed)))
 
     def may_lock_out(self, work: Document) -> bool:

@@ -8,10 +8,10 @@ import os
 import re
 from typing import Any
 
-from lifecycle.engine.document import Address, Disruption, Document, Resource
-from lifecycle.engine.stage import Inputs
 from lifecycle.own_stages.model import NONE, OwnStageFile
 from lifecycle.own_stages.sources import check_entry, file_of, source_files
+from lifecycle.sdk.document import Address, Disruption, Document, Resource
+from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
@@ -60,7 +60,7 @@ def desired(name: str, inputs: Inputs) -> dict[str, Document]:
         ),
         reserves=tuple(f"file:{pattern}" for pattern in config.owns.patterns),
         place=source.place("owns"),
-        stays=config.way == NONE,
+        retain_on_delete=config.way == NONE,
     )
     shared = {address_of(name): resource}
     return dict.fromkeys(targets, shared)

@@ -4,10 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lifecycle.engine import answers
-from lifecycle.engine.context import Context
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Address, Document, Resource, describe
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.kind import Reading, Taken
@@ -15,6 +12,9 @@ from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
+from lifecycle.sdk import answers
+from lifecycle.sdk.diff import compare
+from lifecycle.sdk.document import Address, Document, Resource, describe
 
 Saved = list[list[Any]]
 """Resources as JSON, each after its kind and key."""

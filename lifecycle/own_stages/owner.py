@@ -6,10 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.engine.baseline import load_baselines
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Fields, Observation, Resource, Snapshot, Work
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief
 from lifecycle.own_stages.document import PROGRAM, SOURCE, address_of
@@ -17,6 +15,8 @@ from lifecycle.own_stages.model import EARLIER, NONE, RESTORE, OwnStageFile
 from lifecycle.own_stages.owned import Owned, Sight
 from lifecycle.own_stages.tool import Program, Ran
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.sdk.document import Fields, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.site.diagnostics import SiteError
 
 Note = dict[str, Any]
@@ -155,7 +155,7 @@ class OwnOwner(Owner):
         self._context.store.set_notes(self._topic, notes)
         return dict.fromkeys(work, Outcome())
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         if not self._config.has_check_mode:
             return dict.fromkeys(work, Outcome(error="without `drift: check_mode`, only an apply can prove it"))
         runs = self._run(self._resources(work), check=True)

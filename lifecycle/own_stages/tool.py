@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.own_stages.model import OwnStageFile
 
 Program = dict[str, Any]

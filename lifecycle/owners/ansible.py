@@ -16,11 +16,11 @@ from typing import Any
 import yaml
 
 from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
-from lifecycle.engine.context import Context
-from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners import ansible_launcher
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.owner import Outcome, Outcomes
 
 PLAYBOOKS = PACKAGE_DIR / "playbooks"
 LAST_TASK = "Finished"

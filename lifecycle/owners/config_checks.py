@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
 from lifecycle.kinds.configs.validators import validators_for
+from lifecycle.sdk.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
 
 NOT_IN_EFFECT = "not in effect"
 """The field that a declared file has, besides its own, while its program skips or overrides it."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from lifecycle.engine.document import Document, Observation, Snapshot, Work
-from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.kinds.kind import KEPT_ON
+from lifecycle.sdk.document import Document, Observation, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes
 
 
 @dataclass(frozen=True)

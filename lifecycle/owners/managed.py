@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.baseline import Entry, load_baselines
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Resource, Work
+from lifecycle.engine.records.baselines import Entry, load_baselines
+from lifecycle.engine.workspace import Context
 from lifecycle.kinds.dependent_files import with_dependent_files
+from lifecycle.sdk.document import Address, Resource, Work
 
 
 def managed_on(context: Context, nodes: Collection[str]) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds import probe
 from lifecycle.kinds.kernel_args.module_utils import lifecycle_next_kernel

@@ -5,12 +5,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.engine import answers
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
-from lifecycle.engine.holds import Holds, describe_hold
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
-from lifecycle.engine.verify import without_triggers
+from lifecycle.engine.scan.holds import Holds, describe_hold
+from lifecycle.engine.scan.verify import without_triggers
+from lifecycle.engine.workspace import Context
 from lifecycle.kinds.kind import Kind
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
@@ -21,6 +18,9 @@ from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import with_declared_dependents, with_managed
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
+from lifecycle.sdk import answers
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 
 _REVERT_SECONDS = 15
 _TIMED_AT_ONCE = 64
@@ -138,7 +138,7 @@ class NodeOwner(Owner):
         self._timers.abandon(work)
         return self.recover(work)
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         return self.converge(work, check=True)
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:

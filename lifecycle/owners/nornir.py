@@ -11,7 +11,7 @@ from nornir.core.state import GlobalState
 from nornir.core.task import AggregatedResult, Task
 
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 
 ResultT = TypeVar("ResultT")

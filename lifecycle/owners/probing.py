@@ -8,8 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import lean_program, read_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import (
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import TargetError
+from lifecycle.kinds import probe
+from lifecycle.kinds.kind import Reading, Taken
+from lifecycle.kinds.registry import KINDS
+from lifecycle.owners.managed import with_managed
+from lifecycle.owners.next_kernel import losing_their_driver
+from lifecycle.sdk.document import (
     REBOOTS,
     Address,
     Document,
@@ -21,13 +27,7 @@ from lifecycle.engine.document import (
     Snapshot,
     Work,
 )
-from lifecycle.engine.machines import identified, identify
-from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
-from lifecycle.kinds.kind import Reading, Taken
-from lifecycle.kinds.registry import KINDS
-from lifecycle.owners.managed import with_managed
-from lifecycle.owners.next_kernel import losing_their_driver
+from lifecycle.sdk.machines import identified, identify
 
 _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
@@ -109,9 +109,9 @@ class NodeProbe:
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         work = with_managed(self._context, work)
-        bystanders = {target: _bystanders(document) for target, document in work.items()}
+        also_disturbs = {target: _bystanders(document) for target, document in work.items()}
         asked = {
-            target: {address: Resource(None) for each in bystanders[target].values() for address in each} | document
+            target: {address: Resource(None) for each in also_disturbs[target].values() for address in each} | document
             for target, document in work.items()
         }
         requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
@@ -119,7 +119,7 @@ class NodeProbe:
         snapshots = {
             target: Snapshot(error=str(answer))
             if isinstance(answer, TargetError)
-            else replace(_snapshot(asked[target], answer), bystanders=bystanders[target])
+            else replace(_snapshot(asked[target], answer), also_disturbs=also_disturbs[target])
             for target, answer in found.items()
         }
         # A change of packages may bring the module, and is checked just before its reboot.
@@ -184,7 +184,7 @@ def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
 
 def _bystanders(document: Document) -> dict[Address, list[Address]]:
     return {
-        address: [each for kind in KINDS.values() for each in kind.bystanders(resource)]
+        address: [each for kind in KINDS.values() for each in kind.also_disturbs(resource)]
         for address, resource in document.items()
     }
 

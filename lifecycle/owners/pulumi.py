@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from lifecycle.access.relay import relay, write_launcher, write_tethered
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.host.conda import install_from_conda, installed_from_conda
 from lifecycle.owners.pulumi_checkpoint import Checkpoint

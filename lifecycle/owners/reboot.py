@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.leftovers_agent import REBOOT_UNIT

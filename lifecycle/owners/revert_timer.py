@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import MAY_LOCK_OUT, Document, Work
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.configs.kind import ACTIVATION_PARTS, activations
 from lifecycle.kinds.files.module_utils import lifecycle_copies
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent
+from lifecycle.sdk.document import MAY_LOCK_OUT, Document, Work
 
 Errors = dict[str, str]
 _AGENT_TIMEOUT = 600

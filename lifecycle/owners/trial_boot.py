@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Work
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kernel_args.kind import is_trial
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
@@ -16,6 +15,7 @@ from lifecycle.kinds.modules.kind import asks_for_trial
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.next_kernel import losing_their_driver
 from lifecycle.owners.reboot import NOT_CONFIRMED, reboot
+from lifecycle.sdk.document import Work
 
 _KEEP = """
 if grep -qwF "$1" /proc/cmdline; then echo 'the node fell back to its earlier arguments and modules' >&2; exit 1; fi

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lifecycle.engine.apply import Applied
-from lifecycle.engine.checks import CheckResult
-from lifecycle.engine.context import Context
-from lifecycle.engine.diff import Difference
-from lifecycle.engine.document import Address, Fault, to_rows
-from lifecycle.engine.plan import Plan
-from lifecycle.engine.rollback import Rollback
-from lifecycle.engine.sidelining import Sidelining
-from lifecycle.engine.survey import Result, Status
+from lifecycle.engine.drain.quarantine import Quarantine
+from lifecycle.engine.plan.plan import Plan
+from lifecycle.engine.run.apply import Applied
+from lifecycle.engine.run.rollback import Rollback
+from lifecycle.engine.scan.checks import CheckResult
+from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.workspace import Context
 from lifecycle.report.differences import side_effects
-from lifecycle.state.rows import Mark, MarkKind, RunRow, StepRow
+from lifecycle.sdk.diff import Difference
+from lifecycle.sdk.document import Address, Fault, to_rows
+from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, StepRow
 
 Json = dict[str, Any]
 Redact = Callable[[str], str]
@@ -33,11 +33,11 @@ def fault_json(address: Address, fault: Fault) -> Json:
     return {"path": list(address), "slot": fault.slot or None, **told}
 
 
-def sidelining_json(sidelining: Sidelining, redact: Redact) -> Json:
+def sidelining_json(quarantine: Quarantine, redact: Redact) -> Json:
     return {
-        "drained": {node: redact(why) for node, why in sidelining.out.items()},
-        "returned": sidelining.back,
-        "not_drained": sidelining.trouble and redact(sidelining.trouble),
+        "drained": {node: redact(why) for node, why in quarantine.out.items()},
+        "returned": quarantine.back,
+        "not_drained": quarantine.trouble and redact(quarantine.trouble),
     }
 
 
@@ -76,7 +76,7 @@ def plan_json(plan: Plan, redact: Redact) -> Json:
         "waves": [wave.to_json() for wave in plan.waves],
         "digest": plan.digest,
         "obstacles": list(map(redact, plan.obstacles())),
-    } | sidelining_json(plan.sidelining, redact)
+    } | sidelining_json(plan.quarantine, redact)
 
 
 def _commands_json(plan: Plan, result: Result, redact: Redact) -> Json:
@@ -139,7 +139,7 @@ def applied_json(planned: Sequence[Result], applied: Applied, redact: Redact) ->
         "tolerated": applied.tolerated,
         "left_out": sorted(applied.left_out),
         "left": list(map(redact, applied.left)),
-    } | sidelining_json(applied.sidelining, redact)
+    } | sidelining_json(applied.quarantine, redact)
     return report | rollback_json(applied.rollback, redact) if applied.rollback else report
 
 
@@ -155,7 +155,7 @@ def rollback_json(rollback: Rollback, redact: Redact) -> Json:
     }
 
 
-def mark_json(mark: Mark) -> Json:
+def mark_json(mark: RunEvent) -> Json:
     return {
         "event": mark.kind,
         "wave": mark.wave or None,
@@ -166,7 +166,7 @@ def mark_json(mark: Mark) -> Json:
     }
 
 
-def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark]) -> Json:
+def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent]) -> Json:
     return {name: getattr(run, name) for name in ("id", "status", "actor", "plan_digest", "message")} | {
         "started": run.started.isoformat(timespec="seconds"),
         "ended": run.ended and run.ended.isoformat(timespec="seconds"),
@@ -174,6 +174,6 @@ def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark]) -> Js
             {name: getattr(step, name) for name in ("wave", "stage", "target", "status", "changes", "message")}
             for step in steps
         ],
-        "approvals": [mark_json(mark) for mark in marks if mark.kind is MarkKind.APPROVED],
+        "approvals": [mark_json(mark) for mark in marks if mark.kind is RunEventKind.APPROVED],
         "events": list(map(mark_json, marks)),
     }

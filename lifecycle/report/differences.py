@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.diff import Cause, Difference, compare
-from lifecycle.engine.document import Address, Disruption, Observation, Resource, describe
-from lifecycle.engine.survey import Result, Status
+from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped
+from lifecycle.sdk.diff import Cause, Difference, compare
+from lifecycle.sdk.document import Address, Disruption, Observation, Resource, describe
 
 Past = Callable[[str, Address, Sequence[str]], Iterable[Line]]
 """What there is to say of the history of a stage's resource on some targets."""

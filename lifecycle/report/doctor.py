@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.engine.diagnosis import THIS_MACHINE, Diagnosis, Level
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, grouped
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, Level
 
 _STYLES = {Level.OK: "", Level.NOTE: "yellow", Level.PROBLEM: "red"}
 _INDENT = max(map(len, Level)) + 2

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lifecycle.engine.facts import Facts
+from lifecycle.engine.scan.facts import Facts
 from lifecycle.report.lines import Line, folded, grouped, printable, table
 
 _PART_COLUMNS = ("model", "serial", "gib", "health")

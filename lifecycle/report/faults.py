@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from lifecycle.engine.sidelining import Sidelining
-from lifecycle.engine.survey import Result
+from lifecycle.engine.drain.quarantine import Quarantine
+from lifecycle.engine.scan.scan import Result
 from lifecycle.names import fold
 from lifecycle.report.lines import Line, folded, grouped, table
 
@@ -31,11 +31,11 @@ def fault_lines(results: Sequence[Result]) -> Iterator[Line]:
     yield Line()
 
 
-def sidelining_lines(sidelining: Sidelining, *, is_done: bool) -> Iterator[Line]:
+def quarantine_lines(quarantine: Quarantine, *, is_done: bool) -> Iterator[Line]:
     out, back = ("Drained", "Returned to service") if is_done else ("To be drained", "To be returned to service")
-    if sidelining.out:
-        yield Line(f"{out} until mended: {fold(sidelining.out)}. Running jobs go on.", "bold red")
-    if sidelining.back:
-        yield Line(f"{back}: {fold(sidelining.back)}.", "bold green")
-    if sidelining.trouble:
-        yield Line(f"{sidelining.trouble}.", "bold red")
+    if quarantine.out:
+        yield Line(f"{out} until mended: {fold(quarantine.out)}. Running jobs go on.", "bold red")
+    if quarantine.back:
+        yield Line(f"{back}: {fold(quarantine.back)}.", "bold green")
+    if quarantine.trouble:
+        yield Line(f"{quarantine.trouble}.", "bold red")

@@ -5,22 +5,22 @@ from datetime import datetime
 
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped, table
-from lifecycle.state.rows import Mark, MarkKind, RunRow, StepRow
+from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, StepRow
 
 _WORDING = {
-    MarkKind.DRAINED: "{wave}: drained {targets}",
-    MarkKind.EVICTED: "{wave}: ended the jobs in the way of {targets} ({detail})",
-    MarkKind.RETURNED: "returned {targets}",
-    MarkKind.NOT_RETURNED: "did not return {targets}, whose reason is now: {detail}",
-    MarkKind.DEFERRED: "{wave}: deferred {targets}: {detail}",
-    MarkKind.KEPT_OUT: "{wave}: kept {targets} out of later stages: {detail}",
-    MarkKind.GATE: "{wave}: {detail}",
-    MarkKind.FINISHED: "{wave}: finished {targets}",
-    MarkKind.AWAITING_APPROVAL: "{wave}: waits for approval",
-    MarkKind.APPROVED: "{wave}: approved by {actor}",
-    MarkKind.TOLERATED: "{wave}: tolerated a failure of {targets}: {detail}",
-    MarkKind.ROLLBACK: "{actor} began to roll back {wave}",
-    MarkKind.WAIVED: "{actor} went on with {detail}",
+    RunEventKind.DRAINED: "{wave}: drained {targets}",
+    RunEventKind.EVICTED: "{wave}: ended the jobs in the way of {targets} ({detail})",
+    RunEventKind.RETURNED: "returned {targets}",
+    RunEventKind.NOT_RETURNED: "did not return {targets}, whose reason is now: {detail}",
+    RunEventKind.DEFERRED: "{wave}: deferred {targets}: {detail}",
+    RunEventKind.KEPT_OUT: "{wave}: kept {targets} out of later stages: {detail}",
+    RunEventKind.GATE: "{wave}: {detail}",
+    RunEventKind.FINISHED: "{wave}: finished {targets}",
+    RunEventKind.AWAITING_APPROVAL: "{wave}: waits for approval",
+    RunEventKind.APPROVED: "{wave}: approved by {actor}",
+    RunEventKind.TOLERATED: "{wave}: tolerated a failure of {targets}: {detail}",
+    RunEventKind.ROLLBACK: "{actor} began to roll back {wave}",
+    RunEventKind.WAIVED: "{actor} went on with {detail}",
 }
 
 
@@ -44,7 +44,7 @@ def _summary(steps: Sequence[StepRow]) -> str:
     return f"{resources} on {fold({step.target for step in changing})} ({stages})"
 
 
-def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark] = ()) -> Iterator[Line]:
+def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent] = ()) -> Iterator[Line]:
     yield Line(f"Run {run.id}, {run.status}, by {run.actor} at {run.started:%Y-%m-%d %H:%M:%S} UTC", "bold")
     yield from (Line(f"  {line}", "red") for line in run.message.splitlines())
     rows = folded(((s.wave, s.stage, s.status, tuple(s.changes), s.message), s.target) for s in steps if s.changes)
@@ -61,5 +61,5 @@ def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[Mark] = ())
         yield Line(f"  {at:%Y-%m-%d %H:%M:%S}  {text}", "dim")
 
 
-def _sameness(mark: Mark) -> tuple[datetime | None, MarkKind, int, str, str]:
-    return mark.at, mark.kind, mark.wave, mark.actor, "" if mark.kind is MarkKind.DRAINED else mark.detail
+def _sameness(mark: RunEvent) -> tuple[datetime | None, RunEventKind, int, str, str]:
+    return mark.at, mark.kind, mark.wave, mark.actor, "" if mark.kind is RunEventKind.DRAINED else mark.detail

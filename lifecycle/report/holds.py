@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lifecycle.engine.document import describe
 from lifecycle.report.lines import Line, folded
+from lifecycle.sdk.document import describe
 from lifecycle.state.rows import Hold
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from lifecycle.engine.apply import Applied
-from lifecycle.engine.rollback import Rollback
+from lifecycle.engine.run.apply import Applied
+from lifecycle.engine.run.rollback import Rollback
 from lifecycle.names import brief, count_of, fold
-from lifecycle.report.faults import fault_lines, sidelining_lines
+from lifecycle.report.faults import fault_lines, quarantine_lines
 from lifecycle.report.lines import Line, folded
 from lifecycle.report.text import busy_lines, check_lines
 from lifecycle.state.rows import RunStatus
@@ -13,7 +13,7 @@ from lifecycle.state.rows import RunStatus
 
 def applied_lines(applied: Applied) -> Iterator[Line]:
     yield from _run_lines(applied)
-    yield from sidelining_lines(applied.sidelining, is_done=True)
+    yield from quarantine_lines(applied.quarantine, is_done=True)
 
 
 def _run_lines(applied: Applied) -> Iterator[Line]:

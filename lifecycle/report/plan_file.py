@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lifecycle.engine.plan import Plan
-from lifecycle.engine.saved_plan import FORMAT
+from lifecycle.engine.plan.plan import Plan
+from lifecycle.engine.plan.saved_plan import FORMAT
 from lifecycle.errors import LifecycleError
 from lifecycle.names import fold
 from lifecycle.paths import write_durably

@@ -9,9 +9,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from lifecycle.engine.events import Event
 from lifecycle.names import fold
 from lifecycle.report.lines import Line, folded, printable, write
+from lifecycle.sdk.events import Event
 
 _QUIET_SECONDS = 10
 _ROWS = 12

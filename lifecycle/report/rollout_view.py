@@ -6,14 +6,14 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from lifecycle.engine.agenda import Agenda
-from lifecycle.engine.context import Context
-from lifecycle.engine.ledger import WHOLE_RUN, Ledger
-from lifecycle.engine.runs import history, ways_on
-from lifecycle.engine.waves import Wave
+from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
+from lifecycle.engine.records.runs import history, ways_on
+from lifecycle.engine.workspace import Context
 from lifecycle.names import fold
 from lifecycle.report.lines import grouped
-from lifecycle.state.rows import Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus
+from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, RunStatus, StepRow, StepStatus
 
 # The journal keeps a gate's result as the sentence that the gatekeeper wrote.
 _GATE_NOTE = re.compile(r"gate (\S+)(?: \([^)]*\))? (passed|failed)\b")
@@ -46,10 +46,10 @@ _NOT_BEGUN = {Progress.TO_COME, Progress.UNTOUCHED, Progress.HELD}
 def rollout_json(context: Context) -> dict[str, Any] | None:
     """The run that is unfinished, or else the newest that has waves."""
     for run in sorted(history(context), key=lambda run: not run.status.unfinished):
-        agenda = Agenda.load(context, run.agenda) if run.agenda else None
-        waves = agenda.waves if agenda else []
+        stored_plan = StoredPlan.load(context, run.stored_plan) if run.stored_plan else None
+        waves = stored_plan.waves if stored_plan else []
         if waves or run.status.unfinished:
-            left_out = agenda.left_out | agenda.not_to_reboot if agenda else ()
+            left_out = stored_plan.left_out | stored_plan.not_to_reboot if stored_plan else ()
             return _RunView(context, run, waves).to_json() | {"left_out": fold(left_out)}
     return None
 
@@ -57,25 +57,25 @@ def rollout_json(context: Context) -> dict[str, Any] | None:
 class _RunView:
     def __init__(self, context: Context, run: RunRow, waves: Sequence[Wave]) -> None:
         self._context, self._run, self._waves = context, run, waves
-        self._ledger = ledger = Ledger(context, run.id)
-        steps = [step for step in ledger.steps() if step.wave]
+        self._run_progress = progress = RunProgress(context, run.id)
+        steps = [step for step in progress.steps() if step.wave]
         self._steps = grouped(steps, lambda step: (step.wave, step.target))
-        self._gates = grouped(ledger.gates, lambda mark: mark.wave)
+        self._gates = grouped(progress.gates, lambda mark: mark.wave)
         self._held = {hold.target for hold in context.store.holds() if not hold.kind}
-        self._drained_for = {target for targets in ledger.drained.values() for target in targets}
+        self._drained_for = {target for targets in progress.drained.values() for target in targets}
         self._at_fault = None
         if run.status not in (RunStatus.RUNNING, RunStatus.APPLIED):
-            self._at_fault = _wave_at_fault(context.store.marks(run.id), steps, ledger.tolerated)
-        # A controller is in two waves, and the ledger keeps drains and deferrals by target only.
+            self._at_fault = _wave_at_fault(context.store.marks(run.id), steps, progress.tolerated)
+        # A controller is in two waves, and the progress keeps drains and deferrals by target only.
         self._next_wave_of = {
             target: wave.number
             for wave in reversed(waves)
             for target in wave.all_targets
-            if (wave.number, target) not in ledger.finished
+            if (wave.number, target) not in progress.finished
         }
 
     def to_json(self) -> dict[str, Any]:
-        run, ledger = self._run, self._ledger
+        run, progress = self._run, self._run_progress
         needs_a_person = run.status.unfinished and not run.status.active
         return {
             "id": run.id,
@@ -86,22 +86,22 @@ class _RunView:
             "ended": _time(run.ended),
             "message": run.message,
             "waits_for": self._waits_for(),
-            "ways_on": ways_on(run, ledger) if needs_a_person else None,
-            "drained": fold(ledger.drained.keys() | {node for node, is_out in ledger.set_aside.items() if is_out}),
+            "ways_on": ways_on(run, progress) if needs_a_person else None,
+            "drained": fold(progress.drained.keys() | {node for node, is_out in progress.set_aside.items() if is_out}),
             "gates": [gate.name for gate in self._context.site.rollout.gates],
             "waves": [self._wave_json(wave) for wave in self._waves],
         }
 
     def _waits_for(self) -> str | None:
-        run, ledger = self._run, self._ledger
+        run, progress = self._run, self._run_progress
         if run.status is RunStatus.PAUSED:
-            return run.message if ledger.awaiting is None else f"approval to go past wave {ledger.awaiting}"
-        busy = ledger.drained.keys() - ledger.idle - ledger.tolerated.keys()
+            return run.message if progress.awaiting is None else f"approval to go past wave {progress.awaiting}"
+        busy = progress.drained.keys() - progress.idle - progress.tolerated.keys()
         return f"{fold(busy)} to become idle" if run.status.active and busy else None
 
     def _wave_json(self, wave: Wave) -> dict[str, Any]:
         groups = grouped(wave.all_targets, lambda target: self._progress(wave.number, target))
-        approval = self._ledger.approved.get(wave.number)
+        approval = self._run_progress.approved.get(wave.number)
         return {
             "number": wave.number,
             "role": wave.role.value,
@@ -123,7 +123,7 @@ class _RunView:
             return "failed"
         if progress & {Progress.TO_RESTORE, Progress.RESTORING}:
             return "rolling_back"
-        if self._ledger.awaiting == wave and self._run.status.unfinished:
+        if self._run_progress.awaiting == wave and self._run.status.unfinished:
             return "awaiting_approval"
         if is_running and (progress & _AT_WORK or (wave in self._gates and Progress.TO_COME in progress)):
             return "running"
@@ -136,22 +136,22 @@ class _RunView:
         return "incomplete"
 
     def _progress(self, wave: int, target: str) -> tuple[Progress, str]:
-        ledger, status = self._ledger, self._run.status
+        progress, status = self._run_progress, self._run.status
         steps = self._steps.get((wave, target), [])
         restoring = [step for step in steps if step.status is StepStatus.RESTORING]
         if problems := _messages(restoring):
             return Progress.NOT_RESTORED, problems
         if restoring:
             return Progress.RESTORING if status.active else Progress.HALF_MADE, ""
-        if target in ledger.tolerated:
-            return Progress.TOLERATED, ledger.tolerated[target]
+        if target in progress.tolerated:
+            return Progress.TOLERATED, progress.tolerated[target]
 
         stands = any(step.status in (StepStatus.STARTED, StepStatus.APPLIED) for step in steps)
-        is_being_undone = ledger.rolling_back in (WHOLE_RUN, wave)
+        is_being_undone = progress.rolling_back in (WHOLE_RUN, wave)
         if stands and is_being_undone:
             return Progress.TO_RESTORE if status.active else Progress.NOT_RESTORED, ""
-        if (wave, target) in ledger.finished:
-            return Progress.CHANGED if target in ledger.unsoaked.get(wave, ()) else Progress.DONE, ""
+        if (wave, target) in progress.finished:
+            return Progress.CHANGED if target in progress.unsoaked.get(wave, ()) else Progress.DONE, ""
         is_running = status is RunStatus.RUNNING
         if stands:
             return Progress.CHANGING if is_running and target not in self._held else Progress.HALF_MADE, ""
@@ -159,28 +159,28 @@ class _RunView:
         is_next = self._next_wave_of.get(target) == wave
         if is_running and is_next and target in self._drained_for:
             return Progress.DRAINING, ""
-        if is_next and target in ledger.deferred and not is_being_undone:
-            return Progress.DEFERRED, ledger.deferred[target]
+        if is_next and target in progress.deferred and not is_being_undone:
+            return Progress.DEFERRED, progress.deferred[target]
         if kept := _messages([step for step in steps if step.status in (StepStatus.KEPT, StepStatus.HELD)]):
             return Progress.NOT_RESTORED, kept
         if steps:
             return Progress.RESTORED, ""
-        if not status.unfinished or ledger.rolling_back == WHOLE_RUN:
+        if not status.unfinished or progress.rolling_back == WHOLE_RUN:
             return Progress.UNTOUCHED, ""
         if target in self._held:
             return Progress.HELD, ""
-        return Progress.PREPARING if is_running and is_next and target in ledger.preparing else Progress.TO_COME, ""
+        return Progress.PREPARING if is_running and is_next and target in progress.preparing else Progress.TO_COME, ""
 
 
-def _wave_at_fault(marks: Sequence[Mark], steps: Sequence[StepRow], tolerated: Collection[str]) -> int | None:
+def _wave_at_fault(marks: Sequence[RunEvent], steps: Sequence[StepRow], tolerated: Collection[str]) -> int | None:
     """None if nothing failed, if the wave has passed since, or if the journal does not tell."""
     # A rollback that a person asked for has no reason in its detail.
-    failure = next((mark for mark in reversed(marks) if mark.kind is MarkKind.ROLLBACK and mark.detail), None)
+    failure = next((mark for mark in reversed(marks) if mark.kind is RunEventKind.ROLLBACK and mark.detail), None)
     if failure is None:
         return None
     earlier = [mark for mark in marks if mark.id < failure.id]
-    last = next((mark for mark in reversed(earlier) if mark.kind in (MarkKind.GATE, MarkKind.PASSED)), None)
-    finished = {(mark.wave, mark.target) for mark in earlier if mark.kind is MarkKind.FINISHED}
+    last = next((mark for mark in reversed(earlier) if mark.kind in (RunEventKind.GATE, RunEventKind.PASSED)), None)
+    finished = {(mark.wave, mark.target) for mark in earlier if mark.kind is RunEventKind.FINISHED}
     unfinished = [
         step.wave for step in steps if (step.wave, step.target) not in finished and step.target not in tolerated
     ]
@@ -192,11 +192,11 @@ def _wave_at_fault(marks: Sequence[Mark], steps: Sequence[StepRow], tolerated: C
         wave = unfinished[-1]
     else:
         return None
-    has_passed = any(mark.kind is MarkKind.PASSED and mark.wave == wave and mark.id > failure.id for mark in marks)
+    has_passed = any(mark.kind is RunEventKind.PASSED and mark.wave == wave and mark.id > failure.id for mark in marks)
     return None if has_passed else wave
 
 
-def _gate_json(mark: Mark) -> dict[str, str | None]:
+def _gate_json(mark: RunEvent) -> dict[str, str | None]:
     note = _GATE_NOTE.match(mark.detail)
     return {"name": note and note[1], "result": note and note[2], "text": mark.detail, "at": _time(mark.at)}
 

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lifecycle.engine.checks import CheckResult
-from lifecycle.engine.diff import Cause
-from lifecycle.engine.plan import Plan
-from lifecycle.engine.stage import Verdict
-from lifecycle.engine.survey import Result, Status
-from lifecycle.engine.verify import Verification
+from lifecycle.engine.plan.plan import Plan
+from lifecycle.engine.scan.checks import CheckResult
+from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.verify import Verification
 from lifecycle.names import count_of, fold
 from lifecycle.report.differences import Past, stage_lines
-from lifecycle.report.faults import fault_lines, sidelining_lines
+from lifecycle.report.faults import fault_lines, quarantine_lines
 from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.report.waves import wave_lines
+from lifecycle.sdk.diff import Cause
+from lifecycle.sdk.stage import Verdict
 from lifecycle.site.rollout import RolloutFile
 
 
@@ -28,7 +28,7 @@ def plan_lines(plan: Plan, rollout: RolloutFile) -> Iterator[Line]:
     yield from result_lines(plan.results, as_plan=True)
     yield from _command_lines(plan)
     yield from wave_lines(plan, rollout)
-    yield from sidelining_lines(plan.sidelining, is_done=False)
+    yield from quarantine_lines(plan.quarantine, is_done=False)
     yield Line(plan_summary(plan), "bold")
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from lifecycle.engine.document import Disruption
-from lifecycle.engine.plan import Plan
-from lifecycle.engine.waves import Role, Wave
+from lifecycle.engine.plan.plan import Plan
+from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.names import fold
 from lifecycle.report.lines import Line
+from lifecycle.sdk.document import Disruption
 from lifecycle.site.gates import Gate
 from lifecycle.site.rollout import RolloutFile
 from lifecycle.site.windows import next_opening

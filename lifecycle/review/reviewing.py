@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from lifecycle.engine.ownership import Desired
+from lifecycle.compile.ownership import Desired
 from lifecycle.names import expand_list
 from lifecycle.review.cluster import Cluster, devices_of
 from lifecycle.review.design.model import DesignFile, Waiver

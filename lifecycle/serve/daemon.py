@@ -10,18 +10,18 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.drift.news import announce
-from lifecycle.engine.drift.outliers import compare_peers
-from lifecycle.engine.drift.standing import Scanned, scan_and_record
+from lifecycle.drift.notifications import announce
+from lifecycle.drift.outliers import compare_peers
+from lifecycle.drift.report import Scanned, scan_and_record
+from lifecycle.engine.drain.quarantine import decide, enact
 from lifecycle.engine.failures import cause_of
-from lifecycle.engine.selection import select
-from lifecycle.engine.sidelining import decide, enact
+from lifecycle.engine.scan.selection import select
+from lifecycle.engine.workspace import Context
 from lifecycle.names import count_of
 from lifecycle.report.drift.data import STATES, state_of
-from lifecycle.serve.board import Board, Findings
-from lifecycle.serve.courier import Courier
+from lifecycle.serve.notifier import Notifier
 from lifecycle.serve.repairs import Repairs
+from lifecycle.serve.status_cache import Findings, StatusCache
 from lifecycle.serve.watched_site import WatchedSite
 from lifecycle.site.drift import OUTLIERS
 from lifecycle.state.drift_log import StageScans
@@ -34,12 +34,12 @@ _CLOCK_SKEW = timedelta(hours=1)
 class Daemon:
     def __init__(self, watched: WatchedSite, say: Callable[[str], None]) -> None:
         self._watched, self._say = watched, say
-        self._courier, self._repairs = Courier(say), Repairs(say)
+        self._courier, self._repairs = Notifier(say), Repairs(say)
         self._last_look = datetime.now(UTC)
         self._ended_runs: set[tuple[int, datetime | None]] = set()
         self._failing: set[str] = set()
         self._complaints: dict[str, str] = {}
-        self.board = Board(_nothing_yet(watched.context))
+        self.board = StatusCache(_nothing_yet(watched.context))
 
     def run(self) -> NoReturn:
         """Until it is interrupted."""

@@ -4,9 +4,9 @@ import contextlib
 import logging
 from functools import partial
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.sharing import sole_holder
-from lifecycle.engine.side_by_side import side_by_side
+from lifecycle.engine.locks import sole_holder
+from lifecycle.engine.workspace import Context
+from lifecycle.host.parallel import run_in_parallel
 from lifecycle.report.drift.notification import notification
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.drift import Channel
@@ -24,7 +24,7 @@ logging.getLogger("apprise").addHandler(logging.NullHandler())
 
 def deliver_all(context: Context) -> dict[str, str]:
     """Says why channels still have messages waiting. One that hangs does not hold up the others."""
-    errors = side_by_side({name: partial(deliver, context, name) for name in context.site.drift.notify})
+    errors = run_in_parallel({name: partial(deliver, context, name) for name in context.site.drift.notify})
     return {name: error for name, error in errors.items() if error}
 
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.drift.repair import awaiting_repair
-from lifecycle.engine.sharing import has_writer
+from lifecycle.drift.repair import awaiting_repair
+from lifecycle.engine.locks import has_writer
+from lifecycle.engine.workspace import Context
 from lifecycle.site.windows import next_opening
 
 

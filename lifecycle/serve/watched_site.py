@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from lifecycle.engine.catalog import OWN_STAGES, Catalog, stages_of
-from lifecycle.engine.context import Context, open_context
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import OWN_STAGES, Catalog, stages_of
 from lifecycle.engine.failures import cause_of
-from lifecycle.engine.selection import select_in_use
+from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.engine.workspace import Context, open_context
+from lifecycle.sdk.events import Events
 from lifecycle.site.files import Stamp, stamp_of
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.loader import LOCAL_FILE

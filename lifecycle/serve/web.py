@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from lifecycle.engine.failures import cause_of
 from lifecycle.errors import LifecycleError
 from lifecycle.report.page.render import render_page
-from lifecycle.serve.board import Board
+from lifecycle.serve.status_cache import StatusCache
 
 _SHORTEST_TOKEN = 16
 _TEXT = "text/plain; charset=utf-8"
@@ -59,7 +59,7 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextlib.contextmanager
-def serving(board: Board, address: Listening, token: str | None) -> Iterator[Listening]:
+def serving(board: StatusCache, address: Listening, token: str | None) -> Iterator[Listening]:
     """Yields the address, with the port that it got."""
     address.check(has_token=token is not None)
     if token is not None and len(token) < _SHORTEST_TOKEN:
@@ -81,7 +81,7 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 64
     _MOST_CLIENTS = 48
 
-    def __init__(self, address: Listening, board: Board, token: str | None) -> None:
+    def __init__(self, address: Listening, board: StatusCache, token: str | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self.board, self.token = board, token
         self._room = threading.Semaphore(self._MOST_CLIENTS)

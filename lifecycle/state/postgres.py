@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from lifecycle.host.permit import Permit
+from lifecycle.host.lease import Lease
 from lifecycle.state.database import Database, ResultT, StateError
 from lifecycle.state.server import Server
 from lifecycle.state.tables import locks
@@ -30,7 +30,7 @@ class LockLostError(StateError):
 @dataclass(frozen=True)
 class Fence:
     epoch: int
-    permit: Permit
+    lease: Lease
     is_holder: bool = True
     """False in a worker. Its writes can all be made twice, and it must leave the holder's receipt alone."""
 
@@ -118,17 +118,17 @@ class Postgres(Database):
             try:
                 return self.engine.connect()
             except sa.exc.DBAPIError as error:
-                if time.monotonic() >= deadline or (self.fence and self.fence.permit.is_revoked):
+                if time.monotonic() >= deadline or (self.fence and self.fence.lease.is_revoked):
                     raise StateError(self.server.complaint(error.orig)) from None
             time.sleep(_RETRY_SECONDS)
 
     def _pass(self, fence: Fence, connection: sa.Connection, receipt: str) -> None:
         """The row stays locked until the commit, so the epoch cannot move in between."""
-        fence.permit.is_valid()
+        fence.lease.is_valid()
         ours = locks.update().filter_by(name=WRITER, epoch=fence.epoch)
         if not connection.execute(ours.values(last_write=receipt if fence.is_holder else locks.c.last_write)).rowcount:
-            fence.permit.revoke(taken_by(connection.scalar(sa.select(locks.c.holder).filter_by(name=WRITER))))
-            fence.permit.is_valid()
+            fence.lease.revoke(taken_by(connection.scalar(sa.select(locks.c.holder).filter_by(name=WRITER))))
+            fence.lease.is_valid()
 
     def _last_receipt(self) -> str | None:
         """Tells whether a commit that got no answer was made. It waits for one that is still under way."""

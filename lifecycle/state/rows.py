@@ -48,7 +48,7 @@ class StepStatus(StrEnum):
         return self in (StepStatus.RESTORED, StepStatus.KEPT, StepStatus.VOID)
 
 
-class MarkKind(StrEnum):
+class RunEventKind(StrEnum):
     PREPARING = "preparing"
     DRAINED = "drained"
     """The run is about to take the node out of service, for the sake of the target in the detail."""
@@ -109,12 +109,12 @@ class RunRow:
     ended: datetime | None
     plan_digest: str
     message: str
-    agenda: str | None
+    stored_plan: str | None
 
 
 @dataclass(frozen=True)
-class Mark:
-    kind: MarkKind
+class RunEvent:
+    kind: RunEventKind
     wave: int = 0
     target: str = ""
     detail: str = ""

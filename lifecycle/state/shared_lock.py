@@ -13,7 +13,7 @@ from typing import Any, LiteralString
 import psycopg
 from psycopg import sql
 
-from lifecycle.host.permit import Permit, now
+from lifecycle.host.lease import Lease, now
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError, describe_holder
 from lifecycle.state.postgres import LockLostError, taken_by
@@ -26,16 +26,16 @@ _TRIES = 5
 
 
 @contextlib.contextmanager
-def shared_lock(server: Server, name: str, command: str, refusal: str, permit: Permit | None = None) -> Iterator[int]:
-    """Yields the epoch. `permit` is valid only while the lock is seen to be held."""
-    lock = _Lock(server, name, permit or Permit())
+def shared_lock(server: Server, name: str, command: str, refusal: str, lease: Lease | None = None) -> Iterator[int]:
+    """Yields the epoch. `lease` is valid only while the lock is seen to be held."""
+    lock = _Lock(server, name, lease or Lease())
     try:
         try:
             was_dropped = lock.take(command, refusal)
         except psycopg.Error as error:
             raise StateError(server.complaint(error)) from None
         with lock.kept():
-            if was_dropped and permit:
+            if was_dropped and lease:
                 time.sleep(LEASE_SECONDS)  # Its last holder may be alive, and not know yet.
             yield lock.epoch
     finally:
@@ -43,8 +43,8 @@ def shared_lock(server: Server, name: str, command: str, refusal: str, permit: P
 
 
 class _Lock:
-    def __init__(self, server: Server, name: str, permit: Permit) -> None:
-        self._server, self._name, self._permit = server, name, permit
+    def __init__(self, server: Server, name: str, lease: Lease) -> None:
+        self._server, self._name, self._lease = server, name, lease
         self._key = server.lock_key(name)
         self._session: psycopg.Connection[Any] | None = None
         self._has_it = False
@@ -71,7 +71,7 @@ class _Lock:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        self._permit.valid_until = 0
+        self._lease.valid_until = 0
         keeper = threading.Thread(target=self._keep, name="lock", daemon=True)
         keeper.start()
         try:
@@ -79,7 +79,7 @@ class _Lock:
         finally:
             self._ended.set()
             keeper.join()
-            self._permit.valid_until = math.inf
+            self._lease.valid_until = math.inf
 
     def release(self) -> None:
         if self._has_it:
@@ -90,7 +90,7 @@ class _Lock:
 
     def _keep(self) -> None:
         seen, cause = now(), "its earlier session has not ended"
-        while not self._permit.is_revoked:
+        while not self._lease.is_revoked:
             asked = now()
             try:
                 # The epoch is read before as well, so as not to stand in the way of a later holder.
@@ -98,11 +98,11 @@ class _Lock:
                     self._try()
                 epoch, holder = self._row()
                 if epoch != self.epoch:
-                    self._permit.revoke(taken_by(holder))
+                    self._lease.revoke(taken_by(holder))
                 elif self._has_it:
-                    seen, self._permit.valid_until = now(), asked + LEASE_SECONDS
+                    seen, self._lease.valid_until = now(), asked + LEASE_SECONDS
             except psycopg.Error as error:
-                cause, self._permit.valid_until = self._server.complaint(error), 0
+                cause, self._lease.valid_until = self._server.complaint(error), 0
                 self._hang_up()
             if not self._has_it and now() - seen > self._server.patience:
                 self._give_up(cause)
@@ -112,7 +112,7 @@ class _Lock:
 
     def _give_up(self, cause: str) -> None:
         message = f"this command has been without the site's lock for {self._server.patience:g} s: {cause}"
-        self._permit.revoke(lambda: LockLostError(message))
+        self._lease.revoke(lambda: LockLostError(message))
 
     def _try(self) -> bool:
         self._has_it = bool(self._ask("SELECT pg_try_advisory_lock(%s::bigint)", self._key)[0])

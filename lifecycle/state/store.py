@@ -16,7 +16,7 @@ from lifecycle.state.files import SharedFiles
 from lifecycle.state.local import KEY_FILE, open_local
 from lifecycle.state.lock import actor
 from lifecycle.state.renaming import rename_targets
-from lifecycle.state.rows import Hold, Mark, MarkKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
+from lifecycle.state.rows import Hold, RunEvent, RunEventKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
 _MOST_NAMED = 500
@@ -88,12 +88,15 @@ class Store:
         return list(map(_step_from, rows))
 
     @_patient
-    def marks(self, run: int, after: int = 0) -> list[Mark]:
+    def marks(self, run: int, after: int = 0) -> list[RunEvent]:
         marks = tables.marks
         query = sa.select(marks).where(marks.c.run == run, marks.c.id > after).order_by(marks.c.id)
         with self.database.transaction() as connection:
             rows = connection.execute(query).all()
-        return [Mark(MarkKind(row.kind), row.wave, row.target, row.detail, row.actor, row.at, row.id) for row in rows]
+        return [
+            RunEvent(RunEventKind(row.kind), row.wave, row.target, row.detail, row.actor, row.at, row.id)
+            for row in rows
+        ]
 
     @_patient
     def holds(self) -> list[Hold]:
@@ -159,7 +162,7 @@ class Store:
             rename_targets(connection, names)
             _set_ways_back(connection, ways_back)
 
-    def add_marks(self, run: int, marks: Iterable[Mark]) -> None:
+    def add_marks(self, run: int, marks: Iterable[RunEvent]) -> None:
         common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
         rows = [{name: getattr(mark, name) for name in ("kind", "wave", "target", "detail")} | common for mark in marks]
         if rows:

@@ -1,8 +1,8 @@
 """Whether the nodes agree on the time."""
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.findings import finding, findings_of, patiently
-from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.findings import finding, findings_of, patiently
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
 _PATIENCE_SECONDS = 90
 

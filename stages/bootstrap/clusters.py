@@ -1,12 +1,12 @@
 """The site's clusters, whether this stage builds them or site.yaml names them."""
 
 from lifecycle.names import fold
+from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
+from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.model import KubernetesAccess
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.documents import NAME
-from lifecycle.stages.bootstrap.kubernetes.model import Kubernetes
-from lifecycle.stages.bootstrap.slurm.files import compute_nodes
 from lifecycle.stages.fabric.topology import Topology, build_topology
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.sdk.document import Document
 from lifecycle.site.diagnostics import Place
 
 NAME = "bootstrap"

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
+from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
+from lifecycle.schedulers.slurm.bootstrap.model import Slurm
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Model, OneOrMany, matching
-from lifecycle.stages.bootstrap.kubernetes.model import Kubernetes
-from lifecycle.stages.bootstrap.slurm.model import Slurm
 
 Host = Annotated[str, matching(r"\w[\w.:-]*", "a host", "Give an IP address or a host name.")]
 

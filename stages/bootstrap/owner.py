@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.document import Document, Observation, Resource, Snapshot, Work
-from lifecycle.engine.owner import Outcome, Outcomes
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.gpus.gres_agent import GRES_CONF, MIG_MARKS, SLURM_CONF, gres_conf_with, slurm_conf_with
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import probe_program
-from lifecycle.stages.bootstrap.slurm.live_cluster import CONF, LiveCluster, is_controllers, sparing_data
-from lifecycle.stages.bootstrap.slurm.lock_out import locked_out
-from lifecycle.stages.bootstrap.slurm.parsing import text_in
+from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF, LiveCluster, is_controllers, sparing_data
+from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
+from lifecycle.schedulers.slurm.bootstrap.parsing import text_in
+from lifecycle.sdk.document import Document, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes
 
 _SHARED = (("files", SLURM_CONF), ("files", GRES_CONF))
 _NO_MARKS: dict[str, Any] = {"nodes": {}, "devices": []}

@@ -1,12 +1,12 @@
 """The schedulers that the stage has set up."""
 
-from lifecycle.access.scheduler import Scheduler
-from lifecycle.access.schedulers import together
-from lifecycle.engine.baseline import Baseline, load_baselines
-from lifecycle.engine.context import Context
+from lifecycle.engine.records.baselines import Baseline, load_baselines
+from lifecycle.engine.workspace import Context
+from lifecycle.schedulers.slurm.bootstrap.checks import installed_slurm
+from lifecycle.sdk.scheduler import Scheduler
+from lifecycle.sdk.several_schedulers import together
 from lifecycle.stages.bootstrap.clusters import built_kubernetes, kubernetes_access
 from lifecycle.stages.bootstrap.documents import NAME
-from lifecycle.stages.bootstrap.slurm.checks import installed_slurm
 
 
 def installed(context: Context) -> Scheduler | None:
@@ -21,7 +21,7 @@ def _installed_kubernetes(context: Context) -> Scheduler | None:
     applied = load_baselines(context.store, NAME)
     if built.controller not in applied and NAME not in site.observe_only:
         return None
-    from lifecycle.access.kubernetes.scheduler import Kubernetes
+    from lifecycle.schedulers.kubernetes.scheduler import Kubernetes
 
     # A node that is to leave has to be drained too.
     leaving = (node for node, baseline in applied.items() if node in site.nodes and _was_a_member(baseline))

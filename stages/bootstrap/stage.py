@@ -1,15 +1,15 @@
 """From bootstrap.yaml to a document for each node of the cluster."""
 
-from lifecycle.engine.document import DRAINS, Document
-from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.schedulers.kubernetes.bootstrap.documents import kubernetes_documents
+from lifecycle.schedulers.slurm.bootstrap.documents import slurm_documents
+from lifecycle.sdk.document import DRAINS, Document
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import cabling, report_shared_nodes
 from lifecycle.stages.bootstrap.documents import HEADER, NAME, config_file, daemon, placed
-from lifecycle.stages.bootstrap.kubernetes.documents import kubernetes_documents
 from lifecycle.stages.bootstrap.model import BootstrapFile
 from lifecycle.stages.bootstrap.rails import network_file
-from lifecycle.stages.bootstrap.slurm.documents import slurm_documents
 from lifecycle.stages.fabric.topology import Topology
 
 _NETWORKD = service_resource("systemd-networkd")
@@ -73,20 +73,22 @@ def _rails(topology: Topology, node: str) -> Document:
 BEHAVIOUR = Behaviour(
     BootstrapFile,
     desired,
-    owner=later("lifecycle.stages.bootstrap.kubernetes.owner:KubernetesOwner", NAME),
+    owner=later("lifecycle.schedulers.kubernetes.bootstrap.owner:KubernetesOwner", NAME),
     checks=(
         Check("time", later("lifecycle.stages.bootstrap.checks:time_sync")),
-        Check("accounting", later("lifecycle.stages.bootstrap.slurm.checks:accounting"), obstacle=_without_accounting),
+        Check(
+            "accounting", later("lifecycle.schedulers.slurm.bootstrap.checks:accounting"), obstacle=_without_accounting
+        ),
         Check(
             "job",
-            later("lifecycle.stages.bootstrap.slurm.checks:job"),
+            later("lifecycle.schedulers.slurm.bootstrap.checks:job"),
             affected_by=("imaging",),
             needs_service=True,
             obstacle=_without_slurm,
         ),
         Check(
             "ready",
-            later("lifecycle.stages.bootstrap.kubernetes.checks:ready"),
+            later("lifecycle.schedulers.kubernetes.bootstrap.checks:ready"),
             affected_by=("imaging",),
             obstacle=_without_kubernetes,
         ),

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from lifecycle.engine.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
-from lifecycle.engine.stage import Behaviour, Inputs, later
 from lifecycle.kinds.declaring import Surroundings
 from lifecycle.kinds.files.templates import Templates
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.registry import KINDS
+from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
+from lifecycle.sdk.stage import Behaviour, Inputs, later
 from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.stages.day2.model import KEYS, Day2File, Section

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.holds import Holds
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
 from lifecycle.stages.fabric.driver import Driver

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from lifecycle.engine.document import Document, Observation, Snapshot
-from lifecycle.engine.machines import Machine
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.machines import Machine
 from lifecycle.stages.fabric.intent import SwitchIntent
 
 if TYPE_CHECKING:

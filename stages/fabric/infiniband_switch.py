@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
-from lifecycle.engine.document import Document
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.driver import Driver, Platform
 from lifecycle.stages.fabric.intent import SwitchIntent
 

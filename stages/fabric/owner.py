@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.compile.gates import seconds_for_gates
 from lifecycle.engine.failures import remaining
-from lifecycle.engine.gates.wiring import seconds_for_gates
-from lifecycle.engine.journal import WayBack
-from lifecycle.engine.machines import Machine, identify_switches
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.diff import compare
+from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.machines import Machine, identify_switches
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.stages.fabric.diversion import Diversion, LastSpineError, established, on_one
 from lifecycle.stages.fabric.driver import Driver
@@ -146,7 +146,7 @@ class FabricOwner(Owner):
         self._later_edits.record({name: each for name, each in fingerprints.items() if not outcomes[name].error})
         return outcomes
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         return self._each(work, lambda driver: driver.differing(work[driver.name]))
 
     def confirm(self, work: Work) -> Outcomes:
@@ -297,7 +297,7 @@ class FabricOwner(Owner):
         row = next((row for row in rows if (row.stage, row.target) == ("fabric", spine) and row.changes), None)
         if row is None:
             return False
-        way_back = WayBack.load(store.vault, row.way_back)
+        way_back = UndoRecord.load(store.vault, row.way_back)
         return _is_disruptive(way_back.intent, Observation({at: each.fields for at, each in way_back.snapshot.items()}))
 
     @contextlib.contextmanager
@@ -341,7 +341,12 @@ def _as_disruptive_as(wanted: Resource, before: Resource) -> Resource:
     """Putting a resource back disturbs what changing it did."""
     if before.disruption:
         return before
-    return replace(before, disruption=wanted.disruption, calm=wanted.calm, cuts_off=wanted.cuts_off)
+    return replace(
+        before,
+        disruption=wanted.disruption,
+        updatable_in_place=wanted.updatable_in_place,
+        drains_nodes=wanted.drains_nodes,
+    )
 
 
 def _is_disruptive(document: Document, found: Observation) -> bool:

@@ -10,7 +10,7 @@ from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.stages.fabric.driver import Driver, Platform
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 ResultT = TypeVar("ResultT")
 ENTRY_POINTS = "lifecycle.switch_platforms"

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from lifecycle.engine.document import Document
-from lifecycle.engine.stage import Behaviour, Inputs, Rendered, later
+from lifecycle.sdk.document import Document
+from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, later
 from lifecycle.site.files import stamp_of
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.cabling_file import cabling_csv

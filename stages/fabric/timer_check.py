@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.platforms import platform_named, with_drivers

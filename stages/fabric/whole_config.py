@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Listing
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.document import Listing
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.vendor_config.secrets import digest
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lifecycle.engine.document import Document, Resource
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.sdk.document import Document, Resource
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bmc.bios import Bios, translate
 from lifecycle.stages.hardware.bmc.registry import Rule

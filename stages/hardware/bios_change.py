@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from lifecycle.access import power
 from lifecycle.access.bmc import Redfish
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Listing, RestoreEffects, Snapshot, Work
-from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.reboot import reboot
+from lifecycle.sdk.document import Document, Listing, RestoreEffects, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.hardware import bios_restore, bios_settings, bios_snapshot
 from lifecycle.stages.hardware.addresses import NAME
 from lifecycle.stages.hardware.bios_aim import aim_of
@@ -66,7 +66,7 @@ class BiosChange:
         found = self._each(snapshots, errors, predict)
         return found | {node: RestoreEffects(error=why) for node, why in errors.items()}
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         def would_change(node: str, redfish: Redfish) -> tuple[str, ...]:
             aim = aim_of(work[node], bios := read_bios(redfish))
             return tuple(dict.fromkeys((*aim.differing(bios), *aim.to_stage(bios))))

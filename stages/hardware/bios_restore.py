@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import replace
 
-from lifecycle.engine.document import Document, RestoreEffects
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, RestoreEffects
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios_aim import Aim, Attributes, aim_of, declared_aims, settings_in
 from lifecycle.stages.hardware.bios_settings import saved

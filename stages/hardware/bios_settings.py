@@ -6,8 +6,8 @@ from itertools import combinations
 from typing import Any
 
 from lifecycle.access.bmc import Redfish, SilentBmcError
-from lifecycle.engine.document import Disruption, Document, Fields, Listing, Observation, Resource
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Disruption, Document, Fields, Listing, Observation, Resource
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios_aim import Attributes, settings_in
 from lifecycle.stages.hardware.bmc.aliases import ALIASES, attributes_of
@@ -23,7 +23,7 @@ def _fields(name: str, bios: Bios) -> Fields:
 
 
 def _resource(fields: Fields, payload: dict[str, Any]) -> Resource:
-    return Resource(fields, payload, disruption=Disruption.REBOOT, calm=("after_reboot",))
+    return Resource(fields, payload, disruption=Disruption.REBOOT, updatable_in_place=("after_reboot",))
 
 
 def _attributes(name: str, bios: Bios) -> list[str]:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from lifecycle.engine.document import Document, Snapshot, describe
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, Snapshot, describe
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios_aim import Aim, Attributes, aim_of, declared_aims, settings_in
 from lifecycle.stages.hardware.bios_settings import saved
@@ -156,4 +156,4 @@ def _add_side_effects(taken: Snapshot, aim: Aim, whole: Aim, bios: Bios, *, is_r
     for name, each in bios.dependencies.forced(result, earlier).items():
         if name not in earlier and each.value != bios.current[name]:
             taken.resources.setdefault((BIOS, name), saved(name, [name], bios, is_reachable=is_reachable))
-            taken.bystanders.setdefault((BIOS, setting_of[each.causes[0]]), []).append((BIOS, name))
+            taken.also_disturbs.setdefault((BIOS, setting_of[each.causes[0]]), []).append((BIOS, name))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from lifecycle.access.bmc import Redfish
-from lifecycle.engine.document import Document
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.sdk.document import Document
 from lifecycle.stages.hardware.bios_aim import Aim, Attributes, aim_of
 from lifecycle.stages.hardware.bmc.bios import Bios, RefusedError, read_bios, stage
 

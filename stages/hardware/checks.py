@@ -1,7 +1,7 @@
 """The acceptance tests, as a check that a gate or a command can ask for."""
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.hardware.acceptance.run import run_tests
 from lifecycle.stages.hardware.addresses import NAME
 from lifecycle.stages.hardware.model import profile_names

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.inventory import read_server

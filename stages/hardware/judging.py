@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.document import Address, Document, Fault, Fields, Observation, Resource
+from lifecycle.sdk.document import Address, Document, Fault, Fields, Observation, Resource
 from lifecycle.site.diagnostics import suggest
 from lifecycle.stages.hardware.addresses import FIRMWARE, PARTS_OF, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.serials import TRACKED, Record, missing_slots, swaps

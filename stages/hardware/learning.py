@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from lifecycle.access.bmc import Redfish, SilentBmcError
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Observation
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.sdk.document import Document, Observation
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.aliases import ALIASES
 from lifecycle.stages.hardware.bmc.bios import read_bios, reading

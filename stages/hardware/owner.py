@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.access.bmc import Redfish, SilentBmcError
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import (
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import TargetError
+from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.document import (
     ANY_VALUE,
     Address,
     Document,
@@ -18,9 +20,7 @@ from lifecycle.engine.document import (
     Snapshot,
     Work,
 )
-from lifecycle.engine.owner import Outcomes, Owner
-from lifecycle.engine.side_by_side import side_by_side
-from lifecycle.errors import TargetError
+from lifecycle.sdk.owner import Outcomes, Owner
 from lifecycle.stages.hardware import bios_settings, serials
 from lifecycle.stages.hardware.addresses import BIOS, PARTS_OF, SERIALS, SYSTEM
 from lifecycle.stages.hardware.bios_change import DETOUR, BiosChange
@@ -50,7 +50,7 @@ class HardwareOwner(Owner):
             observation, records[node] = _through_bmc(redfish, work[node], records[node])
             return bios_settings.observe(redfish, work[node], observation, detours.get(node, {}))
 
-        found: dict[str, Mapping[str, Any]] = side_by_side(
+        found: dict[str, Mapping[str, Any]] = run_in_parallel(
             {"bmc": lambda: context.bmcs.each(with_bmc, through_bmc), "inside": lambda: read_nodes(context, timeouts)}
         )
         observations = {}
@@ -81,8 +81,8 @@ class HardwareOwner(Owner):
     def restore_effects(self, snapshots: Work) -> dict[str, RestoreEffects]:
         return self._bios.restore_effects(snapshots)
 
-    def rehearse(self, work: Work) -> Outcomes:
-        return self._bios.rehearse(work)
+    def dry_run(self, work: Work) -> Outcomes:
+        return self._bios.dry_run(work)
 
     def recover(self, interrupted: Work) -> Outcomes:
         return self._bios.recover(interrupted)

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Fault
-from lifecycle.engine.stage import Swap
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Fault
+from lifecycle.sdk.stage import Swap
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.server import Part, PartKind, Server
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lifecycle.engine.document import Disruption, Document, Resource
-from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.names import fold
+from lifecycle.sdk.document import Disruption, Document, Resource
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
 from lifecycle.stages.hardware.addresses import BIOS, FIRMWARE, NAME, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.inside.model import resources
 from lifecycle.stages.hardware.model import (
@@ -64,7 +64,7 @@ def through_bmc(profile: Profile) -> Document:
         (BIOS, name): Resource(
             {"value": value, "after_reboot": value},
             disruption=Disruption.REBOOT,
-            calm=("after_reboot",),
+            updatable_in_place=("after_reboot",),
             claims=(f"bios:{name}",),
         )
         for name, value in profile.bios.items()

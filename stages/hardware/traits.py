@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from lifecycle.access.bmc import Redfish
-from lifecycle.engine.context import Context
-from lifecycle.engine.side_by_side import side_by_side
-from lifecycle.engine.stage import Traits
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.stage import Traits
 from lifecycle.stages.hardware.addresses import FIRMWARE, NAME
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.inside.facts import problem_of
@@ -24,7 +24,7 @@ def hardware_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]
         versions = read_server(redfish, [FIRMWARE]).firmware or {}
         return {name: version for name, version in versions.items() if name not in pinned}
 
-    found = side_by_side(
+    found = run_in_parallel(
         {
             "gpu": lambda: {n: _gpu(each) for n, each in read_nodes(context, tool_timeouts(site, nodes)).items()},
             "firmware": lambda: context.bmcs.each([node for node in nodes if site.nodes[node].bmc], firmware),

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.findings import finding, findings_of
-from lifecycle.engine.journal import WayBack
-from lifecycle.engine.stage import CheckScope, Finding
+from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
+from lifecycle.sdk.findings import finding, findings_of
+from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.imaging import health_agent
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
@@ -59,6 +59,6 @@ def _health_before(context: Context, nodes: Collection[str]) -> dict[str, Health
     return {
         row.target: resource.payload[HEALTH_BEFORE]
         for row in steps
-        for resource in WayBack.load(context.store.vault, row.way_back).snapshot.values()
+        for resource in UndoRecord.load(context.store.vault, row.way_back).snapshot.values()
         if HEALTH_BEFORE in resource.payload
     }

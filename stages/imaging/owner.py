@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Listing, Observation, Snapshot, Work
-from lifecycle.engine.owner import Outcomes, Owner
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, Listing, Observation, Snapshot, Work
+from lifecycle.sdk.owner import Outcomes, Owner
 from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
@@ -59,8 +59,8 @@ class ImagingOwner(Owner):
     def apply(self, work: Work) -> Outcomes:
         return self._by_mode(work, lambda owner: owner.apply)
 
-    def rehearse(self, work: Work) -> Outcomes:
-        return self._by_mode(work, lambda owner: owner.rehearse)
+    def dry_run(self, work: Work) -> Outcomes:
+        return self._by_mode(work, lambda owner: owner.dry_run)
 
     def confirm(self, work: Work) -> Outcomes:
         return self._by_mode(work, lambda owner: owner.confirm)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from lifecycle.engine.document import Document
-from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.names import fold
+from lifecycle.sdk.document import Document
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
 from lifecycle.site.diagnostics import suggest
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Document, Listing, Observation, Resource, Snapshot
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.document import Address, Document, Listing, Observation, Resource, Snapshot
 
 
 class Backend(ABC):

@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import Field
 
 from lifecycle.kinds.files.model import FilePath
+from lifecycle.schedulers.kubernetes.scheduling.model import Egress, KubernetesSettings, PodSecurity, Quantities
+from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
+from lifecycle.schedulers.slurm.scheduling.model import FurtherSettings, Minutes, Partition, Reservation
 from lifecycle.site.fields import EmptyIsMapping, Line, Model, Name, OneOrMany, matching
 from lifecycle.site.node_fields import NodeName, Selector
-from lifecycle.stages.bootstrap.slurm.files import PARTITIONS_FILE
-from lifecycle.stages.scheduling.kubernetes.model import Egress, KubernetesSettings, PodSecurity, Quantities
-from lifecycle.stages.scheduling.slurm.model import FurtherSettings, Minutes, Partition, Reservation
 
 TenantName = Annotated[
     str,

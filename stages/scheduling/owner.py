@@ -4,8 +4,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import (
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import LifecycleError
+from lifecycle.owners.leftovers import await_quiet
+from lifecycle.owners.pulumi import Item, install_pulumi, open_stack
+from lifecycle.schedulers.kubernetes.scheduling.backend import KubernetesBackend
+from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
+from lifecycle.schedulers.slurm.scheduling.document import slurm_controller
+from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND
+from lifecycle.sdk.document import (
     Address,
     Document,
     Fields,
@@ -16,16 +23,9 @@ from lifecycle.engine.document import (
     Work,
     describe,
 )
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
-from lifecycle.errors import LifecycleError
-from lifecycle.owners.leftovers import await_quiet
-from lifecycle.owners.pulumi import Item, install_pulumi, open_stack
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.scheduling import NAME
 from lifecycle.stages.scheduling.backend import Backend
-from lifecycle.stages.scheduling.kubernetes.backend import KubernetesBackend
-from lifecycle.stages.scheduling.slurm.backend import SlurmBackend
-from lifecycle.stages.scheduling.slurm.document import slurm_controller
-from lifecycle.stages.scheduling.slurm.partitions import BY_HAND
 
 _BACKENDS: tuple[type[Backend], ...] = (SlurmBackend, KubernetesBackend)
 
@@ -65,7 +65,7 @@ class SchedulingOwner(Owner):
         install_pulumi(self._context)
 
     def apply(self, work: Work) -> Outcomes:
-        return {node: self._through_pulumi(node, document, rehearse=False) for node, document in work.items()}
+        return {node: self._through_pulumi(node, document, dry_run=False) for node, document in work.items()}
 
     def restore(self, snapshots: Work) -> Outcomes:
         return {node: self._restore(node, document) for node, document in snapshots.items()}
@@ -76,8 +76,8 @@ class SchedulingOwner(Owner):
         errors = await_quiet(self._context, NAME, dict.fromkeys(changing, 0))
         return {node: Outcome(error=errors.get(node)) for node in interrupted}
 
-    def rehearse(self, work: Work) -> Outcomes:
-        return {node: self._through_pulumi(node, document, rehearse=True) for node, document in work.items()}
+    def dry_run(self, work: Work) -> Outcomes:
+        return {node: self._through_pulumi(node, document, dry_run=True) for node, document in work.items()}
 
     def _parts(self, node: str, document: Document) -> list[tuple[Backend, Document]]:
         memory = self._memory.setdefault(node, {})
@@ -115,7 +115,7 @@ class SchedulingOwner(Owner):
                 backend.before_restoring(part)
         except LifecycleError as error:
             return Outcome(error=str(error))
-        return self._through_pulumi(node, snapshots, rehearse=False)
+        return self._through_pulumi(node, snapshots, dry_run=False)
 
     def _snapshot(self, node: str, document: Document) -> Snapshot:
         whole = Snapshot()
@@ -129,11 +129,11 @@ class SchedulingOwner(Owner):
         except LifecycleError as error:
             return Snapshot(error=str(error))
 
-    def _through_pulumi(self, node: str, document: Document, *, rehearse: bool) -> Outcome:
+    def _through_pulumi(self, node: str, document: Document, *, dry_run: bool) -> Outcome:
         try:
             items = [item for backend, part in self._parts(node, document) for item in self._items(backend, part)]
             with open_stack(self._context, NAME, node, items) as stack:
-                return Outcome(tuple(stack.preview() if rehearse else stack.up()))
+                return Outcome(tuple(stack.preview() if dry_run else stack.up()))
         except LifecycleError as error:
             return Outcome(error=str(error))
 

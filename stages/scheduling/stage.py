@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from lifecycle.engine.document import Document
-from lifecycle.engine.stage import Behaviour, Check, Inputs, later
 from lifecycle.names import fold
+from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_documents
+from lifecycle.schedulers.kubernetes.scheduling.notes import kubernetes_notes, why_not_checked
+from lifecycle.schedulers.kubernetes.scheduling.objects import NODE_LABELS, NODE_TAINTS, OBJECTS
+from lifecycle.schedulers.slurm.scheduling.document import slurm_documents, slurm_nodes
+from lifecycle.sdk.document import Document
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import kubernetes_nodes
 from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.kubernetes.document import kubernetes_documents
-from lifecycle.stages.scheduling.kubernetes.notes import kubernetes_notes, why_not_checked
-from lifecycle.stages.scheduling.kubernetes.objects import NODE_LABELS, NODE_TAINTS, OBJECTS
 from lifecycle.stages.scheduling.model import SchedulingFile
-from lifecycle.stages.scheduling.slurm.document import slurm_documents, slurm_nodes
 
 
 def desired(inputs: Inputs) -> dict[str, Document]:
@@ -36,7 +36,7 @@ def _check_pools(site: Site) -> None:
 
 
 def _isolation_check(name: str) -> Check:
-    run = later(f"lifecycle.stages.scheduling.kubernetes.isolation:{name.replace('-', '_')}")
+    run = later(f"lifecycle.schedulers.kubernetes.scheduling.isolation:{name.replace('-', '_')}")
     return Check(name, run, obstacle=partial(why_not_checked, name))
 
 
@@ -45,12 +45,12 @@ BEHAVIOUR = Behaviour(
     desired,
     owner=later("lifecycle.stages.scheduling.owner:SchedulingOwner"),
     checks=(
-        Check("workloads", later("lifecycle.stages.scheduling.kubernetes.checks:workloads")),
+        Check("workloads", later("lifecycle.schedulers.kubernetes.scheduling.checks:workloads")),
         _isolation_check("network-isolation"),
         _isolation_check("gpu-isolation"),
     ),
     notes=kubernetes_notes,
     repairable=("partitions", "qos", "accounts", "members", "reservations", OBJECTS, NODE_LABELS, NODE_TAINTS),
     controllers=lambda site: list(filter(None, [site.configs[NAME].controller])),
-    scheduler=later("lifecycle.stages.scheduling.slurm.backend:stated_slurm"),
+    scheduler=later("lifecycle.schedulers.slurm.scheduling.backend:stated_slurm"),
 )

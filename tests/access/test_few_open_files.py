@@ -8,11 +8,11 @@ from functools import partial
 import pytest
 
 from lifecycle.access.transport import Transport
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
-from lifecycle.engine.side_by_side import side_by_side
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.workspace import open_context
+from lifecycle.host.parallel import run_in_parallel
 from lifecycle.owners import ansible
+from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.platforms import with_drivers
 from tests.access.overlap import Overlap
 from tests.commands import SiteFolder
@@ -83,7 +83,7 @@ def test_slots_nest_to_any_depth_and_within_the_limit(context, outer, is_scan):
         return transport.each_in_threads(names, lambda inner: transport.each([inner], overlap.work), 2)
 
     def work(node, *_):
-        both = side_by_side({side: partial(in_threads, f"{node} {side}") for side in ("left", "right")})
+        both = run_in_parallel({side: partial(in_threads, f"{node} {side}") for side in ("left", "right")})
         return [name for side in both.values() for found in side.values() for name in found.values()]
 
     each = context.bmcs.each if outer == "BMCs" else partial(transport.each_in_threads, at_once=64)

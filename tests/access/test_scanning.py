@@ -7,7 +7,7 @@ import asyncssh
 import pytest
 
 from lifecycle.access.transport import Transport
-from lifecycle.engine.catalog import open_site
+from lifecycle.compile.catalog import open_site
 from lifecycle.errors import TargetError
 from tests.hosts import wait_until
 

@@ -6,12 +6,12 @@ import threading
 import pytest
 
 from lifecycle.access import switch_api
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.workspace import open_context
 from lifecycle.errors import TargetError
 from lifecycle.owners.napalm import napalm_of
 from lifecycle.owners.nornir import on_switches
+from lifecycle.sdk.events import Events
 from lifecycle.site.diagnostics import SiteError
 from tests.access.https import PASSWORD, USER, ApiServer
 from tests.commands import SiteFolder

@@ -5,19 +5,19 @@ import socket
 
 import pytest
 
+from lifecycle.compile.catalog import builtin_stages
 from lifecycle.doctor.devices import Login, judge_login
 from lifecycle.doctor.examine import examine
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.diagnosis import THIS_MACHINE
-from lifecycle.engine.events import Events
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.diagnosis import THIS_MACHINE
+from lifecycle.sdk.events import Events
 from tests.commands import SiteFolder
 from tests.engine.fakes import Cluster, Crash, crash
 from tests.hosts import PORT, make_key
+from tests.stages.fabric.nxos.intents import carry_out
+from tests.stages.fabric.nxos.stand_in import cabled_fabric, serving
+from tests.stages.fabric.nxos.test_commands import FABRIC
 from tests.stages.hardware.bmcs import PASSWORD, USER, LoopbackBmc, site_with, small_server
-from tests.stages.nxos.intents import carry_out
-from tests.stages.nxos.stand_in import cabled_fabric, serving
-from tests.stages.nxos.test_commands import FABRIC
 
 
 def examined(site, limit=None):

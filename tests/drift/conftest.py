@@ -1,6 +1,7 @@
 import pytest
 
 from tests.drift.fleet import Fleet, Inbox
+from tests.engine.conftest import applied, cluster, leaf, scheduled  # noqa: F401
 from tests.hosts import network, site  # noqa: F401
 
 

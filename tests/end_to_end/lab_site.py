@@ -8,7 +8,7 @@ import subprocess
 
 import requests
 
-from lifecycle.engine.catalog import open_site
+from lifecycle.compile.catalog import open_site
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.state.store import Store
 from tests.commands import SiteFolder

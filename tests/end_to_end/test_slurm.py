@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lifecycle.engine.catalog import open_site
+from lifecycle.compile.catalog import open_site
 from lifecycle.lab import api
 from tests.lab.driving import eventually
 from tests.soak import in_soak

@@ -22,8 +22,8 @@ def applied(cluster):
 @pytest.fixture
 def scheduled(applied, monkeypatch):
     """The same, under a scheduler."""
-    monkeypatch.setattr("lifecycle.engine.workloads._FIRST_POLL", 0.001)
-    monkeypatch.setattr("lifecycle.engine.workloads._OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("lifecycle.engine.drain.manager._FIRST_POLL", 0.001)
+    monkeypatch.setattr("lifecycle.engine.drain.manager._OUTAGE_SECONDS", 0)
     applied.has_scheduler = True
     return applied
 

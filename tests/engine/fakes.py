@@ -8,21 +8,12 @@ from typing import Any
 
 from pydantic import RootModel
 
-from lifecycle.access.scheduler import Job, NodeState, Scheduler, SchedulerError
-from lifecycle.engine.apply import apply_plan
-from lifecycle.engine.catalog import in_order
-from lifecycle.engine.consent import NO_WAIVERS, Consent
-from lifecycle.engine.context import open_context
-from lifecycle.engine.document import DRAINS, REBOOTS, Disruption, Observation, Resource, Snapshot
-from lifecycle.engine.drift.repair import carry_out, plan_repair
-from lifecycle.engine.drift.standing import Standing, scan_and_record
-from lifecycle.engine.events import Events
-from lifecycle.engine.holds import place_holds, release_holds
-from lifecycle.engine.owner import Outcome, Owner
-from lifecycle.engine.plan import make_plan
-from lifecycle.engine.resume import resume
-from lifecycle.engine.rollback import roll_back
-from lifecycle.engine.runs import (
+from lifecycle.compile.catalog import in_order
+from lifecycle.drift.repair import carry_out, plan_repair
+from lifecycle.drift.report import DriftReport, scan_and_record
+from lifecycle.engine.plan.consent import NO_WAIVERS, Consent
+from lifecycle.engine.plan.plan import make_plan
+from lifecycle.engine.records.runs import (
     history,
     interruptible,
     latest_change,
@@ -30,9 +21,18 @@ from lifecycle.engine.runs import (
     refuse_if_unfinished,
     sole_writer,
 )
-from lifecycle.engine.selection import select_in_use
-from lifecycle.engine.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
-from lifecycle.engine.survey import scan
+from lifecycle.engine.run.apply import apply_plan
+from lifecycle.engine.run.resume import resume
+from lifecycle.engine.run.rollback import roll_back
+from lifecycle.engine.scan.holds import place_holds, release_holds
+from lifecycle.engine.scan.scan import scan
+from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.document import DRAINS, REBOOTS, Disruption, Observation, Resource, Snapshot
+from lifecycle.sdk.events import Events
+from lifecycle.sdk.owner import Outcome, Owner
+from lifecycle.sdk.scheduler import Job, NodeState, Scheduler, SchedulerError
+from lifecycle.sdk.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
 
 NEEDS = {"wiring": (), "parts": (), "image": ("parts",), "config": ("image",)}
 ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
@@ -87,7 +87,7 @@ class FakeOwner(Owner):
         snapshots = {}
         for name, document in work.items():
             resources = {
-                address: Resource(self._fields(name, address), renews=self.stage == "image") for address in document
+                address: Resource(self._fields(name, address), reimages=self.stage == "image") for address in document
             }
             first_image = self.stage == "image" and not self.cluster.nodes[name].image
             snapshots[name] = Snapshot(
@@ -108,7 +108,7 @@ class FakeOwner(Owner):
     def restore(self, snapshots):
         return self._write("restore", snapshots)
 
-    def rehearse(self, work):
+    def dry_run(self, work):
         return {name: Outcome(("noise",) if name in self.cluster.restless else ()) for name in work}
 
     def confirm(self, work):
@@ -297,7 +297,7 @@ class Cluster:
     def drift(self, stages=(), limit=None):
         with self.open() as context:
             selection = select_in_use(context, stages, limit)
-            return Standing.of(context, dict.fromkeys(selection.stages, scan_and_record(context, selection)))
+            return DriftReport.of(context, dict.fromkeys(selection.stages, scan_and_record(context, selection)))
 
     def repair(self, retry=False):
         with self.open() as context, sole_writer(context, "repair"):
@@ -330,11 +330,11 @@ class Cluster:
                             (name, key): Resource(
                                 {"value": value},
                                 triggers=(DRAINS,) * (key in ("driver", "uplink")) + (REBOOTS,) * (key == "kernel"),
-                                cuts_off=("n1", "n2") if key == "uplink" else None,
+                                drains_nodes=("n1", "n2") if key == "uplink" else None,
                                 disruption=Disruption.REBOOT if name == "image" else Disruption.HARMLESS,
                                 writable=name != "parts",
                                 needs_system=key == "inside",
-                                renews=name == "image",
+                                reimages=name == "image",
                             )
                             for key, value in values.items()
                         }

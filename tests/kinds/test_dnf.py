@@ -5,8 +5,8 @@ import platform
 
 import pytest
 
-from lifecycle.engine.document import Resource
 from lifecycle.kinds.packages.kind import KIND
+from lifecycle.sdk.document import Resource
 from tests.kinds.rpms import installed, publish, withdraw
 
 pytestmark = pytest.mark.sshd

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.engine.document import Resource
 from lifecycle.kinds.files.kind import KIND, file_resource
+from lifecycle.sdk.document import Resource
 from tests.soak import in_soak
 
 pytestmark = pytest.mark.sshd

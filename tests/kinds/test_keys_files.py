@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from lifecycle.engine.document import Resource
 from lifecycle.kinds.ssh_keys.kind import KIND
 from lifecycle.kinds.ssh_keys.probe import options_by_key
+from lifecycle.sdk.document import Resource
 from tests.hosts import make_key
 from tests.kinds.public_keys import public_key
 from tests.kinds.sshd import configure_sshd, logs_in

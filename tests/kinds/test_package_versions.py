@@ -2,10 +2,10 @@
 
 import pytest
 
-from lifecycle.engine.baseline import Baseline, Entry
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Observation
+from lifecycle.engine.records.baselines import Baseline, Entry
 from lifecycle.kinds.packages.kind import KIND, package_resource
+from lifecycle.sdk.diff import compare
+from lifecycle.sdk.document import Observation
 
 APP = ("packages", "app")
 

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.engine.document import Resource
 from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.kinds.packages.kind import KIND
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.owners.probing import probe_program
+from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
 

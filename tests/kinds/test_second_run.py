@@ -1,8 +1,8 @@
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
 
 pytestmark = pytest.mark.sshd
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages, stages_of
+from lifecycle.compile.catalog import builtin_stages, stages_of
 from lifecycle.paths import PACKAGE_DIR
 from tests.site.offline import OfflineSite
 

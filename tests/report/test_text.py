@@ -1,8 +1,8 @@
-from lifecycle.engine.diff import compare
-from lifecycle.engine.document import Observation, Snapshot
-from lifecycle.engine.survey import Result, Status
+from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
+from lifecycle.sdk.diff import compare
+from lifecycle.sdk.document import Observation, Snapshot
 
 MOTD = ("files", "/etc/motd")
 

@@ -3,10 +3,10 @@
 import base64
 import shutil
 
-from lifecycle.engine.catalog import open_site, stages_of
-from lifecycle.engine.context import open_context, validate_offline
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import open_site, stages_of
+from lifecycle.engine.workspace import open_context, validate_offline
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.events import Events
 from lifecycle.site.diagnostics import SiteError
 from tests.commands import SiteFolder
 

@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages, open_site
-from lifecycle.engine.context import validate_offline
+from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.engine.workspace import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.schedules import schedule_in
 from tests.commands import SiteFolder

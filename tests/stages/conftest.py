@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages, open_site
-from lifecycle.engine.context import validate_offline
+from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.engine.workspace import validate_offline
 from tests.commands import SiteFolder
 
 

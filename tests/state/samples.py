@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, timezone
 
 from lifecycle.state.drift_log import Episode
-from lifecycle.state.rows import Hold, Mark, MarkKind, RunStatus, StepRow, StepStatus, StoredBaseline
+from lifecycle.state.rows import Hold, RunEvent, RunEventKind, RunStatus, StepRow, StepStatus, StoredBaseline
 
 ODD = "é \0 \udcff"
 NOON = datetime(2026, 1, 1, 12, tzinfo=timezone(timedelta(hours=-7)))
@@ -14,7 +14,7 @@ def fill(store):
     run = store.start_run("digest", blob)
     (step,) = store.start_steps(run, [StepRow(1, "day2", "n1", [ODD], blob)])
     store.set_steps({step: (StepStatus.APPLIED, ODD)}, {("day2", "n1"): StoredBaseline(ODD, blob)})
-    store.add_marks(run, [Mark(MarkKind.GATE, 1, "n1", ODD)])
+    store.add_marks(run, [RunEvent(RunEventKind.GATE, 1, "n1", ODD)])
     store.set_run(run, RunStatus.APPLIED, ODD)
     store.change_holds(add=[Hold("n1", "files", ODD, ODD, "me", NOON, None)])
     store.set_notes("serials", {"n1": ODD})

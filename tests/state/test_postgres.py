@@ -7,8 +7,8 @@ import threading
 import psycopg
 import pytest
 
-from lifecycle.engine.runs import sole_writer
-from lifecycle.engine.sharing import has_writer, sole_holder
+from lifecycle.engine.locks import has_writer, sole_holder
+from lifecycle.engine.records.runs import sole_writer
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError
@@ -102,13 +102,13 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
 def test_a_write_is_fenced_before_the_holder_has_noticed_anything(team, database, monkeypatch):
     monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 3600)
     with team[0].open() as context, sole_writer(context, "apply"):
-        context.permit.wait()
+        context.lease.wait()
         take_the_lock_away(database)
         with pytest.raises(LockLostError):
             context.store.start_run("digest")
         assert context.store.runs() == []
         with pytest.raises(LockLostError):
-            context.transport.permit.wait()
+            context.transport.lease.wait()
 
 
 def test_a_run_goes_on_after_the_database_has_crashed_and_come_back(team, postgres_server):
@@ -116,7 +116,7 @@ def test_a_run_goes_on_after_the_database_has_crashed_and_come_back(team, postgr
     comeback, held = threading.Timer(0.5, postgres_server.start), []
 
     def look():
-        mine.context.permit.wait()
+        mine.context.lease.wait()
         with yours.open() as other:
             held.append(has_writer(other))
 

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.workspace import open_context
 from lifecycle.owners.pulumi import Item, open_stack
+from lifecycle.sdk.events import Events
 from tests.commands import SiteFolder
 
 

@@ -100,7 +100,7 @@ def test_state_in_the_first_format_opens_with_its_runs(tmp_path):
         connection.exec_driver_sql("INSERT INTO runs VALUES (1, 'applied', 'me', '2026-01-01 00:00:00', NULL, 'd', '')")
     engine.dispose()
     with opened(tmp_path) as store:
-        assert [(run.id, run.actor, run.agenda) for run in store.runs()] == [(1, "me", None)]
+        assert [(run.id, run.actor, run.stored_plan) for run in store.runs()] == [(1, "me", None)]
 
 
 def test_values_come_back_and_are_not_on_disk_in_clear(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.kubernetes.test_lab import EXAMPLE, IMAGE, ROLLOUT, KubernetesLab
+from tests.schedulers.kubernetes.test_lab import EXAMPLE, IMAGE, ROLLOUT, KubernetesLab
 from tests.workers.labs import in_zones
 
 pytestmark = [pytest.mark.lab, pytest.mark.postgres, pytest.mark.soak]

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.engine.catalog import stages_of
-from lifecycle.engine.context import open_context
-from lifecycle.engine.document import Observation
-from lifecycle.engine.events import Events
+from lifecycle.compile.catalog import stages_of
+from lifecycle.engine.workspace import open_context
 from lifecycle.engine.zones.declared import Declared
 from lifecycle.engine.zones.owner import ZonedOwner
 from lifecycle.engine.zones.shard import Reply, pack, unpack
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Observation
+from lifecycle.sdk.events import Events
 from tests.commands import SiteFolder
 
 STATE = 'state: {url: "env:DB", key: "env:KEY"}'

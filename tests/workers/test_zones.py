@@ -7,15 +7,15 @@ import signal
 import pytest
 
 import lifecycle
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
-from lifecycle.engine.selection import select_in_use
-from lifecycle.engine.survey import scan
-from lifecycle.state.parcels import Parcels, Progress
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.scan.scan import scan
+from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
 from lifecycle.state.postgres import Postgres
 from lifecycle.state.server import Server
 from lifecycle.state.store import Store
+from lifecycle.state.task_queue import Progress, TaskQueue
 from tests.hosts import wait_until
 from tests.postgres import dump, execute
 from tests.workers.conftest import SECRET
@@ -225,7 +225,7 @@ def test_a_zone_has_one_worker_and_is_unknown_once_that_has_stopped(cluster):
 def test_a_worker_that_has_been_replaced_cannot_answer_for_its_successor(cluster, tmp_path):
     database = Postgres(Server(cluster.database, "pod1", 60))
     with contextlib.closing(Store(tmp_path, b"passphrase", database)) as store:
-        parcels = Parcels(database, store.vault.cipher)
+        parcels = TaskQueue(database, store.vault.cipher)
         parcels.send("one", "north", None, "1.0", b"question")
         first, second = parcels.claim("one"), parcels.claim("one")
         parcels.refuse(first, "it has lost its connection")

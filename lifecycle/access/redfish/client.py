@@ -12,7 +12,7 @@ from lifecycle.access.redfish.documents import Resource, at, identity, objects, 
 from lifecycle.access.redfish.errors import FailingBmcError, MissingError, UnreadableError
 from lifecycle.access.redfish.session import Session
 from lifecycle.errors import TargetError
-from lifecycle.host.permit import Permit
+from lifecycle.host.lease import Lease
 
 ValueT = TypeVar("ValueT")
 MAX_REQUESTS = 2000
@@ -32,8 +32,8 @@ class Listing:
 class Redfish:
     """It fetches nothing twice, unless something has been written or the caller asks for it `fresh`."""
 
-    def __init__(self, node: str, session: Session, cache: Cache, interrupted: threading.Event, permit: Permit) -> None:
-        self._permit = permit
+    def __init__(self, node: str, session: Session, cache: Cache, interrupted: threading.Event, lease: Lease) -> None:
+        self._lease = lease
         self._node = node
         self._session = session
         self._cache = cache
@@ -108,14 +108,14 @@ class Redfish:
             raise TargetError(f"it is not read to its end after {MAX_REQUESTS} requests")
         self._session.service()
         if method != "GET":
-            self._permit.wait()
+            self._lease.wait()
             self._has_written, self._seen, self._listings = True, {}, {}
         answer = self._session.request(method, path, body, headers, retry=retry)
         for pause in NOT_READY_PAUSES if retry and method != "GET" else ():
             if not answer.is_not_ready:
                 break
             time.sleep(pause)
-            self._permit.wait()
+            self._lease.wait()
             answer = self._session.request(method, path, body, headers)
         if retry and method == "GET" and (answer.status == 429 or answer.status >= 500):
             self._failures += 1

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 
-from lifecycle.engine.context import Context
+from lifecycle.compile.gates import checks_of, needs_service
+from lifecycle.engine.drain.manager import DrainManager
 from lifecycle.engine.failures import NO_TARGET, Failures
-from lifecycle.engine.gates.looks import Looks, Subject
-from lifecycle.engine.gates.wiring import checks_of, needs_service
-from lifecycle.engine.ledger import Ledger
-from lifecycle.engine.roster import Roster
-from lifecycle.engine.stage import Check
-from lifecycle.engine.waves import Role, Wave
-from lifecycle.engine.workloads import Workloads
+from lifecycle.engine.gates.evaluate import Looks, Subject
+from lifecycle.engine.plan.eligible import EligibleTargets
+from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.workspace import Context
 from lifecycle.names import fold
+from lifecycle.sdk.stage import Check
 from lifecycle.site.gates import Gate
-from lifecycle.state.rows import MarkKind
+from lifecycle.state.rows import RunEventKind
 
 
 class Gatekeeper:
@@ -23,15 +23,15 @@ class Gatekeeper:
     def __init__(
         self,
         context: Context,
-        ledger: Ledger,
-        workloads: Workloads,
+        progress: RunProgress,
+        workloads: DrainManager,
         wave: Wave,
         failures: Failures,
-        roster: Roster,
+        eligible: EligibleTargets,
     ) -> None:
-        self._context, self._ledger, self._wave, self._failures = context, ledger, wave, failures
-        self._looks = Looks(context, ledger, workloads, roster)
-        self._roster = roster
+        self._context, self._progress, self._wave, self._failures = context, progress, wave, failures
+        self._looks = Looks(context, progress, workloads, eligible)
+        self._eligible = eligible
         self._gates = [gate for gate in context.site.rollout.gates if gate.when != "before"]
 
     def before(self, targets: Sequence[str]) -> None:
@@ -96,7 +96,7 @@ class Gatekeeper:
 
     def _witnesses(self, gate: Gate, switches: Sequence[str], tested: set[str]) -> list[str]:
         """The gate's nodes below the switches. If it has none there, all that it has."""
-        site, absent = self._context.site, self._roster.absent()
+        site, absent = self._context.site, self._eligible.absent()
         its = [node for node in site.select(gate.nodes) if node not in absent] if site.nodes else []
         its = [node for node in its if node in tested or not tested]
         below = {node for name in switches for node in self._wave.drains.get(name) or self._nodes_below(name)}
@@ -111,9 +111,9 @@ class Gatekeeper:
         chosen = [name for name in self._failures.spared(targets) if name in staged]
         chosen = [name for name in chosen if name in wave.drains or not gate.drained_only]
         if moment != "after":  # A change that has begun is seen through its gates, held or not.
-            chosen = self._roster.not_held(chosen)
+            chosen = self._eligible.not_held(chosen)
         behind = {node for name in chosen if name in site.switches for node in wave.drains.get(name, ())}
-        concerned = behind.difference(self._roster.absent()).union(chosen) if behind else set(chosen)
+        concerned = behind.difference(self._eligible.absent()).union(chosen) if behind else set(chosen)
         nodes = [node for node in site.select(gate.nodes) if node in concerned] if site.nodes else []
         needs_nodes = gate.nodes != "all" or gate.job or (gate.run and gate.where == "node")
         # Acceptance tests are for the nodes that have any. If none in the site has, the gate fails on finding nothing.
@@ -162,4 +162,4 @@ class Gatekeeper:
             self._note(f"gate {gate.name} did not run on {fold(unseen)}, which the scheduler does not use")
 
     def _note(self, text: str) -> None:
-        self._ledger.mark(MarkKind.GATE, self._wave.number, detail=text)
+        self._progress.mark(RunEventKind.GATE, self._wave.number, detail=text)

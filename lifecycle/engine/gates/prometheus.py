@@ -9,11 +9,11 @@ from typing import Any
 
 import requests
 
-from lifecycle.engine.context import Context
 from lifecycle.engine.failures import NO_TARGET
-from lifecycle.engine.ledger import Ledger
-from lifecycle.engine.runs import find_run
-from lifecycle.engine.waves import profiles_of
+from lifecycle.engine.plan.waves import profiles_of
+from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.records.runs import find_run
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.gates import Gate, Query
@@ -27,7 +27,9 @@ class _NoAnswerError(LifecycleError):
     pass
 
 
-def judge(context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Sequence[str]) -> dict[str, str | None]:
+def judge(
+    context: Context, progress: RunProgress, gate: Gate, query: Query, nodes: Sequence[str]
+) -> dict[str, str | None]:
     try:
         series = _ask(context, query, gate.timeout)
         label = query.label or _USUAL_LABEL
@@ -39,7 +41,7 @@ def judge(context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Seq
         values = _by_node(context.site, label, series)
         if not (nodes := nodes or list(values)):
             return {NO_TARGET: f"the query gave no data for any node (by the label `{label}`)"}
-        references = _references(context, ledger, gate, query, nodes, values) if query.compares else {}
+        references = _references(context, progress, gate, query, nodes, values) if query.compares else {}
     except _NoAnswerError as error:
         return {NO_TARGET: str(error)}
     return {
@@ -70,11 +72,16 @@ def _beyond_limits(query: Query, values: Sequence[float], reference: tuple[float
 
 
 def _references(
-    context: Context, ledger: Ledger, gate: Gate, query: Query, nodes: Sequence[str], values: dict[str, list[float]]
+    context: Context,
+    progress: RunProgress,
+    gate: Gate,
+    query: Query,
+    nodes: Sequence[str],
+    values: dict[str, list[float]],
 ) -> dict[str, tuple[float, str]]:
     """The median of the unchanged nodes of the same profile. When none is left, of all of them before the run."""
     profiles = profiles_of(context)
-    changed = {step.target for step in ledger.steps() if step.changes}.union(nodes)
+    changed = {step.target for step in progress.steps() if step.changes}.union(nodes)
     earlier = None
     references = {}
     for profile in {profiles.get(node) for node in nodes}:
@@ -85,7 +92,7 @@ def _references(
         )
         if not any(map(math.isfinite, found)):
             if earlier is None:
-                series = _ask(context, query, gate.timeout, find_run(context, ledger.run).started)
+                series = _ask(context, query, gate.timeout, find_run(context, progress.run).started)
                 earlier = _by_node(context.site, query.label or _USUAL_LABEL, series)
             found, whose = [value for node in alike for value in earlier.get(node, ())], "the nodes before the run"
         finite = list(filter(math.isfinite, found))

@@ -8,7 +8,7 @@ from lifecycle.errors import TargetError
 from lifecycle.site.model import KubernetesAccess
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 _CUT_SHORT = "its worker was restarted meanwhile, and it is not known whether the request was carried out"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.engine.document import Address, Document, Resource, Work, describe
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.document import Address, Document, Resource, Work, describe
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.host.permit import Permit, now
+from lifecycle.host.lease import Lease, now
 from lifecycle.state.database import StateError
-from lifecycle.state.parcels import Parcels, Progress
 from lifecycle.state.shared_lock import LEASE_SECONDS
+from lifecycle.state.task_queue import Progress, TaskQueue
 
 BEAT_SECONDS = 1.0
 _MISSED_BEATS = 3
@@ -28,8 +28,8 @@ class _Sent:
 class Dispatcher:
     """For any thread."""
 
-    def __init__(self, parcels: Parcels, permit: Permit, deadline: float, release: str, sender: str | None) -> None:
-        self._parcels, self._permit, self._deadline = parcels, permit, deadline
+    def __init__(self, parcels: TaskQueue, lease: Lease, deadline: float, release: str, sender: str | None) -> None:
+        self._parcels, self._lease, self._deadline = parcels, lease, deadline
         self._release, self._sender = release, sender
         self._first_asked: dict[str, float] = {}
         self._database_back = -math.inf
@@ -46,7 +46,7 @@ class Dispatcher:
                 self._look(questions, sent, answers)
                 if len(answers) == len(questions):
                     return answers
-                self._permit.is_valid()
+                self._lease.is_valid()
                 time.sleep(min(_LONGEST_NAP, _FIRST_NAP + (now() - began) / 30))
         except BaseException:
             with contextlib.suppress(StateError):

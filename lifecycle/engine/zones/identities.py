@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lifecycle.access import trust
-from lifecycle.access.trust import HOST_KEY, JUMP_HOST_KEY, Identity, Standing
-from lifecycle.engine.context import Context
+from lifecycle.access.trust import HOST_KEY, JUMP_HOST_KEY, Identity, TrustStatus
+from lifecycle.engine.workspace import Context
 
 
 def identities(context: Context, targets: Sequence[str]) -> Iterator[list[Identity]]:
@@ -24,7 +24,7 @@ def identities(context: Context, targets: Sequence[str]) -> Iterator[list[Identi
             break
         answers = context.zones.each(_show_identities, far, number, lost=str)
         found = [
-            Identity(name, HOST_KEY, Standing.UNKNOWN, each) if isinstance(each, str) else each
+            Identity(name, HOST_KEY, TrustStatus.UNKNOWN, each) if isinstance(each, str) else each
             for name, each in answers.items()
         ]
         found = [trust.with_pin(each, context.transport.pins) for each in found]

@@ -4,7 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.engine.document import (
+from lifecycle.engine.zones.declared import Declared
+from lifecycle.errors import LifecycleError
+from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.document import (
     Address,
     Document,
     Fields,
@@ -15,13 +18,10 @@ from lifecycle.engine.document import (
     Snapshot,
     Work,
 )
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
-from lifecycle.engine.side_by_side import side_by_side
-from lifecycle.engine.zones.declared import Declared
-from lifecycle.errors import LifecycleError
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
 
 Memory = dict[int, Any]
 """Of one target, by position in the owner's `memories`."""
@@ -89,8 +89,8 @@ class ZonedOwner(Owner):
     def apply_twice(self, work: Work) -> Outcomes:
         return self._in_turns("apply_twice", work)
 
-    def rehearse(self, work: Work) -> Outcomes:
-        return self._call("rehearse", work, _failed)
+    def dry_run(self, work: Work) -> Outcomes:
+        return self._call("dry_run", work, _failed)
 
     def confirm(self, work: Work) -> Outcomes:
         return self._unless_idle("confirm", work)
@@ -147,7 +147,7 @@ class ZonedOwner(Owner):
 
         if not (near and far):
             return ask_workers() if far else dict(getattr(self._near, method)(work))
-        both = side_by_side({"near": lambda: getattr(self._near, method)(near), "far": ask_workers})
+        both = run_in_parallel({"near": lambda: getattr(self._near, method)(near), "far": ask_workers})
         return {**both["near"], **both["far"]}
 
 

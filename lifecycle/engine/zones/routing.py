@@ -9,16 +9,16 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lifecycle.access.far import ZONE_VARIABLE, Commands
-from lifecycle.engine.side_by_side import side_by_side
 from lifecycle.engine.zones import commands as forwarded
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.parallel import run_in_parallel
 from lifecycle.site.diagnostics import suggest
 from lifecycle.site.model import KubernetesAccess
 
 if TYPE_CHECKING:
-    from lifecycle.engine.context import Context
+    from lifecycle.engine.workspace import Context
     from lifecycle.engine.zones.dispatch import Dispatcher
-    from lifecycle.state.parcels import Parcels
+    from lifecycle.state.task_queue import TaskQueue
 
 ResultT = TypeVar("ResultT")
 Function = Callable[..., Mapping[str, ResultT]]
@@ -63,7 +63,7 @@ class Zones:
         if near is None:
             return dict(calls["far"]())
         calls["near"] = partial(function, self._context, near, *arguments)
-        return {name: each for results in side_by_side(calls).values() for name, each in results.items()}
+        return {name: each for results in run_in_parallel(calls).values() for name, each in results.items()}
 
     def one(self, function: Function[Any], target: str, *arguments: Any, is_repeatable: bool = True) -> Any:
         """Raises a result that is a TargetError."""
@@ -131,17 +131,17 @@ class Zones:
 
         return digests_of_files(self._context)
 
-    def _parcels(self) -> "Parcels":
-        from lifecycle.state.parcels import Parcels
+    def _parcels(self) -> "TaskQueue":
+        from lifecycle.state.task_queue import TaskQueue
 
-        return Parcels(self._context.postgres, self._context.store.vault.cipher)
+        return TaskQueue(self._context.postgres, self._context.store.vault.cipher)
 
     def _connected(self) -> "Dispatcher":
         from lifecycle.engine.zones.dispatch import Dispatcher
         from lifecycle.engine.zones.shard import release
 
-        permit, deadline = self._context.permit, self._context.site.workers.deadline
+        lease, deadline = self._context.lease, self._context.site.workers.deadline
         with self._lock:
             if self._dispatcher is None:
-                self._dispatcher = Dispatcher(self._parcels(), permit, deadline, release(), self.served)
+                self._dispatcher = Dispatcher(self._parcels(), lease, deadline, release(), self.served)
             return self._dispatcher

@@ -13,12 +13,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Observation, Snapshot
-from lifecycle.engine.events import Event
-from lifecycle.engine.owner import Outcome
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.document import Observation, Snapshot
+from lifecycle.sdk.events import Event
+from lifecycle.sdk.owner import Outcome
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.state.rows import Hold
 

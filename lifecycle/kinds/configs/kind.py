@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Resource
 from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_UNASKED, matches
 from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
 
 CHECKS = "checks"
 """In a file's payload, the checks that must pass once it is written. A snapshot has none, so none stops a rollback."""

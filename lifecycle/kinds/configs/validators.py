@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lifecycle.engine.document import Document, describe
+from lifecycle.sdk.document import Document, describe
 
 # In a copy, since netplan writes what it generates. Offline, or it would have systemd and udev reload.
 _NETPLAN = """

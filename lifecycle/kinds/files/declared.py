@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.files.model import FileEntry, FilePath
+from lifecycle.sdk.document import Document
 from lifecycle.site.diagnostics import ProblemError
 
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Presumed, Resource
 from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN
 from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
+from lifecycle.sdk.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Presumed, Resource
 from lifecycle.site.diagnostics import ProblemError
 
 _NUMBERS = {"owner": "uid", "group": "gid"}

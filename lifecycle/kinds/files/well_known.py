@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from lifecycle.engine.document import DRAINS
 from lifecycle.kinds.services.kind import DAEMON_RELOAD
+from lifecycle.sdk.document import DRAINS
 
 _UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
 _SSHD = (

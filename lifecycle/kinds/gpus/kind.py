@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import REBOOTS, Disruption, Document, Fields, Resource
 from lifecycle.kinds.gpus.models import misfit_on, models_like
 from lifecycle.kinds.gpus.placement_agent import mig_misfit
 from lifecycle.kinds.gpus.wishes_agent import Wishes, gpu_has, gpus_have, wish_for_gpu, wishes_met_by
 from lifecycle.kinds.gpus.wording import describe_wishes
 from lifecycle.kinds.kind import KEPT_ON, Kind, Reading, Taken
+from lifecycle.sdk.document import REBOOTS, Disruption, Document, Fields, Resource
 
 NAME = "gpus"
 _CHANGES_THE_SHARE = "may also change DefMemPerGPU, so that a job fits on each instance"
@@ -31,7 +31,7 @@ def setting_resource(setting: str, wishes: Wishes, at_boot: Wishes | None, **slu
         {"setting": setting, "wishes": wishes, "at_boot": at_boot, **slurm},
         triggers=(REBOOTS,) if setting == "ecc" else (),
         disruption=Disruption.DRAIN if setting == "mig" else Disruption.HARMLESS,
-        calm=("at_boot",),
+        updatable_in_place=("at_boot",),
         claims=(f"gpus:{setting}",),
     )
 

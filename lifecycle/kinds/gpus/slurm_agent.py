@@ -6,8 +6,8 @@ import re
 import time
 from typing import Any, Dict, List, Optional
 
-from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
 from lifecycle.kinds.gpus.gres_agent import GRES_CONF, SLURM_CONF, gres_changes_in, gres_conf_with, gres_counts
+from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
 
 # Imports are dropped by the line when the program is joined, so none may wrap.
 # isort: split

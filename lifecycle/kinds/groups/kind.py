@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.names import brief
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
-from lifecycle.engine.document import REBOOTS, Document, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.kernel_args.drop_in import drop_in_for
 from lifecycle.kinds.kernel_args.kind import ABSENT, KIND, PROTECTED, spelt
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name
 from lifecycle.kinds.kind import Entry
+from lifecycle.sdk.document import REBOOTS, Document, Resource
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import REBOOTS, Document, Fields, Resource
 from lifecycle.kinds.kernel_args.drop_in import is_generated, needs_quotes
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import GRUB_MENU
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name, kernel_arguments_in
 from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.sdk.document import REBOOTS, Document, Fields, Resource
 
 ABSENT = "absent"
 # With these a node finds its root and starts, or the boot loader writes them itself.

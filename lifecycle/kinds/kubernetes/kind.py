@@ -7,7 +7,6 @@ What takes two hosts to judge, such as whose cluster a worker is in, is left to 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import DRAINS, Address, Document, Fields, Resource
 from lifecycle.kinds.kind import KEPT_ON, Kind, Reading, Taken
 from lifecycle.kinds.kubernetes.probe import (
     CLUSTER_PKI,
@@ -20,6 +19,7 @@ from lifecycle.kinds.kubernetes.probe import (
 )
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.names import fold
+from lifecycle.sdk.document import DRAINS, Address, Document, Fields, Resource
 
 NAME = "kubernetes"
 FORGETS_CPUS = ("forget the CPU manager's state", "")
@@ -48,7 +48,7 @@ def worker(node: str, controller: str, join_configuration: Mapping[str, Any]) ->
 
 
 def cni() -> Document:
-    return {(NAME, CNI): Resource(_CNI_APPLIED, follows=frozenset({"files"}), stays=True)}
+    return {(NAME, CNI): Resource(_CNI_APPLIED, follows=frozenset({"files"}), retain_on_delete=True)}
 
 
 def _control_plane_fields(wanted: Resource, reading: Reading) -> Fields | None:

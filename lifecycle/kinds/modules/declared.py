@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.engine.document import REBOOTS, Document, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.modules.kind import KIND, MAY_UNLOAD, REBUILDS_INITRAMFS, plain_value
 from lifecycle.kinds.modules.probe import module_boot_file, module_config_file
+from lifecycle.sdk.document import REBOOTS, Document, Resource
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, matching
 

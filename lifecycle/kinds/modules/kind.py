@@ -7,11 +7,11 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import REBOOTS, Address, Document, Fields, Lacking, Resource
 from lifecycle.kinds.kernel_args.kind import TRIED_ONCE
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
 from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_loaded_with_file
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Lacking, Resource
 
 REBUILDS_INITRAMFS = ("rebuild the initramfs", "")
 MAY_UNLOAD = ("unload", "")
@@ -160,7 +160,7 @@ class Modules(Kind):
         payload = {"option": option, "default": True, "undoing": undoing if option in reading["shown"] else None}
         return Resource({"running": _running(option, reading)}, payload)
 
-    def bystanders(self, changing: Resource) -> list[Address]:
+    def also_disturbs(self, changing: Resource) -> list[Address]:
         """Has a snapshot read the next boot, which `refusals` and `notes` need."""
         is_module = any(changing.payload.get(name) for name in ("option", "blocked", "unblock"))
         return [_NEXT_BOOT] if REBUILDS_INITRAMFS in changing.triggers or is_module else []

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.model import FilePath
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.mounts.kind import KIND, mount_resource
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, is_bind
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import mount_drop_in_text
+from lifecycle.sdk.document import Document
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, OneOrMany, matching
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.dependent_files import files_changing
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_give, is_mounted_as, spec_text
@@ -18,6 +17,7 @@ from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     mount_drop_in_text,
 )
 from lifecycle.names import brief
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
 
 Lines = list[list[Any]]
 """Lines of fstab: each one's number, if it has had one, and its bytes in base64."""
@@ -33,7 +33,7 @@ def mount_resource(path: str, spec: Spec | None, lines: Lines, drop_ins: Mapping
         # As JSON, since a file that was edited need not be valid Unicode.
         {"spec": spec, "lines": lines, "drop_ins": json.dumps(drop_ins), **payload},
         disruption=Disruption.DRAIN,
-        calm=("at_boot", "required_by", "mounted") if spec else ("at_boot", "required_by"),
+        updatable_in_place=("at_boot", "required_by", "mounted") if spec else ("at_boot", "required_by"),
     )
 
 

@@ -6,11 +6,11 @@ import zlib
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.nics.live_agent import dscp_pairs
 from lifecycle.kinds.nics.probe import NIC_HALF_WRITTEN
 from lifecycle.kinds.writing import writer_program, writer_variables
+from lifecycle.sdk.document import Disruption, Document, Fields, Resource
 
 _LIVE = ("nics/probe.py", "nics/live_agent.py")
 _MARKINGS = ("traffic_class", "cnp_dscp", "cnp_priority")
@@ -18,7 +18,7 @@ _MTU_OF = "mtu of "
 
 
 def _resource(fields: Fields | None, **payload: Any) -> Resource:
-    return Resource(fields, payload, disruption=Disruption.DRAIN, calm=("at_boot",))
+    return Resource(fields, payload, disruption=Disruption.DRAIN, updatable_in_place=("at_boot",))
 
 
 def nic_resource(name: str, settings: Fields) -> Resource:

@@ -19,10 +19,10 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.declaring import Declarable
 from lifecycle.kinds.kind import Entry, Kind, Reading, SideEffect, Taken
 from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, version_text, versions_met
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.site.fields import matching
 
 _HERE = Path(__file__).parent

@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.kinds.declaring import Declarable
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.site.fields import matching
 
 UnitName = Annotated[
@@ -35,7 +35,7 @@ def service_resource(name: str, state: str = "running", enabled: bool | None = N
     return Resource(
         {"state": state, "enabled": state == "running" if enabled is None else enabled},
         disruption=Disruption.HARMLESS if state == "running" else Disruption.RESTART,
-        calm=("enabled",),
+        updatable_in_place=("enabled",),
         claims=(f"service:{name}",),
         # Debian starts a service when it installs or upgrades its package.
         follows=frozenset({"packages"} if state == "stopped" else ()),
@@ -110,7 +110,7 @@ class Services(Kind):
         refused: dict[Address, str] = {}
         for address, resource in work.items():
             is_own = address[0] == self.name and (_is_running(resource) or (resource.fields or {}).get("enabled"))
-            for _, unit in [address] if is_own else self.bystanders(resource):
+            for _, unit in [address] if is_own else self.also_disturbs(resource):
                 reading = readings[self.name, unit]
                 # A masked unit does not run, so a trigger passes it by.
                 if is_own and reading["LoadState"] == "masked" and not _has_unit_file(work, unit):
@@ -119,7 +119,7 @@ class Services(Kind):
                     refused[address] = Lacking(f"there is no unit {unit}, and nothing in this change installs one")
         return refused
 
-    def bystanders(self, changing: Resource) -> list[Address]:
+    def also_disturbs(self, changing: Resource) -> list[Address]:
         return [(self.name, unit) for _, unit in changing.triggers if unit]
 
     def variables(self, work: Document) -> dict[str, Any]:

@@ -5,10 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Document, Fields, Resource
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, our_key_lines
 from lifecycle.kinds.writing import writer_variables
+from lifecycle.sdk.document import Document, Fields, Resource
 
 _WRITER = (
     "files/module_utils/lifecycle_atomic.py",

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.engine.document import Address, Document, Fields, Resource
 from lifecycle.kinds.declaring import Declarable
 from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, SideEffect, Taken
 from lifecycle.kinds.sysctl.probe import (
@@ -18,6 +17,7 @@ from lifecycle.kinds.sysctl.probe import (
     sysctl_path,
     sysctl_settings,
 )
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.site.fields import Line, matching
 
 # The values at which the kernel locks these until the next boot.

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from lifecycle.engine.document import Document, Resource
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.groups.kind import AccountName, group_resource
 from lifecycle.kinds.ssh_keys.kind import keys_resource
 from lifecycle.kinds.ssh_keys.public_keys import keys_in_file
 from lifecycle.kinds.users.model import UserEntry
+from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.diagnostics import ProblemError
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
-from lifecycle.engine.document import Address, Document, Fields, Lacking, Resource
 from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
 from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.writing import writer_variables
+from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
 
 _WRITER = ("groups/probe.py", "users/probe.py", "users/write_agent.py")
 _TABLES = tuple(f"/etc/{name}" for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from lifecycle.engine.diff import Cause, Difference
-from lifecycle.engine.drift.outliers import Comparison
-from lifecycle.engine.drift.standing import Standing
-from lifecycle.engine.survey import Result, Status
+from lifecycle.drift.outliers import Comparison
+from lifecycle.drift.report import DriftReport
+from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.names import fold
 from lifecycle.report.data import Json, Redact, difference_json, result_json
 from lifecycle.report.holds import holds_json
 from lifecycle.report.lines import grouped
+from lifecycle.sdk.diff import Cause, Difference
 from lifecycle.state.drift_log import Episode, RepairState, Subject
 
 STATES = ("drift", "unknown", "waiting", "pending", "held", "in_sync")
@@ -28,7 +28,7 @@ def stamp(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="seconds") if moment else None
 
 
-def drift_json(standing: Standing, redact: Redact) -> Json:
+def drift_json(standing: DriftReport, redact: Redact) -> Json:
     ended = {each.id: each for scanned in standing.latest.values() for each in scanned.ended}
     report: Json = {
         "results": [_result_json(standing, each, redact) for each in standing.results],
@@ -43,7 +43,7 @@ def drift_json(standing: Standing, redact: Redact) -> Json:
     return report
 
 
-def _result_json(standing: Standing, result: Result, redact: Redact) -> Json:
+def _result_json(standing: DriftReport, result: Result, redact: Redact) -> Json:
     drifted = dict.fromkeys(each.address for each in result.differences if each.cause is Cause.DRIFT)
     subjects = [(result.stage, result.target, *address) for address in drifted]
     return result_json(result, redact) | {
@@ -55,7 +55,7 @@ def _result_json(standing: Standing, result: Result, redact: Redact) -> Json:
     }
 
 
-def groups_json(standing: Standing) -> list[Json]:
+def groups_json(standing: DriftReport) -> list[Json]:
     groups: dict[str, Json] = {}
     for result in standing.results:
         for group in _groups_of(result):

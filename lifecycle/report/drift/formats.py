@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.drift.standing import Standing
+from lifecycle.drift.report import DriftReport
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import write_durably
 from lifecycle.report.drift.data import drift_json
@@ -39,7 +39,7 @@ def format_of(path: Path, stated: str | None) -> str:
     )
 
 
-def rendered(name: str, context: Context, standing: Standing) -> str:
+def rendered(name: str, context: Context, standing: DriftReport) -> str:
     redact = context.references.redact
     match name:
         case "json":

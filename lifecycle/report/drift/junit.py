@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from lifecycle.engine.document import describe
-from lifecycle.engine.drift.outliers import Comparison
-from lifecycle.engine.drift.standing import Standing
+from lifecycle.drift.outliers import Comparison
+from lifecycle.drift.report import DriftReport
 from lifecycle.engine.failures import list_differences
-from lifecycle.engine.survey import Result
+from lifecycle.engine.scan.scan import Result
 from lifecycle.names import brief
 from lifecycle.report.data import Redact
 from lifecycle.report.drift.data import stamp, state_of
 from lifecycle.report.lines import grouped, printable
+from lifecycle.sdk.document import describe
 from lifecycle.site.drift import OUTLIERS
 
 _Case = tuple[str, str | None, str, str]
@@ -19,7 +19,7 @@ _Case = tuple[str, str | None, str, str]
 _TAGS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit(standing: Standing, redact: Redact) -> str:
+def junit(standing: DriftReport, redact: Redact) -> str:
     root = Element("testsuites", name=f"drift in {standing.site}")
 
     def text(value: str) -> str:

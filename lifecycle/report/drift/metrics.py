@@ -10,9 +10,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lifecycle.engine.diff import Cause
-from lifecycle.engine.drift.standing import Standing
+from lifecycle.drift.report import DriftReport
 from lifecycle.report.drift.data import STATES, state_of
+from lifecycle.sdk.diff import Cause
 
 Samples = Mapping[Any, float]
 """By a tuple of label values."""
@@ -33,7 +33,7 @@ class _Families(Collector):
         return iter(self._families)
 
 
-def metrics(standing: Standing, stages: Collection[str], *, site_is_valid: bool | None = None) -> str:
+def metrics(standing: DriftReport, stages: Collection[str], *, site_is_valid: bool | None = None) -> str:
     """`site_is_valid` is for a server. A file gets no ages, since they would stand still while it grows old."""
     families = _Families(standing.site)
     _findings(families, standing)
@@ -59,7 +59,7 @@ def metrics(standing: Standing, stages: Collection[str], *, site_is_valid: bool 
     return generate_latest(families).decode()
 
 
-def _findings(families: _Families, standing: Standing) -> None:
+def _findings(families: _Families, standing: DriftReport) -> None:
     targets = Counter((each.stage, state_of(each)) for each in standing.results)
     every_state = {(stage, state): targets[stage, state] for stage in standing.latest for state in STATES}
     families.add("targets", "Targets by their state in the latest scan.", ["stage", "state"], every_state)

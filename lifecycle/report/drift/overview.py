@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.drift.standing import Standing
+from lifecycle.drift.report import DriftReport
+from lifecycle.engine.workspace import Context
 from lifecycle.names import count_of, fold
 from lifecycle.report.data import Json, stages_json
 from lifecycle.report.drift.data import STATES, groups_json, history_rows, outliers_json, stamp, state_of
@@ -22,7 +22,7 @@ _REVIEWS: WeakKeyDictionary[Context, tuple[list[Json], list[tuple[str, str]]]] =
 _WORST_FIRST = (*STATES[:-1], "unscanned", STATES[-1])
 
 
-def overview(context: Context, standing: Standing, next_scans: Mapping[str, datetime | None] | None = None) -> Json:
+def overview(context: Context, standing: DriftReport, next_scans: Mapping[str, datetime | None] | None = None) -> Json:
     """With `next_scans`, it is that of a server."""
     site, redact = context.site, context.references.redact
     states = _states(context, standing)
@@ -76,7 +76,7 @@ def _review(context: Context) -> tuple[list[Json], list[tuple[str, str]]]:
     return _REVIEWS[context]
 
 
-def _states(context: Context, standing: Standing) -> dict[str, dict[str, str]]:
+def _states(context: Context, standing: DriftReport) -> dict[str, dict[str, str]]:
     """By device and stage. What a scan left out is not in sync."""
     states: dict[str, dict[str, str]] = {name: {} for name in context.site.devices}
     for stage, documents in context.desired.items():
@@ -89,7 +89,7 @@ def _states(context: Context, standing: Standing) -> dict[str, dict[str, str]]:
 
 def _scan_json(
     context: Context,
-    standing: Standing,
+    standing: DriftReport,
     stage: str,
     states: Mapping[str, Mapping[str, str]],
     next_scans: Mapping[str, datetime | None] | None,
@@ -106,7 +106,7 @@ def _scan_json(
     }
 
 
-def _notices(context: Context, standing: Standing) -> Iterator[tuple[str, str]]:
+def _notices(context: Context, standing: DriftReport) -> Iterator[tuple[str, str]]:
     if context.site.notice:
         yield "info", context.site.notice
     for rule in standing.expired_rules:

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
-from lifecycle.engine.document import Address, describe
-from lifecycle.engine.drift.outliers import Comparison
-from lifecycle.engine.drift.standing import Standing
+from lifecycle.drift.outliers import Comparison
+from lifecycle.drift.report import DriftReport
 from lifecycle.names import count_of, fold
 from lifecycle.report.drift.data import STATES, history_rows, state_of
 from lifecycle.report.holds import hold_lines
 from lifecycle.report.lines import Line, fenced, folded, grouped, table
 from lifecycle.report.text import drift_lines
+from lifecycle.sdk.document import Address, describe
 from lifecycle.state.drift_log import Ending, Episode, Subject
 
 _UNREAD = "(could not be read)"
 
 
-def standing_lines(standing: Standing) -> Iterator[Line]:
+def standing_lines(standing: DriftReport) -> Iterator[Line]:
     yield from hold_lines(standing.holds)
     for rule in standing.expired_rules:
         yield Line(f"The rule that ignored {rule.path} has expired ({rule.reason}).", "yellow")
@@ -87,7 +87,7 @@ def _minute(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp):%Y-%m-%d %H:%M}"
 
 
-def markdown(standing: Standing, text: Sequence[str]) -> list[str]:
+def markdown(standing: DriftReport, text: Sequence[str]) -> list[str]:
     """Only names stand outside the fence."""
     rows = []
     for stage, results in grouped(standing.results, lambda each: each.stage).items():

@@ -10,9 +10,9 @@ from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
 from lifecycle.names import brief, fold
 from lifecycle.review.cluster import Cluster
 from lifecycle.review.judgement import Judgement, judge, lacking
+from lifecycle.schedulers.kubernetes.bootstrap.overrides import yaml_mappings
+from lifecycle.schedulers.kubernetes.scheduling.charts import can_render
 from lifecycle.site.references import References
-from lifecycle.stages.bootstrap.kubernetes.overrides import yaml_mappings
-from lifecycle.stages.scheduling.kubernetes.charts import can_render
 
 IMAGES, EGRESS, MANAGEMENT = "security.images", "security.egress", "security.management"
 # Of a network that is not private, more than these bits is no longer a list of known services.

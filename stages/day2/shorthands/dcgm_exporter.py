@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, IPvAnyAddress, model_validator
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.services.kind import UnitName, service_resource
+from lifecycle.sdk.document import Document
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, Line, matching
 

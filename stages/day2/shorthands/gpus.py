@@ -5,7 +5,6 @@ import json
 from collections import Counter
 from typing import Annotated
 
-from lifecycle.engine.document import Document
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.gpus.gres_agent import GRES_OF, gres_type_of
 from lifecycle.kinds.gpus.kind import NAME, gres_resource, setting_resource
@@ -13,12 +12,13 @@ from lifecycle.kinds.gpus.model import GpuEntry, wishes_in
 from lifecycle.kinds.gpus.models import KNOWN_MODELS, misfit_on, models_like
 from lifecycle.kinds.gpus.wishes_agent import Wishes
 from lifecycle.kinds.gpus.wording import describe_wish, describe_wishes
+from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
+from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode
+from lifecycle.sdk.document import Document
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import kubernetes_nodes
-from lifecycle.stages.bootstrap.slurm.files import compute_nodes
-from lifecycle.stages.bootstrap.slurm.model import ComputeNode
 from lifecycle.stages.hardware.model import profile_names
 
 SettingName = Annotated[

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from lifecycle.engine.document import MAY_LOCK_OUT, Document
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.services.kind import UnitName
+from lifecycle.sdk.document import MAY_LOCK_OUT, Document
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
 

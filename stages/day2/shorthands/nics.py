@@ -4,12 +4,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from lifecycle.engine.document import Document, Fields
 from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.nics.kind import nic_resource
 from lifecycle.kinds.nics.probe import dscp_map_text
 from lifecycle.names import expand
+from lifecycle.sdk.document import Document, Fields
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 from lifecycle.stages.fabric.model import FabricFile, Roce

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lifecycle.engine.stage import Verdict
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.fabric.checks.directory import Certainty, Identity, Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault
 from lifecycle.stages.fabric.intent import Link

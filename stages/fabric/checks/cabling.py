@@ -1,7 +1,7 @@
 """The check of the cabling."""
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks import lldp
 from lifecycle.stages.fabric.checks.cables import Comparison
 from lifecycle.stages.fabric.checks.directory import Directory

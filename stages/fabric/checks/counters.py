@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.directory import plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
 from lifecycle.stages.fabric.checks.look import Look, Ports, readable

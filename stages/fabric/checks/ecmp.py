@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of, readable
 from lifecycle.stages.fabric.intent import Link

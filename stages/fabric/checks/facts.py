@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import NO_DRIVER, TargetError
+from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.infiniband import discover
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look
 from lifecycle.stages.fabric.driver import Driver, PortState

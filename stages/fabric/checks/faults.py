@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lifecycle.engine.stage import Finding, Verdict
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
+from lifecycle.sdk.stage import Finding, Verdict
 
 
 class Fault(NamedTuple):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.findings import patiently
-from lifecycle.engine.holds import Holds
-from lifecycle.engine.stage import CheckScope, Finding
-from lifecycle.engine.survey import not_installed
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.scan.scan import not_installed
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.findings import patiently
+from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric import waiting
 from lifecycle.stages.fabric.checks.nics import Nic, read_nics
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState

@@ -1,9 +1,9 @@
 """A run of nccl-tests across the fabric, for a gate."""
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.look import Look
 from lifecycle.stages.fabric.checks.model import NcclRun
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth

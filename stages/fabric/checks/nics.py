@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from lifecycle.engine.stage import Check, later
+from lifecycle.sdk.stage import Check, later
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.platforms import platform_named

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.findings import finding, findings_of
-from lifecycle.engine.stage import CheckScope, Finding
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of, fold
+from lifecycle.sdk.findings import finding, findings_of
+from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of
 
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import CheckScope, Finding, Verdict
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.directory import Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
 from lifecycle.stages.fabric.checks.infiniband import discover

@@ -2,7 +2,7 @@
 
 import re
 
-from lifecycle.engine.document import Document
+from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.eos.dialect import EOS, one_value_each
 from lifecycle.stages.fabric.vendor_config.commands import applied, commands, without_addresses
 from lifecycle.stages.fabric.vendor_config.parse import parse

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from lifecycle.engine.document import Address, Document, Resource
+from lifecycle.sdk.document import Address, Document, Resource
 from lifecycle.stages.fabric.eos.dialect import EOS
 from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, resource_of
 
@@ -26,7 +26,13 @@ def _resource(address: Address, owned: Owned) -> Resource:
             "ip address": ip_address.removeprefix("ip address "),
             "shutdown": shutdown,
         }
-        return Resource(fields, part.payload(), disruption=owned.disruption, calm=owned.calm, cuts_off=owned.cuts_off)
+        return Resource(
+            fields,
+            part.payload(),
+            disruption=owned.disruption,
+            updatable_in_place=owned.updatable_in_place,
+            drains_nodes=owned.drains_nodes,
+        )
     return resource_of(EOS, owned, part.filled(EOS))
 
 

@@ -7,9 +7,9 @@ from ipaddress import IPv4Address
 
 from nornir.core.task import Task
 
-from lifecycle.engine.document import Document, Observation, Snapshot
-from lifecycle.engine.machines import Machine
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.machines import Machine
 from lifecycle.stages.fabric.blank import is_in_service
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.eos import maintenance, state

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from lifecycle.engine.document import Address, Document
+from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.eos.dialect import EOS
 from lifecycle.stages.fabric.vendor_config.commands import with_parts
 from lifecycle.stages.fabric.vendor_config.parts import Lines, part_of

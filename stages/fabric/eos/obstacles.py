@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from lifecycle.engine.document import Address, Document
+from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.eos.dialect import EOS, PFC
 from lifecycle.stages.fabric.eos.management import Management
 from lifecycle.stages.fabric.vendor_config.commands import applied

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
 
-from lifecycle.engine.document import Address, Disruption
+from lifecycle.sdk.document import Address, Disruption
 from lifecycle.stages.fabric.eos.dialect import EOS, MOST_PATHS, PFC, one_value_each
 from lifecycle.stages.fabric.eos.qos import qos_parts
 from lifecycle.stages.fabric.intent import Acl, Link, Routing, SwitchIntent
@@ -24,8 +24,8 @@ def owned_parts(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
     """And why some of the site's own lines are refused."""
     disruption = Disruption.DRAIN if intent.behind else Disruption.RESTART
 
-    def disruptive(part: Part, cuts_off: tuple[str, ...] = intent.behind) -> Owned:
-        return Owned(part, disruption, _CALM, cuts_off)
+    def disruptive(part: Part, drains_nodes: tuple[str, ...] = intent.behind) -> Owned:
+        return Owned(part, disruption, _CALM, drains_nodes)
 
     owned: dict[Address, Owned] = {}
     # A port's own QoS lines would win over the profile.
@@ -51,8 +51,8 @@ def owned_parts(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
 
 
 def rule_count(acl: Acl) -> int:
-    sources, permit, deny = (len(_spelled(tuple(each))) for each in (acl.sources, acl.permit, acl.deny))
-    return sources * permit + deny + 1
+    sources, lease, deny = (len(_spelled(tuple(each))) for each in (acl.sources, acl.lease, acl.deny))
+    return sources * lease + deny + 1
 
 
 def _port(link: Link, mtu: int | None) -> Tree:
@@ -83,7 +83,7 @@ def _bgp(routing: Routing, links: Sequence[Link]) -> Tree:
 
 def _rules(acl: Acl) -> Iterator[str]:
     for source in _spelled(tuple(acl.sources)):
-        yield from (f"permit ip {source} {destination}" for destination in _spelled(tuple(acl.permit)))
+        yield from (f"permit ip {source} {destination}" for destination in _spelled(tuple(acl.lease)))
     yield from (f"deny ip any {destination}" for destination in _spelled(tuple(acl.deny)))
     yield "permit ip any any"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from lifecycle.engine.document import Document
+from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.driver import Driver, Platform
 from lifecycle.stages.fabric.eos.dialect import EOS, MOST_PATHS, full_port_name
 from lifecycle.stages.fabric.eos.document import document_from

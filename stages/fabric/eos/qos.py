@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from lifecycle.engine.document import Address
+from lifecycle.sdk.document import Address
 from lifecycle.stages.fabric.eos.dialect import EOS, PFC, WATCHDOG
 from lifecycle.stages.fabric.intent import Lossless
 from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Owned, Section, line_of

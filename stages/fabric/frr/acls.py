@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
 
-from lifecycle.engine.document import Resource
+from lifecycle.sdk.document import Resource
 from lifecycle.stages.fabric.frr.acl_agent import TABLE_PREFIX, acl_fields
 from lifecycle.stages.fabric.intent import Acl
 
@@ -20,7 +20,7 @@ _CHAIN = """\
 
 def acl_table(acl: Acl) -> str:
     sets = [_set("ports", "type ifname", [f'"{port}"' for port in acl.ports])]
-    for name, networks in (("sources", acl.sources), ("permit", acl.permit), ("deny", acl.deny)):
+    for name, networks in (("sources", acl.sources), ("permit", acl.lease), ("deny", acl.deny)):
         sets.append(_set(name, "type ipv4_addr; flags interval", _disjoint(tuple(networks))))
     return f"table ip {TABLE_PREFIX}{acl.name} {{\n{''.join(sets)}{_CHAIN}}}\n"
 

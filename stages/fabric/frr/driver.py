@@ -8,11 +8,11 @@ from typing import Any
 from nornir.core.task import Task
 
 from lifecycle.access.programs import lean_program, read_program
-from lifecycle.engine.document import Document, Observation, Snapshot
-from lifecycle.engine.machines import Machine
 from lifecycle.errors import TargetError
 from lifecycle.owners.nornir import shell_of
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.machines import Machine
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.frr.answers import bgp_states_in, neighbours_in, port_state
 from lifecycle.stages.fabric.frr.config_agent import masked

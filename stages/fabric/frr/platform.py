@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
+from lifecycle.sdk.document import Disruption, Document, Fields, Resource
 from lifecycle.stages.fabric.driver import Driver, Platform
 from lifecycle.stages.fabric.frr.acl_agent import replacing_tables
 from lifecycle.stages.fabric.frr.acls import acl_resource, acl_table
@@ -83,9 +83,9 @@ def _document(intent: SwitchIntent) -> Document:
     behind = intent.behind
     disruption = Disruption.DRAIN if behind else Disruption.RESTART
 
-    def resource(fields: Fields, lines: list[str] | None = None, cuts_off: tuple[str, ...] = behind) -> Resource:
+    def resource(fields: Fields, lines: list[str] | None = None, drains_nodes: tuple[str, ...] = behind) -> Resource:
         payload = {"lines": lines} if lines else {}
-        return Resource(fields, payload, disruption=disruption, calm=_CALM, cuts_off=cuts_off)
+        return Resource(fields, payload, disruption=disruption, updatable_in_place=_CALM, drains_nodes=drains_nodes)
 
     document = {("acls", acl.name): acl_resource(acl_table(acl)) for acl in intent.acls}
     sections: Document = {}
@@ -94,10 +94,10 @@ def _document(intent: SwitchIntent) -> Document:
         loopback = ["interface lo", f" ip address {router.loopback}/32"]
         sections["config", loopback[0]] = resource(section_fields(loopback), loopback)
     for near, far, rail in intent.links if intent.mtu else ():
-        cuts_off = behind if rail is None else (far.device,)
+        drains_nodes = behind if rail is None else (far.device,)
         fields, lines = interface_section(near.port, f"{far.device} {far.port}", near.ip and near.address)
-        document["ports", near.port] = _port(intent.mtu, disruption, cuts_off)
-        sections["config", lines[0]] = resource(fields, lines, cuts_off)
+        document["ports", near.port] = _port(intent.mtu, disruption, drains_nodes)
+        sections["config", lines[0]] = resource(fields, lines, drains_nodes)
     if router:
         bgp = _bgp(router, intent.links)
         sections["config", BGP] = resource(section_fields(bgp), bgp)
@@ -108,8 +108,8 @@ def _document(intent: SwitchIntent) -> Document:
             sections["lines", line_key(line)] = replace(
                 line_resource(identity(line), line),
                 disruption=Disruption.HARMLESS if line[-1].startswith(_CALM_LINES) else disruption,
-                calm=_CALM,
-                cuts_off=behind,
+                updatable_in_place=_CALM,
+                drains_nodes=behind,
             )
     return document | sections
 
@@ -141,5 +141,7 @@ def _with_line(section: Resource, line: Line) -> Resource:
 
 
 @lru_cache(maxsize=256)
-def _port(mtu: int, disruption: Disruption, cuts_off: tuple[str, ...]) -> Resource:
-    return Resource({"mtu": mtu, "state": "up"}, disruption=disruption, calm=_CALM, cuts_off=cuts_off)
+def _port(mtu: int, disruption: Disruption, drains_nodes: tuple[str, ...]) -> Resource:
+    return Resource(
+        {"mtu": mtu, "state": "up"}, disruption=disruption, updatable_in_place=_CALM, drains_nodes=drains_nodes
+    )

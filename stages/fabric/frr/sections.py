@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from lifecycle.engine.document import Fields, Resource
+from lifecycle.sdk.document import Fields, Resource
 from lifecycle.stages.fabric.frr.config_agent import BGP, Line, identity, masked, nested, section_key
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Interface, IPv4Network
 from typing import NamedTuple
 
-from lifecycle.engine.document import Address, Document
+from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.nxos.dialect import NXOS, WATCHDOG, WATCHDOG_TIME, is_chained
 from lifecycle.stages.fabric.vendor_config.commands import applied, commands, without_addresses
 from lifecycle.stages.fabric.vendor_config.parse import parse

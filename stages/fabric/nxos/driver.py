@@ -7,8 +7,8 @@ from ipaddress import IPv4Address
 
 from nornir.core.task import Task
 
-from lifecycle.engine.document import Document, Observation, Snapshot
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document, Observation, Snapshot
 from lifecycle.stages.fabric.blank import is_in_service
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.nxos import state

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from lifecycle.engine.document import Address, Disruption, Document
+from lifecycle.sdk.document import Address, Disruption, Document
 from lifecycle.stages.fabric.driver import Driver, Platform
 from lifecycle.stages.fabric.intent import Link, Routing, SwitchIntent
 from lifecycle.stages.fabric.nxos import acls, qos
@@ -85,8 +85,8 @@ def _owned(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
     if intent.mtu:
         owned["config", "feature lldp"] = Owned(Lines([line_of(NXOS, (), "feature lldp")]))
         for link in intent.links:
-            port, cuts_off = _port(link, intent.mtu), behind if link.rail is None else (link.b.device,)
-            owned["config", port.header] = Owned(port, disruption, _CALM, cuts_off)
+            port, drains_nodes = _port(link, intent.mtu), behind if link.rail is None else (link.b.device,)
+            owned["config", port.header] = Owned(port, disruption, _CALM, drains_nodes)
     lines = intent.lines
     if routing := intent.routing:
         loopback = Section("interface loopback0", {f"ip address {routing.loopback}/32": {}})

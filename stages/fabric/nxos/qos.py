@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from lifecycle.engine.document import Address, Disruption
+from lifecycle.sdk.document import Address, Disruption
 from lifecycle.stages.fabric.intent import Lossless
 from lifecycle.stages.fabric.nxos.dialect import NXOS, PFC, WATCHDOG, WATCHDOG_TIME
 from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Owned, Section, line_of
@@ -89,7 +89,7 @@ class _Policies:
                 Section(header, body),
                 # The switch shares out its buffers anew for these.
                 Disruption.RESTART if header in (self._network, self._buffers) else Disruption.HARMLESS,
-                calm=("saved",),
+                updatable_in_place=("saved",),
                 claims=tuple(claims.get(header, ())),
             )
             for header, body in sections.items()

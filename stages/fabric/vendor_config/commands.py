@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from hier_config import HConfig, HConfigChild
 from hier_config.platforms.driver_base import HConfigDriverBase, HConfigDriverRules
 
-from lifecycle.engine.document import Document
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.parts import Part, Section, part_of

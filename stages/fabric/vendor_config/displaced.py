@@ -6,9 +6,9 @@ No dialect knows all the lines that exclude each other, so this is seen only aft
 from functools import reduce
 from operator import getitem
 
-from lifecycle.engine.document import Document
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.vendor_config.commands import applied
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, walk

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import ip_interface
 
-from lifecycle.engine.document import Address
+from lifecycle.sdk.document import Address
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.parse import canonical

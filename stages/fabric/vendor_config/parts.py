@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.secrets import digest, masked
@@ -205,8 +205,8 @@ class Owned(NamedTuple):
 
     part: Part
     disruption: Disruption = Disruption.HARMLESS
-    calm: tuple[str, ...] = ()
-    cuts_off: tuple[str, ...] | None = ()
+    updatable_in_place: tuple[str, ...] = ()
+    drains_nodes: tuple[str, ...] | None = ()
     claims: tuple[str, ...] = ()
 
 
@@ -237,8 +237,8 @@ def resource_of(dialect: Dialect, like: Owned | Resource, part: Part) -> Resourc
         part.payload(),
         hidden=frozenset(hidden),
         disruption=like.disruption,
-        calm=like.calm,
-        cuts_off=like.cuts_off,
+        updatable_in_place=like.updatable_in_place,
+        drains_nodes=like.drains_nodes,
         claims=like.claims,
     )
 

@@ -1,6 +1,6 @@
 """A driver's answers about a document, from the parsed config."""
 
-from lifecycle.engine.document import Address, Document, Observation, Snapshot, describe
+from lifecycle.sdk.document import Address, Document, Observation, Snapshot, describe
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section, part_of, resource_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, copied

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 
-from lifecycle.engine.diff import HIDDEN
+from lifecycle.sdk.diff import HIDDEN
 
 # A key's number, and the name of a key chain, are no secret and tell one line from another.
 _SECRET = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.engine.stage import Verdict
+from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.hardware.inside.output import Output, one_line
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from lifecycle.engine.stage import Verdict
+from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.hardware.inside.output import Output, one_line
 
 # Of mpirun --tag-output, and of srun --label.

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.stage import Finding, Verdict
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.stage import Finding, Verdict
 from lifecycle.stages.hardware.acceptance.dcgm import judge_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance, Nccl
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.engine.document import Fault
+from lifecycle.sdk.document import Fault
 from lifecycle.stages.hardware.inside.model import InBand
 from lifecycle.stages.hardware.inside.reading import Inside
 from lifecycle.stages.hardware.inside.smi import Gpu

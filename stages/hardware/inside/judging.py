@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 
-from lifecycle.engine.document import Document, Observation
+from lifecycle.sdk.document import Document, Observation
 from lifecycle.stages.hardware.inside.case import Case
 from lifecycle.stages.hardware.inside.gpu_checks import judge_gpus, judge_versions
 from lifecycle.stages.hardware.inside.link_checks import judge_fabric_manager, judge_nvlink, judge_rdma

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lifecycle.engine.document import Document, Resource
+from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, OneOrMany, matching
 from lifecycle.stages.hardware.inside.log_table_agent import FATAL, IGNORE, MESSAGES, UNLISTED, WARN

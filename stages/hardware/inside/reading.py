@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS
 from lifecycle.stages.hardware.inside.logs import Logged, parse_logs

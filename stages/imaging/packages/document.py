@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.engine.document import Disruption, Document, Fields, Resource
 from lifecycle.kinds.packages.builds_agent import (
     builds_in,
 )
 from lifecycle.kinds.packages.dnf_agent import DNF_SETTINGS
 from lifecycle.names import brief
+from lifecycle.sdk.document import Disruption, Document, Fields, Resource
 from lifecycle.site.site import Site
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.model import PackageStack
@@ -63,11 +63,11 @@ def _resource(site: Site, name: str, stack: PackageStack) -> Resource:
         fields,
         {"stack": asked, "at_boot": at_boot},
         disruption=Disruption.REBOOT,
-        calm=CALM,
+        updatable_in_place=CALM,
         claims=tuple(claims),
         reserves=_RESERVED,
         place=site.sources[NAME].place("packages", name),
-        stays=True,
+        retain_on_delete=True,
     )
 
 

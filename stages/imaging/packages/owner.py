@@ -4,10 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Fields, Listing, Observation, Resource, Snapshot, Work
-from lifecycle.engine.machines import identified
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.packages.builds_agent import (
     builds_in,
@@ -21,6 +18,9 @@ from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import managed_on
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
+from lifecycle.sdk.document import Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.machines import identified
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import KERNEL_PINS, RUNNING, STACK, Status, stack_fields
 from lifecycle.stages.imaging.packages.snapshots import snapshot_of
@@ -72,7 +72,7 @@ class PackageOwner(Owner):
     def apply(self, work: Work) -> Outcomes:
         return self._reboot_where_due(work, self._play("apply", work))
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         return self._play("apply", work, check=True)
 
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:

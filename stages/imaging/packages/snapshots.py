@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from lifecycle.engine.document import Fields, Resource, Snapshot
 from lifecycle.kinds.packages.kind import side_effects
+from lifecycle.sdk.document import Fields, Resource, Snapshot
 from lifecycle.stages.imaging.packages.document import (
     CALM,
     NOT_LOADED,

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Work
-from lifecycle.engine.owner import Outcome, Outcomes
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners.ansible import FORKS, run_playbook
+from lifecycle.sdk.document import Work
+from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots.document import ROOT, SLOT, Status, root_fields
 from lifecycle.stages.imaging.slots.nodes import MODULE_UTILS

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.baseline import Entry, load_baselines
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Address, Resource
+from lifecycle.engine.records.baselines import Entry, load_baselines
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.sdk.document import Address, Resource
 from lifecycle.stages.imaging.model import ImagingFile
 from lifecycle.stages.imaging.slots import data_agent, data_paths
 from lifecycle.stages.imaging.slots.document import Status

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from lifecycle.engine.context import Context
-from lifecycle.engine.diagnosis import SSH, THIS_MACHINE, Diagnosis, Examination
-from lifecycle.engine.document import Work
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.diagnosis import SSH, THIS_MACHINE, Diagnosis, Examination
+from lifecycle.sdk.document import Work
 from lifecycle.stages.imaging.model import NAME, ImagingFile
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.document import ROOT, Status

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from lifecycle.engine.stage import Inputs
+from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.stages.imaging.model import NAME, ImagingFile
 from lifecycle.stages.imaging.slots.model import DIGEST_PATTERN, Image

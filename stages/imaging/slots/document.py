@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.engine.document import Address, Disruption, Document, Fields, Resource
-from lifecycle.engine.stage import Inputs
 from lifecycle.names import fold
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.stage import Inputs
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site
 from lifecycle.stages.imaging.model import NAME, ImagingFile
@@ -65,8 +65,8 @@ def _document(config: ImagingFile, name: str, digest: str, disk: DiskHints | Non
         "boot_within": config.boot_within,
     }
     return {
-        ROOT: Resource(fields, payload, disruption=Disruption.REBOOT, renews=True),
-        SLOT: Resource(SETTLED, {"boot_within": config.boot_within}, stays=True),
+        ROOT: Resource(fields, payload, disruption=Disruption.REBOOT, reimages=True),
+        SLOT: Resource(SETTLED, {"boot_within": config.boot_within}, retain_on_delete=True),
     }
 
 

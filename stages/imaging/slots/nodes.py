@@ -11,9 +11,9 @@ import asyncssh
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
 from lifecycle.access.programs import read_program
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Work
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.sdk.document import Document, Work
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.stages.imaging import running_agent
 from lifecycle.stages.imaging.model import NAME, ImagingFile

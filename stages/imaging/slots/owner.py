@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from lifecycle.access.power import power_cycle, power_off
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Document, Observation, Resource, Snapshot, Work
-from lifecycle.engine.owner import Outcome, Outcomes, Owner
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners.leftovers import activity_on, await_quiet
+from lifecycle.sdk.document import Document, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.batch import Batch
@@ -95,7 +95,7 @@ class SlotOwner(Owner):
         self._on_trial |= {node: batch.statuses[node]["running"]["installation"] for node in batch.going()}
         return batch.outcomes()
 
-    def rehearse(self, work: Work) -> Outcomes:
+    def dry_run(self, work: Work) -> Outcomes:
         batch = Batch(self._context, work)
         batch.see(self._nodes.statuses(work))
         batch.play("try_new", {node: {} for node in _of_images(work)}, check=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 import asyncssh
 
 from lifecycle.access.power import power_off
-from lifecycle.engine.context import Context
-from lifecycle.engine.document import Resource
+from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Resource
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.batch import Batch
 from lifecycle.stages.imaging.slots.document import ROOT

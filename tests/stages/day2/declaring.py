@@ -2,8 +2,8 @@
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages, open_site
-from lifecycle.engine.context import validate_offline
+from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.engine.workspace import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from tests.commands import SiteFolder
 from tests.kinds.nic_host import SWITCHES

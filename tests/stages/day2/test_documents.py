@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages, stage_files
-from lifecycle.engine.context import validate_offline
+from lifecycle.compile.catalog import builtin_stages, stage_files
+from lifecycle.engine.workspace import validate_offline
 from lifecycle.site.loader import load_site
 from tests.commands import SiteFolder
 

@@ -5,7 +5,6 @@ import itertools
 
 import pytest
 
-from lifecycle.engine.document import Disruption
 from lifecycle.kinds.gpus.gres_agent import (
     GRES_CONF,
     SLURM_CONF,
@@ -17,6 +16,7 @@ from lifecycle.kinds.gpus.gres_agent import (
 )
 from lifecycle.kinds.gpus.models import models_like, offers_of
 from lifecycle.kinds.gpus.placement_agent import place_mig
+from lifecycle.sdk.document import Disruption
 from lifecycle.site.diagnostics import SiteError
 from tests.site.offline import OfflineSite
 

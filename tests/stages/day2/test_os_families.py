@@ -2,12 +2,12 @@
 
 import pytest
 
-from lifecycle.engine.basis import Basis
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
-from lifecycle.engine.selection import select_in_use
-from lifecycle.engine.survey import scan
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.plan.fingerprint import Fingerprint
+from lifecycle.engine.scan.scan import scan
+from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
 from tests.kinds.rpms import ROCKY
 
 pytestmark = pytest.mark.sshd
@@ -65,11 +65,11 @@ def test_one_context_follows_a_reinstallation_and_its_plans_stay_valid(network, 
 
     def look():
         with open_context(site.root, builtin_stages(), Events()) as context:
-            selection, basis, seen = select_in_use(context), Basis.of(context, []), []
+            selection, fingerprint, seen = select_in_use(context), Fingerprint.of(context, []), []
             for release in ("", UBUNTU, ROCKY):
                 host.write("/etc/os-release", release)
                 (result,) = scan(context, selection)
                 seen.append((result.status, [key for _, key in result.wanted]))
-            return seen, basis.changed_sources(context)
+            return seen, fingerprint.changed_sources(context)
 
     assert network.inside(look) == ([("unknown", []), ("differs", ["/srv/deb"]), ("differs", ["/srv/rpm"])], [])

@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from lifecycle.engine.stage import Verdict
+from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.hardware.acceptance.dcgm import judge_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth

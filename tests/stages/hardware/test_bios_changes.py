@@ -6,8 +6,8 @@ from unittest.mock import Mock
 import pytest
 
 from lifecycle.access.redfish import client
-from lifecycle.engine.document import Resource
 from lifecycle.errors import TargetError
+from lifecycle.sdk.document import Resource
 from lifecycle.stages.hardware import bios_change
 from tests.stages.hardware.bmcs import CAPTURES, IN_POST, LoopbackBmc, capture, connected, site_with, small_server
 

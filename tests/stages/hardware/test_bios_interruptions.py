@@ -18,7 +18,7 @@ soak = pytest.mark.soak
 TURBO = "bios Turbo value is Disabled, and was Enabled"
 KILLED_BEFORE_THE_ROLLBACK = """
 import os, runpy
-from lifecycle.engine import apply
+from lifecycle.engine.run import apply
 apply.roll_back = lambda *_, **__: os.kill(os.getpid(), 9)
 runpy.run_module("lifecycle", run_name="__main__")
 """

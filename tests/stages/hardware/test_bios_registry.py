@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.engine.document import Resource
+from lifecycle.sdk.document import Resource
 from lifecycle.stages.hardware.bios_restore import effects
 from lifecycle.stages.hardware.bios_snapshot import snapshot
 from lifecycle.stages.hardware.bios_staging import Staging

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.engine.catalog import builtin_stages
-from lifecycle.engine.context import open_context
-from lifecycle.engine.events import Events
-from lifecycle.engine.journal import WayBack, save_ways_back
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.run.journal import UndoRecord, save_ways_back
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
 from tests.stages.hardware.bmcs import OK
 from tests.stages.hardware.firmware import EFFICIENT, FACTORY, BmcWithFirmware
 from tests.stages.hardware.test_bios_changes import declaring
@@ -42,7 +42,7 @@ def as_the_release_saved_it(site):
     """It saved only the declared settings, and nothing of what they force."""
     with opened(site) as context:
         (step,) = (each for each in context.store.steps(1) if each.changes)
-        new = WayBack.load(context.store.vault, step.way_back)
+        new = UndoRecord.load(context.store.vault, step.way_back)
         snapshot = {at: new.snapshot[at] for at in new.intent}
         for resource in snapshot.values():
             del resource.payload["forced"]

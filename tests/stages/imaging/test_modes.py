@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.engine.owner import Owner
+from lifecycle.sdk.owner import Owner
 from lifecycle.stages.imaging.owner import ImagingOwner
 from lifecycle.stages.imaging.packages.owner import PackageOwner
 from lifecycle.stages.imaging.slots.owner import SlotOwner

@@ -1,0 +1,88 @@
+"""Finds the stages from their manifests and puts them in dependency order."""
+
+import functools
+import graphlib
+import importlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from lifecycle.errors import LifecycleError
+from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.stage import Manifest, Stage, later
+from lifecycle.site.diagnostics import SiteError
+from lifecycle.site.loader import StageFiles, load_site
+from lifecycle.site.site import Site
+from lifecycle.site.validation import validate_source
+from lifecycle.site.yaml_source import read_source
+
+Catalog = dict[str, Stage]
+OWN_STAGES = "stages"
+"""The folder of a site that has the manifests of its own stages."""
+
+
+@functools.cache
+def builtin_stages() -> Catalog:
+    stages = []
+    for path in sorted((PACKAGE_DIR / "stages").glob("*/stage.yaml")):
+        name = path.parent.name
+        source = read_source(path, f"stages/{name}/stage.yaml")
+        manifest = validate_source(source, Manifest)
+        if manifest is None or source.diagnostics:
+            raise SiteError(source.diagnostics)
+        stages.append(Stage(name, manifest, importlib.import_module(f"lifecycle.stages.{name}.stage").BEHAVIOUR))
+    return in_order(stages)
+
+
+def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
+    """The built-in stages, and the site's own."""
+    if not (root / OWN_STAGES).is_dir():
+        return builtin_stages()
+    try:
+        own = later("lifecycle.own_stages.catalog:own_stages")(root, builtin_stages())
+        return in_order([*builtin_stages().values(), *own]) if own else builtin_stages()
+    except LifecycleError:
+        if not despite_errors:
+            raise
+    own = later("lifecycle.own_stages.catalog:own_stages_by_name")(root, builtin_stages())
+    return in_order([*builtin_stages().values(), *own])
+
+
+def in_order(stages: Iterable[Stage]) -> Catalog:
+    by_name: Catalog = {}
+    for stage in stages:
+        if by_name.setdefault(stage.name, stage) is not stage:
+            raise LifecycleError(f"two stages are named {stage.name}")
+    read_by: dict[str, str] = {}
+    for name, stage in by_name.items():
+        if missing := set(stage.manifest.needs) - set(by_name):
+            raise LifecycleError(f"the stage {name} needs {', '.join(sorted(missing))}, which does not exist")
+        if (first := read_by.setdefault(stage.manifest.source, name)) != name:
+            raise LifecycleError(f"the stages {first} and {name} both have {stage.manifest.source} as their source")
+    sorter = graphlib.TopologicalSorter({name: stage.manifest.needs for name, stage in by_name.items()})
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise LifecycleError(f"stages need one another in a circle: {' > '.join(error.args[1])}") from None
+    ordered: list[str] = []
+    while ready := sorter.get_ready():
+        # Among equals, what completes the cluster is listed before what changes its nodes afterwards.
+        ordered += sorted(ready, key=lambda name: by_name[name].manifest.scope != "cluster")
+        sorter.done(*ready)
+    return {name: by_name[name] for name in ordered}
+
+
+def all_needs(catalog: Catalog, name: str) -> set[str]:
+    """The stages that `name` needs, directly or through others."""
+    direct = catalog[name].manifest.needs
+    return set(direct).union(*(all_needs(catalog, need) for need in direct))
+
+
+def stage_files(catalog: Catalog) -> StageFiles:
+    return {name: (stage.manifest.source, stage.behaviour.model) for name, stage in catalog.items()}
+
+
+def open_site(root: Path) -> Site:
+    site, diagnostics = load_site(root, stage_files(stages_of(root)))
+    if diagnostics:
+        raise SiteError(diagnostics)
+    return site

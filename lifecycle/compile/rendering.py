@@ -1,0 +1,137 @@
+"""Writes the stages' files into a folder, offline, and loses nothing that someone else put there."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lifecycle.engine.scan.selection import Selection
+from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.errors import LifecycleError
+from lifecycle.names import brief
+from lifecycle.sdk.stage import Rendered
+from lifecycle.site.files import read_at_most
+from lifecycle.site.references import References
+
+RECORD = ".lifecycle-render.json"
+"""The digest of each file as it was written, which tells ours from those of others, and from edited ones."""
+_FILE_NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
+_LARGEST_FILE = 2**28
+
+
+@dataclass(frozen=True)
+class Written:
+    stage: str | None
+    target: str | None
+    file: str
+    action: str
+    """written, unchanged, removed or kept."""
+    reason: str | None = None
+
+
+def render(context: Context, selection: Selection, out: Path, *, is_limited: bool, force: bool) -> list[Written]:
+    """Checks all before it writes anything. Files of targets that have gone are removed, unless `is_limited`."""
+    references = References(context.site.root, offline=True)
+    in_use = validate_offline(context.site, context.catalog, references)
+    files = _files(context, selection, in_use, is_limited)
+    if out.exists() and not out.is_dir():
+        raise LifecycleError(f"--out: {out} is not a folder")
+    record, sources = _read_record(out), {os.path.realpath(path) for path in references.files_read}
+    found = {name: _digest_at(out / name) for name in files.keys() | record.keys()}
+    read_by_site = {name for name in found if os.path.realpath(out / name) in sources}
+    digests = {name: _digest(each.text.encode()) for name, (_, each) in files.items() if name not in read_by_site}
+    foreign = [name for name, digest in digests.items() if found[name] not in (None, digest, record.get(name))]
+    if folders := [name for name in foreign if (out / name).is_dir()]:
+        raise LifecycleError(f"{brief(folders)} in {out} is a folder, so nothing was written. Choose another --out.")
+    if foreign and not force:
+        raise LifecycleError(
+            f"{brief(foreign)} in {out} was edited, or not written by render, so nothing was written. "
+            "Choose another --out, or overwrite with --force."
+        )
+
+    out.mkdir(parents=True, exist_ok=True)
+    done = []
+    try:
+        for name, (stage, each) in files.items():
+            if name in read_by_site:
+                record.pop(name, None)
+                done.append(Written(stage, each.target, name, "kept", "the site reads it"))
+                continue
+            if is_new := found[name] != digests[name]:
+                _replace(out / name, each.text)
+            record[name] = digests[name]
+            done.append(Written(stage, each.target, name, "written" if is_new else "unchanged"))
+        for name in [] if is_limited else sorted(record.keys() - files.keys()):
+            if found[name] == record[name] and name not in read_by_site:
+                (out / name).unlink()
+                done.append(Written(None, None, name, "removed"))
+            elif found[name]:
+                done.append(Written(None, None, name, "kept", "it is no longer rendered, and was edited or is in use"))
+                continue
+            del record[name]
+    finally:
+        _replace(out / RECORD, json.dumps(record, indent=0, sort_keys=True) + "\n")
+    return done
+
+
+def _files(
+    context: Context, selection: Selection, in_use: Collection[str], is_limited: bool
+) -> dict[str, tuple[str, Rendered]]:
+    renderers = {name: each.behaviour.render for name, each in context.catalog.items() if each.behaviour.render}
+    files = [
+        (stage, each)
+        for stage, renderer in renderers.items()
+        if stage in in_use and stage in selection.stages
+        for each in renderer(context.site, selection.targets)
+    ]
+    if not files or (selection.targets != context.site.devices.keys() and not any(each.target for _, each in files)):
+        sources = " or ".join(f"inventory/{context.catalog[name].manifest.source}" for name in renderers)
+        what = "this selection" if is_limited else "this site"
+        raise LifecycleError(f"there is nothing to render for {what}; what can be rendered comes from {sources}")
+    _check_names([each.file for _, each in files])
+    return {each.file: (stage, each) for stage, each in files}
+
+
+def _check_names(names: Sequence[str]) -> None:
+    folded: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if not _FILE_NAME.fullmatch(name):
+            raise LifecycleError(f"{name!r} cannot be the name of a file, so nothing was written")
+        if (first := folded.setdefault(name.lower(), index)) != index:
+            raise LifecycleError(f"{names[first]} and {name} are one file where case is ignored; rename either device")
+
+
+def _read_record(out: Path) -> dict[str, str]:
+    """Without a readable one, no file counts as ours."""
+    try:
+        record = json.loads(read_at_most(out / RECORD, _LARGEST_FILE))
+    except (OSError, ValueError):
+        return {}
+    entries = record.items() if isinstance(record, Mapping) else ()
+    return {name: digest for name, digest in entries if _FILE_NAME.fullmatch(name) and isinstance(digest, str)}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _digest_at(path: Path) -> str | None:
+    if not os.path.lexists(path):
+        return None
+    return _digest(read_at_most(path, _LARGEST_FILE)) if path.is_file() and not path.is_symlink() else "no plain file"
+
+
+def _replace(path: Path, text: str) -> None:
+    """In one step, so that nobody loads half a config."""
+    temporary = path.with_name(f".lifecycle-{os.urandom(8).hex()}")
+    try:
+        with temporary.open("xb") as stream:
+            stream.write(text.encode())
+        temporary.replace(path)
+    except OSError as error:
+        raise LifecycleError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        temporary.unlink(missing_ok=True)

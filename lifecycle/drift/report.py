@@ -1,0 +1,94 @@
+"""A drift scan, and all that reports need to know of its past."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from lifecycle.drift.history import flapping_among, recent_episodes, record
+from lifecycle.drift.ignoring import IgnoreRules
+from lifecycle.drift.outliers import Comparison
+from lifecycle.engine.scan.scan import Result, scan
+from lifecycle.engine.scan.selection import Selection
+from lifecycle.engine.workspace import Context
+from lifecycle.site.drift import IgnoreRule
+from lifecycle.state.drift_log import Episode, StageScans, Subject
+from lifecycle.state.rows import Hold
+
+
+@dataclass(frozen=True)
+class Scanned:
+    selection: Selection
+    started: datetime
+    seconds: float = 0.0
+    results: Sequence[Result] = ()
+    ended: Sequence[Episode] = ()
+    """What the scan saw the end of."""
+
+
+def scan_and_record(context: Context, selection: Selection) -> Scanned:
+    started, began = datetime.now(UTC), time.monotonic()
+    results = scan(context, selection)
+    IgnoreRules(context.site).set_aside(results)
+    ended = record(context, selection, results, started)
+    return Scanned(selection, started, time.monotonic() - began, results, ended)
+
+
+@dataclass(frozen=True)
+class DriftReport:
+    """How the cluster stands after the latest scan of each stage."""
+
+    site: str
+    latest: dict[str, Scanned]
+    results: list[Result]
+    open_episodes: dict[Subject, Episode]
+    flapping: set[Subject]
+    scans: dict[str, StageScans]
+    holds: list[Hold]
+    expired_rules: list[IgnoreRule]
+    undelivered: dict[str, tuple[int, str | None]]
+    comparison: Comparison | None = None
+    errors: dict[str, str] = field(default_factory=dict)
+    """Why the latest scan of a stage could not be made."""
+
+    @classmethod
+    def of(
+        cls,
+        context: Context,
+        latest: dict[str, Scanned],
+        comparison: Comparison | None = None,
+        errors: dict[str, str] | None = None,
+    ) -> "DriftReport":
+        site = context.site
+        with context.store.drift_log() as log:
+            recent, scans, owed = recent_episodes(log, site), log.scans(), log.owed()
+        in_order = [stage for stage in context.catalog if stage in latest]
+        return cls(
+            site.name,
+            latest,
+            [result for stage in in_order for result in latest[stage].results if result.stage == stage],
+            {each.subject: each for each in recent if not each.ended},
+            flapping_among(recent, site),
+            scans,
+            context.store.holds(),
+            IgnoreRules(site).expired,
+            dict.fromkeys(site.drift.notify, (0, None)) | owed,
+            comparison,
+            errors or {},
+        )
+
+    def first_seen(self, subjects: Sequence[Subject]) -> datetime | None:
+        return min(
+            (self.open_episodes[each].first_seen for each in subjects if each in self.open_episodes), default=None
+        )
+
+    @property
+    def expired_holds(self) -> list[Hold]:
+        selections = [scanned.selection for scanned in self.latest.values()]
+        return [hold for hold in self.holds if hold.expired and any(hold.target in each.targets for each in selections)]
+
+    @property
+    def has_findings(self) -> bool:
+        compared = self.comparison
+        is_unlike = compared and (compared.outliers or compared.unread)
+        return bool(is_unlike or self.expired_holds or any(each.is_finding for each in self.results))

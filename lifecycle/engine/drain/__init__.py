@@ -1,0 +1,1 @@
+"""Takes nodes out of the scheduler's service, and returns them."""

@@ -1,0 +1,97 @@
+"""What the scheduler says of the nodes when a plan is made, and which of them the plan must leave out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.workspace import Context
+from lifecycle.names import count_of, fold
+from lifecycle.sdk.scheduler import NodeState, Scheduler, SchedulerError
+from lifecycle.site.rollout import Amount
+
+_LEFT_OUT_SHARE, _LEFT_OUT_ALWAYS = Amount(10, is_share=True), 2
+
+
+@dataclass(frozen=True)
+class Availability:
+    scheduler: Scheduler | None = None
+    states: dict[str, NodeState] = field(default_factory=dict)
+    error: str | None = None
+
+    @classmethod
+    def of(cls, context: Context, steps: Sequence[Result]) -> "Availability":
+        scheduler = context.scheduler() if steps else None
+        if not scheduler or not any(step.target in scheduler.nodes or step.disturbs for step in steps):
+            return cls(scheduler)
+        return cls.read(context, scheduler)
+
+    @classmethod
+    def read(cls, context: Context, scheduler: Scheduler) -> "Availability":
+        controllers = {part.controller for part in scheduler.parts}
+        with context.events.activity("scheduler", controllers, "observe") as failed:
+            try:
+                return cls(
+                    scheduler, {node: each for node, each in scheduler.states().items() if node in scheduler.nodes}
+                )
+            except SchedulerError as error:
+                failed.update(controllers)
+                return cls(scheduler, error=str(error))
+
+    @property
+    def drainable(self) -> Collection[str]:
+        if not self.scheduler:
+            return ()
+        return self.scheduler.nodes if self.error else self.scheduler.expected.union(self.states)
+
+    @property
+    def out_of_service(self) -> set[str]:
+        return {node for node, state in self.states.items() if state.down or state.reason or not state.responding}
+
+    def obstacles(self, waves: Sequence[Wave]) -> list[str]:
+        draining = [wave for wave in waves if wave.drains]
+        if not draining or not self.scheduler:
+            return []
+        nodes = {node for wave in draining for node in wave.drained_nodes}
+        if self.error:
+            # An earlier wave may be what repairs it.
+            earlier = {target for wave in waves[: draining[0].number - 1] for target in wave.all_targets}
+            is_repaired = any(part.controller in earlier for part in self.scheduler.parts)
+            return [] if is_repaired else [f"{fold(nodes)} cannot be drained: {self.error}"]
+        if strangers := nodes - self.states.keys():
+            return [f"the scheduler does not know {fold(strangers)}; name its nodes under `scheduler` in site.yaml"]
+        return []
+
+
+def leave_out_down_nodes(context: Context, results: Sequence[Result], availability: Availability) -> set[str]:
+    """A node stays in if the plan is what would bring it up: it installs the node, or repairs its scheduler."""
+    steps = [each for each in results if each.planned and context.catalog[each.stage].manifest.scope == "node"]
+    down = {step.target for step in steps if (state := availability.states.get(step.target)) and state.down}
+    for step in steps:
+        repairs = step.baseline is None or any(each.hand_edit for each in step.differences)
+        sets_up = context.catalog[step.stage].behaviour.scheduler and step.status is Status.DIFFERS and repairs
+        if sets_up or not step.observation.in_service:
+            down.discard(step.target)
+    for step in steps:
+        if step.target in down:
+            why = availability.states[step.target].reason or "not responding"
+            step.planned, step.reason = False, f"left out: the scheduler has it as down ({why}); see --include-down"
+    return down
+
+
+def most_left_out(context: Context, whole: int) -> int:
+    stated = context.site.rollout.max_left_out
+    return stated.at_most(whole) if stated else max(_LEFT_OUT_ALWAYS, _LEFT_OUT_SHARE.at_most(whole))
+
+
+def too_many_left_out(context: Context, results: Sequence[Result], down: Collection[str]) -> str | None:
+    managed = [each for each in results if each.stage not in context.site.observe_only]
+    missing = {each.target for each in managed if each.status is Status.UNKNOWN and each.is_obstacle}.union(down)
+    whole = len({each.target for each in managed})
+    limit = most_left_out(context, whole)
+    if len(missing) <= limit:
+        return None
+    return (
+        f"{len(missing)} of {count_of(whole, 'target')} cannot be read or are down ({fold(missing)}), and the limit is "
+        f"{limit}; hold them, use --limit, or raise `max_left_out` in rollout.yaml"
+    )

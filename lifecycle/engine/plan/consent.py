@@ -1,0 +1,80 @@
+"""Changes that need more than `--yes`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lifecycle.engine.scan.scan import Result
+from lifecycle.names import fold
+from lifecycle.sdk.document import describe
+
+
+@dataclass(frozen=True)
+class Consent:
+    overwrite_drift: bool = False
+    replace_existing: bool = False
+    irreversible_on: frozenset[str] = frozenset()
+    wipe: frozenset[str] = frozenset()
+    """The nodes whose disks may be erased. What a disk holds shows only during the run."""
+    force_delete: bool = False
+    lock_out_users: bool = False
+
+
+@dataclass(frozen=True)
+class Waivers:
+    """Safeguards that are set aside. Unlike consent, this holds for one command and not for the whole run."""
+
+    skip_drain: bool = False
+    outside_window: bool = False
+
+    @property
+    def flags(self) -> str:
+        return " ".join(f"--{name.replace('_', '-')}" for name, is_set in vars(self).items() if is_set)
+
+
+NO_WAIVERS = Waivers()
+
+
+def in_use_by(what: str) -> str:
+    return f"would be removed while it has {what}"
+
+
+def objections(steps: Iterable[Result], consent: Consent, *, just_installed: frozenset[str] = frozenset()) -> list[str]:
+    """Why `steps` cannot be carried out, with equal reasons folded. What a new image brought is nobody's to keep."""
+    found: dict[tuple[str, str], list[str]] = {}
+
+    def object_to(step: Result, what: str, remedy: str) -> None:
+        found.setdefault((f"{step.stage} {what}", remedy), []).append(step.target)
+
+    for step in steps:
+        for address, reason in step.snapshot.refused.items():
+            object_to(step, f"{describe(address)} is refused: {reason}", "")
+        if step.target not in consent.irreversible_on:
+            for address, reason in step.snapshot.irreversible.items():
+                object_to(step, f"{describe(address)} has no way back: {reason}", "--allow-irreversible")
+        if step.target not in consent.wipe:
+            for address, what in step.snapshot.loses.items():
+                object_to(step, f"{describe(address)} loses {what}", "--wipe")
+        if not consent.force_delete:
+            for address, what in step.snapshot.destroys.items():
+                object_to(step, f"{describe(address)} {in_use_by(what)}", "--force-delete")
+        if not consent.lock_out_users:
+            for address, who in step.snapshot.locks_out.items():
+                object_to(step, f"{describe(address)} would stop the jobs of {who} from starting", "--lock-out-users")
+        if not consent.overwrite_drift:
+            for address, what in step.snapshot.overwrites.items():
+                object_to(step, f"{describe(address)} would overwrite {what}, changed by hand", "--overwrite-drift")
+        for difference in step.differences:
+            address = difference.address
+            is_ours = step.target in just_installed or (step.baseline and address in step.baseline.entries)
+            if difference.hand_edit and not consent.overwrite_drift:
+                object_to(step, f"{describe(address)} was changed by hand", "--overwrite-drift")
+            replaces = difference.observed is not None and step.wanted[address].guarded
+            if replaces and not is_ours and not consent.replace_existing:
+                object_to(step, f"{describe(address)} exists and was not put there by this site", "--replace-existing")
+
+    lines = []
+    for (what, remedy), targets in found.items():
+        names = fold(targets)
+        flag = f"{remedy} '{names}'" if remedy in ("--allow-irreversible", "--wipe") else remedy
+        lines.append(f"{names}: {what}" + (f" (to go ahead, add {flag})" if remedy else ""))
+    return lines

@@ -1,0 +1,48 @@
+"""Which targets a run may work on, and from which it can expect something, as of now."""
+
+from collections.abc import Iterable
+
+from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.workspace import Context
+
+
+class EligibleTargets:
+    def __init__(self, context: Context, progress: RunProgress, stored_plan: StoredPlan) -> None:
+        self._context, self._progress, self._stored_plan = context, progress, stored_plan
+
+    def not_held(self, targets: Iterable[str]) -> list[str]:
+        holds = Holds(self._context)
+        return [target for target in targets if not holds.on_whole(target)]
+
+    def newly_held(self) -> set[str]:
+        """Targets with a hold of any kind that the plan did not know of."""
+        known = {(hold.target, hold.kind, hold.key) for hold in self._stored_plan.holds}
+        return {each.target for each in self._context.store.holds() if (each.target, each.kind, each.key) not in known}
+
+    def may_change(self, wave: Wave, targets: Iterable[str]) -> list[str]:
+        """A canary that got only part of its change would prove nothing."""
+        barred = self.newly_held() if wave.role is Role.CANARY else ()
+        return [name for name in self.not_held(targets) if name not in barred and name not in self._progress.tolerated]
+
+    def to_do(self, wave: Wave) -> list[str]:
+        return self.may_change(wave, self._unfinished(wave))
+
+    def absent(self) -> frozenset[str]:
+        """Targets that are left out, held, failed or not yet installed."""
+        blank = (name for wave in self._stored_plan.waves if wave.role is Role.NEW for name in self._unfinished(wave))
+        devices = self._context.site.devices
+        return self._stored_plan.left_out.union(
+            blank, devices.keys() - self.not_held(devices), self._progress.tolerated
+        )
+
+    def unsettled(self) -> frozenset[str]:
+        """The absent, and those that are still to be changed."""
+        return self.absent().union(
+            *(self._unfinished(wave) for wave in self._stored_plan.waves if wave.role is not Role.CLUSTER)
+        )
+
+    def _unfinished(self, wave: Wave) -> list[str]:
+        return [name for name in wave.all_targets if (wave.number, name) not in self._progress.finished]

@@ -1,0 +1,197 @@
+"""Turns a survey into a plan: what changes, what waits, and what is left out."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from lifecycle.compile.catalog import all_needs
+from lifecycle.engine.drain.quarantine import Quarantine, decide
+from lifecycle.engine.locks import follow_renames
+from lifecycle.engine.plan.availability import Availability, leave_out_down_nodes, too_many_left_out
+from lifecycle.engine.plan.budgets import already_out, no_room
+from lifecycle.engine.plan.own_node import rebooted_by
+from lifecycle.engine.plan.waves import Wave, arrange, over_budget
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.scan.scan import Result, Status, assess, earlier_results, spare
+from lifecycle.engine.scan.selection import Selection, targets_of
+from lifecycle.engine.scan.validation import known_faults, may_be_cured, validates, why_blocked
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk import answers
+from lifecycle.sdk.document import Document, Lacking, Snapshot, to_rows
+from lifecycle.sdk.owner import Outcome
+from lifecycle.state.rows import Hold
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    results: list[Result]
+    waves: list[Wave]
+    digest: str
+    availability: Availability
+    too_many_left_out: str | None
+    drain_obstacles: list[str]
+    """Why its drains cannot be carried out."""
+    holds: list[Hold]
+    quarantine: Quarantine
+    known_faults: dict[str, list[str]]
+    """What validation already finds on nodes, which no change is to be blamed for."""
+    commands: dict[tuple[str, str], Outcome] = field(default_factory=dict)
+    """By stage and target, what would be sent. Only `with_commands` asks."""
+
+    @property
+    def steps(self) -> list[Result]:
+        return [result for result in self.results if result.planned]
+
+    @property
+    def left_out(self) -> list[Result]:
+        """What differs or is unknown, is not held, and will still be so after an apply."""
+        changing = {step.target for step in self.steps}
+        return [
+            result
+            for result in self.results
+            if result.spared or not (result.is_settled or result.planned)
+            if result.spared or not (result.target in changing and may_be_cured(result))
+        ]
+
+    @property
+    def refused(self) -> list[Result]:
+        return [result for result in self.steps if result.snapshot.refused]
+
+    def obstacles(self, *, skip_drain: bool = False) -> list[str]:
+        return [
+            *filter(None, [self.too_many_left_out]),
+            *(f"{each} (or add --skip-drain)" for each in self.drain_obstacles if not skip_drain),
+        ]
+
+
+def make_plan(
+    context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
+) -> Plan:
+    """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
+    results: list[Result] = []
+    with context.transport.scanning():
+        follow_renames(context)
+        holds = [*context.holds_of_the_plan, *context.store.holds()]
+        for stage, chosen in _stages_to_survey(context, selection).items():
+            results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
+    surveyed, results = results, [result for result in results if result.stage in selection.stages]
+    for result in results:
+        if result.planned and (result.stage, result.target) in leave_out:
+            result.planned, result.reason = False, "it was left out when the plan was saved"
+    availability = Availability.of(context, [result for result in results if result.planned])
+    down = set() if include_down else leave_out_down_nodes(context, results, availability)
+
+    steps = [result for result in results if result.planned]
+    for step in steps:
+        step.revert_timer = step.observation.in_service and context.owner(step.stage).may_lock_out(step.changes)
+    fingerprint = [
+        [
+            step.stage,
+            step.target,
+            [[kind, key, resource.fields] for kind, key, resource in to_rows(step.changes)],
+            [[each.path, each.observed] for each in step.differences],
+        ]
+        for step in steps
+    ]
+    quarantine = decide(context, results)
+    # A node that gets only part of the change would prove too little.
+    poor_canaries = availability.out_of_service.union(quarantine.out, (each.target for each in results if each.spared))
+    taken = {step.target: set[str]() for step in steps}
+    for step in steps:
+        taken[step.target].update(step.disturbs)
+    out = already_out(context, taken, availability) | quarantine.out.keys()
+    waves = arrange(context, steps, availability.drainable, poor_canaries, out)
+    return Plan(
+        selection,
+        results,
+        waves,
+        context.store.vault.name_of(fingerprint),
+        availability,
+        too_many_left_out(context, surveyed, down) if steps else None,
+        [*availability.obstacles(waves), *over_budget(context.site, waves), *no_room(context.site, taken, out)],
+        holds,
+        quarantine,
+        known_faults(surveyed),
+    )
+
+
+def with_commands(context: Context, plan: Plan) -> Plan:
+    """Returns the plan with the commands of those steps whose owner works by commands."""
+    work: dict[str, dict[str, Document]] = {}
+    for step in plan.steps:
+        work.setdefault(step.stage, {})[step.target] = step.changes
+    answered = {stage: context.owner(stage).commands(its) for stage, its in work.items()}
+    steps = [(step.stage, step.target) for step in plan.steps if step.target in answered[step.stage]]
+    return replace(plan, commands={(stage, target): answered[stage][target] for stage, target in steps})
+
+
+def _stages_to_survey(context: Context, selection: Selection) -> dict[str, Selection]:
+    """The chosen stages, and the validation that they need: `--stage` is no way around a failing node."""
+    stages = {}
+    for stage, documents in context.desired.items():
+        if stage in selection.stages:
+            stages[stage] = selection
+        elif validates(documents):
+            dependants = [name for name in selection.stages if stage in all_needs(context.catalog, name)]
+            targets = {target for name in dependants for target in targets_of(context, name, selection)}
+            stages[stage] = Selection((stage,), frozenset(targets))
+    return stages
+
+
+def _plan_stage(context: Context, stage: str, targets: list[str], before: list[Result]) -> list[Result]:
+    managed = stage not in context.site.observe_only
+    earlier = earlier_results(context, stage, before)
+    results: dict[str, Result] = {}
+    holds, renewed = Holds(context), set()
+    for target in (name for name in targets if not holds.on_whole(name)):
+        declared = context.desired[stage].get(target, {})
+        if obstacle := next(filter(None, map(_obstacle, earlier.get(target, ()))), None):
+            results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
+        elif renewal := next((each for each in earlier.get(target, ()) if each.planned and each.reimages), None):
+            renewed.add(target)
+            reason = f"after {renewal.stage}"
+            results[target] = Result(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
+
+    for result in assess(context, stage, [target for target in targets if target not in results]):
+        awaited = next((each for each in earlier.get(result.target, ()) if each.planned), None)
+        if result.observation.error and awaited:
+            result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
+        else:
+            is_writable = result.status is Status.DIFFERS and not result.failed_validation
+            result.planned = managed and is_writable and bool(result.changes)
+        results[result.target] = result
+
+    # A target that waits for a new image has been found to be another machine.
+    planned = [each for each in results.values() if each.planned and each.target not in renewed]
+    context.not_to_reboot |= rebooted_by(context, planned)
+    for result in planned:
+        if result.target in context.not_to_reboot:
+            spare(result)
+
+    # An apply takes its own snapshots. These show the diffs, and which changes have no way back.
+    work = {target: each.changes for target, each in results.items() if each.planned and each.status is Status.DIFFERS}
+    installing = {
+        name for name in {each.stage for each in before if each.planned} if not validates(context.desired[name])
+    }
+    # Also by a stage that this one does not need: a site's own may come first, and add a repository.
+    changed_first = {each.target for each in before if each.planned and each.stage in installing}
+    for target, snapshot in answers.snapshot(context.owner(stage), work).items():
+        result = results[target]
+        result.snapshot = snapshot
+        if target in changed_first:
+            result.snapshot = _leaving_to_the_wave(snapshot)
+        if snapshot.error:
+            result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
+    return [results[target] for target in targets]
+
+
+def _leaving_to_the_wave(snapshot: Snapshot) -> Snapshot:
+    """An earlier stage may bring what is lacking. The wave looks again once that is done."""
+    lacking = {address: why for address, why in snapshot.refused.items() if isinstance(why, Lacking)}
+    notes = {address: (f"cannot be simulated before the earlier stages: {why}",) for address, why in lacking.items()}
+    refused = {address: why for address, why in snapshot.refused.items() if address not in lacking}
+    return replace(snapshot, refused=refused, notes=snapshot.notes | notes, is_partial=bool(lacking))
+
+
+def _obstacle(earlier: Result) -> str | None:
+    return f"{earlier.stage}: {why_blocked(earlier)}" if earlier.is_obstacle else None

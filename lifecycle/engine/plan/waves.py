@@ -1,0 +1,274 @@
+"""The order of a run: switches, controllers, waves of nodes, then the cluster's stages."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.workspace import Context
+from lifecycle.names import count_of
+from lifecycle.sdk.document import Disruption
+from lifecycle.site.rollout import Amount
+from lifecycle.site.site import Site
+
+_GROWTH = 4
+
+
+class Role(StrEnum):
+    CONTROLLER = "controller"
+    CANARY = "canary"
+    SWITCHES = "switches"
+    NODES = "nodes"
+    """The only role in which a node may be tolerated, or deferred while the run goes on."""
+    NEW = "not in service"
+    CLUSTER = "cluster"
+
+
+@dataclass(frozen=True)
+class Wave:
+    number: int
+    role: Role
+    targets: dict[str, list[str]]
+    """By stage, in the stages' order. A target goes through all its stages before the next wave starts."""
+    disruption: Disruption
+    drains: dict[str, list[str]]
+    """For a target, the nodes that must be idle first."""
+    approval: bool = False
+    """Whether the run pauses after it."""
+
+    @property
+    def all_targets(self) -> list[str]:
+        return list(dict.fromkeys(target for targets in self.targets.values() for target in targets))
+
+    @property
+    def drained_nodes(self) -> set[str]:
+        return {node for nodes in self.drains.values() for node in nodes}
+
+    @property
+    def costly_to_undo(self) -> bool:
+        return bool(self.drains) or (self.disruption is Disruption.REBOOT and self.role is not Role.NEW)
+
+    def only(self, names: Collection[str]) -> "Wave":
+        targets = {stage: [name for name in staged if name in names] for stage, staged in self.targets.items()}
+        drains = {name: nodes for name, nodes in self.drains.items() if name in names}
+        return replace(self, targets={stage: staged for stage, staged in targets.items() if staged}, drains=drains)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"targets": self.all_targets, "stages": self.targets, "disruption": self.disruption.label}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], order: Collection[str]) -> "Wave":
+        stages = {stage: data["stages"][stage] for stage in order if stage in data["stages"]} | data["stages"]
+        disruption = Disruption[data["disruption"].upper()]
+        return cls(data["number"], Role(data["role"]), stages, disruption, data["drains"], data["approval"])
+
+
+@dataclass(frozen=True)
+class Limit:
+    """No wave may touch more than `most` of the members."""
+
+    name: str
+    members: Collection[str]
+    most: int
+
+
+def budgets(site: Site) -> list[Limit]:
+    stated = site.rollout.budgets
+    racks: dict[str, list[str]] = {}
+    for name, node in site.nodes.items():
+        if node.rack:
+            racks.setdefault(node.rack, []).append(name)
+    shares: list[tuple[str, Collection[str], Amount | None]] = [
+        ("the cluster", site.nodes, stated.cluster),
+        *((f"rack {rack}", members, stated.rack) for rack, members in racks.items()),
+        *((f"group {group}", site.groups[group], amount) for group, amount in stated.groups.items()),
+    ]
+    return [Limit(name, members, max(1, each.at_most(len(members)))) for name, members, each in shares if each]
+
+
+def over_budget(site: Site, waves: Sequence[Wave]) -> list[str]:
+    """Targets that drain more nodes by themselves than a budget allows, as a leaf can."""
+    limits = budgets(site)
+    return [
+        f"changing {target} drains {count_of(count, 'node')} of {limit.name}, whose budget is {limit.most}"
+        for wave in waves
+        for target, nodes in wave.drains.items()
+        if len(nodes) > 1
+        for limit in limits
+        if (count := len(set(nodes).intersection(limit.members))) > limit.most
+    ]
+
+
+def arrange(
+    context: Context,
+    steps: Sequence[Result],
+    drainable: Collection[str],
+    down: Collection[str],
+    out: Collection[str] = (),
+) -> list[Wave]:
+    """Puts the steps in waves.
+
+    `drainable` are the nodes that the scheduler has, `down` those that are the last choice for a canary, and `out`
+    those that use up part of the budgets already.
+    """
+    order, already = list(context.desired), set(out)
+    waves: list[Wave] = []
+    for scope in ("switch", "node", "cluster"):
+        by_target: dict[str, list[Result]] = {name: [] for name in context.site.devices}
+        for step in steps:
+            if context.catalog[step.stage].manifest.scope == scope:
+                by_target[step.target].append(step)
+        by_target = {name: each for name, each in by_target.items() if each}
+        new = [name for name, each in by_target.items() if not all(step.observation.in_service for step in each)]
+        drains: dict[str, list[str]] = {
+            name: sorted({node for step in each for node in step.disturbs if node in drainable})
+            for name, each in by_target.items()
+        } | {name: [] for name in new}
+        taken = {name: {node for step in each for node in step.disturbs} - already for name, each in by_target.items()}
+        for role, group, approval in _Phase(context, drains, new, down, taken, already).groups(scope):
+            chosen = [step for name in group for step in by_target[name]]
+            by_stage = {stage: [step.target for step in chosen if step.stage == stage] for stage in order}
+            waves.append(
+                Wave(
+                    len(waves) + 1,
+                    role,
+                    {stage: names for stage, names in by_stage.items() if names},
+                    max(step.disruption for step in chosen),
+                    {name: drains[name] for name in group if drains[name]},
+                    approval,
+                )
+            )
+    return [*waves[:-1], *(replace(last, approval=False) for last in waves[-1:])]
+
+
+def profiles_of(context: Context) -> dict[str, str]:
+    offers = (context.catalog[name].behaviour.profiles for name in context.desired)
+    return {node: profile for offer in offers if offer for node, profile in offer(context.site).items()}
+
+
+_Group = tuple[Role, list[str], bool]
+
+
+class _Phase:
+    """The targets of one scope, put in groups."""
+
+    def __init__(
+        self,
+        context: Context,
+        drains: Mapping[str, list[str]],
+        new: list[str],
+        down: Collection[str],
+        taken: Mapping[str, set[str]],
+        out: set[str],
+    ) -> None:
+        """`taken` has the nodes that each target's change takes out of service, besides those that are `out`."""
+        self._taken, self._out = taken, out
+        self._context, self._drains, self._new, self._down = context, drains, new, down
+        self._rollout = context.site.rollout
+        self._behaviours = [context.catalog[name].behaviour for name in context.desired]
+        unborn = set(new)
+        self._serving = [name for name in drains if name not in unborn]
+        self._controllers = {each.controller for each in (context.site.scheduler, context.site.kubernetes) if each}
+        for behaviour in self._behaviours:
+            self._controllers.update(behaviour.controllers(context.site) if behaviour.controllers and drains else ())
+
+    def groups(self, scope: str) -> Iterator[_Group]:
+        if not self._drains:
+            return
+        controllers = [name for name in self._serving if name in self._controllers]
+        others = [name for name in self._serving if name not in self._controllers]
+        # New switches are there before their peers change. New nodes join a controller that already knows of them.
+        new_first = scope != "node" or not self._controllers.isdisjoint(self._new)
+        if self._new and new_first:
+            yield Role.NEW, self._new, False
+        if scope == "cluster":
+            yield from ((Role.CLUSTER, [name], False) for name in self._serving)
+        elif scope == "switch":
+            yield from self._staged([*controllers, *others], 1, Role.SWITCHES)
+        else:
+            pause = not others and 1 in self._rollout.approve_after
+            yield from ((Role.CONTROLLER, [name], pause and name == controllers[-1]) for name in controllers)
+            yield from self._staged(*self._canaries_first(others), Role.NODES)
+        if self._new and not new_first:
+            yield Role.NEW, self._new, False
+
+    def _canaries_first(self, nodes: list[str]) -> tuple[list[str], int]:
+        profiles = profiles_of(self._context) if nodes else {}
+        nodes = sorted(nodes, key=lambda node: node in self._down)
+        canaries: dict[str | None, str] = {}
+        for node in nodes:
+            canaries.setdefault(profiles.get(node), node)
+        return list(dict.fromkeys([*canaries.values(), *nodes])), len(canaries)
+
+    def _staged(self, targets: list[str], canaries: int, role: Role) -> Iterator[_Group]:
+        """Each entry of `waves` becomes as many groups as the limits call for, or none if it adds no target."""
+        groups: list[_Group] = []
+        start = 0
+        for entry, total in enumerate(self._totals(len(targets)), 1):
+            end = max(start, total, canaries)
+            split = self._within_limits(targets[start:end])
+            groups += [(Role.CANARY if entry == 1 else role, group, False) for group in split]
+            if groups and entry in self._rollout.approve_after:
+                groups[-1] = (*groups[-1][:2], True)
+            start = end
+        yield from groups
+
+    def _totals(self, whole: int) -> list[int]:
+        if self._rollout.waves:
+            return [*(each.at_least(whole) for each in self._rollout.waves), whole]
+        totals = [1]
+        while totals[-1] < whole:
+            totals.append(totals[-1] + _GROWTH ** len(totals))
+        return totals
+
+    def _within_limits(self, targets: list[str]) -> list[list[str]]:
+        if not targets:
+            return []
+        site = self._context.site
+        redundant = (
+            each for behaviour in self._behaviours if behaviour.redundant for each in behaviour.redundant(site)
+        )
+        stated = budgets(site)
+        limits = [*stated, *(Limit("", members, 1) for members in redundant)]
+        limits_on = _indices_by_member(limits)
+        # What is left of a budget limits only the changes that take nodes out.
+        left = [
+            replace(each, most=each.most - gone)
+            for each in stated
+            if (gone := len(self._out.intersection(each.members)))
+        ]
+        left_on = _indices_by_member(left, start=len(limits))
+        limits += left
+
+        groups: list[tuple[list[str], Counter[int]]] = []
+        has_room: list[tuple[list[str], Counter[int]]] = []
+        # Nodes with the same needs fill the groups in order, so each search goes on where the last one ended.
+        searched: Counter[frozenset[tuple[int, int]]] = Counter()
+        for target in targets:
+            if target in self._controllers:
+                groups.append(([target], Counter()))
+                continue
+            needs = Counter(index for name in {target, *self._drains[target]} for index in limits_on.get(name, ()))
+            needs.update(index for name in self._taken[target] for index in left_on.get(name, ()))
+            kind = frozenset(needs.items())
+            while searched[kind] < len(has_room) and any(
+                has_room[searched[kind]][1][index] + count > limits[index].most for index, count in kind
+            ):
+                searched[kind] += 1
+            if searched[kind] == len(has_room):
+                has_room.append(([], Counter()))
+                groups.append(has_room[-1])
+            members, used = has_room[searched[kind]]
+            members.append(target)
+            used.update(needs)
+        return [members for members, _ in groups]
+
+
+def _indices_by_member(limits: Sequence[Limit], start: int = 0) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for index, limit in enumerate(limits, start):
+        for member in limit.members:
+            found.setdefault(member, []).append(index)
+    return found

@@ -1,0 +1,103 @@
+"""The history of runs, and the rule that an unfinished one blocks the next."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lifecycle.compile.catalog import OWN_STAGES
+from lifecycle.engine.locks import has_writer, writer_lock
+from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.stopping import StopRequested
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import LifecycleError, RunInterruptedError
+from lifecycle.state.database import StateError
+from lifecycle.state.rows import RunRow, RunStatus
+
+
+@contextlib.contextmanager
+def sole_writer(context: Context, command: str) -> Iterator[None]:
+    with writer_lock(context, command):
+        for run in context.store.runs():
+            if run.status.active:
+                context.store.set_run(run.id, RunStatus.INTERRUPTED)
+        yield
+
+
+@contextlib.contextmanager
+def interruptible(context: Context, run: int) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, Exception) as error:
+        # If the state cannot be written, the run stays marked as running, which reads as interrupted too.
+        with contextlib.suppress(StateError):
+            context.store.set_run(run, RunStatus.INTERRUPTED)
+        cause = "by a signal" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
+        is_safe = isinstance(error, StopRequested)
+        raise RunInterruptedError(run, None if is_safe else context.references.redact(cause)) from error
+
+
+def history(context: Context) -> list[RunRow]:
+    """Newest first. A run whose process has died is shown as interrupted."""
+    was_alive = has_writer(context)
+    runs = context.store.runs()
+    alive = was_alive or has_writer(context)
+    return [replace(run, status=RunStatus.INTERRUPTED) if run.status.active and not alive else run for run in runs]
+
+
+def find_run(context: Context, number: int) -> RunRow:
+    for run in history(context):
+        if run.id == number:
+            return run
+    raise LifecycleError(f"there is no run {number}; `lifecycle runs` lists them")
+
+
+def latest_change(context: Context) -> RunRow:
+    """The run that `rollback` acts on by default. One that only recorded baselines has nothing to undo."""
+    runs = history(context)
+    unfinished = (run for run in runs if run.status.unfinished)
+    changing = (run for run in runs if any(step.changes for step in context.store.steps(run.id)))
+    if run := next(unfinished, None):
+        return run
+    if not (run := next(changing, None)):
+        raise LifecycleError("no run has changed anything, so there is nothing to roll back")
+    # A repair can start unnoticed, between an apply and the wish to undo it.
+    if is_repair(context, run) and (applied := next((each for each in changing if not is_repair(context, each)), None)):
+        raise LifecycleError(
+            f"the latest change is run {run.id}, a repair, and the latest apply is run {applied.id}; name one"
+        )
+    return run
+
+
+def is_repair(context: Context, run: RunRow) -> bool:
+    return bool(run.stored_plan and context.store.vault.get(run.stored_plan).get("is_repair"))
+
+
+def latest_unfinished(context: Context) -> RunRow:
+    """The run that `resume` and `approve` act on by default."""
+    runs = history(context)
+    if run := next((run for run in runs if run.status.unfinished), None):
+        return run
+    raise LifecycleError("no run is unfinished" + (f": run {runs[0].id} is {runs[0].status}" if runs else ""))
+
+
+def refuse_if_unfinished(context: Context, besides: int | None = None) -> None:
+    for run in context.store.runs():
+        if run.status.unfinished and run.id != besides:
+            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, RunProgress(context, run.id))}")
+
+
+def refuse_if_a_stage_is_gone(context: Context, run: RunRow) -> None:
+    if gone := {step.stage for step in context.store.steps(run.id) if not step.status.undone} - context.catalog.keys():
+        raise LifecycleError(
+            f"run {run.id} has steps of the stage {min(gone)}, which no longer has a manifest. Nothing was changed. "
+            f"Put {OWN_STAGES}/{min(gone)}.yaml back."
+        )
+
+
+def ways_on(run: RunRow, progress: RunProgress) -> str:
+    verb = "approve" if progress.awaiting else "resume"
+    forwards = f"Finish it with `lifecycle {verb} {run.id}`, undo" if progress.rolling_back is None else "Undo"
+    return (
+        f"{forwards} it with `lifecycle rollback {run.id}`, or keep things as they are with "
+        f"`lifecycle rollback {run.id} --abandon`."
+    )

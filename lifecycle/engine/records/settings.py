@@ -1,0 +1,67 @@
+"""Stores how a run drains and what its stages were set to, so that its rollback needs only site.yaml and the state."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from lifecycle.engine.workspace import Context, StoredScheduler, validate_offline
+from lifecycle.site.diagnostics import SiteError
+from lifecycle.site.rollout import ROLLOUT, RolloutFile
+from lifecycle.site.validation import validate_source
+from lifecycle.site.yaml_source import Source
+from lifecycle.state.rows import RunRow
+
+
+def save_settings(context: Context) -> dict[str, Any]:
+    """For the run's stored plan. A file that is the same in many runs is stored once."""
+    sources, vault = context.site.sources, context.store.vault
+    # As text, since the vault sorts keys and their order can matter.
+    files = {
+        name: [sources[name].name, vault.put(json.dumps(sources[name].data))]
+        for name in (ROLLOUT, *context.catalog)
+        if name in sources
+    }
+    return {"files": files, "schedulers": [vars(each) for each in context.schedulers_to_store()]}
+
+
+def stored_file(context: Context, run: RunRow, name: str) -> Any:
+    """Returns what the file of that stage, or rollout.yaml, said when the run began. None if it was not stored."""
+    file = _settings_of(context, run).get("files", {}).get(name)
+    return file and json.loads(context.store.vault.get(file[1]))
+
+
+def _settings_of(context: Context, run: RunRow) -> dict[str, Any]:
+    return dict(context.store.vault.get(run.stored_plan).get("settings", {})) if run.stored_plan else {}
+
+
+def load_settings(context: Context, run: RunRow) -> None:
+    """Puts the run's own settings in the place of files that have errors by now, or are gone."""
+    context.settings_of_run = run.id
+    site = context.site
+    if not (stored := _settings_of(context, run)):
+        return
+    context.stored_schedulers = [StoredScheduler(**each) for each in stored["schedulers"]]
+    for name, (file, _) in stored["files"].items():
+        if name in site.sources and name not in site.file_errors and not _is_unsound(context, name):
+            continue
+        source = Source(file, stored_file(context, run, name))
+        # Without the site as context: a node that the file names may have left since.
+        if name == ROLLOUT:
+            site.rollout = validate_source(source, RolloutFile) or site.rollout
+        elif name in context.catalog:
+            config = validate_source(source, context.catalog[name].behaviour.model)
+            if config is not None:
+                site.configs[name], site.sources[name] = config, source
+
+
+def _is_unsound(context: Context, name: str) -> bool:
+    """Whether a file for switches fits its model and yet fails its stage's checks. Moving traffic off one needs it."""
+    site, stage = context.site, context.catalog.get(name)
+    if not stage or stage.manifest.scope != "switch":
+        return False
+    copies = {each: replace(source, diagnostics=[], left_out=set()) for each, source in site.sources.items()}
+    try:
+        validate_offline(replace(site, sources=copies), {name: stage})
+    except SiteError as error:
+        return any(each.place.file == site.sources[name].name for each in error.diagnostics)
+    return False

@@ -1,0 +1,229 @@
+"""Starts a run, and sees it to an end: applied, paused, or rolled back as far as the policy says."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from lifecycle.engine.drain.quarantine import Quarantine, Why, decide, enact, quarantined
+from lifecycle.engine.failures import RegressionError, cause_of
+from lifecycle.engine.plan.consent import NO_WAIVERS, Consent, Waivers
+from lifecycle.engine.plan.fingerprint import Fingerprint
+from lifecycle.engine.plan.plan import Plan
+from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
+from lifecycle.engine.records.runs import interruptible
+from lifecycle.engine.run.cluster_checks import check_after, passing_before, refuse_regressions, with_returned
+from lifecycle.engine.run.journal import next_baseline, record_in_sync
+from lifecycle.engine.run.rollback import Rollback, roll_back
+from lifecycle.engine.run.rollout import PausedError, Rollout
+from lifecycle.engine.scan.checks import CheckResult
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.validation import seen_from_inside, validate
+from lifecycle.engine.stopping import StopRequested
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import LifecycleError
+from lifecycle.state.database import StateError
+from lifecycle.state.rows import RunEvent, RunEventKind, RunStatus, StepRow, StepStatus
+
+
+@dataclass
+class Applied:
+    """How a run stands when a command is done with it."""
+
+    run: int | None = None
+    """None if there was nothing to change or record."""
+    status: RunStatus = RunStatus.APPLIED
+    changed: list[Result] = field(default_factory=list)
+    """By this command."""
+    steps: list[StepRow] = field(default_factory=list)
+    """That stand, by whichever command."""
+    settled: set[tuple[str, str]] = field(default_factory=set)
+    """Stages and targets that the run has read back as declared."""
+    checks: list[CheckResult] = field(default_factory=list)
+    gates: list[RunEvent] = field(default_factory=list)
+    failure: str | None = None
+    rollback: Rollback | None = None
+    paused: PausedError | None = None
+    deferred: dict[str, str] = field(default_factory=dict)
+    tolerated: dict[str, str] = field(default_factory=dict)
+    out_of_service: set[str] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)
+    not_rebooted: frozenset[str] = frozenset()
+    """Among those left out, the node that the run was planned on."""
+    left: list[str] = field(default_factory=list)
+    """What a person has to see to."""
+    quarantine: Quarantine = field(default_factory=Quarantine)
+    """As it was carried out."""
+    validated: list[Result] = field(default_factory=list)
+    """At the end of the run, for nodes on which that may have come out otherwise than in the plan."""
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self.left_out or self.tolerated or self.left or self.quarantine.trouble) or any(
+            check.is_finding for check in self.checks
+        )
+
+
+def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers = NO_WAIVERS) -> Applied:
+    """The caller holds the writer's lock, and has made sure that `consent` covers the plan."""
+    for stage in dict.fromkeys(step.stage for step in plan.steps):
+        context.owner(stage).check_tools()
+    unrecorded = _unrecorded(context, plan)
+    if not plan.steps and not unrecorded:
+        return Applied(quarantine=enact(context, plan.quarantine))
+    # A mended node waits until the run has caught it up.
+    taken_out = enact(context, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
+    applied = _start(context, plan, unrecorded, consent, waivers)
+    applied.quarantine = taken_out.then(applied.quarantine)
+    return applied
+
+
+def _start(
+    context: Context, plan: Plan, unrecorded: dict[str, list[Result]], consent: Consent, waivers: Waivers
+) -> Applied:
+    # A node that is only spared a reboot works as before, so the checks still count on it.
+    absent = (each for each in plan.left_out if not each.spared or not each.observation.in_service)
+    left_out = frozenset(each.target for each in absent if each.stage not in context.site.observe_only)
+    holds, known = Holds(context), {stage: context.applied_to(stage) for stage in plan.selection.stages}
+    # Before the run, only what is in service can be checked.
+    unsettled = left_out.union(
+        (each.target for each in plan.steps if not each.observation.in_service or each.target not in known[each.stage]),
+        (name for name in context.site.devices if holds.on_whole(name)),
+    )
+    passed = passing_before(context, plan.selection, plan.waves, unsettled)
+    fingerprint = Fingerprint.of(context, plan.steps)
+    stored_plan = StoredPlan(
+        plan.selection,
+        plan.waves,
+        fingerprint,
+        consent,
+        left_out,
+        passed,
+        plan.holds,
+        context.aims_at_last_applied,
+        plan.known_faults,
+        frozenset(each.target for each in plan.results if each.spared),
+    )
+    context.stopping.safe_point()
+    run = context.store.start_run(plan.digest, stored_plan.save(context))
+    with interruptible(context, run):
+        for stage, results in unrecorded.items():
+            record_in_sync(context, run, stage, results)
+    return carry_on(context, run, stored_plan, waivers)
+
+
+def carry_on(context: Context, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
+    with interruptible(context, run):
+        context.holds_of_the_plan, context.may_wipe = stored_plan.holds, stored_plan.consent.wipe
+        context.run_may_force_delete = stored_plan.consent.force_delete
+        context.not_to_reboot = stored_plan.not_to_reboot
+        progress = RunProgress(context, run)
+        applied = Applied(
+            run, left_out=set(stored_plan.left_out | stored_plan.not_to_reboot), not_rebooted=stored_plan.not_to_reboot
+        )
+        earlier_gates = len(progress.gates)
+        progress.mark(RunEventKind.WAIVED, targets=[""] * bool(waivers.flags), detail=waivers.flags)
+        rollout = Rollout(context, progress, stored_plan, waivers)
+        try:
+            rollout.go()
+            unsettled = rollout.eligible.unsettled()
+            applied.checks = check_after(context, stored_plan, unsettled)
+            refuse_regressions(stored_plan.passed_before, applied.checks)
+        except PausedError as pause:
+            applied.status, applied.paused = RunStatus.PAUSED, pause
+        except (StopRequested, StateError):
+            # Without its journal, a run can neither go on nor go back. Nodes that it has not touched can work again.
+            with contextlib.suppress(LifecycleError):
+                rollout.workloads.give_back()
+            raise
+        except Exception as error:  # Whatever went wrong, a half-made change must not stay.
+            context.stopping.unless_interrupted()
+            applied.failure, applied.status = context.references.redact(cause_of(error)), RunStatus.STOPPED
+            extent = _extent(
+                context, progress, stored_plan.waves, _wave_at_fault(error, stored_plan.waves, rollout.wave)
+            )
+            if extent is not None:
+                skip = waivers.skip_drain
+                applied.rollback = roll_back(context, run, wave=extent, skip_drain=skip, why=applied.failure)
+                applied.status = applied.rollback.status
+        if not applied.rollback:
+            applied.left = [*rollout.what_is_left(), *rollout.workloads.not_returned()]
+            if rollout.unrestored and not applied.paused:
+                applied.status = RunStatus.STOPPED
+            context.store.set_run(
+                run, applied.status, str(applied.failure or applied.paused or "\n".join(applied.left))
+            )
+        _sum_up(applied, progress, rollout, stored_plan)
+        applied.gates = progress.gates[earlier_gates:]
+    if applied.status is RunStatus.APPLIED:
+        try:
+            _validate_again(context, stored_plan, applied)
+        except LifecycleError as error:
+            applied.quarantine = Quarantine(trouble=f"the nodes could not be validated after the run: {error}")
+        if returned := applied.quarantine.back:
+            applied.checks = with_returned(context, stored_plan, rollout.eligible.unsettled(), applied.checks, returned)
+    return applied
+
+
+def _validate_again(context: Context, stored_plan: StoredPlan, applied: Applied) -> None:
+    """Where the run may have cured a fault or shown one, and where a node waits for its return."""
+    new = seen_from_inside(
+        context, [name for wave in stored_plan.waves if wave.role is Role.NEW for name in wave.all_targets]
+    )
+    nodes = stored_plan.selection.targets.intersection(
+        (*new, *stored_plan.known_faults, *quarantined(context, Why.FAULT))
+    )
+    applied.validated = validate(context, nodes, stored_plan.selection.stages)
+    applied.left_out |= {each.target for each in applied.validated if not each.is_settled}
+    decided = decide(context, applied.validated)
+    behind = {node for node in decided.back if node in applied.tolerated or node in applied.left_out}
+    applied.quarantine = enact(context, replace(decided, back=[node for node in decided.back if node not in behind]))
+
+
+def _sum_up(applied: Applied, progress: RunProgress, rollout: Rollout, stored_plan: StoredPlan) -> None:
+    standing = [row for row in progress.steps() if row.wave and row.status is StepStatus.APPLIED]
+    planned = {(wave.number, target) for wave in stored_plan.waves for target in wave.all_targets}
+    partly_held = {target for _, target in planned} & rollout.eligible.newly_held()
+    applied.steps = [row for row in standing if row.changes]
+    applied.settled = {(row.stage, row.target) for row in standing if row.target not in partly_held}
+    applied.changed = [each for each in rollout.changed if each.target not in progress.tolerated]
+    applied.deferred, applied.tolerated = progress.deferred, progress.tolerated
+    applied.out_of_service = {node for node, is_out in progress.set_aside.items() if is_out}
+    if applied.status is RunStatus.APPLIED:
+        applied.left_out |= (
+            {target for _, target in planned - progress.finished} | partly_held
+        ) - progress.tolerated.keys()
+
+
+def _wave_at_fault(error: Exception, waves: list[Wave], in_hand: int | None) -> int | None:
+    """None if it is no one wave's doing."""
+    if not isinstance(error, RegressionError):
+        return in_hand
+    suspects = [wave.number for wave in waves if not error.targets.isdisjoint(wave.all_targets)]
+    suspects = suspects or [wave.number for wave in waves]
+    return suspects[0] if len(suspects) == 1 else None
+
+
+def _extent(context: Context, progress: RunProgress, waves: list[Wave], failed: int | None) -> int | None:
+    """What a failure undoes: WHOLE_RUN, or only the wave that failed, if one did."""
+    standing = {step.wave for step in progress.steps() if step.changes and not step.status.undone} - {failed}
+    healthy = [wave for wave in waves if wave.number in standing]
+    match context.site.rollout.rollback:
+        case "wave" if healthy:
+            return failed
+        case "auto" if any(wave.costly_to_undo for wave in healthy):
+            return failed
+    return WHOLE_RUN
+
+
+def _unrecorded(context: Context, plan: Plan) -> dict[str, list[Result]]:
+    by_stage: dict[str, list[Result]] = {}
+    for result in plan.results:
+        # If all is held and nothing was ever applied, a baseline would make a blank node count as installed.
+        has_entries = result.wanted or (result.held and result.baseline)
+        was_read = result.is_settled and (has_entries or not (result.held or result.reason))
+        managed = result.stage not in context.site.observe_only
+        if managed and was_read and next_baseline(result, {}, context.store.vault) != result.baseline:
+            by_stage.setdefault(result.stage, []).append(result)
+    return by_stage

@@ -1,0 +1,96 @@
+"""The checks that a run could affect, before its first change and after its last."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lifecycle.engine.drain.quarantine import quarantined
+from lifecycle.engine.failures import RegressionError, fold_reasons
+from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
+from lifecycle.engine.scan.selection import Selection
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.stage import Check, CheckScope
+
+Passed = frozenset[tuple[str, ...]]
+"""Stage, check and target."""
+_Due = list[tuple[str, Check, list[str]]]
+
+
+def passing_before(context: Context, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> Passed:
+    scope = CheckScope((), unsettled, patient=False)
+    results = _run(context, _due(context, selection, waves, unsettled), scope, "pre-check")
+    passed = {(each.stage, each.check, each.target) for each in results if each.passed and not each.is_partial}
+    return frozenset(passed - {(each.stage, each.check, each.target) for each in results if not each.passed})
+
+
+def check_after(context: Context, stored_plan: StoredPlan, unsettled: frozenset[str]) -> list[CheckResult]:
+    return _run(context, _due_after(context, stored_plan, unsettled), CheckScope((), unsettled), "check")
+
+
+def with_returned(
+    context: Context,
+    stored_plan: StoredPlan,
+    unsettled: frozenset[str],
+    results: list[CheckResult],
+    returned: Collection[str],
+) -> list[CheckResult]:
+    """`results`, with those checks run again that had to leave out nodes which are now back in service."""
+    due = [
+        (stage, check, targets)
+        for stage, check, targets in _due_after(context, stored_plan, unsettled)
+        if check.needs_service and not set(returned).isdisjoint(targets)
+    ]
+    repeated = {(stage, check.name) for stage, check, _ in due}
+    kept = [each for each in results if (each.stage, each.check) not in repeated]
+    return kept + _run(context, due, CheckScope((), unsettled), "check")
+
+
+def refuse_regressions(passed_before: Passed, after: list[CheckResult]) -> None:
+    """A check that the run broke fails it. One that never passed, such as a wrong cable, is only reported."""
+    lines: list[str] = []
+    targets: set[str] = set()
+    for stage in dict.fromkeys(each.stage for each in after):
+        broken = {
+            each.target: f"check {each.check} passed before the run, and now: {each.detail}"
+            for each in after
+            if each.stage == stage and (stage, each.check, each.target) in passed_before
+            if each.is_finding
+        }
+        lines += fold_reasons(stage, broken)
+        targets.update(broken)
+    if lines:
+        raise RegressionError("\n".join(lines), targets)
+
+
+def _due(context: Context, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> _Due:
+    changing, due = _changing(waves), []
+    for stage, check in checks_of(context, changing, also_affected=True):
+        chosen = selection.targets if stage in changing else context.desired[stage].keys()
+        absent = unsettled.union(quarantined(context)) if check.needs_service else unsettled
+        due.append((stage, check, [name for name in context.desired[stage] if name in chosen and name not in absent]))
+    return due
+
+
+def _due_after(context: Context, stored_plan: StoredPlan, unsettled: frozenset[str]) -> _Due:
+    """Nothing is expected where a stage has yet to be applied, unless its check passed there before."""
+    due = []
+    for stage, check, targets in _due(context, stored_plan.selection, stored_plan.waves, unsettled):
+        if stage in _changing(stored_plan.waves) or stage in context.site.observe_only:
+            due.append((stage, check, targets))
+        else:
+            known = context.applied_to(stage).union(each[2] for each in stored_plan.passed_before if each[0] == stage)
+            due.append((stage, check, [name for name in targets if name in known]))
+    return due
+
+
+def _changing(waves: list[Wave]) -> set[str]:
+    return {stage for wave in waves for stage in wave.targets}
+
+
+def _run(context: Context, due: _Due, scope: CheckScope, label: str) -> list[CheckResult]:
+    return [
+        result
+        for stage, check, targets in due
+        for result in run_check(context, stage, check, replace(scope, targets=targets), label)
+    ]

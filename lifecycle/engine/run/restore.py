@@ -1,0 +1,303 @@
+"""Puts one stage's snapshots back. Every rollback comes through here, so none can miss the guard."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from lifecycle.engine.failures import cause_of, remaining
+from lifecycle.engine.plan.consent import in_use_by
+from lifecycle.engine.run.guard import Inspection, describe_edit, inspect, restore_effects, save_before_overwriting
+from lifecycle.engine.run.journal import UndoRecord, baseline_with_part_of_step, baseline_without_step, save_ways_back
+from lifecycle.engine.run.unplanned import Surroundings
+from lifecycle.engine.scan.holds import Holds, describe_hold
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk import answers
+from lifecycle.sdk.document import Address, Document, Work, describe
+from lifecycle.state.database import StateError
+from lifecycle.state.rows import StepRow, StepStatus
+
+
+@dataclass(frozen=True)
+class OpenStep:
+    row: StepRow
+    way_back: UndoRecord
+    void: bool
+    """Made on a new image that the rollback leaves behind, so there is nothing to restore."""
+    held: dict[Address, str]
+
+    @property
+    def to_restore(self) -> Document:
+        restorable = {} if self.void else self.way_back.restorable
+        return {address: resource for address, resource in restorable.items() if address not in self.held}
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.row.status in (StepStatus.STARTED, StepStatus.RESTORING)
+
+    @property
+    def can_be_checked(self) -> bool:
+        """Whether later changes can be told from its own: a node half way to another image can be in any state."""
+        return not self.way_back.reimages or self.row.status in (StepStatus.APPLIED, StepStatus.HELD)
+
+    @property
+    def at_stake(self) -> Document:
+        """Those of its changes that undoing it, or clearing up after it, works on."""
+        is_under_way = self.row.status is not StepStatus.APPLIED and not self.void and not self.held
+        restored = self.to_restore
+        return {address: each for address, each in self.way_back.intent.items() if is_under_way or address in restored}
+
+
+@dataclass
+class Restored:
+    """What became of one step."""
+
+    written: Document
+    error: str | None = None
+    """Why it has to be tried again."""
+    spared: dict[Address, str] = field(default_factory=dict)
+    """What was left as it is because of somebody else's work, with the reason."""
+    not_undone: list[str] = field(default_factory=list)
+    """What differs from before the run, and has no snapshot."""
+    kept: list[str] = field(default_factory=list)
+    """Data that stays on purpose."""
+
+
+def open_steps(context: Context, rows: Sequence[StepRow]) -> list[OpenStep]:
+    """Those of a run's steps that are not undone, oldest first."""
+    holds, steps = Holds(context), []
+    renewed: dict[str, str | None] = {}
+    for row in rows:
+        if not row.status.undone:
+            way_back = UndoRecord.load(context.store.vault, row.way_back)
+            held = {address: describe_hold(each) for address, each in holds.on(row.target, way_back.snapshot).items()}
+            if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
+                held = dict.fromkeys(way_back.snapshot, kept_image)
+            steps.append(OpenStep(row, way_back, row.target in renewed and not kept_image, held))
+            if way_back.reimages and not way_back.irreversible:
+                renewed[row.target] = next(iter(held.values()), None)
+    return steps
+
+
+def what_would_be_destroyed(context: Context, stage: str, snapshots: Work) -> dict[str, str]:
+    """Why restoring these needs consent that the command does not have."""
+    found = {} if context.may_force_delete or not snapshots else context.owner(stage).destroys(snapshots)
+    return {
+        target: "; ".join(f"{describe(address)} {in_use_by(what)}" for address, what in each.items())
+        + " (to go ahead, use `rollback --force-delete`)"
+        for target, each in found.items()
+        if each
+    }
+
+
+class StageRestore:
+    """Of one step on each of some targets. With `force`, later work is saved and overwritten instead of spared."""
+
+    def __init__(self, context: Context, run: int, stage: str, steps: Sequence[OpenStep], *, force: bool) -> None:
+        self._context, self._run, self._stage, self._force = context, run, stage, force
+        self._steps = {step.row.target: step for step in steps}
+        self._results = {target: Restored(step.to_restore) for target, step in self._steps.items()}
+        self._surroundings: Surroundings | None = None
+
+    def carry_out(self, blocked: Mapping[str, str]) -> dict[str, Restored]:
+        """Restores the targets that are not `blocked`, and records how all the steps stand."""
+        self._fail(blocked)
+        ready = {target: step for target, step in self._steps.items() if target not in blocked}
+        self._context.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready.values()})
+        touched = [
+            name for name, it in ready.items() if it.way_back.intent and not it.void and (it.to_restore or not it.held)
+        ]
+        devices = self._context.site.devices
+        self._fail({target: "it is no longer in site.yaml" for target in touched if target not in devices})
+        if targets := [target for target in touched if target in devices]:
+            with self._context.events.activity(self._stage, targets, "restore") as failed:
+                try:
+                    self._restore(targets)
+                except StateError:
+                    raise
+                except Exception as error:  # The other stages' steps can still be restored.
+                    self._context.stopping.unless_interrupted()
+                    self._fail(dict.fromkeys(targets, cause_of(error)))
+                results = ((target, self._results[target]) for target in targets)
+                failed.update(target for target, each in results if each.error or each.spared or each.not_undone)
+        self._record()
+        if self._surroundings:
+            self._surroundings.settle()
+        return self._results
+
+    def _restore(self, targets: list[str]) -> None:
+        context, owner = self._context, self._context.owner(self._stage)
+        steps = {target: self._steps[target] for target in targets}
+        under_way = {
+            name: {} if it.row.status is StepStatus.APPLIED else it.way_back.intent for name, it in steps.items()
+        }
+        self._fail({target: each.error for target, each in answers.outcomes(owner.recover, under_way).items()})
+        unread = self._guard()
+        self._fail(what_would_be_destroyed(context, self._stage, self._work()))
+        written = {target: self._results[target].written for target in self._going(targets)}
+        surroundings = Surroundings(context, self._stage, written, {name: it.row.id for name, it in steps.items()})
+        outcomes = answers.outcomes(owner.restore, self._work())
+        self._fail(errors := {target: each.error for target, each in outcomes.items() if each.error})
+        self._record_half_restored(errors)
+        work = self._work()
+        for target, observation in answers.observe(owner, work).items():
+            # What changed outside the plan and does not go back is named below, and trying again would not help.
+            planned = {at: it for at, it in work[target].items() if at not in steps[target].way_back.unplanned}
+            self._fail({target: remaining(planned, observation, "still differs after the restore")})
+            self._results[target].kept = [f"{describe(address)}: {what}" for address, what in observation.kept.items()]
+        ways_back = {
+            target: replace(step.way_back, snapshot=work.get(target, {}) | step.way_back.snapshot)
+            for target, step in steps.items()
+            if not self._results[target].error
+        }
+        for target, found in surroundings.compare(ways_back).items():
+            retain_on_delete = list(map(describe, found.still_off))
+            when = "the run or its rollback" if target in surroundings.interrupted else "the rollback"
+            self._results[target].not_undone = [
+                *[f"{', '.join(retain_on_delete)} changed during the run, outside its plan, and stays so"]
+                * bool(retain_on_delete),
+                *filter(None, [found.problem(f"changed during {when}, outside its plan")]),
+            ]
+        self._report_unsaved({target: each for target, each in ways_back.items() if not each.has_side_effects_listed})
+        self._fail(unread)
+        self._surroundings = surroundings
+
+    def _report_unsaved(self, ways_back: Mapping[str, UndoRecord]) -> None:
+        """Names what these steps forced without a snapshot, and their restore has not put back."""
+        written = {target: self._results[target].written for target in ways_back}
+        for target, found in restore_effects(self._context.owner(self._stage), ways_back, written).items():
+            self._fail({target: found.error and f"cannot be read back: {found.error}"})
+            if forced := ", ".join(f"{describe(at)} to {value}" for at, value in found.not_put_back.items()):
+                self._results[target].not_undone.append(
+                    f"the run forced {forced}; an earlier release made it, and did not save what was there before"
+                )
+
+    def _guard(self) -> dict[str, str]:
+        """Takes others' work out of what is to be written. Returns why targets could not wholly be checked."""
+        work, owner = self._work(), self._context.owner(self._stage)
+        ways_back = {target: self._steps[target].way_back for target in work}
+        checked = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
+        under_way = {target for target in checked if self._steps[target].is_under_way}
+        inspections = inspect(owner, ways_back, checked, under_way=under_way)
+        self._fail({target: each.error for target, each in inspections.items()})
+        inspections = {target: each for target, each in inspections.items() if not each.error}
+        to_save = {
+            target: {at: work[target][at] for at in self._not_ours(target, each)}
+            for target, each in inspections.items()
+        }
+        steps = {target: (self._steps[target].row.id, ways_back[target]) for target in inspections}
+        saved, unsaved = save_before_overwriting(
+            self._context, self._stage, steps, {t: it for t, it in to_save.items() if it}
+        )
+        unread = {}
+        for target, found in inspections.items():
+            result, seen = self._results[target], found.observation
+            for address in found.edits:
+                edit = describe_edit(address, found.edits, ways_back[target], self._run)
+                if not self._force:
+                    result.spared[address] = edit
+                elif why := unsaved[target].get(address):
+                    result.spared[address] = f"{edit}, and cannot be saved first: {why}"
+            # What a failed change has left unreadable may need its restore to be read again.
+            unchecked = seen.unreadable if ways_back[target].is_proved and not self._force else {}
+            if unchecked:
+                unread[target] = f"cannot be checked for later changes: {answers.why_unknown(seen)}"
+            result.written = {
+                address: replace(resource, checked=seen.state[address] or {}) if address in seen.state else resource
+                for address, resource in result.written.items()
+                if address not in result.spared and address not in unchecked
+            }
+        self._guard_side_effects({target: saved.get(target, ways_back[target]) for target in inspections})
+        return unread
+
+    def _guard_side_effects(self, ways_back: Mapping[str, UndoRecord]) -> None:
+        """Spares the snapshots whose side effects would overwrite others' work. With `force`, saves that work."""
+        context, holds = self._context, Holds(self._context)
+        written = {target: self._results[target].written for target in ways_back}
+        effects = restore_effects(context.owner(self._stage), ways_back, written)
+        self._fail({target: each.error for target, each in effects.items()})
+        to_save: dict[str, Document] = {}
+        for target, found in effects.items():
+            for cause, others in found.overwrites.items():
+                if held := holds.on(target, others):
+                    self._spare(target, cause, held, "; ".join(map(describe_hold, held.values())))
+                elif not self._force:
+                    self._spare(target, cause, others, f"changed after run {self._run}")
+                else:
+                    to_save.setdefault(target, {}).update(others)
+        steps = {target: (self._steps[target].row.id, ways_back[target]) for target in to_save}
+        for target, unsaved in save_before_overwriting(context, self._stage, steps, to_save)[1].items():
+            result = self._results[target]
+            for cause, others in effects[target].overwrites.items():
+                if lost := [address for address in others if address in unsaved]:
+                    self._spare(target, cause, lost, f"cannot be saved first: {unsaved[lost[0]]}")
+                elif cause in result.written:
+                    result.written = result.written | others
+
+    def _spare(self, target: str, cause: Address, others: Collection[Address], why: str) -> None:
+        result = self._results[target]
+        result.spared[cause] = f"restoring it would overwrite {', '.join(map(describe, others))} ({why})"
+        result.written = {address: each for address, each in result.written.items() if address != cause}
+
+    def _record_half_restored(self, targets: Collection[str]) -> None:
+        """Journals what a failed restore has brought in, such as a package's file, so that nobody is blamed for it."""
+        absent = {
+            target: {at: it for at, it in self._results[target].written.items() if it.fields and not it.checked}
+            for target in targets
+            if not self._steps[target].way_back.reimages
+        }
+        store, ways_back = self._context.store, {}
+        found = answers.observe(self._context.owner(self._stage), {t: each for t, each in absent.items() if each})
+        for row in store.steps(self._run, found) if found else ():
+            if row.target in found and row.id == self._steps[row.target].row.id:
+                # Read again, since the guard may have added to it.
+                way_back = UndoRecord.load(store.vault, row.way_back)
+                ways_back[row.id] = replace(way_back, left=way_back.left | found[row.target].state)
+        save_ways_back(store, ways_back)
+
+    def _not_ours(self, target: str, found: Inspection) -> set[Address]:
+        """Returns what is about to be overwritten, although the step did not ask for its present state."""
+        way_back, seen = self._steps[target].way_back, found.observation
+        odd = {
+            address
+            for address, fields in seen.state.items()
+            if fields and address in way_back.left and not way_back.is_proved and address not in seen.damaged
+            for name, value in (way_back.asked_of(address) or {}).items()
+            if fields.get(name, value) not in (value, (way_back.snapshot[address].fields or {}).get(name))
+        }
+        return odd | found.edits.keys() if self._force else odd - found.edits.keys()
+
+    def _going(self, targets: Sequence[str]) -> list[str]:
+        return [target for target in targets if not self._results[target].error]
+
+    def _work(self) -> dict[str, Document]:
+        return {target: each.written for target, each in self._results.items() if each.written and not each.error}
+
+    def _fail(self, errors: Mapping[str, str | None]) -> None:
+        for target, error in errors.items():
+            result = self._results[target]
+            result.error = result.error or (error and self._context.references.redact(error))
+
+    def _record(self) -> None:
+        store, redact = self._context.store, self._context.references.redact
+        current = store.baselines(self._stage, list(self._steps))
+        statuses, baselines = {}, {}
+        for target, step in self._steps.items():
+            result, way_back = self._results[target], step.way_back
+            if result.error:
+                statuses[step.row.id] = (StepStatus.RESTORING, result.error)
+                continue
+            held = {address: why for address, why in step.held.items() if address in way_back.intent} | result.spared
+            irreversible = {} if step.void else way_back.irreversible
+            lost = [*(f"{describe(at)} has no way back: {why}" for at, why in irreversible.items()), *result.not_undone]
+            if held:
+                by_reason = {why: [describe(at) for at in held if held[at] == why] for why in held.values()}
+                spared = [f"{', '.join(names)} not restored: {why}" for why, names in by_reason.items()]
+                status, lines = StepStatus.HELD, [*spared, *result.not_undone]
+            else:
+                status, lines = (StepStatus.KEPT, [*lost, *result.kept]) if lost else (StepStatus.RESTORED, result.kept)
+            statuses[step.row.id] = (status, redact("; ".join(lines)))
+            staying = replace(way_back, irreversible=way_back.irreversible | held)
+            baseline = baseline_without_step(staying, current.get(target), store.vault)
+            # What is held was not read, and an unproved step may never have written it.
+            written = staying.irreversible if way_back.is_proved and not step.void else result.spared
+            baselines[self._stage, target] = baseline_with_part_of_step(way_back, written, baseline, store.vault)
+        store.set_steps(statuses, baselines)

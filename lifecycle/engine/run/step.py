@@ -1,0 +1,279 @@
+"""Carries one stage through on some targets: journal, act, prove, confirm."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from lifecycle.access.own_machine import IS_THIS_MACHINE
+from lifecycle.engine.failures import ChangeFailedError, Failures, remaining
+from lifecycle.engine.plan.consent import objections
+from lifecycle.engine.plan.own_node import rebooted_by
+from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.run.guard import Edits, Inspection, describe_edits, inspect
+from lifecycle.engine.run.journal import UndoRecord, save_ways_back, start_steps, take_snapshots
+from lifecycle.engine.run.unplanned import Comparison, Surroundings
+from lifecycle.engine.scan.checks import run_check
+from lifecycle.engine.scan.scan import Result, Status, assess
+from lifecycle.engine.scan.verify import without_triggers
+from lifecycle.engine.workspace import Context
+from lifecycle.names import fold
+from lifecycle.sdk import answers
+from lifecycle.sdk.document import Address, Document, Fields, Observation, Resource, Work, describe
+from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.sdk.stage import CheckScope
+from lifecycle.state.rows import StepRow, StepStatus
+
+
+@dataclass(frozen=True)
+class _Step:
+    id: int
+    way_back: UndoRecord
+    result: Result
+    found: Mapping[Address, Fields | None]
+    """What was last seen in the place of its resources."""
+    edits: Edits = field(default_factory=dict)
+    """What others changed while it was interrupted, and it does not write."""
+
+    @property
+    def work(self) -> Document:
+        """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
+        return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
+
+    @property
+    def checked_work(self) -> Document:
+        """For the write itself, which must not overwrite an edit that was made after the snapshot."""
+        return {
+            address: replace(each, checked=self.found[address] or {}) if address in self.found else each
+            for address, each in self.work.items()
+        }
+
+    def own_part_of(self, seen: Observation) -> dict[Address, Fields | None]:
+        """Returns what was observed, with the earlier values where it is somebody else's work."""
+        state = {address: fields for address, fields in seen.state.items() if address not in self.result.held}
+        for address, names in self.edits.items():
+            before = self.way_back.snapshot[address].fields
+            state[address] = (
+                (state.get(address) or {}) | {name: (before or {}).get(name) for name in names} if names else before
+            )
+        return state
+
+    def wrong_side_effects(self, seen: Observation) -> str | None:
+        """Returns why the side effects are not seen to be those that the plan showed."""
+        shown = {at: it for at, it in self.way_back.expected.items() if at not in self.way_back.intent}
+        read = {address: fields for address, fields in seen.state.items() if address in shown}
+        cut = {at: {name: it.get(name) for name in shown[at] or it} if it else it for at, it in read.items()}
+        unread = {address: why for address, why in seen.unreadable.items() if address in shown}
+        observation = replace(seen, state=cut, unreadable=unread, faults={})
+        return remaining({at: Resource(it) for at, it in shown.items()}, observation, "not as the plan showed")
+
+    def not_back(self, found: Comparison) -> str | None:
+        """Names what an earlier try changed outside the plan, if it is still so and a rollback can put it back."""
+        names = [describe(at) for at in found.still_off if at in self.way_back.snapshot and at not in self.result.held]
+        return f"changed outside the plan, and not back: {', '.join(names)}" if names else None
+
+
+def _names_of(address: Address, resource: Resource) -> list[Address]:
+    """The same content with the same fields is the same resource to its owner, wherever it is put."""
+    return [address, (address[0], json.dumps(resource.fields))] if resource.payload.get("content") else [address]
+
+
+class Change:
+    """Whatever goes wrong on a target goes to `failures`. If that returns, the others go on without it."""
+
+    def __init__(
+        self, context: Context, run: int, stored_plan: StoredPlan, wave: int, stage: str, failures: Failures
+    ) -> None:
+        self._context, self._run, self._stored_plan = context, run, stored_plan
+        self._wave, self._stage, self._failures = wave, stage, failures
+        self._owner = context.owner(stage)
+        self._steps: dict[str, _Step] = {}
+
+    @property
+    def unconfirmed(self) -> Collection[str]:
+        return self._steps.keys()
+
+    @property
+    def changed(self) -> list[Result]:
+        return [self._steps[target].result for target in self._work()]
+
+    def prepare(self, targets: Sequence[str], on_start: Callable[[Collection[str]], None]) -> set[str]:
+        """The part that disturbs nothing, done while the targets still work. Returns those that have had it."""
+        work = {each.target: changes for each in self._observe_again(targets) if (changes := each.changes)}
+        on_start(work)
+        self._act("prepare", work, self._owner.prepare)
+        return set(work)
+
+    def begin(self, targets: Sequence[str], just_installed: frozenset[str]) -> None:
+        results = self._observe_again(targets)
+        take_snapshots(self._owner, results)
+        self._fail({each.target: each.snapshot.error for each in results})
+        results = [each for each in results if not each.snapshot.error]
+        surprises = self._stored_plan.fingerprint.surprises(self._context.store.vault, results)
+        if refusals := surprises or objections(results, self._stored_plan.consent, just_installed=just_installed):
+            raise ChangeFailedError("\n".join(refusals))
+        started = start_steps(self._context, self._run, self._wave, self._stage, results)
+        for result, (step, way_back) in zip(results, started, strict=True):
+            found = {address: each.fields for address, each in way_back.restorable.items()}
+            self._steps[result.target] = _Step(step, way_back, result, found)
+
+    def take_up(self, rows: Sequence[StepRow]) -> None:
+        """Steps that an earlier process began. Their snapshots are not taken again."""
+        ways_back = {row.target: UndoRecord.load(self._context.store.vault, row.way_back) for row in rows}
+        results = {each.target: each for each in assess(self._context, self._stage, list(ways_back))}
+        errors = {target: each.reason for target, each in results.items() if each.status is Status.UNKNOWN}
+        free = {
+            target: [] if each.reimages else [at for at in each.restorable if at not in results[target].held]
+            for target, each in ways_back.items()
+            if target not in errors and (results[target].wanted or results[target].status is not Status.HELD)
+        }
+        inspections = inspect(
+            self._owner, ways_back, {name: each for name, each in free.items() if each}, under_way=free
+        )
+        for row in (each for each in rows if each.target not in errors):
+            way_back, found = ways_back[row.target], inspections.get(row.target, Inspection(Observation()))
+            if found.error or found.in_the_way:
+                errors[row.target] = found.error or describe_edits(found.in_the_way, way_back, self._run)
+            else:
+                state = found.observation.state
+                self._steps[row.target] = _Step(row.id, way_back, results[row.target], state, found.edits)
+        self._fail(errors)
+
+    def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
+        """`proved` has the resources on which the owner was seen to be idempotent, and is added to."""
+        run_twice = any(proved.isdisjoint(_names_of(*each)) for work in self._work().values() for each in work.items())
+        begun = self._work()
+        declared = {target: self._steps[target].result.wanted for target in begun}
+        steps = {target: self._steps[target].id for target in begun}
+        surroundings = Surroundings(self._context, self._stage, begun, steps, declared)
+        self._fail(surroundings.unlisted)
+        try:
+            self._apply_and_prove(prepared, run_twice)
+        except ChangeFailedError:
+            self._record_effects(begun, surroundings, proved=())
+            raise
+        self._fail(self._record_effects(begun, surroundings, proved=self._work()))
+        proved.update(name for work in self._work().values() for each in work.items() for name in _names_of(*each))
+        scope = CheckScope((), unsettled)
+        for check in self._context.catalog[self._stage].behaviour.checks:
+            if check.gate and check.applies_to(self._context.site):
+                results = run_check(self._context, self._stage, check, replace(scope, targets=list(self._work())))
+                self._fail({each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed})
+
+    def confirm(self, targets: Collection[str]) -> list[Result]:
+        """Returns the results of those of the targets that it changed."""
+        self._act(
+            "confirm", {name: each for name, each in self._work().items() if name in targets}, self._owner.confirm
+        )
+        steps = [self._steps.pop(name) for name in self._failures.spared(list(self._steps)) if name in targets]
+        self._context.store.set_steps(
+            {step.id: (StepStatus.APPLIED, "") for step in steps},
+            {
+                (self._stage, step.result.target): replace(
+                    step.way_back.baseline_after, incarnation=step.result.observation.incarnation
+                )
+                for step in steps
+            },
+        )
+        return [step.result for step in steps if step.work]
+
+    def _work(self) -> dict[str, Document]:
+        return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
+
+    def _apply_and_prove(self, prepared: Collection[str], run_twice: bool) -> None:
+        with self._context.events.activity(self._stage, self._work(), "apply") as failed:
+            unprepared = {target: each for target, each in self._work().items() if target not in prepared}
+            self._call(self._owner.prepare, unprepared, failed)
+            work = {target: self._steps[target].checked_work for target in self._work()}
+            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, work, failed)
+        self._prove(outcomes if run_twice else {})
+
+    def _record_effects(
+        self, begun: Work, surroundings: Surroundings, proved: Collection[str]
+    ) -> dict[str, str | None]:
+        """Journals how the change has left each target. Returns where a proved one did more than the plan showed."""
+        # After a failure under a revert timer, the target may be out of reach, and is about to change again.
+        steps = {
+            target: self._steps[target]
+            for target, work in begun.items()
+            if not self._steps[target].way_back.reimages and (target in proved or not self._owner.may_lock_out(work))
+        }
+        comparisons = surroundings.compare({target: step.way_back for target, step in steps.items()})
+        extra = {target: self._owner.undo_unplanned(each.before) for target, each in comparisons.items()}
+        snapshots = {target: extra[target] | step.way_back.restorable for target, step in steps.items()}
+        observations = answers.observe(self._owner, {target: each for target, each in snapshots.items() if each})
+        ways_back, errors = {}, {}
+        for target, step in steps.items():
+            seen, found = observations.get(target, Observation()), comparisons[target]
+            ways_back[step.id] = replace(
+                step.way_back,
+                snapshot=extra[target] | step.way_back.snapshot,
+                left=step.way_back.left | step.own_part_of(seen),
+                is_proved=target in proved,
+                unplanned=found.before | found.still_off,
+            )
+            if target in proved:
+                errors[target] = (
+                    step.wrong_side_effects(seen) or found.problem("changed outside the plan") or step.not_back(found)
+                )
+        save_ways_back(self._context.store, ways_back)
+        surroundings.settle()
+        return errors
+
+    def _observe_again(self, targets: Sequence[str]) -> list[Result]:
+        results = assess(self._context, self._stage, targets)
+        self._fail({each.target: each.reason for each in results if each.status is Status.UNKNOWN})
+        results = [
+            each
+            for each in results
+            if each.status is not Status.UNKNOWN and (each.wanted or each.status is not Status.HELD)
+        ]
+        # No tolerance covers this: the node has not failed, somebody is at work on it.
+        if surprises := self._stored_plan.fingerprint.surprises(self._context.store.vault, results):
+            raise ChangeFailedError("\n".join(surprises))
+        # It may have been silent when the plan was made.
+        if own := rebooted_by(self._context, results):
+            raise ChangeFailedError(f"{fold(own)} is not rebooted: {IS_THIS_MACHINE}; plan again")
+        return results
+
+    def _act(self, activity: str, work: Work, action: Callable[[Work], Outcomes]) -> None:
+        with self._context.events.activity(self._stage, work, activity) as failed:
+            self._call(action, work, failed)
+
+    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> Outcomes:
+        outcomes = answers.outcomes(action, work)
+        errors = {target: each.error for target, each in outcomes.items() if each.error}
+        failed.update(errors)
+        self._fail(errors)
+        return outcomes
+
+    def _prove(self, first_runs: Outcomes) -> None:
+        """Each of `first_runs` needs a second one."""
+        results, work = self.changed, self._work()
+        with self._context.events.activity(self._stage, work, "prove") as failed:
+            written = {each.target: {at: one for at, one in each.wanted.items() if one.writable} for each in results}
+            observations = answers.observe(self._owner, written)
+            errors = {}
+            for result in results:
+                result.observation = observations[result.target]
+                errors[result.target] = remaining(
+                    written[result.target], result.observation, "still differs after the change"
+                )
+            made = {
+                target: first_runs[target].changed_again
+                for target in work
+                if target in first_runs and not errors[target]
+            }
+            again = {
+                target: without_triggers(self._steps[target].checked_work)
+                for target, changed in made.items()
+                if changed is None
+            }
+            second_runs = {target: Outcome(changed) for target, changed in made.items() if changed is not None}
+            for target, outcome in (second_runs | answers.outcomes(self._owner.apply, again)).items():
+                repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
+                errors[target] = outcome.error or repeated or None
+            failed.update(target for target, error in errors.items() if error)
+            self._fail(errors)
+
+    def _fail(self, errors: Mapping[str, str | None]) -> None:
+        self._failures.add(self._stage, errors)

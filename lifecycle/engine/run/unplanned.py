@@ -1,0 +1,162 @@
+"""Reads what a change is not meant to touch, before and after it, and finds what it has touched all the same."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from lifecycle.engine.failures import list_differences
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.records.listings import KeptListings
+from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.scan.holds import Holds
+from lifecycle.engine.workspace import Context
+from lifecycle.names import brief
+from lifecycle.sdk import answers
+from lifecycle.sdk.diff import Difference, compare
+from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Work, describe
+
+_Observations = dict[str, dict[str, Observation]]
+"""By stage and target."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a target's surroundings differ from what they were before a change."""
+
+    unplanned: list[Difference] = field(default_factory=list)
+    """Their `desired` is what was there before."""
+    still_off: dict[Address, Fields | None] = field(default_factory=dict)
+    """What the step is on record for having changed outside its plan, and is not back."""
+    before: dict[Address, Fields | None] = field(default_factory=dict)
+    """Of the resources in `unplanned`."""
+    error: str | None = None
+
+    def problem(self, preamble: str) -> str | None:
+        if self.unplanned:
+            return f"{preamble}: {list_differences(self.unplanned, 'and was')}"
+        return self.error and f"cannot be read back: {self.error}"
+
+
+class Surroundings:
+    """All that the site manages on some nodes besides `work`, and all that the stage's owner lists."""
+
+    def __init__(
+        self, context: Context, stage: str, work: Work, steps: Mapping[str, int], declared: Work | None = None
+    ) -> None:
+        """Reads how they are now, but takes a listing that a target's step has kept from before an interruption.
+
+        `declared` stands in for what was last applied in `stage`.
+        """
+        self._context, self._stage = context, stage
+        # A new image replaces everything.
+        self._work = {name: each for name, each in work.items() if not any(it.reimages for it in each.values())}
+        self._managed = {
+            other: self._besides_work(declared if other == stage and declared else self._last_applied(other))
+            for other, each in context.catalog.items()
+            if each.behaviour.shares_nodes and context.catalog[stage].manifest.owner == each.manifest.owner
+        }
+        self._listed, self._seen = self._read(self._work)
+        self._kept, self._compared = KeptListings(context.store, stage, steps), set[str]()
+        to_keep = {target: each for target, each in self._listed.items() if each.is_kept}
+        earlier = self._kept.load(to_keep)
+        self._kept.save({target: each for target, each in to_keep.items() if target not in earlier and not each.error})
+        self._listed |= earlier
+        self.interrupted = earlier.keys()
+        self.unlisted = {
+            target: f"cannot be read in full before the change: {each.error}"
+            for target, each in self._listed.items()
+            if each.error and not each.is_optional
+        }
+
+    def compare(self, ways_back: Mapping[str, UndoRecord]) -> dict[str, Comparison]:
+        """Reads the targets of these steps again. What somebody else is seen to have changed is only told."""
+        targets = [target for target in ways_back if target in self._work]
+        listed, seen = self._read(targets)
+        self._compared.update(target for target, each in listed.items() if each.is_kept and not each.error)
+        return dict.fromkeys(ways_back, Comparison()) | {
+            target: self._compare(target, ways_back[target], listed[target], seen) for target in targets
+        }
+
+    def settle(self) -> None:
+        """Drops the kept listings that were compared. To be called once the outcome is on record."""
+        self._kept.forget(self._compared)
+
+    def _compare(self, target: str, way_back: UndoRecord, listed: Listing, seen: _Observations) -> Comparison:
+        earlier, planned = self._listed[target], way_back.planned
+        errors = [earlier.error if earlier.is_kept else None] if earlier.error else [listed.error]
+        is_comparable = way_back.has_side_effects_listed and not earlier.error and not listed.error
+        before = _moved(earlier, listed) if is_comparable else {}
+        kinds = {kind for kind, _ in listed.state} if way_back.unplanned else ()
+        asked = (*before, *(address for address in way_back.unplanned if address[0] in kinds))
+        after = Observation({address: listed.state.get(address) for address in asked})
+        for stage in (stage for stage, documents in self._managed.items() if target in documents):
+            then, now = self._seen[stage][target], seen[stage][target]
+            after.state.update(now.state)
+            after.hidden.update(now.hidden)
+            for address, wanted in self._managed[stage][target].items():
+                if address not in then.state or address in planned:
+                    continue
+                if address not in now.state:
+                    errors.append(answers.why_unknown(now))
+                # What has come to be as it is declared does no harm.
+                elif now.state[address] not in (then.state[address], wanted.fields):
+                    hidden = wanted.hidden.union(then.hidden.get(address, ()))
+                    before[address] = Resource(then.state[address], hidden=hidden)
+        by_others = _by_others(earlier, listed)
+        self._tell_of_others(target, {at: who for at, who in by_others.items() if at in before})
+        is_back = {at for at, it in way_back.unplanned.items() if at in after.state and after.state[at] == it}
+        excused = planned | by_others.keys() | is_back
+        if target in self.interrupted:
+            # Somebody may have been at work meanwhile, and a forced rollback may have overwritten more than the step.
+            excused.update(Holds(self._context).addresses(target), *way_back.overwritten)
+        excused |= {address for address, alias in listed.aliases.items() if alias in excused}
+        unplanned = {address: before[address] for address in sorted(before.keys() - excused)}
+        return Comparison(
+            compare(unplanned, after),
+            {at: it for at, it in way_back.unplanned.items() if at not in is_back},
+            {address: resource.fields for address, resource in unplanned.items()},
+            next(filter(None, errors), None),
+        )
+
+    def _read(self, targets: Collection[str]) -> tuple[dict[str, Listing], _Observations]:
+        listed = answers.list_all(self._context.owner(self._stage), {name: self._work[name] for name in targets})
+        seen = {
+            stage: answers.observe(self._context.owner(stage), work)
+            for stage, documents in self._managed.items()
+            if (work := {target: documents[target] for target in targets if target in documents})
+        }
+        return listed, seen
+
+    def _last_applied(self, stage: str) -> dict[str, Document]:
+        store, baselines = self._context.store, load_baselines(self._context.store, stage, self._work)
+        entries = {target: baselines[target].entries for target in self._work if target in baselines}
+        names = {entry.applied for each in entries.values() for entry in each.values() if entry.applied}
+        resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
+        return {
+            target: {address: resources[entry.applied] for address, entry in each.items() if entry.applied}
+            for target, each in entries.items()
+        }
+
+    def _besides_work(self, documents: Work) -> dict[str, Document]:
+        """Without what is held either: somebody is at work on that."""
+        holds, rest = Holds(self._context), {}
+        for target, work in self._work.items():
+            held = holds.addresses(target)
+            rest[target] = {at: it for at, it in documents.get(target, {}).items() if at not in work and at not in held}
+        return {target: document for target, document in rest.items() if document}
+
+    def _tell_of_others(self, target: str, changed_by: Mapping[Address, str]) -> None:
+        for who in dict.fromkeys(changed_by.values()):
+            names = [describe(address) for address, its in changed_by.items() if its == who]
+            self._context.events.note(self._stage, target, f"meanwhile, {who} changed {brief(names, 10)}")
+
+
+def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:
+    who = later.varied_by
+    return later.by_others | (dict.fromkeys(sorted(earlier.state.keys() ^ later.state.keys()), who) if who else {})
+
+
+def _moved(earlier: Listing, later: Listing) -> Document:
+    """Returns what differs between two listings, as it was in the earlier one."""
+    addresses = () if earlier.state == later.state else earlier.state.keys() | later.state.keys()
+    moved = (at for at in addresses if earlier.state.get(at) != later.state.get(at))
+    return {at: Resource(earlier.state.get(at), hidden=earlier.hidden | later.hidden) for at in moved}

@@ -1,0 +1,1 @@
+"""Reads targets, and compares them with what is declared and with what was last applied."""

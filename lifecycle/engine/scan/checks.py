@@ -1,0 +1,57 @@
+"""Runs the stages' checks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Verdict
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    stage: str
+    check: str
+    target: str
+    verdict: Verdict
+    detail: str
+    is_partial: bool = False
+    may_have_broken: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is Verdict.PASSED
+
+    @property
+    def is_finding(self) -> bool:
+        """A check that left running work alone has not passed, and has found nothing either."""
+        return self.verdict not in (Verdict.PASSED, Verdict.BUSY)
+
+
+def checks_of(context: Context, stages: Collection[str], *, also_affected: bool) -> list[tuple[str, Check]]:
+    """The routine checks of `stages`, and optionally those of other stages that they affect."""
+    return [
+        (stage, check)
+        for stage in context.desired
+        for check in context.catalog[stage].behaviour.checks
+        if check.is_routine and check.applies_to(context.site)
+        if stage in stages or (also_affected and any(other in stages for other in check.affected_by))
+    ]
+
+
+def run_check(context: Context, stage: str, check: Check, scope: CheckScope, label: str = "check") -> list[CheckResult]:
+    if not scope.targets:
+        return []
+    skipped: set[str] = set()
+    with context.events.activity(stage, scope.targets, f"{label} {check.name}", skipped=skipped) as failed:
+        findings = check.run(context, scope)
+        if check.gate or check.on_request:
+            silent = set(scope.targets) - {finding.target for finding in findings}
+            findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(silent)]
+        skipped.update(
+            [each.target for each in findings if each.verdict is Verdict.BUSY] if findings else scope.targets
+        )
+        failed.update(each.target for each in findings if each.verdict not in (Verdict.PASSED, Verdict.BUSY))
+    return [
+        CheckResult(stage, check.name, each.target, each.verdict, each.detail, each.is_partial, each.may_have_broken)
+        for each in findings
+    ]

@@ -1,0 +1,40 @@
+"""What becomes of resources that were dropped from the source."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lifecycle.engine.records.baselines import Baseline
+from lifecycle.engine.workspace import Context
+from lifecycle.sdk.document import Document, Resource
+from lifecycle.site.fields import Model
+
+
+def dropped_resources(
+    context: Context, stage: str, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
+) -> Document:
+    """The resources that were dropped from the source, as they were before they were managed.
+
+    Those that went because the site took a part back are somebody else's again, and stay as they are.
+    """
+    dropped = {
+        address: entry
+        for address, entry in (baseline.entries if baseline else {}).items()
+        if address not in declared and all(part in parts for part in entry.handed_over)
+    }
+    if not dropped:
+        return {}
+    documents = (by_target.get(target, {}) for by_target in context.desired.values())
+    taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
+    # The file that a stage keeps all its resources in is claimed through any one of them.
+    if isinstance(config := context.site.configs.get(stage), Model):
+        taken_over.difference_update(config.reserved_claims())
+    owner, vault = context.owner(stage), context.store.vault
+    return {
+        address: owner.when_dropped(
+            address,
+            replace(Resource.from_json(vault.get(entry.original)), triggers=entry.triggers),
+            entry.ever_declared,
+        )
+        for address, entry in dropped.items()
+        if entry.original and taken_over.isdisjoint(entry.claims)
+    }

@@ -1,0 +1,80 @@
+"""The stages and targets that a command works on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.scan.truncated_files import refuse_if_cut_short
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import LifecycleError
+from lifecycle.names import expand_list, fold
+from lifecycle.site.diagnostics import ProblemError, suggest
+from lifecycle.site.site import names_os
+
+
+@dataclass(frozen=True)
+class Selection:
+    stages: tuple[str, ...]
+    targets: frozenset[str]
+
+
+def select(
+    context: Context, stages: Collection[str] = (), limit: str | None = None, *, with_unknown: bool = False
+) -> Selection:
+    for name in stages:
+        if name not in context.catalog:
+            raise LifecycleError(f"there is no stage {name!r}. {suggest(name, context.catalog)}")
+    targets = select_targets(context, "all" if limit is None else limit, "--limit", with_unknown=with_unknown)
+    return Selection(tuple(name for name in context.catalog if name in stages or not stages), targets)
+
+
+def select_targets(context: Context, selector: str, option: str, *, with_unknown: bool = False) -> frozenset[str]:
+    """A node that may or may not match `os:` is an error. `with_unknown`, it is chosen and unknown in every stage."""
+    site, families = context.site, context.families
+    try:
+        unsure = families.look_up(site.depending_on_os(selector)) if names_os(selector) else {}
+        chosen = frozenset(site.select_devices(selector, lambda node: None if node in unsure else families.of(node)))
+    except ProblemError as error:
+        raise LifecycleError(f"{option}: {error.cause}. {error.suggestion}") from None
+    if unsure and not with_unknown:
+        raise LifecycleError(f"{option}: {selector!r} may or may not match {fold(unsure)}: {unsure[min(unsure)]}")
+    if not chosen:
+        raise LifecycleError(f"{option}: {selector!r} matches no node or switch")
+    families.maybe_not_meant |= unsure
+    return chosen
+
+
+def named_nodes(context: Context, lists: Collection[str], option: str) -> frozenset[str]:
+    """Names and ranges only: what a group stands for can change without the command changing."""
+    try:
+        names = frozenset(name for each in lists for name in expand_list(each))
+    except ValueError as error:
+        raise LifecycleError(f"{option}: {error}") from None
+    if others := names - context.site.nodes.keys():
+        raise LifecycleError(f"{option}: there is no node {fold(others)}. Name each node, not a group or `all`.")
+    return names
+
+
+def select_in_use(context: Context, stages: Collection[str] = (), limit: str | None = None) -> Selection:
+    """Refuses a selection with nothing in it, which would otherwise look like a clean scan."""
+    selection = select(context, stages, limit, with_unknown=True)
+    for name in stages:
+        if name not in context.desired:
+            raise LifecycleError(
+                f"the stage {name} is not in use: there is no inventory/{context.catalog[name].manifest.source}"
+            )
+    in_use = Selection(tuple(name for name in selection.stages if name in context.desired), selection.targets)
+    if not in_use.stages:
+        raise LifecycleError("no stage is in use; `lifecycle stages` lists the file that each one reads")
+    refuse_if_cut_short(context, in_use.stages)
+    if limit is not None and not any(targets_of(context, name, in_use) for name in in_use.stages):
+        raise LifecycleError(f"--limit: {limit!r} matches no target of {', '.join(in_use.stages)}")
+    return in_use
+
+
+def targets_of(context: Context, stage: str, selection: Selection) -> list[str]:
+    """Those that the stage's file names, and those that still have something from it."""
+    applied_to = {target for target, baseline in load_baselines(context.store, stage).items() if baseline.entries}
+    known = {target for target, document in context.desired[stage].items() if document} | applied_to
+    known |= context.families.needed_by(stage)
+    return [name for name in context.site.devices if name in known and name in selection.targets]

@@ -1,0 +1,76 @@
+"""Refuses a stage file that looks emptied or cut short by accident, before anything is removed for it."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from pydantic import RootModel
+
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.records.settings import stored_file
+from lifecycle.engine.workspace import Context
+from lifecycle.names import brief, fold
+from lifecycle.sdk.document import describe
+from lifecycle.site.diagnostics import Diagnostic, SiteError
+from lifecycle.site.rollout import ROLLOUT
+from lifecycle.site.yaml_source import KeyPath
+
+
+def refuse_if_cut_short(context: Context, stages: Collection[str]) -> None:
+    """Such a file is fine while it takes nothing away, as a placeholder does."""
+    managed = (stage for stage in stages if stage not in context.site.observe_only)
+    if errors := list(filter(None, [*(_error_in(context, stage) for stage in managed), _error_in_rollout(context)])):
+        raise SiteError(errors)
+
+
+def _error_in_rollout(context: Context) -> Diagnostic | None:
+    if not (source := context.site.sources.get(ROLLOUT)) or source.data is not None:
+        return None
+    latest = next(iter(context.store.runs()), None)
+    if not latest or not (then := stored_file(context, latest, ROLLOUT)):
+        return None
+    cause = f"the file is empty, so an apply would go without the {brief(list(then))} that run {latest.id} had"
+    return Diagnostic(source.place(), cause, "Restore the file. If that is meant, make it say just `{}`.")
+
+
+def _error_in(context: Context, stage: str) -> Diagnostic | None:
+    source, by_selector = context.site.sources[stage], isinstance(context.site.configs[stage], RootModel)
+    leaves = list(_leaves(source.data, ()))
+    last, value = leaves[-1]
+    declares = any(any(each[stage].values()) for each in context.compiled.values())
+    advice = f"Restore the file. If that is meant, make it say just `{'all: {}' if by_selector else '{}'}`."
+    if not last and value is None:
+        cause = "the file is empty"
+    # Further down, no value is the short form of an entry, as for a package.
+    elif value is None and len(last) <= 1 + by_selector:
+        cause = f"the file ends at `{last[-1]}:`, which has no value"
+        if declares:
+            advice = f"Restore the rest of the file. If that is meant, remove `{last[-1]}:`."
+    elif not declares and not any(each in ({}, []) for _, each in leaves):
+        cause = "the file declares nothing"
+    else:
+        return None
+    if not (undone := _undone(context, stage)):
+        return None
+    names = brief(sorted({name for each in undone.values() for name in each}))
+    return Diagnostic(source.place(*last), f"{cause}, so an apply would undo {names} on {fold(undone)}", advice)
+
+
+def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    if value and isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(each, (*path, key))
+    else:
+        yield path, value
+
+
+def _undone(context: Context, stage: str) -> dict[str, list[str]]:
+    """Returns, by target, what was applied and is no longer declared for any OS family."""
+    undone = {}
+    for target, baseline in load_baselines(context.store, stage).items():
+        documents = [each[stage].get(target, {}) for each in context.compiled.values()]
+        names = [
+            describe(address) for address in baseline.entries if not any(address in document for document in documents)
+        ]
+        if names and target in context.site.devices:
+            undone[target] = names
+    return undone

@@ -1,0 +1,31 @@
+"""Runs calls that mostly wait for devices at the same time."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import TypeVar
+
+ResultT = TypeVar("ResultT")
+
+
+def run_in_parallel(calls: Mapping[str, Callable[[], ResultT]]) -> dict[str, ResultT]:
+    """Raises the first call's error once all have ended. Unlike with an executor, Ctrl-C need not wait for them."""
+    futures: dict[str, Future[ResultT]] = {name: Future() for name in calls}
+
+    def call(name: str) -> None:
+        try:
+            futures[name].set_result(calls[name]())
+        except BaseException as error:
+            futures[name].set_exception(error)
+
+    # In the caller's context, so that the calls can borrow its slot of the connection limit.
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(call, name), name=name, daemon=True)
+        for name in calls
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return {name: future.result() for name, future in futures.items()}

@@ -1,0 +1,1 @@
+"""One package for each workload scheduler, with its client, drains, bootstrap and tenants."""

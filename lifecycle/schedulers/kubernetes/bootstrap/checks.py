@@ -1,0 +1,44 @@
+"""Whether Kubernetes has its nodes as Ready."""
+
+import json
+from typing import Any
+
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import TargetError
+from lifecycle.kinds.kubernetes.probe import kubectl_argv
+from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
+from lifecycle.sdk.findings import finding, patiently
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
+from lifecycle.stages.bootstrap.documents import NAME
+
+_PATIENCE_SECONDS = 180
+
+
+def ready(context: Context, scope: CheckScope) -> list[Finding]:
+    config: Kubernetes = context.site.configs[NAME].kubernetes
+    controller = config.controller
+    members = {controller, *context.site.select(config.nodes)}
+    nodes = [name for name in scope.targets if name in members]
+    if not nodes or controller in scope.unsettled:
+        return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
+
+    def look() -> list[Finding]:
+        try:
+            done = context.transport.run(controller, kubectl_argv("get", "--raw", "/api/v1/nodes"))
+        except TargetError as error:
+            return [Finding(node, Verdict.UNKNOWN, f"{controller}: {error}") for node in nodes]
+        if done.status:
+            return [Finding(node, Verdict.UNKNOWN, f"kubectl on {controller}: {done.complaint}") for node in nodes]
+        statuses = {each["metadata"]["name"]: each["status"] for each in json.loads(done.stdout)["items"]}
+        return [finding(node, _problems(statuses.get(node)), "Kubernetes has it as Ready") for node in nodes]
+
+    return patiently(scope, _PATIENCE_SECONDS, look)
+
+
+def _problems(status: dict[str, Any] | None) -> list[str]:
+    if status is None:
+        return ["Kubernetes has no such node"]
+    condition: dict[str, str] = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
+    if condition.get("status") == "True":
+        return []
+    return [f"Kubernetes has it as not Ready: {condition.get('message', 'its kubelet has not reported')}"]

@@ -1,0 +1,84 @@
+"""What each node of the Kubernetes cluster gets."""
+
+from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.kubernetes import kind
+from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
+from lifecycle.kinds.packages.kind import package_resource
+from lifecycle.kinds.services.kind import service_resource
+from lifecycle.schedulers.kubernetes.bootstrap import files
+from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
+from lifecycle.schedulers.kubernetes.bootstrap.overrides import yaml_mappings
+from lifecycle.schedulers.kubernetes.bootstrap.validation import report_problems
+from lifecycle.sdk.document import DRAINS, Document
+from lifecycle.sdk.stage import Inputs
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.stages.bootstrap.documents import NAME, config_file, guarded, placed
+
+
+def kubernetes_documents(inputs: Inputs, config: Kubernetes) -> dict[str, Document]:
+    site, controller = inputs.site, config.controller
+    workers = site.select(config.nodes)
+    report_problems(site, config, workers)
+    place = site.sources[NAME].place("kubernetes")
+    by_role = {each: placed(_daemons(config, takes_work=each), place) for each in (True, False)}
+
+    def document(node: str, membership: Document, *, takes_work: bool) -> Document:
+        arguments = _for_kubelet("/etc/default/kubelet", files.kubelet_arguments(files.ip_of(site, node)))
+        return by_role[takes_work] | placed(guarded(arguments) | membership, place)
+
+    documents = {
+        node: document(node, kind.worker(node, controller, files.join_document(config, node)), takes_work=True)
+        for node in workers
+    }
+    fixed = {
+        "pod_network": config.pod_network,
+        "service_network": config.service_network,
+        "kubeadm_settings": files.settings_digest(config),
+    }
+    init = {"documents": files.init_documents(site, config), "patches": config.kubeadm_patches}
+    takes_work = controller in workers
+    control_plane = kind.control_plane(controller, fixed, init, takes_work=takes_work) | _cni(inputs, config)
+    return documents | {controller: document(controller, control_plane, takes_work=takes_work)}
+
+
+def _daemons(config: Kubernetes, *, takes_work: bool) -> Document:
+    document: Document = {("packages", name): package_resource(name) for name in config.packages}
+    document |= {("services", name): service_resource(name) for name in ("containerd", "kubelet")}
+    # Containers outlive a restart of containerd, but not every change of its snapshotter or cgroup driver.
+    document |= guarded(
+        config_file(
+            "/etc/containerd/config.toml", files.containerd_config(config), restart=["containerd"], also=(DRAINS,)
+        )
+    )
+    document |= config_file(files.CONTAINERD_START_PATH, files.CONTAINERD_START, restart=["containerd"], also=(DRAINS,))
+    unit = "/etc/systemd/system/containerd.service.d/lifecycle.conf"
+    document |= config_file(unit, files.CONTAINERD_UNIT, restart=["containerd"])
+    document |= _for_kubelet(
+        f"{files.KUBELET_DROP_INS}/50-lifecycle.conf", files.kubelet_settings(config, takes_work=takes_work)
+    )
+    if takes_work:
+        path = f"{files.KUBELET_DROP_INS}/51-lifecycle-cpu-manager.conf"
+        document |= _for_kubelet(path, files.cpu_manager_settings(config), kind.FORGETS_CPUS)
+    return document
+
+
+def _for_kubelet(path: str, text: str, *also: tuple[str, str]) -> Document:
+    # A kubelet admits its pods anew when it starts, and ends those that its new settings reject.
+    return config_file(path, text, restart=["kubelet"], also=(DRAINS, *also))
+
+
+def _cni(inputs: Inputs, config: Kubernetes) -> Document:
+    if not config.cni:
+        return {}
+    try:
+        manifest = inputs.references.read_file(config.cni)
+        objects = yaml_mappings(manifest.decode(errors="replace"))
+        if not objects or not all("kind" in each and "apiVersion" in each for each in objects):
+            raise ProblemError(
+                f"{config.cni} is not a Kubernetes manifest", "Each object needs `apiVersion` and `kind`."
+            )
+        # It may hold a Secret.
+        return {("files", CNI_MANIFEST): file_resource(CNI_MANIFEST, manifest, mode="0600")} | kind.cni()
+    except ProblemError as error:
+        inputs.site.sources[NAME].report(("kubernetes", "cni"), error.cause, error.suggestion)
+        return {}

@@ -1,0 +1,150 @@
+"""What takes two hosts in a Kubernetes cluster: whose cluster a worker is in, its token, and who goes first."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.errors import TargetError
+from lifecycle.kinds.kind import Reading
+from lifecycle.kinds.kubernetes import probe
+from lifecycle.kinds.kubernetes.kind import NAME as KIND
+from lifecycle.names import fold
+from lifecycle.owners.probing import probe_program
+from lifecycle.sdk.document import Observation, Snapshot, Work
+from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.stages.bootstrap.clusters import built_kubernetes, kubernetes_nodes
+from lifecycle.stages.bootstrap.owner import BootstrapOwner
+
+_WORKER, _CONTROL_PLANE = (KIND, probe.WORKER), (KIND, probe.CONTROL_PLANE)
+_TOKEN_LIFE = "30m"
+_JOIN_COMMAND = re.compile(r"kubeadm join (\S+) --token (\S+)((?:\s+--discovery-token-ca-cert-hash \S+)+)")
+
+
+class KubernetesOwner(BootstrapOwner):
+    def observe(self, work: Work) -> dict[str, Observation]:
+        observations = super().observe(work)
+        members = _controllers_of({name: work[name] for name, each in observations.items() if each.state.get(_WORKER)})
+        controllers = self._memberships(set(members.values()))
+        for node, controller in members.items():
+            seen, theirs = observations[node], controllers[controller]
+            if "unreadable" in theirs:
+                del seen.state[_WORKER]
+                seen.unreadable[_WORKER] = f"{controller}: {theirs['unreadable']}"
+            elif (fields := seen.state[_WORKER]) and fields["cluster"] == theirs["cluster"]:
+                seen.state[_WORKER] = fields | {"cluster": controller}
+        return observations
+
+    def snapshot(self, work: Work) -> dict[str, Snapshot]:
+        snapshots = super().snapshot(work)
+        workers = _controllers_of({name: work[name] for name, each in snapshots.items() if not each.error})
+        found = self._memberships({*workers, *workers.values()})
+        for node, controller in workers.items():
+            if why := self._why_not_touched(found[node], controller, found[controller]):
+                snapshots[node].refused.setdefault(_WORKER, why)
+        for node, snapshot in snapshots.items():
+            before = snapshot.resources.get(_CONTROL_PLANE)
+            is_new = before and before.fields is None and "documents" in work[node][_CONTROL_PLANE].payload
+            if is_new and (why := self._why_no_new_cluster(node)):
+                snapshot.refused[_CONTROL_PLANE] = why
+        return snapshots
+
+    def _why_not_touched(self, worker: Reading, controller: str, theirs: Reading) -> str | None:
+        if "unreadable" in worker or (worker["cluster"] and "unreadable" in theirs):
+            return f"its cluster cannot be told: {worker.get('unreadable') or theirs['unreadable']}"
+        if worker["cluster"] and worker["cluster"] != theirs["cluster"]:
+            return (
+                f"the node belongs to {worker['cluster']}, which is not {controller}'s; "
+                "if it is to leave that, drain it there and run `kubeadm reset` on it"
+            )
+        if worker["cluster"] and not built_kubernetes(self._context.site):
+            return "without `kubernetes` in bootstrap.yaml it cannot be drained; take it out of `nodes` first"
+        return None
+
+    def _why_no_new_cluster(self, controller: str) -> str | None:
+        """A controller that was reinstalled looks new. Only the workers can tell that it is not."""
+        site = self._context.site
+        baselines = load_baselines(self._context.store, self._stage)
+        joined = {node for node, each in baselines.items() if _WORKER in each.entries and node in site.nodes}
+        found = self._memberships({controller, *joined, *kubernetes_nodes(site)})
+        own = found.pop(controller).get("cluster")
+        if others := [node for node, each in found.items() if each.get("cluster") not in (None, own)]:
+            return (
+                f"{fold(others)} still belong to a cluster that {controller} does not have; restore its "
+                "/etc/kubernetes and /var/lib/etcd, or give that cluster up with `kubeadm reset` on each of them"
+            )
+        if not own and (silent := [node for node, each in found.items() if node in joined and "unreadable" in each]):
+            return f"{fold(silent)} had joined a cluster and cannot be asked: {found[silent[0]]['unreadable']}"
+        return None
+
+    def in_turns(self, work: Work) -> list[Work]:
+        """A control plane starts before its workers join, and stops after they have left."""
+        planes = {name: each[_CONTROL_PLANE] for name, each in work.items() if _CONTROL_PLANE in each}
+        if not planes or not _controllers_of(work):
+            return [work]
+        starting = {name: work[name] for name, each in planes.items() if each.fields}
+        stopping = {name: work[name] for name, each in planes.items() if not each.fields}
+        return [
+            each for each in (starting, {name: work[name] for name in work if name not in planes}, stopping) if each
+        ]
+
+    def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
+        outcomes: Outcomes = {}
+        for part in [work] if check else self.in_turns(work):
+            outcomes |= self._converge_with_tokens(part, check, twice)
+        return outcomes
+
+    def _converge_with_tokens(self, work: Work, check: bool, twice: bool) -> Outcomes:
+        """What is added to a payload here is in no journal."""
+        workers, ready = _controllers_of(work), dict(work)
+        failed: Outcomes = {}
+        found = self._memberships({*workers, *workers.values()})
+        with contextlib.ExitStack() as tokens:
+            for controller in set(workers.values()):
+                its = [node for node in workers if workers[node] == controller]
+                extra = {"cluster": found[controller].get("cluster")}
+                try:
+                    if "unreadable" in found[controller]:
+                        raise TargetError(found[controller]["unreadable"])
+                    if not check and any(work[node][_WORKER].fields and not found[node].get("joined") for node in its):
+                        extra["invitation"] = tokens.enter_context(self._invitation(controller))
+                except TargetError as error:
+                    failed |= {node: Outcome(error=f"{controller}: {error}") for node in its}
+                for node in its:
+                    resource = work[node][_WORKER]
+                    ready[node] = work[node] | {_WORKER: replace(resource, payload=resource.payload | extra)}
+            going = {name: each for name, each in ready.items() if name not in failed}
+            return failed | (super().converge(going, check=check, twice=twice) if going else {})
+
+    @contextlib.contextmanager
+    def _invitation(self, controller: str) -> Iterator[dict[str, Any]]:
+        """kubeadm's `discovery.bootstrapToken`. The token is deleted afterwards, and expires if that fails."""
+        transport, kubeconfig = self._context.transport, f"--kubeconfig={probe.ADMIN_CONF}"
+        create = ["create", f"--ttl={_TOKEN_LIFE}", "--description=lifecycle", "--print-join-command", kubeconfig]
+        done = transport.run(controller, ["kubeadm", "token", *create], timeout=120)
+        if done.status or not (command := _JOIN_COMMAND.search(done.stdout)):
+            said = re.sub(r"(?m)^To see the stack trace.*", "", done.stderr)
+            raise TargetError(f"kubeadm made no token: {replace(done, stdout='', stderr=said).complaint}")
+        endpoint, token, hashes = command.groups()
+        try:
+            yield {"apiServerEndpoint": endpoint, "token": token, "caCertHashes": hashes.split()[1::2]}
+        finally:
+            with contextlib.suppress(TargetError):
+                # By its public half, since sudo logs command lines.
+                transport.run(controller, ["kubeadm", "token", "delete", kubeconfig, token.partition(".")[0]])
+
+    def _memberships(self, nodes: Collection[str]) -> dict[str, Reading]:
+        request = {"kinds": {KIND: {probe.WORKER: None}}, "snapshot": False}
+        requests = {node: request for node in nodes if node in self._context.site.nodes}
+        answers = self._context.transport.ask_each(probe_program([KIND]), requests, 120) if requests else {}
+        return {node: {"unreadable": "it is no longer in site.yaml"} for node in nodes} | {
+            node: {"unreadable": str(each)} if isinstance(each, TargetError) else each["kinds"][KIND][probe.WORKER]
+            for node, each in answers.items()
+        }
+
+
+def _controllers_of(work: Work) -> dict[str, str]:
+    """For the targets whose membership as a worker is in the work."""
+    return {name: each[_WORKER].payload["controller"] for name, each in work.items() if _WORKER in each}

@@ -1,0 +1,202 @@
+"""Reads and changes Kubernetes through its API."""
+
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from lifecycle.engine.records.baselines import Baseline, load_baselines
+from lifecycle.errors import TargetError
+from lifecycle.schedulers.kubernetes.api import MANAGER, NAMESPACE, ApiError, Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.scheduling import contents, side_effects, writing
+from lifecycle.schedulers.kubernetes.scheduling.comparing import manifest_to_apply, observed_fields
+from lifecycle.schedulers.kubernetes.scheduling.fields import Object, cleaned, fields_of, hidden_in, identity_of
+from lifecycle.schedulers.kubernetes.scheduling.node_marks import NodeMarks
+from lifecycle.schedulers.kubernetes.scheduling.objects import (
+    NODE_LABELS,
+    NODE_TAINTS,
+    OBJECTS,
+    address_of,
+    is_built_in,
+    rank_of,
+)
+from lifecycle.schedulers.kubernetes.scheduling.ownership import cut_to, managers_of, owned_by, owned_by_anybody, union
+from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast
+from lifecycle.schedulers.kubernetes.scheduling.unplanned import FORESEEN, ORDERS, Watch
+from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
+from lifecycle.stages.bootstrap.clusters import kubernetes_access
+from lifecycle.stages.scheduling import NAME
+from lifecycle.stages.scheduling.backend import Backend
+
+ResultT = TypeVar("ResultT")
+_AT_ONCE = 8
+_READINGS = 5
+_NOT_TRIED = Forecast(("Kubernetes refuses a dry run, so what else it changes is not known",))
+
+
+class KubernetesBackend(Backend):
+    kinds = (OBJECTS, NODE_LABELS, NODE_TAINTS)
+
+    @cached_property
+    def _api(self) -> KubernetesApi:
+        access = kubernetes_access(self._context.site)
+        if not access or access.controller != self._node:
+            raise TargetError("Kubernetes objects were applied here, and the site no longer names it as the controller")
+        return self._context.kubernetes(access)
+
+    @cached_property
+    def _marks(self) -> NodeMarks:
+        return NodeMarks(self._api, self._context.site)
+
+    def observe(self, document: Document) -> Observation:
+        # The namespace that is made with a cluster tells it from one that is built anew at the same address.
+        cluster = self._api.request("GET", NAMESPACE.path(None, "kube-system"))
+        observation = Observation(incarnation=cluster["metadata"]["uid"])
+        baseline = load_baselines(self._context.store, NAME, [self._node]).get(self._node, Baseline())
+
+        def read(address: Address) -> None:
+            try:
+                last_applied = partial(self._last_applied, baseline, address)
+                observation.state[address], observation.hidden[address] = self._read(document[address], last_applied)
+            except ApiError as error:
+                observation.unreadable[address] = str(error)
+
+        _on_each_object(document, read)
+        observation.state.update({each: self._marks.observed(each) for each in document if each[0] != OBJECTS})
+        return observation
+
+    def snapshot(self, document: Document) -> Snapshot:
+        snapshot = Snapshot()
+        taken = _on_each_object(document, lambda address: self._snapshot(document[address]))
+        taken |= self._snapshot_marks({at: each.fields for at, each in document.items() if at not in taken})
+        for address in document:
+            before, forecast = taken[address]
+            if isinstance(before, str):
+                snapshot.refused[address] = before
+                continue
+            # Also if it is None: what is dropped brings along the forecast of the day that it was adopted.
+            foreseen = snapshot.instructions[address] = {FORESEEN: forecast.fields, ORDERS: forecast.orders}
+            snapshot.resources[address] = replace(before, payload=before.payload | foreseen)
+            snapshot.notes.update({address: forecast.notes} if forecast.notes else {})
+            snapshot.unpredictable.update({address: forecast.undeclared} if forecast.undeclared else {})
+        return snapshot
+
+    def list_all(self, document: Document) -> Listing:
+        watched = {address: each for address, each in document.items() if each.payload.get(FORESEEN)}
+        found = _on_each_object(watched, lambda address: self._live(document[address])[1])
+        found |= {address: self._marks.node_of(address) for address in watched if address not in found}
+        # A node's labels and its taints are resources of their own.
+        objects: dict[Address, tuple[Object, set[str], dict[str, list[str]]]] = {}
+        for address, live in found.items():
+            if live:
+                _, foreseen, orders = objects.setdefault(address_of(live), (live, set(), {}))
+                foreseen.update(document[address].payload[FORESEEN])
+                orders.update(document[address].payload.get(ORDERS, {}))
+        return Watch(self._memory).listing(objects.values())
+
+    def destroys(self, document: Document) -> dict[Address, str]:
+        removed = {address for address, resource in document.items() if resource.fields is None}
+
+        def at_stake(address: Address) -> str | None:
+            manifest = document[address].payload["manifest"]
+            if manifest["kind"] not in contents.HOLDERS or not (live := self._live(document[address])[1]):
+                return None
+            if address in removed:
+                return contents.held_by(self._api, live, removed)
+            stops_being_a_tenant = contents.is_a_tenants(live) and not contents.is_a_tenants(manifest)
+            return contents.running_in(self._api, live) if stops_being_a_tenant else None
+
+        return {address: what for address, what in _on_each_object(document, at_stake).items() if what}
+
+    def rank(self, address: Address) -> int:
+        return rank_of(address)
+
+    def put(self, address: Address, resource: Resource) -> None:
+        record = Watch(self._memory).record
+        if address[0] != OBJECTS:
+            self._marks.put(address, resource.fields, record)
+        elif resource.fields is not None:
+            writing.apply_object(self._api, resource, record)
+        elif (found := self._live(resource))[0] and found[1]:
+            writing.delete_object(self._api, found[0], found[1])
+
+    def _read(
+        self, wanted: Resource, last_applied: Callable[[], Resource | None]
+    ) -> tuple[Fields | None, frozenset[str]]:
+        """With the fields to hide."""
+        kind, live = self._live(wanted)
+        for _ in range(_READINGS):
+            if not (kind and live) or wanted.fields is None:
+                return live and {"kind": live["kind"]}, frozenset()
+            observed, before = observed_fields(self._api, kind, wanted, live, last_applied), cleaned(live)
+            # What a controller writes between the reading and the dry run would look like a difference.
+            if observed == wanted.fields or ((live := self._live(wanted)[1]) and cleaned(live) == before):
+                break
+        return observed, hidden_in(before)
+
+    def _live(self, resource: Resource) -> tuple[Kind | None, Object | None]:
+        manifest = resource.payload["manifest"]
+        kind = self._api.kind_in_any_version(manifest["apiVersion"], manifest["kind"])
+        metadata = manifest["metadata"]
+        return kind, self._api.get(kind, metadata["name"], metadata.get("namespace")) if kind else None
+
+    def _last_applied(self, baseline: Baseline, address: Address) -> Resource | None:
+        entry = baseline.entries.get(address)
+        return Resource.from_json(self._context.store.vault.get(entry.applied)) if entry and entry.applied else None
+
+    def _snapshot(self, wanted: Resource) -> tuple[Resource | str, Forecast]:
+        """Returns the object as it is, or why the change would fail, and what else the change does to it."""
+        kind, live = self._live(wanted)
+        would_own: dict[str, Any] | None = {}
+        forecast = Forecast()
+        if kind and wanted.fields is not None:
+            manifest = manifest_to_apply(wanted, kind, live)
+            try:
+                trial = writing.try_out(self._api, kind, live, wanted)
+                live, would_own = trial.before, owned_by(MANAGER, trial.after)
+                if live:
+                    forecast = side_effects.of_update(trial, side_effects.declared_in(manifest, live))
+            except ApiError as error:
+                if live and writing.needs_replacing(kind, error):
+                    forecast = side_effects.of_replacement(live, manifest)
+                # A custom object may be valid once this same change has updated its definition.
+                elif is_built_in(manifest) and _is_invalid(error):
+                    return str(error), forecast
+                else:
+                    forecast = _NOT_TRIED
+                would_own = None
+        if not live:
+            return Resource(None, {"manifest": identity_of(wanted.payload["manifest"])}), Forecast()
+        ours, before = owned_by(MANAGER, live), cleaned(live)
+        scope = union(ours, owned_by_anybody(live) if would_own is None else would_own)
+        payload = {"manifest": before, "scope": scope, "ours": ours, "managers": managers_of(live, but=MANAGER)}
+        return Resource(fields_of(cut_to(before, scope)), payload, hidden=hidden_in(before)), forecast
+
+    def _snapshot_marks(self, wanted: dict[Address, Fields | None]) -> dict[Address, tuple[Resource | str, Forecast]]:
+        marks = self._marks
+        found = {at: (fields and marks.obstacle(at)) or Resource(marks.observed(at)) for at, fields in wanted.items()}
+
+        def with_forecast(address: Address) -> tuple[Resource | str, Forecast]:
+            try:
+                return found[address], marks.forecast(address, wanted[address])
+            except ApiError:
+                return found[address], _NOT_TRIED
+
+        return _on_each(wanted, with_forecast)
+
+
+def _is_invalid(error: ApiError) -> bool:
+    return error.code in (400, 422) or "failed to create typed patch object" in str(error)
+
+
+def _on_each_object(document: Document, call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
+    return _on_each([address for address in document if address[0] == OBJECTS], call)
+
+
+def _on_each(addresses: Collection[Address], call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        return dict(zip(addresses, pool.map(call, addresses), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,55 @@
+"""Whether what the user's manifests and charts run has come up."""
+
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import TargetError
+from lifecycle.names import count_of
+from lifecycle.schedulers.kubernetes.api import Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.scheduling.fields import Object
+from lifecycle.schedulers.kubernetes.scheduling.objects import OBJECTS
+from lifecycle.sdk.findings import finding, patiently
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
+from lifecycle.stages.bootstrap.clusters import kubernetes_access
+from lifecycle.stages.scheduling import NAME
+
+_PATIENCE_SECONDS = 300
+_KINDS = {name: Kind("apps/v1", name, f"{name.lower()}s", True) for name in ("Deployment", "StatefulSet", "DaemonSet")}
+
+
+def workloads(context: Context, scope: CheckScope) -> list[Finding]:
+    access = kubernetes_access(context.site)
+    if not access or access.controller not in scope.targets:
+        return []
+    node, api = access.controller, context.kubernetes(access)
+    declared = {
+        key: resource.payload["manifest"]
+        for (kind, key), resource in context.desired[NAME][node].items()
+        if kind == OBJECTS and key.partition("/")[0] in _KINDS
+    }
+
+    def look() -> list[Finding]:
+        try:
+            problems = [f"{key} {why}" for key, manifest in declared.items() if (why := _lack(api, manifest))]
+        except TargetError as error:
+            return [Finding(node, Verdict.UNKNOWN, str(error))]
+        return [finding(node, problems, f"{count_of(len(declared), 'workload')} rolled out")]
+
+    return patiently(scope, _PATIENCE_SECONDS, look) if declared else []
+
+
+def _lack(api: KubernetesApi, manifest: Object) -> str | None:
+    live = api.get(_KINDS[manifest["kind"]], manifest["metadata"]["name"], manifest["metadata"]["namespace"])
+    if not live:
+        return "does not exist"
+    status, spec = live["status"], live["spec"]
+    if status.get("observedGeneration", 0) < live["metadata"]["generation"]:
+        return "has not been taken up by its controller"
+    if manifest["kind"] == "DaemonSet":
+        wanted = status["desiredNumberScheduled"]
+        new, ready = status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)
+    else:
+        wanted, new = spec["replicas"], status.get("updatedReplicas", 0)
+        # While a Deployment's new pods fail, its old ones stay, and count as available.
+        ready = max(0, status.get("availableReplicas", 0) - max(0, status.get("replicas", 0) - wanted))
+    is_updated_by_hand = spec.get("updateStrategy", {}).get("type") == "OnDelete"
+    good = ready if is_updated_by_hand else min(new, ready)
+    return f"has {good} of {count_of(wanted, 'pod')} up to date and available" if good < wanted else None

@@ -1,0 +1,144 @@
+"""From scheduling.yaml to what Kubernetes is to have."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from lifecycle.schedulers.kubernetes.scheduling import charts, manifests
+from lifecycle.schedulers.kubernetes.scheduling.fields import Object
+from lifecycle.schedulers.kubernetes.scheduling.gpu_operator import with_quotas_enforced
+from lifecycle.schedulers.kubernetes.scheduling.model import KubernetesSettings
+from lifecycle.schedulers.kubernetes.scheduling.objects import (
+    NODE_LABELS,
+    NODE_TAINTS,
+    address_of,
+    manifest_for,
+    object_resource,
+)
+from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX, tenant_objects
+from lifecycle.sdk.document import Document, Resource
+from lifecycle.sdk.stage import Inputs
+from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.site import Site
+from lifecycle.site.yaml_source import KeyPath
+from lifecycle.stages.bootstrap.clusters import built_kubernetes, cabling, kubernetes_access, kubernetes_nodes
+from lifecycle.stages.scheduling import NAME
+from lifecycle.stages.scheduling.model import SchedulingFile
+
+_SYSTEM_NAMESPACE = re.compile(r"default|kube-.*")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    path: KeyPath
+    origin: str
+    objects: list[Object]
+    namespace: str = "default"
+
+
+def kubernetes_pools(site: Site) -> dict[str, list[str]]:
+    """Returns the tenants that Kubernetes has, each with those of its nodes that are in the cluster."""
+    nodes, tenants = kubernetes_nodes(site), site.configs[NAME].tenants
+    pools = {name: [node for node in site.select(each.nodes) if node in nodes] for name, each in tenants.items()}
+    return {name: pool for name, pool in pools.items() if pool}
+
+
+def kubernetes_documents(inputs: Inputs) -> dict[str, Document]:
+    site, source = inputs.site, inputs.site.sources[NAME]
+    config: SchedulingFile = site.configs[NAME]
+    access, nodes = kubernetes_access(site), kubernetes_nodes(site)
+    pools = kubernetes_pools(site)
+    if not (pools or "kubernetes" in config.model_fields_set):
+        return {}
+    if not access:
+        if "bootstrap" in site.configs or "bootstrap" not in site.sources:
+            advice = "Add `kubernetes` to bootstrap.yaml, or `kubernetes: {controller: NODE}` to site.yaml."
+            source.report(["kubernetes"], "the site has no Kubernetes", advice)
+        return {}
+    for name in filter(_SYSTEM_NAMESPACE.fullmatch, pools):
+        source.report(("tenants", name), f"the namespace {name} is Kubernetes' own", "Choose another name.")
+    batches = [
+        _Batch(("tenants", name), f"the tenant {name}", list(tenant_objects(name, tenant, config.kubernetes)))
+        for name, tenant in config.tenants.items()
+        if name in pools
+    ]
+    for batch in _users_batches(inputs, config.kubernetes):
+        batches.append(replace(batch, objects=list(map(with_quotas_enforced, batch.objects))) if pools else batch)
+    document = _objects(site, batches)
+    # Unless it is said to be, the controller need not be a node of the cluster at all.
+    known = nodes if built_kubernetes(site) or access.nodes else nodes - {access.controller}
+    document |= _nodes(site, known.union(*pools.values()), pools, config.kubernetes.taint)
+    return {access.controller: document} if access.controller in site.nodes else {}
+
+
+def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]:
+    references, source, batches = inputs.references, inputs.site.sources[NAME], []
+    path: KeyPath
+    for index, entry in enumerate(settings.manifests):
+        path = ("kubernetes", "manifests", index)
+        try:
+            for name in manifests.files_in(references, entry):
+                if not (objects := manifests.objects_in(references.read_file(name), name)):
+                    advice = "Restore the file. To delete the objects that it had, remove it."
+                    raise ProblemError(f"{name} holds no object", advice)
+                batches.append(_Batch(path, name, objects))
+        except ProblemError as error:
+            source.report(path, error.cause, error.suggestion)
+    for release, chart in settings.charts.items():
+        path = ("kubernetes", "charts", release)
+        try:
+            batches.append(
+                _Batch(path, f"the chart {release}", charts.render(release, chart, references), chart.namespace)
+            )
+        except ProblemError as error:
+            source.report(path, error.cause, error.suggestion)
+    scopes = manifests.scopes_in(each for batch in batches for each in batch.objects)
+    return [
+        replace(each, objects=manifests.in_their_namespaces(each.objects, each.namespace, scopes)) for each in batches
+    ]
+
+
+def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
+    source, origins = site.sources[NAME], {}
+    document: Document = {}
+    for batch in batches:
+        for manifest in batch.objects:
+            address = address_of(manifest)
+            if address not in document:
+                document[address], origins[address] = object_resource(manifest, source.place(*batch.path)), batch.origin
+            elif document[address].payload["manifest"] != manifest:
+                cause = f"{address[1]} of {batch.origin} is declared otherwise by {origins[address]}"
+                source.report(batch.path, cause, "Keep one of them.")
+    for batch in (each for each in batches if not _SYSTEM_NAMESPACE.fullmatch(each.namespace)):
+        namespace = manifest_for("v1", "Namespace", batch.namespace)
+        document.setdefault(address_of(namespace), object_resource(namespace, source.place(*batch.path)))
+    return document
+
+
+def _nodes(site: Site, nodes: Collection[str], pools: Mapping[str, list[str]], taint: str | None) -> Document:
+    source, tenants = site.sources[NAME], dict[str, list[str]]()
+    for name, pool in pools.items():
+        for node in pool:
+            tenants.setdefault(node, []).append(name)
+    document: Document = {}
+    unfit = set()
+    for node in (name for name in site.nodes if name in nodes):
+        labels = dict(_position(site, node)) | {POOL_LABEL_PREFIX + name: "true" for name in tenants.get(node, ())}
+        unfit |= {value for value in labels.values() if not _LABEL_VALUE.fullmatch(value)}
+        if labels:
+            document[NODE_LABELS, node] = Resource(labels, place=source.place("tenants"))
+        if taint and node in tenants:
+            document[NODE_TAINTS, f"{node}/{taint}"] = Resource({"effect": "NoSchedule"}, place=source.place("tenants"))
+    for value in sorted(unfit):
+        advice = "Rename that rack or switch: up to 63 characters, the first and last a letter or digit."
+        source.report([], f"{value!r} cannot be the value of a node's label", advice)
+    return document
+
+
+def _position(site: Site, node: str) -> Iterator[tuple[str, str]]:
+    if rack := site.nodes[node].rack:
+        yield "lifecycle/rack", rack
+    topology = site.once(cabling)
+    for link in topology.links_of(node) if topology else ():
+        yield f"lifecycle/rail-{link.rail}", link.b.device

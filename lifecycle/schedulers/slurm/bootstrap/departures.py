@@ -1,0 +1,36 @@
+"""Nodes that have left Slurm while partitions still name them, which slurmctld would refuse to start with.
+
+They move from the partition's line to a comment on it. Nothing is lost that way: the scheduling stage reads the line
+as it wrote it, and the nodes move back if they return.
+"""
+
+from collections.abc import Callable
+
+from lifecycle.names import expand_list, fold
+from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, pair_text, pairs_in, statements_in, subject_of
+
+DEPARTED = "# not in Slurm: "
+
+
+def fitted(partitions: str, is_known: Callable[[str], bool]) -> str:
+    """Returns a file of partitions that names only the known nodes."""
+
+    def fit(statement: Statement) -> str:
+        pairs = pairs_in(statement.code)
+        present = next((value for name, value in reversed(pairs) if name.lower() == "nodes"), None)
+        if present is None or not subject_of(statement.code, "PartitionName"):
+            return statement.written
+        comment, _, departed = " ".join(statement.comments).partition(DEPARTED)
+        try:
+            names = expand_list(",".join((*present.split(), departed)))
+        except ValueError:
+            return statement.written
+        gone = [name for name in names if name.upper() != "ALL" and not is_known(name)]
+        if not gone and not departed:
+            return statement.written
+        staying = fold(set(names).difference(gone))
+        words = [pair_text(name, staying if name.lower() == "nodes" else value) for name, value in pairs]
+        comments = (comment.strip(), DEPARTED + fold(gone) if gone else "")
+        return " ".join((*words, *filter(None, comments))) + statement.written[len(statement.written.rstrip()) :]
+
+    return "".join(map(fit, statements_in(partitions)))

@@ -1,0 +1,88 @@
+"""Slurm's configuration files."""
+
+from collections.abc import Mapping
+
+from lifecycle.names import fold
+from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
+from lifecycle.site.layering import Setting, most_specific, selectors_by_node
+from lifecycle.site.site import Site
+from lifecycle.stages.bootstrap.documents import HEADER
+from lifecycle.stages.fabric.topology import Topology
+
+PARTITIONS_FILE = "/etc/slurm/partitions.conf"
+CHECK_PARTITION = "lifecycle-check"
+
+# The paths are those of Debian's packages.
+_DEFAULTS = {
+    "SlurmUser": "slurm",
+    "AuthType": "auth/munge",
+    "StateSaveLocation": "/var/lib/slurm/slurmctld",
+    "SlurmdSpoolDir": "/var/lib/slurm/slurmd",
+    "SlurmctldPidFile": "/run/slurmctld.pid",
+    "SlurmdPidFile": "/run/slurmd.pid",
+    "SlurmctldLogFile": "/var/log/slurm/slurmctld.log",
+    "SlurmdLogFile": "/var/log/slurm/slurmd.log",
+    "SelectType": "select/cons_tres",
+    "GresTypes": "gpu",
+    "ProctrackType": "proctrack/cgroup",
+    "TaskPlugin": "task/cgroup,task/affinity",
+    "MpiDefault": "none",
+    "ReturnToService": "2",
+    # Only the controller's copy of the partitions file has content, which Slurm would warn of on every node.
+    "DebugFlags": "NO_CONF_HASH",
+}
+
+
+def compute_nodes(site: Site) -> dict[str, ComputeNode]:
+    slurm: Slurm | None = site.configs["bootstrap"].slurm
+    if not slurm:
+        return {}
+    source = site.sources["bootstrap"]
+    settings = {each: Setting(size, each, ("slurm", "nodes", each)) for each, size in slurm.nodes.items()}
+    matches = selectors_by_node(site, source, {each: setting.path for each, setting in settings.items()})
+    return {node: most_specific(site, source, map(settings.__getitem__, each)).value for node, each in matches.items()}
+
+
+def slurm_conf(site: Site, slurm: Slurm, nodes: Mapping[str, ComputeNode], features: Mapping[str, str]) -> str:
+    """`features` are the settings for topology, accounting, the health check and jobs' memory."""
+    address = site.nodes[slurm.controller].address
+    derived = {
+        "ClusterName": site.name.lower(),
+        "SlurmctldHost": slurm.controller + (f"({address})" if address else ""),
+        **features,
+    }
+    lines = []
+    for name, size in nodes.items():
+        where = f" NodeAddr={site.nodes[name].address}" if site.nodes[name].address else ""
+        gres = f" Gres={':'.join(filter(None, ('gpu', size.gpu_type, str(size.gpus))))}" if size.gpus else ""
+        lines.append(f"NodeName={name}{where} CPUs={size.cpus} RealMemory={size.memory_mib}{gres}\n")
+    check = f"PartitionName={CHECK_PARTITION} Nodes=ALL Hidden=YES RootOnly=YES MaxTime=10\n"
+    settings = settings_text(derived | _DEFAULTS, slurm.settings)
+    return f"{settings}\n{''.join(lines)}\n{check}Include {PARTITIONS_FILE}\n"
+
+
+def cgroup_conf(slurm: Slurm) -> str:
+    # Without this, a job can use every GPU of its node.
+    return settings_text({"ConstrainDevices": "yes", "ConstrainCores": "yes"}, slurm.cgroup)
+
+
+def gres_conf(size: ComputeNode) -> str:
+    kind = f" Type={size.gpu_type}" if size.gpu_type else ""
+    numbers = "0" if size.gpus == 1 else f"[0-{size.gpus - 1}]"
+    return HEADER + (f"Name=gpu{kind} File=/dev/nvidia{numbers}\n" if size.gpus else "")
+
+
+def topology_conf(topology: Topology, nodes: Mapping[str, ComputeNode]) -> str:
+    """Nodes that share leaves go under one switch, named for their first rail's. Listing spines only slows Slurm."""
+    members: dict[str, list[str]] = {}
+    for node in nodes:
+        links = topology.links_of(node)
+        members.setdefault(links[0].b.device if links else "no-fabric", []).append(node)
+    leaves = "".join(f"SwitchName={leaf} Nodes={fold(names)}\n" for leaf, names in members.items())
+    return f"{HEADER}{leaves}SwitchName=all-spines Switches={','.join(members)}\n"
+
+
+def settings_text(defaults: Mapping[str, str], overrides: Mapping[str, str]) -> str:
+    overridden = {name.lower() for name in overrides}
+    merged = {name: value for name, value in defaults.items() if name.lower() not in overridden} | dict(overrides)
+    return HEADER + "".join(f"{name}={value}\n" for name, value in merged.items())

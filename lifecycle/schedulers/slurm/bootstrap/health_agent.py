@@ -1,0 +1,95 @@
+"""Slurm's HealthCheckProgram. Drains its node if a check fails. Standard library, Python 3.6 and up.
+
+It leaves alone a node that is out of service: the reason is somebody else's, and nvidia-smi would hold open the GPUs
+that they may be resetting. For the same reason it returns no node.
+"""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any, Dict, List, Optional, Tuple
+
+from lifecycle.schedulers.slurm.commands_agent import SlurmError, slurm_command, slurm_records
+from lifecycle.stages.hardware.inside.log_agent import events_in, fatal_among, log_text, read_logs
+
+ORDERS = "/etc/slurm/lifecycle-health.json"
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SCONTROL_SECONDS = 5
+_LONGEST_REASON = 200
+
+
+class Command:
+    def __init__(self, argv: List[str]) -> None:
+        # Not a pipe, which a child that cannot be killed would keep open.
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=self._output, stderr=subprocess.STDOUT, start_new_session=True
+        )
+
+    def result(self, deadline: float) -> Tuple[Optional[int], str]:
+        """The status is None if it has not ended by then."""
+        try:
+            status: Optional[int] = self._process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            status = None
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        with self._output:
+            self._output.seek(0)
+            return status, self._output.read(1 << 20).decode(errors="replace")
+
+
+def is_in_service(node: str) -> bool:
+    shown = slurm_command("scontrol", "--oneliner", "show", "node", node, seconds=_SCONTROL_SECONDS)
+    state = "".join(record.get("State", "") for record in slurm_records(shown, "NodeName").values())
+    # A node that is down and not drained comes back by itself when slurmd registers, which is just after this check.
+    return not re.search("DRAIN|FAIL|REBOOT_ISSUED", state)
+
+
+def fatal_events(orders: Dict[str, Any]) -> List[str]:
+    """Returns what the logs hold that makes a node unfit in a scan. As there, an unread log drains nothing."""
+    events = events_in(log_text(*read_logs(orders["timeout"] / 2)))
+    return fatal_among(events, orders.get("severities", {}))
+
+
+def problems(orders: Dict[str, Any]) -> List[str]:
+    """All checks run side by side, so that the time limit is one for all."""
+    deadline, found = time.monotonic() + orders["timeout"], []
+    listing = [("nvidia-smi", Command(["sh", "-c", "exec nvidia-smi -L"]))] if orders["gpus"] else []
+    own = [(name, Command(["sh", "-c", script])) for name, script in orders["commands"].items()]
+    logged = fatal_events(orders)
+    for name, command in listing + own:
+        status, output = command.result(deadline)
+        last_line, gpus = output.strip().rpartition("\n")[2], len(re.findall(r"(?m)^GPU \d+:", output))
+        if status is None:
+            found.append("{} did not finish within {:g} s".format(name, orders["timeout"]))
+        elif (name, command) in listing and gpus < orders["gpus"] and (gpus or not status):
+            found.append("nvidia-smi lists {} of {} GPUs".format(gpus, orders["gpus"]))
+        elif status:
+            found.append(f"{name} failed: " + (last_line or f"exit status {status}"))
+    return found + logged
+
+
+def check(node: str, orders: Dict[str, Any]) -> None:
+    found = problems(orders) if is_in_service(node) else []
+    # Asked again, since a drain that began meanwhile may be the cause.
+    if found and is_in_service(node):
+        reason = " ".join(("health check: " + "; ".join(found)).replace('"', "'").split())[:_LONGEST_REASON]
+        words = (f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+        slurm_command("scontrol", "update", *words, seconds=_SCONTROL_SECONDS)
+        sys.exit(reason)
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("PATH", _PATH)
+    with open(ORDERS) as stream:
+        try:
+            check(os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0], json.load(stream))
+        except SlurmError as error:
+            sys.exit(str(error))

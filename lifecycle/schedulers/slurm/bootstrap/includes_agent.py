@@ -1,0 +1,46 @@
+"""Reads one of Slurm's config files together with all that it includes. Standard library, Python 3.6 and up."""
+
+import os
+import re
+from typing import Iterator, List, Tuple
+
+from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, statements_in, subject_of
+from lifecycle.schedulers.slurm.commands_agent import SlurmError
+
+
+def config_text(path: str) -> str:
+    """Returns a file so that it is written back byte for byte, whatever its comments are encoded in."""
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return ""
+
+
+def included_by(statement: Statement) -> str:
+    """Returns the file that it includes, or nothing."""
+    return "".join(re.findall(r"(?i)^include\s+([^\s*]+)(?!\S)", statement.code))
+
+
+def with_includes(main: str, file: str, text: str) -> List[Tuple[str, Statement]]:
+    """Returns the statements of `main` and of all that it includes, each with its file, if `file` held `text`."""
+    cluster = [""]
+
+    def read(path: str, including: Tuple[str, ...]) -> Iterator[Tuple[str, Statement]]:
+        path = file if os.path.realpath(path) == os.path.realpath(file) else path
+        if path in including:
+            raise SlurmError(f"{path} includes itself")
+        for statement in statements_in(text if path == file else config_text(path)):
+            cluster[0] = subject_of(statement.code, "ClusterName").lower() or cluster[0]
+            name = included_by(statement).replace("%c", cluster[0])
+            if name:
+                yield from read(os.path.normpath(os.path.join(os.path.dirname(main), name)), (*including, path))
+            else:
+                yield path, statement
+        yield path, Statement("", "", [])  # Marks the end of the file, where new lines go.
+
+    return list(read(main, ()))
+
+
+def as_one_file(config: List[Tuple[str, Statement]]) -> str:
+    return "".join(statement.written.rstrip("\r\n") + "\n" for _, statement in config)

@@ -1,0 +1,24 @@
+"""The memory that a job gets if it asks for none. Slurm's own default is all of its node's."""
+
+from collections.abc import Collection
+
+from lifecycle.kinds.gpus.gres_agent import LESS_WITH_MIG
+from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
+
+
+def slurm_settings(slurm: Slurm, sizes: Collection[ComputeNode]) -> dict[str, str]:
+    """Returns a GPU's and a CPU's share on the node where each is smallest, so that a job for a whole node fits any."""
+    own = {name.lower(): value.lower() for name, value in (slurm.settings | slurm.cgroup).items()}
+    has_own_policy = any(name.startswith(("defmemper", "maxmemper")) for name in own)
+    shares_memory = "cons_tres" in own.get("selecttype", "cons_tres")
+    shares_memory &= "memory" in own.get("selecttypeparameters", "memory")
+    if has_own_policy or not shares_memory or not sizes:
+        return {}
+    # To Slurm, 0 is all of it.
+    settings = {"DefMemPerCPU": str(max(1, min(size.memory_mib // size.cpus for size in sizes)))}
+    if shares := [size.memory_mib // size.gpus for size in sizes if size.gpus]:
+        # Where the default is also a limit, MIG on one node must not lower it for the jobs of all others.
+        is_limit = own.get("constrainramspace") in ("yes", "true", "1", "up")
+        is_limit |= "overmemorykill" in own.get("jobacctgatherparams", "")
+        settings["DefMemPerGPU"] = f"{max(1, min(shares))}{'' if is_limit else LESS_WITH_MIG}"
+    return settings

@@ -1,0 +1,29 @@
+"""Reads who uses Slurm, on its controller. Standard library, Python 3.6 and up."""
+
+import pwd
+import re
+from typing import Any, Dict, List
+
+from lifecycle.kinds.probe import text_of
+from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_config
+
+_NO_LOGIN = ("nologin", "false", "sync")
+_LOCAL_SOURCES = ("files", "compat", "systemd", "altfiles", "cache", "db")
+
+
+def answer_of_users(_: Any) -> Dict[str, Any]:
+    first_uid = int((*re.findall(r"(?m)^UID_MIN\s+(\d+)", text_of("/etc/login.defs") or ""), 1000)[0])
+    logins = [it.pw_name for it in pwd.getpwall() if it.pw_uid >= first_uid and not it.pw_shell.endswith(_NO_LOGIN)]
+    sources = "".join(re.findall(r"(?m)^passwd:([^#\n]*)", text_of("/etc/nsswitch.conf") or ""))
+    directories = [each for each in re.sub(r"\[.*?\]", "", sources).split() if each not in _LOCAL_SOURCES]
+    with_jobs: List[str] = []
+    in_accounts: List[str] = []
+    try:
+        with_jobs = slurm_command("squeue", "--all", "--noheader", "--states=all", "--format=%u").split()
+        config = slurm_config(scontrol("show", "config"))
+        if config["AccountingStorageType"].endswith("slurmdbd"):
+            which = ("show", "association", "Cluster=" + config["ClusterName"], "format=User")
+            in_accounts = slurm_command("sacctmgr", "--noheader", "--parsable2", *which).split()
+    except SlurmError:
+        pass  # A Slurm that is down can be mended only by this change, so the logins have to do.
+    return {"logins": logins, "with_jobs": with_jobs, "in_accounts": in_accounts, "directories": directories}

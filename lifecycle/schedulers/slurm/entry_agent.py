@@ -1,0 +1,15 @@
+"""Runs Slurm's commands on its controller for `Slurm`. Standard library, Python 3.6 and up."""
+
+from typing import Any, Dict
+
+from lifecycle.access.parallel_commands import failures_of
+from lifecycle.schedulers.slurm.commands_agent import SlurmError, run_slurm, slurm_environment
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    if "commands" in request:
+        return failures_of(request, env=slurm_environment("srun"))
+    try:
+        return {"done": run_slurm(request["argv"], request["timeout"])}
+    except SlurmError as error:
+        return {"error": str(error)}

@@ -1,0 +1,90 @@
+"""Answers the backend's requests on Slurm's controllers. Standard library, Python 3.6 and up."""
+
+from typing import Any, Dict, List
+
+from lifecycle.kinds.probe import machine
+from lifecycle.schedulers.slurm.commands_agent import SlurmError
+from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
+    put_account,
+    put_member,
+    put_qos,
+    read_associations,
+    read_entities,
+    read_further,
+    read_qos,
+    running_config,
+)
+from lifecycle.schedulers.slurm.scheduling.config_agent import checked_text, read_config
+from lifecycle.schedulers.slurm.scheduling.jobs_agent import make_way, read_jobs
+from lifecycle.schedulers.slurm.scheduling.partitions_agent import (
+    files_not_loaded,
+    put_partition,
+    reconfigure,
+    running_partitions,
+    save_partitions,
+)
+from lifecycle.schedulers.slurm.scheduling.reservations_agent import put_reservation, read_reservations, time_now
+
+
+def _read(file: str, parts: List[str]) -> Dict[str, Any]:
+    reading: Dict[str, Any] = {"machine": machine(), "saved": read_config(file)}
+    try:
+        reading["running"] = running_partitions()
+    except SlurmError as error:
+        return dict(reading, no_answer=str(error))
+    if "accounting" in parts:
+        config = reading["config"] = running_config()
+        if config["AccountingStorageType"].endswith("slurmdbd"):
+            reading.update(read_associations(config["ClusterName"]), qos=read_qos())
+            reading.update({"further": read_further(config["ClusterName"])} if "further" in parts else {})
+            reading.update(read_entities(config["ClusterName"]) if "entities" in parts else {})
+    if "reservations" in parts:
+        found = read_reservations()
+        reading.setdefault("further", {})["reservations"] = {name: each.pop("further") for name, each in found.items()}
+        reading.update(reservations=found, now=time_now())
+    if "jobs" in parts:
+        reading["jobs"] = read_jobs()
+    return reading
+
+
+def _put(kind: str, key: str, fields: Any, payload: Dict[str, Any], may_cancel: Any) -> None:
+    further = payload.get("further", {})
+    if may_cancel is not None:
+        make_way(kind, key, may_cancel)
+    if kind == "partitions":
+        put_partition(payload["file"], key, fields, payload["lines"])
+    elif kind == "reservations":
+        put_reservation(key, fields, further)
+    elif kind == "qos":
+        put_qos(key, fields, further)
+    elif kind == "accounts":
+        put_account(running_config()["ClusterName"], key, fields, payload.get("was_known", True), further)
+    else:
+        put_member(running_config()["ClusterName"], key, fields, payload.get("is_default", False), further)
+
+
+def _rejected(file: str, lines: Dict[str, Any]) -> Dict[str, str]:
+    """Returns, for those of the partitions' new lines that Slurm would not start with, why."""
+    try:
+        checked_text(file, lines)
+    except SlurmError as error:
+        if len(lines) == 1:
+            return dict.fromkeys(lines, str(error))
+        return {name: why for name in lines for why in _rejected(file, {name: lines[name]}).values()}
+    return {}
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    calls: Dict[str, Any] = {
+        "read": _read,
+        "read_config": read_config,
+        "files_not_loaded": files_not_loaded,
+        "rejected": _rejected,
+        "put": _put,
+        "save": save_partitions,
+        "reconfigure": reconfigure,
+    }
+    try:
+        return {"result": calls[request["call"]](**request["arguments"])}
+    except (SlurmError, OSError) as error:
+        return {"error": str(error)}

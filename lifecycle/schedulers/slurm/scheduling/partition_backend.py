@@ -1,0 +1,144 @@
+"""Reads and changes partitions on all of Slurm's controllers."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from lifecycle.engine.workspace import Context
+from lifecycle.errors import TargetError
+from lifecycle.names import brief
+from lifecycle.schedulers.slurm.scheduling import partition_planning as planning
+from lifecycle.schedulers.slurm.scheduling.controller import ask, tell
+from lifecycle.schedulers.slurm.scheduling.partition_changes import Cluster, PartitionChange
+from lifecycle.schedulers.slurm.scheduling.partition_settings import ALWAYS_MANAGED
+from lifecycle.schedulers.slurm.scheduling.saved_partitions import SavedPartitions
+from lifecycle.sdk.document import Address, Document, Fields, Snapshot
+from lifecycle.site.site import Site
+
+KIND = "partitions"
+
+
+class Partitions:
+    """The partitions of a document, as one reading of the controller found them. Methods raise TargetError."""
+
+    def __init__(self, context: Context, node: str, file: str, document: Document, reading: Mapping[str, Any]) -> None:
+        self._context, self._node, self._file, self._reading = context, node, file, reading
+        self._wanted = {name: resource for (kind, name), resource in document.items() if kind == KIND}
+
+    @cached_property
+    def changes(self) -> dict[str, PartitionChange]:
+        return {name: PartitionChange(self._cluster, name, wanted) for name, wanted in self._wanted.items()}
+
+    def add_to(self, snapshot: Snapshot) -> None:
+        """Adds the partitions as they are, and what the plan has to say of changing them."""
+        refused = {name: planning.refusal(each, self._cluster, self.changes) for name, each in self.changes.items()}
+        possible = [change for name, change in self.changes.items() if not refused[name]]
+        for node in self._cluster.saved if possible else ():
+            if lines := _differing_lines(possible, node):
+                refused |= ask(self._context.transport, node, "rejected", file=self._file, lines=lines)
+        for name, change in self.changes.items():
+            if reason := refused[name] or self._why_not_reconfigure(change):
+                snapshot.refused[KIND, name] = reason
+                continue
+            snapshot.resources[KIND, name] = change.as_it_is()
+            snapshot.instructions[KIND, name] = change.watching
+            snapshot.notes[KIND, name] = tuple(planning.notes(change))
+            if further := {key: it for key, it in change.changes.items() if key not in ALWAYS_MANAGED}:
+                snapshot.expected[KIND, name] = further
+
+    def listing(self) -> dict[Address, Fields]:
+        return planning.listing(self._cluster, self.changes.values())
+
+    def compared(self, name: str) -> tuple[Any, Any]:
+        """Returns what is wanted and what is found, with the lines, so that a change of only those is made too."""
+        change = self.changes[name]
+        found, wanted = ({node: pair[side] for node, pair in change.lines.items() if pair[side]} for side in (0, 1))
+        return _with_lines(change.wanted.fields, wanted), _with_lines(change.fields, found)
+
+    def put(self, name: str, may_cancel: bool | None) -> None:
+        change, transport = self.changes[name], self._context.transport
+        if reason := self._why_not_reconfigure(change):
+            raise TargetError(reason)
+        payload = {"file": self._file, "lines": change.lines[self._node]}
+        arguments = {"kind": KIND, "key": name, "fields": change.words(), "payload": payload, "may_cancel": may_cancel}
+        tell(transport, self._node, "put", **arguments)
+        for node in self._cluster.saved.keys() - {self._node}:
+            self._save([change], node)
+        if change.reconfigured_for:
+            tell(transport, self._node, "reconfigure")
+
+    def restore_lines(self) -> list[str]:
+        """Puts the saved lines back without slurmctld. Returns the partitions whose lines are now as they were.
+
+        One that would be defined nowhere keeps its line: it may have jobs, which slurmctld would kill as it starts.
+        """
+        safe = [
+            change
+            for change in self.changes.values()
+            if (change.new_line and not change.saved.unknown_nodes(change.new_line))
+            or set(change.saved.files_defining(change.name)) - {self._file}
+        ]
+        for node in self._cluster.saved if safe else ():
+            self._save(safe, node)
+        return [change.name for change in safe]
+
+    def _save(self, changes: Sequence[PartitionChange], node: str) -> None:
+        try:
+            if lines := _differing_lines(changes, node):
+                tell(self._context.transport, node, "save", file=self._file, lines=lines)
+        except TargetError as error:
+            raise TargetError(f"{node}: {error}") from None
+
+    def _why_not_reconfigure(self, change: PartitionChange) -> str | None:
+        if not (names := change.reconfigured_for) or not self._harm_of_a_reconfigure:
+            return None
+        return (
+            f"only `scontrol reconfigure` sets {brief(names)}, and that {self._harm_of_a_reconfigure}; "
+            "save what is to stay, and run it yourself first"
+        )
+
+    @cached_property
+    def _harm_of_a_reconfigure(self) -> str | None:
+        if edited := ask(self._context.transport, self._node, "files_not_loaded", file=self._file):
+            return f"would also load the edits in {brief(edited)}"
+        return planning.lost_in_a_reconfigure(self._cluster)
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        records, configs = self._reading.get("running"), {self._node: self._reading["saved"]}
+        for node in other_controllers(self._context.site, self._node, self._reading["saved"]):
+            try:
+                configs[node] = ask(self._context.transport, node, "read_config", file=self._file)
+            except TargetError as error:
+                raise TargetError(f"slurmctld can run on {node} too, whose config cannot be read: {error}") from None
+        saved = {node: SavedPartitions(self._file, config, records or {}) for node, config in configs.items()}
+        return Cluster(self._node, saved, records)
+
+
+def other_controllers(site: Site, node: str, config: Mapping[str, Any]) -> list[str]:
+    """Returns the site's other nodes that slurm.conf runs slurmctld on. Raises TargetError if it lacks one."""
+    found = []
+    for host, address in config["controllers"]:
+        if _short(host) in (_short(node), _short(config["hostname"])):
+            continue
+        by_name = (name for name in site.nodes if _short(name) == _short(host))
+        by_address = (name for name, each in site.nodes.items() if each.address and each.address in (host, address))
+        if other := host if host in site.nodes else next(by_address, None) or next(by_name, None):
+            found.append(other)
+        elif len(config["controllers"]) > 1:
+            raise TargetError(
+                f"slurmctld can run on {host} too, where partitions have to be saved as well; add it to site.yaml"
+            )
+    return [name for name in dict.fromkeys(found) if name != node]
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0].lower()
+
+
+def _differing_lines(changes: Sequence[PartitionChange], node: str) -> dict[str, list[str | None]]:
+    return {change.name: pair for change in changes if len({*(pair := change.lines[node])}) > 1}
+
+
+def _with_lines(fields: Fields | None, lines: Mapping[str, str | None]) -> Fields | None:
+    return {"settings": fields, "lines": lines} if fields or lines else None

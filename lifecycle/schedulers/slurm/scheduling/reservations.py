@@ -1,0 +1,44 @@
+"""Reservations as resources. Without a `start` one has begun, and without an `end` it stands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lifecycle.names import expand_list, fold
+from lifecycle.schedulers.slurm.scheduling.model import Reservation
+from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
+from lifecycle.sdk.document import Fields, Resource
+
+
+def reservation_resource(name: str, reservation: Reservation, nodes: list[str]) -> Resource:
+    who = "accounts" if reservation.tenants else "users"
+    fields = {
+        "nodes": fold(nodes),
+        who: ",".join(sorted({*reservation.tenants, *reservation.users})),
+        "start": f"{reservation.start:%Y-%m-%dT%H:%M:%SZ}",
+        "end": f"{reservation.end:%Y-%m-%dT%H:%M:%SZ}",
+        "magnetic": True,
+    }
+    return Resource(fields, claims=(f"reservation:{name}",))
+
+
+def standing_resource(tenant: str) -> Resource:
+    """It follows the tenant's partition as nodes come and go. Magnetic, it need not be named by a job."""
+    return Resource({"partition": tenant, "accounts": tenant, "magnetic": True}, claims=(f"reservation:{tenant}",))
+
+
+def present(name: str, reading: Mapping[str, Any]) -> Fields | None:
+    found: Fields | None = reading["reservations"].get(name)
+    if not found or is_over(found, reading["now"]):
+        return None
+    return found | ({"nodes": fold(expand_list(found["nodes"]))} if "nodes" in found else {})
+
+
+def observed(name: str, wanted: Resource, reading: Mapping[str, Any]) -> Fields | None:
+    """Slurm starts no reservation in the past, and forgets one that is over. Neither is a difference."""
+    found, now = present(name, reading), reading["now"]
+    if not found:
+        return wanted.fields if wanted.fields and is_over(wanted.fields, now) else None
+    start = (wanted.fields or {}).get("start", "")
+    if max(start, found["start"]) > now:
+        return found
+    return {field: value for field, value in (found | {"start": start}).items() if value != ""}

@@ -1,0 +1,1 @@
+"""What a plug-in needs: resources, owners, stages, kinds, schedulers, checks and events."""

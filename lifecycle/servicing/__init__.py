@@ -1,0 +1,1 @@
+"""Work on single servers: acceptance tests, replacement and retirement."""

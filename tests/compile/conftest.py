@@ -1,0 +1,1 @@
+from tests.engine.conftest import applied, cluster, leaf, scheduled  # noqa: F401

@@ -1,2 +1,0 @@
-from tests.hosts import host, network, site  # noqa: F401
-from tests.lock_outs.hosts import boot  # noqa: F401

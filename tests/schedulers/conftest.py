@@ -1,0 +1,1 @@
+from tests.stages.conftest import compiled  # noqa: F401

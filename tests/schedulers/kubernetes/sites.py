@@ -1,0 +1,91 @@
+"""A site that names a Kubernetes which it did not build."""
+
+import contextlib
+import itertools
+import textwrap
+
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.plan.consent import NO_WAIVERS, Consent
+from lifecycle.engine.plan.plan import make_plan
+from lifecycle.engine.records.runs import latest_change, sole_writer
+from lifecycle.engine.run.apply import apply_plan
+from lifecycle.engine.run.rollback import roll_back
+from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
+from lifecycle.state.rows import RunStatus
+from tests.site.offline import OfflineSite
+
+_NUMBERS = itertools.count(1)
+
+
+class ClusterSite(OfflineSite):
+    """Its `name` is free as a namespace, and it has three nodes of its own. Nothing answers SSH."""
+
+    def __init__(self, root, kubernetes):
+        super().__init__(root)
+        self.name = f"site{next(_NUMBERS)}"
+        self.nodes = [f"{self.name}-gpu{number}" for number in (1, 2, 3)]
+        self.events = []
+        kubernetes.add_nodes(*self.nodes)
+        self.write(
+            site=f"""
+            name: {self.name}
+            ssh: {{port: 1}}
+            kubernetes: {{controller: head, kubeconfig: {kubernetes.kubeconfig}}}
+            nodes:
+              head: {{address: 127.0.0.1}}
+              {self.name}-gpu[1-2]: {{address: "127.0.0.[2-3]", rack: r1, groups: [pool]}}
+              {self.name}-gpu3: {{address: 127.0.0.4, rack: r2}}
+            """
+        )
+
+    def put(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(textwrap.dedent(text).replace("NS", self.name))
+        return self
+
+    def declare(self, manifests):
+        self.write(scheduling="kubernetes: {manifests: objects.yaml}")
+        return self.put("objects.yaml", manifests)
+
+    def open(self):
+        return open_context(self.root, builtin_stages(), Events(self.events.append))
+
+    def plan(self):
+        with self.open() as context:
+            (result,) = make_plan(context, select_in_use(context, (), None)).results
+            return result
+
+    def differences(self):
+        """By object and field, the cause and what was observed."""
+        result = self.plan()
+        assert not result.reason
+        return {(each.address[1], each.field): (each.cause, each.observed) for each in result.differences}
+
+    def apply(self, expected=RunStatus.APPLIED, after_the_plan=lambda: None):
+        with self.open() as context, sole_writer(context, "apply"):
+            plan = make_plan(context, select_in_use(context, (), None))
+            after_the_plan()
+            applied = apply_plan(context, plan, Consent(overwrite_drift=True), NO_WAIVERS)
+        assert applied.status is expected, applied.failure
+        return applied
+
+    def roll_back(self, force_delete=False):
+        with self.open() as context, sole_writer(context, "rollback"):
+            context.may_force_delete = force_delete
+            return roll_back(context, latest_change(context).id).left
+
+
+@contextlib.contextmanager
+def without_pulumi(_context, _stage, _target, items):
+    """For tests of what is written, where Pulumi's ten seconds would add nothing."""
+
+    class Direct:
+        def preview(self):
+            return [item.name for item in items if item.wanted != item.found]
+
+        def up(self):
+            return [item.put() or item.name for item in items if item.wanted != item.found]
+
+    yield Direct()

@@ -1,0 +1,216 @@
+"""What is never done to a cluster. The real probe, owner and writer work on a folder for each node."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from lifecycle.access.programs import answer_in, with_request
+from lifecycle.engine.records.baselines import Baseline
+from lifecycle.errors import TargetError
+from lifecycle.kinds.kubernetes import probe
+from lifecycle.kinds.kubernetes.kind import KIND
+from lifecycle.kinds.kubernetes.write_agent import kubeadm_complaint
+from lifecycle.schedulers.kubernetes.bootstrap import owner
+from lifecycle.sdk.document import Resource
+from tests.site.offline import OfflineSite
+
+CONTROL_PLANE, WORKER = ("kubernetes", "control-plane"), ("kubernetes", "worker")
+CA = f"{probe.CLUSTER_PKI}/ca.crt"
+OF_A_CONTROL_PLANE = {
+    **{f"{probe.STATIC_PODS}/{name}": "" for name in probe.CONTROL_PLANE_PODS},
+    f"{probe.STATIC_PODS}/kube-apiserver.yaml": "- --service-cluster-ip-range=10.96.0.0/12\n",
+    f"{probe.STATIC_PODS}/kube-controller-manager.yaml": "- --cluster-cidr=10.244.0.0/16\n",
+    f"{probe.CLUSTER_PKI}/ca.key": "key",
+    CA: "ours",
+    probe.ADMIN_CONF: "",
+    probe.KUBELET_CONF: "user: system:node:head",
+    probe.ETCD_DATA: "data",
+}
+
+
+class Nodes:
+    """Stands in for the transport. The only programs on a node are those that a test gives it."""
+
+    def __init__(self, root):
+        self.root, self.silent = root, set()
+
+    def path(self, node, path):
+        return self.root / node / path.lstrip("/")
+
+    def put(self, node, files):
+        for path, text in files.items():
+            self.path(node, path).parent.mkdir(parents=True, exist_ok=True)
+            self.path(node, path).write_text(text)
+
+    def program(self, node, name, script=""):
+        self.put(node, {f"/bin/{name}": f'#!/bin/sh\necho {name} "$@" >> "{self.root}/calls"\n{script}\n'})
+        self.path(node, f"/bin/{name}").chmod(0o755)
+
+    @property
+    def calls(self):
+        return (self.root / "calls").read_text() if (self.root / "calls").exists() else ""
+
+    def python(self, node, program, given=""):
+        for folder in ("/etc/kubernetes", "/var/lib/"):
+            program = program.replace(f"'{folder}", f"'{self.root}/{node}{folder}")
+        environment = {"PATH": str(self.path(node, "/bin"))}
+        argv = [sys.executable, "-IS", "-c", program]
+        return subprocess.run(argv, input=given, env=environment, capture_output=True, text=True)
+
+    def ask_each(self, program, requests, _timeout):
+        return {
+            node: TargetError("no answer")
+            if node in self.silent
+            else answer_in(self.python(node, with_request(program, request).decode()).stdout)
+            for node, request in requests.items()
+        }
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.nodes, self.files = Nodes(folder / "nodes"), OfflineSite(folder / "site").small()
+        self.joined_earlier = []
+        self.declare()
+
+    def declare(self, more=""):
+        self.files.write(bootstrap=f"kubernetes: {{controller: head, nodes: 'gpu[01-02]', {more}}}")
+
+    def wanted(self, node, address):
+        return self.files.desired()["bootstrap"][node][address]
+
+    def dropped(self, node, address):
+        return Resource(None, self.wanted(node, address).payload)
+
+    def refusal(self, node, address, wanted=None):
+        context = SimpleNamespace(
+            site=self.files.load(), transport=self.nodes, store=None, needs_only_state=False, desired={}
+        )
+        work = {node: {address: wanted or self.wanted(node, address)}}
+        snapshot = owner.KubernetesOwner(context, "bootstrap").snapshot(work)[node]
+        assert not snapshot.error
+        return snapshot.refused.get(address)
+
+    def write(self, node, address, resource, phase, **payload):
+        variables = KIND.variables({address: replace(resource, payload=resource.payload | payload)})
+        request = {"check": False, "resources": variables["resources"][phase]}
+        return self.nodes.python(node, variables["program"], json.dumps(request))
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    made = Cluster(tmp_path)
+    joined = Baseline(None, {WORKER: None})
+    monkeypatch.setattr(owner, "load_baselines", lambda *_: dict.fromkeys(made.joined_earlier, joined))
+    return made
+
+
+def member_of(ca):
+    return {CA: ca, probe.KUBELET_CONF: ""}
+
+
+def test_blank_nodes_and_a_whole_cluster_with_its_api_down_are_not_refused(cluster):
+    assert (cluster.refusal("head", CONTROL_PLANE), cluster.refusal("gpu01", WORKER)) == (None, None)
+    cluster.nodes.put("head", OF_A_CONTROL_PLANE)
+    cluster.nodes.put("gpu01", member_of("ours"))
+    assert (cluster.refusal("head", CONTROL_PLANE), cluster.refusal("gpu01", WORKER)) == (None, None)
+
+
+@pytest.mark.parametrize("path", OF_A_CONTROL_PLANE)
+def test_a_control_plane_that_lacks_one_part_is_refused(cluster, path):
+    cluster.nodes.put("head", {each: text for each, text in OF_A_CONTROL_PLANE.items() if each != path})
+    assert f"lacks {cluster.nodes.path('head', path)}, and is never initialised" in cluster.refusal(
+        "head", CONTROL_PLANE
+    )
+
+
+@pytest.mark.parametrize("path", OF_A_CONTROL_PLANE)
+def test_any_one_trace_of_a_cluster_keeps_kubeadm_from_running(cluster, path):
+    cluster.nodes.put("head", {path: OF_A_CONTROL_PLANE[path]})
+    for name in ("kubeadm", "systemctl"):
+        cluster.nodes.program("head", name)
+    done = cluster.write("head", CONTROL_PLANE, cluster.wanted("head", CONTROL_PLANE), "entering")
+    assert (done.returncode, done.stdout, cluster.nodes.calls) == (0, "", "")
+
+
+def test_a_reinstalled_controller_makes_no_new_cluster_while_a_worker_may_be_in_the_old(cluster):
+    cluster.nodes.put("gpu02", member_of("ours"))
+    assert "gpu02 still belong to a cluster that head does not have" in cluster.refusal("head", CONTROL_PLANE)
+
+    cluster.nodes.silent = {"gpu02", "gpu04"}
+    cluster.joined_earlier = ["gpu04"]
+    assert "gpu04 had joined a cluster and cannot be asked" in cluster.refusal("head", CONTROL_PLANE)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("pod_network: 10.200.0.0/16", "pod_network is 10.244.0.0/16, and cannot be changed"),
+        ("service_network: 10.96.0.0/16", "service_network is 10.96.0.0/12"),
+        ("kubeadm_patches: {etcd: 'a: b'}", "count only when a cluster is made"),
+    ],
+)
+def test_what_is_fixed_when_a_cluster_is_made_is_not_reported_as_changed(cluster, more, message):
+    cluster.nodes.put("head", OF_A_CONTROL_PLANE)
+    cluster.declare(more)
+    assert message in cluster.refusal("head", CONTROL_PLANE)
+
+
+def test_a_control_plane_is_dropped_only_when_it_is_seen_to_have_no_nodes(cluster):
+    cluster.nodes.put("head", OF_A_CONTROL_PLANE)
+    dropped = cluster.dropped("head", CONTROL_PLANE)
+    assert "may still have nodes" in cluster.refusal("head", CONTROL_PLANE, dropped)
+    cluster.nodes.program("head", "kubectl", "echo 'head|v1|'; echo 'gpu01|v1|'")
+    assert "still has gpu01" in cluster.refusal("head", CONTROL_PLANE, dropped)
+    cluster.nodes.program("head", "kubectl", "echo 'head|v1|'; echo 'not-joined||'")
+    assert cluster.refusal("head", CONTROL_PLANE, dropped) is None
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (member_of("theirs"), "belongs to the cluster with CA"),
+        ({CA: "theirs"}, "belongs to the cluster with CA"),
+        ({"/var/lib/rancher/k3s/agent": ""}, "k3s"),
+        (member_of("ours") | {probe.ETCD_DATA: "data"}, "has a control plane"),
+    ],
+)
+def test_a_node_of_another_cluster_or_with_etcd_is_neither_joined_nor_reset(cluster, files, message):
+    cluster.nodes.put("head", OF_A_CONTROL_PLANE)
+    cluster.nodes.put("gpu01", files)
+    for name in ("kubeadm", "systemctl"):
+        cluster.nodes.program("gpu01", name)
+    for phase, resource in (
+        ("entering", cluster.wanted("gpu01", WORKER)),
+        ("leaving", cluster.dropped("gpu01", WORKER)),
+    ):
+        assert message in cluster.refusal("gpu01", WORKER, resource)
+        done = cluster.write("gpu01", WORKER, resource, phase, cluster="another")
+        assert (done.returncode, message in done.stderr, cluster.nodes.calls) == (1, True, "")
+
+
+def test_an_init_that_failed_is_tried_again_without_a_reset_or_a_version_lookup(cluster):
+    nodes, wanted = cluster.nodes, cluster.wanted("head", CONTROL_PLANE)
+    nodes.program("head", "systemctl")
+    answers = '[ "$1" = version ] && echo v1.34.3 && exit\n'
+    nodes.program(
+        "head", "kubeadm", f"{answers}echo ours > {nodes.path('head', CA)}; echo 'error: no image' >&2; exit 1"
+    )
+    assert "kubeadm init failed: error: no image" in cluster.write("head", CONTROL_PLANE, wanted, "entering").stderr
+    assert cluster.refusal("head", CONTROL_PLANE) is None
+
+    nodes.program("head", "kubeadm", f'{answers}/bin/cp "${{3#--config=}}" {nodes.root}/config')
+    assert cluster.write("head", CONTROL_PLANE, wanted, "entering").stdout == "kubernetes control-plane\n"
+    config = (nodes.root / "config").read_text()
+    assert '"kubernetesVersion": "v1.34.3"' in config
+    assert "DirAvailable--var-lib-etcd" in config
+    assert "kubeadm reset" not in nodes.calls
+    assert not nodes.path("head", probe.INIT_UNFINISHED).exists()
+
+
+def test_a_complaint_names_the_cause_and_no_token():
+    said = "[WARNING a]: b\nerror: cannot use abcdef.0123456789abcdef here\nTo see the stack trace of this error\n"
+    assert kubeadm_complaint(said) == "error: cannot use (token) here"

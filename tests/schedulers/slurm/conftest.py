@@ -1,0 +1,1 @@
+from tests.hosts import host, network, site  # noqa: F401

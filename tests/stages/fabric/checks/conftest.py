@@ -1,0 +1,54 @@
+import contextlib
+import itertools
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from lifecycle.compile.catalog import builtin_stages
+from lifecycle.engine.workspace import open_context
+from lifecycle.sdk.events import Events
+from lifecycle.stages.fabric import waiting
+from lifecycle.stages.fabric.checks import counters, look
+from lifecycle.stages.fabric.platforms import platform_named
+from tests.commands import SiteFolder
+from tests.hosts import host, network, site  # noqa: F401
+from tests.stages.fabric.checks.simulated import Fabric, Switch
+
+
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    """Makes a simulated fabric, on a clock that moves only while a check sleeps."""
+    clock = SimpleNamespace(now=0)
+    clock.monotonic, clock.sleep = lambda: clock.now, lambda seconds: setattr(clock, "now", clock.now + seconds)
+    for module in (look, counters):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(waiting, "CONVERGENCE_SECONDS", 0)
+    numbers = itertools.count()
+
+    def make(intent="", platform="frr", nodes="gpu[01-04]", leaves=2, spines=2, cabled=True, **files):
+        login = {} if platform == "frr" else {"api": {"user": "u", "password": "env:UNUSED"}}
+        switches = {
+            f"{role}[1-{count}]": {"role": role, "platform": platform, "address": f"{role}[1-{count}].invalid", **login}
+            for role, count in (("spine", spines), ("leaf", leaves))
+        }
+        folder = SiteFolder(tmp_path / str(next(numbers))).write(
+            site=json.dumps({"name": "x", "nodes": {nodes: None}, "switches": switches}),
+            fabric="nodes: all\nrails: 2\nnodes_per_leaf: 4\n" * cabled + intent,
+            **files,
+        )
+        context = stack.enter_context(open_context(folder.root, builtin_stages(), Events(lambda _: None)))
+        assert context.desired
+        fabric = Fabric(context)
+        fabric.clock = clock
+        monkeypatch.setattr(type(platform_named(platform)), "connect", lambda _, task: Switch(fabric, task.host.name))
+        monkeypatch.setattr(look, "read_nics", fabric.read_nics)
+        return fabric
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def fabric(build):
+    return build()

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.stages.fabric_intent.plans import FabricSite
-
-
-@pytest.fixture
-def site(tmp_path):
-    return FabricSite(tmp_path / "site")
