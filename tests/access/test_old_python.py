@@ -40,7 +40,7 @@ def ask(python, program, request):
 
 
 def test_every_program_loads_whole_and_lean(old_python):
-    assert PACKAGE_DIR / "lifecycle/schedulers/slurm/scheduling/entry_agent.py" in FILES
+    assert PACKAGE_DIR / "schedulers/slurm/scheduling/entry_agent.py" in FILES
     programs = {}
     for path in FILES:
         functions = (each.name for each in ast.parse(path.read_text()).body if isinstance(each, ast.FunctionDef))
