@@ -1,1 +1,1 @@
-"""The machine that the command runs on: its programs, its locks and its apt."""
+"""What the commands use on the controller itself: programs, files, locks, threads, waiting and HTTP."""
