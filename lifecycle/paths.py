@@ -28,22 +28,3 @@ def memory_dir() -> Path:
     """A place for short-lived files, off the disk where the system offers that."""
     shared_memory = Path("/dev/shm")
     return shared_memory if os.access(shared_memory, os.W_OK) else Path(tempfile.gettempdir())
-
-
-def write_durably(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Replace `path` in one step that survives a power cut."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            os.fchmod(descriptor, mode)
-            stream.write(data)
-            stream.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)

@@ -12,7 +12,8 @@ import asyncssh
 
 from lifecycle.access.endpoints import Endpoint
 from lifecycle.errors import LifecycleError
-from lifecycle.paths import private_dir, write_durably
+from lifecycle.host.files import write_durably
+from lifecycle.paths import private_dir
 from lifecycle.site.site import Site
 
 TrustedKeys = tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.SSHKey]]

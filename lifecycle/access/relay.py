@@ -21,7 +21,8 @@ from lifecycle.access import watchdog as tether
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.access.transport import Transport
 from lifecycle.errors import LifecycleError, TargetError
-from lifecycle.paths import private_dir, write_durably
+from lifecycle.host.files import write_durably
+from lifecycle.paths import private_dir
 
 # Names the session of a command that changes things, so that a later one can wait for what is left of it.
 _MARK_AS_WORK = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev/null; export LIFECYCLE_WORK"

@@ -15,13 +15,13 @@ from lifecycle.compile.catalog import open_site
 from lifecycle.engine.failures import list_differences
 from lifecycle.engine.workspace import Context, validate_offline
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.files import write_durably
 from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.owners.config_checks import NOT_IN_EFFECT
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
-from lifecycle.paths import write_durably
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.site.inventories.declaring import valid_name

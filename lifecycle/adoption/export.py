@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.errors import LifecycleError
-from lifecycle.paths import write_durably
+from lifecycle.host.files import write_durably
 from lifecycle.site.inventories.ansible import read_ansible
 from lifecycle.site.inventories.ansible_hosts import CONNECTION_VARIABLES
 from lifecycle.site.inventories.declaring import Declarer

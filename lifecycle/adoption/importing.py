@@ -15,7 +15,8 @@ from lifecycle.adoption.variable_files import variable_files
 from lifecycle.compile.catalog import builtin_stages, open_site
 from lifecycle.engine.workspace import validate_offline
 from lifecycle.errors import LifecycleError
-from lifecycle.paths import memory_dir, write_durably
+from lifecycle.host.files import write_durably
+from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.inventories.classifying import classify
 from lifecycle.site.inventories.declaring import Declarer

@@ -6,8 +6,9 @@ from pathlib import Path
 from string import Template
 
 from lifecycle.errors import LifecycleError
+from lifecycle.host.files import write_durably
 from lifecycle.names import brief
-from lifecycle.paths import LOCAL_DIR, write_durably
+from lifecycle.paths import LOCAL_DIR
 from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY, files_named
 

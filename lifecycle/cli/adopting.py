@@ -193,7 +193,7 @@ def schema(
     import json as json_module
 
     from lifecycle.adoption.schemas import models, schema_of
-    from lifecycle.paths import write_durably
+    from lifecycle.host.files import write_durably
     from lifecycle.report.adoption import written_lines
 
     with command(json) as terminal:

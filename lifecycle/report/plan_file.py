@@ -11,8 +11,8 @@ from typing import Any
 from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.plan.saved_plan import FORMAT
 from lifecycle.errors import LifecycleError
+from lifecycle.host.files import write_durably
 from lifecycle.names import fold
-from lifecycle.paths import write_durably
 from lifecycle.report.lines import fenced
 from lifecycle.report.text import plan_summary
 from lifecycle.site.files import decode_text, read_at_most

@@ -10,7 +10,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lifecycle.paths import private_dir, write_durably
+from lifecycle.host.files import write_durably
+from lifecycle.paths import private_dir
 from lifecycle.state import tables
 from lifecycle.state.database import Database, Sqlite, StateError
 from lifecycle.state.files import worth_sharing

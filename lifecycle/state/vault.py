@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-from lifecycle.paths import write_durably
+from lifecycle.host.files import write_durably
 from lifecycle.state import tables
 from lifecycle.state.database import Database, StateError
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from lifecycle.engine.run.journal import UndoRecord
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
-from lifecycle.paths import write_durably
+from lifecycle.host.files import write_durably
 from lifecycle.sdk.document import describe
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from lifecycle.drift.report import DriftReport
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
-from lifecycle.paths import write_durably
+from lifecycle.host.files import write_durably
 from lifecycle.report.drift.data import drift_json
 from lifecycle.report.drift.text import markdown, standing_lines
 from lifecycle.report.lines import printable
