@@ -3,8 +3,10 @@
 import json
 import re
 from datetime import UTC, datetime
+from typing import Any
 
-from sqlalchemy import DateTime, Dialect, Text, TypeDecorator
+from pydantic import TypeAdapter
+from sqlalchemy import JSON, DateTime, Dialect, Text, TypeDecorator
 
 # PostgreSQL refuses the first, and UTF-8 has no form for the others. Devices send both.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -29,7 +31,7 @@ class Prose(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], value)
+        return value and escape_unstorable(value)
 
 
 class Exact(TypeDecorator[str]):
@@ -44,6 +46,29 @@ class Exact(TypeDecorator[str]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return str(json.loads(value[1:])) if value and value.startswith(_QUOTED) else value
+
+
+class Model(TypeDecorator[Any]):
+    """A pydantic model or dataclass, stored as JSON."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def __init__(self, model: type) -> None:
+        super().__init__()
+        self.model = model
+        self._adapter: TypeAdapter[Any] = TypeAdapter(model)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.dump_python(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
+
+
+def escape_unstorable(text: str) -> str:
+    """Returns `text` with backslash escapes in place of the characters that cannot be stored."""
+    return _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _in_utc(value: datetime) -> datetime:

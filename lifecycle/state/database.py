@@ -38,6 +38,12 @@ class Database(ABC):
         revision = None
         if sa.inspect(connection).has_table("alembic_version"):
             revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        if revision is not None and revision < REVISIONS[0]:
+            raise StateError(
+                f"{self.where} is in format {revision}, which is older than the first release and is not supported. "
+                f"It was not changed. To convert it to format {REVISIONS[0]}, open or import it once with the first "
+                "release of lifecycle"
+            )
         if revision is not None and revision not in REVISIONS:
             raise StateError(f"{self.where} was written by a newer release (format {revision}); upgrade lifecycle")
         return revision == REVISIONS[-1]

@@ -1,8 +1,9 @@
 """What the state holds, as values."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+
+from pydantic.dataclasses import dataclass
 
 
 class RunStatus(StrEnum):
@@ -101,6 +102,18 @@ class StepRow:
 
 
 @dataclass(frozen=True)
+class RunOrigin:
+    """Which version of the site a run was started from, and why."""
+
+    commit: str | None = None
+    """The site's git commit. None if the site is not in a git repository."""
+    is_clean: bool | None = None
+    """Whether the site had no uncommitted changes. None if that is unknown."""
+    message: str | None = None
+    """What the user gave with `--message`."""
+
+
+@dataclass(frozen=True)
 class RunRow:
     id: int
     status: RunStatus
@@ -110,6 +123,19 @@ class RunRow:
     plan_digest: str
     message: str
     stored_plan: str | None
+    origin: RunOrigin | None = None
+    """None for a run from a release that did not record it."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    """One record of a run's log."""
+
+    time: datetime
+    level: int
+    """One of the levels of `logging`, such as `logging.INFO`."""
+    logger: str
+    message: str
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,25 @@ from typing import Any, Concatenate, ParamSpec
 import sqlalchemy as sa
 
 from lifecycle.paths import private_dir
-from lifecycle.state import tables
+from lifecycle.state import run_log, tables
 from lifecycle.state.database import Database, ResultT
 from lifecycle.state.drift_log import DriftLog
 from lifecycle.state.files import SharedFiles
 from lifecycle.state.local import KEY_FILE, open_local
 from lifecycle.state.lock import actor
 from lifecycle.state.renaming import rename_targets
-from lifecycle.state.rows import Hold, RunEvent, RunEventKind, RunRow, RunStatus, StepRow, StepStatus, StoredBaseline
+from lifecycle.state.rows import (
+    Hold,
+    LogEntry,
+    RunEvent,
+    RunEventKind,
+    RunOrigin,
+    RunRow,
+    RunStatus,
+    StepRow,
+    StepStatus,
+    StoredBaseline,
+)
 from lifecycle.state.vault import Vault
 
 _MOST_NAMED = 500
@@ -74,6 +85,7 @@ class Store:
                 row.plan_digest,
                 row.message,
                 row.agenda,
+                row.origin,
             )
             for row in rows
         ]
@@ -174,11 +186,19 @@ class Store:
             connection.execute(tables.marks.insert(), rows)
 
     @_patient
-    def start_run(self, plan_digest: str, agenda: str | None = None) -> int:
+    def start_run(self, plan_digest: str, stored_plan: str | None = None, origin: RunOrigin | None = None) -> int:
         values = {"status": RunStatus.RUNNING, "actor": actor(), "plan_digest": plan_digest, "message": ""}
         with self._writing() as connection:
-            insert = tables.runs.insert().values(started=datetime.now(UTC), agenda=agenda, **values)
+            insert = tables.runs.insert().values(started=datetime.now(UTC), agenda=stored_plan, origin=origin, **values)
             return int(connection.execute(insert.returning(tables.runs.c.id)).scalar_one())
+
+    def append_log(self, run: int, entries: Sequence[LogEntry]) -> None:
+        """Adds entries to a run's log, all or none. Any thread may call this, without the writer's lock."""
+        run_log.append(self.database, self.vault.cipher, run, entries)
+
+    def log(self, run: int) -> Iterator[LogEntry]:
+        """Yields a run's log in the order in which it was appended. The store must stay open meanwhile."""
+        return run_log.read(self.database, self.vault.cipher, run)
 
     @_patient
     def set_run(self, run: int, status: RunStatus, message: str | None = None) -> None:

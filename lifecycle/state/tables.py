@@ -15,7 +15,8 @@ from sqlalchemy import (
     false,
 )
 
-from lifecycle.state.columns import Exact, Moment, Prose
+from lifecycle.state.columns import Exact, Model, Moment, Prose
+from lifecycle.state.rows import RunOrigin
 
 metadata = MetaData()
 
@@ -56,6 +57,17 @@ runs = Table(
     Column("plan_digest", String(64), nullable=False),
     Column("message", Prose, nullable=False),
     Column("agenda", String(64), ForeignKey("blobs.id")),
+    Column("origin", Model(RunOrigin)),
+)
+
+# A run's log, in the order in which it was written. Each row holds many entries, compressed and encrypted.
+log_chunks = Table(
+    "log_chunks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", Integer, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("name", String(32), nullable=False, unique=True),
+    Column("sealed", LargeBinary, nullable=False),
 )
 
 steps = Table(

@@ -1,17 +1,30 @@
 """A state with something in every table."""
 
+import logging
 from datetime import datetime, timedelta, timezone
 
 from lifecycle.state.drift_log import Episode
-from lifecycle.state.rows import Hold, RunEvent, RunEventKind, RunStatus, StepRow, StepStatus, StoredBaseline
+from lifecycle.state.rows import (
+    Hold,
+    LogEntry,
+    RunEvent,
+    RunEventKind,
+    RunOrigin,
+    RunStatus,
+    StepRow,
+    StepStatus,
+    StoredBaseline,
+)
 
 ODD = "é \0 \udcff"
 NOON = datetime(2026, 1, 1, 12, tzinfo=timezone(timedelta(hours=-7)))
+ORIGIN = RunOrigin("0123abc", False, ODD)
 
 
 def fill(store):
     blob = store.vault.put({"content": ODD})
-    run = store.start_run("digest", blob)
+    run = store.start_run("digest", blob, ORIGIN)
+    store.append_log(run, [LogEntry(NOON, logging.INFO, "lifecycle.ssh", ODD)])
     (step,) = store.start_steps(run, [StepRow(1, "day2", "n1", [ODD], blob)])
     store.set_steps({step: (StepStatus.APPLIED, ODD)}, {("day2", "n1"): StoredBaseline(ODD, blob)})
     store.add_marks(run, [RunEvent(RunEventKind.GATE, 1, "n1", ODD)])
@@ -30,6 +43,7 @@ def contents(store):
         drift = {"episodes": log.episodes(), "scans": log.scans(), "owed": log.next_owed("ops")}
     return drift | {
         "runs": store.runs(),
+        "log": list(store.log(1)),
         "steps": store.steps(1),
         "marks": store.marks(1),
         "holds": store.holds(),

@@ -1,4 +1,5 @@
 import contextlib
+import logging
 import sqlite3
 import subprocess
 import sys
@@ -7,15 +8,14 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lifecycle.state import tables
-from lifecycle.state.database import MIGRATIONS, StateError
-from lifecycle.state.rows import Hold, StoredBaseline
+from lifecycle.state.database import StateError
+from lifecycle.state.rows import Hold, LogEntry, StoredBaseline
 from lifecycle.state.store import Store
-from tests.state.samples import NOON, ODD, contents, fill
+from tests.state.samples import NOON, ODD, ORIGIN, contents, fill
 
 
 def opened(folder, passphrase=None):
@@ -62,21 +62,6 @@ def test_commands_that_make_the_state_at_the_same_moment_get_one_key(place):
         assert names == {store.vault.name_of(1)}
 
 
-def test_state_from_before_it_could_be_shared_opens_whole(tmp_path):
-    with opened(tmp_path) as store:
-        fill(store)
-        before = contents(store)
-    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as connection, connection:
-        earlier = {"alembic_version", "key_check", "blobs", "baselines", "runs", "steps", "marks", "holds"}
-        for table in tables.metadata.tables.keys() - earlier - {"episodes", "scans", "outbox", "notes"}:
-            connection.execute(f"DROP TABLE {table}")
-        connection.execute("ALTER TABLE key_check DROP COLUMN wrapped")
-        connection.execute("ALTER TABLE holds DROP COLUMN retired")
-        connection.execute("UPDATE alembic_version SET version_num = '0004'")
-    with opened(tmp_path) as store:
-        assert contents(store) == before
-
-
 def test_times_and_whatever_a_device_says_come_back(place):
     began = datetime.now(UTC)
     with place.open() as store:
@@ -87,20 +72,9 @@ def test_times_and_whatever_a_device_says_come_back(place):
     assert [(each.key, each.first_seen) for each in found["episodes"]] == [(ODD, NOON)]
     assert found["runs"][0].message == found["marks"][0].detail == found["steps"][0].message == r"é \x00 \udcff"
     assert found["steps"][0].changes == [found["notes"]["n1"]] == [found["baselines"]["n1"].incarnation] == [ODD]
+    assert found["runs"][0].origin == ORIGIN
+    assert found["log"] == [LogEntry(NOON, logging.INFO, "lifecycle.ssh", r"é \x00 \udcff")]
     assert found["way_back"] == {"content": ODD}
-
-
-def test_state_in_the_first_format_opens_with_its_runs(tmp_path):
-    settings = config.Config()
-    settings.set_main_option("script_location", str(MIGRATIONS))
-    engine = sa.create_engine(f"sqlite:///{tmp_path}/state.db")
-    with engine.begin() as connection:
-        settings.attributes["connection"] = connection
-        command.upgrade(settings, "0001")
-        connection.exec_driver_sql("INSERT INTO runs VALUES (1, 'applied', 'me', '2026-01-01 00:00:00', NULL, 'd', '')")
-    engine.dispose()
-    with opened(tmp_path) as store:
-        assert [(run.id, run.actor, run.stored_plan) for run in store.runs()] == [(1, "me", None)]
 
 
 def test_values_come_back_and_are_not_on_disk_in_clear(tmp_path):
@@ -162,6 +136,8 @@ def test_format_5_keeps_its_retired_nodes_and_loses_the_baselines_of_blank_ones(
         blob = store.vault.put([])
         store.set_steps({}, {("imaging", node): StoredBaseline(it, blob) for node, it in (("n1", "a"), ("n2", None))})
         with store.database.transaction(writing=True) as connection:
+            connection.execute(sa.text("DROP TABLE log_chunks"))
+            connection.execute(sa.text("ALTER TABLE runs DROP COLUMN origin"))
             connection.execute(sa.text("ALTER TABLE holds DROP COLUMN retired"))
             connection.execute(sa.text("UPDATE alembic_version SET version_num = '0005'"))
     with place.open() as store:
