@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from lifecycle.site.diagnostics import ProblemError
+from lifecycle.units import SECONDS, parse_quantity
 
 
 class Model(BaseModel):
@@ -42,11 +43,12 @@ def matching(pattern: str, what: str, suggestion: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def seconds_in(value: Any) -> float:
-    parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", str(value))
-    if not parts or not float(parts[1]):
+def seconds_in(value: Any, *, allow_zero: bool = False) -> float:
+    """Returns a duration such as `10m` in seconds. Raises ProblemError if `value` is not one."""
+    seconds = parse_quantity(value, SECONDS, below=1e9)
+    if seconds is None or not (seconds or allow_zero):
         raise ProblemError(f"{value!r} is not a duration", "Write it like 30s, 10m, 4h or 2d.")
-    return float(parts[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[parts[2]]
+    return seconds
 
 
 def is_reference(value: str) -> bool:

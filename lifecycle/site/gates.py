@@ -1,7 +1,6 @@
 """The model of a gate in rollout.yaml."""
 
 import math
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, Line, Model, Name, OneOrMany, SecretReference, matching, seconds_in
 from lifecycle.site.node_fields import Selector
+from lifecycle.units import PERCENT, parse_quantity
 
 _KINDS = ("run", "job", "check", "prometheus")
 _LIMITS = ("min", "max", "min_vs_unchanged", "max_vs_unchanged")
@@ -26,9 +26,9 @@ def _number(value: Any) -> float:
 
 
 def _ratio(value: Any) -> float:
-    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?%", str(value))):
+    if (percent := parse_quantity(value, PERCENT)) is None:
         raise ProblemError(f"{value!r} is not a percentage", "Write it like 90% or 120%.")
-    return float(found[1]) / 100
+    return percent / 100
 
 
 def _script(text: str) -> str:
@@ -40,9 +40,7 @@ def _script(text: str) -> str:
 Number = Annotated[float, BeforeValidator(_number)]
 Ratio = Annotated[float, BeforeValidator(_ratio)]
 Script = Annotated[str, AfterValidator(_script)]
-DurationOrZero = Annotated[
-    float, BeforeValidator(lambda value: 0 if re.fullmatch(r"0 ?[smhd]?", str(value)) else seconds_in(value))
-]
+DurationOrZero = Annotated[float, BeforeValidator(lambda value: seconds_in(value, allow_zero=True))]
 Url = Annotated[str, matching(r"https?://[^\s@/]+(/\S*)?", "an HTTP or HTTPS URL", "Give it with no login in it.")]
 
 

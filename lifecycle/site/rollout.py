@@ -13,6 +13,7 @@ from lifecycle.site.fields import Duration, EmptyIsMapping, Model, OneOrMany
 from lifecycle.site.gates import Gate
 from lifecycle.site.site import Site
 from lifecycle.site.windows import Window
+from lifecycle.units import PERCENT, parse_quantity
 
 ROLLOUT = "rollout"
 Positive = Annotated[int, Field(ge=1)]
@@ -38,10 +39,12 @@ class Amount:
 
 
 def _amount(value: Any) -> Amount:
-    found = re.fullmatch(r"(\d{1,9})|(\d{1,3}(?:\.\d{1,4})?) ?%", str(value), re.ASCII)
-    if not found or float(found[2] or 0) > 100:
+    if re.fullmatch(r"\d{1,9}", str(value), re.ASCII):
+        return Amount(float(value))
+    percent = parse_quantity(value, PERCENT)
+    if percent is None or percent > 100:
         raise ProblemError(f"{value!r} is not a count or a percentage", "Write it like 4 or 25%, up to 100%.")
-    return Amount(float(found[1] or found[2]), is_share=not found[1])
+    return Amount(percent, is_share=True)
 
 
 def _above_zero(amount: Amount) -> Amount:

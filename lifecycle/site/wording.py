@@ -20,6 +20,7 @@ _WORDING = {
     "int_parsing": _WHOLE_NUMBER,
     "int_parsing_size": _WHOLE_NUMBER,
     "int_type": _WHOLE_NUMBER,
+    "int_from_float": _WHOLE_NUMBER,
     "bool_parsing": _YES_OR_NO,
     "bool_type": _YES_OR_NO,
     "string_type": ("must be text", "Give a value, in quotes if it starts with [ or {."),

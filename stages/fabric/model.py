@@ -11,22 +11,20 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, OneOrMany, matching
 from lifecycle.site.node_fields import Selector
 from lifecycle.stages.fabric.checks.model import CheckSettings
+from lifecycle.units import KIB, MILLISECONDS, PERCENT, SWITCH_BYTES, parse_link_speed, parse_quantity
 
 # Zero is what all unmarked traffic has.
 _Dscp = Annotated[int, Field(ge=1, le=63)]
 _Priority = Annotated[int, Field(ge=1, le=7)]
-_Percent = Annotated[int, BeforeValidator(lambda value: str(value).removesuffix("%")), Field(ge=1, le=100)]
 _PolicyName = Annotated[str, matching(r"[A-Za-z0-9][\w.:-]{0,62}", "a policy's name", "Use no spaces or quotes.")]
 Part = Literal["ports", "routing", "qos", "acls", "lines"]
-KB = 1024
 MAX_RAILS = 16
 MAX_PORTS = 4096
 PORT_PATTERN = r"[A-Za-z0-9][\w./:-]{0,62}"
 
 
 def _bytes_in(value: Any) -> int:
-    parts = re.fullmatch(r"(\d{1,10}(?:\.\d{1,2})?) ?(b|bytes|[km](?:i?b|bytes))", str(value).lower())
-    size = parts and round(float(parts[1]) * {"b": 1, "k": KB, "m": KB * KB}[parts[2][0]])
+    size = round(parse_quantity(str(value).lower(), SWITCH_BYTES, below=1e10) or 0)
     if not size:
         raise ProblemError(f"{value!r} is not a size", "Write it with a unit, like 150KB, 1.5MB or 153600B.")
     return size
@@ -35,35 +33,39 @@ def _bytes_in(value: Any) -> int:
 def _milliseconds_in(value: Any) -> int | None:
     if str(value).lower() in ("off", "false"):
         return None
-    parts = re.fullmatch(r"(\d{1,5}(?:\.\d{1,3})?) ?(ms|s)", str(value))
-    time = parts and round(float(parts[1]) * (1000 if parts[2] == "s" else 1))
+    time = round(parse_quantity(value, MILLISECONDS, below=1e5) or 0)
     if not time:
         raise ProblemError(f"{value!r} is not a watchdog's time", "Write it like 100ms, or `off`.")
     return time
 
 
 def gbps_in(value: Any) -> float:
-    """A bare number from 1,000 is in Mb/s, as network tools write it."""
-    parts = re.fullmatch(r"(\d{1,7}(?:\.\d{1,2})?) ?(?:([mgt])(?:be?|bps|b/s|bit/s)?)?", str(value).lower())
-    if not parts or not float(parts[1]):
+    """Returns a link speed in Gb/s."""
+    if not (speed := parse_link_speed(value)):
         raise ProblemError(f"{value!r} is not a speed", "Write it like 400G.")
-    unit = parts[2] or ("m" if float(parts[1]) >= 1000 and float(parts[1]) % 500 == 0 else "g")
-    return float(parts[1]) * {"m": 1, "g": 10**3, "t": 10**6}[unit] / 1000
+    return speed
 
 
+def _percent_in(value: Any) -> Any:
+    """Returns a percentage without its sign. Any other value is left for the model to check."""
+    percent = parse_quantity(value, PERCENT)
+    return value if percent is None else percent
+
+
+_Percent = Annotated[int, BeforeValidator(_percent_in), Field(ge=1, le=100)]
 _Size = Annotated[int, BeforeValidator(_bytes_in)]
 _Speed = Annotated[float, BeforeValidator(gbps_in)]
 
 
 class EcnThresholds(Model):
-    min: _Size = 150 * KB
-    max: _Size = 3000 * KB
+    min: _Size = 150 * KIB
+    max: _Size = 3000 * KIB
     probability: _Percent = 7
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
         if self.min >= self.max:
-            cause = f"min ({self.min / KB:g}KB) is not below max ({self.max / KB:g}KB)"
+            cause = f"min ({self.min / KIB:g}KB) is not below max ({self.max / KIB:g}KB)"
             raise ProblemError(cause, "State both, with the lower as `min`.")
         return self
 

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from lifecycle.kinds.gpus.wishes_agent import Wishes
 from lifecycle.kinds.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
+from lifecycle.units import WATTS, parse_quantity
 
 _PROFILE = re.compile(r"\d{1,2}g\.\d{1,4}gb([+-][a-z]+(\.[a-z]+)?)*", re.ASCII)
 _RANGE = re.compile(r"(\d{1,2})(?:-(\d{1,2}))?", re.ASCII)
@@ -62,9 +63,11 @@ def _indexes(text: str) -> list[int]:
 def _watts(value: Any) -> float | None:
     if value == "default":
         return None
-    if not (found := re.fullmatch(r"([1-9]\d{0,3}(?:\.\d\d?)?) ?W?", str(value), re.ASCII)):
+    watts = parse_quantity(value, {"": 1, **WATTS})
+    # nvidia-smi shows two decimals, so a finer limit would never read back as set.
+    if watts is None or not 1 <= watts < 10_000 or watts != round(watts, 2):
         raise ProblemError(f"{value!r} is not a power limit", "Give watts, like 500, or `default`.")
-    return float(found[1])
+    return watts
 
 
 def _layout(value: Any) -> list[dict[str, str]] | None:

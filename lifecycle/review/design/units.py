@@ -1,43 +1,34 @@
 """Quantities as people write them, and as the review prints them. Each is held in its base unit."""
 
 import math
-import re
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from lifecycle import units
 from lifecycle.site.diagnostics import ProblemError
 
-_DECIMAL = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
-_PREFIXES = _DECIMAL | {f"{letter}i": 1024.0 ** (power + 1) for power, letter in enumerate("KMGTP")}
-_BYTES = {f"{prefix}B": factor for prefix, factor in _PREFIXES.items()}
-_BITS_A_SECOND = {f"{it}{unit}": each / 8 for it, each in _DECIMAL.items() for unit in ("b/s", "bit/s", "bps")}
-_PERIODS = {"s": 1, "h": 3600, "day": 86400}
-_RATES = {f"{size}/{period}": a / b for size, a in _BYTES.items() for period, b in _PERIODS.items()} | _BITS_A_SECOND
 
-
-def _quantity(units: Mapping[str, float], what: str, example: str) -> BeforeValidator:
-    def read(value: Any) -> float:
-        parts = re.fullmatch(r"(\d{1,18}(?:\.\d{1,9})?(?:e\+?\d{1,2})?)\s?(\S*)", str(value).strip(), re.ASCII)
-        if not parts or parts[2] not in units or not 0 < float(parts[1]) < 1e19:
+def _quantity(table: units.Units, what: str, example: str) -> BeforeValidator:
+    def parse(value: Any) -> float:
+        if not (quantity := units.parse_quantity(value, table)):
             raise ProblemError(f"{value!r} is not {what}", f"Write it like {example}.")
-        return float(parts[1]) * units[parts[2]]
+        return quantity
 
-    return BeforeValidator(read)
+    return BeforeValidator(parse)
 
 
 def _share(value: Any) -> float:
-    parts = re.fullmatch(r"(\d{1,3}(?:\.\d{1,4})?) ?%", str(value))
-    if not parts or not 0 < float(parts[1]) <= 100:
+    percentage = units.parse_quantity(value, units.PERCENT)
+    if not percentage or percentage > 100:
         raise ProblemError(f"{value!r} is not a percentage", "Write it like 25%.")
-    return float(parts[1]) / 100
+    return percentage / 100
 
 
-Number = Annotated[float, _quantity(_DECIMAL | {"B": 1e9}, "a number", "8192, 200k or 70B")]
-Size = Annotated[float, _quantity(_BYTES, "a size", "200KB or 80GB")]
-Rate = Annotated[float, _quantity(_RATES, "a rate", "100GB/s, 400Gb/s or 20TB/day")]
-Power = Annotated[float, _quantity({"W": 1, "kW": 1e3, "KW": 1e3, "MW": 1e6}, "a power", "900W or 40kW")]
+Number = Annotated[float, _quantity(units.COUNT, "a number", "8192, 200k or 70B")]
+Size = Annotated[float, _quantity(units.BYTES, "a size", "200KB or 80GB")]
+Rate = Annotated[float, _quantity(units.BYTES_PER_SECOND, "a rate", "100GB/s, 400Gb/s or 20TB/day")]
+Power = Annotated[float, _quantity(units.WATTS, "a power", "900W or 40kW")]
 Share = Annotated[float, BeforeValidator(_share)]
 
 

@@ -1,6 +1,5 @@
 """The `checks` key of fabric.yaml."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -9,16 +8,15 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, OneOrMany
 from lifecycle.site.gates import Script
 from lifecycle.site.node_fields import Selector
+from lifecycle.units import EVENTS_PER_SECOND, parse_quantity
 
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _LONGEST_WINDOW = 600
 
 
 def _per_second(value: Any) -> float:
-    parts = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:/ ?(s|m|min|h))?", str(value), re.ASCII)
-    if not parts:
+    if (rate := parse_quantity(value, EVENTS_PER_SECOND)) is None:
         raise ProblemError(f"{value!r} is not a rate", "Write it like 0, 100/s or 30/m.")
-    return float(parts[1]) / _SECONDS[parts[2] or "s"]
+    return rate
 
 
 def _can_be_waited_for(seconds: float) -> float:

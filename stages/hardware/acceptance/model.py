@@ -1,6 +1,5 @@
 """The `acceptance` key of a profile."""
 
-import re
 import shlex
 from typing import Annotated, Any, Self
 
@@ -9,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, Line, Model
 from lifecycle.stages.hardware.inside.model import defaults_if_true
+from lifecycle.units import PERCENT, parse_quantity
 
 _DCGM_TIMEOUTS = {1: 300.0, 2: 1200.0, 3: 3600.0, 4: 14400.0}
 
@@ -21,10 +21,10 @@ def _words(value: Any) -> Any:
 
 
 def _percent(value: Any) -> float:
-    number = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]+)?) ?%", str(value))
-    if not number or float(number[1]) > 100:
+    percent = parse_quantity(value, PERCENT)
+    if percent is None or percent > 100:
         raise ProblemError(f"{value!r} is not a percentage", "Write it like 90%, or 0% for no comparison.")
-    return float(number[1])
+    return percent
 
 
 class Dcgm(Model):
