@@ -16,7 +16,6 @@ from lifecycle.engine.failures import list_differences
 from lifecycle.engine.workspace import Context, validate_offline
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.files import write_durably
-from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.registry import KINDS
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.owners.config_checks import NOT_IN_EFFECT
@@ -24,6 +23,7 @@ from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Address, Resource, describe
+from lifecycle.sdk.kind import Reading
 from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.site import names_os
@@ -145,7 +145,7 @@ def _file(
     attributes = {name: reading[name] for name in ("mode", "owner", "group")}
     if not (content := base64.b64decode(reading["data"])):
         return {"content": ""} | attributes
-    is_private = "secret" in stated or bool(KINDS["files"].hidden(reading) & {"content"})
+    is_private = "secret" in stated or bool(KINDS["files"].hidden_fields(reading) & {"content"})
     key, prefix = ("secret", "file:") if is_private else ("source", "")
     name = f"{_PRIVATE if is_private else 'files'}/{valid_name(selector)}{path}"
     earlier = str(stated.get(key, ""))

@@ -102,7 +102,7 @@ class Families:
         """Why nodes gave no answer, and why the answers of others will not do."""
         from lifecycle.access.programs import lean_program
 
-        program = lean_program((PACKAGE_DIR / "kinds" / "probe.py",), ("answer_family",)) + "\nanswer = answer_family"
+        program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("answer_family",)) + "\nanswer = answer_family"
         unreachable, wrong, news = {}, {}, {}
         for node, answer in self._context.transport.ask_each(program, dict.fromkeys(nodes)).items():
             if isinstance(answer, TargetError):

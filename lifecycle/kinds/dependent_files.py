@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from lifecycle.kinds.files.kind import KIND as FILES
-from lifecycle.kinds.kind import Reading
 from lifecycle.names import brief
 from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.kind import Reading
 
 _DEPENDS: dict[str, Callable[[str, str, Fields], bool]] = {
     "users": lambda name, _, fields: fields.get("owner") == name,
@@ -20,7 +20,7 @@ def with_dependent_files(work: Document, declared: Collection[Document]) -> Docu
     """Returns a node's work with `dependent_files` in the payload of its accounts and mounts."""
     addresses = [address for address in work if address[0] in _DEPENDS]
     files: dict[str, Fields] = {
-        path: it.fields for each in declared if addresses for path, it in FILES.mine(each).items() if it.fields
+        path: it.fields for each in declared if addresses for path, it in FILES.resources_in(each).items() if it.fields
     }
     changed = dict(work)
     for kind, key in addresses:
@@ -32,7 +32,9 @@ def with_dependent_files(work: Document, declared: Collection[Document]) -> Docu
 def files_changing(work: Document, readings: Mapping[Address, Reading]) -> list[str]:
     """A snapshot also has the files that are newly declared, and already as they should be."""
     return [
-        path for path, it in FILES.mine(work).items() if FILES.observed(it, readings[FILES.name, path]) != it.fields
+        path
+        for path, it in FILES.resources_in(work).items()
+        if FILES.observed(it, readings[FILES.name, path]) != it.fields
     ]
 
 

@@ -1,27 +1,87 @@
-"""All kinds: each folder here has a kind.py with its `KIND`, and a `DECLARABLE` there or in its declared.py."""
+"""The installed kinds, built-in or not. All come through the entry point group `lifecycle.kinds`."""
 
-import importlib
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
 
-from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Kind
+from lifecycle.sdk.kind import Kind
+from lifecycle.sdk.plugins import PluginError, Plugins
 
-
-def _declaring(kind: ModuleType) -> ModuleType:
-    is_apart = Path(str(kind.__file__)).with_name("declared.py").exists()
-    return importlib.import_module(f"{kind.__package__}.declared") if is_apart else kind
+GROUP = "lifecycle.kinds"
+# converge.yaml has variables of its own with these names after `lifecycle_`.
+_RESERVED_NAMES = ("phases", "second_phases", "second_variables")
 
 
-_MODULES = sorted(
-    (
-        importlib.import_module(f"lifecycle.kinds.{path.parent.name}.kind")
-        for path in sorted(Path(__file__).parent.glob("*/kind.py"))
-    ),
-    key=lambda module: max(module.KIND.phases),
-)
+class InstalledKinds(Mapping[str, Kind]):
+    """The kinds by name, in the order in which their last tasks run. They are loaded at first use."""
 
-KINDS: dict[str, Kind] = {module.KIND.name: module.KIND for module in _MODULES}
-DECLARABLES: list[Declarable] = [
-    found for module in _MODULES if (found := getattr(_declaring(module), "DECLARABLE", None))
-]
+    def __init__(self, plugins: Mapping[str, Kind]) -> None:
+        self._plugins = plugins
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kinds)
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._kinds
+
+    def __getitem__(self, name: str) -> Kind:
+        """Returns the kind. Raises PluginError if it is not installed, since the state may still name it."""
+        try:
+            return self._kinds[name]
+        except KeyError:
+            raise PluginError(
+                f"the site has resources of the kind {name}, and no installed package provides that kind. "
+                "Install its package again. Before you uninstall it, remove its entries from day2.yaml and apply."
+            ) from None
+
+    @functools.cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        if "files" not in self._plugins:
+            raise PluginError("the built-in kinds are not registered; reinstall lifecycle, which registers them")
+        for name, kind in self._plugins.items():
+            if problem := _problem_with(name, kind):
+                raise PluginError(f"the plug-in {name} in {GROUP} cannot be used: {problem}")
+        in_order = sorted(self._plugins.values(), key=lambda kind: (max(kind.task_files), kind.name))
+        return {kind.name: kind for kind in in_order}
+
+
+def _problem_with(name: str, kind: Kind) -> str | None:
+    if getattr(kind, "name", None) != name:
+        return "the `name` of its Kind must be the name of the entry point"
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        return "its name must start with a lower-case letter, and have only those, digits and underscores"
+    if name in _RESERVED_NAMES:
+        return "its name is reserved"
+    if not getattr(kind, "task_files", None):
+        return "it has no `task_files`"
+    for file in (*kind.task_files.values(), *kind.probe_files):
+        if not (kind.folder / file).is_file():
+            return f"its file {kind.folder / file} is missing"
+    return None
+
+
+def task_files_of(kinds: Iterable[Kind]) -> list[str]:
+    """Returns the paths of these kinds' task files, in the order in which they run."""
+    files = ((position, kind.name, kind.folder / file) for kind in kinds for position, file in kind.task_files.items())
+    return [str(path) for _, _, path in sorted(files)]
+
+
+def ansible_folders_of(kinds: Iterable[Kind], subfolder: str) -> list[Path]:
+    """Returns the kinds' `library` or `module_utils` folders.
+
+    Raises PluginError if two have a file of the same name, since Ansible would silently use the first.
+    """
+    folders = {kind.folder / subfolder: kind.name for kind in kinds}
+    providers: dict[str, str] = {}
+    for folder, name in folders.items():
+        for file in folder.glob("[!_]*.py"):
+            if (first := providers.setdefault(file.name, name)) != name:
+                raise PluginError(f"the kinds {first} and {name} both have {subfolder}/{file.name}; rename one file")
+    return list(folders)
+
+
+KINDS = InstalledKinds(Plugins(GROUP, Kind))  # type: ignore[type-abstract]

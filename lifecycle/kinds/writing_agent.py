@@ -6,7 +6,7 @@ import subprocess
 import sys
 from typing import Any, Callable, Dict
 
-from lifecycle.kinds.probe import UnreadableError
+from lifecycle.sdk.probe import UnreadableError
 
 
 class NotWrittenError(Exception):

@@ -6,8 +6,7 @@ from typing import Any
 
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.kinds.files.kind import file_resource
-from lifecycle.kinds.kind import Reading, Taken
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.nodes import NodeOwner
@@ -15,6 +14,7 @@ from lifecycle.owners.probing import read_nodes
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Address, Document, Resource, describe
+from lifecycle.sdk.kind import Reading, ResourceSnapshot
 
 Saved = list[list[Any]]
 """Resources as JSON, each after its kind and key."""
@@ -80,9 +80,9 @@ class Owned:
         return errors | {name: each.error for name, each in answers.outcomes(owner.restore, work).items() if each.error}
 
 
-def _as_it_is(address: Address, reading: Reading) -> Taken:
+def _as_it_is(address: Address, reading: Reading) -> ResourceSnapshot:
     kind, key = address
     if kind == "packages" and len(versions := {version for _, version, _ in reading["builds"]}) == 1:
-        return Taken(package_resource(key, versions.pop()))
+        return ResourceSnapshot(package_resource(key, versions.pop()))
     wanted = {"files": file_resource(key, b""), "packages": package_resource(key)}.get(kind, Resource(None))
     return KINDS[kind].snapshot(wanted, reading)

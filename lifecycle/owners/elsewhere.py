@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from lifecycle.kinds.kind import KEPT_ON
 from lifecycle.sdk.document import Document, Observation, Snapshot, Work
+from lifecycle.sdk.kind import DELEGATE_TO
 from lifecycle.sdk.owner import Outcome, Outcomes
 
 
@@ -20,10 +20,10 @@ class Split:
         own = dict(work)
         kept: dict[str, dict[str, Document]] = {}
         for target, document in work.items():
-            if away := {address: each for address, each in document.items() if KEPT_ON in each.payload}:
+            if away := {address: each for address, each in document.items() if DELEGATE_TO in each.payload}:
                 own[target] = {address: each for address, each in document.items() if address not in away}
                 for address, resource in away.items():
-                    kept.setdefault(resource.payload[KEPT_ON], {}).setdefault(target, {})[address] = resource
+                    kept.setdefault(resource.payload[DELEGATE_TO], {}).setdefault(target, {})[address] = resource
         return cls(own, kept)
 
     def for_hosts(self, without: Mapping[str, Outcome] | None = None) -> Work:

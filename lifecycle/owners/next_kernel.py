@@ -6,8 +6,8 @@ from pathlib import Path
 from lifecycle.access.programs import lean_program
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
 from lifecycle.kinds.kernel_args.module_utils import lifecycle_next_kernel
+from lifecycle.sdk import probe
 
 PARTS = (Path(lifecycle_next_kernel.__file__), Path(__file__).with_name("next_kernel_agent.py"))
 _SECONDS = 120

@@ -6,7 +6,7 @@ import shutil
 from typing import Any, Dict, List, Optional
 
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_next_kernel import kernel_of_next_boot
-from lifecycle.kinds.probe import output_of, text_of
+from lifecycle.sdk.probe import output_of, text_of
 
 # Debian calls it nvidia-current, or after its branch.
 _MODULE_FILE = r"(nvidia(-current|-tesla(-\d+)?)?(-open)?)\.ko(\.\w+)?"

@@ -8,8 +8,7 @@ from typing import Any
 from lifecycle.engine.scan.holds import Holds, describe_hold
 from lifecycle.engine.scan.verify import without_triggers
 from lifecycle.engine.workspace import Context
-from lifecycle.kinds.kind import Kind
-from lifecycle.kinds.registry import KINDS
+from lifecycle.kinds.registry import KINDS, ansible_folders_of, task_files_of
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.config_checks import ConfigChecks
@@ -20,6 +19,7 @@ from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 from lifecycle.sdk import answers
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.kind import Kind
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 
 _REVERT_SECONDS = 15
@@ -67,7 +67,10 @@ class NodeOwner(Owner):
 
     def may_lock_out(self, changes: Document) -> bool:
         return revert_timer.may_lock_out(changes) or any(
-            name in self._logins for kind in KINDS.values() if kind.is_by_account for name in kind.mine(changes)
+            name in self._logins
+            for kind in KINDS.values()
+            if kind.keys_are_accounts
+            for name in kind.resources_in(changes)
         )
 
     @cached_property
@@ -172,8 +175,8 @@ class NodeOwner(Owner):
             "converge.yaml",
             hosts,
             shared={"lifecycle_phases": _phases(first.values()), "lifecycle_second_phases": _phases(second.values())},
-            modules=[kind.folder / "library" for kind in KINDS.values()],
-            module_utils=[kind.folder / "module_utils" for kind in KINDS.values()],
+            modules=ansible_folders_of(KINDS.values(), "library"),
+            module_utils=ansible_folders_of(KINDS.values(), "module_utils"),
             check=check,
             twice=twice,
             few_tasks=all(kind.is_one_task for kind in _in_use(first.values())),
@@ -186,7 +189,7 @@ def _run_on_keepers(context: Context, work: Work, stage: str, check: bool, twice
 
 def _deleting_data(work: Work) -> Work:
     return {
-        target: {address: KINDS[address[0]].deleting_data(resource) for address, resource in document.items()}
+        target: {address: KINDS[address[0]].with_data_deletion(resource) for address, resource in document.items()}
         for target, document in work.items()
     }
 
@@ -200,9 +203,7 @@ def _in_use(hosts: Collection[Mapping[str, Any]]) -> list[Kind]:
 
 
 def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:
-    in_use = _in_use(hosts)
-    phases = sorted((position, str(kind.folder / file)) for kind in in_use for position, file in kind.phases.items())
-    return [path for _, path in phases]
+    return task_files_of(_in_use(hosts))
 
 
 def _reboots(document: Document) -> bool:

@@ -4,14 +4,11 @@ import functools
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import lean_program, read_program
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
-from lifecycle.kinds.kind import Reading, Taken
+from lifecycle.kinds.probe_program import listing_program, probe_program
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import losing_their_driver
@@ -27,35 +24,13 @@ from lifecycle.sdk.document import (
     Snapshot,
     Work,
 )
+from lifecycle.sdk.kind import Reading, ResourceSnapshot
 from lifecycle.sdk.machines import identified, identify
 
 _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
 """That includes refreshing package lists."""
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
-_LISTED = [name for name, kind in KINDS.items() if kind.lists_all]
-
-
-@functools.cache
-def _parts_for(kinds: tuple[str, ...]) -> tuple[Path, ...]:
-    """Returns the files of these kinds' fragments and of those that they import. Parsing all would slow a scan."""
-    parts = {name: tuple(kind.folder / part for part in kind.probe_parts) for name, kind in KINDS.items()}
-    needed, new = set[str](), set(kinds)
-    while new:
-        needed |= new
-        texts = (part.read_text() for name in new for part in parts[name])
-        new = {name for text in texts for name in KINDS if f"from lifecycle.kinds.{name}." in text} - needed
-    return Path(probe.__file__), *(part for name in KINDS if name in needed for part in parts[name])
-
-
-def probe_program(kinds: Collection[str] = KINDS, *, snapshot: bool = False) -> str:
-    """For a snapshot, a kind's `foresee_<name>` stands in for its `read_<name>`, so that scans need not send it."""
-    names = [name for name in KINDS if name in kinds]
-    parts = _parts_for(tuple(names))
-    foreseeing = [name for name in names if snapshot and f"def foresee_{name}(" in read_program(*parts)]
-    functions = (f"{'foresee' if name in foreseeing else 'read'}_{name}" for name in names)
-    program = lean_program(parts, ("answer", *functions))
-    return program + "".join(f"\nread_{name} = foresee_{name}" for name in foreseeing) if foreseeing else program
 
 
 def read_nodes(
@@ -126,7 +101,7 @@ class NodeProbe:
         rebooting = {
             target: addresses
             for target, document in work.items()
-            if not snapshots[target].error and not KINDS["packages"].mine(document)
+            if not snapshots[target].error and not KINDS["packages"].resources_in(document)
             if (addresses := [address for address, resource in document.items() if REBOOTS in resource.triggers])
         }
         for target, why in losing_their_driver(self._context, rebooting).items():
@@ -135,14 +110,12 @@ class NodeProbe:
 
     def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
         """A node sends a list again only if it has changed."""
-        if not _LISTED:
-            return dict.fromkeys(nodes, Listing())
-        program = lean_program(_parts_for(tuple(_LISTED)), ("answer_listings", *(f"list_{name}" for name in _LISTED)))
-        program += "\nanswer = answer_listings\n"
+        listed = [name for name, kind in KINDS.items() if kind.lists_all]
+        program = listing_program(listed)
 
         async def read(node: str) -> Listing:
             known = self._listed.setdefault(node, {})
-            stamps = {kind: known[kind][0] if kind in known else None for kind in _LISTED}
+            stamps = {kind: known[kind][0] if kind in known else None for kind in listed}
             answer = await self._context.transport.answer_of(node, program, stamps, _PROBE_TIMEOUT)
             if "unreadable" in answer:
                 return Listing(error=answer["unreadable"], is_optional=True)
@@ -152,7 +125,7 @@ class NodeProbe:
                 {k: (it["stamp"], sys.intern(it["items"])) for k, it in found.items() if it["items"] is not None}
             )
             return Listing(
-                _listed_state(tuple((kind, known[kind][1]) for kind in _LISTED)),
+                _listed_state(tuple((kind, known[kind][1]) for kind in listed)),
                 {(kind, key): who for kind, each in found.items() for key, who in each["by_others"].items()},
             )
 
@@ -175,10 +148,10 @@ def _program_for(work: Work, *, snapshot: bool = False) -> str:
 def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
     if snapshot:
         names = dict.fromkeys(kind for kind, _ in document)
-        return {"kinds": {name: KINDS[name].questions(document) for name in names}, "snapshot": True}
+        return {"kinds": {name: KINDS[name].snapshot_requests(document) for name in names}, "snapshot": True}
     kinds: dict[str, dict[str, Any]] = {}
     for (kind, key), resource in document.items():
-        kinds.setdefault(kind, {})[key] = KINDS[kind].question_in_scan(resource)
+        kinds.setdefault(kind, {})[key] = KINDS[kind].scan_request(resource)
     return {"kinds": kinds, "snapshot": False}
 
 
@@ -205,10 +178,10 @@ def _observation(wanted: Document, answer: Mapping[str, Any]) -> Observation:
             kind = KINDS[address[0]]
             observed = kind.observed(resource, reading)
             observation.state[address] = resource.fields if observed == resource.fields else observed
-            observation.hidden[address] = kind.hidden(reading)
+            observation.hidden[address] = kind.hidden_fields(reading)
             if kind.is_damaged(reading):
                 damaged.add(address)
-            if kept := kind.kept(resource, reading):
+            if kept := kind.data_left(resource, reading):
                 observation.kept[address] = kept
     return replace(observation, damaged=frozenset(damaged)) if damaged else observation
 
@@ -232,7 +205,7 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
     return snapshot
 
 
-def _add(snapshot: Snapshot, address: Address, taken: Taken) -> None:
+def _add(snapshot: Snapshot, address: Address, taken: ResourceSnapshot) -> None:
     if taken.refused:
         snapshot.refused[address] = taken.refused
         return

@@ -19,9 +19,9 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from lifecycle.kinds.configs.activation_agent import activate, has_systemd, running_state
 from lifecycle.kinds.files.module_utils.lifecycle_copies import OVERWRITTEN, keep_copy
-from lifecycle.kinds.probe import UnreadableError
 from lifecycle.owners.leftovers_agent import running_work
 from lifecycle.owners.revert_guard_agent import ACCOUNT_TABLES, Writes, is_as_the_run_left_it, without_the_runs_lines
+from lifecycle.sdk.probe import UnreadableError
 
 FOLDER = Path("/var/lib/lifecycle-revert") if os.geteuid() == 0 else Path.home() / ".lifecycle-revert"
 ORDER = FOLDER / "order.json"

@@ -108,13 +108,15 @@ class RevertTimers:
 
 
 def _order(document: Document) -> dict[str, Any]:
-    footprints = [kind.footprint(document) for kind in KINDS.values()]
+    footprints = [kind.revert_scope(document) for kind in KINDS.values()]
     files, values, units = (
         [item for each in footprints for item in getattr(each, name)] for name in ("files", "values", "units")
     )
     whole = KINDS["files"]
     declared = dict(
-        zip(whole.footprint(document).files, (it.fields for it in whole.mine(document).values()), strict=True)
+        zip(
+            whole.revert_scope(document).files, (it.fields for it in whole.resources_in(document).values()), strict=True
+        )
     )
     return {
         "token": secrets.token_hex(8),
@@ -134,4 +136,4 @@ def _order(document: Document) -> dict[str, Any]:
 def _program() -> str:
     files = KINDS["files"]
     own = (Path(str(each.__file__)) for each in (lifecycle_copies, leftovers_agent, revert_guard_agent, revert_agent))
-    return read_program(*ACTIVATION_PARTS, *(files.folder / part for part in files.probe_parts), *own)
+    return read_program(*ACTIVATION_PARTS, *(files.folder / part for part in files.probe_files), *own)

@@ -22,7 +22,7 @@ _CHANGED_TOGETHER = ({"disks"}, {"board", "nics"}, {"host keys"})
 
 @dataclass(frozen=True)
 class Machine:
-    """What `machine` in kinds/probe.py reads."""
+    """What `machine` in sdk/probe.py reads."""
 
     installation: str | None
     parts: dict[str, list[str]] = field(default_factory=dict)
@@ -93,7 +93,7 @@ def read_machines(context: "Context", nodes: Collection[str]) -> dict[str, Machi
     """Asks the nodes, and leaves out those that do not answer."""
     from lifecycle.access.programs import lean_program
 
-    program = lean_program((PACKAGE_DIR / "kinds" / "probe.py",), ("machine",)) + "\nanswer = machine"
+    program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("machine",)) + "\nanswer = machine"
     answers = context.transport.ask_each(program, dict.fromkeys(nodes)) if nodes else {}
     return {node: Machine(**answer) for node, answer in answers.items() if not isinstance(answer, TargetError)}
 

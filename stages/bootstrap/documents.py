@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.sdk.document import Document

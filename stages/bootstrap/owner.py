@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.errors import TargetError
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import GRES_CONF, MIG_MARKS, SLURM_CONF, gres_conf_with, slurm_conf_with
+from lifecycle.kinds.probe_program import probe_program
 from lifecycle.owners.nodes import NodeOwner
-from lifecycle.owners.probing import probe_program
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF, LiveCluster, is_controllers, sparing_data
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
 from lifecycle.schedulers.slurm.bootstrap.parsing import text_in

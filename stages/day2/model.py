@@ -1,22 +1,33 @@
 """The model of day2.yaml."""
 
-import importlib
-import pkgutil
 from typing import Annotated, Any
 
 from pydantic import RootModel, create_model
 
-from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.registry import DECLARABLES
+from lifecycle.kinds.registry import GROUP, KINDS
+from lifecycle.sdk.kind import Declaration
+from lifecycle.sdk.plugins import PluginError
 from lifecycle.site.fields import EmptyIsMapping, Model
 from lifecycle.site.site import names_os
-from lifecycle.stages.day2 import shorthands
+from lifecycle.stages.day2.shorthands import dcgm_exporter, gpus, limits, nics
 
-_SHORTHANDS = [
-    importlib.import_module(f"{shorthands.__name__}.{module.name}").DECLARABLE
-    for module in pkgutil.iter_modules(shorthands.__path__)
-]
-KEYS: dict[str, Declarable] = {each.name: each for each in (*DECLARABLES, *_SHORTHANDS)}
+_SHORTHANDS = {
+    "dcgm_exporter": dcgm_exporter.DECLARATION,
+    "gpus": gpus.DECLARATION,
+    "limits": limits.DECLARATION,
+    "nics": nics.DECLARATION,
+}
+
+
+def _declarations() -> dict[str, Declaration]:
+    of_kinds = {name: kind.declaration for name, kind in KINDS.items() if kind.declaration}
+    if taken := of_kinds.keys() & {"vars", *_SHORTHANDS}:
+        raise PluginError(f"the plug-in {min(taken)} in {GROUP} cannot be used: day2.yaml has that key already")
+    return of_kinds | _SHORTHANDS
+
+
+KEYS = _declarations()
+"""The keys that a section can have, besides `vars`."""
 
 
 def _mapping(key: Any, value: Any) -> Any:

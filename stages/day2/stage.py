@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from lifecycle.kinds.declaring import Surroundings
 from lifecycle.kinds.files.templates import Templates
-from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.registry import KINDS
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
+from lifecycle.sdk.kind import BuildInputs, Entry
 from lifecycle.sdk.stage import Behaviour, Inputs, later
 from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
@@ -47,7 +46,7 @@ class _Layers:
         self._per_node = {address: each for address, each in merged.items() if KEYS[address[0]].is_per_node(each)}
         self._shared = self._build(
             {address: each for address, each in merged.items() if address not in self._per_node},
-            Surroundings(inputs.site, inputs.references),
+            BuildInputs(inputs.site, inputs.references),
             {},
         )
 
@@ -56,7 +55,7 @@ class _Layers:
             return dict.fromkeys(self._nodes, self._shared)
         documents, built = {}, dict[Any, Document]()
         for node in self._nodes:
-            around = Surroundings(self._inputs.site, self._inputs.references, node, partial(self._render, node), built)
+            around = BuildInputs(self._inputs.site, self._inputs.references, node, partial(self._render, node), built)
             documents[node] = self._build(self._per_node, around, self._shared)
         return documents
 
@@ -84,7 +83,7 @@ class _Layers:
     def _winners(self, candidates: Mapping[str, list[Setting]]) -> dict[str, Any]:
         return {name: most_specific(self._inputs.site, self._source, each).value for name, each in candidates.items()}
 
-    def _build(self, merged: Mapping[Address, Mapping[str, Any]], around: Surroundings, besides: Document) -> Document:
+    def _build(self, merged: Mapping[Address, Mapping[str, Any]], around: BuildInputs, besides: Document) -> Document:
         document = dict(besides)
         for (kind, key), settings in merged.items():
             place = self._places[kind, key]

@@ -6,7 +6,7 @@ from pathlib import Path
 from lifecycle.access.programs import lean_program
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
+from lifecycle.sdk import probe
 from lifecycle.sdk.stage import Traits
 from lifecycle.stages.day2 import traits_agent
 

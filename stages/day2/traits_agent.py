@@ -5,7 +5,7 @@ import os
 import subprocess
 from typing import Any, Dict, Optional
 
-from lifecycle.kinds.probe import UnreadableError, os_family, os_release
+from lifecycle.sdk.probe import UnreadableError, os_family, os_release
 
 _LISTINGS = {
     "debian": ["dpkg-query", "--show", "--showformat", "${db:Status-Status} ${Package} ${Version}\\n"],

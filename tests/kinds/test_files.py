@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.kinds.files.kind import KIND, file_resource
+from lifecycle.kinds.files.kind import KIND
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.sdk.document import Resource
 from tests.soak import in_soak
 

@@ -94,7 +94,7 @@ def test_a_snapshot_of_the_first_release_is_restored(network):
     host.sh("chown -R ada: /home/ada")
     stored = Resource({}, {"lines": json.dumps([own]), "covers": [fingerprint], "has_folder": True})
     asked = Resource({fingerprint: "no options"}, {"lines": json.dumps([added]), "exclusive": True})
-    assert KIND.question_in_scan(asked) == {"saved": [".ssh/authorized_keys"]}
+    assert KIND.scan_request(asked) == {"saved": [".ssh/authorized_keys"]}
     variables = KIND.variables({("ssh_keys", "ada"): stored})
     host.write("/run/writer.py", variables["program"])
     host.sh("python3 /run/writer.py", json.dumps({"check": False, "resources": variables["resources"]}).encode())

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from lifecycle.access.programs import answer_in, with_request
-from lifecycle.kinds.modules.kind import plain_value
-from lifecycle.owners.probing import probe_program
+from lifecycle.kinds.modules.resource import plain_value
+from lifecycle.kinds.probe_program import probe_program
 from tests.kinds.declared import complaint_about, document_of
 from tests.kinds.kernel import boot, debian_package, give_kernel, reboots, unpack
 

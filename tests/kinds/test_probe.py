@@ -10,11 +10,11 @@ import pytest
 
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.access.resident import resident_command
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
+from lifecycle.kinds.probe_program import probe_program
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.nodes import NodeOwner
-from lifecycle.owners.probing import probe_program
 
 
 def ask(python, request):
@@ -33,7 +33,7 @@ def test_python_3_6_gives_the_same_answer_and_writes_nothing(old_python, tmp_pat
     kinds = {
         "files": dict.fromkeys(str(tmp_path / name) for name in ("größe", "link", "ö/missing")),
         "sysctl": {"kernel.ostype": None},
-        "packages": {"dpkg": KINDS["packages"].question(package_resource("dpkg"))},
+        "packages": {"dpkg": KINDS["packages"].snapshot_request(package_resource("dpkg"))},
         "services": {"no-such-unit": None},
     }
     old, new = (ask(python, {"kinds": kinds, "snapshot": True}) for python in (old_python, sys.executable))

@@ -8,7 +8,7 @@ import pytest
 from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.kinds.packages.kind import KIND
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
-from lifecycle.owners.probing import probe_program
+from lifecycle.kinds.probe_program import probe_program
 from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
@@ -105,10 +105,10 @@ def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
     assert node.sh("dpkg-query -W -f '${Package}=${Version} '") == "app=1:1 lib=1 other=1 skeleton=1"
     assert node.sh("apt-mark showauto").split() == ["lib", "other"]
 
-    questions = {key: KIND.question_in_scan(resource) for (_, key), resource in snapshots.items()}
+    questions = {key: KIND.scan_request(resource) for (_, key), resource in snapshots.items()}
     request = {"kinds": {"packages": questions}, "snapshot": False}
     node.write("/tmp/probe.py", f"{probe_program(['packages'])}\nimport json; print(json.dumps(answer({request})))")
     readings = json.loads(node.sh("python3 -I /tmp/probe.py"))["kinds"]["packages"]
-    app, tool = (KIND.kept(resource, readings[key]) for (_, key), resource in snapshots.items())
+    app, tool = (KIND.data_left(resource, readings[key]) for (_, key), resource in snapshots.items())
     assert "did not record them" in app
     assert tool == f"/var/lib/tool, {app}"

@@ -1,5 +1,5 @@
 from lifecycle.engine.scan.scan import Result, Status
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Observation, Snapshot

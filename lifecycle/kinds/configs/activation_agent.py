@@ -9,7 +9,7 @@ import subprocess
 import time
 from typing import Any, Dict, List, Sequence, Set
 
-from lifecycle.kinds.probe import UnreadableError, output_of, text_of
+from lifecycle.sdk.probe import UnreadableError, output_of, text_of
 
 # A manager answers before it has reconfigured a link, and a login at that moment would prove nothing.
 _SETTLE_SECONDS = 2

@@ -17,7 +17,7 @@ from lifecycle.kinds.configs.activation_agent import (
 )
 from lifecycle.kinds.configs.preview_agent import in_preview
 from lifecycle.kinds.configs.probe import ignored_files
-from lifecycle.kinds.probe import UnreadableError
+from lifecycle.sdk.probe import UnreadableError
 
 _CHECK_SECONDS = 45
 

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
 from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_UNASKED, matches
-from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.probe_program import PROBE
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
 CHECKS = "checks"
 """In a file's payload, the checks that must pass once it is written. A snapshot has none, so none stops a rollback."""
 _FOLDER = Path(__file__).parent
-ACTIVATION_PARTS = (_FOLDER.parent / "probe.py", _FOLDER / "activation_agent.py")
+ACTIVATION_PARTS = (PROBE, _FOLDER / "activation_agent.py")
 _PARTS = (
     *ACTIVATION_PARTS,
     *(_FOLDER / name for name in ("../ssh_keys/sshd_agent.py", "probe.py", "preview_agent.py", "agent.py")),
@@ -41,17 +42,17 @@ class Configs(Kind):
     """Its only resource is a question, which a scan adds to the managed files: which of these are not in effect?"""
 
     name = "configs"
-    phases: ClassVar = {31: "tasks.yaml"}
+    task_files: ClassVar = {31: "tasks.yaml"}
     is_one_task = True
 
-    def question_in_scan(self, wanted: Resource) -> Any:
+    def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload["paths"]
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         return dict(reading["ignored"])
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        return Taken(Resource(None), refused="it can only be read")
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
+        return ResourceSnapshot(Resource(None), refused="it can only be read")
 
     def notes(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, tuple[str, ...]]:
         if _reboots(work):

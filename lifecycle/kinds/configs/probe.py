@@ -3,8 +3,8 @@
 import os
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, output_of, text_of
 from lifecycle.kinds.ssh_keys.sshd_agent import SshdLine, sshd_lines
+from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one, output_of, text_of
 
 SSHD_CONFIG = "/etc/ssh/sshd_config"
 _DEEPEST_SUDO_INCLUDE = 8

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.files.kind import file_resource
 from lifecycle.kinds.files.model import FileEntry, FilePath
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.sdk.document import Document
+from lifecycle.sdk.kind import BuildInputs, Declaration, Settings
 from lifecycle.site.diagnostics import ProblemError
 
 
@@ -18,8 +18,8 @@ def _body(settings: Mapping[str, Any]) -> tuple[str | None, Any]:
     return ("absent", None) if settings.get("state") == "absent" else settings.get("content", (None, None))
 
 
-def _declared_file(path: str, settings: Settings, around: Surroundings) -> Document:
-    references = around.references
+def _declared_file(path: str, settings: Settings, inputs: BuildInputs) -> Document:
+    references = inputs.references
     body, value = _body(settings)
     if body == "content":
         content: bytes | None = _encode(value)
@@ -28,11 +28,11 @@ def _declared_file(path: str, settings: Settings, around: Surroundings) -> Docum
     elif body == "secret":
         content = references.data(value)
     elif body == "template":
-        assert around.render
-        text = around.render(value, settings.get("secrets", {}))
-        if (path, text) not in around.shared:
-            around.shared[path, text] = _document(path, _encode(text), settings)
-        return around.shared[path, text]
+        assert inputs.render
+        text = inputs.render(value, settings.get("secrets", {}))
+        if (path, text) not in inputs.cache:
+            inputs.cache[path, text] = _document(path, _encode(text), settings)
+        return inputs.cache[path, text]
     else:
         content = None
     return _document(path, content, settings)
@@ -60,4 +60,4 @@ def _encode(text: str) -> bytes:
         ) from None
 
 
-DECLARABLE = Declarable("files", FilePath, FileEntry, _declared_file, _is_template)
+DECLARATION = Declaration(FilePath, FileEntry, _declared_file, _is_template)

@@ -2,66 +2,25 @@
 
 import base64
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from lifecycle.kinds.files.declared import DECLARATION
 from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN
 from lifecycle.kinds.files.probe import LARGEST_FILE
-from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS, with_implied_triggers
-from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
-from lifecycle.sdk.document import ANY_VALUE, Address, Disruption, Document, Fields, Lacking, Presumed, Resource
-from lifecycle.site.diagnostics import ProblemError
+from lifecycle.kinds.files.resource import is_world_readable
+from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS
+from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Lacking, Presumed, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
 
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
 _BODY = ("type", "content", "link")
 _EMPTY = f"sha256:{hashlib.sha256().hexdigest()}"
-_NOTHING: frozenset[str] = frozenset()
-_CONTENT, _HIDDEN = frozenset({"content"}), frozenset({"xattrs"})
-_HIDDEN_IF_PRIVATE = _HIDDEN | _CONTENT
+_HIDDEN = frozenset({"xattrs"})
+_HIDDEN_IF_PRIVATE = _HIDDEN | {"content"}
 _EXACT = {"file": (*_ATTRIBUTES, "content"), "symlink": ("type", "link", "uid", "gid", "xattrs")}
-
-
-def file_resource(
-    path: str,
-    content: bytes | None = None,
-    *,
-    link: str | None = None,
-    absent: bool = False,
-    mode: str | None = None,
-    owner: str | None = None,
-    group: str | None = None,
-    secret: bool = False,
-    restart: Sequence[str] = (),
-    reload: Sequence[str] = (),
-    also: Sequence[tuple[str, str]] = (),
-) -> Resource:
-    """What is None is not managed: an existing file keeps it. `also` has further triggers."""
-    if content is not None and len(content) > LARGEST_FILE:
-        raise ProblemError(f"the content of {path} is over {LARGEST_FILE >> 20} MiB", "Ship it in a package or image.")
-    mode = None if link else mode or ("0600" if secret else None)
-    given = {
-        "type": "symlink" if link else "file",
-        "link": link,
-        "content": None if content is None else f"sha256:{hashlib.sha256(content).hexdigest()}",
-        "mode": mode,
-        "owner": owner,
-        "group": group,
-    }
-    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload), *also]
-    return Resource(
-        fields=None if absent else {name: value for name, value in given.items() if value is not None},
-        payload={} if content is None else {"content": base64.b64encode(content).decode()},
-        triggers=with_implied_triggers(path, triggers),
-        hidden=_CONTENT if secret or (mode and not _world_readable(mode)) else _NOTHING,
-        disruption=Disruption.RESTART if restart else Disruption.HARMLESS,
-        claims=(f"file:{path}",),
-    )
-
-
-def _world_readable(mode: str) -> bool:
-    return bool(int(mode, 8) & 0o004)
 
 
 def _changing_first(work: Document) -> set[str]:
@@ -88,24 +47,25 @@ def _guard_of_write(resource: Resource, changing_first: set[str]) -> dict[str, s
 
 class Files(Kind):
     name = "files"
-    phases: ClassVar = {30: "tasks.yaml"}
+    declaration = DECLARATION
+    task_files: ClassVar = {30: "tasks.yaml"}
     is_one_task = True
     lock_out_keys = LOCK_OUT_PATHS
 
-    def footprint(self, work: Document) -> Footprint:
-        return Footprint(files=[_real_path(path, resource) for path, resource in self.mine(work).items()])
+    def revert_scope(self, work: Document) -> RevertScope:
+        return RevertScope(files=[_real_path(path, resource) for path, resource in self.resources_in(work).items()])
 
-    def question_in_scan(self, wanted: Resource) -> dict[str, Any] | None:
+    def scan_request(self, wanted: Resource) -> dict[str, Any] | None:
         payload = wanted.payload
         if "real_path" not in payload and not payload.get("remove_parents"):
             return None
         place = {"real_path": payload["real_path"]} if "real_path" in payload else {}
         return place | {"made_parents": payload.get("remove_parents", [])}
 
-    def question(self, wanted: Resource) -> dict[str, Any]:
+    def snapshot_request(self, wanted: Resource) -> dict[str, Any]:
         fields = wanted.fields or {}
         accounts = {name: fields.get(number, fields.get(name)) for name, number in _NUMBERS.items()}
-        return (self.question_in_scan(wanted) or {}) | accounts
+        return (self.scan_request(wanted) or {}) | accounts
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["type"] is None or _holds_others_data(wanted, reading):
@@ -121,30 +81,36 @@ class Files(Kind):
                 fields[name] = reading[number]
         return fields
 
-    def hidden(self, reading: Reading) -> frozenset[str]:
-        private = reading.get("is_private") or (reading["type"] == "file" and not _world_readable(reading["mode"]))
+    def hidden_fields(self, reading: Reading) -> frozenset[str]:
+        private = reading.get("is_private") or (reading["type"] == "file" and not is_world_readable(reading["mode"]))
         return _HIDDEN_IF_PRIVATE if private else _HIDDEN
 
-    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+    def data_left(self, wanted: Resource, reading: Reading) -> str | None:
         if wanted.fields is None and reading.get("parents"):
             return f"the folder {reading['parents'][0]}, which holds something else by now"
         return None
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         """Saves the file with the path that it really has, so that no link that moves redirects a write."""
         place = {"real_path": reading["real_path"]} if reading["links"] or "real_path" in wanted.payload else {}
         if reading["type"] is None:
             absent = Resource(None, place | {"remove_parents": reading["missing_parents"]})
-            return Taken(absent, expected=_defaults(wanted, reading), instructions=place)
+            return ResourceSnapshot(absent, expected=_defaults(wanted, reading), instructions=place)
         if reading["type"] not in _EXACT:
-            return Taken(Resource(None), refused=f"a {reading['type']} is in its place; move that away first")
+            return ResourceSnapshot(
+                Resource(None), refused=f"a {reading['type']} is in its place; move that away first"
+            )
         if reading.get("too_large"):
             limit = f"{LARGEST_FILE >> 20} MiB"
-            return Taken(Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of")
+            return ResourceSnapshot(
+                Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of"
+            )
         # Content that was never ours must not be turned back when the resource is dropped.
         attributes_only = wanted.fields is not None and _is_attributes_only(wanted.fields)
         if attributes_only and reading["type"] == "symlink":
-            return Taken(Resource(None), refused="it is a symbolic link; name its target, or give it content")
+            return ResourceSnapshot(
+                Resource(None), refused="it is a symbolic link; name its target, or give it content"
+            )
         names = _ATTRIBUTES if attributes_only else _EXACT[reading["type"]]
         fields = {name: reading[name] for name in names}
         # Kept as `owner` and `group` too, so that a rollback can tell the run's work from a later hand edit.
@@ -153,10 +119,12 @@ class Files(Kind):
             if name in declared and declared[name].isdigit() == observed[name].isdigit():
                 fields[name] = observed[name]
         payload = {"content": reading["data"]} if "content" in fields else {}
-        return Taken(Resource(fields, payload | place, hidden=self.hidden(reading)), instructions=place)
+        return ResourceSnapshot(
+            Resource(fields, payload | place, hidden=self.hidden_fields(reading)), instructions=place
+        )
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
-        found = {path: readings[self.name, path] for path in self.mine(work)}
+        found = {path: readings[self.name, path] for path in self.resources_in(work)}
         changing = {
             path: it
             for path, it in found.items()
@@ -227,7 +195,7 @@ class Files(Kind):
             }
             | _guard_of_write(resource, first)
             | _attributes(resource.fields or {})
-            for path, resource in self.mine(work).items()
+            for path, resource in self.resources_in(work).items()
         ]
 
 

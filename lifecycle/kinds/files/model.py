@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.services.kind import UnitName
+from lifecycle.sdk.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Line, OneOrMany, SecretReference, matching
 

@@ -9,7 +9,7 @@ import stat
 import sys
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from lifecycle.kinds.probe import Readings, one_by_one
+from lifecycle.sdk.probe import Readings, one_by_one
 
 LARGEST_FILE = 8 * 2**20
 _TYPES = {

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any, Dict, Optional
 
-from lifecycle.kinds.probe import text_of
+from lifecycle.sdk.probe import text_of
 
 GPU_BOOT_UNIT = "/etc/systemd/system/lifecycle-gpus.service"
 GPU_BOOT_LINK = "/etc/systemd/system/multi-user.target.wants/lifecycle-gpus.service"

@@ -21,7 +21,7 @@ from lifecycle.kinds.gpus.slurm_agent import replace_text, restart_slurm_daemon,
 from lifecycle.kinds.gpus.slurm_agent import tell_controller, write_own_gres
 from lifecycle.kinds.gpus.smi_agent import gpu_states
 from lifecycle.kinds.gpus.wishes_agent import gpus_have, wishes_met_by
-from lifecycle.kinds.probe import UnreadableError, output_of
+from lifecycle.sdk.probe import UnreadableError, output_of
 
 
 def converge_gpus(request: Dict[str, Any], check: bool) -> Dict[str, Any]:

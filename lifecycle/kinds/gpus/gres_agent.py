@@ -8,7 +8,7 @@ import hashlib
 import re
 from typing import Any, Dict, List
 
-from lifecycle.kinds.probe import UnreadableError, text_of
+from lifecycle.sdk.probe import UnreadableError, text_of
 
 SLURM_CONF, GRES_CONF = "/etc/slurm/slurm.conf", "/etc/slurm/gres.conf"
 MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"

@@ -3,15 +3,16 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar
 
+from lifecycle.access.programs import lean_program
 from lifecycle.kinds.gpus.models import misfit_on, models_like
 from lifecycle.kinds.gpus.placement_agent import mig_misfit
 from lifecycle.kinds.gpus.wishes_agent import Wishes, gpu_has, gpus_have, wish_for_gpu, wishes_met_by
 from lifecycle.kinds.gpus.wording import describe_wishes
-from lifecycle.kinds.kind import KEPT_ON, Kind, Reading, Taken
+from lifecycle.kinds.probe_program import PROBE
 from lifecycle.sdk.document import REBOOTS, Disruption, Document, Fields, Resource
+from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
 
 NAME = "gpus"
 _CHANGES_THE_SHARE = "may also change DefMemPerGPU, so that a job fits on each instance"
@@ -40,7 +41,7 @@ def gres_resource(controller: str, node: str, change: dict[str, str] | None) -> 
     """The node's line on the controller. As a resource of the node, it changes while that node alone is drained."""
     return Resource(
         change,
-        {KEPT_ON: controller, "node": node},
+        {DELEGATE_TO: controller, "node": node},
         disruption=Disruption.DRAIN,
         # A node that has been reinstalled registers with whole GPUs, which the controller then has to forget.
         follows=frozenset({NAME} if change else ()),
@@ -49,11 +50,11 @@ def gres_resource(controller: str, node: str, change: dict[str, str] | None) -> 
 
 class Gpus(Kind):
     name = NAME
-    phases: ClassVar = {57: "tasks.yaml"}
+    task_files: ClassVar = {57: "tasks.yaml"}
     is_one_task = True
-    probe_parts = (*_READING, "probe.py")
+    probe_files = (*_READING, "probe.py")
 
-    def question_in_scan(self, wanted: Resource) -> Any:
+    def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload.get("known_wishes")
 
     def is_damaged(self, reading: Reading) -> bool:
@@ -86,13 +87,13 @@ class Gpus(Kind):
                 fields["gres"] = gres if agrees else f"{gres or 'whole GPUs'}, with other devices in gres.conf"
         return fields | _edit_of_unit(reading)
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         payload = wanted.payload
         if "setting" not in payload:
-            before = gres_resource(payload[KEPT_ON], payload["node"], reading or None)
-            return Taken(
+            before = gres_resource(payload[DELEGATE_TO], payload["node"], reading or None)
+            return ResourceSnapshot(
                 replace(before, payload=before.payload | {"is_way_back": True}),
-                notes=(f"also restarts slurmctld on {payload[KEPT_ON]}", _CHANGES_THE_SHARE),
+                notes=(f"also restarts slurmctld on {payload[DELEGATE_TO]}", _CHANGES_THE_SHARE),
             )
         setting, found = payload["setting"], wishes_met_by(payload["setting"], reading["gpus"])
         slurm: dict[str, Any] = {name: payload[name] for name in ("node", "drains") if name in payload}
@@ -107,15 +108,13 @@ class Gpus(Kind):
             payload=before.payload | known | {"edited_unit": reading["edited_unit"]},
         )
         notes = tuple(_notes(payload, reading))
-        return Taken(before, refused=_refusal(payload, reading), notes=notes, instructions=known)
+        return ResourceSnapshot(before, refused=_refusal(payload, reading), notes=notes, instructions=known)
 
     def variables(self, work: Document) -> dict[str, Any]:
-        if not (mine := self.mine(work)):
+        if not (mine := self.resources_in(work)):
             return {}
-        from lifecycle.access.programs import lean_program
-
-        parts = (Path(__file__).parents[1] / "probe.py", *(self.folder / each for each in (*_READING, *_WRITING)))
-        lines = [each for each in mine.values() if KEPT_ON in each.payload]
+        parts = (PROBE, *(self.folder / each for each in (*_READING, *_WRITING)))
+        lines = [each for each in mine.values() if DELEGATE_TO in each.payload]
         return {
             "program": lean_program(parts, ("converge_gpus", "restore_gpus")),
             "settings": {key: each.payload for key, each in mine.items() if "setting" in each.payload},

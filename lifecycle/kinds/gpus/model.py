@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import model_validator
 
 from lifecycle.kinds.gpus.wishes_agent import Wishes
-from lifecycle.kinds.kind import Entry
+from lifecycle.sdk.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.units import WATTS, parse_quantity
 

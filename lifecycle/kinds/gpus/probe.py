@@ -6,7 +6,7 @@ from typing import Any, Dict, List
 from lifecycle.kinds.gpus.boot_agent import edited_gpu_unit, gpu_boot_unit_is_enabled, saved_for_gpus
 from lifecycle.kinds.gpus.gres_agent import GRES_OF, MIG_MARKS, gres_devices_of, read_mig_marks
 from lifecycle.kinds.gpus.smi_agent import GpuState, gpu_states, mig_offers_of
-from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one
+from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one
 
 GPU_SETTINGS = ("mig", "persistence", "power_limit", "ecc")
 

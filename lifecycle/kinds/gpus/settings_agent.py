@@ -9,7 +9,7 @@ from typing import Any, List
 from lifecycle.kinds.gpus.placement_agent import mig_misfit, place_mig
 from lifecycle.kinds.gpus.smi_agent import GpuState, gpu_states, mig_offers_of, run_smi
 from lifecycle.kinds.gpus.wishes_agent import Wishes, gpu_has, wish_for_gpu
-from lifecycle.kinds.probe import UnreadableError, text_of
+from lifecycle.sdk.probe import UnreadableError, text_of
 
 _SECONDS_FOR_A_CHANGE = 180
 _GPU_OPTIONS = {"persistence": "-pm", "ecc": "-e", "power_limit": "-pl"}

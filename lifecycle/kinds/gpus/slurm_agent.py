@@ -14,7 +14,7 @@ from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, s
 from lifecycle.kinds.gpus.gres_agent import gres_devices_in, gres_devices_of, slurm_conf_with
 from lifecycle.kinds.gpus.settings_agent import GpuError
 from lifecycle.kinds.gpus.smi_agent import gpu_states
-from lifecycle.kinds.probe import output_of, text_of
+from lifecycle.sdk.probe import output_of, text_of
 
 _SECONDS_TO_REGISTER = 90
 

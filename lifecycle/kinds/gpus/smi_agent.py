@@ -6,7 +6,7 @@ import subprocess
 from typing import Any, Dict, List, Optional, Sequence
 from xml.etree import ElementTree
 
-from lifecycle.kinds.probe import UnreadableError
+from lifecycle.sdk.probe import UnreadableError
 
 GpuState = Dict[str, Any]
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, List, Optional, Union
 
-from lifecycle.kinds.probe import UnreadableError, output_of, text_of
+from lifecycle.sdk.probe import UnreadableError, output_of, text_of
 
 _SOURCES_ON_THE_NODE = ("files", "compat", "db", "systemd", "extrausers", "altfiles", "usrfiles", "cache", "mymachines")
 _NSS_LOOKUPS = {"passwd": ("getpwnam_r", "getpwuid_r"), "group": ("getgrnam_r", "getgrgid_r")}

@@ -6,11 +6,10 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
-from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.names import brief
 from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 
@@ -78,23 +77,28 @@ def _leaves(user: Resource | None, group: str) -> bool:
     return user is not None and (user.fields is None or group not in user.fields.get("groups", [group]))
 
 
+def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
+    return {(Groups.name, key): group_resource(key, **settings)}
+
+
 class Groups(Kind):
     name = "groups"
+    declaration = Declaration(AccountName, GroupEntry, _build)
     # There before the users and files that name them, and gone after those.
-    phases: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
-    probe_parts = ("directory_agent.py", "probe.py")
+    task_files: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
+    probe_files = ("directory_agent.py", "probe.py")
 
-    def footprint(self, work: Document) -> Footprint:
-        return Footprint(files=("/etc/passwd", "/etc/group", "/etc/gshadow") if self.mine(work) else ())
+    def revert_scope(self, work: Document) -> RevertScope:
+        return RevertScope(files=("/etc/passwd", "/etc/group", "/etc/gshadow") if self.resources_in(work) else ())
 
     def may_lock_out(self, work: Document) -> bool:
         """sshd and sudo may admit us by a group."""
-        return any(resource.fields is None for resource in self.mine(work).values())
+        return any(resource.fields is None for resource in self.resources_in(work).values())
 
-    def question(self, wanted: Resource) -> Fields:
+    def scan_request(self, wanted: Resource) -> Fields:
         return {"must_go": wanted.fields is None, "gid": (wanted.fields or {}).get("gid")}
 
-    question_in_scan = question
+    snapshot_request = scan_request
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["gid"] is None:
@@ -103,21 +107,21 @@ class Groups(Kind):
             return {"gid": reading["gid"]} | ({"members": sorted(reading["members"])} if reading["members"] else {})
         return {} if wanted.fields == {} else {"gid": reading["gid"]}
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         fields = None if reading["gid"] is None else {"gid": reading["gid"]}
         before = Resource(fields, {"members": reading["members"]} if wanted.fields is None else {})
         if self.observed(wanted, reading) == wanted.fields:
-            return Taken(before)
-        return Taken(before, refused=_refusal(wanted, reading), notes=_notes(wanted, reading))
+            return ResourceSnapshot(before)
+        return ResourceSnapshot(before, refused=_refusal(wanted, reading), notes=_notes(wanted, reading))
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         refused = {}
-        for name, resource in self.mine(work).items():
+        for name, resource in self.resources_in(work).items():
             now = readings[self.name, name]["gid"]
             gid = None if resource.fields is None else resource.fields.get("gid", now)
             if now not in (None, gid) and (paths := files_left_alone(resource, work, readings)):
                 refused[self.name, name] = losing_their_owner(paths, "group", gid)
-        for name in (name for name, each in self.mine(work).items() if each.fields is None):
+        for name in (name for name, each in self.resources_in(work).items() if each.fields is None):
             members = readings[self.name, name]["members"]
             if staying := [each for each in members if not _leaves(work.get(("users", each)), name)]:
                 refused[self.name, name] = (
@@ -135,12 +139,12 @@ class Groups(Kind):
         users = {name: (it.fields or {}).get("groups", ()) for (kind, name), it in changes.items() if kind == "users"}
         return {
             (self.name, name): {"members": _SomeOf(frozenset(user for user, its in users.items() if name in its))}
-            for name in self.mine(changes)
+            for name in self.resources_in(changes)
             if (self.name, name) in before and before[self.name, name].fields is None
         }
 
     def variables(self, work: Document) -> dict[str, Any]:
-        groups = self.mine(work)
+        groups = self.resources_in(work)
         variables = {
             "present": [
                 {"name": name, "members": _members_to_add(name, work)} | each.fields
@@ -152,9 +156,4 @@ class Groups(Kind):
         return {name: value for name, value in variables.items() if value}
 
 
-def _declared_group(name: str, settings: Settings, _: Surroundings) -> Document:
-    return {(KIND.name, name): group_resource(name, **settings)}
-
-
 KIND = Groups()
-DECLARABLE = Declarable(KIND.name, AccountName, GroupEntry, _declared_group)

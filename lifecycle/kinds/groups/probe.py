@@ -5,7 +5,7 @@ import os
 from typing import Any, Callable, Dict, List, Optional
 
 from lifecycle.kinds.groups.directory_agent import require_directories
-from lifecycle.kinds.probe import Readings, one_by_one, text_of
+from lifecycle.sdk.probe import Readings, one_by_one, text_of
 
 
 def account_rows(path: str) -> List[List[str]]:

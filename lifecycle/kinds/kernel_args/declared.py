@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.kernel_args.drop_in import drop_in_for
-from lifecycle.kinds.kernel_args.kind import ABSENT, KIND, PROTECTED, spelt
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name
-from lifecycle.kinds.kind import Entry
+from lifecycle.kinds.kernel_args.resource import ABSENT, NAME, PROTECTED, spelt
 from lifecycle.sdk.document import REBOOTS, Document, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
 
@@ -51,7 +50,7 @@ class ArgumentEntry(Entry):
         return {"value": text}
 
 
-def _declared_argument(typed: str, settings: Settings, _: Surroundings) -> Document:
+def _declared_argument(typed: str, settings: Settings, _: BuildInputs) -> Document:
     values = settings.get("value", [_PRESENT])
     if ABSENT in values and len(values) > 1:
         raise ProblemError("`absent` excludes other values", "List only those that stay; the others are removed.")
@@ -64,8 +63,8 @@ def _declared_argument(typed: str, settings: Settings, _: Surroundings) -> Docum
         claims=(f"kernel_arg:{name}", f"file:{kernel_argument_file(name)}"),
     )
     payload = {"declared": True, "trial": settings.get("trial_boot", True)}
-    running = Resource({"running": spelt(words)}, payload, (REBOOTS,), tries_out=(KIND.name, name))
-    return {(KIND.name, name): at_boot, (KIND.name, f"{name}/running"): running}
+    running = Resource({"running": spelt(words)}, payload, (REBOOTS,), tries_out=(NAME, name))
+    return {(NAME, name): at_boot, (NAME, f"{name}/running"): running}
 
 
-DECLARABLE = Declarable(KIND.name, ArgumentName, ArgumentEntry, _declared_argument)
+DECLARATION = Declaration(ArgumentName, ArgumentEntry, _declared_argument)

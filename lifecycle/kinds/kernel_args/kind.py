@@ -1,34 +1,23 @@
 """The kernel's arguments as resources: NAME is the boot loader's part, and NAME/running the one that reboots."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from lifecycle.kinds.kernel_args.declared import DECLARATION
 from lifecycle.kinds.kernel_args.drop_in import is_generated, needs_quotes
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import GRUB_MENU
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name, kernel_arguments_in
-from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.kernel_args.resource import NAME, PROTECTED, spelt
 from lifecycle.sdk.document import REBOOTS, Document, Fields, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
-ABSENT = "absent"
-# With these a node finds its root and starts, or the boot loader writes them itself.
-PROTECTED = re.compile(
-    r"root|root(flags|fstype)|nfsroot|ro|rw|(rd)?init|(no)?initrd|BOOT_IMAGE|boot|ostree|cryptdevice|break"
-    r"|rd\.(lvm|luks|md|dm|break)(\..*)?|(rd\.)?systemd\.unit|single|emergency|rescue|[sS1]"
-)
 _NO_LOADER = {
     "image": "this node boots from an entry that imaging writes, and its slot would have no way back from a bad one",
     None: "this node was not started by a boot loader that we know: GRUB, with update-grub or grubby",
 }
 TRIED_ONCE = "trial boot: if it fails, the next boot is as the node runs now"
 _UNKNOWN = "(unknown)"
-
-
-def spelt(words: Iterable[str]) -> str:
-    """The occurrences of one argument, as they are compared and shown."""
-    parts = (word.partition("=") for word in words)
-    return " ".join(kernel_argument_name(name) + equals + value for name, equals, value in parts) or ABSENT
 
 
 def _named(name: str, words: Iterable[str]) -> list[str]:
@@ -104,16 +93,17 @@ def _at_boot(wanted: str, reading: Reading) -> str:
 
 def is_trial(work: Document) -> bool:
     """Whether the reboot that `work` owes only tries its arguments."""
-    return any(REBOOTS in each.triggers and each.payload.get("trial") for each in KIND.mine(work).values())
+    return any(REBOOTS in each.triggers and each.payload.get("trial") for each in KIND.resources_in(work).values())
 
 
 class KernelArgs(Kind):
-    name = "kernel_args"
-    phases: ClassVar = {45: "tasks.yaml"}
+    name = NAME
+    declaration = DECLARATION
+    task_files: ClassVar = {45: "tasks.yaml"}
     is_one_task = True
-    probe_parts = ("module_utils/lifecycle_next_kernel.py", "module_utils/lifecycle_trial_boot.py", "probe.py")
+    probe_files = ("module_utils/lifecycle_next_kernel.py", "module_utils/lifecycle_trial_boot.py", "probe.py")
 
-    def question_in_scan(self, wanted: Resource) -> bool:
+    def scan_request(self, wanted: Resource) -> bool:
         """Whether each of grubby's entries is needed."""
         return bool(wanted.payload.get("entries"))
 
@@ -135,29 +125,29 @@ class KernelArgs(Kind):
     def is_damaged(self, reading: Reading) -> bool:
         return bool(reading.get("has_fallback")) and not _is_edited(reading) and not _unapplied(reading)
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         """What the config gives, since writing the menu and booting is the way back."""
         assert wanted.fields
         if refusal := _refusal(wanted, reading):
-            return Taken(Resource(None), refused=refusal)
+            return ResourceSnapshot(Resource(None), refused=refusal)
         name, value = reading["name"], _own("configured", reading)
         is_pinned = reading["drop_in"] is not None
         payload: dict[str, Any] = {"unpinned": reading["loader"] == "grub" and not is_pinned}
         payload["drop_in"] = reading["drop_in"]
         if "running" in wanted.fields:
             before = Resource({"running": value}, payload | {"trial": not reading["no_trial"]})
-            return Taken(before, notes=(TRIED_ONCE if wanted.payload.get("trial") else "no trial boot",))
+            return ResourceSnapshot(before, notes=(TRIED_ONCE if wanted.payload.get("trial") else "no trial boot",))
         entries = {
             kernel: _named(name, kernel_arguments_in(line)) for kernel, line in reading.get("entries", {}).items()
         }
         payload |= {"words": _named(name, reading["configured"]), "entries": entries}
         note = f"writes {GRUB_MENU} anew" if reading["loader"] == "grub" else "changes every boot entry"
-        return Taken(Resource({"at_boot": value, "pinned": is_pinned}, payload), notes=(note,))
+        return ResourceSnapshot(Resource({"at_boot": value, "pinned": is_pinned}, payload), notes=(note,))
 
     def variables(self, work: Document) -> dict[str, Any]:
         arguments = [
             {"name": key, "file": kernel_argument_file(key), "entries": None} | resource.payload
-            for key, resource in self.mine(work).items()
+            for key, resource in self.resources_in(work).items()
             if "/" not in key
         ]
         return {"arguments": arguments, "trial": is_trial(work)} if arguments or is_trial(work) else {}

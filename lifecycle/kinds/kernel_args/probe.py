@@ -10,7 +10,7 @@ from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
     is_boot_read_only,
     why_no_trial,
 )
-from lifecycle.kinds.probe import Readings, UnreadableError, output_of, text_of
+from lifecycle.sdk.probe import Readings, UnreadableError, output_of, text_of
 
 # These files are shell scripts, and grub-mkconfig reads them in this order.
 _PRINT_GRUB_DEFAULTS = """

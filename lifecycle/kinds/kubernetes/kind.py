@@ -7,7 +7,6 @@ What takes two hosts to judge, such as whose cluster a worker is in, is left to 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from lifecycle.kinds.kind import KEPT_ON, Kind, Reading, Taken
 from lifecycle.kinds.kubernetes.probe import (
     CLUSTER_PKI,
     CNI,
@@ -20,6 +19,7 @@ from lifecycle.kinds.kubernetes.probe import (
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.names import fold
 from lifecycle.sdk.document import DRAINS, Address, Document, Fields, Resource
+from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
 
 NAME = "kubernetes"
 FORGETS_CPUS = ("forget the CPU manager's state", "")
@@ -44,7 +44,10 @@ def worker(node: str, controller: str, join_configuration: Mapping[str, Any]) ->
         # It is the worker's kubelet that brings a deleted Node object back.
         follows=frozenset({NAME}),
     )
-    return {(NAME, WORKER): member, (NAME, NODE_PREFIX + node): Resource({"registered": True}, {KEPT_ON: controller})}
+    return {
+        (NAME, WORKER): member,
+        (NAME, NODE_PREFIX + node): Resource({"registered": True}, {DELEGATE_TO: controller}),
+    }
 
 
 def cni() -> Document:
@@ -130,20 +133,24 @@ def _steps_of(key: str, resource: Resource) -> Iterator[_Step]:
 class Kubernetes(Kind):
     name = NAME
     # A node leaves while containerd still runs. It enters before services start, as a kubelet cannot run without.
-    phases: ClassVar = {8: "leaving.yaml", 59: "entering.yaml", 65: "settling.yaml"}
+    task_files: ClassVar = {8: "leaving.yaml", 59: "entering.yaml", 65: "settling.yaml"}
 
-    def question_in_scan(self, wanted: Resource) -> bool:
+    def scan_request(self, wanted: Resource) -> bool:
         """Whether a Node object is to be deleted, and its labels and taints with it."""
-        return wanted.fields is None and KEPT_ON in wanted.payload
+        return wanted.fields is None and DELEGATE_TO in wanted.payload
 
-    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+    def data_left(self, wanted: Resource, reading: Reading) -> str | None:
         is_stopped = (
             wanted.fields is None and reading.get("state") == "stopped" and not wanted.payload.get("was_stopped")
         )
         return f"etcd's data in {ETCD_DATA}, and the certificates in {CLUSTER_PKI}" if is_stopped else None
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        new = (key for key, each in self.mine(before).items() if key.startswith(NODE_PREFIX) and each.fields is None)
+        new = (
+            key
+            for key, each in self.resources_in(before).items()
+            if key.startswith(NODE_PREFIX) and each.fields is None
+        )
         return {(NAME, key): {"set_by_hand": None} for key in new}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -156,27 +163,31 @@ class Kubernetes(Kind):
         by_hand = reading.get("by_hand") if wanted.fields is None else None
         return {"registered": True} | ({"set_by_hand": by_hand} if by_hand else {}) if reading["registered"] else None
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         if "state" in reading:
             before, refused = _control_plane_before(wanted, reading), _control_plane_refusal(wanted, reading)
-            return Taken(before, refused=refused, notes=_notes(CONTROL_PLANE, before.fields, wanted))
+            return ResourceSnapshot(before, refused=refused, notes=_notes(CONTROL_PLANE, before.fields, wanted))
         if "cluster" in reading:
             fields = {"cluster": wanted.payload["controller"], "joined": True} if reading["joined"] else None
             traces = reading["control_plane"]
             refused = f"the node has a control plane ({traces[0]})" if traces else None
-            return Taken(Resource(fields, wanted.payload), refused=refused, notes=_notes(WORKER, fields, wanted))
+            return ResourceSnapshot(
+                Resource(fields, wanted.payload), refused=refused, notes=_notes(WORKER, fields, wanted)
+            )
         if "objects" in reading:
             is_lost = reading["objects"] == "not as in the manifest"
             why = "the objects are not as any manifest here has them, and a CNI is never taken from running pods"
-            return Taken(Resource(reading["objects"] and _CNI_APPLIED), irreversible=why if is_lost else None)
+            return ResourceSnapshot(
+                Resource(reading["objects"] and _CNI_APPLIED), irreversible=why if is_lost else None
+            )
         registered = {"registered": True} if reading["registered"] else None
-        return Taken(Resource(registered, wanted.payload | {"marks": reading.get("marks")}))
+        return ResourceSnapshot(Resource(registered, wanted.payload | {"marks": reading.get("marks")}))
 
     def variables(self, work: Document) -> dict[str, Any]:
         steps: dict[str, list[dict[str, Any]]] = {}
         if any(FORGETS_CPUS in each.triggers for each in work.values()):
             steps["entering"] = [{"name": "the CPU manager's state", "action": "forget cpus"}]
-        for key, resource in self.mine(work).items():
+        for key, resource in self.resources_in(work).items():
             for phase, step in _steps_of(key, resource):
                 steps.setdefault(phase, []).append(step | {"name": f"{NAME} {key}"})
         parts = ("kubernetes/probe.py", "kubernetes/write_agent.py")

@@ -8,7 +8,7 @@ import re
 import subprocess
 from typing import Any, Dict, List, Optional
 
-from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, output_of, text_of
+from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one, output_of, text_of
 
 CONTROL_PLANE = "control-plane"
 WORKER = "worker"

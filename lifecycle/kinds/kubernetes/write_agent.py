@@ -30,8 +30,8 @@ from lifecycle.kinds.kubernetes.probe import (
     read_membership,
     registered_nodes,
 )
-from lifecycle.kinds.probe import UnreadableError, output_of
 from lifecycle.kinds.writing_agent import NotWrittenError, run_tool
+from lifecycle.sdk.probe import UnreadableError, output_of
 
 Step = Dict[str, Any]
 CPU_MANAGER_STATE = "/var/lib/kubelet/cpu_manager_state"

@@ -4,12 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.files.kind import file_resource
-from lifecycle.kinds.kind import Entry
-from lifecycle.kinds.modules.kind import KIND, MAY_UNLOAD, REBUILDS_INITRAMFS, plain_value
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.modules.probe import module_boot_file, module_config_file
+from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
 from lifecycle.sdk.document import REBOOTS, Document, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, matching
 
@@ -54,9 +53,7 @@ def _blocked(name: str) -> Document:
     payload, config = {"declared": True, "blocked": True}, ("files", module_config_file(name))
     unloaded = Resource({"loaded": False}, payload, (REBOOTS,), claims=(f"module:{name}",), tries_out=config)
     # `blacklist` alone lets it be loaded by name, or as another module's dependency.
-    return _config(name, [f"blacklist {name}", f"install {name} /bin/false"]) | {
-        (KIND.name, f"{name}/blocked"): unloaded
-    }
+    return _config(name, [f"blacklist {name}", f"install {name} /bin/false"]) | {(NAME, f"{name}/blocked"): unloaded}
 
 
 def _loaded(name: str, options: dict[str, str]) -> Document:
@@ -67,19 +64,19 @@ def _loaded(name: str, options: dict[str, str]) -> Document:
     document = _config(name, [f"options {name} {option}={value}" for option, value in quoted.items()])
     path = module_boot_file(name)
     document["files", path] = file_resource(path, f"{name}\n".encode(), mode="0644")
-    document[KIND.name, name] = Resource(
+    document[NAME, name] = Resource(
         {"loaded": True}, {"declared": True, "options": plain}, (MAY_UNLOAD,), claims=(f"module:{name}",)
     )
     config = ("files", module_config_file(name))
     for option, value in plain.items():
         payload = {"declared": True, "option": option, "options": {option: value}}
-        document[KIND.name, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,), tries_out=config)
+        document[NAME, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,), tries_out=config)
     return document
 
 
-def _declared_module(name: str, settings: Settings, _: Surroundings) -> Document:
+def _declared_module(name: str, settings: Settings, _: BuildInputs) -> Document:
     options = {key.removeprefix(_OPTION): settings[key] for key in sorted(settings) if key.startswith(_OPTION)}
     return _blocked(name) if settings.get("state") == "blocked" else _loaded(name, options)
 
 
-DECLARABLE = Declarable(KIND.name, ModuleName, ModuleEntry, _declared_module)
+DECLARATION = Declaration(ModuleName, ModuleEntry, _declared_module)

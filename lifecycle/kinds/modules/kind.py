@@ -3,35 +3,21 @@
 The keys are NAME, NAME/blocked and NAME/OPTION. The last two reboot, and differ only while the module is loaded.
 """
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from lifecycle.kinds.kernel_args.kind import TRIED_ONCE
-from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.modules.declared import DECLARATION
 from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
 from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_loaded_with_file
+from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
-REBUILDS_INITRAMFS = ("rebuild the initramfs", "")
-MAY_UNLOAD = ("unload", "")
-"""A trigger, so that a second run leaves a module alone that a boot has loaded for its hardware."""
 _NEXT_BOOT = ("modules", NEXT_BOOT)
 _UNFINISHED = {"next_boot": "a change is unfinished, or on trial"}
 _NOT_SET = "(not set)"
 _OF_EVERY_MODULE = ("dyndbg", "async_probe")
-_TRUTH = {**dict.fromkeys(("y", "yes", "on", "true"), "1"), **dict.fromkeys(("n", "no", "off", "false"), "0")}
-
-
-def plain_value(text: str) -> str:
-    """One spelling for what is written and what the kernel shows: Y and 1, 0x10 and 16."""
-
-    def plain(part: str) -> str:
-        with contextlib.suppress(ValueError):
-            return str(int(part, 8 if part.isdigit() and part.startswith("0") else 0))
-        return _TRUTH.get(part.lower(), part)
-
-    return ",".join(map(plain, text.split(",")))
 
 
 def _running(option: str, reading: Reading) -> str:
@@ -101,10 +87,11 @@ def asks_for_trial(work: Document) -> bool:
 
 
 class Modules(Kind):
-    name = "modules"
+    name = NAME
+    declaration = DECLARATION
     # Around the files, and before sysctl, whose parameters may come with a module.
-    phases: ClassVar = {29: "remember.yaml", 40: "tasks.yaml"}
-    probe_parts = ("module_utils/lifecycle_initramfs.py", "probe.py")
+    task_files: ClassVar = {29: "remember.yaml", 40: "tasks.yaml"}
+    probe_files = ("module_utils/lifecycle_initramfs.py", "probe.py")
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if "state" not in reading or (fields := self._in_kernel(wanted, reading)) is None:
@@ -132,19 +119,19 @@ class Modules(Kind):
             return {"loaded": False}
         return wanted.fields
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         if "state" not in reading:
-            return Taken(Resource(None))
+            return ResourceSnapshot(Resource(None))
         payload, is_loaded = wanted.payload, reading["state"] != "unloaded"
         if not payload.get("declared"):
-            return Taken(self._before_release(wanted, reading))
+            return ResourceSnapshot(self._before_release(wanted, reading))
         if option := payload.get("option"):
             before = self._option_before(option, payload["options"][option], reading)
         elif payload.get("blocked"):
             before = Resource({"loaded": is_loaded}, {"unblock": is_loaded})
         else:
             before = Resource({"loaded": is_loaded}, {"unload": not is_loaded})
-        return Taken(before, refused=_refusal(wanted, reading))
+        return ResourceSnapshot(before, refused=_refusal(wanted, reading))
 
     def _before_release(self, wanted: Resource, reading: Reading) -> Resource:
         assert wanted.fields
@@ -193,7 +180,7 @@ class Modules(Kind):
 
         before, after = module_config_file("*").split("*")
         configs = [path for (_, path), each in work.items() if REBUILDS_INITRAMFS in each.triggers]
-        mine = {key: each for key, each in self.mine(work).items() if key != NEXT_BOOT}
+        mine = {key: each for key, each in self.resources_in(work).items() if key != NEXT_BOOT}
         if not (configs or mine):
             return {}
         # What a reboot is about to clear away, such as nouveau, may keep a module from loading now.

@@ -17,7 +17,7 @@ from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import (
     initramfs_tool,
     room_lacking_in_boot,
 )
-from lifecycle.kinds.probe import Readings, one_by_one, output_of, text_of
+from lifecycle.sdk.probe import Readings, one_by_one, output_of, text_of
 
 NEXT_BOOT = "/next-boot"
 """The key under which a snapshot reads how a change would reach the next boot."""

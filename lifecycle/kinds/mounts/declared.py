@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.files.model import FilePath
-from lifecycle.kinds.kind import Entry
-from lifecycle.kinds.mounts.kind import KIND, mount_resource
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, is_bind
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import mount_drop_in_text
+from lifecycle.kinds.mounts.resource import NAME, mount_resource
 from lifecycle.sdk.document import Document
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, OneOrMany, matching
 
@@ -102,13 +101,13 @@ def _fstab_line(path: str, spec: Spec) -> str:
     return f"{source} {folder} {spec['type']} {','.join(options)} 0 0"
 
 
-def _declared_mount(path: str, settings: Settings, _: Surroundings) -> Document:
+def _declared_mount(path: str, settings: Settings, _: BuildInputs) -> Document:
     spec = None if settings.get("state") == "absent" else _spec(settings)
     lines = [[None, base64.b64encode(_fstab_line(path, spec).encode()).decode()]] if spec else []
     services = settings.get("required_by", _START_JOBS) if spec else ()
     drop_ins = dict.fromkeys(services, mount_drop_in_text(path))
     resource = mount_resource(path, spec, lines, drop_ins, declared=True, timeout=settings.get("timeout", _TIMEOUT))
-    return {(KIND.name, path): replace(resource, claims=(f"mount:{path}",))}
+    return {(NAME, path): replace(resource, claims=(f"mount:{path}",))}
 
 
-DECLARABLE = Declarable(KIND.name, MountPoint, MountEntry, _declared_mount)
+DECLARATION = Declaration(MountPoint, MountEntry, _declared_mount)

@@ -1,49 +1,22 @@
 """Mounts as resources."""
 
-import base64
 import json
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.kinds.dependent_files import files_changing
-from lifecycle.kinds.kind import Kind, Reading, Taken
+from lifecycle.kinds.mounts.declared import DECLARATION
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_give, is_mounted_as, spec_text
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     fstab_entry,
     lies_in,
     mount_drop_in,
-    mount_drop_in_text,
 )
+from lifecycle.kinds.mounts.resource import NAME, at_boot_text, line_texts, mount_resource, required_by_field
 from lifecycle.names import brief
-from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
-
-Lines = list[list[Any]]
-"""Lines of fstab: each one's number, if it has had one, and its bytes in base64."""
-
-_NO_LINE = "(no line)"
-
-
-def mount_resource(path: str, spec: Spec | None, lines: Lines, drop_ins: Mapping[str, str], **payload: Any) -> Resource:
-    """Without `spec`, nothing is mounted. What takes a mount away from its users drains."""
-    fields = {"mounted": spec is not None} | ({"as": spec_text(spec)} if spec else {}) | {"at_boot": _at_boot(lines)}
-    return Resource(
-        fields | _required_by(path, drop_ins),
-        # As JSON, since a file that was edited need not be valid Unicode.
-        {"spec": spec, "lines": lines, "drop_ins": json.dumps(drop_ins), **payload},
-        disruption=Disruption.DRAIN,
-        updatable_in_place=("at_boot", "required_by", "mounted") if spec else ("at_boot", "required_by"),
-    )
-
-
-def _required_by(path: str, drop_ins: Mapping[str, str]) -> Fields:
-    """Returns the field that names the services which wait for the mount, if any do."""
-    names = [
-        service if text == mount_drop_in_text(path) else f"{service} (edited, {zlib.crc32(ascii(text).encode()):08x})"
-        for service, text in sorted(drop_ins.items())
-    ]
-    return {"required_by": ", ".join(names)} if names else {}
+from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
 
 def _drop_ins(resource: Resource) -> dict[str, str]:
@@ -51,20 +24,12 @@ def _drop_ins(resource: Resource) -> dict[str, str]:
     return dict(json.loads(resource.payload.get("drop_ins", "{}")))
 
 
-def _texts(lines: Lines) -> list[str]:
-    return [base64.b64decode(line).decode(errors="replace") for _, line in lines]
-
-
-def _at_boot(lines: Lines) -> str:
-    return "; ".join(" ".join(text.split()) for text in _texts(lines)) or _NO_LINE
-
-
 def _mounted_as(wanted: Resource, reading: Reading) -> Spec | None:
     """The live mount in the terms of whoever asked for it, and failing that in the kernel's."""
     if not reading["live"]:
         return None
     live, spec = reading["live"][-1], wanted.payload["spec"]
-    in_fstab = next(map(fstab_entry, _texts(reading["lines"])), None)
+    in_fstab = next(map(fstab_entry, line_texts(reading["lines"])), None)
     if spec and is_mounted_as(spec, live, in_fstab):
         return dict(spec)
     if in_fstab and could_give(in_fstab, live):
@@ -80,7 +45,7 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
         return "an automounter has this folder"
     if len(reading["live"]) > 1:
         return "several file systems are mounted here, one over another; unmount the spare ones"
-    if _at_boot(reading["lines"]) != (wanted.fields or {})["at_boot"] and not reading["is_fstab_writable"]:
+    if at_boot_text(reading["lines"]) != (wanted.fields or {})["at_boot"] and not reading["is_fstab_writable"]:
         return "/etc/fstab is read-only, or the login may not write it"
     return reading.get("obstacle") if wanted.payload.get("declared") and wanted.payload["spec"] else None
 
@@ -122,18 +87,19 @@ def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
 
 
 class Mounts(Kind):
-    name = "mounts"
+    name = NAME
+    declaration = DECLARATION
     # After the packages, files and modules that a client needs, and before the services that use it.
-    phases: ClassVar = {52: "tasks.yaml"}
+    task_files: ClassVar = {52: "tasks.yaml"}
     is_one_task = True
-    probe_parts = (
+    probe_files = (
         "module_utils/lifecycle_mount_table.py",
         "module_utils/lifecycle_mount_matching.py",
         "answering_agent.py",
         "probe.py",
     )
 
-    def question(self, wanted: Resource) -> Fields:
+    def scan_request(self, wanted: Resource) -> Fields:
         payload, is_declared = wanted.payload, wanted.payload.get("declared")
         return {
             # A way back returns to a mount, whether or not its server answers.
@@ -142,10 +108,10 @@ class Mounts(Kind):
             "known_lines": payload.get("known_lines", []),
         }
 
-    question_in_scan = question
+    snapshot_request = scan_request
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
-        fields: Fields = {"mounted": bool(reading["live"]), "at_boot": _at_boot(reading["lines"])}
+        fields: Fields = {"mounted": bool(reading["live"]), "at_boot": at_boot_text(reading["lines"])}
         # A way back has to see which mount it would take away.
         if spec := wanted.payload["spec"] or (not wanted.payload.get("declared") and _mounted_as(wanted, reading)):
             fields["as"] = spec_text(_mounted_as(wanted, reading) or spec)
@@ -155,18 +121,18 @@ class Mounts(Kind):
         needless = {
             name: text for name, text in _drop_ins(wanted).items() if name in reading.get("missing_services", ())
         }
-        return fields | _required_by(reading.get("path", ""), needless | reading.get("drop_ins", {}))
+        return fields | required_by_field(reading.get("path", ""), needless | reading.get("drop_ins", {}))
 
-    def hidden(self, reading: Reading) -> frozenset[str]:
-        has_secret = any(each in _at_boot(reading["lines"]) for each in ("pass=", "password=", "secret="))
+    def hidden_fields(self, reading: Reading) -> frozenset[str]:
+        has_secret = any(each in at_boot_text(reading["lines"]) for each in ("pass=", "password=", "secret="))
         return frozenset({"as", "at_boot"} if has_secret else ())
 
     def is_damaged(self, reading: Reading) -> bool:
         """Whether it is dead or gone, as after a change that ended half way, under a line that the run knows."""
-        return (not reading["live"] or "error" in reading) and _at_boot(reading["lines"]) in reading["known_lines"]
+        return (not reading["live"] or "error" in reading) and at_boot_text(reading["lines"]) in reading["known_lines"]
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
-        known_lines = [_at_boot(reading["lines"]), _at_boot(wanted.payload["lines"])]
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
+        known_lines = [at_boot_text(reading["lines"]), at_boot_text(wanted.payload["lines"])]
         before = mount_resource(
             reading["path"],
             _mounted_as(wanted, reading),
@@ -176,8 +142,8 @@ class Mounts(Kind):
             timeout=wanted.payload["timeout"],
             known_lines=known_lines,
         )
-        return Taken(
-            replace(before, hidden=self.hidden(reading)),
+        return ResourceSnapshot(
+            replace(before, hidden=self.hidden_fields(reading)),
             refused=_refusal(wanted, reading),
             notes=tuple(_notes(wanted, reading)),
             instructions={"known_lines": known_lines, "found_dead": "error" in reading},
@@ -185,7 +151,7 @@ class Mounts(Kind):
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         refused: dict[Address, str] = {}
-        for path, resource in self.mine(work).items():
+        for path, resource in self.resources_in(work).items():
             reading, spec = readings[self.name, path], resource.payload["spec"]
             if reading["lacks"] and (_mounted_as(resource, reading) != spec or "error" in reading):
                 what, why = reading["lacks"]
@@ -198,7 +164,7 @@ class Mounts(Kind):
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
         defaults = {"declared": False, "remove_folders": [], "drop_ins": "{}", "found_dead": False}
-        return [{"path": path} | defaults | resource.payload for path, resource in self.mine(work).items()]
+        return [{"path": path} | defaults | resource.payload for path, resource in self.resources_in(work).items()]
 
 
 KIND = Mounts()

@@ -6,11 +6,11 @@ import zlib
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.kinds.kind import Kind, Reading, Taken
 from lifecycle.kinds.nics.live_agent import dscp_pairs
 from lifecycle.kinds.nics.probe import NIC_HALF_WRITTEN
 from lifecycle.kinds.writing import writer_program, writer_variables
 from lifecycle.sdk.document import Disruption, Document, Fields, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
 _LIVE = ("nics/probe.py", "nics/live_agent.py")
 _MARKINGS = ("traffic_class", "cnp_dscp", "cnp_priority")
@@ -35,10 +35,10 @@ def _at_boot(reading: Reading) -> Any:
 class Nics(Kind):
     name = "nics"
     # After the packages and kernel modules that bring the driver and its tools, and before mounts, which may use it.
-    phases: ClassVar = {51: "tasks.yaml"}
+    task_files: ClassVar = {51: "tasks.yaml"}
     is_one_task = True
 
-    def question_in_scan(self, wanted: Resource) -> Any:
+    def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload.get("known_maps")
 
     def is_damaged(self, reading: Reading) -> bool:
@@ -69,7 +69,7 @@ class Nics(Kind):
             fields |= {name: above.get(name, value) for name, value in declared.items() if name.startswith(_MTU_OF)}
         return {name: value for name, value in (fields | {"at_boot": _at_boot(reading)}).items() if value is not None}
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         live, at_boot = reading["live"] or {}, _at_boot(reading)
         asked = wanted.fields or {}
         names = (*asked, *_MARKINGS)
@@ -85,7 +85,7 @@ class Nics(Kind):
             **known,
         )
         unknown_map = "trust" in live and live["dscp_map"] is None
-        return Taken(
+        return ResourceSnapshot(
             before,
             refused=self._refusal(wanted, reading),
             irreversible="mlnx_qos does not show the DSCP map that it has" if unknown_map else None,
@@ -131,7 +131,7 @@ class Nics(Kind):
                 "going_back": bool(each.payload.get("going_back")),
                 "at_boot_program": writer_program("restore_nic", *_LIVE),
             }
-            for name, each in self.mine(work).items()
+            for name, each in self.resources_in(work).items()
         ]
         return writer_variables("converge_nic", (*_LIVE, "nics/write_agent.py"), nics) if nics else {}
 

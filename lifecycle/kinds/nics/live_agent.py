@@ -8,8 +8,8 @@ import time
 from typing import Any, Dict, Set, Tuple
 
 from lifecycle.kinds.nics.probe import nic_boot_paths, nic_links, nic_live, nic_marking_files, nic_qos
-from lifecycle.kinds.probe import UnreadableError
 from lifecycle.kinds.writing_agent import NotWrittenError, run_tool
+from lifecycle.sdk.probe import UnreadableError
 
 SECONDS_FOR_DRIVER = 60
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, output_of, text_of
+from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one, output_of, text_of
 
 NIC_HALF_WRITTEN = "half written"
 

@@ -22,7 +22,7 @@ from lifecycle.kinds.packages.builds_agent import (
     wait_for_lock,
 )
 from lifecycle.kinds.packages.database_agent import DpkgDatabase, apt_records, with_arch
-from lifecycle.kinds.probe import output_of, text_of
+from lifecycle.sdk.probe import output_of, text_of
 
 OUR_APT_RUN = "Lifecycle::Transaction=true"
 """An option that means nothing to apt, by which our runs are known in its history."""

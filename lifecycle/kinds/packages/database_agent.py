@@ -5,7 +5,7 @@ import re
 from typing import Dict, Iterable, List, Tuple, Union
 
 from lifecycle.kinds.packages.builds_agent import Build
-from lifecycle.kinds.probe import UnreadableError, os_family, output_of
+from lifecycle.sdk.probe import UnreadableError, os_family, output_of
 
 _DPKG_STATES = "${Package} ${Version} ${Architecture} ${db:Status-Status} ${db:Status-Want}\\n"
 RPM_BUILD = "%{NAME} %|EPOCH?{%{EPOCH}}:{0}|:%{VERSION}-%{RELEASE} %{ARCH}\\n"

@@ -26,7 +26,7 @@ from lifecycle.kinds.packages.builds_agent import (
     write_whole,
 )
 from lifecycle.kinds.packages.database_agent import RPM_BUILD, RpmDatabase, rpm_builds
-from lifecycle.kinds.probe import output_of, text_of
+from lifecycle.sdk.probe import output_of, text_of
 
 DNF_SETTINGS = "/etc/dnf/dnf.conf"
 RPM_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")

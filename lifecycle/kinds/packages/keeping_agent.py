@@ -14,7 +14,7 @@ from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by, w
 from lifecycle.kinds.packages.managers_agent import Installed
 from lifecycle.kinds.packages.records_agent import record_of, write_record
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
-from lifecycle.kinds.probe import text_of
+from lifecycle.sdk.probe import text_of
 
 _PROTECTED = SAVED_PACKAGES + "/.protected"
 _OVERWRITTEN = SAVED_PACKAGES + "/.overwritten"

@@ -19,17 +19,18 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Entry, Kind, Reading, SideEffect, Taken
 from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, version_text, versions_met
+from lifecycle.kinds.probe_program import PROBE
 from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, Settings, SideEffect
 from lifecycle.site.fields import matching
 
 _HERE = Path(__file__).parent
 _READING = ("builds", "database", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
 _PROBE_PARTS = (*(f"{each}_agent.py" for each in _READING), "probe.py")
 NODE_PARTS = (
-    *(_HERE.parent / each for each in ("probe.py", "files/module_utils/lifecycle_copies.py")),
+    PROBE,
+    _HERE.parent / "files/module_utils/lifecycle_copies.py",
     *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")),
 )
 """The code for apt and dnf on a node, which driver upgrades use too."""
@@ -128,18 +129,23 @@ def _writer() -> str:
     return lean_program((*NODE_PARTS, _HERE / "write_agent.py"), ("write_packages",)) + "\nwrite_packages()\n"
 
 
+def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
+    return {(Packages.name, key): package_resource(key, **settings)}
+
+
 class Packages(Kind):
     name = "packages"
+    declaration = Declaration(PackageName, PackageEntry, _build)
     # Before files, so that those win over what a package ships.
-    phases: ClassVar = {20: "tasks.yaml"}
+    task_files: ClassVar = {20: "tasks.yaml"}
     is_one_task = True
-    probe_parts = _PROBE_PARTS
+    probe_files = _PROBE_PARTS
     lists_all = True
 
-    def question(self, wanted: Resource) -> dict[str, Any]:
+    def snapshot_request(self, wanted: Resource) -> dict[str, Any]:
         return _request(wanted) | {"declared": _declared(wanted)}
 
-    def question_in_scan(self, wanted: Resource) -> dict[str, Any] | None:
+    def scan_request(self, wanted: Resource) -> dict[str, Any] | None:
         return _request(wanted) if wanted.payload else None
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -167,7 +173,7 @@ class Packages(Kind):
     def is_damaged(self, reading: Reading) -> bool:
         return bool(reading["builds"]) and reading["status"] != "installed"
 
-    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+    def data_left(self, wanted: Resource, reading: Reading) -> str | None:
         if why := reading.get("stays"):
             return f"{version_text(reading['builds']) or 'absent'}, since {why}"
         if (wanted.fields is None) != (not reading["builds"]):
@@ -180,12 +186,12 @@ class Packages(Kind):
             left.append("any dependency that moved with it (the release that made this step did not record them)")
         return ", ".join(left) or None
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         builds, move = reading["builds"], reading.get("move")
         if other := reading.get("moved_by"):
             resource = _as_dependency(other, reading["key"])
             after = version_text(other["effects"][reading["key"]]["after"])
-            return Taken(replace(resource, payload=resource.payload | {"only_from": after}))
+            return ResourceSnapshot(replace(resource, payload=resource.payload | {"only_from": after}))
         if not builds:
             before = Resource(
                 None, {"purge": reading["status"] == "not-installed"} | ({} if move else {"unsimulated": True})
@@ -196,12 +202,18 @@ class Packages(Kind):
         else:
             before = Resource({"state": "present"})
         if self.is_damaged(reading) and "refused" not in reading:
-            return Taken(before, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first")
+            return ResourceSnapshot(
+                before, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first"
+            )
         if reading.get("needs_repository"):
-            return Taken(before, refused=Lacking(reading["refused"]))
-        return self._with_move(wanted, before, reading) if move else Taken(before, refused=reading.get("refused"))
+            return ResourceSnapshot(before, refused=Lacking(reading["refused"]))
+        return (
+            self._with_move(wanted, before, reading)
+            if move
+            else ResourceSnapshot(before, refused=reading.get("refused"))
+        )
 
-    def _with_move(self, wanted: Resource, before: Resource, reading: Reading) -> Taken:
+    def _with_move(self, wanted: Resource, before: Resource, reading: Reading) -> ResourceSnapshot:
         move = reading["move"]
         others = {key: move["effects"][key] for key in reading["causes"]}
         along = {
@@ -217,7 +229,7 @@ class Packages(Kind):
         its = wanted.payload.get("along", move["staying"] if wanted.payload.get("purge") else ())
         notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items() if key in its]
         lost = describe_builds(builds_in(reading["lost"]))
-        return Taken(
+        return ResourceSnapshot(
             replace(before, payload=before.payload | {"along": along}),
             irreversible=f"no repository offers {lost}, and the node has no copy" if lost else None,
             side_effects=side_effects(move, others),
@@ -227,11 +239,11 @@ class Packages(Kind):
             instructions={"move": move},
         )
 
-    def deleting_data(self, resource: Resource) -> Resource:
+    def with_data_deletion(self, resource: Resource) -> Resource:
         return replace(resource, payload=resource.payload | {"deletes_data": True})
 
     def variables(self, work: Document) -> dict[str, Any]:
-        packages = self.mine(work)
+        packages = self.resources_in(work)
         if not packages:
             return {}
         payloads = [each.payload for each in packages.values()]
@@ -260,6 +272,3 @@ class Packages(Kind):
 
 
 KIND = Packages()
-DECLARABLE = Declarable(
-    KIND.name, PackageName, PackageEntry, lambda key, settings, _: {(KIND.name, key): package_resource(key, **settings)}
-)

@@ -10,7 +10,7 @@ from lifecycle.kinds.packages.apt_agent import OUR_APT_RUN
 from lifecycle.kinds.packages.builds_agent import Build, version_text
 from lifecycle.kinds.packages.database_agent import DpkgDatabase, RpmDatabase
 from lifecycle.kinds.packages.dnf_agent import OUR_DNF_RUN, RPM_DATABASES
-from lifecycle.kinds.probe import UnreadableError, os_family, output_of
+from lifecycle.sdk.probe import UnreadableError, os_family, output_of
 
 _DPKG_LOG, _APT_HISTORY = "/var/log/dpkg.log", "/var/log/apt/history.log"
 _DNF_HISTORY = "/var/lib/dnf/history.sqlite"

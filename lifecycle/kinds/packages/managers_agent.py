@@ -9,7 +9,7 @@ from lifecycle.kinds.packages.apt_agent import AptRepositories, Dpkg
 from lifecycle.kinds.packages.builds_agent import Build, PackageError, Transaction, describe_builds, wait_for_lock
 from lifecycle.kinds.packages.database_agent import uses_rpm
 from lifecycle.kinds.packages.dnf_agent import DnfRepositories, Rpm
-from lifecycle.kinds.probe import output_of
+from lifecycle.sdk.probe import output_of
 
 Installed = Union[Dpkg, Rpm]
 Repositories = Union[AptRepositories, DnfRepositories]

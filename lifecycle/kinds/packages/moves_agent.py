@@ -26,7 +26,7 @@ from lifecycle.kinds.packages.managers_agent import (
 )
 from lifecycle.kinds.packages.saving_agent import PackageStore
 from lifecycle.kinds.packages.solving_agent import Requests, Solver, is_met
-from lifecycle.kinds.probe import Readings
+from lifecycle.sdk.probe import Readings
 
 Move = Dict[str, Any]
 _MOST_SIMULATED_SINGLY = 12

@@ -10,7 +10,7 @@ from lifecycle.kinds.packages.moves_agent import MovePlanner
 from lifecycle.kinds.packages.records_agent import record_of, why_it_stayed
 from lifecycle.kinds.packages.saving_agent import PackageStore
 from lifecycle.kinds.packages.solving_agent import Request, is_met
-from lifecycle.kinds.probe import Readings, UnreadableError
+from lifecycle.sdk.probe import Readings, UnreadableError
 
 
 def read_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:

@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Optional
 from lifecycle.kinds.packages.builds_agent import version_text, write_whole
 from lifecycle.kinds.packages.database_agent import PackageDatabase
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES
-from lifecycle.kinds.probe import text_of
+from lifecycle.sdk.probe import text_of
 
 
 def record_of(key: str) -> Dict[str, Any]:

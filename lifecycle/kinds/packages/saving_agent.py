@@ -7,7 +7,7 @@ from typing import Dict, Iterable, List, Optional, Set
 
 from lifecycle.kinds.packages.builds_agent import Build, PackageError, describe_builds, file_sha256, write_whole
 from lifecycle.kinds.packages.managers_agent import Installed, Repositories, cached_copy
-from lifecycle.kinds.probe import text_of
+from lifecycle.sdk.probe import text_of
 
 SAVED_PACKAGES = "/var/lib/lifecycle/packages"
 # Kept besides the first, which is the one that a package returns to when it is no longer managed.

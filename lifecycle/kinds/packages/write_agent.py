@@ -21,7 +21,7 @@ from lifecycle.kinds.packages.moves_agent import Move, MovePlanner
 from lifecycle.kinds.packages.records_agent import note_staying, record_of, why_it_stayed
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.kinds.packages.solving_agent import Requests, is_met
-from lifecycle.kinds.probe import UnreadableError, text_of
+from lifecycle.sdk.probe import UnreadableError, text_of
 
 _OWED_MARKS = SAVED_PACKAGES + "/.automatic"
 """The builds that a transaction has yet to mark as automatic, in case it is killed."""

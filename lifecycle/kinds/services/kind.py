@@ -6,9 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, Taken
 from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
 from lifecycle.site.fields import matching
 
 UnitName = Annotated[
@@ -64,10 +63,15 @@ def _may_bring_unit(work: Document, unit: str) -> bool:
     )
 
 
+def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
+    return {(Services.name, key): service_resource(key, **settings)}
+
+
 class Services(Kind):
     name = "services"
+    declaration = Declaration(UnitName, ServiceEntry, _build)
     # Stopped while their files are still there, again after packages, and started once everything is in place.
-    phases: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
+    task_files: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
     lock_out_keys = (
         *("ssh", "sshd", "ssh*.socket", "systemd-logind", "systemd-user-sessions", "dbus", "dbus-broker"),
         *("sssd*", "nslcd", "nscd", "winbind", "ypbind", "systemd-resolved"),
@@ -75,8 +79,8 @@ class Services(Kind):
         *("nftables", "iptables", "ip6tables", "netfilter-persistent", "ufw", "firewalld", "fail2ban"),
     )
 
-    def footprint(self, work: Document) -> Footprint:
-        return Footprint(units=self.touched(work))
+    def revert_scope(self, work: Document) -> RevertScope:
+        return RevertScope(units=self.affected_keys(work))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if _is_missing(reading):
@@ -98,13 +102,13 @@ class Services(Kind):
         # A unit that crashes again and again passes through all three.
         return reading["ActiveState"] in ("failed", "activating", "deactivating")
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         if _is_missing(reading):
-            return Taken(Resource(None))
+            return ResourceSnapshot(Resource(None))
         fields: Fields = {"state": "running" if reading["ActiveState"] in ("active", "reloading") else "stopped"}
         if reading["UnitFileState"] in _ENABLED:
             fields["enabled"] = _ENABLED[reading["UnitFileState"]]
-        return Taken(Resource(fields))
+        return ResourceSnapshot(Resource(fields))
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         refused: dict[Address, str] = {}
@@ -126,7 +130,7 @@ class Services(Kind):
         def unit(name: str, resource: Resource) -> dict[str, Any]:
             return {"name": name, "enabled": resource.fields.get("enabled") if resource.fields else False}
 
-        units = self.mine(work)
+        units = self.resources_in(work)
         stopping = {name: resource for name, resource in units.items() if not _is_running(resource)}
         triggers = {trigger for resource in work.values() for trigger in resource.triggers}
         # Sorted so that a restart overrides a reload of the same unit.
@@ -141,6 +145,3 @@ class Services(Kind):
 
 
 KIND = Services()
-DECLARABLE = Declarable(
-    KIND.name, UnitName, ServiceEntry, lambda key, settings, _: {(KIND.name, key): service_resource(key, **settings)}
-)

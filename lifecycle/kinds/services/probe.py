@@ -3,7 +3,7 @@
 import os
 from typing import Any, Dict
 
-from lifecycle.kinds.probe import Readings, UnreadableError, output_of
+from lifecycle.sdk.probe import Readings, UnreadableError, output_of
 
 
 def read_services(keys: Dict[str, Any], snapshot: bool) -> Readings:

@@ -5,10 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
 from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, our_key_lines
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.sdk.document import Document, Fields, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
 
 _WRITER = (
     "files/module_utils/lifecycle_atomic.py",
@@ -91,22 +91,22 @@ def _files_to_write(wanted: Resource, reading: Reading) -> list[Reading]:
 class SshKeys(Kind):
     name = "ssh_keys"
     # After mounts, which may hold the homes.
-    phases: ClassVar = {56: "tasks.yaml"}
-    probe_parts = ("sshd_agent.py", "probe.py")
-    is_by_account = True
+    task_files: ClassVar = {56: "tasks.yaml"}
+    probe_files = ("sshd_agent.py", "probe.py")
+    keys_are_accounts = True
 
-    def footprint(self, work: Document) -> Footprint:
+    def revert_scope(self, work: Document) -> RevertScope:
         """The timer takes `~NAME/PATH` for a file that it has to handle with that user's rights."""
-        timed = (each.payload.get("timed", [f"~{user}"]) for user, each in self.mine(work).items())
-        return Footprint(files=[path for paths in timed for path in paths])
+        timed = (each.payload.get("timed", [f"~{user}"]) for user, each in self.resources_in(work).items())
+        return RevertScope(files=[path for paths in timed for path in paths])
 
-    def question(self, wanted: Resource) -> Fields:
+    def scan_request(self, wanted: Resource) -> Fields:
         paths = _paths(wanted)
         return dict(wanted.payload.get("account", {})) if paths is None else {"saved": paths}
 
-    question_in_scan = question
+    snapshot_request = scan_request
 
-    def questions(self, work: Document) -> dict[str, Any]:
+    def snapshot_requests(self, work: Document) -> dict[str, Any]:
         """The same apply may tell sshd to look elsewhere."""
         sshd_files = {
             path: base64.b64decode(each.payload.get("content", "")).decode(errors="replace")
@@ -114,7 +114,9 @@ class SshKeys(Kind):
             if kind == "files" and path.startswith("/etc/ssh/sshd_config")
             if each.fields is None or "content" in each.payload
         }
-        return {user: self.question(each) | {"sshd_files": sshd_files} for user, each in self.mine(work).items()}
+        return {
+            user: self.scan_request(each) | {"sshd_files": sshd_files} for user, each in self.resources_in(work).items()
+        }
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if not reading["has_account"]:
@@ -124,7 +126,7 @@ class SshKeys(Kind):
             return {"file": problem}
         return _keys_in(reading["files"], _covered(wanted, reading))
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         files, covered = reading["files"], _covered(wanted, reading)
         timed = [f"~{reading['name']}/{file['path']}" if file["is_users"] else file["path"] for file in files]
         payload = {
@@ -142,7 +144,7 @@ class SshKeys(Kind):
             notes += [
                 f"leaves {path}, from which sshd takes keys for all accounts" for path in reading.get("shared", ())
             ]
-        return Taken(
+        return ResourceSnapshot(
             before,
             refused=_problem(wanted, reading) or unwritable,
             notes=tuple(notes),
@@ -153,7 +155,7 @@ class SshKeys(Kind):
         users = [
             {"name": user, "keys": each.fields, "paths": _paths(each)}
             | (_way_back(each) if _is_snapshot(each) else each.payload)
-            for user, each in self.mine(work).items()
+            for user, each in self.resources_in(work).items()
         ]
         return writer_variables("converge_keys", _WRITER, users) if users else {}
 

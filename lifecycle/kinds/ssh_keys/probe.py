@@ -11,8 +11,8 @@ import stat
 from typing import Any, Dict, Iterator, List, Optional
 
 from lifecycle.kinds.groups.probe import account_entry, account_rows, default_home
-from lifecycle.kinds.probe import Readings, UnreadableError, one_by_one, os_family
 from lifecycle.kinds.ssh_keys.sshd_agent import keys_paths, sshd_says_yes, sshd_settings
+from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one, os_family
 
 ADDED_KEY_MARK = "# added by lifecycle: "
 _LARGEST_KEYS_FILE = 2**20

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from lifecycle.kinds.probe import UnreadableError, output_of, text_of
+from lifecycle.sdk.probe import UnreadableError, output_of, text_of
 
 _SSHD_DEFAULTS = {
     "authorizedkeysfile": ".ssh/authorized_keys .ssh/authorized_keys2",

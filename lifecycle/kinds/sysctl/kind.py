@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.kinds.declaring import Declarable
-from lifecycle.kinds.kind import Entry, Footprint, Kind, Reading, SideEffect, Taken
 from lifecycle.kinds.sysctl.probe import (
     ACCEPT_REDIRECTS,
     SYSCTL_FOLDERS,
@@ -18,6 +16,17 @@ from lifecycle.kinds.sysctl.probe import (
     sysctl_settings,
 )
 from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.kind import (
+    BuildInputs,
+    Declaration,
+    Entry,
+    Kind,
+    Reading,
+    ResourceSnapshot,
+    RevertScope,
+    Settings,
+    SideEffect,
+)
 from lifecycle.site.fields import Line, matching
 
 # The values at which the kernel locks these until the next boot.
@@ -94,16 +103,21 @@ def _refusal(wanted: Fields, reading: Reading) -> str | None:
     return reading.get("cannot_save") if wanted.get("at_boot") != _saved_value(reading) else None
 
 
+def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
+    return {(Sysctl.name, key): sysctl_resource(key, **settings)}
+
+
 class Sysctl(Kind):
     name = "sysctl"
-    phases: ClassVar = {50: "tasks.yaml"}
+    declaration = Declaration(ParameterName, SysctlEntry, _build)
+    task_files: ClassVar = {50: "tasks.yaml"}
     is_one_task = True
     lock_out_keys = ("net.ipv[46].conf.*", "net.ipv4.ip_forward", "net.bridge.*", "net.netfilter.*")
 
-    def footprint(self, work: Document) -> Footprint:
-        keys = self.touched(work)
-        linked = [key for each in self.mine(work).values() for key in each.payload.get("linked", ())]
-        return Footprint(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, (*keys, *linked))))
+    def revert_scope(self, work: Document) -> RevertScope:
+        keys = self.affected_keys(work)
+        linked = [key for each in self.resources_in(work).values() for key in each.payload.get("linked", ())]
+        return RevertScope(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, (*keys, *linked))))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         value, at_boot = reading["value"], _saved_value(reading)
@@ -121,18 +135,18 @@ class Sysctl(Kind):
         fields = {"value": value, "at_boot": at_boot, "other_lines": others or None}
         return {name: each for name, each in fields.items() if each is not None}
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         if wanted.payload.get("live_only"):
-            return Taken(Resource(self.observed(wanted, reading), wanted.payload))
+            return ResourceSnapshot(Resource(self.observed(wanted, reading), wanted.payload))
         key, asked = reading["key"], wanted.fields or {}
         linked = reading["linked"] | reading.get("exceptions", {})
         # As JSON, since the text need not be valid Unicode.
         before = Resource(None if asked.get("at_boot") else wanted.fields, {"text": json.dumps(reading["text"])})
         if not (fields := self.observed(before, reading)):
-            return Taken(before, refused="this kernel has no such parameter")
+            return ResourceSnapshot(before, refused="this kernel has no such parameter")
         before = Resource(fields, before.payload | {"afterwards": linked})
         # A later file is the business of scans, and must not keep our own from being taken back.
-        taken = Taken(before, refused=_refusal(asked, reading), instructions={"declared": False})
+        taken = ResourceSnapshot(before, refused=_refusal(asked, reading), instructions={"declared": False})
         if asked.get("value", fields["value"]) == fields["value"]:
             return taken
         is_for_good = _ONE_WAY.get(key) == asked["value"]
@@ -146,7 +160,7 @@ class Sysctl(Kind):
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         refused = {}
-        for key, resource in self.mine(work).items():
+        for key, resource in self.resources_in(work).items():
             later = resource.payload.get("declared") and _later_setting(key, readings[self.name, key], work)
             if later and later[1] != (resource.fields or {})["at_boot"]:
                 what = "leaves it unset" if later[1] is None else f"sets it to {later[1]}"
@@ -171,7 +185,7 @@ class Sysctl(Kind):
                 },
                 "is_zeroed_by_others": bool(sysctl_counterpart(key)) and resource.fields["value"] == "0",
             }
-            for key, resource in self.mine(work).items()
+            for key, resource in self.resources_in(work).items()
             if resource.fields
         ]
         # What the kernel changes along with another parameter goes after that one.
@@ -181,6 +195,3 @@ class Sysctl(Kind):
 
 
 KIND = Sysctl()
-DECLARABLE = Declarable(
-    KIND.name, ParameterName, SysctlEntry, lambda key, settings, _: {(KIND.name, key): sysctl_resource(key, **settings)}
-)

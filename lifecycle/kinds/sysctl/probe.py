@@ -3,7 +3,7 @@
 import os
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from lifecycle.kinds.probe import Readings, one_by_one, text_of
+from lifecycle.sdk.probe import Readings, one_by_one, text_of
 
 SYSCTL_FOLDERS = ("/etc/sysctl.d", "/run/sysctl.d", "/usr/local/lib/sysctl.d", "/usr/lib/sysctl.d", "/lib/sysctl.d")
 _SYSTEMD_SYSCTL = ("/usr/lib/systemd/systemd-sysctl", "/lib/systemd/systemd-sysctl")

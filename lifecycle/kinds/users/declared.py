@@ -2,29 +2,29 @@
 
 from dataclasses import replace
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.groups.kind import AccountName, group_resource
 from lifecycle.kinds.ssh_keys.kind import keys_resource
 from lifecycle.kinds.ssh_keys.public_keys import keys_in_file
 from lifecycle.kinds.users.model import UserEntry
 from lifecycle.sdk.document import Document, Resource
+from lifecycle.sdk.kind import BuildInputs, Declaration, Settings
 from lifecycle.site.diagnostics import ProblemError
 
 
-def _keys(name: str, settings: Settings, around: Surroundings) -> Document:
+def _keys(name: str, settings: Settings, inputs: BuildInputs) -> Document:
     if not settings.keys() & {"keys", "key_files"}:
         if settings.get("exclusive"):
             raise ProblemError("`exclusive` would remove every key", "List the keys, or write `keys: []` to mean it.")
         return {}
     lines = list(settings.get("keys", ()))
     for file in settings.get("key_files", ()):
-        lines += keys_in_file(file, around.references.read_file(file))
+        lines += keys_in_file(file, inputs.references.read_file(file))
     account = {each: settings[each] for each in ("uid", "home") if each in settings}
     resource = keys_resource(name, lines, exclusive=settings.get("exclusive", False), account=account)
     return {("ssh_keys", name): replace(resource, follows=frozenset({"users"} if "home" in settings else ()))}
 
 
-def _declared_user(name: str, settings: Settings, around: Surroundings) -> Document:
+def _declared_user(name: str, settings: Settings, inputs: BuildInputs) -> Document:
     claims = (f"user:{name}",)
     if settings.get("state") == "absent":
         return {("users", name): Resource(None, claims=claims)}
@@ -39,7 +39,7 @@ def _declared_user(name: str, settings: Settings, around: Surroundings) -> Docum
                 f"Give the number under `groups`, beside `users`: {{{fields['group']}: {settings['gid']}}}.",
             )
         document["groups", name] = group_resource(name, settings["gid"])
-    return document | {("users", name): Resource(fields, claims=claims)} | _keys(name, settings, around)
+    return document | {("users", name): Resource(fields, claims=claims)} | _keys(name, settings, inputs)
 
 
-DECLARABLE = Declarable("users", AccountName, UserEntry, _declared_user)
+DECLARATION = Declaration(AccountName, UserEntry, _declared_user)

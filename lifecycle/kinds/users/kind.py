@@ -6,9 +6,10 @@ from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
-from lifecycle.kinds.kind import Footprint, Kind, Reading, Taken
+from lifecycle.kinds.users.declared import DECLARATION
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
 
 _WRITER = ("groups/probe.py", "users/probe.py", "users/write_agent.py")
 _TABLES = tuple(f"/etc/{name}" for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
@@ -23,22 +24,23 @@ def _is_undoing(resource: Resource) -> bool:
 
 class Users(Kind):
     name = "users"
+    declaration = DECLARATION
     # There before the files that they own, and gone after their services and keys.
-    phases: ClassVar = {27: "present.yaml", 57: "absent.yaml"}
-    is_by_account = True
+    task_files: ClassVar = {27: "present.yaml", 57: "absent.yaml"}
+    keys_are_accounts = True
 
-    def footprint(self, work: Document) -> Footprint:
-        return Footprint(files=_TABLES if self.mine(work) else ())
+    def revert_scope(self, work: Document) -> RevertScope:
+        return RevertScope(files=_TABLES if self.resources_in(work) else ())
 
-    def question(self, wanted: Resource) -> Fields:
+    def snapshot_request(self, wanted: Resource) -> Fields:
         if _is_undoing(wanted):
             return {"is_undoing": True, "home": wanted.payload.get("home"), "found": wanted.payload.get("found", [])}
         asked = {name: value for name, value in (wanted.fields or {}).items() if name != "password"}
         return asked | {"is_present": wanted.fields is not None}
 
-    def question_in_scan(self, wanted: Resource) -> Fields:
+    def scan_request(self, wanted: Resource) -> Fields:
         if _is_undoing(wanted):
-            return self.question(wanted)
+            return self.snapshot_request(wanted)
         return {name: value for name, value in (wanted.fields or {}).items() if name == "group"}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -50,13 +52,13 @@ class Users(Kind):
             return {name: it for name, it in (reading["fields"] | reading["given_since"]).items() if it is not None}
         return {name: reading["fields"][name] for name in (("uid", "home") if wanted.fields is None else wanted.fields)}
 
-    def hidden(self, reading: Reading) -> frozenset[str]:
+    def hidden_fields(self, reading: Reading) -> frozenset[str]:
         return _PASSWORD
 
-    def kept(self, wanted: Resource, reading: Reading) -> str | None:
+    def data_left(self, wanted: Resource, reading: Reading) -> str | None:
         return ", ".join(reading.get("left", ())) or None
 
-    def snapshot(self, wanted: Resource, reading: Reading) -> Taken:
+    def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         refused, notes = _refusal(wanted.fields, reading), tuple(_notes(wanted, reading))
         if reading["fields"] is None:
             made = {
@@ -65,17 +67,17 @@ class Users(Kind):
                 "found": [*[reading["home"]] * (reading["home_owner"] is not None), *reading["spool_files"]],
                 "gets_groups": bool(reading["gets_groups"]),
             }
-            return Taken(Resource(None, made, hidden=_PASSWORD), refused=refused, notes=notes)
+            return ResourceSnapshot(Resource(None, made, hidden=_PASSWORD), refused=refused, notes=notes)
         # The password comes back only with a removed account. Otherwise it is the user's own to change.
         fields = {name: each for name, each in reading["fields"].items() if name != "password" or wanted.fields is None}
         before = Resource(fields, {"to_recreate": reading["to_recreate"]}, hidden=_PASSWORD)
-        return Taken(before, refused=refused, notes=notes)
+        return ResourceSnapshot(before, refused=refused, notes=notes)
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         has_packages = any(kind == "packages" and each.fields for (kind, _), each in work.items())
         present = {address for address, each in work.items() if each.fields is not None}
         refused: dict[Address, str] = {}
-        for name, resource in self.mine(work).items():
+        for name, resource in self.resources_in(work).items():
             reading, shell = readings[self.name, name], (resource.fields or {}).get("shell")
             if why := _in_use(resource, reading, work, readings):
                 refused[self.name, name] = why
@@ -94,7 +96,7 @@ class Users(Kind):
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         implied = {}
-        for name, resource in self.mine(changes).items():
+        for name, resource in self.resources_in(changes).items():
             snapshot = before.get((self.name, name))
             if (
                 resource.fields is not None
@@ -121,7 +123,7 @@ class Users(Kind):
 
     def variables(self, work: Document) -> dict[str, Any]:
         by_state: dict[str, list[dict[str, Any]]] = {}
-        for name, resource in self.mine(work).items():
+        for name, resource in self.resources_in(work).items():
             state = "absent" if resource.fields is None else "present"
             by_state.setdefault(state, []).append({"name": name, "fields": resource.fields} | resource.payload)
         return {state: writer_variables("converge_user", _WRITER, users) for state, users in by_state.items()}

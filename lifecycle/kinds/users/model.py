@@ -3,8 +3,8 @@
 from typing import Annotated, Any, Literal
 
 from lifecycle.kinds.groups.kind import AccountName, AccountNumber
-from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.ssh_keys.public_keys import PublicKey
+from lifecycle.sdk.kind import Entry
 from lifecycle.site.fields import Line, OneOrMany, matching
 
 _Path = Annotated[str, matching(r"(/(?!\.\.?(/|$))[\w.+@-]+)+", "a plain, absolute path", "Write it like /bin/bash.")]

@@ -16,8 +16,8 @@ from lifecycle.kinds.groups.probe import (
     default_home,
     useradd_default,
 )
-from lifecycle.kinds.probe import Readings, one_by_one, text_of
 from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, read_ssh_keys
+from lifecycle.sdk.probe import Readings, one_by_one, text_of
 
 _NO_PASSWORD = ("", "*", "!", "!!", "!*")
 _SPOOL_FOLDERS = ("/var/mail/", "/var/spool/cron/crontabs/", "/var/spool/cron/")

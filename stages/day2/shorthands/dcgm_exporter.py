@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, IPvAnyAddress, model_validator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.files.kind import file_resource
-from lifecycle.kinds.kind import Entry
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.services.kind import UnitName, service_resource
 from lifecycle.sdk.document import Document
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, Line, matching
 
@@ -83,7 +82,7 @@ def _counters_in_file(name: str, content: bytes) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _declared_exporter(unit: str, settings: Settings, around: Surroundings) -> Document:
+def _declared_exporter(unit: str, settings: Settings, inputs: BuildInputs) -> Document:
     entry = ExporterEntry.model_construct(**{name: each for name, each in settings.items() if name != "counters"})
     host = "" if entry.address is None else f"[{entry.address}]" if entry.address.version == 6 else entry.address
     if "%" in str(host):
@@ -96,7 +95,7 @@ def _declared_exporter(unit: str, settings: Settings, around: Surroundings) -> D
         path = f"/etc/dcgm-exporter/lifecycle-{unit}.csv"
         command.append(f"--collectors={path}")
         if isinstance(counters, str):
-            files[path] = _counters_in_file(counters, around.references.read_file(counters))
+            files[path] = _counters_in_file(counters, inputs.references.read_file(counters))
         else:
             files[path] = "".join(f"{field}, {metric_type}, {field}\n" for field, metric_type in counters.items())
     files[f"/etc/systemd/system/{unit}.service"] = _UNIT.format(command=" ".join(command))
@@ -105,4 +104,4 @@ def _declared_exporter(unit: str, settings: Settings, around: Surroundings) -> D
     } | {("services", unit): service_resource(unit)}
 
 
-DECLARABLE = Declarable("dcgm_exporter", UnitName, ExporterEntry, _declared_exporter)
+DECLARATION = Declaration(UnitName, ExporterEntry, _declared_exporter)

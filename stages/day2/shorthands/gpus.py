@@ -5,7 +5,6 @@ import json
 from collections import Counter
 from typing import Annotated
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
 from lifecycle.kinds.gpus.gres_agent import GRES_OF, gres_type_of
 from lifecycle.kinds.gpus.kind import NAME, gres_resource, setting_resource
 from lifecycle.kinds.gpus.model import GpuEntry, wishes_in
@@ -15,6 +14,7 @@ from lifecycle.kinds.gpus.wording import describe_wish, describe_wishes
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode
 from lifecycle.sdk.document import Document
+from lifecycle.sdk.kind import BuildInputs, Declaration, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 from lifecycle.site.site import Site
@@ -27,8 +27,8 @@ SettingName = Annotated[
 ]
 
 
-def _build(setting: str, settings: Settings, around: Surroundings) -> Document:
-    site, node, value = around.site, around.node, settings.get("value")
+def _build(setting: str, settings: Settings, inputs: BuildInputs) -> Document:
+    site, node, value = inputs.site, inputs.node, settings.get("value")
     if setting != "mig" or node is None:
         wishes = wishes_in(setting, value)
         return {(NAME, setting): setting_resource(setting, wishes, wishes)}
@@ -85,4 +85,4 @@ def _may_be_a_layout(settings: Settings) -> bool:
     return any(word in text for word in ("g.", "off", "false", "no", "disabled"))
 
 
-DECLARABLE = Declarable(NAME, SettingName, GpuEntry, _build, is_per_node=_may_be_a_layout)
+DECLARATION = Declaration(SettingName, GpuEntry, _build, is_per_node=_may_be_a_layout)

@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.files.kind import file_resource
-from lifecycle.kinds.kind import Entry
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.services.kind import UnitName
 from lifecycle.sdk.document import MAY_LOCK_OUT, Document
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
 
@@ -83,7 +82,7 @@ def _for_systemd(item: str, value: str) -> str:
     return "infinity" if value == _UNLIMITED else str(int(value) * _FACTORS[item])
 
 
-def _declared_limit(name: str, settings: Settings, _: Surroundings) -> Document:
+def _declared_limit(name: str, settings: Settings, _: BuildInputs) -> Document:
     domain, _slash, item = name.rpartition("/")
     values = {side: _checked(item, settings[side]) for side in _SIDES if side in settings}
     has_both = len(values) == len(_SIDES)
@@ -106,4 +105,4 @@ def _declared_limit(name: str, settings: Settings, _: Surroundings) -> Document:
     return document
 
 
-DECLARABLE = Declarable("limits", Annotated[str, AfterValidator(_limit_name)], LimitEntry, _declared_limit)
+DECLARATION = Declaration(Annotated[str, AfterValidator(_limit_name)], LimitEntry, _declared_limit)

@@ -4,12 +4,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from lifecycle.kinds.declaring import Declarable, Settings, Surroundings
-from lifecycle.kinds.kind import Entry
 from lifecycle.kinds.nics.kind import nic_resource
 from lifecycle.kinds.nics.probe import dscp_map_text
 from lifecycle.names import expand
 from lifecycle.sdk.document import Document, Fields
+from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 from lifecycle.stages.fabric.model import FabricFile, Roce
@@ -68,8 +67,8 @@ def _settings(roce: Roce, rdma_marking: bool) -> Fields:
     return qos | markings if rdma_marking else qos
 
 
-def _declared_nics(key: str, settings: Settings, around: Surroundings) -> Document:
-    site = around.site
+def _declared_nics(key: str, settings: Settings, inputs: BuildInputs) -> Document:
+    site = inputs.site
     fabric: FabricFile | None = site.configs.get("fabric")
     if fabric is None and "fabric" in site.sources:
         return {}  # Its own errors are reported.
@@ -92,4 +91,4 @@ def _declared_nics(key: str, settings: Settings, around: Surroundings) -> Docume
     }
 
 
-DECLARABLE = Declarable("nics", NicNames, NicEntry, _declared_nics)
+DECLARATION = Declaration(NicNames, NicEntry, _declared_nics)

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Dict, Iterable, List, Optional
 
-from lifecycle.kinds.probe import machine
+from lifecycle.sdk.probe import machine
 from lifecycle.stages.fabric.frr.acl_agent import TABLE_PREFIX, acl_fields, replacing_tables
 from lifecycle.stages.fabric.frr.config_agent import (
     BGP,

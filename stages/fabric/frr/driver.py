@@ -20,7 +20,7 @@ from lifecycle.stages.fabric.frr.readings import as_change, listing_of, observat
 from lifecycle.stages.fabric.vendor_config.secrets import masked_commands
 
 _AGENT = [Path(__file__).with_name(f"{name}.py") for name in ("config_agent", "acl_agent", "removals_agent", "agent")]
-_PROBE = PACKAGE_DIR / "kinds" / "probe.py"
+_PROBE = PACKAGE_DIR / "sdk" / "probe.py"
 _AGENT_TIMEOUT = 180
 
 

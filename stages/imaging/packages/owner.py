@@ -159,7 +159,7 @@ def _order(document: Document) -> dict[str, Any]:
     return order | {
         "pins_kernel": KERNEL_PINS in fields,
         "to_load": fields.get("loaded driver"),
-        "packages": {key: PACKAGES.question(each) for key, each in PACKAGES.mine(document).items()},
+        "packages": {key: PACKAGES.snapshot_request(each) for key, each in PACKAGES.resources_in(document).items()},
     }
 
 
@@ -170,7 +170,7 @@ def _drained(work: Work) -> Work:
 def _observation(status: Status, wanted: Document) -> Observation:
     readings = {(PACKAGES.name, key): each for key, each in status["packages"].items()}
     state = {address: PACKAGES.observed(wanted[address], each) for address, each in readings.items()}
-    kept = {address: what for address, each in readings.items() if (what := PACKAGES.kept(wanted[address], each))}
+    kept = {address: what for address, each in readings.items() if (what := PACKAGES.data_left(wanted[address], each))}
     damaged = {address for address, each in readings.items() if PACKAGES.is_damaged(each)}
     if STACK in wanted:
         state[STACK] = _seen(status, wanted[STACK])

@@ -15,7 +15,7 @@ from lifecycle.kinds.packages.managers_agent import (
     Installed,
 )
 from lifecycle.kinds.packages.saving_agent import PackageStore
-from lifecycle.kinds.probe import text_of
+from lifecycle.sdk.probe import text_of
 from lifecycle.stages.imaging.packages.stack_agent import FOLDER
 
 Move = Dict[str, List[Build]]

@@ -16,8 +16,8 @@ from lifecycle.kinds.packages.managers_agent import (
     packages_of_node,
 )
 from lifecycle.kinds.packages.probe import package_reading
-from lifecycle.kinds.probe import UnreadableError, machine, output_of, text_of
 from lifecycle.owners.next_kernel_agent import why_no_driver_after_reboot
+from lifecycle.sdk.probe import UnreadableError, machine, output_of, text_of
 from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
 from lifecycle.stages.imaging.packages.shelf_agent import Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (

@@ -25,8 +25,8 @@ from lifecycle.kinds.packages.managers_agent import (
 )
 from lifecycle.kinds.packages.records_agent import note_staying
 from lifecycle.kinds.packages.solving_agent import is_met
-from lifecycle.kinds.probe import UnreadableError, text_of
 from lifecycle.owners.next_kernel_agent import why_no_driver_after_reboot
+from lifecycle.sdk.probe import UnreadableError, text_of
 from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
 from lifecycle.stages.imaging.packages.shelf_agent import Move, Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (

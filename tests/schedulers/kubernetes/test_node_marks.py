@@ -2,20 +2,20 @@
 
 import pytest
 
-from lifecycle.kinds.kind import KEPT_ON
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
 from lifecycle.sdk.document import Resource
+from lifecycle.sdk.kind import DELEGATE_TO
 
 
 @pytest.mark.soak
 def test_the_way_back_of_a_new_node_shows_what_a_person_has_set_and_not_what_a_controller_has(kubernetes, monkeypatch):
     monkeypatch.setattr(probe, "control_plane_state", lambda: "present")
     monkeypatch.setattr(probe, "output_of", lambda argv: kubernetes.kubectl(*argv[2:]))
-    way_back = Resource(None, {KEPT_ON: "head"})
+    way_back = Resource(None, {DELEGATE_TO: "head"})
 
     def observed():
-        readings = probe.read_kubernetes({"node/marked": KIND.question_in_scan(way_back)}, False)
+        readings = probe.read_kubernetes({"node/marked": KIND.scan_request(way_back)}, False)
         return KIND.observed(way_back, readings["node/marked"])
 
     # With a label, as a kubelet makes it. The server tracks no managers for an object that began with no fields.

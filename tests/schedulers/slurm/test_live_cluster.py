@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.access.programs import answer_in, with_request
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF

@@ -1,6 +1,6 @@
 """What each node of the Kubernetes cluster gets."""
 
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.kubernetes import kind
 from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
 from lifecycle.kinds.packages.kind import package_resource

@@ -8,12 +8,12 @@ from typing import Any
 
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.errors import TargetError
-from lifecycle.kinds.kind import Reading
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
+from lifecycle.kinds.probe_program import probe_program
 from lifecycle.names import fold
-from lifecycle.owners.probing import probe_program
 from lifecycle.sdk.document import Observation, Snapshot, Work
+from lifecycle.sdk.kind import Reading
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.bootstrap.clusters import built_kubernetes, kubernetes_nodes
 from lifecycle.stages.bootstrap.owner import BootstrapOwner

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import gres_type_of
 from lifecycle.kinds.gpus.models import models_like, offers_of
 from lifecycle.kinds.packages.kind import package_resource

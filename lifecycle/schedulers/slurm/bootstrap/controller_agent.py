@@ -3,9 +3,9 @@
 import os
 from typing import Any, Dict
 
-from lifecycle.kinds.probe import UnreadableError, output_of, text_of
 from lifecycle.schedulers.slurm.bootstrap.includes_agent import as_one_file, with_includes
 from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_records, table
+from lifecycle.sdk.probe import UnreadableError, output_of, text_of
 
 _ON_A_NODE = "RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.schedulers.slurm.bootstrap import accounting, files, health, memory
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from lifecycle.access.programs import read_program
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.schedulers.slurm.bootstrap import health_agent
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, HealthCheck
 from lifecycle.sdk.document import Document

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from lifecycle.access.programs import lean_program
 from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.kinds import probe
-from lifecycle.kinds.files.kind import file_resource
+from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, gres_counts, slurm_conf_with
 from lifecycle.names import brief, expand_list, fold
 from lifecycle.schedulers.slurm.bootstrap import controller_agent
@@ -24,6 +23,7 @@ from lifecycle.schedulers.slurm.bootstrap.parsing import (
     text_in,
     values_in,
 )
+from lifecycle.sdk import probe
 from lifecycle.sdk.document import Address, Document, Work
 from lifecycle.stages.bootstrap.documents import HEADER
 

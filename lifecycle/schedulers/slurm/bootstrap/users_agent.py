@@ -4,8 +4,8 @@ import pwd
 import re
 from typing import Any, Dict, List
 
-from lifecycle.kinds.probe import text_of
 from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_config
+from lifecycle.sdk.probe import text_of
 
 _NO_LOGIN = ("nologin", "false", "sync")
 _LOCAL_SOURCES = ("files", "compat", "systemd", "altfiles", "cache", "db")

@@ -2,7 +2,6 @@
 
 from typing import Any, Dict, List
 
-from lifecycle.kinds.probe import machine
 from lifecycle.schedulers.slurm.commands_agent import SlurmError
 from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     put_account,
@@ -24,6 +23,7 @@ from lifecycle.schedulers.slurm.scheduling.partitions_agent import (
     save_partitions,
 )
 from lifecycle.schedulers.slurm.scheduling.reservations_agent import put_reservation, read_reservations, time_now
+from lifecycle.sdk.probe import machine
 
 
 def _read(file: str, parts: List[str]) -> Dict[str, Any]:

@@ -1,4 +1,16 @@
-"""Runs on the node, joined with the kinds' fragments. It only reads. Standard library, Python 3.6 and up."""
+"""The probe: the read-only program that reads a node, and the helpers for a kind's fragment of it.
+
+A kind's probe.py defines `read_<name>(keys, snapshot)`. `keys` maps the key of each resource to its
+`Kind.scan_request`, or to its `Kind.snapshot_request` if `snapshot` is true. The function returns a reading for each
+key: a mapping of JSON data. Use `one_by_one` for that. If a resource cannot be read, raise `UnreadableError` or
+`OSError`. The resource is then reported as unknown. Never return it as absent in that case.
+
+The fragment is sent as text, and runs as root with the node's own Python, which may be 3.6. So it must not print or
+change anything, and it can import only:
+
+- the standard library
+- this module and the kind's other `probe_files`, as `from MODULE import NAME` at the top level, without `as`
+"""
 
 import _socket  # `socket` takes 7 ms to import.
 import fcntl
@@ -133,6 +145,26 @@ def mac_addresses() -> List[str]:
         asker.close()
     ports = [mac for device, mac in found.items() if os.path.exists(device) and not os.path.exists(device + "/physfn")]
     return sorted(set(ports)) or list(found.values())[:1]
+
+
+def isolated_function(source: str, name: str) -> Callable[..., Any]:
+    """Returns the function `name` of a fragment that runs in a namespace of its own.
+
+    Any error in the fragment is raised as UnreadableError, so that the resources of other kinds can still be read.
+    """
+    scope: Dict[str, Any] = {"__name__": "fragment"}
+
+    def call(*arguments: Any) -> Any:
+        try:
+            if name not in scope:
+                exec(source, scope)
+            return scope[name](*arguments)
+        except Exception as error:
+            is_expected = isinstance(error, (OSError, scope.get("UnreadableError", OSError)))
+            cause = str(error) if is_expected else f"{name} failed with {type(error).__name__}: {error}"
+            raise UnreadableError(cause) from None
+
+    return call
 
 
 def answer_listings(stamps: Dict[str, Any]) -> Dict[str, Any]:

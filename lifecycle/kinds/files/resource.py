@@ -1,0 +1,54 @@
+"""Builds the resource for a file. Stages and other kinds use it too."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+
+from lifecycle.kinds.files.probe import LARGEST_FILE
+from lifecycle.kinds.files.well_known import with_implied_triggers
+from lifecycle.sdk.document import Disruption, Resource
+from lifecycle.site.diagnostics import ProblemError
+
+_NOTHING: frozenset[str] = frozenset()
+_CONTENT = frozenset({"content"})
+
+
+def file_resource(
+    path: str,
+    content: bytes | None = None,
+    *,
+    link: str | None = None,
+    absent: bool = False,
+    mode: str | None = None,
+    owner: str | None = None,
+    group: str | None = None,
+    secret: bool = False,
+    restart: Sequence[str] = (),
+    reload: Sequence[str] = (),
+    also: Sequence[tuple[str, str]] = (),
+) -> Resource:
+    """What is None is not managed: an existing file keeps it. `also` has further triggers."""
+    if content is not None and len(content) > LARGEST_FILE:
+        raise ProblemError(f"the content of {path} is over {LARGEST_FILE >> 20} MiB", "Ship it in a package or image.")
+    mode = None if link else mode or ("0600" if secret else None)
+    given = {
+        "type": "symlink" if link else "file",
+        "link": link,
+        "content": None if content is None else f"sha256:{hashlib.sha256(content).hexdigest()}",
+        "mode": mode,
+        "owner": owner,
+        "group": group,
+    }
+    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload), *also]
+    return Resource(
+        fields=None if absent else {name: value for name, value in given.items() if value is not None},
+        payload={} if content is None else {"content": base64.b64encode(content).decode()},
+        triggers=with_implied_triggers(path, triggers),
+        hidden=_CONTENT if secret or (mode and not is_world_readable(mode)) else _NOTHING,
+        disruption=Disruption.RESTART if restart else Disruption.HARMLESS,
+        claims=(f"file:{path}",),
+    )
+
+
+def is_world_readable(mode: str) -> bool:
+    return bool(int(mode, 8) & 0o004)
