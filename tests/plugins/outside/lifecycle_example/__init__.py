@@ -1,0 +1,1 @@
+"""An example of a package that extends lifecycle. It imports only `lifecycle.sdk` and pydantic."""

@@ -1,0 +1,148 @@
+"""A package that is installed elsewhere extends the real command, through its entry points alone."""
+
+import ast
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests.commands import SiteFolder
+from tests.hosts import Site, network  # noqa: F401
+from tests.plugins.installing import OUTSIDE, PACKAGE, install_example
+
+OLD, MIDDLE, NEW = (f"/opt/toolkit-{version}" for version in (1, 2, 3))
+ADDRESS = ("alternatives", "toolkit")
+
+
+def choosing(path):
+    return f"all: {{alternatives: {{toolkit: {path}}}, files: {{/etc/motd: {{content: hello}}}}}}"
+
+
+def words_of(ran):
+    return " ".join(ran.text.split())
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture
+def packages(tmp_path):
+    return tmp_path / "packages"
+
+
+@pytest.fixture
+def kind_folder(packages):
+    return packages / PACKAGE / "alternatives"
+
+
+@pytest.fixture
+def offline_site(tmp_path, packages):
+    return SiteFolder(tmp_path / "site", **install_example(packages)).write(site="name: pod1\nnodes: {gpu01: {}}")
+
+
+@pytest.fixture
+def node(network):  # noqa: F811
+    host = network.host()
+    for priority, path in enumerate((OLD, MIDDLE, NEW)):
+        host.sh(f"mkdir {path}; update-alternatives --install /opt/toolkit toolkit {path} {priority}")
+    return host
+
+
+@pytest.fixture
+def site(network, node, tmp_path, packages):  # noqa: F811
+    return Site(network, tmp_path, **install_example(packages)).manage(gpu01=node)
+
+
+def choice_on(node):
+    return tuple(node.sh("update-alternatives --get-selections | grep '^toolkit '").split()[1:])
+
+
+def test_the_package_imports_nothing_of_ours_but_the_sdk():
+    imported = set()
+    for path in (OUTSIDE / PACKAGE).rglob("*.py"):
+        for statement in ast.walk(ast.parse(path.read_text())):
+            if isinstance(statement, ast.Import):
+                imported.update(alias.name for alias in statement.names)
+            elif isinstance(statement, ast.ImportFrom):
+                imported.add(statement.module)
+    libraries = {".".join(name.split(".")[:2]) if name.startswith("lifecycle.") else name for name in imported}
+    top_levels = {name if name == "lifecycle.sdk" else name.partition(".")[0] for name in libraries}
+    # Only its Ansible module imports Ansible.
+    assert top_levels - sys.stdlib_module_names - {PACKAGE, "pydantic", "ansible"} == {"lifecycle.sdk"}
+
+
+def test_its_kind_is_a_key_of_day2_yaml_only_where_it_is_installed(offline_site):
+    offline_site.write(day2=choosing(OLD), drift="repair: {kinds: [alternatives]}").run("validate", code=0)
+    assert "alternatives" in offline_site.run("schema", "day2", code=0).json["$defs"]["Section"]["properties"]
+    assert "alternatives" in SiteFolder(offline_site.root).run("validate", code=1).text
+    said = words_of(offline_site.write(day2=choosing("toolkit-1")).run("validate", code=1))
+    assert "day2.yaml:1" in said
+    assert "alternatives > toolkit > path: this is not an absolute path" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("KIND = Alternatives()", "KIND = 1 / 0", "from the package lifecycle-example, cannot be loaded"),
+        ('35: "tasks.yaml"', '35: "lost.yaml"', "lost.yaml is missing"),
+    ],
+)
+def test_a_broken_kind_is_named(offline_site, kind_folder, old, new, message):
+    edit(kind_folder / "kind.py", old, new)
+    said = words_of(offline_site.run("validate", code=1))
+    assert "the plug-in alternatives in lifecycle.kinds" in said
+    assert message in said
+
+
+@pytest.mark.sshd
+def test_its_kind_gets_plan_apply_drift_rollback_and_removal(site, node, packages, tmp_path):
+    refusal = words_of(site.write(day2=choosing("/opt/other")).run("apply", "--yes", code=1))
+    assert f"/opt/other is not one of the choices: {OLD}, {MIDDLE}, {NEW}" in refusal
+
+    site.write(day2=choosing(OLD)).run("apply", "--yes", code=0)
+    assert choice_on(node) == ("manual", OLD)
+    assert site.run("apply", "--yes", "--json", code=0).json["run"] is None
+
+    planned = site.write(day2=choosing(MIDDLE)).run("plan", "--json", code=2)
+    assert planned.differences() == [("day2", "gpu01", (*ADDRESS, "path"), "pending")]
+    assert choice_on(node) == ("manual", OLD)
+    site.run("apply", "--yes", code=0)
+    assert choice_on(node) == ("manual", MIDDLE)
+    node.sh(f"update-alternatives --set toolkit {NEW}")
+    assert site.run("drift", "--json", code=2).differences() == [("day2", "gpu01", (*ADDRESS, "path"), "drift")]
+    node.sh(f"update-alternatives --set toolkit {MIDDLE}")
+
+    shutil.move(packages, tmp_path / "uninstalled")
+    missing = "the kind alternatives, and no installed package provides that kind"
+    assert missing in words_of(site.write(day2="all: {}").run("plan", code=1))
+    assert missing in words_of(site.run("rollback", "--yes", code=1))
+    shutil.move(tmp_path / "uninstalled", packages)
+
+    site.run("rollback", "--yes", code=0)
+    assert choice_on(node) == ("manual", OLD)
+    site.run("apply", "--yes", code=0)
+    assert choice_on(node) == ("auto", NEW)
+
+    shutil.rmtree(packages)
+    site.run("drift", code=0)
+
+
+@pytest.mark.sshd
+def test_a_kind_that_is_not_idempotent_fails_the_proof_and_is_rolled_back(site, node, kind_folder):
+    edit(kind_folder / "library/example_alternatives.py", "changed=bool(changed)", "changed=True")
+    said = words_of(site.write(day2=choosing(OLD)).run("apply", "--yes", code=3))
+    assert "idempotent" in said
+    assert choice_on(node) == ("auto", NEW)
+
+
+@pytest.mark.sshd
+def test_its_probe_fragment_cannot_disturb_those_of_other_kinds(site, kind_folder):
+    with (kind_folder / "probe.py").open("a") as probe:
+        probe.write("\nread_files = None\n\ndef _read(name):\n    return {}[name]\n")
+    ran = site.write(day2=choosing(OLD)).run("drift", "--json")
+    assert ran.statuses("day2") == {"gpu01": "unknown"}
+    assert "alternatives toolkit: read_alternatives failed with KeyError" in json.dumps(ran.json)
+    assert ran.differences() == [("day2", "gpu01", ("files", "/etc/motd", "content"), "drift")]
