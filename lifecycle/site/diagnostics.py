@@ -1,19 +1,20 @@
-"""Errors in a site's files, as values that carry their place."""
+"""Errors in a site's files, each with its file, its line and a suggestion."""
 
-import bisect
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lifecycle.errors import LifecycleError
+from lifecycle.site.typos import correct_typo
 
-_MOST_COMPARED = 200
-_LONGEST_SHOWN = 200
+_MAX_KEY_LENGTH = 200
+_MAX_CHOICES_SHOWN = 12
 
 
 @dataclass(frozen=True, order=True)
 class Place:
+    """A line in one of the site's files."""
+
     file: str
     line: int = 1
 
@@ -23,6 +24,8 @@ class Place:
 
 @dataclass(frozen=True, order=True)
 class Diagnostic:
+    """An error or warning: where it is, what is wrong, and how to fix it."""
+
     place: Place
     cause: str
     suggestion: str
@@ -35,13 +38,15 @@ class Diagnostic:
 
 
 class SiteError(LifecycleError):
+    """The site is not valid. It carries every error that was found."""
+
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = sorted(set(diagnostics))
         super().__init__("\n".join(map(str, self.diagnostics)))
 
 
 class ProblemError(ValueError):
-    """Raised by validators and helpers that know the cause and the remedy, but not the place."""
+    """A value is not valid. The caller, which knows the file and line, turns it into a Diagnostic."""
 
     def __init__(self, cause: str, suggestion: str) -> None:
         super().__init__(cause)
@@ -50,28 +55,20 @@ class ProblemError(ValueError):
 
 
 class UnknownNameError(ProblemError):
-    """A name that the site does not have. Unlike other values, it is quoted."""
+    """The site has no such name. The message quotes it, while other values are hidden as possible secrets."""
 
 
 def shown_key(key: str) -> str:
-    """A key, less any value that ran into it for want of a space, as in `password:hunter2`."""
-    cut = None if key.startswith("/") else re.search(r"[:=](?![^\[]*\])", key[:_LONGEST_SHOWN])
-    length = cut.end() if cut else _LONGEST_SHOWN
+    """Returns a key for use in a message. A value that lacks its space, as in `password:hunter2`, is cut off."""
+    cut = None if key.startswith("/") else re.search(r"[:=](?![^\[]*\])", key[:_MAX_KEY_LENGTH])
+    length = cut.end() if cut else _MAX_KEY_LENGTH
     return key if len(key) <= length else f"{key[:length]}..."
 
 
-def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
-    by_folded, word = {choice.lower(): choice for choice in choices}, word.lower()
-    known = sorted(by_folded)
-    # Comparing is slow, so among thousands of nodes only the neighbours in the alphabet are tried.
-    start = max(0, min(bisect.bisect(known, word) - _MOST_COMPARED // 2, len(known) - _MOST_COMPARED))
-    close = difflib.get_close_matches(word[:_LONGEST_SHOWN], known[start : start + _MOST_COMPARED], 1, likeness)
-    return by_folded[close[0]] if close else None
-
-
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """Returns the advice for an unknown name: the choice of which it is a typo, or else a list of the choices."""
     known = sorted(choices)
-    if close := closest(word, known):
-        return f"Did you mean {close!r}?"
-    shown = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+    if intended := correct_typo(word, known):
+        return f"Did you mean {intended!r}?"
+    shown = ", ".join(known[:_MAX_CHOICES_SHOWN]) + (", ..." if len(known) > _MAX_CHOICES_SHOWN else "")
     return f"Use one of: {shown}." if known else "Remove it."

@@ -12,7 +12,7 @@ from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, O
 from lifecycle.site.node_fields import Selector
 from lifecycle.site.rollout import Size
 from lifecycle.site.schedules import AnySchedule, Schedule
-from lifecycle.site.site import Site
+from lifecycle.site.selectors import DeviceSet
 from lifecycle.site.windows import Zone
 
 DRIFT = "drift"
@@ -24,7 +24,7 @@ _LONGEST = 36_500 * _DAY
 
 
 def _targets(selector: str, info: ValidationInfo) -> str:
-    if isinstance(info.context, Site):
+    if isinstance(info.context, DeviceSet):
         info.context.select_devices(selector)
     return selector
 

@@ -1,38 +1,39 @@
-"""Tells which later checks can be believed in a file that has errors."""
+"""Keeps one mistake in a file from being reported as several errors."""
 
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from pydantic import BaseModel, RootModel
 
 from lifecycle.site.diagnostics import Diagnostic
-from lifecycle.site.yaml_source import Source
+from lifecycle.site.yaml_source import KeyPath, Source
 
-# In a file that is keyed by selector: selector, kind, name.
+# In a file that is keyed by selector, an entry's path is: selector, kind, name.
 _ENTRY_DEPTH = 3
 
 
 def can_be_checked(config: BaseModel, source: Source) -> bool:
-    """Whether the stage's own checks still hold without what was left out."""
+    """Returns whether a stage's own checks are still reliable without the invalid parts of its file."""
     if isinstance(config, RootModel):
         return True
     patterns = getattr(config, "dispensable", ())
-    return all(any(fnmatchcase("/".join(map(str, path)), each) for each in patterns) for path in source.left_out)
+    paths = ("/".join(map(str, path)) for path in source.left_out)
+    return all(any(fnmatchcase(path, pattern) for pattern in patterns) for path in paths)
 
 
-def without_follow_ons(config: BaseModel, source: Source, found: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Drops what is said of a name that another section, which was left out, may have set right."""
+def without_follow_ons(config: BaseModel, source: Source, errors: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Drops the errors in entries that an invalid section might have overridden or completed."""
     if not source.left_out or not isinstance(config, RootModel):
-        return list(found)
-    names = {
-        str(path[-1])
-        for path in source.lines
-        if len(path) == _ENTRY_DEPTH and any(path[:length] in source.left_out for length in range(_ENTRY_DEPTH))
-    } | {str(path[_ENTRY_DEPTH - 1]) for path in source.left_out if len(path) >= _ENTRY_DEPTH}
-    causes = {source.place(*path) for path in source.left_out if len(path) == 1}
-    return [each for each in found if each.place in causes or names.isdisjoint(_words(each.cause))]
+        return list(errors)
+    lost_entries = [path for path in (*source.lines, *source.left_out) if _is_lost_entry(path, source)]
+    names = {path[2] for path in lost_entries}
+    if any(path[1] == "vars" for path in lost_entries):
+        names |= {path[2] for path in source.lines if path[_ENTRY_DEPTH:] == ("template",)}
+    affected = {source.place(*path) for path in source.lines if len(path) >= _ENTRY_DEPTH and path[2] in names}
+    invalid_selectors = {source.place(*path) for path in source.left_out if len(path) == 1}
+    return [error for error in errors if error.place in invalid_selectors or error.place not in affected]
 
 
-def _words(cause: str) -> list[str]:
-    return [cause.partition(": ")[0], *cause.split(" > "), *re.findall(r"'([^']*)'", cause)]
+def _is_lost_entry(path: KeyPath, source: Source) -> bool:
+    """Returns whether `path` is in an entry, and was left out with it or with one of its parents."""
+    return len(path) >= _ENTRY_DEPTH and any(path[:length] in source.left_out for length in range(len(path) + 1))

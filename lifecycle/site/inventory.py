@@ -1,26 +1,29 @@
 """Matches the files in inventory/ with those that the site and its stages read."""
 
+import difflib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lifecycle.site.diagnostics import Diagnostic, Place, closest, suggest
+from lifecycle.site.diagnostics import Diagnostic, Place, suggest
 
 INVENTORY = "inventory"
 DESIGN = "design"
-"""Only the review reads it, so that nothing in it can hold up a change."""
+"""Only `review` reads design.yaml, so that an error in it cannot block a change."""
 _YAML = ("yaml", "yml")
 _MISTAKEN_ENDINGS = ("", "txt", "yaml.txt", "yml.txt", "yaml.yaml", "yml.yaml", "yam", "yal", "ymal", "yalm", "json")
 
 
 @dataclass
-class Inventory:
+class InventoryFiles:
+    """Which of the expected files were found, and what is wrong with their names."""
+
     files: dict[str, str] = field(default_factory=dict)
-    """Paths within the site, by the name that was asked for."""
+    """The path in the site for each expected name."""
     errors: list[Diagnostic] = field(default_factory=list)
     misnamed: dict[str, list[Diagnostic]] = field(default_factory=dict)
-    """Those of the errors that are about one file, by the name that was asked for."""
+    """The errors that concern one file, by its expected name."""
     unread: list[Diagnostic] = field(default_factory=list)
 
     def report(self, wanted: str, error: Diagnostic) -> None:
@@ -28,8 +31,9 @@ class Inventory:
         self.misnamed.setdefault(wanted, []).append(error)
 
 
-def find_files(root: Path, wanted: Collection[str]) -> Inventory:
-    found = Inventory()
+def find_files(root: Path, wanted: Collection[str]) -> InventoryFiles:
+    """Finds the `wanted` files, in any letter case and also as .yml."""
+    found = InventoryFiles()
     by_stem = {name.rpartition(".")[0]: name for name in wanted}
     others = []
     for path in _listing(root, found):
@@ -44,10 +48,11 @@ def find_files(root: Path, wanted: Collection[str]) -> Inventory:
             found.report(by_stem[stem], Diagnostic(Place(name), f"{first} exists too", advice))
 
     for name, stem, ending in others:
-        absent = [each for each, file in by_stem.items() if file not in found.files]
-        meant = closest(stem, absent, 0.8)
+        absent = [expected for expected, file in by_stem.items() if file not in found.files]
+        # Looser than `correct_typo`, because a file that is skipped by mistake switches its stage off.
+        meant = next(iter(difflib.get_close_matches(stem, absent, n=1, cutoff=0.8)), None)
         if meant and ending in (*_YAML, *_MISTAKEN_ENDINGS) and not os.path.isdir(root / name):
-            # Passing over it would switch its stage off. It is read all the same, for the errors in it.
+            # It is read anyway, so that the errors in it are reported too.
             found.files[by_stem[meant]] = name
             advice = f"Rename it to {by_stem[meant]}, or move it out of {INVENTORY}/."
             found.report(
@@ -62,11 +67,12 @@ def find_files(root: Path, wanted: Collection[str]) -> Inventory:
 
 
 def files_named(root: Path, stem: str) -> list[str]:
-    names = (path.name for path in _listing(root, Inventory()))
+    """Returns the YAML files in inventory/ with this stem, as paths in the site."""
+    names = (path.name for path in _listing(root, InventoryFiles()))
     return [f"{INVENTORY}/{name}" for name in names if name.lower() in (f"{stem}.{ending}" for ending in _YAML)]
 
 
-def _listing(root: Path, found: Inventory) -> list[Path]:
+def _listing(root: Path, found: InventoryFiles) -> list[Path]:
     try:
         return sorted(path for path in (root / INVENTORY).iterdir() if not path.name.startswith("."))
     except (FileNotFoundError, NotADirectoryError):

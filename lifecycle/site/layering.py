@@ -1,16 +1,19 @@
-"""Merges settings that are given by selector: host beats range beats group beats all."""
+"""Merges settings that are given by selector. A host overrides a range, a range a group, and a group `all`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.site import FamilyOf, Site
+from lifecycle.site.selectors import FamilyOf
+from lifecycle.site.site import Site
 from lifecycle.site.yaml_source import KeyPath, Source
 
 
 @dataclass(frozen=True)
 class Setting:
+    """A value, the selector under which it is set, and its path in the file."""
+
     value: Any
     selector: str
     path: KeyPath
@@ -19,7 +22,7 @@ class Setting:
 def selectors_by_node(
     site: Site, source: Source, paths: Mapping[str, KeyPath], family_of: FamilyOf | None = None
 ) -> dict[str, tuple[str, ...]]:
-    """The selectors that match each node. `paths` says where each selector stands in the file."""
+    """Returns the selectors that match each node, and reports invalid ones at their path in `paths`."""
     matches: dict[str, list[str]] = {}
     for selector, path in paths.items():
         try:
@@ -32,7 +35,7 @@ def selectors_by_node(
 
 
 def most_specific(site: Site, source: Source, settings: Iterable[Setting]) -> Setting:
-    """The setting that wins for a node. Unequal values at the winning level are reported."""
+    """Returns the setting with the most specific selector, and reports an equally specific one with another value."""
     candidates = list(settings)
     if len(candidates) == 1:
         return candidates[0]

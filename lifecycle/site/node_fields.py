@@ -6,17 +6,17 @@ from pydantic import AfterValidator, ValidationInfo
 
 from lifecycle.site.diagnostics import UnknownNameError, suggest
 from lifecycle.site.fields import Name
-from lifecycle.site.site import Site
+from lifecycle.site.selectors import DeviceSet
 
 
 def _selector(selector: str, info: ValidationInfo) -> str:
-    if isinstance(info.context, Site):
+    if isinstance(info.context, DeviceSet):
         info.context.select(selector)
     return selector
 
 
 def _node_name(name: str, info: ValidationInfo) -> str:
-    if isinstance(info.context, Site) and name not in info.context.nodes:
+    if isinstance(info.context, DeviceSet) and name not in info.context.nodes:
         raise UnknownNameError(f"{name!r} is not a node", suggest(name, info.context.nodes))
     return name
 

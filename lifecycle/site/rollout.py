@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 from lifecycle.site.diagnostics import ProblemError, UnknownNameError, suggest
 from lifecycle.site.fields import Duration, EmptyIsMapping, Model, OneOrMany
 from lifecycle.site.gates import Gate
-from lifecycle.site.site import Site
+from lifecycle.site.selectors import DeviceSet
 from lifecycle.site.windows import Window
 from lifecycle.units import PERCENT, parse_quantity
 
@@ -64,13 +64,13 @@ def _cumulative(waves: list[Amount]) -> list[Amount]:
 
 
 def _group(name: str, info: ValidationInfo) -> str:
-    if isinstance(info.context, Site) and name not in info.context.groups:
+    if isinstance(info.context, DeviceSet) and name not in info.context.groups:
         raise UnknownNameError(f"{name!r} is not a group of this site", suggest(name, info.context.groups))
     return name
 
 
 def _racks_exist(amount: Amount, info: ValidationInfo) -> Amount:
-    if isinstance(info.context, Site) and not any(node.rack for node in info.context.nodes.values()):
+    if isinstance(info.context, DeviceSet) and not any(node.rack for node in info.context.nodes.values()):
         raise ProblemError("no node has a rack, so this would limit nothing", "Add `rack` to the nodes in site.yaml.")
     return amount
 

@@ -1,6 +1,7 @@
-"""Runs a pydantic model over a YAML source, and saves what is valid for the checks that follow."""
+"""Validates a YAML file against a pydantic model, and keeps the valid part for the checks that follow."""
 
 import copy
+import re
 import typing
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -8,18 +9,16 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from lifecycle.site.diagnostics import closest
-from lifecycle.site.wording import explain, explain_unknown_key
+from lifecycle.site.error_messages import explain, explain_unknown_key, intended_key
 from lifecycle.site.yaml_source import KeyPath, Source
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
-_SURELY_MEANT = 0.8
 
 
 def validate_source(source: Source, model: type[ModelT], context: object = None) -> ModelT | None:
-    """Report every error in `source`, and return the part that is valid, or None if nothing is.
+    """Reports every error in `source`, and returns the part that is valid, or None if nothing is.
 
-    What had to go is in `source.left_out`. `context` reaches the model's validators.
+    The paths of the invalid parts are added to `source.left_out`. `context` is passed to the model's validators.
     """
     data = {} if source.data is None else copy.deepcopy(source.data)
     removed: set[KeyPath] = set()
@@ -27,61 +26,63 @@ def validate_source(source: Source, model: type[ModelT], context: object = None)
         try:
             config = model.model_validate(data, context=context)
         except ValidationError as failure:
-            if not _Repair(source, model, data, removed).run(failure.errors(include_url=False)):
+            if not _ErrorRound(source, model, data, removed).run(failure.errors(include_url=False)):
                 return None
         else:
             _check_keys(source, model, data, config, ())
             return config
 
 
-class _Repair:
-    """One round of reporting errors and taking their causes out of `data`."""
+class _ErrorRound:
+    """Reports the errors of one validation, and removes their causes from `data` so that the next can find more."""
 
     def __init__(self, source: Source, model: type[BaseModel], data: Any, removed: set[KeyPath]) -> None:
         self._source = source
         self._removed = removed
         self._model = model
         self._data = data
-        # An error at one of these is reported already, or comes from an earlier round's repairs.
+        # An error at one of these is reported already, or comes from what an earlier round removed.
         self._explained = source.unreadable | {path[:length] for path in removed for length in range(len(path) + 1)}
 
     def run(self, errors: list[ErrorDetails]) -> bool:
-        """Whether another round can get further."""
+        """Returns whether another round can get further."""
         # Unknown keys go first: a key that seems missing is often there, misspelt.
-        mended = [self._mend_key(each["loc"], each["input"]) for each in errors if each["type"] == "extra_forbidden"]
-        if any(mended):
+        unknown_keys = [error for error in errors if error["type"] == "extra_forbidden"]
+        removed_keys = [self._remove_unknown_key(error["loc"], error["input"]) for error in unknown_keys]
+        if any(removed_keys):
             return True
-        paths = [each["loc"][:-1] if each["loc"][-1:] == ("[key]",) else each["loc"] for each in errors]
+        paths = [error["loc"][:-1] if error["loc"][-1:] == ("[key]",) else error["loc"] for error in errors]
         for error, path in zip(errors, paths, strict=True):
             hidden = error["type"] == "missing" and path[:-1] in self._source.unreadable
             if error["type"] != "extra_forbidden" and path not in self._explained and not hidden:
                 self._source.report(path, *explain(error, path))
-        doomed = {self._removable(path) for path in paths}
-        self._removed |= doomed
-        self._source.left_out |= doomed
-        for path in sorted(doomed - {()}, key=len, reverse=True):
+        invalid = {self._removable(path) for path in paths}
+        self._removed |= invalid
+        self._source.left_out |= invalid
+        for path in sorted(invalid - {()}, key=len, reverse=True):
             del self._at(path[:-1])[path[-1]]
-        return () not in doomed
+        return () not in invalid
 
-    def _mend_key(self, path: KeyPath, value: object) -> bool:
-        """Reads a misspelt key as the one that was meant, and drops any other."""
-        parent, key, known = self._at(path[:-1]), str(path[-1]), self._known_beside(path)
-        self._source.report(path, *explain_unknown_key(path, value, known))
-        if not isinstance(parent, dict) or key not in parent:
+    def _remove_unknown_key(self, path: KeyPath, value: object) -> bool:
+        """Reports and removes the key, and returns whether it was there. A typo's value moves to the intended key."""
+        parent, key, known = self._at(path[:-1]), str(path[-1]), self._known_keys(path[:-1])
+        present = parent.keys() if isinstance(parent, dict) else ()
+        self._source.report(path, *explain_unknown_key(path, value, known, present))
+        if key not in present:
             return False
         del parent[key]
-        meant = closest(key, known, _SURELY_MEANT)
-        if meant and meant not in parent and value is not None:
-            parent[meant] = value
-            self._source.alias(path, meant, value)
-        elif meant := closest(key.replace("=", ":").partition(":")[0], known):
-            self._source.left_out.add((*path[:-1], meant))
-            if meant not in parent:
-                self._removed.add((*path[:-1], meant))
+        intended = intended_key(key, known)
+        if intended and intended not in parent and value is not None:
+            parent[intended] = value
+            self._source.alias(path, intended, value)
+        elif intended := intended_key(re.split(r"[:=\s]", key.strip())[0], known):
+            self._source.left_out.add((*path[:-1], intended))
+            if intended not in parent:
+                self._removed.add((*path[:-1], intended))
         return True
 
-    def _known_beside(self, path: KeyPath) -> list[str]:
-        return [key for each in _types_at(self._model, path[:-1]) for key in getattr(each, "model_fields", ())]
+    def _known_keys(self, path: KeyPath) -> list[str]:
+        return [key for model in _types_at(self._model, path) for key in getattr(model, "model_fields", ())]
 
     def _at(self, path: KeyPath) -> Any:
         value = self._data
@@ -90,7 +91,7 @@ class _Repair:
         return value
 
     def _removable(self, path: KeyPath) -> KeyPath:
-        """The innermost entry of a mapping that holds `path`."""
+        """Returns the innermost entry of a mapping that contains `path`."""
         while path and not (isinstance(parent := self._at(path[:-1]), dict) and path[-1] in parent):
             path = path[:-1]
         return path
@@ -114,16 +115,16 @@ def _check_keys(source: Source, model: type[BaseModel], raw: Any, valid: Any, pa
 def _check_rewritten(source: Source, key_type: TypeAdapter[str], raw: dict[str, Any], path: KeyPath) -> None:
     spellings: dict[str, str] = {}
     for key, value in raw.items():
-        meaning = key_type.validate_python(key)
-        source.alias((*path, key), meaning, value)
-        if (first := spellings.setdefault(meaning, key)) != key:
+        normalized = key_type.validate_python(key)
+        source.alias((*path, key), normalized, value)
+        if (first := spellings.setdefault(normalized, key)) != key:
             cause = f"the key {key!r} means the same as {first!r} on line {source.place(*path, first).line}"
             source.report((*path, key), cause, "Merge the two.")
-            source.left_out.add((*path, meaning))
+            source.left_out.add((*path, normalized))
 
 
 def _types_at(annotation: Any, path: KeyPath) -> Iterator[Any]:
-    """The models and collections that may stand at `path`."""
+    """Yields the models and collection types that are allowed at `path`."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is None and isinstance(annotation, type) and issubclass(annotation, RootModel):
         yield from _types_at(annotation.model_fields["root"].annotation, path)

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from lifecycle.site.diagnostics import ProblemError, closest
+from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Model, OneOrMany
+from lifecycle.site.typos import correct_typo
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -33,8 +34,8 @@ def _zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        close = closest(name, zoneinfo.available_timezones())
-        advice = f"Did you mean {close!r}?" if close else "Write it like Europe/Berlin or UTC."
+        intended = correct_typo(name, zoneinfo.available_timezones())
+        advice = f"Did you mean {intended!r}?" if intended else "Write it like Europe/Berlin or UTC."
         raise ProblemError(f"{name!r} is not a time zone", advice) from None
     return name
 
@@ -43,6 +44,8 @@ Zone = Annotated[str, AfterValidator(_zone)]
 
 
 class Window(Model):
+    """A daily or weekly period in which changes are allowed. Its times are minutes after midnight."""
+
     start: Annotated[int, BeforeValidator(_minutes)]
     end: Annotated[int, BeforeValidator(_minutes)]
     zone: Zone
@@ -56,17 +59,18 @@ class Window(Model):
         return self
 
     def spans_around(self, now: datetime) -> Iterator[tuple[datetime, datetime]]:
+        """Yields the start and end of each opening from yesterday to a week ahead."""
         zone = zoneinfo.ZoneInfo(self.zone)
-        end = self.end + 24 * 60 * (self.end < self.start)
+        end = self.end + 24 * 60 if self.end < self.start else self.end
         for offset in range(-1, 8):
             midnight = datetime.combine(now.astimezone(zone).date() + timedelta(days=offset), time(), zone)
-            if not self.days or any(midnight.weekday() in each for each in self.days):
+            if not self.days or any(midnight.weekday() in days for days in self.days):
                 # Adding within a zone keeps to the wall clock when summer time starts or ends.
                 yield midnight + timedelta(minutes=self.start), midnight + timedelta(minutes=end)
 
 
 def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
-    """None if changes may be made now, as they always may without windows."""
+    """Returns when the next window opens, or None if one is open now or there are no windows."""
     now = now.astimezone(UTC)
     spans = [span for window in windows for span in window.spans_around(now)]
     if not spans or any(start <= now < end for start, end in spans):

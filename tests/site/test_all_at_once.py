@@ -88,7 +88,7 @@ def test_a_broken_override_does_not_expose_the_overlap_that_it_settles(site):
         gpu[02-03]: {services: {a: stopped}}
         gpu02: {services: {a: stoped}}
         """
-    ).expect(("day2.yaml:3", "not allowed"))
+    ).expect(("day2.yaml:3", "not supported"))
 
 
 def test_a_misspelt_selector_does_not_break_templates_that_need_its_variables(site):

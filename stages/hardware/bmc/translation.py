@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from lifecycle.errors import TargetError
-from lifecycle.site.diagnostics import closest, suggest
+from lifecycle.site.diagnostics import suggest
+from lifecycle.site.typos import correct_typo
 from lifecycle.stages.hardware.bmc.aliases import (
     ALIASES,
     attributes_of,
@@ -66,7 +67,7 @@ def _attributes(name: str, attributes: Mapping[str, Any]) -> list[str]:
             return found
         raise TargetError(f"this BIOS has no setting that {name} is known to stand for; use the vendor's name")
     if name not in attributes:
-        close = closest(name, [*attributes, *ALIASES], 0.7)
+        close = correct_typo(name, [*attributes, *ALIASES])
         raise TargetError(f"the BIOS has no setting {name}" + (f"; did you mean {close}?" if close else ""))
     return [name]
 
