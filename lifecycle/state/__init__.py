@@ -1,1 +1,1 @@
-"""What is remembered between commands: the journal, baselines and snapshots."""
+"""Stores what must last between commands, in SQLite or PostgreSQL: runs, baselines, snapshots, holds and drift."""

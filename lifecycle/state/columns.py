@@ -8,12 +8,15 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import JSON, DateTime, Dialect, Text, TypeDecorator
 
-# PostgreSQL refuses the first, and UTF-8 has no form for the others. Devices send both.
+# PostgreSQL refuses NUL, and UTF-8 cannot encode surrogates. Output from devices can have both.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# A Unicode noncharacter. It marks a value that is stored as a JSON string.
 _QUOTED = "\ufdd0"
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
+    """A time that is stored and returned in UTC."""
+
     impl = DateTime(timezone=True)
     cache_ok = True
 
@@ -24,8 +27,8 @@ class Moment(TypeDecorator[datetime]):
         return value and _in_utc(value)
 
 
-class Prose(TypeDecorator[str]):
-    """For people to read. What cannot be stored is spelled out."""
+class DisplayText(TypeDecorator[str]):
+    """Text for people to read. Characters that cannot be stored come back as backslash escapes."""
 
     impl = Text
     cache_ok = True
@@ -34,8 +37,8 @@ class Prose(TypeDecorator[str]):
         return value and escape_unstorable(value)
 
 
-class Exact(TypeDecorator[str]):
-    """For what is compared later, and so must come back as it was."""
+class ExactText(TypeDecorator[str]):
+    """Text that is compared later, and so comes back exactly as it was."""
 
     impl = Text
     cache_ok = True

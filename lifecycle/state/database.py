@@ -1,6 +1,7 @@
 """Opens the state's database and brings its schema up to date."""
 
 import contextlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from lifecycle.errors import LifecycleError
-from lifecycle.state.lock import exclusively
+from lifecycle.state.lock import wait_for_lock
+
+log = logging.getLogger(__name__)
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
@@ -22,19 +25,22 @@ class StateError(LifecycleError):
 
 
 class Database(ABC):
+    """Runs transactions on the state. Any thread may use it."""
+
     engine: sa.Engine
     where: str
-    """For messages."""
+    """Names the database in messages. It holds no password."""
 
     @abstractmethod
     def transaction(self, *, writing: bool = False) -> contextlib.AbstractContextManager[sa.Connection]:
-        """Durable when the block ends. Those that are `writing` take turns."""
+        """Returns a transaction that is durable once its block ends. Only one with `writing` runs at a time."""
 
-    def patiently(self, attempt: Callable[[], ResultT]) -> ResultT:
-        """For one transaction. It is made again if the database went away in the middle of it."""
+    def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
+        """Calls `attempt`, which runs one transaction, and calls it again if the connection is lost meanwhile."""
         return attempt()
 
     def _is_current(self, connection: sa.Connection) -> bool:
+        """Returns whether the schema is the latest. Raises StateError if it is too old or too new to migrate."""
         revision = None
         if sa.inspect(connection).has_table("alembic_version"):
             revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -52,19 +58,22 @@ class Database(ABC):
         if not self._is_current(connection):
             from alembic import command, config
 
+            log.info("%s: migrating the state to format %s", self.where, REVISIONS[-1])
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(settings, "head")
 
 
 class Sqlite(Database):
+    """A state in a SQLite file, which is created if it is missing."""
+
     def __init__(self, path: Path, where: str | None = None) -> None:
         self.where = where or str(path)
         path.touch(mode=0o600)
         self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
         sa.event.listen(self.engine, "connect", _configure)
         sa.event.listen(self.engine, "begin", _begin)
-        with exclusively(path.with_name(SETUP_LOCK)), self.transaction() as connection:
+        with wait_for_lock(path.with_name(SETUP_LOCK)), self.transaction() as connection:
             self._migrate(connection)
 
     @contextlib.contextmanager
@@ -84,5 +93,6 @@ def _configure(connection: Any, _: Any) -> None:
 
 
 def _begin(connection: sa.Connection) -> None:
-    # A transaction that reads first cannot wait for another writer, such as `hold` during a run. It would fail.
+    # Without IMMEDIATE, a transaction that reads and then writes would fail on meeting another writer, such as
+    # `lifecycle hold` during a run, instead of waiting for it.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writing") else "BEGIN")

@@ -1,4 +1,4 @@
-"""Small files that a team shares through its database, encrypted. Their names are their paths in `.lifecycle/`."""
+"""Stores the small files that a team shares, encrypted. Each is named by its path in `.lifecycle/`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -10,52 +10,56 @@ from lifecycle.state.tables import files
 from lifecycle.state.vault import Vault
 
 PULUMI = "pulumi"
-# Without Pulumi's locks, history and backups.
+# Pulumi's locks, history and backups are left out.
 _PATTERNS = ("known_hosts", "certificates/*.pem", f"{PULUMI}/.pulumi/meta.yaml", f"{PULUMI}/.pulumi/stacks/**/*.json")
 
 
 def worth_sharing(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """Of a folder that is laid out like `.lifecycle/`."""
+    """Yields the name and content of each file to share, from a folder that is laid out like `.lifecycle/`."""
     for pattern in _PATTERNS:
         for path in sorted(folder.glob(pattern)):
             yield str(path.relative_to(folder)), path.read_bytes()
 
 
 class SharedFiles:
-    """For any thread."""
+    """The shared files in a database. Any thread may use it."""
 
     def __init__(self, database: Database, vault: Vault) -> None:
         self._database, self._vault = database, vault
 
     def read(self, name: str) -> bytes | None:
+        """Returns a file's content, or None if there is no such file."""
         return self._select(files.c.name == name).get(name)
 
     def under(self, folder: str) -> dict[str, bytes]:
+        """Returns the contents of all files below a folder, by name."""
         return self._select(files.c.name.startswith(f"{folder}/", autoescape=True))
 
     def write(self, contents: Mapping[str, bytes]) -> None:
+        """Writes files, given by name, in one transaction."""
+
         def attempt() -> None:
             with self._database.transaction(writing=True) as connection:
                 for name, content in contents.items():
                     self._put(connection, name, content)
 
-        self._database.patiently(attempt)
+        self._database.with_retries(attempt)
 
     def edit(self, name: str, change: Callable[[bytes], bytes]) -> None:
-        """Nobody else's edit is lost."""
+        """Replaces a file's content with `change(content)` in one transaction, so that no other edit is lost."""
 
         def attempt() -> None:
             with self._database.transaction(writing=True) as connection:
                 self._put(connection, name, change(self._fetch(connection, files.c.name == name).get(name, b"")))
 
-        self._database.patiently(attempt)
+        self._database.with_retries(attempt)
 
     def _select(self, chosen: sa.ColumnElement[bool]) -> dict[str, bytes]:
         def attempt() -> dict[str, bytes]:
             with self._database.transaction() as connection:
                 return self._fetch(connection, chosen)
 
-        return self._database.patiently(attempt)
+        return self._database.with_retries(attempt)
 
     def _fetch(self, connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[str, bytes]:
         rows = connection.execute(sa.select(files).where(chosen))

@@ -1,4 +1,4 @@
-"""Copies a whole state to a file, and from one. The file is a SQLite database, encrypted as the state is."""
+"""Exports a whole state to a file, and imports one. The file is a SQLite database, encrypted as the state is."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lifecycle.host.files import write_durably
+from lifecycle.host.files import move_durably, write_durably
 from lifecycle.paths import private_dir
 from lifecycle.state import tables
 from lifecycle.state.database import Database, Sqlite, StateError
@@ -19,13 +19,16 @@ from lifecycle.state.local import DATABASE, read_only
 from lifecycle.state.store import Store
 from lifecycle.state.vault import Cipher, unlock, wrapped_under
 
-_ORIGIN = sa.Table("export_of", sa.MetaData(), sa.Column("site", sa.Text))
-_COPIED = [table for table in tables.metadata.sorted_tables if table.name not in tables.TRANSIENT]
-_ROWS_AT_ONCE = 1000
+_EXPORT_OF = sa.Table("export_of", sa.MetaData(), sa.Column("site", sa.Text))
+_EXPORTED = [table for table in tables.metadata.sorted_tables if table.name not in tables.TRANSIENT]
+_BATCH_ROWS = 250
 
 
 def export_state(store: Store, site: str, file: Path, local: Path | None) -> int:
-    """Returns the number of runs. `local` has the pins and Pulumi's state, unless they are shared."""
+    """Writes the state to a new file, and returns the number of runs in it.
+
+    `local` is the folder with the pinned host keys and Pulumi's state, or None if those are in the database.
+    """
     if os.path.lexists(file):
         raise StateError(f"{file} exists, and is not overwritten; give another name")
     if not file.parent.is_dir():
@@ -33,40 +36,52 @@ def export_state(store: Store, site: str, file: Path, local: Path | None) -> int
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export-") as folder:
         copy = Sqlite(Path(folder, DATABASE), str(file))
         try:
-            # As a writer, so that no run moves on between two tables.
+            # As a writer, so that no run makes progress between two tables.
             with store.database.transaction(writing=True) as source, copy.transaction(writing=True) as target:
-                for table in _COPIED:
-                    _copy(table, source, target)
-                _ORIGIN.create(target)
-                target.execute(_ORIGIN.insert().values(site=site))
+                for table in _EXPORTED:
+                    if table is not tables.log_chunks:
+                        _copy(table, source, target)
+                _EXPORT_OF.create(target)
+                target.execute(_EXPORT_OF.insert().values(site=site))
                 if local:
                     _add_files(target, store.vault.cipher, local)
                 runs = _count_runs(target)
+            # The logs can be large, so they are copied without keeping a run in progress waiting.
+            with store.database.transaction() as source, copy.transaction(writing=True) as target:
+                last_run = target.scalar(sa.select(sa.func.max(tables.runs.c.id))) or 0
+                _copy(tables.log_chunks, source, target, tables.log_chunks.c.run <= last_run)
         finally:
             copy.engine.dispose()
-        Path(folder, DATABASE).rename(file)
+        move_durably(Path(folder, DATABASE), file)
     return runs
 
 
 def import_state(
     database: Database, site: str, file: Path, old_keys: Sequence[bytes], new_key: bytes, local: Path | None
 ) -> int:
-    """All or nothing. The caller holds the writer's lock. Afterwards `new_key` unlocks the state."""
-    with _opened(file) as copy, copy.transaction(writing=True) as source:
-        is_export = sa.inspect(source).has_table(_ORIGIN.name)
-        if is_export and (origin := source.scalar(sa.select(_ORIGIN.c.site))) != site:
-            raise StateError(f"{file} is the state of the site {origin}; if that was renamed, add --from-site {origin}")
+    """Reads an export or a `state.db` into a database that has no runs, and returns the number of runs.
+
+    The import is one transaction, and the caller must hold the writer's lock. One of `old_keys` must unlock the file,
+    and `new_key` unlocks the state afterwards. `local` is as for `export_state`.
+    """
+    with _open_copy(file) as copy, copy.transaction(writing=True) as source:
+        is_export = sa.inspect(source).has_table(_EXPORT_OF.name)
+        if is_export and (exported_site := source.scalar(sa.select(_EXPORT_OF.c.site))) != site:
+            raise StateError(
+                f"{file} is the state of the site {exported_site}; if that was renamed, add --from-site {exported_site}"
+            )
         master = _master_key(source, file, old_keys)
         cipher = Cipher(master)
         if not is_export:
             _add_files(source, cipher, file.parent)
+        # This raises if a record is damaged, before anything is replaced.
         for row in source.execute(sa.select(tables.blobs)):
             cipher.unseal(row.id, row.sealed)
         files = {row.name: cipher.unseal(row.name, row.sealed) for row in source.execute(sa.select(tables.files))}
         with database.transaction(writing=True) as target:
             if runs := _count_runs(target):
                 raise StateError(f"{database.where} already has this site's runs ({runs}), and is not overwritten")
-            _replace(source, target, wrapped_under(new_key, master))
+            _replace_tables(source, target, wrapped_under(new_key, master))
             if local:
                 target.execute(tables.files.delete())
                 for name, content in files.items():
@@ -76,25 +91,26 @@ def import_state(
 
 
 def has_runs(file: Path) -> bool:
-    """Of a SQLite state, which is only read."""
+    """Returns whether a SQLite state has any run. The file is only read."""
     with contextlib.suppress(sqlite3.Error), contextlib.closing(read_only(file)) as connection:
         return connection.execute("SELECT 1 FROM runs LIMIT 1").fetchone() is not None
     return False
 
 
-def _replace(source: sa.Connection, target: sa.Connection, key_check: Mapping[str, Any]) -> None:
-    # A hold that was placed before the import protects something too.
+def _replace_tables(source: sa.Connection, target: sa.Connection, key_check: Mapping[str, Any]) -> None:
+    # Holds that were placed before the import are kept.
     holds = target.execute(sa.select(tables.holds)).mappings().all()
-    for table in reversed(_COPIED):
+    for table in reversed(_EXPORTED):
         target.execute(table.delete())
-    for table in _COPIED:
+    for table in _EXPORTED:
         _copy(table, source, target)
     for hold in holds:
         target.execute(tables.holds.delete().filter_by(target=hold["target"], kind=hold["kind"], key=hold["key"]))
         target.execute(tables.holds.insert().values(dict(hold)))
     target.execute(tables.key_check.update().values(dict(key_check)))
     if target.dialect.name == "postgresql":
-        for table in _COPIED:
+        # Rows that bring their own ids do not advance the sequences.
+        for table in _EXPORTED:
             if (column := table.autoincrement_column) is not None:
                 sequence = sa.func.pg_get_serial_sequence(table.name, column.name)
                 target.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(sa.func.max(column), 0) + 1, False)))
@@ -111,8 +127,8 @@ def _master_key(source: sa.Connection, file: Path, keys: Sequence[bytes]) -> byt
 
 
 @contextlib.contextmanager
-def _opened(file: Path) -> Iterator[Database]:
-    """A copy, so that bringing it to today's format leaves the file as it is."""
+def _open_copy(file: Path) -> Iterator[Database]:
+    """Yields a temporary copy of the file, so that migrating it leaves the file unchanged."""
     if not file.is_file():
         raise StateError(f"there is no file {file}")
     with tempfile.TemporaryDirectory() as folder:
@@ -130,9 +146,9 @@ def _opened(file: Path) -> Iterator[Database]:
             copy.engine.dispose()
 
 
-def _copy(table: sa.Table, source: sa.Connection, target: sa.Connection) -> None:
-    found = source.execute(sa.select(table), execution_options={"yield_per": _ROWS_AT_ONCE})
-    for rows in found.mappings().partitions(_ROWS_AT_ONCE):
+def _copy(table: sa.Table, source: sa.Connection, target: sa.Connection, *conditions: sa.ColumnElement[bool]) -> None:
+    found = source.execute(sa.select(table).where(*conditions), execution_options={"yield_per": _BATCH_ROWS})
+    for rows in found.mappings().partitions(_BATCH_ROWS):
         target.execute(table.insert(), [dict(row) for row in rows])
 
 

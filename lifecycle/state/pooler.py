@@ -19,12 +19,12 @@ _REFUSAL = (
 
 
 def is_behind_pooler(connection: psycopg.Connection[Any]) -> bool:
-    """A pooler makes up the process id that it gives at the login."""
+    """Returns whether a pooler is in between. A pooler invents the process id that it reports at login."""
     return _backend_of(connection) != connection.info.backend_pid
 
 
 def require_own_session(connection: psycopg.Connection[Any], connect: Callable[[], psycopg.Connection[Any]]) -> None:
-    """Raises unless `connection` keeps its backend while idle. It and those from `connect` are in autocommit mode.
+    """Raises unless `connection` keeps its backend while idle. All connections must be in autocommit mode.
 
     Comparing backends is no proof, since a pooler may hand out the same one by chance. But only a client that still
     has its backend can receive a notification without sending anything.
@@ -36,9 +36,9 @@ def require_own_session(connection: psycopg.Connection[Any], connect: Callable[[
             raise psycopg.OperationalError(_REFUSAL)
         connection.execute(sql.SQL("LISTEN {}").format(channel))
         other.execute(sql.SQL("NOTIFY {}").format(channel))
-    heard = [each.channel for each in connection.notifies(timeout=PROOF_SECONDS, stop_after=1)]
+    received = [notice.channel for notice in connection.notifies(timeout=PROOF_SECONDS, stop_after=1)]
     connection.execute(sql.SQL("UNLISTEN {}").format(channel))
-    if name not in heard:
+    if name not in received:
         raise psycopg.OperationalError(_REFUSAL)
 
 

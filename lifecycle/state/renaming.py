@@ -8,7 +8,10 @@ from lifecycle.state import tables
 
 
 def rename_targets(connection: sa.Connection, names: Mapping[str, str]) -> None:
-    """`names` maps old to new, and may swap them. A run's marks stay, as the history of what it did under each name."""
+    """Renames targets in all tables except the run events, which record what a run did under each name.
+
+    `names` maps old names to new ones, and may swap them.
+    """
     for table in (tables.baselines, tables.holds, tables.notes):
         key = [column.name for column in table.primary_key]
         rows = []
@@ -20,10 +23,10 @@ def rename_targets(connection: sa.Connection, names: Mapping[str, str]) -> None:
             connection.execute(table.delete().filter_by(**{name: row[name] for name in key}))
             connection.execute(table.insert().values(row))
     for new in set(names.values()) - names.keys():
-        # Each subject has one open episode at most.
+        # A resource may have only one open episode.
         connection.execute(tables.episodes.delete().filter_by(target=new, ended=None))
     for table in (tables.steps, tables.episodes):
-        # By way of a name that no target can have, or a swap would merge two targets.
+        # The rows first get a name that no target can have. Otherwise a swap would merge two targets.
         for old in names:
             connection.execute(table.update().filter_by(target=old).values(target=f" {old}"))
         for old, new in names.items():

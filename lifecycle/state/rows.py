@@ -1,4 +1,4 @@
-"""What the state holds, as values."""
+"""The records that the store reads and writes. They are pydantic dataclasses, so each is validated when made."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -9,14 +9,14 @@ from pydantic.dataclasses import dataclass
 class RunStatus(StrEnum):
     RUNNING = "running"
     PAUSED = "paused"
-    """Waits for an approval, a window or busy nodes."""
+    """The run is waiting for an approval, a maintenance window or busy nodes."""
     APPLIED = "applied"
     STOPPED = "stopped"
-    """Part of it failed, and the rest stays until a person decides."""
+    """Part of the run failed. Its other changes stay until a person resumes it or rolls it back."""
     ROLLING_BACK = "rolling_back"
     ROLLED_BACK = "rolled_back"
     PARTLY_ROLLED_BACK = "partly_rolled_back"
-    """All is undone but for changes that had no way back, or are held."""
+    """Everything was undone, except changes that are irreversible or on hold."""
     STUCK = "stuck"
     """A rollback could not finish."""
     INTERRUPTED = "interrupted"
@@ -24,60 +24,63 @@ class RunStatus(StrEnum):
 
     @property
     def active(self) -> bool:
+        """Whether a command is working on the run."""
         return self in (RunStatus.RUNNING, RunStatus.ROLLING_BACK)
 
     @property
     def unfinished(self) -> bool:
+        """Whether the run still has to be completed, rolled back or abandoned."""
         return self.active or self in (RunStatus.PAUSED, RunStatus.STOPPED, RunStatus.STUCK, RunStatus.INTERRUPTED)
 
 
 class StepStatus(StrEnum):
     STARTED = "started"
-    """The way back is stored, and the change may have begun."""
+    """The undo record is stored, and the change may have begun."""
     APPLIED = "applied"
     RESTORING = "restoring"
     RESTORED = "restored"
     KEPT = "kept"
-    """Restored but for a change that had no way back."""
+    """The step was restored, except for an irreversible change."""
     HELD = "held"
-    """Restored but for what a hold protects."""
+    """The step was restored, except for resources on hold."""
     VOID = "void"
-    """Its node has been replaced by another installation since, so the snapshot is never restored."""
+    """The node has since been replaced or reinstalled, so the snapshot is never restored."""
 
     @property
     def undone(self) -> bool:
+        """Whether a rollback has nothing left to do for the step."""
         return self in (StepStatus.RESTORED, StepStatus.KEPT, StepStatus.VOID)
 
 
 class RunEventKind(StrEnum):
     PREPARING = "preparing"
     DRAINED = "drained"
-    """The run is about to take the node out of service, for the sake of the target in the detail."""
+    """The run is about to drain the node. The detail names the target whose change needs that."""
     IDLE = "idle"
     OPENING = "opening"
-    """The node is about to take work again, so it no longer counts as idle."""
+    """The node is about to accept jobs again, so it no longer counts as idle."""
     AILING = "ailing"
-    """The node was out of service before its change, and not by the run's doing."""
+    """The node was out of service before its change, for a reason other than the run."""
     SET_ASIDE = "set_aside"
-    """A tolerated node has been seen to. The detail says if it is out of service."""
+    """A node whose failure is tolerated has been handled. The detail says whether it is drained."""
     RETURNED = "returned"
     NOT_RETURNED = "not_returned"
-    """The run has no more need of the node, which is out of service for another reason than the run's."""
+    """The run has finished with the node, which stays out of service for another reason."""
     EVICTED = "evicted"
     DEFERRED = "deferred"
     GATE = "gate"
     FINISHED = "finished"
-    """The target has had all its changes in this wave, and has passed the gates that come before its return."""
+    """The target has had all its changes in this wave, and has passed the gates that come before it is undrained."""
     PASSED = "passed"
     """The wave has passed its soak, with the targets that are finished so far."""
     AWAITING_APPROVAL = "awaiting_approval"
     APPROVED = "approved"
     KEPT_OUT = "kept_out"
-    """The node failed its validation once it was installed, and got no later stage."""
+    """The node failed validation after its installation, so its later stages were skipped."""
     TOLERATED = "tolerated"
     UNDOING = "undoing"
     ROLLBACK = "rollback"
-    """A rollback of the wave has begun; with wave 0, of the whole run."""
+    """A rollback of the wave has begun. Wave 0 means the whole run."""
     STOPPED = "stopped"
     """The rollback of one wave has ended."""
     WAIVED = "waived"
@@ -85,17 +88,25 @@ class RunEventKind(StrEnum):
 
 @dataclass(frozen=True)
 class StoredBaseline:
+    """What one stage last applied to one target."""
+
     incarnation: str | None
+    """Identifies the machine and the installation that it was applied to."""
     entries: str
+    """The name in the vault of the applied resources."""
 
 
 @dataclass(frozen=True)
 class StepRow:
+    """The change that one stage makes to one target in a run."""
+
     wave: int
     stage: str
     target: str
     changes: list[str]
+    """The names of the resources that change."""
     way_back: str
+    """The name in the vault of the undo record."""
     status: StepStatus = StepStatus.STARTED
     message: str = ""
     id: int = 0
@@ -122,7 +133,9 @@ class RunRow:
     ended: datetime | None
     plan_digest: str
     message: str
+    """Why the run has its status. The user's own message is in `origin`."""
     stored_plan: str | None
+    """The name in the vault of the run's plan."""
     origin: RunOrigin | None = None
     """None for a run from a release that did not record it."""
 
@@ -140,6 +153,8 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class RunEvent:
+    """Something other than a step that happened in a run. The store sets `actor`, `at` and `id`."""
+
     kind: RunEventKind
     wave: int = 0
     target: str = ""
@@ -151,16 +166,18 @@ class RunEvent:
 
 @dataclass(frozen=True)
 class Hold:
+    """Keeps runs from changing a resource, or a whole target."""
+
     target: str
     kind: str
     key: str
-    """With `kind`, the resource. Both are empty if the whole target is held."""
+    """`kind` and `key` name the resource. Both are empty if the whole target is on hold."""
     reason: str
     actor: str
     since: datetime
     until: datetime | None
     retired: bool = False
-    """Whether `retire` placed it, so that `replace` may end it."""
+    """Whether `lifecycle retire` placed the hold. Only then may `lifecycle replace` release it."""
 
     @property
     def expired(self) -> bool:

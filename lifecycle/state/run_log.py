@@ -41,7 +41,7 @@ def append(database: Database, cipher: Cipher, run: int, entries: Sequence[LogEn
             connection.execute(insert, rows)
 
     if rows:
-        database.patiently(attempt)
+        database.with_retries(attempt)
 
 
 def read(database: Database, cipher: Cipher, run: int) -> Iterator[LogEntry]:
@@ -53,7 +53,7 @@ def read(database: Database, cipher: Cipher, run: int) -> Iterator[LogEntry]:
         with database.transaction() as connection:
             return connection.execute(query.order_by(log_chunks.c.id).limit(_CHUNKS_PER_QUERY)).mappings().all()
 
-    while chunks := database.patiently(next_chunks):
+    while chunks := database.with_retries(next_chunks):
         for chunk in chunks:
             yield from _ENTRIES.validate_json(cipher.unseal(_label(run, chunk["name"]), chunk["sealed"]))
         last_id = chunks[-1]["id"]

@@ -1,12 +1,12 @@
 """A lock in PostgreSQL. The server frees it when its holder's session ends, so it never needs clearing by hand.
 
-Each taking starts an epoch. A holder whose session has ended takes the lock back if the epoch is still its own.
+Each new holder starts an epoch. A holder that loses its connection takes the lock back, unless the epoch has changed.
 """
 
 import contextlib
+import logging
 import math
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any, LiteralString
 
@@ -14,29 +14,36 @@ import psycopg
 from psycopg import sql
 
 from lifecycle.host.lease import Lease, now
+from lifecycle.host.waiting import pause, poll
 from lifecycle.state.database import StateError
-from lifecycle.state.lock import LockedError, describe_holder
-from lifecycle.state.postgres import LockLostError, taken_by
+from lifecycle.state.lock import LOCK_RETRY_PAUSES, describe_holder, locked_by
+from lifecycle.state.postgres import LockLostError, lock_lost_to
 from lifecycle.state.server import Server
+
+log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 2.0
 """How long a holder may act after it last saw its lock."""
 LOOK_SECONDS = 0.25
-_TRIES = 5
+"""How often a holder checks that it still has its lock."""
 
 
 @contextlib.contextmanager
 def shared_lock(server: Server, name: str, command: str, refusal: str, lease: Lease | None = None) -> Iterator[int]:
-    """Yields the epoch. `lease` is valid only while the lock is seen to be held."""
+    """Takes the lock for `command`, and yields its epoch. `lease` is valid only while the lock is seen to be held.
+
+    If another command holds the lock, raises a LockedError that begins with `refusal`.
+    """
     lock = _Lock(server, name, lease or Lease())
     try:
         try:
-            was_dropped = lock.take(command, refusal)
+            was_abandoned = lock.take(command, refusal)
         except psycopg.Error as error:
             raise StateError(server.complaint(error)) from None
-        with lock.kept():
-            if was_dropped and lease:
-                time.sleep(LEASE_SECONDS)  # Its last holder may be alive, and not know yet.
+        log.debug("took the lock %r in %s, in epoch %d", name, server.where, lock.epoch)
+        with lock.monitored():
+            if was_abandoned and lease:
+                pause(LEASE_SECONDS)  # The last holder may still be running, until its lease expires.
             yield lock.epoch
     finally:
         lock.release()
@@ -47,88 +54,89 @@ class _Lock:
         self._server, self._name, self._lease = server, name, lease
         self._key = server.lock_key(name)
         self._session: psycopg.Connection[Any] | None = None
-        self._has_it = False
+        self._is_held = False
         self._ended = threading.Event()
         self.epoch = 0
 
     def take(self, command: str, refusal: str) -> bool:
-        """Says whether the last holder went without releasing it."""
-        # A few tries, because the server takes a moment to notice that a holder has ended.
-        for tries_left in reversed(range(_TRIES)):
-            if self._try():
-                break
-            if not tries_left:
-                raise LockedError(f"{refusal} by {self._row()[1] or 'another command'}; wait for it to end")
-            time.sleep(0.05)
-        was_dropped = self._row()[1] is not None
-        self.epoch = self._ask(
+        """Takes the lock and starts an epoch. Returns whether the last holder ended without releasing it."""
+        # The server takes a moment to notice that a holder has ended, so one failure proves nothing.
+        if not poll(self._try_lock, every=LOCK_RETRY_PAUSES):
+            raise locked_by(self._epoch_and_holder()[1], refusal)
+        was_abandoned = self._epoch_and_holder()[1] is not None
+        self.epoch = self._query(
             "INSERT INTO {locks} (name, epoch, holder) VALUES (%s, 1, %s) ON CONFLICT (name) "
             "DO UPDATE SET epoch = locks.epoch + 1, holder = excluded.holder RETURNING epoch",
             self._name,
             describe_holder(command),
         )[0]
-        return was_dropped
+        return was_abandoned
 
     @contextlib.contextmanager
-    def kept(self) -> Iterator[None]:
+    def monitored(self) -> Iterator[None]:
+        """Renews the lease from a background thread for as long as the lock is held."""
         self._lease.valid_until = 0
-        keeper = threading.Thread(target=self._keep, name="lock", daemon=True)
-        keeper.start()
+        monitor = threading.Thread(target=self._monitor, name="lock", daemon=True)
+        monitor.start()
         try:
             yield
         finally:
             self._ended.set()
-            keeper.join()
+            monitor.join()
             self._lease.valid_until = math.inf
 
     def release(self) -> None:
-        if self._has_it:
+        if self._is_held:
             with contextlib.suppress(psycopg.Error):
-                self._ask("UPDATE {locks} SET holder = NULL WHERE name = %s AND epoch = %s", self._name, self.epoch)
-                self._ask("SELECT pg_advisory_unlock(%s::bigint)", self._key)
-        self._hang_up()
+                self._query("UPDATE {locks} SET holder = NULL WHERE name = %s AND epoch = %s", self._name, self.epoch)
+                self._query("SELECT pg_advisory_unlock(%s::bigint)", self._key)
+        self._disconnect()
 
-    def _keep(self) -> None:
+    def _monitor(self) -> None:
         seen, cause = now(), "its earlier session has not ended"
         while not self._lease.is_revoked:
-            asked = now()
+            checked_at = now()
             try:
-                # The epoch is read before as well, so as not to stand in the way of a later holder.
-                if not self._has_it and self._row()[0] == self.epoch:
-                    self._try()
-                epoch, holder = self._row()
+                # Check the epoch first, so as not to block a later holder.
+                if not self._is_held and self._epoch_and_holder()[0] == self.epoch:
+                    self._try_lock()
+                    if self._is_held:
+                        log.info("took the lock %r again", self._name)
+                epoch, holder = self._epoch_and_holder()
                 if epoch != self.epoch:
-                    self._lease.revoke(taken_by(holder))
-                elif self._has_it:
-                    seen, self._lease.valid_until = now(), asked + LEASE_SECONDS
+                    self._lease.revoke(lock_lost_to(holder))
+                elif self._is_held:
+                    seen, self._lease.valid_until = now(), checked_at + LEASE_SECONDS
             except psycopg.Error as error:
                 cause, self._lease.valid_until = self._server.complaint(error), 0
-                self._hang_up()
-            if not self._has_it and now() - seen > self._server.patience:
+                if self._is_held:
+                    log.info("lost the connection that holds the lock %r: %s", self._name, cause)
+                self._disconnect()
+            if not self._is_held and now() - seen > self._server.reconnect_within:
                 self._give_up(cause)
             if self._ended.wait(LOOK_SECONDS):
                 return
-        self._hang_up()
+        self._disconnect()
 
     def _give_up(self, cause: str) -> None:
-        message = f"this command has been without the site's lock for {self._server.patience:g} s: {cause}"
+        message = f"this command has been without the site's lock for {self._server.reconnect_within:g} s: {cause}"
         self._lease.revoke(lambda: LockLostError(message))
 
-    def _try(self) -> bool:
-        self._has_it = bool(self._ask("SELECT pg_try_advisory_lock(%s::bigint)", self._key)[0])
-        return self._has_it
+    def _try_lock(self) -> bool:
+        self._is_held = bool(self._query("SELECT pg_try_advisory_lock(%s::bigint)", self._key)[0])
+        return self._is_held
 
-    def _row(self) -> tuple[int, str | None]:
-        return self._ask("SELECT epoch, holder FROM {locks} WHERE name = %s", self._name) or (0, None)
+    def _epoch_and_holder(self) -> tuple[int, str | None]:
+        return self._query("SELECT epoch, holder FROM {locks} WHERE name = %s", self._name) or (0, None)
 
-    def _ask(self, statement: LiteralString, *values: Any) -> Any:
+    def _query(self, statement: LiteralString, *values: Any) -> Any:
         self._session = self._session or self._server.connect(for_lock=True)
-        # By its full name, in case a pooler leaves session mode and hands us another site's backend.
+        # The schema is named, in case a pooler leaves session mode and hands us another site's backend.
         locks = sql.Identifier(self._server.schema, "locks")
         cursor = self._session.execute(sql.SQL(statement).format(locks=locks), values)
         return cursor.fetchone() if cursor.description else None
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._session:
             self._session.close()
-        self._session, self._has_it = None, False
+        self._session, self._is_held = None, False

@@ -1,7 +1,13 @@
-"""Runs, their steps and marks, baselines and holds, as rows. The engine gives meaning to encrypted values."""
+"""Reads and writes runs, their steps, events and logs, and baselines, holds and notes.
+
+Plans, undo records and baselines are values in the vault. The store keeps only their names, and the engine decodes
+them. Call the methods that write from one thread, unless their docstring says otherwise.
+"""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -20,7 +26,6 @@ from lifecycle.state.rows import (
     Hold,
     LogEntry,
     RunEvent,
-    RunEventKind,
     RunOrigin,
     RunRow,
     RunStatus,
@@ -30,25 +35,31 @@ from lifecycle.state.rows import (
 )
 from lifecycle.state.vault import Vault
 
-_MOST_NAMED = 500
-_STANDING = tables.steps.c.status.in_([status for status in StepStatus if not status.undone])
+_MAX_TARGETS_IN_QUERY = 500
+_IS_NOT_UNDONE = tables.steps.c.status.in_([status for status in StepStatus if not status.undone])
 ArgumentsP = ParamSpec("ArgumentsP")
 
 
-def _patient(
+def _retried(
     method: Callable[Concatenate["Store", ArgumentsP], ResultT],
 ) -> Callable[Concatenate["Store", ArgumentsP], ResultT]:
-    """For a method that is one transaction, and can be called again with the same arguments."""
+    """Calls the method again after a lost connection. It must be one transaction, and not consume its arguments."""
 
+    @functools.wraps(method)
     def call(store: "Store", /, *arguments: ArgumentsP.args, **keywords: ArgumentsP.kwargs) -> ResultT:
-        return store.database.patiently(lambda: method(store, *arguments, **keywords))
+        return store.database.with_retries(lambda: method(store, *arguments, **keywords))
 
     return call
 
 
 class Store:
+    """One site's state.
+
+    Where a method takes `among`, it returns the rows of at least those targets. It may return others too.
+    """
+
     def __init__(self, state_dir: Path, passphrase: bytes | None, database: Database | None = None) -> None:
-        """By default, in SQLite."""
+        """Opens the state in `database`, or by default in the SQLite file in `state_dir`."""
         private_dir(state_dir)
         self.database = database or open_local(state_dir)
         self.vault = Vault(self.database, state_dir / KEY_FILE, passphrase)
@@ -57,83 +68,154 @@ class Store:
     def close(self) -> None:
         self.database.engine.dispose()
 
-    @contextlib.contextmanager
-    def drift_log(self, *, writing: bool = False) -> Iterator[DriftLog]:
-        with self.database.transaction(writing=writing) as connection:
-            yield DriftLog(connection)
+    # Runs
 
-    @_patient
-    def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, StoredBaseline]:
-        """With `among`, at least those targets'."""
-        with self.database.transaction() as connection:
-            rows = connection.execute(_select(tables.baselines, among).where(tables.baselines.c.stage == stage))
-            return {row.target: StoredBaseline(row.incarnation, row.entries) for row in rows}
-
-    @_patient
     def runs(self, ended_after: datetime | None = None) -> list[RunRow]:
-        """Newest first."""
+        """Returns the runs, newest first."""
         query = sa.select(tables.runs).order_by(tables.runs.c.id.desc())
-        with self.database.transaction() as connection:
-            rows = connection.execute(query.where(tables.runs.c.ended > ended_after) if ended_after else query).all()
-        return [
-            RunRow(
-                row.id,
-                RunStatus(row.status),
-                row.actor,
-                row.started,
-                row.ended,
-                row.plan_digest,
-                row.message,
-                row.agenda,
-                row.origin,
-            )
-            for row in rows
-        ]
+        if ended_after:
+            query = query.where(tables.runs.c.ended > ended_after)
+        return [_run_from(row) for row in self._rows(query)]
 
-    @_patient
-    def steps(self, run: int, among: Collection[str] | None = None) -> list[StepRow]:
-        """In the order in which they were started. With `among`, at least those targets'."""
-        steps = tables.steps
-        query = _select(steps, among).where(steps.c.run == run).order_by(steps.c.id)
-        with self.database.transaction() as connection:
-            rows = connection.execute(query).all()
-        return list(map(_step_from, rows))
+    @_retried
+    def start_run(self, plan_digest: str, stored_plan: str | None = None, origin: RunOrigin | None = None) -> int:
+        """Records a new run, and returns its id. `stored_plan` is a name in the vault."""
+        values = {
+            "status": RunStatus.RUNNING,
+            "actor": actor(),
+            "started": datetime.now(UTC),
+            "plan_digest": plan_digest,
+            "message": "",
+            "agenda": stored_plan,
+            "origin": origin,
+        }
+        with self._writing() as connection:
+            return _insert(connection, tables.runs, values)
 
-    @_patient
+    @_retried
+    def set_run(self, run: int, status: RunStatus, message: str | None = None) -> None:
+        """Sets a run's status, and its message if one is given."""
+        values: dict[str, object] = {"status": status, "ended": None if status.active else datetime.now(UTC)}
+        if message is not None:
+            values["message"] = message
+        with self._writing() as connection:
+            connection.execute(tables.runs.update().filter_by(id=run).values(values))
+
     def marks(self, run: int, after: int = 0) -> list[RunEvent]:
-        marks = tables.marks
-        query = sa.select(marks).where(marks.c.run == run, marks.c.id > after).order_by(marks.c.id)
-        with self.database.transaction() as connection:
-            rows = connection.execute(query).all()
-        return [
-            RunEvent(RunEventKind(row.kind), row.wave, row.target, row.detail, row.actor, row.at, row.id)
-            for row in rows
+        """Returns a run's events with an id above `after`, oldest first."""
+        events = tables.run_events
+        columns = [column for column in events.c if column.name != "run"]
+        query = sa.select(*columns).where(events.c.run == run, events.c.id > after).order_by(events.c.id)
+        return [RunEvent(**row) for row in self._rows(query)]
+
+    def add_marks(self, run: int, events: Iterable[RunEvent]) -> None:
+        """Appends events to a run, with the current user and time."""
+        common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
+        rows = [
+            {"kind": event.kind, "wave": event.wave, "target": event.target, "detail": event.detail, **common}
+            for event in events
         ]
+        if rows:
+            self._insert_events(rows)
 
-    @_patient
+    @_retried
+    def _insert_events(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        with self._writing() as connection:
+            connection.execute(tables.run_events.insert(), rows)
+
+    def log(self, run: int) -> Iterator[LogEntry]:
+        """Yields a run's log in the order in which it was appended. The store must stay open meanwhile."""
+        return run_log.read(self.database, self.vault.cipher, run)
+
+    def append_log(self, run: int, entries: Sequence[LogEntry]) -> None:
+        """Adds entries to a run's log, all or none. Any thread may call this, without the writer's lock."""
+        run_log.append(self.database, self.vault.cipher, run, entries)
+
+    # Steps and baselines
+
+    def steps(self, run: int, among: Collection[str] | None = None) -> list[StepRow]:
+        """Returns a run's steps in the order in which they were started."""
+        query = _select(tables.steps, among).filter_by(run=run).order_by(tables.steps.c.id)
+        return [_step_from(row) for row in self._rows(query)]
+
+    def standing_steps(self) -> list[StepRow]:
+        """Returns the steps of all runs that have not been undone, oldest first."""
+        query = sa.select(tables.steps).where(_IS_NOT_UNDONE).order_by(tables.steps.c.id)
+        return [_step_from(row) for row in self._rows(query)]
+
+    @_retried
+    def start_steps(self, run: int, steps: Sequence[StepRow]) -> list[int]:
+        """Records new steps, and returns their ids."""
+        with self._writing() as connection:
+            return [_insert(connection, tables.steps, _step_values(run, step)) for step in steps]
+
+    @_retried
+    def set_steps(
+        self,
+        statuses: Mapping[int, tuple[StepStatus, str]],
+        baselines: Mapping[tuple[str, str], StoredBaseline | None] | None = None,
+    ) -> None:
+        """Sets steps' statuses and messages, and in the same transaction the baselines that follow from them.
+
+        `statuses` is keyed by step id, and `baselines` by stage and target. None deletes a baseline.
+        """
+        with self._writing() as connection:
+            for step, (status, message) in statuses.items():
+                connection.execute(tables.steps.update().filter_by(id=step).values(status=status, message=message))
+            for (stage, target), baseline in (baselines or {}).items():
+                connection.execute(tables.baselines.delete().filter_by(stage=stage, target=target))
+                if baseline:
+                    connection.execute(tables.baselines.insert().values(stage=stage, target=target, **asdict(baseline)))
+
+    @_retried
+    def set_ways_back(self, undo_records: Mapping[int, str]) -> None:
+        """Replaces steps' undo records. `undo_records` maps a step's id to a name in the vault."""
+        with self._writing() as connection:
+            _update_undo_records(connection, undo_records)
+
+    def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, StoredBaseline]:
+        """Returns a stage's baselines by target."""
+        rows = self._rows(_select(tables.baselines, among).filter_by(stage=stage))
+        return {row["target"]: StoredBaseline(row["incarnation"], row["entries"]) for row in rows}
+
+    @_retried
+    def void(self, target: str, stages: Collection[str]) -> None:
+        """Deletes a target's baselines in `stages`, and marks its steps there as never to be restored."""
+        steps, baselines = tables.steps, tables.baselines
+        with self._writing() as connection:
+            chosen = steps.update().where(steps.c.target == target, steps.c.stage.in_(stages), _IS_NOT_UNDONE)
+            connection.execute(chosen.values(status=StepStatus.VOID))
+            connection.execute(baselines.delete().where(baselines.c.target == target, baselines.c.stage.in_(stages)))
+
+    @_retried
+    def rename(self, names: Mapping[str, str], undo_records: Mapping[int, str]) -> None:
+        """Moves all that is stored about targets from old names to new ones, and replaces steps' undo records."""
+        with self._writing() as connection:
+            rename_targets(connection, names)
+            _update_undo_records(connection, undo_records)
+
+    # Holds, notes and drift
+
     def holds(self) -> list[Hold]:
-        with self.database.transaction() as connection:
-            rows = connection.execute(sa.select(tables.holds).order_by(*tables.holds.primary_key)).mappings().all()
-        return [Hold(**row) for row in rows]
+        """Returns all holds, including those that have expired."""
+        return [Hold(**row) for row in self._rows(sa.select(tables.holds).order_by(*tables.holds.primary_key))]
 
-    @_patient
+    @_retried
     def change_holds(self, *, add: Sequence[Hold] = (), remove: Sequence[Hold] = ()) -> None:
+        """Adds and removes holds in one transaction. A new hold replaces one on the same resource."""
         with self._writing() as connection:
             for hold in (*remove, *add):
                 connection.execute(tables.holds.delete().filter_by(target=hold.target, kind=hold.kind, key=hold.key))
             for hold in add:
-                connection.execute(tables.holds.insert().values(vars(hold)))
+                connection.execute(tables.holds.insert().values(asdict(hold)))
 
-    @_patient
     def notes(self, topic: str, among: Collection[str] | None = None) -> dict[str, Any]:
-        """By target. With `among`, at least those targets'."""
-        with self.database.transaction() as connection:
-            rows = connection.execute(_select(tables.notes, among).where(tables.notes.c.topic == topic))
-            return {row.target: row.value for row in rows}
+        """Returns the notes on a topic by target."""
+        return {row["target"]: row["value"] for row in self._rows(_select(tables.notes, among).filter_by(topic=topic))}
 
-    @_patient
+    @_retried
     def set_notes(self, topic: str, values: Mapping[str, Any]) -> None:
-        """None removes a target's note. Unlike the other writes, this may come from any thread."""
+        """Sets targets' notes on a topic. None deletes a note. Any thread may call this."""
         if not values:
             return
         with self.database.transaction(writing=True) as connection:
@@ -142,125 +224,78 @@ class Store:
                 if value is not None:
                     connection.execute(tables.notes.insert().values(topic=topic, target=target, value=value))
 
-    @_patient
-    def standing_steps(self) -> list[StepRow]:
-        """Of all runs, those that are not undone, oldest first."""
-        with self.database.transaction() as connection:
-            rows = connection.execute(sa.select(tables.steps).where(_STANDING).order_by(tables.steps.c.id)).all()
-        return list(map(_step_from, rows))
-
-    @_patient
-    def void(self, target: str, stages: Collection[str]) -> None:
-        """Forgets a node's snapshots and baselines in those stages."""
-        steps, baselines = tables.steps, tables.baselines
-        with self._writing() as connection:
-            chosen = steps.update().where(steps.c.target == target, steps.c.stage.in_(stages), _STANDING)
-            connection.execute(chosen.values(status=StepStatus.VOID))
-            connection.execute(baselines.delete().where(baselines.c.target == target, baselines.c.stage.in_(stages)))
-
-    @_patient
+    @_retried
     def forget_notes(self, target: str, keep: Callable[[str, Any], bool]) -> None:
-        """`keep` gets each note's topic and value."""
+        """Deletes a target's notes, except those for which `keep(topic, value)` is true."""
         notes = tables.notes
         with self._writing() as connection:
             for row in connection.execute(sa.select(notes).filter_by(target=target)).all():
                 if not keep(row.topic, row.value):
                     connection.execute(notes.delete().filter_by(topic=row.topic, target=target))
 
-    @_patient
-    def rename(self, names: Mapping[str, str], ways_back: Mapping[int, str]) -> None:
-        """Moves all that is kept of targets from their old names to their new ones, and sets steps' ways back."""
-        with self._writing() as connection:
-            rename_targets(connection, names)
-            _set_ways_back(connection, ways_back)
+    @contextlib.contextmanager
+    def drift_log(self, *, writing: bool = False) -> Iterator[DriftLog]:
+        """Yields the drift history, inside one transaction."""
+        with self.database.transaction(writing=writing) as connection:
+            yield DriftLog(connection)
 
-    def add_marks(self, run: int, marks: Iterable[RunEvent]) -> None:
-        common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
-        rows = [{name: getattr(mark, name) for name in ("kind", "wave", "target", "detail")} | common for mark in marks]
-        if rows:
-            self._insert_marks(rows)
-
-    @_patient
-    def _insert_marks(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        with self._writing() as connection:
-            connection.execute(tables.marks.insert(), rows)
-
-    @_patient
-    def start_run(self, plan_digest: str, stored_plan: str | None = None, origin: RunOrigin | None = None) -> int:
-        values = {"status": RunStatus.RUNNING, "actor": actor(), "plan_digest": plan_digest, "message": ""}
-        with self._writing() as connection:
-            insert = tables.runs.insert().values(started=datetime.now(UTC), agenda=stored_plan, origin=origin, **values)
-            return int(connection.execute(insert.returning(tables.runs.c.id)).scalar_one())
-
-    def append_log(self, run: int, entries: Sequence[LogEntry]) -> None:
-        """Adds entries to a run's log, all or none. Any thread may call this, without the writer's lock."""
-        run_log.append(self.database, self.vault.cipher, run, entries)
-
-    def log(self, run: int) -> Iterator[LogEntry]:
-        """Yields a run's log in the order in which it was appended. The store must stay open meanwhile."""
-        return run_log.read(self.database, self.vault.cipher, run)
-
-    @_patient
-    def set_run(self, run: int, status: RunStatus, message: str | None = None) -> None:
-        values: dict[str, object] = {"status": status, "ended": None if status.active else datetime.now(UTC)}
-        if message is not None:
-            values["message"] = message
-        with self._writing() as connection:
-            connection.execute(tables.runs.update().where(tables.runs.c.id == run).values(values))
-
-    @_patient
-    def start_steps(self, run: int, steps: Sequence[StepRow]) -> list[int]:
-        with self._writing() as connection:
-            inserts = (
-                tables.steps.insert().values({**{k: v for k, v in vars(step).items() if k != "id"}, "run": run})
-                for step in steps
-            )
-            return [int(connection.execute(insert.returning(tables.steps.c.id)).scalar_one()) for insert in inserts]
-
-    @_patient
-    def set_ways_back(self, ways_back: Mapping[int, str]) -> None:
-        """By step."""
-        with self._writing() as connection:
-            _set_ways_back(connection, ways_back)
-
-    @_patient
-    def set_steps(
-        self,
-        statuses: Mapping[int, tuple[StepStatus, str]],
-        baselines: Mapping[tuple[str, str], StoredBaseline | None] | None = None,
-    ) -> None:
-        """Move steps on, together with the baselines (by stage and target) that this brings about."""
-        with self._writing() as connection:
-            for step, (status, message) in statuses.items():
-                connection.execute(
-                    tables.steps.update().where(tables.steps.c.id == step).values(status=status, message=message)
-                )
-            for (stage, target), baseline in (baselines or {}).items():
-                connection.execute(tables.baselines.delete().filter_by(stage=stage, target=target))
-                if baseline:
-                    connection.execute(tables.baselines.insert().values(stage=stage, target=target, **vars(baseline)))
+    @_retried
+    def _rows(self, query: "sa.Select[Any]") -> Sequence[sa.RowMapping]:
+        with self.database.transaction() as connection:
+            return connection.execute(query).mappings().all()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sa.Connection]:
+        """Yields a transaction that also stores the vault's new values, which its rows may refer to."""
         with self.database.transaction(writing=True) as connection:
             self.vault.flush(connection)
             yield connection
-        self.vault.flushed()
+        self.vault.mark_saved()
 
 
-def _step_from(row: "sa.Row[Any]") -> StepRow:
+def _run_from(row: sa.RowMapping) -> RunRow:
+    values = dict(row)
+    return RunRow(stored_plan=values.pop("agenda"), **values)
+
+
+def _step_from(row: sa.RowMapping) -> StepRow:
     return StepRow(
-        row.wave, row.stage, row.target, row.changes, row.way_back, StepStatus(row.status), row.message, row.id
+        wave=row["wave"],
+        stage=row["stage"],
+        target=row["target"],
+        changes=row["changes"],
+        way_back=row["way_back"],
+        status=row["status"],
+        message=row["message"],
+        id=row["id"],
     )
 
 
-def _set_ways_back(connection: sa.Connection, ways_back: Mapping[int, str]) -> None:
-    for step, name in ways_back.items():
-        connection.execute(tables.steps.update().where(tables.steps.c.id == step).values(way_back=name))
+def _step_values(run: int, step: StepRow) -> dict[str, Any]:
+    return {
+        "run": run,
+        "wave": step.wave,
+        "stage": step.stage,
+        "target": step.target,
+        "changes": step.changes,
+        "way_back": step.way_back,
+        "status": step.status,
+        "message": step.message,
+    }
+
+
+def _insert(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -> int:
+    """Inserts one row, and returns its id."""
+    return int(connection.execute(table.insert().values(values).returning(table.c.id)).scalar_one())
+
+
+def _update_undo_records(connection: sa.Connection, undo_records: Mapping[int, str]) -> None:
+    for step, name in undo_records.items():
+        connection.execute(tables.steps.update().filter_by(id=step).values({"way_back": name}))
 
 
 def _select(table: sa.Table, targets: Collection[str] | None) -> "sa.Select[Any]":
-    everything = sa.select(table)
-    return (
-        everything if targets is None or len(targets) > _MOST_NAMED else everything.where(table.c.target.in_(targets))
-    )
+    """Selects the rows of `targets`, or all rows if there are too many targets to name in a query."""
+    if targets is None or len(targets) > _MAX_TARGETS_IN_QUERY:
+        return sa.select(table)
+    return sa.select(table).where(table.c.target.in_(targets))

@@ -15,11 +15,12 @@ from sqlalchemy import (
     false,
 )
 
-from lifecycle.state.columns import Exact, Model, Moment, Prose
+from lifecycle.state.columns import DisplayText, ExactText, Model, UtcDateTime
 from lifecycle.state.rows import RunOrigin
 
 metadata = MetaData()
 
+# One row. It tells whether a passphrase is right, and after an import it holds the encrypted master key.
 key_check = Table(
     "key_check",
     metadata,
@@ -29,7 +30,7 @@ key_check = Table(
     Column("wrapped", LargeBinary),
 )
 
-# Everything read from or meant for a target is in here, encrypted, and stored once however many nodes share it.
+# The vault: everything read from a target or meant for one. Each value is encrypted, and stored only once.
 blobs = Table(
     "blobs",
     metadata,
@@ -42,7 +43,7 @@ baselines = Table(
     metadata,
     Column("stage", String(255), primary_key=True),
     Column("target", String(255), primary_key=True),
-    Column("incarnation", Exact),
+    Column("incarnation", ExactText),
     Column("entries", String(64), ForeignKey("blobs.id"), nullable=False),
 )
 
@@ -51,12 +52,12 @@ runs = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("status", String(32), nullable=False),
-    Column("actor", Prose, nullable=False),
-    Column("started", Moment, nullable=False),
-    Column("ended", Moment),
+    Column("actor", DisplayText, nullable=False),
+    Column("started", UtcDateTime, nullable=False),
+    Column("ended", UtcDateTime),
     Column("plan_digest", String(64), nullable=False),
-    Column("message", Prose, nullable=False),
-    Column("agenda", String(64), ForeignKey("blobs.id")),
+    Column("message", DisplayText, nullable=False),
+    Column("agenda", String(64), ForeignKey("blobs.id")),  # The stored plan.
     Column("origin", Model(RunOrigin)),
 )
 
@@ -80,12 +81,12 @@ steps = Table(
     Column("target", String(255), nullable=False),
     Column("status", String(32), nullable=False),
     Column("changes", JSON, nullable=False),
-    Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False),
-    Column("message", Prose, nullable=False),
+    Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False),  # The undo record.
+    Column("message", DisplayText, nullable=False),
 )
 
-# All else that happens in a run, in order. Rows are only ever added.
-marks = Table(
+# Everything other than steps that happens in a run, in order. Rows are only ever added.
+run_events = Table(
     "marks",
     metadata,
     Column("id", Integer, primary_key=True),
@@ -93,9 +94,9 @@ marks = Table(
     Column("kind", String(32), nullable=False),
     Column("wave", Integer, nullable=False),
     Column("target", String(255), nullable=False),
-    Column("detail", Prose, nullable=False),
-    Column("actor", Prose, nullable=False),
-    Column("at", Moment, nullable=False),
+    Column("detail", DisplayText, nullable=False),
+    Column("actor", DisplayText, nullable=False),
+    Column("at", UtcDateTime, nullable=False),
 )
 
 holds = Table(
@@ -103,11 +104,11 @@ holds = Table(
     metadata,
     Column("target", String(255), primary_key=True),
     Column("kind", String(255), primary_key=True),
-    Column("key", Exact, primary_key=True),
-    Column("reason", Prose, nullable=False),
-    Column("actor", Prose, nullable=False),
-    Column("since", Moment, nullable=False),
-    Column("until", Moment),
+    Column("key", ExactText, primary_key=True),
+    Column("reason", DisplayText, nullable=False),
+    Column("actor", DisplayText, nullable=False),
+    Column("since", UtcDateTime, nullable=False),
+    Column("until", UtcDateTime),
     Column("retired", Boolean, nullable=False, server_default=false()),
 )
 
@@ -119,14 +120,14 @@ episodes = Table(
     Column("stage", String(255), nullable=False),
     Column("target", String(255), nullable=False),
     Column("kind", String(255), nullable=False),
-    Column("key", Exact, nullable=False),
-    Column("first_seen", Moment, nullable=False),
-    Column("last_seen", Moment, nullable=False),
-    Column("ended", Moment, index=True),
+    Column("key", ExactText, nullable=False),
+    Column("first_seen", UtcDateTime, nullable=False),
+    Column("last_seen", UtcDateTime, nullable=False),
+    Column("ended", UtcDateTime, index=True),
     Column("outcome", String(32)),
     Column("told", Boolean, nullable=False),
     Column("repair", String(32)),
-    Column("repair_note", Prose),
+    Column("repair_note", DisplayText),
 )
 
 scans = Table(
@@ -134,22 +135,23 @@ scans = Table(
     metadata,
     Column("stage", String(255), primary_key=True),
     Column("number", Integer, nullable=False),
-    Column("started", Moment, nullable=False),
-    Column("last_good", Moment),
+    Column("started", UtcDateTime, nullable=False),
+    Column("last_good", UtcDateTime),
 )
 
+# Notifications that have not been delivered yet.
 outbox = Table(
     "outbox",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("channel", String(255), nullable=False),
     Column("news", JSON, nullable=False),
-    Column("made", Moment, nullable=False),
+    Column("made", UtcDateTime, nullable=False),
     Column("failures", Integer, nullable=False),
-    Column("error", Prose),
+    Column("error", DisplayText),
 )
 
-# What is remembered of a target outside any run, such as the serials of its parts. Nothing here is secret.
+# Facts about a target that belong to no run, such as the serial numbers of its parts. They are not encrypted.
 notes = Table(
     "notes",
     metadata,
@@ -158,7 +160,7 @@ notes = Table(
     Column("value", JSON, nullable=False),
 )
 
-# Used in PostgreSQL only. The lock itself is an advisory one; `holder` is cleared when it is released in good order.
+# Used in PostgreSQL only. The lock itself is an advisory lock. `holder` is cleared on release, and stays after a crash.
 locks = Table(
     "locks",
     metadata,
@@ -182,20 +184,20 @@ parcels = Table(
     Column("zone", Text, nullable=False),
     Column("sender", Text),
     Column("release", Text, nullable=False),
-    Column("made", Moment, nullable=False),
+    Column("made", UtcDateTime, nullable=False),
     Column("question", LargeBinary, nullable=False),
     Column("tries", Integer, nullable=False),
     Column("answer", LargeBinary),
-    Column("refusal", Prose),
+    Column("refusal", DisplayText),
 )
 
 workers = Table(
     "workers",
     metadata,
     Column("zone", Text, primary_key=True),
-    Column("seen", Moment, nullable=False),
+    Column("seen", UtcDateTime, nullable=False),
     Column("boot_id", Text),
 )
 
 TRANSIENT = ("locks", "parcels", "workers")
-"""The tables that are about running processes, and so are no part of an export."""
+"""The tables that describe running processes. An export leaves them out."""

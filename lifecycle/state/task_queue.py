@@ -148,4 +148,4 @@ class TaskQueue:
             with self._database.transaction(writing=writing) as connection:
                 return work(connection)
 
-        return self._database.patiently(attempt)
+        return self._database.with_retries(attempt)

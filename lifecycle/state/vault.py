@@ -1,4 +1,4 @@
-"""Encrypted, content-addressed storage under the site's key."""
+"""Stores JSON values encrypted under the site's key, each under a name that is a digest of its content."""
 
 import hmac
 import json
@@ -22,16 +22,18 @@ _NONCE_BYTES = 12
 
 
 class Cipher:
-    """What is sealed under one name cannot be passed off as another."""
+    """Compresses and encrypts data. The name is authenticated too, so one record cannot be swapped for another."""
 
     def __init__(self, master: bytes) -> None:
         self._aes = AESGCM(_derive(master, "blob encryption"))
 
     def seal(self, name: str, data: bytes) -> bytes:
+        """Returns `data` compressed and encrypted."""
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._aes.encrypt(nonce, zlib.compress(data, 1), name.encode())
 
     def unseal(self, name: str, sealed: bytes) -> bytes:
+        """Returns the data that was sealed under `name`. Raises StateError if it is damaged."""
         try:
             return zlib.decompress(self._aes.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], name.encode()))
         except (InvalidTag, ValueError):
@@ -39,8 +41,10 @@ class Cipher:
 
 
 class Vault:
+    """The encrypted values of one state."""
+
     def __init__(self, database: Database, key_file: Path, passphrase: bytes | None) -> None:
-        """Without a passphrase, the key is in `key_file`, which is generated along with a new state."""
+        """Unlocks the state with `passphrase`, or else with `key_file`, which is generated for a new state."""
         self._database = database
         self._unsaved: dict[str, bytes] = {}
         self._names: dict[int, tuple[object, str]] = {}
@@ -50,54 +54,59 @@ class Vault:
         self._naming_key = self.derive("blob names")
 
     def derive(self, label: str) -> bytes:
+        """Returns a secret that depends only on the site's master key and `label`."""
         return _derive(self._master, label)
 
     def name_of(self, value: Any) -> str:
-        """Keyed, so that a name cannot be used to guess a short secret."""
+        """Returns a digest of `value`. It is keyed, so it cannot be used to guess a short secret."""
         return hmac.digest(self._naming_key, _encode(value), "sha256").hex()
 
     def put(self, value: Any) -> str:
-        """Returns the name to `get` the value by. It is stored by the next `flush`."""
+        """Returns the name by which to `get` the value. The next `flush` stores it."""
         name = self.name_of(value)
         if name not in self._unsaved:
             self._unsaved[name] = self.cipher.seal(name, _encode(value))
         return name
 
     def put_once(self, owner: object, value: Callable[[], Any]) -> str:
-        """For the value of an object that never changes and that thousands of nodes share."""
+        """Does `put(value())` once for each `owner`, an immutable object that thousands of nodes may share."""
         if id(owner) not in self._names:
             self._names[id(owner)] = owner, self.put(value())
         return self._names[id(owner)][1]
 
     def flush(self, connection: sa.Connection) -> None:
+        """Writes the new values in the caller's transaction. Call `mark_saved` once that is committed."""
         for name, sealed in self._unsaved.items():
             if not connection.scalar(sa.select(tables.blobs.c.id).where(tables.blobs.c.id == name)):
                 connection.execute(tables.blobs.insert().values(id=name, sealed=sealed))
 
-    def flushed(self) -> None:
-        """To be called once the flush is committed. After a failed one, the values are still owed."""
+    def mark_saved(self) -> None:
+        """Forgets the values that `flush` wrote. Until then, each `flush` writes them again."""
         self._unsaved.clear()
         self._names.clear()
 
     def get(self, name: str) -> Any:
+        """Returns the value with that name. Raises StateError if it is missing or damaged."""
+
         def fetch() -> bytes | None:
             with self._database.transaction() as connection:
                 return connection.execute(sa.select(tables.blobs.c.sealed).filter_by(id=name)).scalar()
 
         if name not in self._loaded:
-            sealed = self._database.patiently(fetch) or self._unsaved.get(name, b"")
+            sealed = self._database.with_retries(fetch) or self._unsaved.get(name, b"")
             self._loaded[name] = json.loads(self.cipher.unseal(name, sealed))
         return self._loaded[name]
 
 
 def generated_key(key_file: Path) -> bytes:
+    """Returns the key in `key_file`, and generates the file if it is missing."""
     if not key_file.exists():
         write_durably(key_file, secrets.token_hex(32).encode() + b"\n")
     return key_file.read_bytes().strip()
 
 
 def unlock(check: sa.RowMapping, passphrase: bytes) -> bytes | None:
-    """The master key, from the row of `key_check`."""
+    """Returns the master key from the row of `key_check`, or None if the passphrase is wrong."""
     master = _stretch(passphrase, check["salt"])
     if check["wrapped"]:
         try:
@@ -108,7 +117,7 @@ def unlock(check: sa.RowMapping, passphrase: bytes) -> bytes | None:
 
 
 def wrapped_under(passphrase: bytes, master: bytes) -> dict[str, Any]:
-    """The row by which another passphrase unlocks the same master key, so that derived secrets stay as they are."""
+    """Returns a row of `key_check` by which a new passphrase unlocks the same master key, and so the same secrets."""
     salt = os.urandom(16)
     wrapped = Cipher(_stretch(passphrase, salt)).seal("master key", master)
     return {"salt": salt, "proof": _proof(master), "wrapped": wrapped}

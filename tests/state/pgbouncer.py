@@ -34,11 +34,11 @@ class PgBouncer:
         self._await("process up")
 
     def before(self, url):
-        """The URL of the same database, through this pooler."""
+        """Returns the URL of the same database, through this pooler."""
         return url.replace(str(self._server.folder), str(self.folder))
 
     def switch_to(self, mode):
-        """Its clients stay connected."""
+        """Changes the pool mode while the clients stay connected."""
         self._configure(mode)
         self._process.send_signal(signal.SIGHUP)
         self._await("re-reading config")

@@ -40,15 +40,15 @@ def fill(store):
 
 def contents(store):
     with store.drift_log() as log:
-        drift = {"episodes": log.episodes(), "scans": log.scans(), "owed": log.next_owed("ops")}
+        drift = {"episodes": log.episodes(), "scans": log.scans(), "queued": log.next_owed("ops")}
     return drift | {
         "runs": store.runs(),
         "log": list(store.log(1)),
         "steps": store.steps(1),
-        "marks": store.marks(1),
+        "events": store.marks(1),
         "holds": store.holds(),
         "notes": store.notes("serials"),
         "baselines": store.baselines("day2"),
-        "way_back": store.vault.get(store.steps(1)[0].way_back),
+        "undo_record": store.vault.get(store.steps(1)[0].way_back),
         "derived": store.vault.derive("munge key"),
     }

@@ -50,7 +50,7 @@ def test_a_state_with_runs_is_not_overwritten_and_an_earlier_hold_stays(exported
         store.change_holds(add=[Hold("n2", "", "", "RMA", "me", NOON, None, retired=True)])
     imported(place, file)
     with place.open() as store:
-        assert [(each.target, each.retired) for each in store.holds()] == [("n1", False), ("n2", True)]
+        assert [(hold.target, hold.retired) for hold in store.holds()] == [("n1", False), ("n2", True)]
         fill(store)
     with pytest.raises(StateError, match="already has this site's runs"):
         imported(place, file)

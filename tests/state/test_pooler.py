@@ -37,7 +37,7 @@ def each_backend(url, count):
     """Yields that many connections. Each is in a transaction, and so has a backend to itself."""
     with contextlib.ExitStack() as cleanup:
         connections = [cleanup.enter_context(psycopg.connect(url)) for _ in range(count)]
-        assert len({each.execute("SELECT pg_backend_pid()").fetchone() for each in connections}) == count
+        assert len({connection.execute("SELECT pg_backend_pid()").fetchone() for connection in connections}) == count
         yield connections
 
 
@@ -102,7 +102,7 @@ def test_in_session_mode_sites_stay_apart_and_a_lock_has_one_holder(pooler, data
     monkeypatch.setattr("lifecycle.state.pooler.PROOF_SECONDS", 60)
     with place.open(site="pod1") as one, place.open(site="pod2") as two:
         fill(one)
-        assert [len(each.runs()) for each in (one, two)] == [1, 0]
+        assert [len(store.runs()) for store in (one, two)] == [1, 0]
         with writer(place.url), writer(place.url, "pod2"), pytest.raises(LockedError), writer(place.url):
             pass
         with writer(place.url) as epoch:
@@ -120,7 +120,7 @@ def test_a_pooler_that_leaves_session_mode_under_running_commands_mixes_nothing_
         with writer(place.url):
             bouncer.switch_to("transaction")
             for _ in range(12):
-                assert [len(each.runs()) for each in (one, two)] == [1, 0]
+                assert [len(store.runs()) for store in (one, two)] == [1, 0]
             with pytest.raises(StateError, match=REFUSAL), writer(place.url):
                 pass
         for store, is_held in ((one, False), (two, True)):
@@ -130,7 +130,7 @@ def test_a_pooler_that_leaves_session_mode_under_running_commands_mixes_nothing_
 
 def test_the_lock_of_a_machine_that_vanishes_behind_a_pooler_is_freed(pooler, database, shared, monkeypatch):
     monkeypatch.setattr("lifecycle.state.pooler.PROOF_SECONDS", 60)
-    monkeypatch.setattr("lifecycle.state.server.SILENCE_MILLISECONDS", 1000)
+    monkeypatch.setattr("lifecycle.state.server.IDLE_TIMEOUT_MILLISECONDS", 1000)
     monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 3600)
     with shared.open() as store, writer(pooler("session").before(database)):
         wait_until(lambda: not store.database.is_held(WRITER), "the server has ended the silent session")
@@ -141,8 +141,8 @@ def test_the_lock_of_a_machine_that_vanishes_behind_a_pooler_is_freed(pooler, da
 def test_a_team_works_in_session_mode(pooler, network, database, postgres_server, tmp_path):
     bouncer, host = pooler("session"), network.host()
     alice, bob = (checkout(network, tmp_path, bouncer.before(database), [host], user) for user in ("alice", "bob"))
-    for each in (alice, bob):
-        each.write(rollout="gates: [{name: g, run: 'touch /tmp/asked; while test -e /tmp/wait; do sleep 0.1; done'}]")
+    for site in (alice, bob):
+        site.write(rollout="gates: [{name: g, run: 'touch /tmp/asked; while test -e /tmp/wait; do sleep 0.1; done'}]")
     alice.run("trust", "--yes", code=0)
     host.write("/tmp/wait", "")
     with alice.started("apply", "--yes") as process:

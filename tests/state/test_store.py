@@ -10,10 +10,11 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from pydantic import ValidationError
 
 from lifecycle.state import tables
 from lifecycle.state.database import StateError
-from lifecycle.state.rows import Hold, LogEntry, StoredBaseline
+from lifecycle.state.rows import Hold, LogEntry, RunEvent, StoredBaseline
 from lifecycle.state.store import Store
 from tests.state.samples import NOON, ODD, ORIGIN, contents, fill
 
@@ -54,10 +55,10 @@ def test_commands_that_make_the_state_at_the_same_moment_get_one_key(place):
     )
     argv, pipe = [sys.executable, "-c", program, place.folder, place.url or ""], subprocess.PIPE
     both = [subprocess.Popen(argv, stdin=pipe, stdout=pipe, bufsize=0, cwd=Path(__file__).parents[2]) for _ in range(2)]
-    assert [each.stdout.readline() for each in both] == [b"\n"] * 2
-    for each in both:
-        each.stdin.write(b"\n")
-    names = {each.communicate()[0].decode().strip() for each in both}
+    assert [process.stdout.readline() for process in both] == [b"\n"] * 2
+    for process in both:
+        process.stdin.write(b"\n")
+    names = {process.communicate()[0].decode().strip() for process in both}
     with place.open() as store:
         assert names == {store.vault.name_of(1)}
 
@@ -67,14 +68,19 @@ def test_times_and_whatever_a_device_says_come_back(place):
     with place.open() as store:
         fill(store)
         found = contents(store)
-    assert began <= found["runs"][0].started <= found["marks"][0].at <= datetime.now(UTC)
-    assert [(each.since, each.since.utcoffset()) for each in found["holds"]] == [(NOON, timedelta(0))]
-    assert [(each.key, each.first_seen) for each in found["episodes"]] == [(ODD, NOON)]
-    assert found["runs"][0].message == found["marks"][0].detail == found["steps"][0].message == r"é \x00 \udcff"
+    assert began <= found["runs"][0].started <= found["events"][0].at <= datetime.now(UTC)
+    assert [(hold.since, hold.since.utcoffset()) for hold in found["holds"]] == [(NOON, timedelta(0))]
+    assert [(episode.key, episode.first_seen) for episode in found["episodes"]] == [(ODD, NOON)]
+    assert found["runs"][0].message == found["events"][0].detail == found["steps"][0].message == r"é \x00 \udcff"
     assert found["steps"][0].changes == [found["notes"]["n1"]] == [found["baselines"]["n1"].incarnation] == [ODD]
     assert found["runs"][0].origin == ORIGIN
     assert found["log"] == [LogEntry(NOON, logging.INFO, "lifecycle.ssh", r"é \x00 \udcff")]
-    assert found["way_back"] == {"content": ODD}
+    assert found["undo_record"] == {"content": ODD}
+
+
+def test_a_row_that_is_not_valid_cannot_be_made():
+    with pytest.raises(ValidationError, match="kind"):
+        RunEvent("no such kind")
 
 
 def test_values_come_back_and_are_not_on_disk_in_clear(tmp_path):
@@ -133,8 +139,8 @@ def test_format_5_keeps_its_retired_nodes_and_loses_the_baselines_of_blank_ones(
     with place.open() as store:
         fill(store)
         store.change_holds(add=[Hold(node, "", "", reason, "me", NOON, None) for node, reason in reasons.items()])
-        blob = store.vault.put([])
-        store.set_steps({}, {("imaging", node): StoredBaseline(it, blob) for node, it in (("n1", "a"), ("n2", None))})
+        blob, images = store.vault.put([]), {"n1": "a", "n2": None}
+        store.set_steps({}, {("imaging", node): StoredBaseline(image, blob) for node, image in images.items()})
         with store.database.transaction(writing=True) as connection:
             connection.execute(sa.text("DROP TABLE log_chunks"))
             connection.execute(sa.text("ALTER TABLE runs DROP COLUMN origin"))
@@ -160,5 +166,5 @@ def test_a_swap_of_names_moves_every_row_of_each(place):
         store.set_notes("serials", {"n2": "two"})
         store.rename({"n1": "n2", "n2": "n1"}, {})
         found = contents(store)
-    assert {each.target for table in ("steps", "holds", "episodes") for each in found[table]} == {"n2"}
+    assert {row.target for table in ("steps", "holds", "episodes") for row in found[table]} == {"n2"}
     assert (found["notes"], list(found["baselines"])) == ({"n1": "two", "n2": ODD}, ["n2"])

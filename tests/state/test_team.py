@@ -29,8 +29,8 @@ def test_a_run_is_started_approved_resumed_and_rolled_back_from_different_checko
     hosts = network.host(), network.host()
     alice, bob, carol = (checkout(network, tmp_path, database, hosts, user) for user in ("alice", "bob", "carol"))
     gate = "{name: g, run: 'touch /tmp/asked; while test -e /tmp/wait; do sleep 0.1; done'}"
-    for each in (alice, bob, carol):
-        each.write(rollout=f"{{waves: [1], approve_after: [1], approver: not_author, gates: [{gate}]}}")
+    for site in (alice, bob, carol):
+        site.write(rollout=f"{{waves: [1], approve_after: [1], approver: not_author, gates: [{gate}]}}")
     alice.run("trust", "--yes", code=0)
     alice.run("apply", "--yes", code=4)
     assert "somebody else has to approve" in alice.run("approve", "--yes", code=1).err
@@ -48,8 +48,8 @@ def test_a_run_is_started_approved_resumed_and_rolled_back_from_different_checko
     assert changed(hosts) == [False, False]
     assert "wave 1: approved by bob@" in alice.run("runs", "1", code=0).out
     assert "the-new-motd" not in dump(database)
-    for each in (alice, bob, carol):
-        assert {path.name for path in (each.root / ".lifecycle").iterdir()} <= {"bin", "writer.lock"}
+    for site in (alice, bob, carol):
+        assert {path.name for path in (site.root / ".lifecycle").iterdir()} <= {"bin", "writer.lock"}
 
 
 def test_a_controller_that_wakes_up_without_its_lock_stops_its_ansible(network, tmp_path, database):
@@ -77,7 +77,7 @@ def test_a_controller_that_wakes_up_without_its_lock_stops_its_ansible(network, 
 
 
 @pytest.mark.soak
-def test_a_site_moves_to_the_database_and_back_with_its_way_back(network, tmp_path, database):
+def test_a_site_moves_to_the_database_and_back_and_can_still_roll_back(network, tmp_path, database):
     hosts = [network.host()]
     alone = checkout(network, tmp_path, database, hosts, "alice", state="")
     alone.run("trust", "--yes", code=0)

@@ -20,7 +20,7 @@ ADVICE = "sslrootcert=FILE"
 
 
 def certify(path):
-    """The certificate is its own authority."""
+    """Writes a self-signed certificate to `path`, and returns that."""
     names = f"subjectAltName=IP:{ADDRESS},DNS:db.test"
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", path.with_suffix(".key")]
     run("openssl", "req", "-x509", *key, "-subj", f"/CN={path.stem}", "-addext", names, "-out", path)

@@ -1,0 +1,153 @@
+BEGIN TRANSACTION;
+CREATE TABLE alembic_version (
+	version_num VARCHAR(32) NOT NULL,
+	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "alembic_version" VALUES('0005');
+CREATE TABLE baselines (
+	stage VARCHAR(255) NOT NULL,
+	target VARCHAR(255) NOT NULL,
+	incarnation TEXT,
+	entries VARCHAR(64) NOT NULL,
+	PRIMARY KEY (stage, target),
+	FOREIGN KEY(entries) REFERENCES blobs (id)
+);
+INSERT INTO "baselines" VALUES('day2','n1','﷐"\u00e9 \u0000 \udcff"','4c0dfa756cde7b5326de29e46f7ecc15398fbf8d5f0eb67c7373857182329383');
+CREATE TABLE blobs (
+	id VARCHAR(64) NOT NULL,
+	sealed BLOB NOT NULL,
+	PRIMARY KEY (id)
+);
+INSERT INTO "blobs" VALUES('4c0dfa756cde7b5326de29e46f7ecc15398fbf8d5f0eb67c7373857182329383',X'3CEF5D8C17CAA36F26DE31E987D7C34E784E239DF16F10C1BF03A6D39B6DB387A62E2B7393623DB020E1EE18B1480A8BFD030A8A301B74FCAEDDF83338C29AA3249B');
+CREATE TABLE episodes (
+	id INTEGER NOT NULL,
+	stage VARCHAR(255) NOT NULL,
+	target VARCHAR(255) NOT NULL,
+	kind VARCHAR(255) NOT NULL,
+	"key" TEXT NOT NULL,
+	first_seen DATETIME NOT NULL,
+	last_seen DATETIME NOT NULL,
+	ended DATETIME,
+	outcome VARCHAR(32),
+	told BOOLEAN NOT NULL,
+	repair VARCHAR(32),
+	repair_note TEXT,
+	PRIMARY KEY (id)
+);
+INSERT INTO "episodes" VALUES(1,'day2','n1','files','﷐"\u00e9 \u0000 \udcff"','2026-01-01 19:00:00.000000','2026-01-01 19:00:00.000000',NULL,NULL,0,NULL,'é \x00 \udcff');
+CREATE TABLE files (
+	name TEXT NOT NULL,
+	sealed BLOB NOT NULL,
+	PRIMARY KEY (name)
+);
+CREATE TABLE holds (
+	target VARCHAR(255) NOT NULL,
+	kind VARCHAR(255) NOT NULL,
+	"key" TEXT NOT NULL,
+	reason TEXT NOT NULL,
+	actor TEXT NOT NULL,
+	since DATETIME NOT NULL,
+	until DATETIME,
+	PRIMARY KEY (target, kind, "key")
+);
+INSERT INTO "holds" VALUES('n1','files','﷐"\u00e9 \u0000 \udcff"','é \x00 \udcff','me','2026-01-01 19:00:00.000000',NULL);
+CREATE TABLE key_check (
+	id INTEGER NOT NULL,
+	salt BLOB NOT NULL,
+	proof VARCHAR(64) NOT NULL, wrapped BLOB,
+	PRIMARY KEY (id)
+);
+INSERT INTO "key_check" VALUES(1,X'A4291D2B58969BEAA5306DD35C122C00','a5939efc875f83070aa410b5512a31105643b8b5c2d8e18c47a7cf4fdeecad44',NULL);
+CREATE TABLE locks (
+	name TEXT NOT NULL,
+	epoch BIGINT NOT NULL,
+	holder TEXT,
+	last_write VARCHAR(32),
+	PRIMARY KEY (name)
+);
+CREATE TABLE marks (
+	id INTEGER NOT NULL,
+	run INTEGER NOT NULL,
+	kind VARCHAR(32) NOT NULL,
+	wave INTEGER NOT NULL,
+	target VARCHAR(255) NOT NULL,
+	detail TEXT NOT NULL,
+	actor TEXT NOT NULL,
+	at DATETIME NOT NULL,
+	PRIMARY KEY (id),
+	FOREIGN KEY(run) REFERENCES runs (id)
+);
+INSERT INTO "marks" VALUES(1,1,'gate',1,'n1','é \x00 \udcff','ops@desk','2027-01-02 12:09:18.985326');
+CREATE TABLE notes (
+	topic VARCHAR(255) NOT NULL,
+	target VARCHAR(255) NOT NULL,
+	value JSON NOT NULL,
+	PRIMARY KEY (topic, target)
+);
+INSERT INTO "notes" VALUES('serials','n1','"\u00e9 \u0000 \udcff"');
+CREATE TABLE outbox (
+	id INTEGER NOT NULL,
+	channel VARCHAR(255) NOT NULL,
+	news JSON NOT NULL,
+	made DATETIME NOT NULL,
+	failures INTEGER NOT NULL,
+	error TEXT,
+	PRIMARY KEY (id)
+);
+INSERT INTO "outbox" VALUES(1,'ops','{"text": "\u00e9 \u0000 \udcff"}','2027-01-02 12:09:18.991318',0,NULL);
+CREATE TABLE parcels (
+	id VARCHAR(32) NOT NULL,
+	zone TEXT NOT NULL,
+	sender TEXT,
+	release TEXT NOT NULL,
+	made DATETIME NOT NULL,
+	question BLOB NOT NULL,
+	tries INTEGER NOT NULL,
+	answer BLOB,
+	refusal TEXT,
+	PRIMARY KEY (id)
+);
+CREATE TABLE runs (
+	id INTEGER NOT NULL,
+	status VARCHAR(32) NOT NULL,
+	actor TEXT NOT NULL,
+	started DATETIME NOT NULL,
+	ended DATETIME,
+	plan_digest VARCHAR(64) NOT NULL,
+	message TEXT NOT NULL, agenda VARCHAR(64) REFERENCES blobs (id),
+	PRIMARY KEY (id)
+);
+INSERT INTO "runs" VALUES(1,'applied','ops@desk','2027-01-02 12:09:18.980448','2027-01-02 12:09:18.986177','digest','é \x00 \udcff','4c0dfa756cde7b5326de29e46f7ecc15398fbf8d5f0eb67c7373857182329383');
+CREATE TABLE scans (
+	stage VARCHAR(255) NOT NULL,
+	number INTEGER NOT NULL,
+	started DATETIME NOT NULL,
+	last_good DATETIME,
+	PRIMARY KEY (stage)
+);
+INSERT INTO "scans" VALUES('day2',1,'2026-01-01 19:00:00.000000','2026-01-01 19:00:00.000000');
+CREATE TABLE steps (
+	id INTEGER NOT NULL,
+	run INTEGER NOT NULL,
+	wave INTEGER NOT NULL,
+	stage VARCHAR(255) NOT NULL,
+	target VARCHAR(255) NOT NULL,
+	status VARCHAR(32) NOT NULL,
+	changes JSON NOT NULL,
+	way_back VARCHAR(64) NOT NULL,
+	message TEXT NOT NULL,
+	PRIMARY KEY (id),
+	FOREIGN KEY(run) REFERENCES runs (id),
+	FOREIGN KEY(way_back) REFERENCES blobs (id)
+);
+INSERT INTO "steps" VALUES(1,1,1,'day2','n1','applied','["\u00e9 \u0000 \udcff"]','4c0dfa756cde7b5326de29e46f7ecc15398fbf8d5f0eb67c7373857182329383','é \x00 \udcff');
+CREATE TABLE workers (
+	zone TEXT NOT NULL,
+	seen DATETIME NOT NULL,
+	boot_id TEXT,
+	PRIMARY KEY (zone)
+);
+CREATE INDEX ix_steps_run ON steps (run);
+CREATE INDEX ix_marks_run ON marks (run);
+CREATE INDEX ix_episodes_ended ON episodes (ended);
+COMMIT;
