@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from lifecycle.adoption.site_text import one_line
 from lifecycle.adoption.splicing import CannotSpliceError, spliced
 from lifecycle.compile.catalog import open_site
-from lifecycle.engine.failures import list_differences
-from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.compile.site import validate_offline
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.files import write_durably
 from lifecycle.kinds.registry import KINDS
@@ -21,7 +21,7 @@ from lifecycle.kinds.services.kind import service_resource
 from lifecycle.owners.config_checks import NOT_IN_EFFECT
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
-from lifecycle.sdk.diff import compare
+from lifecycle.sdk.diff import compare, list_differences
 from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.sdk.kind import Reading
 from lifecycle.site.inventories.declaring import valid_name
@@ -66,20 +66,20 @@ def addresses_of(names: Mapping[str, Sequence[str]]) -> list[Address]:
 
 
 def plan_adoption(
-    context: Context, node: str, addresses: Sequence[Address], selector: str | None, *, pinned: bool
+    workspace: Workspace, node: str, addresses: Sequence[Address], selector: str | None, *, pinned: bool
 ) -> Adoption:
-    site = context.site
+    site = workspace.site
     adoption = Adoption(site.sources[NAME].name if NAME in site.sources else f"{INVENTORY}/{NAME}.yaml")
     declared = (site.sources[NAME].data if NAME in site.sources else None) or {}
     text = original = (site.root / adoption.source).read_bytes() if NAME in site.sources else b""
-    if isinstance(answer := read_nodes(context, [node], addresses, with_content=True)[node], TargetError):
+    if isinstance(answer := read_nodes(workspace.env, [node], addresses, with_content=True)[node], TargetError):
         raise LifecycleError(f"cannot read {node}: {answer}")
     readings = answer[1]
     if any(map(names_os, (*declared, selector or ""))):
-        context.families.look_up([node])
+        workspace.families.look_up([node])
     for kind, key in addresses:
         entries = {its: it for its, section in declared.items() if (it := ((section or {}).get(kind) or {}).get(key))}
-        matching = [its for its in entries if node in site.select(its, context.families.of)]
+        matching = [its for its in entries if node in site.select(its, workspace.families.of)]
         chosen = selector or max(matching, key=site.level, default="all")
         before = entries.get(chosen)
         kept = {name: before[name] for name in _KEPT if name in before} if isinstance(before, dict) else {}
@@ -166,14 +166,14 @@ def _file(
     return {key: prefix + name} | attributes
 
 
-def carry_out(context: Context, node: str, addresses: Sequence[Address], adoption: Adoption) -> None:
+def carry_out(workspace: Workspace, node: str, addresses: Sequence[Address], adoption: Adoption) -> None:
     """All stays as it was unless the site is then valid, and asks of the node just what it has."""
-    with _tentatively(context.site.root, adoption.files):
-        site = open_site(context.site.root)
-        site.assumed_os = context.families.of(node) or site.assumed_os
-        document = validate_offline(site, context.catalog)[NAME].get(node, {})
+    with _tentatively(workspace.site.root, adoption.files):
+        site = open_site(workspace.site.root)
+        site.assumed_os = workspace.families.of(node) or site.assumed_os
+        document = validate_offline(site, workspace.catalog)[NAME].get(node, {})
         wanted = {address: document[address] for address in addresses if address in document}
-        observation = NodeOwner(context, NAME).observe({node: wanted})[node]
+        observation = NodeOwner(workspace.env, NAME).observe({node: wanted})[node]
         # The next apply writes a kernel parameter's boot file, and offline a secret has no content.
         compared = (each for each in compare(wanted, observation) if each.field not in (*_NOT_ADOPTED, *each.hidden))
         if differences := list(compared):

@@ -13,7 +13,7 @@ from lifecycle.adoption.new_files import Files, write_new
 from lifecycle.adoption.site_text import imported_site, linked_site
 from lifecycle.adoption.variable_files import variable_files
 from lifecycle.compile.catalog import builtin_stages, open_site
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.paths import memory_dir

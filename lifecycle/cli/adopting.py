@@ -130,19 +130,19 @@ def adopt(
     from lifecycle.report.adoption import adoption_json, adoption_lines, written_lines
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        if select_targets(context, node, "NODE") != {node} or node not in context.site.nodes:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        if select_targets(workspace, node, "NODE") != {node} or node not in workspace.site.nodes:
             raise LifecycleError(f"name one node of site.yaml, and not {node!r}")
         if selector is not None:
-            select_targets(context, selector, "--for")
+            select_targets(workspace, selector, "--for")
         names = {"files": file, "packages": package, "sysctl": sysctl, "services": service}
         addresses = adopting.addresses_of({kind: keys or () for kind, keys in names.items()})
-        adoption = adopting.plan_adoption(context, node, addresses, selector, pinned=not any_version)
+        adoption = adopting.plan_adoption(workspace, node, addresses, selector, pinned=not any_version)
         terminal.show(lines := list(adoption_lines(adoption)))
-        replaces = any((context.site.root / name).exists() for name in adoption.files if name != adoption.source)
+        replaces = any((workspace.site.root / name).exists() for name in adoption.files if name != adoption.source)
         if replaces or any(each.before for each in adoption.entries):
             terminal.ask("Replace what is declared?", lines, yes=yes)
-        adopting.carry_out(context, node, addresses, adoption)
+        adopting.carry_out(workspace, node, addresses, adoption)
         summary = written_lines(list(adoption.files)) if adoption.files else [Line("All that is declared already.")]
         terminal.report(adoption_json(adoption), summary)
 
@@ -162,10 +162,10 @@ def export(
     from lifecycle.report.adoption import written_lines
     from lifecycle.site.inventories.variables import dump
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
         if form not in ("ansible", "nornir"):
             raise LifecycleError(f"--format: there is no format {form!r}; use ansible or nornir")
-        exported = (for_ansible if form == "ansible" else for_nornir)(context.site, keep or ())
+        exported = (for_ansible if form == "ansible" else for_nornir)(workspace.site, keep or ())
         for each in exported.left_out:
             terminal.note(f"note: left out: {each}", "yellow")
         files = {}

@@ -29,11 +29,12 @@ from lifecycle.errors import LifecycleError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.plan.plan import Plan
     from lifecycle.engine.run.apply import Applied
     from lifecycle.engine.scan.scan import Result
-    from lifecycle.engine.workspace import Context
+    from lifecycle.engine.workspace import Workspace
+    from lifecycle.sdk.consent import Consent
 
 UnfinishedRun = Annotated[int | None, typer.Argument(help="By default, the run that is unfinished.")]
 ForceOption = Annotated[
@@ -60,48 +61,49 @@ def apply(
     json: JsonOption = False,
 ) -> None:
     """Make the changes in waves, prove them, and roll back if one fails."""
-    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.plan.plan import make_plan
     from lifecycle.engine.plan.saved_plan import plan_again
     from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
     from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
     from lifecycle.report import plan_file
+    from lifecycle.sdk.consent import Consent
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
         if saved and (stage or limit is not None or include_down):
             raise LifecycleError("a saved plan has its own --stage, --limit and --include-down; give them to `plan`")
-        selection = select_in_use(context, stage or (), limit)
-        allowed = (select_targets(context, each, "--allow-irreversible") for each in allow_irreversible or ())
-        to_wipe = named_nodes(context, wipe or (), "--wipe")
+        selection = select_in_use(workspace, stage or (), limit)
+        allowed = (select_targets(workspace, each, "--allow-irreversible") for each in allow_irreversible or ())
+        to_wipe = named_nodes(workspace, wipe or (), "--wipe")
         irreversible = frozenset[str]().union(*allowed)
         consent = Consent(overwrite_drift, replace_existing, irreversible, to_wipe, force_delete, lock_out_users)
-        with sole_writer(context, "apply"):
-            refuse_if_unfinished(context)
+        with sole_writer(workspace, "apply"):
+            refuse_if_unfinished(workspace)
             if saved:
-                plan = plan_again(context, plan_file.read_plan(saved), str(saved))
+                plan = plan_again(workspace, plan_file.read_plan(saved), str(saved))
             else:
-                plan = make_plan(context, selection, include_down=include_down)
-            applied = show_and_apply(terminal, context, plan, consent, Waivers(skip_drain, outside_window), yes=yes)
+                plan = make_plan(workspace, selection, include_down=include_down)
+            applied = show_and_apply(terminal, workspace, plan, consent, Waivers(skip_drain, outside_window), yes=yes)
         _finish(terminal, applied, plan.results, quietly=not plan.steps)
 
 
 def show_and_apply(
-    terminal: "Terminal", context: "Context", plan: "Plan", consent: "Consent", waivers: "Waivers", *, yes: bool
+    terminal: "Terminal", workspace: "Workspace", plan: "Plan", consent: "Consent", waivers: "Waivers", *, yes: bool
 ) -> "Applied":
     """Shows the plan, and applies it if it has the consent that it needs."""
     from lifecycle.engine.plan.consent import objections
     from lifecycle.engine.run.apply import apply_plan
     from lifecycle.report import text
 
-    terminal.list_holds(context)
-    lines = list(text.plan_lines(plan, context.site.rollout))
+    terminal.list_holds(workspace)
+    lines = list(text.plan_lines(plan, workspace.site.rollout))
     terminal.show(lines)
     if refusals := [*objections(plan.steps, consent), *plan.obstacles(skip_drain=waivers.skip_drain)]:
         raise LifecycleError("nothing was changed, because:\n  " + "\n  ".join(refusals))
     if plan.steps or plan.quarantine:
         terminal.ask("Apply this plan?", lines, yes=yes)
-    with terminal.running(context):
-        applied = apply_plan(context, plan, consent, waivers)
+    with terminal.running(workspace):
+        applied = apply_plan(workspace, plan, consent, waivers)
     seen_again = {(each.stage, each.target) for each in applied.validated}
     applied.left_out |= {each.target for each in plan.left_out if (each.stage, each.target) not in seen_again}
     return applied
@@ -123,11 +125,11 @@ def repair(
     from lifecycle.report.drift.text import refusal_lines
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        with sole_writer(context, "repair"):
-            refuse_if_unfinished(context)
-            planned = plan_repair(context, retry=retry)
-            terminal.list_holds(context)
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        with sole_writer(workspace, "repair"):
+            refuse_if_unfinished(workspace)
+            planned = plan_repair(workspace, retry=retry)
+            terminal.list_holds(workspace)
             terminal.add_to_report(
                 not_repaired=[
                     {"stage": each.stage, "target": each.target, "path": each.path, "reason": why}
@@ -135,16 +137,16 @@ def repair(
                 ]
             )
             plan = planned.plan if planned.chosen else None
-            lines = [*refusal_lines(planned.refused), *(text.plan_lines(plan, context.site.rollout) if plan else ())]
+            lines = [*refusal_lines(planned.refused), *(text.plan_lines(plan, workspace.site.rollout) if plan else ())]
             terminal.show(
                 lines
                 or [Line("No scan has recorded drift that is still to be repaired; see `lifecycle drift --history`.")]
             )
             if plan:
                 terminal.ask("Repair this?", lines, yes=yes)
-            with terminal.running(context):
-                applied = carry_out(context, planned)
-        deliver(terminal, context)
+            with terminal.running(workspace):
+                applied = carry_out(workspace, planned)
+        deliver(terminal, workspace)
         if plan and applied:
             _finish(terminal, applied, plan.results, has_findings=bool(planned.refused))
         terminal.report({"run": None})
@@ -194,18 +196,18 @@ def _go_on(
     from lifecycle.report.lines import Line
     from lifecycle.report.waves import wave_text
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        with sole_writer(context, verb):
-            chosen = latest_unfinished(context) if run is None else find_run(context, run)
-            to_come = engine.waves_to_come(context, chosen, approving=verb == "approve")
-            terminal.list_holds(context)
-            lines = list(history.run_lines(chosen, context.store.steps(chosen.id)))
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        with sole_writer(workspace, verb):
+            chosen = latest_unfinished(workspace) if run is None else find_run(workspace, run)
+            to_come = engine.waves_to_come(workspace, chosen, approving=verb == "approve")
+            terminal.list_holds(workspace)
+            lines = list(history.run_lines(chosen, workspace.store.steps(chosen.id)))
             lines += [Line(f"  to come: {wave_text(wave)}") for wave in to_come]
             terminal.show(lines)
             terminal.ask(f"{verb.capitalize()} run {chosen.id}?", lines, yes=yes)
-            with terminal.running(context):
+            with terminal.running(workspace):
                 waivers = Waivers(skip_drain, outside_window)
-                applied = engine.resume(context, chosen, waivers, approving=verb == "approve", force=force)
+                applied = engine.resume(workspace, chosen, waivers, approving=verb == "approve", force=force)
         _finish(terminal, applied)
 
 
@@ -260,43 +262,44 @@ def rollback(
         refuse_if_unfinished,
         sole_writer,
     )
-    from lifecycle.engine.records.settings import load_settings
+    from lifecycle.engine.records.settings import for_rollback_of
     from lifecycle.engine.run import resume as engine
     from lifecycle.engine.run.later_changes import refuse_harmful_rollback
     from lifecycle.engine.run.rollback import roll_back
     from lifecycle.report import data, history, outcome
     from lifecycle.report.lines import Line
+    from lifecycle.sdk.consent import Consent
     from lifecycle.state.rows import RunStatus
 
     with (
         command(json) as terminal,
-        terminal.open_site(site, needs_only_state=True) as context,
-        sole_writer(context, "rollback"),
+        terminal.open_site(site, needs_only_state=True) as workspace,
+        sole_writer(workspace, "rollback"),
     ):
-        chosen = latest_change(context) if run is None else find_run(context, run)
-        load_settings(context, chosen)
+        chosen = latest_change(workspace) if run is None else find_run(workspace, run)
+        workspace = for_rollback_of(workspace, chosen)
         if chosen.status is RunStatus.ROLLED_BACK:
             note = Line(f"Run {chosen.id} is already rolled back. To undo an earlier run, give its number.")
             terminal.report({"run": {"id": chosen.id, "status": chosen.status}, "restored": [], "left": []}, [note])
             return
-        refuse_if_unfinished(context, besides=chosen.id)
-        terminal.list_holds(context)
-        lines = list(history.run_lines(chosen, context.store.steps(chosen.id)))
+        refuse_if_unfinished(workspace, besides=chosen.id)
+        terminal.list_holds(workspace)
+        lines = list(history.run_lines(chosen, workspace.store.steps(chosen.id)))
         terminal.show(lines)
         if abandon:
             if not chosen.status.unfinished:
                 raise LifecycleError(f"run {chosen.id} is {chosen.status}; only an unfinished run can be abandoned")
             terminal.ask(f"Leave run {chosen.id} as it is?", lines, yes=yes)
-            left = engine.abandon(context, chosen)
+            left = engine.abandon(workspace, chosen)
             note = Line(f"Run {chosen.id} is abandoned. `lifecycle plan` shows how things stand.")
             report = {"run": {"id": chosen.id, "status": RunStatus.ABANDONED}, "left": left}
             terminal.report(report, [*(Line(each, "red") for each in left), note])
             return
-        refuse_if_a_stage_is_gone(context, chosen)
-        context.may_force_delete = force_delete
-        refuse_harmful_rollback(context, chosen, force=force)
+        refuse_if_a_stage_is_gone(workspace, chosen)
+        consent = Consent(overwrite_drift=force, force_delete=force_delete)
+        refuse_harmful_rollback(workspace, chosen, consent)
         terminal.ask(f"Roll back run {chosen.id}?", lines, yes=yes)
-        with terminal.running(context), interruptible(context, chosen.id):
-            result = roll_back(context, chosen.id, skip_drain=skip_drain, force=force)
+        with terminal.running(workspace), interruptible(workspace, chosen.id):
+            result = roll_back(workspace, chosen.id, skip_drain=skip_drain, consent=consent)
         terminal.report(data.rollback_json(result, terminal.redact), outcome.rollback_lines(result))
         raise typer.Exit(Exit.DONE if result.status is RunStatus.ROLLED_BACK else Exit.NEEDS_A_PERSON)

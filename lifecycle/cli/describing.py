@@ -14,16 +14,16 @@ from lifecycle.errors import LifecycleError
 def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
     """Check the site's files. Offline, and needs no secret."""
     gc.disable()  # A large site makes a million objects, and all are needed until the end.
-    from lifecycle.engine.workspace import validate_offline
+    from lifecycle.compile.site import validate_offline
     from lifecycle.names import count_of
     from lifecycle.report.lines import Line
     from lifecycle.report.source_notes import note_lines, notes_json
     from lifecycle.site.inventory import DESIGN, files_named
     from lifecycle.site.loader import empty_files
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        loaded = context.site
-        in_use = list(validate_offline(loaded, context.catalog))
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        loaded = workspace.site
+        in_use = list(validate_offline(loaded, workspace.catalog))
         if files_named(loaded.root, DESIGN):
             from lifecycle.review.reviewing import read_design
 
@@ -32,7 +32,7 @@ def validate(site: SiteOption = HERE, json: JsonOption = False) -> None:
             terminal.note(f"warning: {warning}", "yellow")
         for line in note_lines(loaded.inventory_notes):
             terminal.note(line, "yellow")
-        terminal.list_notes(context)
+        terminal.list_notes(workspace)
         nodes, switches = len(loaded.nodes), len(loaded.switches)
         summary = f"{count_of(nodes, 'node')}, {switches} {'switch' if switches == 1 else 'switches'}"
         terminal.report(
@@ -48,8 +48,8 @@ def stages(site: SiteOption = HERE, json: JsonOption = False) -> None:
     from lifecycle.report.data import stages_json
     from lifecycle.report.lines import table
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        rows = stages_json(context)
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        rows = stages_json(workspace)
         columns = ("stage", "owner", "source", "mode", "way_back")
         header = [name.replace("_", " ") for name in columns]
         terminal.report({"stages": rows}, table(header, ([row[name] for name in columns] for row in rows)))
@@ -72,12 +72,12 @@ def facts(
     from lifecycle.report import facts as report
 
     forms = {*filter(None, [form]), *["csv"] * csv, *["json"] * json}
-    with command("json" in forms) as terminal, terminal.open_site(site) as context:
+    with command("json" in forms) as terminal, terminal.open_site(site) as workspace:
         if len(forms) > 1 or not forms <= {"table", "json", "csv"}:
             raise LifecycleError(f"choose one of table, json and csv, and not {' and '.join(sorted(forms))}")
-        gathered = gather(context, select(context, stage or (), limit))
+        gathered = gather(workspace, select(workspace, stage or (), limit))
         if not gathered:
-            offered = ", ".join(name for name, each in context.catalog.items() if each.behaviour.facts)
+            offered = ", ".join(name for name, each in workspace.catalog.items() if each.behaviour.facts)
             raise LifecycleError(f"there are no facts for this selection; the stages that have facts are {offered}")
         gathered = [replace(each, reason=each.reason and terminal.redact(each.reason)) for each in gathered]
         if "csv" in forms:
@@ -88,7 +88,7 @@ def facts(
         results: list[dict[str, object]] = [
             vars(each) | {"status": "unknown" if each.reason else "in_sync", "differences": []} for each in gathered
         ]
-        columns = {name: each.behaviour.fact_columns for name, each in context.catalog.items()}
+        columns = {name: each.behaviour.fact_columns for name, each in workspace.catalog.items()}
         lines = report.parts_lines(gathered) if parts else report.facts_lines(gathered, columns)
         terminal.report({"results": results}, lines)
         raise typer.Exit(Exit.findings_if(any(each.reason for each in gathered)))
@@ -109,15 +109,15 @@ def runs(
     from lifecycle.report.history import run_lines, runs_lines
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as workspace:
         if overwritten:
             if run is None:
                 raise LifecycleError("--overwritten needs the number of a run")
-            written = list(map(str, write_overwritten(context, find_run(context, run).id, overwritten)))
+            written = list(map(str, write_overwritten(workspace, find_run(workspace, run).id, overwritten)))
             terminal.report({"written": written}, [Line(f"Wrote {path}") for path in written])
             return
-        chosen = history(context) if run is None else [find_run(context, run)]
-        steps = {each.id: context.store.steps(each.id) for each in chosen}
-        marks = {each.id: context.store.marks(each.id) for each in chosen if json or run}
+        chosen = history(workspace) if run is None else [find_run(workspace, run)]
+        steps = {each.id: workspace.store.steps(each.id) for each in chosen}
+        marks = {each.id: workspace.store.marks(each.id) for each in chosen if json or run}
         lines = runs_lines(chosen, steps) if run is None else run_lines(chosen[0], steps[run], marks[run])
         terminal.report({"runs": [run_json(each, steps[each.id], marks[each.id]) for each in chosen if json]}, lines)

@@ -12,7 +12,7 @@ def doctor(site: SiteOption = HERE, limit: LimitOption = None, json: JsonOption 
     from lifecycle.report.doctor import doctor_json, doctor_lines
     from lifecycle.sdk.diagnosis import Level
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        found = examine(context, limit)
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        found = examine(workspace, limit)
         terminal.report({"findings": doctor_json(found, terminal.redact)}, doctor_lines(found))
         raise typer.Exit(Exit.findings_if(any(each.level is Level.PROBLEM for each in found)))

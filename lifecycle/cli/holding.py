@@ -10,7 +10,7 @@ from lifecycle.errors import LifecycleError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.engine.workspace import Context
+    from lifecycle.engine.workspace import Workspace
 
 _TARGET_HELP = "Names, ranges or groups."
 PathArgument = Annotated[str | None, typer.Argument(help="One resource, like /etc/motd or services:chrony.")]
@@ -35,7 +35,7 @@ def hold(
     from lifecycle.site.diagnostics import ProblemError
     from lifecycle.site.fields import seconds_in
 
-    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as workspace:
         if target is None and (reason or expires):
             raise LifecycleError("name the target to hold, as in `lifecycle hold gpu03 --reason 'dead fan'`")
         if target is not None:
@@ -45,9 +45,9 @@ def hold(
                 seconds = None if expires is None else seconds_in(expires)
             except ProblemError as error:
                 raise LifecycleError(f"--for: {error.cause}. {error.suggestion}") from None
-            _follow_renames(terminal, context)
-            place_holds(context, select_targets(context, target, "TARGET"), path, reason, seconds)
-        terminal.report({}, [] if terminal.list_holds(context) else [Line("There are no holds.")])
+            _follow_renames(terminal, workspace)
+            place_holds(workspace, select_targets(workspace, target, "TARGET"), path, reason, seconds)
+        terminal.report({}, [] if terminal.list_holds(workspace) else [Line("There are no holds.")])
 
 
 def release(
@@ -64,23 +64,23 @@ def release(
     from lifecycle.report.holds import holds_json
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as context:
-        _follow_renames(terminal, context)
+    with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as workspace:
+        _follow_renames(terminal, workspace)
         # A target that has left site.yaml can still be released by its name.
-        is_held = any(each.target == target for each in context.store.holds())
-        released = release_holds(context, {target} if is_held else select_targets(context, target, "TARGET"), path)
-        terminal.list_holds(context)
+        is_held = any(each.target == target for each in workspace.store.holds())
+        released = release_holds(workspace, {target} if is_held else select_targets(workspace, target, "TARGET"), path)
+        terminal.list_holds(workspace)
         summary = f"Released {count_of(len(released), 'hold')} on {fold({each.target for each in released})}."
         terminal.report({"released": holds_json(released)}, [Line(summary)])
 
 
-def _follow_renames(terminal: "Terminal", context: "Context") -> None:
+def _follow_renames(terminal: "Terminal", workspace: "Workspace") -> None:
     """Or the hold would later move on with the state of the machine that had the name before."""
     from lifecycle.engine.locks import follow_renames
     from lifecycle.state.lock import LockedError
 
     try:
-        with context.transport.scanning():
-            follow_renames(context)
+        with workspace.connections.ssh.scanning():
+            follow_renames(workspace)
     except LockedError as error:
         terminal.note(f"warning: {error}. That command knows the nodes by their earlier names.", "yellow")

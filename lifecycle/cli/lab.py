@@ -17,13 +17,13 @@ app = typer.Typer(
 @app.command()
 def up(site: SiteOption = HERE, json: JsonOption = False, yes: Unasked = False) -> None:
     """Build the lab from the site's files. Needs root."""
-    from lifecycle.engine.workspace import validate_offline
+    from lifecycle.compile.site import validate_offline
     from lifecycle.lab import api
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        validate_offline(context.site, context.catalog)
-        api.up(context.site, terminal.note)
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        validate_offline(workspace.site, workspace.catalog)
+        api.up(workspace.site, terminal.note)
         terminal.report({"lab": "up"}, [Line("The lab is up. `lifecycle plan` shows what it still needs.", "green")])
 
 

@@ -34,15 +34,15 @@ def learn(
     from lifecycle.site.fields import NAME_PATTERN
     from lifecycle.stages.hardware import learning
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        if select_targets(context, node, "NODE") != {node} or node not in context.site.nodes:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        if select_targets(workspace, node, "NODE") != {node} or node not in workspace.site.nodes:
             raise LifecycleError(f"name one node of site.yaml, and not {node!r}")
         if name is not None and not re.fullmatch(NAME_PATTERN, name):
             raise LifecycleError(f"--name: {name!r} is not a valid name; use letters, digits, '.', '_' and '-'")
-        select_targets(context, nodes or node, "--nodes")
+        select_targets(workspace, nodes or node, "--nodes")
         if out and out.exists():
             raise LifecycleError(f"--out: {out} exists; leave out --out, and paste the profile into it")
-        keys, lacks = learning.learn(context, node, nodes or node, every_setting=all_bios)
+        keys, lacks = learning.learn(workspace.env, node, nodes or node, every_setting=all_bios)
         document = {"profiles": {name or node: keys}}
         text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
         for each in lacks:

@@ -28,12 +28,14 @@ def render(
     from lifecycle.report.lines import Line
     from lifecycle.site.site import names_os
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
         if limit and names_os(limit):
             raise LifecycleError("--limit: render works offline, so it cannot select by OS family")
-        selection = select(context, stage or (), limit)
-        files = rendering.render(context, selection, out, is_limited=bool(stage or limit), force=force)
-        terminal.list_notes(context)
+        selection = select(workspace, stage or (), limit)
+        files = rendering.render(
+            workspace.compiled, selection.stages, selection.targets, out, is_limited=bool(stage or limit), force=force
+        )
+        terminal.list_notes(workspace)
         counts = ", ".join(f"{count} {action}" for action, count in Counter(each.action for each in files).items())
         lines = [Line(f"{each.file} is kept: {each.reason}.", "yellow") for each in files if each.reason]
         lines += [Line(f"Removed {each.file}.") for each in files if each.action == "removed"]

@@ -28,14 +28,14 @@ def review(
     gc.disable()  # As for `validate`.
     import json as json_module
 
-    from lifecycle.engine.workspace import validate_offline
+    from lifecycle.compile.site import validate_offline
     from lifecycle.report.drift.formats import format_of, write_report
     from lifecycle.report.lines import printable
     from lifecycle.report.review import review_json, review_lines, review_page
     from lifecycle.review import reviewing
     from lifecycle.review.judgement import Verdict
 
-    with command(json or form == "json") as terminal, terminal.open_site(site) as context:
+    with command(json or form == "json") as terminal, terminal.open_site(site) as workspace:
         if unnamed := [path for path in out or () if path.suffix.lower() not in _ENDINGS and not form]:
             raise LifecycleError(f"--out: end {unnamed[0]} in one of {', '.join(_ENDINGS)}, or add --format")
         files = {path: format_of(path, form) for path in out or ()}
@@ -43,12 +43,12 @@ def review(
             raise LifecycleError(f"a review has no format {min(unknown)!r}; use {', '.join(_FORMATS)}")
         if json and form not in (None, "json"):
             raise LifecycleError("--format and --json exclude one another; --out writes further formats")
-        found = reviewing.review(context.site, validate_offline(context.site, context.catalog))
+        found = reviewing.review(workspace.site, validate_offline(workspace.site, workspace.catalog))
         lines = list(review_lines(found, in_full=in_full))
         texts = {
             "text": lambda: "\n".join(printable(line.text) for line in lines),
             "json": lambda: json_module.dumps({"schema": 1, "results": []} | review_json(found)),
-            "html": lambda: review_page(context.site.name, found),
+            "html": lambda: review_page(workspace.site.name, found),
         }
         for path, name in files.items():
             write_report(path, texts[name]())

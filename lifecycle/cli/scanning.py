@@ -32,20 +32,20 @@ def plan(
     from lifecycle.report.holds import hold_lines, holds_json
     from lifecycle.report.lines import Line, printable
 
-    with command(json) as terminal, terminal.open_site(site) as context:
+    with command(json) as terminal, terminal.open_site(site) as workspace:
         if markdown and json:
             raise LifecycleError("--markdown and --json exclude one another")
-        planned = make_plan(context, select_in_use(context, stage or (), limit), include_down=include_down)
-        planned = with_commands(context, planned) if commands else planned
-        terminal.list_notes(context)
-        holds = context.store.holds()
-        lines = [*hold_lines(holds), *text.plan_lines(planned, context.site.rollout)]
+        planned = make_plan(workspace, select_in_use(workspace, stage or (), limit), include_down=include_down)
+        planned = with_commands(workspace, planned) if commands else planned
+        terminal.list_notes(workspace)
+        holds = workspace.store.holds()
+        lines = [*hold_lines(holds), *text.plan_lines(planned, workspace.site.rollout)]
         lines += [Line(f"An apply would be refused: {each}", "bold red") for each in planned.obstacles()]
         plain = [part for line in lines for part in printable(terminal.redact(line.text)).split("\n")]
-        as_markdown = partial(plan_file.markdown, context.site.name, planned, plain)
+        as_markdown = partial(plan_file.markdown, workspace.site.name, planned, plain)
         if out and not planned.refused:
             shown = as_markdown() if plan_file.is_markdown(out) else plain
-            plan_file.write_plan(out, seal(context, planned, shown, include_down=include_down))
+            plan_file.write_plan(out, seal(workspace, planned, shown, include_down=include_down))
             terminal.note(f"Saved in {out}. `lifecycle apply {out}` carries it out, as long as it still holds.")
         report = data.plan_json(planned, terminal.redact) | {"holds": holds_json(holds)}
         terminal.report(report, map(Line, as_markdown()) if markdown else lines)
@@ -63,10 +63,10 @@ def verify(
     from lifecycle.engine.scan.selection import select_in_use
     from lifecycle.report import data, text
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        verification = engine.verify(context, select_in_use(context, stage or (), limit))
-        terminal.list_holds(context)
-        terminal.list_notes(context)
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        verification = engine.verify(workspace, select_in_use(workspace, stage or (), limit))
+        terminal.list_holds(workspace)
+        terminal.list_notes(workspace)
         report = {
             "results": [data.result_json(each, terminal.redact) for each in verification.results],
             "checks": data.checks_json(verification.checks, terminal.redact),

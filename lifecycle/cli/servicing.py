@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from lifecycle.access.trust import Identity
     from lifecycle.cli.terminal import Terminal
     from lifecycle.engine.drain.quarantine import Why
-    from lifecycle.engine.plan.consent import Consent, Waivers
-    from lifecycle.engine.workspace import Context
+    from lifecycle.engine.plan.consent import Waivers
+    from lifecycle.engine.workspace import Workspace
+    from lifecycle.sdk.consent import Consent
 
 NodeArgument = Annotated[str, typer.Argument(help="One node of site.yaml.")]
 
@@ -41,11 +42,11 @@ def acceptance(
     from lifecycle.report import data, faults, text
     from lifecycle.servicing.acceptance import nodes_with_tests, put_to_the_test
 
-    with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "acceptance"):
-        if not (nodes := nodes_with_tests(context, select(context, (), limit).targets)):
+    with command(json) as terminal, terminal.open_site(site) as workspace, sole_writer(workspace, "acceptance"):
+        if not (nodes := nodes_with_tests(workspace, select(workspace, (), limit).targets)):
             raise LifecycleError("none of these nodes has acceptance tests; add `acceptance` to their profile")
         terminal.ask(f"Drain those of {fold(nodes)} that are idle, and test them?", yes=yes)
-        tested = put_to_the_test(context, nodes)
+        tested = put_to_the_test(workspace, nodes)
         terminal.report(
             {"checks": data.checks_json(tested.checks, terminal.redact)}
             | data.sidelining_json(tested.quarantine, terminal.redact),
@@ -68,13 +69,13 @@ def retire(
     from lifecycle.report.lines import Line
     from lifecycle.servicing import replacement
 
-    with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "retire"):
-        replacement.one_node(context, node)
-        refuse_if_unfinished(context)
+    with command(json) as terminal, terminal.open_site(site) as workspace, sole_writer(workspace, "retire"):
+        replacement.one_node(workspace, node)
+        refuse_if_unfinished(workspace)
         terminal.ask(f"Drain {node} and hold it?", yes=yes)
-        _empty(terminal, context, node, Why.RETIRED, reason or "no reason given", skip_drain)
-        replacement.retire(context, node, reason)
-        terminal.list_holds(context)
+        _empty(terminal, workspace, node, Why.RETIRED, reason or "no reason given", skip_drain)
+        replacement.retire(workspace, node, reason)
+        terminal.list_holds(workspace)
         note = f"{node} is retired. Its power and disks are as they were. `lifecycle replace {node}` fills its place."
         terminal.report({"node": node, "state": "retired"}, [Line(note, "bold")])
 
@@ -95,28 +96,29 @@ def replace(
 ) -> None:
     """After a server or a part was swapped: enrol it, take it through the stages and tests, and return it."""
     from lifecycle.engine.drain.quarantine import Why
-    from lifecycle.engine.plan.consent import Consent, Waivers
+    from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
     from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
+    from lifecycle.sdk.consent import Consent
     from lifecycle.servicing import replacement
 
-    with command(json) as terminal, terminal.open_site(site) as context, sole_writer(context, "replace"):
-        replacement.one_node(context, node)
-        select_in_use(context)
-        allowed = (select_targets(context, each, "--allow-irreversible") for each in allow_irreversible or ())
-        to_wipe = named_nodes(context, wipe or (), "--wipe")
+    with command(json) as terminal, terminal.open_site(site) as workspace, sole_writer(workspace, "replace"):
+        replacement.one_node(workspace, node)
+        select_in_use(workspace)
+        allowed = (select_targets(workspace, each, "--allow-irreversible") for each in allow_irreversible or ())
+        to_wipe = named_nodes(workspace, wipe or (), "--wipe")
         consent = Consent(overwrite_drift, replace_existing, frozenset().union(*allowed), to_wipe)
-        if blank and not replacement.is_installed_by_us(context, node):
+        if blank and not replacement.is_installed_by_us(workspace, node):
             raise LifecycleError(f"--blank: no stage installs {node}, so install it first")
         if blank:
-            replacement.refuse_to_blank_own_node(context, node)
-        refuse_if_unfinished(context)
+            replacement.refuse_to_blank_own_node(workspace, node)
+        refuse_if_unfinished(workspace)
         terminal.ask(f"Drain {node}, and take the server in its place as new?", yes=yes)
-        _empty(terminal, context, node, Why.SWAP, "not yet back", skip_drain)
+        _empty(terminal, workspace, node, Why.SWAP, "not yet back", skip_drain)
         try:
-            _take_in(terminal, context, node, blank=blank, yes=yes)
-            _converge(terminal, context, node, consent, Waivers(skip_drain, outside_window), yes=yes)
-            _test_and_return(terminal, context, node, skip_acceptance=skip_acceptance)
+            _take_in(terminal, workspace, node, blank=blank, yes=yes)
+            _converge(terminal, workspace, node, consent, Waivers(skip_drain, outside_window), yes=yes)
+            _test_and_return(terminal, workspace, node, skip_acceptance=skip_acceptance)
         except NeedsAPersonError as error:
             raise NeedsAPersonError(error.run, f"{error} Then run `lifecycle replace {node}` again.") from None
         except (LifecycleError, KeyboardInterrupt) as error:
@@ -126,13 +128,13 @@ def replace(
             ) from None
 
 
-def _empty(terminal: "Terminal", context: "Context", node: str, why: "Why", detail: str, skip_drain: bool) -> None:
+def _empty(terminal: "Terminal", workspace: "Workspace", node: str, why: "Why", detail: str, skip_drain: bool) -> None:
     from lifecycle.report.lines import Line
     from lifecycle.sdk.scheduler import SchedulerError
     from lifecycle.servicing.replacement import keep_out
 
     try:
-        jobs = keep_out(context, node, why, detail)
+        jobs = keep_out(workspace, node, why, detail)
     except SchedulerError as error:
         if not skip_drain:
             raise LifecycleError(f"{node} cannot be drained: {error} (or add --skip-drain)") from None
@@ -145,7 +147,7 @@ def _empty(terminal: "Terminal", context: "Context", node: str, why: "Why", deta
         raise typer.Exit(Exit.PAUSED)
 
 
-def _take_in(terminal: "Terminal", context: "Context", node: str, *, blank: bool, yes: bool) -> None:
+def _take_in(terminal: "Terminal", workspace: "Workspace", node: str, *, blank: bool, yes: bool) -> None:
     from lifecycle.report.lines import Line
     from lifecycle.servicing.replacement import Newcomer
 
@@ -161,13 +163,13 @@ def _take_in(terminal: "Terminal", context: "Context", node: str, *, blank: bool
         terminal.add_to_report(pinned=pinned)
 
     terminal.add_to_report(node=node, pinned=pinned)
-    swap = Newcomer(context, node, enrol).take_in(blank=blank)
+    swap = Newcomer(workspace, node, enrol).take_in(blank=blank)
     terminal.add_to_report(swapped=swap.changes)
     terminal.show([Line(f"{node}: {each}") for each in swap.changes or ["no part has another serial than on record"]])
 
 
 def _converge(
-    terminal: "Terminal", context: "Context", node: str, consent: "Consent", waivers: "Waivers", *, yes: bool
+    terminal: "Terminal", workspace: "Workspace", node: str, consent: "Consent", waivers: "Waivers", *, yes: bool
 ) -> None:
     from lifecycle.cli.changing import exit_code_of, show_and_apply
     from lifecycle.engine.plan.plan import make_plan
@@ -175,35 +177,35 @@ def _converge(
     from lifecycle.report import data, outcome
     from lifecycle.state.rows import RunStatus
 
-    plan = make_plan(context, Selection(select_in_use(context).stages, frozenset([node])), include_down=True)
-    applied = show_and_apply(terminal, context, plan, consent, waivers, yes=yes)
+    plan = make_plan(workspace, Selection(select_in_use(workspace).stages, frozenset([node])), include_down=True)
+    applied = show_and_apply(terminal, workspace, plan, consent, waivers, yes=yes)
     terminal.add_to_report(**data.applied_json(plan.results, applied, terminal.redact))
     terminal.show(outcome.applied_lines(applied) if plan.steps else ())
     if applied.status is not RunStatus.APPLIED or applied.left:
         _end(terminal, node, f"run {applied.run} is {applied.status.replace('_', ' ')}", exit_code_of(applied))
 
 
-def _test_and_return(terminal: "Terminal", context: "Context", node: str, *, skip_acceptance: bool) -> NoReturn:
+def _test_and_return(terminal: "Terminal", workspace: "Workspace", node: str, *, skip_acceptance: bool) -> NoReturn:
     from lifecycle.engine.drain.quarantine import Why
     from lifecycle.report import data, text
     from lifecycle.report.lines import Line
     from lifecycle.servicing import replacement
     from lifecycle.servicing.acceptance import run_tests
 
-    why = replacement.not_ready(context, node)
-    tests = [] if why or skip_acceptance else run_tests(context, [node])
+    why = replacement.not_ready(workspace, node)
+    tests = [] if why or skip_acceptance else run_tests(workspace, [node])
     untested = f"{node} was not tested." if skip_acceptance else f"{node} has no acceptance tests."
     terminal.show(text.check_lines(tests) if tests or why else [Line(untested, "yellow")])
     terminal.add_to_report(acceptance=data.checks_json(tests, terminal.redact))
     if why := why or "; ".join(each.detail for each in tests if not each.passed):
-        replacement.keep_out(context, node, Why.SWAP, why)
+        replacement.keep_out(workspace, node, Why.SWAP, why)
         _end(terminal, node, why, Exit.FINDINGS)
-    checks, why = replacement.return_to_service(context, node)
+    checks, why = replacement.return_to_service(workspace, node)
     terminal.show(text.check_lines(checks))
     terminal.add_to_report(service_checks=data.checks_json(checks, terminal.redact))
     if why:
         _end(terminal, node, why, Exit.FINDINGS)
-    state = "in service" if replacement.is_scheduled(context, node) else "ready"
+    state = "in service" if replacement.is_scheduled(workspace, node) else "ready"
     terminal.report({"state": state.replace(" ", "_"), "reason": None}, [Line(f"{node} is {state}.", "bold green")])
     raise typer.Exit(Exit.DONE)
 

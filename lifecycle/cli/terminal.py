@@ -13,7 +13,7 @@ from lifecycle.errors import LifecycleError
 from lifecycle.report.lines import Line, write
 
 if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
+    from lifecycle.engine.workspace import Workspace
     from lifecycle.state.rows import Hold
 
 
@@ -22,50 +22,50 @@ class Terminal:
         self.as_json = as_json
         self.errors = Console(stderr=True, soft_wrap=True)
         self._output = Console(soft_wrap=True)
-        self._context: Context | None = None
+        self._workspace: Workspace | None = None
         self._always: dict[str, Any] = {}
 
     @contextlib.contextmanager
-    def open_site(self, root: Path, *, needs_only_state: bool = False) -> Iterator["Context"]:
+    def open_site(self, root: Path, *, needs_only_state: bool = False) -> Iterator["Workspace"]:
         """With `needs_only_state`, errors in files besides site.yaml are only warned of."""
         from lifecycle.compile.catalog import stages_of
-        from lifecycle.engine.workspace import open_context
+        from lifecycle.engine.workspace import open_workspace
         from lifecycle.report.progress import Progress
         from lifecycle.sdk.events import Events
 
         self.progress = Progress(self.errors)
         catalog = stages_of(root, despite_errors=needs_only_state)
-        with open_context(root, catalog, Events(self.progress), needs_only_state=needs_only_state) as context:
-            self._context = context
-            if context.site.notice:
-                self.note(context.site.notice, "dim")
-            for unread in context.site.unread_files:
+        with open_workspace(root, catalog, Events(self.progress), needs_only_state=needs_only_state) as workspace:
+            self._workspace = workspace
+            if workspace.site.notice:
+                self.note(workspace.site.notice, "dim")
+            for unread in workspace.site.unread_files:
                 self.note(f"warning: {unread}", "yellow")
-            for first in sorted(map(min, context.site.file_errors.values())):
+            for first in sorted(map(min, workspace.site.file_errors.values())):
                 self.note(
                     f"warning: going on without {first.place.file}, which has errors; see `lifecycle validate`",
                     "yellow",
                 )
-            yield context
+            yield workspace
 
     @property
     def changes(self) -> dict[str, set[str]]:
         """By verb, the targets that the command has begun to change."""
-        return self._context.events.changes if self._context else {}
+        return self._workspace.events.changes if self._workspace else {}
 
-    def list_holds(self, context: "Context") -> Sequence["Hold"]:
+    def list_holds(self, workspace: "Workspace") -> Sequence["Hold"]:
         """Puts the site's holds at the top of the report."""
         from lifecycle.report.holds import hold_lines, holds_json
 
-        holds = context.store.holds()
+        holds = workspace.store.holds()
         self.show(hold_lines(holds))
         self.add_to_report(holds=holds_json(holds))
         return holds
 
-    def list_notes(self, context: "Context") -> None:
+    def list_notes(self, workspace: "Workspace") -> None:
         """For a site that has proved valid."""
-        stages = (each.behaviour for name, each in context.catalog.items() if name in context.site.configs)
-        notes = [note for each in stages if each.notes for note in each.notes(context.site)]
+        stages = (each.behaviour for name, each in workspace.catalog.items() if name in workspace.site.configs)
+        notes = [note for each in stages if each.notes for note in each.notes(workspace.site)]
         for note in notes:
             self.note(f"note: {note}", "yellow")
         self.add_to_report(notes=notes)
@@ -74,15 +74,15 @@ class Terminal:
         self._always |= fields
 
     @contextlib.contextmanager
-    def running(self, context: "Context") -> Iterator[None]:
+    def running(self, workspace: "Workspace") -> Iterator[None]:
         """For the part of a command that changes things."""
         self.progress.log_activities = True
         notice = "Stopping at the next safe point. Ctrl-C again stops at once, with changes half made."
-        with context.stopping.on_signal(lambda: self.note(notice, "yellow")):
+        with workspace.stopping.on_signal(lambda: self.note(notice, "yellow")):
             yield
 
     def redact(self, text: str) -> str:
-        return self._context.references.redact(text) if self._context else text
+        return self._workspace.references.redact(text) if self._workspace else text
 
     def show(self, lines: Iterable[Line]) -> None:
         """Part of the text report."""

@@ -25,21 +25,21 @@ def trust(
     """Show host keys and certificates, and pin those seen for the first time."""
     from lifecycle.access.trust import JUMP_HOST_KEY, TrustStatus
     from lifecycle.engine.scan.selection import select, select_targets
-    from lifecycle.engine.zones.identities import identities
     from lifecycle.report.lines import Line, table
+    from lifecycle.servicing.identities import identities
 
-    with command(json) as terminal, terminal.open_site(site) as context:
-        chosen = select(context, (), limit).targets
-        targets = [name for name in context.site.reached if name in chosen]
+    with command(json) as terminal, terminal.open_site(site) as workspace:
+        chosen = select(workspace, (), limit).targets
+        targets = [name for name in workspace.site.reached if name in chosen]
         if not targets:
             raise LifecycleError(f"--limit: {limit!r} matches no device that is logged in to")
         seen = []
-        for found in identities(context, targets):
+        for found in identities(workspace, targets):
             seen += found
             replacing = set(replace_changed or ())
             if found[0].kind != JUMP_HOST_KEY:
                 selectors = replacing - {each.target for each in seen if each.kind == JUMP_HOST_KEY}
-                replacing = set().union(*(select_targets(context, each, "--replace") for each in selectors))
+                replacing = set().union(*(select_targets(workspace, each, "--replace") for each in selectors))
             rows = [(each.target, each.kind, each.standing, each.detail) for each in found]
             lines = list(table(("target", "what", "standing", "fingerprint"), rows))
             terminal.show(lines)

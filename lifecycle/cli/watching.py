@@ -12,7 +12,7 @@ from lifecycle.errors import LifecycleError
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
     from lifecycle.engine.scan.selection import Selection
-    from lifecycle.engine.workspace import Context
+    from lifecycle.engine.workspace import Workspace
 
 _MOST_ENDED = 10_000
 
@@ -42,47 +42,47 @@ def drift(
     from lifecycle.report.drift.data import drift_json
     from lifecycle.report.drift.text import standing_lines
 
-    with command(json or form == "json") as terminal, terminal.open_site(site) as context:
+    with command(json or form == "json") as terminal, terminal.open_site(site) as workspace:
         if form and formats.known_format(form) != "json" and json:
             raise LifecycleError("--format and --json exclude one another; --out writes further formats")
         if history:
             if outliers or out or form not in (None, "text", "json"):
                 raise LifecycleError("--history scans nothing, and is printed as text or JSON only")
-            _show_history(terminal, context, select(context, stage or (), limit), whole=limit is None)
+            _show_history(terminal, workspace, select(workspace, stage or (), limit), whole=limit is None)
             return
         files = {path: formats.format_of(path, form) for path in out or ()}
         # Nodes can be compared before any stage is in use.
-        choose = select if outliers and not context.desired and not stage else select_in_use
-        selection, latest = choose(context, stage or (), limit), {}
-        if context.desired:
-            latest = dict.fromkeys(selection.stages, scan_and_record(context, selection))
-            deliver(terminal, context)
-        standing = DriftReport.of(context, latest, compare_peers(context, selection.targets) if outliers else None)
+        choose = select if outliers and not workspace.desired and not stage else select_in_use
+        selection, latest = choose(workspace, stage or (), limit), {}
+        if workspace.desired:
+            latest = dict.fromkeys(selection.stages, scan_and_record(workspace, selection))
+            deliver(terminal, workspace)
+        standing = DriftReport.of(workspace, latest, compare_peers(workspace, selection.targets) if outliers else None)
         if terminal.as_json:
             terminal.report(drift_json(standing, terminal.redact))
         elif form in (None, "text"):
             terminal.show(standing_lines(standing))
         else:
-            terminal.document(formats.rendered(str(form), context, standing))
+            terminal.document(formats.rendered(str(form), workspace, standing))
         for path, name in files.items():
-            formats.write_report(path, formats.rendered(name, context, standing))
+            formats.write_report(path, formats.rendered(name, workspace, standing))
         raise typer.Exit(Exit.findings_if(standing.has_findings))
 
 
-def deliver(terminal: "Terminal", context: "Context") -> None:
+def deliver(terminal: "Terminal", workspace: "Workspace") -> None:
     from lifecycle.serve.delivery import deliver_all
 
-    for channel, error in deliver_all(context).items():
+    for channel, error in deliver_all(workspace).items():
         terminal.note(f"warning: notify {channel}: {error}; the next scan tries again", "yellow")
 
 
-def _show_history(terminal: "Terminal", context: "Context", selection: "Selection", *, whole: bool) -> None:
+def _show_history(terminal: "Terminal", workspace: "Workspace", selection: "Selection", *, whole: bool) -> None:
     from lifecycle.drift.history import flapping_among, recent_episodes
     from lifecycle.report.drift.data import episode_json
     from lifecycle.report.drift.text import history_lines
 
-    with context.store.drift_log() as log:
-        flapping = flapping_among(recent_episodes(log, context.site), context.site)
+    with workspace.store.drift_log() as log:
+        flapping = flapping_among(recent_episodes(log, workspace.site), workspace.site)
         among = None if whole else selection.targets
         ended = log.latest_ended(_MOST_ENDED, selection.stages, among)
         still_open = [
@@ -129,20 +129,20 @@ def serve(
             terminal.document(unit(open_site(site), ["--listen", str(address), *(["--token", token] if token else [])]))
             return
         with contextlib.closing(WatchedSite(site)) as watched:
-            context = watched.context
+            workspace = watched.workspace
             try:
-                secret = context.references.text(token).strip() if token else None
+                secret = workspace.references.text(token).strip() if token else None
             except ProblemError as error:
                 raise LifecycleError(f"--token: {error.cause}. {error.suggestion}") from None
 
             def say(text: str) -> None:
-                terminal.note(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {watched.context.references.redact(text)}")
+                terminal.note(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {watched.workspace.references.redact(text)}")
 
             daemon = Daemon(watched, say)
             with (
-                sole_holder(context, "serve", "serve", "the site is served"),
+                sole_holder(workspace, "serve", "serve", "the site is served"),
                 serving(daemon.board, address, secret) as bound,
                 contextlib.suppress(KeyboardInterrupt),
             ):
-                say(f"serving {context.site.name} on http://{bound}/")
+                say(f"serving {workspace.site.name} on http://{bound}/")
                 daemon.run()

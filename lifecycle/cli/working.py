@@ -25,12 +25,12 @@ def worker(
 
     code = 0
     try:
-        with command(False) as terminal, terminal.open_site(site) as context:
-            check_zone(context.site, zone)
+        with command(False) as terminal, terminal.open_site(site) as workspace:
+            check_zone(workspace.site, zone)
             if systemd_unit:
-                terminal.document(unit(context.site, ["--zone", zone], zone=zone))
+                terminal.document(unit(workspace.site, ["--zone", zone], zone=zone))
                 return
-            serve_zone(context, zone, lambda text: terminal.note(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {text}"))
+            serve_zone(workspace, zone, lambda text: terminal.note(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {text}"))
     except typer.Exit as error:
         if "dbos" not in sys.modules:
             raise

@@ -7,17 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lifecycle.errors import LifecycleError
+from lifecycle.own_stages.catalog import own_stages, own_stages_by_name
+from lifecycle.own_stages.model import OWN_STAGES
 from lifecycle.paths import PACKAGE_DIR
-from lifecycle.sdk.stage import Manifest, Stage, later
+from lifecycle.sdk.stage import Catalog, Manifest, Stage
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.loader import StageFiles, load_site
 from lifecycle.site.site import Site
 from lifecycle.site.validation import validate_source
 from lifecycle.site.yaml_source import read_source
-
-Catalog = dict[str, Stage]
-OWN_STAGES = "stages"
-"""The folder of a site that has the manifests of its own stages."""
 
 
 @functools.cache
@@ -38,12 +36,12 @@ def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
     if not (root / OWN_STAGES).is_dir():
         return builtin_stages()
     try:
-        own = later("lifecycle.own_stages.catalog:own_stages")(root, builtin_stages())
+        own = own_stages(root, builtin_stages())
         return in_order([*builtin_stages().values(), *own]) if own else builtin_stages()
     except LifecycleError:
         if not despite_errors:
             raise
-    own = later("lifecycle.own_stages.catalog:own_stages_by_name")(root, builtin_stages())
+    own = own_stages_by_name(root, builtin_stages())
     return in_order([*builtin_stages().values(), *own])
 
 

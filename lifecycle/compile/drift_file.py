@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lifecycle.compile.catalog import Catalog
+from lifecycle.sdk.stage import Catalog
 from lifecycle.site.diagnostics import suggest
 from lifecycle.site.drift import DRIFT, OUTLIERS
 from lifecycle.site.site import Site

@@ -1,7 +1,6 @@
 """Connects the names in gates with the stages and checks that they stand for."""
 
-from lifecycle.compile.catalog import Catalog
-from lifecycle.sdk.stage import Check
+from lifecycle.sdk.stage import Catalog, Check
 from lifecycle.site.diagnostics import suggest
 from lifecycle.site.gates import Gate
 from lifecycle.site.rollout import ROLLOUT

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from lifecycle.compile.catalog import Catalog
-from lifecycle.sdk.document import Address, Document, describe
+from lifecycle.sdk.document import Address, Desired, Document, describe
+from lifecycle.sdk.stage import Catalog
 from lifecycle.site.diagnostics import Diagnostic, Place
 from lifecycle.site.fields import Model
 from lifecycle.site.site import Site
 
-Desired = dict[str, dict[str, Document]]
 """Documents by stage and target."""
 
 # Current distributions make /bin, /sbin and /lib links into /usr.

@@ -8,8 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.compile.site import CompiledSite, validate_offline
 from lifecycle.errors import LifecycleError
 from lifecycle.names import brief
 from lifecycle.sdk.stage import Rendered
@@ -32,11 +31,19 @@ class Written:
     reason: str | None = None
 
 
-def render(context: Context, selection: Selection, out: Path, *, is_limited: bool, force: bool) -> list[Written]:
+def render(
+    compiled: CompiledSite,
+    stages: Collection[str],
+    targets: Collection[str],
+    out: Path,
+    *,
+    is_limited: bool,
+    force: bool,
+) -> list[Written]:
     """Checks all before it writes anything. Files of targets that have gone are removed, unless `is_limited`."""
-    references = References(context.site.root, offline=True)
-    in_use = validate_offline(context.site, context.catalog, references)
-    files = _files(context, selection, in_use, is_limited)
+    references = References(compiled.site.root, offline=True)
+    in_use = validate_offline(compiled.site, compiled.catalog, references)
+    files = _files(compiled, stages, targets, in_use, is_limited)
     if out.exists() and not out.is_dir():
         raise LifecycleError(f"--out: {out} is not a folder")
     record, sources = _read_record(out), {os.path.realpath(path) for path in references.files_read}
@@ -78,17 +85,17 @@ def render(context: Context, selection: Selection, out: Path, *, is_limited: boo
 
 
 def _files(
-    context: Context, selection: Selection, in_use: Collection[str], is_limited: bool
+    compiled: CompiledSite, stages: Collection[str], targets: Collection[str], in_use: Collection[str], is_limited: bool
 ) -> dict[str, tuple[str, Rendered]]:
-    renderers = {name: each.behaviour.render for name, each in context.catalog.items() if each.behaviour.render}
+    renderers = {name: each.behaviour.render for name, each in compiled.catalog.items() if each.behaviour.render}
     files = [
         (stage, each)
         for stage, renderer in renderers.items()
-        if stage in in_use and stage in selection.stages
-        for each in renderer(context.site, selection.targets)
+        if stage in in_use and stage in stages
+        for each in renderer(compiled.site, targets)
     ]
-    if not files or (selection.targets != context.site.devices.keys() and not any(each.target for _, each in files)):
-        sources = " or ".join(f"inventory/{context.catalog[name].manifest.source}" for name in renderers)
+    if not files or (set(targets) != compiled.site.devices.keys() and not any(each.target for _, each in files)):
+        sources = " or ".join(f"inventory/{compiled.catalog[name].manifest.source}" for name in renderers)
         what = "this selection" if is_limited else "this site"
         raise LifecycleError(f"there is nothing to render for {what}; what can be rendered comes from {sources}")
     _check_names([each.file for _, each in files])

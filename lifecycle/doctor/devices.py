@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.access.bmc import SilentBmcError
 from lifecycle.access.power import power_state
 from lifecycle.access.programs import read_program
 from lifecycle.doctor import node_agent
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import NO_DRIVER, TargetError
 from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
@@ -29,18 +30,18 @@ class Login:
     """The least by which the node's clock can differ from ours, in seconds."""
 
 
-def log_in_to_nodes(context: Context, nodes: Sequence[str]) -> dict[str, Login | TargetError]:
+def log_in_to_nodes(workspace: Workspace, nodes: Sequence[str]) -> dict[str, Login | TargetError]:
     program = read_program(Path(node_agent.__file__))
 
     async def log_in(node: str) -> Login:
         asked = time.time()
-        said = await context.transport.answer_of(node, program, None)
+        said = await workspace.connections.ssh.answer_of(node, program, None)
         return Login(said["python"], said["is_root"], max(0, asked - said["time"], said["time"] - time.time()))
 
-    return context.transport.each(nodes, log_in)
+    return workspace.connections.ssh.each(nodes, log_in)
 
 
-def judge_login(context: Context, node: str, login: Login | TargetError, power: str | None) -> Iterator[Diagnosis]:
+def judge_login(workspace: Workspace, node: str, login: Login | TargetError, power: str | None) -> Iterator[Diagnosis]:
     if isinstance(login, TargetError):
         if power == "Off":
             yield Diagnosis.problem(SSH, node, "it is powered off", "Switch it on, or `lifecycle hold` it.")
@@ -48,7 +49,7 @@ def judge_login(context: Context, node: str, login: Login | TargetError, power: 
             remedy = "Check its `address`, the way there, and that sshd runs; `ssh` itself must get in."
             yield Diagnosis.of_error(SSH, node, login, remedy)
         return
-    user, python = context.transport.endpoints.of(node).user, ".".join(map(str, login.python))
+    user, python = workspace.connections.ssh.endpoints.of(node).user, ".".join(map(str, login.python))
     yield Diagnosis.ok(SSH, node, f"{user} logs in, and runs Python {python}")
     if not login.is_root:
         detail = "commands do not run as root, so much can be neither read nor changed"
@@ -61,10 +62,10 @@ def judge_login(context: Context, node: str, login: Login | TargetError, power: 
         yield Diagnosis.note("clock", node, detail, "Give both a time server. From 5 min on, Slurm's logins fail.")
 
 
-def check_bmcs(context: Context, nodes: Sequence[str]) -> tuple[list[Diagnosis], dict[str, str | None]]:
+def check_bmcs(workspace: Workspace, nodes: Sequence[str]) -> tuple[list[Diagnosis], dict[str, str | None]]:
     """With the power state that each BMC gives, if it accepts the login."""
-    asked = [node for node in nodes if context.site.nodes[node].bmc]
-    answers = context.zones.each(_log_in_to_bmcs, asked, lost=str)
+    asked = [node for node in nodes if workspace.site.nodes[node].bmc]
+    answers = workspace.env.call_in_zones(_log_in_to_bmcs, asked, lost=str)
     found, power = [], dict[str, str | None]()
     for node in asked:
         if isinstance(answer := answers[node], str):
@@ -75,15 +76,19 @@ def check_bmcs(context: Context, nodes: Sequence[str]) -> tuple[list[Diagnosis],
     return found, power
 
 
-def _log_in_to_bmcs(context: Context, nodes: Sequence[str]) -> dict[str, tuple[Diagnosis, dict[str, str | None]] | str]:
+def _log_in_to_bmcs(
+    env: ZoneEnvironment, nodes: Sequence[str]
+) -> dict[str, tuple[Diagnosis, dict[str, str | None]] | str]:
     found: dict[str, Diagnosis] = {}
-    bmcs = {node: bmc for node in nodes if (bmc := context.site.nodes[node].bmc)}
+    bmcs = {node: bmc for node in nodes if (bmc := env.site.nodes[node].bmc)}
     for node, bmc in bmcs.items():
         try:
-            context.references.data(bmc.password)
+            env.references.data(bmc.password)
         except ProblemError as error:
             found[node] = Diagnosis.problem(_BMC, node, f"no password: {error.cause}", error.suggestion)
-    states = context.bmcs.each([node for node in bmcs if node not in found], lambda _, redfish: power_state(redfish))
+    states = env.connections.bmcs.each(
+        [node for node in bmcs if node not in found], lambda _, redfish: power_state(redfish)
+    )
     for node, state in states.items():
         if isinstance(state, TargetError):
             remedy = (
@@ -99,14 +104,14 @@ def _log_in_to_bmcs(context: Context, nodes: Sequence[str]) -> dict[str, tuple[D
     return {node: (found[node], power.get(node, {})) for node in bmcs}
 
 
-def check_switches(context: Context, switches: Sequence[str]) -> list[Diagnosis]:
+def check_switches(workspace: Workspace, switches: Sequence[str]) -> list[Diagnosis]:
     """Only a stage knows how to talk to each platform, so this reads the switches' facts."""
-    readers = (stage.behaviour.facts for stage in context.catalog.values() if stage.manifest.scope == "switch")
+    readers = (stage.behaviour.facts for stage in workspace.catalog.values() if stage.manifest.scope == "switch")
     return [
         _judge_switch(name, facts, reason)
         for read in readers
         if read and switches
-        for name, (facts, reason) in read(context, switches).items()
+        for name, (facts, reason) in read(workspace.env, switches).items()
     ]
 
 

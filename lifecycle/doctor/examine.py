@@ -5,82 +5,88 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lifecycle.compile.ownership import Desired
+from lifecycle.engine.schedulers import stated_schedulers
+from lifecycle.engine.zones.environment import ZoneEnvironment
+from lifecycle.compile.site import validate_offline
 from lifecycle.doctor import devices
 from lifecycle.doctor.secrets import check_secrets
 from lifecycle.doctor.state import check_state
 from lifecycle.doctor.tools import check_tools
 from lifecycle.doctor.workers import check_workers
-from lifecycle.engine.scan.holds import Holds, describe_hold
+from lifecycle.engine.records.holds import describe_hold
 from lifecycle.engine.scan.selection import select
-from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, Examination, Level
-from lifecycle.sdk.document import Work
+from lifecycle.sdk.document import Desired, Work
 from lifecycle.sdk.scheduler import SchedulerError
 from lifecycle.sdk.several_schedulers import together
 from lifecycle.state.store import Store
 
 
-def examine(context: Context, limit: str | None) -> list[Diagnosis]:
+def examine(workspace: Workspace, limit: str | None) -> list[Diagnosis]:
     """Raises SiteError for a site that is not valid."""
-    desired = validate_offline(context.site, context.catalog)
-    chosen = select(context, (), limit).targets
-    targets = [name for name in context.site.reached if name in chosen]
+    desired = validate_offline(workspace.site, workspace.catalog)
+    chosen = select(workspace, (), limit).targets
+    targets = [name for name in workspace.site.reached if name in chosen]
     if not targets:
         raise LifecycleError(f"--limit: {limit!r} matches no device that is logged in to")
-    state, store = check_state(context)
-    found = [state, *check_secrets(context)]
-    holds = Holds(context) if store else None
+    state, store = check_state(workspace)
+    found = [state, *check_secrets(workspace)]
+    holds = workspace.holds() if store else None
     held = {name: hold for name in targets if holds and (hold := holds.on_whole(name))}
     for name, hold in held.items():
         detail = f"it is not looked at, as it is {describe_hold(hold)}"
         found.append(Diagnosis.note("hold", name, detail, "`lifecycle release` ends that."))
     try:
-        transport = context.transport
+        transport = workspace.connections.ssh
     except LifecycleError as error:
         detail = f"no device was tried: {error}"
-        return [*found, *check_tools(context), Diagnosis.problem("ssh", THIS_MACHINE, detail, "Mend that setting.")]
-    if context.site.state.url and not store:
+        return [*found, *check_tools(workspace), Diagnosis.problem("ssh", THIS_MACHINE, detail, "Mend that setting.")]
+    if workspace.site.state.url and not store:
         if state.level is not Level.OK:
             detail = "no device was tried, as the pins and holds are in the state"
-            return [*found, *check_tools(context), Diagnosis.note("ssh", THIS_MACHINE, detail, "Mend that first.")]
+            return [*found, *check_tools(workspace), Diagnosis.note("ssh", THIS_MACHINE, detail, "Mend that first.")]
         transport.pins.shared = None  # Looking for a pin would make the state.
-    of_workers, targets = check_workers(context, [name for name in targets if name not in held], has_state=bool(store))
+    of_workers, targets = check_workers(
+        workspace, [name for name in targets if name not in held], has_state=bool(store)
+    )
     with transport.scanning():
-        return found + of_workers + _look_around(context, desired, targets, store)
+        return found + of_workers + _look_around(workspace, desired, targets, store)
 
 
-def _look_around(context: Context, desired: Desired, targets: Sequence[str], store: Store | None) -> list[Diagnosis]:
-    nodes = [name for name in targets if name in context.site.nodes]
-    switches = [name for name in targets if name in context.site.switches]
-    with context.events.activity("doctor", targets, "log in"):
+def _look_around(
+    workspace: Workspace, desired: Desired, targets: Sequence[str], store: Store | None
+) -> list[Diagnosis]:
+    nodes = [name for name in targets if name in workspace.site.nodes]
+    switches = [name for name in targets if name in workspace.site.switches]
+    with workspace.events.activity("doctor", targets, "log in"):
         seen = run_in_parallel(
             dict[str, Any](
-                tools=partial(check_tools, context),
-                nodes=partial(devices.log_in_to_nodes, context, nodes),
-                bmcs=partial(devices.check_bmcs, context, nodes),
-                switches=partial(devices.check_switches, context, switches),
+                tools=partial(check_tools, workspace),
+                nodes=partial(devices.log_in_to_nodes, workspace, nodes),
+                bmcs=partial(devices.check_bmcs, workspace, nodes),
+                switches=partial(devices.check_switches, workspace, switches),
             )
         )
     logins, (of_bmcs, power) = seen["nodes"], seen["bmcs"]
     silent = {node for node, login in logins.items() if isinstance(login, TargetError)}
-    own = frozenset(context.own_nodes(nodes, silent, or_a_workers=store is not None))
+    own = frozenset(workspace.own_nodes(nodes, silent, or_a_workers=store is not None))
     general: list[Diagnosis] = [
         *seen["tools"],
-        *(each for node in nodes for each in devices.judge_login(context, node, logins[node], power.get(node))),
+        *(each for node in nodes for each in devices.judge_login(workspace, node, logins[node], power.get(node))),
         *of_bmcs,
         *seen["switches"],
         *map(_own_node, sorted(own)),
-        *_scheduler(context, logins.keys() - silent, has_state=store is not None),
+        *_scheduler(workspace, logins.keys() - silent, has_state=store is not None),
     ]
     calls = {}
     for stage, documents in desired.items():
-        if context.catalog[stage].behaviour.diagnose:
+        if workspace.catalog[stage].behaviour.diagnose:
             work = {name: documents[name] for name in targets if documents.get(name)}
             applied_to = frozenset(store.baselines(stage) if store else ())
-            calls[stage] = partial(_of_stage, context, stage, Examination(work, applied_to, power, own))
+            calls[stage] = partial(_of_stage, workspace, stage, Examination(work, applied_to, power, own))
     of_stages = [each for found in run_in_parallel(calls).values() for each in found]
     replaced = {(each.check, each.target) for each in of_stages}
     return [each for each in general if (each.check, each.target) not in replaced] + of_stages
@@ -91,10 +97,10 @@ def _own_node(node: str) -> Diagnosis:
     return Diagnosis.note("controller", node, detail, "Apply such changes to it from another machine.")
 
 
-def _scheduler(context: Context, answering: set[str], *, has_state: bool) -> Iterator[Diagnosis]:
+def _scheduler(workspace: Workspace, answering: set[str], *, has_state: bool) -> Iterator[Diagnosis]:
     """A stage knows of one only once it has been applied."""
-    whole = context.scheduler() if has_state else together(context.stated_schedulers())
-    access = context.site.kubernetes
+    whole = workspace.scheduler() if has_state else together(stated_schedulers(workspace.env))
+    access = workspace.site.kubernetes
     answering = answering | ({access.controller} if access and access.kubeconfig else set())
     for scheduler in (part for part in (whole.parts if whole else ()) if part.controller in answering):
         try:
@@ -106,23 +112,25 @@ def _scheduler(context: Context, answering: set[str], *, has_state: bool) -> Ite
             yield Diagnosis.ok("scheduler", scheduler.controller, "it lists its nodes and jobs")
 
 
-def _of_stage(context: Context, stage: str, examination: Examination) -> list[Diagnosis]:
+def _of_stage(workspace: Workspace, stage: str, examination: Examination) -> list[Diagnosis]:
     def lost(why: str) -> list[Diagnosis]:
         return [Diagnosis.problem(stage, THIS_MACHINE, why, "Mend that, so that its checks can finish.")]
 
-    found = context.zones.each(_of_some, examination.desired, stage, replace(examination, desired={}), lost=lost)
+    found = workspace.env.call_in_zones(
+        _of_some, examination.desired, stage, replace(examination, desired={}), lost=lost
+    )
     return list(dict.fromkeys(each for some in found.values() for each in some))
 
 
-def _of_some(context: Context, desired: Work, stage: str, known: Examination) -> dict[str, list[Diagnosis]]:
-    return {min(desired, default=THIS_MACHINE): _diagnose(context, stage, replace(known, desired=desired))}
+def _of_some(env: ZoneEnvironment, desired: Work, stage: str, known: Examination) -> dict[str, list[Diagnosis]]:
+    return {min(desired, default=THIS_MACHINE): _diagnose(env, stage, replace(known, desired=desired))}
 
 
-def _diagnose(context: Context, stage: str, examination: Examination) -> list[Diagnosis]:
-    diagnose, found = context.catalog[stage].behaviour.diagnose, list[Diagnosis]()
+def _diagnose(env: ZoneEnvironment, stage: str, examination: Examination) -> list[Diagnosis]:
+    diagnose, found = env.compiled.catalog[stage].behaviour.diagnose, list[Diagnosis]()
     assert diagnose is not None
     try:
-        for each in diagnose(context, examination):
+        for each in diagnose(env, examination):
             found.append(each)  # One by one, so that an error loses none of them.
     except LifecycleError as error:
         found.append(Diagnosis.problem(stage, THIS_MACHINE, str(error), "Mend that, so that its checks can finish."))

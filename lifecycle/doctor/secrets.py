@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lifecycle.engine.workspace import Context, validate_offline
+from lifecycle.compile.site import validate_offline
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
 from lifecycle.site.diagnostics import ProblemError, SiteError
 from lifecycle.site.fields import is_reference
@@ -11,11 +12,11 @@ from lifecycle.site.fields import is_reference
 _CHECK = "references"
 
 
-def check_secrets(context: Context) -> list[Diagnosis]:
+def check_secrets(workspace: Workspace) -> list[Diagnosis]:
     """Those of BMCs and switches count for their devices, and the state's key for the state."""
-    site, found = context.site, []
+    site, found = workspace.site, []
     try:
-        validate_offline(site, context.catalog, context.references)
+        validate_offline(site, workspace.catalog, workspace.references)
     except SiteError as error:
         found += [
             Diagnosis.problem(_CHECK, THIS_MACHINE, f"{each.place}: {each.cause}", each.suggestion)
@@ -24,7 +25,7 @@ def check_secrets(context: Context) -> list[Diagnosis]:
     for name, model in (("rollout", site.rollout), ("drift", site.drift)):
         for reference in dict.fromkeys(_references_in(model.model_dump(warnings=False))):
             try:
-                context.references.data(reference)
+                workspace.references.data(reference)
             except ProblemError as error:
                 place = site.sources[name].place().file
                 found.append(Diagnosis.problem(_CHECK, THIS_MACHINE, f"{place}: {error.cause}", error.suggestion))

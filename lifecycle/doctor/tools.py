@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.owners import ansible_launcher
@@ -20,9 +20,9 @@ _START_SECONDS = 120
 _REINSTALL = "Install lifecycle again, into a new virtual environment."
 
 
-def check_tools(context: Context) -> list[Diagnosis]:
+def check_tools(workspace: Workspace) -> list[Diagnosis]:
     """Ansible and Pulumi only write, so a stage that is only observed does without them."""
-    site, scratch = context.site, str(context.scratch)
+    site, scratch = workspace.site, str(workspace.connections.scratch)
     reading: dict[str, Callable[[], Diagnosis]] = {
         "redfish": partial(_library, "sushy"),
         "nornir": partial(_library, "nornir"),
@@ -30,7 +30,7 @@ def check_tools(context: Context) -> list[Diagnosis]:
     writing = {"ansible-runner": partial(_ansible, scratch), "pulumi": partial(_pulumi, scratch)}
     checks: dict[str, Callable[[], Diagnosis]] = {
         stage.manifest.owner: check
-        for name, stage in context.catalog.items()
+        for name, stage in workspace.catalog.items()
         if name in site.configs
         if (check := (reading if name in site.observe_only else reading | writing).get(stage.manifest.owner))
     }

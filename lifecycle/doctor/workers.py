@@ -3,19 +3,22 @@
 import socket
 from collections.abc import Sequence
 
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.zones.environment import ZoneEnvironment
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.diagnosis import Diagnosis
 
 _CHECK = "worker"
 
 
-def check_workers(context: Context, targets: Sequence[str], *, has_state: bool) -> tuple[list[Diagnosis], list[str]]:
+def check_workers(
+    workspace: Workspace, targets: Sequence[str], *, has_state: bool
+) -> tuple[list[Diagnosis], list[str]]:
     """With the targets that can be looked at. The findings' targets are zones."""
-    zone_of = context.zones.zone_of
+    zone_of = workspace.zones.zone_of
     one_in = {zone_of[name]: name for name in targets if name in zone_of}
     if has_state:
-        answers = context.zones.each(_host, list(one_in.values()), lost=TargetError)
+        answers = workspace.env.call_in_zones(_host, list(one_in.values()), lost=TargetError)
     else:
         answers = dict.fromkeys(one_in.values(), TargetError("no worker has run yet"))
     found, silent = [], set()
@@ -29,5 +32,5 @@ def check_workers(context: Context, targets: Sequence[str], *, has_state: bool) 
     return found, [name for name in targets if zone_of.get(name) not in silent]
 
 
-def _host(_context: Context, targets: Sequence[str]) -> dict[str, str | TargetError]:
+def _host(_env: ZoneEnvironment, targets: Sequence[str]) -> dict[str, str | TargetError]:
     return dict.fromkeys(targets, socket.gethostname())

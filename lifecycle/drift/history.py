@@ -9,7 +9,7 @@ from lifecycle.drift.notifications import Change, announce
 from lifecycle.engine.locks import has_writer
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.diff import Cause
 from lifecycle.site.site import Site
 from lifecycle.state.drift_log import DriftLog, Ending, Episode, RepairState, Subject
@@ -26,19 +26,19 @@ def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
     return {subject for subject, number in times.items() if number >= site.drift.flapping.times}
 
 
-def record(context: Context, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
+def record(workspace: Workspace, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
     """Returns the episodes that this scan has ended."""
-    site = context.site
+    site = workspace.site
     found = dict.fromkeys(subject for result in results for subject in _findings(result))
     by_target = {(result.stage, result.target): result for result in results}
-    with context.store.drift_log(writing=True) as log:
+    with workspace.store.drift_log(writing=True) as log:
         now = datetime.now(UTC)
         started = min(started, now)
         recent = _none_yet_to_come(log, site, now, started)
         # Scans can overlap, and one that began earlier knows less.
         newer = {each.subject for each in recent if (each.ended or each.last_seen) > started}
         # A repair that is under way tells of the end itself.
-        if has_writer(context):
+        if has_writer(workspace):
             newer |= {each.subject for each in recent if not each.ended and each.repair == RepairState.STARTED}
         still_open = {each.subject: each for each in recent if not each.ended}
         again = [each for subject, each in still_open.items() if subject in found and subject not in newer]
@@ -51,7 +51,7 @@ def record(context: Context, selection: Selection, results: Sequence[Result], st
             replace(each, ended=now, outcome=ending)
             for subject, each in still_open.items()
             if subject not in found and subject not in newer
-            if (ending := _ending(context, selection, each, by_target.get(subject[:2])))
+            if (ending := _ending(workspace, selection, each, by_target.get(subject[:2])))
         ]
         log.begin(new)
         log.update(again, last_seen=started)
@@ -105,11 +105,11 @@ def _findings(result: Result) -> Iterator[Subject]:
             yield result.stage, result.target, *difference.address
 
 
-def _ending(context: Context, selection: Selection, episode: Episode, result: Result | None) -> Ending | None:
+def _ending(workspace: Workspace, selection: Selection, episode: Episode, result: Result | None) -> Ending | None:
     """For an episode that the scan did not find again. What it could not see has not ended."""
     if result is None:
         was_looked_for = episode.stage in selection.stages and episode.target in selection.targets
-        is_gone = episode.stage not in context.desired or episode.target not in context.site.devices
+        is_gone = episode.stage not in workspace.desired or episode.target not in workspace.site.devices
         return Ending.UNMANAGED if was_looked_for or is_gone else None
     address = episode.kind, episode.key
     if result.status is Status.HELD and not result.wanted and not result.held:

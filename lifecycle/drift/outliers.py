@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.engine.plan.waves import profiles_of
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.document import Address
 from lifecycle.sdk.stage import Traits
@@ -37,13 +37,13 @@ class Comparison:
     unread: dict[str, str] = field(default_factory=dict)
 
 
-def compare_peers(context: Context, chosen: Collection[str]) -> Comparison:
+def compare_peers(workspace: Workspace, chosen: Collection[str]) -> Comparison:
     """All peers of the chosen nodes are read, and only the chosen are reported."""
-    comparison, rules = Comparison(), IgnoreRules(context.site)
-    peer_sets = {label: nodes for label, nodes in _peer_sets(context).items() if any(map(chosen.__contains__, nodes))}
+    comparison, rules = Comparison(), IgnoreRules(workspace.site)
+    peer_sets = {label: nodes for label, nodes in _peer_sets(workspace).items() if any(map(chosen.__contains__, nodes))}
     comparison.alone = [nodes[0] for nodes in peer_sets.values() if len(nodes) == 1]
     peer_sets = {label: nodes for label, nodes in peer_sets.items() if len(nodes) > 1}
-    traits = _read(context, [node for nodes in peer_sets.values() for node in nodes])
+    traits = _read(workspace, [node for nodes in peer_sets.values() for node in nodes])
     comparison.unread = {
         node: "; ".join(each.errors) for node, each in traits.items() if each.errors and node in chosen
     }
@@ -51,7 +51,7 @@ def compare_peers(context: Context, chosen: Collection[str]) -> Comparison:
     for label, nodes in peer_sets.items():
         for kind in dict.fromkeys(kind for node in nodes for kind in traits[node].kinds):
             values = {node: traits[node].kinds[kind] for node in nodes if kind in traits[node].kinds}
-            for path, by_value in _disagreements(context, kind, values):
+            for path, by_value in _disagreements(workspace, kind, values):
                 most = max(by_value, key=lambda value: len(by_value[value]))
                 usual = most if 2 * len(by_value[most]) > sum(map(len, by_value.values())) else None
                 for value, having in by_value.items():
@@ -62,10 +62,10 @@ def compare_peers(context: Context, chosen: Collection[str]) -> Comparison:
     return comparison
 
 
-def _peer_sets(context: Context) -> dict[str, list[str]]:
-    site, holds = context.site, Holds(context)
+def _peer_sets(workspace: Workspace) -> dict[str, list[str]]:
+    site, holds = workspace.site, workspace.holds()
     stated = {node: selector for selector in reversed(site.drift.peers) for node in site.select(selector)}
-    profiles = profiles_of(context)
+    profiles = profiles_of(workspace)
     peer_sets: dict[str, list[str]] = {}
     for name, node in site.nodes.items():
         if not holds.on_whole(name):
@@ -75,14 +75,14 @@ def _peer_sets(context: Context) -> dict[str, list[str]]:
     return peer_sets
 
 
-def _read(context: Context, nodes: list[str]) -> dict[str, Traits]:
-    with context.events.activity(OUTLIERS, nodes, "observe"), context.transport.scanning():
-        return context.zones.each(_traits_of, nodes, lost=lambda why: Traits({}, (why,)))
+def _read(workspace: Workspace, nodes: list[str]) -> dict[str, Traits]:
+    with workspace.events.activity(OUTLIERS, nodes, "observe"), workspace.connections.ssh.scanning():
+        return workspace.env.call_in_zones(_traits_of, nodes, lost=lambda why: Traits({}, (why,)))
 
 
-def _traits_of(context: Context, nodes: list[str]) -> dict[str, Traits]:
-    readers = {name: stage.behaviour.traits for name, stage in context.catalog.items()}
-    parts = run_in_parallel({name: partial(read, context, nodes) for name, read in readers.items() if read}).values()
+def _traits_of(env: ZoneEnvironment, nodes: list[str]) -> dict[str, Traits]:
+    readers = {name: stage.behaviour.traits for name, stage in env.compiled.catalog.items()}
+    parts = run_in_parallel({name: partial(read, env, nodes) for name, read in readers.items() if read}).values()
     return {
         node: Traits(
             {kind: values for part in parts for kind, values in part[node].kinds.items()},
@@ -93,7 +93,7 @@ def _traits_of(context: Context, nodes: list[str]) -> dict[str, Traits]:
 
 
 def _disagreements(
-    context: Context, kind: str, values: Mapping[str, Mapping[str, str]]
+    workspace: Workspace, kind: str, values: Mapping[str, Mapping[str, str]]
 ) -> Iterator[tuple[Address, dict[str, list[str]]]]:
     """A node is compared only with those for which the site's files say the same of the resource, or nothing."""
     variants = list({id(each): each for each in values.values()}.values())
@@ -104,7 +104,7 @@ def _disagreements(
         for node, its in values.items():
             declared = [
                 documents[node][kind, key].fields
-                for documents in context.desired.values()
+                for documents in workspace.desired.values()
                 if (kind, key) in documents.get(node, ())
             ]
             value = its.get(key, ABSENT)

@@ -7,15 +7,16 @@ from datetime import UTC, datetime, timedelta
 from lifecycle.drift.history import flapping_among, recent_episodes
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.drift.notifications import Change, announce
-from lifecycle.engine.plan.consent import Consent, objections
+from lifecycle.engine.options import RunOptions
+from lifecycle.engine.plan.consent import objections
 from lifecycle.engine.plan.plan import Plan, make_plan
 from lifecycle.engine.run.apply import Applied, apply_plan
-from lifecycle.engine.scan.last_applied import aim_at_last_applied
 from lifecycle.engine.scan.scan import Result, Status, scan
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import count_of
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import Cause
 from lifecycle.site.rollout import Amount
 from lifecycle.site.windows import next_opening
@@ -31,76 +32,77 @@ _REMEMBERED = timedelta(hours=1)
 @dataclass
 class Repair:
     plan: Plan | None = None
+    workspace: Workspace | None = None
+    """The one that the plan was made in. It aims at what was last applied."""
     chosen: list[Episode] = field(default_factory=list)
     refused: dict[Episode, str] = field(default_factory=dict)
     """What is left to a person, and why."""
     too_much: frozenset[Episode] = frozenset()
 
 
-def awaiting_repair(context: Context, episodes: Iterable[Episode], *, retry: bool = False) -> list[Episode]:
-    site, policy = context.site, context.site.drift.repair
-    stages = {stage for stage in policy.stages or context.desired if stage in context.desired} - site.observe_only
+def awaiting_repair(workspace: Workspace, episodes: Iterable[Episode], *, retry: bool = False) -> list[Episode]:
+    site, policy = workspace.site, workspace.site.drift.repair
+    stages = {stage for stage in policy.stages or workspace.desired if stage in workspace.desired} - site.observe_only
     still_open = [each for each in episodes if not each.ended]
     unread = {(each.stage, each.target) for each in still_open if not each.kind}
     return [
         each
         for each in still_open
         if (retry or not each.repair) and each.stage in stages and each.target in site.devices
-        if each.kind in policy.kinds and each.kind in context.catalog[each.stage].behaviour.repairable
+        if each.kind in policy.kinds and each.kind in workspace.catalog[each.stage].behaviour.repairable
         if (each.stage, each.target) not in unread
     ]
 
 
-def plan_repair(context: Context, *, retry: bool = False) -> Repair:
+def plan_repair(workspace: Workspace, *, retry: bool = False) -> Repair:
     """From the drift that scans have recorded. The caller holds the writer's lock."""
-    site, now = context.site, datetime.now(UTC)
+    site, now = workspace.site, datetime.now(UTC)
     if not site.drift.repair.kinds:
         raise LifecycleError("no kind may be repaired; name those that may under `repair` in inventory/drift.yaml")
-    with context.store.drift_log() as log:
+    with workspace.store.drift_log() as log:
         recent, lately = recent_episodes(log, site), log.episodes(ended_after=now - _REMEMBERED)
     repair, flapping = Repair(), set() if retry else flapping_among(recent, site)
-    due = _still_drifting(context, awaiting_repair(context, recent, retry=retry), repair)
-    if due and (excess := _too_much(context, due, () if retry else lately)):
+    due = _still_drifting(workspace, awaiting_repair(workspace, recent, retry=retry), repair)
+    if due and (excess := _too_much(workspace, due, () if retry else lately)):
         return Repair(refused=repair.refused | dict.fromkeys(due, excess), too_much=frozenset(due))
     repair.refused |= {each: "it is flapping" for each in due if each.subject in flapping}
     repair.chosen = [each for each in due if each not in repair.refused]
     if repair.chosen:
         if opening := next_opening(site.rollout.windows, now):
             raise LifecycleError(f"no maintenance window is open before {opening:%Y-%m-%d %H:%M} {opening.tzinfo}")
-        aim_at_last_applied(context)
-        _plan(context, repair)
+        _plan(workspace.with_options(RunOptions(is_repair=True)), repair)
     return repair
 
 
-def carry_out(context: Context, repair: Repair) -> Applied | None:
+def carry_out(workspace: Workspace, repair: Repair) -> Applied | None:
     _conclude(
-        context,
+        workspace,
         RepairState.TOO_MUCH,
         {each: repair.refused[each] for each in repair.refused if each in repair.too_much},
     )
-    _conclude(context, RepairState.REFUSED, {e: why for e, why in repair.refused.items() if e not in repair.too_much})
-    if not repair.plan or not repair.chosen:
+    _conclude(workspace, RepairState.REFUSED, {e: why for e, why in repair.refused.items() if e not in repair.too_much})
+    if not (repair.plan and repair.workspace and repair.chosen):
         return None
-    with context.store.drift_log(writing=True) as log:
+    with workspace.store.drift_log(writing=True) as log:
         log.update(repair.chosen, repair=RepairState.STARTED)
     try:
-        applied = apply_plan(context, repair.plan, _CONSENT)
+        applied = apply_plan(repair.workspace, repair.plan, _CONSENT)
     except (LifecycleError, KeyboardInterrupt):
         why = "its run did not end; see `lifecycle runs`"
-        _conclude(context, RepairState.REFUSED, dict.fromkeys(repair.chosen, why))
+        _conclude(workspace, RepairState.REFUSED, dict.fromkeys(repair.chosen, why))
         raise
     run, is_applied = f"run {applied.run}", applied.status is RunStatus.APPLIED
     done = {each: run for each in repair.chosen if is_applied and (each.stage, each.target) in applied.settled}
     why = f"{run} left it out" if is_applied else f"{run} is {applied.status.replace('_', ' ')}"
-    _conclude(context, RepairState.REPAIRED, done)
-    _conclude(context, RepairState.REFUSED, {each: why for each in repair.chosen if each not in done})
+    _conclude(workspace, RepairState.REPAIRED, done)
+    _conclude(workspace, RepairState.REFUSED, {each: why for each in repair.chosen if each not in done})
     return applied
 
 
-def _still_drifting(context: Context, episodes: Sequence[Episode], repair: Repair) -> list[Episode]:
+def _still_drifting(workspace: Workspace, episodes: Sequence[Episode], repair: Repair) -> list[Episode]:
     """By the site's files as they are now, which may have taken the edit in since the scan."""
-    results, due = _look(context, episodes), []
-    IgnoreRules(context.site).set_aside(results.values())
+    results, due = _look(workspace, episodes), []
+    IgnoreRules(workspace.site).set_aside(results.values())
     for episode in episodes:
         result, address = results.get((episode.stage, episode.target)), (episode.kind, episode.key)
         if not result or result.status is not Status.DIFFERS:
@@ -116,39 +118,40 @@ def _still_drifting(context: Context, episodes: Sequence[Episode], repair: Repai
     return due
 
 
-def _too_much(context: Context, due: Sequence[Episode], lately: Iterable[Episode]) -> str | None:
+def _too_much(workspace: Workspace, due: Sequence[Episode], lately: Iterable[Episode]) -> str | None:
     """What it has stopped for or has just repaired counts too, or a mass change would be undone bit by bit."""
     earlier = (each for each in lately if each.repair == (RepairState.REPAIRED if each.ended else RepairState.TOO_MUCH))
     drifted = len({each.target for each in (*due, *earlier)})
-    whole, stated = len(context.site.devices), context.site.drift.repair.max_targets
+    whole, stated = len(workspace.site.devices), workspace.site.drift.repair.max_targets
     limit = max(1, stated.at_most(whole)) if stated else max(_ALWAYS, _SHARE.at_most(whole))
     if drifted <= limit:
         return None
     return f"too much has drifted at once: {count_of(drifted, 'target')}, and the limit is {limit}"
 
 
-def _selection(context: Context, episodes: Sequence[Episode]) -> Selection:
+def _selection(workspace: Workspace, episodes: Sequence[Episode]) -> Selection:
     stages = {each.stage for each in episodes}
     targets = frozenset(each.target for each in episodes)
-    return Selection(tuple(stage for stage in context.desired if stage in stages), targets)
+    return Selection(tuple(stage for stage in workspace.desired if stage in stages), targets)
 
 
-def _look(context: Context, episodes: Sequence[Episode]) -> dict[tuple[str, str], Result]:
-    return {(each.stage, each.target): each for each in scan(context, _selection(context, episodes))}
+def _look(workspace: Workspace, episodes: Sequence[Episode]) -> dict[tuple[str, str], Result]:
+    return {(each.stage, each.target): each for each in scan(workspace, _selection(workspace, episodes))}
 
 
-def _plan(context: Context, repair: Repair) -> None:
+def _plan(workspace: Workspace, repair: Repair) -> None:
     """All else that differs on the same targets is held for the length of the run."""
     chosen, now = {each.subject for each in repair.chosen}, datetime.now(UTC)
-    results = _look(context, repair.chosen).values()
-    context.holds_of_the_plan = [
+    results = _look(workspace, repair.chosen).values()
+    holds = [
         Hold(target, kind, key, "not part of the repair", actor(), now, None)
         for _, target, kind, key in sorted({subject for each in results for subject in _subjects(each)} - chosen)
     ]
-    selection = _selection(context, repair.chosen)
-    plan = make_plan(context, selection)
+    repair.workspace = workspace = workspace.with_options(RunOptions(tuple(holds), is_repair=True))
+    selection = _selection(workspace, repair.chosen)
+    plan = make_plan(workspace, selection)
     if barred := {(step.stage, step.target) for step in plan.steps if objections([step], _CONSENT)}:
-        plan = make_plan(context, selection, leave_out=barred)
+        plan = make_plan(workspace, selection, leave_out=barred)
     planned = {subject for step in plan.steps for subject in _subjects(step)}
     if not planned <= chosen:
         raise LifecycleError("more has drifted while the repair was planned, so nothing was changed; scan again")
@@ -171,13 +174,13 @@ def _subjects(step: Result) -> set[Subject]:
     return {(step.stage, step.target, *address) for address in addresses}
 
 
-def _conclude(context: Context, state: RepairState, notes: dict[Episode, str]) -> None:
+def _conclude(workspace: Workspace, state: RepairState, notes: dict[Episode, str]) -> None:
     if not notes:
         return
     is_repaired = state is RepairState.REPAIRED
     ending = {"ended": datetime.now(UTC), "outcome": Ending.RESOLVED, "told": False} if is_repaired else {}
-    with context.store.drift_log(writing=True) as log:
+    with workspace.store.drift_log(writing=True) as log:
         for note in set(notes.values()):
             log.update((each for each in notes if notes[each] == note), repair=state, repair_note=note, **ending)
         event = "repaired" if is_repaired else "not_repaired"
-        announce(log, context.site, (Change(event, each, note) for each, note in notes.items()))
+        announce(log, workspace.site, (Change(event, each, note) for each, note in notes.items()))

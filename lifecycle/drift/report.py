@@ -10,7 +10,7 @@ from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.drift.outliers import Comparison
 from lifecycle.engine.scan.scan import Result, scan
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.site.drift import IgnoreRule
 from lifecycle.state.drift_log import Episode, StageScans, Subject
 from lifecycle.state.rows import Hold
@@ -26,11 +26,11 @@ class Scanned:
     """What the scan saw the end of."""
 
 
-def scan_and_record(context: Context, selection: Selection) -> Scanned:
+def scan_and_record(workspace: Workspace, selection: Selection) -> Scanned:
     started, began = datetime.now(UTC), time.monotonic()
-    results = scan(context, selection)
-    IgnoreRules(context.site).set_aside(results)
-    ended = record(context, selection, results, started)
+    results = scan(workspace, selection)
+    IgnoreRules(workspace.site).set_aside(results)
+    ended = record(workspace, selection, results, started)
     return Scanned(selection, started, time.monotonic() - began, results, ended)
 
 
@@ -54,15 +54,15 @@ class DriftReport:
     @classmethod
     def of(
         cls,
-        context: Context,
+        workspace: Workspace,
         latest: dict[str, Scanned],
         comparison: Comparison | None = None,
         errors: dict[str, str] | None = None,
     ) -> "DriftReport":
-        site = context.site
-        with context.store.drift_log() as log:
+        site = workspace.site
+        with workspace.store.drift_log() as log:
             recent, scans, owed = recent_episodes(log, site), log.scans(), log.owed()
-        in_order = [stage for stage in context.catalog if stage in latest]
+        in_order = [stage for stage in workspace.catalog if stage in latest]
         return cls(
             site.name,
             latest,
@@ -70,7 +70,7 @@ class DriftReport:
             {each.subject: each for each in recent if not each.ended},
             flapping_among(recent, site),
             scans,
-            context.store.holds(),
+            workspace.store.holds(),
             IgnoreRules(site).expired,
             dict.fromkeys(site.drift.notify, (0, None)) | owed,
             comparison,

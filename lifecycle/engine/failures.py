@@ -5,9 +5,6 @@ from collections.abc import Iterable, Mapping
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.errors import LifecycleError
 from lifecycle.names import count_of, fold
-from lifecycle.sdk import answers
-from lifecycle.sdk.diff import Difference, compare
-from lifecycle.sdk.document import Document, Observation
 from lifecycle.state.rows import RunEventKind
 
 NO_TARGET = ""
@@ -60,26 +57,6 @@ def fold_reasons(source: str, reasons: Mapping[str, str]) -> list[str]:
         f"{source}: {reason}" if NO_TARGET in targets else f"{source} on {fold(targets)}: {reason}"
         for reason, targets in by_reason.items()
     ]
-
-
-def remaining(wanted: Document, observation: Observation, preamble: str) -> str | None:
-    """Why `observation` does not show that the target is as `wanted`, or None if it does."""
-    if reason := answers.why_unknown(observation):
-        return f"cannot be read back: {reason}"
-    differences = compare(wanted, observation)
-    return f"{preamble}: {list_differences(differences)}" if differences else None
-
-
-def list_differences(differences: Iterable[Difference], contrast: str = "not") -> str:
-    def told(each: Difference, value: object) -> object:
-        return "absent" if value is None else "present" if value == {} and not each.field else each.shown(value)
-
-    return "; ".join(
-        each.fault.told(each.address)
-        if each.fault
-        else f"{' '.join(each.path)} is {told(each, each.observed)}, {contrast} {told(each, each.desired)}"
-        for each in differences
-    )
 
 
 def cause_of(error: Exception) -> str:

@@ -1,62 +1,49 @@
 """Each node's OS family, for selectors: as stated, as read from the node, or as remembered."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from lifecycle.compile.ownership import Desired
+from lifecycle.access.connections import Connections
+from lifecycle.compile.site import CompiledSite, os_selectors
+from lifecycle.engine.state import SiteState
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
-from lifecycle.sdk.document import Document
-from lifecycle.site.site import OS_FAMILIES, Site
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
+from lifecycle.sdk.document import Desired, Document
+from lifecycle.site.site import OS_FAMILIES
 
 _TOPIC = "os family"
 
 
-def os_selectors(site: Site) -> dict[str, list[str]]:
-    """By stage, of the files whose model has `os_selectors`."""
-    found: dict[str, list[str]] = {
-        stage: getattr(config, "os_selectors", list)() for stage, config in site.configs.items()
-    }
-    return {stage: selectors for stage, selectors in found.items() if selectors}
-
-
 class Families:
-    def __init__(self, context: "Context") -> None:
-        self._context = context
-        self._compiled: Mapping[str, Desired] = {}
+    def __init__(self, compiled: CompiledSite, connections: Connections, state: SiteState) -> None:
+        self._compiled, self._site, self._connections, self._state = compiled, compiled.site, connections, state
         self.maybe_not_meant: dict[str, str] = {}
         """Nodes that `--limit` may or may not match, and why. No stage may touch them."""
 
     def of(self, node: str) -> str | None:
-        return self._context.site.nodes[node].os or self._remembered.get(node)
+        return self._site.nodes[node].os or self._remembered.get(node)
 
     def needed_by(self, stage: str) -> set[str]:
         return self._needed.get(stage, set())
 
-    def choose(self, compiled: Mapping[str, Desired]) -> Desired:
-        """From the site as compiled for each family, each node's documents. Connects to nothing."""
-        self._compiled = compiled
-        desired = dict(compiled[self._context.site.assumed_os])
+    @cached_property
+    def desired(self) -> Desired:
+        """Each target's documents, by what is known of its family. Connects to nothing."""
+        desired = dict(self._compiled.by_family[self._site.assumed_os])
         for stage, nodes in self._needed.items():
             desired[stage] = desired[stage] | {node: self._document(stage, node) for node in sorted(nodes)}
         return desired
 
-    def settle(self, stage: str, targets: Collection[str]) -> dict[str, str]:
+    def settle(self, stage: str, targets: Collection[str], *, is_repair: bool) -> dict[str, str]:
         """Brings the targets' desired documents up to date, and says why some cannot be trusted.
 
         Before every look at a node, since a new image or a reinstallation can change its family at any time.
         """
         unsure = {target: self.maybe_not_meant[target] for target in targets if target in self.maybe_not_meant}
-        if self._context.aims_at_last_applied or not (
-            nodes := self.needed_by(stage).intersection(targets) - set(unsure)
-        ):
+        if is_repair or not (nodes := self.needed_by(stage).intersection(targets) - set(unsure)):
             return unsure
         unreachable, wrong = self._read(nodes)
-        self._context.desired[stage].update({node: self._document(stage, node) for node in nodes})
+        self.desired[stage].update({node: self._document(stage, node) for node in nodes})
         return unsure | unreachable | wrong
 
     def look_up(self, nodes: Collection[str]) -> dict[str, str]:
@@ -64,16 +51,16 @@ class Families:
         unreachable, wrong = self._read(nodes)
         return wrong | {node: why for node, why in unreachable.items() if not self.of(node)}
 
-    def in_any_case(self, desired: Desired) -> Desired:
+    def in_any_case(self, desired: Desired, *, is_repair: bool) -> Desired:
         """What the files ask for, in a form that does not change when a node's family is learned."""
-        if self._context.aims_at_last_applied:
+        if is_repair:
             return desired
         return desired | {
             stage: desired[stage]
             | {
                 node: {
                     (kind, f"{key} (os:{family})"): resource
-                    for family, compiled in self._compiled.items()
+                    for family, compiled in self._compiled.by_family.items()
                     for (kind, key), resource in compiled[stage].get(node, {}).items()
                 }
                 for node in nodes
@@ -83,16 +70,16 @@ class Families:
 
     @cached_property
     def _needed(self) -> dict[str, set[str]]:
-        site = self._context.site
+        site = self._site
         return {stage: set().union(*map(site.depending_on_os, each)) for stage, each in os_selectors(site).items()}
 
     @cached_property
     def _remembered(self) -> dict[str, str]:
-        return self._context.store.notes(_TOPIC)
+        return self._state.store.notes(_TOPIC)
 
     def _document(self, stage: str, node: str) -> Document:
         """While the family is not known, what holds for every family. That is shown, and never applied."""
-        documents = {family: compiled[stage].get(node, {}) for family, compiled in self._compiled.items()}
+        documents = {family: compiled[stage].get(node, {}) for family, compiled in self._compiled.by_family.items()}
         if (family := self.of(node)) in documents:
             return documents[family]
         first, *others = documents.values()
@@ -104,16 +91,16 @@ class Families:
 
         program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("answer_family",)) + "\nanswer = answer_family"
         unreachable, wrong, news = {}, {}, {}
-        for node, answer in self._context.transport.ask_each(program, dict.fromkeys(nodes)).items():
+        for node, answer in self._connections.ssh.ask_each(program, dict.fromkeys(nodes)).items():
             if isinstance(answer, TargetError):
                 unreachable[node] = str(answer) if self.of(node) else f"its OS family is not known: {answer}"
                 continue
             found = answer.get("family")
-            if problem := _problem(self._context.site.nodes[node].os, found, answer.get("unreadable")):
+            if problem := _problem(self._site.nodes[node].os, found, answer.get("unreadable")):
                 wrong[node] = problem
             if (family := found if found in OS_FAMILIES else None) != self._remembered.get(node):
                 news[node] = family
-        self._context.store.set_notes(_TOPIC, news)
+        self._state.store.set_notes(_TOPIC, news)
         for node, family in news.items():
             if family:
                 self._remembered[node] = family

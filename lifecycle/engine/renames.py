@@ -5,19 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.machines import Machine, Record, address_of, load_records, read_machines, save_records
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
 
 _INSTALLATION_ID = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
 class Renames:
-    context: "Context"
+    workspace: Workspace
     records: dict[str, Record] = field(default_factory=dict)
     """Those that are new or changed, under the names from before."""
     names: dict[str, str] = field(default_factory=dict)
@@ -25,20 +22,20 @@ class Renames:
 
     def record(self) -> None:
         """With `names`, the caller holds the writer's lock."""
-        save_records(self.context, self.records)
+        save_records(self.workspace.env, self.records)
         if self.names:
-            self.context.store.rename(self.names, self._ways_back())
+            self.workspace.store.rename(self.names, self._ways_back())
         for old, new in self.names.items():
-            is_parked = new not in self.context.site.nodes
+            is_parked = new not in self.workspace.site.nodes
             told = f"is another machine now; the state of the one before is kept as {new}"
             told = told if is_parked else f"was called {old}; its baselines, holds and snapshots follow it"
-            self.context.events.note("site", old if is_parked else new, told)
+            self.workspace.events.note("site", old if is_parked else new, told)
 
     def _ways_back(self) -> dict[int, str]:
         """A rollback drains the new name, and the old one too: the scheduler may still know the machine by that."""
-        store, found = self.context.store, {}
+        store, found = self.workspace.store, {}
         for step in store.standing_steps():
-            if step.changes and (step.target in self.names or step.target not in self.context.site.nodes):
+            if step.changes and (step.target in self.names or step.target not in self.workspace.site.nodes):
                 way_back = store.vault.get(step.way_back)
                 before = way_back.get("disturbs", ())
                 if renamed := {self.names[node] for node in before if node in self.names}:
@@ -46,17 +43,17 @@ class Renames:
         return found
 
 
-def find(context: "Context") -> Renames:
+def find(workspace: Workspace) -> Renames:
     """Asks nodes who they are only if one that is on record has left site.yaml or has another address there."""
-    addresses = {name: address_of(name, node) for name, node in context.site.nodes.items()}
-    stored = load_records(context)
-    records = (_from_baselines(context) if addresses.keys() - stored.keys() else {}) | stored
+    addresses = {name: address_of(name, node) for name, node in workspace.site.nodes.items()}
+    stored = load_records(workspace.env)
+    records = (_from_baselines(workspace) if addresses.keys() - stored.keys() else {}) | stored
     unsure = [name for name, address in addresses.items() if not _is_at(records.get(name), address)]
     moved = {name: record for name, record in records.items() if record.address != addresses.get(name, "")}
     seen = {}
     if any(record.machine for record in moved.values()):
-        held = {hold.target for hold in context.store.holds() if not hold.kind} - moved.keys()
-        seen = read_machines(context, [name for name in unsure if name not in held])
+        held = {hold.target for hold in workspace.store.holds() if not hold.kind} - moved.keys()
+        seen = read_machines(workspace.env, [name for name in unsure if name not in held])
     ids = Counter(record.machine.installation for record in records.values() if record.machine)
 
     def is_telling(name: str, machine: Machine) -> bool:
@@ -79,18 +76,18 @@ def find(context: "Context") -> Renames:
         if name not in records or not records[name].address or not records[name].machine:
             records[name] = replace(records.get(name, Record()), address=addresses[name])
     changed = {name: record for name, record in records.items() if record != stored.get(name)}
-    return Renames(context, changed, {old: new for old, new in names.items() if old != new})
+    return Renames(workspace, changed, {old: new for old, new in names.items() if old != new})
 
 
 def _is_at(record: Record | None, address: str) -> bool:
     return record is not None and record.machine is not None and record.address == address
 
 
-def _from_baselines(context: "Context") -> dict[str, Record]:
+def _from_baselines(workspace: Workspace) -> dict[str, Record]:
     """Before there were records, a baseline's incarnation was all that was known of a machine."""
     found: dict[str, Record] = {}
-    for stage in (name for name, each in context.catalog.items() if each.manifest.scope == "node"):
-        for name, baseline in context.store.baselines(stage).items():
+    for stage in (name for name, each in workspace.catalog.items() if each.manifest.scope == "node"):
+        for name, baseline in workspace.store.baselines(stage).items():
             if _INSTALLATION_ID.fullmatch(baseline.incarnation or ""):
                 found.setdefault(name, Record(machines={"": Machine(baseline.incarnation)}))
     return found

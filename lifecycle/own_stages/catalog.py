@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lifecycle.compile.catalog import OWN_STAGES, Catalog
 from lifecycle.own_stages.document import desired, programs
-from lifecycle.own_stages.model import EARLIER, NONE, OWNERS, RESTORE, OwnStageFile
-from lifecycle.sdk.stage import Behaviour, Manifest, Stage, later
+from lifecycle.own_stages.model import EARLIER, NONE, OWN_STAGES, OWNERS, RESTORE, OwnStageFile
+from lifecycle.sdk.stage import Behaviour, Catalog, Manifest, Stage, later
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, suggest
 from lifecycle.site.yaml_source import read_source
 

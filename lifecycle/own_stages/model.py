@@ -13,6 +13,8 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, matching
 from lifecycle.site.node_fields import NodeName, Selector
 
+OWN_STAGES = "stages"
+"""The folder of a site that has the manifests of its own stages."""
 OWNERS = {"playbook": "ansible-runner", "nornir": "nornir", "pulumi": "pulumi"}
 NONE, RESTORE, EARLIER = "none", "restore", "earlier"
 VariableName = Annotated[str, matching(r"[A-Za-z_]\w*(:\w+)?", "a variable's name", "Use letters, digits and '_'.")]

@@ -24,8 +24,8 @@ _ONE_AT_A_TIME = threading.Lock()
 class NornirTask(Tool):
     def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
         file, _, name = program["entry"].rpartition(":")
-        path, data = self._context.references.path(file), program["vars"] | program["secrets"]
-        groups = Groups({group: Group(group) for group in self._context.site.groups})
+        path, data = self._env.references.path(file), program["vars"] | program["secrets"]
+        groups = Groups({group: Group(group) for group in self._env.site.groups})
         with _as_a_script(path.parent):
             try:
                 task = runpy.run_path(str(path))[name]
@@ -35,7 +35,7 @@ class NornirTask(Tool):
                 return {target: Ran(failure=error.cause, is_unreached=True) for target in targets}
             except (Exception, SystemExit) as error:
                 return {target: Ran(failure=f"{file}: {error!r}", is_unreached=True) for target in targets}
-            nornir = nornir_of(self._context, hosts, groups, dry_run=check)
+            nornir = nornir_of(self._env, hosts, groups, dry_run=check)
             try:
                 results = nornir.run(task)
             finally:
@@ -44,14 +44,14 @@ class NornirTask(Tool):
 
     def _host(self, name: str, groups: Groups, data: dict[str, Any]) -> Host:
         """With what other connection plugins need for a login of their own."""
-        device, switch = self._context.site.devices[name], self._context.site.switches.get(name)
-        endpoint, api = self._context.transport.endpoints.of(name), switch and switch.api
+        device, switch = self._env.site.devices[name], self._env.site.switches.get(name)
+        endpoint, api = self._env.connections.ssh.endpoints.of(name), switch and switch.api
         return Host(
             name,
             endpoint.host,
             api.port if api else endpoint.port,
             api.user if api else endpoint.user,
-            self._context.references.text(api.password) if api else None,
+            self._env.references.text(api.password) if api else None,
             switch.platform if switch else "linux",
             ParentGroups(groups[group] for group in dict.fromkeys(device.groups)),
             {"rack": device.rack, "role": switch.role if switch else "node"} | data,

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
@@ -12,8 +12,10 @@ from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.owners.probing import read_nodes
 from lifecycle.sdk import answers
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Address, Document, Resource, describe
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 
 Saved = list[list[Any]]
@@ -28,9 +30,9 @@ class Sight:
 
 
 class Owned:
-    def __init__(self, context: Context, stage: str) -> None:
-        self._context, self._stage = context, stage
-        self._config = context.site.configs[stage]
+    def __init__(self, env: Environment, stage: str) -> None:
+        self._env, self._stage = env, stage
+        self._config = env.site.configs[stage]
 
     def look(self, targets: Collection[str], *, with_content: bool = False) -> Mapping[str, Sight | TargetError]:
         addresses = self._config.owns.readable
@@ -39,7 +41,7 @@ class Owned:
             return dict.fromkeys(targets, Sight(None, {}, {}))
         return {
             target: each if isinstance(each, TargetError) else Sight(*each, self._digests(each[1]))
-            for target, each in read_nodes(self._context, targets, addresses, with_content=with_content).items()
+            for target, each in read_nodes(self._env, targets, addresses, with_content=with_content).items()
         }
 
     def _digests(self, readings: Mapping[Address, Reading]) -> dict[str, str]:
@@ -50,7 +52,7 @@ class Owned:
                 return KINDS[kind].snapshot(Resource(None), reading).resource.fields
             return reading["builds" if kind == "packages" else "value"]
 
-        name_of = self._context.store.vault.name_of
+        name_of = self._env.digest
         return {describe(address): name_of(essence(address[0], each))[:16] for address, each in readings.items()}
 
     def save(self, sight: Sight) -> tuple[Saved, str | None]:
@@ -61,9 +63,9 @@ class Owned:
             iter(lost), None
         )
 
-    def restore(self, saved: Mapping[str, Saved]) -> dict[str, str]:
+    def restore(self, saved: Mapping[str, Saved], consent: Consent) -> dict[str, str]:
         """Says why it could not. A file that changes restarts the stage's services."""
-        owner = NodeOwner(self._context, self._stage)
+        owner = NodeOwner(self._env, self._stage)
         restarts = tuple(("restart", unit) for unit in self._config.owns.services)
         whole = {name: {(kind, key): Resource.from_json(it) for kind, key, it in its} for name, its in saved.items()}
         errors, work = {}, dict[str, Document]()
@@ -77,7 +79,11 @@ class Owned:
                     for address, each in whole[target].items()
                     if address in differing or address[0] == "services"
                 }
-        return errors | {name: each.error for name, each in answers.outcomes(owner.restore, work).items() if each.error}
+        return errors | {
+            name: each.error
+            for name, each in answers.outcomes(partial(owner.restore, consent=consent), work).items()
+            if each.error
+        }
 
 
 def _as_it_is(address: Address, reading: Reading) -> ResourceSnapshot:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.engine.records.baselines import load_baselines
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief
 from lifecycle.own_stages.document import PROGRAM, SOURCE, address_of
@@ -15,7 +13,9 @@ from lifecycle.own_stages.model import EARLIER, NONE, RESTORE, OwnStageFile
 from lifecycle.own_stages.owned import Owned, Sight
 from lifecycle.own_stages.tool import Program, Ran
 from lifecycle.owners.leftovers import await_quiet
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Fields, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.site.diagnostics import SiteError
 
@@ -27,18 +27,18 @@ _NOT_WATCHED = "drift cannot be seen, as its manifest has neither `drift: check_
 
 
 class OwnOwner(Owner):
-    def __init__(self, context: Context, stage: str) -> None:
-        self._context, self._stage, self._address = context, stage, address_of(stage)
-        if stage not in context.site.configs:  # Only for a run that stored no settings.
-            raise SiteError(context.site.file_errors[stage])
-        self._config: OwnStageFile = context.site.configs[stage]
-        self._topic, self._owned = f"own stage {stage}", Owned(context, stage)
+    def __init__(self, env: Environment, stage: str) -> None:
+        self._env, self._stage, self._address = env, stage, address_of(stage)
+        if stage not in env.site.configs:  # Only for a run that stored no settings.
+            raise SiteError(env.site.file_errors[stage])
+        self._config: OwnStageFile = env.site.configs[stage]
+        self._topic, self._owned = f"own stage {stage}", Owned(env, stage)
         self._unconfirmed: dict[str, Note] = {}
         """Until it has passed the proof and the gates, a run counts only for this command."""
 
     @cached_property
     def _tool(self) -> Any:
-        return pkgutil.resolve_name(f"lifecycle.own_stages.{_TOOLS[self._config.tool]}")(self._context, self._stage)
+        return pkgutil.resolve_name(f"lifecycle.own_stages.{_TOOLS[self._config.tool]}")(self._env, self._stage)
 
     def memories(self) -> tuple[dict[str, Any], ...]:
         return (self._unconfirmed,)
@@ -57,14 +57,14 @@ class OwnOwner(Owner):
             if ran == Ran() and target not in self._unconfirmed and note != (proved := _note(resource, sight)):
                 note = renewed[target] = proved
             observations[target] = self._observation(resource, sight, note, ran)
-        self._context.store.set_notes(self._topic, renewed)
+        self._env.set_notes(self._topic, renewed)
         return observations
 
     def _observation(self, wanted: Resource, sight: Sight, note: Note | None, ran: Ran | None) -> Observation:
         if ran and ran.is_unreached:
             return Observation(error=ran.failure)
         source, is_way_back = note[SOURCE] if note else _NEVER, _WAY_BACK in wanted.payload
-        if self._stage in self._context.site.observe_only and wanted.fields:
+        if self._stage in self._env.site.observe_only and wanted.fields:
             source = wanted.fields[SOURCE]
         before = wanted.payload["owned"] if is_way_back else (note or {}).get("owned", {})
         differing = {name: digest for name, digest in sight.digests.items() if before.get(name, digest) != digest}
@@ -127,11 +127,15 @@ class OwnOwner(Owner):
         resource = Resource({SOURCE: note[SOURCE] if note else _NEVER}, payload, disruption=wanted.disruption)
         return Snapshot({self._address: resource}, irreversible={self._address: why} if why else {})
 
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        # A plan does not show the data of what the stage owns, so only a rollback may delete that.
+        return self.restore(work)
+
+    def restore(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         wanted = self._resources(work)
         self._forget(work)
         saved = {target: each.payload["saved"] for target, each in wanted.items() if "saved" in each.payload}
-        errors = self._owned.restore(saved) if saved else {}
+        errors = self._owned.restore(saved, consent) if saved else {}
         runs = self._run({target: each for target, each in wanted.items() if PROGRAM in each.payload}, check=False)
         errors |= {target: each.failure for target, each in runs.items() if each.failure}
         earlier = {
@@ -142,7 +146,7 @@ class OwnOwner(Owner):
                 errors[target] = ran.failure or f"the earlier program would still {brief(ran.changed)}"
         done = [target for target in work if target not in errors]
         gone_back = {target: wanted[target].payload["note"] for target in done if _WAY_BACK in wanted[target].payload}
-        self._context.store.set_notes(self._topic, gone_back)
+        self._env.set_notes(self._topic, gone_back)
         for target, sight in self._owned.look([each for each in done if each not in gone_back]).items():
             if isinstance(sight, TargetError):
                 errors[target] = f"cannot be read back: {sight}"
@@ -152,7 +156,7 @@ class OwnOwner(Owner):
 
     def confirm(self, work: Work) -> Outcomes:
         notes = {target: self._unconfirmed.pop(target) for target in work if target in self._unconfirmed}
-        self._context.store.set_notes(self._topic, notes)
+        self._env.set_notes(self._topic, notes)
         return dict.fromkeys(work, Outcome())
 
     def dry_run(self, work: Work) -> Outcomes:
@@ -165,20 +169,20 @@ class OwnOwner(Owner):
         if self._config.pulumi:
             from lifecycle.owners.pulumi import install_pulumi
 
-            install_pulumi(self._context)
+            install_pulumi(self._env)
 
     def recover(self, interrupted: Work) -> Outcomes:
-        has_shell = [name for name in interrupted if name in self._context.site.nodes and not self._config.pulumi]
-        errors = await_quiet(self._context, self._stage, dict.fromkeys(has_shell, 0))
+        has_shell = [name for name in interrupted if name in self._env.site.nodes and not self._config.pulumi]
+        errors = await_quiet(self._env, self._stage, dict.fromkeys(has_shell, 0))
         return {target: Outcome(error=errors.get(target)) for target in interrupted}
 
     def _resources(self, work: Work) -> dict[str, Resource]:
         return {target: document[self._address] for target, document in work.items()}
 
     def _is_declared(self, target: str, resource: Resource) -> bool:
-        if _WAY_BACK in resource.payload or self._context.needs_only_state:
+        if _WAY_BACK in resource.payload or self._env.needs_only_state:
             return False
-        declared = self._context.desired[self._stage].get(target, {}).get(self._address)
+        declared = self._env.desired[self._stage].get(target, {}).get(self._address)
         return bool(declared and declared.fields == resource.fields)
 
     def _run(self, resources: Mapping[str, Resource], *, check: bool) -> dict[str, Ran]:
@@ -188,7 +192,7 @@ class OwnOwner(Owner):
             if (targets := next((its for each, its in programs if each == program), None)) is None:
                 programs.append((program, targets := []))
             targets.append(target)
-        redact = self._context.references.redact
+        redact = self._env.references.redact
         return {
             target: replace(ran, changed=list(map(redact, ran.changed)))
             for program, targets in programs
@@ -196,7 +200,7 @@ class OwnOwner(Owner):
         }
 
     def _notes(self, sights: Mapping[str, Sight]) -> dict[str, Note]:
-        notes = self._context.store.notes(self._topic, sights) | self._unconfirmed
+        notes = self._env.notes(self._topic, sights) | self._unconfirmed
         return {
             target: note
             for target, sight in sights.items()
@@ -206,13 +210,12 @@ class OwnOwner(Owner):
     def _forget(self, targets: Collection[str]) -> None:
         for target in targets:
             self._unconfirmed.pop(target, None)
-        self._context.store.set_notes(self._topic, {target: {SOURCE: _UNFINISHED} for target in targets})
+        self._env.set_notes(self._topic, {target: {SOURCE: _UNFINISHED} for target in targets})
 
     def _last_applied(self, targets: Collection[str]) -> dict[str, Program]:
-        store = self._context.store
         return {
-            target: store.vault.get(entry.applied)["payload"][PROGRAM]
-            for target, baseline in load_baselines(store, self._stage, targets).items()
+            target: self._env.stored_resource(entry.applied).payload[PROGRAM]
+            for target, baseline in self._env.baselines(self._stage, targets).items()
             if (entry := baseline.entries.get(self._address)) and entry.applied
         }
 

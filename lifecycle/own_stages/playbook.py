@@ -23,8 +23,8 @@ _HERE = "localhost"
 
 class Playbook(Tool):
     def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
-        context, site = self._context, self._context.site
-        playbook, variables = context.references.path(program["entry"]), program["vars"] | program["secrets"]
+        env, site = self._env, self._env.site
+        playbook, variables = env.references.path(program["entry"]), program["vars"] | program["secrets"]
         inventory = ansible_inventory(site, self._login)
         inventory["all"]["vars"] = {"lifecycle_vars": variables}
         # As extra variables they beat all others, and through the inventory no value is on a command line.
@@ -33,9 +33,9 @@ class Playbook(Tool):
         def follow(event: dict[str, Any]) -> None:
             data = event.get("event_data", {})
             if event["event"] == "runner_on_start" and data["host"] in targets and data["task"] != ansible.LAST_TASK:
-                context.events.working(self._stage, data["host"], data["task"])
+                env.events.working(self._stage, data["host"], data["task"])
 
-        with ansible.workplace(context, self._reachable(targets), inventory) as (folder, settings):
+        with ansible.workplace(env, self._reachable(targets), inventory) as (folder, settings):
             here = [_HERE] * (_HERE not in inventory["all"]["hosts"])
             (folder / "limit").write_text("\n".join((*targets, *here)))
             (folder / "tasks").touch()
@@ -51,7 +51,7 @@ class Playbook(Tool):
                 files.enter_context(ansible.in_memory(folder / "environment", json.dumps(dict(os.environ))))
                 if site.ansible.vault_password:
                     try:
-                        password = context.references.text(site.ansible.vault_password)
+                        password = env.references.text(site.ansible.vault_password)
                     except ProblemError as error:
                         return {
                             each: Ran(failure=f"vault_password: {error.cause}", is_unreached=True) for each in targets
@@ -70,9 +70,9 @@ class Playbook(Tool):
 
     def _login(self, name: str) -> dict[str, Any]:
         """Our stand-in for ssh takes a device's name, and finds its own way there."""
-        if name not in self._context.site.reached:
+        if name not in self._env.site.reached:
             return {}
-        transport = self._context.transport
+        transport = self._env.connections.ssh
         return {
             "ansible_connection": "ssh",
             "ansible_ssh_host": name,

@@ -33,27 +33,27 @@ class PulumiProgram(Tool):
         return int(answer["resources"])
 
     def _ask(self, program: Program, targets: Collection[str], action: str) -> dict[str, Any]:
-        context, topic = self._context, f"pulumi update of {self._stage}"
+        env, topic = self._env, f"pulumi update of {self._stage}"
         try:
             with (
-                tempfile.TemporaryDirectory(dir=context.scratch, prefix="p") as name,
-                relay(context.transport, Path(name), self._reachable(targets)) as to_relay,
-                pulumi_environment(context, Path(name), is_changing=action == "up") as settings,
+                tempfile.TemporaryDirectory(dir=env.connections.scratch, prefix="p") as name,
+                relay(env.connections.ssh, Path(name), self._reachable(targets)) as to_relay,
+                pulumi_environment(env, Path(name), is_changing=action == "up") as settings,
             ):
                 folder, project, libraries = self._unpacked(program, Path(name, "program"))
                 if not shutil.which(_DYNAMIC_PROVIDER):
-                    write_launcher(context.site.state_dir / "bin" / _DYNAMIC_PROVIDER, "-u", "-m", "pulumi.dynamic")
-                settings |= {"LIFECYCLE_SSH": str(write_ssh_stand_in(context.site.state_dir / "bin"))} | to_relay
+                    write_launcher(env.site.state_dir / "bin" / _DYNAMIC_PROVIDER, "-u", "-m", "pulumi.dynamic")
+                settings |= {"LIFECYCLE_SSH": str(write_ssh_stand_in(env.site.state_dir / "bin"))} | to_relay
                 settings |= {"PYTHONPATH": os.pathsep.join(map(str, (folder, *libraries)))}
                 request = {key: program[key] for key in ("vars", "secrets", "stack")} | {
                     "action": action,
                     "project": project,
                     "root": name,
                     "is_there": not program.get("is_emptied"),
-                    "secrets_provider": context.site.state.pulumi.secrets_provider,
-                    "was_interrupted": program["stack"] in context.store.notes(topic),
+                    "secrets_provider": env.site.state.pulumi.secrets_provider,
+                    "was_interrupted": program["stack"] in env.notes(topic),
                 }
-                context.store.set_notes(topic, {program["stack"]: "under way"} if action == "up" else {})
+                env.set_notes(topic, {program["stack"]: "under way"} if action == "up" else {})
                 done = subprocess.run(
                     tethered([sys.executable, "-P", str(_CHILD)]),
                     input=json.dumps(request),
@@ -66,7 +66,7 @@ class PulumiProgram(Tool):
             return {"changed": [], "failure": str(error)}
         if not done.stdout:
             return {"changed": [], "failure": f"Pulumi ended early: {' '.join(done.stderr.split())[-500:]}"}
-        context.store.set_notes(topic, {program["stack"]: None} if action == "up" else {})
+        env.set_notes(topic, {program["stack"]: None} if action == "up" else {})
         return dict(json.loads(done.stdout))
 
     def _unpacked(self, program: Program, folder: Path) -> tuple[Path, str, list[Path]]:
@@ -75,5 +75,5 @@ class PulumiProgram(Tool):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(base64.b64decode(content))
         project, environment = project_of((folder / "Pulumi.yaml").read_bytes())
-        home = self._context.references.path(program["entry"])
+        home = self._env.references.path(program["entry"])
         return folder, project, list((home / environment).glob("lib/python3*/site-packages")) if environment else []

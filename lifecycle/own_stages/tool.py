@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.own_stages.model import OwnStageFile
+from lifecycle.sdk.environment import Environment
 
 Program = dict[str, Any]
 """Its `entry`, `vars` and `secrets`. For Pulumi also its `files` and its `stack`."""
@@ -23,13 +23,13 @@ class Ran:
 
 
 class Tool(ABC):
-    def __init__(self, context: Context, stage: str) -> None:
-        self._context, self._stage = context, stage
-        self._config: OwnStageFile = context.site.configs[stage]
+    def __init__(self, env: Environment, stage: str) -> None:
+        self._env, self._stage = env, stage
+        self._config: OwnStageFile = env.site.configs[stage]
 
     @abstractmethod
     def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]: ...
 
     def _reachable(self, targets: Collection[str]) -> frozenset[str]:
         others = self._config.delegates_to
-        return frozenset((*targets, *(self._context.site.select(others) if others else ())))
+        return frozenset((*targets, *(self._env.site.select(others) if others else ())))

@@ -16,10 +16,10 @@ from typing import Any
 import yaml
 
 from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners import ansible_launcher
 from lifecycle.paths import PACKAGE_DIR
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes
 
 PLAYBOOKS = PACKAGE_DIR / "playbooks"
@@ -62,7 +62,7 @@ class HostRun:
 
 
 def run_playbook(
-    context: Context,
+    env: Environment,
     stage: str,
     playbook: str,
     hosts: Mapping[str, Mapping[str, Any]],
@@ -75,7 +75,7 @@ def run_playbook(
     few_tasks: bool = False,
     forks: int = FORKS,
 ) -> Outcomes:
-    pythons = _interpreters(context, hosts)
+    pythons = _interpreters(env, hosts)
     failed = {host: Outcome(error=str(each)) for host, each in pythons.items() if isinstance(each, TargetError)}
     runs = {host: HostRun() for host in hosts if host not in failed}
     if not runs:
@@ -85,18 +85,18 @@ def run_playbook(
         data = event.get("event_data", {})
         if run := runs.get(data.get("host")):
             if event["event"] == "runner_on_start" and data["task"] != LAST_TASK:
-                context.events.working(stage, data["host"], data["task"].lower())
+                env.events.working(stage, data["host"], data["task"].lower())
             _note(run, event["event"], data)
             for line in re.findall(r'(?m)^\{"note": ".*"\}$', str((data.get("res") or {}).get("stdout"))):
-                context.events.note(stage, data["host"], json.loads(line)["note"])
+                env.events.note(stage, data["host"], json.loads(line)["note"])
 
     inventory = {host: {**hosts[host], "ansible_python_interpreter": pythons[host]} for host in runs}
     everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
     everything["lifecycle_twice"] = {"hosts": dict.fromkeys(runs if twice else ())}
-    with workplace(context, frozenset(runs), everything) as (folder, settings):
+    with workplace(env, frozenset(runs), everything) as (folder, settings):
         settings |= _settings_of_ours(folder, modules, module_utils)
         # Mitogen keeps every host's connection open to the end. Plain Ansible has one for each fork.
-        if len(runs) <= context.transport.allowance.relayed:
+        if len(runs) <= env.connections.ssh.allowance.relayed:
             settings |= _mitogen_settings(few_tasks)
         cause = launch(folder, PLAYBOOKS / playbook, settings, ["--check"] * check, follow, min(forks, len(runs)))
 
@@ -111,12 +111,12 @@ def run_playbook(
     }
 
 
-def _interpreters(context: Context, hosts: Collection[str]) -> dict[str, str | TargetError]:
+def _interpreters(env: Environment, hosts: Collection[str]) -> dict[str, str | TargetError]:
     """Returns the Python for each host's modules: the one that the site names, or the system's if it is new enough.
 
     The first on the path may be a venv's or conda's, which lacks the system's bindings, such as those of apt.
     """
-    transport = context.transport
+    transport = env.connections.ssh
     pythons: dict[str, str | TargetError] = {host: transport.python(host) for host in hosts}
     unnamed = [host for host in hosts if not transport.endpoints.login(host).python]
     for host, done in transport.run_each(dict.fromkeys(unnamed, ("sh", "-c", _IS_USABLE, _SYSTEM_PYTHON))).items():
@@ -129,16 +129,16 @@ def _interpreters(context: Context, hosts: Collection[str]) -> dict[str, str | T
 
 @contextlib.contextmanager
 def workplace(
-    context: Context, reachable: frozenset[str], inventory: Mapping[str, Any]
+    env: Environment, reachable: frozenset[str], inventory: Mapping[str, Any]
 ) -> Iterator[tuple[Path, dict[str, str]]]:
     """A private folder with the inventory, and the environment in which Ansible reaches devices through us."""
     with (
-        tempfile.TemporaryDirectory(dir=context.scratch, prefix="a", ignore_cleanup_errors=True) as name,
-        relay(context.transport, Path(name), reachable) as relay_environment,
+        tempfile.TemporaryDirectory(dir=env.connections.scratch, prefix="a", ignore_cleanup_errors=True) as name,
+        relay(env.connections.ssh, Path(name), reachable) as relay_environment,
         in_memory(Path(name, "hosts.yaml"), yaml.dump(inventory, Dumper=_Dumper)),
     ):
         Path(name, "ansible.cfg").touch()
-        yield Path(name), _environment(context, Path(name)) | relay_environment
+        yield Path(name), _environment(env, Path(name)) | relay_environment
 
 
 def launch(
@@ -235,17 +235,17 @@ def _label(result: dict[str, Any]) -> str:
     return str(item.get("name") if isinstance(item, dict) else item)
 
 
-def _environment(context: Context, folder: Path) -> dict[str, str]:
+def _environment(env: Environment, folder: Path) -> dict[str, str]:
     settings = {
         "CONFIG": folder / "ansible.cfg",
         "LOCAL_TEMP": folder,
         "REMOTE_TMP": "/tmp",
-        "SSH_EXECUTABLE": write_ssh_stand_in(context.site.state_dir / "bin"),
+        "SSH_EXECUTABLE": write_ssh_stand_in(env.site.state_dir / "bin"),
         "SSH_ARGS": "",
         "SSH_USETTY": 0,
         "SSH_TRANSFER_METHOD": "piped",
         "PIPELINING": 1,
-        "TIMEOUT": max(30, int(3 * context.site.ssh.timeout)),
+        "TIMEOUT": max(30, int(3 * env.site.ssh.timeout)),
         "TASK_TIMEOUT": _TASK_TIMEOUT,
         "NO_TARGET_SYSLOG": 1,
         "NOCOLOR": 1,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
 from lifecycle.kinds.configs.validators import validators_for
 from lifecycle.sdk.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 
 NOT_IN_EFFECT = "not in effect"
 """The field that a declared file has, besides its own, while its program skips or overrides it."""
@@ -23,8 +23,8 @@ _TIMEOUT = 240
 
 
 class ConfigChecks:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self.managed: dict[str, list[str]] = {}
         """By node, its declared files that can be ignored. A snapshot is given only those that change."""
 
@@ -52,7 +52,7 @@ class ConfigChecks:
             for target, document in work.items()
             if not snapshots[target].error and (validators_for(document) or _declared(document))
         }
-        answers = self._context.transport.ask_each(agent_program("answer"), requests, _TIMEOUT) if requests else {}
+        answers = self._env.connections.ssh.ask_each(agent_program("answer"), requests, _TIMEOUT) if requests else {}
         for target, answer in answers.items():
             if isinstance(answer, TargetError):
                 snapshots[target] = Snapshot(error=f"its configuration cannot be checked: {answer}")

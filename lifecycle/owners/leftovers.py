@@ -6,35 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
 from lifecycle.owners import leftovers_agent
+from lifecycle.sdk.environment import Environment
 
 _PAUSE_SECONDS = 0.5
 _STARTING = "it is still starting"
 
 
-def activity_on(context: Context, targets: Collection[str]) -> dict[str, Any]:
-    return context.transport.ask_each(read_program(Path(leftovers_agent.__file__)), dict.fromkeys(targets))
+def activity_on(env: Environment, targets: Collection[str]) -> dict[str, Any]:
+    return env.connections.ssh.ask_each(read_program(Path(leftovers_agent.__file__)), dict.fromkeys(targets))
 
 
 def await_quiet(
-    context: Context, stage: str, patience: Mapping[str, float], *, old_boot_ids: Mapping[str, str] | None = None
+    env: Environment, stage: str, patience: Mapping[str, float], *, old_boot_ids: Mapping[str, str] | None = None
 ) -> dict[str, str | None]:
     """Says why targets are not quiet. `patience` is how long each may be silent, or still be starting."""
     began, waiting = time.monotonic(), dict(patience)
     errors: dict[str, str | None] = {}
     while waiting:
-        for target, answer in activity_on(context, waiting).items():
+        for target, answer in activity_on(env, waiting).items():
             why, limit = _obstacle(answer, (old_boot_ids or {}).get(target)), waiting[target]
             if not isinstance(answer, TargetError) and (answer["processes"] or answer["system"] == "stopping"):
-                limit = max(limit, context.site.rollout.reboot_within)
+                limit = max(limit, env.site.rollout.reboot_within)
             if why and time.monotonic() - began < limit:
-                context.events.working(stage, target, f"wait: {why}")
-                if isinstance(answer, TargetError) and not _is_jump(context, target):
+                env.events.working(stage, target, f"wait: {why}")
+                if isinstance(answer, TargetError) and not _is_jump(env, target):
                     # A login keeps the shell that it began with, even after the node has put a working one back.
-                    context.transport.disconnect([target])
+                    env.connections.ssh.disconnect([target])
                 continue
             # A machine whose start never ends can still be read and changed, unless its start is what is awaited.
             is_usable = why == _STARTING and not old_boot_ids
@@ -44,8 +44,8 @@ def await_quiet(
     return errors
 
 
-def _is_jump(context: Context, target: str) -> bool:
-    return context.transport.pool.is_jump(context.transport.endpoints.of(target))
+def _is_jump(env: Environment, target: str) -> bool:
+    return env.connections.ssh.pool.is_jump(env.connections.ssh.endpoints.of(target))
 
 
 def _obstacle(answer: Any, old_boot_id: str | None) -> str | None:

@@ -4,21 +4,21 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kernel_args.module_utils import lifecycle_next_kernel
 from lifecycle.sdk import probe
+from lifecycle.sdk.environment import Environment
 
 PARTS = (Path(lifecycle_next_kernel.__file__), Path(__file__).with_name("next_kernel_agent.py"))
 _SECONDS = 120
 
 
-def losing_their_driver(context: Context, nodes: Collection[str]) -> dict[str, str]:
+def losing_their_driver(env: Environment, nodes: Collection[str]) -> dict[str, str]:
     """Returns why nodes must not be rebooted. One that does not answer is left to the reboot to report."""
     if not nodes:
         return {}
     program = lean_program((Path(probe.__file__), *PARTS), ("check_next_kernel",)) + "\nanswer = check_next_kernel"
-    answers = context.transport.ask_each(program, {node: {} for node in nodes}, _SECONDS)
+    answers = env.connections.ssh.ask_each(program, {node: {} for node in nodes}, _SECONDS)
     return {
         node: f"a reboot would load no GPU driver: {each['why']}"
         for node, each in answers.items()

@@ -5,9 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.engine.scan.holds import Holds, describe_hold
-from lifecycle.engine.scan.verify import without_triggers
-from lifecycle.engine.workspace import Context
 from lifecycle.kinds.registry import KINDS, ansible_folders_of, task_files_of
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
@@ -18,7 +15,20 @@ from lifecycle.owners.managed import with_declared_dependents, with_managed
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 from lifecycle.sdk import answers
-from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.consent import NO_CONSENT, Consent
+from lifecycle.sdk.document import (
+    REBOOTS,
+    Address,
+    Document,
+    Fields,
+    Listing,
+    Observation,
+    Resource,
+    Snapshot,
+    Work,
+    without_triggers,
+)
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Kind
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 
@@ -28,12 +38,12 @@ _TimerStep = Callable[[Collection[str]], revert_timer.Errors]
 
 
 class NodeOwner(Owner):
-    def __init__(self, context: Context, stage: str) -> None:
-        self._context = context
+    def __init__(self, env: Environment, stage: str) -> None:
+        self._env = env
         self._stage = stage
-        self._probe = NodeProbe(context)
-        self._configs = ConfigChecks(context)
-        self._timers = revert_timer.RevertTimers(context)
+        self._probe = NodeProbe(env)
+        self._configs = ConfigChecks(env)
+        self._timers = revert_timer.RevertTimers(env)
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
@@ -47,13 +57,13 @@ class NodeOwner(Owner):
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = Split.of(work)
-        own = self._configs.add_to(self._probe.snapshot(with_declared_dependents(self._context, split.own)), split.own)
+        own = self._configs.add_to(self._probe.snapshot(with_declared_dependents(self._env, split.own)), split.own)
         if not split.kept:
             return own
-        hosts, holds = self._probe.snapshot(kept := split.for_hosts()), Holds(self._context)
+        hosts, held = self._probe.snapshot(kept := split.for_hosts()), self._env.held_targets()
         for host, document in kept.items():
-            if hold := holds.on_whole(host):
-                hosts[host].refused.update(dict.fromkeys(document, describe_hold(hold)))
+            if host in held:
+                hosts[host].refused.update(dict.fromkeys(document, held[host]))
         return split.snapshots(own, hosts)
 
     def list_all(self, work: Work) -> dict[str, Listing]:
@@ -76,20 +86,20 @@ class NodeOwner(Owner):
     @cached_property
     def _logins(self) -> set[str]:
         """Those of today: a rollback may reach an account that has become our login since its run."""
-        endpoints = self._context.transport.endpoints
-        return {"root", *(endpoints.of(name).user for name in self._context.site.nodes)}
+        endpoints = self._env.connections.ssh.endpoints
+        return {"root", *(endpoints.of(name).user for name in self._env.site.nodes)}
 
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """A revert timer stays armed, and is prolonged, until `confirm`."""
-        work = _deleting_data(work) if self._context.run_may_force_delete else work
+        work = _deleting_data(work) if consent.force_delete else work
         return self._apply_in_groups(work, self._timers.keep_waiting)
 
     def confirm(self, work: Work) -> Outcomes:
         errors = self._timers.confirm([target for target in work if target in self._timers.tokens])
         return {target: Outcome(error=errors.get(target)) for target in work}
 
-    def restore(self, snapshots: Work) -> Outcomes:
-        snapshots = _deleting_data(snapshots) if self._context.may_force_delete else snapshots
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        snapshots = _deleting_data(snapshots) if consent.force_delete else snapshots
         return self._apply_in_groups(snapshots, self._timers.confirm)
 
     def _apply_in_groups(self, work: Work, once_made: _TimerStep) -> Outcomes:
@@ -100,13 +110,11 @@ class NodeOwner(Owner):
             outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}, once_made))
         return outcomes
 
-    def apply_twice(self, work: Work) -> Outcomes:
+    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         # A second run proves more after a reboot, and must not eat into a revert timer's time.
         if any(self.may_lock_out(each) or _reboots(each) for each in work.values()):
-            return self.apply(work)
-        return self.converge(
-            _deleting_data(work) if self._context.run_may_force_delete else work, check=False, twice=True
-        )
+            return self.apply(work, consent)
+        return self.converge(_deleting_data(work) if consent.force_delete else work, check=False, twice=True)
 
     def _apply(self, work: Work, once_made: _TimerStep) -> Outcomes:
         # The second run of a proof is made under the timer of the first.
@@ -118,7 +126,7 @@ class NodeOwner(Owner):
         )
         errors |= {target: each.error for target, each in outcomes.items() if each.error}
         rebooting = [target for target, document in work.items() if _reboots(document) and target not in errors]
-        errors |= (silent := reboot_for(self._context, self._stage, work, rebooting))
+        errors |= (silent := reboot_for(self._env, self._stage, work, rebooting))
         self._waited_for.update(silent)
         errors |= once_made([target for target in risky if target not in errors])
         self._timers.abandon(errors)
@@ -128,12 +136,12 @@ class NodeOwner(Owner):
         """A node may be silent because it reboots, or because it waits for its timer to let us in again."""
         # Where this command's change still lets us in, the restore undoes it, which also minds holds and packages.
         self._timers.confirm([target for target in interrupted if target in self._timers.tokens])
-        policy, patience = self._context.site.rollout, {}
+        policy, patience = self._env.site.rollout, {}
         for target, document in interrupted.items():
             reboots, is_timed = _reboots(document), self.may_lock_out(document)
             patience[target] = policy.reboot_within * (reboots and (is_timed or target not in self._waited_for))
             patience[target] += (policy.revert_within + _REVERT_SECONDS) * is_timed
-        errors = {name: why for name, why in await_quiet(self._context, self._stage, patience).items() if why}
+        errors = {name: why for name, why in await_quiet(self._env, self._stage, patience).items() if why}
         errors |= self._timers.revert_now([target for target in interrupted if target not in errors])
         return {target: Outcome(error=errors.get(target)) for target in interrupted}
 
@@ -146,10 +154,10 @@ class NodeOwner(Owner):
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
         """All writing goes through here."""
-        work = with_managed(self._context, work)
+        work = with_managed(self._env, work)
         split = Split.of(work)
         own = self._run({t: each for t, each in split.own.items() if each or not work[t]}, check, twice)
-        kept = self._context.zones.each(
+        kept = self._env.call_in_zones(
             _run_on_keepers,
             split.for_hosts(without=own),
             self._stage,
@@ -170,7 +178,7 @@ class NodeOwner(Owner):
             for target, variables in first.items()
         }
         return run_playbook(
-            self._context,
+            self._env,
             self._stage,
             "converge.yaml",
             hosts,
@@ -183,8 +191,8 @@ class NodeOwner(Owner):
         )
 
 
-def _run_on_keepers(context: Context, work: Work, stage: str, check: bool, twice: bool) -> Outcomes:
-    return NodeOwner(context, stage)._run(work, check, twice)
+def _run_on_keepers(env: Environment, work: Work, stage: str, check: bool, twice: bool) -> Outcomes:
+    return NodeOwner(env, stage)._run(work, check, twice)
 
 
 def _deleting_data(work: Work) -> Work:

@@ -11,8 +11,8 @@ from nornir.core.state import GlobalState
 from nornir.core.task import AggregatedResult, Task
 
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 
 ResultT = TypeVar("ResultT")
 _PLUGIN = "lifecycle"
@@ -63,23 +63,23 @@ def shell_of(task: Task) -> Shell:
     return shell
 
 
-def nornir_of(context: Context, hosts: Sequence[Host], groups: Groups, *, dry_run: bool = False) -> Nornir:
+def nornir_of(env: Environment, hosts: Sequence[Host], groups: Groups, *, dry_run: bool = False) -> Nornir:
     """A new one for every call, because one leaves hosts that have failed out of its later runs."""
     ConnectionPluginRegister.register(_PLUGIN, Shell)
     for host in hosts:
         host.connection_options = {
-            _PLUGIN: ConnectionOptions(host.name, extras={"transport": context.transport}),
-            NAPALM_PLUGIN: ConnectionOptions(host.name, extras={"apis": context.switch_apis}),
+            _PLUGIN: ConnectionOptions(host.name, extras={"transport": env.connections.ssh}),
+            NAPALM_PLUGIN: ConnectionOptions(host.name, extras={"apis": env.connections.switch_apis}),
         }
     inventory = Inventory(Hosts({host.name: host for host in hosts}), groups, Defaults())
-    return Nornir(inventory, data=GlobalState(dry_run), runner=_Runner(context.transport))
+    return Nornir(inventory, data=GlobalState(dry_run), runner=_Runner(env.connections.ssh))
 
 
 def on_switches(
-    context: Context, switches: Collection[str], work: Callable[[Task], ResultT]
+    env: Environment, switches: Collection[str], work: Callable[[Task], ResultT]
 ) -> dict[str, ResultT | TargetError]:
-    hosts = [Host(name, name, platform=context.site.switches[name].platform) for name in switches]
-    nornir = nornir_of(context, hosts, Groups())
+    hosts = [Host(name, name, platform=env.site.switches[name].platform) for name in switches]
+    nornir = nornir_of(env, hosts, Groups())
     results: dict[str, ResultT | TargetError] = {}
     ended = nornir.run(work, name="lifecycle")
     for name, result in ((name, ended[name]) for name in switches):

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.probe_program import listing_program, probe_program
 from lifecycle.kinds.registry import KINDS
@@ -24,6 +23,7 @@ from lifecycle.sdk.document import (
     Snapshot,
     Work,
 )
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 from lifecycle.sdk.machines import identified, identify
 
@@ -34,13 +34,13 @@ _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
 def read_nodes(
-    context: Context, nodes: Collection[str], addresses: Collection[Address], *, with_content: bool
+    env: Environment, nodes: Collection[str], addresses: Collection[Address], *, with_content: bool
 ) -> dict[str, tuple[str | None, dict[Address, Reading]] | TargetError]:
     """Each node's incarnation, and the probe's own words for these resources."""
     asked = {address: Resource(None) for address in addresses}
     files = {address: each for address, each in asked.items() if address[0] == "files" and with_content}
     requests = [_request(asked, snapshot=False), *[_request(files, snapshot=True)] * bool(files)]
-    program, transport = _program_for({"": asked}), context.transport
+    program, transport = _program_for({"": asked}), env.connections.ssh
     machines = {}
 
     async def read(node: str) -> dict[Address, Reading]:
@@ -52,7 +52,7 @@ def read_nodes(
         machines[node] = replies[0]["machine"]
         return readings
 
-    found, incarnations = transport.each(nodes, read), identify(context, machines)
+    found, incarnations = transport.each(nodes, read), identify(env, machines)
 
     def with_incarnation(node: str) -> tuple[str | None, dict[Address, Reading]] | TargetError:
         if isinstance(readings := found[node], TargetError):
@@ -64,13 +64,13 @@ def read_nodes(
 
 
 class NodeProbe:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self._listed: dict[str, dict[str, tuple[Any, str]]] = {}
         """By node and kind, the stamp and the text of the last listing."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        transport, program = self._context.transport, _program_for(work)
+        transport, program = self._env.connections.ssh, _program_for(work)
         machines = {}
 
         async def read(target: str) -> Observation:
@@ -80,17 +80,17 @@ class NodeProbe:
             machines[target] = answer["machine"]
             return _observation(work[target], answer)
 
-        return identified(self._context, transport.each(work, read), machines)
+        return identified(self._env, transport.each(work, read), machines)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        work = with_managed(self._context, work)
+        work = with_managed(self._env, work)
         also_disturbs = {target: _bystanders(document) for target, document in work.items()}
         asked = {
             target: {address: Resource(None) for each in also_disturbs[target].values() for address in each} | document
             for target, document in work.items()
         }
         requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
-        found = self._context.transport.ask_each(_program_for(asked, snapshot=True), requests, _SNAPSHOT_TIMEOUT)
+        found = self._env.connections.ssh.ask_each(_program_for(asked, snapshot=True), requests, _SNAPSHOT_TIMEOUT)
         snapshots = {
             target: Snapshot(error=str(answer))
             if isinstance(answer, TargetError)
@@ -104,7 +104,7 @@ class NodeProbe:
             if not snapshots[target].error and not KINDS["packages"].resources_in(document)
             if (addresses := [address for address, resource in document.items() if REBOOTS in resource.triggers])
         }
-        for target, why in losing_their_driver(self._context, rebooting).items():
+        for target, why in losing_their_driver(self._env, rebooting).items():
             snapshots[target].refused.update(dict.fromkeys(rebooting[target], Lacking(why)))
         return snapshots
 
@@ -116,7 +116,7 @@ class NodeProbe:
         async def read(node: str) -> Listing:
             known = self._listed.setdefault(node, {})
             stamps = {kind: known[kind][0] if kind in known else None for kind in listed}
-            answer = await self._context.transport.answer_of(node, program, stamps, _PROBE_TIMEOUT)
+            answer = await self._env.connections.ssh.answer_of(node, program, stamps, _PROBE_TIMEOUT)
             if "unreadable" in answer:
                 return Listing(error=answer["unreadable"], is_optional=True)
             found = answer["kinds"]
@@ -131,7 +131,7 @@ class NodeProbe:
 
         return {
             node: Listing(error=str(each)) if isinstance(each, TargetError) else each
-            for node, each in self._context.transport.each(nodes, read).items()
+            for node, each in self._env.connections.ssh.each(nodes, read).items()
         }
 
 

@@ -11,16 +11,14 @@ from typing import Any
 from urllib.parse import quote
 
 from lifecycle.access.relay import relay, write_launcher, write_tethered
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.host.conda import install_from_conda, installed_from_conda
-from lifecycle.owners.pulumi_checkpoint import Checkpoint
 from lifecycle.owners.pulumi_desk import ABSENT, DESK_VARIABLE, Desk
 from lifecycle.owners.pulumi_desk import Item as Item
 from lifecycle.paths import private_dir
+from lifecycle.sdk.environment import Environment, StateFolder
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
-from lifecycle.state.files import PULUMI
 
 OLDEST = (3, 125)
 RESOURCE_TYPE = "lifecycle:index:Resource"
@@ -32,29 +30,29 @@ def find_pulumi() -> str | None:
     return shutil.which("pulumi") or (str(prefix / "bin/pulumi") if prefix else None)
 
 
-def install_pulumi(context: Context) -> str:
+def install_pulumi(env: Environment) -> str:
     """The `pulumi` on PATH, or else conda-forge's, installed into our cache."""
     if found := find_pulumi():
         return found
     try:
-        prefix = install_from_conda("pulumi", [_PACKAGE], context.events.activity("pulumi", ["controller"], "install"))
+        prefix = install_from_conda("pulumi", [_PACKAGE], env.events.activity("pulumi", ["controller"], "install"))
     except LifecycleError as error:
         raise LifecycleError(f"{error}; put `pulumi` on PATH") from None
     return str(prefix / "bin/pulumi")
 
 
 @contextlib.contextmanager
-def open_stack(context: Context, stage: str, target: str, items: Sequence[Item]) -> Iterator["Stack"]:
+def open_stack(env: Environment, stage: str, target: str, items: Sequence[Item]) -> Iterator["Stack"]:
     """`items` are in the order in which they are to be changed."""
     desk = Desk(items)
     with (
-        tempfile.TemporaryDirectory(dir=context.scratch, prefix="p") as folder,
+        tempfile.TemporaryDirectory(dir=env.connections.scratch, prefix="p") as folder,
         desk.open_at(Path(folder, "desk")),
         # It serves no target. Pulumi is tethered to it.
-        relay(context.transport, Path(folder), frozenset()) as environment,
+        relay(env.connections.ssh, Path(folder), frozenset()) as environment,
         _pulumi_errors(desk),
     ):
-        yield Stack(context, stage, target, desk, Path(folder), environment | {DESK_VARIABLE: f"{folder}/desk"})
+        yield Stack(env, stage, target, desk, Path(folder), environment | {DESK_VARIABLE: f"{folder}/desk"})
 
 
 class Stack:
@@ -64,17 +62,17 @@ class Stack:
     """
 
     def __init__(
-        self, context: Context, stage: str, target: str, desk: Desk, scratch: Path, environment: Mapping[str, str]
+        self, env: Environment, stage: str, target: str, desk: Desk, scratch: Path, environment: Mapping[str, str]
     ) -> None:
         from pulumi import automation
 
-        self._store, self._desk, self._target, self._topic = context.store, desk, target, f"pulumi update of {stage}"
+        self._env, self._desk, self._target, self._topic = env, desk, target, f"pulumi update of {stage}"
         self._declared: dict[str, str] = {}
-        self._checkpoint = _checkpoint(context, scratch)
-        bin_dir = context.site.state_dir / "bin"
+        self._checkpoint = _checkpoint(env, scratch)
+        bin_dir = env.site.state_dir / "bin"
         write_launcher(bin_dir / "pulumi-resource-lifecycle", "-P", "-m", "lifecycle.owners.pulumi_provider")
         # The SDK looks for the program in ROOT/bin. Tethered, it dies with us, and Ctrl-C does not reach it.
-        tethered = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(context)).resolve()))
+        tethered = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(env)).resolve()))
         (private_dir(scratch / "bin") / "pulumi").symlink_to(tethered)
         settings = {
             "PULUMI_SKIP_UPDATE_CHECK": "true",
@@ -82,12 +80,12 @@ class Stack:
             "PATH": os.pathsep.join((str(bin_dir), os.environ.get("PATH", os.defpath))),
         }
         # Sites may share a backend.
-        project, name = f"lifecycle-{context.site.name[:60]}-{stage}", target[:100]
-        provider = context.site.state.pulumi.secrets_provider
+        project, name = f"lifecycle-{env.site.name[:60]}-{stage}", target[:100]
+        provider = env.site.state.pulumi.secrets_provider
         options = automation.LocalWorkspaceOptions(
             work_dir=str(scratch),
             pulumi_home=str(scratch / "home"),
-            env_vars={**settings, **_backend_variables(context, self._checkpoint), **environment},
+            env_vars={**settings, **_backend_variables(env, self._checkpoint), **environment},
             project_settings=automation.ProjectSettings(project, "python"),
             secrets_provider=provider,
             stack_settings={name: automation.StackSettings(secrets_provider=provider)} if provider else None,
@@ -105,13 +103,13 @@ class Stack:
         """
         desk, tracked = self._desk, self._recover()
         needless = {name for name, spec in desk.wanted.items() if spec == ABSENT == desk.found[name]} - tracked.keys()
-        self._store.set_notes(self._topic, {self._target: "under way"})
+        self._env.set_notes(self._topic, {self._target: "under way"})
         self._declare(tracked, {name: spec for name, spec in desk.wanted.items() if name not in needless})
         self._update(refresh=True)
         if gone := {name for name in desk.wanted.keys() - needless if desk.wanted[name] == ABSENT}:
             self._declared = {name: spec for name, spec in self._declared.items() if name not in gone}
             self._update(refresh=False)
-        self._store.set_notes(self._topic, {self._target: None})
+        self._env.set_notes(self._topic, {self._target: None})
         return desk.changed
 
     def preview(self) -> list[str]:
@@ -149,7 +147,7 @@ class Stack:
         """Clears what a killed update left. On a shared backend, a lock that is not of our making may be a live one."""
         from pulumi.automation import errors
 
-        if self._target in self._store.notes(self._topic):
+        if self._target in self._env.notes(self._topic):
             with contextlib.suppress(errors.CommandError):  # Pulumi Cloud objects if there is nothing to cancel.
                 self._stack.cancel()
         state = self._stack.export_stack()
@@ -164,13 +162,12 @@ def _tracked(state: Any) -> dict[str, str]:
     return {each["id"]: each["outputs"]["spec"] for each in resources if each["type"] == RESOURCE_TYPE}
 
 
-def _checkpoint(context: Context, scratch: Path) -> Checkpoint | None:
-    state = context.site.state
-    return Checkpoint(context.store.files, scratch) if state.url and not state.pulumi.backend else None
+def _checkpoint(env: Environment, scratch: Path) -> StateFolder | None:
+    return None if env.site.state.pulumi.backend else env.pulumi_state(scratch)
 
 
-def _backend_variables(context: Context, checkpoint: Checkpoint | None) -> dict[str, str]:
-    settings, references = context.site.state.pulumi, context.references
+def _backend_variables(env: Environment, checkpoint: StateFolder | None) -> dict[str, str]:
+    settings, references = env.site.state.pulumi, env.references
     try:
         backend = (
             references.text(settings.backend) if is_reference(settings.backend or "") and settings.backend else None
@@ -178,12 +175,12 @@ def _backend_variables(context: Context, checkpoint: Checkpoint | None) -> dict[
         passphrase = references.text(settings.passphrase) if settings.passphrase else None
     except ProblemError as error:
         raise LifecycleError(f"state > pulumi: {error.cause}. {error.suggestion}") from None
-    backend = backend or settings.backend or str(checkpoint.folder if checkpoint else context.site.state_dir / PULUMI)
+    backend = backend or settings.backend or str(checkpoint and checkpoint.folder)
     if "://" not in backend:
         backend = f"file://{quote(str(_folder(references.path(backend))))}"
     return {
         "PULUMI_BACKEND_URL": backend,
-        "PULUMI_CONFIG_PASSPHRASE": passphrase or context.store.vault.derive("pulumi passphrase").hex(),
+        "PULUMI_CONFIG_PASSPHRASE": passphrase or env.derive_secret("pulumi passphrase").hex(),
     }
 
 
@@ -209,14 +206,14 @@ def _pulumi_errors(desk: Desk) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def pulumi_environment(context: Context, scratch: Path, *, is_changing: bool) -> Iterator[dict[str, str]]:
+def pulumi_environment(env: Environment, scratch: Path, *, is_changing: bool) -> Iterator[dict[str, str]]:
     """For a site's own program. The tethered `pulumi` is in `scratch`/bin."""
-    bin_dir = context.site.state_dir / "bin"
-    tethered = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(context)).resolve()))
+    bin_dir = env.site.state_dir / "bin"
+    tethered = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(env)).resolve()))
     (private_dir(scratch / "bin") / "pulumi").symlink_to(tethered)
-    checkpoint = _checkpoint(context, scratch)
+    checkpoint = _checkpoint(env, scratch)
     try:
-        yield _backend_variables(context, checkpoint) | {
+        yield _backend_variables(env, checkpoint) | {
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
             "PATH": os.pathsep.join((str(bin_dir), os.environ.get("PATH", os.defpath))),

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.kinds.configs.kind import ACTIVATION_PARTS, activations
 from lifecycle.kinds.files.module_utils import lifecycle_copies
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent
 from lifecycle.sdk.document import MAY_LOCK_OUT, Document, Work
+from lifecycle.sdk.environment import Environment
 
 Errors = dict[str, str]
 _AGENT_TIMEOUT = 600
@@ -29,14 +29,14 @@ def may_lock_out(changes: Document) -> bool:
 
 
 class RevertTimers:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self.tokens: dict[str, str] = {}
         """By node, the name of the timer that this owner has armed there and not ended yet."""
         self._renewals: set[asyncio.Task[None]] = set()
 
     def arm(self, work: Work) -> Errors:
-        common = {"action": "arm", "source": _program(), "seconds": self._context.site.rollout.revert_within}
+        common = {"action": "arm", "source": _program(), "seconds": self._env.site.rollout.revert_within}
         requests: dict[str, Any] = {target: common | _order(document) for target, document in work.items()}
         errors = self._call(requests)
         self.tokens.update({target: each["token"] for target, each in requests.items() if target not in errors})
@@ -52,7 +52,7 @@ class RevertTimers:
                 task.add_done_callback(self._renewals.discard)
 
         if targets:
-            self._context.transport.wait(start())
+            self._env.connections.ssh.wait(start())
         return errors
 
     def confirm(self, targets: Collection[str]) -> Errors:
@@ -70,7 +70,7 @@ class RevertTimers:
         return self._call({target: {"action": "revert_now"} for target in targets})
 
     async def _renew(self, target: str, token: str) -> None:
-        period = self._context.site.rollout.revert_within
+        period = self._env.site.rollout.revert_within
         request = {"action": "prolong", "token": token}
         with contextlib.suppress(LifecycleError):  # The command has lost its lock, and may do nothing any more.
             while True:
@@ -79,12 +79,12 @@ class RevertTimers:
                     return
                 # It may get through next time. If none does, the node reverts, and confirming fails.
                 with contextlib.suppress(TargetError):
-                    if (await self._context.transport.answer_of(target, _program(), request)).get("error"):
+                    if (await self._env.connections.ssh.answer_of(target, _program(), request)).get("error"):
                         return
 
     def _over_a_new_login(self, action: str, targets: Collection[str]) -> Errors:
         """The login that made the change would outlast a lock-out."""
-        transport = self._context.transport
+        transport = self._env.connections.ssh
 
         async def log_in(target: str) -> None:
             for tries_left in reversed(range(_LOGIN_TRIES)):
@@ -102,7 +102,7 @@ class RevertTimers:
         return errors | self._call({target: {"action": action, "token": self.tokens[target]} for target in inside})
 
     def _call(self, requests: Mapping[str, Any]) -> Errors:
-        answers = self._context.transport.ask_each(_program(), requests, _AGENT_TIMEOUT) if requests else {}
+        answers = self._env.connections.ssh.ask_each(_program(), requests, _AGENT_TIMEOUT) if requests else {}
         errors = {name: str(it) if isinstance(it, TargetError) else it.get("error") for name, it in answers.items()}
         return {target: error for target, error in errors.items() if error}
 

@@ -9,7 +9,7 @@ from lifecycle.engine.run.apply import Applied
 from lifecycle.engine.run.rollback import Rollback
 from lifecycle.engine.scan.checks import CheckResult
 from lifecycle.engine.scan.scan import Result, Status
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.report.differences import side_effects
 from lifecycle.sdk.diff import Difference
 from lifecycle.sdk.document import Address, Fault, to_rows
@@ -52,8 +52,8 @@ def result_json(result: Result, redact: Redact) -> Json:
     }
 
 
-def stages_json(context: Context) -> list[Json]:
-    site = context.site
+def stages_json(workspace: Workspace) -> list[Json]:
+    site = workspace.site
     return [
         {
             "stage": name,
@@ -61,7 +61,7 @@ def stages_json(context: Context) -> list[Json]:
             "source": site.sources[name].name if name in site.sources else stage.manifest.path,
             "mode": "unused" if name not in site.configs else "observe" if name in site.observe_only else "manage",
         }
-        for name, stage in context.catalog.items()
+        for name, stage in workspace.catalog.items()
     ]
 
 

@@ -10,7 +10,7 @@ from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
 from lifecycle.engine.records.runs import history, ways_on
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.report.lines import grouped
 from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, RunStatus, StepRow, StepStatus
@@ -43,29 +43,29 @@ _AT_WORK = {Progress.PREPARING, Progress.DRAINING, Progress.CHANGING, Progress.C
 _NOT_BEGUN = {Progress.TO_COME, Progress.UNTOUCHED, Progress.HELD}
 
 
-def rollout_json(context: Context) -> dict[str, Any] | None:
+def rollout_json(workspace: Workspace) -> dict[str, Any] | None:
     """The run that is unfinished, or else the newest that has waves."""
-    for run in sorted(history(context), key=lambda run: not run.status.unfinished):
-        stored_plan = StoredPlan.load(context, run.stored_plan) if run.stored_plan else None
+    for run in sorted(history(workspace), key=lambda run: not run.status.unfinished):
+        stored_plan = StoredPlan.load(workspace, run.stored_plan) if run.stored_plan else None
         waves = stored_plan.waves if stored_plan else []
         if waves or run.status.unfinished:
             left_out = stored_plan.left_out | stored_plan.not_to_reboot if stored_plan else ()
-            return _RunView(context, run, waves).to_json() | {"left_out": fold(left_out)}
+            return _RunView(workspace, run, waves).to_json() | {"left_out": fold(left_out)}
     return None
 
 
 class _RunView:
-    def __init__(self, context: Context, run: RunRow, waves: Sequence[Wave]) -> None:
-        self._context, self._run, self._waves = context, run, waves
-        self._run_progress = progress = RunProgress(context, run.id)
+    def __init__(self, workspace: Workspace, run: RunRow, waves: Sequence[Wave]) -> None:
+        self._workspace, self._run, self._waves = workspace, run, waves
+        self._run_progress = progress = RunProgress(workspace, run.id)
         steps = [step for step in progress.steps() if step.wave]
         self._steps = grouped(steps, lambda step: (step.wave, step.target))
         self._gates = grouped(progress.gates, lambda mark: mark.wave)
-        self._held = {hold.target for hold in context.store.holds() if not hold.kind}
+        self._held = {hold.target for hold in workspace.store.holds() if not hold.kind}
         self._drained_for = {target for targets in progress.drained.values() for target in targets}
         self._at_fault = None
         if run.status not in (RunStatus.RUNNING, RunStatus.APPLIED):
-            self._at_fault = _wave_at_fault(context.store.marks(run.id), steps, progress.tolerated)
+            self._at_fault = _wave_at_fault(workspace.store.marks(run.id), steps, progress.tolerated)
         # A controller is in two waves, and the progress keeps drains and deferrals by target only.
         self._next_wave_of = {
             target: wave.number
@@ -88,7 +88,7 @@ class _RunView:
             "waits_for": self._waits_for(),
             "ways_on": ways_on(run, progress) if needs_a_person else None,
             "drained": fold(progress.drained.keys() | {node for node, is_out in progress.set_aside.items() if is_out}),
-            "gates": [gate.name for gate in self._context.site.rollout.gates],
+            "gates": [gate.name for gate in self._workspace.site.rollout.gates],
             "waves": [self._wave_json(wave) for wave in self._waves],
         }
 

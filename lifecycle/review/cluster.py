@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.compile.ownership import Desired
 from lifecycle.review.design.model import DesignFile, Equipment
 from lifecycle.review.gpus import Gpu, gpu_named
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import Slurm
+from lifecycle.sdk.document import Desired
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import cabling, kubernetes_access, kubernetes_nodes
 from lifecycle.stages.fabric.topology import Topology

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from lifecycle.compile.ownership import Desired
 from lifecycle.names import expand_list
 from lifecycle.review.cluster import Cluster, devices_of
 from lifecycle.review.design.model import DesignFile, Waiver
 from lifecycle.review.judgement import Judgement, Verdict
 from lifecycle.review.rules import fabric, failure, node, power, scheduling, security, storage, tenancy
+from lifecycle.sdk.document import Desired
 from lifecycle.site.diagnostics import Diagnostic, Place, ProblemError, SiteError, suggest
 from lifecycle.site.inventory import DESIGN, files_named
 from lifecycle.site.site import Site

@@ -2,12 +2,13 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from lifecycle.engine.records.baselines import Baseline
+from lifecycle.sdk import answers
+from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Address, Document, Fault, Fields, Observation
 
 HIDDEN = "(hidden)"
@@ -126,3 +127,23 @@ def _unequal_fields(desired_json: str, observed_json: str) -> tuple[str, ...]:
     tree = DeepDiff(observed, desired, view="tree", threshold_to_diff_deeper=0, ignore_private_variables=False)
     fields = {level.path(output_format="list")[0] for levels in tree.values() for level in levels}
     return tuple(field for field in desired | observed if field in fields)
+
+
+def remaining(wanted: Document, observation: Observation, preamble: str) -> str | None:
+    """Why `observation` does not show that the target is as `wanted`, or None if it does."""
+    if reason := answers.why_unknown(observation):
+        return f"cannot be read back: {reason}"
+    differences = compare(wanted, observation)
+    return f"{preamble}: {list_differences(differences)}" if differences else None
+
+
+def list_differences(differences: Iterable[Difference], contrast: str = "not") -> str:
+    def told(each: Difference, value: object) -> object:
+        return "absent" if value is None else "present" if value == {} and not each.field else each.shown(value)
+
+    return "; ".join(
+        each.fault.told(each.address)
+        if each.fault
+        else f"{' '.join(each.path)} is {told(each, each.observed)}, {contrast} {told(each, each.desired)}"
+        for each in differences
+    )

@@ -1,7 +1,7 @@
 """The one shape of desired, observed and saved state: {kind: {key: {field: value}}}."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
@@ -136,6 +136,8 @@ class Resource:
 Document = dict[Address, Resource]
 Work = Mapping[str, Document]
 """A document for each of some targets."""
+Desired = dict[str, dict[str, Document]]
+"""A document for each stage and target."""
 
 
 @dataclass(frozen=True)
@@ -285,3 +287,13 @@ def spellings_of(address: Address) -> list[str]:
 
 def describe(address: Address) -> str:
     return " ".join(address)
+
+
+def without_triggers(document: Document) -> Document:
+    """For a second run, which owes no restart."""
+    return {address: replace(resource, triggers=()) for address, resource in document.items() if resource.writable}
+
+
+def validates(documents: Mapping[str, Document]) -> bool:
+    distinct = {id(document): document for document in documents.values()}.values()
+    return any(not resource.writable for document in distinct for resource in document.values())

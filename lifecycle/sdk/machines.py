@@ -5,15 +5,13 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Observation
+from lifecycle.sdk.environment import Environment
 from lifecycle.site.model import Node
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
 
 TOPIC = "machine"
 _SWITCH_TOPIC = "switch"
@@ -78,63 +76,63 @@ def address_of(name: str, node: Node) -> str:
     return f"{node.address or name}:{node.ssh.port or ''}"
 
 
-def load_records(context: "Context", among: Collection[str] | None = None, topic: str = TOPIC) -> dict[str, Record]:
+def load_records(env: Environment, among: Collection[str] | None = None, topic: str = TOPIC) -> dict[str, Record]:
     return {
         name: Record(note["address"], {key: Machine(**it) for key, it in note["machines"].items()}, note["current"])
-        for name, note in context.store.notes(topic, among).items()
+        for name, note in env.notes(topic, among).items()
     }
 
 
-def save_records(context: "Context", records: Mapping[str, Record], topic: str = TOPIC) -> None:
-    context.store.set_notes(topic, {name: asdict(record) for name, record in records.items()})
+def save_records(env: Environment, records: Mapping[str, Record], topic: str = TOPIC) -> None:
+    env.set_notes(topic, {name: asdict(record) for name, record in records.items()})
 
 
-def read_machines(context: "Context", nodes: Collection[str]) -> dict[str, Machine]:
+def read_machines(env: Environment, nodes: Collection[str]) -> dict[str, Machine]:
     """Asks the nodes, and leaves out those that do not answer."""
     from lifecycle.access.programs import lean_program
 
     program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("machine",)) + "\nanswer = machine"
-    answers = context.transport.ask_each(program, dict.fromkeys(nodes)) if nodes else {}
+    answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes)) if nodes else {}
     return {node: Machine(**answer) for node, answer in answers.items() if not isinstance(answer, TargetError)}
 
 
-def identify(context: "Context", answers: Mapping[str, Mapping[str, Any]]) -> dict[str, str | TargetError | None]:
+def identify(env: Environment, answers: Mapping[str, Mapping[str, Any]]) -> dict[str, str | TargetError | None]:
     """Each target's incarnation, from the probe's `machine`, or an error if it is another node that has answered."""
     seen = {name: Machine(**answer) for name, answer in answers.items()}
     found: dict[str, str | TargetError | None] = {name: machine.installation for name, machine in seen.items()}
-    nodes = {name: machine for name, machine in seen.items() if name in context.site.nodes}
+    nodes = {name: machine for name, machine in seen.items() if name in env.site.nodes}
     # A command that has not opened the state, like `adopt`, compares with nothing and must not make one.
-    if not nodes or "store" not in vars(context):
+    if not nodes or not env.has_state:
         return found
-    records, others, news = load_records(context, nodes), _Others(context), {}
+    records, others, news = load_records(env, nodes), _Others(env), {}
     for name, machine in nodes.items():
         record = records.get(name, Record())
         if other := others.known_as(name, record, machine):
-            found[name] = TargetError(_mixed_up(context, name, other))
+            found[name] = TargetError(_mixed_up(env, name, other))
             continue
-        updated = replace(record.having_seen(machine), address=address_of(name, context.site.nodes[name]))
+        updated = replace(record.having_seen(machine), address=address_of(name, env.site.nodes[name]))
         found[name] = updated.incarnation
         if updated != record:
             news[name] = updated
-    save_records(context, news)
+    save_records(env, news)
     return found
 
 
-def identify_switches(context: "Context", seen: Mapping[str, Machine]) -> dict[str, str | None]:
+def identify_switches(env: Environment, seen: Mapping[str, Machine]) -> dict[str, str | None]:
     """Returns each switch's incarnation. Another switch in its place starts anew, also if it is a clone."""
-    if not seen or "store" not in vars(context):
+    if not seen or not env.has_state:
         return {name: machine.installation for name, machine in seen.items()}
-    records = load_records(context, seen, _SWITCH_TOPIC)
+    records = load_records(env, seen, _SWITCH_TOPIC)
     updated = {name: records.get(name, Record()).having_seen(machine) for name, machine in seen.items()}
-    save_records(context, {name: each for name, each in updated.items() if each != records.get(name)}, _SWITCH_TOPIC)
+    save_records(env, {name: each for name, each in updated.items() if each != records.get(name)}, _SWITCH_TOPIC)
     return {name: each.incarnation for name, each in updated.items()}
 
 
 def identified(
-    context: "Context", observations: Mapping[str, Observation | TargetError], answers: Mapping[str, Mapping[str, Any]]
+    env: Environment, observations: Mapping[str, Observation | TargetError], answers: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Observation]:
     """The observations with their incarnations. What was read on another node counts as not read."""
-    incarnations, found = identify(context, answers), {}
+    incarnations, found = identify(env, answers), {}
     for target, observation in observations.items():
         if isinstance(observation, TargetError):
             found[target] = Observation(error=str(observation))
@@ -145,22 +143,22 @@ def identified(
     return found
 
 
-def accept(context: "Context", node: str) -> None:
+def accept(env: Environment, node: str) -> None:
     """Takes whatever answers at the node's address as that node, also if it was another one before."""
-    if machine := read_machines(context, [node]).get(node):
-        record = load_records(context, [node]).get(node, Record())
-        is_another = bool(_Others(context).known_as(node, record, machine))
-        save_records(context, {node: record.having_seen(machine, is_another=is_another)})
+    if machine := read_machines(env, [node]).get(node):
+        record = load_records(env, [node]).get(node, Record())
+        is_another = bool(_Others(env).known_as(node, record, machine))
+        save_records(env, {node: record.having_seen(machine, is_another=is_another)})
 
 
 class _Others:
-    def __init__(self, context: "Context") -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
 
     @cached_property
     def _by_installation(self) -> dict[str | None, list[tuple[str, Machine]]]:
         found: dict[str | None, list[tuple[str, Machine]]] = {}
-        for name, record in load_records(self._context).items():
+        for name, record in load_records(self._env).items():
             for machine in filter(lambda each: each.parts, record.machines.values()):
                 found.setdefault(machine.installation, []).append((name, machine))
         return found
@@ -172,11 +170,11 @@ class _Others:
         same = (
             other for other, machine in self._by_installation.get(seen.installation, ()) if machine.is_exactly(seen)
         )
-        return next((it for it in same if it != name and (record.machine or it not in self._context.site.nodes)), None)
+        return next((it for it in same if it != name and (record.machine or it not in self._env.site.nodes)), None)
 
 
-def _mixed_up(context: "Context", name: str, other: str) -> str:
-    remedy = f"give {other} this address in site.yaml" if other in context.site.nodes else "run the command again"
+def _mixed_up(env: Environment, name: str, other: str) -> str:
+    remedy = f"give {other} this address in site.yaml" if other in env.site.nodes else "run the command again"
     return (
         f"the machine that answers is the one known as {other}; {remedy}, or `lifecycle replace {name}` to start anew"
     )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import (
     Address,
     Document,
@@ -84,17 +85,17 @@ class Owner(ABC):
     def check_tools(self) -> None:  # noqa: B027
         """Raise LifecycleError if the tool cannot be run. Called before a run starts."""
 
-    def prepare(self, work: Work) -> Outcomes:
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Do the part of `work` that disturbs nothing, such as writing an idle image slot."""
         return dict.fromkeys(work, Outcome())
 
     @abstractmethod
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Bring the resources in `work` about."""
 
-    def apply_twice(self, work: Work) -> Outcomes:
+    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """For a tool that is slow to start. Where it makes no second run, the engine calls `apply` again."""
-        return self.apply(work)
+        return self.apply(work, consent)
 
     @abstractmethod
     def dry_run(self, work: Work) -> Outcomes:
@@ -116,13 +117,14 @@ class Owner(ABC):
         """Predict what else `restore` would change. A snapshot's `as_left` is what its step asked. Writes nothing."""
         return {}
 
-    def restore(self, snapshots: Work) -> Outcomes:
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Put snapshots back for good, however far the change had got."""
-        return self.apply(snapshots)
+        return self.apply(snapshots, consent)
 
     def recover(self, interrupted: Work) -> Outcomes:
         """Wait for, or clear, what an earlier call left behind, so that the targets can be read and changed.
 
-        A target's document is what was under way on it, and is empty if nothing was.
+        A target's document is what was under way on it, and is empty if nothing was. A resource's `checked` is
+        what was in its place before.
         """
         return dict.fromkeys(interrupted, Outcome())

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from lifecycle.errors import LifecycleError
 
@@ -62,4 +62,4 @@ class Plugins(Mapping[str, PluginT], Generic[PluginT]):
 @functools.cache
 def _installed() -> EntryPoints:
     # This reads the metadata of every installed package, so all groups share one reading.
-    return entry_points()
+    return cast(EntryPoints, entry_points())

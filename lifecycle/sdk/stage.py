@@ -4,20 +4,18 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from lifecycle.sdk.diagnosis import Diagnosis, Examination
-from lifecycle.sdk.document import Document
+from lifecycle.sdk.document import Document, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.scheduler import Scheduler
 from lifecycle.site.fields import Model, Name
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
-    from lifecycle.sdk.scheduler import Scheduler
 
 
 def later(name: str, *arguments: Any) -> Callable[..., Any]:
@@ -74,12 +72,14 @@ class CheckScope:
     """By `verify` or a gate of the site's. Then devices that no stage sets up are expected to work too."""
     shared: dict[str, Any] = field(default_factory=dict, compare=False)
     """For checks that run one after another, with no change in between, to leave their readings in."""
+    snapshots: Callable[[], Work] = field(default=dict, compare=False)
+    """Returns the snapshots that the run in progress took before it changed these targets in this stage."""
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[["Context", CheckScope], list[Finding]]
+    run: Callable[[Environment, CheckScope], list[Finding]]
     gate: bool = False
     """A gate runs in every wave, between apply and confirm. All checks run at the end of a run and in `verify`."""
     affected_by: tuple[str, ...] = ()
@@ -145,15 +145,15 @@ class Behaviour:
     model: type[BaseModel]
     desired: Callable[[Inputs], dict[str, Document]]
     """Reports errors in the stage's file to `site.sources[name]`."""
-    owner: Callable[["Context"], Owner]
+    owner: Callable[[Environment], Owner]
     checks: tuple[Check, ...] = ()
-    facts: Callable[["Context", Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
+    facts: Callable[[Environment, Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
     """For each target, its facts and why any could not be read. Needs no stage file."""
     fact_columns: tuple[str, ...] = ()
     """The facts that a table shows. By default, all."""
-    traits: Callable[["Context", Sequence[str]], Mapping[str, Traits]] | None = None
+    traits: Callable[[Environment, Sequence[str]], Mapping[str, Traits]] | None = None
     """For finding outliers among nodes. Needs no stage file."""
-    swap: Callable[["Context", str], Swap] | None = None
+    swap: Callable[[Environment, str], Swap] | None = None
     """For a node that is being replaced. Raises TargetError. Needs no stage file."""
     handed_over: Callable[[Site], tuple[str, ...]] = lambda _: ()
     """For a stage that can be given only some parts. Taking one back restores nothing."""
@@ -169,7 +169,7 @@ class Behaviour:
     """Sets of targets that stand in for one another, so that no two of a set share a wave."""
     profiles: Callable[[Site], Mapping[str, str]] | None = None
     """What kind of machine each node is. The canaries cover every kind."""
-    scheduler: Callable[["Context"], "Scheduler | None"] | None = None
+    scheduler: Callable[[Environment], Scheduler | None] | None = None
     """The workload scheduler that the stage knows of, once there is one."""
     render: Callable[[Site, Collection[str]], Iterable[Rendered]] | None = None
     """The files for these targets of a valid site, and those about all of it. Works offline."""
@@ -177,7 +177,7 @@ class Behaviour:
     """Where a valid site gets less than it asks for, and has accepted that."""
     programs: Callable[[Site, References], Mapping[str, bytes]] | None = None
     """Files of the site that the owner runs from where they lie. A worker must have the same."""
-    diagnose: Callable[["Context", Examination], Iterable[Diagnosis]] | None = None
+    diagnose: Callable[[Environment, Examination], Iterable[Diagnosis]] | None = None
     """The stage's own findings for `doctor`. It only reads, and the site may have no state yet."""
 
 
@@ -186,3 +186,7 @@ class Stage:
     name: str
     manifest: Manifest
     behaviour: Behaviour
+
+
+Catalog = dict[str, Stage]
+"""All stages by name, in the order in which they run."""

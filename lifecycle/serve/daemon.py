@@ -16,7 +16,7 @@ from lifecycle.drift.report import Scanned, scan_and_record
 from lifecycle.engine.drain.quarantine import decide, enact
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.scan.selection import select
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of
 from lifecycle.report.drift.data import STATES, state_of
 from lifecycle.serve.notifier import Notifier
@@ -39,7 +39,7 @@ class Daemon:
         self._ended_runs: set[tuple[int, datetime | None]] = set()
         self._failing: set[str] = set()
         self._complaints: dict[str, str] = {}
-        self.board = StatusCache(_nothing_yet(watched.context))
+        self.board = StatusCache(_nothing_yet(watched.workspace))
 
     def run(self) -> NoReturn:
         """Until it is interrupted."""
@@ -74,22 +74,22 @@ class Daemon:
                 self._compare()
         finally:
             self._put_off(due, began)
-            self._watched.context.log_out()
+            self._watched.workspace.connections.log_out()
         self._tell_of_failures()
         if not self._watched.error:
-            self._repairs.start_if_due(self._watched.context)
+            self._repairs.start_if_due(self._watched.workspace)
 
     def _reload(self) -> None:
-        was_broken, in_use = self._watched.error, self._watched.context.desired.keys()
+        was_broken, in_use = self._watched.error, self._watched.workspace.desired.keys()
         self._watched.reload()
         if error := self._watched.error:
             self._say(f"the site's files are broken, so the last good ones stay in use:\n{error}")
             self._update(site_error=error)
         else:
             self._say("the site's files have changed, and are loaded")
-            self.board.findings = _nothing_yet(self._watched.context)
+            self.board.findings = _nothing_yet(self._watched.workspace)
             self._courier.hurry()
-            if gone := in_use - self._watched.context.desired.keys():
+            if gone := in_use - self._watched.workspace.desired.keys():
                 self._announce(f"No longer scanned, for want of a file: {', '.join(sorted(gone))}.")
         if error and not was_broken:
             self._announce("The site's files are broken, so the last good ones stay in use. See `lifecycle validate`.")
@@ -99,9 +99,9 @@ class Daemon:
     def _scan(self, stages: list[str]) -> None:
         if not stages:
             return
-        context = self._watched.context
+        workspace = self._watched.workspace
         try:
-            scanned = scan_and_record(context, select(context, stages))
+            scanned = scan_and_record(workspace, select(workspace, stages))
         except Exception as error:
             if len(stages) == 1:
                 self._note(stages[0], error=error)
@@ -115,26 +115,26 @@ class Daemon:
             counts = Counter(map(state_of, own.results))
             states = ", ".join(f"{counts[state]} {state.replace('_', ' ')}" for state in STATES if counts[state])
             self._say(f"{stage}: {states or 'no targets'} ({scanned.seconds:.2f} s)")
-        if context.site.drift.drain_faulty and not self._watched.error:
+        if workspace.site.drift.drain_faulty and not self._watched.error:
             with self._surviving("drain"):
                 self._drain_the_faulty(scanned)
 
     def _drain_the_faulty(self, scanned: Scanned) -> None:
         """Only a person returns a node, so a fault that comes and goes cannot take jobs with it twice."""
-        context = self._watched.context
-        done = enact(context, decide(context, scanned.results, returning=False))
+        workspace = self._watched.workspace
+        done = enact(workspace, decide(workspace, scanned.results, returning=False))
         notices = [f"Drained {node} until it is mended: {why}" for node, why in done.out.items()]
         if done.trouble and done.trouble != self._complaints.get("faulty"):
             notices.append(f"{done.trouble}.")
         self._complaints["faulty"] = done.trouble or ""
-        for notice in map(context.references.redact, notices):
+        for notice in map(workspace.references.redact, notices):
             self._say(notice)
             self._announce(notice)
 
     def _compare(self) -> None:
-        context = self._watched.context
+        workspace = self._watched.workspace
         try:
-            comparison = compare_peers(context, context.site.nodes)
+            comparison = compare_peers(workspace, workspace.site.nodes)
         except Exception as error:
             self._update(comparison=None)
             self._note(OUTLIERS, error=error)
@@ -150,21 +150,21 @@ class Daemon:
         errors = {name: each for name, each in findings.errors.items() if name != stage}
         scans = dict(findings.scans)
         if scanned:
-            latest[stage], scans[stage] = scanned, _scans(findings.context)[stage]
+            latest[stage], scans[stage] = scanned, _scans(findings.workspace)[stage]
         if error:
-            errors[stage] = findings.context.references.redact(cause_of(error))
+            errors[stage] = findings.workspace.references.redact(cause_of(error))
             self._say(f"{stage}: the scan failed: {errors[stage]}")
         self._update(latest=latest, errors=errors, scans=scans)
 
     def _put_off(self, stages: list[str], began: datetime) -> None:
-        settings, now = self._watched.context.site.drift, datetime.now(UTC)
+        settings, now = self._watched.workspace.site.drift, datetime.now(UTC)
         zone = zoneinfo.ZoneInfo(settings.zone)
         later = {stage: settings.schedule_of(stage).next_after(began, now, zone) for stage in stages}
         self._update(next_scans={**self.board.findings.next_scans, **later})
 
     def _follow_runs(self) -> None:
         """Once a run has ended, what the last scan said of its stages no longer holds."""
-        store, next_scans = self._watched.context.store, self.board.findings.next_scans
+        store, next_scans = self._watched.workspace.store, self.board.findings.next_scans
         now = datetime.now(UTC)
         ended = {(run.id, run.ended) for run in store.runs(ended_after=min(now, self._last_look) - _CLOCK_SKEW)}
         if stages := {step.stage for run, _ in ended - self._ended_runs for step in store.steps(run)}:
@@ -180,14 +180,14 @@ class Daemon:
         self._failing = failing
 
     def _announce(self, notice: str) -> None:
-        context = self._watched.context
-        with context.store.drift_log(writing=True) as log:
-            announce(log, context.site, notice=notice)
+        workspace = self._watched.workspace
+        with workspace.store.drift_log(writing=True) as log:
+            announce(log, workspace.site, notice=notice)
 
     def _keep_delivering(self, stopped: threading.Event) -> None:
         while not stopped.wait(_TICK_SECONDS):
             with self._surviving("notify"):
-                self._courier.look(self._watched.context)
+                self._courier.look(self._watched.workspace)
 
     def _update(self, **changes: object) -> None:
         self.board.findings = replace(self.board.findings, **changes)  # type: ignore[arg-type]
@@ -205,13 +205,13 @@ class Daemon:
             self._complaints.pop(what, None)
 
 
-def _nothing_yet(context: Context) -> Findings:
+def _nothing_yet(workspace: Workspace) -> Findings:
     """Everything that has a schedule is due at once."""
-    now, settings = datetime.now(UTC), context.site.drift
-    due = {stage: None if settings.schedule_of(stage).is_never else now for stage in (*context.desired, OUTLIERS)}
-    return Findings(context, next_scans=due, scans=_scans(context))
+    now, settings = datetime.now(UTC), workspace.site.drift
+    due = {stage: None if settings.schedule_of(stage).is_never else now for stage in (*workspace.desired, OUTLIERS)}
+    return Findings(workspace, next_scans=due, scans=_scans(workspace))
 
 
-def _scans(context: Context) -> dict[str, StageScans]:
-    with context.store.drift_log() as log:
+def _scans(workspace: Workspace) -> dict[str, StageScans]:
+    with workspace.store.drift_log() as log:
         return log.scans()

@@ -5,7 +5,7 @@ import logging
 from functools import partial
 
 from lifecycle.engine.locks import sole_holder
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.report.drift.notification import notification
 from lifecycle.site.diagnostics import ProblemError
@@ -22,26 +22,26 @@ logging.getLogger("apprise").propagate = False
 logging.getLogger("apprise").addHandler(logging.NullHandler())
 
 
-def deliver_all(context: Context) -> dict[str, str]:
+def deliver_all(workspace: Workspace) -> dict[str, str]:
     """Says why channels still have messages waiting. One that hangs does not hold up the others."""
-    errors = run_in_parallel({name: partial(deliver, context, name) for name in context.site.drift.notify})
+    errors = run_in_parallel({name: partial(deliver, workspace, name) for name in workspace.site.drift.notify})
     return {name: error for name, error in errors.items() if error}
 
 
-def deliver(context: Context, channel: str) -> str | None:
+def deliver(workspace: Workspace, channel: str) -> str | None:
     """Stops at the first failure, so that "cleared" never overtakes "appeared"."""
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(sole_holder(context, f"notify-{channel[:200]}", "notify", "the channel is served"))
+            stack.enter_context(sole_holder(workspace, f"notify-{channel[:200]}", "notify", "the channel is served"))
         except LockedError:
             return None  # Another process is at it.
         while True:
-            with context.store.drift_log() as log:
+            with workspace.store.drift_log() as log:
                 message = log.next_owed(channel)
             if message is None:
                 return None
-            error = _send(context.site.drift.notify[channel], References(context.site.root), message)
-            with context.store.drift_log(writing=True) as log:
+            error = _send(workspace.site.drift.notify[channel], References(workspace.site.root), message)
+            with workspace.store.drift_log(writing=True) as log:
                 log.settle(message, error)
             if error:
                 return error

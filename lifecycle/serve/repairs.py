@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from lifecycle.drift.repair import awaiting_repair
 from lifecycle.engine.locks import has_writer
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.site.windows import next_opening
 
 
@@ -16,14 +16,14 @@ class Repairs:
         self._say = say
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start_if_due(self, context: Context) -> None:
-        site = context.site
+    def start_if_due(self, workspace: Workspace) -> None:
+        site = workspace.site
         if self.is_running() or not site.drift.repair.kinds:
             return
-        with context.store.drift_log() as log:
-            if not awaiting_repair(context, log.episodes()):
+        with workspace.store.drift_log() as log:
+            if not awaiting_repair(workspace, log.episodes()):
                 return
-        if has_writer(context) or any(run.status.unfinished for run in context.store.runs()):
+        if has_writer(workspace) or any(run.status.unfinished for run in workspace.store.runs()):
             self._say("repair: waits for a run that is unfinished")
         elif opening := next_opening(site.rollout.windows, datetime.now(UTC)):
             self._say(f"repair: waits for the maintenance window at {opening:%Y-%m-%d %H:%M} {opening.tzinfo}")

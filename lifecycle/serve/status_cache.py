@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport, Scanned
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.report.data import Json
 from lifecycle.report.drift.metrics import metrics
 from lifecycle.report.drift.overview import overview
@@ -31,7 +31,7 @@ def _origin_of_the_clock() -> datetime:
 class Findings:
     """Replaced as a whole, so that a reader never sees results of one site beside the files of another."""
 
-    context: Context
+    workspace: Workspace
     latest: dict[str, Scanned] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     comparison: Comparison | None = None
@@ -59,7 +59,7 @@ class Findings:
         )
 
     def standing(self) -> DriftReport:
-        return replace(DriftReport.of(self.context, self.latest, self.comparison, self.errors), scans=self.scans)
+        return replace(DriftReport.of(self.workspace, self.latest, self.comparison, self.errors), scans=self.scans)
 
 
 class StatusCache:
@@ -79,7 +79,7 @@ class StatusCache:
             findings, began = self.findings.by_the_present_clock(), time.monotonic()
             if self._shown and self._shown[0] is findings and began < self._shown[1]:
                 return self._shown[2:]
-            data = overview(findings.context, findings.standing(), findings.next_scans)
+            data = overview(findings.workspace, findings.standing(), findings.next_scans)
             if findings.site_error:
                 text = f"The site's files are broken, so the last good ones are in use.\n{findings.site_error}"
                 data["notices"].insert(0, {"level": "error", "text": text})

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from lifecycle.compile.catalog import OWN_STAGES, Catalog, stages_of
+from lifecycle.compile.catalog import stages_of
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import Context, open_context
+from lifecycle.engine.workspace import Workspace, open_workspace
+from lifecycle.own_stages.model import OWN_STAGES
 from lifecycle.sdk.events import Events
+from lifecycle.sdk.stage import Catalog
 from lifecycle.site.files import Stamp, stamp_of
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.loader import LOCAL_FILE
@@ -21,7 +23,7 @@ class WatchedSite:
         self._stamps: dict[Path, Stamp] = {}
         self._changing: dict[Path, Stamp] = {}
         self.error: str | None = None
-        self.context, self._cleanup = self._open()
+        self.workspace, self._cleanup = self._open()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -35,26 +37,27 @@ class WatchedSite:
     def reload(self) -> None:
         """Sets `error`, and keeps the context, if the files are broken."""
         try:
-            context, cleanup = self._open()
+            workspace, cleanup = self._open()
         except Exception as error:  # Whatever is wrong with them, the scans go on.
-            self.error = self.context.references.redact(cause_of(error))
+            self.error = self.workspace.references.redact(cause_of(error))
             return
-        earlier, self.context, self._cleanup, self.error = self._cleanup, context, cleanup, None
+        earlier, self.workspace, self._cleanup, self.error = self._cleanup, workspace, cleanup, None
         earlier.close()
 
-    def _open(self) -> tuple[Context, contextlib.ExitStack]:
+    def _open(self) -> tuple[Workspace, contextlib.ExitStack]:
         # Taken before they are read, so that a change in between is not missed.
         self._stamps = _stamps(self._own_files(), self._stamps)
         with contextlib.ExitStack() as cleanup:
-            context = cleanup.enter_context(open_context(self._root, self._catalog or stages_of(self._root), Events()))
-            context.connections_kept = context.site.drift.connections
+            workspace = cleanup.enter_context(
+                open_workspace(self._root, self._catalog or stages_of(self._root), Events(), is_serving=True)
+            )
             try:
-                select_in_use(context)
-                context.store.holds()  # A state that cannot be opened is a broken site too.
-                self._stamps |= _stamps(filter(None, [context.transport.endpoints.config_path]))
+                select_in_use(workspace)
+                workspace.store.holds()  # A state that cannot be opened is a broken site too.
+                self._stamps |= _stamps(filter(None, [workspace.connections.ssh.endpoints.config_path]))
             finally:
-                self._stamps |= context.references.files_read | context.site.files_read
-            return context, cleanup.pop_all()
+                self._stamps |= workspace.references.files_read | workspace.site.files_read
+            return workspace, cleanup.pop_all()
 
     def _own_files(self) -> list[Path]:
         found = [self._root / LOCAL_FILE]

@@ -121,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
             except OSError:
                 raise
             except Exception as error:
-                redact = self.server.board.findings.context.references.redact
+                redact = self.server.board.findings.workspace.references.redact
                 self._send(HTTPStatus.INTERNAL_SERVER_ERROR, f"{redact(cause_of(error))}\n")
 
     do_HEAD = do_GET

@@ -21,7 +21,7 @@ class Desk:
         """`lease` is that of the zone's lock."""
         self._root, self._zone, self._parcels, self._lease, self._say = root, zone, parcels, lease, say
         self._release = release()
-        self._sessions: dict[tuple[str, str | None, int | None], Session] = {}
+        self._sessions: dict[tuple[str, str | None, int | None, int | None], Session] = {}
         self._retired: list[Session] = []
         self._lock, self._opening = threading.Lock(), threading.Lock()
         self._in_hand = 0
@@ -71,7 +71,7 @@ class Desk:
 
     def close(self) -> None:
         for session in self._all():
-            session.context.log_out()
+            session.workspace.connections.log_out()
             if not session.parcels:
                 session.close()
 
@@ -100,7 +100,7 @@ class Desk:
             session = self._enter(parcel, shard)
         except Exception as error:
             raise _NotDoneError(f"refuses the work: {_in_one_line(cause_of(error))}") from None
-        redact = session.context.references.redact
+        redact = session.workspace.references.redact
         try:
             if shard.epoch is not None:
                 self._lease.wait()
@@ -122,7 +122,7 @@ class Desk:
 
     def _enter(self, parcel: str, shard: Shard) -> Session:
         """What another worker asks has a session of its own, so that withdrawing it ends nothing else."""
-        key = shard.caller, shard.sender, shard.epoch
+        key = shard.caller, shard.sender, shard.epoch, shard.options.settings_of_run
         with self._opening:
             session = self._sessions.get(key)
             if session is None or not session.is_usable or session.has_stale_files:

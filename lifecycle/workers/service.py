@@ -9,7 +9,7 @@ from typing import NoReturn
 import sqlalchemy as sa
 
 from lifecycle.access.own_machine import own_boot_id
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.dispatch import BEAT_SECONDS
 from lifecycle.engine.zones.shard import release
 from lifecycle.errors import LifecycleError
@@ -35,22 +35,22 @@ def check_zone(site: Site, zone: str) -> None:
         raise LifecycleError(f"--zone: site.yaml has no zone {zone!r}. {suggest(zone, site.workers.zones)}")
 
 
-def serve_zone(context: Context, zone: str, say: Callable[[str], None]) -> None:
+def serve_zone(workspace: Workspace, zone: str, say: Callable[[str], None]) -> None:
     """Until a signal. DBOS's threads outlast this, so the caller has to end the process."""
-    server, lease = context.postgres.server, Lease()
-    parcels = TaskQueue(context.postgres, context.store.vault.cipher)
-    desk = Desk(context.site.root, zone, parcels, lease, say)
+    server, lease = workspace.state.postgres.server, Lease()
+    parcels = TaskQueue(workspace.state.postgres, workspace.store.vault.cipher)
+    desk = Desk(workspace.site.root, zone, parcels, lease, say)
     with (
         shared_lock(server, f"worker {zone}", "worker", f"the zone {zone} is served", lease),
         contextlib.closing(desk),
-        context.stopping.on_signal(lambda: say("stopping once the shards in hand are done")),
+        workspace.stopping.on_signal(lambda: say("stopping once the shards in hand are done")),
     ):
         parcels.withdraw(sent_by=[zone])
         _launch(server, zone, desk)
         threading.Thread(target=_tidy, args=(desk, parcels, zone, say), name="tidy", daemon=True).start()
-        say(f"serving the zone {zone} of {context.site.name}, with version {release()}")
+        say(f"serving the zone {zone} of {workspace.site.name}, with version {release()}")
         last_beat = 0.0
-        while not (context.stopping.requested and desk.stop_taking()):
+        while not (workspace.stopping.requested and desk.stop_taking()):
             desk.renew_permits()
             if lease.is_valid() and now() - last_beat > BEAT_SECONDS:
                 parcels.beat(zone, own_boot_id())

@@ -14,6 +14,7 @@ from lifecycle.owners.nodes import NodeOwner
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF, LiveCluster, is_controllers, sparing_data
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
 from lifecycle.schedulers.slurm.bootstrap.parsing import text_in
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Observation, Resource, Snapshot, Work
 from lifecycle.sdk.owner import Outcome, Outcomes
 
@@ -43,13 +44,13 @@ class BootstrapOwner(NodeOwner):
             found = observations[target]
             if is_controllers(work[target]) and found.state.get(CONF) not in (None, work[target][CONF].fields):
                 try:
-                    found.dismisses[CONF] = LiveCluster(self._context).leaving(target, work[target])
+                    found.dismisses[CONF] = LiveCluster(self._env).leaving(target, work[target])
                 except TargetError as error:
                     observations[target] = Observation(error=str(error))
         return observations
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        snapshots, cluster = super().snapshot(work), LiveCluster(self._context)
+        snapshots, cluster = super().snapshot(work), LiveCluster(self._env)
         present = {target: sparing_data(_marked(each.resources, _NO_MARKS)) for target, each in snapshots.items()}
         for target, configs in cluster.configs(present).items():
             taken = snapshots[target]
@@ -64,15 +65,17 @@ class BootstrapOwner(NodeOwner):
                 snapshots[target] = Snapshot(error=str(error))
         return snapshots
 
-    def restore(self, snapshots: Work) -> Outcomes:
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         refused: dict[str, Outcome] = {}
         for target, document in snapshots.items():
-            if is_controllers(document) and not self._context.may_force_delete:
+            if is_controllers(document) and not consent.force_delete:
                 # A Slurm that does not answer may need this very restore.
                 with contextlib.suppress(TargetError):
-                    if harm := LiveCluster(self._context).harm_of_restoring(target, document):
+                    if harm := LiveCluster(self._env).harm_of_restoring(target, document):
                         refused[target] = Outcome(error=f"{harm} (or lose that with `rollback --force-delete`)")
-        return refused | super().restore({target: each for target, each in snapshots.items() if target not in refused})
+        return refused | super().restore(
+            {target: each for target, each in snapshots.items() if target not in refused}, consent
+        )
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
         marks = self._marks([target for target, document in work.items() if not document.keys().isdisjoint(_SHARED)])
@@ -86,13 +89,13 @@ class BootstrapOwner(NodeOwner):
         }
         for target in [target for target, document in ready.items() if is_controllers(document)]:
             try:
-                ready[target] = LiveCluster(self._context).with_partitions_that_fit(target, ready.pop(target))
+                ready[target] = LiveCluster(self._env).with_partitions_that_fit(target, ready.pop(target))
             except TargetError as error:
                 unread[target] = Outcome(error=str(error))
         return unread | super().converge(ready, check=check, twice=twice)
 
     def _add_lock_out(self, controller: str, old: str, wanted: Document, snapshot: Snapshot) -> None:
-        if users := locked_out(self._context, controller, old, text_in(wanted[CONF])):
+        if users := locked_out(self._env, controller, old, text_in(wanted[CONF])):
             snapshot.locks_out[CONF] = users
             note = f"only members of an account can then start jobs, and not {users} (needs --lock-out-users)"
             snapshot.notes[CONF] = (*snapshot.notes.get(CONF, ()), note)
@@ -100,7 +103,7 @@ class BootstrapOwner(NodeOwner):
     def _marks(self, targets: list[str]) -> dict[str, dict[str, Any] | str]:
         """Or why they cannot be read."""
         requests = {target: {"kinds": {"gpus": {MIG_MARKS: None}}, "snapshot": False} for target in targets}
-        answers = self._context.transport.ask_each(probe_program(["gpus"]), requests, 120) if targets else {}
+        answers = self._env.connections.ssh.ask_each(probe_program(["gpus"]), requests, 120) if targets else {}
         readings = {
             target: {"unreadable": str(each)} if isinstance(each, TargetError) else each["kinds"]["gpus"][MIG_MARKS]
             for target, each in answers.items()

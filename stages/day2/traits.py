@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.sdk import probe
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Traits
 from lifecycle.stages.day2 import traits_agent
 
 
-def system_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
+def system_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
     program = (
         lean_program((Path(probe.__file__), Path(traits_agent.__file__)), ("read_traits",)) + "\nanswer = read_traits"
     )
@@ -19,7 +19,7 @@ def system_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
     tables: dict[str, dict[str, str]] = {}
 
     async def read(node: str) -> Traits:
-        kinds = await context.transport.answer_of(node, program, None)
+        kinds = await env.connections.ssh.answer_of(node, program, None)
         if (listing := kinds.pop("packages")) is not None:
             if listing not in tables:
                 tables[listing] = _versions(listing)
@@ -28,7 +28,7 @@ def system_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
 
     return {
         node: Traits({}, (str(each),)) if isinstance(each, TargetError) else each
-        for node, each in context.transport.each(nodes, read).items()
+        for node, each in env.connections.ssh.each(nodes, read).items()
     }
 
 

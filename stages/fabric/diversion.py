@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.intent import SwitchIntent
 from lifecycle.stages.fabric.platforms import with_drivers
@@ -27,8 +26,8 @@ class LastSpineError(TargetError):
     """Some traffic has no other way."""
 
 
-def on_one(context: Context, switch: str, work: Callable[[Driver], ResultT]) -> ResultT:
-    result = with_drivers(context, [switch], work)[switch]
+def on_one(env: Environment, switch: str, work: Callable[[Driver], ResultT]) -> ResultT:
+    result = with_drivers(env, [switch], work)[switch]
     if isinstance(result, TargetError):
         raise result
     return result
@@ -45,14 +44,14 @@ def _in_the_default_vrf(driver: Driver) -> set[str]:
 class Diversion:
     """Of one of several spines. Its methods raise TargetError for what they could not do or see."""
 
-    def __init__(self, context: Context, spine: str, intents: Mapping[str, SwitchIntent]) -> None:
-        self._context, self._spine, self._intents = context, spine, intents
+    def __init__(self, env: Environment, spine: str, intents: Mapping[str, SwitchIntent]) -> None:
+        self._env, self._spine, self._intents = env, spine, intents
         self._peers = {far.ip or near.port: far.device for near, far, _ in intents[spine].links}
-        holds = Holds(context)
+        held = env.held_targets()
         self._loopbacks = {
             name: each.routing.loopback
             for name, each in intents.items()
-            if each.role == "leaf" and each.routing and not holds.on_whole(name)
+            if each.role == "leaf" and each.routing and name not in held
         }
         self._carried: set[Flow] = set()
         self._reached: set[str] = set()
@@ -90,7 +89,7 @@ class Diversion:
             now = self._flows({leaf for leaf, _ in movable})
             return {flow[0] for flow in movable if not now[flow] or self._spine in now[flow]}
 
-        with self._context.events.activity("fabric", [self._spine], "move traffic off"):
+        with self._env.events.activity("fabric", [self._spine], "move traffic off"):
             self._divert(within)
             if late := await_convergence(unmoved):
                 raise TargetError(
@@ -101,15 +100,15 @@ class Diversion:
 
     def _begin_unseen(self, within: float) -> None:
         """For a fabric that runs on other addresses than the planned ones. Only sessions can be counted there."""
-        sessions = len(on_one(self._context, self._spine, _in_the_default_vrf))
+        sessions = len(on_one(self._env, self._spine, _in_the_default_vrf))
         if sessions < 2 or len(self._loopbacks) < 2:
             return
         others = [name for name, each in self._intents.items() if each.role == "spine" and name != self._spine]
-        answers = with_drivers(self._context, others, _in_the_default_vrf).values()
+        answers = with_drivers(self._env, others, _in_the_default_vrf).values()
         if not any(isinstance(each, set) and len(each) >= min(sessions, len(self._loopbacks)) for each in answers):
             raise LastSpineError("it is the last working spine, since no other has as many BGP sessions up")
         self._tell("the leaves have no routes to their planned loopbacks, so traffic cannot be seen to leave it")
-        with self._context.events.activity("fabric", [self._spine], "move traffic off"):
+        with self._env.events.activity("fabric", [self._spine], "move traffic off"):
             self._divert(within)
             time.sleep(UNSEEN_SECONDS)
 
@@ -122,11 +121,11 @@ class Diversion:
             raise TargetError(f"it no longer reaches {fold(lost)}")
 
     def end(self) -> None:
-        on_one(self._context, self._spine, lambda driver: driver.end_diversion())
+        on_one(self._env, self._spine, lambda driver: driver.end_diversion())
 
     def await_return(self, *, as_before: bool) -> None:
         """Of the traffic that it carried before, or else of that between all leaves to which it has a session."""
-        with self._context.events.activity("fabric", [self._spine], "give traffic back"):
+        with self._env.events.activity("fabric", [self._spine], "give traffic back"):
             leaves = {leaf for leaf, _ in self._carried} if as_before else self._linked_leaves()
 
             def missing() -> set[str]:
@@ -139,24 +138,24 @@ class Diversion:
 
     def _divert(self, within: float) -> None:
         self.has_begun, seconds = True, within + CONVERGENCE_SECONDS
-        on_one(self._context, self._spine, lambda driver: driver.divert(min(seconds, driver.longest_timer)))
+        on_one(self._env, self._spine, lambda driver: driver.divert(min(seconds, driver.longest_timer)))
 
     def _has_another_spine(self, leaf: str) -> bool:
         """By the plan. If not, its nodes have been drained."""
         return any(far.device != self._spine for _, far, rail in self._intents[leaf].links if rail is None)
 
     def _tell(self, text: str) -> None:
-        self._context.events.note("fabric", self._spine, text)
+        self._env.events.note("fabric", self._spine, text)
 
     def _linked_leaves(self) -> set[str]:
-        peers = on_one(self._context, self._spine, established)
+        peers = on_one(self._env, self._spine, established)
         return {leaf for peer, leaf in self._peers.items() if peer in peers and leaf in self._loopbacks}
 
     def _answering(self, leaves: Collection[str]) -> set[str]:
         routing, names = self._intents[self._spine].routing, {self._loopbacks[leaf]: leaf for leaf in leaves}
         if not (routing and names):
             return set()
-        answered = on_one(self._context, self._spine, lambda driver: driver.reaches(names, routing.loopback))
+        answered = on_one(self._env, self._spine, lambda driver: driver.reaches(names, routing.loopback))
         return {names[each] for each in answered}
 
     def _flows(self, leaves: Collection[str]) -> dict[Flow, set[str]]:
@@ -173,7 +172,7 @@ class Diversion:
             }
 
         flows: dict[Flow, set[str]] = {}
-        for leaf, seen in with_drivers(self._context, sorted(leaves), look).items():
+        for leaf, seen in with_drivers(self._env, sorted(leaves), look).items():
             if isinstance(seen, TargetError):
                 raise TargetError(
                     f"cannot see where {leaf} sends its traffic ({seen}); a leaf that is held is not asked"

@@ -7,13 +7,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.compile.gates import seconds_for_gates
-from lifecycle.engine.failures import remaining
-from lifecycle.engine.run.journal import UndoRecord
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
-from lifecycle.sdk.diff import compare
+from lifecycle.sdk.consent import NO_CONSENT, Consent
+from lifecycle.sdk.diff import compare, remaining
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import Machine, identify_switches
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.site.diagnostics import ProblemError
@@ -32,8 +30,8 @@ _REVERT_SECONDS = 30
 
 
 class FabricOwner(Owner):
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self.sessions_before: dict[str, set[str]] = {}
         """For each switch with an unconfirmed change, the peers whose BGP sessions were up before it."""
         self._reverts_at: dict[str, float] = {}
@@ -42,7 +40,7 @@ class FabricOwner(Owner):
         """For the last change that this process began on a spine."""
         self._never_saved: dict[str, None] = {}
         """Switches on which this process began a change, and has not tried to confirm it."""
-        self._later_edits = LaterEdits(context)
+        self._later_edits = LaterEdits(env)
 
     def memories(self) -> tuple[dict[str, Any], ...]:
         return self.sessions_before, self._reverts_at, self._was_diverted, self._never_saved
@@ -62,20 +60,20 @@ class FabricOwner(Owner):
 
         observations = {
             switch: Observation(error=str(found)) if isinstance(found, TargetError) else found
-            for switch, found in with_drivers(self._context, work, observe).items()
+            for switch, found in with_drivers(self._env, work, observe).items()
         }
-        incarnations = identify_switches(self._context, machines).items()
+        incarnations = identify_switches(self._env, machines).items()
         return observations | {name: replace(observations[name], incarnation=its) for name, its in incarnations}
 
     def list_all(self, work: Work) -> dict[str, Listing]:
         def read(driver: Driver) -> Listing:
             return listing_of(driver.list_config(work[driver.name]) or ())
 
-        found = with_drivers(self._context, work, read).items()
+        found = with_drivers(self._env, work, read).items()
         return {switch: Listing(error=str(each)) if isinstance(each, TargetError) else each for switch, each in found}
 
     def commands(self, work: Work) -> Outcomes:
-        test = TimerTest(self._context)
+        test = TimerTest(self._env)
         return self._each(work, lambda driver: test.commands(driver) + driver.commands(work[driver.name]))
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
@@ -95,7 +93,7 @@ class FabricOwner(Owner):
 
         return {
             switch: Snapshot(error=str(each)) if isinstance(each, TargetError) else each
-            for switch, each in with_drivers(self._context, work, take).items()
+            for switch, each in with_drivers(self._env, work, take).items()
         }
 
     def fields_until_confirmed(self) -> Collection[str]:
@@ -107,14 +105,14 @@ class FabricOwner(Owner):
             return replace(original, fields={}, payload=original.payload | {"only": []})
         return original
 
-    def prepare(self, work: Work) -> Outcomes:
-        errors = TimerTest(self._context).run(work)
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        errors = TimerTest(self._env).run(work)
         return {switch: Outcome(error=str(errors[switch]) if switch in errors else None) for switch in work}
 
     def may_lock_out(self, changes: Document) -> bool:
         return True
 
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Traffic is back on a spine when this returns, so that the gates judge it at work."""
         for_gates, new = self._for_gates, work.keys() - self.sessions_before.keys()
         self._never_saved |= dict.fromkeys(work)
@@ -134,7 +132,7 @@ class FabricOwner(Owner):
                 if self._would_disrupt(spine, work[spine]):
                     diversion.begin(self._diversion_seconds + for_gates)
                 self._was_diverted[spine] = diversion.has_begun
-            changed = on_one(self._context, spine, load)
+            changed = on_one(self._env, spine, load)
             if diversion.has_begun:
                 diversion.await_health()
                 diversion.end()
@@ -157,7 +155,7 @@ class FabricOwner(Owner):
                 outcomes[switch] = Outcome(error=problem)
         return outcomes
 
-    def restore(self, snapshots: Work) -> Outcomes:
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         def put_back(driver: Driver, *, is_diverted: bool = False) -> None:
             document = snapshots[driver.name]
             # Its revert has done it all, and to save now would also save what others have left unsaved.
@@ -185,7 +183,7 @@ class FabricOwner(Owner):
             if self._would_disrupt(spine, snapshots[spine]):
                 with self._no_obstacle(spine, but=(LastSpineError,)):
                     diversion.begin(self._diversion_seconds)
-            on_one(self._context, spine, lambda driver: put_back(driver, is_diverted=diversion.has_begun))
+            on_one(self._env, spine, lambda driver: put_back(driver, is_diverted=diversion.has_begun))
             if diversion.has_begun:
                 with self._no_obstacle(spine):
                     diversion.await_return(as_before=False)
@@ -200,13 +198,13 @@ class FabricOwner(Owner):
                 _await_sessions(driver, was_up, _SESSION_SECONDS)
 
         def on_spine(spine: str, diversion: Diversion) -> None:
-            if not (interrupted[spine] and self._was_disruptive(spine)):
-                on_one(self._context, spine, self._revert)
+            if not (interrupted[spine] and self._was_disruptive(spine, interrupted[spine])):
+                on_one(self._env, spine, self._revert)
                 return
-            if on_one(self._context, spine, lambda driver: driver.has_unconfirmed()):
+            if on_one(self._env, spine, lambda driver: driver.has_unconfirmed()):
                 with self._no_obstacle(spine):
                     diversion.begin(self._diversion_seconds)
-            on_one(self._context, spine, revert)
+            on_one(self._env, spine, revert)
             with self._no_obstacle(spine):
                 diversion.await_return(as_before=False)
 
@@ -215,12 +213,12 @@ class FabricOwner(Owner):
 
     @property
     def _confirm_within(self) -> float:
-        intent = self._context.site.configs.get("fabric")
+        intent = self._env.site.configs.get("fabric")
         return float(intent.confirm_within) if intent else 180
 
     @property
     def _for_gates(self) -> float:
-        return seconds_for_gates(self._context.site, self._context.catalog, "fabric")
+        return self._env.seconds_for_gates("fabric")
 
     @property
     def _diversion_seconds(self) -> float:
@@ -229,7 +227,7 @@ class FabricOwner(Owner):
 
     def _intents(self) -> Mapping[str, SwitchIntent]:
         try:
-            return switch_intents(self._context.site) if "fabric" in self._context.site.configs else {}
+            return switch_intents(self._env.site) if "fabric" in self._env.site.configs else {}
         except ProblemError:  # A rollback does not depend on today's fabric.yaml.
             return {}
 
@@ -256,7 +254,7 @@ class FabricOwner(Owner):
         if self._later_edits.are_on(driver):
             driver.end_timer()
             told = "somebody has edited it since the change, so its timer is stopped and their lines stay"
-            self._context.events.note("fabric", driver.name, told)
+            self._env.events.note("fabric", driver.name, told)
         else:
             driver.revert()
         self._forget_change(driver.name)
@@ -275,30 +273,25 @@ class FabricOwner(Owner):
 
         def silent() -> list[str]:
             due = [name for name in armed if time.time() < back_by(name)]
-            answers = with_drivers(self._context, due, lambda driver: driver.bgp_states())
+            answers = with_drivers(self._env, due, lambda driver: driver.bgp_states())
             return [name for name, answer in answers.items() if isinstance(answer, TargetError)]
 
         if (armed := [name for name in switches if name in self.sessions_before]) and (armed := silent()):
-            with self._context.events.activity("fabric", armed, "wait for its revert timer"):
+            with self._env.events.activity("fabric", armed, "wait for its revert timer"):
                 await_none(math.inf, silent)
 
     def _would_disrupt(self, spine: str, document: Document) -> bool:
         if not any(each.disruption for each in document.values()):
             return False
-        found = on_one(self._context, spine, lambda driver: driver.observe(document, saved_too=False))
+        found = on_one(self._env, spine, lambda driver: driver.observe(document, saved_too=False))
         return found.in_service and _is_disruptive(document, found)
 
-    def _was_disruptive(self, spine: str) -> bool:
-        """Of the change that is under way on it. After a kill, only the journal knows."""
+    def _was_disruptive(self, spine: str, interrupted: Document) -> bool:
+        """Returns whether the interrupted change needed the spine's traffic moved."""
         if spine in self._was_diverted:
             return self._was_diverted[spine]
-        store = self._context.store
-        rows = (row for run in store.runs() if run.status.unfinished for row in store.steps(run.id, [spine])[::-1])
-        row = next((row for row in rows if (row.stage, row.target) == ("fabric", spine) and row.changes), None)
-        if row is None:
-            return False
-        way_back = UndoRecord.load(store.vault, row.way_back)
-        return _is_disruptive(way_back.intent, Observation({at: each.fields for at, each in way_back.snapshot.items()}))
+        before = {at: resource.checked or None for at, resource in interrupted.items() if resource.checked is not None}
+        return bool(before) and _is_disruptive(interrupted, Observation(before))
 
     @contextlib.contextmanager
     def _no_obstacle(self, spine: str, but: tuple[type[TargetError], ...] = ()) -> Iterator[None]:
@@ -308,7 +301,7 @@ class FabricOwner(Owner):
         except but:
             raise
         except TargetError as error:
-            self._context.events.note("fabric", spine, f"{error}; going on")
+            self._env.events.note("fabric", spine, f"{error}; going on")
 
     def _spines_in_turn(
         self,
@@ -319,9 +312,7 @@ class FabricOwner(Owner):
         """Spines that can hand their traffic to another go one after another, and the other switches together."""
         intents = self._intents()
         spines = [name for name, intent in intents.items() if intent.role == "spine"]
-        diversions = {
-            name: Diversion(self._context, name, intents) for name in switches if name in spines and spines[1:]
-        }
+        diversions = {name: Diversion(self._env, name, intents) for name in switches if name in spines and spines[1:]}
         outcomes = self._each([name for name in switches if name not in diversions], on_other)
         for spine, diversion in diversions.items():
             try:
@@ -333,7 +324,7 @@ class FabricOwner(Owner):
     def _each(self, switches: Collection[str], action: Callable[[Driver], list[str] | None]) -> Outcomes:
         return {
             switch: Outcome(error=str(result)) if isinstance(result, TargetError) else Outcome(tuple(result or ()))
-            for switch, result in with_drivers(self._context, switches, action).items()
+            for switch, result in with_drivers(self._env, switches, action).items()
         }
 
 

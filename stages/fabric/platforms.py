@@ -10,7 +10,7 @@ from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.stages.fabric.driver import Driver, Platform
 
 if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
+    from lifecycle.sdk.environment import Environment
 
 ResultT = TypeVar("ResultT")
 ENTRY_POINTS = "lifecycle.switch_platforms"
@@ -43,8 +43,8 @@ def has_driver(name: str) -> bool:
 
 
 def with_drivers(
-    context: "Context", switches: Collection[str], work: Callable[[Driver], ResultT]
+    env: "Environment", switches: Collection[str], work: Callable[[Driver], ResultT]
 ) -> dict[str, ResultT | TargetError]:
     from lifecycle.owners.nornir import on_switches
 
-    return on_switches(context, switches, lambda task: work(platform_named(str(task.host.platform)).connect(task)))
+    return on_switches(env, switches, lambda task: work(platform_named(str(task.host.platform)).connect(task)))

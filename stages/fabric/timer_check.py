@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.platforms import platform_named, with_drivers
 
@@ -13,9 +13,9 @@ _TOPIC = "revert timer tested"
 class TimerTest:
     """A pass is noted under the version, so that it outlasts an upgrade of the switch that it was seen on."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._passed = set(context.store.notes(_TOPIC).values())
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._passed = set(env.notes(_TOPIC).values())
 
     def commands(self, driver: Driver) -> list[str]:
         """Returns what `run` would send to the switch, between two comments. Nothing, if no test is due."""
@@ -28,18 +28,18 @@ class TimerTest:
         """Tests those whose version has not passed on any switch of the site. Returns why some must not be changed."""
         if not (asked := list(filter(self._is_needed, switches))):
             return {}
-        versions = with_drivers(self._context, asked, self._version)
+        versions = with_drivers(self._env, asked, self._version)
         errors = {name: each for name, each in versions.items() if isinstance(each, TargetError)}
         if due := {name: each for name, each in versions.items() if isinstance(each, str) and each not in self._passed}:
-            with self._context.events.activity("fabric", list(due), "test the revert timer") as failed:
-                results = with_drivers(self._context, due, lambda driver: driver.test_timer())
+            with self._env.events.activity("fabric", list(due), "test the revert timer") as failed:
+                results = with_drivers(self._env, due, lambda driver: driver.test_timer())
                 errors |= {name: each for name, each in results.items() if each}
                 failed.update(errors)
-            self._context.store.set_notes(_TOPIC, {each: each for name, each in due.items() if name not in errors})
+            self._env.set_notes(_TOPIC, {each: each for name, each in due.items() if name not in errors})
         return errors
 
     def _is_needed(self, switch: str) -> bool:
-        return platform_named(self._context.site.switches[switch].platform).needs_timer_test
+        return platform_named(self._env.site.switches[switch].platform).needs_timer_test
 
     def _version(self, driver: Driver) -> str:
-        return f"{self._context.site.switches[driver.name].platform} {driver.version()}"
+        return f"{self._env.site.switches[driver.name].platform} {driver.version()}"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.sdk.document import Listing
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.vendor_config.secrets import digest
 
@@ -26,19 +26,19 @@ def listing_of(lines: Iterable[tuple[str, str]]) -> Listing:
 class LaterEdits:
     """Knows how each unconfirmed change has left its switch. That is in the state, and so outlasts a kill."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
 
     def fingerprint(self, driver: Driver) -> str | None:
         """Returns a keyed digest of the config, if the platform can list it."""
         lines = driver.list_config({})
-        return None if lines is None else self._context.store.vault.name_of(sorted(whole for _, whole in lines))
+        return None if lines is None else self._env.digest(sorted(whole for _, whole in lines))
 
     def record(self, fingerprints: Mapping[str, str | None]) -> None:
         """None forgets a switch's."""
-        self._context.store.set_notes(_TOPIC, fingerprints)
+        self._env.set_notes(_TOPIC, fingerprints)
 
     def are_on(self, driver: Driver) -> bool:
         """Returns whether the switch's own revert would take back more than our change."""
-        left = self._context.store.notes(_TOPIC, [driver.name]).get(driver.name)
+        left = self._env.notes(_TOPIC, [driver.name]).get(driver.name)
         return bool(left) and driver.has_unconfirmed() and self.fingerprint(driver) != left

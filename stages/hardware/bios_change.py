@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from lifecycle.access import power
 from lifecycle.access.bmc import Redfish
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.reboot import reboot
 from lifecycle.sdk.document import Document, Listing, RestoreEffects, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.hardware import bios_restore, bios_settings, bios_snapshot
 from lifecycle.stages.hardware.addresses import NAME
@@ -34,8 +34,8 @@ _REPORTED_WITHIN = 120
 
 
 class BiosChange:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
@@ -43,7 +43,7 @@ class BiosChange:
         errors: dict[str, str] = {}
         found = self._each(work, errors, lambda _, redfish: (read_bios(redfish), power.power_state(redfish)))
         reachable = self._reachable([node for node, (_, state) in found.items() if state != "Off"])
-        left = self._context.store.notes(_LEFT, work)
+        left = self._env.notes(_LEFT, work)
         return {node: Snapshot(error=why) for node, why in errors.items()} | {
             node: bios_snapshot.snapshot(
                 bios, work[node], self._declared(node), left.get(node, {}), is_reachable=node in reachable
@@ -84,14 +84,14 @@ class BiosChange:
         # The last round needs no reboot. It stages again what was pending before a change that is rolled back.
         while going:
             off = self._stage({node: stagings[node] for node in going}, must_run, errors)
-            self._context.store.set_notes(DETOUR, {node: it for node in going if (it := stagings[node].detour)})
+            self._env.set_notes(DETOUR, {node: it for node in going if (it := stagings[node].detour)})
             staged = (node for node in going if node not in errors)
             rebooting = {node: stagings[node] for node in staged if stagings[node].awaited or node in off}
             self._record_boots(rebooting)
             self._reboot(rebooting, must_run, errors)
             going = [node for node in rebooting if node not in errors]
-        noted = self._context.store.notes(DETOUR, work)
-        self._context.store.set_notes(DETOUR, {node: None for node in work if node in noted and node not in errors})
+        noted = self._env.notes(DETOUR, work)
+        self._env.set_notes(DETOUR, {node: None for node in work if node in noted and node not in errors})
         for topic in (_WOKEN, _RESET):
             self._switch_noted(topic, work, errors)
         return {node: Outcome(tuple(stagings[node].changed), errors.get(node)) for node in work}
@@ -99,81 +99,80 @@ class BiosChange:
     def recover(self, interrupted: Work) -> Outcomes:
         """A node may be in its reboot. One that stays silent is no obstacle: the way back goes through its BMC."""
         errors: dict[str, str] = {}
-        woken = self._context.store.notes(_WOKEN, interrupted)
+        woken = self._env.notes(_WOKEN, interrupted)
         self._switch_noted(_RESET, interrupted, errors)
         states = self._each(interrupted, errors, lambda _, redfish: power.power_state(redfish))
         booting = [node for node, state in states.items() if interrupted[node] and state != "Off" and node not in woken]
         patience = {node: self._patience for node in booting if node not in self._waited_for}
-        await_quiet(self._context, NAME, patience)
+        await_quiet(self._env, NAME, patience)
         self._switch_noted(_WOKEN, states, errors)
         return {node: Outcome(error=errors.get(node)) for node in interrupted}
 
     @property
     def _patience(self) -> float:
-        return self._context.site.rollout.reboot_within
+        return self._env.site.rollout.reboot_within
 
     def _declared(self, node: str) -> Document:
         """Empty if the site's files are broken, which must not stop a rollback from saving what it overwrites."""
         with contextlib.suppress(LifecycleError):
-            for desired in self._context.compiled.values():
-                if node in desired.get(NAME, {}):
-                    return desired[NAME][node]
+            return self._env.desired.get(NAME, {}).get(node, {})
         return {}
 
     def _stage(self, nodes: Mapping[str, Staging], must_run: set[str], errors: dict[str, str]) -> set[str]:
         """Returns the nodes that it switched off, since they hang in a self-test during which no setting is taken."""
-        results = self._context.bmcs.each(nodes, lambda node, redfish: nodes[node].stage_next(redfish))
+        results = self._env.connections.bmcs.each(nodes, lambda node, redfish: nodes[node].stage_next(redfish))
         busy = [node for node, each in results.items() if isinstance(each, NotReadyError) and node in must_run]
         hung = set(busy).difference(self._reachable(busy))
         errors |= {node: str(each) for node, each in results.items() if each and node not in hung}
-        self._context.store.set_notes(_RESET, dict.fromkeys(hung, True))
+        self._env.set_notes(_RESET, dict.fromkeys(hung, True))
         off = self._each(hung, errors, lambda _, redfish: power.power_off(redfish))
         self._each(off, errors, lambda node, redfish: nodes[node].stage_next(redfish))
         return hung
 
     def _record_boots(self, nodes: Mapping[str, Staging]) -> None:
         """Notes what the coming boot leaves, and announces every boot after the first."""
-        store = self._context.store
-        earlier = store.notes(_LEFT, nodes)
-        store.set_notes(_LEFT, {node: earlier.get(node, {}) | each.left for node, each in nodes.items() if each.left})
+        earlier = self._env.notes(_LEFT, nodes)
+        self._env.set_notes(_LEFT, {node: earlier.get(node, {}) | each.left for node, each in nodes.items() if each.left})
         for node, each in nodes.items():
             if each.awaited and each.boots > 1:
                 why = "the BIOS does not take all the values in one boot"
-                self._context.events.note(NAME, node, f"reboot {each.boots}, to set {brief(list(each.awaited))}: {why}")
+                self._env.events.note(NAME, node, f"reboot {each.boots}, to set {brief(list(each.awaited))}: {why}")
 
     def _reboot(self, nodes: Mapping[str, Staging], must_run: set[str], errors: dict[str, str]) -> None:
         """From inside where we can log in, since that is the one way that is sure to be orderly."""
-        context = self._context
+        env = self._env
         states = self._each(nodes, errors, lambda _, redfish: power.power_state(redfish))
         off = [node for node, state in states.items() if state == "Off"]
         running = self._reachable([node for node in states if node not in off])
-        context.store.set_notes(_WOKEN, {node: True for node in off if node not in must_run})
+        env.set_notes(_WOKEN, {node: True for node in off if node not in must_run})
         dark = [node for node in states if node not in running]
-        woken = context.store.notes(_WOKEN, dark)
-        context.store.set_notes(_RESET, {node: None if node in woken else True for node in dark})
+        woken = env.notes(_WOKEN, dark)
+        env.set_notes(_RESET, {node: None if node in woken else True for node in dark})
 
         def restart(node: str, redfish: Redfish) -> None:
             # One that ran before the change and is silent now hangs in its firmware, which ignores a request.
             (power.power_cycle if node in must_run or node in woken else power.restart)(redfish)
 
         self._each(dark, errors, restart)
-        errors |= (silent := reboot(context, NAME, running))
+        errors |= (silent := reboot(env, NAME, running))
         self._waited_for.update(silent, dark)
         limits = {
             node: _REPORTED_WITHIN if node in running else self._patience for node in states if node not in errors
         }
         self._await_settings(nodes, limits, errors)
-        late = await_quiet(context, NAME, {n: self._patience for n in dark if n in must_run and n not in errors})
+        late = await_quiet(env, NAME, {n: self._patience for n in dark if n in must_run and n not in errors})
         errors |= {node: f"it does not come back: {why}" for node, why in late.items() if why}
 
     def _await_settings(self, nodes: Mapping[str, Staging], limits: dict[str, float], errors: dict[str, str]) -> None:
         began, pause = time.monotonic(), _FIRST_POLL
         while limits:
             # A BMC may refuse to answer while the firmware runs.
-            found = self._context.bmcs.each(limits, lambda node, redfish: nodes[node].not_taken(read_bios(redfish)))
+            found = self._env.connections.bmcs.each(
+                limits, lambda node, redfish: nodes[node].not_taken(read_bios(redfish))
+            )
             for node, left in found.items():
                 if left and time.monotonic() - began < limits[node]:
-                    self._context.events.working(NAME, node, "wait for the firmware")
+                    self._env.events.working(NAME, node, "wait for the firmware")
                     continue
                 if isinstance(left, TargetError) or not nodes[node].tried.issuperset(left):
                     why = left if isinstance(left, TargetError) else f"the BIOS has not taken {brief(left)}"
@@ -184,19 +183,19 @@ class BiosChange:
 
     def _switch_noted(self, topic: str, nodes: Collection[str], errors: dict[str, str]) -> None:
         """Gives the nodes that have this note the power state that they had before the change."""
-        noted = [node for node in self._context.store.notes(topic, nodes) if node in nodes]
+        noted = [node for node in self._env.notes(topic, nodes) if node in nodes]
         switch = power.power_off if topic == _WOKEN else power.power_on
         done = self._each(noted, errors, lambda _, redfish: switch(redfish))
-        self._context.store.set_notes(topic, dict.fromkeys(done))
+        self._env.set_notes(topic, dict.fromkeys(done))
 
     def _reachable(self, nodes: Collection[str]) -> list[str]:
-        return [node for node, each in activity_on(self._context, nodes).items() if not isinstance(each, TargetError)]
+        return [node for node, each in activity_on(self._env, nodes).items() if not isinstance(each, TargetError)]
 
     def _each(
         self, nodes: Collection[str], errors: dict[str, str], work: Callable[[str, Redfish], ValueT]
     ) -> dict[str, ValueT]:
         """Failures go to `errors`, where a node's first one stays."""
-        results = self._context.bmcs.each(nodes, work)
+        results = self._env.connections.bmcs.each(nodes, work)
         errors |= {
             node: str(each) for node, each in results.items() if isinstance(each, TargetError) and node not in errors
         }

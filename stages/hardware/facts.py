@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.inside import facts as from_inside
@@ -28,18 +28,18 @@ class Seen:
     inside: Inside | TargetError | None
 
 
-def look_at(context: Context, nodes: Sequence[str]) -> dict[str, Seen]:
-    with_bmc = [node for node in nodes if context.site.nodes[node].bmc]
-    servers = context.bmcs.each(with_bmc, lambda _, redfish: read_server(redfish, (*_PART_KINDS, FIRMWARE)))
+def look_at(env: Environment, nodes: Sequence[str]) -> dict[str, Seen]:
+    with_bmc = [node for node in nodes if env.site.nodes[node].bmc]
+    servers = env.connections.bmcs.each(with_bmc, lambda _, redfish: read_server(redfish, (*_PART_KINDS, FIRMWARE)))
     off = {node for node, server in servers.items() if isinstance(server, Server) and server.power == "Off"}
-    insides = read_nodes(context, tool_timeouts(context.site, [node for node in nodes if node not in off]))
+    insides = read_nodes(env, tool_timeouts(env.site, [node for node in nodes if node not in off]))
     return {node: Seen(servers.get(node), insides.get(node)) for node in nodes}
 
 
-def hardware_facts(context: Context, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
+def hardware_facts(env: Environment, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
     """Being off, or having no BMC or no driver, gives nulls. Only what should answer and does not gives a reason."""
     found = {}
-    for node, seen in look_at(context, nodes).items():
+    for node, seen in look_at(env, nodes).items():
         server = seen.server if isinstance(seen.server, Server) else Server()
         facts = _of_server(server) | dict.fromkeys(from_inside.FACTS)
         reasons = [str(each) for each in (seen.server, seen.inside) if isinstance(each, TargetError)]

@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from lifecycle.access.bmc import Redfish, SilentBmcError
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.sdk.document import Document, Observation
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.aliases import ALIASES
 from lifecycle.stages.hardware.bmc.bios import read_bios, reading
@@ -26,24 +26,24 @@ from lifecycle.stages.hardware.stage import through_bmc
 Learned = tuple[dict[str, Any], list[str]]
 
 
-def learn(context: Context, node: str, nodes: str, *, every_setting: bool) -> Learned:
+def learn(env: Environment, node: str, nodes: str, *, every_setting: bool) -> Learned:
     """The profile's keys, and what it lacks and why. Refuses a node that would not pass it."""
-    learned: Learned = context.zones.one(_learn_nearby, node, nodes, every_setting)
+    learned: Learned = env.call_in_zone_of(_learn_nearby, node, nodes, every_setting)
     return learned
 
 
-def _learn_nearby(context: Context, models: list[str], nodes: str, every_setting: bool) -> dict[str, Learned]:
-    return {node: _learn(context, node, nodes, every_setting) for node in models}
+def _learn_nearby(env: Environment, models: list[str], nodes: str, every_setting: bool) -> dict[str, Learned]:
+    return {node: _learn(env, node, nodes, every_setting) for node in models}
 
 
-def _learn(context: Context, node: str, nodes: str, every_setting: bool) -> Learned:
-    with context.transport.scanning():
-        seen = look_at(context, [node])[node]
+def _learn(env: Environment, node: str, nodes: str, every_setting: bool) -> Learned:
+    with env.connections.ssh.scanning():
+        seen = look_at(env, [node])[node]
     if isinstance(seen.server, TargetError):
         raise LifecycleError(f"{node}: {seen.server}")
     keys, lacks = dict[str, Any](nodes=nodes), []
     if server := seen.server:
-        keys |= _of_server(server) | _stated(bios=_settings(context, node, every_setting))
+        keys |= _of_server(server) | _stated(bios=_settings(env, node, every_setting))
         lacks += [f"{kind}: {why}" for kind, why in server.gaps.items()]
     if isinstance(seen.inside, Inside):
         if problem := inside_facts.problem_of(seen.inside):
@@ -117,7 +117,7 @@ def _of_server(server: Server) -> dict[str, Any]:
     )
 
 
-def _settings(context: Context, node: str, every_setting: bool) -> dict[str, str]:
+def _settings(env: Environment, node: str, every_setting: bool) -> dict[str, str]:
     def read(_: str, redfish: Redfish) -> dict[str, str]:
         bios, found = read_bios(redfish), {}
         attributes = bios.current
@@ -128,7 +128,7 @@ def _settings(context: Context, node: str, every_setting: bool) -> dict[str, str
                     found[name] = value
         return found
 
-    found = context.bmcs.each([node], read)[node]
+    found = env.connections.bmcs.each([node], read)[node]
     if isinstance(found, TargetError) and (every_setting or isinstance(found, SilentBmcError)):
         raise LifecycleError(f"{node}: {found}")
     return {} if isinstance(found, TargetError) else found

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.access.bmc import Redfish, SilentBmcError
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import (
     ANY_VALUE,
     Address,
@@ -20,6 +20,7 @@ from lifecycle.sdk.document import (
     Snapshot,
     Work,
 )
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcomes, Owner
 from lifecycle.stages.hardware import bios_settings, serials
 from lifecycle.stages.hardware.addresses import BIOS, PARTS_OF, SERIALS, SYSTEM
@@ -34,14 +35,14 @@ _GPUS = (KIND, "gpus")
 
 
 class HardwareOwner(Owner):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._bios = BiosChange(context)
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._bios = BiosChange(env)
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        context = self._context
-        stored = context.store.notes(serials.TOPIC, work)
-        detours = context.store.notes(DETOUR, work)
+        env = self._env
+        stored = env.notes(serials.TOPIC, work)
+        detours = env.notes(DETOUR, work)
         records: dict[str, serials.Record] = {node: dict(stored.get(node, {})) for node in work}
         timeouts = {node: seconds for node, each in work.items() if (seconds := from_inside.timeout_of(each))}
         with_bmc = [node for node, each in work.items() if not all(one.needs_system for one in each.values())]
@@ -51,7 +52,10 @@ class HardwareOwner(Owner):
             return bios_settings.observe(redfish, work[node], observation, detours.get(node, {}))
 
         found: dict[str, Mapping[str, Any]] = run_in_parallel(
-            {"bmc": lambda: context.bmcs.each(with_bmc, through_bmc), "inside": lambda: read_nodes(context, timeouts)}
+            {
+                "bmc": lambda: env.connections.bmcs.each(with_bmc, through_bmc),
+                "inside": lambda: read_nodes(env, timeouts),
+            }
         )
         observations = {}
         for node, wanted in work.items():
@@ -59,7 +63,7 @@ class HardwareOwner(Owner):
             if isinstance(outside, TargetError):
                 outside = _unread(outside, wanted, records[node])
             observations[node] = _joined(outside, inside, wanted, records[node]) if inside else outside
-        context.store.set_notes(serials.TOPIC, {n: each for n, each in records.items() if each != stored.get(n, {})})
+        env.set_notes(serials.TOPIC, {n: each for n, each in records.items() if each != stored.get(n, {})})
         return observations
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
@@ -75,7 +79,7 @@ class HardwareOwner(Owner):
         """A BMC may or may not show a forced value as pending."""
         return {address: {"after_reboot": ANY_VALUE} for address in before if address not in changes}
 
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         return self._bios.apply(work)
 
     def restore_effects(self, snapshots: Work) -> dict[str, RestoreEffects]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Fault
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Swap
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.server import Part, PartKind, Server
@@ -81,13 +81,13 @@ def swaps_inside(record: Record, now: Mapping[str, str]) -> list[Fault]:
     ]
 
 
-def swap_of(context: Context, node: str) -> Swap:
-    if not context.site.nodes[node].bmc:
+def swap_of(env: Environment, node: str) -> Swap:
+    if not env.site.nodes[node].bmc:
         return Swap()
-    server = context.bmcs.each([node], lambda _, redfish: read_server(redfish, TRACKED))[node]
+    server = env.connections.bmcs.each([node], lambda _, redfish: read_server(redfish, TRACKED))[node]
     if isinstance(server, TargetError):
         raise server
-    record: Record = context.store.notes(TOPIC, [node]).get(node, {})
+    record: Record = env.notes(TOPIC, [node]).get(node, {})
     changes = tuple(
         f"{each.slot} has the serial {each.found}, and had {each.expected}"
         if each.what == "serial"

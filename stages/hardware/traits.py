@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from lifecycle.access.bmc import Redfish
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Traits
 from lifecycle.stages.hardware.addresses import FIRMWARE, NAME
 from lifecycle.stages.hardware.bmc.inventory import read_server
@@ -14,8 +14,8 @@ from lifecycle.stages.hardware.inside.reading import Inside, read_nodes
 from lifecycle.stages.hardware.model import profile_names, tool_timeouts
 
 
-def hardware_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]:
-    site, names = context.site, profile_names(context.site)
+def hardware_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
+    site, names = env.site, profile_names(env.site)
 
     def firmware(node: str, redfish: Redfish) -> dict[str, str]:
         """Without what the profile pins, which the scan reports."""
@@ -26,8 +26,8 @@ def hardware_traits(context: Context, nodes: Sequence[str]) -> dict[str, Traits]
 
     found = run_in_parallel(
         {
-            "gpu": lambda: {n: _gpu(each) for n, each in read_nodes(context, tool_timeouts(site, nodes)).items()},
-            "firmware": lambda: context.bmcs.each([node for node in nodes if site.nodes[node].bmc], firmware),
+            "gpu": lambda: {n: _gpu(each) for n, each in read_nodes(env, tool_timeouts(site, nodes)).items()},
+            "firmware": lambda: env.connections.bmcs.each([node for node in nodes if site.nodes[node].bmc], firmware),
         }
     )
     traits = {}

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Listing, Observation, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcomes, Owner
 from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
 from lifecycle.stages.imaging.model import NAME
@@ -19,16 +20,16 @@ AnswerT = TypeVar("AnswerT")
 
 
 class ImagingOwner(Owner):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._packages = PackageOwner(context)
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._packages = PackageOwner(env)
         self._on_trial: dict[str, str] = {}
 
     @cached_property
     def _slots(self) -> Owner:
         from lifecycle.stages.imaging.slots.owner import SlotOwner
 
-        return SlotOwner(self._context, self._on_trial)
+        return SlotOwner(self._env, self._on_trial)
 
     def memories(self) -> tuple[dict[str, Any], ...]:
         return (self._on_trial,)
@@ -40,7 +41,7 @@ class ImagingOwner(Owner):
         """With what already ails each running system, for which the health gate does not blame the change."""
         snapshots = self._by_mode(work, lambda owner: owner.snapshot)
         running = [node for node, each in snapshots.items() if any(it.fields for it in each.resources.values())]
-        for node, health in health_of(self._context, running).items():
+        for node, health in health_of(self._env, running).items():
             resources = snapshots[node].resources
             if isinstance(health, TargetError):
                 snapshots[node] = Snapshot(error=str(health))
@@ -53,11 +54,11 @@ class ImagingOwner(Owner):
     def list_all(self, work: Work) -> dict[str, Listing]:
         return self._by_mode(work, lambda owner: owner.list_all)
 
-    def prepare(self, work: Work) -> Outcomes:
-        return self._by_mode(work, lambda owner: owner.prepare)
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._by_mode(work, lambda owner: partial(owner.prepare, consent=consent))
 
-    def apply(self, work: Work) -> Outcomes:
-        return self._by_mode(work, lambda owner: owner.apply)
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._by_mode(work, lambda owner: partial(owner.apply, consent=consent))
 
     def dry_run(self, work: Work) -> Outcomes:
         return self._by_mode(work, lambda owner: owner.dry_run)
@@ -68,8 +69,8 @@ class ImagingOwner(Owner):
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
         return self._by_mode(snapshots, lambda owner: owner.lost_ways_back)
 
-    def restore(self, snapshots: Work) -> Outcomes:
-        return self._by_mode(snapshots, lambda owner: owner.restore)
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._by_mode(snapshots, lambda owner: partial(owner.restore, consent=consent))
 
     def recover(self, interrupted: Work) -> Outcomes:
         return self._by_mode(interrupted, lambda owner: owner.recover)
@@ -86,6 +87,6 @@ class ImagingOwner(Owner):
         if document:
             return STACK in document or all(kind == "packages" for kind, _ in document)
         # With nothing under way either owner only waits, and that of slots needs a BMC for it.
-        site = self._context.site
+        site = self._env.site
         config = site.configs.get(NAME)
         return bool(config and site.once(choices).get(node) in config.packages) or not site.nodes[node].bmc

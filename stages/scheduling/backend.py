@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Listing, Observation, Resource, Snapshot
+from lifecycle.sdk.environment import Environment
 
 
 class Backend(ABC):
@@ -15,9 +16,9 @@ class Backend(ABC):
     exclusive_kinds: ClassVar[tuple[str, ...]] = ()
     """Those whose removals come before all else, since they make room for others."""
 
-    def __init__(self, context: Context, node: str, memory: dict[str, Any] | None = None) -> None:
+    def __init__(self, env: Environment, node: str, memory: dict[str, Any] | None = None) -> None:
         """`memory` outlasts the call."""
-        self._context, self._node, self._memory = context, node, {} if memory is None else memory
+        self._env, self._node, self._memory = env, node, {} if memory is None else memory
 
     @abstractmethod
     def observe(self, document: Document) -> Observation: ...
@@ -26,7 +27,7 @@ class Backend(ABC):
     def snapshot(self, document: Document) -> Snapshot: ...
 
     @abstractmethod
-    def put(self, address: Address, resource: Resource) -> None:
+    def put(self, address: Address, resource: Resource, consent: Consent) -> None:
         """Makes it so, whether it exists or not. Only Pulumi's provider calls this."""
 
     def destroys(self, document: Document) -> dict[Address, str]:

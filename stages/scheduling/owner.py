@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.pulumi import Item, install_pulumi, open_stack
@@ -12,6 +11,7 @@ from lifecycle.schedulers.kubernetes.scheduling.backend import KubernetesBackend
 from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
 from lifecycle.schedulers.slurm.scheduling.document import slurm_controller
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import (
     Address,
     Document,
@@ -23,6 +23,7 @@ from lifecycle.sdk.document import (
     Work,
     describe,
 )
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.scheduling import NAME
 from lifecycle.stages.scheduling.backend import Backend
@@ -31,8 +32,8 @@ _BACKENDS: tuple[type[Backend], ...] = (SlurmBackend, KubernetesBackend)
 
 
 class SchedulingOwner(Owner):
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self._memory: dict[str, dict[str, Any]] = {}
 
     def observe(self, work: Work) -> dict[str, Observation]:
@@ -62,32 +63,32 @@ class SchedulingOwner(Owner):
         return (self._memory,)
 
     def check_tools(self) -> None:
-        install_pulumi(self._context)
+        install_pulumi(self._env)
 
-    def apply(self, work: Work) -> Outcomes:
-        return {node: self._through_pulumi(node, document, dry_run=False) for node, document in work.items()}
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return {node: self._through_pulumi(node, document, consent, dry_run=False) for node, document in work.items()}
 
-    def restore(self, snapshots: Work) -> Outcomes:
-        return {node: self._restore(node, document) for node, document in snapshots.items()}
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return {node: self._restore(node, document, consent) for node, document in snapshots.items()}
 
     def recover(self, interrupted: Work) -> Outcomes:
         """Only Slurm is changed by a program on its controller, which may outlive us."""
         changing = [node for node, document in interrupted.items() if _part_for(SlurmBackend, document)]
-        errors = await_quiet(self._context, NAME, dict.fromkeys(changing, 0))
+        errors = await_quiet(self._env, NAME, dict.fromkeys(changing, 0))
         return {node: Outcome(error=errors.get(node)) for node in interrupted}
 
     def dry_run(self, work: Work) -> Outcomes:
-        return {node: self._through_pulumi(node, document, dry_run=True) for node, document in work.items()}
+        return {node: self._through_pulumi(node, document, NO_CONSENT, dry_run=True) for node, document in work.items()}
 
     def _parts(self, node: str, document: Document) -> list[tuple[Backend, Document]]:
         memory = self._memory.setdefault(node, {})
-        return [(each(self._context, node, memory), part) for each in _BACKENDS if (part := _part_for(each, document))]
+        return [(each(self._env, node, memory), part) for each in _BACKENDS if (part := _part_for(each, document))]
 
     def _observe(self, node: str, document: Document) -> Observation:
         parts = self._parts(node, document)
         # A node that controls both has Slurm's incarnation, whichever of its resources are asked for.
-        if node == slurm_controller(self._context.site) and not _part_for(SlurmBackend, document):
-            parts.insert(0, (SlurmBackend(self._context, node), {}))
+        if node == slurm_controller(self._env.site) and not _part_for(SlurmBackend, document):
+            parts.insert(0, (SlurmBackend(self._env, node), {}))
         try:
             whole, *others = (backend.observe(part) for backend, part in parts)
         except LifecycleError as error:
@@ -109,13 +110,13 @@ class SchedulingOwner(Owner):
             hidden=frozenset().union(*(each.hidden for each in parts)),
         )
 
-    def _restore(self, node: str, snapshots: Document) -> Outcome:
+    def _restore(self, node: str, snapshots: Document, consent: Consent) -> Outcome:
         try:
             for backend, part in self._parts(node, snapshots):
                 backend.before_restoring(part)
         except LifecycleError as error:
             return Outcome(error=str(error))
-        return self._through_pulumi(node, snapshots, dry_run=False)
+        return self._through_pulumi(node, snapshots, consent, dry_run=False)
 
     def _snapshot(self, node: str, document: Document) -> Snapshot:
         whole = Snapshot()
@@ -129,15 +130,17 @@ class SchedulingOwner(Owner):
         except LifecycleError as error:
             return Snapshot(error=str(error))
 
-    def _through_pulumi(self, node: str, document: Document, *, dry_run: bool) -> Outcome:
+    def _through_pulumi(self, node: str, document: Document, consent: Consent, *, dry_run: bool) -> Outcome:
         try:
-            items = [item for backend, part in self._parts(node, document) for item in self._items(backend, part)]
-            with open_stack(self._context, NAME, node, items) as stack:
+            items = [
+                item for backend, part in self._parts(node, document) for item in self._items(backend, part, consent)
+            ]
+            with open_stack(self._env, NAME, node, items) as stack:
                 return Outcome(tuple(stack.preview() if dry_run else stack.up()))
         except LifecycleError as error:
             return Outcome(error=str(error))
 
-    def _items(self, backend: Backend, document: Document) -> list[Item]:
+    def _items(self, backend: Backend, document: Document, consent: Consent) -> list[Item]:
         """In the order in which they are to be put."""
         compared, ranked = backend.compared(document), sorted(document, key=backend.rank)
         staying = [address for address in ranked if document[address].fields is not None]
@@ -147,8 +150,10 @@ class SchedulingOwner(Owner):
         for address in dict.fromkeys((*making_room, *staying, *going)):
             wanted, found = compared[address]
             if document[address].hidden:
-                wanted, found = (each and self._context.store.vault.name_of(each) for each in (wanted, found))
-            items.append(Item(describe(address), wanted, found, partial(backend.put, address, document[address])))
+                wanted, found = (each and self._env.digest(each) for each in (wanted, found))
+            items.append(
+                Item(describe(address), wanted, found, partial(backend.put, address, document[address], consent))
+            )
         return items
 
 

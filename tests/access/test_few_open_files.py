@@ -9,7 +9,7 @@ import pytest
 
 from lifecycle.access.transport import Transport
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.owners import ansible
 from lifecycle.sdk.events import Events
@@ -32,11 +32,11 @@ SITE = """
 
 
 @pytest.fixture
-def context(tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch):
     """Under `ulimit -n 256`. No test here connects to anything."""
     monkeypatch.setattr("resource.getrlimit", lambda _: (256, 256))
     monkeypatch.setenv("BMC", "password")
-    with open_context(SiteFolder(tmp_path).write(site=SITE).root, builtin_stages(), Events()) as opened:
+    with open_workspace(SiteFolder(tmp_path).write(site=SITE).root, builtin_stages(), Events()) as opened:
         yield opened
 
 
@@ -65,18 +65,18 @@ def after_the_slots_are_taken(transport, work):
     return lambda *arguments: is_full.wait(30) and work(*arguments)
 
 
-def test_a_large_frr_wave_prolongs_its_timers(context, monkeypatch):
+def test_a_large_frr_wave_prolongs_its_timers(workspace, monkeypatch):
     asked = []
     monkeypatch.setattr(Transport, "ask", lambda _, switch, *__: asked.append(switch) or {"result": None})
-    prolong = after_the_slots_are_taken(context.transport, lambda driver: driver.prolong(60))
-    assert unless_it_hangs(lambda: with_drivers(context, SWITCHES, prolong)) == dict.fromkeys(SWITCHES)
+    prolong = after_the_slots_are_taken(workspace.connections.ssh, lambda driver: driver.prolong(60))
+    assert unless_it_hangs(lambda: with_drivers(workspace.env, SWITCHES, prolong)) == dict.fromkeys(SWITCHES)
     assert sorted(asked) == sorted(SWITCHES)
 
 
 @pytest.mark.parametrize("is_scan", [False, True])
 @pytest.mark.parametrize("outer", ["threads", "BMCs"])
-def test_slots_nest_to_any_depth_and_within_the_limit(context, outer, is_scan):
-    transport, overlap = context.transport, Overlap(0.01)
+def test_slots_nest_to_any_depth_and_within_the_limit(workspace, outer, is_scan):
+    transport, overlap = workspace.connections.ssh, Overlap(0.01)
 
     def in_threads(name):
         names = [f"{name} a", f"{name} b"]
@@ -86,7 +86,7 @@ def test_slots_nest_to_any_depth_and_within_the_limit(context, outer, is_scan):
         both = run_in_parallel({side: partial(in_threads, f"{node} {side}") for side in ("left", "right")})
         return [name for side in both.values() for found in side.values() for name in found.values()]
 
-    each = context.bmcs.each if outer == "BMCs" else partial(transport.each_in_threads, at_once=64)
+    each = workspace.connections.bmcs.each if outer == "BMCs" else partial(transport.each_in_threads, at_once=64)
     with transport.scanning() if is_scan else contextlib.nullcontext():
         found = unless_it_hangs(lambda: each(NODES, after_the_slots_are_taken(transport, work)))
     assert found == {node: [f"{node} {end}" for end in ("left a", "left b", "right a", "right b")] for node in NODES}
@@ -94,10 +94,10 @@ def test_slots_nest_to_any_depth_and_within_the_limit(context, outer, is_scan):
 
 
 @pytest.mark.parametrize(("nodes", "has_mitogen"), [(32, True), (96, False)])
-def test_mitogen_is_used_only_if_all_its_connections_fit(context, monkeypatch, nodes, has_mitogen):
+def test_mitogen_is_used_only_if_all_its_connections_fit(workspace, monkeypatch, nodes, has_mitogen):
     environments = []
     monkeypatch.setattr(ansible, "launch", lambda _, __, environment, *___: environments.append(environment) or "")
-    ansible.run_playbook(context, "day2", "converge.yaml", {node: {} for node in NODES[:nodes]})
+    ansible.run_playbook(workspace.env, "day2", "converge.yaml", {node: {} for node in NODES[:nodes]})
     assert ["ANSIBLE_STRATEGY" in each for each in environments] == [has_mitogen]
 
 

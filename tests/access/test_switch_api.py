@@ -7,7 +7,7 @@ import pytest
 
 from lifecycle.access import switch_api
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.owners.napalm import napalm_of
 from lifecycle.owners.nornir import on_switches
@@ -54,13 +54,13 @@ def describe(site, *servers, ca="ca: ca.pem", ssh="timeout: 10s"):
 
 @contextlib.contextmanager
 def opened(site, platform="eos"):
-    with open_context(site.root, builtin_stages(), Events()) as context:
-        for name, switch in context.site.switches.items():
-            context.site.switches[name] = switch.model_copy(update={"platform": platform})
-        yield context
+    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        for name, switch in workspace.site.switches.items():
+            workspace.site.switches[name] = switch.model_copy(update={"platform": platform})
+        yield workspace
 
 
-def ask(context, command="show hostname"):
+def ask(workspace, command="show hostname"):
     def work(task):
         napalm = napalm_of(task)
         with napalm.translating_errors():
@@ -68,12 +68,12 @@ def ask(context, command="show hostname"):
                 return napalm.driver.device.show(command)["hostname"]
             return napalm.driver.device.run_commands(["show running-config", command])[1]["output"]
 
-    return [str(each) for each in on_switches(context, context.site.switches, work).values()]
+    return [str(each) for each in on_switches(workspace.env, workspace.site.switches, work).values()]
 
 
 def ask_once(site):
-    with opened(site) as context:
-        return ask(context)[0]
+    with opened(site) as workspace:
+        return ask(workspace)[0]
 
 
 def test_nothing_is_sent_until_the_certificate_is_pinned_or_after_it_changes(tmp_path, server):
@@ -93,13 +93,13 @@ def test_nothing_is_sent_until_the_certificate_is_pinned_or_after_it_changes(tmp
 
 @pytest.mark.parametrize(("platform", "said"), [("eos", "hello"), ("nxos", "nexus")])
 def test_both_drivers_ignore_proxies_and_name_a_refused_command(tmp_path, server, monkeypatch, platform, said):
-    with ApiServer(tmp_path, echo) as proxy, opened(describe(SiteFolder(tmp_path), server), platform) as context:
+    with ApiServer(tmp_path, echo) as proxy, opened(describe(SiteFolder(tmp_path), server), platform) as workspace:
         for name in ("https_proxy", "HTTPS_PROXY", "ALL_PROXY"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
-        assert ask(context) == [said]
-        [error] = ask(context, "nonsense")
+        assert ask(workspace) == [said]
+        [error] = ask(workspace, "nonsense")
     assert "nonsense" in error
     assert "Invalid" in error
     assert "hush" not in error
@@ -107,8 +107,10 @@ def test_both_drivers_ignore_proxies_and_name_a_refused_command(tmp_path, server
 
 
 def test_napalm_gets_no_ssh_login_of_its_own(tmp_path, server):
-    with opened(describe(SiteFolder(tmp_path), server), "nxos") as context:
-        found = on_switches(context, ["leaf1"], lambda task: napalm_of(task).driver.load_replace_candidate(config="!"))
+    with opened(describe(SiteFolder(tmp_path), server), "nxos") as workspace:
+        found = on_switches(
+            workspace, ["leaf1"], lambda task: napalm_of(task).driver.load_replace_candidate(config="!")
+        )
     assert "would check no host key" in str(found["leaf1"])
 
 
@@ -116,23 +118,23 @@ def test_a_refused_password_is_tried_on_three_switches_once(tmp_path, monkeypatc
     monkeypatch.setenv("SWITCH_PASSWORD", "a-wrong-password")
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(ApiServer(tmp_path, echo)) for _ in range(6)]
-        context = stack.enter_context(opened(describe(SiteFolder(tmp_path), *servers)))
-        errors = ask(context) + ask(context)
+        workspace = stack.enter_context(opened(describe(SiteFolder(tmp_path), *servers)))
+        errors = ask(workspace) + ask(workspace)
         assert all("the login was refused" in each and "a-wrong" not in each for each in errors)
         assert sorted(len(each.logins) for each in servers) == [0, 0, 0, 1, 1, 1]
         monkeypatch.setattr(switch_api, "REFUSAL_SECONDS", 1e-9)
-        ask(context)
+        ask(workspace)
         assert sum(len(each.logins) for each in servers) == 9
         monkeypatch.setenv("SWITCH_PASSWORD", PASSWORD)
-        assert ask(context) == ["hello"] * 6
+        assert ask(workspace) == ["hello"] * 6
 
 
 def test_a_silent_switch_is_waited_for_once_in_a_scan(tmp_path, server):
     over = threading.Event()
     server.answer = lambda *_: over.wait(60) and None
-    with opened(describe(SiteFolder(tmp_path), server)) as context, context.transport.scanning():
-        context.switch_apis.timeout = 0.5
-        assert ask(context) + ask(context) == ["API: no answer within 0.5 s"] * 2
+    with opened(describe(SiteFolder(tmp_path), server)) as workspace, workspace.connections.ssh.scanning():
+        workspace.connections.switch_apis.timeout = 0.5
+        assert ask(workspace) + ask(workspace) == ["API: no answer within 0.5 s"] * 2
     over.set()
     assert len(server.logins) <= 1
 
@@ -150,11 +152,11 @@ def test_a_range_shares_its_login_and_the_password_must_be_a_reference(tmp_path,
     text = 'name: p\nnodes: {gpu01: }\nswitches:\n  leaf[1-2]: {address: "127.0.0.[1-2]", role: leaf, api: {%s}}'
     site = SiteFolder(tmp_path).write(site=text % LOGIN)
     monkeypatch.delenv("SWITCH_PASSWORD")
-    with opened(site) as context:
-        route = context.transport.endpoints.route_to_service("leaf2")
+    with opened(site) as workspace:
+        route = workspace.connections.ssh.endpoints.route_to_service("leaf2")
         assert (route.host, route.port) == ("127.0.0.2", 443)
         with pytest.raises(TargetError, match="SWITCH_PASSWORD is not set"):
-            context.switch_apis.post("leaf2", "/ins", {}, 1)
+            workspace.connections.switch_apis.post("leaf2", "/ins", {}, 1)
     with pytest.raises(SiteError) as raised, opened(site.write(site=text % "user: a, password: hunter22")):
         pass
     [problem] = raised.value.diagnostics

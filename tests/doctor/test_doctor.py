@@ -8,7 +8,7 @@ import pytest
 from lifecycle.compile.catalog import builtin_stages
 from lifecycle.doctor.devices import Login, judge_login
 from lifecycle.doctor.examine import examine
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.diagnosis import THIS_MACHINE
 from lifecycle.sdk.events import Events
 from tests.commands import SiteFolder
@@ -21,8 +21,8 @@ from tests.stages.hardware.bmcs import PASSWORD, USER, LoopbackBmc, site_with, s
 
 
 def examined(site, limit=None):
-    with open_context(site.root, builtin_stages(), Events()) as context:
-        found = examine(context, limit)
+    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        found = examine(workspace, limit)
     assert all(bool(each.remedy) == (each.level != "ok") for each in found)
     return found
 
@@ -121,8 +121,8 @@ def test_a_switch_is_reached_through_its_driver(tmp_path, monkeypatch):
         monkeypatch.setenv("SWITCH_PASSWORD", site.environment["SWITCH_PASSWORD"])
         found = said(examined(site, "leaf1"), "switch", "leaf1")
         assert found.startswith("note: it accepts the login, but not all can be read: neighbours: it has no `feature")
-        with open_context(site.write(fabric=FABRIC).root, builtin_stages(), Events()) as context:
-            carry_out(switches["leaf1"].running, context.desired["fabric"]["leaf1"])
+        with open_workspace(site.write(fabric=FABRIC).root, builtin_stages(), Events()) as workspace:
+            carry_out(switches["leaf1"].running, workspace.desired["fabric"]["leaf1"])
         assert said(examined(site, "leaf1"), "switch", "leaf1").startswith("ok: ")
         monkeypatch.setenv("SWITCH_PASSWORD", "wrong")
         assert said(examined(site, "leaf1"), "switch", "leaf1").startswith("problem: API: the login was refused")
@@ -190,10 +190,10 @@ def test_pulumi_is_started_and_never_fetched(offline, tmp_path, monkeypatch, pro
 
 
 def test_a_login_that_works_can_still_fall_short(offline):
-    with open_context(offline.root, builtin_stages(), Events()) as context:
-        short = judge_login(context, "n1", Login([3, 6], is_root=False, skew=400), "On")
+    with open_workspace(offline.root, builtin_stages(), Events()) as workspace:
+        short = judge_login(workspace, "n1", Login([3, 6], is_root=False, skew=400), "On")
         assert [each.check for each in short if each.level == "note"] == ["rights", "python", "clock"]
-        assert [each.level for each in judge_login(context, "n1", Login([3, 10], True, 5), "On")] == ["ok"]
+        assert [each.level for each in judge_login(workspace, "n1", Login([3, 10], True, 5), "On")] == ["ok"]
 
 
 def test_imaging_misses_its_files_its_address_and_virtual_media(offline, monkeypatch):

@@ -96,12 +96,12 @@ def test_a_slow_scan_does_not_overrule_one_that_began_later(watched, then, now):
     edit(watched, "n1")
     watched.drift()
     edit(watched, "n1", value=then)
-    with watched.open() as context:
-        began, selection = datetime.now(UTC), select_in_use(context)
-        stale = scan(context, selection)
+    with watched.open() as workspace:
+        began, selection = datetime.now(UTC), select_in_use(workspace)
+        stale = scan(workspace, selection)
         edit(watched, "n1", value=now)
         watched.drift()
-        record(context, selection, stale, began)
+        record(workspace, selection, stale, began)
     assert [bool(each.ended) for each in watched.episodes()] == [now == "v1"]
 
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from lifecycle.drift.outliers import compare_peers
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.sdk.stage import Traits
 
@@ -19,8 +19,8 @@ def compared(cluster, values, chosen=None):
 
     catalog = cluster.catalog()
     catalog["config"] = replace(catalog["config"], behaviour=replace(catalog["config"].behaviour, traits=traits))
-    with open_context(cluster.root, catalog, Events()) as context:
-        comparison = compare_peers(context, chosen or cluster.nodes)
+    with open_workspace(cluster.root, catalog, Events()) as workspace:
+        comparison = compare_peers(workspace, chosen or cluster.nodes)
     return [(each.targets, each.value, each.usual) for each in comparison.outliers], comparison
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from pydantic import RootModel
 
+from unittest import mock
+from lifecycle.engine.workspace import Workspace
 from lifecycle.compile.catalog import in_order
 from lifecycle.drift.repair import carry_out, plan_repair
 from lifecycle.drift.report import DriftReport, scan_and_record
-from lifecycle.engine.plan.consent import NO_WAIVERS, Consent
+from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.records.runs import (
     history,
@@ -27,7 +29,8 @@ from lifecycle.engine.run.rollback import roll_back
 from lifecycle.engine.scan.holds import place_holds, release_holds
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import DRAINS, REBOOTS, Disruption, Observation, Resource, Snapshot
 from lifecycle.sdk.events import Events
 from lifecycle.sdk.owner import Outcome, Owner
@@ -200,7 +203,7 @@ class Cluster:
         self.jobs, self.drained, self.slurm_down = {}, {}, set()
         self.not_requeueable, self.too_busy_to_check = set(), set()
         self.evicted, self.prepared, self.harmed = [], [], []
-        self.context = None
+        self.workspace = None
         self.runs_on = None
         (root / "inventory").mkdir(parents=True)
         self.declare(site={"name": "fake", "nodes": dict.fromkeys(self.nodes)})
@@ -252,66 +255,70 @@ class Cluster:
 
     @contextlib.contextmanager
     def open(self):
-        with open_context(self.root, self.catalog(), Events()) as self.context:
-            self.context.own_nodes = self._own_nodes
-            yield self.context
+        with (
+            open_workspace(self.root, self.catalog(), Events()) as self.workspace,
+            mock.patch.object(Workspace, "own_nodes", self._own_nodes),
+        ):
+            yield self.workspace
 
     def plan(self, stages=(), limit=None):
-        with self.open() as context:
-            return make_plan(context, select_in_use(context, stages, limit))
+        with self.open() as workspace:
+            return make_plan(workspace, select_in_use(workspace, stages, limit))
 
     def apply(self, consent=ANYTHING_GOES, stages=(), limit=None, waivers=NO_WAIVERS):
-        with self.open() as context, sole_writer(context, "apply"):
-            refuse_if_unfinished(context)
-            return apply_plan(context, make_plan(context, select_in_use(context, stages, limit)), consent, waivers)
+        with self.open() as workspace, sole_writer(workspace, "apply"):
+            refuse_if_unfinished(workspace)
+            return apply_plan(
+                workspace, make_plan(workspace, select_in_use(workspace, stages, limit)), consent, waivers
+            )
 
     def rollback(self, run=None, force=False):
-        with self.open() as context, sole_writer(context, "rollback"):
-            run = run or latest_change(context).id
-            with interruptible(context, run):
-                return roll_back(context, run, force=force)
+        with self.open() as workspace, sole_writer(workspace, "rollback"):
+            run = run or latest_change(workspace).id
+            with interruptible(workspace, run):
+                return roll_back(workspace, run, consent=Consent(overwrite_drift=force))
 
     def resume(self, approving=False, waivers=NO_WAIVERS, force=False):
-        with self.open() as context, sole_writer(context, "resume"):
-            return resume(context, latest_unfinished(context), waivers, approving=approving, force=force)
+        with self.open() as workspace, sole_writer(workspace, "resume"):
+            return resume(workspace, latest_unfinished(workspace), waivers, approving=approving, force=force)
 
     def approve(self):
         return self.resume(approving=True)
 
     def latest_run(self):
-        with self.open() as context:
-            return history(context)[0]
+        with self.open() as workspace:
+            return history(workspace)[0]
 
     def hold(self, target, path=None, seconds=None):
-        with open_context(self.root, self.catalog(), Events()) as context:
-            place_holds(context, [target], path, "hands off", seconds)
+        with open_workspace(self.root, self.catalog(), Events()) as workspace:
+            place_holds(workspace, [target], path, "hands off", seconds)
 
     def release(self, target, path=None):
-        with self.open() as context:
-            release_holds(context, [target], path)
+        with self.open() as workspace:
+            release_holds(workspace, [target], path)
 
     def scan(self):
-        with self.open() as context:
-            return scan(context, select_in_use(context))
+        with self.open() as workspace:
+            return scan(workspace, select_in_use(workspace))
 
     def drift(self, stages=(), limit=None):
-        with self.open() as context:
-            selection = select_in_use(context, stages, limit)
-            return DriftReport.of(context, dict.fromkeys(selection.stages, scan_and_record(context, selection)))
+        with self.open() as workspace:
+            selection = select_in_use(workspace, stages, limit)
+            return DriftReport.of(workspace, dict.fromkeys(selection.stages, scan_and_record(workspace, selection)))
 
     def repair(self, retry=False):
-        with self.open() as context, sole_writer(context, "repair"):
-            refuse_if_unfinished(context)
-            return carry_out(context, plan_repair(context, retry=retry))
+        with self.open() as workspace, sole_writer(workspace, "repair"):
+            refuse_if_unfinished(workspace)
+            return carry_out(workspace, plan_repair(workspace, retry=retry))
 
     def episodes(self):
-        with self.open() as context, context.store.drift_log() as log:
+        with self.open() as workspace, workspace.store.drift_log() as log:
             return sorted([*log.episodes(), *log.latest_ended(1000)], key=lambda each: each.id)
 
     def news(self):
         """Takes what is owed to the channel `ops`."""
         taken = []
-        with self.open() as context, context.store.drift_log(writing=True) as log:
+        with self.open() as workspace, workspace.store.drift_log(writing=True) as log:
             while message := log.next_owed("ops"):
                 taken += [(each["event"], each["targets"], *each["path"][1:]) for each in message.news["changes"]]
                 log.settle(message, None)

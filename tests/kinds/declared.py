@@ -1,7 +1,7 @@
 """What a key of day2.yaml stands for, with no node."""
 
 from lifecycle.compile.catalog import builtin_stages, stage_files
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.errors import LifecycleError
 from lifecycle.site.loader import load_site
 from tests.commands import SiteFolder

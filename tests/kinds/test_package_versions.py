@@ -2,8 +2,8 @@
 
 import pytest
 
-from lifecycle.engine.records.baselines import Baseline, Entry
 from lifecycle.kinds.packages.kind import KIND, package_resource
+from lifecycle.sdk.baseline import Baseline, Entry
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Observation
 

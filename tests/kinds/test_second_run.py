@@ -1,7 +1,7 @@
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 
 pytestmark = pytest.mark.sshd
@@ -17,8 +17,8 @@ def test_ansibles_second_run_tells_what_it_changed_and_owes_no_restart(network, 
     site.manage(**hosts).write(day2=f"all: {{files: {{{files}}}}}")
 
     def apply_twice():
-        with open_context(site.root, builtin_stages(), Events()) as context:
-            return context.owner("day2").apply_twice(context.desired["day2"])
+        with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+            return workspace.owner("day2").apply_twice(workspace.desired["day2"])
 
     outcomes = network.inside(apply_twice)
     assert [(each.error, each.changed_again) for each in outcomes.values()] == [

@@ -13,9 +13,9 @@ def site(scheduled):  # noqa: F811
 
 
 def view(site):
-    with site.open() as context:
-        shown = rollout_json(context)
-        assert "desired" not in vars(context)
+    with site.open() as workspace:
+        shown = rollout_json(workspace)
+        assert not workspace.compiled.is_compiled
     return json.loads(json.dumps(shown))
 
 
@@ -30,7 +30,7 @@ def change(site, key="motd", gate=None, **rollout):
 
 def view_during(site, action, target, command):
     seen = []
-    site.when(action, target, lambda: seen.append(rollout_json(site.context)))
+    site.when(action, target, lambda: seen.append(rollout_json(site.workspace)))
     command()
     return seen[0]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.engine.records.baselines import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, Entry
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Observation, Resource
 

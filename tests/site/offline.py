@@ -4,7 +4,8 @@ import base64
 import shutil
 
 from lifecycle.compile.catalog import open_site, stages_of
-from lifecycle.engine.workspace import open_context, validate_offline
+from lifecycle.compile.site import validate_offline
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.events import Events
 from lifecycle.site.diagnostics import SiteError
@@ -45,8 +46,8 @@ class OfflineSite(SiteFolder):
         return open_site(self.root)
 
     def desired(self):
-        with open_context(self.root, stages_of(self.root), Events(lambda event: None)) as context:
-            return validate_offline(context.site, context.catalog)
+        with open_workspace(self.root, stages_of(self.root), Events(lambda event: None)) as workspace:
+            return validate_offline(workspace.site, workspace.catalog)
 
     def content(self, node, path):
         return base64.b64decode(self.desired()["day2"][node]["files", path].payload["content"]).decode()

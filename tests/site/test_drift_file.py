@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages, open_site
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.schedules import schedule_in
 from tests.commands import SiteFolder

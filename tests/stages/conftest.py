@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages, open_site
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from tests.commands import SiteFolder
 
 

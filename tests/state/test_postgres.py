@@ -75,8 +75,8 @@ def test_a_database_that_cannot_hold_any_text_is_refused(postgres_server):
 
 def test_locks_name_their_holder_to_other_checkouts(team):
     mine, yours = team
-    with mine.open() as context, yours.open() as other:
-        with sole_writer(context, "apply"), sole_holder(context, "serve", "serve", "the site is served"):
+    with mine.open() as workspace, yours.open() as other:
+        with sole_writer(workspace, "apply"), sole_holder(workspace, "serve", "serve", "the site is served"):
             assert has_writer(other)
             with pytest.raises(LockedError, match=r"locked by `apply` of \S+@\S+ \(pid \d+\) since"):
                 yours.apply()
@@ -92,8 +92,11 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
     with pytest.raises(RunInterruptedError, match="lost the site's lock to `apply` of bob@desk"):
         mine.apply()
     assert mine.values("motd") == ["v1", "v1", None, None]
-    with yours.open() as context:
-        assert [(each.target, each.status) for each in context.store.steps(1)] == [("n1", "applied"), ("n2", "started")]
+    with yours.open() as workspace:
+        assert [(each.target, each.status) for each in workspace.store.steps(1)] == [
+            ("n1", "applied"),
+            ("n2", "started"),
+        ]
     assert yours.latest_run().status == "interrupted"
     assert yours.rollback().status == "rolled_back"
     assert mine.values("motd") == [None] * 4
@@ -101,14 +104,14 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
 
 def test_a_write_is_fenced_before_the_holder_has_noticed_anything(team, database, monkeypatch):
     monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 3600)
-    with team[0].open() as context, sole_writer(context, "apply"):
-        context.lease.wait()
+    with team[0].open() as workspace, sole_writer(workspace, "apply"):
+        workspace.connections.lease.wait()
         take_the_lock_away(database)
         with pytest.raises(LockLostError):
-            context.store.start_run("digest")
-        assert context.store.runs() == []
+            workspace.store.start_run("digest")
+        assert workspace.store.runs() == []
         with pytest.raises(LockLostError):
-            context.transport.lease.wait()
+            workspace.connections.ssh.lease.wait()
 
 
 def test_a_run_goes_on_after_the_database_has_crashed_and_come_back(team, postgres_server):
@@ -116,7 +119,7 @@ def test_a_run_goes_on_after_the_database_has_crashed_and_come_back(team, postgr
     comeback, held = threading.Timer(0.5, postgres_server.start), []
 
     def look():
-        mine.context.lease.wait()
+        mine.workspace.connections.lease.wait()
         with yours.open() as other:
             held.append(has_writer(other))
 
@@ -157,11 +160,11 @@ def test_a_commit_that_gets_no_answer_counts_exactly_once(team, database, monkey
             connection.execute("SELECT 1")
         real_commit(connection)
 
-    with team[0].open() as context, sole_writer(context, "apply"):
+    with team[0].open() as workspace, sole_writer(workspace, "apply"):
         monkeypatch.setattr(psycopg.Connection, "commit", commit)
-        run = context.store.start_run("digest")
+        run = workspace.store.start_run("digest")
         assert next(calls) > 1
-        assert [each.id for each in context.store.runs()] == [run]
+        assert [each.id for each in workspace.store.runs()] == [run]
 
 
 def test_the_author_cannot_approve_where_the_policy_says_so(team, monkeypatch):
@@ -190,5 +193,5 @@ def test_drift_history_is_shared(team):
     assert [(each.target, each.ended) for each in yours.episodes()] == [("n3", None)]
     mine.nodes["n3"].config["motd"] = "v1"
     yours.drift()
-    with mine.open() as context, context.store.drift_log() as log:
+    with mine.open() as workspace, workspace.store.drift_log() as log:
         assert [each.outcome for each in log.latest_ended(9, ["config"], ["n3"])] == ["resolved"]

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.compile.catalog import stages_of
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.engine.zones.declared import Declared
 from lifecycle.engine.zones.owner import ZonedOwner
 from lifecycle.engine.zones.shard import Reply, pack, unpack
@@ -45,10 +45,10 @@ def test_a_declared_secret_is_in_no_shard_even_before_that_is_sealed(tmp_path, m
         site="name: pod1\nnodes: {'gpu[1-500]': {}}", day2='all: {files: {/srv/token: {secret: "env:TOKEN"}}}'
     )
 
-    def context():
-        return open_context(tmp_path, stages_of(tmp_path), Events())
+    def workspace():
+        return open_workspace(tmp_path, stages_of(tmp_path), Events())
 
-    with context() as sender, context() as worker:
+    with workspace() as sender, workspace() as worker:
         work = sender.desired["day2"]
         (resource,) = work["gpu1"].values()
         sent = pack(Reply(Declared(sender, "day2").hollow(work), []), str)

@@ -10,7 +10,7 @@ import lifecycle
 from lifecycle.compile.catalog import builtin_stages
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.state.postgres import Postgres
 from lifecycle.state.server import Server
@@ -164,23 +164,23 @@ def test_a_command_that_lives_on_sees_a_workers_checkout_change(cluster, monkeyp
     cluster.write(day2='all: {files: {/srv/t: {secret: "file:t"}}}')
     for site in (cluster.controller, cluster.workers["east"].site, west):
         site.put("t", "current")
-    with context_of(cluster, monkeypatch) as context:
+    with context_of(cluster, monkeypatch) as workspace:
         for content, status in (("current", "differs"), ("newer", "unknown"), ("current", "differs")):
             west.put("t", content)
-            assert scan(context, select_in_use(context))[-1].status == status
+            assert scan(workspace, select_in_use(workspace))[-1].status == status
 
 
 @pytest.mark.soak
 def test_the_machine_of_another_zones_worker_counts_as_the_commands_own(cluster, monkeypatch):
     west, boot_id = cluster.workers["west"].process, cluster.hosts["e2"].sh("cat /proc/sys/kernel/random/boot_id")
-    with context_of(cluster, monkeypatch) as context:
-        assert context.own_nodes(["e1", "e2"]) == set()
+    with context_of(cluster, monkeypatch) as workspace:
+        assert workspace.own_nodes(["e1", "e2"]) == set()
         west.send_signal(signal.SIGSTOP)
         try:
             execute(
                 cluster.database, f"UPDATE {schema_of(cluster)}.workers SET boot_id = '{boot_id}' WHERE zone = 'west'"
             )
-            assert context.own_nodes(["e1", "e2"]) == {"e2"}
+            assert workspace.own_nodes(["e1", "e2"]) == {"e2"}
         finally:
             west.send_signal(signal.SIGCONT)
 
@@ -188,7 +188,7 @@ def test_the_machine_of_another_zones_worker_counts_as_the_commands_own(cluster,
 def context_of(cluster, monkeypatch):
     for name, value in cluster.controller.environment.items():
         monkeypatch.setenv(name, value)
-    return open_context(cluster.controller.root, builtin_stages(), Events())
+    return open_workspace(cluster.controller.root, builtin_stages(), Events())
 
 
 def test_a_worker_of_another_version_refuses_the_work(cluster, tmp_path, monkeypatch):

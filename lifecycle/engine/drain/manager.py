@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from lifecycle.compile.gates import has_scheduler
 from lifecycle.engine.drain.quarantine import quarantined
 from lifecycle.engine.failures import fold_reasons
+from lifecycle.engine.records.holds import describe_hold
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.scan.holds import Holds, describe_hold
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
 from lifecycle.sdk.scheduler import Canary, NodeState, Scheduler, SchedulerError
 from lifecycle.state.rows import RunEvent, RunEventKind
@@ -27,8 +27,8 @@ _LONGEST_REASON = 200
 
 
 class DrainManager:
-    def __init__(self, context: Context, progress: RunProgress, *, skip_drain: bool = False) -> None:
-        self._context, self._progress, self._skip = context, progress, skip_drain
+    def __init__(self, workspace: Workspace, progress: RunProgress, *, skip_drain: bool = False) -> None:
+        self._workspace, self._progress, self._skip = workspace, progress, skip_drain
         self._reason = f"lifecycle run {progress.run}"
         self._is_tidy = False
         self._silent_since = 0.0
@@ -40,7 +40,7 @@ class DrainManager:
         needed = {node for nodes in needs.values() for node in nodes}
         scheduler = self._scheduler(needed) if needed and not self._skip else None
         waiting = {t: [node for node in nodes if scheduler and node in scheduler.nodes] for t, nodes in needs.items()}
-        policy = self._context.site.rollout.drain
+        policy = self._workspace.site.rollout.drain
         deadline, may_evict = time.monotonic() + policy.timeout, policy.on_timeout != "defer"
         while waiting:
             may_go_on()
@@ -65,7 +65,7 @@ class DrainManager:
         nodes = [node for node, targets in progress.drained.items() if needed.isdisjoint((node, *targets))]
         out: dict[str, str] = {}
         if nodes and (scheduler := self._scheduler(nodes)):
-            with self._context.events.activity("scheduler", nodes, "return"):
+            with self._workspace.events.activity("scheduler", nodes, "return"):
                 # If the reason is another by now, somebody else wants the node out.
                 ours = self._drained_by_us(scheduler, nodes)
                 progress.mark(RunEventKind.OPENING, targets=sorted(progress.idle.intersection(ours)))
@@ -81,7 +81,7 @@ class DrainManager:
         progress = self._progress
         # Tolerated and sidelined nodes are reported as such.
         nodes = sorted(
-            progress.not_returned - progress.drained.keys() - progress.tolerated.keys() - quarantined(self._context)
+            progress.not_returned - progress.drained.keys() - progress.tolerated.keys() - quarantined(self._workspace)
         )
         try:
             out = self._reasons(scheduler, nodes) if nodes and (scheduler := self._scheduler(nodes)) else {}
@@ -102,7 +102,7 @@ class DrainManager:
 
     def note_the_ailing(self, nodes: Collection[str]) -> None:
         """Before a change, so that it is not blamed for them. The scheduler may be what the change is to repair."""
-        scheduler = self._context.scheduler() if nodes else None
+        scheduler = self._workspace.scheduler() if nodes else None
         if not scheduler or not (its := scheduler.nodes.intersection(nodes) - self._progress.ailing):
             return
         states: dict[str, NodeState] = {}
@@ -117,7 +117,7 @@ class DrainManager:
 
     def not_in_service(self, nodes: Collection[str]) -> dict[str, str]:
         """Waits for changed nodes to be of use again, and says why those are not that never are."""
-        scheduler = self._context.scheduler() if nodes else None
+        scheduler = self._workspace.scheduler() if nodes else None
         its = (
             scheduler.nodes.intersection(nodes) - self._progress.ailing - self._progress.drained.keys()
             if scheduler
@@ -134,7 +134,7 @@ class DrainManager:
 
     def set_aside(self, reasons: Mapping[str, str]) -> None:
         """Drains failed nodes, for a person to return."""
-        scheduler, out = self._context.scheduler(), set()
+        scheduler, out = self._workspace.scheduler(), set()
         if scheduler and not scheduler.nodes.isdisjoint(reasons):
             states = self._states(scheduler)
             for node, reason in reasons.items():
@@ -145,7 +145,7 @@ class DrainManager:
 
     def run_canary(self, nodes: Collection[str], canary: Canary) -> dict[str, str | None]:
         """Leaves out nodes that are not the scheduler's, and those that were out of service before their change."""
-        scheduler = self._context.scheduler()
+        scheduler = self._workspace.scheduler()
         if not scheduler:
             raise SchedulerError("there is no scheduler yet")
         states = self._states(scheduler)
@@ -163,12 +163,12 @@ class DrainManager:
         }
 
     def _scheduler(self, nodes: Collection[str]) -> Scheduler | None:
-        context = self._context
-        site, scheduler = context.site, context.scheduler()
-        if self._progress.has_drained and not scheduler and not has_scheduler(site, context.catalog):
+        workspace = self._workspace
+        site, scheduler = workspace.site, workspace.scheduler()
+        if self._progress.has_drained and not scheduler and not has_scheduler(site, workspace.catalog):
             raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
-        offering = (name for name, stage in context.catalog.items() if stage.behaviour.scheduler)
-        stored = site.configs if context.stored_schedulers is not None else ()
+        offering = (name for name, stage in workspace.catalog.items() if stage.behaviour.scheduler)
+        stored = site.configs if workspace.options.stored_schedulers is not None else ()
         unread = [site.sources[name].name for name in offering if name in site.file_errors and name not in stored]
         # Having no answer must not read as having no scheduler.
         if unread and not (scheduler and scheduler.nodes.issuperset(nodes)):
@@ -176,15 +176,15 @@ class DrainManager:
         return scheduler
 
     def _held(self, targets: Collection[str]) -> dict[str, str]:
-        holds = Holds(self._context) if targets else None
+        holds = self._workspace.holds() if targets else None
         return {target: describe_hold(hold) for target in targets if holds and (hold := holds.on_whole(target))}
 
     def _evict(
         self, scheduler: Scheduler, wave: int, waiting: Needs, busy: Mapping[str, str], blocked: dict[str, str]
     ) -> dict[str, list[str]]:
         """Ends the jobs in the way of the targets that this can free, and returns those. The rest go to `blocked`."""
-        holds, states = Holds(self._context), self._states(scheduler)
-        requeue = self._context.site.rollout.drain.on_timeout == "requeue"
+        holds, states = self._workspace.holds(), self._states(scheduler)
+        requeue = self._workspace.site.rollout.drain.on_timeout == "requeue"
         in_the_way = {}
         for target, nodes in waiting.items():
             jobs = dict.fromkeys(job for node in nodes if node in states for job in states[node].jobs)
@@ -206,14 +206,14 @@ class DrainManager:
         """Returns why targets are busy, once one of them is not, or the time is up."""
         nodes = dict.fromkeys(node for each in waiting.values() for node in each)
         pause = _FIRST_POLL
-        with self._context.events.activity("scheduler", nodes, "drain", is_wait=True):
+        with self._workspace.events.activity("scheduler", nodes, "drain", is_wait=True):
             while True:
                 busy = self._look(scheduler, wave, waiting) if nodes else {}
                 if len(busy) < len(waiting) or time.monotonic() >= deadline or self._held(busy):
                     return busy
                 for target, why in busy.items():
-                    self._context.events.working("scheduler", target, why)
-                self._context.stopping.sleep(min(pause, max(0, deadline - time.monotonic())))
+                    self._workspace.events.working("scheduler", target, why)
+                self._workspace.stopping.sleep(min(pause, max(0, deadline - time.monotonic())))
                 pause = min(1.5 * pause, _LONGEST_POLL)
                 may_go_on()
 

@@ -14,7 +14,7 @@ from lifecycle.engine.failures import NO_TARGET
 from lifecycle.engine.plan.eligible import EligibleTargets
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.scan.checks import run_check
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.scheduler import Canary, SchedulerError
 from lifecycle.sdk.stage import CheckScope
@@ -40,9 +40,9 @@ class Subject:
 
 class Looks:
     def __init__(
-        self, context: Context, progress: RunProgress, workloads: DrainManager, eligible: EligibleTargets
+        self, workspace: Workspace, progress: RunProgress, workloads: DrainManager, eligible: EligibleTargets
     ) -> None:
-        self._context, self._progress, self._workloads = context, progress, workloads
+        self._workspace, self._progress, self._workloads = workspace, progress, workloads
         self._eligible = eligible
 
     def at(self, gate: Gate, subject: Subject) -> Answers:
@@ -58,7 +58,7 @@ class Looks:
         if gate.prometheus:
             from lifecycle.engine.gates.prometheus import judge
 
-            return judge(self._context, self._progress, gate, gate.prometheus, subject.nodes)
+            return judge(self._workspace, self._progress, gate, gate.prometheus, subject.nodes)
         return self._checks(gate, subject)
 
     def _command(self, gate: Gate, script: str, subject: Subject) -> Answers:
@@ -66,7 +66,7 @@ class Looks:
         variables["LIFECYCLE_WHEN"] = subject.moment
         if gate.where == "controller":
             variables |= {"LIFECYCLE_TARGETS": " ".join(subject.targets), "LIFECYCLE_NODES": " ".join(subject.nodes)}
-            options = {"cwd": self._context.site.root, "env": os.environ | variables}
+            options = {"cwd": self._workspace.site.root, "env": os.environ | variables}
             return {NO_TARGET: parallel_commands.failure_of(["/bin/sh", "-c", script], gate.timeout, **options)}
         settings = [f"{name}={value}" for name, value in variables.items()]
         requests = {
@@ -78,29 +78,29 @@ class Looks:
             for node in subject.nodes
         }
         program = read_program(Path(parallel_commands.__file__))
-        answers = self._context.transport.ask_each(program, requests, gate.timeout + _SPARE_SECONDS)
+        answers = self._workspace.connections.ssh.ask_each(program, requests, gate.timeout + _SPARE_SECONDS)
         return {node: str(each) if isinstance(each, TargetError) else each[node] for node, each in answers.items()}
 
     def _checks(self, gate: Gate, subject: Subject) -> Answers:
         """On the wave's own targets. A check that has nothing to say of those looks at all of its stage's."""
-        context, began = self._context, time.monotonic()
+        workspace, began = self._workspace, time.monotonic()
         mine = {*subject.targets, *subject.nodes}
         unsettled, absent = self._eligible.unsettled() - mine, self._eligible.absent() - mine
         problems: dict[str, list[str]] = {}
-        checks = checks_by_name(context.site, context.catalog)[gate.check or ""]
+        checks = checks_by_name(workspace.site, workspace.catalog)[gate.check or ""]
         scope = CheckScope((), patient=False, is_asked_for=True)
         for stage, check in checks:
-            its = check.on_request(context.site) if check.on_request else context.desired[stage]
+            its = check.on_request(workspace.site) if check.on_request else workspace.desired[stage]
             own = replace(scope, targets=[name for name in its if name in mine], unsettled=unsettled)
             # An acceptance test would disturb the others.
             others = () if check.on_request else its
             every = replace(scope, targets=[name for name in others if name not in absent], unsettled=absent)
-            for result in run_check(context, stage, check, own) or run_check(context, stage, check, every):
+            for result in run_check(workspace, stage, check, own) or run_check(workspace, stage, check, every):
                 found = problems.setdefault(result.target, [])
                 found += [] if result.passed else [f"{check.name} is {result.verdict}: {result.detail}"]
         # Acceptance tests take minutes, and have limits of their own.
         is_timed = "timeout" in gate.model_fields_set or not any(check.on_request for _, check in checks)
-        limit = seconds_for_one_try(gate, context.site, [check for _, check in checks])
+        limit = seconds_for_one_try(gate, workspace.site, [check for _, check in checks])
         if is_timed and time.monotonic() - began > limit:
             return {NO_TARGET: f"did not finish within {limit:g} s"}
         return {name: "; ".join(each) or None for name, each in problems.items()} or {

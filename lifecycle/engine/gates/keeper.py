@@ -10,7 +10,7 @@ from lifecycle.engine.gates.evaluate import Looks, Subject
 from lifecycle.engine.plan.eligible import EligibleTargets
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.sdk.stage import Check
 from lifecycle.site.gates import Gate
@@ -22,23 +22,23 @@ class Gatekeeper:
 
     def __init__(
         self,
-        context: Context,
+        workspace: Workspace,
         progress: RunProgress,
         workloads: DrainManager,
         wave: Wave,
         failures: Failures,
         eligible: EligibleTargets,
     ) -> None:
-        self._context, self._progress, self._wave, self._failures = context, progress, wave, failures
-        self._looks = Looks(context, progress, workloads, eligible)
+        self._workspace, self._progress, self._wave, self._failures = workspace, progress, wave, failures
+        self._looks = Looks(workspace, progress, workloads, eligible)
         self._eligible = eligible
-        self._gates = [gate for gate in context.site.rollout.gates if gate.when != "before"]
+        self._gates = [gate for gate in workspace.site.rollout.gates if gate.when != "before"]
 
     def before(self, targets: Sequence[str]) -> None:
-        for gate in self._context.site.rollout.gates:
+        for gate in self._workspace.site.rollout.gates:
             can_run = self._wave.role is not Role.NEW or gate.where == "controller"
             if gate.when != "after" and can_run and (subject := self._subject(gate, targets, "before")):
-                self._record(gate, subject, self._require(gate, subject, self._context.stopping.sleep))
+                self._record(gate, subject, self._require(gate, subject, self._workspace.stopping.sleep))
 
     def after(self, targets: Sequence[str]) -> None:
         """While the targets are still drained, and their last change is not yet confirmed."""
@@ -50,7 +50,7 @@ class Gatekeeper:
     def soak(self, targets: Sequence[str]) -> None:
         """With the targets back at work. Each gate must pass at every look, the last being at the end of its time."""
         gates = [gate for gate in self._gates if not self._soaks_unconfirmed(gate)]
-        self._soak(gates, targets, self._context.stopping.sleep)
+        self._soak(gates, targets, self._workspace.stopping.sleep)
 
     def _soak(self, gates: list[Gate], targets: Sequence[str], sleep: Callable[[float], None]) -> None:
         gates = [gate for gate in gates if gate.soak_seconds or self._needs_service(gate)]
@@ -60,7 +60,7 @@ class Gatekeeper:
         began = time.monotonic()
         while due:
             gate = min((each for each in gates if each.name in due), key=lambda each: due[each.name])
-            with self._context.events.activity("gate", targets, f"soak {gate.name}", is_wait=True):
+            with self._workspace.events.activity("gate", targets, f"soak {gate.name}", is_wait=True):
                 sleep(max(0, began + due[gate.name] - time.monotonic()))
             is_last = due.pop(gate.name) >= gate.soak_seconds
             if subject := self._subject(gate, targets, "soak"):
@@ -71,14 +71,14 @@ class Gatekeeper:
                     due[gate.name] = min(time.monotonic() - began + gate.pause_seconds, gate.soak_seconds)
 
     def _checks(self, gate: Gate) -> list[Check]:
-        return checks_of(gate, self._context.site, self._context.catalog)
+        return checks_of(gate, self._workspace.site, self._workspace.catalog)
 
     def _needs_service(self, gate: Gate) -> bool:
         return needs_service(gate, self._checks(gate))
 
     def _is_meant_for_the_switches(self, gate: Gate) -> bool:
         """Whether it names the stage that changes switches at work in this wave."""
-        scopes = (self._context.catalog[name].manifest.scope for name in gate.stages if name in self._wave.targets)
+        scopes = (self._workspace.catalog[name].manifest.scope for name in gate.stages if name in self._wave.targets)
         return self._wave.role is not Role.NEW and "switch" in scopes
 
     def _soaks_unconfirmed(self, gate: Gate) -> bool:
@@ -87,8 +87,8 @@ class Gatekeeper:
 
     def _nodes_below(self, switch: str) -> set[str]:
         """Those cabled to it, or else to its neighbours."""
-        site = self._context.site
-        offers = (self._context.catalog[stage].behaviour.links for stage in self._wave.targets)
+        site = self._workspace.site
+        offers = (self._workspace.catalog[stage].behaviour.links for stage in self._wave.targets)
         cables = [cable for offer in offers if offer for cable in offer(site)]
         near = {end for cable in cables if switch in cable for end in cable}
         further = (end for cable in cables if not near.isdisjoint(cable) for end in cable)
@@ -96,7 +96,7 @@ class Gatekeeper:
 
     def _witnesses(self, gate: Gate, switches: Sequence[str], tested: set[str]) -> list[str]:
         """The gate's nodes below the switches. If it has none there, all that it has."""
-        site, absent = self._context.site, self._eligible.absent()
+        site, absent = self._workspace.site, self._eligible.absent()
         its = [node for node in site.select(gate.nodes) if node not in absent] if site.nodes else []
         its = [node for node in its if node in tested or not tested]
         below = {node for name in switches for node in self._wave.drains.get(name) or self._nodes_below(name)}
@@ -104,7 +104,7 @@ class Gatekeeper:
 
     def _subject(self, gate: Gate, targets: Sequence[str], moment: str) -> Subject | None:
         """None if the gate is not for these targets. A switch is judged by the nodes that were drained for it."""
-        site, wave = self._context.site, self._wave
+        site, wave = self._workspace.site, self._wave
         staged = {
             target for stage, each in wave.targets.items() if stage in (gate.stages or [stage]) for target in each
         }
@@ -131,7 +131,7 @@ class Gatekeeper:
         answers: dict[str, str | None] = {}
         errors: dict[str, str] = {}
         shown, skipped = subject.nodes or subject.targets, set[str]()
-        with self._context.events.activity("gate", shown, gate.name, skipped=skipped) as failed:
+        with self._workspace.events.activity("gate", shown, gate.name, skipped=skipped) as failed:
             for attempt in range(gate.retries + 1):
                 if attempt:
                     sleep(gate.pause_seconds)

@@ -13,7 +13,7 @@ from lifecycle.engine.failures import NO_TARGET
 from lifecycle.engine.plan.waves import profiles_of
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.runs import find_run
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.gates import Gate, Query
@@ -28,20 +28,20 @@ class _NoAnswerError(LifecycleError):
 
 
 def judge(
-    context: Context, progress: RunProgress, gate: Gate, query: Query, nodes: Sequence[str]
+    workspace: Workspace, progress: RunProgress, gate: Gate, query: Query, nodes: Sequence[str]
 ) -> dict[str, str | None]:
     try:
-        series = _ask(context, query, gate.timeout)
+        series = _ask(workspace, query, gate.timeout)
         label = query.label or _USUAL_LABEL
         by_node = bool(query.label or query.compares or any(label in labels for labels, _ in series))
         if not series:
             return {NO_TARGET: "the query gave no data"}
         if not (nodes and by_node) and not query.compares:
             return {NO_TARGET: next(_beyond_limits(query, [value for _, value in series]), None)}
-        values = _by_node(context.site, label, series)
+        values = _by_node(workspace.site, label, series)
         if not (nodes := nodes or list(values)):
             return {NO_TARGET: f"the query gave no data for any node (by the label `{label}`)"}
-        references = _references(context, progress, gate, query, nodes, values) if query.compares else {}
+        references = _references(workspace, progress, gate, query, nodes, values) if query.compares else {}
     except _NoAnswerError as error:
         return {NO_TARGET: str(error)}
     return {
@@ -72,7 +72,7 @@ def _beyond_limits(query: Query, values: Sequence[float], reference: tuple[float
 
 
 def _references(
-    context: Context,
+    workspace: Workspace,
     progress: RunProgress,
     gate: Gate,
     query: Query,
@@ -80,20 +80,20 @@ def _references(
     values: dict[str, list[float]],
 ) -> dict[str, tuple[float, str]]:
     """The median of the unchanged nodes of the same profile. When none is left, of all of them before the run."""
-    profiles = profiles_of(context)
+    profiles = profiles_of(workspace)
     changed = {step.target for step in progress.steps() if step.changes}.union(nodes)
     earlier = None
     references = {}
     for profile in {profiles.get(node) for node in nodes}:
-        alike = [node for node in context.site.select(gate.nodes) if profiles.get(node) == profile]
+        alike = [node for node in workspace.site.select(gate.nodes) if profiles.get(node) == profile]
         found, whose = (
             [value for node in alike if node not in changed for value in values.get(node, ())],
             "unchanged nodes",
         )
         if not any(map(math.isfinite, found)):
             if earlier is None:
-                series = _ask(context, query, gate.timeout, find_run(context, progress.run).started)
-                earlier = _by_node(context.site, query.label or _USUAL_LABEL, series)
+                series = _ask(workspace, query, gate.timeout, find_run(workspace, progress.run).started)
+                earlier = _by_node(workspace.site, query.label or _USUAL_LABEL, series)
             found, whose = [value for node in alike for value in earlier.get(node, ())], "the nodes before the run"
         finite = list(filter(math.isfinite, found))
         references[profile] = (statistics.median(finite) if finite else math.nan, whose)
@@ -113,13 +113,13 @@ def _by_node(site: Site, label: str, series: Series) -> dict[str, list[float]]:
     return values
 
 
-def _ask(context: Context, query: Query, timeout: float, at: datetime | None = None) -> Series:
+def _ask(workspace: Workspace, query: Query, timeout: float, at: datetime | None = None) -> Series:
     form = {"query": query.query, "timeout": f"{math.ceil(timeout)}s"} | ({"time": str(at.timestamp())} if at else {})
     try:
-        headers = {"Authorization": f"Bearer {context.references.text(query.token)}"} if query.token else {}
+        headers = {"Authorization": f"Bearer {workspace.references.text(query.token)}"} if query.token else {}
     except ProblemError as error:
         raise _NoAnswerError(f"token: {error.cause}") from None
-    verify = str(context.references.path(query.ca)) if query.ca else True
+    verify = str(workspace.references.path(query.ca)) if query.ca else True
     url = f"{query.url.rstrip('/')}/api/v1/query"
     # The timeout of requests is for each read, not for the whole answer.
     worker = ThreadPoolExecutor(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.scan.scan import Result, Status
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.scheduler import NodeState, Scheduler, SchedulerError
 from lifecycle.site.rollout import Amount
@@ -20,16 +20,16 @@ class Availability:
     error: str | None = None
 
     @classmethod
-    def of(cls, context: Context, steps: Sequence[Result]) -> "Availability":
-        scheduler = context.scheduler() if steps else None
+    def of(cls, workspace: Workspace, steps: Sequence[Result]) -> "Availability":
+        scheduler = workspace.scheduler() if steps else None
         if not scheduler or not any(step.target in scheduler.nodes or step.disturbs for step in steps):
             return cls(scheduler)
-        return cls.read(context, scheduler)
+        return cls.read(workspace, scheduler)
 
     @classmethod
-    def read(cls, context: Context, scheduler: Scheduler) -> "Availability":
+    def read(cls, workspace: Workspace, scheduler: Scheduler) -> "Availability":
         controllers = {part.controller for part in scheduler.parts}
-        with context.events.activity("scheduler", controllers, "observe") as failed:
+        with workspace.events.activity("scheduler", controllers, "observe") as failed:
             try:
                 return cls(
                     scheduler, {node: each for node, each in scheduler.states().items() if node in scheduler.nodes}
@@ -63,13 +63,13 @@ class Availability:
         return []
 
 
-def leave_out_down_nodes(context: Context, results: Sequence[Result], availability: Availability) -> set[str]:
+def leave_out_down_nodes(workspace: Workspace, results: Sequence[Result], availability: Availability) -> set[str]:
     """A node stays in if the plan is what would bring it up: it installs the node, or repairs its scheduler."""
-    steps = [each for each in results if each.planned and context.catalog[each.stage].manifest.scope == "node"]
+    steps = [each for each in results if each.planned and workspace.catalog[each.stage].manifest.scope == "node"]
     down = {step.target for step in steps if (state := availability.states.get(step.target)) and state.down}
     for step in steps:
         repairs = step.baseline is None or any(each.hand_edit for each in step.differences)
-        sets_up = context.catalog[step.stage].behaviour.scheduler and step.status is Status.DIFFERS and repairs
+        sets_up = workspace.catalog[step.stage].behaviour.scheduler and step.status is Status.DIFFERS and repairs
         if sets_up or not step.observation.in_service:
             down.discard(step.target)
     for step in steps:
@@ -79,16 +79,16 @@ def leave_out_down_nodes(context: Context, results: Sequence[Result], availabili
     return down
 
 
-def most_left_out(context: Context, whole: int) -> int:
-    stated = context.site.rollout.max_left_out
+def most_left_out(workspace: Workspace, whole: int) -> int:
+    stated = workspace.site.rollout.max_left_out
     return stated.at_most(whole) if stated else max(_LEFT_OUT_ALWAYS, _LEFT_OUT_SHARE.at_most(whole))
 
 
-def too_many_left_out(context: Context, results: Sequence[Result], down: Collection[str]) -> str | None:
-    managed = [each for each in results if each.stage not in context.site.observe_only]
+def too_many_left_out(workspace: Workspace, results: Sequence[Result], down: Collection[str]) -> str | None:
+    managed = [each for each in results if each.stage not in workspace.site.observe_only]
     missing = {each.target for each in managed if each.status is Status.UNKNOWN and each.is_obstacle}.union(down)
     whole = len({each.target for each in managed})
-    limit = most_left_out(context, whole)
+    limit = most_left_out(workspace, whole)
     if len(missing) <= limit:
         return None
     return (

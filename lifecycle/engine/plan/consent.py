@@ -5,18 +5,8 @@ from dataclasses import dataclass
 
 from lifecycle.engine.scan.scan import Result
 from lifecycle.names import fold
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import describe
-
-
-@dataclass(frozen=True)
-class Consent:
-    overwrite_drift: bool = False
-    replace_existing: bool = False
-    irreversible_on: frozenset[str] = frozenset()
-    wipe: frozenset[str] = frozenset()
-    """The nodes whose disks may be erased. What a disk holds shows only during the run."""
-    force_delete: bool = False
-    lock_out_users: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,23 @@ from collections.abc import Iterable
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 
 
 class EligibleTargets:
-    def __init__(self, context: Context, progress: RunProgress, stored_plan: StoredPlan) -> None:
-        self._context, self._progress, self._stored_plan = context, progress, stored_plan
+    def __init__(self, workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan) -> None:
+        self._workspace, self._progress, self._stored_plan = workspace, progress, stored_plan
 
     def not_held(self, targets: Iterable[str]) -> list[str]:
-        holds = Holds(self._context)
+        holds = self._workspace.holds()
         return [target for target in targets if not holds.on_whole(target)]
 
     def newly_held(self) -> set[str]:
         """Targets with a hold of any kind that the plan did not know of."""
         known = {(hold.target, hold.kind, hold.key) for hold in self._stored_plan.holds}
-        return {each.target for each in self._context.store.holds() if (each.target, each.kind, each.key) not in known}
+        return {
+            each.target for each in self._workspace.store.holds() if (each.target, each.kind, each.key) not in known
+        }
 
     def may_change(self, wave: Wave, targets: Iterable[str]) -> list[str]:
         """A canary that got only part of its change would prove nothing."""
@@ -33,7 +34,7 @@ class EligibleTargets:
     def absent(self) -> frozenset[str]:
         """Targets that are left out, held, failed or not yet installed."""
         blank = (name for wave in self._stored_plan.waves if wave.role is Role.NEW for name in self._unfinished(wave))
-        devices = self._context.site.devices
+        devices = self._workspace.site.devices
         return self._stored_plan.left_out.union(
             blank, devices.keys() - self.not_held(devices), self._progress.tolerated
         )

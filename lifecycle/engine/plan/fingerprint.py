@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.engine.failures import fold_reasons, list_differences
+from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.scan.scan import Result, Status
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
+from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.document import describe
 from lifecycle.site.rollout import ROLLOUT
 from lifecycle.state.vault import Vault
@@ -25,15 +26,15 @@ class Fingerprint:
     """By stage and target, what each difference showed. None where it waits for an earlier stage."""
 
     @classmethod
-    def of(cls, context: Context, results: Iterable[Result]) -> "Fingerprint":
+    def of(cls, workspace: Workspace, results: Iterable[Result]) -> "Fingerprint":
         observed: dict[str, dict[str, Digests | None]] = {}
         for result in results:
-            seen = None if result.status is Status.WAITING else _seen(context.store.vault, result)
+            seen = None if result.status is Status.WAITING else _seen(workspace.store.vault, result)
             observed.setdefault(result.stage, {})[result.target] = seen
-        return cls(_sources(context), observed)
+        return cls(_sources(workspace), observed)
 
-    def changed_sources(self, context: Context) -> list[str]:
-        now, lines = _sources(context), []
+    def changed_sources(self, workspace: Workspace) -> list[str]:
+        now, lines = _sources(workspace), []
         for file in self.sources | now:
             path = file if "/" in file else f"inventory/{file}"
             if file not in now or file not in self.sources:
@@ -89,8 +90,8 @@ def _unequal(then: Digests, now: Digests) -> list[str]:
     return sorted(name for name in then | now if then.get(name) != now.get(name))
 
 
-def _sources(context: Context) -> dict[str, dict[str, Digests]]:
-    site, vault = context.site, context.store.vault
+def _sources(workspace: Workspace) -> dict[str, dict[str, Digests]]:
+    site, vault = workspace.site, workspace.store.vault
 
     def digests(values: Mapping[str, Any]) -> Digests:
         return {name: vault.name_of(value)[:_LENGTH] for name, value in values.items()}
@@ -106,7 +107,9 @@ def _sources(context: Context) -> dict[str, dict[str, Digests]]:
         sources["rollout.yaml"] = {"what": digests(stated), "where": {}}
     # Most nodes share their resources, so each is hashed once.
     hashed: dict[int, str] = {}
-    for stage, documents in context.families.in_any_case(context.desired).items():
+    for stage, documents in workspace.families.in_any_case(
+        workspace.desired, is_repair=workspace.options.is_repair
+    ).items():
         what: dict[str, set[str]] = {}
         where: dict[str, dict[str, str]] = {}
         for target, document in documents.items():
@@ -115,7 +118,7 @@ def _sources(context: Context) -> dict[str, dict[str, Digests]]:
                     hashed[id(resource)] = vault.name_of(resource.to_json())
                 what.setdefault(describe(address), set()).add(hashed[id(resource)])
                 where.setdefault(target, {})[describe(address)] = hashed[id(resource)]
-        sources[context.catalog[stage].manifest.source] = {
+        sources[workspace.catalog[stage].manifest.source] = {
             "what": digests({name: sorted(each) for name, each in what.items()}),
             "where": digests(where),
         }

@@ -10,13 +10,12 @@ from lifecycle.engine.plan.availability import Availability, leave_out_down_node
 from lifecycle.engine.plan.budgets import already_out, no_room
 from lifecycle.engine.plan.own_node import rebooted_by
 from lifecycle.engine.plan.waves import Wave, arrange, over_budget
-from lifecycle.engine.scan.holds import Holds
 from lifecycle.engine.scan.scan import Result, Status, assess, earlier_results, spare
 from lifecycle.engine.scan.selection import Selection, targets_of
-from lifecycle.engine.scan.validation import known_faults, may_be_cured, validates, why_blocked
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.scan.validation import known_faults, may_be_cured, why_blocked
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
-from lifecycle.sdk.document import Document, Lacking, Snapshot, to_rows
+from lifecycle.sdk.document import Document, Lacking, Snapshot, to_rows, validates
 from lifecycle.sdk.owner import Outcome
 from lifecycle.state.rows import Hold
 
@@ -65,25 +64,31 @@ class Plan:
 
 
 def make_plan(
-    context: Context, selection: Selection, *, include_down: bool = False, leave_out: Collection[tuple[str, str]] = ()
+    workspace: Workspace,
+    selection: Selection,
+    *,
+    include_down: bool = False,
+    leave_out: Collection[tuple[str, str]] = (),
+    not_to_reboot: Collection[str] = (),
 ) -> Plan:
     """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
     results: list[Result] = []
-    with context.transport.scanning():
-        follow_renames(context)
-        holds = [*context.holds_of_the_plan, *context.store.holds()]
-        for stage, chosen in _stages_to_survey(context, selection).items():
-            results += _plan_stage(context, stage, targets_of(context, stage, chosen), results)
+    spared = set(not_to_reboot)
+    with workspace.connections.ssh.scanning():
+        follow_renames(workspace)
+        holds = [*workspace.options.holds, *workspace.store.holds()]
+        for stage, chosen in _stages_to_survey(workspace, selection).items():
+            results += _plan_stage(workspace, stage, targets_of(workspace, stage, chosen), results, spared)
     surveyed, results = results, [result for result in results if result.stage in selection.stages]
     for result in results:
         if result.planned and (result.stage, result.target) in leave_out:
             result.planned, result.reason = False, "it was left out when the plan was saved"
-    availability = Availability.of(context, [result for result in results if result.planned])
-    down = set() if include_down else leave_out_down_nodes(context, results, availability)
+    availability = Availability.of(workspace, [result for result in results if result.planned])
+    down = set() if include_down else leave_out_down_nodes(workspace, results, availability)
 
     steps = [result for result in results if result.planned]
     for step in steps:
-        step.revert_timer = step.observation.in_service and context.owner(step.stage).may_lock_out(step.changes)
+        step.revert_timer = step.observation.in_service and workspace.owner(step.stage).may_lock_out(step.changes)
     fingerprint = [
         [
             step.stage,
@@ -93,58 +98,61 @@ def make_plan(
         ]
         for step in steps
     ]
-    quarantine = decide(context, results)
+    quarantine = decide(workspace, results)
     # A node that gets only part of the change would prove too little.
     poor_canaries = availability.out_of_service.union(quarantine.out, (each.target for each in results if each.spared))
     taken = {step.target: set[str]() for step in steps}
     for step in steps:
         taken[step.target].update(step.disturbs)
-    out = already_out(context, taken, availability) | quarantine.out.keys()
-    waves = arrange(context, steps, availability.drainable, poor_canaries, out)
+    out = already_out(workspace, taken, availability) | quarantine.out.keys()
+    waves = arrange(workspace, steps, availability.drainable, poor_canaries, out)
     return Plan(
         selection,
         results,
         waves,
-        context.store.vault.name_of(fingerprint),
+        workspace.store.vault.name_of(fingerprint),
         availability,
-        too_many_left_out(context, surveyed, down) if steps else None,
-        [*availability.obstacles(waves), *over_budget(context.site, waves), *no_room(context.site, taken, out)],
+        too_many_left_out(workspace, surveyed, down) if steps else None,
+        [*availability.obstacles(waves), *over_budget(workspace.site, waves), *no_room(workspace.site, taken, out)],
         holds,
         quarantine,
         known_faults(surveyed),
     )
 
 
-def with_commands(context: Context, plan: Plan) -> Plan:
+def with_commands(workspace: Workspace, plan: Plan) -> Plan:
     """Returns the plan with the commands of those steps whose owner works by commands."""
     work: dict[str, dict[str, Document]] = {}
     for step in plan.steps:
         work.setdefault(step.stage, {})[step.target] = step.changes
-    answered = {stage: context.owner(stage).commands(its) for stage, its in work.items()}
+    answered = {stage: workspace.owner(stage).commands(its) for stage, its in work.items()}
     steps = [(step.stage, step.target) for step in plan.steps if step.target in answered[step.stage]]
     return replace(plan, commands={(stage, target): answered[stage][target] for stage, target in steps})
 
 
-def _stages_to_survey(context: Context, selection: Selection) -> dict[str, Selection]:
+def _stages_to_survey(workspace: Workspace, selection: Selection) -> dict[str, Selection]:
     """The chosen stages, and the validation that they need: `--stage` is no way around a failing node."""
     stages = {}
-    for stage, documents in context.desired.items():
+    for stage, documents in workspace.desired.items():
         if stage in selection.stages:
             stages[stage] = selection
         elif validates(documents):
-            dependants = [name for name in selection.stages if stage in all_needs(context.catalog, name)]
-            targets = {target for name in dependants for target in targets_of(context, name, selection)}
+            dependants = [name for name in selection.stages if stage in all_needs(workspace.catalog, name)]
+            targets = {target for name in dependants for target in targets_of(workspace, name, selection)}
             stages[stage] = Selection((stage,), frozenset(targets))
     return stages
 
 
-def _plan_stage(context: Context, stage: str, targets: list[str], before: list[Result]) -> list[Result]:
-    managed = stage not in context.site.observe_only
-    earlier = earlier_results(context, stage, before)
+def _plan_stage(
+    workspace: Workspace, stage: str, targets: list[str], before: list[Result], not_to_reboot: set[str]
+) -> list[Result]:
+    """Plans one stage. If it would reboot the machine that this runs on, that is added to `not_to_reboot`."""
+    managed = stage not in workspace.site.observe_only
+    earlier = earlier_results(workspace, stage, before)
     results: dict[str, Result] = {}
-    holds, renewed = Holds(context), set()
+    holds, renewed = workspace.holds(), set()
     for target in (name for name in targets if not holds.on_whole(name)):
-        declared = context.desired[stage].get(target, {})
+        declared = workspace.desired[stage].get(target, {})
         if obstacle := next(filter(None, map(_obstacle, earlier.get(target, ()))), None):
             results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
         elif renewal := next((each for each in earlier.get(target, ()) if each.planned and each.reimages), None):
@@ -152,7 +160,7 @@ def _plan_stage(context: Context, stage: str, targets: list[str], before: list[R
             reason = f"after {renewal.stage}"
             results[target] = Result(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
 
-    for result in assess(context, stage, [target for target in targets if target not in results]):
+    for result in assess(workspace, stage, [target for target in targets if target not in results]):
         awaited = next((each for each in earlier.get(result.target, ()) if each.planned), None)
         if result.observation.error and awaited:
             result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
@@ -163,19 +171,19 @@ def _plan_stage(context: Context, stage: str, targets: list[str], before: list[R
 
     # A target that waits for a new image has been found to be another machine.
     planned = [each for each in results.values() if each.planned and each.target not in renewed]
-    context.not_to_reboot |= rebooted_by(context, planned)
+    not_to_reboot |= rebooted_by(workspace, planned)
     for result in planned:
-        if result.target in context.not_to_reboot:
+        if result.target in not_to_reboot:
             spare(result)
 
     # An apply takes its own snapshots. These show the diffs, and which changes have no way back.
     work = {target: each.changes for target, each in results.items() if each.planned and each.status is Status.DIFFERS}
     installing = {
-        name for name in {each.stage for each in before if each.planned} if not validates(context.desired[name])
+        name for name in {each.stage for each in before if each.planned} if not validates(workspace.desired[name])
     }
     # Also by a stage that this one does not need: a site's own may come first, and add a repository.
     changed_first = {each.target for each in before if each.planned and each.stage in installing}
-    for target, snapshot in answers.snapshot(context.owner(stage), work).items():
+    for target, snapshot in answers.snapshot(workspace.owner(stage), work).items():
         result = results[target]
         result.snapshot = snapshot
         if target in changed_first:

@@ -12,7 +12,7 @@ from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.plan import Plan, make_plan, with_commands
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import fold
 from lifecycle.state.lock import actor
@@ -20,11 +20,11 @@ from lifecycle.state.lock import actor
 FORMAT = "lifecycle-plan-1"
 
 
-def seal(context: Context, plan: Plan, text: list[str], *, include_down: bool) -> dict[str, Any]:
+def seal(workspace: Workspace, plan: Plan, text: list[str], *, include_down: bool) -> dict[str, Any]:
     """`text` is what the reviewer reads. The seal covers it, so what was read is what is applied."""
     content = {
         "format": FORMAT,
-        "site": context.site.name,
+        "site": workspace.site.name,
         "made_by": actor(),
         "made_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "text": text,
@@ -35,40 +35,40 @@ def seal(context: Context, plan: Plan, text: list[str], *, include_down: bool) -
         "left_out": [[each.stage, each.target] for each in plan.left_out if not each.planned],
         "not_to_reboot": sorted({each.target for each in plan.results if each.spared}),
         "out_of_service": sorted(plan.availability.out_of_service),
-        "basis": vars(Fingerprint.of(context, (each for each in plan.results if each.planned or each.is_settled))),
-        "commands": _command_digests(context, plan),
+        "basis": vars(Fingerprint.of(workspace, (each for each in plan.results if each.planned or each.is_settled))),
+        "commands": _command_digests(workspace, plan),
     }
-    return content | {"seal": context.store.vault.name_of(content)}
+    return content | {"seal": workspace.store.vault.name_of(content)}
 
 
-def plan_again(context: Context, saved: Mapping[str, Any], name: str) -> Plan:
+def plan_again(workspace: Workspace, saved: Mapping[str, Any], name: str) -> Plan:
     """The plan as it stands now, with the saved one's waves. Refuses if that is not the plan that was saved."""
     content = {key: value for key, value in saved.items() if key != "seal"}
     if not hmac.compare_digest(
-        str(saved.get("seal")).encode(errors="replace"), context.store.vault.name_of(content).encode()
+        str(saved.get("seal")).encode(errors="replace"), workspace.store.vault.name_of(content).encode()
     ):
         raise LifecycleError(f"{name} has been edited, or was made with another site's state; make the plan again")
     fingerprint = Fingerprint(**saved["basis"])
-    _refuse(name, fingerprint.changed_sources(context))
+    _refuse(name, fingerprint.changed_sources(workspace))
     left_out = {(stage, target) for stage, target in saved["left_out"]}
     selection = Selection(tuple(saved["stages"]), frozenset(saved["targets"]))
-    context.not_to_reboot = spared = frozenset(saved.get("not_to_reboot", ()))
-    plan = make_plan(context, selection, include_down=saved["include_down"], leave_out=left_out)
+    spared = frozenset(saved.get("not_to_reboot", ()))
+    plan = make_plan(workspace, selection, include_down=saved["include_down"], leave_out=left_out, not_to_reboot=spared)
     reviewed = [each for each in plan.results if (each.stage, each.target) not in left_out]
     if own := {each.target for each in reviewed if each.spared} - spared:
         _refuse(name, [f"it reboots {fold(own)}, and {IS_THIS_MACHINE}; only another machine can apply it"])
-    _refuse(name, fingerprint.surprises(context.store.vault, reviewed, exact=True))
+    _refuse(name, fingerprint.surprises(workspace.store.vault, reviewed, exact=True))
     if shown := saved.get("commands"):
-        now = _command_digests(context, with_commands(context, plan))
+        now = _command_digests(workspace, with_commands(workspace, plan))
         if others := [target for stage, target, digest in shown if [stage, target, digest] not in now]:
             _refuse(name, [f"{fold(others)}: its commands are no longer those that the plan shows"])
-    waves = [Wave.from_json(wave, context.catalog) for wave in saved["waves"]]
+    waves = [Wave.from_json(wave, workspace.catalog) for wave in saved["waves"]]
     _refuse(name, list(_departures(waves, plan, set(saved["out_of_service"]))))
     return replace(plan, waves=waves)
 
 
-def _command_digests(context: Context, plan: Plan) -> list[list[str]]:
-    return [[*step, context.store.vault.name_of(its.changed)] for step, its in plan.commands.items() if not its.error]
+def _command_digests(workspace: Workspace, plan: Plan) -> list[list[str]]:
+    return [[*step, workspace.store.vault.name_of(its.changed)] for step, its in plan.commands.items() if not its.error]
 
 
 def _departures(waves: list[Wave], plan: Plan, out_of_service: set[str]) -> Iterator[str]:

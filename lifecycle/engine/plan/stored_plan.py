@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from lifecycle.engine.plan.consent import Consent
+from lifecycle.engine.options import RunOptions
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.settings import save_settings
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
+from lifecycle.sdk.consent import Consent
 from lifecycle.state.rows import Hold
 
 _SETS = ("irreversible_on", "wipe")
@@ -30,10 +31,14 @@ class StoredPlan:
     not_to_reboot: frozenset[str] = frozenset()
     is_of_an_earlier_release: bool = False
 
-    def save(self, context: Context) -> str:
-        return context.store.vault.put(
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(tuple(self.holds), self.not_to_reboot, self.is_repair)
+
+    def save(self, workspace: Workspace) -> str:
+        return workspace.store.vault.put(
             {
-                "settings": save_settings(context),
+                "settings": save_settings(workspace),
                 "is_repair": self.is_repair,
                 "known_faults": self.known_faults,
                 "not_to_reboot": sorted(self.not_to_reboot),
@@ -49,11 +54,11 @@ class StoredPlan:
         )
 
     @classmethod
-    def load(cls, context: Context, name: str) -> "StoredPlan":
-        data = context.store.vault.get(name)
+    def load(cls, workspace: Workspace, name: str) -> "StoredPlan":
+        data = workspace.store.vault.get(name)
         return cls(
             Selection(tuple(data["stages"]), frozenset(data["targets"])),
-            [Wave.from_json(wave, context.catalog) for wave in data["waves"]],
+            [Wave.from_json(wave, workspace.catalog) for wave in data["waves"]],
             Fingerprint(**data["basis"]),
             Consent(**data["consent"] | {name: frozenset(data["consent"].get(name, ())) for name in _SETS}),
             frozenset(data["left_out"]),

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from lifecycle.engine.scan.scan import Result
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of
 from lifecycle.sdk.document import Disruption
 from lifecycle.site.rollout import Amount
@@ -102,7 +102,7 @@ def over_budget(site: Site, waves: Sequence[Wave]) -> list[str]:
 
 
 def arrange(
-    context: Context,
+    workspace: Workspace,
     steps: Sequence[Result],
     drainable: Collection[str],
     down: Collection[str],
@@ -113,12 +113,12 @@ def arrange(
     `drainable` are the nodes that the scheduler has, `down` those that are the last choice for a canary, and `out`
     those that use up part of the budgets already.
     """
-    order, already = list(context.desired), set(out)
+    order, already = list(workspace.desired), set(out)
     waves: list[Wave] = []
     for scope in ("switch", "node", "cluster"):
-        by_target: dict[str, list[Result]] = {name: [] for name in context.site.devices}
+        by_target: dict[str, list[Result]] = {name: [] for name in workspace.site.devices}
         for step in steps:
-            if context.catalog[step.stage].manifest.scope == scope:
+            if workspace.catalog[step.stage].manifest.scope == scope:
                 by_target[step.target].append(step)
         by_target = {name: each for name, each in by_target.items() if each}
         new = [name for name, each in by_target.items() if not all(step.observation.in_service for step in each)]
@@ -127,7 +127,7 @@ def arrange(
             for name, each in by_target.items()
         } | {name: [] for name in new}
         taken = {name: {node for step in each for node in step.disturbs} - already for name, each in by_target.items()}
-        for role, group, approval in _Phase(context, drains, new, down, taken, already).groups(scope):
+        for role, group, approval in _Phase(workspace, drains, new, down, taken, already).groups(scope):
             chosen = [step for name in group for step in by_target[name]]
             by_stage = {stage: [step.target for step in chosen if step.stage == stage] for stage in order}
             waves.append(
@@ -143,9 +143,9 @@ def arrange(
     return [*waves[:-1], *(replace(last, approval=False) for last in waves[-1:])]
 
 
-def profiles_of(context: Context) -> dict[str, str]:
-    offers = (context.catalog[name].behaviour.profiles for name in context.desired)
-    return {node: profile for offer in offers if offer for node, profile in offer(context.site).items()}
+def profiles_of(workspace: Workspace) -> dict[str, str]:
+    offers = (workspace.catalog[name].behaviour.profiles for name in workspace.desired)
+    return {node: profile for offer in offers if offer for node, profile in offer(workspace.site).items()}
 
 
 _Group = tuple[Role, list[str], bool]
@@ -156,7 +156,7 @@ class _Phase:
 
     def __init__(
         self,
-        context: Context,
+        workspace: Workspace,
         drains: Mapping[str, list[str]],
         new: list[str],
         down: Collection[str],
@@ -165,14 +165,14 @@ class _Phase:
     ) -> None:
         """`taken` has the nodes that each target's change takes out of service, besides those that are `out`."""
         self._taken, self._out = taken, out
-        self._context, self._drains, self._new, self._down = context, drains, new, down
-        self._rollout = context.site.rollout
-        self._behaviours = [context.catalog[name].behaviour for name in context.desired]
+        self._workspace, self._drains, self._new, self._down = workspace, drains, new, down
+        self._rollout = workspace.site.rollout
+        self._behaviours = [workspace.catalog[name].behaviour for name in workspace.desired]
         unborn = set(new)
         self._serving = [name for name in drains if name not in unborn]
-        self._controllers = {each.controller for each in (context.site.scheduler, context.site.kubernetes) if each}
+        self._controllers = {each.controller for each in (workspace.site.scheduler, workspace.site.kubernetes) if each}
         for behaviour in self._behaviours:
-            self._controllers.update(behaviour.controllers(context.site) if behaviour.controllers and drains else ())
+            self._controllers.update(behaviour.controllers(workspace.site) if behaviour.controllers and drains else ())
 
     def groups(self, scope: str) -> Iterator[_Group]:
         if not self._drains:
@@ -195,7 +195,7 @@ class _Phase:
             yield Role.NEW, self._new, False
 
     def _canaries_first(self, nodes: list[str]) -> tuple[list[str], int]:
-        profiles = profiles_of(self._context) if nodes else {}
+        profiles = profiles_of(self._workspace) if nodes else {}
         nodes = sorted(nodes, key=lambda node: node in self._down)
         canaries: dict[str | None, str] = {}
         for node in nodes:
@@ -226,7 +226,7 @@ class _Phase:
     def _within_limits(self, targets: list[str]) -> list[list[str]]:
         if not targets:
             return []
-        site = self._context.site
+        site = self._workspace.site
         redundant = (
             each for behaviour in self._behaviours if behaviour.redundant for each in behaviour.redundant(site)
         )

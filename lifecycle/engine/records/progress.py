@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.state.rows import RunEvent, RunEventKind, StepRow, StepStatus
 
 WHOLE_RUN = 0
 
 
 class RunProgress:
-    def __init__(self, context: Context, run: int) -> None:
+    def __init__(self, workspace: Workspace, run: int) -> None:
         self.run = run
-        self._context = context
+        self._workspace = workspace
         self._last = 0
         self.finished: set[tuple[int, str]] = set()
         """Pairs of a wave and a target."""
@@ -43,15 +43,15 @@ class RunProgress:
 
     def mark_reasons(self, kind: RunEventKind, wave: int, reasons: Mapping[str, str]) -> None:
         """For reasons that quote a device or a tool."""
-        redact = self._context.references.redact
+        redact = self._workspace.references.redact
         self.add(RunEvent(kind, wave, target, redact(detail)) for target, detail in reasons.items())
 
     def add(self, marks: Iterable[RunEvent]) -> None:
-        self._context.store.add_marks(self.run, marks)
+        self._workspace.store.add_marks(self.run, marks)
         self._read()
 
     def steps(self, among: Collection[str] | None = None) -> list[StepRow]:
-        return [row for row in self._context.store.steps(self.run, among) if among is None or row.target in among]
+        return [row for row in self._workspace.store.steps(self.run, among) if among is None or row.target in among]
 
     def half_done(self, among: Collection[str] | None = None) -> set[str]:
         """Targets that have something of the run on them which has not passed its gates, or is being undone."""
@@ -64,7 +64,7 @@ class RunProgress:
         }
 
     def _read(self) -> None:
-        for mark in self._context.store.marks(self.run, after=self._last):
+        for mark in self._workspace.store.marks(self.run, after=self._last):
             self._last = mark.id
             self._take(mark)
 

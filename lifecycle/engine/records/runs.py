@@ -4,90 +4,95 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lifecycle.compile.catalog import OWN_STAGES
 from lifecycle.engine.locks import has_writer, writer_lock
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.stopping import StopRequested
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, RunInterruptedError
+from lifecycle.own_stages.model import OWN_STAGES
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import RunRow, RunStatus
 
 
 @contextlib.contextmanager
-def sole_writer(context: Context, command: str) -> Iterator[None]:
-    with writer_lock(context, command):
-        for run in context.store.runs():
+def sole_writer(workspace: Workspace, command: str) -> Iterator[None]:
+    with writer_lock(workspace, command):
+        for run in workspace.store.runs():
             if run.status.active:
-                context.store.set_run(run.id, RunStatus.INTERRUPTED)
+                workspace.store.set_run(run.id, RunStatus.INTERRUPTED)
         yield
 
 
 @contextlib.contextmanager
-def interruptible(context: Context, run: int) -> Iterator[None]:
+def interruptible(workspace: Workspace, run: int) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, Exception) as error:
         # If the state cannot be written, the run stays marked as running, which reads as interrupted too.
         with contextlib.suppress(StateError):
-            context.store.set_run(run, RunStatus.INTERRUPTED)
+            workspace.store.set_run(run, RunStatus.INTERRUPTED)
         cause = "by a signal" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
         is_safe = isinstance(error, StopRequested)
-        raise RunInterruptedError(run, None if is_safe else context.references.redact(cause)) from error
+        raise RunInterruptedError(run, None if is_safe else workspace.references.redact(cause)) from error
 
 
-def history(context: Context) -> list[RunRow]:
+def history(workspace: Workspace) -> list[RunRow]:
     """Newest first. A run whose process has died is shown as interrupted."""
-    was_alive = has_writer(context)
-    runs = context.store.runs()
-    alive = was_alive or has_writer(context)
+    was_alive = has_writer(workspace)
+    runs = workspace.store.runs()
+    alive = was_alive or has_writer(workspace)
     return [replace(run, status=RunStatus.INTERRUPTED) if run.status.active and not alive else run for run in runs]
 
 
-def find_run(context: Context, number: int) -> RunRow:
-    for run in history(context):
+def find_run(workspace: Workspace, number: int) -> RunRow:
+    for run in history(workspace):
         if run.id == number:
             return run
     raise LifecycleError(f"there is no run {number}; `lifecycle runs` lists them")
 
 
-def latest_change(context: Context) -> RunRow:
+def latest_change(workspace: Workspace) -> RunRow:
     """The run that `rollback` acts on by default. One that only recorded baselines has nothing to undo."""
-    runs = history(context)
+    runs = history(workspace)
     unfinished = (run for run in runs if run.status.unfinished)
-    changing = (run for run in runs if any(step.changes for step in context.store.steps(run.id)))
+    changing = (run for run in runs if any(step.changes for step in workspace.store.steps(run.id)))
     if run := next(unfinished, None):
         return run
     if not (run := next(changing, None)):
         raise LifecycleError("no run has changed anything, so there is nothing to roll back")
     # A repair can start unnoticed, between an apply and the wish to undo it.
-    if is_repair(context, run) and (applied := next((each for each in changing if not is_repair(context, each)), None)):
+    if is_repair(workspace, run) and (
+        applied := next((each for each in changing if not is_repair(workspace, each)), None)
+    ):
         raise LifecycleError(
             f"the latest change is run {run.id}, a repair, and the latest apply is run {applied.id}; name one"
         )
     return run
 
 
-def is_repair(context: Context, run: RunRow) -> bool:
-    return bool(run.stored_plan and context.store.vault.get(run.stored_plan).get("is_repair"))
+def is_repair(workspace: Workspace, run: RunRow) -> bool:
+    return bool(run.stored_plan and workspace.store.vault.get(run.stored_plan).get("is_repair"))
 
 
-def latest_unfinished(context: Context) -> RunRow:
+def latest_unfinished(workspace: Workspace) -> RunRow:
     """The run that `resume` and `approve` act on by default."""
-    runs = history(context)
+    runs = history(workspace)
     if run := next((run for run in runs if run.status.unfinished), None):
         return run
     raise LifecycleError("no run is unfinished" + (f": run {runs[0].id} is {runs[0].status}" if runs else ""))
 
 
-def refuse_if_unfinished(context: Context, besides: int | None = None) -> None:
-    for run in context.store.runs():
+def refuse_if_unfinished(workspace: Workspace, besides: int | None = None) -> None:
+    for run in workspace.store.runs():
         if run.status.unfinished and run.id != besides:
-            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, RunProgress(context, run.id))}")
+            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, RunProgress(workspace, run.id))}")
 
 
-def refuse_if_a_stage_is_gone(context: Context, run: RunRow) -> None:
-    if gone := {step.stage for step in context.store.steps(run.id) if not step.status.undone} - context.catalog.keys():
+def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
+    if (
+        gone := {step.stage for step in workspace.store.steps(run.id) if not step.status.undone}
+        - workspace.catalog.keys()
+    ):
         raise LifecycleError(
             f"run {run.id} has steps of the stage {min(gone)}, which no longer has a manifest. Nothing was changed. "
             f"Put {OWN_STAGES}/{min(gone)}.yaml back."

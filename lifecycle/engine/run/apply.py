@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from lifecycle.engine.drain.quarantine import Quarantine, Why, decide, enact, quarantined
 from lifecycle.engine.failures import RegressionError, cause_of
-from lifecycle.engine.plan.consent import NO_WAIVERS, Consent, Waivers
+from lifecycle.engine.plan.consent import NO_WAIVERS, Waivers
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.plan.stored_plan import StoredPlan
@@ -17,12 +17,12 @@ from lifecycle.engine.run.journal import next_baseline, record_in_sync
 from lifecycle.engine.run.rollback import Rollback, roll_back
 from lifecycle.engine.run.rollout import PausedError, Rollout
 from lifecycle.engine.scan.checks import CheckResult
-from lifecycle.engine.scan.holds import Holds
 from lifecycle.engine.scan.scan import Result
 from lifecycle.engine.scan.validation import seen_from_inside, validate
 from lifecycle.engine.stopping import StopRequested
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.consent import Consent
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import RunEvent, RunEventKind, RunStatus, StepRow, StepStatus
 
@@ -65,34 +65,34 @@ class Applied:
         )
 
 
-def apply_plan(context: Context, plan: Plan, consent: Consent, waivers: Waivers = NO_WAIVERS) -> Applied:
+def apply_plan(workspace: Workspace, plan: Plan, consent: Consent, waivers: Waivers = NO_WAIVERS) -> Applied:
     """The caller holds the writer's lock, and has made sure that `consent` covers the plan."""
     for stage in dict.fromkeys(step.stage for step in plan.steps):
-        context.owner(stage).check_tools()
-    unrecorded = _unrecorded(context, plan)
+        workspace.owner(stage).check_tools()
+    unrecorded = _unrecorded(workspace, plan)
     if not plan.steps and not unrecorded:
-        return Applied(quarantine=enact(context, plan.quarantine))
+        return Applied(quarantine=enact(workspace, plan.quarantine))
     # A mended node waits until the run has caught it up.
-    taken_out = enact(context, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
-    applied = _start(context, plan, unrecorded, consent, waivers)
+    taken_out = enact(workspace, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
+    applied = _start(workspace, plan, unrecorded, consent, waivers)
     applied.quarantine = taken_out.then(applied.quarantine)
     return applied
 
 
 def _start(
-    context: Context, plan: Plan, unrecorded: dict[str, list[Result]], consent: Consent, waivers: Waivers
+    workspace: Workspace, plan: Plan, unrecorded: dict[str, list[Result]], consent: Consent, waivers: Waivers
 ) -> Applied:
     # A node that is only spared a reboot works as before, so the checks still count on it.
     absent = (each for each in plan.left_out if not each.spared or not each.observation.in_service)
-    left_out = frozenset(each.target for each in absent if each.stage not in context.site.observe_only)
-    holds, known = Holds(context), {stage: context.applied_to(stage) for stage in plan.selection.stages}
+    left_out = frozenset(each.target for each in absent if each.stage not in workspace.site.observe_only)
+    holds, known = workspace.holds(), {stage: workspace.env.applied_to(stage) for stage in plan.selection.stages}
     # Before the run, only what is in service can be checked.
     unsettled = left_out.union(
         (each.target for each in plan.steps if not each.observation.in_service or each.target not in known[each.stage]),
-        (name for name in context.site.devices if holds.on_whole(name)),
+        (name for name in workspace.site.devices if holds.on_whole(name)),
     )
-    passed = passing_before(context, plan.selection, plan.waves, unsettled)
-    fingerprint = Fingerprint.of(context, plan.steps)
+    passed = passing_before(workspace, plan.selection, plan.waves, unsettled)
+    fingerprint = Fingerprint.of(workspace, plan.steps)
     stored_plan = StoredPlan(
         plan.selection,
         plan.waves,
@@ -101,34 +101,32 @@ def _start(
         left_out,
         passed,
         plan.holds,
-        context.aims_at_last_applied,
+        workspace.options.is_repair,
         plan.known_faults,
         frozenset(each.target for each in plan.results if each.spared),
     )
-    context.stopping.safe_point()
-    run = context.store.start_run(plan.digest, stored_plan.save(context))
-    with interruptible(context, run):
+    workspace.stopping.safe_point()
+    run = workspace.store.start_run(plan.digest, stored_plan.save(workspace))
+    with interruptible(workspace, run):
         for stage, results in unrecorded.items():
-            record_in_sync(context, run, stage, results)
-    return carry_on(context, run, stored_plan, waivers)
+            record_in_sync(workspace, run, stage, results)
+    return carry_on(workspace, run, stored_plan, waivers)
 
 
-def carry_on(context: Context, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
-    with interruptible(context, run):
-        context.holds_of_the_plan, context.may_wipe = stored_plan.holds, stored_plan.consent.wipe
-        context.run_may_force_delete = stored_plan.consent.force_delete
-        context.not_to_reboot = stored_plan.not_to_reboot
-        progress = RunProgress(context, run)
+def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
+    with interruptible(workspace, run):
+        workspace = workspace.with_options(stored_plan.options)
+        progress = RunProgress(workspace, run)
         applied = Applied(
             run, left_out=set(stored_plan.left_out | stored_plan.not_to_reboot), not_rebooted=stored_plan.not_to_reboot
         )
         earlier_gates = len(progress.gates)
         progress.mark(RunEventKind.WAIVED, targets=[""] * bool(waivers.flags), detail=waivers.flags)
-        rollout = Rollout(context, progress, stored_plan, waivers)
+        rollout = Rollout(workspace, progress, stored_plan, waivers)
         try:
             rollout.go()
             unsettled = rollout.eligible.unsettled()
-            applied.checks = check_after(context, stored_plan, unsettled)
+            applied.checks = check_after(workspace, stored_plan, unsettled)
             refuse_regressions(stored_plan.passed_before, applied.checks)
         except PausedError as pause:
             applied.status, applied.paused = RunStatus.PAUSED, pause
@@ -138,47 +136,49 @@ def carry_on(context: Context, run: int, stored_plan: StoredPlan, waivers: Waive
                 rollout.workloads.give_back()
             raise
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
-            context.stopping.unless_interrupted()
-            applied.failure, applied.status = context.references.redact(cause_of(error)), RunStatus.STOPPED
+            workspace.stopping.unless_interrupted()
+            applied.failure, applied.status = workspace.references.redact(cause_of(error)), RunStatus.STOPPED
             extent = _extent(
-                context, progress, stored_plan.waves, _wave_at_fault(error, stored_plan.waves, rollout.wave)
+                workspace, progress, stored_plan.waves, _wave_at_fault(error, stored_plan.waves, rollout.wave)
             )
             if extent is not None:
                 skip = waivers.skip_drain
-                applied.rollback = roll_back(context, run, wave=extent, skip_drain=skip, why=applied.failure)
+                applied.rollback = roll_back(workspace, run, wave=extent, skip_drain=skip, why=applied.failure)
                 applied.status = applied.rollback.status
         if not applied.rollback:
             applied.left = [*rollout.what_is_left(), *rollout.workloads.not_returned()]
             if rollout.unrestored and not applied.paused:
                 applied.status = RunStatus.STOPPED
-            context.store.set_run(
+            workspace.store.set_run(
                 run, applied.status, str(applied.failure or applied.paused or "\n".join(applied.left))
             )
         _sum_up(applied, progress, rollout, stored_plan)
         applied.gates = progress.gates[earlier_gates:]
     if applied.status is RunStatus.APPLIED:
         try:
-            _validate_again(context, stored_plan, applied)
+            _validate_again(workspace, stored_plan, applied)
         except LifecycleError as error:
             applied.quarantine = Quarantine(trouble=f"the nodes could not be validated after the run: {error}")
         if returned := applied.quarantine.back:
-            applied.checks = with_returned(context, stored_plan, rollout.eligible.unsettled(), applied.checks, returned)
+            applied.checks = with_returned(
+                workspace, stored_plan, rollout.eligible.unsettled(), applied.checks, returned
+            )
     return applied
 
 
-def _validate_again(context: Context, stored_plan: StoredPlan, applied: Applied) -> None:
+def _validate_again(workspace: Workspace, stored_plan: StoredPlan, applied: Applied) -> None:
     """Where the run may have cured a fault or shown one, and where a node waits for its return."""
     new = seen_from_inside(
-        context, [name for wave in stored_plan.waves if wave.role is Role.NEW for name in wave.all_targets]
+        workspace, [name for wave in stored_plan.waves if wave.role is Role.NEW for name in wave.all_targets]
     )
     nodes = stored_plan.selection.targets.intersection(
-        (*new, *stored_plan.known_faults, *quarantined(context, Why.FAULT))
+        (*new, *stored_plan.known_faults, *quarantined(workspace, Why.FAULT))
     )
-    applied.validated = validate(context, nodes, stored_plan.selection.stages)
+    applied.validated = validate(workspace, nodes, stored_plan.selection.stages)
     applied.left_out |= {each.target for each in applied.validated if not each.is_settled}
-    decided = decide(context, applied.validated)
+    decided = decide(workspace, applied.validated)
     behind = {node for node in decided.back if node in applied.tolerated or node in applied.left_out}
-    applied.quarantine = enact(context, replace(decided, back=[node for node in decided.back if node not in behind]))
+    applied.quarantine = enact(workspace, replace(decided, back=[node for node in decided.back if node not in behind]))
 
 
 def _sum_up(applied: Applied, progress: RunProgress, rollout: Rollout, stored_plan: StoredPlan) -> None:
@@ -205,11 +205,11 @@ def _wave_at_fault(error: Exception, waves: list[Wave], in_hand: int | None) -> 
     return suspects[0] if len(suspects) == 1 else None
 
 
-def _extent(context: Context, progress: RunProgress, waves: list[Wave], failed: int | None) -> int | None:
+def _extent(workspace: Workspace, progress: RunProgress, waves: list[Wave], failed: int | None) -> int | None:
     """What a failure undoes: WHOLE_RUN, or only the wave that failed, if one did."""
     standing = {step.wave for step in progress.steps() if step.changes and not step.status.undone} - {failed}
     healthy = [wave for wave in waves if wave.number in standing]
-    match context.site.rollout.rollback:
+    match workspace.site.rollout.rollback:
         case "wave" if healthy:
             return failed
         case "auto" if any(wave.costly_to_undo for wave in healthy):
@@ -217,13 +217,13 @@ def _extent(context: Context, progress: RunProgress, waves: list[Wave], failed: 
     return WHOLE_RUN
 
 
-def _unrecorded(context: Context, plan: Plan) -> dict[str, list[Result]]:
+def _unrecorded(workspace: Workspace, plan: Plan) -> dict[str, list[Result]]:
     by_stage: dict[str, list[Result]] = {}
     for result in plan.results:
         # If all is held and nothing was ever applied, a baseline would make a blank node count as installed.
         has_entries = result.wanted or (result.held and result.baseline)
         was_read = result.is_settled and (has_entries or not (result.held or result.reason))
-        managed = result.stage not in context.site.observe_only
-        if managed and was_read and next_baseline(result, {}, context.store.vault) != result.baseline:
+        managed = result.stage not in workspace.site.observe_only
+        if managed and was_read and next_baseline(result, {}, workspace.store.vault) != result.baseline:
             by_stage.setdefault(result.stage, []).append(result)
     return by_stage

@@ -10,11 +10,11 @@ from lifecycle.engine.plan.eligible import EligibleTargets
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.step import Change
 from lifecycle.engine.scan.scan import Result
 from lifecycle.engine.scan.validation import blocked_once_installed, new_faults
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.document import Address, Disruption
 from lifecycle.state.rows import RunEventKind, StepStatus
 
@@ -22,17 +22,17 @@ from lifecycle.state.rows import RunEventKind, StepStatus
 class Batches:
     def __init__(
         self,
-        context: Context,
+        workspace: Workspace,
         progress: RunProgress,
         stored_plan: StoredPlan,
         wave: Wave,
         workloads: DrainManager,
         failures: Failures,
     ) -> None:
-        self._context, self._progress, self._stored_plan, self._wave = context, progress, stored_plan, wave
-        self._eligible = EligibleTargets(context, progress, stored_plan)
+        self._workspace, self._progress, self._stored_plan, self._wave = workspace, progress, stored_plan, wave
+        self._eligible = EligibleTargets(workspace, progress, stored_plan)
         self.failures = failures
-        self.gates = Gatekeeper(context, progress, workloads, wave, failures, self._eligible)
+        self.gates = Gatekeeper(workspace, progress, workloads, wave, failures, self._eligible)
         self._prepared: dict[str, set[str]] = {}
 
     def prepare(self, targets: Collection[str]) -> None:
@@ -52,7 +52,7 @@ class Batches:
         whole = set(batch)
         rows = [row for row in self._progress.steps(whole) if row.wave == self._wave.number]
         live = {(row.stage, row.target): row for row in rows if row.status in (StepStatus.STARTED, StepStatus.APPLIED)}
-        vault = self._context.store.vault
+        vault = self._workspace.store.vault
         installed = {row.target for row in live.values() if UndoRecord.load(vault, row.way_back).reimages}
         changes: list[Change] = []
         validated: set[str] = set()
@@ -88,13 +88,13 @@ class Batches:
 
     def _keep_out(self, just_installed: Collection[str]) -> set[str]:
         """Only now can a new node be looked at from inside. A faulty one is no reason to hold up the others."""
-        reasons = blocked_once_installed(self._context, just_installed)
+        reasons = blocked_once_installed(self._workspace, just_installed)
         self._progress.mark_reasons(RunEventKind.KEPT_OUT, self._wave.number, reasons)
         return set(reasons)
 
     def _blame_for_new_faults(self, targets: Collection[str]) -> None:
-        for stage, errors in new_faults(self._context, targets, self._stored_plan.known_faults).items():
+        for stage, errors in new_faults(self._workspace, targets, self._stored_plan.known_faults).items():
             self.failures.add(stage, errors)
 
     def _change_of(self, stage: str) -> Change:
-        return Change(self._context, self._progress.run, self._stored_plan, self._wave.number, stage, self.failures)
+        return Change(self._workspace, self._progress.run, self._stored_plan, self._wave.number, stage, self.failures)

@@ -9,7 +9,7 @@ from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
 from lifecycle.engine.scan.selection import Selection
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.stage import Check, CheckScope
 
 Passed = frozenset[tuple[str, ...]]
@@ -17,19 +17,19 @@ Passed = frozenset[tuple[str, ...]]
 _Due = list[tuple[str, Check, list[str]]]
 
 
-def passing_before(context: Context, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> Passed:
+def passing_before(workspace: Workspace, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> Passed:
     scope = CheckScope((), unsettled, patient=False)
-    results = _run(context, _due(context, selection, waves, unsettled), scope, "pre-check")
+    results = _run(workspace, _due(workspace, selection, waves, unsettled), scope, "pre-check")
     passed = {(each.stage, each.check, each.target) for each in results if each.passed and not each.is_partial}
     return frozenset(passed - {(each.stage, each.check, each.target) for each in results if not each.passed})
 
 
-def check_after(context: Context, stored_plan: StoredPlan, unsettled: frozenset[str]) -> list[CheckResult]:
-    return _run(context, _due_after(context, stored_plan, unsettled), CheckScope((), unsettled), "check")
+def check_after(workspace: Workspace, stored_plan: StoredPlan, unsettled: frozenset[str]) -> list[CheckResult]:
+    return _run(workspace, _due_after(workspace, stored_plan, unsettled), CheckScope((), unsettled), "check")
 
 
 def with_returned(
-    context: Context,
+    workspace: Workspace,
     stored_plan: StoredPlan,
     unsettled: frozenset[str],
     results: list[CheckResult],
@@ -38,12 +38,12 @@ def with_returned(
     """`results`, with those checks run again that had to leave out nodes which are now back in service."""
     due = [
         (stage, check, targets)
-        for stage, check, targets in _due_after(context, stored_plan, unsettled)
+        for stage, check, targets in _due_after(workspace, stored_plan, unsettled)
         if check.needs_service and not set(returned).isdisjoint(targets)
     ]
     repeated = {(stage, check.name) for stage, check, _ in due}
     kept = [each for each in results if (each.stage, each.check) not in repeated]
-    return kept + _run(context, due, CheckScope((), unsettled), "check")
+    return kept + _run(workspace, due, CheckScope((), unsettled), "check")
 
 
 def refuse_regressions(passed_before: Passed, after: list[CheckResult]) -> None:
@@ -63,23 +63,25 @@ def refuse_regressions(passed_before: Passed, after: list[CheckResult]) -> None:
         raise RegressionError("\n".join(lines), targets)
 
 
-def _due(context: Context, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> _Due:
+def _due(workspace: Workspace, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> _Due:
     changing, due = _changing(waves), []
-    for stage, check in checks_of(context, changing, also_affected=True):
-        chosen = selection.targets if stage in changing else context.desired[stage].keys()
-        absent = unsettled.union(quarantined(context)) if check.needs_service else unsettled
-        due.append((stage, check, [name for name in context.desired[stage] if name in chosen and name not in absent]))
+    for stage, check in checks_of(workspace, changing, also_affected=True):
+        chosen = selection.targets if stage in changing else workspace.desired[stage].keys()
+        absent = unsettled.union(quarantined(workspace)) if check.needs_service else unsettled
+        due.append((stage, check, [name for name in workspace.desired[stage] if name in chosen and name not in absent]))
     return due
 
 
-def _due_after(context: Context, stored_plan: StoredPlan, unsettled: frozenset[str]) -> _Due:
+def _due_after(workspace: Workspace, stored_plan: StoredPlan, unsettled: frozenset[str]) -> _Due:
     """Nothing is expected where a stage has yet to be applied, unless its check passed there before."""
     due = []
-    for stage, check, targets in _due(context, stored_plan.selection, stored_plan.waves, unsettled):
-        if stage in _changing(stored_plan.waves) or stage in context.site.observe_only:
+    for stage, check, targets in _due(workspace, stored_plan.selection, stored_plan.waves, unsettled):
+        if stage in _changing(stored_plan.waves) or stage in workspace.site.observe_only:
             due.append((stage, check, targets))
         else:
-            known = context.applied_to(stage).union(each[2] for each in stored_plan.passed_before if each[0] == stage)
+            known = workspace.env.applied_to(stage).union(
+                each[2] for each in stored_plan.passed_before if each[0] == stage
+            )
             due.append((stage, check, [name for name in targets if name in known]))
     return due
 
@@ -88,9 +90,9 @@ def _changing(waves: list[Wave]) -> set[str]:
     return {stage for wave in waves for stage in wave.targets}
 
 
-def _run(context: Context, due: _Due, scope: CheckScope, label: str) -> list[CheckResult]:
+def _run(workspace: Workspace, due: _Due, scope: CheckScope, label: str) -> list[CheckResult]:
     return [
         result
         for stage, check, targets in due
-        for result in run_check(context, stage, check, replace(scope, targets=targets), label)
+        for result in run_check(workspace, stage, check, replace(scope, targets=targets), label)
     ]

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from lifecycle.engine.run.journal import UndoRecord, save_ways_back
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import compare
@@ -175,18 +175,18 @@ def describe_edit(address: Address, edits: Edits, way_back: UndoRecord, run: int
 
 
 def save_before_overwriting(
-    context: Context, stage: str, steps: Mapping[str, tuple[int, UndoRecord]], work: Work
+    workspace: Workspace, stage: str, steps: Mapping[str, tuple[int, UndoRecord]], work: Work
 ) -> tuple[dict[str, UndoRecord], dict[str, dict[Address, str]]]:
     """Adds the present state of `work` to each target's step.
 
     Returns the steps' new ways back, and why resources could not be saved.
     """
     ways_back, unsaved = {}, dict[str, dict[Address, str]]()
-    for target, taken in answers.snapshot(context.owner(stage), work).items():
+    for target, taken in answers.snapshot(workspace.owner(stage), work).items():
         reasons = {at: taken.error or taken.refused[at] for at in work[target] if at not in taken.resources}
         saved: Document = {at: taken.resources[at] for at in work[target] if at not in reasons}
         _, way_back = steps[target]
         ways_back[target] = replace(way_back, overwritten=(*way_back.overwritten, *[saved] * bool(saved)))
         unsaved[target] = reasons
-    save_ways_back(context.store, {steps[target][0]: each for target, each in ways_back.items()})
+    save_ways_back(workspace.store, {steps[target][0]: each for target, each in ways_back.items()})
     return ways_back, unsaved

@@ -1,117 +1,18 @@
 """What a step writes down before it acts."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from lifecycle.engine.records.baselines import Baseline, Entry
+from lifecycle.engine.records.baselines import load_baseline, save_baseline
+from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.scan import Result
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
-from lifecycle.sdk.document import Address, Document, Fields, Resource, describe, to_rows
+from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.document import Address, Document, describe
 from lifecycle.sdk.owner import Owner
 from lifecycle.state.rows import StepRow, StepStatus, StoredBaseline
-from lifecycle.state.store import Store
 from lifecycle.state.vault import Vault
-
-
-@dataclass(frozen=True)
-class UndoRecord:
-    intent: Document
-    snapshot: Document
-    irreversible: dict[Address, str]
-    incarnation: str | None
-    baseline_before: StoredBaseline | None
-    baseline_after: StoredBaseline
-    disturbs: tuple[str, ...] = ()
-    """The nodes that must be idle while the step is made or undone."""
-    expected: dict[Address, Fields | None] = field(default_factory=dict)
-    """What the step was to do besides `intent`: undeclared fields of its changes, and their side effects."""
-    left: dict[Address, Fields | None] = field(default_factory=dict)
-    """The snapshot's resources as they were read after the change. Empty if it ended before that."""
-    is_proved: bool = False
-    """Whether the change was read back as it was asked for."""
-    unplanned: dict[Address, Fields | None] = field(default_factory=dict)
-    """What changed along with it although the plan did not say so, as it was before."""
-    overwritten: tuple[Document, ...] = ()
-    """Somebody else's work, saved each time before it was overwritten."""
-    has_side_effects_listed: bool = True
-    """False for a step from before plans listed them. Its restore may move more than its snapshot names."""
-
-    @property
-    def planned(self) -> set[Address]:
-        """All that the step may change."""
-        return {*self.intent, *self.snapshot, *self.expected}
-
-    def asked_of(self, address: Address) -> Fields | None:
-        """Returns what the step was to make of a resource of its snapshot."""
-        if address not in self.intent:
-            return self.expected.get(address, self.snapshot[address].fields)
-        fields = self.intent[address].fields
-        return fields and (self.expected.get(address) or {}) | fields
-
-    @property
-    def reimages(self) -> bool:
-        return any(resource.reimages for resource in self.intent.values())
-
-    @property
-    def restorable(self) -> Document:
-        return {address: resource for address, resource in self.snapshot.items() if address not in self.irreversible}
-
-    def save(self, vault: Vault) -> str:
-        def by_name(document: Document) -> list[list[str]]:
-            return [
-                [kind, key, vault.put_once(resource, resource.to_json)] for kind, key, resource in to_rows(document)
-            ]
-
-        return vault.put(
-            {
-                "intent": by_name(self.intent),
-                "snapshot": by_name(self.snapshot),
-                "irreversible": list(to_rows(self.irreversible)),
-                "incarnation": self.incarnation,
-                "baseline_before": self.baseline_before and vars(self.baseline_before),
-                "baseline_after": vars(self.baseline_after),
-                "disturbs": self.disturbs,
-                "expected": list(to_rows(self.expected)),
-                "left": list(to_rows(self.left)),
-                "is_proved": self.is_proved,
-                "unplanned": list(to_rows(self.unplanned)),
-                "overwritten": list(map(by_name, self.overwritten)),
-                "has_side_effects_listed": self.has_side_effects_listed,
-            }
-        )
-
-    @classmethod
-    def load(cls, vault: Vault, name: str) -> "UndoRecord":
-        data = vault.get(name)
-
-        def document(rows: list[list[str]]) -> Document:
-            return {(kind, key): Resource.from_json(vault.get(blob)) for kind, key, blob in rows}
-
-        def state(part: str) -> dict[Address, Fields | None]:
-            return {(kind, key): fields for kind, key, fields in data.get(part, ())}
-
-        return cls(
-            document(data["intent"]),
-            document(data["snapshot"]),
-            {(kind, key): reason for kind, key, reason in data["irreversible"]},
-            data["incarnation"],
-            data["baseline_before"] and StoredBaseline(**data["baseline_before"]),
-            StoredBaseline(**data["baseline_after"]),
-            tuple(data.get("disturbs", ())),
-            state("expected"),
-            state("left"),
-            data.get("is_proved", False),
-            state("unplanned"),
-            tuple(map(document, data.get("overwritten", ()))),
-            data.get("has_side_effects_listed", False),
-        )
-
-
-def save_ways_back(store: Store, ways_back: Mapping[int, UndoRecord]) -> None:
-    """Stores what has been learned of these steps since they began. Their snapshots stay as they were taken."""
-    if ways_back:
-        store.set_ways_back({step: way_back.save(store.vault) for step, way_back in ways_back.items()})
 
 
 def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
@@ -131,10 +32,10 @@ def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
 
 
 def start_steps(
-    context: Context, run: int, wave: int, stage: str, results: Sequence[Result]
+    workspace: Workspace, run: int, wave: int, stage: str, results: Sequence[Result]
 ) -> list[tuple[int, UndoRecord]]:
     """The steps are on disk when this returns."""
-    store = context.store
+    store = workspace.store
     baselines = store.baselines(stage, [result.target for result in results])
     ways_back = [_way_back(result, baselines.get(result.target), store.vault) for result in results]
     rows = [
@@ -144,12 +45,12 @@ def start_steps(
     return list(zip(store.start_steps(run, rows), ways_back, strict=True))
 
 
-def record_in_sync(context: Context, run: int, stage: str, results: Sequence[Result]) -> None:
+def record_in_sync(workspace: Workspace, run: int, stage: str, results: Sequence[Result]) -> None:
     """Takes what is already as declared into the baseline."""
-    take_snapshots(context.owner(stage), results)
+    take_snapshots(workspace.owner(stage), results)
     readable = [result for result in results if not result.snapshot.error]
-    steps = start_steps(context, run, 0, stage, readable)
-    context.store.set_steps(
+    steps = start_steps(workspace, run, 0, stage, readable)
+    workspace.store.set_steps(
         {step: (StepStatus.APPLIED, "") for step, _ in steps},
         {(stage, each.target): way_back.baseline_after for each, (_, way_back) in zip(readable, steps, strict=True)},
     )
@@ -177,7 +78,7 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
         irreversible=result.snapshot.irreversible,
         incarnation=result.observation.incarnation,
         baseline_before=baseline,
-        baseline_after=next_baseline(result, adopted, vault).save(vault),
+        baseline_after=save_baseline(next_baseline(result, adopted, vault), vault),
         disturbs=tuple(result.disturbs),
         expected={address: fields for address, fields in result.snapshot.expected.items() if address in changes}
         | result.snapshot.side_effects_of(changes),
@@ -236,15 +137,15 @@ def baseline_without_step(way_back: UndoRecord, current: StoredBaseline | None, 
         return current if way_back.irreversible else before
     if current.entries == after.entries and not way_back.irreversible:
         return before
-    earlier = Baseline.load(vault, before).entries if before and before.incarnation == way_back.incarnation else {}
-    recorded = Baseline.load(vault, after).entries
-    entries = Baseline.load(vault, current).entries
+    earlier = load_baseline(vault, before).entries if before and before.incarnation == way_back.incarnation else {}
+    recorded = load_baseline(vault, after).entries
+    entries = load_baseline(vault, current).entries
     for address in (earlier.keys() | recorded.keys()) - way_back.irreversible.keys():
         if address not in earlier:
             entries.pop(address, None)
         elif earlier[address] != recorded.get(address) or address in way_back.intent:
             entries[address] = earlier[address]
-    return Baseline(current.incarnation, entries).save(vault)
+    return save_baseline(Baseline(current.incarnation, entries), vault)
 
 
 def baseline_with_part_of_step(
@@ -257,8 +158,8 @@ def baseline_with_part_of_step(
     if not staying or way_back.reimages or (current and current.incarnation != way_back.incarnation):
         return current
     earlier, recorded, entries = (
-        Baseline.load(vault, each).entries if each else {}
+        load_baseline(vault, each).entries if each else {}
         for each in (way_back.baseline_before, way_back.baseline_after, current)
     )
     unrecorded = {at: recorded[at] for at in staying if at in recorded and entries.get(at) == earlier.get(at)}
-    return Baseline(way_back.incarnation, entries | unrecorded).save(vault) if unrecorded else current
+    return save_baseline(Baseline(way_back.incarnation, entries | unrecorded), vault) if unrecorded else current

@@ -6,30 +6,30 @@ from itertools import count
 
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
+from lifecycle.engine.records.undo import UndoRecord, save_ways_back
 from lifecycle.engine.run.guard import describe_edits, inspect, restore_effects, save_before_overwriting, taken_over
-from lifecycle.engine.run.journal import UndoRecord, save_ways_back
 from lifecycle.engine.run.restore import OpenStep, open_steps, what_would_be_destroyed
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import brief
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, RestoreEffects, describe
 from lifecycle.state.rows import RunRow, StepStatus
 
 
-def refuse_harmful_rollback(context: Context, run: RunRow, *, force: bool) -> None:
+def refuse_harmful_rollback(workspace: Workspace, run: RunRow, consent: Consent) -> None:
     """Raises LifecycleError, before anything is drained or written, if a requested rollback would lose something."""
-    if not force:
+    if not consent.overwrite_drift:
         _refuse(
-            changed_since(context, run.id),
+            changed_since(workspace, run.id),
             "To save and overwrite that, add --force (or --overwrite-drift). To keep it, `lifecycle hold` it first.",
         )
     if not run.status.unfinished:
         _refuse(
-            _lost_ways_back(context, run.id),
+            _lost_ways_back(workspace, run.id),
             "Declare the earlier state and apply it, or `lifecycle hold` those targets to roll back the others.",
         )
-    _refuse(_in_use_since(context, run.id))
+    _refuse(_in_use_since(workspace, run.id, consent))
 
 
 def _refuse(reasons: list[str], *advice: str) -> None:
@@ -37,37 +37,37 @@ def _refuse(reasons: list[str], *advice: str) -> None:
         raise LifecycleError("\n".join(["nothing was changed, because:", *(f"  {each}" for each in reasons), *advice]))
 
 
-def changed_since(context: Context, run: int, wave: int = WHOLE_RUN) -> list[str]:
+def changed_since(workspace: Workspace, run: int, wave: int = WHOLE_RUN) -> list[str]:
     """Returns what later runs, or else people and programs, have changed of what the rollback would write."""
-    rows = [row for row in context.store.steps(run) if wave in (WHOLE_RUN, row.wave)]
-    steps = [step for step in open_steps(context, rows) if step.to_restore]
-    by_runs = list(_by_later_runs(context, run, steps))
-    return by_runs or list(_by_hand(context, run, steps))
+    rows = [row for row in workspace.store.steps(run) if wave in (WHOLE_RUN, row.wave)]
+    steps = [step for step in open_steps(workspace, rows) if step.to_restore]
+    by_runs = list(_by_later_runs(workspace, run, steps))
+    return by_runs or list(_by_hand(workspace, run, steps))
 
 
-def _lost_ways_back(context: Context, run: int) -> list[str]:
-    lost = {stage: context.owner(stage).lost_ways_back(work) for stage, work in _to_restore(context, run).items()}
+def _lost_ways_back(workspace: Workspace, run: int) -> list[str]:
+    lost = {stage: workspace.owner(stage).lost_ways_back(work) for stage, work in _to_restore(workspace, run).items()}
     return [line for stage, reasons in lost.items() for line in fold_reasons(stage, reasons)]
 
 
-def _in_use_since(context: Context, run: int) -> list[str]:
+def _in_use_since(workspace: Workspace, run: int, consent: Consent) -> list[str]:
     """What the run made, and others have put to use."""
     lines = []
-    for stage, work in _to_restore(context, run).items():
+    for stage, work in _to_restore(workspace, run).items():
         with contextlib.suppress(LifecycleError):  # The restore asks again, and fails with the cause.
-            lines += fold_reasons(stage, what_would_be_destroyed(context, stage, work))
+            lines += fold_reasons(stage, what_would_be_destroyed(workspace, stage, work, consent))
     return lines
 
 
-def _to_restore(context: Context, run: int) -> dict[str, dict[str, Document]]:
+def _to_restore(workspace: Workspace, run: int) -> dict[str, dict[str, Document]]:
     work: dict[str, dict[str, Document]] = {}
-    for step in open_steps(context, context.store.steps(run)):
-        if step.to_restore and step.row.target in context.site.devices:
+    for step in open_steps(workspace, workspace.store.steps(run)):
+        if step.to_restore and step.row.target in workspace.site.devices:
             work.setdefault(step.row.stage, {}).setdefault(step.row.target, step.to_restore)
     return work
 
 
-def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterator[str]:
+def _by_later_runs(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[str]:
     restoring: dict[str, set[str]] = {}
     for step in steps:
         restoring.setdefault(step.row.target, set()).update(
@@ -75,11 +75,11 @@ def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterato
         )
     # Going back to the old image loses all that was put on the new one.
     renewed = {step.row.target for step in steps if step.way_back.reimages}
-    for later in (each.id for each in reversed(context.store.runs()) if each.id > run):
+    for later in (each.id for each in reversed(workspace.store.runs()) if each.id > run):
         lost: dict[str, dict[str, str]] = {}
-        for row in context.store.steps(later):
+        for row in workspace.store.steps(later):
             if row.target in restoring and row.changes and not row.status.undone:
-                everything = row.target in renewed or UndoRecord.load(context.store.vault, row.way_back).reimages
+                everything = row.target in renewed or UndoRecord.load(workspace.store.vault, row.way_back).reimages
                 if names := [name for name in row.changes if everything or name in restoring[row.target]]:
                     lost.setdefault(row.stage, {})[row.target] = (
                         f"{brief(names)} changed after run {run}, by run {later}"
@@ -88,7 +88,7 @@ def _by_later_runs(context: Context, run: int, steps: list[OpenStep]) -> Iterato
             yield from fold_reasons(stage, reasons)
 
 
-def _by_hand(context: Context, run: int, steps: list[OpenStep]) -> Iterator[str]:
+def _by_hand(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[str]:
     """Of several steps that touch a resource, only the newest can be checked before any is undone."""
     seen: set[tuple[str, Address]] = set()
     rounds: dict[tuple[str, int], dict[str, tuple[OpenStep, list[Address]]]] = {}
@@ -96,18 +96,18 @@ def _by_hand(context: Context, run: int, steps: list[OpenStep]) -> Iterator[str]
         target = step.row.target
         addresses = [address for address in step.to_restore if (target, address) not in seen]
         seen.update((target, address) for address in addresses)
-        if addresses and step.can_be_checked and target in context.site.devices:
+        if addresses and step.can_be_checked and target in workspace.site.devices:
             free = next(turn for turn in count() if target not in rounds.get((step.row.stage, turn), ()))
             rounds.setdefault((step.row.stage, free), {})[target] = step, addresses
     for (stage, _), of_round in reversed(rounds.items()):
         ways_back = {target: step.way_back for target, (step, _) in reversed(of_round.items())}
         asked = {target: of_round[target][1] for target in ways_back}
         under_way = {target for target, (step, _) in of_round.items() if step.is_under_way}
-        found = inspect(context.owner(stage), ways_back, asked, under_way=under_way)
+        found = inspect(workspace.owner(stage), ways_back, asked, under_way=under_way)
         reasons = {name: describe_edits(each.edits, ways_back[name], run) for name, each in found.items() if each.edits}
         yield from fold_reasons(stage, reasons)
         snapshots = {target: {at: ways_back[target].snapshot[at] for at in each} for target, each in asked.items()}
-        effects, holds = restore_effects(context.owner(stage), ways_back, snapshots), Holds(context)
+        effects, holds = restore_effects(workspace.owner(stage), ways_back, snapshots), workspace.holds()
         wiped = {target: _wiped(each, holds.addresses(target), run) for target, each in effects.items()}
         yield from fold_reasons(stage, {target: why for target, why in wiped.items() if why})
 
@@ -122,7 +122,7 @@ def _wiped(effects: RestoreEffects, held: Collection[Address], run: int) -> str:
     )
 
 
-def edits_in_the_way(context: Context, progress: RunProgress, *, force: bool) -> list[str]:
+def edits_in_the_way(workspace: Workspace, progress: RunProgress, *, force: bool) -> list[str]:
     """Returns what others have changed of that which finishing the interrupted steps would write.
 
     With `force` it is saved, and counts from then on as the steps' own.
@@ -131,23 +131,25 @@ def edits_in_the_way(context: Context, progress: RunProgress, *, force: bool) ->
         row for row in progress.steps() if row.status is StepStatus.STARTED and row.target not in progress.tolerated
     ]
     steps = [
-        each for each in open_steps(context, rows) if each.can_be_checked and each.row.target in context.site.devices
+        each
+        for each in open_steps(workspace, rows)
+        if each.can_be_checked and each.row.target in workspace.site.devices
     ]
     lines = []
     for stage in dict.fromkeys(step.row.stage for step in steps):
         of_stage = {step.row.target: step for step in steps if step.row.stage == stage}
         ways_back = {target: step.way_back for target, step in of_stage.items()}
         addresses = {target: step.to_restore for target, step in of_stage.items()}
-        found = inspect(context.owner(stage), ways_back, addresses, under_way=of_stage)
+        found = inspect(workspace.owner(stage), ways_back, addresses, under_way=of_stage)
         edits = {target: each.in_the_way for target, each in found.items() if each.in_the_way}
         reasons = {target: describe_edits(each, ways_back[target], progress.run) for target, each in edits.items()}
         if force:
             work = {target: {at: ways_back[target].intent[at] for at in each} for target, each in edits.items()}
             ids = {target: of_stage[target].row.id for target in edits}
-            saved, unsaved = save_before_overwriting(context, stage, {t: (ids[t], ways_back[t]) for t in edits}, work)
+            saved, unsaved = save_before_overwriting(workspace, stage, {t: (ids[t], ways_back[t]) for t in edits}, work)
             reasons = {
                 t: f"{reasons[t]}, and cannot be saved: {brief(list(it.values()))}" for t, it in unsaved.items() if it
             }
-            save_ways_back(context.store, {ids[t]: taken_over(saved[t], found[t]) for t in edits if t not in reasons})
+            save_ways_back(workspace.store, {ids[t]: taken_over(saved[t], found[t]) for t in edits if t not in reasons})
         lines += fold_reasons(stage, reasons)
     return lines

@@ -5,22 +5,22 @@ import json
 import os
 from pathlib import Path
 
-from lifecycle.engine.run.journal import UndoRecord
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.records.undo import UndoRecord
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.sdk.document import describe
 
 
-def write_overwritten(context: Context, run: int, folder: Path) -> list[Path]:
+def write_overwritten(workspace: Workspace, run: int, folder: Path) -> list[Path]:
     """Writes a file's content to TARGET/PATH, and all fields to TARGET.json. Returns what it wrote.
 
     What was saved of a target a second time goes under TARGET.2, and so on.
     """
     files: dict[Path, bytes] = {}
     times: dict[str, int] = {}
-    for row in context.store.steps(run):
-        for saved in UndoRecord.load(context.store.vault, row.way_back).overwritten:
+    for row in workspace.store.steps(run):
+        for saved in UndoRecord.load(workspace.store.vault, row.way_back).overwritten:
             times[row.target] = times.get(row.target, 0) + 1
             name = row.target if times[row.target] == 1 else f"{row.target}.{times[row.target]}"
             fields = {describe(address): resource.fields for address, resource in saved.items()}

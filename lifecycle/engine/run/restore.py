@@ -3,14 +3,17 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lifecycle.engine.failures import cause_of, remaining
+from lifecycle.engine.failures import cause_of
 from lifecycle.engine.plan.consent import in_use_by
+from lifecycle.engine.records.holds import describe_hold
+from lifecycle.engine.records.undo import UndoRecord, save_ways_back
 from lifecycle.engine.run.guard import Inspection, describe_edit, inspect, restore_effects, save_before_overwriting
-from lifecycle.engine.run.journal import UndoRecord, baseline_with_part_of_step, baseline_without_step, save_ways_back
+from lifecycle.engine.run.journal import baseline_with_part_of_step, baseline_without_step
 from lifecycle.engine.run.unplanned import Surroundings
-from lifecycle.engine.scan.holds import Holds, describe_hold
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
+from lifecycle.sdk.consent import Consent
+from lifecycle.sdk.diff import remaining
 from lifecycle.sdk.document import Address, Document, Work, describe
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import StepRow, StepStatus
@@ -61,13 +64,13 @@ class Restored:
     """Data that stays on purpose."""
 
 
-def open_steps(context: Context, rows: Sequence[StepRow]) -> list[OpenStep]:
+def open_steps(workspace: Workspace, rows: Sequence[StepRow]) -> list[OpenStep]:
     """Those of a run's steps that are not undone, oldest first."""
-    holds, steps = Holds(context), []
+    holds, steps = workspace.holds(), []
     renewed: dict[str, str | None] = {}
     for row in rows:
         if not row.status.undone:
-            way_back = UndoRecord.load(context.store.vault, row.way_back)
+            way_back = UndoRecord.load(workspace.store.vault, row.way_back)
             held = {address: describe_hold(each) for address, each in holds.on(row.target, way_back.snapshot).items()}
             if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
                 held = dict.fromkeys(way_back.snapshot, kept_image)
@@ -77,9 +80,9 @@ def open_steps(context: Context, rows: Sequence[StepRow]) -> list[OpenStep]:
     return steps
 
 
-def what_would_be_destroyed(context: Context, stage: str, snapshots: Work) -> dict[str, str]:
+def what_would_be_destroyed(workspace: Workspace, stage: str, snapshots: Work, consent: Consent) -> dict[str, str]:
     """Why restoring these needs consent that the command does not have."""
-    found = {} if context.may_force_delete or not snapshots else context.owner(stage).destroys(snapshots)
+    found = {} if consent.force_delete or not snapshots else workspace.owner(stage).destroys(snapshots)
     return {
         target: "; ".join(f"{describe(address)} {in_use_by(what)}" for address, what in each.items())
         + " (to go ahead, use `rollback --force-delete`)"
@@ -89,10 +92,11 @@ def what_would_be_destroyed(context: Context, stage: str, snapshots: Work) -> di
 
 
 class StageRestore:
-    """Of one step on each of some targets. With `force`, later work is saved and overwritten instead of spared."""
+    """Of one step on each of some targets. Later work is spared, or with consent saved and overwritten."""
 
-    def __init__(self, context: Context, run: int, stage: str, steps: Sequence[OpenStep], *, force: bool) -> None:
-        self._context, self._run, self._stage, self._force = context, run, stage, force
+    def __init__(self, workspace: Workspace, run: int, stage: str, steps: Sequence[OpenStep], consent: Consent) -> None:
+        self._workspace, self._run, self._stage, self._force = workspace, run, stage, consent.overwrite_drift
+        self._consent = consent
         self._steps = {step.row.target: step for step in steps}
         self._results = {target: Restored(step.to_restore) for target, step in self._steps.items()}
         self._surroundings: Surroundings | None = None
@@ -101,20 +105,20 @@ class StageRestore:
         """Restores the targets that are not `blocked`, and records how all the steps stand."""
         self._fail(blocked)
         ready = {target: step for target, step in self._steps.items() if target not in blocked}
-        self._context.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready.values()})
+        self._workspace.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready.values()})
         touched = [
             name for name, it in ready.items() if it.way_back.intent and not it.void and (it.to_restore or not it.held)
         ]
-        devices = self._context.site.devices
+        devices = self._workspace.site.devices
         self._fail({target: "it is no longer in site.yaml" for target in touched if target not in devices})
         if targets := [target for target in touched if target in devices]:
-            with self._context.events.activity(self._stage, targets, "restore") as failed:
+            with self._workspace.events.activity(self._stage, targets, "restore") as failed:
                 try:
                     self._restore(targets)
                 except StateError:
                     raise
                 except Exception as error:  # The other stages' steps can still be restored.
-                    self._context.stopping.unless_interrupted()
+                    self._workspace.stopping.unless_interrupted()
                     self._fail(dict.fromkeys(targets, cause_of(error)))
                 results = ((target, self._results[target]) for target in targets)
                 failed.update(target for target, each in results if each.error or each.spared or each.not_undone)
@@ -124,17 +128,18 @@ class StageRestore:
         return self._results
 
     def _restore(self, targets: list[str]) -> None:
-        context, owner = self._context, self._context.owner(self._stage)
+        workspace, owner = self._workspace, self._workspace.owner(self._stage)
         steps = {target: self._steps[target] for target in targets}
         under_way = {
-            name: {} if it.row.status is StepStatus.APPLIED else it.way_back.intent for name, it in steps.items()
+            name: {} if it.row.status is StepStatus.APPLIED else it.way_back.interrupted_work
+            for name, it in steps.items()
         }
         self._fail({target: each.error for target, each in answers.outcomes(owner.recover, under_way).items()})
         unread = self._guard()
-        self._fail(what_would_be_destroyed(context, self._stage, self._work()))
+        self._fail(what_would_be_destroyed(workspace, self._stage, self._work(), self._consent))
         written = {target: self._results[target].written for target in self._going(targets)}
-        surroundings = Surroundings(context, self._stage, written, {name: it.row.id for name, it in steps.items()})
-        outcomes = answers.outcomes(owner.restore, self._work())
+        surroundings = Surroundings(workspace, self._stage, written, {name: it.row.id for name, it in steps.items()})
+        outcomes = answers.outcomes(lambda work: owner.restore(work, self._consent), self._work())
         self._fail(errors := {target: each.error for target, each in outcomes.items() if each.error})
         self._record_half_restored(errors)
         work = self._work()
@@ -149,11 +154,10 @@ class StageRestore:
             if not self._results[target].error
         }
         for target, found in surroundings.compare(ways_back).items():
-            retain_on_delete = list(map(describe, found.still_off))
+            still_off = list(map(describe, found.still_off))
             when = "the run or its rollback" if target in surroundings.interrupted else "the rollback"
             self._results[target].not_undone = [
-                *[f"{', '.join(retain_on_delete)} changed during the run, outside its plan, and stays so"]
-                * bool(retain_on_delete),
+                *[f"{', '.join(still_off)} changed during the run, outside its plan, and stays so"] * bool(still_off),
                 *filter(None, [found.problem(f"changed during {when}, outside its plan")]),
             ]
         self._report_unsaved({target: each for target, each in ways_back.items() if not each.has_side_effects_listed})
@@ -163,7 +167,7 @@ class StageRestore:
     def _report_unsaved(self, ways_back: Mapping[str, UndoRecord]) -> None:
         """Names what these steps forced without a snapshot, and their restore has not put back."""
         written = {target: self._results[target].written for target in ways_back}
-        for target, found in restore_effects(self._context.owner(self._stage), ways_back, written).items():
+        for target, found in restore_effects(self._workspace.owner(self._stage), ways_back, written).items():
             self._fail({target: found.error and f"cannot be read back: {found.error}"})
             if forced := ", ".join(f"{describe(at)} to {value}" for at, value in found.not_put_back.items()):
                 self._results[target].not_undone.append(
@@ -172,7 +176,7 @@ class StageRestore:
 
     def _guard(self) -> dict[str, str]:
         """Takes others' work out of what is to be written. Returns why targets could not wholly be checked."""
-        work, owner = self._work(), self._context.owner(self._stage)
+        work, owner = self._work(), self._workspace.owner(self._stage)
         ways_back = {target: self._steps[target].way_back for target in work}
         checked = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
         under_way = {target for target in checked if self._steps[target].is_under_way}
@@ -185,7 +189,7 @@ class StageRestore:
         }
         steps = {target: (self._steps[target].row.id, ways_back[target]) for target in inspections}
         saved, unsaved = save_before_overwriting(
-            self._context, self._stage, steps, {t: it for t, it in to_save.items() if it}
+            self._workspace, self._stage, steps, {t: it for t, it in to_save.items() if it}
         )
         unread = {}
         for target, found in inspections.items():
@@ -210,9 +214,9 @@ class StageRestore:
 
     def _guard_side_effects(self, ways_back: Mapping[str, UndoRecord]) -> None:
         """Spares the snapshots whose side effects would overwrite others' work. With `force`, saves that work."""
-        context, holds = self._context, Holds(self._context)
+        workspace, holds = self._workspace, self._workspace.holds()
         written = {target: self._results[target].written for target in ways_back}
-        effects = restore_effects(context.owner(self._stage), ways_back, written)
+        effects = restore_effects(workspace.owner(self._stage), ways_back, written)
         self._fail({target: each.error for target, each in effects.items()})
         to_save: dict[str, Document] = {}
         for target, found in effects.items():
@@ -224,7 +228,7 @@ class StageRestore:
                 else:
                     to_save.setdefault(target, {}).update(others)
         steps = {target: (self._steps[target].row.id, ways_back[target]) for target in to_save}
-        for target, unsaved in save_before_overwriting(context, self._stage, steps, to_save)[1].items():
+        for target, unsaved in save_before_overwriting(workspace, self._stage, steps, to_save)[1].items():
             result = self._results[target]
             for cause, others in effects[target].overwrites.items():
                 if lost := [address for address in others if address in unsaved]:
@@ -244,8 +248,8 @@ class StageRestore:
             for target in targets
             if not self._steps[target].way_back.reimages
         }
-        store, ways_back = self._context.store, {}
-        found = answers.observe(self._context.owner(self._stage), {t: each for t, each in absent.items() if each})
+        store, ways_back = self._workspace.store, {}
+        found = answers.observe(self._workspace.owner(self._stage), {t: each for t, each in absent.items() if each})
         for row in store.steps(self._run, found) if found else ():
             if row.target in found and row.id == self._steps[row.target].row.id:
                 # Read again, since the guard may have added to it.
@@ -274,10 +278,10 @@ class StageRestore:
     def _fail(self, errors: Mapping[str, str | None]) -> None:
         for target, error in errors.items():
             result = self._results[target]
-            result.error = result.error or (error and self._context.references.redact(error))
+            result.error = result.error or (error and self._workspace.references.redact(error))
 
     def _record(self) -> None:
-        store, redact = self._context.store, self._context.references.redact
+        store, redact = self._workspace.store, self._workspace.references.redact
         current = store.baselines(self._stage, list(self._steps))
         statuses, baselines = {}, {}
         for target, step in self._steps.items():

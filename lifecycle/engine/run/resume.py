@@ -4,83 +4,88 @@ import contextlib
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.engine.drain.manager import DrainManager
-from lifecycle.engine.failures import fold_reasons, list_differences
+from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.plan.consent import NO_WAIVERS, Waivers
 from lifecycle.engine.plan.own_node import rebooted_by_the_rest_of
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.runs import interruptible, refuse_if_a_stage_is_gone, ways_on
+from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.apply import Applied, carry_on
-from lifecycle.engine.run.journal import UndoRecord, baseline_with_part_of_step
+from lifecycle.engine.run.journal import baseline_with_part_of_step
 from lifecycle.engine.run.later_changes import changed_since, edits_in_the_way
 from lifecycle.engine.run.restore import OpenStep, open_steps
 from lifecycle.engine.run.rollback import roll_back
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.scan.last_applied import aim_at_last_applied
 from lifecycle.engine.scan.scan import Status, assess
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, NeedsAPersonError
 from lifecycle.names import fold
 from lifecycle.sdk import answers
+from lifecycle.sdk.consent import Consent
+from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.document import Document
 from lifecycle.state.lock import actor
 from lifecycle.state.rows import RunEventKind, RunRow, RunStatus, StepStatus
 
 
 def resume(
-    context: Context, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False, force: bool = False
+    workspace: Workspace, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False, force: bool = False
 ) -> Applied:
     """Goes on with the run, backwards if it was being rolled back. The caller holds the writer's lock.
 
     With `force`, what others have changed of an interrupted step's resources is saved, and then overwritten.
     """
-    progress = RunProgress(context, run.id)
+    progress = RunProgress(workspace, run.id)
     _check_resumable(run, progress, approving=approving)
-    _check_approver(context, run, approving=approving)
-    refuse_if_a_stage_is_gone(context, run)
+    _check_approver(workspace, run, approving=approving)
+    refuse_if_a_stage_is_gone(workspace, run)
     if progress.rolling_back is not None:
         _refuse_edits(
-            run, "is being rolled back", [] if force else changed_since(context, run.id, progress.rolling_back)
+            run, "is being rolled back", [] if force else changed_since(workspace, run.id, progress.rolling_back)
         )
-        with interruptible(context, run.id):
+        with interruptible(workspace, run.id):
             rollback = roll_back(
-                context, run.id, wave=progress.rolling_back, skip_drain=waivers.skip_drain, force=force
+                workspace,
+                run.id,
+                wave=progress.rolling_back,
+                skip_drain=waivers.skip_drain,
+                consent=Consent(overwrite_drift=force),
             )
         return Applied(run.id, rollback.status, failure=run.message or None, rollback=rollback)
     assert run.stored_plan is not None
-    stored_plan = StoredPlan.load(context, run.stored_plan)
-    context.holds_of_the_plan, context.not_to_reboot = stored_plan.holds, stored_plan.not_to_reboot
-    if stored_plan.is_repair:
-        aim_at_last_applied(context)
-    if (changed := stored_plan.fingerprint.changed_sources(context)) and stored_plan.is_of_an_earlier_release:
+    stored_plan = StoredPlan.load(workspace, run.stored_plan)
+    workspace = workspace.with_options(stored_plan.options)
+    if (changed := stored_plan.fingerprint.changed_sources(workspace)) and stored_plan.is_of_an_earlier_release:
         raise LifecycleError(
             f"run {run.id} was planned by an earlier release, and this one would do other things, or the site's files "
             f"have changed. Nothing was changed. End the run with `lifecycle rollback {run.id}` (with --abandon, to "
             "keep what it did) and apply anew."
         )
     _refuse(run, changed, approving)
-    if own := fold(rebooted_by_the_rest_of(context, progress, stored_plan)):
+    if own := fold(rebooted_by_the_rest_of(workspace, progress, stored_plan)):
         raise LifecycleError(
             f"run {run.id} has yet to reboot {own}, and {IS_THIS_MACHINE}. Nothing was changed. "
             f"Run this from another machine, or `lifecycle hold {own}` to go on without it."
         )
-    _refuse_edits(run, "was interrupted", edits_in_the_way(context, progress, force=force))
-    _recover(context, progress)
-    _refuse(run, _changed_state(context, progress, stored_plan, approving), approving)
-    context.stopping.safe_point()
+    _refuse_edits(run, "was interrupted", edits_in_the_way(workspace, progress, force=force))
+    _recover(workspace, progress)
+    _refuse(run, _changed_state(workspace, progress, stored_plan, approving), approving)
+    workspace.stopping.safe_point()
     if approving and progress.awaiting:
         progress.mark(RunEventKind.APPROVED, progress.awaiting)
-    context.store.set_run(run.id, RunStatus.RUNNING, "")
-    return carry_on(context, run.id, stored_plan, waivers)
+    workspace.store.set_run(run.id, RunStatus.RUNNING, "")
+    return carry_on(workspace, run.id, stored_plan, waivers)
 
 
-def waves_to_come(context: Context, run: RunRow, *, approving: bool) -> list[Wave]:
+def waves_to_come(workspace: Workspace, run: RunRow, *, approving: bool) -> list[Wave]:
     """With only their targets that are not finished. Refuses a run that cannot be taken up."""
-    progress = RunProgress(context, run.id)
+    progress = RunProgress(workspace, run.id)
     _check_resumable(run, progress, approving=approving)
-    _check_approver(context, run, approving=approving)
-    waves = StoredPlan.load(context, run.stored_plan).waves if run.stored_plan and progress.rolling_back is None else []
+    _check_approver(workspace, run, approving=approving)
+    waves = (
+        StoredPlan.load(workspace, run.stored_plan).waves if run.stored_plan and progress.rolling_back is None else []
+    )
     done = {(wave.number, target) for wave in waves for target in progress.tolerated} | progress.finished
     rest = (wave.only({name for name in wave.all_targets if (wave.number, name) not in done}) for wave in waves)
     return [wave for wave in rest if wave.targets]
@@ -97,36 +102,36 @@ def _check_resumable(run: RunRow, progress: RunProgress, *, approving: bool) -> 
         raise LifecycleError(f"run {run.id} did not keep its plan, so it can only be rolled back or abandoned")
 
 
-def _check_approver(context: Context, run: RunRow, *, approving: bool) -> None:
+def _check_approver(workspace: Workspace, run: RunRow, *, approving: bool) -> None:
     """Taking the policy out of the file is no way round it, as that voids the run's plan."""
     author = run.actor.rpartition("@")[0]
-    if approving and context.site.rollout.approver == "not_author" and actor().rpartition("@")[0] == author:
+    if approving and workspace.site.rollout.approver == "not_author" and actor().rpartition("@")[0] == author:
         raise LifecycleError(
             f"{author} started run {run.id}, and rollout.yaml says `approver: not_author`; somebody else has to approve"
         )
 
 
-def abandon(context: Context, run: RunRow) -> list[str]:
+def abandon(workspace: Workspace, run: RunRow) -> list[str]:
     """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
-    drained = DrainManager(context, RunProgress(context, run.id)).try_to_give_back()
-    _record_what_stays(context, run.id)
-    context.store.set_run(run.id, RunStatus.ABANDONED)
+    drained = DrainManager(workspace, RunProgress(workspace, run.id)).try_to_give_back()
+    _record_what_stays(workspace, run.id)
+    workspace.store.set_run(run.id, RunStatus.ABANDONED)
     return drained
 
 
-def _record_what_stays(context: Context, run: int) -> None:
+def _record_what_stays(workspace: Workspace, run: int) -> None:
     """Takes what unfinished steps are seen to have changed into the baselines, so that an edit of it is drift."""
-    store, by_stage = context.store, dict[str, dict[str, OpenStep]]()
+    store, by_stage = workspace.store, dict[str, dict[str, OpenStep]]()
     unfinished = [row for row in store.steps(run) if row.status in (StepStatus.STARTED, StepStatus.RESTORING)]
-    for step in open_steps(context, unfinished):
-        is_known = step.row.stage in context.catalog and step.row.target in context.site.devices
+    for step in open_steps(workspace, unfinished):
+        is_known = step.row.stage in workspace.catalog and step.row.target in workspace.site.devices
         if is_known and step.to_restore and not step.way_back.reimages:
             by_stage.setdefault(step.row.stage, {})[step.row.target] = step
     for stage, steps in by_stage.items():
         current, baselines = store.baselines(stage, list(steps)), {}
         with contextlib.suppress(LifecycleError):  # Abandoning is the way out when nothing else works.
             work = {target: step.to_restore for target, step in steps.items()}
-            for target, seen in answers.observe(context.owner(stage), work).items():
+            for target, seen in answers.observe(workspace.owner(stage), work).items():
                 changed = [at for at, it in work[target].items() if seen.state.get(at, it.fields) != it.fields]
                 way_back = steps[target].way_back
                 baselines[stage, target] = baseline_with_part_of_step(
@@ -154,22 +159,24 @@ def _refuse(run: RunRow, changes: list[str], approving: bool) -> None:
         )
 
 
-def _recover(context: Context, progress: RunProgress) -> None:
+def _recover(workspace: Workspace, progress: RunProgress) -> None:
     """Waits for what an earlier process left running on its targets."""
-    holds = Holds(context)
+    holds = workspace.holds()
     under_way: dict[str, dict[str, Document]] = {}
     for target, stage in progress.preparing.items():
         under_way.setdefault(stage, {})[target] = {}
     for row in progress.steps():
         if row.status is StepStatus.STARTED and row.changes:
-            under_way.setdefault(row.stage, {})[row.target] = UndoRecord.load(context.store.vault, row.way_back).intent
+            under_way.setdefault(row.stage, {})[row.target] = UndoRecord.load(
+                workspace.store.vault, row.way_back
+            ).interrupted_work
     lines = []
     for stage, work in under_way.items():
         asked = {
             name: each for name, each in work.items() if not holds.on_whole(name) and name not in progress.tolerated
         }
-        with context.events.activity(stage, asked, "recover") as failed:
-            outcomes = answers.outcomes(context.owner(stage).recover, asked)
+        with workspace.events.activity(stage, asked, "recover") as failed:
+            outcomes = answers.outcomes(workspace.owner(stage).recover, asked)
             errors = {target: each.error for target, each in outcomes.items() if each.error}
             failed.update(errors)
         lines += fold_reasons(stage, errors)
@@ -181,11 +188,11 @@ def _recover(context: Context, progress: RunProgress) -> None:
         )
 
 
-def _changed_state(context: Context, progress: RunProgress, stored_plan: StoredPlan, approving: bool) -> list[str]:
+def _changed_state(workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan, approving: bool) -> list[str]:
     """Targets still to come must be as the plan found them. For an approval, finished ones must be as it left them."""
     passed_over = progress.half_done().union(progress.tolerated)
     lines = []
-    for stage in context.desired:
+    for stage in workspace.desired:
         staged = [(wave.number, target) for wave in stored_plan.waves for target in wave.targets.get(stage, ())]
         done = {target for _, target in progress.finished.intersection(staged)}
         seen = stored_plan.fingerprint.observed.get(stage, {})
@@ -194,9 +201,9 @@ def _changed_state(context: Context, progress: RunProgress, stored_plan: StoredP
             for _, target in staged
             if target not in passed_over and (approving if target in done else seen[target] is not None)
         ]
-        results = assess(context, stage, targets)
+        results = assess(workspace, stage, targets)
         lines += stored_plan.fingerprint.surprises(
-            context.store.vault, (each for each in results if each.target not in done)
+            workspace.store.vault, (each for each in results if each.target not in done)
         )
         undone = {
             each.target: each.reason

@@ -9,13 +9,14 @@ from lifecycle.engine.drain.manager import DrainManager
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.plan.own_node import may_reboot, undoing_reboots
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
-from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.restore import OpenStep, StageRestore, open_steps
 from lifecycle.engine.stopping import StopRequested
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import brief, fold
 from lifecycle.sdk import answers
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, describe
 from lifecycle.sdk.scheduler import SchedulerError
 from lifecycle.state.rows import RunEventKind, RunStatus, StepRow, StepStatus
@@ -40,18 +41,24 @@ class Rollback:
 
 
 def roll_back(
-    context: Context, run: int, *, wave: int = WHOLE_RUN, skip_drain: bool = False, force: bool = False, why: str = ""
+    workspace: Workspace,
+    run: int,
+    *,
+    wave: int = WHOLE_RUN,
+    skip_drain: bool = False,
+    consent: Consent = NO_CONSENT,
+    why: str = "",
 ) -> Rollback:
     """Undoes the run, or one wave. Can be repeated: it takes up the steps that are not restored yet.
 
-    What somebody has changed since is left and listed. With `force` it is saved, and then overwritten.
+    What somebody has changed since is left and listed. With `overwrite_drift` it is saved, and then overwritten.
     """
-    store, progress = context.store, RunProgress(context, run)
+    store, progress = workspace.store, RunProgress(workspace, run)
     if progress.rolling_back != wave:
         progress.mark(RunEventKind.ROLLBACK, wave, detail=why)
     store.set_run(run, RunStatus.ROLLING_BACK, why or None)
-    workloads = DrainManager(context, progress, skip_drain=skip_drain)
-    restorer = Restorer(context, progress, workloads, force=force)
+    workloads = DrainManager(workspace, progress, skip_drain=skip_drain)
+    restorer = Restorer(workspace, progress, workloads, consent=consent)
     restorer.await_preparations()
     restorer.restore(lambda row: wave in (WHOLE_RUN, row.wave))
 
@@ -66,7 +73,7 @@ def roll_back(
     )
     rollback.kept = step_messages([step for step in steps if step.status is StepStatus.RESTORED and step.message])
     rollback.overwritten = step_messages(
-        [replace(step, message=names) for step in steps if (names := _overwritten_by(context, step))]
+        [replace(step, message=names) for step in steps if (names := _overwritten_by(workspace, step))]
     )
     drained = workloads.try_to_give_back()
     rollback.left += [*drained, *workloads.not_returned()]
@@ -90,23 +97,28 @@ def step_messages(steps: Sequence[StepRow]) -> list[str]:
     ]
 
 
-def _overwritten_by(context: Context, step: StepRow) -> str:
-    saved = UndoRecord.load(context.store.vault, step.way_back).overwritten
+def _overwritten_by(workspace: Workspace, step: StepRow) -> str:
+    saved = UndoRecord.load(workspace.store.vault, step.way_back).overwritten
     return ", ".join(dict.fromkeys(describe(address) for document in saved for address in document))
 
 
 class Restorer:
     def __init__(
         self,
-        context: Context,
+        workspace: Workspace,
         progress: RunProgress,
         workloads: DrainManager,
         keep_drained_for: Collection[str] = (),
         *,
-        force: bool = False,
+        consent: Consent = NO_CONSENT,
     ) -> None:
-        self._force = force
-        self._context, self._progress, self._workloads, self._keep_for = context, progress, workloads, keep_drained_for
+        self._consent = consent
+        self._workspace, self._progress, self._workloads, self._keep_for = (
+            workspace,
+            progress,
+            workloads,
+            keep_drained_for,
+        )
         self.restored: list[StepRow] = []
         self.stuck: set[str] = set()
         self.incomplete: set[int] = set()
@@ -119,13 +131,13 @@ class Restorer:
 
     def await_preparations(self) -> None:
         """They need no undoing, so a node that does not answer is no obstacle."""
-        preparing, devices = self._progress.preparing, self._context.site.devices
+        preparing, devices = self._progress.preparing, self._workspace.site.devices
         for stage in set(preparing.values()):
             targets: dict[str, Document] = {
                 name: {} for name, its in preparing.items() if its == stage and name in devices
             }
             with contextlib.suppress(LifecycleError):
-                answers.outcomes(self._context.owner(stage).recover, targets)
+                answers.outcomes(self._workspace.owner(stage).recover, targets)
 
     def restore(self, chosen: Callable[[StepRow], bool]) -> None:
         rows = [row for row in self._progress.steps() if chosen(row)]
@@ -134,7 +146,7 @@ class Restorer:
 
     def _restore_wave(self, wave: int, rows: list[StepRow]) -> None:
         by_target: dict[str, list[OpenStep]] = {}
-        for step in open_steps(self._context, rows):
+        for step in open_steps(self._workspace, rows):
             by_target.setdefault(step.row.target, []).append(step)
         for node in self._own_nodes_rebooted_by([step for steps in by_target.values() for step in steps]):
             self.stuck.add(node)
@@ -150,7 +162,7 @@ class Restorer:
                 self._progress.mark(RunEventKind.UNDOING, wave, batch if wave else ())
                 # Read again, for a hold that was placed while the nodes drained.
                 self._restore_targets(
-                    open_steps(self._context, [step.row for each in batch for step in by_target[each]])
+                    open_steps(self._workspace, [step.row for each in batch for step in by_target[each]])
                 )
                 gone = {*batch, *blocked}
                 waiting = {target: nodes for target, nodes in waiting.items() if target not in gone}
@@ -167,18 +179,18 @@ class Restorer:
 
     def _own_nodes_rebooted_by(self, steps: list[OpenStep]) -> set[str]:
         drastic = [step for step in steps if may_reboot(step.at_stake) or may_reboot(step.to_restore)]
-        own = self._context.own_nodes({step.row.target for step in drastic})
+        own = self._workspace.own_nodes({step.row.target for step in drastic})
         return {
             step.row.target
             for step in drastic
             if step.row.target in own
-            if undoing_reboots(self._context, step.row.stage, step.row.target, step.at_stake, step.to_restore)
+            if undoing_reboots(self._workspace, step.row.stage, step.row.target, step.at_stake, step.to_restore)
         }
 
     def _may_go_on(self) -> None:
         # A stop that was asked for earlier must not leave the failed targets as they are.
         if self.restored:
-            self._context.stopping.safe_point()
+            self._workspace.stopping.safe_point()
 
     def _give_back(self, keep_for: Collection[str]) -> None:
         # The scheduler may work again once the older waves are restored. If not, the end of the rollback says so.
@@ -186,7 +198,7 @@ class Restorer:
             self._workloads.give_back(keep_for)
 
     def _restore_targets(self, steps: list[OpenStep]) -> None:
-        order = list(self._context.catalog)
+        order = list(self._workspace.catalog)
         while steps:
             newest = {step.row.target: step for step in steps}.values()
             stage = max((step.row.stage for step in newest), key=order.index)
@@ -199,7 +211,7 @@ class Restorer:
         # An older snapshot is only right for a target once the newer ones are back.
         blocked = (step.row.target for step in steps if step.row.target in self.stuck and step.to_restore)
         errors = dict.fromkeys(blocked, "a later step on it is not restored")
-        restore = StageRestore(self._context, self._progress.run, stage, steps, force=self._force)
+        restore = StageRestore(self._workspace, self._progress.run, stage, steps, self._consent)
         results = restore.carry_out(errors)
         for step in steps:
             result = results[step.row.target]
@@ -212,5 +224,5 @@ class Restorer:
                 self.restored.append(replace(step.row, changes=undone))
 
     def _leave(self, step: OpenStep, why: str) -> None:
-        reason = self._context.references.redact(f"{brief(step.row.changes, 5)} not restored: {why}")
+        reason = self._workspace.references.redact(f"{brief(step.row.changes, 5)} not restored: {why}")
         self._reasons.setdefault(step.row.stage, {})[step.row.target] = reason

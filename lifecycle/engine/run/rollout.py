@@ -14,7 +14,7 @@ from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.run.batch import Batches
 from lifecycle.engine.run.rollback import Restorer, step_messages
 from lifecycle.engine.scan.scan import Result
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.sdk.document import Address, Disruption
 from lifecycle.sdk.scheduler import SchedulerError
@@ -31,10 +31,10 @@ class PausedError(Exception):
 
 
 class Rollout:
-    def __init__(self, context: Context, progress: RunProgress, stored_plan: StoredPlan, waivers: Waivers) -> None:
-        self._context, self._progress, self._stored_plan, self._waivers = context, progress, stored_plan, waivers
-        self.workloads = DrainManager(context, progress, skip_drain=waivers.skip_drain)
-        self.eligible = EligibleTargets(context, progress, stored_plan)
+    def __init__(self, workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan, waivers: Waivers) -> None:
+        self._workspace, self._progress, self._stored_plan, self._waivers = workspace, progress, stored_plan, waivers
+        self.workloads = DrainManager(workspace, progress, skip_drain=waivers.skip_drain)
+        self.eligible = EligibleTargets(workspace, progress, stored_plan)
         self.wave: int | None = None
         """The number of the wave that it is working on."""
         self.changed: list[Result] = []
@@ -46,7 +46,7 @@ class Rollout:
         nodes = {
             name for wave in stored_plan.waves if wave.role in (Role.CANARY, Role.NODES) for name in wave.all_targets
         }
-        self._tolerance = context.site.rollout.tolerate.at_most(len(nodes & context.site.nodes.keys()))
+        self._tolerance = workspace.site.rollout.tolerate.at_most(len(nodes & workspace.site.nodes.keys()))
 
     def go(self) -> None:
         """Raises PausedError, or whatever made a wave fail."""
@@ -77,13 +77,13 @@ class Rollout:
     def _carry(self, wave: Wave) -> None:
         progress = self._progress
         failures = Failures(progress, wave.number, wave.all_targets * (wave.role is Role.NODES), self._tolerance)
-        batches = Batches(self._context, progress, self._stored_plan, wave, self.workloads, failures)
+        batches = Batches(self._workspace, progress, self._stored_plan, wave, self.workloads, failures)
         begun = progress.half_done(set(wave.all_targets))
         # What an earlier process left half made is finished first, whatever the time of day.
         self._carry_some(wave, [each for each in self.eligible.to_do(wave) if each in begun], batches, is_begun=True)
         if targets := [each for each in self.eligible.to_do(wave) if each not in begun]:
             self._may_go_on()
-            if any(gate.job and gate.when != "after" for gate in self._context.site.rollout.gates):
+            if any(gate.job and gate.when != "after" for gate in self._workspace.site.rollout.gates):
                 self.workloads.note_the_ailing(_nodes_of(wave, targets))
             batches.gates.before(targets)
             batches.prepare([each for each in failures.spared(targets) if each in wave.drains])
@@ -98,7 +98,7 @@ class Rollout:
     def _carry_within_budgets(self, wave: Wave, targets: list[str], batches: Batches) -> None:
         """If more nodes are out than when the plan was made, the wave goes in parts. What has no room is deferred."""
         while targets:
-            over = {} if self._waivers.skip_drain else beyond_budgets(self._context, wave, targets)
+            over = {} if self._waivers.skip_drain else beyond_budgets(self._workspace, wave, targets)
             if not (part := [each for each in targets if each not in over]):
                 self._progress.mark_reasons(RunEventKind.DEFERRED, wave.number, over)
                 return
@@ -110,8 +110,8 @@ class Rollout:
     def _carry_some(self, wave: Wave, targets: list[str], batches: Batches, *, is_begun: bool) -> None:
         waiting = {target: wave.drains.get(target, ()) for target in targets}
         blocked: dict[str, str] = {}
-        may_go_on = self._context.stopping.safe_point if is_begun else self._may_go_on
-        has_jobs = any(gate.job for gate in self._context.site.rollout.gates)
+        may_go_on = self._workspace.stopping.safe_point if is_begun else self._may_go_on
+        has_jobs = any(gate.job for gate in self._workspace.site.rollout.gates)
         for batch in self.workloads.when_idle(wave.number, dict(waiting), blocked, may_go_on=may_go_on):
             if not is_begun and (has_jobs or _can_upset(wave)):
                 self.workloads.note_the_ailing(_nodes_of(wave, batch))
@@ -138,14 +138,14 @@ class Rollout:
             self.workloads.set_aside(new)
         except SchedulerError as error:
             self.unrestored.append(f"{fold(new)} failed, and could not be drained: {error}")
-        restorer = Restorer(self._context, self._progress, self.workloads, keep_drained_for=keep_for)
+        restorer = Restorer(self._workspace, self._progress, self.workloads, keep_drained_for=keep_for)
         restorer.restore(lambda row: row.target in failed and row.wave > 0)
         self.unrestored += restorer.left
         self._spared += step_messages([row for row in self._progress.steps(failed) if row.id in restorer.incomplete])
 
     def _may_go_on(self) -> None:
-        self._context.stopping.safe_point()
-        opening = next_opening(self._context.site.rollout.windows, datetime.now(UTC))
+        self._workspace.stopping.safe_point()
+        opening = next_opening(self._workspace.site.rollout.windows, datetime.now(UTC))
         if opening and not self._waivers.outside_window:
             when = f"{opening:%a %Y-%m-%d at %H:%M} {opening.tzinfo}"
             raise PausedError("window", f"the next maintenance window opens on {when}")
@@ -167,7 +167,7 @@ class Rollout:
         ]
         if self._progress.finished.issuperset(canaries):
             return
-        profiles, switches = profiles_of(self._context), self._context.site.switches
+        profiles, switches = profiles_of(self._workspace), self._workspace.site.switches
 
         def sort_of(target: str) -> tuple[bool, str | None]:
             return target in switches, profiles.get(target)

@@ -5,20 +5,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE
-from lifecycle.engine.failures import ChangeFailedError, Failures, remaining
+from lifecycle.engine.failures import ChangeFailedError, Failures
 from lifecycle.engine.plan.consent import objections
 from lifecycle.engine.plan.own_node import rebooted_by
 from lifecycle.engine.plan.stored_plan import StoredPlan
+from lifecycle.engine.records.undo import UndoRecord, save_ways_back
 from lifecycle.engine.run.guard import Edits, Inspection, describe_edits, inspect
-from lifecycle.engine.run.journal import UndoRecord, save_ways_back, start_steps, take_snapshots
+from lifecycle.engine.run.journal import start_steps, take_snapshots
 from lifecycle.engine.run.unplanned import Comparison, Surroundings
 from lifecycle.engine.scan.checks import run_check
 from lifecycle.engine.scan.scan import Result, Status, assess
-from lifecycle.engine.scan.verify import without_triggers
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.sdk import answers
-from lifecycle.sdk.document import Address, Document, Fields, Observation, Resource, Work, describe
+from lifecycle.sdk.consent import Consent
+from lifecycle.sdk.diff import remaining
+from lifecycle.sdk.document import Address, Document, Fields, Observation, Resource, Work, describe, without_triggers
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.state.rows import StepRow, StepStatus
@@ -81,11 +83,11 @@ class Change:
     """Whatever goes wrong on a target goes to `failures`. If that returns, the others go on without it."""
 
     def __init__(
-        self, context: Context, run: int, stored_plan: StoredPlan, wave: int, stage: str, failures: Failures
+        self, workspace: Workspace, run: int, stored_plan: StoredPlan, wave: int, stage: str, failures: Failures
     ) -> None:
-        self._context, self._run, self._stored_plan = context, run, stored_plan
+        self._workspace, self._run, self._stored_plan = workspace, run, stored_plan
         self._wave, self._stage, self._failures = wave, stage, failures
-        self._owner = context.owner(stage)
+        self._owner = workspace.owner(stage)
         self._steps: dict[str, _Step] = {}
 
     @property
@@ -100,7 +102,7 @@ class Change:
         """The part that disturbs nothing, done while the targets still work. Returns those that have had it."""
         work = {each.target: changes for each in self._observe_again(targets) if (changes := each.changes)}
         on_start(work)
-        self._act("prepare", work, self._owner.prepare)
+        self._act("prepare", work, self._with_consent(self._owner.prepare))
         return set(work)
 
     def begin(self, targets: Sequence[str], just_installed: frozenset[str]) -> None:
@@ -108,18 +110,18 @@ class Change:
         take_snapshots(self._owner, results)
         self._fail({each.target: each.snapshot.error for each in results})
         results = [each for each in results if not each.snapshot.error]
-        surprises = self._stored_plan.fingerprint.surprises(self._context.store.vault, results)
+        surprises = self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results)
         if refusals := surprises or objections(results, self._stored_plan.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
-        started = start_steps(self._context, self._run, self._wave, self._stage, results)
+        started = start_steps(self._workspace, self._run, self._wave, self._stage, results)
         for result, (step, way_back) in zip(results, started, strict=True):
             found = {address: each.fields for address, each in way_back.restorable.items()}
             self._steps[result.target] = _Step(step, way_back, result, found)
 
     def take_up(self, rows: Sequence[StepRow]) -> None:
         """Steps that an earlier process began. Their snapshots are not taken again."""
-        ways_back = {row.target: UndoRecord.load(self._context.store.vault, row.way_back) for row in rows}
-        results = {each.target: each for each in assess(self._context, self._stage, list(ways_back))}
+        ways_back = {row.target: UndoRecord.load(self._workspace.store.vault, row.way_back) for row in rows}
+        results = {each.target: each for each in assess(self._workspace, self._stage, list(ways_back))}
         errors = {target: each.reason for target, each in results.items() if each.status is Status.UNKNOWN}
         free = {
             target: [] if each.reimages else [at for at in each.restorable if at not in results[target].held]
@@ -144,7 +146,7 @@ class Change:
         begun = self._work()
         declared = {target: self._steps[target].result.wanted for target in begun}
         steps = {target: self._steps[target].id for target in begun}
-        surroundings = Surroundings(self._context, self._stage, begun, steps, declared)
+        surroundings = Surroundings(self._workspace, self._stage, begun, steps, declared)
         self._fail(surroundings.unlisted)
         try:
             self._apply_and_prove(prepared, run_twice)
@@ -154,9 +156,9 @@ class Change:
         self._fail(self._record_effects(begun, surroundings, proved=self._work()))
         proved.update(name for work in self._work().values() for each in work.items() for name in _names_of(*each))
         scope = CheckScope((), unsettled)
-        for check in self._context.catalog[self._stage].behaviour.checks:
-            if check.gate and check.applies_to(self._context.site):
-                results = run_check(self._context, self._stage, check, replace(scope, targets=list(self._work())))
+        for check in self._workspace.catalog[self._stage].behaviour.checks:
+            if check.gate and check.applies_to(self._workspace.site):
+                results = run_check(self._workspace, self._stage, check, replace(scope, targets=list(self._work())))
                 self._fail({each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed})
 
     def confirm(self, targets: Collection[str]) -> list[Result]:
@@ -165,7 +167,7 @@ class Change:
             "confirm", {name: each for name, each in self._work().items() if name in targets}, self._owner.confirm
         )
         steps = [self._steps.pop(name) for name in self._failures.spared(list(self._steps)) if name in targets]
-        self._context.store.set_steps(
+        self._workspace.store.set_steps(
             {step.id: (StepStatus.APPLIED, "") for step in steps},
             {
                 (self._stage, step.result.target): replace(
@@ -180,11 +182,13 @@ class Change:
         return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
 
     def _apply_and_prove(self, prepared: Collection[str], run_twice: bool) -> None:
-        with self._context.events.activity(self._stage, self._work(), "apply") as failed:
+        with self._workspace.events.activity(self._stage, self._work(), "apply") as failed:
             unprepared = {target: each for target, each in self._work().items() if target not in prepared}
-            self._call(self._owner.prepare, unprepared, failed)
+            self._call(self._with_consent(self._owner.prepare), unprepared, failed)
             work = {target: self._steps[target].checked_work for target in self._work()}
-            outcomes = self._call(self._owner.apply_twice if run_twice else self._owner.apply, work, failed)
+            outcomes = self._call(
+                self._with_consent(self._owner.apply_twice if run_twice else self._owner.apply), work, failed
+            )
         self._prove(outcomes if run_twice else {})
 
     def _record_effects(
@@ -215,12 +219,12 @@ class Change:
                 errors[target] = (
                     step.wrong_side_effects(seen) or found.problem("changed outside the plan") or step.not_back(found)
                 )
-        save_ways_back(self._context.store, ways_back)
+        save_ways_back(self._workspace.store, ways_back)
         surroundings.settle()
         return errors
 
     def _observe_again(self, targets: Sequence[str]) -> list[Result]:
-        results = assess(self._context, self._stage, targets)
+        results = assess(self._workspace, self._stage, targets)
         self._fail({each.target: each.reason for each in results if each.status is Status.UNKNOWN})
         results = [
             each
@@ -228,15 +232,18 @@ class Change:
             if each.status is not Status.UNKNOWN and (each.wanted or each.status is not Status.HELD)
         ]
         # No tolerance covers this: the node has not failed, somebody is at work on it.
-        if surprises := self._stored_plan.fingerprint.surprises(self._context.store.vault, results):
+        if surprises := self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results):
             raise ChangeFailedError("\n".join(surprises))
         # It may have been silent when the plan was made.
-        if own := rebooted_by(self._context, results):
+        if own := rebooted_by(self._workspace, results):
             raise ChangeFailedError(f"{fold(own)} is not rebooted: {IS_THIS_MACHINE}; plan again")
         return results
 
+    def _with_consent(self, action: Callable[[Work, Consent], Outcomes]) -> Callable[[Work], Outcomes]:
+        return lambda work: action(work, self._stored_plan.consent)
+
     def _act(self, activity: str, work: Work, action: Callable[[Work], Outcomes]) -> None:
-        with self._context.events.activity(self._stage, work, activity) as failed:
+        with self._workspace.events.activity(self._stage, work, activity) as failed:
             self._call(action, work, failed)
 
     def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> Outcomes:
@@ -249,7 +256,7 @@ class Change:
     def _prove(self, first_runs: Outcomes) -> None:
         """Each of `first_runs` needs a second one."""
         results, work = self.changed, self._work()
-        with self._context.events.activity(self._stage, work, "prove") as failed:
+        with self._workspace.events.activity(self._stage, work, "prove") as failed:
             written = {each.target: {at: one for at, one in each.wanted.items() if one.writable} for each in results}
             observations = answers.observe(self._owner, written)
             errors = {}
@@ -269,7 +276,9 @@ class Change:
                 if changed is None
             }
             second_runs = {target: Outcome(changed) for target, changed in made.items() if changed is not None}
-            for target, outcome in (second_runs | answers.outcomes(self._owner.apply, again)).items():
+            for target, outcome in (
+                second_runs | answers.outcomes(self._with_consent(self._owner.apply), again)
+            ).items():
                 repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
                 errors[target] = outcome.error or repeated or None
             failed.update(target for target, error in errors.items() if error)

@@ -3,15 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.engine.failures import list_differences
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.listings import KeptListings
-from lifecycle.engine.run.journal import UndoRecord
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.records.undo import UndoRecord
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers
-from lifecycle.sdk.diff import Difference, compare
+from lifecycle.sdk.diff import Difference, compare, list_differences
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Work, describe
 
 _Observations = dict[str, dict[str, Observation]]
@@ -40,22 +38,22 @@ class Surroundings:
     """All that the site manages on some nodes besides `work`, and all that the stage's owner lists."""
 
     def __init__(
-        self, context: Context, stage: str, work: Work, steps: Mapping[str, int], declared: Work | None = None
+        self, workspace: Workspace, stage: str, work: Work, steps: Mapping[str, int], declared: Work | None = None
     ) -> None:
         """Reads how they are now, but takes a listing that a target's step has kept from before an interruption.
 
         `declared` stands in for what was last applied in `stage`.
         """
-        self._context, self._stage = context, stage
+        self._workspace, self._stage = workspace, stage
         # A new image replaces everything.
         self._work = {name: each for name, each in work.items() if not any(it.reimages for it in each.values())}
         self._managed = {
             other: self._besides_work(declared if other == stage and declared else self._last_applied(other))
-            for other, each in context.catalog.items()
-            if each.behaviour.shares_nodes and context.catalog[stage].manifest.owner == each.manifest.owner
+            for other, each in workspace.catalog.items()
+            if each.behaviour.shares_nodes and workspace.catalog[stage].manifest.owner == each.manifest.owner
         }
         self._listed, self._seen = self._read(self._work)
-        self._kept, self._compared = KeptListings(context.store, stage, steps), set[str]()
+        self._kept, self._compared = KeptListings(workspace.store, stage, steps), set[str]()
         to_keep = {target: each for target, each in self._listed.items() if each.is_kept}
         earlier = self._kept.load(to_keep)
         self._kept.save({target: each for target, each in to_keep.items() if target not in earlier and not each.error})
@@ -107,7 +105,7 @@ class Surroundings:
         excused = planned | by_others.keys() | is_back
         if target in self.interrupted:
             # Somebody may have been at work meanwhile, and a forced rollback may have overwritten more than the step.
-            excused.update(Holds(self._context).addresses(target), *way_back.overwritten)
+            excused.update(self._workspace.holds().addresses(target), *way_back.overwritten)
         excused |= {address for address, alias in listed.aliases.items() if alias in excused}
         unplanned = {address: before[address] for address in sorted(before.keys() - excused)}
         return Comparison(
@@ -118,16 +116,16 @@ class Surroundings:
         )
 
     def _read(self, targets: Collection[str]) -> tuple[dict[str, Listing], _Observations]:
-        listed = answers.list_all(self._context.owner(self._stage), {name: self._work[name] for name in targets})
+        listed = answers.list_all(self._workspace.owner(self._stage), {name: self._work[name] for name in targets})
         seen = {
-            stage: answers.observe(self._context.owner(stage), work)
+            stage: answers.observe(self._workspace.owner(stage), work)
             for stage, documents in self._managed.items()
             if (work := {target: documents[target] for target in targets if target in documents})
         }
         return listed, seen
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
-        store, baselines = self._context.store, load_baselines(self._context.store, stage, self._work)
+        store, baselines = self._workspace.store, load_baselines(self._workspace.store, stage, self._work)
         entries = {target: baselines[target].entries for target in self._work if target in baselines}
         names = {entry.applied for each in entries.values() for entry in each.values() if entry.applied}
         resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
@@ -138,7 +136,7 @@ class Surroundings:
 
     def _besides_work(self, documents: Work) -> dict[str, Document]:
         """Without what is held either: somebody is at work on that."""
-        holds, rest = Holds(self._context), {}
+        holds, rest = self._workspace.holds(), {}
         for target, work in self._work.items():
             held = holds.addresses(target)
             rest[target] = {at: it for at, it in documents.get(target, {}).items() if at not in work and at not in held}
@@ -147,7 +145,7 @@ class Surroundings:
     def _tell_of_others(self, target: str, changed_by: Mapping[Address, str]) -> None:
         for who in dict.fromkeys(changed_by.values()):
             names = [describe(address) for address, its in changed_by.items() if its == who]
-            self._context.events.note(self._stage, target, f"meanwhile, {who} changed {brief(names, 10)}")
+            self._workspace.events.note(self._stage, target, f"meanwhile, {who} changed {brief(names, 10)}")
 
 
 def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:

@@ -1,10 +1,14 @@
 """Runs the stages' checks."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.records.undo import UndoRecord
+from lifecycle.engine.workspace import Workspace
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.stage import Check, CheckScope, Finding, Verdict
+from lifecycle.state.rows import RunStatus
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,27 @@ class CheckResult:
         return self.verdict not in (Verdict.PASSED, Verdict.BUSY)
 
 
-def checks_of(context: Context, stages: Collection[str], *, also_affected: bool) -> list[tuple[str, Check]]:
+def checks_of(workspace: Workspace, stages: Collection[str], *, also_affected: bool) -> list[tuple[str, Check]]:
     """The routine checks of `stages`, and optionally those of other stages that they affect."""
     return [
         (stage, check)
-        for stage in context.desired
-        for check in context.catalog[stage].behaviour.checks
-        if check.is_routine and check.applies_to(context.site)
+        for stage in workspace.desired
+        for check in workspace.catalog[stage].behaviour.checks
+        if check.is_routine and check.applies_to(workspace.site)
         if stage in stages or (also_affected and any(other in stages for other in check.affected_by))
     ]
 
 
-def run_check(context: Context, stage: str, check: Check, scope: CheckScope, label: str = "check") -> list[CheckResult]:
+def run_check(
+    workspace: Workspace, stage: str, check: Check, scope: CheckScope, label: str = "check"
+) -> list[CheckResult]:
     if not scope.targets:
         return []
     skipped: set[str] = set()
-    with context.events.activity(stage, scope.targets, f"{label} {check.name}", skipped=skipped) as failed:
-        findings = check.run(context, scope)
+    with workspace.events.activity(stage, scope.targets, f"{label} {check.name}", skipped=skipped) as failed:
+        findings = check.run(
+            workspace.env, replace(scope, snapshots=partial(_snapshots, workspace, stage, scope.targets))
+        )
         if check.gate or check.on_request:
             silent = set(scope.targets) - {finding.target for finding in findings}
             findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(silent)]
@@ -55,3 +63,10 @@ def run_check(context: Context, stage: str, check: Check, scope: CheckScope, lab
         CheckResult(stage, check.name, each.target, each.verdict, each.detail, each.is_partial, each.may_have_broken)
         for each in findings
     ]
+
+
+def _snapshots(workspace: Workspace, stage: str, targets: Collection[str]) -> dict[str, Document]:
+    store = workspace.store
+    runs = [run.id for run in store.runs()[:1] if run.status is RunStatus.RUNNING]
+    steps = [row for run in runs for row in store.steps(run, targets) if row.stage == stage and row.changes]
+    return {row.target: UndoRecord.load(store.vault, row.way_back).snapshot for row in steps}

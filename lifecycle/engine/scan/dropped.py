@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from lifecycle.engine.records.baselines import Baseline
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
+from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.fields import Model
 
 
 def dropped_resources(
-    context: Context, stage: str, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
+    workspace: Workspace, stage: str, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
 ) -> Document:
     """The resources that were dropped from the source, as they were before they were managed.
 
@@ -23,12 +23,12 @@ def dropped_resources(
     }
     if not dropped:
         return {}
-    documents = (by_target.get(target, {}) for by_target in context.desired.values())
+    documents = (by_target.get(target, {}) for by_target in workspace.desired.values())
     taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
     # The file that a stage keeps all its resources in is claimed through any one of them.
-    if isinstance(config := context.site.configs.get(stage), Model):
+    if isinstance(config := workspace.site.configs.get(stage), Model):
         taken_over.difference_update(config.reserved_claims())
-    owner, vault = context.owner(stage), context.store.vault
+    owner, vault = workspace.owner(stage), workspace.store.vault
     return {
         address: owner.when_dropped(
             address,

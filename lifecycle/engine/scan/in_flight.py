@@ -2,7 +2,7 @@
 
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.runs import history
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.state.rows import StepStatus
 
 _Steps = set[tuple[int, str, StepStatus]]
@@ -11,24 +11,24 @@ _Steps = set[tuple[int, str, StepStatus]]
 class Watch:
     """To be made before the scan reads anything."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        runs = history(context)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        runs = history(workspace)
         self._statuses = {run.id: (run.status, run.ended) for run in runs}
         unfinished = [run.id for run in runs if run.status.unfinished]
         self._steps = {run: self._steps_of(run) for run in unfinished}
         self._busy = {
-            target: run.id for run in runs if run.status.active for target in RunProgress(context, run.id).half_done()
+            target: run.id for run in runs if run.status.active for target in RunProgress(workspace, run.id).half_done()
         }
 
     def targets_worked_on(self) -> dict[str, int]:
         """With the number of the run. What a dead run left half made is not among them: that is a finding."""
         busy = dict(self._busy)
-        for run in history(self._context):
+        for run in history(self._workspace):
             if run.status.active or self._statuses.get(run.id) != (run.status, run.ended):
                 moved = self._steps_of(run.id) - self._steps.get(run.id, set())
                 busy |= {target: run.id for _, target, _ in moved}
         return busy
 
     def _steps_of(self, run: int) -> _Steps:
-        return {(step.id, step.target, step.status) for step in self._context.store.steps(run) if step.changes}
+        return {(step.id, step.target, step.status) for step in self._workspace.store.steps(run) if step.changes}

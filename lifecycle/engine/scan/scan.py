@@ -7,15 +7,16 @@ from functools import partial
 
 from lifecycle.compile.catalog import all_needs
 from lifecycle.engine.locks import follow_renames
-from lifecycle.engine.records.baselines import Baseline, load_baselines
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.records.holds import describe_hold
 from lifecycle.engine.scan.dropped import dropped_resources
-from lifecycle.engine.scan.holds import Holds, describe_hold
 from lifecycle.engine.scan.in_flight import Watch
 from lifecycle.engine.scan.selection import Selection, targets_of
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.names import brief
 from lifecycle.sdk import answers
+from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.diff import Cause, Difference, compare
 from lifecycle.sdk.document import Address, Disruption, Document, Fault, Observation, Snapshot, describe
 from lifecycle.state.rows import Hold
@@ -160,18 +161,19 @@ class Result:
         return self.is_unread or any(difference.cause is Cause.DRIFT for difference in self.differences)
 
 
-def scan(context: Context, selection: Selection) -> list[Result]:
+def scan(workspace: Workspace, selection: Selection) -> list[Result]:
     """Observe everything that can be observed. Changes no target."""
     results: list[Result] = []
-    watch = Watch(context)
-    with context.transport.scanning():
-        follow_renames(context)
+    watch = Watch(workspace)
+    with workspace.connections.ssh.scanning():
+        follow_renames(workspace)
         looks = {
-            stage: partial(assess, context, stage, targets_of(context, stage, selection)) for stage in selection.stages
+            stage: partial(assess, workspace, stage, targets_of(workspace, stage, selection))
+            for stage in selection.stages
         }
         assessed = run_in_parallel(looks)
     for stage in selection.stages:
-        earlier = earlier_results(context, stage, results)
+        earlier = earlier_results(workspace, stage, results)
         for result in assessed[stage]:
             never_applied = result.baseline is None and result.observation.error
             if never_applied and (
@@ -189,9 +191,9 @@ def scan(context: Context, selection: Selection) -> list[Result]:
     return results
 
 
-def earlier_results(context: Context, stage: str, results: Iterable[Result]) -> dict[str, list[Result]]:
+def earlier_results(workspace: Workspace, stage: str, results: Iterable[Result]) -> dict[str, list[Result]]:
     """By target, its results in the stages that `stage` needs."""
-    needs = all_needs(context.catalog, stage)
+    needs = all_needs(workspace.catalog, stage)
     by_target: dict[str, list[Result]] = {}
     for result in results:
         if result.stage in needs:
@@ -199,21 +201,25 @@ def earlier_results(context: Context, stage: str, results: Iterable[Result]) -> 
     return by_target
 
 
-def assess(context: Context, stage: str, targets: Collection[str], activity: str = "observe") -> list[Result]:
+def assess(workspace: Workspace, stage: str, targets: Collection[str], activity: str = "observe") -> list[Result]:
     if not targets:
         return []
-    baselines, holds = load_baselines(context.store, stage, targets), Holds(context)
+    baselines, holds = load_baselines(workspace.store, stage, targets), workspace.holds()
     # A target that is held as a whole may be dead, and is not waited for.
-    unsure = context.families.settle(stage, [target for target in targets if not holds.on_whole(target)])
-    declared = _due(context, stage, targets)
-    parts = context.catalog[stage].behaviour.handed_over(context.site)
+    unsure = workspace.families.settle(
+        stage, [target for target in targets if not holds.on_whole(target)], is_repair=workspace.options.is_repair
+    )
+    declared = _due(workspace, stage, targets)
+    parts = workspace.catalog[stage].behaviour.handed_over(workspace.site)
     released = {
-        name: dropped_resources(context, stage, name, declared[name], baselines.get(name), parts) for name in targets
+        name: dropped_resources(workspace, stage, name, declared[name], baselines.get(name), parts) for name in targets
     }
     work = {target: declared[target] | released[target] if released[target] else declared[target] for target in targets}
     asked = {target: each for target, each in work.items() if each and not holds.on_whole(target)}
-    with context.events.activity(stage, asked, activity) as failed:
-        observations = answers.observe(context.owner(stage), {t: each for t, each in asked.items() if t not in unsure})
+    with workspace.events.activity(stage, asked, activity) as failed:
+        observations = answers.observe(
+            workspace.owner(stage), {t: each for t, each in asked.items() if t not in unsure}
+        )
         observations |= {target: Observation(error=why) for target, why in unsure.items()}
         failed.update(target for target, observation in observations.items() if answers.why_unknown(observation))
 
@@ -231,7 +237,7 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
         result = Result(
             stage, target, Status.IN_SYNC, wanted, baseline=baseline, observation=observation, handed_over=parts
         )
-        result.differences = compare(wanted, observation, baseline, managed=stage not in context.site.observe_only)
+        result.differences = compare(wanted, observation, baseline, managed=stage not in workspace.site.observe_only)
         result.released = frozenset(released[target].keys() & wanted.keys())
         held = holds.on(target, wanted)
         if baseline is None and (image := next((held[at] for at in held if wanted[at].reimages), None)):
@@ -242,30 +248,20 @@ def assess(context: Context, stage: str, targets: Collection[str], activity: str
             result.status, result.reason = Status.UNKNOWN, reason
         elif result.differences:
             result.status, result.reason = Status.DIFFERS, None
-            if target in context.not_to_reboot and stage not in context.site.observe_only:
+            if target in workspace.options.not_to_reboot and stage not in workspace.site.observe_only:
                 spare(result)
         results.append(result)
     return results
 
 
-def _due(context: Context, stage: str, targets: Collection[str]) -> dict[str, Document]:
+def _due(workspace: Workspace, stage: str, targets: Collection[str]) -> dict[str, Document]:
     """What is declared, without what cannot be asked of a target before it is installed."""
-    declared = {target: context.desired[stage].get(target, {}) for target in targets}
+    declared = {target: workspace.desired[stage].get(target, {}) for target in targets}
     distinct = {id(document): document for document in declared.values()}.values()
     if any(resource.needs_system for document in distinct for resource in document.values()):
-        for target in not_installed(context, targets):
+        for target in workspace.env.not_installed(targets):
             declared[target] = {address: each for address, each in declared[target].items() if not each.needs_system}
     return declared
-
-
-def not_installed(context: Context, targets: Collection[str]) -> set[str]:
-    """Those that a stage is to give a system, and has not yet."""
-    found: set[str] = set()
-    for stage in context.desired.keys() - context.site.observe_only:
-        documents = context.desired[stage]
-        if its := {name for name in targets if any(each.reimages for each in documents.get(name, {}).values())}:
-            found |= its - context.applied_to(stage)
-    return found
 
 
 def _set_aside(result: Result, holds: Mapping[Address, Hold]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.scan.truncated_files import refuse_if_cut_short
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import expand_list, fold
 from lifecycle.site.diagnostics import ProblemError, suggest
@@ -19,18 +19,18 @@ class Selection:
 
 
 def select(
-    context: Context, stages: Collection[str] = (), limit: str | None = None, *, with_unknown: bool = False
+    workspace: Workspace, stages: Collection[str] = (), limit: str | None = None, *, with_unknown: bool = False
 ) -> Selection:
     for name in stages:
-        if name not in context.catalog:
-            raise LifecycleError(f"there is no stage {name!r}. {suggest(name, context.catalog)}")
-    targets = select_targets(context, "all" if limit is None else limit, "--limit", with_unknown=with_unknown)
-    return Selection(tuple(name for name in context.catalog if name in stages or not stages), targets)
+        if name not in workspace.catalog:
+            raise LifecycleError(f"there is no stage {name!r}. {suggest(name, workspace.catalog)}")
+    targets = select_targets(workspace, "all" if limit is None else limit, "--limit", with_unknown=with_unknown)
+    return Selection(tuple(name for name in workspace.catalog if name in stages or not stages), targets)
 
 
-def select_targets(context: Context, selector: str, option: str, *, with_unknown: bool = False) -> frozenset[str]:
+def select_targets(workspace: Workspace, selector: str, option: str, *, with_unknown: bool = False) -> frozenset[str]:
     """A node that may or may not match `os:` is an error. `with_unknown`, it is chosen and unknown in every stage."""
-    site, families = context.site, context.families
+    site, families = workspace.site, workspace.families
     try:
         unsure = families.look_up(site.depending_on_os(selector)) if names_os(selector) else {}
         chosen = frozenset(site.select_devices(selector, lambda node: None if node in unsure else families.of(node)))
@@ -44,37 +44,37 @@ def select_targets(context: Context, selector: str, option: str, *, with_unknown
     return chosen
 
 
-def named_nodes(context: Context, lists: Collection[str], option: str) -> frozenset[str]:
+def named_nodes(workspace: Workspace, lists: Collection[str], option: str) -> frozenset[str]:
     """Names and ranges only: what a group stands for can change without the command changing."""
     try:
         names = frozenset(name for each in lists for name in expand_list(each))
     except ValueError as error:
         raise LifecycleError(f"{option}: {error}") from None
-    if others := names - context.site.nodes.keys():
+    if others := names - workspace.site.nodes.keys():
         raise LifecycleError(f"{option}: there is no node {fold(others)}. Name each node, not a group or `all`.")
     return names
 
 
-def select_in_use(context: Context, stages: Collection[str] = (), limit: str | None = None) -> Selection:
+def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str | None = None) -> Selection:
     """Refuses a selection with nothing in it, which would otherwise look like a clean scan."""
-    selection = select(context, stages, limit, with_unknown=True)
+    selection = select(workspace, stages, limit, with_unknown=True)
     for name in stages:
-        if name not in context.desired:
+        if name not in workspace.desired:
             raise LifecycleError(
-                f"the stage {name} is not in use: there is no inventory/{context.catalog[name].manifest.source}"
+                f"the stage {name} is not in use: there is no inventory/{workspace.catalog[name].manifest.source}"
             )
-    in_use = Selection(tuple(name for name in selection.stages if name in context.desired), selection.targets)
+    in_use = Selection(tuple(name for name in selection.stages if name in workspace.desired), selection.targets)
     if not in_use.stages:
         raise LifecycleError("no stage is in use; `lifecycle stages` lists the file that each one reads")
-    refuse_if_cut_short(context, in_use.stages)
-    if limit is not None and not any(targets_of(context, name, in_use) for name in in_use.stages):
+    refuse_if_cut_short(workspace, in_use.stages)
+    if limit is not None and not any(targets_of(workspace, name, in_use) for name in in_use.stages):
         raise LifecycleError(f"--limit: {limit!r} matches no target of {', '.join(in_use.stages)}")
     return in_use
 
 
-def targets_of(context: Context, stage: str, selection: Selection) -> list[str]:
+def targets_of(workspace: Workspace, stage: str, selection: Selection) -> list[str]:
     """Those that the stage's file names, and those that still have something from it."""
-    applied_to = {target for target, baseline in load_baselines(context.store, stage).items() if baseline.entries}
-    known = {target for target, document in context.desired[stage].items() if document} | applied_to
-    known |= context.families.needed_by(stage)
-    return [name for name in context.site.devices if name in known and name in selection.targets]
+    applied_to = {target for target, baseline in load_baselines(workspace.store, stage).items() if baseline.entries}
+    known = {target for target, document in workspace.desired[stage].items() if document} | applied_to
+    known |= workspace.families.needed_by(stage)
+    return [name for name in workspace.site.devices if name in known and name in selection.targets]

@@ -7,7 +7,7 @@ from pydantic import RootModel
 
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.settings import stored_file
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
 from lifecycle.sdk.document import describe
 from lifecycle.site.diagnostics import Diagnostic, SiteError
@@ -15,28 +15,30 @@ from lifecycle.site.rollout import ROLLOUT
 from lifecycle.site.yaml_source import KeyPath
 
 
-def refuse_if_cut_short(context: Context, stages: Collection[str]) -> None:
+def refuse_if_cut_short(workspace: Workspace, stages: Collection[str]) -> None:
     """Such a file is fine while it takes nothing away, as a placeholder does."""
-    managed = (stage for stage in stages if stage not in context.site.observe_only)
-    if errors := list(filter(None, [*(_error_in(context, stage) for stage in managed), _error_in_rollout(context)])):
+    managed = (stage for stage in stages if stage not in workspace.site.observe_only)
+    if errors := list(
+        filter(None, [*(_error_in(workspace, stage) for stage in managed), _error_in_rollout(workspace)])
+    ):
         raise SiteError(errors)
 
 
-def _error_in_rollout(context: Context) -> Diagnostic | None:
-    if not (source := context.site.sources.get(ROLLOUT)) or source.data is not None:
+def _error_in_rollout(workspace: Workspace) -> Diagnostic | None:
+    if not (source := workspace.site.sources.get(ROLLOUT)) or source.data is not None:
         return None
-    latest = next(iter(context.store.runs()), None)
-    if not latest or not (then := stored_file(context, latest, ROLLOUT)):
+    latest = next(iter(workspace.store.runs()), None)
+    if not latest or not (then := stored_file(workspace, latest, ROLLOUT)):
         return None
     cause = f"the file is empty, so an apply would go without the {brief(list(then))} that run {latest.id} had"
     return Diagnostic(source.place(), cause, "Restore the file. If that is meant, make it say just `{}`.")
 
 
-def _error_in(context: Context, stage: str) -> Diagnostic | None:
-    source, by_selector = context.site.sources[stage], isinstance(context.site.configs[stage], RootModel)
+def _error_in(workspace: Workspace, stage: str) -> Diagnostic | None:
+    source, by_selector = workspace.site.sources[stage], isinstance(workspace.site.configs[stage], RootModel)
     leaves = list(_leaves(source.data, ()))
     last, value = leaves[-1]
-    declares = any(any(each[stage].values()) for each in context.compiled.values())
+    declares = any(any(each[stage].values()) for each in workspace.compiled.by_family.values())
     advice = f"Restore the file. If that is meant, make it say just `{'all: {}' if by_selector else '{}'}`."
     if not last and value is None:
         cause = "the file is empty"
@@ -49,7 +51,7 @@ def _error_in(context: Context, stage: str) -> Diagnostic | None:
         cause = "the file declares nothing"
     else:
         return None
-    if not (undone := _undone(context, stage)):
+    if not (undone := _undone(workspace, stage)):
         return None
     names = brief(sorted({name for each in undone.values() for name in each}))
     return Diagnostic(source.place(*last), f"{cause}, so an apply would undo {names} on {fold(undone)}", advice)
@@ -63,14 +65,14 @@ def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def _undone(context: Context, stage: str) -> dict[str, list[str]]:
+def _undone(workspace: Workspace, stage: str) -> dict[str, list[str]]:
     """Returns, by target, what was applied and is no longer declared for any OS family."""
     undone = {}
-    for target, baseline in load_baselines(context.store, stage).items():
-        documents = [each[stage].get(target, {}) for each in context.compiled.values()]
+    for target, baseline in load_baselines(workspace.store, stage).items():
+        documents = [each[stage].get(target, {}) for each in workspace.compiled.by_family.values()]
         names = [
             describe(address) for address in baseline.entries if not any(address in document for document in documents)
         ]
-        if names and target in context.site.devices:
+        if names and target in workspace.site.devices:
             undone[target] = names
     return undone

@@ -1,21 +1,30 @@
-"""The worker's end of single commands and requests: those of gates, checks, schedulers and other zones' owners."""
+"""Single commands and requests: those of gates, checks, schedulers and other zones' owners."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lifecycle.access.far import Commands
 from lifecycle.errors import TargetError
-from lifecycle.site.model import KubernetesAccess
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
-
-_CUT_SHORT = "its worker was restarted meanwhile, and it is not known whether the request was carried out"
+from lifecycle.sdk.environment import Environment
 
 
-def run_commands(context: "Context", commands: Commands) -> dict[str, list[Any]]:
+class Forwarding:
+    """Lets the connections send single commands and requests through a device's worker."""
+
+    def __init__(self, env: Environment, zone_of: Mapping[str, str]) -> None:
+        self._env, self.zone_of = env, zone_of
+
+    def run(self, commands: Commands) -> Mapping[str, Any]:
+        results: Mapping[str, Any] = self._env.call_in_zones(run_commands, commands, lost=TargetError)
+        return results
+
+    def post(self, switch: str, path: str, request: Any, timeout: float) -> Any:
+        return self._env.call_in_zone_of(post, switch, path, request, timeout, is_repeatable=False)
+
+
+def run_commands(env: Environment, commands: Commands) -> dict[str, list[Any]]:
     """After a worker's death they are run again. Those that change something then do it or fail, and are read back."""
-    transport = context.transport
+    transport = env.connections.ssh
     listed = {f"{target} {at}": (target, each) for target, its in commands.items() for at, each in enumerate(its)}
 
     async def carry_out(name: str) -> Any:
@@ -26,22 +35,8 @@ def run_commands(context: "Context", commands: Commands) -> dict[str, list[Any]]
     return {target: [results[f"{target} {at}"] for at in range(len(its))] for target, its in commands.items()}
 
 
-def not_again(_context: "Context", targets: Sequence[str], *_: Any) -> dict[str, Any]:
-    return dict.fromkeys(targets, TargetError(_CUT_SHORT))
-
-
-def post(context: "Context", switches: Sequence[str], path: str, request: Any, timeout: float) -> dict[str, Any]:
+def post(env: Environment, switches: Sequence[str], path: str, request: Any, timeout: float) -> dict[str, Any]:
     try:
-        return {switches[0]: context.switch_apis.post(switches[0], path, request, timeout)}
+        return {switches[0]: env.connections.switch_apis.post(switches[0], path, request, timeout)}
     except TargetError as error:
         return {switches[0]: error}
-
-
-def ask_kubernetes(
-    context: "Context", _: Sequence[str], access: KubernetesAccess, method: str, path: str, options: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        response = context.kubernetes(access).send(method, path, **options)
-    except TargetError as error:
-        return {access.controller: error}
-    return {access.controller: (response.status_code, response.headers.get("Content-Type", ""), response.content)}

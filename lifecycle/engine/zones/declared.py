@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError
 from lifecycle.sdk.document import Address, Document, Resource, Work, describe
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
 
 
 @dataclass(frozen=True)
@@ -24,13 +22,13 @@ Stubs = Mapping[str, Mapping[Address, Resource | Stub]]
 class Declared:
     """Of one stage."""
 
-    def __init__(self, context: "Context", stage: str) -> None:
-        self._context, self._stage = context, stage
+    def __init__(self, env: ZoneEnvironment, stage: str) -> None:
+        self._env, self._stage = env, stage
         self._digests: dict[int, str] = {}
 
     def hollow(self, work: Work) -> Stubs:
         """A rollback may not have compiled the site, and then has only what the journal has."""
-        return self._convert(work, self._stub) if "compiled" in vars(self._context) else work
+        return self._convert(work, self._stub) if self._env.compiled.is_compiled else work
 
     def fill(self, stubs: Stubs) -> dict[str, Document]:
         documents = {id(each): each for each in stubs.values()}.values()
@@ -39,7 +37,7 @@ class Declared:
 
     def _convert(self, work: Stubs, one: Callable[..., Any], *, is_needed: bool = True) -> dict[str, Any]:
         """Documents that thousands of nodes share are converted once, and stay shared."""
-        compiled = self._context.compiled.values() if is_needed else ()
+        compiled = self._env.compiled.by_family.values() if is_needed else ()
         by_family, converted, results = [each.get(self._stage, {}) for each in compiled], {}, {}
         for target, document in work.items():
             declared = [each[target] for each in by_family if target in each]
@@ -68,5 +66,5 @@ class Declared:
 
     def _digest(self, declared: Resource) -> str:
         if id(declared) not in self._digests:
-            self._digests[id(declared)] = self._context.store.vault.name_of([declared.fields, declared.payload])
+            self._digests[id(declared)] = self._env.digest([declared.fields, declared.payload])
         return self._digests[id(declared)]

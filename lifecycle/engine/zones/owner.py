@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lifecycle.engine.zones.declared import Declared
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import (
     Address,
     Document,
@@ -19,9 +21,6 @@ from lifecycle.sdk.document import (
     Work,
 )
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
 
 Memory = dict[int, Any]
 """Of one target, by position in the owner's `memories`."""
@@ -37,9 +36,9 @@ class _Answer:
 
 
 class ZonedOwner(Owner):
-    def __init__(self, context: "Context", stage: str) -> None:
-        self._context, self._stage, self._near = context, stage, context.owner_here(stage)
-        self._declared = Declared(context, stage)
+    def __init__(self, env: ZoneEnvironment, zone_of: Mapping[str, str], stage: str) -> None:
+        self._env, self._zone_of, self._stage, self._near = env, zone_of, stage, env.owner(stage)
+        self._declared = Declared(env, stage)
         self._seen: dict[str | None, str] = {}
         """A target in each zone that this command has had to do with."""
 
@@ -74,20 +73,20 @@ class ZonedOwner(Owner):
 
     def check_tools(self) -> None:
         """A zone that gives no answer has had its targets left out already."""
-        found = self._context.zones.each(_check_tools, list(self._seen.values()), self._stage, lost=lambda _: None)
+        found = self._env.call_in_zones(_check_tools, list(self._seen.values()), self._stage, lost=lambda _: None)
         for target, why in found.items():
             if why:
-                zone = self._context.zones.zone_of.get(target)
+                zone = self._zone_of.get(target)
                 raise LifecycleError(f"on the worker of the zone {zone}: {why}" if zone else why)
 
-    def prepare(self, work: Work) -> Outcomes:
-        return self._unless_idle("prepare", work)
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._unless_idle("prepare", work, consent)
 
-    def apply(self, work: Work) -> Outcomes:
-        return self._in_turns("apply", work)
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._in_turns("apply", work, consent)
 
-    def apply_twice(self, work: Work) -> Outcomes:
-        return self._in_turns("apply_twice", work)
+    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._in_turns("apply_twice", work, consent)
 
     def dry_run(self, work: Work) -> Outcomes:
         return self._call("dry_run", work, _failed)
@@ -111,34 +110,41 @@ class ZonedOwner(Owner):
             return {}
         return self._call("restore_effects", snapshots, lambda why: RestoreEffects(error=why))
 
-    def restore(self, snapshots: Work) -> Outcomes:
-        return self._in_turns("restore", snapshots)
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._in_turns("restore", snapshots, consent)
 
     def recover(self, interrupted: Work) -> Outcomes:
         return self._call("recover", interrupted, _failed)
 
-    def _in_turns(self, method: str, work: Work) -> Outcomes:
+    def _in_turns(self, method: str, work: Work, consent: Consent) -> Outcomes:
         outcomes: Outcomes = {}
         for part in self._near.in_turns(work):
-            outcomes |= self._call(method, part, _failed)
+            outcomes |= self._call(method, part, _failed, consent)
         return outcomes
 
     def _is_idle(self, method: str) -> bool:
         return getattr(type(self._near), method) is getattr(Owner, method)
 
-    def _unless_idle(self, method: str, work: Work) -> Outcomes:
-        return dict.fromkeys(work, Outcome()) if self._is_idle(method) else self._call(method, work, _failed)
+    def _unless_idle(self, method: str, work: Work, *arguments: Any) -> Outcomes:
+        return (
+            dict.fromkeys(work, Outcome()) if self._is_idle(method) else self._call(method, work, _failed, *arguments)
+        )
 
-    def _call(self, method: str, work: Work, lost: Callable[[str], Any]) -> dict[str, Any]:
-        zones = self._context.zones
-        self._seen |= {zones.zone_of.get(target): target for target in work}
-        far = {target: each for target, each in work.items() if target in zones.zone_of}
+    def _call(self, method: str, work: Work, lost: Callable[[str], Any], *arguments: Any) -> dict[str, Any]:
+        self._seen |= {self._zone_of.get(target): target for target in work}
+        far = {target: each for target, each in work.items() if target in self._zone_of}
         near = {target: each for target, each in work.items() if target not in far}
 
         def ask_workers() -> dict[str, Any]:
             asked = {name: (each, _memory(self._near, name)) for name, each in self._declared.hollow(far).items()}
-            answers = zones.each(
-                _carry_out, asked, self._stage, method, lost=lambda why: _Answer(lost(why)), when_repeated=_take_up
+            answers = self._env.call_in_zones(
+                _carry_out,
+                asked,
+                self._stage,
+                method,
+                *arguments,
+                lost=lambda why: _Answer(lost(why)),
+                when_repeated=_take_up,
             )
             for target, answer in answers.items():
                 if answer.memory is not None:
@@ -146,8 +152,8 @@ class ZonedOwner(Owner):
             return {target: each.result for target, each in answers.items() if each.result is not None}
 
         if not (near and far):
-            return ask_workers() if far else dict(getattr(self._near, method)(work))
-        both = run_in_parallel({"near": lambda: getattr(self._near, method)(near), "far": ask_workers})
+            return ask_workers() if far else dict(getattr(self._near, method)(work, *arguments))
+        both = run_in_parallel({"near": lambda: getattr(self._near, method)(near, *arguments), "far": ask_workers})
         return {**both["near"], **both["far"]}
 
 
@@ -168,10 +174,10 @@ def _recall(owner: Owner, target: str, memory: Memory) -> None:
 
 
 def _carry_out(
-    context: "Context", asked: Asked, stage: str, method: str, *, is_repeat: bool = False
+    env: ZoneEnvironment, asked: Asked, stage: str, method: str, *arguments: Any, is_repeat: bool = False
 ) -> dict[str, _Answer]:
-    owner = context.owner_here(stage)
-    work = Declared(context, stage).fill({target: stubs for target, (stubs, _) in asked.items()})
+    owner = env.owner(stage)
+    work = Declared(env, stage).fill({target: stubs for target, (stubs, _) in asked.items()})
     for target, (_, memory) in asked.items():
         _recall(owner, target, memory)
     results: dict[str, Any] = {}
@@ -179,17 +185,17 @@ def _carry_out(
         # As `resume` does: what the dead worker began has to end first.
         results = {target: each for target, each in owner.before_repeating(work).items() if each.error}
     if ready := {target: each for target, each in work.items() if target not in results}:
-        results |= getattr(owner, method)(ready)
+        results |= getattr(owner, method)(ready, *arguments)
     return {target: _Answer(results.get(target), _memory(owner, target)) for target in asked}
 
 
-def _take_up(context: "Context", asked: Asked, stage: str, method: str) -> dict[str, _Answer]:
-    return _carry_out(context, asked, stage, method, is_repeat=True)
+def _take_up(env: ZoneEnvironment, asked: Asked, stage: str, method: str, *arguments: Any) -> dict[str, _Answer]:
+    return _carry_out(env, asked, stage, method, *arguments, is_repeat=True)
 
 
-def _check_tools(context: "Context", targets: Collection[str], stage: str) -> dict[str, str | None]:
+def _check_tools(env: ZoneEnvironment, targets: Collection[str], stage: str) -> dict[str, str | None]:
     try:
-        context.owner_here(stage).check_tools()
+        env.owner(stage).check_tools()
     except LifecycleError as error:
         return dict.fromkeys(targets, str(error))
     return {}

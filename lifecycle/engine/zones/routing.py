@@ -4,40 +4,50 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import fields
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from lifecycle.access.far import ZONE_VARIABLE, Commands
-from lifecycle.engine.zones import commands as forwarded
+from lifecycle.access.far import ZONE_VARIABLE
+from lifecycle.compile.site import CompiledSite
+from lifecycle.engine.state import SiteState
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.lease import Lease
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.sdk.environment import ResultT, ZoneFunction
 from lifecycle.site.diagnostics import suggest
-from lifecycle.site.model import KubernetesAccess
 
 if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Context
     from lifecycle.engine.zones.dispatch import Dispatcher
     from lifecycle.state.task_queue import TaskQueue
 
-ResultT = TypeVar("ResultT")
-Function = Callable[..., Mapping[str, ResultT]]
-"""A module's own function. It takes a context, some targets or a mapping by target, and further arguments."""
+_CUT_SHORT = "its worker was restarted meanwhile, and it is not known whether the request was carried out"
+
+
+@dataclass(frozen=True)
+class WorkerRole:
+    """For a workspace in a worker: the zone that it serves, and the command for which it does."""
+
+    zone: str
+    caller: str
 
 
 class Zones:
-    def __init__(self, context: "Context") -> None:
-        self._context = context
-        self.caller = secrets.token_hex(8)
-        self.served: str | None = None
-        """In a worker, its zone."""
+    def __init__(
+        self, compiled: CompiledSite, state: SiteState, worker: WorkerRole | None, *, is_serving: bool
+    ) -> None:
+        self._site, self._state, self._is_serving = compiled.site, state, is_serving
+        self._caller = worker.caller if worker else secrets.token_hex(8)
+        self._served = worker.zone if worker else None
+        self._file_digests: dict[int | None, dict[str, str]] = {}
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
 
     @cached_property
     def zone_of(self) -> dict[str, str]:
         """Only of the devices that this process does not reach itself."""
-        site, stated = self._context.site, self.served or os.environ.get(ZONE_VARIABLE, "")
+        site, stated = self._site, self._served or os.environ.get(ZONE_VARIABLE, "")
         near = {each.strip() for each in stated.split(",") if each.strip()}
         if site.zone_of and (unknown := near - site.workers.zones.keys()):
             advice = suggest(min(unknown), site.workers.zones)
@@ -46,46 +56,44 @@ class Zones:
 
     def each(
         self,
-        function: Function[ResultT],
+        env: ZoneEnvironment,
+        function: ZoneFunction[ResultT],
         asked: Collection[str],
         *arguments: Any,
         lost: Callable[[str], ResultT],
-        when_repeated: Function[ResultT] | None = None,
+        when_repeated: ZoneFunction[ResultT] | None = None,
     ) -> dict[str, ResultT]:
         """Calls `function` in each target's zone. `lost` makes a target's result from why its zone gave none."""
         parts = self._split(asked)
         if parts.keys() <= {None}:
-            return dict(function(self._context, asked, *arguments))
+            return dict(function(env, asked, *arguments))
         near = parts.pop(None, None)
         calls: dict[str, Callable[[], Mapping[str, ResultT]]] = {
-            "far": partial(self._far, function, parts, arguments, lost, when_repeated)
+            "far": partial(self._far, env, function, parts, arguments, lost, when_repeated)
         }
         if near is None:
             return dict(calls["far"]())
-        calls["near"] = partial(function, self._context, near, *arguments)
+        calls["near"] = partial(function, env, near, *arguments)
         return {name: each for results in run_in_parallel(calls).values() for name, each in results.items()}
 
-    def one(self, function: Function[Any], target: str, *arguments: Any, is_repeatable: bool = True) -> Any:
+    def one(
+        self,
+        env: ZoneEnvironment,
+        function: ZoneFunction[Any],
+        target: str,
+        *arguments: Any,
+        is_repeatable: bool = True,
+    ) -> Any:
         """Raises a result that is a TargetError."""
-        repeat = None if is_repeatable else forwarded.not_again
-        result = self.each(function, [target], *arguments, lost=TargetError, when_repeated=repeat)[target]
+        repeat = None if is_repeatable else _not_again
+        result = self.each(env, function, [target], *arguments, lost=TargetError, when_repeated=repeat)[target]
         if isinstance(result, TargetError):
             raise result
         return result
 
-    def run(self, commands: Commands) -> Mapping[str, Any]:
-        return self.each(forwarded.run_commands, commands, lost=TargetError)
-
-    def post(self, switch: str, path: str, request: Any, timeout: float) -> Any:
-        return self.one(forwarded.post, switch, path, request, timeout, is_repeatable=False)
-
-    def ask_kubernetes(self, access: KubernetesAccess, method: str, path: str, options: dict[str, Any]) -> Any:
-        arguments = access, method, path, options
-        return self.one(forwarded.ask_kubernetes, access.controller, *arguments, is_repeatable=method != "POST")
-
     def boot_ids(self) -> set[str]:
         """Of the machines on which workers run."""
-        settings = self._context.site.workers
+        settings = self._site.workers
         return self._parcels().boot_ids(settings.deadline) if settings.zones else set()
 
     def _split(self, asked: Collection[str]) -> dict[Any, Any]:
@@ -98,22 +106,31 @@ class Zones:
 
     def _far(
         self,
+        env: ZoneEnvironment,
         function: Any,
         parts: Mapping[str, Collection[str]],
         arguments: tuple[Any, ...],
         lost: Callable[[str], ResultT],
         when_repeated: Any,
     ) -> dict[str, ResultT]:
-        from lifecycle.engine.zones.shard import Shard, Standing, pack, unpack
+        from lifecycle.engine.zones.shard import Shard, pack, unpack
 
-        context, dispatcher = self._context, self._connected()
-        fence, is_scanning = context.postgres.fence, context.transport.is_scanning
-        standing = Standing(**{each.name: getattr(context, each.name) for each in fields(Standing)})
-        common = self.caller, self.served, fence.epoch if fence else None, self.files, standing, is_scanning
-        questions = {
-            zone: pack(Shard(*common, function, part, arguments, when_repeated), context.references.redact)
-            for zone, part in parts.items()
-        }
+        dispatcher, fence = self._connected(env.connections.lease), self._state.postgres.fence
+        shard = partial(
+            Shard,
+            caller=self._caller,
+            sender=self._served,
+            epoch=fence.epoch if fence else None,
+            files=self.file_digests(env),
+            options=env.options,
+            needs_only_state=env.needs_only_state,
+            is_serving=self._is_serving,
+            is_scanning=env.connections.ssh.is_scanning,
+            function=function,
+            arguments=arguments,
+            when_repeated=when_repeated,
+        )
+        questions = {zone: pack(shard(asked=part), env.references.redact) for zone, part in parts.items()}
         results: dict[str, ResultT] = {}
         for zone, answer in dispatcher.ask(questions).items():
             if isinstance(answer, str):
@@ -122,26 +139,33 @@ class Zones:
             reply = unpack(answer)
             results |= reply.results
             for note in reply.notes:
-                context.events.emit(note)
+                env.events.emit(note)
         return results
 
-    @cached_property
-    def files(self) -> dict[str, str]:
+    def file_digests(self, env: ZoneEnvironment) -> dict[str, str]:
+        """Returns the digests of the site's files, which must be the same for a command and its workers."""
         from lifecycle.engine.zones.shard import digests_of_files
 
-        return digests_of_files(self._context)
+        run = env.options.settings_of_run
+        if run not in self._file_digests:
+            self._file_digests[run] = digests_of_files(env.compiled, self._state.store.steps(run) if run else ())
+        return self._file_digests[run]
 
     def _parcels(self) -> "TaskQueue":
         from lifecycle.state.task_queue import TaskQueue
 
-        return TaskQueue(self._context.postgres, self._context.store.vault.cipher)
+        return TaskQueue(self._state.postgres, self._state.store.vault.cipher)
 
-    def _connected(self) -> "Dispatcher":
+    def _connected(self, lease: Lease) -> "Dispatcher":
         from lifecycle.engine.zones.dispatch import Dispatcher
         from lifecycle.engine.zones.shard import release
 
-        lease, deadline = self._context.lease, self._context.site.workers.deadline
+        deadline = self._site.workers.deadline
         with self._lock:
             if self._dispatcher is None:
-                self._dispatcher = Dispatcher(self._parcels(), lease, deadline, release(), self.served)
+                self._dispatcher = Dispatcher(self._parcels(), lease, deadline, release(), self._served)
             return self._dispatcher
+
+
+def _not_again(_env: ZoneEnvironment, targets: Collection[str], *_: Any) -> dict[str, Any]:
+    return dict.fromkeys(targets, TargetError(_CUT_SHORT))

@@ -13,29 +13,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lifecycle.engine.workspace import Context
+from lifecycle.compile.site import CompiledSite
+from lifecycle.engine.options import RunOptions
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Observation, Snapshot
 from lifecycle.sdk.events import Event
 from lifecycle.sdk.owner import Outcome
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.state.rows import Hold
-
-
-@dataclass(frozen=True)
-class Standing:
-    """What the command has settled in its context, and owners go by."""
-
-    holds_of_the_plan: Sequence[Hold]
-    may_wipe: frozenset[str]
-    run_may_force_delete: bool
-    may_force_delete: bool
-    not_to_reboot: frozenset[str]
-    aims_at_last_applied: bool
-    connections_kept: int | None
-    needs_only_state: bool
-    settings_of_run: int | None
+from lifecycle.state.rows import StepRow
 
 
 @dataclass(frozen=True)
@@ -47,10 +33,12 @@ class Shard:
     epoch: int | None
     """Of the writer's lock, if the command has it."""
     files: dict[str, str]
-    standing: Standing
+    options: RunOptions
+    needs_only_state: bool
+    is_serving: bool
     is_scanning: bool
     function: Callable[..., dict[str, Any]]
-    """Takes a context, what is asked, and the arguments."""
+    """Takes an environment, what is asked, and the arguments."""
     asked: Any
     arguments: tuple[Any, ...]
     when_repeated: Callable[..., dict[str, Any]] | None
@@ -95,19 +83,18 @@ def release() -> str:
     return f"{version('lifecycle')}+{digest.hexdigest()[:10]}"
 
 
-def digests_of_files(context: Context) -> dict[str, str]:
+def digests_of_files(compiled: CompiledSite, steps: Sequence[StepRow]) -> dict[str, str]:
     """Of what they say, without comments or layout. Files that become resources count through those."""
-    site = context.site
+    site = compiled.site
     sources, stages = list(site.sources.values()), set(site.configs)
-    if context.needs_only_state:
-        steps = context.store.steps(context.settings_of_run) if context.settings_of_run else ()
+    if compiled.needs_only_state:
         sources, stages = [site.sources["site"]], stages & {step.stage for step in steps}
     said = {source.place().file: source.data for source in sources}
     if site.ansible.inventory:
         said[site.ansible.inventory] = {name: each.model_dump() for name, each in site.devices.items()}
     contents = {name: json.dumps(data, default=str).encode() for name, data in said.items()}
     for name in sorted(stages):
-        if programs := context.catalog[name].behaviour.programs:
+        if programs := compiled.catalog[name].behaviour.programs:
             with contextlib.suppress(ProblemError):  # A rollback goes on if they are broken.
-                contents = {**programs(site, context.references), **contents}
+                contents = {**programs(site, compiled.references), **contents}
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from lifecycle.drift.report import DriftReport
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.report.drift.data import drift_json
@@ -39,8 +39,8 @@ def format_of(path: Path, stated: str | None) -> str:
     )
 
 
-def rendered(name: str, context: Context, standing: DriftReport) -> str:
-    redact = context.references.redact
+def rendered(name: str, workspace: Workspace, standing: DriftReport) -> str:
+    redact = workspace.references.redact
     match name:
         case "json":
             return json.dumps({"schema": 1} | drift_json(standing, redact))
@@ -56,7 +56,7 @@ def rendered(name: str, context: Context, standing: DriftReport) -> str:
             from lifecycle.report.drift.overview import overview
             from lifecycle.report.page.render import render_page
 
-            return render_page(overview(context, standing))
+            return render_page(overview(workspace, standing))
     text = [part for line in standing_lines(standing) for part in printable(redact(line.text)).split("\n")]
     return "\n".join(markdown(standing, text) if name == "markdown" else text)
 

@@ -5,12 +5,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport
-from lifecycle.engine.failures import list_differences
 from lifecycle.engine.scan.scan import Result
 from lifecycle.names import brief
 from lifecycle.report.data import Redact
 from lifecycle.report.drift.data import stamp, state_of
 from lifecycle.report.lines import grouped, printable
+from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.document import describe
 from lifecycle.site.drift import OUTLIERS
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
 from lifecycle.drift.report import DriftReport
-from lifecycle.engine.workspace import Context
+from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
 from lifecycle.report.data import Json, stages_json
 from lifecycle.report.drift.data import STATES, groups_json, history_rows, outliers_json, stamp, state_of
@@ -18,27 +18,31 @@ from lifecycle.review.reviewing import review
 from lifecycle.site.diagnostics import SiteError
 
 _MOST_ROWS, _MOST_EPISODES = 500, 20_000
-_REVIEWS: WeakKeyDictionary[Context, tuple[list[Json], list[tuple[str, str]]]] = WeakKeyDictionary()
+_REVIEWS: WeakKeyDictionary[Workspace, tuple[list[Json], list[tuple[str, str]]]] = WeakKeyDictionary()
 _WORST_FIRST = (*STATES[:-1], "unscanned", STATES[-1])
 
 
-def overview(context: Context, standing: DriftReport, next_scans: Mapping[str, datetime | None] | None = None) -> Json:
+def overview(
+    workspace: Workspace, standing: DriftReport, next_scans: Mapping[str, datetime | None] | None = None
+) -> Json:
     """With `next_scans`, it is that of a server."""
-    site, redact = context.site, context.references.redact
-    states = _states(context, standing)
-    with context.store.drift_log() as log:
+    site, redact = workspace.site, workspace.references.redact
+    states = _states(workspace, standing)
+    with workspace.store.drift_log() as log:
         ended = log.latest_ended(_MOST_EPISODES)
     unread = grouped((each for each in standing.results if each.reason), lambda e: (e.stage, e.status, e.reason))
-    judgements, why_not = _review(context)
-    cables = (context.catalog[stage].behaviour.links for stage in context.desired)
+    judgements, why_not = _review(workspace)
+    cables = (workspace.catalog[stage].behaviour.links for stage in workspace.desired)
     return {
         "schema": 1,
         "site": site.name,
         "generated": stamp(datetime.now(UTC)),
         "live": next_scans is not None,
-        "notices": [{"level": level, "text": redact(text)} for level, text in (*_notices(context, standing), *why_not)],
+        "notices": [
+            {"level": level, "text": redact(text)} for level, text in (*_notices(workspace, standing), *why_not)
+        ],
         "stages": [
-            row | _scan_json(context, standing, row["stage"], states, next_scans) for row in stages_json(context)
+            row | _scan_json(workspace, standing, row["stage"], states, next_scans) for row in stages_json(workspace)
         ],
         "devices": [
             {
@@ -61,25 +65,25 @@ def overview(context: Context, standing: DriftReport, next_scans: Mapping[str, d
         "history": history_rows([*standing.open_episodes.values(), *ended], standing.flapping)[:_MOST_ROWS],
         "outliers": outliers_json(standing.comparison) if standing.comparison else [],
         "holds": holds_json(standing.holds),
-        "rollout": rollout_json(context),
+        "rollout": rollout_json(workspace),
         "review": judgements,
     }
 
 
-def _review(context: Context) -> tuple[list[Json], list[tuple[str, str]]]:
+def _review(workspace: Workspace) -> tuple[list[Json], list[tuple[str, str]]]:
     """And a notice in its place. It rests on the files alone, so a server works it out once."""
-    if context not in _REVIEWS:
+    if workspace not in _REVIEWS:
         try:
-            _REVIEWS[context] = judgements_json(review(context.site, context.desired)), []
+            _REVIEWS[workspace] = judgements_json(review(workspace.site, workspace.desired)), []
         except SiteError as error:
-            _REVIEWS[context] = [], [("warning", f"The design is not reviewed: {error}")]
-    return _REVIEWS[context]
+            _REVIEWS[workspace] = [], [("warning", f"The design is not reviewed: {error}")]
+    return _REVIEWS[workspace]
 
 
-def _states(context: Context, standing: DriftReport) -> dict[str, dict[str, str]]:
+def _states(workspace: Workspace, standing: DriftReport) -> dict[str, dict[str, str]]:
     """By device and stage. What a scan left out is not in sync."""
-    states: dict[str, dict[str, str]] = {name: {} for name in context.site.devices}
-    for stage, documents in context.desired.items():
+    states: dict[str, dict[str, str]] = {name: {} for name in workspace.site.devices}
+    for stage, documents in workspace.desired.items():
         for target in (name for name, document in documents.items() if document):
             states[target][stage] = "unscanned"
     for result in standing.results:
@@ -88,7 +92,7 @@ def _states(context: Context, standing: DriftReport) -> dict[str, dict[str, str]
 
 
 def _scan_json(
-    context: Context,
+    workspace: Workspace,
     standing: DriftReport,
     stage: str,
     states: Mapping[str, Mapping[str, str]],
@@ -96,7 +100,7 @@ def _scan_json(
 ) -> Json:
     scanned, recorded = standing.latest.get(stage), standing.scans.get(stage)
     return {
-        "schedule": context.site.drift.schedule_of(stage).text if stage in (next_scans or ()) else None,
+        "schedule": workspace.site.drift.schedule_of(stage).text if stage in (next_scans or ()) else None,
         "next_scan": stamp((next_scans or {}).get(stage)),
         "scanned": stamp(scanned.started if scanned else None),
         "seconds": scanned and round(scanned.seconds, 2),
@@ -106,14 +110,14 @@ def _scan_json(
     }
 
 
-def _notices(context: Context, standing: DriftReport) -> Iterator[tuple[str, str]]:
-    if context.site.notice:
-        yield "info", context.site.notice
+def _notices(workspace: Workspace, standing: DriftReport) -> Iterator[tuple[str, str]]:
+    if workspace.site.notice:
+        yield "info", workspace.site.notice
     for rule in standing.expired_rules:
         yield "warning", f"The rule that ignored {rule.path} has expired ({rule.reason})."
     if standing.comparison and standing.comparison.unread:
         yield "warning", f"{fold(standing.comparison.unread)} could not be wholly compared with its peers."
-    for stage in standing.errors.keys() - context.catalog.keys():
+    for stage in standing.errors.keys() - workspace.catalog.keys():
         yield "error", f"{stage}: {standing.errors[stage]}"
     for channel, (number, error) in standing.undelivered.items():
         if error:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.kubernetes import canary as canaries
-from lifecycle.schedulers.kubernetes.api import NODE, POD, ApiError, KubernetesApi, Object
+from lifecycle.schedulers.kubernetes.api import NODE, POD, ApiError, Object
+from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.nodes import NodeList, has_joined, readiness
 from lifecycle.schedulers.kubernetes.pods import (
     BUDGET,
@@ -17,7 +18,9 @@ from lifecycle.schedulers.kubernetes.pods import (
 )
 from lifecycle.schedulers.kubernetes.retries import Retries, job_of
 from lifecycle.schedulers.kubernetes.services import Services
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
+from lifecycle.site.model import KubernetesAccess
 
 _MANAGER = "lifecycle-drain"
 _REASON = "lifecycle/drain-reason"
@@ -25,9 +28,14 @@ _REASON = "lifecycle/drain-reason"
 
 class Kubernetes(Scheduler):
     def __init__(
-        self, api: KubernetesApi, controller: str, nodes: Collection[str], expected: Collection[str] = ()
+        self,
+        env: Environment,
+        access: KubernetesAccess,
+        controller: str,
+        nodes: Collection[str],
+        expected: Collection[str] = (),
     ) -> None:
-        self._api = api
+        self.access, self._api = access, kubernetes_api(env, access)
         self.controller, self.nodes, self.expected = controller, frozenset(nodes), frozenset(expected)
 
     def states(self) -> dict[str, NodeState]:

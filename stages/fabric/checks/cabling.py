@@ -1,6 +1,6 @@
 """The check of the cabling."""
 
-from lifecycle.engine.workspace import Context
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks import lldp
 from lifecycle.stages.fabric.checks.cables import Comparison
@@ -11,8 +11,8 @@ from lifecycle.stages.fabric.checks.look import Look, readable
 from lifecycle.stages.fabric.checks.nics import Nic
 
 
-def cabling(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def cabling(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     judge = _by_discovery if look.topology.is_infiniband else _by_lldp
     return look.marking_partial(look.until_converged(lambda: judge(look)))
 

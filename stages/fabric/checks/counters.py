@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.directory import plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
@@ -16,13 +16,13 @@ from lifecycle.stages.fabric.platforms import platform_named, with_drivers
 _Counter = Callable[[PortState], int | None]
 
 
-def errors(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def errors(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     return _judge(look, look.targets, lambda state: state.errors, look.settings.max_errors, "errors")
 
 
-def pauses(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def pauses(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     switches = [name for name in look.targets if platform_named(look.site.switches[name].platform).has_pfc]
     return _judge(look, switches, lambda state: state.pauses, look.settings.max_pauses, "PFC pauses")
 
@@ -55,7 +55,7 @@ def _judge(look: Look, switches: Sequence[str], counter: _Counter, most: float, 
 def _a_window_later(look: Look, which: str, earlier: Mapping[str, Ports]) -> dict[str, Ports | TargetError]:
     def read(switches: list[str]) -> dict[str, Ports | TargetError]:
         time.sleep(max(0, max(earlier[name].read_at for name in switches) + look.settings.window - time.monotonic()))
-        return with_drivers(look.context, switches, look.read_ports)
+        return with_drivers(look.env, switches, look.read_ports)
 
     return look.once(f"{which} ports", earlier, read)
 

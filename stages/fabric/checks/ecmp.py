@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of, readable
@@ -13,8 +13,8 @@ from lifecycle.stages.fabric.intent import Link
 _Paths = Mapping[str, Collection[str]]
 
 
-def ecmp(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def ecmp(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     return look.until_converged(lambda: _Widths(look).findings())
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import NO_DRIVER, TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.infiniband import discover
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look
@@ -16,14 +16,14 @@ _Facts = tuple[dict[str, Any], str | None]
 _NOTHING = dict.fromkeys(("version", "ports_up", "ports", "neighbour_count", "neighbours", "bgp_established", "bgp"))
 
 
-def switch_facts(context: Context, switches: Sequence[str]) -> dict[str, _Facts]:
-    infiniband = [name for name in switches if context.site.switches[name].is_infiniband]
-    platforms = {name: context.site.switches[name].platform for name in switches if name not in infiniband}
-    found = with_drivers(context, [name for name, platform in platforms.items() if has_driver(platform)], _of_switch)
+def switch_facts(env: Environment, switches: Sequence[str]) -> dict[str, _Facts]:
+    infiniband = [name for name in switches if env.site.switches[name].is_infiniband]
+    platforms = {name: env.site.switches[name].platform for name in switches if name not in infiniband}
+    found = with_drivers(env, [name for name, platform in platforms.items() if has_driver(platform)], _of_switch)
     found |= {
         name: TargetError(f"{NO_DRIVER}, {platform}") for name, platform in platforms.items() if name not in found
     }
-    found |= _of_infiniband(context, infiniband) if infiniband else {}
+    found |= _of_infiniband(env, infiniband) if infiniband else {}
     return {
         name: (dict(_NOTHING), str(each)) if isinstance(each, TargetError) else each for name, each in found.items()
     }
@@ -47,9 +47,9 @@ def _of_switch(driver: Driver) -> _Facts:
     return facts, "; ".join(reasons) or None
 
 
-def _of_infiniband(context: Context, switches: list[str]) -> Mapping[str, _Facts | TargetError]:
-    scope = CheckScope([name for name in context.desired["fabric"] if name in switches], is_asked_for=True)
-    found = discover(Look(context, scope))
+def _of_infiniband(env: Environment, switches: list[str]) -> Mapping[str, _Facts | TargetError]:
+    scope = CheckScope([name for name in env.desired["fabric"] if name in switches], is_asked_for=True)
+    found = discover(Look(env, scope))
     ports: dict[str, dict[str, PortState]] = {name: {} for name in found.sighting.switches}
     heard: dict[str, list[tuple[str, str, str]]] = {name: [] for name in ports}
     for plug, is_up in found.sighting.is_up.items():

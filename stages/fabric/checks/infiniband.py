@@ -75,7 +75,9 @@ def _adapter_of(nics: list[Nic], port: str) -> str | None:
 
 
 def _run(look: Look, node: str, adapter: str | None) -> dict[str, IbNode]:
-    done = look.context.transport.run(node, ["ibnetdiscover", *(["-C", adapter] if adapter else [])], timeout=_TIMEOUT)
+    done = look.env.connections.ssh.run(
+        node, ["ibnetdiscover", *(["-C", adapter] if adapter else [])], timeout=_TIMEOUT
+    )
     if done.status == 127:
         raise TargetError("ibnetdiscover is not installed; it is in the package infiniband-diags")
     if done.status:

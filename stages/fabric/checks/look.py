@@ -6,10 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from lifecycle.engine.scan.holds import Holds
-from lifecycle.engine.scan.scan import not_installed
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import patiently
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric import waiting
@@ -42,10 +40,10 @@ def peer_of(link: Link) -> str:
 class Look:
     """The checks of one round share their readings, so a device is asked for each thing once."""
 
-    def __init__(self, context: Context, scope: CheckScope) -> None:
-        self.context, self.scope, self.site = context, scope, context.site
+    def __init__(self, env: Environment, scope: CheckScope) -> None:
+        self.env, self.scope, self.site = env, scope, env.site
         self.targets = list(scope.targets)
-        self.topology = build_topology(context.site)
+        self.topology = build_topology(env.site)
         self.fabric = self.topology.intent
         self.settings = self.fabric.checks
         self._readings: dict[str, dict[str, Any]] = scope.shared.setdefault(_READINGS, {})
@@ -68,14 +66,14 @@ class Look:
     @cached_property
     def sessions_before(self) -> Mapping[str, Collection[str]]:
         """For each switch with an unconfirmed change."""
-        owner = self.context.owner_here("fabric")
+        owner = self.env.owner("fabric")
         assert isinstance(owner, FabricOwner)
         return owner.sessions_before
 
     @cached_property
     def routers(self) -> set[str]:
         """The switches that have their config."""
-        applied = self.context.applied_to("fabric")
+        applied = self.env.applied_to("fabric")
         is_as_found = "fabric" in self.site.observe_only or (
             self.scope.is_asked_for and not applied and not self.sessions_before
         )
@@ -84,17 +82,17 @@ class Look:
     @cached_property
     def bootstrapped(self) -> set[str]:
         """The nodes that have their rails' addresses."""
-        observed = self.context.desired.get("bootstrap", ()) if "bootstrap" in self.site.observe_only else ()
-        return self.context.applied_to("bootstrap").union(observed) - self.scope.unsettled
+        observed = self.env.desired.get("bootstrap", ()) if "bootstrap" in self.site.observe_only else ()
+        return self.env.applied_to("bootstrap").union(observed) - self.scope.unsettled
 
     @cached_property
     def linked(self) -> set[str]:
         """The devices whose ports should be up."""
         switches = self.routers if "ports" in self.fabric.manage else set(self.site.switches)
-        ours = self.context.desired.get("bootstrap", {}).keys()
+        ours = self.env.desired.get("bootstrap", {}).keys()
         # Whether others have set a node up yet is not for a run to know.
         others = self.site.nodes.keys() - ours if self.scope.is_asked_for else set()
-        nodes = self.bootstrapped | others - not_installed(self.context, others)
+        nodes = self.bootstrapped | others - self.env.not_installed(others)
         return (switches | nodes) - self.scope.unsettled | set(self.targets)
 
     def marking_partial(self, findings: list[Finding]) -> list[Finding]:
@@ -107,8 +105,8 @@ class Look:
         return not links or any(link.b.device in self.linked for link in links)
 
     def not_held(self, devices: Iterable[str]) -> list[str]:
-        holds = Holds(self.context)
-        return [name for name in devices if not holds.on_whole(name)]
+        held = self.env.held_targets()
+        return [name for name in devices if name not in held]
 
     def trunks(self, switch: str) -> list[Link]:
         return [link for link in self.topology.links_of(switch) if link.rail is None]
@@ -146,7 +144,7 @@ class Look:
         return str(self.topology.routers[switch].loopback)
 
     def nics(self, nodes: Iterable[str]) -> dict[str, list[Nic] | TargetError]:
-        return self.once("nics", nodes, lambda new: read_nics(self.context, new))
+        return self.once("nics", nodes, lambda new: read_nics(self.env, new))
 
     def once(
         self, topic: str, keys: Iterable[str], read: Callable[[list[str]], Mapping[str, ReadingT]]
@@ -159,7 +157,7 @@ class Look:
     def _of_switches(
         self, topic: str, switches: Iterable[str], read: Callable[[Driver], ReadingT]
     ) -> dict[str, ReadingT | TargetError]:
-        return self.once(topic, switches, lambda new: with_drivers(self.context, new, read))
+        return self.once(topic, switches, lambda new: with_drivers(self.env, new, read))
 
     def _by_canonical_port(self, driver: Driver, readings: Mapping[str, ReadingT]) -> dict[str, ReadingT]:
         platform = platform_named(self.site.switches[driver.name].platform)

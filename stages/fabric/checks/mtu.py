@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.directory import Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
@@ -13,8 +13,8 @@ from lifecycle.stages.fabric.checks.nics import nic_named
 from lifecycle.stages.fabric.intent import Link
 
 
-def mtu(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def mtu(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     links = [link for link in look.links if link.a.device in look.linked and link.b.device in look.linked]
     switches = (end.device for link in links for end in (link.a, link.b) if end.device in look.site.switches)
     ports, nics = look.ports([*look.targets, *switches]), look.nics(look.nodes)

@@ -1,8 +1,8 @@
 """A run of nccl-tests across the fabric, for a gate."""
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.look import Look
 from lifecycle.stages.fabric.checks.model import NcclRun
@@ -13,23 +13,23 @@ _SECONDS_TO_END = 5
 _TIMED_OUT = (124, 137)
 
 
-def nccl(context: Context, scope: CheckScope) -> list[Finding]:
+def nccl(env: Environment, scope: CheckScope) -> list[Finding]:
     """One run judges all the targets."""
-    look = Look(context, scope)
+    look = Look(env, scope)
     assert look.settings.nccl
     spines = [name for name in look.targets if name in look.topology.spines]
     leaves = {*look.targets, *(link.b.device for spine in spines for link in look.trunks(spine))}
     below = {link.b.device for link in look.topology.links if link.rail is not None and link.a.device in leaves}
     variables = {"LIFECYCLE_TARGETS": " ".join(look.targets), "LIFECYCLE_NODESET": fold(below & look.linked)}
-    verdict, detail = _run(context, look.settings.nccl, variables)
+    verdict, detail = _run(env, look.settings.nccl, variables)
     return [Finding(name, verdict, f"the NCCL run {detail}") for name in look.targets]
 
 
-def _run(context: Context, run: NcclRun, variables: dict[str, str]) -> tuple[Verdict, str]:
+def _run(env: Environment, run: NcclRun, variables: dict[str, str]) -> tuple[Verdict, str]:
     argv = ["env", *(f"{name}={value}" for name, value in variables.items())]
     argv += ["timeout", "-k", str(_SECONDS_TO_END), f"{run.timeout:g}", "sh", "-c", run.command]
     try:
-        done = context.transport.run(run.node, argv, timeout=run.timeout + 2 * _SECONDS_TO_END)
+        done = env.connections.ssh.run(run.node, argv, timeout=run.timeout + 2 * _SECONDS_TO_END)
     except TargetError as error:
         return Verdict.UNKNOWN, f"has no result from {run.node}: {error}"
     if done.status in _TIMED_OUT:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Nic:
     guid: str | None = None
 
 
-def read_nics(context: Context, nodes: Collection[str]) -> dict[str, list[Nic] | TargetError]:
+def read_nics(env: Environment, nodes: Collection[str]) -> dict[str, list[Nic] | TargetError]:
     program = read_program(Path(__file__).with_name("nics_agent.py"))
-    answers = context.transport.ask_each(program, dict.fromkeys(nodes))
+    answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes))
     return {node: each if isinstance(each, TargetError) else _nics_in(each) for node, each in answers.items()}
 
 

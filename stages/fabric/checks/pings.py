@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, findings_of
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks.look import Look, readable
@@ -18,9 +18,9 @@ _HEADER_BYTES = 28
 _OF_EACH_SORT = 4
 
 
-def reach(context: Context, scope: CheckScope) -> list[Finding]:
+def reach(env: Environment, scope: CheckScope) -> list[Finding]:
     """A switch pings some of its neighbours, and a leaf also the next leaves that it shares a spine with."""
-    look = Look(context, scope)
+    look = Look(env, scope)
     places = {name: place for place, name in enumerate(look.site.switches)}
     peers = {name: {link.b.device for link in look.trunks(name)} for name in places}
     spines, routers = set(look.topology.spines), look.routers
@@ -47,7 +47,7 @@ def reach(context: Context, scope: CheckScope) -> list[Finding]:
         paths = look.paths(look.targets) if waiting else {}
         errors = {name: each for name, each in paths.items() if isinstance(each, TargetError)}
         routes, asked = readable(paths), [name for name in look.targets if name not in errors]
-        return findings_of(with_drivers(context, asked, lambda each: ping(each, routes.get(each.name, {}))) | errors)
+        return findings_of(with_drivers(env, asked, lambda each: ping(each, routes.get(each.name, {}))) | errors)
 
     return look.until_converged(findings)
 
@@ -56,9 +56,9 @@ def _some(names: Sequence[str], start: int) -> list[str]:
     return [names[(start + step) % len(names)] for step in range(min(_OF_EACH_SORT, len(names)))]
 
 
-def rails(context: Context, scope: CheckScope) -> list[Finding]:
+def rails(env: Environment, scope: CheckScope) -> list[Finding]:
     """Each node pings the next of its tenant on every rail, and once across rails, through a spine."""
-    look = Look(context, scope)
+    look = Look(env, scope)
     topology, mtu = look.topology, look.fabric.mtu
     rings: dict[str | None, list[str]] = {}
     for node in (node for unit in topology.units for node in unit if node in look.bootstrapped):
@@ -73,11 +73,11 @@ def rails(context: Context, scope: CheckScope) -> list[Finding]:
         lost = []
         for source, destination in paths[node]:
             argv = ["ping", "-n", "-c1", "-W1", "-Mdo", f"-s{mtu - _HEADER_BYTES}", f"-I{source.ip}"]
-            if (await context.transport.execute(node, [*argv, str(destination.ip)], b"", 30)).status:
+            if (await env.connections.ssh.execute(node, [*argv, str(destination.ip)], b"", 30)).status:
                 lost.append(f"{mtu} bytes from {source.port} do not reach {destination.device} {destination.port}")
         return finding(node, lost, f"{mtu}-byte pings pass on every rail")
 
-    return look.until_converged(lambda: findings_of(context.transport.each(paths, ping)))
+    return look.until_converged(lambda: findings_of(env.connections.ssh.each(paths, ping)))
 
 
 def _ping_paths(topology: Topology, node: str, peer: str) -> Iterator[tuple[End, End]]:

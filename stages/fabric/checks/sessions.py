@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of, fold
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, findings_of
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of
 
 
-def bgp(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def bgp(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     judge = _as_planned if "routing" in look.fabric.manage else _as_before
 
     def findings() -> list[Finding]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.directory import Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
@@ -26,8 +26,8 @@ class _Rate(NamedTuple):
         return f"{self.gbps:g}G" + (f" ({self.lanes})" if self.lanes else "")
 
 
-def speed(context: Context, scope: CheckScope) -> list[Finding]:
-    look = Look(context, scope)
+def speed(env: Environment, scope: CheckScope) -> list[Finding]:
+    look = Look(env, scope)
     rates, readings = _of_infiniband(look) if look.topology.is_infiniband else _of_ethernet(look)
     counts = {
         name: Counter(rates[plug] for link in look.topology.links_of(name) if (plug := plug_of(link.a)) in rates)

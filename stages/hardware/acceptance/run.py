@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Finding, Verdict
 from lifecycle.stages.hardware.acceptance.dcgm import judge_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance, Nccl
@@ -41,21 +41,21 @@ class _Trial:
     gave_out: bool = False
 
 
-def run_tests(context: Context, tests: Mapping[str, Acceptance], peers: Mapping[str, str]) -> list[Finding]:
+def run_tests(env: Environment, tests: Mapping[str, Acceptance], peers: Mapping[str, str]) -> list[Finding]:
     """`peers` has the profile of every node of the site."""
     trials = {node: _Trial() for node in tests}
-    profiles = context.site.configs[NAME].profiles
+    profiles = env.site.configs[NAME].profiles
 
     async def test(node: str) -> None:
-        await _try(context, node, tests[node], trials[node])
+        await _try(env, node, tests[node], trials[node])
         if trials[node].was_loaded:
-            trials[node].results += await _judge_log(context, node, profiles[peers[node]].in_band or InBand())
+            trials[node].results += await _judge_log(env, node, profiles[peers[node]].in_band or InBand())
 
-    for node, error in context.transport.each(tests, test).items():
+    for node, error in env.connections.ssh.each(tests, test).items():
         if isinstance(error, TargetError):
             trials[node].results.append((Verdict.UNKNOWN, str(error)))
             trials[node].gave_out = trials[node].has_begun
-    _compare(context, tests, trials, peers)
+    _compare(env, tests, trials, peers)
     return [
         Finding(
             node,
@@ -67,29 +67,29 @@ def run_tests(context: Context, tests: Mapping[str, Acceptance], peers: Mapping[
     ]
 
 
-async def _try(context: Context, node: str, tests: Acceptance, trial: _Trial) -> None:
+async def _try(env: Environment, node: str, tests: Acceptance, trial: _Trial) -> None:
     # To tell a node that was never reached from one that was lost under load.
-    await context.transport.execute(node, ["true"], b"", DEFAULT_TIMEOUT)
+    await env.connections.ssh.execute(node, ["true"], b"", DEFAULT_TIMEOUT)
     trial.has_begun = True
     if dcgm := tests.dcgm:
         argv = ["dcgmi", "diag", "-r", str(dcgm.level), "-j"]
-        if ran := await _run(context, node, trial, argv, dcgm.seconds):
+        if ran := await _run(env, node, trial, argv, dcgm.seconds):
             verdict, detail = judge_diag(ran)
             trial.results.append((verdict, f"DCGM level {dcgm.level} {detail}"))
     if tests.nccl and not trial.is_over:
-        ran = await _run(context, node, trial, tests.nccl.command, tests.nccl.timeout)
+        ran = await _run(env, node, trial, tests.nccl.command, tests.nccl.timeout)
         if isinstance(found := ran and read_bandwidth(ran), Bandwidth):
             trial.bandwidth = found
         elif found:
             trial.results.append((found[0], f"the NCCL test {found[1]}"))
 
 
-async def _run(context: Context, node: str, trial: _Trial, argv: Sequence[str], timeout: float) -> Output | None:
+async def _run(env: Environment, node: str, trial: _Trial, argv: Sequence[str], timeout: float) -> Output | None:
     """The output of a test that ran to its end. For any other, the trial gets the reason."""
     program = read_program(TOOLS_AGENT, Path(__file__).with_name("agent.py"))
     settle = _SETTLE if trial.results else 0
     request = {"argv": list(argv), "timeout": timeout, "patience": DEFAULT_TIMEOUT, "settle": settle}
-    answer = await context.transport.answer_of(node, program, request, timeout + 2 * DEFAULT_TIMEOUT + 60)
+    answer = await env.connections.ssh.answer_of(node, program, request, timeout + 2 * DEFAULT_TIMEOUT + 60)
     if "mig" in answer:
         trial.results.append((Verdict.UNKNOWN, f"{argv[0]} was not run: it does not support GPUs in MIG mode"))
         trial.is_over = True
@@ -111,10 +111,10 @@ async def _run(context: Context, node: str, trial: _Trial, argv: Sequence[str], 
     return None
 
 
-async def _judge_log(context: Context, node: str, rules: InBand) -> list[Result]:
+async def _judge_log(env: Environment, node: str, rules: InBand) -> list[Result]:
     """Returns what speaks against the node in its log. A test can pass while its load breaks a link or a GPU."""
     program = read_program(*LOG_AGENTS, Path(__file__).with_name("logs_agent.py"))
-    logged = parse_logs(*await context.transport.answer_of(node, program, rules.timeout, 2 * rules.timeout + 30))
+    logged = parse_logs(*await env.connections.ssh.answer_of(node, program, rules.timeout, 2 * rules.timeout + 30))
     if fatal := fatal_among(logged.events, rules.severities):
         return [(Verdict.FAILED, f"the kernel logged {', '.join(fatal[:8])}")]
     # A ring that has wrapped still has the time of the tests.
@@ -130,7 +130,7 @@ def _obstacle(smi: Output, test: str) -> Result:
 
 
 def _compare(
-    context: Context, tests: Mapping[str, Acceptance], trials: Mapping[str, _Trial], peers: Mapping[str, str]
+    env: Environment, tests: Mapping[str, Acceptance], trials: Mapping[str, _Trial], peers: Mapping[str, str]
 ) -> None:
     measured = {
         node: (nccl, trial.bandwidth)
@@ -146,7 +146,7 @@ def _compare(
         if found.gb_per_second >= (nccl.min_bus_bandwidth or 0)
     }
     groups: dict[tuple[str | None, str], dict[str, float]] = {}
-    for node, note in (context.store.notes(TOPIC) | notes).items():
+    for node, note in (env.notes(TOPIC) | notes).items():
         if node in peers:
             groups.setdefault((peers[node], note["command"]), {})[node] = note["gb_per_second"]
     passing = {}
@@ -156,7 +156,7 @@ def _compare(
         trials[node].results.append(result)
         if result[0] is Verdict.PASSED:
             passing[node] = notes[node]
-    context.store.set_notes(TOPIC, passing)
+    env.set_notes(TOPIC, passing)
 
 
 def _judge(nccl: Nccl, found: Bandwidth, of_peers: list[float]) -> Result:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS
 from lifecycle.stages.hardware.inside.logs import Logged, parse_logs
 from lifecycle.stages.hardware.inside.nvlink import NvLink, parse_links
@@ -42,15 +42,15 @@ class Inside:
     bus: PciBus
 
 
-def read_nodes(context: Context, timeouts: Mapping[str, float]) -> dict[str, Inside | TargetError]:
+def read_nodes(env: Environment, timeouts: Mapping[str, float]) -> dict[str, Inside | TargetError]:
     """A node's timeout is for each tool."""
     program = read_program(*LOG_AGENTS, AGENT)
 
     async def read(node: str) -> Inside:
         timeout = timeouts[node]
-        return digest(await context.transport.answer_of(node, program, timeout, 2 * timeout + 30), timeout)
+        return digest(await env.connections.ssh.answer_of(node, program, timeout, 2 * timeout + 30), timeout)
 
-    return context.transport.each(timeouts, read) if timeouts else {}
+    return env.connections.ssh.each(timeouts, read) if timeouts else {}
 
 
 def digest(answer: Mapping[str, Any], timeout: float) -> Inside:

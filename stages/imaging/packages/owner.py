@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.packages.builds_agent import (
     builds_in,
@@ -18,7 +17,9 @@ from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import managed_on
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import identified
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.imaging.model import NAME
@@ -42,9 +43,9 @@ def status_program() -> str:
 
 
 class PackageOwner(Owner):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._probe = NodeProbe(context)
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._probe = NodeProbe(env)
         self._waited_for: set[str] = set()
         """Nodes that have had their time to come back from a reboot."""
 
@@ -53,7 +54,7 @@ class PackageOwner(Owner):
         read = {node: status for node, status in statuses.items() if not isinstance(status, TargetError)}
         errors = {node: status for node, status in statuses.items() if isinstance(status, TargetError)}
         seen = {node: _observation(status, work[node]) for node, status in read.items()}
-        return identified(self._context, errors | seen, {node: status["machine"] for node, status in read.items()})
+        return identified(self._env, errors | seen, {node: status["machine"] for node, status in read.items()})
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         return {
@@ -66,10 +67,10 @@ class PackageOwner(Owner):
     def list_all(self, work: Work) -> dict[str, Listing]:
         return self._probe.list_all(work)
 
-    def prepare(self, work: Work) -> Outcomes:
-        return self._play("prepare", work, forks=self._context.site.configs[NAME].transfers.at_once)
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._play("prepare", work, forks=self._env.site.configs[NAME].transfers.at_once)
 
-    def apply(self, work: Work) -> Outcomes:
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         return self._reboot_where_due(work, self._play("apply", work))
 
     def dry_run(self, work: Work) -> Outcomes:
@@ -82,13 +83,13 @@ class PackageOwner(Owner):
             if not isinstance(status, TargetError) and status["unsaved"]
         }
 
-    def restore(self, snapshots: Work) -> Outcomes:
-        return self._reboot_where_due(snapshots, self._play("restore", snapshots))
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._reboot_where_due(snapshots, self._play("restore", snapshots, deletes=consent.force_delete))
 
     def recover(self, interrupted: Work) -> Outcomes:
-        seconds = self._context.site.rollout.reboot_within
+        seconds = self._env.site.rollout.reboot_within
         patience = {node: seconds if each and node not in self._waited_for else 0 for node, each in interrupted.items()}
-        return {node: Outcome(error=why) for node, why in await_quiet(self._context, NAME, patience).items()}
+        return {node: Outcome(error=why) for node, why in await_quiet(self._env, NAME, patience).items()}
 
     def _statuses(
         self, work: Work, *, foresee: bool = False, saved: bool = False, to_reboot: bool = False
@@ -104,7 +105,7 @@ class PackageOwner(Owner):
             }
             for node, order in ((node, _order(each)) for node, each in work.items())
         }
-        answers = self._context.transport.ask_each(
+        answers = self._env.connections.ssh.ask_each(
             status_program(), requests, _FORESEE_SECONDS if foresee or saved else _READ_SECONDS
         )
         return {
@@ -112,11 +113,12 @@ class PackageOwner(Owner):
             for node, each in answers.items()
         }
 
-    def _play(self, action: str, work: Work, *, check: bool = False, forks: int = FORKS) -> Outcomes:
-        deletes = self._context.may_force_delete
+    def _play(
+        self, action: str, work: Work, *, check: bool = False, forks: int = FORKS, deletes: bool = False
+    ) -> Outcomes:
         hosts = {
             node: {"lifecycle_order": _order(work[node]) | {"managed_files": managed["files"], "deletes_data": deletes}}
-            for node, managed in managed_on(self._context, work).items()
+            for node, managed in managed_on(self._env, work).items()
         }
         shared = {
             "lifecycle_action": action,
@@ -124,7 +126,7 @@ class PackageOwner(Owner):
         }
         # Without Mitogen, which would kill the package manager if the connection were lost.
         return run_playbook(
-            self._context, NAME, "gpu_stack.yaml", hosts, shared=shared, few_tasks=True, check=check, forks=forks
+            self._env, NAME, "gpu_stack.yaml", hosts, shared=shared, few_tasks=True, check=check, forks=forks
         )
 
     def _reboot_where_due(self, work: Work, outcomes: Outcomes) -> Outcomes:
@@ -139,7 +141,7 @@ class PackageOwner(Owner):
                     errors[node] = f"it was not rebooted, since {why}"
                 else:
                     due.append(node)
-        silent = reboot(self._context, NAME, due)
+        silent = reboot(self._env, NAME, due)
         self._waited_for.update(silent)
         errors |= silent
         return {

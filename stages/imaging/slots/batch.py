@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners.ansible import FORKS, run_playbook
 from lifecycle.sdk.document import Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots.document import ROOT, SLOT, Status, root_fields
@@ -17,8 +17,8 @@ ValueT = TypeVar("ValueT")
 
 
 class Batch:
-    def __init__(self, context: Context, work: Work) -> None:
-        self._context, self._work = context, work
+    def __init__(self, env: Environment, work: Work) -> None:
+        self._env, self._work = env, work
         self.errors: dict[str, str] = {}
         self.changed: dict[str, tuple[str, ...]] = {}
         self.statuses: dict[str, Status] = {}
@@ -47,7 +47,7 @@ class Batch:
         if not hosts:
             return
         outcomes = run_playbook(
-            self._context,
+            self._env,
             NAME,
             "imaging.yaml",
             hosts,
@@ -67,7 +67,7 @@ class Batch:
             **wanted.payload,
             **(wanted.fields or {}),
             "hostname": node,
-            "user": self._context.transport.endpoints.of(node).user,
+            "user": self._env.connections.ssh.endpoints.of(node).user,
             "boot_id": status["boot_id"],
             "afresh": bool(ROOT in document and status["running"]) and root_fields(status, wanted) != wanted.fields,
         }

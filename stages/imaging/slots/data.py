@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.engine.records.baselines import Entry, load_baselines
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.sdk.baseline import Entry
 from lifecycle.sdk.document import Address, Resource
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.imaging.model import ImagingFile
 from lifecycle.stages.imaging.slots import data_agent, data_paths
 from lifecycle.stages.imaging.slots.document import Status
@@ -23,8 +23,8 @@ _MOST_PLACES = 12
 
 
 class SlotData:
-    def __init__(self, context: Context, config: ImagingFile) -> None:
-        self._context = context
+    def __init__(self, env: Environment, config: ImagingFile) -> None:
+        self._env = env
         self._request = {
             "of_the_system": data_paths.OF_THE_SYSTEM,
             "disposable": [*data_paths.DISPOSABLE, *config.disposable],
@@ -32,11 +32,11 @@ class SlotData:
 
     def managed_files(self, nodes: Collection[str]) -> dict[str, list[str]]:
         """Returns the files whose content a stage has written, or is to write."""
-        context = self._context
+        env = self._env
         paths: dict[str, set[str]] = {node: set() for node in nodes}
-        for stage in context.catalog if nodes else ():
-            applied = load_baselines(context.store, stage, nodes)
-            declared = {} if context.needs_only_state else context.desired.get(stage, {})
+        for stage in env.stages if nodes else ():
+            applied = env.baselines(stage, nodes)
+            declared = {} if env.needs_only_state else env.desired.get(stage, {})
             for node in nodes:
                 entries = applied[node].entries if node in applied else {}
                 paths[node] |= _written_by(entries) | _written_by(declared.get(node, {}))
@@ -55,7 +55,7 @@ class SlotData:
         }
         program = read_program(*DISK_READERS, Path(data_agent.__file__))
         found = {}
-        for node, answer in self._context.transport.ask_each(program, requests, _SECONDS).items():
+        for node, answer in self._env.connections.ssh.ask_each(program, requests, _SECONDS).items():
             places = (
                 {slot: {"unreadable": str(answer)} for slot in slots} if isinstance(answer, TargetError) else answer
             )

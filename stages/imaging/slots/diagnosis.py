@@ -3,36 +3,35 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.sdk.diagnosis import SSH, THIS_MACHINE, Diagnosis, Examination
 from lifecycle.sdk.document import Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.imaging.model import NAME, ImagingFile
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.document import ROOT, Status
 from lifecycle.stages.imaging.slots.nodes import Nodes
 from lifecycle.stages.imaging.slots.proof import ServerIdentity, mismatches
 from lifecycle.stages.imaging.slots.server import serving, why_cannot_listen
-from lifecycle.state.lock import has_writer
 
 _FILE, _SERVE, _MEDIA, _IDENTITY = "image file", "image server", "virtual media", "identity"
 _BY_HAND = "Write the deploy image to a USB stick and boot the node from it by hand, once; then apply."
 
 
-def diagnose(context: Context, seen: Examination) -> Iterator[Diagnosis]:
+def diagnose(env: Environment, seen: Examination) -> Iterator[Diagnosis]:
     work = {node: document for node, document in seen.desired.items() if ROOT in document}
-    if not work or NAME in context.site.observe_only:
+    if not work or NAME in env.site.observe_only:
         return
-    config: ImagingFile = context.site.configs[NAME]
+    config: ImagingFile = env.site.configs[NAME]
     files = [each[ROOT].payload["file"] for each in work.values()] + [config.deploy and config.deploy.file]
-    yield from (_file(context, name) for name in dict.fromkeys(files) if name)
+    yield from (_file(env, name) for name in dict.fromkeys(files) if name)
     if config.serve and any(files):
-        yield _server(context, config.serve.address, config.serve.port)
+        yield _server(env, config.serve.address, config.serve.port)
 
     new = {node: document for node, document in work.items() if node not in seen.applied_to}
     off = [node for node in new if seen.power.get(node) == "Off"]
     yield from (Diagnosis.ok(SSH, node, "it is off, and waits for its first image") for node in off)
-    nodes = Nodes(context)
+    nodes = Nodes(env)
     statuses = _statuses(nodes, {node: document for node, document in new.items() if node not in off})
     for node, status in statuses.items():
         yield from _running(node, status, is_own=node in seen.own_nodes)
@@ -41,8 +40,8 @@ def diagnose(context: Context, seen: Examination) -> Iterator[Diagnosis]:
     yield from _identities(nodes, with_bmc, {node: each for node, each in statuses.items() if each["in_deploy"]})
 
 
-def _file(context: Context, name: str) -> Diagnosis:
-    path = context.references.path(name)
+def _file(env: Environment, name: str) -> Diagnosis:
+    path = env.references.path(name)
     if not os.path.isfile(path):
         remedy = "Make it with `lifecycle image build`, or mend its path, which is relative to the site."
         return Diagnosis.problem(_FILE, THIS_MACHINE, f"there is no file {name}", remedy)
@@ -51,12 +50,12 @@ def _file(context: Context, name: str) -> Diagnosis:
     return Diagnosis.ok(_FILE, THIS_MACHINE, f"{name} can be read")
 
 
-def _server(context: Context, address: str, port: int) -> Diagnosis:
+def _server(env: Environment, address: str, port: int) -> Diagnosis:
     if why := why_cannot_listen(address):
         remedy = "In imaging.yaml, give the address at which nodes and BMCs reach this machine."
         return Diagnosis.problem(_SERVE, THIS_MACHINE, why, remedy)
     # A run that is under way has the port, or is about to need it.
-    if has_writer(context.site.state_dir):
+    if env.has_local_run():
         return Diagnosis.ok(_SERVE, THIS_MACHINE, f"{address} is an address of this machine")
     try:
         with serving(address, port, ()):

@@ -11,9 +11,9 @@ import asyncssh
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
 from lifecycle.access.programs import read_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.sdk.document import Document, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.stages.imaging import running_agent
 from lifecycle.stages.imaging.model import NAME, ImagingFile
@@ -40,14 +40,14 @@ def boot_within(document: Document) -> float:
 
 
 class Nodes:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._transport = context.transport
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._transport = env.connections.ssh
         self._program = read_program(*DISK_READERS, Path(running_agent.__file__), Path(status_agent.__file__))
         # A rollback can come after imaging.yaml is gone.
-        self.config: ImagingFile = context.site.configs.get(NAME) or ImagingFile(nodes={})
-        self._deploy_key = _deploy_key(context, self.config)
-        self._pace = Pace({name: node.rack for name, node in context.site.nodes.items()}, self.config.power_on_every)
+        self.config: ImagingFile = env.site.configs.get(NAME) or ImagingFile(nodes={})
+        self._deploy_key = _deploy_key(env, self.config)
+        self._pace = Pace({name: node.rack for name, node in env.site.nodes.items()}, self.config.power_on_every)
 
     @contextlib.contextmanager
     def deploy_image_trusted(self, nodes: Collection[str]) -> Iterator[None]:
@@ -56,7 +56,7 @@ class Nodes:
             yield
 
     def bmc(self, nodes: Collection[str], action: Callable[[Redfish], ValueT]) -> dict[str, ValueT | TargetError]:
-        return self._context.bmcs.each(nodes, lambda _, redfish: action(redfish))
+        return self._env.connections.bmcs.each(nodes, lambda _, redfish: action(redfish))
 
     def statuses(self, work: Work, *, host_key: bool = False, start: bool = False, slots: bool = False) -> Statuses:
         async def ask(node: str) -> Status:
@@ -78,7 +78,7 @@ class Nodes:
 
     def look(self, work: Work, just_imaged: Collection[str] = (), *, slots: bool = False) -> Statuses:
         """A node that we never imaged is taken for blank if it is off. Its disk is checked before it is written."""
-        imaged = self._context.applied_to(NAME).union(just_imaged)
+        imaged = self._env.applied_to(NAME).union(just_imaged)
         new = self.bmc([node for node in work if node not in imaged], power.is_off)
         statuses: Statuses = {node: _OFF for node, off in new.items() if off is True}
         asked = {node: document for node, document in work.items() if node not in statuses}
@@ -119,7 +119,7 @@ class Nodes:
                     results[node] = error
                 else:
                     began[node] = time.monotonic()
-                    self._context.events.working(NAME, node, f"wait for {what}")
+                    self._env.events.working(NAME, node, f"wait for {what}")
 
         set_off({} if switch_on else dict.fromkeys(work))
         while len(results) < len(work):
@@ -137,7 +137,7 @@ class Nodes:
                     and (not status["is_starting"] or (is_late and not is_on_trial(node, status)))
                 ):
                     results[node] = status
-                    self._context.events.working(NAME, node, "booted")
+                    self._env.events.working(NAME, node, "booted")
                 elif is_late:
                     results[node] = TargetError(f"{what} did not come up within {limit:g} s{_last_seen(status)}")
             began = {node: since for node, since in began.items() if node not in results}
@@ -151,12 +151,12 @@ def _last_seen(status: Status | TargetError) -> str:
     return " (systemd is still starting)" if status["is_starting"] else ""
 
 
-def _deploy_key(context: Context, config: ImagingFile) -> asyncssh.SSHKey | None:
+def _deploy_key(env: Environment, config: ImagingFile) -> asyncssh.SSHKey | None:
     if not config.deploy:
         return None
-    place = context.site.sources[NAME].place("deploy", "host_key")
+    place = env.site.sources[NAME].place("deploy", "host_key")
     try:
-        return asyncssh.import_public_key(context.references.public(config.deploy.host_key))
+        return asyncssh.import_public_key(env.references.public(config.deploy.host_key))
     except ProblemError as error:
         raise LifecycleError(f"{place}: {error.cause}. {error.suggestion}") from None
     except asyncssh.KeyImportError:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from lifecycle.access.power import power_cycle, power_off
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.owners.leftovers import activity_on, await_quiet
+from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots import power
@@ -27,11 +28,11 @@ _POWER_CYCLES = 2
 
 
 class SlotOwner(Owner):
-    def __init__(self, context: Context, on_trial: dict[str, str]) -> None:
-        self._context = context
-        self._nodes = Nodes(context)
-        self._writer = Writer(context, self._nodes)
-        self._data = SlotData(context, self._nodes.config)
+    def __init__(self, env: Environment, on_trial: dict[str, str]) -> None:
+        self._env = env
+        self._nodes = Nodes(env)
+        self._writer = Writer(env, self._nodes)
+        self._data = SlotData(env, self._nodes.config)
         self._on_trial = on_trial
         """The installations that this run has started, and is to commit once they have passed their checks."""
         self._waited_for: set[str] = set()
@@ -61,7 +62,7 @@ class SlotOwner(Owner):
         return Observation(dict(state), incarnation=running["installation"], damaged=damaged)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        batch = Batch(self._context, work)
+        batch = Batch(self._env, work)
         statuses = batch.see(self._nodes.look(work, self._on_trial, slots=True))
         off = [node for node, status in statuses.items() if not status["running"] and not status["in_deploy"]]
         batch.errors |= self._writer.why_cannot_boot(off)
@@ -78,31 +79,31 @@ class SlotOwner(Owner):
                 snapshots[node].notes[ROOT] = (*snapshots[node].notes.get(ROOT, ()), f"loses {lost} (needs --wipe)")
         return snapshots
 
-    def prepare(self, work: Work) -> Outcomes:
-        batch = Batch(self._context, _of_images(work))
+    def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        batch = Batch(self._env, _of_images(work))
         batch.see(self._nodes.look(batch.going(), self._on_trial))
         # The plan may not have seen the node, and the run's own snapshot comes only after the slot is written.
-        unasked = [n for n in batch.going() if batch.statuses[n]["running"] and n not in self._context.may_wipe]
+        unasked = [n for n in batch.going() if batch.statuses[n]["running"] and n not in consent.wipe]
         for node, places in self._data.find(self._data.managed_files(unasked), [IDLE]).items():
             if lost := _what_is_lost(places):
                 batch.errors[node] = f"the image loses {lost} (to go ahead, add --wipe '{node}')"
-        self._writer.write(batch)
+        self._writer.write(batch, consent.wipe)
         return dict.fromkeys(work, Outcome()) | batch.outcomes()
 
-    def apply(self, work: Work) -> Outcomes:
-        batch = Batch(self._context, work)
+    def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        batch = Batch(self._env, work)
         self._boot(batch, "try_new", "digest")
         self._on_trial |= {node: batch.statuses[node]["running"]["installation"] for node in batch.going()}
         return batch.outcomes()
 
     def dry_run(self, work: Work) -> Outcomes:
-        batch = Batch(self._context, work)
+        batch = Batch(self._env, work)
         batch.see(self._nodes.statuses(work))
         batch.play("try_new", {node: {} for node in _of_images(work)}, check=True)
         return batch.outcomes()
 
     def confirm(self, work: Work) -> Outcomes:
-        batch = Batch(self._context, work)
+        batch = Batch(self._env, work)
         batch.see(self._nodes.statuses(work))
         self._commit(batch, {node: self._on_trial.pop(node, "") for node in work})
         return batch.outcomes()
@@ -117,10 +118,10 @@ class SlotOwner(Owner):
             not in [each["installation"] for each in (status["running"], status["idle"]) if each]
         }
 
-    def restore(self, snapshots: Work) -> Outcomes:
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         for node in snapshots:
             self._on_trial.pop(node, None)
-        batch, images = Batch(self._context, snapshots), _of_images(snapshots)
+        batch, images = Batch(self._env, snapshots), _of_images(snapshots)
         self._boot(batch, "try_earlier", "installation")
         self._commit(batch, {node: each[ROOT].payload["installation"] for node, each in images.items()})
         batch.play("put_entry_back", {node: {} for node in snapshots if node not in images})
@@ -135,12 +136,12 @@ class SlotOwner(Owner):
             if node not in off
         }
         with self._nodes.deploy_image_trusted(patience):
-            errors = await_quiet(self._context, NAME, patience)
-        imaged = self._context.applied_to(NAME)
+            errors = await_quiet(self._env, NAME, patience)
+        imaged = self._env.applied_to(NAME)
         booting = {node: seconds for node, seconds in patience.items() if seconds and errors[node] and node in imaged}
-        hung = [node for node, each in activity_on(self._context, booting).items() if isinstance(each, TargetError)]
+        hung = [node for node, each in activity_on(self._env, booting).items() if isinstance(each, TargetError)]
         self._nodes.in_turns(hung, power_cycle)
-        errors |= await_quiet(self._context, NAME, {node: booting[node] for node in hung})
+        errors |= await_quiet(self._env, NAME, {node: booting[node] for node in hung})
         errors |= dict.fromkeys(off, "it is powered off")
         # A first image starts from whatever state the node is in.
         return {node: Outcome(error=errors[node] if node in imaged else None) for node in interrupted}

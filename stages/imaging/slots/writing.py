@@ -8,9 +8,9 @@ from pathlib import Path
 import asyncssh
 
 from lifecycle.access.power import power_off
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Resource
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.batch import Batch
 from lifecycle.stages.imaging.slots.document import ROOT
@@ -22,8 +22,8 @@ _BY_HAND = "boot the deploy image on it by hand, from a USB stick, and apply aga
 
 
 class Writer:
-    def __init__(self, context: Context, nodes: Nodes) -> None:
-        self._context, self._nodes, self._config = context, nodes, nodes.config
+    def __init__(self, env: Environment, nodes: Nodes) -> None:
+        self._env, self._nodes, self._config = env, nodes, nodes.config
 
     def why_cannot_boot(self, off: Collection[str]) -> dict[str, str]:
         """Into the deploy image."""
@@ -38,11 +38,11 @@ class Writer:
     def why_cannot_serve(self, image: Resource, *, is_off: bool) -> str | None:
         names = self._names([image], needs_deploy_image=is_off)
         for name in names:
-            if not self._context.references.path(name).is_file():
+            if not self._env.references.path(name).is_file():
                 return f"there is no file {name}"
         return why_cannot_listen(self._config.serve.address) if names and self._config.serve else None
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: Batch, may_wipe: frozenset[str]) -> None:
         images = {node: document[ROOT] for node, document in batch.going().items()}
         blank = [node for node in images if not batch.statuses[node]["running"]]
         off = [node for node in blank if not batch.statuses[node]["in_deploy"]]
@@ -51,13 +51,13 @@ class Writer:
                 self._served(self._names(images.values(), needs_deploy_image=bool(off))) as urls,
                 self._nodes.deploy_image_trusted(blank),
             ):
-                self._start_deploy_image(batch, blank, off, urls)
+                self._start_deploy_image(batch, blank, off, urls, may_wipe)
                 extras = {
                     node: {
                         "url": urls.get(image.payload["file"]) or image.payload["url"],
                         "direct": bool(image.payload["file"]),
                         "mib_per_second": self._config.transfers.mib_per_second,
-                        "wipe": node in self._context.may_wipe,
+                        "wipe": node in may_wipe,
                     }
                     for node, image in images.items()
                 }
@@ -80,21 +80,23 @@ class Writer:
         if not names or not self._config.serve:
             yield {}
             return
-        files: dict[str, Path] = {name: self._context.references.path(name) for name in names}
+        files: dict[str, Path] = {name: self._env.references.path(name) for name in names}
         with serving(self._config.serve.address, self._config.serve.port, set(files.values())) as urls:
             yield {name: urls[file] for name, file in files.items()}
 
-    def _start_deploy_image(self, batch: Batch, blank: list[str], off: list[str], urls: Mapping[str, str]) -> None:
+    def _start_deploy_image(
+        self, batch: Batch, blank: list[str], off: list[str], urls: Mapping[str, str], may_wipe: frozenset[str]
+    ) -> None:
         by_bmc = batch.keep(self._nodes.bmc(blank, power.identity_of))
         if off and (deploy := self._config.deploy):
             boot = partial(power.boot_deploy_image, url=deploy.url or urls.get(deploy.file or "", ""))
             batch.see(self._nodes.wait_for(batch.going(off), "the deploy image", lambda _, it: it["in_deploy"], boot))
         seen = {node: batch.statuses[node] for node in batch.going(blank)}
         inside = {node: ServerIdentity.of(status["serials"], status["uuid"]) for node, status in seen.items()}
-        batch.errors |= mismatches(by_bmc, inside, self._context.may_wipe)
+        batch.errors |= mismatches(by_bmc, inside, may_wipe)
 
     def _pin_host_keys(self, batch: Batch, blank: list[str]) -> None:
-        transport = self._context.transport
+        transport = self._env.connections.ssh
         for node, status in batch.keep(self._nodes.statuses(batch.going(blank), host_key=True)).items():
             if status["boot_id"] != batch.statuses[node]["boot_id"]:
                 batch.errors[node] = "it has rebooted since it was identified, or another server has its address"

@@ -8,7 +8,7 @@ import pytest
 from lifecycle.access import own_machine, power
 from lifecycle.access.own_machine import is_own_address
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.owners.reboot import reboot
 from lifecycle.sdk.events import Events
 from tests.hosts import PORT, run
@@ -84,8 +84,8 @@ def test_an_address_that_can_only_be_bound_is_not_ours(network, host, bmc):
 
 @contextlib.contextmanager
 def opened(site):
-    with open_context(site.root, builtin_stages(), Events()) as context:
-        yield context
+    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        yield workspace
 
 
 def test_a_reboot_that_no_plan_shows_is_refused_too(network, site):
@@ -94,8 +94,8 @@ def test_a_reboot_that_no_plan_shows_is_refused_too(network, site):
     site.manage(gpu01=own)
 
     def attempt():
-        with opened(site) as context:
-            return reboot(context, "day2", ["gpu01"])
+        with opened(site) as workspace:
+            return reboot(workspace.env, "day2", ["gpu01"])
 
     assert network.inside(attempt) == {"gpu01": "not rebooted: it is the machine that this command runs on"}
     assert own.read("/run/kernel/boot_id") == b"b"
@@ -108,9 +108,9 @@ def test_another_boot_id_at_our_own_address_is_our_host_unless_the_port_is_forwa
     site.put("keys/known_hosts", f"{host.known_as()}{host.address} {host.key}\n")
 
     def own_nodes():
-        with opened(site) as context:
-            assert context.transport.run("gpu01", ["true"]).status == 0
-            return context.own_nodes(["gpu01"])
+        with opened(site) as workspace:
+            assert workspace.connections.ssh.run("gpu01", ["true"]).status == 0
+            return workspace.own_nodes(["gpu01"])
 
     assert network.inside(own_nodes) == set()
     site.write(site=(site.root / "inventory/site.yaml").read_text().replace(f"port: {PORT}", "port: 22"))

@@ -34,8 +34,8 @@ def nothing_settles(monkeypatch):
 
 
 def burn_in(cluster):
-    with cluster.open() as context:
-        tested = put_to_the_test(context, list(cluster.nodes))
+    with cluster.open() as workspace:
+        tested = put_to_the_test(workspace, list(cluster.nodes))
     return {each.target: each.verdict for each in tested.checks}, tested.quarantine
 
 
@@ -208,8 +208,8 @@ def test_an_acceptance_gate_may_outlast_the_default_timeout(scheduled, monkeypat
 
 
 def test_a_rollback_lists_a_retired_node_and_restores_it_once_it_is_back(applied):
-    with applied.open() as context:
-        retire(context, "n2", "sold")
+    with applied.open() as workspace:
+        retire(workspace, "n2", "sold")
     applied.down.add("n2")
     rollback = applied.rollback()
     assert rollback.status is RunStatus.PARTLY_ROLLED_BACK
@@ -266,25 +266,25 @@ def test_a_hold_on_a_fault_does_not_mend_it(scheduled):
     scheduled.hold("n3", "inside")
     scheduled.apply()
     assert scheduled.drained == {"n3": TOLD}
-    with scheduled.open() as context:
-        assert "inside is held" in not_ready(context, "n3")
+    with scheduled.open() as workspace:
+        assert "inside is held" in not_ready(workspace, "n3")
 
 
 def test_passing_faults_do_not_add_up_past_the_limit_where_nothing_returns_a_node(scheduled):
     for pair in (("n1", "n2"), ("n3", "n4")):
         results = validated(scheduled, **dict.fromkeys(pair, ECC)).scan()
-        with scheduled.open() as context:
-            done = enact(context, decide(context, results, returning=False))
+        with scheduled.open() as workspace:
+            done = enact(workspace, decide(workspace, results, returning=False))
     assert (sorted(scheduled.drained), "the limit is 2" in done.trouble) == (["n1", "n2"], True)
 
 
 def test_replace_keeps_a_persons_words_and_returns_no_node_that_another_has_taken_since(scheduled):
     scheduled.drained["n2"] = "smoke"
-    with scheduled.open() as context:
-        keep_out(context, "n2", Why.SWAP, "not yet back")
+    with scheduled.open() as workspace:
+        keep_out(workspace, "n2", Why.SWAP, "not yet back")
         assert scheduled.drained == {"n2": "lifecycle replace: not yet back (before: smoke)"}
         scheduled.drained["n2"] = "too few GPUs"
-        assert return_to_service(context, "n2")[1] == "the scheduler has it out of service (too few GPUs)"
+        assert return_to_service(workspace, "n2")[1] == "the scheduler has it out of service (too few GPUs)"
     assert scheduled.drained == {"n2": "too few GPUs"}
 
 
@@ -292,8 +292,8 @@ def test_a_node_that_the_scheduler_knows_by_another_name_is_not_taken_for_idle(s
     states = fakes.FakeScheduler.states
     monkeypatch.setattr(fakes.FakeScheduler, "states", lambda it: {f"{n}.pod": s for n, s in states(it).items()})
     monkeypatch.setattr(fakes.FakeScheduler, "expected", frozenset(scheduled.nodes))
-    with scheduled.open() as context, pytest.raises(SchedulerError, match="does not know n2"):
-        keep_out(context, "n2", Why.RETIRED, "sold")
+    with scheduled.open() as workspace, pytest.raises(SchedulerError, match="does not know n2"):
+        keep_out(workspace, "n2", Why.RETIRED, "sold")
     with pytest.raises(SchedulerError, match="does not know"):
         burn_in(validated(scheduled))
     assert "n3 cannot be drained" in validated(scheduled, n3=ECC).apply().quarantine.trouble
@@ -307,4 +307,4 @@ def test_a_drain_for_a_fault_is_on_record_if_the_run_then_fails_to_start(schedul
     validated(scheduled, n3=ECC).declare(config={"all": {"motd": "v2"}})
     with pytest.raises(KeyboardInterrupt):
         scheduled.apply()
-    assert (list(scheduled.drained), scheduled.context.events.changes) == (["n3"], {"drain": {"n3"}})
+    assert (list(scheduled.drained), scheduled.workspace.events.changes) == (["n3"], {"drain": {"n3"}})

@@ -118,7 +118,7 @@ def test_a_stop_finishes_the_nodes_in_hand_and_releases_those_that_wait(schedule
     new_driver(scheduled, timeout=60)
 
     def press_ctrl_c(stage, action, targets):
-        scheduled.context.stopping.requested |= (action, targets) == ("apply", ("n3",))
+        scheduled.workspace.stopping.requested |= (action, targets) == ("apply", ("n3",))
 
     scheduled.on_call = press_ctrl_c
     with pytest.raises(RunInterruptedError, match="has stopped at a safe point"):
@@ -204,7 +204,7 @@ def test_a_stop_during_a_rollback_releases_the_nodes_that_wait(scheduled):
     new_driver(scheduled, timeout=60)
     scheduled.apply()
     scheduled.jobs["n2"] = 7
-    scheduled.when("restore", "n3", lambda: setattr(scheduled.context.stopping, "requested", True))
+    scheduled.when("restore", "n3", lambda: setattr(scheduled.workspace.stopping, "requested", True))
     with pytest.raises(RunInterruptedError):
         scheduled.rollback()
     assert (scheduled.values("driver"), scheduled.drained) == (["new", "new", None, None], {})

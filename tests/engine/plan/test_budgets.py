@@ -40,7 +40,7 @@ def test_a_wave_goes_in_parts_if_a_node_went_out_after_the_plan_was_made(pending
     most_out = []
 
     def watch(_, action, targets):
-        if action == "observe" and pending.context.store.runs()[0].status is RunStatus.RUNNING:
+        if action == "observe" and pending.workspace.store.runs()[0].status is RunStatus.RUNNING:
             pending.drained.setdefault("n4", "bad disk")
         most_out.append(len(pending.drained))
 

@@ -22,13 +22,13 @@ def on_n1(applied):
 
 
 def saved_plan(cluster):
-    with cluster.open() as context:
-        return seal(context, make_plan(context, select_in_use(context)), [], include_down=False)
+    with cluster.open() as workspace:
+        return seal(workspace, make_plan(workspace, select_in_use(workspace)), [], include_down=False)
 
 
 def apply_saved(cluster, saved):
-    with cluster.open() as context:
-        return apply_plan(context, plan_again(context, saved, "p"), ANYTHING_GOES)
+    with cluster.open() as workspace:
+        return apply_plan(workspace, plan_again(workspace, saved, "p"), ANYTHING_GOES)
 
 
 def test_its_reboot_is_left_out_and_all_else_goes_ahead(scheduled, on_n1):
@@ -154,10 +154,10 @@ def test_a_rollback_leaves_it_to_another_machine(scheduled, change):
 
 def test_one_that_is_recognised_only_after_the_plan_fails_the_run(applied):
     applied.declare(config=BOTH)
-    with applied.open() as context:
-        plan = make_plan(context, select_in_use(context))
+    with applied.open() as workspace:
+        plan = make_plan(workspace, select_in_use(workspace))
         applied.runs_on = "n2"
-        assert "n2 is not rebooted" in apply_plan(context, plan, ANYTHING_GOES).failure
+        assert "n2 is not rebooted" in apply_plan(workspace, plan, ANYTHING_GOES).failure
     assert "n2" not in applied.written_to()
 
 

@@ -1,7 +1,8 @@
 import pytest
 
-from lifecycle.engine.plan.consent import Consent, objections
+from lifecycle.engine.plan.consent import objections
 from lifecycle.errors import LifecycleError
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Lacking
 from tests.engine.fakes import Cluster, FakeOwner
 

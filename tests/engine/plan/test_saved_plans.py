@@ -13,16 +13,16 @@ CHANGE = {"all": {"motd": "v1"}, "n[1-3]": {"motd": "v2"}}
 
 def save(cluster, name="plan.json"):
     cluster.declare(config=CHANGE)
-    with cluster.open() as context:
-        plan = make_plan(context, select_in_use(context))
+    with cluster.open() as workspace:
+        plan = make_plan(workspace, select_in_use(workspace))
         text = markdown("x", plan, ["      +``` v2"]) if name.endswith(".md") else ["v2"]
-        write_plan(cluster.root / name, seal(context, plan, text, include_down=False))
+        write_plan(cluster.root / name, seal(workspace, plan, text, include_down=False))
     return cluster.root / name
 
 
 def carry_out(cluster, path):
-    with cluster.open() as context:
-        return apply_plan(context, plan_again(context, read_plan(path), "p"), ANYTHING_GOES)
+    with cluster.open() as workspace:
+        return apply_plan(workspace, plan_again(workspace, read_plan(path), "p"), ANYTHING_GOES)
 
 
 @pytest.mark.parametrize("name", ["plan.json", "plan.md"])

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.engine.plan.consent import Consent
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.scan.verify import verify
 from lifecycle.errors import LifecycleError, RunInterruptedError
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Listing
 from tests.engine.fakes import FakeOwner
 
@@ -121,10 +121,10 @@ def test_a_check_that_was_failing_already_is_reported_and_undoes_nothing(applied
 
 def test_an_edit_made_after_the_plan_stops_the_run_and_is_kept(applied):
     applied.declare(config={"all": {"motd": "v2"}})
-    with applied.open() as context:
-        plan = make_plan(context, select_in_use(context))
+    with applied.open() as workspace:
+        plan = make_plan(workspace, select_in_use(workspace))
         applied.nodes["n3"].config["motd"] = "emergency fix"
-        result = apply_plan(context, plan, Consent(overwrite_drift=True))
+        result = apply_plan(workspace, plan, Consent(overwrite_drift=True))
     assert "n3: changed since the plan was made" in result.failure
     assert applied.values("motd") == ["v1", "v1", "emergency fix", "v1"]
 
@@ -168,8 +168,8 @@ def test_a_second_writer_is_told_who_holds_the_lock(applied):
 
 def test_verify_fails_when_the_owner_would_change_something(applied):
     applied.restless.add("n2")
-    with applied.open() as context:
-        verification = verify(context, select_in_use(context))
+    with applied.open() as workspace:
+        verification = verify(workspace, select_in_use(workspace))
     assert [(each.check, each.target) for each in verification.checks if not each.passed] == [("idempotent", "n2")]
     assert not verification.passed
     assert not applied.written_to()
@@ -177,7 +177,7 @@ def test_verify_fails_when_the_owner_would_change_something(applied):
 
 def test_a_second_interrupt_that_a_library_turns_into_another_error_starts_no_rollback(applied):
     def interrupt_twice():
-        with applied.context.stopping.on_signal(lambda: None):
+        with applied.workspace.stopping.on_signal(lambda: None):
             signal.raise_signal(signal.SIGTERM)
             try:
                 signal.raise_signal(signal.SIGTERM)

@@ -116,13 +116,13 @@ class Trial:
 
     def _check_the_end(self, run):
         cluster = self.cluster
-        with cluster.open() as context:
-            tolerated = {mark.target for mark in context.store.marks(run.id) if mark.kind == "tolerated"}
+        with cluster.open() as workspace:
+            tolerated = {mark.target for mark in workspace.store.marks(run.id) if mark.kind == "tolerated"}
         assert cluster.harmed == []
         assert set(cluster.drained) <= tolerated
         if run.id == 2 and run.status == "applied":
-            with cluster.open() as context:
-                left_out = StoredPlan.load(context, run.stored_plan).left_out
+            with cluster.open() as workspace:
+                left_out = StoredPlan.load(workspace, run.stored_plan).left_out
             differing = {each.target for each in cluster.scan() if each.differences}
             assert differing <= tolerated | left_out
             assert all(cluster.state()[name] == self.before[name] for name in tolerated | left_out)

@@ -35,8 +35,8 @@ def test_rolling_back_an_older_run_keeps_what_later_runs_did(applied):
 def test_what_changed_after_the_run_is_named_before_a_rollback(applied):
     applied.nodes["n2"].config["motd"] = "mine"
     applied.nodes["n3"].config["motd"] = "old"
-    with applied.open() as context:
-        assert changed_since(context, 1) == ["config on n2: config motd changed after run 1"]
+    with applied.open() as workspace:
+        assert changed_since(workspace, 1) == ["config on n2: config motd changed after run 1"]
 
 
 def test_a_dead_node_is_named_and_restored_once_it_is_back(applied):
@@ -93,8 +93,8 @@ def test_a_later_run_is_named_where_the_old_image_would_lose_its_work(cluster):
     for image, config in (("v1", {"motd": "a"}), ("v2", {"motd": "a"}), ("v2", {"motd": "a", "issue": "b"})):
         cluster.declare(image={"all": {"root": image}}, config={"all": config})
         cluster.apply()
-    with cluster.open() as context:
-        assert changed_since(context, 2) == ["config on n[1-4]: config issue changed after run 2, by run 3"]
+    with cluster.open() as workspace:
+        assert changed_since(workspace, 2) == ["config on n[1-4]: config issue changed after run 2, by run 3"]
 
 
 def fail_n3(cluster, key):
@@ -210,10 +210,10 @@ def test_an_edit_that_makes_the_proof_fail_is_saved_before_the_rollback_overwrit
 
 def test_a_step_that_the_release_stored_is_guarded_and_restored(applied):
     released = ("intent", "snapshot", "irreversible", "incarnation", "baseline_before", "baseline_after", "disturbs")
-    with applied.open() as context:
-        vault = context.store.vault
-        stored = {row.id: vault.get(row.way_back) for row in context.store.steps(1)}
-        context.store.set_ways_back(
+    with applied.open() as workspace:
+        vault = workspace.store.vault
+        stored = {row.id: vault.get(row.way_back) for row in workspace.store.steps(1)}
+        workspace.store.set_ways_back(
             {step: vault.put({key: it[key] for key in released}) for step, it in stored.items()}
         )
     applied.nodes["n2"].config["motd"] = "fix"

@@ -88,8 +88,8 @@ def test_an_expired_hold_still_protects(applied):
     applied.nodes["n2"].config["motd"] = "fix"
     applied.hold("n2", "motd", seconds=1e-6)
     applied.apply()
-    with applied.open() as context:
-        assert [hold.expired for hold in context.store.holds()] == [True]
+    with applied.open() as workspace:
+        assert [hold.expired for hold in workspace.store.holds()] == [True]
     assert applied.values("motd")[1] == "fix"
 
 

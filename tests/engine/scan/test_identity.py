@@ -4,7 +4,7 @@ import pytest
 
 from lifecycle.engine import renames
 from lifecycle.engine.locks import follow_renames, lock_state
-from lifecycle.engine.run.journal import UndoRecord
+from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.sdk import machines
 from lifecycle.sdk.machines import Machine, Record
 from lifecycle.sdk.probe import disk_ids
@@ -53,14 +53,14 @@ def answering(applied, monkeypatch):
     """By address, the machines that answer. Node nN is at address aN, and has been seen there."""
     found = {f"a{number}": machine(str(number)) for number in range(1, 5)}
 
-    def read_machines(context, nodes):
-        return {node: found[at] for node in nodes if (at := context.site.nodes[node].address) in found}
+    def read_machines(workspace, nodes):
+        return {node: found[at] for node in nodes if (at := workspace.site.nodes[node].address) in found}
 
     monkeypatch.setattr(renames, "read_machines", read_machines)
     place(applied, n1="a1", n2="a2", n3="a3", n4="a4")
-    with applied.open() as context:
-        context.store.holds()  # Opens the state.
-        machines.identify(context, {node: vars(it) for node, it in read_machines(context, applied.nodes).items()})
+    with applied.open() as workspace:
+        workspace.store.holds()  # Opens the state.
+        machines.identify(workspace.env, {node: vars(it) for node, it in read_machines(workspace, applied.nodes).items()})
     return found
 
 
@@ -70,10 +70,10 @@ def place(cluster, **addresses):
 
 def names_after(cluster, **addresses):
     place(cluster, **addresses)
-    with cluster.open() as context:
-        names = renames.find(context).names
-        follow_renames(context)
-        assert renames.find(context).names == {}
+    with cluster.open() as workspace:
+        names = renames.find(workspace).names
+        follow_renames(workspace)
+        assert renames.find(workspace).names == {}
     return names
 
 
@@ -86,24 +86,24 @@ def test_a_node_that_is_down_is_followed_by_its_address(applied, answering):
     applied.hold("n1")
     del answering["a1"], answering["a3"]
     assert names_after(applied, x="a1", n2="a3", n3="a2", n4="a4") == {"n1": "x", "n2": "n3", "n3": "n2"}
-    with applied.open() as context:
-        assert [hold.target for hold in context.store.holds()] == ["x"]
+    with applied.open() as workspace:
+        assert [hold.target for hold in workspace.store.holds()] == ["x"]
 
 
 def test_the_state_of_a_machine_whose_name_is_taken_waits_for_its_return(applied, answering):
     assert names_after(applied, n1="a2", n3="a3") == {"n2": "n1", "n1": "n1.earlier1"}
     assert names_after(applied, n1="a2", n3="a3", back="a1") == {"n1.earlier1": "back"}
-    with applied.open() as context:
-        assert context.store.baselines("config").keys() == {"n1", "back", "n3", "n4"}
+    with applied.open() as workspace:
+        assert workspace.store.baselines("config").keys() == {"n1", "back", "n3", "n4"}
 
 
 def test_a_rollback_drains_a_renamed_node_under_its_new_name(scheduled, answering):
     scheduled.declare(config={"all": {"motd": "v1", "driver": "new"}})
     run = scheduled.apply(limit="n1").run
     names_after(scheduled, x="a1", n2="a2")
-    with scheduled.open() as context:
-        (step,) = context.store.steps(run)
-        assert (step.target, UndoRecord.load(context.store.vault, step.way_back).disturbs) == ("x", ("n1", "x"))
+    with scheduled.open() as workspace:
+        (step,) = workspace.store.steps(run)
+        assert (step.target, UndoRecord.load(workspace.store.vault, step.way_back).disturbs) == ("x", ("n1", "x"))
 
 
 def test_no_state_moves_under_a_command_that_has_the_lock(applied, answering):

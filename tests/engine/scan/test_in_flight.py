@@ -2,7 +2,7 @@ import pytest
 
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from tests.engine.fakes import Crash
 
@@ -20,8 +20,8 @@ def test_a_scan_at_any_moment_of_a_run_reports_the_hand_edit_and_nothing_else(cl
 
     def scan_now(*_):
         cluster.on_call = lambda *_: None
-        with open_context(cluster.root, cluster.catalog(), Events()) as context:
-            results = scan(context, select_in_use(context))
+        with open_workspace(cluster.root, cluster.catalog(), Events()) as workspace:
+            results = scan(workspace, select_in_use(workspace))
         found.append([each.target for each in results if each.is_finding])
         in_flight.update(each.target for each in results if each.in_flight)
         cluster.on_call = scan_now

@@ -5,13 +5,14 @@ import itertools
 import textwrap
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.plan.consent import NO_WAIVERS, Consent
+from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.records.runs import latest_change, sole_writer
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.run.rollback import roll_back
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.events import Events
 from lifecycle.state.rows import RunStatus
 from tests.site.offline import OfflineSite
@@ -50,11 +51,11 @@ class ClusterSite(OfflineSite):
         return self.put("objects.yaml", manifests)
 
     def open(self):
-        return open_context(self.root, builtin_stages(), Events(self.events.append))
+        return open_workspace(self.root, builtin_stages(), Events(self.events.append))
 
     def plan(self):
-        with self.open() as context:
-            (result,) = make_plan(context, select_in_use(context, (), None)).results
+        with self.open() as workspace:
+            (result,) = make_plan(workspace, select_in_use(workspace, (), None)).results
             return result
 
     def differences(self):
@@ -64,21 +65,21 @@ class ClusterSite(OfflineSite):
         return {(each.address[1], each.field): (each.cause, each.observed) for each in result.differences}
 
     def apply(self, expected=RunStatus.APPLIED, after_the_plan=lambda: None):
-        with self.open() as context, sole_writer(context, "apply"):
-            plan = make_plan(context, select_in_use(context, (), None))
+        with self.open() as workspace, sole_writer(workspace, "apply"):
+            plan = make_plan(workspace, select_in_use(workspace, (), None))
             after_the_plan()
-            applied = apply_plan(context, plan, Consent(overwrite_drift=True), NO_WAIVERS)
+            applied = apply_plan(workspace, plan, Consent(overwrite_drift=True), NO_WAIVERS)
         assert applied.status is expected, applied.failure
         return applied
 
     def roll_back(self, force_delete=False):
-        with self.open() as context, sole_writer(context, "rollback"):
-            context.may_force_delete = force_delete
-            return roll_back(context, latest_change(context).id).left
+        with self.open() as workspace, sole_writer(workspace, "rollback"):
+            workspace.may_force_delete = force_delete
+            return roll_back(workspace, latest_change(workspace).id).left
 
 
 @contextlib.contextmanager
-def without_pulumi(_context, _stage, _target, items):
+def without_pulumi(_workspace, _stage, _target, items):
     """For tests of what is written, where Pulumi's ten seconds would add nothing."""
 
     class Direct:

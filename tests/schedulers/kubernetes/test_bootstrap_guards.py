@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.access.programs import answer_in, with_request
-from lifecycle.engine.records.baselines import Baseline
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
 from lifecycle.kinds.kubernetes.write_agent import kubeadm_complaint
 from lifecycle.schedulers.kubernetes.bootstrap import owner
+from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Resource
 from tests.site.offline import OfflineSite
 
@@ -86,11 +86,11 @@ class Cluster:
         return Resource(None, self.wanted(node, address).payload)
 
     def refusal(self, node, address, wanted=None):
-        context = SimpleNamespace(
+        workspace = SimpleNamespace(
             site=self.files.load(), transport=self.nodes, store=None, needs_only_state=False, desired={}
         )
         work = {node: {address: wanted or self.wanted(node, address)}}
-        snapshot = owner.KubernetesOwner(context, "bootstrap").snapshot(work)[node]
+        snapshot = owner.KubernetesOwner(workspace, "bootstrap").snapshot(work)[node]
         assert not snapshot.error
         return snapshot.refused.get(address)
 

@@ -166,16 +166,16 @@ def test_only_a_known_service_without_local_data_is_evicted_at_once(site):
     paused = site.change("defer")
     assert (paused.status, site.pods(), site.written_to()) == (RunStatus.PAUSED, work, set())
     assert f"pod {site.name}/cache (it has local data in the volume scratch)" in paused.deferred[site.first]
-    with site.open() as context:
-        context.scheduler().drain([site.first], "a test")
-        told = [job.description for job in context.scheduler().states()[site.first].jobs]
+    with site.open() as workspace:
+        workspace.scheduler().drain([site.first], "a test")
+        told = [job.description for job in workspace.scheduler().states()[site.first].jobs]
     assert f"pod {site.name}/notebook (its owner, a Notebook, is not known to be a service)" in told
 
 
 def test_somebody_elses_cordon_stays_even_over_an_old_annotation_of_ours(site, kubernetes):
-    with site.open() as context:
-        context.scheduler().drain([site.first], "lifecycle run 1")
-        assert context.scheduler().states()[site.first].reason == "lifecycle run 1"
+    with site.open() as workspace:
+        workspace.scheduler().drain([site.first], "lifecycle run 1")
+        assert workspace.scheduler().states()[site.first].reason == "lifecycle run 1"
     kubernetes.kubectl("uncordon", site.known_as)
     kubernetes.kubectl("cordon", site.known_as)
     assert site.change().status is RunStatus.APPLIED
@@ -199,8 +199,8 @@ def test_a_canary_is_a_pod_on_the_node_whose_end_is_the_verdict(site, kubernetes
             f"pod/{started['metadata']['name']}", {"status": status}, "-nkube-system", "--subresource=status"
         )
 
-    with site.open() as context:
-        scheduler = context.scheduler()
+    with site.open() as workspace:
+        scheduler = workspace.scheduler()
         assert "needs an `image`" in scheduler.run_canary([site.first], Canary("true", 0, 60), "run 1")[site.first]
         threading.Thread(target=kubelet).start()
         assert scheduler.run_canary([site.first], Canary("echo $$", 2, 60, "tools"), "run 1") == {site.first: failure}

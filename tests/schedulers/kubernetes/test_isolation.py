@@ -20,8 +20,8 @@ def tenant(site):
 
 
 def verified(site):
-    with site.open() as context:
-        return verify(context, select_in_use(context, (), None))
+    with site.open() as workspace:
+        return verify(workspace, select_in_use(workspace, (), None))
 
 
 def probes(kubernetes):

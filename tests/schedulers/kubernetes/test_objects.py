@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from lifecycle.engine.plan.consent import Consent, objections
+from lifecycle.engine.plan.consent import objections
 from lifecycle.schedulers.kubernetes.scheduling.backend import KubernetesBackend
+from lifecycle.sdk.consent import Consent
 from lifecycle.state.rows import RunStatus
 from tests.hosts import wait_until
 from tests.schedulers.kubernetes.control_plane import pod

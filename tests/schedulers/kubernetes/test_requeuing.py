@@ -62,9 +62,9 @@ class WithJobs(Drained):
 
     def requeueable(self):
         """The names of the pods."""
-        with self.open() as context:
-            context.scheduler().drain([self.first], "a test")
-            return {job.id.split("/")[1] for job in context.scheduler().states()[self.first].jobs if job.can_requeue}
+        with self.open() as workspace:
+            workspace.scheduler().drain([self.first], "a test")
+            return {job.id.split("/")[1] for job in workspace.scheduler().states()[self.first].jobs if job.can_requeue}
 
 
 @pytest.fixture
@@ -112,8 +112,8 @@ def test_the_job_controller_does_as_these_tests_expect(site, kubernetes, job):
         # It stays until it has ended, as under a kubelet.
         held = '{"metadata": {"finalizers": ["example.com/a"]}}'
         kubernetes.kubectl("patch", f"pod/{name}", "-n", site.name, "-p", held)
-    with site.open() as context:
-        context.scheduler().evict(context.scheduler().states()[site.first].jobs, requeue=False)
+    with site.open() as workspace:
+        workspace.scheduler().evict(workspace.scheduler().states()[site.first].jobs, requeue=False)
     for name in pods:
         site.end(name, "Failed", 143)
     if job in FAILING:

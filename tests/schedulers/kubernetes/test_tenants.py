@@ -157,8 +157,8 @@ def test_a_team_shares_the_stack_through_its_database(cluster_site, kubernetes, 
     site.edit("site", "ssh:", 'state: {url: "env:DB", key: "env:KEY"}\nssh:').apply()
 
     def stack():
-        with site.open() as context:
-            return context.store.files.read(f"pulumi/.pulumi/stacks/lifecycle-{site.name}-scheduling/head.json")
+        with site.open() as workspace:
+            return workspace.store.files.read(f"pulumi/.pulumi/stacks/lifecycle-{site.name}-scheduling/head.json")
 
     assert f"ConfigMap/default/{site.name}".encode() in stack()
     assert not (site.root / ".lifecycle/pulumi").exists()

@@ -66,7 +66,7 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
         theirs = file_resource(address[1], f"Include {tmp_path}/outer.conf\n".encode())
         monkeypatch.setattr(NodeOwner, "snapshot", lambda *_: {"head": Snapshot(resources={address: theirs})})
         owner = BootstrapOwner.__new__(BootstrapOwner)
-        owner._context = SimpleNamespace(
+        owner._workspace = SimpleNamespace(
             transport=SimpleNamespace(
                 ask=ask, ask_each=lambda program, requests: {at: ask(at, program, it) for at, it in requests.items()}
             ),
@@ -136,7 +136,7 @@ def test_a_rollback_loses_no_job_unasked(monkeypatch, earlier, work, is_forced, 
     restored = []
     monkeypatch.setattr(NodeOwner, "restore", lambda _, snapshots: restored.extend(snapshots) or {})
     owner = BootstrapOwner.__new__(BootstrapOwner)
-    owner._context = SimpleNamespace(
+    owner._workspace = SimpleNamespace(
         transport=SimpleNamespace(ask=ask), site=SimpleNamespace(nodes={"head": None}), may_force_delete=is_forced
     )
     snapshot = file_resource(CONF[1], (common + earlier).encode(), restart=["slurmctld"])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages, open_site
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.slurm.scheduling import reservations, reservations_agent
 from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
@@ -30,8 +30,8 @@ CONFIG = {
 def backend_that_reads(**reading):
     saved = {"lines": {}, "definitions": {}, "is_included": True, "controllers": []}
     answer = {"result": {"machine": {"installation": "1"}, "running": {}, "saved": saved} | reading}
-    context = SimpleNamespace(transport=SimpleNamespace(ask=lambda *_: answer), site=SimpleNamespace(nodes={}))
-    return SlurmBackend(context, "head")
+    workspace = SimpleNamespace(transport=SimpleNamespace(ask=lambda *_: answer), site=SimpleNamespace(nodes={}))
+    return SlurmBackend(workspace, "head")
 
 
 def test_the_example_is_valid():

@@ -3,7 +3,7 @@
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages, open_site
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from tests.commands import SiteFolder
 from tests.kinds.nic_host import SWITCHES

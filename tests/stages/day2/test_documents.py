@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages, stage_files
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.site.loader import load_site
 from tests.commands import SiteFolder
 

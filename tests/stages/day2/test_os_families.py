@@ -6,7 +6,7 @@ from lifecycle.compile.catalog import builtin_stages
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from tests.kinds.rpms import ROCKY
 
@@ -64,12 +64,12 @@ def test_one_context_follows_a_reinstallation_and_its_plans_stay_valid(network, 
     host = hosts_with(network, site, gpu01="")["gpu01"]
 
     def look():
-        with open_context(site.root, builtin_stages(), Events()) as context:
-            selection, fingerprint, seen = select_in_use(context), Fingerprint.of(context, []), []
+        with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+            selection, fingerprint, seen = select_in_use(workspace), Fingerprint.of(workspace, []), []
             for release in ("", UBUNTU, ROCKY):
                 host.write("/etc/os-release", release)
-                (result,) = scan(context, selection)
+                (result,) = scan(workspace, selection)
                 seen.append((result.status, [key for _, key in result.wanted]))
-            return seen, fingerprint.changed_sources(context)
+            return seen, fingerprint.changed_sources(workspace)
 
     assert network.inside(look) == ([("unknown", []), ("differs", ["/srv/deb"]), ("differs", ["/srv/rpm"])], [])

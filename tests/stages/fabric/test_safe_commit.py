@@ -7,7 +7,7 @@ import pytest
 from lifecycle.compile.catalog import builtin_stages
 from lifecycle.engine.run.unplanned import Surroundings
 from lifecycle.engine.scan.holds import place_holds
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Disruption, Observation, Resource, Snapshot
 from lifecycle.sdk.events import Events
@@ -127,8 +127,8 @@ def fabric(tmp_path, monkeypatch, files):
         fabric="{nodes: all, rails: 2}",
     ).write(**files)
     events = Events(lambda event: event.state == "noted" and fabric.notes.append(event.detail))
-    with open_context(tmp_path, builtin_stages(), events) as context:
-        fabric.context, fabric.owner = context, context.owner("fabric")
+    with open_workspace(tmp_path, builtin_stages(), events) as workspace:
+        fabric.workspace, fabric.owner = workspace, workspace.owner("fabric")
         yield fabric
 
 
@@ -158,7 +158,7 @@ def test_the_last_working_spine_is_taken_only_for_a_calm_change_or_from_held_lea
     assert fabric.calls == []
     assert change(CALM)["spine1"].error is None
     fabric.owner.recover(CALM)
-    place_holds(fabric.context, ["leaf1", "leaf2"], None, "may be cut off", None)
+    place_holds(fabric.workspace, ["leaf1", "leaf2"], None, "may be cut off", None)
     assert change(DRASTIC)["spine1"].error is None
 
 
@@ -244,6 +244,6 @@ def test_a_rollback_that_does_not_read_back_is_not_saved(fabric):
 
 def test_a_switch_whose_whole_config_could_not_be_read_is_not_changed(fabric):
     fabric.breaks = "listing"
-    unlisted = Surroundings(fabric.context, "fabric", CALM, {"spine1": 1}).unlisted
+    unlisted = Surroundings(fabric.workspace, "fabric", CALM, {"spine1": 1}).unlisted
     assert unlisted == {"spine1": "cannot be read in full before the change: no answer"}
     assert fabric.calls == []

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.run.journal import UndoRecord, save_ways_back
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from tests.stages.hardware.bmcs import OK
 from tests.stages.hardware.firmware import EFFICIENT, FACTORY, BmcWithFirmware
@@ -24,7 +24,7 @@ def bmc():
 
 
 def opened(site):
-    return open_context(site.root, builtin_stages(), Events())
+    return open_workspace(site.root, builtin_stages(), Events())
 
 
 def said(ran):
@@ -40,14 +40,14 @@ def edited_under_custom(folder, bmc):
 
 def as_the_release_saved_it(site):
     """It saved only the declared settings, and nothing of what they force."""
-    with opened(site) as context:
-        (step,) = (each for each in context.store.steps(1) if each.changes)
-        new = UndoRecord.load(context.store.vault, step.way_back)
+    with opened(site) as workspace:
+        (step,) = (each for each in workspace.store.steps(1) if each.changes)
+        new = UndoRecord.load(workspace.store.vault, step.way_back)
         snapshot = {at: new.snapshot[at] for at in new.intent}
         for resource in snapshot.values():
             del resource.payload["forced"]
         old = replace(new, snapshot=snapshot, expected={}, left={}, is_proved=False, has_side_effects_listed=False)
-        save_ways_back(context.store, {step.id: old})
+        save_ways_back(workspace.store, {step.id: old})
 
 
 @pytest.mark.parametrize("is_old", [False, pytest.param(True, marks=soak)])
@@ -71,8 +71,8 @@ def test_the_rollback_of_a_failed_wave_leaves_a_profile_that_would_wipe_an_edit(
             bmc.attributes["Regulator"] = "Static"
 
     def is_rolling_back():
-        with opened(site) as context:
-            return any(each.status.value == "rolling_back" for each in context.store.runs())
+        with opened(site) as workspace:
+            return any(each.status.value == "rolling_back" for each in workspace.store.runs())
 
     site = declaring(tmp_path, bmc, "WorkloadProfile: Custom")
     bmc.at_boot = lambda attributes: attributes.update(Turbo="Disabled")

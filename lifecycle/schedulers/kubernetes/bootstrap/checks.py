@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes.probe import kubectl_argv
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.bootstrap.documents import NAME
@@ -14,17 +14,17 @@ from lifecycle.stages.bootstrap.documents import NAME
 _PATIENCE_SECONDS = 180
 
 
-def ready(context: Context, scope: CheckScope) -> list[Finding]:
-    config: Kubernetes = context.site.configs[NAME].kubernetes
+def ready(env: Environment, scope: CheckScope) -> list[Finding]:
+    config: Kubernetes = env.site.configs[NAME].kubernetes
     controller = config.controller
-    members = {controller, *context.site.select(config.nodes)}
+    members = {controller, *env.site.select(config.nodes)}
     nodes = [name for name in scope.targets if name in members]
     if not nodes or controller in scope.unsettled:
         return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
 
     def look() -> list[Finding]:
         try:
-            done = context.transport.run(controller, kubectl_argv("get", "--raw", "/api/v1/nodes"))
+            done = env.connections.ssh.run(controller, kubectl_argv("get", "--raw", "/api/v1/nodes"))
         except TargetError as error:
             return [Finding(node, Verdict.UNKNOWN, f"{controller}: {error}") for node in nodes]
         if done.status:

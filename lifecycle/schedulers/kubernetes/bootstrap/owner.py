@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
@@ -59,14 +58,14 @@ class KubernetesOwner(BootstrapOwner):
                 f"the node belongs to {worker['cluster']}, which is not {controller}'s; "
                 "if it is to leave that, drain it there and run `kubeadm reset` on it"
             )
-        if worker["cluster"] and not built_kubernetes(self._context.site):
+        if worker["cluster"] and not built_kubernetes(self._env.site):
             return "without `kubernetes` in bootstrap.yaml it cannot be drained; take it out of `nodes` first"
         return None
 
     def _why_no_new_cluster(self, controller: str) -> str | None:
         """A controller that was reinstalled looks new. Only the workers can tell that it is not."""
-        site = self._context.site
-        baselines = load_baselines(self._context.store, self._stage)
+        site = self._env.site
+        baselines = self._env.baselines(self._stage)
         joined = {node for node, each in baselines.items() if _WORKER in each.entries and node in site.nodes}
         found = self._memberships({controller, *joined, *kubernetes_nodes(site)})
         own = found.pop(controller).get("cluster")
@@ -121,7 +120,7 @@ class KubernetesOwner(BootstrapOwner):
     @contextlib.contextmanager
     def _invitation(self, controller: str) -> Iterator[dict[str, Any]]:
         """kubeadm's `discovery.bootstrapToken`. The token is deleted afterwards, and expires if that fails."""
-        transport, kubeconfig = self._context.transport, f"--kubeconfig={probe.ADMIN_CONF}"
+        transport, kubeconfig = self._env.connections.ssh, f"--kubeconfig={probe.ADMIN_CONF}"
         create = ["create", f"--ttl={_TOKEN_LIFE}", "--description=lifecycle", "--print-join-command", kubeconfig]
         done = transport.run(controller, ["kubeadm", "token", *create], timeout=120)
         if done.status or not (command := _JOIN_COMMAND.search(done.stdout)):
@@ -137,8 +136,8 @@ class KubernetesOwner(BootstrapOwner):
 
     def _memberships(self, nodes: Collection[str]) -> dict[str, Reading]:
         request = {"kinds": {KIND: {probe.WORKER: None}}, "snapshot": False}
-        requests = {node: request for node in nodes if node in self._context.site.nodes}
-        answers = self._context.transport.ask_each(probe_program([KIND]), requests, 120) if requests else {}
+        requests = {node: request for node in nodes if node in self._env.site.nodes}
+        answers = self._env.connections.ssh.ask_each(probe_program([KIND]), requests, 120) if requests else {}
         return {node: {"unreadable": "it is no longer in site.yaml"} for node in nodes} | {
             node: {"unreadable": str(each)} if isinstance(each, TargetError) else each["kinds"][KIND][probe.WORKER]
             for node, each in answers.items()

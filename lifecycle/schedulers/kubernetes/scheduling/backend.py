@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from lifecycle.engine.records.baselines import Baseline, load_baselines
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.kubernetes.api import MANAGER, NAMESPACE, ApiError, Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.scheduling import contents, side_effects, writing
 from lifecycle.schedulers.kubernetes.scheduling.comparing import manifest_to_apply, observed_fields
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object, cleaned, fields_of, hidden_in, identity_of
@@ -24,6 +24,8 @@ from lifecycle.schedulers.kubernetes.scheduling.objects import (
 from lifecycle.schedulers.kubernetes.scheduling.ownership import cut_to, managers_of, owned_by, owned_by_anybody, union
 from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast
 from lifecycle.schedulers.kubernetes.scheduling.unplanned import FORESEEN, ORDERS, Watch
+from lifecycle.sdk.baseline import Baseline
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
 from lifecycle.stages.bootstrap.clusters import kubernetes_access
 from lifecycle.stages.scheduling import NAME
@@ -40,20 +42,20 @@ class KubernetesBackend(Backend):
 
     @cached_property
     def _api(self) -> KubernetesApi:
-        access = kubernetes_access(self._context.site)
+        access = kubernetes_access(self._env.site)
         if not access or access.controller != self._node:
             raise TargetError("Kubernetes objects were applied here, and the site no longer names it as the controller")
-        return self._context.kubernetes(access)
+        return kubernetes_api(self._env, access)
 
     @cached_property
     def _marks(self) -> NodeMarks:
-        return NodeMarks(self._api, self._context.site)
+        return NodeMarks(self._api, self._env.site)
 
     def observe(self, document: Document) -> Observation:
         # The namespace that is made with a cluster tells it from one that is built anew at the same address.
         cluster = self._api.request("GET", NAMESPACE.path(None, "kube-system"))
         observation = Observation(incarnation=cluster["metadata"]["uid"])
-        baseline = load_baselines(self._context.store, NAME, [self._node]).get(self._node, Baseline())
+        baseline = self._env.baselines(NAME, [self._node]).get(self._node, Baseline())
 
         def read(address: Address) -> None:
             try:
@@ -112,7 +114,7 @@ class KubernetesBackend(Backend):
     def rank(self, address: Address) -> int:
         return rank_of(address)
 
-    def put(self, address: Address, resource: Resource) -> None:
+    def put(self, address: Address, resource: Resource, consent: Consent) -> None:
         record = Watch(self._memory).record
         if address[0] != OBJECTS:
             self._marks.put(address, resource.fields, record)
@@ -143,7 +145,7 @@ class KubernetesBackend(Backend):
 
     def _last_applied(self, baseline: Baseline, address: Address) -> Resource | None:
         entry = baseline.entries.get(address)
-        return Resource.from_json(self._context.store.vault.get(entry.applied)) if entry and entry.applied else None
+        return self._env.stored_resource(entry.applied) if entry and entry.applied else None
 
     def _snapshot(self, wanted: Resource) -> tuple[Resource | str, Forecast]:
         """Returns the object as it is, or why the change would fail, and what else the change does to it."""

@@ -1,11 +1,12 @@
 """Whether what the user's manifests and charts run has come up."""
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
 from lifecycle.schedulers.kubernetes.api import Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.objects import OBJECTS
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.bootstrap.clusters import kubernetes_access
@@ -15,14 +16,14 @@ _PATIENCE_SECONDS = 300
 _KINDS = {name: Kind("apps/v1", name, f"{name.lower()}s", True) for name in ("Deployment", "StatefulSet", "DaemonSet")}
 
 
-def workloads(context: Context, scope: CheckScope) -> list[Finding]:
-    access = kubernetes_access(context.site)
+def workloads(env: Environment, scope: CheckScope) -> list[Finding]:
+    access = kubernetes_access(env.site)
     if not access or access.controller not in scope.targets:
         return []
-    node, api = access.controller, context.kubernetes(access)
+    node, api = access.controller, kubernetes_api(env, access)
     declared = {
         key: resource.payload["manifest"]
-        for (kind, key), resource in context.desired[NAME][node].items()
+        for (kind, key), resource in env.desired[NAME][node].items()
         if kind == OBJECTS and key.partition("/")[0] in _KINDS
     }
 

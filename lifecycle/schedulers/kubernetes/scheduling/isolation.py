@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
 from lifecycle.schedulers.kubernetes.api import Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.nodes import NodeList, readiness
 from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_pools
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
@@ -16,6 +16,7 @@ from lifecycle.schedulers.kubernetes.scheduling.gpu_operator import ACCEPTS_VARI
 from lifecycle.schedulers.kubernetes.scheduling.model import Egress, port_parts
 from lifecycle.schedulers.kubernetes.scheduling.probes import OUTSIDE, NodeFullError, Probes, remove_leftovers
 from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.bootstrap.clusters import kubernetes_access
 from lifecycle.stages.scheduling import NAME
@@ -53,25 +54,25 @@ class _Trial:
     probes: Probes
 
 
-def network_isolation(context: Context, scope: CheckScope) -> list[Finding]:
-    return _for_each_tenant(context, scope, _try_network, depends_on=lambda name, _: name)
+def network_isolation(env: Environment, scope: CheckScope) -> list[Finding]:
+    return _for_each_tenant(env, scope, _try_network, depends_on=lambda name, _: name)
 
 
-def gpu_isolation(context: Context, scope: CheckScope) -> list[Finding]:
-    return _for_each_tenant(context, scope, _try_gpus, depends_on=lambda _, tenant: _needs_gpus(tenant))
+def gpu_isolation(env: Environment, scope: CheckScope) -> list[Finding]:
+    return _for_each_tenant(env, scope, _try_gpus, depends_on=lambda _, tenant: _needs_gpus(tenant))
 
 
 def _for_each_tenant(
-    context: Context,
+    env: Environment,
     scope: CheckScope,
     attempt: Callable[[_Trial], _Outcome],
     depends_on: Callable[[str, Tenant], Hashable],
 ) -> list[Finding]:
     """Tries one node of each pool, once for the tenants that are equal in `depends_on`. Folds those that fare alike."""
-    site, access = context.site, kubernetes_access(context.site)
+    site, access = env.site, kubernetes_access(env.site)
     if not scope.is_asked_for or not access or access.controller not in scope.targets:
         return []
-    api, config, pools = context.kubernetes(access), site.configs[NAME], kubernetes_pools(site)
+    api, config, pools = kubernetes_api(env, access), site.configs[NAME], kubernetes_pools(site)
     try:
         remove_leftovers(api)
         nodes = NodeList(api)

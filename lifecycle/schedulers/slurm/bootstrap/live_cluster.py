@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, gres_counts, slurm_conf_with
@@ -25,6 +24,7 @@ from lifecycle.schedulers.slurm.bootstrap.parsing import (
 )
 from lifecycle.sdk import probe
 from lifecycle.sdk.document import Address, Document, Work
+from lifecycle.sdk.environment import Environment
 from lifecycle.stages.bootstrap.documents import HEADER
 
 Configs = dict[str, str]
@@ -58,8 +58,8 @@ class _SavedState(NamedTuple):
 class LiveCluster:
     """Methods raise TargetError."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, env: Environment) -> None:
+        self._env = env
         self._states: dict[tuple[str, str], _SavedState] = {}
 
     def leaving(self, controller: str, wanted: Document) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ class LiveCluster:
             if (including := {path: text for path, text in each.items() if _includes_more(text)})
         }
         found: dict[str, Configs | TargetError] = dict(texts)
-        for target, answer in (self._context.transport.ask_each(_program(), requests) if requests else {}).items():
+        for target, answer in (self._env.connections.ssh.ask_each(_program(), requests) if requests else {}).items():
             if isinstance(answer, TargetError):
                 found[target] = answer
             elif "error" in answer:
@@ -104,7 +104,7 @@ class LiveCluster:
         if new.startswith(HEADER) and old != new:
             found = list(self._lost_state(target, old, new))
             if old and is_controllers(wanted) and not found:
-                scheduler = self._context.scheduler()
+                scheduler = self._env.scheduler()
                 found += self._lost_work(target, old, new, to_be_drained=scheduler.nodes if scheduler else ())
             reasons[CONF] = "; ".join(found)
         return {address: reason for address, reason in reasons.items() if reason}
@@ -129,7 +129,7 @@ class LiveCluster:
 
     def _lost_state(self, target: str, old: str, new: str) -> Iterator[str]:
         (old_host, old_folder), (host, folder) = _state_location(old), _state_location(new)
-        has_moved = (old_host, old_folder) != (host, folder) and old_host in self._context.site.nodes
+        has_moved = (old_host, old_folder) != (host, folder) and old_host in self._env.site.nodes
         if target != host and not (has_moved and old_host != host):
             return
         # The present one first: if both are one folder, the later reading is then never the older.
@@ -176,7 +176,7 @@ class LiveCluster:
         return self._states[host, folder]
 
     def _read(self, host: str, files: Sequence[str] = (), **parts: Any) -> dict[str, Any]:
-        reading: dict[str, Any] = self._context.transport.ask(host, _program(), _request(files, **parts))
+        reading: dict[str, Any] = self._env.connections.ssh.ask(host, _program(), _request(files, **parts))
         if "error" in reading:
             raise TargetError(f"{host}: {reading['error']}")
         return reading

@@ -3,23 +3,23 @@
 from pathlib import Path
 
 from lifecycle.access.programs import lean_program
-from lifecycle.engine.workspace import Context
 from lifecycle.names import brief
 from lifecycle.schedulers.slurm.bootstrap import users_agent
 from lifecycle.schedulers.slurm.bootstrap.parsing import setting_in
+from lifecycle.sdk.environment import Environment
 
 # Each of these implies `associations`.
 _ENFORCING = {"1", "2", "all", "associations", "limits", "qos", "safe", "wckeys"}
 _MOST_NAMED = 100
 
 
-def locked_out(context: Context, controller: str, old: str, new: str) -> str | None:
+def locked_out(env: Environment, controller: str, old: str, new: str) -> str | None:
     """Returns who can run jobs under the `old` slurm.conf and cannot under the `new` one. Raises TargetError."""
     if not old or _enforces(old) or not _enforces(new):
         return None
     program = lean_program((Path(users_agent.__file__),), ("answer_of_users",)) + "\nanswer = answer_of_users"
-    found = context.transport.ask(controller, program, None)
-    allowed = {"root", setting_in(new, "SlurmUser"), *found["in_accounts"], *_members_to_be(context, controller)}
+    found = env.connections.ssh.ask(controller, program, None)
+    allowed = {"root", setting_in(new, "SlurmUser"), *found["in_accounts"], *_members_to_be(env, controller)}
     # Those with jobs come first, as they will notice first.
     users = [
         name for name in dict.fromkeys(sorted(found["with_jobs"]) + sorted(found["logins"])) if name not in allowed
@@ -34,11 +34,9 @@ def _enforces(conf: str) -> bool:
     return not _ENFORCING.isdisjoint(setting_in(conf, "AccountingStorageEnforce").lower().split(","))
 
 
-def _members_to_be(context: Context, controller: str) -> list[str]:
+def _members_to_be(env: Environment, controller: str) -> list[str]:
     """Returns the users whom a later stage puts into an account."""
     documents = (
-        by_target.get(controller, {})
-        for stage, by_target in context.desired.items()
-        if stage not in context.site.observe_only
+        by_target.get(controller, {}) for stage, by_target in env.desired.items() if stage not in env.site.observe_only
     )
     return [key.partition("/")[2] for document in documents for kind, key in document if kind == "members"]

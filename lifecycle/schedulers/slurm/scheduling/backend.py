@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
 from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
@@ -18,7 +17,9 @@ from lifecycle.schedulers.slurm.scheduling.partition_backend import Partitions
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND, DECLARED
 from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
 from lifecycle.schedulers.slurm.scheduling.tenants import OF_A_TENANT
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import identify
 from lifecycle.stages.scheduling import NAME
 from lifecycle.stages.scheduling.backend import Backend
@@ -27,14 +28,14 @@ Reading = dict[str, Any]
 _IN_THE_DATABASE = ("qos", "accounts", "members")
 
 
-def stated_slurm(context: Context) -> Slurm | None:
+def stated_slurm(env: Environment) -> Slurm | None:
     """A Slurm that this stage was pointed at runs jobs on the nodes of its partitions and pools."""
-    site = context.site
+    site = env.site
     if ("bootstrap" in site.configs and site.configs["bootstrap"].slurm) or not site.configs[NAME].controller:
         return None
     nodes = {node for each in site.configs[NAME].partitions.values() for node in site.select(each.nodes)}
     nodes.update(*slurm_pools(site).values())
-    return Slurm(context.transport, site.configs[NAME].controller, site.nodes, expected=nodes)
+    return Slurm(env.connections.ssh, site.configs[NAME].controller, site.nodes, expected=nodes)
 
 
 class SlurmBackend(Backend):
@@ -47,7 +48,7 @@ class SlurmBackend(Backend):
         is_earlier_state = bool(document) and not any(DECLARED in each.payload for each in document.values())
         deletes = any(kind in _IN_THE_DATABASE and not each.fields for (kind, _), each in document.items())
         reading = self._read(document, *["further"] * deletes, may_be_down=is_earlier_state)
-        incarnation = identify(self._context, {self._node: reading["machine"]})[self._node]
+        incarnation = identify(self._env, {self._node: reading["machine"]})[self._node]
         if isinstance(incarnation, TargetError):
             raise incarnation
         # While slurmctld is down, the files are enough to restore partitions by.
@@ -126,23 +127,22 @@ class SlurmBackend(Backend):
             for (kind, key), resource in document.items()
         }
 
-    def put(self, address: Address, resource: Resource) -> None:
-        (kind, key), context = address, self._context
-        is_forced = context.may_force_delete or context.run_may_force_delete
-        may_cancel = is_forced if _ends_jobs(address, resource) else None
+    def put(self, address: Address, resource: Resource, consent: Consent) -> None:
+        (kind, key), env = address, self._env
+        may_cancel = consent.force_delete if _ends_jobs(address, resource) else None
         if kind == "partitions":
             self._to_put.put(key, may_cancel)
         else:
             change = {"kind": kind, "key": key, "fields": resource.fields, "payload": resource.payload}
-            tell(context.transport, self._node, "put", may_cancel=may_cancel, **change)
+            tell(env.connections.ssh, self._node, "put", may_cancel=may_cancel, **change)
 
     def _partitions(self, document: Document, reading: Reading) -> Partitions:
-        return Partitions(self._context, self._node, _file(document), document, reading)
+        return Partitions(self._env, self._node, _file(document), document, reading)
 
     def _read(self, document: Document, *parts: str, may_be_down: bool = False) -> Reading:
         kinds = {kind for kind, _ in document}
         asked = [*parts, *kinds, *["accounting"] * (not kinds.isdisjoint(_IN_THE_DATABASE))]
-        reading: Reading = ask(self._context.transport, self._node, "read", file=_file(document), parts=asked)
+        reading: Reading = ask(self._env.connections.ssh, self._node, "read", file=_file(document), parts=asked)
         if "no_answer" in reading and may_be_down:
             return reading
         # As an error, it makes the stage wait for a bootstrap that is about to change this.

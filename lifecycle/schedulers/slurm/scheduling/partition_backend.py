@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from lifecycle.engine.workspace import Context
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
 from lifecycle.schedulers.slurm.scheduling import partition_planning as planning
@@ -13,6 +12,7 @@ from lifecycle.schedulers.slurm.scheduling.partition_changes import Cluster, Par
 from lifecycle.schedulers.slurm.scheduling.partition_settings import ALWAYS_MANAGED
 from lifecycle.schedulers.slurm.scheduling.saved_partitions import SavedPartitions
 from lifecycle.sdk.document import Address, Document, Fields, Snapshot
+from lifecycle.sdk.environment import Environment
 from lifecycle.site.site import Site
 
 KIND = "partitions"
@@ -21,8 +21,8 @@ KIND = "partitions"
 class Partitions:
     """The partitions of a document, as one reading of the controller found them. Methods raise TargetError."""
 
-    def __init__(self, context: Context, node: str, file: str, document: Document, reading: Mapping[str, Any]) -> None:
-        self._context, self._node, self._file, self._reading = context, node, file, reading
+    def __init__(self, env: Environment, node: str, file: str, document: Document, reading: Mapping[str, Any]) -> None:
+        self._env, self._node, self._file, self._reading = env, node, file, reading
         self._wanted = {name: resource for (kind, name), resource in document.items() if kind == KIND}
 
     @cached_property
@@ -35,7 +35,7 @@ class Partitions:
         possible = [change for name, change in self.changes.items() if not refused[name]]
         for node in self._cluster.saved if possible else ():
             if lines := _differing_lines(possible, node):
-                refused |= ask(self._context.transport, node, "rejected", file=self._file, lines=lines)
+                refused |= ask(self._env.connections.ssh, node, "rejected", file=self._file, lines=lines)
         for name, change in self.changes.items():
             if reason := refused[name] or self._why_not_reconfigure(change):
                 snapshot.refused[KIND, name] = reason
@@ -56,7 +56,7 @@ class Partitions:
         return _with_lines(change.wanted.fields, wanted), _with_lines(change.fields, found)
 
     def put(self, name: str, may_cancel: bool | None) -> None:
-        change, transport = self.changes[name], self._context.transport
+        change, transport = self.changes[name], self._env.connections.ssh
         if reason := self._why_not_reconfigure(change):
             raise TargetError(reason)
         payload = {"file": self._file, "lines": change.lines[self._node]}
@@ -85,7 +85,7 @@ class Partitions:
     def _save(self, changes: Sequence[PartitionChange], node: str) -> None:
         try:
             if lines := _differing_lines(changes, node):
-                tell(self._context.transport, node, "save", file=self._file, lines=lines)
+                tell(self._env.connections.ssh, node, "save", file=self._file, lines=lines)
         except TargetError as error:
             raise TargetError(f"{node}: {error}") from None
 
@@ -99,16 +99,16 @@ class Partitions:
 
     @cached_property
     def _harm_of_a_reconfigure(self) -> str | None:
-        if edited := ask(self._context.transport, self._node, "files_not_loaded", file=self._file):
+        if edited := ask(self._env.connections.ssh, self._node, "files_not_loaded", file=self._file):
             return f"would also load the edits in {brief(edited)}"
         return planning.lost_in_a_reconfigure(self._cluster)
 
     @cached_property
     def _cluster(self) -> Cluster:
         records, configs = self._reading.get("running"), {self._node: self._reading["saved"]}
-        for node in other_controllers(self._context.site, self._node, self._reading["saved"]):
+        for node in other_controllers(self._env.site, self._node, self._reading["saved"]):
             try:
-                configs[node] = ask(self._context.transport, node, "read_config", file=self._file)
+                configs[node] = ask(self._env.connections.ssh, node, "read_config", file=self._file)
             except TargetError as error:
                 raise TargetError(f"slurmctld can run on {node} too, whose config cannot be read: {error}") from None
         saved = {node: SavedPartitions(self._file, config, records or {}) for node, config in configs.items()}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric import waiting
 from lifecycle.stages.fabric.checks import counters, look
@@ -37,9 +37,9 @@ def build(tmp_path, monkeypatch):
             fabric="nodes: all\nrails: 2\nnodes_per_leaf: 4\n" * cabled + intent,
             **files,
         )
-        context = stack.enter_context(open_context(folder.root, builtin_stages(), Events(lambda _: None)))
-        assert context.desired
-        fabric = Fabric(context)
+        workspace = stack.enter_context(open_workspace(folder.root, builtin_stages(), Events(lambda _: None)))
+        assert workspace.desired
+        fabric = Fabric(workspace)
         fabric.clock = clock
         monkeypatch.setattr(type(platform_named(platform)), "connect", lambda _, task: Switch(fabric, task.host.name))
         monkeypatch.setattr(look, "read_nics", fabric.read_nics)

@@ -17,8 +17,8 @@ def plug(text):
 
 
 class Fabric:
-    def __init__(self, context):
-        self.context, self.topology = context, build_topology(context.site)
+    def __init__(self, workspace):
+        self.workspace, self.topology = workspace, build_topology(workspace.site)
         self.ends = {end[:2]: end for link in self.topology.links for end in (link.a, link.b)}
         self.cables = {a[:2]: b[:2] for link in self.topology.links for a, b in (link[:2], link[1::-1])}
         self.ports = {end: PortState(True, 400, 9000, 0, 0) for end in self.ends}
@@ -70,12 +70,12 @@ class Fabric:
 
     def results(self, *names, targets=None, **options):
         scope = CheckScope(
-            targets or list(self.context.site.switches), **{"patient": False, "is_asked_for": True} | options
+            targets or list(self.workspace.site.switches), **{"patient": False, "is_asked_for": True} | options
         )
-        checks = (check for _, check in checks_of(self.context, ["fabric"], also_affected=False))
+        checks = (check for _, check in checks_of(self.workspace, ["fabric"], also_affected=False))
         chosen = [check for check in checks if check.name in names or not names]
         assert len(chosen) >= len(names)
-        return [result for check in chosen for result in run_check(self.context, "fabric", check, scope)]
+        return [result for check in chosen for result in run_check(self.workspace, "fabric", check, scope)]
 
     def faults(self, name, **options):
         """By target. One that is unknown starts with a question mark."""

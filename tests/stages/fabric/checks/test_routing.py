@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.engine.plan.consent import Consent
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.scan.holds import place_holds
 from lifecycle.engine.scan.selection import select_in_use
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Disruption
 from lifecycle.site.diagnostics import SiteError
 
@@ -51,11 +51,11 @@ def test_few_pings_from_each_switch_cover_every_loopback(build):
 
 def apply(fabric, changing=None):
     """Changes these switches, of a fabric that has been applied. The change disturbs nothing by itself."""
-    context = fabric.context
-    desired = context.desired["fabric"]
+    workspace = fabric.workspace
+    desired = workspace.desired["fabric"]
 
     def run():
-        return apply_plan(context, make_plan(context, select_in_use(context)), Consent())
+        return apply_plan(workspace, make_plan(workspace, select_in_use(workspace)), Consent())
 
     for name, document in desired.items():
         desired[name] = {at: replace(each, disruption=Disruption.HARMLESS) for at, each in document.items()}
@@ -81,9 +81,9 @@ def test_a_switch_is_not_confirmed_while_it_misses_a_loopback_unless_that_one_is
     fabric.deaf = {"leaf2"}
     assert "check reach: its loopback does not reach leaf2" in apply(fabric, ["leaf1"]).failure
     assert fabric.calls == ["revert leaf1"]
-    place_holds(fabric.context, ["leaf2"], None, "repair", None)
-    context = fabric.context
-    assert apply_plan(context, make_plan(context, select_in_use(context)), Consent()).failure is None
+    place_holds(fabric.workspace, ["leaf2"], None, "repair", None)
+    workspace = fabric.workspace
+    assert apply_plan(workspace, make_plan(workspace, select_in_use(workspace)), Consent()).failure is None
 
 
 @pytest.mark.parametrize("first", ["spine1", "leaf1"])
@@ -106,7 +106,9 @@ def qos_only(build, intent="", **files):
     fabric = build(QOS + intent, platform="nxos", cabled=False, **files)
     for leaf in (1, 2):
         fabric.join(f"leaf{leaf} Ethernet1/1", f"spine{leaf} Ethernet1/1")
-    fabric.sessions = {name: {"192.0.2.1": "Established", "192.0.2.9": "Idle"} for name in fabric.context.site.switches}
+    fabric.sessions = {
+        name: {"192.0.2.1": "Established", "192.0.2.9": "Idle"} for name in fabric.workspace.site.switches
+    }
     return fabric
 
 
@@ -168,7 +170,7 @@ def test_the_first_switch_of_a_takeover_is_not_saved_without_any_session(build):
     planned = dict.fromkeys(("swp1", "swp2"), "Idle")
     fabric.sessions["spine1"] = planned | {"192.0.2.1": "Established"}
     fabric.on_load = lambda name: fabric.sessions.update({name: planned})
-    context = fabric.context
-    applied = apply_plan(context, make_plan(context, select_in_use(context, (), "spine1")), Consent())
+    workspace = fabric.workspace
+    applied = apply_plan(workspace, make_plan(workspace, select_in_use(workspace, (), "spine1")), Consent())
     assert "it had 1 session before the change, and has none" in applied.failure
     assert fabric.calls == ["revert spine1"]

@@ -20,7 +20,7 @@ def test_1024_nodes_on_8_rails_take_one_reading_of_each_thing_and_every_fault_is
     # The simulation's routing takes longer than the checks, so it is worked out first.
     fabric.working_trunks = cache(fabric.working_trunks)
     loopbacks = [str(each.loopback) for each in fabric.topology.routers.values()]
-    paths = {name: Switch(fabric, name).paths(loopbacks) for name in fabric.context.site.switches}
+    paths = {name: Switch(fabric, name).paths(loopbacks) for name in fabric.workspace.site.switches}
     monkeypatch.setattr(Switch, "paths", lambda switch, _: [switch._ask("paths"), paths[switch.name]][1])
     monkeypatch.setattr(
         Switch, "reaches", lambda switch, asked, _: {each for each in asked if paths[switch.name][each]}

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.platforms import with_drivers
 from tests.access.https import PASSWORD, USER, ApiServer
@@ -46,10 +46,10 @@ class EosSite(SiteFolder):
     def driven(self, switch):
         """Gives a function that does some work with the real driver, in a Nornir task."""
         self.serve(switch)
-        with open_context(self.root, builtin_stages(), Events()) as context:
+        with open_workspace(self.root, builtin_stages(), Events()) as workspace:
 
             def drive(work):
-                result = with_drivers(context, [switch.name], work)[switch.name]
+                result = with_drivers(workspace.env, [switch.name], work)[switch.name]
                 if isinstance(result, Exception):
                     raise result
                 return result

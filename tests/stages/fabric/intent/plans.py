@@ -3,7 +3,7 @@
 import json
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import validate_offline
+from lifecycle.compile.site import validate_offline
 from lifecycle.stages.fabric.intents import switch_intents
 from lifecycle.stages.fabric.topology import build_topology
 from tests.site.offline import OfflineSite

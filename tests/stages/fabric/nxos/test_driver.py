@@ -6,7 +6,7 @@ import pytest
 
 from lifecycle.access.switch_api import SwitchApis
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.diversion import on_one
@@ -25,11 +25,11 @@ SAVE, STOP = "copy run startup-config", "configure replace commit"
 class Calls:
     """A new driver for each call, as in a run."""
 
-    def __init__(self, context):
-        self._context = context
+    def __init__(self, workspace):
+        self._workspace = workspace
 
     def __getattr__(self, method):
-        return lambda *args, **named: on_one(self._context, "leaf1", lambda it: getattr(it, method)(*args, **named))
+        return lambda *args, **named: on_one(self._workspace, "leaf1", lambda it: getattr(it, method)(*args, **named))
 
 
 @pytest.fixture
@@ -43,8 +43,8 @@ def switch():
 @pytest.fixture
 def driver(tmp_path, monkeypatch, switch):
     monkeypatch.setenv("SWITCH_PASSWORD", PASSWORD)
-    with serving(tmp_path, [switch]) as site, open_context(site.root, builtin_stages(), Events()) as context:
-        yield Calls(context)
+    with serving(tmp_path, [switch]) as site, open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        yield Calls(workspace)
 
 
 def on(switch, start, action):

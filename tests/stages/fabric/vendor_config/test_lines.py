@@ -6,7 +6,7 @@ import random
 import pytest
 
 from lifecycle.compile.catalog import builtin_stages
-from lifecycle.engine.workspace import open_context
+from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Resource
@@ -32,9 +32,9 @@ def driven(leaf_with):
 
         def make(config=""):
             leaf = leaf_with(config)
-            leaf.context = stack.enter_context(open_context(leaf.site.root, builtin_stages(), Events()))
-            platform = platform_named(leaf.context.site.switches["leaf1"].platform)
-            leaf.drive = lambda work: on_one(leaf.context, "leaf1", work)
+            leaf.workspace = stack.enter_context(open_workspace(leaf.site.root, builtin_stages(), Events()))
+            platform = platform_named(leaf.workspace.site.switches["leaf1"].platform)
+            leaf.drive = lambda work: on_one(leaf.workspace.env, "leaf1", work)
             leaf.document = lambda *lines: platform.document(intent(*(each.format(e=leaf.port) for each in lines)))
 
             def commit(document):
@@ -287,7 +287,7 @@ def test_lists_in_the_snapshots_of_earlier_releases_are_put_back_and_are_no_drif
         ("lines", "a"): stored_line([], "vlan 11-12", "vlan 11-12", {"vlan 11-12": True}),
         ("lines", "b"): stored_line(port, add, add, {add: True}),
     }
-    owner = leaf.context.owner("fabric")
+    owner = leaf.workspace.owner("fabric")
     dropped = {at: owner.when_dropped(at, each, present[at].fields) for at, each in absent.items()}
     assert leaf.drive(lambda driver: (driver.differing(dropped), driver.differing(present))) == ([], [])
     for document, vlans in ((absent, {10, 20}), (present, {10, 20, 30, 40})):

@@ -1,31 +1,36 @@
 """Lets a run aim at what was last applied, and not at what the site's files ask for by now."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from lifecycle.engine.records.baselines import Entry, load_baselines
-from lifecycle.engine.scan.validation import validates
-from lifecycle.engine.workspace import Context
-from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, Address, Document, Resource
+from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.sdk.baseline import Entry
+from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, Address, Desired, Document, Resource, validates
+from lifecycle.site.site import Site
+
+if TYPE_CHECKING:
+    from lifecycle.state.store import Store
 
 
-def aim_at_last_applied(context: Context) -> None:
-    desired = dict(context.desired)
+def last_applied(site: Site, declared: Desired, store: "Store") -> Desired:
+    """Returns what was last applied, for each stage that writes. The other stages keep what they declare."""
+    desired = dict(declared)
     for stage, documents in desired.items():
-        if not validates(documents) and stage not in context.site.observe_only:
-            baselines = load_baselines(context.store, stage)
+        if not validates(documents) and stage not in site.observe_only:
+            baselines = load_baselines(store, stage)
             desired[stage] = {
-                target: _document(context, baselines[target].entries, documents.get(target, {}))
-                for target in context.site.devices
+                target: _document(store, baselines[target].entries, documents.get(target, {}))
+                for target in site.devices
                 if target in baselines
             }
-    context.desired, context.aims_at_last_applied = desired, True
+    return desired
 
 
-def _document(context: Context, entries: dict[Address, Entry], declared: Document) -> Document:
+def _document(store: "Store", entries: dict[Address, Entry], declared: Document) -> Document:
     document = {}
     for address, entry in entries.items():
         if entry.applied:
-            then = Resource.from_json(context.store.vault.get(entry.applied))
+            then = Resource.from_json(store.vault.get(entry.applied))
             then = replace(then, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
             document[address] = _with_the_care_of(declared.get(address, then), then)
         else:

@@ -9,7 +9,17 @@ from lifecycle.paths import private_dir
 from lifecycle.state.files import PULUMI, SharedFiles, worth_sharing
 
 
-class Checkpoint:
+class LocalCheckpoint:
+    """The backend of a site without a shared state. Pulumi writes it in place."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.folder = state_dir / PULUMI
+
+    def save(self) -> None:
+        pass
+
+
+class SharedCheckpoint:
     def __init__(self, files: SharedFiles, scratch: Path) -> None:
         self._files, self._scratch = files, scratch
         self.folder = scratch / PULUMI

@@ -1,0 +1,44 @@
+"""Holds: targets and resources that no run may touch."""
+
+from collections.abc import Collection, Iterable
+
+from lifecycle.sdk.document import Address, Document, Resource, describe
+from lifecycle.state.rows import Hold
+
+WHOLE: Address = ("", "")
+
+
+class Holds:
+    """Some holds, by target."""
+
+    def __init__(self, holds: Iterable[Hold]) -> None:
+        self._by_target: dict[str, dict[Address, Hold]] = {}
+        for hold in holds:
+            self._by_target.setdefault(hold.target, {})[hold.kind, hold.key] = hold
+
+    def on_whole(self, target: str) -> Hold | None:
+        return self._by_target.get(target, {}).get(WHOLE)
+
+    def on_whole_targets(self) -> dict[str, Hold]:
+        return {target: holds[WHOLE] for target, holds in self._by_target.items() if WHOLE in holds}
+
+    def addresses(self, target: str) -> Collection[Address]:
+        return self._by_target.get(target, {}).keys()
+
+    def on(self, target: str, document: Document) -> dict[Address, Hold]:
+        """The resources that cannot change without touching something that is held."""
+        if not (holds := self._by_target.get(target)):
+            return {}
+        found = {address: _in_the_way(holds, address, resource) for address, resource in document.items()}
+        return {address: hold for address, hold in found.items() if hold}
+
+
+def _in_the_way(holds: dict[Address, Hold], address: Address, resource: Resource) -> Hold | None:
+    triggered = {name for _, name in resource.triggers if name}
+    # A new image takes everything on the node with it.
+    indirect = (hold for hold in holds.values() if resource.reimages or hold.key in triggered)
+    return holds.get(WHOLE) or holds.get(address) or next(indirect, None)
+
+
+def describe_hold(hold: Hold) -> str:
+    return f"{describe((hold.kind, hold.key))} is held: {hold.reason}" if hold.kind else f"held: {hold.reason}"

@@ -1,0 +1,24 @@
+"""What the user has agreed to, beyond `--yes`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Consent:
+    """The engine refuses a plan that needs more. An owner gets it too, for what shows only during the change."""
+
+    overwrite_drift: bool = False
+    """Whether changes that somebody made by hand may be overwritten."""
+    replace_existing: bool = False
+    """Whether a guarded resource that the site did not put there may be replaced."""
+    irreversible_on: frozenset[str] = frozenset()
+    """The targets that may get a change which cannot be rolled back."""
+    wipe: frozenset[str] = frozenset()
+    """The nodes whose disks may be erased."""
+    force_delete: bool = False
+    """Whether a resource may be removed although it has running work or data."""
+    lock_out_users: bool = False
+    """Whether a change may stop some users' jobs from starting."""
+
+
+NO_CONSENT = Consent()
