@@ -12,7 +12,7 @@ from lifecycle.adoption import cabling
 from lifecycle.adoption.new_files import Files, write_new
 from lifecycle.adoption.site_text import imported_site, linked_site
 from lifecycle.adoption.variable_files import variable_files
-from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
@@ -108,7 +108,7 @@ def _validated(files: Files) -> Site:
     try:
         write_new(folder, files)
         site = open_site(folder)
-        validate_offline(site, builtin_stages())
+        validate_offline(site, installed_stages())
         return site
     finally:
         shutil.rmtree(folder)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.own_stages.model import OwnStageFile
 from lifecycle.review.design.model import DesignFile
 from lifecycle.site.drift import DriftFile
@@ -64,7 +64,7 @@ class _AsPeopleWrite(GenerateJsonSchema):
 
 
 def models() -> dict[str, type[BaseModel]]:
-    stages = {name: stage.behaviour.model for name, stage in builtin_stages().items()}
+    stages = {name: stage.behaviour.model for name, stage in installed_stages().items()}
     return {
         "site": SiteFile,
         **stages,

@@ -2,47 +2,37 @@
 
 import functools
 import graphlib
-import importlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from lifecycle.errors import LifecycleError
 from lifecycle.own_stages.catalog import own_stages, own_stages_by_name
 from lifecycle.own_stages.model import OWN_STAGES
-from lifecycle.paths import PACKAGE_DIR
-from lifecycle.sdk.stage import Catalog, Manifest, Stage
+from lifecycle.sdk.plugins import Plugins
+from lifecycle.sdk.stage import Catalog, Stage
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.loader import StageFiles, load_site
 from lifecycle.site.site import Site
-from lifecycle.site.validation import validate_source
-from lifecycle.site.yaml_source import read_source
 
 
 @functools.cache
-def builtin_stages() -> Catalog:
-    stages = []
-    for path in sorted((PACKAGE_DIR / "stages").glob("*/stage.yaml")):
-        name = path.parent.name
-        source = read_source(path, f"stages/{name}/stage.yaml")
-        manifest = validate_source(source, Manifest)
-        if manifest is None or source.diagnostics:
-            raise SiteError(source.diagnostics)
-        stages.append(Stage(name, manifest, importlib.import_module(f"lifecycle.stages.{name}.stage").BEHAVIOUR))
-    return in_order(stages)
+def installed_stages() -> Catalog:
+    """Returns the built-in stages and those of other packages, in their order."""
+    return in_order(Plugins("lifecycle.stages", Stage).values())
 
 
 def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
-    """The built-in stages, and the site's own."""
+    """Returns the installed stages, and the site's own."""
     if not (root / OWN_STAGES).is_dir():
-        return builtin_stages()
+        return installed_stages()
     try:
-        own = own_stages(root, builtin_stages())
-        return in_order([*builtin_stages().values(), *own]) if own else builtin_stages()
+        own = own_stages(root, installed_stages())
+        return in_order([*installed_stages().values(), *own]) if own else installed_stages()
     except LifecycleError:
         if not despite_errors:
             raise
-    own = own_stages_by_name(root, builtin_stages())
-    return in_order([*builtin_stages().values(), *own])
+    own = own_stages_by_name(root, installed_stages())
+    return in_order([*installed_stages().values(), *own])
 
 
 def in_order(stages: Iterable[Stage]) -> Catalog:

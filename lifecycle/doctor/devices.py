@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.access.bmc import SilentBmcError
 from lifecycle.access.power import power_state
 from lifecycle.access.programs import read_program
 from lifecycle.doctor import node_agent
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import NO_DRIVER, TargetError
 from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError

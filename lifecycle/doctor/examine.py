@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lifecycle.engine.schedulers import stated_schedulers
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.compile.site import validate_offline
 from lifecycle.doctor import devices
 from lifecycle.doctor.secrets import check_secrets
@@ -15,7 +13,9 @@ from lifecycle.doctor.tools import check_tools
 from lifecycle.doctor.workers import check_workers
 from lifecycle.engine.records.holds import describe_hold
 from lifecycle.engine.scan.selection import select
+from lifecycle.engine.schedulers import stated_schedulers
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, Examination, Level

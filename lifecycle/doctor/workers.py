@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Sequence
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import TargetError
 from lifecycle.sdk.diagnosis import Diagnosis
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.engine.plan.waves import profiles_of
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.document import Address
 from lifecycle.sdk.stage import Traits

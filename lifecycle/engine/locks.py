@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from weakref import WeakSet
 
-from lifecycle.engine.state import SiteState
 from lifecycle.engine import renames
+from lifecycle.engine.state import SiteState
 from lifecycle.engine.workspace import Workspace
 from lifecycle.paths import private_dir
 from lifecycle.state import lock

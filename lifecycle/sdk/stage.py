@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -13,9 +14,12 @@ from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
+from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.fields import Model, Name
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
+from lifecycle.site.validation import validate_source
+from lifecycle.site.yaml_source import read_source
 
 
 def later(name: str, *arguments: Any) -> Callable[..., Any]:
@@ -140,7 +144,7 @@ class Rendered:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """The `BEHAVIOUR` in a stage's stage.py."""
+    """The code of a stage: its file's model, its desired documents, its owner, and optional hooks."""
 
     model: type[BaseModel]
     desired: Callable[[Inputs], dict[str, Document]]
@@ -183,9 +187,20 @@ class Behaviour:
 
 @dataclass(frozen=True)
 class Stage:
+    """What a package publishes in the entry point group `lifecycle.stages`."""
+
     name: str
     manifest: Manifest
     behaviour: Behaviour
+
+    @classmethod
+    def from_folder(cls, folder: Path, behaviour: Behaviour) -> "Stage":
+        """Returns the stage that is named after the folder, with the manifest in its stage.yaml."""
+        source = read_source(folder / "stage.yaml", f"stages/{folder.name}/stage.yaml")
+        manifest = validate_source(source, Manifest)
+        if manifest is None or source.diagnostics:
+            raise SiteError(source.diagnostics)
+        return cls(folder.name, manifest, behaviour)
 
 
 Catalog = dict[str, Stage]

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.access import trust
 from lifecycle.access.trust import HOST_KEY, JUMP_HOST_KEY, Identity, TrustStatus
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 
 
 def identities(workspace: Workspace, targets: Sequence[str]) -> Iterator[list[Identity]]:

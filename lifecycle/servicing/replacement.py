@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.access import power
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE
@@ -14,9 +13,10 @@ from lifecycle.engine.drain.quarantine import TOPIC, Why, is_in_doubt, put_back,
 from lifecycle.engine.records.holds import WHOLE, describe_hold
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
-from lifecycle.engine.scan.scan import not_installed, scan
+from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection, select_targets
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief, fold
 from lifecycle.sdk import answers, machines

@@ -1,10 +1,12 @@
 """From bootstrap.yaml to a document for each node of the cluster."""
 
+from pathlib import Path
+
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.schedulers.kubernetes.bootstrap.documents import kubernetes_documents
 from lifecycle.schedulers.slurm.bootstrap.documents import slurm_documents
 from lifecycle.sdk.document import DRAINS, Document
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import cabling, report_shared_nodes
 from lifecycle.stages.bootstrap.documents import HEADER, NAME, config_file, daemon, placed
@@ -98,3 +100,4 @@ BEHAVIOUR = Behaviour(
     controllers=_controllers,
     scheduler=later("lifecycle.stages.bootstrap.schedulers:installed"),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

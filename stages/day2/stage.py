@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from lifecycle.kinds.files.templates import Templates
 from lifecycle.kinds.registry import KINDS
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
 from lifecycle.sdk.kind import BuildInputs, Entry
-from lifecycle.sdk.stage import Behaviour, Inputs, later
+from lifecycle.sdk.stage import Behaviour, Inputs, Stage, later
 from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.stages.day2.model import KEYS, Day2File, Section
@@ -123,3 +123,4 @@ BEHAVIOUR = Behaviour(
     shares_nodes=True,
     repairable=tuple(KINDS),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from lifecycle.sdk.document import Document
-from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, later
+from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, Stage, later
 from lifecycle.site.files import stamp_of
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.cabling_file import cabling_csv
@@ -77,3 +78,4 @@ BEHAVIOUR = Behaviour(
     facts=later("lifecycle.stages.fabric.checks.facts:switch_facts"),
     fact_columns=("version", "ports_up", "neighbour_count", "bgp_established"),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

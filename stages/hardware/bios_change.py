@@ -132,7 +132,9 @@ class BiosChange:
     def _record_boots(self, nodes: Mapping[str, Staging]) -> None:
         """Notes what the coming boot leaves, and announces every boot after the first."""
         earlier = self._env.notes(_LEFT, nodes)
-        self._env.set_notes(_LEFT, {node: earlier.get(node, {}) | each.left for node, each in nodes.items() if each.left})
+        self._env.set_notes(
+            _LEFT, {node: earlier.get(node, {}) | each.left for node, each in nodes.items() if each.left}
+        )
         for node, each in nodes.items():
             if each.awaited and each.boots > 1:
                 why = "the BIOS does not take all the values in one boot"

@@ -1,10 +1,11 @@
 """From hardware.yaml to what each server must have."""
 
+from pathlib import Path
 from typing import Any
 
 from lifecycle.names import fold
 from lifecycle.sdk.document import Disruption, Document, Resource
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
 from lifecycle.stages.hardware.addresses import BIOS, FIRMWARE, NAME, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.inside.model import resources
 from lifecycle.stages.hardware.model import (
@@ -96,3 +97,4 @@ BEHAVIOUR = Behaviour(
     fact_columns=("model", "serial", "bios_version", "cpus", "memory_gib", "gpus", "gpu_driver", "health", "power"),
     swap=later("lifecycle.stages.hardware.serials:swap_of"),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -1,10 +1,11 @@
 """From imaging.yaml to what each node must run."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from lifecycle.names import fold
 from lifecycle.sdk.document import Document
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
 from lifecycle.site.diagnostics import suggest
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site
@@ -58,3 +59,4 @@ BEHAVIOUR = Behaviour(
     checks=(Check("health", later("lifecycle.stages.imaging.checks:healthy"), gate=True),),
     diagnose=later("lifecycle.stages.imaging.slots.diagnosis:diagnose"),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

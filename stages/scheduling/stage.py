@@ -1,6 +1,7 @@
 """From scheduling.yaml to a document for each scheduler's controller."""
 
 from functools import partial
+from pathlib import Path
 
 from lifecycle.names import fold
 from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_documents
@@ -8,7 +9,7 @@ from lifecycle.schedulers.kubernetes.scheduling.notes import kubernetes_notes, w
 from lifecycle.schedulers.kubernetes.scheduling.objects import NODE_LABELS, NODE_TAINTS, OBJECTS
 from lifecycle.schedulers.slurm.scheduling.document import slurm_documents, slurm_nodes
 from lifecycle.sdk.document import Document
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, later
+from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import kubernetes_nodes
 from lifecycle.stages.scheduling import NAME
@@ -54,3 +55,4 @@ BEHAVIOUR = Behaviour(
     controllers=lambda site: list(filter(None, [site.configs[NAME].controller])),
     scheduler=later("lifecycle.schedulers.slurm.scheduling.backend:stated_slurm"),
 )
+STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from lifecycle.access.transport import Transport
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.owners import ansible
@@ -36,7 +36,7 @@ def workspace(tmp_path, monkeypatch):
     """Under `ulimit -n 256`. No test here connects to anything."""
     monkeypatch.setattr("resource.getrlimit", lambda _: (256, 256))
     monkeypatch.setenv("BMC", "password")
-    with open_workspace(SiteFolder(tmp_path).write(site=SITE).root, builtin_stages(), Events()) as opened:
+    with open_workspace(SiteFolder(tmp_path).write(site=SITE).root, installed_stages(), Events()) as opened:
         yield opened
 
 

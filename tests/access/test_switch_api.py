@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from lifecycle.access import switch_api
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.owners.napalm import napalm_of
@@ -54,7 +54,7 @@ def describe(site, *servers, ca="ca: ca.pem", ssh="timeout: 10s"):
 
 @contextlib.contextmanager
 def opened(site, platform="eos"):
-    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(site.root, installed_stages(), Events()) as workspace:
         for name, switch in workspace.site.switches.items():
             workspace.site.switches[name] = switch.model_copy(update={"platform": platform})
         yield workspace

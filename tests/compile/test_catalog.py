@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.compile.catalog import all_needs, builtin_stages, in_order
+from lifecycle.compile.catalog import all_needs, in_order, installed_stages
 from lifecycle.errors import LifecycleError
 from lifecycle.sdk.stage import Manifest, Stage
 
@@ -9,11 +9,11 @@ def stage(name, *needs, source=None):
     manifest = Manifest(
         summary=name, owner="nornir", source=source or f"{name}.yaml", scope="node", needs=needs, way_back="none"
     )
-    return Stage(name, manifest, builtin_stages()["day2"].behaviour)
+    return Stage(name, manifest, installed_stages()["day2"].behaviour)
 
 
 def test_each_built_in_stage_comes_after_all_that_it_needs():
-    catalog = builtin_stages()
+    catalog = installed_stages()
     assert set(catalog) == {"hardware", "fabric", "imaging", "bootstrap", "scheduling", "day2"}
     assert all_needs(catalog, "day2") == {"hardware", "fabric", "imaging", "bootstrap"}
     for position, name in enumerate(catalog):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.doctor.devices import Login, judge_login
 from lifecycle.doctor.examine import examine
 from lifecycle.engine.workspace import open_workspace
@@ -21,7 +21,7 @@ from tests.stages.hardware.bmcs import PASSWORD, USER, LoopbackBmc, site_with, s
 
 
 def examined(site, limit=None):
-    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(site.root, installed_stages(), Events()) as workspace:
         found = examine(workspace, limit)
     assert all(bool(each.remedy) == (each.level != "ok") for each in found)
     return found
@@ -121,7 +121,7 @@ def test_a_switch_is_reached_through_its_driver(tmp_path, monkeypatch):
         monkeypatch.setenv("SWITCH_PASSWORD", site.environment["SWITCH_PASSWORD"])
         found = said(examined(site, "leaf1"), "switch", "leaf1")
         assert found.startswith("note: it accepts the login, but not all can be read: neighbours: it has no `feature")
-        with open_workspace(site.write(fabric=FABRIC).root, builtin_stages(), Events()) as workspace:
+        with open_workspace(site.write(fabric=FABRIC).root, installed_stages(), Events()) as workspace:
             carry_out(switches["leaf1"].running, workspace.desired["fabric"]["leaf1"])
         assert said(examined(site, "leaf1"), "switch", "leaf1").startswith("ok: ")
         monkeypatch.setenv("SWITCH_PASSWORD", "wrong")
@@ -190,7 +190,7 @@ def test_pulumi_is_started_and_never_fetched(offline, tmp_path, monkeypatch, pro
 
 
 def test_a_login_that_works_can_still_fall_short(offline):
-    with open_workspace(offline.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(offline.root, installed_stages(), Events()) as workspace:
         short = judge_login(workspace, "n1", Login([3, 6], is_root=False, skew=400), "On")
         assert [each.check for each in short if each.level == "note"] == ["rights", "python", "clock"]
         assert [each.level for each in judge_login(workspace, "n1", Login([3, 10], True, 5), "On")] == ["ok"]

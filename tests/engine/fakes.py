@@ -5,11 +5,10 @@ import copy
 import json
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from pydantic import RootModel
 
-from unittest import mock
-from lifecycle.engine.workspace import Workspace
 from lifecycle.compile.catalog import in_order
 from lifecycle.drift.repair import carry_out, plan_repair
 from lifecycle.drift.report import DriftReport, scan_and_record
@@ -29,7 +28,7 @@ from lifecycle.engine.run.rollback import roll_back
 from lifecycle.engine.scan.holds import place_holds, release_holds
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
-from lifecycle.engine.workspace import open_workspace
+from lifecycle.engine.workspace import Workspace, open_workspace
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import DRAINS, REBOOTS, Disruption, Observation, Resource, Snapshot
 from lifecycle.sdk.events import Events
@@ -98,17 +97,17 @@ class FakeOwner(Owner):
             )
         return snapshots
 
-    def prepare(self, work):
+    def prepare(self, work, consent=None):
         self.cluster.prepared += [(name, bool(self.cluster.jobs.get(name))) for name in work if self.stage == "image"]
         return super().prepare(work)
 
     def recover(self, interrupted):
         return {name: Outcome(error="no route" if name in self.cluster.down else None) for name in interrupted}
 
-    def apply(self, work):
+    def apply(self, work, consent=None):
         return self._write("apply", work)
 
-    def restore(self, snapshots):
+    def restore(self, snapshots, consent=None):
         return self._write("restore", snapshots)
 
     def dry_run(self, work):

@@ -45,7 +45,12 @@ def test_python_3_6_gives_the_same_answer_and_writes_nothing(old_python, tmp_pat
 def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp_path):
     transport = SimpleNamespace(ask_each=lambda _, requests, __: {"gpu01": ask(old_python, requests["gpu01"])})
     address = ("files", str(tmp_path / "new"))
-    owner = NodeOwner(SimpleNamespace(transport=transport, needs_only_state=False, desired={}), "day2")
+    owner = NodeOwner(
+        SimpleNamespace(
+            connections=SimpleNamespace(ssh=transport), has_state=False, needs_only_state=False, desired={}
+        ),
+        "day2",
+    )
     snapshot = owner.snapshot({"gpu01": {address: file_resource(address[1], b"x")}})["gpu01"]
     assert "Python 3.8" in snapshot.refused[address]
 

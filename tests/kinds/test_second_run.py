@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 
@@ -17,7 +17,7 @@ def test_ansibles_second_run_tells_what_it_changed_and_owes_no_restart(network, 
     site.manage(**hosts).write(day2=f"all: {{files: {{{files}}}}}")
 
     def apply_twice():
-        with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        with open_workspace(site.root, installed_stages(), Events()) as workspace:
             return workspace.owner("day2").apply_twice(workspace.desired["day2"])
 
     outcomes = network.inside(apply_twice)

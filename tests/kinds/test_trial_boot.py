@@ -25,12 +25,13 @@ def test_only_a_silent_node_on_trial_is_power_cycled(tmp_path, monkeypatch):
     monkeypatch.setattr(trial_boot, "reboot", lambda *_: dict(errors))
     monkeypatch.setattr(trial_boot, "activity_on", activity)
     monkeypatch.setattr(trial_boot, "await_quiet", lambda _, __, patience: dict.fromkeys(patience))
-    workspace = SimpleNamespace(
-        transport=SimpleNamespace(run_each=dict, ask_each=lambda *_: {}),
-        bmcs=SimpleNamespace(each=on_each_bmc),
+    env = SimpleNamespace(
+        connections=SimpleNamespace(
+            ssh=SimpleNamespace(run_each=dict, ask_each=lambda *_: {}), bmcs=SimpleNamespace(each=on_each_bmc)
+        ),
         site=SimpleNamespace(rollout=SimpleNamespace(reboot_within=1)),
     )
-    told = trial_boot.reboot_for(workspace, "day2", work, list(work))
+    told = trial_boot.reboot_for(env, "day2", work, list(work))
     assert (cycled, told.keys()) == (["silent"], work.keys())
     assert told["silent"].endswith("it is back")
     assert "reset it" in told["no_bmc"]

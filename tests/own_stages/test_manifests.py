@@ -1,6 +1,6 @@
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, stages_of
+from lifecycle.compile.catalog import installed_stages, stages_of
 from lifecycle.paths import PACKAGE_DIR
 from tests.site.offline import OfflineSite
 
@@ -26,7 +26,7 @@ def resource(site):
 
 
 def test_this_project_is_a_site_with_no_stage_of_its_own():
-    assert stages_of(PACKAGE_DIR) is builtin_stages()
+    assert stages_of(PACKAGE_DIR) is installed_stages()
 
 
 def test_its_source_is_its_files_and_variables_as_they_were_typed(site):

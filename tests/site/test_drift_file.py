@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.schedules import schedule_in
@@ -13,7 +13,7 @@ from tests.commands import SiteFolder
 def load(folder, text):
     SiteFolder(folder).write(site="{name: x, nodes: {gpu01: }}", drift=text)
     site = open_site(folder)
-    validate_offline(site, builtin_stages())
+    validate_offline(site, installed_stages())
     return site.drift
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from tests.commands import SiteFolder
 
@@ -18,6 +18,6 @@ def compiled(tmp_path):
             "switches": {"spine[1-2]": {"role": "spine"}, f"leaf[1-{leaves}]": {"role": "leaf"}},
         }
         SiteFolder(tmp_path).write(site=json.dumps(site), **files)
-        return validate_offline(open_site(tmp_path), builtin_stages())
+        return validate_offline(open_site(tmp_path), installed_stages())
 
     return compile_files

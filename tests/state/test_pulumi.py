@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.owners.pulumi import Item, open_stack
 from lifecycle.sdk.events import Events
@@ -21,7 +21,7 @@ def test_another_checkout_finds_the_stack(tmp_path, database, monkeypatch):
         SiteFolder(tmp_path / name).write(site='name: x\nnodes: {head: }\nstate: {url: "env:DB", key: "env:KEY"}')
         item = Item("partitions gpu", wanted, found, partial(made.append, wanted))
         with (
-            open_workspace(tmp_path / name, builtin_stages(), Events()) as workspace,
+            open_workspace(tmp_path / name, installed_stages(), Events()) as workspace,
             open_stack(workspace.env, "scheduling", "head", [item]) as stack,
         ):
             return getattr(stack, action)()

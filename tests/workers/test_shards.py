@@ -51,11 +51,11 @@ def test_a_declared_secret_is_in_no_shard_even_before_that_is_sealed(tmp_path, m
     with workspace() as sender, workspace() as worker:
         work = sender.desired["day2"]
         (resource,) = work["gpu1"].values()
-        sent = pack(Reply(Declared(sender, "day2").hollow(work), []), str)
+        sent = pack(Reply(Declared(sender.env, "day2").hollow(work), []), str)
         assert resource.payload["content"].encode() in pack(Reply(work, []), str)
         assert resource.payload["content"].encode() not in sent
         assert sent.count(b"/srv/token") < 5
-        assert Declared(worker, "day2").fill(unpack(sent).results) == work
+        assert Declared(worker.env, "day2").fill(unpack(sent).results) == work
 
 
 def test_a_workers_errors_leave_without_its_secrets():
@@ -73,8 +73,10 @@ def test_the_parts_of_a_change_go_to_their_zones_one_after_another():
             return ()
 
     sent = []
-    zones = SimpleNamespace(
-        zone_of={"gpu1": "west", "head": "east"}, each=lambda _, asked, *a, **k: sent.append([*asked]) or {}
+    env = SimpleNamespace(
+        compiled=SimpleNamespace(is_compiled=False),
+        owner=lambda _: Ordered(),
+        call_in_zones=lambda _, asked, *a, **k: sent.append([*asked]) or {},
     )
-    ZonedOwner(SimpleNamespace(zones=zones, owner_here=lambda _: Ordered()), "x").apply({"gpu1": {}, "head": {}})
+    ZonedOwner(env, {"gpu1": "west", "head": "east"}, "x").apply({"gpu1": {}, "head": {}})
     assert sent == [["head"], ["gpu1"]]

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import lifecycle
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import open_workspace
@@ -188,7 +188,7 @@ def test_the_machine_of_another_zones_worker_counts_as_the_commands_own(cluster,
 def context_of(cluster, monkeypatch):
     for name, value in cluster.controller.environment.items():
         monkeypatch.setenv(name, value)
-    return open_workspace(cluster.controller.root, builtin_stages(), Events())
+    return open_workspace(cluster.controller.root, installed_stages(), Events())
 
 
 def test_a_worker_of_another_version_refuses_the_work(cluster, tmp_path, monkeypatch):

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
+from lifecycle.engine.zones.environment import ZoneEnvironment
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.state import tables
@@ -71,7 +71,7 @@ def test_with_every_other_file_broken_a_run_is_listed_held_and_rolled_back_behin
 def test_a_run_that_stored_no_settings_is_not_rolled_back_under_a_job(pod, site):
     head, node = pod
     apply(site)
-    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(site.root, installed_stages(), Events()) as workspace:
         store = workspace.store
         agenda = {
             key: value for key, value in store.vault.get(store.runs()[0].stored_plan).items() if key != "settings"

@@ -7,7 +7,7 @@ import pytest
 
 from lifecycle.access import own_machine, power
 from lifecycle.access.own_machine import is_own_address
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.owners.reboot import reboot
 from lifecycle.sdk.events import Events
@@ -84,7 +84,7 @@ def test_an_address_that_can_only_be_bound_is_not_ours(network, host, bmc):
 
 @contextlib.contextmanager
 def opened(site):
-    with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(site.root, installed_stages(), Events()) as workspace:
         yield workspace
 
 

@@ -193,7 +193,7 @@ def test_a_second_interrupt_that_a_library_turns_into_another_error_starts_no_ro
 
 @pytest.mark.parametrize(("again", "status"), [((), "applied"), (("motd",), "rolled_back")])
 def test_a_second_run_that_the_owner_makes_itself_counts_as_the_proof(applied, monkeypatch, again, status):
-    def apply_twice(owner, work):
+    def apply_twice(owner, work, consent):
         return {name: replace(each, changed_again=again) for name, each in owner.apply(work).items()}
 
     monkeypatch.setattr(FakeOwner, "apply_twice", apply_twice)

@@ -60,7 +60,9 @@ def answering(applied, monkeypatch):
     place(applied, n1="a1", n2="a2", n3="a3", n4="a4")
     with applied.open() as workspace:
         workspace.store.holds()  # Opens the state.
-        machines.identify(workspace.env, {node: vars(it) for node, it in read_machines(workspace, applied.nodes).items()})
+        machines.identify(
+            workspace.env, {node: vars(it) for node, it in read_machines(workspace, applied.nodes).items()}
+        )
     return found
 
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import textwrap
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.records.runs import latest_change, sole_writer
@@ -51,7 +51,7 @@ class ClusterSite(OfflineSite):
         return self.put("objects.yaml", manifests)
 
     def open(self):
-        return open_workspace(self.root, builtin_stages(), Events(self.events.append))
+        return open_workspace(self.root, installed_stages(), Events(self.events.append))
 
     def plan(self):
         with self.open() as workspace:
@@ -74,8 +74,7 @@ class ClusterSite(OfflineSite):
 
     def roll_back(self, force_delete=False):
         with self.open() as workspace, sole_writer(workspace, "rollback"):
-            workspace.may_force_delete = force_delete
-            return roll_back(workspace, latest_change(workspace).id).left
+            return roll_back(workspace, latest_change(workspace).id, consent=Consent(force_delete=force_delete)).left
 
 
 @contextlib.contextmanager

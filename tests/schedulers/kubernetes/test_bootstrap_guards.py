@@ -86,11 +86,16 @@ class Cluster:
         return Resource(None, self.wanted(node, address).payload)
 
     def refusal(self, node, address, wanted=None):
-        workspace = SimpleNamespace(
-            site=self.files.load(), transport=self.nodes, store=None, needs_only_state=False, desired={}
+        env = SimpleNamespace(
+            site=self.files.load(),
+            connections=SimpleNamespace(ssh=self.nodes),
+            has_state=False,
+            baselines=lambda *_: {},
+            needs_only_state=False,
+            desired={},
         )
         work = {node: {address: wanted or self.wanted(node, address)}}
-        snapshot = owner.KubernetesOwner(workspace, "bootstrap").snapshot(work)[node]
+        snapshot = owner.KubernetesOwner(env, "bootstrap").snapshot(work)[node]
         assert not snapshot.error
         return snapshot.refused.get(address)
 

@@ -146,12 +146,12 @@ def test_a_node_that_leaves_is_found_on_a_continued_line():
 )
 def test_users_in_no_account_are_named_when_slurm_starts_to_turn_them_away(old, new, directories, who):
     found = {"logins": ["ann", "bob", "cy", "zoe"], "with_jobs": ["zoe", "root"], "in_accounts": ["cy"]}
-    workspace = SimpleNamespace(
-        transport=SimpleNamespace(ask=lambda *_: found | {"directories": directories}),
+    env = SimpleNamespace(
+        connections=SimpleNamespace(ssh=SimpleNamespace(ask=lambda *_: found | {"directories": directories})),
         desired={"scheduling": {"head": {("members", "vision/ann"): None}}},
         site=SimpleNamespace(observe_only=()),
     )
-    assert locked_out(workspace, "head", *(f"AccountingStorageEnforce={each}" for each in (old, new))) == who
+    assert locked_out(env, "head", *(f"AccountingStorageEnforce={each}" for each in (old, new))) == who
 
 
 def test_nodes_are_read_from_any_slurm_conf():

@@ -13,6 +13,7 @@ from lifecycle.owners.nodes import NodeOwner
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF
 from lifecycle.schedulers.slurm.bootstrap.parsing import controller_in, nodes_in, setting_in
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Snapshot
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
@@ -66,9 +67,12 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
         theirs = file_resource(address[1], f"Include {tmp_path}/outer.conf\n".encode())
         monkeypatch.setattr(NodeOwner, "snapshot", lambda *_: {"head": Snapshot(resources={address: theirs})})
         owner = BootstrapOwner.__new__(BootstrapOwner)
-        owner._workspace = SimpleNamespace(
-            transport=SimpleNamespace(
-                ask=ask, ask_each=lambda program, requests: {at: ask(at, program, it) for at, it in requests.items()}
+        owner._env = SimpleNamespace(
+            connections=SimpleNamespace(
+                ssh=SimpleNamespace(
+                    ask=ask,
+                    ask_each=lambda program, requests: {at: ask(at, program, it) for at, it in requests.items()},
+                )
             ),
             site=SimpleNamespace(nodes={"head": None}, observe_only=()),
             desired={},
@@ -134,12 +138,12 @@ def test_a_rollback_loses_no_job_unasked(monkeypatch, earlier, work, is_forced, 
         return work if request["work"] else {"files": {at: files.get(at) for at in request["files"]}, "saved_at": {}}
 
     restored = []
-    monkeypatch.setattr(NodeOwner, "restore", lambda _, snapshots: restored.extend(snapshots) or {})
+    monkeypatch.setattr(NodeOwner, "restore", lambda _, snapshots, consent: restored.extend(snapshots) or {})
     owner = BootstrapOwner.__new__(BootstrapOwner)
-    owner._workspace = SimpleNamespace(
-        transport=SimpleNamespace(ask=ask), site=SimpleNamespace(nodes={"head": None}), may_force_delete=is_forced
+    owner._env = SimpleNamespace(
+        connections=SimpleNamespace(ssh=SimpleNamespace(ask=ask)), site=SimpleNamespace(nodes={"head": None})
     )
     snapshot = file_resource(CONF[1], (common + earlier).encode(), restart=["slurmctld"])
-    outcomes = owner.restore({"head": {CONF: snapshot}, "n1": {}})
+    outcomes = owner.restore({"head": {CONF: snapshot}, "n1": {}}, Consent(force_delete=is_forced))
     assert restored == (["n1"] if error else ["head", "n1"])
     assert not error or error in outcomes["head"].error

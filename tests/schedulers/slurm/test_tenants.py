@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.slurm.scheduling import reservations, reservations_agent
@@ -30,12 +30,16 @@ CONFIG = {
 def backend_that_reads(**reading):
     saved = {"lines": {}, "definitions": {}, "is_included": True, "controllers": []}
     answer = {"result": {"machine": {"installation": "1"}, "running": {}, "saved": saved} | reading}
-    workspace = SimpleNamespace(transport=SimpleNamespace(ask=lambda *_: answer), site=SimpleNamespace(nodes={}))
-    return SlurmBackend(workspace, "head")
+    env = SimpleNamespace(
+        connections=SimpleNamespace(ssh=SimpleNamespace(ask=lambda *_: answer)),
+        has_state=False,
+        site=SimpleNamespace(nodes={}),
+    )
+    return SlurmBackend(env, "head")
 
 
 def test_the_example_is_valid():
-    desired = validate_offline(open_site(Path(__file__).parents[3] / "examples/slurm-tenants"), builtin_stages())
+    desired = validate_offline(open_site(Path(__file__).parents[3] / "examples/slurm-tenants"), installed_stages())
     assert ("reservations", "speech") in desired["scheduling"]["head"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, open_site
+from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.site.diagnostics import SiteError
 from tests.commands import SiteFolder
@@ -16,7 +16,7 @@ class Declaring(SiteFolder):
 
     def document(self, declared):
         self.write(day2=f"all: {{{declared}}}")
-        return validate_offline(open_site(self.root), builtin_stages())["day2"]["gpu01"]
+        return validate_offline(open_site(self.root), installed_stages())["day2"]["gpu01"]
 
     def errors(self, declared):
         with pytest.raises(SiteError) as raised:

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages, stage_files
+from lifecycle.compile.catalog import installed_stages, stage_files
 from lifecycle.compile.site import validate_offline
 from lifecycle.site.loader import load_site
 from tests.commands import SiteFolder
@@ -23,7 +23,7 @@ def folder(tmp_path):
 
 
 def resources(folder, day2, *address):
-    catalog = builtin_stages()
+    catalog = installed_stages()
     site, errors = load_site(folder.write(day2=day2).root, stage_files(catalog))
     assert not errors
     return {node: document[address] for node, document in validate_offline(site, catalog)["day2"].items()}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
@@ -64,7 +64,7 @@ def test_one_context_follows_a_reinstallation_and_its_plans_stay_valid(network, 
     host = hosts_with(network, site, gpu01="")["gpu01"]
 
     def look():
-        with open_workspace(site.root, builtin_stages(), Events()) as workspace:
+        with open_workspace(site.root, installed_stages(), Events()) as workspace:
             selection, fingerprint, seen = select_in_use(workspace), Fingerprint.of(workspace, []), []
             for release in ("", UBUNTU, ROCKY):
                 host.write("/etc/os-release", release)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.run.unplanned import Surroundings
 from lifecycle.engine.scan.holds import place_holds
 from lifecycle.engine.workspace import open_workspace
@@ -127,7 +127,7 @@ def fabric(tmp_path, monkeypatch, files):
         fabric="{nodes: all, rails: 2}",
     ).write(**files)
     events = Events(lambda event: event.state == "noted" and fabric.notes.append(event.detail))
-    with open_workspace(tmp_path, builtin_stages(), events) as workspace:
+    with open_workspace(tmp_path, installed_stages(), events) as workspace:
         fabric.workspace, fabric.owner = workspace, workspace.owner("fabric")
         yield fabric
 

@@ -86,8 +86,10 @@ def test_a_rollback_switches_off_only_a_silent_node_whose_self_test_keeps_settin
     earlier = Resource({"value": "2"}, {"now": {"Cores": 2}, "was_reachable": True})
     with connected(tmp_path, bmc) as bmcs:
         site = SimpleNamespace(rollout=SimpleNamespace(reboot_within=1))
-        workspace = SimpleNamespace(bmcs=bmcs, site=site, store=Mock(notes=lambda *_: {}), events=Mock())
-        outcome = bios_change.BiosChange(workspace).apply({"n1": {("bios", "Cores"): earlier}})["n1"]
+        env = SimpleNamespace(
+            connections=SimpleNamespace(bmcs=bmcs), site=site, notes=lambda *_: {}, set_notes=Mock(), events=Mock()
+        )
+        outcome = bios_change.BiosChange(env).apply({"n1": {("bios", "Cores"): earlier}})["n1"]
     assert (bmc.resets, bmc[BIOS]["Attributes"]["Cores"]) == (resets, cores)
     assert ("DuringSystemPOST" in str(outcome.error)) is answers_logins
 

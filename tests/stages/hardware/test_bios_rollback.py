@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.records.undo import UndoRecord, save_ways_back
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
@@ -24,7 +24,7 @@ def bmc():
 
 
 def opened(site):
-    return open_workspace(site.root, builtin_stages(), Events())
+    return open_workspace(site.root, installed_stages(), Events())
 
 
 def said(ran):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric import waiting
@@ -37,7 +37,7 @@ def build(tmp_path, monkeypatch):
             fabric="nodes: all\nrails: 2\nnodes_per_leaf: 4\n" * cabled + intent,
             **files,
         )
-        workspace = stack.enter_context(open_workspace(folder.root, builtin_stages(), Events(lambda _: None)))
+        workspace = stack.enter_context(open_workspace(folder.root, installed_stages(), Events(lambda _: None)))
         assert workspace.desired
         fabric = Fabric(workspace)
         fabric.clock = clock

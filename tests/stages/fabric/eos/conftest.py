@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.platforms import with_drivers
@@ -46,7 +46,7 @@ class EosSite(SiteFolder):
     def driven(self, switch):
         """Gives a function that does some work with the real driver, in a Nornir task."""
         self.serve(switch)
-        with open_workspace(self.root, builtin_stages(), Events()) as workspace:
+        with open_workspace(self.root, installed_stages(), Events()) as workspace:
 
             def drive(work):
                 result = with_drivers(workspace.env, [switch.name], work)[switch.name]

@@ -2,7 +2,7 @@
 
 import json
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.compile.site import validate_offline
 from lifecycle.stages.fabric.intents import switch_intents
 from lifecycle.stages.fabric.topology import build_topology
@@ -27,7 +27,7 @@ class FabricSite(OfflineSite):
 
     def valid(self):
         site = self.load()
-        validate_offline(site, builtin_stages())
+        validate_offline(site, installed_stages())
         return site
 
     def topology(self):

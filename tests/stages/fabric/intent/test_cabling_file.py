@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.serve.watched_site import WatchedSite
 
 HEADER = "a_device,a_port,b_device,b_port\n"
@@ -127,7 +127,7 @@ def test_addresses_in_the_file_count_as_stated_and_need_no_numbers(site):
 
 def test_a_server_notices_a_change_to_the_file_wherever_it_is(site):
     (path := site.root / "cables.csv").write_text(PLAIN)
-    watched = WatchedSite(site.declare("{cabling: cables.csv, rails: 2}", **DEVICES).root, builtin_stages())
+    watched = WatchedSite(site.declare("{cabling: cables.csv, rails: 2}", **DEVICES).root, installed_stages())
     try:
         assert not any(watched.has_changed() for _ in range(2))
         path.write_text(PLAIN.replace("1/7", "1/17"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.nxos import timer
@@ -27,7 +27,7 @@ def running_site(tmp_path, monkeypatch, switches):
     """Set up as FABRIC says by somebody else."""
     monkeypatch.setenv("SWITCH_PASSWORD", PASSWORD)
     with serving(tmp_path, switches.values()) as site:
-        with open_workspace(site.write(fabric=FABRIC).root, builtin_stages(), Events()) as workspace:
+        with open_workspace(site.write(fabric=FABRIC).root, installed_stages(), Events()) as workspace:
             for name, switch in switches.items():
                 carry_out(switch.running, workspace.desired["fabric"][name])
                 switch.startup = switch.running.copy()
@@ -112,7 +112,7 @@ def test_a_change_that_cuts_the_controller_off_is_taken_back_by_the_switch(runni
 def test_no_change_depends_on_a_timer_that_was_not_seen_to_take_typed_lines_back(running_site, switches, monkeypatch):
     def prepare(name):
         switches[name].log.clear()
-        with open_workspace(running_site.root, builtin_stages(), Events()) as workspace:
+        with open_workspace(running_site.root, installed_stages(), Events()) as workspace:
             error = workspace.owner("fabric").prepare({name: {}})[name].error
         return error, "(timer fired)" in switches[name].log
 
@@ -126,7 +126,7 @@ def test_no_change_depends_on_a_timer_that_was_not_seen_to_take_typed_lines_back
 
 
 def test_the_plan_prints_the_timers_test_for_as_long_as_a_version_has_not_passed(running_site, switches):
-    with open_workspace(running_site.root, builtin_stages(), Events()) as workspace:
+    with open_workspace(running_site.root, installed_stages(), Events()) as workspace:
         owner = workspace.owner("fabric")
 
         def due():

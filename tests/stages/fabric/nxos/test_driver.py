@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from lifecycle.access.switch_api import SwitchApis
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.events import Events
@@ -29,7 +29,9 @@ class Calls:
         self._workspace = workspace
 
     def __getattr__(self, method):
-        return lambda *args, **named: on_one(self._workspace, "leaf1", lambda it: getattr(it, method)(*args, **named))
+        return lambda *args, **named: on_one(
+            self._workspace.env, "leaf1", lambda it: getattr(it, method)(*args, **named)
+        )
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def switch():
 @pytest.fixture
 def driver(tmp_path, monkeypatch, switch):
     monkeypatch.setenv("SWITCH_PASSWORD", PASSWORD)
-    with serving(tmp_path, [switch]) as site, open_workspace(site.root, builtin_stages(), Events()) as workspace:
+    with serving(tmp_path, [switch]) as site, open_workspace(site.root, installed_stages(), Events()) as workspace:
         yield Calls(workspace)
 
 

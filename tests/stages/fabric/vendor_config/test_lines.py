@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from lifecycle.compile.catalog import builtin_stages
+from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.diff import compare
@@ -32,7 +32,7 @@ def driven(leaf_with):
 
         def make(config=""):
             leaf = leaf_with(config)
-            leaf.workspace = stack.enter_context(open_workspace(leaf.site.root, builtin_stages(), Events()))
+            leaf.workspace = stack.enter_context(open_workspace(leaf.site.root, installed_stages(), Events()))
             platform = platform_named(leaf.workspace.site.switches["leaf1"].platform)
             leaf.drive = lambda work: on_one(leaf.workspace.env, "leaf1", work)
             leaf.document = lambda *lines: platform.document(intent(*(each.format(e=leaf.port) for each in lines)))
