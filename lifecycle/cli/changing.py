@@ -64,7 +64,7 @@ def apply(
     from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.plan.plan import make_plan
     from lifecycle.engine.plan.saved_plan import plan_again
-    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
     from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
     from lifecycle.report import plan_file
     from lifecycle.sdk.consent import Consent
@@ -120,7 +120,7 @@ def repair(
     """Return the drift that scans have found to what was last applied, as far as drift.yaml allows."""
     from lifecycle.cli.watching import deliver
     from lifecycle.drift.repair import carry_out, plan_repair
-    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
     from lifecycle.report import text
     from lifecycle.report.drift.text import refusal_lines
     from lifecycle.report.lines import Line
@@ -190,8 +190,8 @@ def _go_on(
     force: bool = False,
 ) -> None:
     from lifecycle.engine.plan.consent import Waivers
-    from lifecycle.engine.records.runs import find_run, latest_unfinished, sole_writer
     from lifecycle.engine.run import resume as engine
+    from lifecycle.engine.runs import find_run, latest_unfinished, sole_writer
     from lifecycle.report import history
     from lifecycle.report.lines import Line
     from lifecycle.report.waves import wave_text
@@ -254,7 +254,11 @@ def rollback(
     json: JsonOption = False,
 ) -> None:
     """Undo a run, and read every target back."""
-    from lifecycle.engine.records.runs import (
+    from lifecycle.engine.run import resume as engine
+    from lifecycle.engine.run.later_changes import refuse_harmful_rollback
+    from lifecycle.engine.run.rollback import roll_back
+    from lifecycle.engine.run_settings import for_rollback_of
+    from lifecycle.engine.runs import (
         find_run,
         interruptible,
         latest_change,
@@ -262,10 +266,6 @@ def rollback(
         refuse_if_unfinished,
         sole_writer,
     )
-    from lifecycle.engine.records.settings import for_rollback_of
-    from lifecycle.engine.run import resume as engine
-    from lifecycle.engine.run.later_changes import refuse_harmful_rollback
-    from lifecycle.engine.run.rollback import roll_back
     from lifecycle.report import data, history, outcome
     from lifecycle.report.lines import Line
     from lifecycle.sdk.consent import Consent

@@ -103,8 +103,8 @@ def runs(
     json: JsonOption = False,
 ) -> None:
     """List the runs, newest first, or show one."""
-    from lifecycle.engine.records.runs import find_run, history
     from lifecycle.engine.run.overwritten import write_overwritten
+    from lifecycle.engine.runs import find_run, history
     from lifecycle.report.data import run_json
     from lifecycle.report.history import run_lines, runs_lines
     from lifecycle.report.lines import Line

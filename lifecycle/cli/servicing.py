@@ -36,7 +36,7 @@ def acceptance(
     site: SiteOption = HERE, limit: LimitOption = None, yes: YesOption = False, json: JsonOption = False
 ) -> None:
     """Run the acceptance tests on idle nodes. One that fails stays out of service."""
-    from lifecycle.engine.records.runs import sole_writer
+    from lifecycle.engine.runs import sole_writer
     from lifecycle.engine.scan.selection import select
     from lifecycle.names import fold
     from lifecycle.report import data, faults, text
@@ -65,7 +65,7 @@ def retire(
 ) -> None:
     """Take a node out of service for good: no run touches it again, and no scan waits for it."""
     from lifecycle.engine.drain.quarantine import Why
-    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
     from lifecycle.report.lines import Line
     from lifecycle.servicing import replacement
 
@@ -97,7 +97,7 @@ def replace(
     """After a server or a part was swapped: enrol it, take it through the stages and tests, and return it."""
     from lifecycle.engine.drain.quarantine import Why
     from lifecycle.engine.plan.consent import Waivers
-    from lifecycle.engine.records.runs import refuse_if_unfinished, sole_writer
+    from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
     from lifecycle.engine.scan.selection import named_nodes, select_in_use, select_targets
     from lifecycle.sdk.consent import Consent
     from lifecycle.servicing import replacement

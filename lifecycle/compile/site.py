@@ -44,7 +44,7 @@ class CompiledSite:
 
 
 def load_valid_site(root: Path, catalog: Catalog, *, needs_only_state: bool = False) -> Site:
-    """Loads the site, or raises SiteError with all its errors. With `needs_only_state`, only site.yaml must be valid."""
+    """Loads the site, or raises SiteError with all errors. With `needs_only_state`, only site.yaml must be valid."""
     site, diagnostics = load_site(root, stage_files(catalog))
     if set(diagnostics).difference(*site.file_errors.values()) if needs_only_state else diagnostics:
         try:

@@ -14,6 +14,7 @@ from lifecycle.engine.last_applied import last_applied
 from lifecycle.engine.options import RunOptions
 from lifecycle.engine.os_families import Families
 from lifecycle.engine.records.holds import Holds
+from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.state import SiteState
 from lifecycle.engine.stopping import Stopping
 from lifecycle.engine.zones.commands import Forwarding
@@ -99,6 +100,9 @@ class Workspace:
     def holds(self) -> Holds:
         """Returns the holds as they are now. One can be placed during a run, so every step asks again."""
         return Holds((*self.options.holds, *self.store.holds()))
+
+    def progress_of(self, run: int) -> RunProgress:
+        return RunProgress(self.store, run, self.references.redact)
 
     def own_nodes(
         self, targets: Collection[str], silent: Collection[str] = (), *, or_a_workers: bool = True

@@ -8,8 +8,8 @@ from typing import Any
 
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
-from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
-from lifecycle.engine.records.runs import history, ways_on
+from lifecycle.engine.records.progress import WHOLE_RUN
+from lifecycle.engine.runs import history, ways_on
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.report.lines import grouped
@@ -57,7 +57,7 @@ def rollout_json(workspace: Workspace) -> dict[str, Any] | None:
 class _RunView:
     def __init__(self, workspace: Workspace, run: RunRow, waves: Sequence[Wave]) -> None:
         self._workspace, self._run, self._waves = workspace, run, waves
-        self._run_progress = progress = RunProgress(workspace, run.id)
+        self._run_progress = progress = workspace.progress_of(run.id)
         steps = [step for step in progress.steps() if step.wave]
         self._steps = grouped(steps, lambda step: (step.wave, step.target))
         self._gates = grouped(progress.gates, lambda mark: mark.wave)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lifecycle.compile.catalog import stages_of
-from lifecycle.engine.records.settings import for_rollback_of
+from lifecycle.engine.run_settings import for_rollback_of
 from lifecycle.engine.workspace import Workspace, open_workspace
 from lifecycle.engine.zones.routing import WorkerRole
 from lifecycle.engine.zones.shard import Reply, Shard

@@ -14,7 +14,10 @@ from lifecycle.drift.repair import carry_out, plan_repair
 from lifecycle.drift.report import DriftReport, scan_and_record
 from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
-from lifecycle.engine.records.runs import (
+from lifecycle.engine.run.apply import apply_plan
+from lifecycle.engine.run.resume import resume
+from lifecycle.engine.run.rollback import roll_back
+from lifecycle.engine.runs import (
     history,
     interruptible,
     latest_change,
@@ -22,9 +25,6 @@ from lifecycle.engine.records.runs import (
     refuse_if_unfinished,
     sole_writer,
 )
-from lifecycle.engine.run.apply import apply_plan
-from lifecycle.engine.run.resume import resume
-from lifecycle.engine.run.rollback import roll_back
 from lifecycle.engine.scan.holds import place_holds, release_holds
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
@@ -256,7 +256,7 @@ class Cluster:
     def open(self):
         with (
             open_workspace(self.root, self.catalog(), Events()) as self.workspace,
-            mock.patch.object(Workspace, "own_nodes", self._own_nodes),
+            mock.patch.object(Workspace, "own_nodes", staticmethod(self._own_nodes)),
         ):
             yield self.workspace
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from lifecycle.engine.locks import has_writer, sole_holder
-from lifecycle.engine.records.runs import sole_writer
+from lifecycle.engine.runs import sole_writer
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError

@@ -4,14 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from lifecycle.engine.plan.availability import most_left_out
 from lifecycle.engine.scan.scan import Result, Status, scan
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.scheduler import NodeState, Scheduler, SchedulerError
+from lifecycle.site.rollout import Amount
 
+_LEFT_OUT_SHARE, _LEFT_OUT_ALWAYS = Amount(10, is_share=True), 2
 TOPIC = "sidelined"
 _LONGEST_REASON = 200
 
@@ -186,3 +187,8 @@ def put_back(workspace: Workspace, scheduler: Scheduler, nodes: Collection[str])
             raise SchedulerError(f"{fold(still)} is still out of service ({states[still[0]].reason})")
     workspace.store.set_notes(TOPIC, dict.fromkeys(nodes))
     return ours
+
+
+def most_left_out(workspace: Workspace, whole: int) -> int:
+    stated = workspace.site.rollout.max_left_out
+    return stated.at_most(whole) if stated else max(_LEFT_OUT_ALWAYS, _LEFT_OUT_SHARE.at_most(whole))

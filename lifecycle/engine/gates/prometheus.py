@@ -12,7 +12,7 @@ import requests
 from lifecycle.engine.failures import NO_TARGET
 from lifecycle.engine.plan.waves import profiles_of
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.records.runs import find_run
+from lifecycle.engine.runs import find_run
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.site.diagnostics import ProblemError

@@ -3,14 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from lifecycle.engine.drain.quarantine import most_left_out
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.scheduler import NodeState, Scheduler, SchedulerError
-from lifecycle.site.rollout import Amount
-
-_LEFT_OUT_SHARE, _LEFT_OUT_ALWAYS = Amount(10, is_share=True), 2
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,6 @@ def leave_out_down_nodes(workspace: Workspace, results: Sequence[Result], availa
             why = availability.states[step.target].reason or "not responding"
             step.planned, step.reason = False, f"left out: the scheduler has it as down ({why}); see --include-down"
     return down
-
-
-def most_left_out(workspace: Workspace, whole: int) -> int:
-    stated = workspace.site.rollout.max_left_out
-    return stated.at_most(whole) if stated else max(_LEFT_OUT_ALWAYS, _LEFT_OUT_SHARE.at_most(whole))
 
 
 def too_many_left_out(workspace: Workspace, results: Sequence[Result], down: Collection[str]) -> str | None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from lifecycle.engine.options import RunOptions
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.waves import Wave
-from lifecycle.engine.records.settings import save_settings
+from lifecycle.engine.run_settings import save_settings
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.consent import Consent

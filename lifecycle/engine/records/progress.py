@@ -1,17 +1,20 @@
 """How far a run has got. It is read from the run's marks, so a resumed run knows what the first process knew."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from lifecycle.engine.workspace import Workspace
 from lifecycle.state.rows import RunEvent, RunEventKind, StepRow, StepStatus
+
+if TYPE_CHECKING:
+    from lifecycle.state.store import Store
 
 WHOLE_RUN = 0
 
 
 class RunProgress:
-    def __init__(self, workspace: Workspace, run: int) -> None:
+    def __init__(self, store: "Store", run: int, redact: Callable[[str], str]) -> None:
         self.run = run
-        self._workspace = workspace
+        self._store, self._redact = store, redact
         self._last = 0
         self.finished: set[tuple[int, str]] = set()
         """Pairs of a wave and a target."""
@@ -43,15 +46,14 @@ class RunProgress:
 
     def mark_reasons(self, kind: RunEventKind, wave: int, reasons: Mapping[str, str]) -> None:
         """For reasons that quote a device or a tool."""
-        redact = self._workspace.references.redact
-        self.add(RunEvent(kind, wave, target, redact(detail)) for target, detail in reasons.items())
+        self.add(RunEvent(kind, wave, target, self._redact(detail)) for target, detail in reasons.items())
 
     def add(self, marks: Iterable[RunEvent]) -> None:
-        self._workspace.store.add_marks(self.run, marks)
+        self._store.add_marks(self.run, marks)
         self._read()
 
     def steps(self, among: Collection[str] | None = None) -> list[StepRow]:
-        return [row for row in self._workspace.store.steps(self.run, among) if among is None or row.target in among]
+        return [row for row in self._store.steps(self.run, among) if among is None or row.target in among]
 
     def half_done(self, among: Collection[str] | None = None) -> set[str]:
         """Targets that have something of the run on them which has not passed its gates, or is being undone."""
@@ -64,7 +66,7 @@ class RunProgress:
         }
 
     def _read(self) -> None:
-        for mark in self._workspace.store.marks(self.run, after=self._last):
+        for mark in self._store.marks(self.run, after=self._last):
             self._last = mark.id
             self._take(mark)
 

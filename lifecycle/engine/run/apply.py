@@ -11,11 +11,11 @@ from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
-from lifecycle.engine.records.runs import interruptible
 from lifecycle.engine.run.cluster_checks import check_after, passing_before, refuse_regressions, with_returned
 from lifecycle.engine.run.journal import next_baseline, record_in_sync
 from lifecycle.engine.run.rollback import Rollback, roll_back
 from lifecycle.engine.run.rollout import PausedError, Rollout
+from lifecycle.engine.runs import interruptible
 from lifecycle.engine.scan.checks import CheckResult
 from lifecycle.engine.scan.scan import Result
 from lifecycle.engine.scan.validation import seen_from_inside, validate
@@ -116,7 +116,7 @@ def _start(
 def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
     with interruptible(workspace, run):
         workspace = workspace.with_options(stored_plan.options)
-        progress = RunProgress(workspace, run)
+        progress = workspace.progress_of(run)
         applied = Applied(
             run, left_out=set(stored_plan.left_out | stored_plan.not_to_reboot), not_rebooted=stored_plan.not_to_reboot
         )

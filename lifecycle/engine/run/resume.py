@@ -10,13 +10,13 @@ from lifecycle.engine.plan.own_node import rebooted_by_the_rest_of
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.records.runs import interruptible, refuse_if_a_stage_is_gone, ways_on
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.apply import Applied, carry_on
 from lifecycle.engine.run.journal import baseline_with_part_of_step
 from lifecycle.engine.run.later_changes import changed_since, edits_in_the_way
 from lifecycle.engine.run.restore import OpenStep, open_steps
 from lifecycle.engine.run.rollback import roll_back
+from lifecycle.engine.runs import interruptible, refuse_if_a_stage_is_gone, ways_on
 from lifecycle.engine.scan.scan import Status, assess
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, NeedsAPersonError
@@ -36,7 +36,7 @@ def resume(
 
     With `force`, what others have changed of an interrupted step's resources is saved, and then overwritten.
     """
-    progress = RunProgress(workspace, run.id)
+    progress = workspace.progress_of(run.id)
     _check_resumable(run, progress, approving=approving)
     _check_approver(workspace, run, approving=approving)
     refuse_if_a_stage_is_gone(workspace, run)
@@ -80,7 +80,7 @@ def resume(
 
 def waves_to_come(workspace: Workspace, run: RunRow, *, approving: bool) -> list[Wave]:
     """With only their targets that are not finished. Refuses a run that cannot be taken up."""
-    progress = RunProgress(workspace, run.id)
+    progress = workspace.progress_of(run.id)
     _check_resumable(run, progress, approving=approving)
     _check_approver(workspace, run, approving=approving)
     waves = (
@@ -113,7 +113,7 @@ def _check_approver(workspace: Workspace, run: RunRow, *, approving: bool) -> No
 
 def abandon(workspace: Workspace, run: RunRow) -> list[str]:
     """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
-    drained = DrainManager(workspace, RunProgress(workspace, run.id)).try_to_give_back()
+    drained = DrainManager(workspace, workspace.progress_of(run.id)).try_to_give_back()
     _record_what_stays(workspace, run.id)
     workspace.store.set_run(run.id, RunStatus.ABANDONED)
     return drained

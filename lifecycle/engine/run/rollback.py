@@ -53,7 +53,7 @@ def roll_back(
 
     What somebody has changed since is left and listed. With `overwrite_drift` it is saved, and then overwritten.
     """
-    store, progress = workspace.store, RunProgress(workspace, run)
+    store, progress = workspace.store, workspace.progress_of(run)
     if progress.rolling_back != wave:
         progress.mark(RunEventKind.ROLLBACK, wave, detail=why)
     store.set_run(run, RunStatus.ROLLING_BACK, why or None)

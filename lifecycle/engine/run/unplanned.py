@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from lifecycle.engine.records.baselines import load_baselines
-from lifecycle.engine.records.listings import KeptListings
 from lifecycle.engine.records.undo import UndoRecord
+from lifecycle.engine.run.kept_listings import KeptListings
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers

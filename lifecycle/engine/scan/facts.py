@@ -37,7 +37,7 @@ def _read_everywhere(workspace: Workspace, targets: Sequence[str], stage: str) -
     found: dict[str, Any] = workspace.env.call_in_zones(_read, targets, stage, lost=str)
     if lost := [target for target, each in found.items() if isinstance(each, str)]:
         # Only the stage knows which facts there are to be null.
-        found |= {target: (facts, found[target]) for target, (facts, _) in _read(workspace, lost, stage).items()}
+        found |= {target: (facts, found[target]) for target, (facts, _) in _read(workspace.env, lost, stage).items()}
     return found
 
 

@@ -1,7 +1,6 @@
 """Tells a scan which targets a run was working on while they were read."""
 
-from lifecycle.engine.records.progress import RunProgress
-from lifecycle.engine.records.runs import history
+from lifecycle.engine.runs import history
 from lifecycle.engine.workspace import Workspace
 from lifecycle.state.rows import StepStatus
 
@@ -18,7 +17,7 @@ class Watch:
         unfinished = [run.id for run in runs if run.status.unfinished]
         self._steps = {run: self._steps_of(run) for run in unfinished}
         self._busy = {
-            target: run.id for run in runs if run.status.active for target in RunProgress(workspace, run.id).half_done()
+            target: run.id for run in runs if run.status.active for target in workspace.progress_of(run.id).half_done()
         }
 
     def targets_worked_on(self) -> dict[str, int]:

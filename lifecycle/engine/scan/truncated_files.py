@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import RootModel
 
 from lifecycle.engine.records.baselines import load_baselines
-from lifecycle.engine.records.settings import stored_file
+from lifecycle.engine.run_settings import stored_file
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
 from lifecycle.sdk.document import describe

@@ -7,9 +7,9 @@ import textwrap
 from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
-from lifecycle.engine.records.runs import latest_change, sole_writer
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.run.rollback import roll_back
+from lifecycle.engine.runs import latest_change, sole_writer
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.consent import Consent

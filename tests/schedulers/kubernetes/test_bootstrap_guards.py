@@ -90,7 +90,7 @@ class Cluster:
             site=self.files.load(),
             connections=SimpleNamespace(ssh=self.nodes),
             has_state=False,
-            baselines=lambda *_: {},
+            baselines=self.baselines,
             needs_only_state=False,
             desired={},
         )
@@ -109,7 +109,7 @@ class Cluster:
 def cluster(tmp_path, monkeypatch):
     made = Cluster(tmp_path)
     joined = Baseline(None, {WORKER: None})
-    monkeypatch.setattr(owner, "load_baselines", lambda *_: dict.fromkeys(made.joined_earlier, joined))
+    made.baselines = lambda *_: dict.fromkeys(made.joined_earlier, joined)
     return made
 
 

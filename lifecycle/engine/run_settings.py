@@ -38,7 +38,7 @@ def _settings_of(workspace: Workspace, run: RunRow) -> dict[str, Any]:
 
 
 def for_rollback_of(workspace: Workspace, run: RunRow) -> Workspace:
-    """Returns the workspace for a rollback. The run's settings replace the site's files that have errors or are gone."""
+    """Returns the workspace for a rollback. The run's settings replace the files that have errors or are gone."""
     site = workspace.site
     if not (stored := _settings_of(workspace, run)):
         return workspace.with_options(RunOptions(settings_of_run=run.id))

@@ -85,7 +85,7 @@ def latest_unfinished(workspace: Workspace) -> RunRow:
 def refuse_if_unfinished(workspace: Workspace, besides: int | None = None) -> None:
     for run in workspace.store.runs():
         if run.status.unfinished and run.id != besides:
-            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, RunProgress(workspace, run.id))}")
+            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, workspace.progress_of(run.id))}")
 
 
 def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
