@@ -20,7 +20,11 @@ def with_dependent_files(work: Document, declared: Collection[Document]) -> Docu
     """Returns a node's work with `dependent_files` in the payload of its accounts and mounts."""
     addresses = [address for address in work if address[0] in _DEPENDS]
     files: dict[str, Fields] = {
-        path: it.fields for each in declared if addresses for path, it in FILES.resources_in(each).items() if it.fields
+        path: resource.fields
+        for document in declared
+        if addresses
+        for path, resource in FILES.resources_in(document).items()
+        if resource.fields
     }
     changed = dict(work)
     for kind, key in addresses:
@@ -33,8 +37,8 @@ def files_changing(work: Document, readings: Mapping[Address, Reading]) -> list[
     """A snapshot also has the files that are newly declared, and already as they should be."""
     return [
         path
-        for path, it in FILES.resources_in(work).items()
-        if FILES.observed(it, readings[FILES.name, path]) != it.fields
+        for path, resource in FILES.resources_in(work).items()
+        if FILES.observed(resource, readings[FILES.name, path]) != resource.fields
     ]
 
 

@@ -80,7 +80,7 @@ def os_family() -> str:
     ids = (release.get("ID", "") + " " + release.get("ID_LIKE", "")).lower().split()
     if not ids:
         raise UnreadableError("/etc/os-release is missing or has no ID")
-    return next((OS_FAMILY_BY_ID[each] for each in ids if each in OS_FAMILY_BY_ID), ids[0])
+    return next((OS_FAMILY_BY_ID[name] for name in ids if name in OS_FAMILY_BY_ID), ids[0])
 
 
 def answer_family(_: Any) -> Dict[str, str]:
@@ -127,7 +127,7 @@ def disk_ids(device: str) -> List[str]:
         device = os.path.dirname(os.path.realpath(device))
     below = sorted(os.listdir(device + "/slaves")) if os.path.isdir(device + "/slaves") else []
     if below:
-        return sorted({each for name in below for each in disk_ids(device + "/slaves/" + name)})
+        return sorted({disk for name in below for disk in disk_ids(device + "/slaves/" + name)})
     return first_lines([device + "/" + name for name in ("wwid", "device/wwid", "serial", "device/serial")])[:1]
 
 

@@ -39,7 +39,9 @@ class _WithVariables(Model):
 
 
 Section = create_model(
-    "Section", __base__=_WithVariables, **{name: _mapping(each.key, each.entry) for name, each in KEYS.items()}
+    "Section",
+    __base__=_WithVariables,
+    **{name: _mapping(declaration.key, declaration.entry) for name, declaration in KEYS.items()},
 )
 
 

@@ -43,9 +43,11 @@ class _Layers:
         self._variables = self._winners(variables)
         merged = {address: self._winners(fields) for address, fields in candidates.items()}
         self._refuse_nesting({key: settings for (kind, key), settings in merged.items() if kind == "files"})
-        self._per_node = {address: each for address, each in merged.items() if KEYS[address[0]].is_per_node(each)}
+        self._per_node = {
+            address: settings for address, settings in merged.items() if KEYS[address[0]].is_per_node(settings)
+        }
         self._shared = self._build(
-            {address: each for address, each in merged.items() if address not in self._per_node},
+            {address: settings for address, settings in merged.items() if address not in self._per_node},
             BuildInputs(inputs.site, inputs.references),
             {},
         )
@@ -81,7 +83,10 @@ class _Layers:
                     )
 
     def _winners(self, candidates: Mapping[str, list[Setting]]) -> dict[str, Any]:
-        return {name: most_specific(self._inputs.site, self._source, each).value for name, each in candidates.items()}
+        return {
+            name: most_specific(self._inputs.site, self._source, settings).value
+            for name, settings in candidates.items()
+        }
 
     def _build(self, merged: Mapping[Address, Mapping[str, Any]], around: BuildInputs, besides: Document) -> Document:
         document = dict(besides)
@@ -111,7 +116,9 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     documents: dict[str, Document] = {}
     with contextlib.closing(Templates(site, inputs.references)) as templates:
         for selectors, nodes in alike.items():
-            documents |= _Layers(inputs, {each: sections[each] for each in selectors}, nodes, templates).documents()
+            documents |= _Layers(
+                inputs, {selector: sections[selector] for selector in selectors}, nodes, templates
+            ).documents()
     return {node: documents[node] for node in matches}
 
 

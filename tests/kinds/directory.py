@@ -52,7 +52,7 @@ _CLIENTS = {
 
 @functools.cache
 def _archive():
-    return run("tar", "-c", "-C", PACKAGES, *(each.name for each in PACKAGES.iterdir()))
+    return run("tar", "-c", "-C", PACKAGES, *(package.name for package in PACKAGES.iterdir()))
 
 
 def join_directory(host, source, *, configured=True, server=True, client=True):

@@ -117,13 +117,13 @@ def boot_entry():
 
 def boots(line, initramfs):
     """The argument `crash` ends a boot in a reset. So does an option of that value, wherever it is read from."""
-    if "crash" in line.split() or any("=crash" in each for each in lines_in(initramfs)):
+    if "crash" in line.split() or any("=crash" in line for line in lines_in(initramfs)):
         return False
     for unit in (word.partition("=")[2] for word in line.split() if word.startswith("systemd.wants=")):
         for each in lines_in(f"/etc/systemd/system/{unit}"):
             if each.startswith("ExecStart="):
                 subprocess.run(shlex.split(each.partition("=")[2]), check=True)
-    return not any("=crash" in each for each in lines_in("/etc/modprobe.d/*.conf"))
+    return not any("=crash" in line for line in lines_in("/etc/modprobe.d/*.conf"))
 
 
 def systemd_run(*_):

@@ -26,7 +26,7 @@ def mlnx_qos(nic, options):
     print("DCBX mode:", nic.get("dcbx", "OS"), "controlled")
     print("Priority trust state:", "dscp\ndscp2prio mapping:" if nic["map"] else "pcp")
     for priority in range(8):
-        listed = [f"{dscp:02}," for dscp, its in reversed(nic["map"]) if its == priority]
+        listed = [f"{dscp:02}," for dscp, mapped in reversed(nic["map"]) if mapped == priority]
         for start in range(0, len(listed), 8):
             print(f"\tprio:{priority} dscp:{''.join(listed[start : start + 8])}")
     print("Cable len: 7\nPFC configuration:\n\tpriority    0   1   2   3   4   5   6   7")
@@ -35,7 +35,7 @@ def mlnx_qos(nic, options):
 
 
 def dcb(nic, part, action, mappings):
-    pairs = [each.split(":") for each in mappings]
+    pairs = [mapping.split(":") for mapping in mappings]
     if action == "show":
         entries = {"dscp_prio": sorted(nic["map"])} if nic["map"] else {}
         print(json.dumps({"pfc_cap": 8, "prio_pfc": nic["pfc"]} if part == "pfc" else entries))

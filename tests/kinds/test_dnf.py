@@ -139,7 +139,7 @@ def test_what_dnf_would_refuse_or_read_otherwise_is_refused_in_the_plan(node, si
     text = (
         declare(site, ", ".join(f"{name}: present" for name in (*reasons, "fine"))).run("apply", "--yes", code=1).text
     )
-    refusals = dict(each.split(" is refused: ") for each in " ".join(text.split()).split("gpu01: day2 packages ")[1:])
+    refusals = dict(part.split(" is refused: ") for part in " ".join(text.split()).split("gpu01: day2 packages ")[1:])
     assert refusals.keys() == reasons.keys()
     assert all(reason in refusals[name] for name, reason in reasons.items()), refusals
 

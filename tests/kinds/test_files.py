@@ -149,7 +149,8 @@ def test_what_cannot_be_kept_is_refused_at_plan_time(node, site):
     files = {f"/srv/{name}": {"content": "x"} for name in ("device", "pipe", "big", "file/below", "fine")}
     declare(site, files | {"/srv/folder": "absent", "/srv/link": {"mode": "0644"}})
     refused = {
-        each["path"][1]: each["reason"] for each in site.run("plan", "--json", code=1).json["results"][0]["refused"]
+        result["path"][1]: result["reason"]
+        for result in site.run("plan", "--json", code=1).json["results"][0]["refused"]
     }
     expected = {
         "/srv/folder": "a directory",
@@ -174,7 +175,7 @@ def test_what_the_node_would_refuse_is_refused_at_plan_time(node, site):
     declare(site, files | {"/srv/owned": {"owner": "nobody-else"}, "/srv/shared": {"group": "no-such"}})
     results = site.run("plan", "--json", code=1).json["results"]
     node.sh("umount /srv/read-only")
-    assert {each["path"][1]: each["reason"] for each in results[0]["refused"]} == {
+    assert {refusal["path"][1]: refusal["reason"] for refusal in results[0]["refused"]} == {
         "/srv/read-only/a": "its file system is mounted read-only",
         "/tmp/immutable": "it is immutable or append-only; see `lsattr`",
         "/srv/real/a": "it is the same file as /srv/alias/a; keep one of the two",
@@ -222,7 +223,7 @@ def test_a_writer_that_is_killed_leaves_no_secret_behind(network, site, dies_in)
 )
 def test_unexpected_content_fails_a_write_unless_the_step_may_have_made_it(first, if_it_was_there, if_it_is_new):
     found = {"/there": {"content": "sha256:00"}, "/new": {}}
-    work = {("files", path): replace(file_resource(path, b"ours"), checked=it) for path, it in found.items()}
+    work = {("files", path): replace(file_resource(path, b"ours"), checked=reading) for path, reading in found.items()}
     items = KIND.variables(work | {address: Resource(fields) for address, fields in first.items()})
-    guards = [(each["only_if"], each.get("else_copy_to")) for each in items]
+    guards = [(item["only_if"], item.get("else_copy_to")) for item in items]
     assert guards == [("sha256:00", if_it_was_there), ("none", if_it_is_new)]

@@ -32,7 +32,9 @@ def declare(site, settings):
 
 
 def observed(ran):
-    return {tuple(each["path"][1:]): each["observed"] for each in ran.json["results"][0]["differences"]}
+    return {
+        tuple(difference["path"][1:]): difference["observed"] for difference in ran.json["results"][0]["differences"]
+    }
 
 
 def boot(node):
@@ -174,7 +176,7 @@ REPORTED = {
 def test_reports_of_real_gpus_are_read_and_bound_the_power_limit(node, site, name):
     report, (persistence, ecc, watts, most) = (DEVICES / name).read_text(), REPORTED[Path(name).stem]
     modes = [{True: "Enabled", False: "Disabled"}.get(gpu["mig"]) for gpu in gpu_states_in(report)]
-    assert modes == [None if each == "N/A" else each for each in CAPTURES[name]["mig_mode"]]
+    assert modes == [None if mode == "N/A" else mode for mode in CAPTURES[name]["mig_mode"]]
     node.write("/run/report.xml", report)
     node.write("/usr/local/bin/nvidia-smi", '#!/bin/sh\ntest "$*" = "-q -x" && cat /run/report.xml\n')
 

@@ -85,8 +85,8 @@ def test_systemd_accepts_the_unit_that_puts_the_files_back(node, site, tmp_path)
 
 def test_the_plan_names_the_next_kernel_and_refuses_what_cannot_hold(network, site):
     nodes = {name: give_kernel(network.host()) for name in ("upgraded", "full", "locked", "barred", "installed")}
-    for each in nodes.values():
-        each.sh(KERNELS)
+    for node in nodes.values():
+        node.sh(KERNELS)
     nodes["upgraded"].sh("touch /boot/vmlinuz-999.0 /boot/initrd.img-999.0; sed -i s/-2/-999.0/ /boot/entries.json")
     nodes["full"].sh(f"mount -o remount,size=3m /boot; truncate -s 2M {RUNNING}")
     nodes["locked"].sh("mount -o remount,ro /boot")

@@ -7,7 +7,7 @@ from tests.kinds.declared import complaint_about, document_of
 
 
 def contents(document):
-    return {path: base64.b64decode(each.payload["content"]).decode() for (_, path), each in document.items()}
+    return {path: base64.b64decode(resource.payload["content"]).decode() for (_, path), resource in document.items()}
 
 
 def test_a_service_gets_the_limit_in_systemds_units_and_is_restarted(tmp_path):
@@ -32,7 +32,7 @@ def test_a_service_gets_the_limit_in_systemds_units_and_is_restarted(tmp_path):
 
 def test_a_limit_that_can_stop_a_login_is_set_under_the_revert_timer(tmp_path):
     document = document_of(tmp_path, "all: {limits: {nofile: 2000000, memlock: unlimited}}")
-    timed = [path for (kind, path), each in document.items() if may_lock_out({(kind, path): each})]
+    timed = [path for (kind, path), resource in document.items() if may_lock_out({(kind, path): resource})]
     assert timed == ["/etc/security/limits.d/zz-lifecycle-all-nofile.conf"]
 
 

@@ -110,7 +110,7 @@ def test_output_without_a_dscp_map_is_read_and_leaves_no_way_back(host, site, so
     host.write("/run/shown", CAPTURE.read_text() if source == "capture" else own)
     install(host, "mlnx_qos", "#!/bin/sh\ncat /run/shown")
     (result,) = with_fabric(site).run("drift", "--json", code=2).json["results"]
-    found = {each["path"][2]: each["observed"] for each in result["differences"]}
+    found = {difference["path"][2]: difference["observed"] for difference in result["differences"]}
     assert found == {"mtu": 1500, "pfc": [5], "dscp_map": None, "at_boot": None}
     assert "does not show the DSCP map" in site.run("apply", "--yes", code=1).text
 

@@ -39,9 +39,11 @@ def nodes(network, site):
 
 def declare(site, *packages, **files):
     """The packages and files of gpu01, gpu02 and so on."""
-    entries = {f"gpu0{number}": {"packages": each} for number, each in enumerate(packages, 1)}
-    for node, its in files.items():
-        entries[node]["files"] = {path: "absent" if text is None else {"content": text} for path, text in its.items()}
+    entries = {f"gpu0{number}": {"packages": package} for number, package in enumerate(packages, 1)}
+    for node, of_node in files.items():
+        entries[node]["files"] = {
+            path: "absent" if text is None else {"content": text} for path, text in of_node.items()
+        }
     return site.write(day2=json.dumps(entries))
 
 
@@ -129,7 +131,7 @@ def test_what_is_written_during_a_transaction_is_copied_before_it_is_overwritten
     (node,) = nodes(1)
     # From outside, a package's script looks like a person who edits while apt runs.
     edits = {"app": 'for path in /srv/motd /srv/new /srv/banned /etc/mine; do echo "$2 $path" > $path; done'}
-    files = {f"app {it}": {"/etc/mine": "shipped", "/usr/local/bin/app": it} for it in "12"}
+    files = {f"app {version}": {"/etc/mine": "shipped", "/usr/local/bin/app": version} for version in "12"}
     publish(node, "app 1", "app 2", postinst=edits, files=files)
     node.sh("apt-get install -y app=1; rm /srv/new /srv/banned; echo mine > /etc/mine")
     ours = dict.fromkeys(("/srv/motd", "/srv/new", "/usr/local/bin/app"), "ours\n")

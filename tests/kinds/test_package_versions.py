@@ -26,9 +26,9 @@ APP = ("packages", "app")
     ],
 )
 def test_another_spelling_is_neither_a_difference_nor_a_hand_edit(family, installed, applied, declared, cause):
-    builds = [["app", *each.split("/")] for each in installed.split()]
+    builds = [["app", *version.split("/")] for version in installed.split()]
     wanted = package_resource("app", declared)
     observed = KIND.observed(wanted, {"family": family, "status": "installed", "builds": builds})
     baseline = Baseline(entries={APP: Entry(package_resource("app", applied).fields)})
     differences = compare({APP: wanted}, Observation({APP: observed}), baseline)
-    assert [each.cause for each in differences] == ([cause] if cause else [])
+    assert [difference.cause for difference in differences] == ([cause] if cause else [])

@@ -76,10 +76,10 @@ def test_the_first_version_and_the_three_last_used_are_kept(tmp_path):
 
     def use(version, needed=()):
         (tmp_path / "app" / version).mkdir(parents=True, exist_ok=True)
-        store.note_use(Build("app", version, "all"), {Build("app", each, "all") for each in needed})
-        return "".join(sorted(each.name for each in (tmp_path / "app").iterdir() if each.is_dir()))
+        store.note_use(Build("app", version, "all"), {Build("app", build, "all") for build in needed})
+        return "".join(sorted(path.name for path in (tmp_path / "app").iterdir() if path.is_dir()))
 
-    assert [use(each) for each in "1234215"] == ["1", "12", "123", "1234", "1234", "1234", "1245"]
+    assert [use(version) for version in "1234215"] == ["1", "12", "123", "1234", "1234", "1234", "1245"]
     assert (use("6", needed="4"), use("7")) == ("12456", "1567")
 
 

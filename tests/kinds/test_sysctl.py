@@ -51,7 +51,9 @@ def test_a_file_that_wins_at_boot_is_drift_and_is_named_in_the_plan(network, sit
     assert overridden == {"later", "slashes", "linked", "unset"}
     site.manage(**hosts).write(day2=f"all: {{sysctl: {{{ECN}: 1}}}}")
     drift = site.run("drift", "--json", code=2)
-    assert {(target, path[2]) for _, target, path, _ in drift.differences()} == {(it, "at_boot") for it in overridden}
+    assert {(target, path[2]) for _, target, path, _ in drift.differences()} == {
+        (line, "at_boot") for line in overridden
+    }
     assert "0 (from /run/sysctl.d/zzz.conf)" in drift.out
     said = " ".join(site.run("apply", "--yes", code=1).text.split())
     assert "/etc/sysctl.d/zzz.conf comes later at boot and sets it to 0" in said

@@ -38,7 +38,7 @@ def running_state(program: str) -> Dict[str, Any]:
             "command": _sshd_command(),
         }
     if program == "NetworkManager":
-        return {"profiles": [each["UUID"] for each in _profiles() if each["ACTIVE"] == "yes"]}
+        return {"profiles": [profile["UUID"] for profile in _profiles() if profile["ACTIVE"] == "yes"]}
     return {}
 
 
@@ -164,13 +164,13 @@ def unloaded_profiles(paths: Sequence[str]) -> List[str]:
     files = [path for path in paths if path.endswith(".nmconnection") and os.path.exists(path)]
     if not (files and active_units("NetworkManager.service")):
         return []
-    return sorted(set(files).difference(each["FILENAME"] for each in _profiles()))
+    return sorted(set(files).difference(profile["FILENAME"] for profile in _profiles()))
 
 
 def _reload_network_manager(paths: Sequence[str], before: Dict[str, Any]) -> bool:
     if not active_units("NetworkManager.service"):
         return False
-    profiles = [path for path in paths if any(fnmatch.fnmatchcase(path, each) for each in _PROFILES)]
+    profiles = [path for path in paths if any(fnmatch.fnmatchcase(path, pattern) for pattern in _PROFILES)]
     if len(profiles) < len(paths):
         output_of(["systemctl", "reload", "NetworkManager.service"])
     if profiles:
@@ -178,10 +178,10 @@ def _reload_network_manager(paths: Sequence[str], before: Dict[str, Any]) -> boo
     # A reload leaves an active connection as it is. Routes and rules belong to the ifcfg file of their name.
     files = {re.sub(r"(?<=network-scripts/)(route|rule)6?-", "ifcfg-", path) for path in profiles}
     is_removal = not all(map(os.path.exists, profiles))
-    for each in _profiles():
-        is_active = each["ACTIVE"] == "yes"
-        is_changed = each["FILENAME"] in files and (is_active or each["AUTOCONNECT"] == "yes")
-        was_displaced = is_removal and each["UUID"] in before["profiles"] and not is_active
+    for profile in _profiles():
+        is_active = profile["ACTIVE"] == "yes"
+        is_changed = profile["FILENAME"] in files and (is_active or profile["AUTOCONNECT"] == "yes")
+        was_displaced = is_removal and profile["UUID"] in before["profiles"] and not is_active
         if is_changed or was_displaced:
-            output_of(["nmcli", "--wait", "90", "connection", "up", "uuid", each["UUID"]], seconds=100)
+            output_of(["nmcli", "--wait", "90", "connection", "up", "uuid", profile["UUID"]], seconds=100)
     return True

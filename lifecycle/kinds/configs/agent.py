@@ -83,7 +83,7 @@ def _activation_errors(program: str, paths: List[str], is_rollback: bool) -> Lis
 def check_and_activate() -> None:
     """Ansible runs this once the files are written, and before any service restarts."""
     request = json.load(sys.stdin)
-    errors = list(filter(None, (_verdict(each, complaints_of(each), each["known"]) for each in request["checks"])))
+    errors = list(filter(None, (_verdict(check, complaints_of(check), check["known"]) for check in request["checks"])))
     for program, paths in [] if errors else request["activations"]:
         try:
             errors += _activation_errors(program, paths, request["is_rollback"])

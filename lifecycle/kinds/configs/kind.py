@@ -35,7 +35,7 @@ def activations(work: Document) -> list[tuple[str, list[str]]]:
 
 def _reboots(work: Document) -> bool:
     """A reboot loads everything, and is the way to make a change that cannot be made live."""
-    return any(REBOOTS in each.triggers for each in work.values())
+    return any(REBOOTS in resource.triggers for resource in work.values())
 
 
 class Configs(Kind):
@@ -60,14 +60,14 @@ class Configs(Kind):
         loaded = {path: f"{program} loads it, if in use" for program, paths in activations(work) for path in paths}
         waiting = {
             path: "not loaded before the next boot; add `reload`, `restart` or `disruption: reboot` to test it now"
-            for (kind, path), each in work.items()
-            if kind == "files" and matches(path, NOT_LOADED_UNASKED) and not any(unit for _, unit in each.triggers)
+            for (kind, path), resource in work.items()
+            if kind == "files" and matches(path, NOT_LOADED_UNASKED) and not any(unit for _, unit in resource.triggers)
         }
         return {("files", path): (note,) for path, note in (loaded | waiting).items()}
 
     def variables(self, work: Document) -> dict[str, Any]:
-        checked = {path: each.payload[CHECKS] for (_, path), each in work.items() if CHECKS in each.payload}
-        checks = {tuple(check["command"]): check for its in checked.values() for check in its}
+        checked = {path: resource.payload[CHECKS] for (_, path), resource in work.items() if CHECKS in resource.payload}
+        checks = {tuple(check["command"]): check for of_file in checked.values() for check in of_file}
         owed = [] if _reboots(work) else activations(work)
         if not (checks or owed):
             return {}

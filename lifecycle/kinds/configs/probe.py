@@ -63,8 +63,8 @@ def _sudo_includes(path: str, depth: int) -> Iterator[str]:
             target = os.path.normpath(os.path.join(os.path.dirname(path), target))
             yield target
             names = filter(_is_sudoers_name, os.listdir(target)) if os.path.isdir(target) else None
-            for each in [target] if names is None else [os.path.join(target, name) for name in names]:
-                yield from _sudo_includes(each, depth + 1) if os.path.isfile(each) else ()
+            for included in [target] if names is None else [os.path.join(target, name) for name in names]:
+                yield from _sudo_includes(included, depth + 1) if os.path.isfile(included) else ()
 
 
 def _why_a_network_manager_skips(path: str) -> Optional[str]:

@@ -37,10 +37,12 @@ class Validator:
     """Matches the lines of its output that are no errors."""
 
     def files_in(self, work: Document) -> list[str]:
-        return [key for kind, key in work if kind == "files" and any(fnmatchcase(key, each) for each in self.paths)]
+        return [
+            key for kind, key in work if kind == "files" and any(fnmatchcase(key, pattern) for pattern in self.paths)
+        ]
 
     def must_wait_for(self, work: Document) -> bool:
-        return any(fnmatchcase(describe(address), each) for address in work for each in self.depends_on)
+        return any(fnmatchcase(describe(address), pattern) for address in work for pattern in self.depends_on)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("program", "command", "is_strict", "only_if", "chatter")}

@@ -27,8 +27,8 @@ def _changing_first(work: Document) -> set[str]:
     """Returns the kinds of which the work changes something before its files, or stops a service."""
     return {
         kind
-        for (kind, _), each in work.items()
-        if kind in ("packages", "users") or (kind == "services" and (each.fields or {}).get("state") != "running")
+        for (kind, _), resource in work.items()
+        if kind in ("packages", "users") or (kind == "services" and (resource.fields or {}).get("state") != "running")
     }
 
 
@@ -126,9 +126,9 @@ class Files(Kind):
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
         found = {path: readings[self.name, path] for path in self.resources_in(work)}
         changing = {
-            path: it
-            for path, it in found.items()
-            if self.observed(work[self.name, path], it) != work[self.name, path].fields
+            path: reading
+            for path, reading in found.items()
+            if self.observed(work[self.name, path], reading) != work[self.name, path].fields
         }
         by_real_path = {reading["real_path"]: path for path, reading in changing.items()}
         may_bring_accounts = any(kind in ("users", "groups", "packages") for kind, _ in work)
@@ -138,7 +138,7 @@ class Files(Kind):
             is_replaced = fields is None or any(
                 fields.get(name, reading.get(name)) != reading.get(name) for name in _BODY
             )
-            if link := next((by_real_path[each] for each in reading["links"] if each in by_real_path), None):
+            if link := next((by_real_path[hop] for hop in reading["links"] if hop in by_real_path), None):
                 refused[path] = f"it is reached through {link}, a link that this apply changes; apply that alone first"
             elif (twin := by_real_path[reading["real_path"]]) != path:
                 refused[path] = f"it is the same file as {twin}; keep one of the two"
@@ -152,7 +152,9 @@ class Files(Kind):
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         # A package or a new account may bring the file first, and a service that starts may touch its own.
         may_be_brought = any(kind in ("packages", "users") for kind, _ in changes)
-        is_alone = all(kind in (self.name, "sysctl") and not each.triggers for (kind, _), each in changes.items())
+        is_alone = all(
+            kind in (self.name, "sysctl") and not resource.triggers for (kind, _), resource in changes.items()
+        )
         implied: dict[Address, Fields] = {}
         for address, resource in changes.items():
             if address[0] != self.name or not (fields := resource.fields) or address not in before:
@@ -162,7 +164,9 @@ class Files(Kind):
             if earlier and earlier["type"] != fields["type"]:
                 unforeseen += _ATTRIBUTES
             # The kernel keeps some extended attributes up to date by itself.
-            known = {name: it for name, it in (earlier or {}).items() if name not in (*unforeseen, "xattrs", *_BODY)}
+            known = {
+                name: value for name, value in (earlier or {}).items() if name not in (*unforeseen, "xattrs", *_BODY)
+            }
             implied[address] = dict.fromkeys(unforeseen, ANY_VALUE) | (known | fields if is_alone else {})
             if earlier is None and _is_attributes_only(fields):
                 implied[address]["content"] = Presumed(_EMPTY) if may_be_brought else _EMPTY

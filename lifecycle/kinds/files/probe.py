@@ -37,11 +37,11 @@ def _read_path(key: str, question: Dict[str, Any], snapshot: bool) -> Dict[str, 
     if is_private:
         reading["is_private"] = True
     if question.get("made_parents"):
-        reading["parents"] = [each for each in question["made_parents"] if os.path.isdir(_path_bytes(each))]
+        reading["parents"] = [parent for parent in question["made_parents"] if os.path.isdir(_path_bytes(parent))]
     if snapshot:
         real_path = os.path.join(folder, os.path.basename(path))
         reading.update(
-            _read_place(real_path), real_path=_path_text(real_path), links=[_path_text(each) for each in links]
+            _read_place(real_path), real_path=_path_text(real_path), links=[_path_text(link) for link in links]
         )
         lookups = (("owner", pwd.getpwnam), ("group", grp.getgrnam))
         reading["unknown"] = [name for name, lookup in lookups if not _is_account(question.get(name), lookup)]
@@ -68,7 +68,7 @@ def _read_place(path: bytes) -> Dict[str, Any]:
     """Returns what would get in the way of writing there, and who would own a new file."""
     missing = _missing_parents(path)
     nearest = os.path.dirname(missing[-1] if missing else path)
-    place: Dict[str, Any] = {"missing_parents": [_path_text(each) for each in missing]}
+    place: Dict[str, Any] = {"missing_parents": [_path_text(parent) for parent in missing]}
     if not os.path.isdir(nearest):
         return dict(place, cannot_replace=_path_text(nearest) + " is not a directory")
     status = os.stat(nearest)

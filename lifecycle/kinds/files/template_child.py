@@ -68,9 +68,9 @@ def _is_none(value: object) -> bool:
 
 def _for_templates(value: Any, name: str, *, has_flags: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _for_templates(each, f"{name}.{key}", has_flags=has_flags) for key, each in value.items()}
+        return {key: _for_templates(value, f"{name}.{key}", has_flags=has_flags) for key, value in value.items()}
     if isinstance(value, list):
-        return [_for_templates(each, f"{name}[{at}]", has_flags=has_flags) for at, each in enumerate(value)]
+        return [_for_templates(item, f"{name}[{index}]", has_flags=has_flags) for index, item in enumerate(value)]
     if value is None:
         return _NoValue(name)
     return _False(value) if has_flags and value.lower() in ("false", "no", "off", "0") else value

@@ -38,7 +38,7 @@ def gpu_boot_file(setting: str) -> str:
 
 def gpu_boot_unit_is_enabled() -> bool:
     # A masked unit is a link to /dev/null.
-    return all(os.path.isfile(each) and os.path.getsize(each) for each in (GPU_BOOT_LINK, GPU_BOOT_PROGRAM))
+    return all(os.path.isfile(path) and os.path.getsize(path) for path in (GPU_BOOT_LINK, GPU_BOOT_PROGRAM))
 
 
 def edited_gpu_unit() -> Optional[str]:

@@ -93,17 +93,17 @@ def gres_devices_of(gpus: List[Dict[str, Any]], typed_as: str) -> List[str]:
     if not all(isinstance(gpu["minor"], float) for gpu in gpus):
         raise UnreadableError("nvidia-smi does not give every GPU's minor number")
     lines = []
-    for gpu in sorted(gpus, key=lambda each: each["minor"]):
+    for gpu in sorted(gpus, key=lambda gpu: gpu["minor"]):
         minor = int(gpu["minor"])
         if not gpu["mig"]:
             lines.append(f"{whole} File=/dev/nvidia{minor}")
-        for instance in sorted(gpu["instances"], key=lambda each: each["id"]):
+        for instance in sorted(gpu["instances"], key=lambda instance: instance["id"]):
             # The driver's own numbering: 15 GPU instances a GPU, each followed by 8 compute instances.
             name, usual = f"gpu{minor}/gi{instance['id']}", 3 + 9 * (15 * minor + instance["id"])
             typed = "Name=gpu Type=" + gres_type_of(instance["profile"])
             for number in instance["compute_ids"] if instance["parts"] is None else ():
                 capabilities = (table.get(name, usual), table.get(f"{name}/ci{number}", usual + 1 + number))
-                files = "".join(f",/dev/nvidia-caps/nvidia-cap{each}" for each in capabilities)
+                files = "".join(f",/dev/nvidia-caps/nvidia-cap{capability}" for capability in capabilities)
                 lines.append(f"{typed} MultipleFiles=/dev/nvidia{minor}{files}")
     return lines
 

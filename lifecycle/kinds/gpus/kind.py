@@ -60,12 +60,16 @@ class Gpus(Kind):
     def is_damaged(self, reading: Reading) -> bool:
         """Whether a change ended half way: some GPUs are as before, some as asked, and one may have no instances."""
         known, setting = reading.get("known_wishes"), reading.get("setting", "")
-        if not known or reading["edited_unit"] or any(gpus_have(setting, each, reading["gpus"]) for each in known):
+        if not known or reading["edited_unit"] or any(gpus_have(setting, wishes, reading["gpus"]) for wishes in known):
             return False
         neither = [
-            gpu for gpu in reading["gpus"] if not any(gpu_has(setting, wish_for_gpu(it, gpu), gpu) for it in known)
+            gpu
+            for gpu in reading["gpus"]
+            if not any(gpu_has(setting, wish_for_gpu(wishes, gpu), gpu) for wishes in known)
         ]
-        is_bare = setting == "mig" and not any(it["compute_ids"] for gpu in neither for it in gpu["instances"])
+        is_bare = setting == "mig" and not any(
+            instance["compute_ids"] for gpu in neither for instance in gpu["instances"]
+        )
         return not neither or (len(neither) == 1 and is_bare)
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -75,7 +79,7 @@ class Gpus(Kind):
         if setting == "ecc":
             at_boot = wishes_met_by("pending_ecc", gpus)
         # In the words of what is asked for, or else of what was last applied, so that drift is told from a new wish.
-        met = [each for each in (wanted.payload["wishes"], at_boot) if each and gpus_have(setting, each, gpus)]
+        met = [wishes for wishes in (wanted.payload["wishes"], at_boot) if wishes and gpus_have(setting, wishes, gpus)]
         fields = {"value": describe_wishes(setting, met[0] if met else wishes_met_by(setting, gpus))}
         if at_boot:
             fields["at_boot"] = describe_wishes(setting, at_boot)
@@ -113,14 +117,14 @@ class Gpus(Kind):
     def variables(self, work: Document) -> dict[str, Any]:
         if not (mine := self.resources_in(work)):
             return {}
-        parts = (PROBE, *(self.folder / each for each in (*_READING, *_WRITING)))
-        lines = [each for each in mine.values() if DELEGATE_TO in each.payload]
+        parts = (PROBE, *(self.folder / file for file in (*_READING, *_WRITING)))
+        lines = [resource for resource in mine.values() if DELEGATE_TO in resource.payload]
         return {
             "program": lean_program(parts, ("converge_gpus", "restore_gpus")),
-            "settings": {key: each.payload for key, each in mine.items() if "setting" in each.payload},
-            "gres": {each.payload["node"]: each.fields for each in lines},
+            "settings": {key: resource.payload for key, resource in mine.items() if "setting" in resource.payload},
+            "gres": {resource.payload["node"]: resource.fields for resource in lines},
             # What a rollback returns to may be a state that Slurm did not accept either.
-            "insist": not any("is_way_back" in each.payload for each in lines),
+            "insist": not any("is_way_back" in resource.payload for resource in lines),
         }
 
 
@@ -155,7 +159,7 @@ def _refusal(payload: dict[str, Any], reading: Reading) -> str | None:
         which = f"GPU {gpu['index']} ({gpu['name']})"
         if gpu[setting] is None:
             return f"{which} does not support it"
-        least, most = (each if isinstance(each, float) else None for each in gpu["power_range"])
+        least, most = (limit if isinstance(limit, float) else None for limit in gpu["power_range"])
         if setting == "power_limit" and wish and not (least or 0) <= wish <= (most or 0):
             return f"{which} takes " + (f"{least or 0:g} to {most:g} W, not {wish:g} W" if most else "no power limit")
         if setting == "mig" and (reason := _misfit(wish, gpu, reading["offers"][gpu["name"]])):
@@ -169,7 +173,7 @@ def _refusal(payload: dict[str, Any], reading: Reading) -> str | None:
 def _misfit(layout: Any, gpu: dict[str, Any], offers: dict[str, Any]) -> str | None:
     if not layout or "start" in layout[0]:
         return None
-    profiles = [each["profile"] for each in layout]
+    profiles = [instance["profile"] for instance in layout]
     return mig_misfit(profiles, offers) if offers else misfit_on(models_like(gpu["name"]), profiles)
 
 

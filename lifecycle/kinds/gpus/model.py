@@ -27,8 +27,8 @@ class GpuEntry(Entry):
     def _accept_short_forms(cls, value: Any) -> Any:
         if not isinstance(value, dict) or "value" in value:
             return value if isinstance(value, dict) else {"value": value}
-        rest = {key: each for key, each in value.items() if key not in Entry.model_fields}
-        return {key: each for key, each in value.items() if key not in rest} | ({"value": rest} if rest else {})
+        rest = {key: item for key, item in value.items() if key not in Entry.model_fields}
+        return {key: item for key, item in value.items() if key not in rest} | ({"value": rest} if rest else {})
 
 
 def wishes_in(setting: str, value: Any) -> Wishes:
@@ -77,7 +77,7 @@ def _layout(value: Any) -> list[dict[str, str]] | None:
         if wrong := [count for count in value.values() if not re.fullmatch(r"[1-9]\d?", str(count), re.ASCII)]:
             raise ProblemError(f"{wrong[0]!r} is not a number of instances", "Write it like {1g.10gb: 7}.")
         value = [name for name, count in value.items() for _ in range(int(count))]
-    profiles = [str(each) for each in value] if isinstance(value, list) else [str(value)] * bool(value)
+    profiles = [str(item) for item in value] if isinstance(value, list) else [str(value)] * bool(value)
     usage = "Write a layout like [3g.40gb, 2g.20gb], {1g.10gb: 7} or `off`."
     if wrong := [name for name in profiles if not _PROFILE.fullmatch(name)]:
         raise ProblemError(f"{wrong[0]!r} is not a MIG profile", usage)

@@ -40,8 +40,8 @@ def models_like(name: str) -> list[str]:
     """The known models that a product's name, or a short one like `h100`, can stand for."""
     words = set(re.split(r"[^A-Z0-9]+", re.sub(r"(\d) GB", r"\1GB", name.upper())))
     memory = {word for word in words if re.fullmatch(r"\d+GB", word)}
-    models = [each for each in _MEMORY if each.split()[0] in words and memory.issubset(each.split())]
-    return [each for each in models if "NVL" in each and "NVL" in words] or models
+    models = [model for model in _MEMORY if model.split()[0] in words and memory.issubset(model.split())]
+    return [model for model in models if "NVL" in model and "NVL" in words] or models
 
 
 def misfit_on(models: Sequence[str], profiles: Sequence[str]) -> str | None:

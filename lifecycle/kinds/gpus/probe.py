@@ -38,7 +38,7 @@ def _read_gpu_setting(setting: str, gpus: List[GpuState], snapshot: bool) -> Dic
         devices = reading["devices"]
         reading["has_its_devices"] = bool(devices) and devices == gres_devices_of(gpus, "\n".join(devices))
         # GPUs of one model offer the same.
-        telling = {gpu["name"]: gpu["index"] for gpu in sorted(gpus, key=lambda each: bool(each["mig"])) if snapshot}
+        telling = {gpu["name"]: gpu["index"] for gpu in sorted(gpus, key=lambda gpu: bool(gpu["mig"])) if snapshot}
         reading["offers"] = {name: _mig_offers_if_told(gpus[index]) for name, index in telling.items()}
     return reading
 

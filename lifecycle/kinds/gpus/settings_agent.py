@@ -52,14 +52,14 @@ def _set_on_gpu(gpu: GpuState, setting: str, value: Any) -> None:
 def _lay_out_gpu(gpu: GpuState, layout: Any) -> None:
     is_as_wished = gpu_has("mig", layout, gpu)
     if not is_as_wished:
-        if any(each["compute_ids"] for each in gpu["instances"]):
+        if any(instance["compute_ids"] for instance in gpu["instances"]):
             _tell_gpu(gpu, "mig", "-dci")
         if gpu["instances"]:
             _tell_gpu(gpu, "mig", "-dgi")
     _set_mig_mode(gpu, layout is not None)
     if is_as_wished or not layout:
         return
-    offers, profiles = mig_offers_of(gpu["index"]), [each["profile"] for each in layout]
+    offers, profiles = mig_offers_of(gpu["index"]), [instance["profile"] for instance in layout]
     places = place_mig(profiles, offers)
     if places is None:
         raise GpuError(f"the layout does not fit GPU {gpu['index']}: {mig_misfit(profiles, offers)}")
@@ -67,12 +67,15 @@ def _lay_out_gpu(gpu: GpuState, layout: Any) -> None:
         layout = [
             {"profile": name, "start": start, "parts": None} for name, start in sorted(places, key=lambda p: p[1])
         ]
-    placed = ",".join(f"{offers[each['profile']]['id']}:{each['start']}" for each in layout)
-    if all(each["parts"] is None for each in layout):
+    placed = ",".join(f"{offers[instance['profile']]['id']}:{instance['start']}" for instance in layout)
+    if all(instance["parts"] is None for instance in layout):
         _tell_gpu(gpu, "mig", "-cgi", placed, "-C")
         return
     _tell_gpu(gpu, "mig", "-cgi", placed)
-    ids = {each["start"]: str(each["id"]) for each in gpu_states(with_instances=True)[gpu["index"]]["instances"]}
+    ids = {
+        instance["start"]: str(instance["id"])
+        for instance in gpu_states(with_instances=True)[gpu["index"]]["instances"]
+    }
     for each in layout:
         if each["parts"] != []:
             _tell_gpu(gpu, "mig", "-gi", ids[each["start"]], "-cci", *filter(None, [",".join(each["parts"] or ())]))

@@ -33,7 +33,7 @@ def replace_text(path: str, text: str) -> None:
 def slurm_conf_changed_by(wanted: Dict[str, Any]) -> str:
     """`wanted` has a change for each of some nodes, or None for whole GPUs."""
     text = text_of(SLURM_CONF) or ""
-    changes = {node: each for node, each in {**gres_changes_in(text), **wanted}.items() if each}
+    changes = {node: change for node, change in {**gres_changes_in(text), **wanted}.items() if change}
     text = slurm_conf_with(text, changes)
     missing = sorted(set(changes) - set(gres_changes_in(text)))
     if missing:
@@ -105,7 +105,7 @@ def _await_acceptance(gres: Dict[str, str]) -> Dict[str, str]:
     deadline = time.monotonic() + _SECONDS_TO_REGISTER
     while True:
         shown = _nodes_in_slurm()
-        reasons = {node: _why_not_accepted(shown.get(node, {}), each, True) for node, each in gres.items()}
+        reasons = {node: _why_not_accepted(shown.get(node, {}), expected, True) for node, expected in gres.items()}
         refusals = {node: why for node, why in reasons.items() if why}
         if not refusals or time.monotonic() >= deadline:
             break

@@ -28,7 +28,7 @@ def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_
     except FileNotFoundError:
         raise UnreadableError("nvidia-smi is not installed") from None
     try:
-        output, errors = (each.decode(errors="replace") for each in process.communicate(timeout=seconds))
+        output, errors = (stream.decode(errors="replace") for stream in process.communicate(timeout=seconds))
     except subprocess.TimeoutExpired:
         process.kill()  # Not waited for: one that is stuck in the driver outlives the signal.
         raise UnreadableError(f"`{' '.join(command)}` did not finish within {seconds} s") from None
@@ -63,7 +63,7 @@ def gpu_states_in(report: str) -> List[GpuState]:
 def _gpu_state(index: int, gpu: Any) -> GpuState:
     def value(*paths: str) -> Any:
         texts = ((gpu.findtext(path) or "").strip() for path in paths)
-        text = next((each for each in texts if each not in _SMI_UNSUPPORTED), "")
+        text = next((candidate for candidate in texts if candidate not in _SMI_UNSUPPORTED), "")
         number = re.fullmatch(r"(\d+(\.\d+)?)( W)?", text)
         return float(number.group(1)) if number else {"": None, "Enabled": True, "Disabled": False}.get(text, text)
 
@@ -83,7 +83,9 @@ def _gpu_state(index: int, gpu: Any) -> GpuState:
         "power_limit": watts("requested_power_limit", "current_power_limit", "power_limit"),
         "default_power_limit": watts("default_power_limit"),
         "power_range": [watts("min_power_limit"), watts("max_power_limit")],
-        "processes": [f"{each.findtext('process_name')} ({each.findtext('pid')})" for each in gpu.iter("process_info")],
+        "processes": [
+            f"{process.findtext('process_name')} ({process.findtext('pid')})" for process in gpu.iter("process_info")
+        ],
         "instances": [],
     }
 
@@ -93,14 +95,14 @@ def mig_instances_in(gpu_instances: str, compute_instances: str) -> List[Any]:
     compute = re.findall(r"(?m)^\| +(\d+) +(\d+) +MIG +(\S+) +(\d+)\*? +(\d+)", compute_instances)
     found = []
     for gpu, name, number, start in re.findall(r"(?m)^\| +(\d+) +MIG +(\S+) +\d+ +(\d+) +(\d+):\d+", gpu_instances):
-        inside = [each[2:] for each in compute if each[:2] == (gpu, number)]
+        inside = [row[2:] for row in compute if row[:2] == (gpu, number)]
         is_filled = len(inside) == 1 and not re.match(r"\d+c\.", inside[0][0])
         instance = {
             "profile": name,
             "start": int(start),
             "parts": None if is_filled else sorted(profile for _, profile, _ in inside),
             "id": int(number),
-            "compute_ids": [int(each[2]) for each in inside],
+            "compute_ids": [int(row[2]) for row in inside],
         }
         found.append((int(gpu), instance))
     if len(found) != len(re.findall(r"(?m)^\|.* MIG ", gpu_instances)):
@@ -116,7 +118,7 @@ def mig_offers_of(index: int) -> Dict[str, Dict[str, Any]]:
 
 def mig_offers_in(profiles: str, placements: str) -> Dict[str, Dict[str, Any]]:
     places = {
-        number: {"starts": [int(each) for each in starts.split(",")], "size": int(size)}
+        number: {"starts": [int(start) for start in starts.split(",")], "size": int(size)}
         for number, starts, size in re.findall(r"Profile ID +(\d+) Placements? *: *\{([\d, ]+)\}:(\d+)", placements)
     }
     return {

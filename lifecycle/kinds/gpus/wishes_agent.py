@@ -19,7 +19,7 @@ def wish_for_gpu(wishes: Wishes, gpu: Dict[str, Any]) -> Any:
 def setting_of_gpu(setting: str, gpu: Dict[str, Any]) -> Any:
     if setting != "mig":
         return gpu[setting]
-    return [{term: each[term] for term in _INSTANCE_TERMS} for each in gpu["instances"]] if gpu["mig"] else None
+    return [{term: instance[term] for term in _INSTANCE_TERMS} for instance in gpu["instances"]] if gpu["mig"] else None
 
 
 def wishes_met_by(setting: str, gpus: List[Dict[str, Any]]) -> Wishes:
@@ -34,8 +34,10 @@ def gpu_has(setting: str, wish: Any, gpu: Dict[str, Any]) -> bool:
     if setting == "power_limit" and wish is None:
         return bool(found == gpu["default_power_limit"])
     if setting == "mig" and wish and found and "start" not in wish[0]:
-        is_usable = all(each["parts"] is None for each in found)
-        return is_usable and sorted(each["profile"] for each in found) == sorted(each["profile"] for each in wish)
+        is_usable = all(instance["parts"] is None for instance in found)
+        return is_usable and sorted(instance["profile"] for instance in found) == sorted(
+            instance["profile"] for instance in wish
+        )
     return bool(found == wish)
 
 

@@ -14,7 +14,7 @@ def describe_wishes(setting: str, wishes: Wishes) -> str:
     for index in sorted(wishes.keys() - {"all"}, key=int):
         if (text := describe_wish(setting, wishes[index])) != usual:
             indexes.setdefault(text, []).append(f"gpu{index}")
-    parts = [f"{fold(each).removeprefix('gpu').strip('[]')}: {text}" for text, each in indexes.items()]
+    parts = [f"{fold(gpus).removeprefix('gpu').strip('[]')}: {text}" for text, gpus in indexes.items()]
     return "; ".join([*parts, f"others: {usual}"]) if parts else usual
 
 

@@ -29,14 +29,16 @@ def require_directories(table: str, key: Union[str, int]) -> None:
 def _directories_for(table: str) -> List[str]:
     found = re.search(r"(?m)^\s*" + table + r"\s*:([^#\n]*)", text_of("/etc/nsswitch.conf") or "")
     sources = re.sub(r"\[.*?\]", " ", found.group(1)).split() if found else []
-    return [each for each in sources if each not in _SOURCES_ON_THE_NODE and (each != "sss" or _is_sssd_set_up())]
+    return [
+        source for source in sources if source not in _SOURCES_ON_THE_NODE and (source != "sss" or _is_sssd_set_up())
+    ]
 
 
 def _is_sssd_set_up() -> bool:
     """RHEL lists `sss` on nodes that have never run it."""
     folder = "/etc/sssd/conf.d"
     parts = os.listdir(folder) if os.access(folder, os.R_OK) else []
-    return os.path.exists("/etc/sssd/sssd.conf") or any(each.endswith(".conf") for each in parts)
+    return os.path.exists("/etc/sssd/sssd.conf") or any(name.endswith(".conf") for name in parts)
 
 
 def _nss_status(source: str, table: str, key: Union[str, int]) -> Optional[int]:
@@ -61,7 +63,7 @@ def _sssd_trouble() -> str:
         try:
             domains = output_of(["sssctl", "domain-list"], seconds=10).split()
             status = ["sssctl", "domain-status", "--online"]
-            offline = [each for each in domains if ": Online" not in output_of([*status, each], seconds=10)]
+            offline = [domain for domain in domains if ": Online" not in output_of([*status, domain], seconds=10)]
         except UnreadableError as error:
             return f"sssd cannot be asked whether it is online ({error}; it comes with sssd-tools)"
     return f"sssd is offline from the directory {', '.join(offline)}" if offline else ""
@@ -69,8 +71,8 @@ def _sssd_trouble() -> str:
 
 def _offline_by_sockets() -> List[str]:
     """Before sssd 2.10 each domain has a socket, which answers also where sssd-tools is not installed."""
-    links = [each for each in os.listdir(_SSSD_PIPES) if each.startswith("sbus-dp_")]
-    domains = [each[len("sbus-dp_") :] for each in sorted(links) if os.path.islink(_SSSD_PIPES + each)]
+    links = [name for name in os.listdir(_SSSD_PIPES) if name.startswith("sbus-dp_")]
+    domains = [name[len("sbus-dp_") :] for name in sorted(links) if os.path.islink(_SSSD_PIPES + name)]
     if not domains:
         raise UnreadableError("sssd has no socket for a domain")
     return [domain for domain in domains if "boolean true" not in _ask_sssd_domain(domain)]

@@ -68,9 +68,9 @@ def _notes(wanted: Resource, reading: Reading) -> tuple[str, ...]:
 
 def _members_to_add(group: str, work: Document) -> list[str]:
     """Returns a removed group's members, but for those that join it by their own restore and may not exist yet."""
-    users = {name: it.fields or {} for (kind, name), it in work.items() if kind == "users"}
+    users = {name: user.fields or {} for (kind, name), user in work.items() if kind == "users"}
     members = work["groups", group].payload.get("members", [])
-    return [each for each in members if group not in users.get(each, {}).get("groups", ())]
+    return [member for member in members if group not in users.get(member, {}).get("groups", ())]
 
 
 def _leaves(user: Resource | None, group: str) -> bool:
@@ -121,14 +121,14 @@ class Groups(Kind):
             gid = None if resource.fields is None else resource.fields.get("gid", now)
             if now not in (None, gid) and (paths := files_left_alone(resource, work, readings)):
                 refused[self.name, name] = losing_their_owner(paths, "group", gid)
-        for name in (name for name, each in self.resources_in(work).items() if each.fields is None):
+        for name in (name for name, resource in self.resources_in(work).items() if resource.fields is None):
             members = readings[self.name, name]["members"]
-            if staying := [each for each in members if not _leaves(work.get(("users", each)), name)]:
+            if staying := [member for member in members if not _leaves(work.get(("users", member)), name)]:
                 refused[self.name, name] = (
                     f"it still has the members {brief(staying)}; take it out of their `groups`, "
                     f"or run `gpasswd --delete USER {name}` for those that were added by hand"
                 )
-            if users := [each for each in readings[self.name, name]["primary_of"] if ("users", each) not in work]:
+            if users := [user for user in readings[self.name, name]["primary_of"] if ("users", user) not in work]:
                 refused[self.name, name] = f"it is the primary group of {brief(users)}, and cannot be removed"
         return refused
 
@@ -136,9 +136,11 @@ class Groups(Kind):
         """A new group has only the members that the same step gives it. A package's scripts can add any."""
         if any(kind == "packages" for kind, _ in changes):
             return {}
-        users = {name: (it.fields or {}).get("groups", ()) for (kind, name), it in changes.items() if kind == "users"}
+        users = {
+            name: (user.fields or {}).get("groups", ()) for (kind, name), user in changes.items() if kind == "users"
+        }
         return {
-            (self.name, name): {"members": _SomeOf(frozenset(user for user, its in users.items() if name in its))}
+            (self.name, name): {"members": _SomeOf(frozenset(user for user, groups in users.items() if name in groups))}
             for name in self.resources_in(changes)
             if (self.name, name) in before and before[self.name, name].fields is None
         }
@@ -147,11 +149,11 @@ class Groups(Kind):
         groups = self.resources_in(work)
         variables = {
             "present": [
-                {"name": name, "members": _members_to_add(name, work)} | each.fields
-                for name, each in groups.items()
-                if each.fields is not None
+                {"name": name, "members": _members_to_add(name, work)} | resource.fields
+                for name, resource in groups.items()
+                if resource.fields is not None
             ],
-            "absent": [name for name, each in groups.items() if each.fields is None],
+            "absent": [name for name, resource in groups.items() if resource.fields is None],
         }
         return {name: value for name, value in variables.items() if value}
 

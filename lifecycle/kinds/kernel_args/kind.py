@@ -93,7 +93,9 @@ def _at_boot(wanted: str, reading: Reading) -> str:
 
 def is_trial(work: Document) -> bool:
     """Whether the reboot that `work` owes only tries its arguments."""
-    return any(REBOOTS in each.triggers and each.payload.get("trial") for each in KIND.resources_in(work).values())
+    return any(
+        REBOOTS in resource.triggers and resource.payload.get("trial") for resource in KIND.resources_in(work).values()
+    )
 
 
 class KernelArgs(Kind):

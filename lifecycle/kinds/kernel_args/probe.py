@@ -56,7 +56,7 @@ def _read_grub() -> Dict[str, Any]:
     entries = re.findall(r"(?ms)^menuentry .*?^}", text_of(GRUB_MENU) or "")
     lines = (re.findall(r"(?m)^\s*linux(?:efi|16)?\s+\S+(.*)", entry) for entry in entries)
     # An entry that tries a boot without an initramfs has the usual line last.
-    line = next((each[-1] for each in lines if each), None)
+    line = next((found[-1] for found in lines if found), None)
     if line is None:
         raise UnreadableError(GRUB_MENU + " has no entry for Linux")
     defaults = kernel_arguments_in(output_of(["sh", "-c", _PRINT_GRUB_DEFAULTS]))

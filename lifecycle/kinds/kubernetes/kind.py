@@ -148,8 +148,8 @@ class Kubernetes(Kind):
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         new = (
             key
-            for key, each in self.resources_in(before).items()
-            if key.startswith(NODE_PREFIX) and each.fields is None
+            for key, resource in self.resources_in(before).items()
+            if key.startswith(NODE_PREFIX) and resource.fields is None
         )
         return {(NAME, key): {"set_by_hand": None} for key in new}
 
@@ -185,7 +185,7 @@ class Kubernetes(Kind):
 
     def variables(self, work: Document) -> dict[str, Any]:
         steps: dict[str, list[dict[str, Any]]] = {}
-        if any(FORGETS_CPUS in each.triggers for each in work.values()):
+        if any(FORGETS_CPUS in resource.triggers for resource in work.values()):
             steps["entering"] = [{"name": "the CPU manager's state", "action": "forget cpus"}]
         for key, resource in self.resources_in(work).items():
             for phase, step in _steps_of(key, resource):

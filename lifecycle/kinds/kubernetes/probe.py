@@ -53,7 +53,9 @@ def _marks() -> Dict[str, Dict[str, Any]]:
     return {
         node["metadata"]["name"]: {
             "labels": node["metadata"].get("labels", {}),
-            "taints": [it for it in node["spec"].get("taints", ()) if not it["key"].startswith("node.kubernetes.io/")],
+            "taints": [
+                taint for taint in node["spec"].get("taints", ()) if not taint["key"].startswith("node.kubernetes.io/")
+            ],
             "by_hand": _marks_by_hand(node),
         }
         for node in json.loads(output_of(kubectl_argv("get", "--raw", "/api/v1/nodes")))["items"]
@@ -67,7 +69,7 @@ def _marks_by_hand(node: Dict[str, Any]) -> List[str]:
         fields = entry.get("fieldsV1", {}) if entry.get("manager") in _KUBECTL_BY_HAND else {}
         found += ["label " + key[2:] for key in fields.get("f:metadata", {}).get("f:labels", ()) if key != "."]
         if "f:taints" in fields.get("f:spec", ()):
-            taints = (each["key"] for each in node["spec"].get("taints", ()))
+            taints = (taint["key"] for taint in node["spec"].get("taints", ()))
             found += ["taint " + key for key in taints if not key.startswith("node.kubernetes.io/")]
     return sorted(set(found))
 
@@ -110,7 +112,7 @@ def control_plane_state() -> str:
     """`none` only where nothing at all is left of a cluster. `stopped` is what a rollback leaves."""
     if not _control_plane_traces() and not _cluster_identity():
         return "none"
-    if os.path.isdir(STOPPED_PODS) and not any(os.path.exists(STATIC_PODS + "/" + each) for each in CONTROL_PLANE_PODS):
+    if os.path.isdir(STOPPED_PODS) and not any(os.path.exists(STATIC_PODS + "/" + pod) for pod in CONTROL_PLANE_PODS):
         return "stopped"
     return "unfinished" if os.path.exists(INIT_UNFINISHED) else "present"
 

@@ -85,7 +85,7 @@ def _initialise(step: Step, is_first_try: bool) -> None:
     for path, text in ((INIT_UNFINISHED, ""), (INIT_SETTINGS, step["settings"] + "\n")):
         with open(path, "w") as stream:
             stream.write(text)
-    documents = {each["kind"]: each for each in step["documents"]}
+    documents = {document["kind"]: document for document in step["documents"]}
     # Without a version, kubeadm would look one up on the internet.
     version = output_of(["kubeadm", "version", "-o", "short"]).strip()
     documents["ClusterConfiguration"].setdefault("kubernetesVersion", version)
@@ -252,7 +252,7 @@ def _await_node(step: Step, check: bool) -> bool:
         raise NotWrittenError("its kubelet has not registered; see `journalctl -u kubelet` on it")
     marks = step.get("marks") or {}
     for verb, words in (
-        ("taint", [f"{it['key']}={it.get('value', '')}:{it['effect']}" for it in marks.get("taints", ())]),
+        ("taint", [f"{taint['key']}={taint.get('value', '')}:{taint['effect']}" for taint in marks.get("taints", ())]),
         ("label", [f"{key}={value}" for key, value in marks.get("labels", {}).items()]),
     ):
         if words:

@@ -61,7 +61,7 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
         if is_blocked:
             return "it is built into the kernel, and cannot be blocked"
         return "it is built into the kernel; set its options as MODULE.OPTION under kernel_args" if options else None
-    if unknown := [each for each in options if each not in (*reading["accepts"], *_OF_EVERY_MODULE)]:
+    if unknown := [option for option in options if option not in (*reading["accepts"], *_OF_EVERY_MODULE)]:
         return Lacking(f"the module has no option {', '.join(unknown)}")
     if is_blocked and reading["drives"]:
         return f"it drives {', '.join(reading['drives'])}, and a node that is lost without it has no way back"
@@ -73,12 +73,12 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
 
 def _rebuilding(work: Document, next_boot: Reading) -> list[Address]:
     """Returns the changes that rebuild the initramfs."""
-    files = [address for address, each in work.items() if REBUILDS_INITRAMFS in each.triggers]
+    files = [address for address, resource in work.items() if REBUILDS_INITRAMFS in resource.triggers]
     return (files or _rebooting(work)[: next_boot["is_unfinished"]]) if next_boot["tool"] else []
 
 
 def _rebooting(work: Document) -> list[Address]:
-    return [address for address, each in work.items() if address[0] == KIND.name and REBOOTS in each.triggers]
+    return [address for address, resource in work.items() if address[0] == KIND.name and REBOOTS in resource.triggers]
 
 
 def asks_for_trial(work: Document) -> bool:
@@ -179,19 +179,21 @@ class Modules(Kind):
             return {"name": name, "loaded_with_file": module_loaded_with_file(name)}
 
         before, after = module_config_file("*").split("*")
-        configs = [path for (_, path), each in work.items() if REBUILDS_INITRAMFS in each.triggers]
-        mine = {key: each for key, each in self.resources_in(work).items() if key != NEXT_BOOT}
+        configs = [path for (_, path), resource in work.items() if REBUILDS_INITRAMFS in resource.triggers]
+        mine = {key: resource for key, resource in self.resources_in(work).items() if key != NEXT_BOOT}
         if not (configs or mine):
             return {}
         # What a reboot is about to clear away, such as nouveau, may keep a module from loading now.
-        reboots = any(REBOOTS in each.triggers for each in work.values())
-        whole = {} if reboots else {key: each for key, each in mine.items() if "/" not in key}
+        reboots = any(REBOOTS in resource.triggers for resource in work.values())
+        whole = {} if reboots else {key: resource for key, resource in mine.items() if "/" not in key}
         return {
             "reboots": reboots,
             "reconfigured": [module(path.removeprefix(before).removesuffix(after)) for path in configs],
-            "load": [module(key) for key, each in whole.items() if each.payload.get("declared")],
+            "load": [module(key) for key, resource in whole.items() if resource.payload.get("declared")],
             "unload": [
-                module(key) for key, each in whole.items() if each.payload.get("unload") and MAY_UNLOAD in each.triggers
+                module(key)
+                for key, resource in whole.items()
+                if resource.payload.get("unload") and MAY_UNLOAD in resource.triggers
             ],
         }
 

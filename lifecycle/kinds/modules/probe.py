@@ -123,10 +123,10 @@ def _module_names(paths: Iterable[str]) -> Set[str]:
 
 def _links_and_disks_of(name: str) -> List[str]:
     """Those that are up or fixed, and that the module drives, directly or through their controller."""
-    links = [each for each in glob.glob("/sys/class/net/*/") if text_of(each + "operstate") == "up\n"]
-    disks = [each for each in glob.glob("/sys/block/*/") if text_of(each + "removable") == "0\n"]
-    driven = tuple(os.path.realpath(each) + "/" for each in glob.glob("/sys/module/" + name + "/drivers/*/*"))
-    return sorted(each.split("/")[-2] for each in links + disks if os.path.realpath(each).startswith(driven))
+    links = [path for path in glob.glob("/sys/class/net/*/") if text_of(path + "operstate") == "up\n"]
+    disks = [path for path in glob.glob("/sys/block/*/") if text_of(path + "removable") == "0\n"]
+    driven = tuple(os.path.realpath(path) + "/" for path in glob.glob("/sys/module/" + name + "/drivers/*/*"))
+    return sorted(path.split("/")[-2] for path in links + disks if os.path.realpath(path).startswith(driven))
 
 
 def _is_in_image_initramfs(name: str) -> bool:
@@ -150,9 +150,9 @@ def _modprobe_config() -> List[Tuple[str, str]]:
                 paths[file] = folder + "/" + file
     words = _modprobe_words(text_of("/proc/cmdline") or "")
     arguments = (re.fullmatch(r"([\w-]+)\.([^=]+)=?(.*)", word) for word in words)
-    from_kernel = "\n".join('options {} {}="{}"'.format(*each.groups()) for each in arguments if each)
+    from_kernel = "\n".join('options {} {}="{}"'.format(*argument.groups()) for argument in arguments if argument)
     lists = (word.partition("=")[2] for word in words if word.startswith(("modprobe.blacklist=", "module_blacklist=")))
-    from_kernel += "".join("\nblacklist " + name for each in lists for name in each.split(","))
+    from_kernel += "".join("\nblacklist " + name for names in lists for name in names.split(","))
     return [(paths[file], text_of(paths[file]) or "") for file in sorted(paths)] + [("/proc/cmdline", from_kernel)]
 
 

@@ -46,8 +46,8 @@ def _fit(option: str) -> str:
 def _split_at_commas(value: Any) -> Any:
     """In a list between brackets, YAML has done so already."""
     parts = [value] if isinstance(value, str) else value or []
-    is_text = isinstance(parts, list) and all(isinstance(each, str) for each in parts)
-    return [option for each in parts for option in each.split(",")] if is_text else value
+    is_text = isinstance(parts, list) and all(isinstance(part, str) for part in parts)
+    return [option for part in parts for option in part.split(",")] if is_text else value
 
 
 MountPoint = Annotated[FilePath, AfterValidator(_not_of_the_system)]
@@ -97,7 +97,7 @@ def _fstab_line(path: str, spec: Spec) -> str:
     is_remote = spec["type"] in _OVER_THE_NETWORK or ":/" in spec["source"]
     # So that a dead server or disk cannot hang a boot. The services that need the mount wait for it themselves.
     options = dict.fromkeys((*spec["options"], *["_netdev"] * is_remote, "nofail"))
-    source, folder = (each.replace("\\", r"\134").replace(" ", r"\040") for each in (spec["source"], path))
+    source, folder = (field.replace("\\", r"\134").replace(" ", r"\040") for field in (spec["source"], path))
     return f"{source} {folder} {spec['type']} {','.join(options)} 0 0"
 
 

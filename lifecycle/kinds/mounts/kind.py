@@ -35,13 +35,13 @@ def _mounted_as(wanted: Resource, reading: Reading) -> Spec | None:
     if in_fstab and could_give(in_fstab, live):
         return in_fstab
     if live["root"] != "/" and live["aliases"] and not live["type"].startswith(("nfs", "btrfs")):
-        flags = [each for each in live["options"] if each in ("ro", "nosuid", "nodev", "noexec", "noatime")]
+        flags = [option for option in live["options"] if option in ("ro", "nosuid", "nodev", "noexec", "noatime")]
         return {"source": live["aliases"][0], "type": "none", "options": ["bind", *flags]}
     return {name: live[name] for name in ("source", "type", "options")}
 
 
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
-    if any(each["type"] == "autofs" for each in reading["live"]):
+    if any(mount["type"] == "autofs" for mount in reading["live"]):
         return "an automounter has this folder"
     if len(reading["live"]) > 1:
         return "several file systems are mounted here, one over another; unmount the spare ones"
@@ -65,11 +65,13 @@ def _may_bring(change: Address, what: str, spec: Spec) -> bool:
 def _out_of_order(path: str, work: Document, readings: Mapping[Address, Reading]) -> str | None:
     """Files and homes are written before mounts change, both by an apply and by its rollback."""
     payload, is_mounted = work["mounts", path].payload, bool(readings["mounts", path]["live"])
-    files = [each for each in files_changing(work, readings) if lies_in(each, path)]
+    files = [file for file in files_changing(work, readings) if lies_in(file, path)]
     if payload["spec"] and not is_mounted:
-        users = (readings[at] for at, each in work.items() if at[0] == "users" and each.fields is not None)
-        homes = [each["home"] for each in users if each["fields"] is None and lies_in(each["home"], path)]
-        if early := [*(each for each in files if work["files", each].fields is not None), *homes]:
+        users = (
+            readings[address] for address, other in work.items() if address[0] == "users" and other.fields is not None
+        )
+        homes = [user["home"] for user in users if user["fields"] is None and lies_in(user["home"], path)]
+        if early := [*(file for file in files if work["files", file].fields is not None), *homes]:
             return f"{brief(early)} would be written before it is mounted; apply the mount first, and then add the rest"
     elif is_mounted and not payload["spec"] and (inside := sorted({*files, *payload.get("dependent_files", ())})):
         return f"it holds {brief(inside)} under `files`; drop those in one apply, and the mount in the next"
@@ -124,7 +126,7 @@ class Mounts(Kind):
         return fields | required_by_field(reading.get("path", ""), needless | reading.get("drop_ins", {}))
 
     def hidden_fields(self, reading: Reading) -> frozenset[str]:
-        has_secret = any(each in at_boot_text(reading["lines"]) for each in ("pass=", "password=", "secret="))
+        has_secret = any(word in at_boot_text(reading["lines"]) for word in ("pass=", "password=", "secret="))
         return frozenset({"as", "at_boot"} if has_secret else ())
 
     def is_damaged(self, reading: Reading) -> bool:
@@ -155,7 +157,11 @@ class Mounts(Kind):
             reading, spec = readings[self.name, path], resource.payload["spec"]
             if reading["lacks"] and (_mounted_as(resource, reading) != spec or "error" in reading):
                 what, why = reading["lacks"]
-                coming = (at for at, each in work.items() if each.fields is not None and at != (self.name, path))
+                coming = (
+                    address
+                    for address, other in work.items()
+                    if other.fields is not None and address != (self.name, path)
+                )
                 if not any(_may_bring(address, what, spec) for address in coming):
                     refused[self.name, path] = Lacking(why)
             if disorder := _out_of_order(path, work, readings):

@@ -28,10 +28,12 @@ def read_mounts(keys: Dict[str, Any], snapshot: bool) -> Dict[str, Dict[str, Any
     table, lines = mount_table(table_text("/proc/self/mountinfo")), table_text(FSTAB).split("\n")
     readings, to_ask = {}, []
     for path, asked in keys.items():
-        own = [(each, lines[each].encode(errors="surrogateescape")) for each in fstab_numbers(path, lines)]
+        own = [(number, lines[number].encode(errors="surrogateescape")) for number in fstab_numbers(path, lines)]
         live = mounts_at(path, table)
         folder = _look_at_mount_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
-        readings[path] = dict(folder, live=live, lines=[[each, base64.b64encode(line).decode()] for each, line in own])
+        readings[path] = dict(
+            folder, live=live, lines=[[number, base64.b64encode(line).decode()] for number, line in own]
+        )
         if asked:
             readings[path].update(_mount_details(path, asked, table, snapshot))
             # One that is to be replaced or removed need not answer.
@@ -51,7 +53,7 @@ def _mount_details(path: str, asked: Dict[str, Any], table: List[Mount], snapsho
         "path": path,
         "known_lines": asked["known_lines"],
         "drop_ins": mount_drop_ins(path),
-        "missing_services": [each for each in asked["services"] if not has_service(each)],
+        "missing_services": [service for service in asked["services"] if not has_service(service)],
     }
     if snapshot:
         details["is_fstab_writable"] = os.access(os.path.dirname(os.path.realpath(FSTAB)), os.W_OK)
@@ -65,7 +67,7 @@ def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[Lis
     if not is_bind(spec) and kind not in ("auto", "none"):
         names = ("mount." + kind, "mount." + kind.partition(".")[0])
         if not any(os.path.exists(folder + name) for folder in ("/sbin/", "/usr/sbin/") for name in names):
-            if kind in _NEED_A_HELPER and not any(each.startswith("addr=") for each in spec["options"]):
+            if kind in _NEED_A_HELPER and not any(option.startswith("addr=") for option in spec["options"]):
                 return ["client", f"mount.{kind} is not installed; declare the client under `packages`"]
             if not _kernel_knows(kind.partition(".")[0]):
                 return ["client", f"the node has no driver and no mount.{kind} for the type {kind}"]

@@ -119,19 +119,21 @@ class Nics(Kind):
             {
                 "name": name,
                 "settings": {
-                    field: it
-                    for field, it in (each.fields or {}).items()
+                    field: value
+                    for field, value in (resource.fields or {}).items()
                     if field != "at_boot" and _MTU_OF not in field
                 },
-                "at_boot": (each.fields or {}).get("at_boot"),
-                "boot_files": each.payload.get("boot_files"),
+                "at_boot": (resource.fields or {}).get("at_boot"),
+                "boot_files": resource.payload.get("boot_files"),
                 "mtus_above": {
-                    field.removeprefix(_MTU_OF): mtu for field, mtu in (each.fields or {}).items() if _MTU_OF in field
+                    field.removeprefix(_MTU_OF): mtu
+                    for field, mtu in (resource.fields or {}).items()
+                    if _MTU_OF in field
                 },
-                "going_back": bool(each.payload.get("going_back")),
+                "going_back": bool(resource.payload.get("going_back")),
                 "at_boot_program": writer_program("restore_nic", *_LIVE),
             }
-            for name, each in self.resources_in(work).items()
+            for name, resource in self.resources_in(work).items()
         ]
         return writer_variables("converge_nic", (*_LIVE, "nics/write_agent.py"), nics) if nics else {}
 

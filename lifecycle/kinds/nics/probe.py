@@ -180,16 +180,16 @@ def read_nics(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 def nic_mtus_above(name: str, links: Dict[str, Any]) -> Dict[str, int]:
     """Returns those of the VLANs and the like on the NIC, which the kernel lowers with the NIC's and never raises."""
-    stacked = (each for each in links.values() if each.get("linkinfo", {}).get("info_kind") in ("vlan", "macvlan"))
-    return {each["ifname"]: each["mtu"] for each in stacked if each.get("link") == name}
+    stacked = (link for link in links.values() if link.get("linkinfo", {}).get("info_kind") in ("vlan", "macvlan"))
+    return {link["ifname"]: link["mtu"] for link in stacked if link.get("link") == name}
 
 
 def _links_of_session(links: Dict[str, Any]) -> Set[str]:
     """Those by which our packets come and go, and what lies under them in a VLAN, bond or bridge."""
-    client, _, server, _ = (each.partition("%")[0] for each in _ssh_connection())
+    client, _, server, _ = (field.partition("%")[0] for field in _ssh_connection())
     found = {route["dev"] for route in _ip_answer("route", "get", client, "from", server)}
     for link in _ip_answer("address", "show"):
-        if any(each.get("local") == server for each in link["addr_info"]):
+        if any(address.get("local") == server for address in link["addr_info"]):
             found.add(link["ifname"])
     while True:
         below = {name for name, link in links.items() if link.get("master") in found}

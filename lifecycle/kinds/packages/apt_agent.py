@@ -66,11 +66,11 @@ class Dpkg(DpkgDatabase):
                 del os.environ["DPKG_FRONTEND_LOCKED"]
 
     def is_pinned(self, build: Build) -> bool:
-        return any(self.place_of(each) == self.place_of(build) for each in self._held)
+        return any(self.place_of(held) == self.place_of(build) for held in self._held)
 
     def pin(self, pinned: Iterable[Build], free: Iterable[Build]) -> None:
-        self._mark("hold", [each for each in pinned if each not in self._held])
-        self._mark("unhold", [each for each in free if each in self._held])
+        self._mark("hold", [build for build in pinned if build not in self._held])
+        self._mark("unhold", [build for build in free if build in self._held])
         self.read()
 
     def automatic(self) -> List[Build]:
@@ -96,15 +96,15 @@ class Dpkg(DpkgDatabase):
 
     def unowned(self, paths: List[str]) -> List[str]:
         """Returns the paths that belong to no installed package."""
-        patterns = [re.sub(r"([][*?\\])", r"\\\1", each) for each in paths]
+        patterns = [re.sub(r"([][*?\\])", r"\\\1", path) for path in paths]
         said = said_by(["dpkg-query", "--search", *patterns], check=False) if paths else ""
-        names = {each.name for each in self.installed}
+        names = {build.name for build in self.installed}
         owners = {path: re.findall(r"([^\s,:]+)[^\s,]*", who) for who, path in re.findall(r"(?m)^(.*?): (/.*)", said)}
-        return [each for each in paths if names.isdisjoint(owners.get(each, ()))]
+        return [path for path in paths if names.isdisjoint(owners.get(path, ()))]
 
     def files_in(self, path: str) -> List[str]:
         found = re.findall(r"(?m)^\S{10} \S+ +\d+ \S+ \S+ \./(.+?)/?(?: -> .*| link to .*)?$", self._contents(path))
-        return ["/" + each for each in found]
+        return ["/" + row for row in found]
 
     def conffiles_in(self, path: str) -> List[str]:
         return re.findall(r"(?m)^/.*", said_by(["dpkg-deb", "--info", path, "conffiles"], check=False))
@@ -132,7 +132,7 @@ class Dpkg(DpkgDatabase):
         """After a power cut or a failed script, apt would refuse to start. Says whether there was anything to do."""
         if not self.is_interrupted():
             return False
-        broken = [each for each in doomed if each in self.unfinished]
+        broken = [build for build in doomed if build in self.unfinished]
         if broken:
             force = "--force-remove-reinstreq,depends,hold"
             said_by(["dpkg", "--remove", force, *map(with_arch, broken)], check=False)
@@ -157,7 +157,9 @@ class Dpkg(DpkgDatabase):
     def purge(self, builds: List[Build]) -> None:
         """Deletes what is left of removed packages. Their scripts may delete data."""
         places = set(map(self.place_of, builds))
-        left = [it for it, state in self.states.items() if state == "config-files" and self.place_of(it) in places]
+        left = [
+            build for build, state in self.states.items() if state == "config-files" and self.place_of(build) in places
+        ]
         if left:
             said_by(["dpkg", "--purge", *map(with_arch, left)])
             self.read()
@@ -168,24 +170,24 @@ class Dpkg(DpkgDatabase):
 
     def transaction_in(self, simulation: str) -> Transaction:
         found = re.findall(r"(?m)^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+) .*?\[([\w-]+)\]\)", simulation)
-        incoming = list(dict.fromkeys(Build(*each) for each in found))
+        incoming = list(dict.fromkeys(Build(*row) for row in found))
         places = set(map(self.place_of, incoming))
         removed = self._installed_as(re.findall(r"(?m)^(?:Remv|Purg) (\S+)", simulation))
-        replaced = [each for each in self.installed if self.place_of(each) in places and each not in incoming]
-        return Transaction(incoming, [each for each in removed if self.place_of(each) not in places], replaced)
+        replaced = [build for build in self.installed if self.place_of(build) in places and build not in incoming]
+        return Transaction(incoming, [build for build in removed if self.place_of(build) not in places], replaced)
 
     def _contents(self, path: str) -> str:
         return said_by(["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path])
 
     def _installed_as(self, names: List[str]) -> List[Build]:
-        places = {self.place_of(Build(name, "", arch)) for name, _, arch in (each.partition(":") for each in names)}
-        return [each for each in self.installed if self.place_of(each) in places]
+        places = {self.place_of(Build(name, "", arch)) for name, _, arch in (spec.partition(":") for spec in names)}
+        return [build for build in self.installed if self.place_of(build) in places]
 
     def _transaction(self, files: Dict[Build, str], removed: List[Build]) -> List[str]:
         options = [*_APT_OFFLINE, *_APT_HAS_THE_LOCK, "-o", OUR_APT_RUN]
         options += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
-        again = ["--reinstall"] * any(each in self.unfinished for each in files)
-        removals = [with_arch(each) + "-" for each in removed]
+        again = ["--reinstall"] * any(build in self.unfinished for build in files)
+        removals = [with_arch(build) + "-" for build in removed]
         return ["apt-get", *options, *_APT_INSTALL, *again, *files.values(), *removals]
 
     def _mark(self, how: str, builds: List[Build]) -> None:
@@ -243,7 +245,7 @@ class AptRepositories:
         names = {key.partition(":")[0] for key in keys}
         arches = [self._node.native, *output_of(["dpkg", "--print-foreign-architectures"]).split()]
         specs = [name + ":" + arch for name in sorted(names) for arch in arches]
-        return [each for each in apt_records(self._options, specs) if each.name in names] if specs else []
+        return [build for build in apt_records(self._options, specs) if build.name in names] if specs else []
 
     def providers(self, key: str) -> List[str]:
         name = key.partition(":")[0]
@@ -257,25 +259,28 @@ class AptRepositories:
         listing = output_of(["apt-cache", *self._options, "madison", *map(with_arch, builds)]) if builds else ""
         offers = re.findall(r"(?m)^ *([^\s:]+):?(\S*) \| *(\S+) \| *(.* Packages)$", listing)
         found = {(name, arch, version) for name, arch, version, source in offers if not source.startswith(self._down)}
-        return {each for each in builds if (*self._node.place_of(each), each.version) in found}
+        return {build for build in builds if (*self._node.place_of(build), build.version) in found}
 
     def sizes(self, builds: List[Build]) -> Dict[Build, Tuple[int, int]]:
         """Returns the bytes of each one's file, and the bytes that it takes when installed."""
         records = apt_records(self._options, list(map(self.spec, builds))) if builds else {}
-        return {at: (int(it.get("Size", 0)), 1024 * int(it.get("Installed-Size", 0))) for at, it in records.items()}
+        return {
+            build: (int(record.get("Size", 0)), 1024 * int(record.get("Installed-Size", 0)))
+            for build, record in records.items()
+        }
 
     def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
         """`specs` can also be files. Raises PackageError if apt would not go ahead."""
         argv = ["apt-get", *self._options, *_APT_INSTALL, "--simulate"]
         argv += ["--ignore-hold", "--allow-change-held-packages"] * past_pins
-        argv += [*specs, *(with_arch(each) + "-" for each in removed)]
+        argv += [*specs, *(with_arch(build) + "-" for build in removed)]
         return self._node.transaction_in(said_by(argv))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
         argv = ["apt-get", *self._options, "--simulate", "autoremove"]
         before = self._node.transaction_in(said_by(argv)).removed
         after = self._node.transaction_in(said_by([*argv, *map(with_arch, removed)])).removed
-        return [each for each in after if each not in before + removed]
+        return [build for build in after if build not in before + removed]
 
     def download(self, builds: List[Build], folder: str) -> None:
         said_by(["apt-get", *self._options, "download", *map(self.spec, builds)], folder=folder)

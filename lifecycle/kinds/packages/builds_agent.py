@@ -35,15 +35,15 @@ class NotOfferedError(PackageError):
 
 
 def builds_in(rows: Iterable[Sequence[str]]) -> List[Build]:
-    return [Build(*each) for each in rows]
+    return [Build(*row) for row in rows]
 
 
 def describe_builds(builds: Iterable[Build]) -> str:
-    return ", ".join(sorted({each.name + " " + each.version for each in builds}))
+    return ", ".join(sorted({build.name + " " + build.version for build in builds}))
 
 
 def name_matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, each) for each in patterns)
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def versions_met(family: str, builds: Iterable[Sequence[str]]) -> Set[str]:

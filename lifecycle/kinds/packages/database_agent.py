@@ -17,9 +17,9 @@ def with_arch(build: Build) -> str:
 
 def apt_records(options: List[str], specs: List[str]) -> Dict[Build, Dict[str, str]]:
     said = output_of(["apt-cache", *options, "-o", "APT::Cmd::Pattern-Only=true", "show", *specs], check=False)
-    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", each)) for each in said.split("\n\n")]
-    whole = (each for each in records if "Version" in each and "config-files" not in each.get("Status", ""))
-    return {Build(each["Package"], each["Version"], each["Architecture"]): each for each in whole}
+    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", block)) for block in said.split("\n\n")]
+    whole = (record for record in records if "Version" in record and "config-files" not in record.get("Status", ""))
+    return {Build(record["Package"], record["Version"], record["Architecture"]): record for record in whole}
 
 
 def rpm_builds(listing: str) -> List[Build]:
@@ -41,12 +41,12 @@ class DpkgDatabase:
         self.states = {build: state for build, (state, _) in rows.items() if state != "not-installed"}
         """With those of which only configuration files are left."""
         self.installed = sorted(build for build, state in self.states.items() if state != "config-files")
-        self.unfinished = [each for each in self.installed if self.states[each] != "installed"]
+        self.unfinished = [build for build in self.installed if self.states[build] != "installed"]
         self._held = {build for build, (_, want) in rows.items() if want == "hold"}
 
     @property
     def native(self) -> str:
-        self._native = self._native or next((each.arch for each in self.installed if each.name == "dpkg"), "")
+        self._native = self._native or next((build.arch for build in self.installed if build.name == "dpkg"), "")
         self._native = self._native or output_of(["dpkg", "--print-architecture"]).strip()
         return self._native
 
@@ -64,15 +64,15 @@ class DpkgDatabase:
     def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
         """Returns those of `builds` that apt takes `key` for."""
         name, _, arch = key.partition(":")
-        namesakes = [each for each in builds if each.name == name]
-        found = [each for each in namesakes if self.place_of(each) == self.place_of(Build(name, "", arch))]
+        namesakes = [build for build in builds if build.name == name]
+        found = [build for build in namesakes if self.place_of(build) == self.place_of(Build(name, "", arch))]
         if found or arch or not namesakes:
             return found
         # A bare name stands for another architecture's package only where this one has none.
         options = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
-        if any(each.name == name for each in apt_records(options, [name + ":" + self.native])):
+        if any(build.name == name for build in apt_records(options, [name + ":" + self.native])):
             return []
-        return [each for each in namesakes if each.arch == namesakes[0].arch]
+        return [build for build in namesakes if build.arch == namesakes[0].arch]
 
 
 class RpmDatabase:
@@ -100,7 +100,9 @@ class RpmDatabase:
     def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
         """Returns those of `builds` that dnf takes `key` for: NAME.ARCH first, then NAME."""
         builds = list(builds)
-        return [it for it in builds if it.name + "." + it.arch == key] or [it for it in builds if it.name == key]
+        return [build for build in builds if build.name + "." + build.arch == key] or [
+            build for build in builds if build.name == key
+        ]
 
 
 PackageDatabase = Union[DpkgDatabase, RpmDatabase]

@@ -57,7 +57,7 @@ def _in_shell(dnf: List[str], installs: Iterable[str], removed: List[Build]) -> 
     """The shell ends well whatever happens, so what it says or leaves must be checked."""
     commands = [["install", *installs], ["remove", *map(_nevra, removed)]]
     with tempfile.NamedTemporaryFile("w", prefix=OUR_DNF_RUN) as script:
-        script.writelines(" ".join(map(shlex.quote, each)) + "\n" for each in commands if each[1:])
+        script.writelines(" ".join(map(shlex.quote, command)) + "\n" for command in commands if command[1:])
         script.write("run\n")
         script.flush()
         return said_by([*dnf, "--allowerasing", "shell", script.name])
@@ -77,7 +77,7 @@ class Rpm(RpmDatabase):
     def is_busy(self) -> bool:
         holder = (text_of("/var/lib/dnf/rpmdb_lock.pid") or "").strip()
         is_dnf_running = holder.isdigit() and os.path.exists("/proc/" + holder)
-        return is_dnf_running or any(is_locked(each + "/.rpm.lock") for each in RPM_DATABASES)
+        return is_dnf_running or any(is_locked(folder + "/.rpm.lock") for folder in RPM_DATABASES)
 
     def is_interrupted(self) -> bool:
         return False
@@ -95,16 +95,16 @@ class Rpm(RpmDatabase):
     def pin(self, pinned: Iterable[Build], free: Iterable[Build]) -> None:
         """The rest of the file stays as it is, and so do the other names in the list."""
         pinned = list(pinned)
-        freed = {each.name for each in free}.intersection(_listed("excludepkgs", self._main))
-        freed -= {each.name for each in pinned}
-        added = sorted({each.name for each in pinned if not self.is_pinned(each)})
+        freed = {build.name for build in free}.intersection(_listed("excludepkgs", self._main))
+        freed -= {build.name for build in pinned}
+        added = sorted({build.name for build in pinned if not self.is_pinned(build)})
         if not freed and not added:
             return
         text = self._settings if re.search(_MAIN_SECTION, self._settings) else "[main]\n" + self._settings
         main = re.search(_MAIN_SECTION, text)
         assert main
         found = list(re.finditer(_LIST_SETTING.format("excludepkgs"), main.group(1)))
-        start, end = (main.start(1) + each for each in (found[-1].span() if found else (0, 0)))
+        start, end = (main.start(1) + offset for offset in (found[-1].span() if found else (0, 0)))
         line = text[start:end].rstrip() or "excludepkgs="
         for name in freed:
             line = re.sub(r"([,\s]+|(?<==))" + re.escape(name) + r"(?=[,\s]|$)", "", line)
@@ -161,8 +161,8 @@ class Rpm(RpmDatabase):
 
     def finish(self, doomed: List[Build]) -> bool:
         """A transaction that was cut short leaves both builds of a package, and dnf cannot upgrade to either."""
-        places = [self.place_of(each) for each in self.installed]
-        doubles = [each for each in doomed if each in self.installed and places.count(self.place_of(each)) > 1]
+        places = [self.place_of(build) for build in self.installed]
+        doubles = [build for build in doomed if build in self.installed and places.count(self.place_of(build)) > 1]
         if doubles:
             said_by(["rpm", "--erase", "--nodeps", "--noscripts", *map(_nevra, doubles)])
             self.read()
@@ -192,14 +192,18 @@ class Rpm(RpmDatabase):
         if not found and not re.search(r"already installed|Nothing to do", simulation):
             raise PackageError("dnf does not say what it would do, and this needs dnf 4: " + gist_of(simulation))
         verbs = [(Build(name, version, arch), verb) for name, arch, version, verb in found]
-        incoming = list(dict.fromkeys(it for it, verb in verbs if verb in ("installed", "an upgrade", "a downgrade")))
-        places = {self.place_of(each) for each, verb in verbs if verb in ("an upgrade", "a downgrade")}
-        gone = {each for each, verb in verbs if verb in ("erased", "obsoleted")}
+        incoming = list(
+            dict.fromkeys(build for build, verb in verbs if verb in ("installed", "an upgrade", "a downgrade"))
+        )
+        places = {self.place_of(build) for build, verb in verbs if verb in ("an upgrade", "a downgrade")}
+        gone = {build for build, verb in verbs if verb in ("erased", "obsoleted")}
         # What a downgrade obsoletes is only in the table.
         obsoleted = re.findall(r"(?m)^ +replacing +(\S+)\.(\w+) +(\S+)", simulation)
         gone.update(Build(name, version, arch) for name, arch, version in obsoleted)
-        replaced = [each for each in self.installed if self.place_of(each) in places]
-        return Transaction(incoming, [it for it in self.installed if it in gone and it not in replaced], replaced)
+        replaced = [build for build in self.installed if self.place_of(build) in places]
+        return Transaction(
+            incoming, [build for build in self.installed if build in gone and build not in replaced], replaced
+        )
 
     def _paths(self, *arguments: str) -> List[str]:
         return re.findall(r"(?m)^/.*", said_by(["rpm", "--query", *arguments], check=False))
@@ -213,7 +217,7 @@ class DnfRepositories:
         self._copy("/var/lib/dnf", "persistdir")
         settings = [f"{name}={folder}/{name}" for name in ("cachedir", "persistdir", "logdir")]
         settings += ["*.skip_if_unavailable=1", "*.timeout=10"]
-        self._own = [*_DNF, *("--setopt=" + each for each in settings)]
+        self._own = [*_DNF, *("--setopt=" + setting for setting in settings)]
         self._sources = ["--disablerepo=*"]
         self._sizes: Dict[Build, Tuple[int, int]] = {}
 
@@ -238,12 +242,12 @@ class DnfRepositories:
         """Returns all builds that the names could stand for, the best first."""
         keys = list(keys)
         offered = self._query(keys, past_pins=past_pins) if keys else []
-        offered += [each for key in keys for each in self._node.named(key, self._node.installed)]
+        offered += [build for key in keys for build in self._node.named(key, self._node.installed)]
         return sorted(dict.fromkeys(offered), key=_rpm_order, reverse=True)
 
     def providers(self, key: str) -> List[str]:
         found = self._query(["--whatprovides", key]) + self._query([key])
-        return sorted({each.name for each in found + self._query(["--installed", "--whatprovides", key])})
+        return sorted({build.name for build in found + self._query(["--installed", "--whatprovides", key])})
 
     def downloadable(self, builds: Iterable[Build]) -> Set[Build]:
         builds = set(builds)
@@ -253,29 +257,29 @@ class DnfRepositories:
 
     def sizes(self, builds: List[Build]) -> Dict[Build, Tuple[int, int]]:
         """Returns the bytes of each one's file, and the bytes that it takes when installed."""
-        unknown = [_nevra(each) for each in builds if each not in self._sizes]
+        unknown = [_nevra(build) for build in builds if build not in self._sizes]
         if unknown:
             self._query(unknown, past_pins=True)
-        return {each: self._sizes[each] for each in builds if each in self._sizes}
+        return {build: self._sizes[build] for build in builds if build in self._sizes}
 
     def automatic(self) -> List[Build]:
         argv = [*self._dnf(past_pins=True), "repoquery", "--installed", "--queryformat", "%{name} %{arch} %{reason}"]
         found = re.findall(r"(?m)^(\S+) (\S+) (?:weak-)?dependency$", said_by(argv))
-        return [each for each in self._node.installed if (each.name, each.arch) in found]
+        return [build for build in self._node.installed if (build.name, build.arch) in found]
 
     def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
         """`specs` can also be files. Raises PackageError if dnf would not go ahead."""
         return self._node.transaction_in(_in_shell([*self._dnf(past_pins), "--verbose"], specs, removed))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
-        dnf = [each.replace("_on_remove=0", "_on_remove=1") for each in self._dnf()]
+        dnf = [argument.replace("_on_remove=0", "_on_remove=1") for argument in self._dnf()]
         steps = self._node.transaction_in(_in_shell([*dnf, "--verbose"], [], removed))
-        return [each for each in steps.removed if each not in removed]
+        return [build for build in steps.removed if build not in removed]
 
     def download(self, builds: List[Build], folder: str) -> None:
         dnf = [*self._own, "--assumeyes", "--disableplugin=versionlock", "--disableexcludes=all", "--allowerasing"]
         for verb, are_installed in (("reinstall", True), ("install", False)):
-            specs = [_nevra(each) for each in builds if (each in self._node.installed) == are_installed]
+            specs = [_nevra(build) for build in builds if (build in self._node.installed) == are_installed]
             past_streams = ["--setopt=*.module_hotfixes=1"] * are_installed
             if specs:
                 said_by([*dnf, *past_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
@@ -300,5 +304,8 @@ def _rpm_order(build: Build) -> List[List[Tuple[int, int, str]]]:
     """Sorts as rpm does: `~` before the end of a version, `^` after it, then letters, then numbers."""
     epoch, _, rest = build.version.rpartition(":")
     ranks = {"~": 0, "": 1, "^": 2}
-    parts = ([*re.findall(r"\d+|[A-Za-z]+|[~^]", each), ""] for each in (epoch or "0", *rest.rsplit("-", 1)))
-    return [[(4, int(it), "") if it.isdigit() else (ranks.get(it, 3), 0, it) for it in part] for part in parts]
+    parts = ([*re.findall(r"\d+|[A-Za-z]+|[~^]", text), ""] for text in (epoch or "0", *rest.rsplit("-", 1)))
+    return [
+        [(4, int(token), "") if token.isdigit() else (ranks.get(token, 3), 0, token) for token in part]
+        for part in parts
+    ]

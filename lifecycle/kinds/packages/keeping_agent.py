@@ -85,7 +85,7 @@ def _copy_back(folder: str, only_missing: bool) -> None:
 
 
 def _keep_copies(paths: Iterable[str], folder: str) -> None:
-    for path in (each for each in paths if os.path.isfile(each) and not os.path.islink(each)):
+    for path in (path for path in paths if os.path.isfile(path) and not os.path.islink(path)):
         # On a full disk, putting the earlier files back matters more.
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             print(keep_copy(path, stream.read(), folder), end="")
@@ -113,14 +113,14 @@ class FileKeeper:
 
     def before_leaving(self, builds: Iterable[Build], removed: List[Build]) -> None:
         node = self._node
-        for build in (each for each in builds if each not in self._left):
+        for build in (build for build in builds if build not in self._left):
             files, conffiles, edited = node.files_of(build), node.conffiles_of(build), node.edited_files_of(build)
             self._owned.update(files)
             self._scripts[build] = node.scripts_of(build)
-            self._protect(it for it in files if it in self._managed or (it in edited and it in conffiles))
+            self._protect(path for path in files if path in self._managed or (path in edited and path in conffiles))
             self._watch(conffiles)
             write_record(_record_name(build), {path: _fingerprint(path) for path in conffiles})
-            patched = [each for each in edited if each not in conffiles and each not in self._managed]
+            patched = [path for path in edited if path not in conffiles and path not in self._managed]
             aside = self._aside(node.key_of(build), build.version)
             _copy_into(aside, patched)
             if build in removed:
@@ -133,23 +133,27 @@ class FileKeeper:
         node = self._node
         for build, file in files.items():
             key, paths, conffiles = node.key_of(build), node.files_in(file), node.conffiles_in(file)
-            found = [each for each in paths if each not in self._owned and _is_file(each)]
+            found = [path for path in paths if path not in self._owned and _is_file(path)]
             self._watch(conffiles)
             # dpkg keeps a configuration file that was there first, and rpm may not.
-            self._protect(it for it in found if it in self._managed or (it in conffiles and node.family == "rhel"))
-            if not any(node.key_of(each) == key for each in node.installed):
+            self._protect(
+                path for path in found if path in self._managed or (path in conffiles and node.family == "rhel")
+            )
+            if not any(node.key_of(build) == key for build in node.installed):
                 shutil.rmtree(self._aside(key, "absent"), ignore_errors=True)
-            _copy_into(self._aside(key, "absent"), (it for it in found if it not in {*conffiles, *self._managed}))
-            there = (it for it in paths if os.path.lexists(it) and (it not in self._owned or os.path.isdir(it)))
-            self._found[key] = {it: _directory_rights(it) for it in there}
-            if any(node.key_of(each) == key for each in node.installed):
+            _copy_into(self._aside(key, "absent"), (path for path in found if path not in {*conffiles, *self._managed}))
+            there = (
+                path for path in paths if os.path.lexists(path) and (path not in self._owned or os.path.isdir(path))
+            )
+            self._found[key] = {path: _directory_rights(path) for path in there}
+            if any(node.key_of(build) == key for build in node.installed):
                 self._found[key] = record_of(key).get("found", self._found[key])
             else:
                 write_record(key, {"found": self._found[key], **_only("conffiles", record_of(key))})
             ours = record_of(key).get("conffiles", {})
             self._new_files[build] = paths
-            self._new_conffiles[build] = [it for it in conffiles if _fingerprint(it) in (None, ours.get(it))]
-        self._spare_copies.update(each for each in self._absent if not os.path.lexists(each))
+            self._new_conffiles[build] = [path for path in conffiles if _fingerprint(path) in (None, ours.get(path))]
+        self._spare_copies.update(path for path in self._absent if not os.path.lexists(path))
         if self._spare_copies:
             write_whole(_SPARE_COPY_LIST, "\n".join(sorted(self._spare_copies)))
 
@@ -174,7 +178,9 @@ class FileKeeper:
                     # dpkg also deletes what looks like an editor's copy.
                     folder, name = map(glob.escape, os.path.split(path))
                     copies = glob.glob(folder + "/" + name + "[~%.]*") + glob.glob(folder + "/#" + name + "#")
-                    self._protect(it for it in copies if it not in self._spare_copies and it not in (ours or ()))
+                    self._protect(
+                        path for path in copies if path not in self._spare_copies and path not in (ours or ())
+                    )
                 self._protect(self._managed if with_scripts else self._managed.intersection(node.conffiles_of(build)))
         node.purge(chosen)
 
@@ -184,7 +190,7 @@ class FileKeeper:
         unwanted = sorted(filter(_is_file, self._absent & self._spare_copies))
         _keep_copies(unwanted, BROUGHT)
         _keep_copies(self._written_meanwhile(), OVERWRITTEN)
-        for build in (each for each in returning if each in node.installed):
+        for build in (build for build in returning if build in node.installed):
             _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
         for path in (*self._spare_copies, _SPARE_COPY_LIST):
@@ -195,19 +201,23 @@ class FileKeeper:
             key = node.key_of(build)
             if key not in there:
                 self._record_removal(build, paths)
-        for build in (each for each in self._new_conffiles if each in node.installed):
+        for build in (build for build in self._new_conffiles if build in node.installed):
             key = node.key_of(build)
             left = {path for old, paths in self._left.items() if node.key_of(old) == key for path in paths}
             left = set(filter(os.path.lexists, left.difference(*self._new_files.values())))
             ours = {path: _fingerprint(path) for path in self._new_conffiles[build]}
             earlier = record_of(_record_name(build)) if build in returning else {}
-            edited = [it for it in sorted(earlier) if it not in self._managed and _fingerprint(it) != earlier[it]]
+            edited = [
+                path for path in sorted(earlier) if path not in self._managed and _fingerprint(path) != earlier[path]
+            ]
             write_record(key, {"conffiles": ours, "found": self._found[key], "left": sorted(left), "edited": edited})
         return unwanted
 
     def _written_meanwhile(self) -> Set[str]:
         """Returns the protected files that a package's script or a person has written during the transaction."""
-        there = (it for it in _copied_into(_PROTECTED) if os.path.isfile(it) and os.path.isfile(_PROTECTED + it))
+        there = (
+            path for path in _copied_into(_PROTECTED) if os.path.isfile(path) and os.path.isfile(_PROTECTED + path)
+        )
         written = {path for path in there if file_sha256(path) != file_sha256(_PROTECTED + path)}
         for build, paths in self._new_files.items():
             if build in self._node.installed and not written.isdisjoint(paths):
@@ -225,13 +235,15 @@ class FileKeeper:
                 os.chown(path, *rights[1:])
                 os.chmod(path, rights[0])
         _copy_back(self._aside(key, "absent"), only_missing=True)
-        brought = [it for it in set(paths).difference(found) if os.path.lexists(it)]
+        brought = [path for path in set(paths).difference(found) if os.path.lexists(path)]
         if "found" not in before:
             # Nothing says what was there first, and a package also lists folders such as /usr.
-            brought = [it for it in brought if it not in self._managed and (_is_file(it) or _may_hold_data(it))]
+            brought = [
+                path for path in brought if path not in self._managed and (_is_file(path) or _may_hold_data(path))
+            ]
         left = self._node.unowned(brought)
         record = {"left": sorted(left), "had_scripts": bool({"preinst", "postinst"} & {*self._scripts[build]})}
-        if any(self._node.key_of(each) == key for each in self._node.states):
+        if any(self._node.key_of(build) == key for build in self._node.states):
             record.update(_only("conffiles", before), **_only("found", before))
         write_record(key, record)
 
@@ -241,11 +253,11 @@ class FileKeeper:
         return [*filter(_may_hold_data, named), "/var/lib/" + build.name, "/var/log/" + build.name]
 
     def _protect(self, paths: Iterable[str]) -> None:
-        _copy_into(_PROTECTED, (each for each in paths if not os.path.lexists(_PROTECTED + each)))
+        _copy_into(_PROTECTED, (path for path in paths if not os.path.lexists(_PROTECTED + path)))
 
     def _watch(self, conffiles: List[str]) -> None:
         copies = (path + suffix for path in conffiles for suffix in _SPARE_COPIES)
-        self._spare_copies.update(each for each in copies if not os.path.lexists(each))
+        self._spare_copies.update(path for path in copies if not os.path.lexists(path))
 
     def _aside(self, key: str, version: str) -> str:
         return os.path.join(_OVERWRITTEN, key, version)

@@ -27,11 +27,11 @@ from lifecycle.site.fields import matching
 
 _HERE = Path(__file__).parent
 _READING = ("builds", "database", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
-_PROBE_PARTS = (*(f"{each}_agent.py" for each in _READING), "probe.py")
+_PROBE_PARTS = (*(f"{name}_agent.py" for name in _READING), "probe.py")
 NODE_PARTS = (
     PROBE,
     _HERE.parent / "files/module_utils/lifecycle_copies.py",
-    *(_HERE / each for each in (*_PROBE_PARTS, "keeping_agent.py")),
+    *(_HERE / file for file in (*_PROBE_PARTS, "keeping_agent.py")),
 )
 """The code for apt and dnf on a node, which driver upgrades use too."""
 _OWN_ARCH = r"(:(amd64|arm64|all)|\.(x86_64|aarch64|noarch))$"
@@ -92,14 +92,14 @@ def _request_of(fields: Fields | None) -> dict[str, Any]:
 
 
 def _declared(resource: Resource) -> dict[str, Any]:
-    return {key: _request_of(each) for key, each in resource.payload.get("managed", {}).get("packages", {}).items()}
+    return {key: _request_of(fields) for key, fields in resource.payload.get("managed", {}).get("packages", {}).items()}
 
 
 def _way_back(move: Mapping[str, Any], key: str) -> dict[str, Any]:
     effect = move["effects"][key]
     if not effect["earlier"]:
         return {"purge": effect["purge"], "automatic": True}
-    return {"earlier": effect["earlier"], "automatic": any(each in move["automatic"] for each in effect["earlier"])}
+    return {"earlier": effect["earlier"], "automatic": any(build in move["automatic"] for build in effect["earlier"])}
 
 
 def _as_dependency(move: Mapping[str, Any], key: str) -> Resource:
@@ -115,7 +115,7 @@ def side_effects(move: Mapping[str, Any], keys: Iterable[str]) -> dict[Address, 
 
 
 def _outermost(paths: list[str]) -> list[str]:
-    return [each for each in paths if set(map(str, PurePosixPath(each).parents)).isdisjoint(paths)]
+    return [path for path in paths if set(map(str, PurePosixPath(path).parents)).isdisjoint(paths)]
 
 
 def _predates_dependencies(payload: Mapping[str, Any]) -> bool:
@@ -160,7 +160,7 @@ class Packages(Kind):
         asked = (wanted.fields or {}).get("version")
         met = versions_met(reading["family"], builds)
         if "earlier" in wanted.payload:
-            earlier = {each for each in builds_in(wanted.payload["earlier"]) if each.name == builds[0][0]}
+            earlier = {build for build in builds_in(wanted.payload["earlier"]) if build.name == builds[0][0]}
             is_as_asked = earlier == set(builds_in(builds))
         else:
             is_as_asked = asked in met
@@ -197,7 +197,7 @@ class Packages(Kind):
                 None, {"purge": reading["status"] == "not-installed"} | ({} if move else {"unsimulated": True})
             )
         elif wanted.fields is None or "version" in wanted.fields:
-            automatic = any(each in move["automatic"] for each in builds) if move else False
+            automatic = any(build in move["automatic"] for build in builds) if move else False
             before = Resource(_installed_fields(builds), {"earlier": builds, "automatic": automatic})
         else:
             before = Resource({"state": "present"})
@@ -217,7 +217,8 @@ class Packages(Kind):
         move = reading["move"]
         others = {key: move["effects"][key] for key in reading["causes"]}
         along = {
-            key: {"earlier": it["earlier"], "after": it["after"]} | _way_back(move, key) for key, it in others.items()
+            key: {"earlier": effect["earlier"], "after": effect["after"]} | _way_back(move, key)
+            for key, effect in others.items()
         }
         own = move["effects"].get(reading["key"], {}).get("after")
         notes = [f"{verb} {', '.join(reading[verb])}" for verb in ("restarts", "stops") if reading[verb]]
@@ -246,27 +247,37 @@ class Packages(Kind):
         packages = self.resources_in(work)
         if not packages:
             return {}
-        payloads = [each.payload for each in packages.values()]
+        payloads = [resource.payload for resource in packages.values()]
         requests: dict[str, dict[str, Any]] = {}
         for resource in packages.values():
             # Snapshots from releases that saved no files have `along_with`.
             others = resource.payload.get("along_with", {})
             requests |= {key: _request_of({"version": version}) for key, version in others.items()}
-        requests |= {key: _request(each) for key, each in packages.items()}
+        requests |= {key: _request(resource) for key, resource in packages.items()}
         # A package that was put on hold since is no longer in the work, and the rest is then solved again.
-        moves = (each["move"] for each in payloads if "move" in each and packages.keys() >= {*each["move"]["for"]})
-        managed = {path for each in payloads for path in each.get("managed", {}).get("files", ())}
-        absent = dict(it for each in payloads for it in each.get("managed", {}).get("absent_files", {}).items())
+        moves = (
+            payload["move"]
+            for payload in payloads
+            if "move" in payload and packages.keys() >= {*payload["move"]["for"]}
+        )
+        managed = {path for payload in payloads for path in payload.get("managed", {}).get("files", ())}
+        absent = dict(
+            item for payload in payloads for item in payload.get("managed", {}).get("absent_files", {}).items()
+        )
         order = {
             "requests": requests,
-            "named": [key for key, each in requests.items() if not each.get("dependency")],
+            "named": [key for key, request in requests.items() if not request.get("dependency")],
             "move": next(moves, None),
-            "keep": [build for each in payloads for build in each.get("keep_first", ())],
-            "declared": {key: it for each in packages.values() for key, it in _declared(each).items()},
+            "keep": [build for payload in payloads for build in payload.get("keep_first", ())],
+            "declared": {
+                key: request for resource in packages.values() for key, request in _declared(resource).items()
+            },
             "managed_files": sorted(managed),
             "absent_files": absent,
-            "files_going": [key for (kind, key), each in work.items() if kind == "files" and each.fields is None],
-            "deletes_data": any(each.get("deletes_data") for each in payloads),
+            "files_going": [
+                key for (kind, key), resource in work.items() if kind == "files" and resource.fields is None
+            ],
+            "deletes_data": any(payload.get("deletes_data") for payload in payloads),
         }
         return {"program": _writer(), "order": order}
 

@@ -39,7 +39,7 @@ def list_packages(stamp: Optional[Dict[str, Any]]) -> Dict[str, Any]:
     builds: Dict[str, List[Build]] = {}
     for build in node.installed:
         builds.setdefault(node.key_of(build), []).append(build)
-    items = "".join(key + " " + version_text(each) + "\n" for key, each in builds.items())
+    items = "".join(key + " " + version_text(versions) + "\n" for key, versions in builds.items())
     return {"stamp": now, "items": items, "by_others": by_others}
 
 
@@ -47,7 +47,9 @@ def _database_stamp(family: str) -> List[List[Any]]:
     if family == "debian":
         paths = ["/var/lib/dpkg/status", *glob.glob("/var/lib/dpkg/updates/*")]
     else:
-        paths = [it for folder in RPM_DATABASES for it in glob.glob(folder + "/*") if not re.search("-shm|__db", it)]
+        paths = [
+            path for folder in RPM_DATABASES for path in glob.glob(folder + "/*") if not re.search("-shm|__db", path)
+        ]
     stamp = []
     for path in sorted(paths):
         with contextlib.suppress(FileNotFoundError):
@@ -99,7 +101,7 @@ def _changed_with_rpm(since: Optional[List[int]]) -> Tuple[List[int], Dict[str, 
         rows = history.execute(query, (since or [])[:1]).fetchall()
     listing = output_of(["rpm", "--query", "--all", "--nodigest", "--nosignature", "--qf", "%{INSTALLTID} %{NAME}\\n"])
     installs = [(int(number), name) for number, name in map(str.split, listing.splitlines())]
-    last = [max([since[0] if since else 0, *(row[0] for row in rows)]), max([0, *(each for each, _ in installs)])]
+    last = [max([since[0] if since else 0, *(row[0] for row in rows)]), max([0, *(number for number, _ in installs)])]
     if not since:
         return last, {}
     by_dnf: Dict[str, str] = {}

@@ -42,7 +42,7 @@ def require_space(repositories: Repositories, steps: Transaction, to_fetch: List
 
     def free(*paths: str) -> int:
         disks = {os.stat(path).st_dev: os.statvfs(path) for path in paths if os.path.isdir(path)}
-        return sum(each.f_bfree * each.f_frsize for each in disks.values())
+        return sum(disk.f_bfree * disk.f_frsize for disk in disks.values())
 
     if not steps.incoming:
         return
@@ -50,8 +50,8 @@ def require_space(repositories: Repositories, steps: Transaction, to_fetch: List
         folder = os.path.dirname(folder)
     leaving = steps.removed + steps.replaced
     sizes = repositories.sizes(steps.incoming + leaving)
-    files = sum(sizes[each][0] for each in to_fetch if each in sizes)
-    growth = sum(size if each in steps.incoming else -size for each, (_, size) in sizes.items())
+    files = sum(sizes[build][0] for build in to_fetch if build in sizes)
+    growth = sum(size if build in steps.incoming else -size for build, (_, size) in sizes.items())
     for needed, there, where in ((files, free(folder), "in " + folder), (growth, free(*_INSTALLED_UNDER), "on disk")):
         if needed > there:
             raise PackageError(f"it needs {needed / 2**20:.0f} MiB of space {where}, and {there // 2**20} MiB are free")
@@ -81,8 +81,8 @@ def running_services(node: Installed, build: Build) -> List[str]:
             units.add(name + ".service")
     shown = output_of(["systemctl", "show", "--property=Id,ActiveState", "--", *sorted(units)], False) if units else ""
     states = [dict(line.partition("=")[::2] for line in block.splitlines()) for block in shown.split("\n\n")]
-    running = {each["Id"] for each in states if each.get("ActiveState") in ("active", "reloading", "activating")}
-    return sorted(each[: -len(".service")] for each in running)
+    running = {state["Id"] for state in states if state.get("ActiveState") in ("active", "reloading", "activating")}
+    return sorted(unit[: -len(".service")] for unit in running)
 
 
 def removable(repositories: Repositories, specs: List[str], removed: List[Build], spare: List[Build]) -> List[Build]:
@@ -111,11 +111,13 @@ def _most_of(builds: List[Build], is_possible: Callable[[List[Build]], bool], ta
 
 
 def cached_copy(node: Installed, build: Build) -> Optional[str]:
-    return next((it for it in node.cached_files(build) if node.build_in(it) == build and node.is_whole(it)), None)
+    return next(
+        (other for other in node.cached_files(build) if node.build_in(other) == build and node.is_whole(other)), None
+    )
 
 
 def missing_builds(node: Installed, wanted: Iterable[Build]) -> List[Build]:
-    return [each for each in wanted if each not in node.installed or each in node.unfinished]
+    return [build for build in wanted if build not in node.installed or build in node.unfinished]
 
 
 def run_transaction(node: Installed, files: Dict[Build, str], removed: List[Build], automatic: List[Build]) -> None:
@@ -124,10 +126,10 @@ def run_transaction(node: Installed, files: Dict[Build, str], removed: List[Buil
         node.transact(files, removed)
     except PackageError:
         with contextlib.suppress(PackageError):
-            node.mark_automatic([each for each in automatic if each in files and each in node.installed])
+            node.mark_automatic([build for build in automatic if build in files and build in node.installed])
         raise
     missing = missing_builds(node, files)
     if missing:
         raise PackageError("the transaction ended, and " + describe_builds(missing) + " is not installed")
     # What is asked for by name is marked as wanted for its own sake.
-    node.mark_automatic([each for each in automatic if each in files])
+    node.mark_automatic([build for build in automatic if build in files])

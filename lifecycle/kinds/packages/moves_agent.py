@@ -42,20 +42,20 @@ class MovePlanner:
         steps, all_requests = self._solve(requests, is_dropping)
         node, leaving = self._node, steps.removed + steps.replaced
         effects = effects_of(node, steps.incoming, leaving)
-        automatic = [each for each in leaving if each in self._solver.automatic()]
-        chosen = {node.place_of(each) for each in leaving if each not in automatic}
+        automatic = [build for build in leaving if build in self._solver.automatic()]
+        chosen = {node.place_of(build) for build in leaving if build not in automatic}
         for key, request in all_requests.items():
             if not request.get("automatic") and not node.named(key, node.installed):
                 chosen.update(map(node.place_of, node.named(key, steps.incoming)))
-        chosen.update(node.place_of(it) for it in steps.incoming if self._is_beside_a_chosen_one(it, leaving))
-        earlier = {build for each in all_requests.values() for build in builds_in(each.get("earlier", ()))}
+        chosen.update(node.place_of(build) for build in steps.incoming if self._is_beside_a_chosen_one(build, leaving))
+        earlier = {build for request in all_requests.values() for build in builds_in(request.get("earlier", ()))}
         return dict(
             steps._asdict(),
-            automatic=automatic + [each for each in steps.incoming if node.place_of(each) not in chosen],
-            returning=[each for each in steps.incoming if each in earlier],
+            automatic=automatic + [build for build in steps.incoming if node.place_of(build) not in chosen],
+            returning=[build for build in steps.incoming if build in earlier],
             effects=effects,
             staying=dict(self._solver.staying),
-            undoes=sorted(key for key, each in all_requests.items() if each.get("purge")),
+            undoes=sorted(key for key, request in all_requests.items() if request.get("purge")),
             **{"for": sorted(requests)},
         )
 
@@ -73,7 +73,7 @@ class MovePlanner:
             except PackageError as error:
                 answers[key] = _package_refusal(error)
         while len(answers) < len(requests):
-            rest = {key: each for key, each in requests.items() if key not in answers}
+            rest = {key: request for key, request in requests.items() if key not in answers}
             try:
                 answers.update(self._describe(rest))
             except PackageError as error:
@@ -84,22 +84,22 @@ class MovePlanner:
         node, move = self._node, self.plan(requests, is_dropping=True)
         leaving = move["removed"] + move["replaced"]
         move["lost"] = self._store.unobtainable(leaving, self._repositories)
-        to_fetch = [each for each in move["incoming"] + leaving if not self._store.find(each)]
+        to_fetch = [build for build in move["incoming"] + leaving if not self._store.find(build)]
         steps = Transaction(move["incoming"], move["removed"], move["replaced"])
         require_space(self._repositories, steps, to_fetch, self._store.folder)
-        services = {each: running_services(node, each) for each in leaving}
+        services = {build: running_services(node, build) for build in leaving}
         others = set(move["effects"]).difference(requests)
         caused = self._caused_by_each(requests, others)
         answers = {}
         for key in requests:
-            its = node.named(key, leaving) + [each for each in leaving if node.key_of(each) in caused[key]]
+            its = node.named(key, leaving) + [build for build in leaving if node.key_of(build) in caused[key]]
             answers[key] = {
                 "move": move,
                 "causes": sorted(caused[key]),
                 "key": next(map(node.key_of, node.named(key, move["incoming"] + leaving)), key),
-                "lost": [each for each in its if each in move["lost"]],
-                "restarts": sorted({unit for each in its if each in move["replaced"] for unit in services[each]}),
-                "stops": sorted({unit for each in its if each in move["removed"] for unit in services[each]}),
+                "lost": [build for build in its if build in move["lost"]],
+                "restarts": sorted({unit for build in its if build in move["replaced"] for unit in services[build]}),
+                "stops": sorted({unit for build in its if build in move["removed"] for unit in services[build]}),
             }
         return answers
 
@@ -111,11 +111,11 @@ class MovePlanner:
                 steps, _ = self._solve({key: requests[key]}, is_dropping=True)
                 caused[key] = others.intersection(map(self._node.key_of, steps.incoming + steps.removed))
         unexplained = others.difference(*caused.values())
-        return {key: each | unexplained for key, each in caused.items()}
+        return {key: keys | unexplained for key, keys in caused.items()}
 
     def _culprits(self, requests: Requests) -> Readings:
         """Returns the refusals of requests that fail by themselves, and that no other request puts right."""
-        removals = {key: each for key, each in requests.items() if not each["present"]}
+        removals = {key: request for key, request in requests.items() if not request["present"]}
         refusals = {}
         for key in requests if len(requests) > 1 else ():
             try:
@@ -123,7 +123,7 @@ class MovePlanner:
             except PackageError as error:
                 refusals[key] = error
         for key, refusal in list(refusals.items()):
-            for other in (each for each in removals if each != key and " " + each + " " in str(refusal)):
+            for other in (name for name in removals if name != key and " " + name + " " in str(refusal)):
                 try:
                     self._solve({key: requests[key], other: removals[other]}, is_dropping=True)
                 except PackageError:
@@ -151,18 +151,22 @@ class MovePlanner:
                 more[key] = dict(effect, present=bool(effect["earlier"]), dependency=True, only_from=since)
         # Older snapshots, and those of a site's own stages, do not say what an installation brought.
         unlisted = [
-            key for key, each in requests.items() if each.get("purge") and not {"along", "dependency"} & {*each}
+            key
+            for key, request in requests.items()
+            if request.get("purge") and not {"along", "dependency"} & {*request}
         ]
         if unlisted and only_as_left:
             removed = [build for key in unlisted for build in node.named(key, node.installed)]
             for build in self._repositories.orphaned_by(removed) if removed else ():
                 more[node.key_of(build)] = {"present": False, "purge": True, "dependency": True}
-        return {**{key: each for key, each in more.items() if not is_met(node, key, each)}, **requests}
+        return {**{key: request for key, request in more.items() if not is_met(node, key, request)}, **requests}
 
     def _is_beside_a_chosen_one(self, build: Build, leaving: List[Build]) -> bool:
         place = self._node.place_of(build)
-        beside = [each for each in self._node.installed if self._node.place_of(each) == place and each not in leaving]
-        return any(each not in self._solver.automatic() for each in beside)
+        beside = [
+            build for build in self._node.installed if self._node.place_of(build) == place and build not in leaving
+        ]
+        return any(build not in self._solver.automatic() for build in beside)
 
 
 def _package_refusal(error: PackageError) -> Dict[str, Any]:

@@ -21,16 +21,22 @@ def read_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
 def foresee_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
     node = packages_of_node()
     readings = {key: package_reading(node, key, request) for key, request in keys.items()}
-    changing = {key: each for key, each in keys.items() if snapshot and each and not is_met(node, key, each)}
+    changing = {
+        key: request for key, request in keys.items() if snapshot and request and not is_met(node, key, request)
+    }
     if changing:
-        declared = {key: it for each in keys.values() for key, it in (each or {}).get("declared", {}).items()}
-        declared.update({key: each for key, each in keys.items() if each and key not in changing})
+        declared = {
+            key: declaration
+            for request in keys.values()
+            for key, declaration in (request or {}).get("declared", {}).items()
+        }
+        declared.update({key: request for key, request in keys.items() if request and key not in changing})
         try:
             with repositories_of(node) as repositories:
                 answers = MovePlanner(node, repositories, PackageStore(node), declared).foresee(changing)
         except PackageError as error:
             raise UnreadableError(str(error)) from None
-        moves = [each["move"] for each in answers.values() if "move" in each]
+        moves = [answer["move"] for answer in answers.values() if "move" in answer]
         for key, reading in readings.items():
             reading.update(answers.get(key, {}))
             if key not in changing and moves and key in moves[0]["effects"]:
@@ -40,13 +46,13 @@ def foresee_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 def package_reading(node: PackageDatabase, key: str, request: Optional[Request]) -> Dict[str, Any]:
     known = node.named(key, node.states)
-    builds = sorted(each for each in known if node.states[each] != "config-files")
+    builds = sorted(build for build in known if node.states[build] != "config-files")
     status = node.states[(builds or known)[0]] if known else "not-installed"
     reading: Dict[str, Any] = {"family": node.family, "status": status, "builds": builds}
     if request and ("purge" in request or "earlier" in request):
         record = record_of(node.key_of(known[0]) if known else key)
         reading["stays"] = why_it_stayed(node, key, request)
-        reading["left"] = [each for each in record.get("left", ()) if os.path.lexists(each)]
+        reading["left"] = [path for path in record.get("left", ()) if os.path.lexists(path)]
         reading["left"] += record.get("edited", ())
         reading["had_scripts"] = not builds and record.get("had_scripts", False)
     return reading

@@ -33,13 +33,13 @@ class PackageStore:
 
     def unobtainable(self, builds: Iterable[Build], repositories: Repositories) -> List[Build]:
         """Returns the builds that `save` could not get."""
-        unsaved = {each for each in builds if not self.find(each) and not cached_copy(self._node, each)}
+        unsaved = {build for build in builds if not self.find(build) and not cached_copy(self._node, build)}
         if unsaved:
             repositories.refresh()
         return sorted(unsaved - repositories.downloadable(unsaved))
 
     def save(self, builds: Iterable[Build], repositories: Repositories, may_be_cached: bool = True) -> None:
-        unsaved = [each for each in builds if not self.find(each)]
+        unsaved = [build for build in builds if not self.find(build)]
         for build, file in self.fetch(unsaved, repositories, may_be_cached).items():
             path = self.path_of(build)
             write_whole(path + ".sha256", file_sha256(file))
@@ -54,17 +54,17 @@ class PackageStore:
         self.create()
         self.empty_tray()
         os.mkdir(self._tray)
-        copies = {each: cached_copy(self._node, each) if may_be_cached else None for each in builds}
+        copies = {build: cached_copy(self._node, build) if may_be_cached else None for build in builds}
         for path in filter(None, copies.values()):
             shutil.copy(path, self._tray)
         if not all(copies.values()):
             repositories.refresh()
-            repositories.download([each for each in builds if not copies[each]], self._tray)
+            repositories.download([build for build in builds if not copies[build]], self._tray)
         files = {self._node.build_in(path): path for path in glob.glob(self._tray + "/*" + self._node.suffix)}
-        bad = [each for each in builds if each not in files or not self._node.is_whole(files[each])]
+        bad = [build for build in builds if build not in files or not self._node.is_whole(files[build])]
         if bad:
             raise PackageError("the file of " + describe_builds(bad) + " is missing or damaged")
-        return {each: files[each] for each in builds}
+        return {build: files[build] for build in builds}
 
     def create(self) -> None:
         os.makedirs(os.path.dirname(self.folder), mode=0o755, exist_ok=True)
@@ -82,8 +82,12 @@ class PackageStore:
         folder, used = os.path.join(self.folder, build.name), version_of(build)
         order = (text_of(folder + "/order") or "").split()
         if order[:1] != [used]:
-            order = [each for each in order if each != used] + [used]
-        spared = {order[0], *order[-_RECENT_VERSIONS:], *(version_of(it) for it in needed if it.name == build.name)}
-        write_whole(folder + "/order", "".join(each + "\n" for each in order if each in spared))
+            order = [version for version in order if version != used] + [used]
+        spared = {
+            order[0],
+            *order[-_RECENT_VERSIONS:],
+            *(version_of(other) for other in needed if other.name == build.name),
+        }
+        write_whole(folder + "/order", "".join(version + "\n" for version in order if version in spared))
         for version in set(os.listdir(folder)) - spared - {"order"}:
             shutil.rmtree(os.path.join(folder, version), ignore_errors=True)

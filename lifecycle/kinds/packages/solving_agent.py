@@ -31,7 +31,7 @@ def is_met(node: Installed, key: str, request: Request, builds: Optional[List[Bu
     if builds is None and missing_builds(node, own):
         return False
     if request.get("earlier"):
-        return set(own) == {each for each in builds_in(request["earlier"]) if each.name == own[0].name}
+        return set(own) == {build for build in builds_in(request["earlier"]) if build.name == own[0].name}
     return not request.get("version") or request["version"] in versions_met(node.family, own)
 
 
@@ -51,7 +51,7 @@ class Solver:
 
     def look_up(self, requests: Requests) -> None:
         """Asks the repositories about all new packages and versions at once."""
-        keys = [key for key, it in requests.items() if it["present"] and not it.get("earlier")]
+        keys = [key for key, request in requests.items() if request["present"] and not request.get("earlier")]
         keys = [key for key in keys if key not in self._offers]
         if keys:
             self._repositories.refresh()
@@ -61,21 +61,25 @@ class Solver:
     def solve(self, requests: Requests) -> Transaction:
         """Takes requests that are not met. Raises PackageError with the reason why they cannot be."""
         self.look_up(requests)
-        required = {key: each for key, each in requests.items() if not each.get("dependency")}
+        required = {key: request for key, request in requests.items() if not request.get("dependency")}
         self.staying = {}
-        for key in (each for each in requests if each not in required):
+        for key in (key for key in requests if key not in required):
             why = self._why_it_stays(key, requests[key])
             self.staying.update({key: why} if why else {})
-        optional = {key: each for key, each in requests.items() if key not in required and key not in self.staying}
+        optional = {
+            key: request for key, request in requests.items() if key not in required and key not in self.staying
+        }
         # The packages of one source have the same versions, and can only move together.
         groups: Dict[Tuple[str, str], List[str]] = {}
-        for key in (each for each in optional if optional[each]["present"]):
+        for key in (key for key in optional if optional[key]["present"]):
             groups.setdefault((version_text(optional[key]["earlier"]), version_text(self._own(key))), []).append(key)
         everything = [key for group in groups.values() for key in group]
         errors = []
         for left_out in dict.fromkeys(map(tuple, ([], *groups.values(), everything))):
             try:
-                steps = self._solve(required, {key: it for key, it in optional.items() if key not in left_out})
+                steps = self._solve(
+                    required, {key: request for key, request in optional.items() if key not in left_out}
+                )
             except PackageError as error:
                 errors.append(error)
                 continue
@@ -90,7 +94,7 @@ class Solver:
             return []
         if not request.get("earlier"):
             return self._from_repositories(key, request.get("version"))
-        files = {each: self._store.find(each) for each in missing_builds(self._node, builds_in(request["earlier"]))}
+        files = {build: self._store.find(build) for build in missing_builds(self._node, builds_in(request["earlier"]))}
         if not all(files.values()):
             self._repositories.refresh()
         return [path or self._repositories.spec(build) for build, path in files.items()]
@@ -119,22 +123,24 @@ class Solver:
 
     def _solve(self, required: Requests, optional: Requests) -> Transaction:
         node, requests = self._node, {**required, **optional}
-        specs = list(dict.fromkeys(spec for key, each in requests.items() for spec in self.specs(key, each)))
-        spare = [build for key, each in optional.items() if not each["present"] for build in self._own(key)]
-        removed = [it for key, each in requests.items() for it in self._surplus(key, each) if it not in spare]
+        specs = list(dict.fromkeys(spec for key, request in requests.items() for spec in self.specs(key, request)))
+        spare = [build for key, request in optional.items() if not request["present"] for build in self._own(key)]
+        removed = [
+            build for key, request in requests.items() for build in self._surplus(key, request) if build not in spare
+        ]
         removed = list(dict.fromkeys(removed))
-        spare = removable(self._repositories, specs, removed, [each for each in spare if each not in removed])
+        spare = removable(self._repositories, specs, removed, [build for build in spare if build not in removed])
         if not specs and not removed and not spare:
             return Transaction([], [], [])
         steps = self._simulate(specs, removed + spare)
         after = self._after(steps)
-        others = [each for each in steps.removed if each not in removed + spare]
+        others = [build for build in steps.removed if build not in removed + spare]
         # A new package may push out a dependency, which is saved like one that it upgrades.
-        if any(each["present"] and not each.get("earlier") for each in required.values()):
-            others = [each for each in others if each not in self.automatic()]
+        if any(request["present"] and not request.get("earlier") for request in required.values()):
+            others = [build for build in others if build not in self.automatic()]
         if others:
             raise PackageError("it would also remove " + describe_builds(others) + ", which is not declared absent")
-        for key in (each for each in required if not is_met(node, each, required[each], after)):
+        for key in (key for key in required if not is_met(node, key, required[key], after)):
             instead = describe_builds(steps.incoming)
             raise PackageError(key + " would not be as asked" + (": in its place comes " + instead if instead else ""))
         for key, request in self._declared.items():
@@ -148,7 +154,7 @@ class Solver:
         if not request["present"]:
             return self._own(key)
         earlier = builds_in(request.get("earlier", ()))
-        return [each for each in self._own(key) if each not in earlier and earlier and self._node.family == "rhel"]
+        return [build for build in self._own(key) if build not in earlier and earlier and self._node.family == "rhel"]
 
     def _simulate(self, specs: List[str], removed: List[Build]) -> Transaction:
         node = self._node
@@ -160,7 +166,7 @@ class Solver:
             except PackageError:
                 raise self._explained(error, bool(specs)) from None
         moving = steps.removed + steps.replaced + steps.incoming
-        held = sorted({node.key_of(each) for each in moving if node.is_pinned(each)})
+        held = sorted({node.key_of(build) for build in moving if node.is_pinned(build)})
         if held or is_blocked:
             how = "excluded or locked in dnf's settings" if node.family == "rhel" else "held (see `apt-mark showhold`)"
             names = ", ".join(held) or "one of " + ", ".join(sorted(set(map(node.key_of, moving))))
@@ -178,7 +184,7 @@ class Solver:
         node, repositories, offers = self._node, self._repositories, self._offers[key]
 
         def fitting(builds: List[Build]) -> List[Build]:
-            return [each for each in builds if not version or version in versions_met(node.family, [each])]
+            return [build for build in builds if not version or version in versions_met(node.family, [build])]
 
         if not fitting(offers):
             if node.family == "rhel" and fitting(node.named(key, repositories.offers([key], past_pins=True))):
@@ -186,15 +192,15 @@ class Solver:
             providers = [] if offers else repositories.providers(key)
             if providers:
                 raise PackageError("it is a virtual package; name " + " or ".join(providers) + " instead")
-            others = ", ".join(list(dict.fromkeys(each.version for each in offers))[:_VERSIONS_SHOWN])
+            others = ", ".join(list(dict.fromkeys(build.version for build in offers))[:_VERSIONS_SHOWN])
             wanted = key + " " + version if version and offers else key
             raise NotOfferedError("no repository offers " + wanted + (" (there is " + others + ")" if others else ""))
         if not version:
             return [repositories.spec_of_latest(offers[0], key)]
         # A version holds for each architecture that is installed.
-        best = sorted(fitting(offers), key=lambda each: not node.is_native(each))
+        best = sorted(fitting(offers), key=lambda build: not node.is_native(build))
         places = set(map(node.place_of, self._own(key))) or {node.place_of(best[0])}
-        by_place = {node.place_of(each): each for each in reversed(best)}
+        by_place = {node.place_of(build): build for build in reversed(best)}
         if not places.issubset(by_place):
             raise NotOfferedError("no repository offers " + key + " " + version + " for each installed architecture")
-        return [repositories.spec(by_place[each]) for each in sorted(places)]
+        return [repositories.spec(by_place[place]) for place in sorted(places)]

@@ -28,7 +28,11 @@ _OWED_MARKS = SAVED_PACKAGES + "/.automatic"
 
 
 def _unmet(node: Installed, requests: Requests) -> Requests:
-    return {key: it for key, it in requests.items() if not is_met(node, key, it) and not why_it_stayed(node, key, it)}
+    return {
+        key: request
+        for key, request in requests.items()
+        if not is_met(node, key, request) and not why_it_stayed(node, key, request)
+    }
 
 
 class PackageWriter:
@@ -47,16 +51,20 @@ class PackageWriter:
             if move:
                 self._require_as_planned(move)
             else:
-                declared = {key: it for key, it in self._order["declared"].items() if key not in self._order["named"]}
+                declared = {
+                    key: request for key, request in self._order["declared"].items() if key not in self._order["named"]
+                }
                 planner = MovePlanner(self._node, self._repositories, self._store, declared)
                 move = planner.plan(_unmet(self._node, self._requests))
             self._make(move)
         finally:
             unwanted = self._keeper.finish(builds_in(move["returning"]) if move else [])
             self._store.empty_tray()
-        for action, unit in sorted({tuple(each) for path in unwanted for each in self._order["absent_files"][path]}):
+        for action, unit in sorted(
+            {tuple(trigger) for path in unwanted for trigger in self._order["absent_files"][path]}
+        ):
             _make_forget(action, unit, start)
-        for key in (each for each in move["staying"] if each in self._requests):
+        for key in (key for key in move["staying"] if key in self._requests):
             note_staying(self._node, key, self._requests[key], move["staying"][key])
 
     def _finish(self, move: Optional[Move]) -> None:
@@ -65,48 +73,50 @@ class PackageWriter:
             doomed = builds_in(move["replaced"] + move["removed"] * (node.family == "debian"))
         else:
             # One that goes back to another version is overwritten: removing it first would stop its dependants.
-            unwanted = (key for key, each in self._requests.items() if not each["present"])
-            doomed = [each for key in unwanted for each in node.named(key, node.unfinished)]
-        self._keeper.before_leaving([each for each in doomed if each in node.unfinished], doomed)
+            unwanted = (key for key, request in self._requests.items() if not request["present"])
+            doomed = [build for key in unwanted for build in node.named(key, node.unfinished)]
+        self._keeper.before_leaving([build for build in doomed if build in node.unfinished], doomed)
         node.finish(doomed)
         owed = text_of(_OWED_MARKS)
         if owed:
-            node.mark_automatic([each for each in builds_in(json.loads(owed)) if each in node.installed])
+            node.mark_automatic([build for build in builds_in(json.loads(owed)) if build in node.installed])
             os.remove(_OWED_MARKS)
 
     def _require_as_planned(self, move: Move) -> None:
         node = self._node
         for key, effect in move["effects"].items():
             planned = builds_in(effect["earlier"] + effect["after"])
-            others = [each for each in node.installed if node.key_of(each) == key and each not in planned]
+            others = [build for build in node.installed if node.key_of(build) == key and build not in planned]
             if others:
                 raise PackageError(describe_builds(others) + " was installed after the plan; nothing was changed")
 
     def _make(self, move: Move) -> None:
         node, store, keeper = self._node, self._store, self._keeper
         incoming, automatic = missing_builds(node, builds_in(move["incoming"])), builds_in(move["automatic"])
-        removed, replaced = ([it for it in builds_in(move[p]) if it in node.installed] for p in ("removed", "replaced"))
+        removed, replaced = (
+            [build for build in builds_in(move[p]) if build in node.installed] for p in ("removed", "replaced")
+        )
         if incoming or removed:
             # A rollback saves nothing. Steps that an older release journalled name what they save.
             to_save = set(removed + replaced).difference(builds_in(move.get("lost", removed + replaced)))
             self._save(sorted(to_save.union(builds_in(self._order["keep"]))), incoming)
-            files = {each: store.find(each) or "" for each in incoming}
+            files = {build: store.find(build) or "" for build in incoming}
             try:
-                fetched = store.fetch([each for each in incoming if not files[each]], self._repositories, False)
+                fetched = store.fetch([build for build in incoming if not files[build]], self._repositories, False)
             except PackageError as error:
                 raise PackageError("a download failed, so nothing was changed: " + str(error)) from None
             files.update(fetched)
             node.check(files, removed)
             keeper.before_leaving(removed + replaced, removed)
             keeper.before_arriving(files)
-            write_whole(_OWED_MARKS, json.dumps([each for each in automatic if each in files]))
+            write_whole(_OWED_MARKS, json.dumps([build for build in automatic if build in files]))
             try:
                 run_transaction(node, files, removed, automatic)
             finally:
                 os.remove(_OWED_MARKS)
             for path in fetched.values():
                 node.add_to_cache(path)
-        undone = {*move["undoes"], *(key for key, each in self._requests.items() if each.get("purge"))}
+        undone = {*move["undoes"], *(key for key, request in self._requests.items() if request.get("purge"))}
         keeper.purge(_remains(node, undone), self._order["deletes_data"], self._order["files_going"])
         if self._order["deletes_data"]:
             keeper.purge(_remains(node, _to_purge(self._requests)), with_scripts=True)
@@ -115,7 +125,7 @@ class PackageWriter:
         try:
             self._store.save(builds, self._repositories)
         except (OSError, PackageError) as error:
-            unsaved = describe_builds(each for each in builds if not self._store.find(each))
+            unsaved = describe_builds(build for build in builds if not self._store.find(build))
             raise PackageError(unsaved + " could not be saved, so nothing was changed: " + str(error)) from None
         for build in builds:
             self._store.note_use(build, builds + needed)
@@ -142,13 +152,13 @@ def _remains(node: Installed, keys: Iterable[str]) -> List[Build]:
 
 def _to_purge(requests: Requests) -> List[str]:
     """A snapshot says `purge: false` if the package's data is older than our installation."""
-    return [key for key, each in requests.items() if not each["present"] and each.get("purge", True)]
+    return [key for key, request in requests.items() if not request["present"] and request.get("purge", True)]
 
 
 def _due(node: Installed, order: Dict[str, Any]) -> List[str]:
     requests, move = order["requests"], order["move"] or {"incoming": [], "removed": []}
     builds = missing_builds(node, builds_in(move["incoming"]))
-    builds += [each for each in builds_in(move["removed"]) if each in node.installed]
+    builds += [build for build in builds_in(move["removed"]) if build in node.installed]
     builds += _remains(node, _to_purge(requests)) if order["deletes_data"] else []
     return sorted({*_unmet(node, requests), *map(node.key_of, builds)})
 

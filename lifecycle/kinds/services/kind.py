@@ -58,8 +58,8 @@ def _has_unit_file(work: Document, unit: str) -> bool:
 def _may_bring_unit(work: Document, unit: str) -> bool:
     """A package can have any unit, and a unit file any alias. At a daemon-reload, generators make others."""
     return _has_unit_file(work, unit) or any(
-        (kind in ("packages", "mounts", "kubernetes") and each.fields) or DAEMON_RELOAD in each.triggers
-        for (kind, _), each in work.items()
+        (kind in ("packages", "mounts", "kubernetes") and resource.fields) or DAEMON_RELOAD in resource.triggers
+        for (kind, _), resource in work.items()
     )
 
 

@@ -84,7 +84,7 @@ def _problem(wanted: Resource, reading: Reading) -> str | None:
 def _files_to_write(wanted: Resource, reading: Reading) -> list[Reading]:
     files, keys, covered = reading["files"], wanted.fields or {}, _covered(wanted, reading)
     present = _keys_in(files, covered)
-    wrong = {each for each in covered if present.get(each) != keys.get(each)}
+    wrong = {fingerprint for fingerprint in covered if present.get(fingerprint) != keys.get(fingerprint)}
     return [file for file in files if _keys_in([file], wrong) or (file is files[0] and wrong & keys.keys())]
 
 
@@ -97,7 +97,7 @@ class SshKeys(Kind):
 
     def revert_scope(self, work: Document) -> RevertScope:
         """The timer takes `~NAME/PATH` for a file that it has to handle with that user's rights."""
-        timed = (each.payload.get("timed", [f"~{user}"]) for user, each in self.resources_in(work).items())
+        timed = (resource.payload.get("timed", [f"~{user}"]) for user, resource in self.resources_in(work).items())
         return RevertScope(files=[path for paths in timed for path in paths])
 
     def scan_request(self, wanted: Resource) -> Fields:
@@ -109,13 +109,14 @@ class SshKeys(Kind):
     def snapshot_requests(self, work: Document) -> dict[str, Any]:
         """The same apply may tell sshd to look elsewhere."""
         sshd_files = {
-            path: base64.b64decode(each.payload.get("content", "")).decode(errors="replace")
-            for (kind, path), each in work.items()
+            path: base64.b64decode(resource.payload.get("content", "")).decode(errors="replace")
+            for (kind, path), resource in work.items()
             if kind == "files" and path.startswith("/etc/ssh/sshd_config")
-            if each.fields is None or "content" in each.payload
+            if resource.fields is None or "content" in resource.payload
         }
         return {
-            user: self.scan_request(each) | {"sshd_files": sshd_files} for user, each in self.resources_in(work).items()
+            user: self.scan_request(resource) | {"sshd_files": sshd_files}
+            for user, resource in self.resources_in(work).items()
         }
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -133,7 +134,9 @@ class SshKeys(Kind):
             # As JSON, since the lines need not be valid Unicode.
             "saved": json.dumps({file["path"]: file["lines"] for file in files}),
             "covers": sorted(covered),
-            "missing_folders": sorted({it for file in files for it in file.get("missing_folders", ())}, reverse=True),
+            "missing_folders": sorted(
+                {folder for file in files for folder in file.get("missing_folders", ())}, reverse=True
+            ),
             "timed": timed,
         }
         before = Resource(_keys_in([file | {"is_unsaved": False} for file in files], covered), payload)
@@ -153,9 +156,9 @@ class SshKeys(Kind):
 
     def variables(self, work: Document) -> dict[str, Any]:
         users = [
-            {"name": user, "keys": each.fields, "paths": _paths(each)}
-            | (_way_back(each) if _is_snapshot(each) else each.payload)
-            for user, each in self.resources_in(work).items()
+            {"name": user, "keys": resource.fields, "paths": _paths(resource)}
+            | (_way_back(resource) if _is_snapshot(resource) else resource.payload)
+            for user, resource in self.resources_in(work).items()
         ]
         return writer_variables("converge_keys", _WRITER, users) if users else {}
 

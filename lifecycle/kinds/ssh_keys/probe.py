@@ -43,7 +43,7 @@ def options_by_key(lines: List[str]) -> Dict[str, str]:
     options: Dict[str, List[str]] = {}
     for key in filter(None, map(authorized_key, lines)):
         options.setdefault(key["fingerprint"], []).append(key["options"] or "no options")
-    return {fingerprint: " | ".join(sorted(set(each))) for fingerprint, each in options.items()}
+    return {fingerprint: " | ".join(sorted(set(variants))) for fingerprint, variants in options.items()}
 
 
 def added_keys(lines: List[str]) -> List[str]:
@@ -90,7 +90,7 @@ def is_in_users_hands(account: Any, path: str) -> bool:
     folders = folders_above(path)
     if os.path.normpath(account.pw_dir) in folders[:-1]:
         return True
-    return any(os.path.exists(each) and os.stat(each).st_uid != 0 for each in reversed(folders))
+    return any(os.path.exists(folder) and os.stat(folder).st_uid != 0 for folder in reversed(folders))
 
 
 def rights_for_keys(account: Any, path: str) -> Any:
@@ -101,9 +101,9 @@ def rights_for_keys(account: Any, path: str) -> Any:
 def keys_file_lines(account: Any, path: str) -> Optional[List[str]]:
     """Needs `rights_for_keys`. None if there is no such file."""
     folder = os.path.dirname(path)
-    for each in (path,) if folder == account.pw_dir else (folder, path):
-        if os.path.islink(each):
-            raise KeysFileError(each + " is a symbolic link, which is not followed")
+    for checked in (path,) if folder == account.pw_dir else (folder, path):
+        if os.path.islink(checked):
+            raise KeysFileError(checked + " is a symbolic link, which is not followed")
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -122,13 +122,13 @@ def keys_file_lines(account: Any, path: str) -> Optional[List[str]]:
 
 def saved_keys_paths(account: Any, saved: List[str]) -> List[str]:
     """Returns a snapshot's files in full. One that is relative is in the home."""
-    return [os.path.join(account.pw_dir, each) for each in saved]
+    return [os.path.join(account.pw_dir, path) for path in saved]
 
 
 def other_keys_paths(account: Any, saved: List[str]) -> List[str]:
     """Returns the files that sshd has come to read since a snapshot. A way back needs no sound sshd_config."""
     try:
-        return [each for each in keys_paths(sshd_settings(account.pw_name), account)[0] if each not in saved]
+        return [path for path in keys_paths(sshd_settings(account.pw_name), account)[0] if path not in saved]
     except UnreadableError:
         return []
 
@@ -144,7 +144,7 @@ def _read_keys_of(name: str, asked: Dict[str, Any], snapshot: bool) -> Dict[str,
         saved = saved_keys_paths(account, asked["saved"]) if account else []
         others = other_keys_paths(account, saved) if account else []
         reading["files"] = [_read_keys_file(account, path, None, snapshot) for path in saved]
-        reading["files"] += [dict(_read_keys_file(account, it, None, snapshot), is_unsaved=True) for it in others]
+        reading["files"] += [dict(_read_keys_file(account, path, None, snapshot), is_unsaved=True) for path in others]
     elif account or snapshot:
         account = _account_to_be(name, account, asked) if snapshot else account
         settings = sshd_settings(name, asked.get("sshd_files"))
@@ -175,7 +175,7 @@ def _read_keys_file(account: Any, path: str, settings: Optional[Dict[str, str]],
     found: Dict[str, Any] = {"path": path, "lines": None, "is_users": is_in_users_hands(account, path)}
     if account.pw_gid is None and found["is_users"]:  # The home is yet to be made.
         return dict(
-            found, missing_folders=[each for each in folders_above(path) if each.startswith(account.pw_dir + "/")]
+            found, missing_folders=[folder for folder in folders_above(path) if folder.startswith(account.pw_dir + "/")]
         )
     with rights_for_keys(account, path):
         try:
@@ -197,19 +197,21 @@ def _why_sshd_ignores(account: Any, path: str, is_strict: bool) -> Optional[str]
     """sshd opens the file as the user. With StrictModes, no other user may be able to replace it."""
     real, home = os.path.realpath(path), os.path.realpath(account.pw_dir)
     folders = folders_above(real)
-    for each in filter(os.path.exists, [real, *(folders[: folders.index(home) + 1] if home in folders else folders)]):
-        status = os.stat(each)
+    for checked in filter(
+        os.path.exists, [real, *(folders[: folders.index(home) + 1] if home in folders else folders)]
+    ):
+        status = os.stat(checked)
         if is_strict and status.st_uid not in (0, account.pw_uid):
-            return f"sshd ignores {path}, since {each} belongs to uid {status.st_uid}"
+            return f"sshd ignores {path}, since {checked} belongs to uid {status.st_uid}"
         if is_strict and (
             status.st_mode & 0o002 or (status.st_mode & 0o020 and not _is_private_group(status, account))
         ):
-            return f"sshd ignores {path}, since others can write to {each}"
-        needed = stat.S_IROTH if each == real else stat.S_IXOTH
+            return f"sshd ignores {path}, since others can write to {checked}"
+        needed = stat.S_IROTH if checked == real else stat.S_IXOTH
         if os.geteuid() == 0 and account.pw_uid not in (0, status.st_uid) and not status.st_mode & needed:
             groups = () if account.pw_gid is None else os.getgrouplist(account.pw_name, account.pw_gid)
             if not (status.st_mode & needed << 3 and status.st_gid in groups):
-                return f"sshd ignores {path}, since {account.pw_name} cannot read {each}"
+                return f"sshd ignores {path}, since {account.pw_name} cannot read {checked}"
     return None
 
 

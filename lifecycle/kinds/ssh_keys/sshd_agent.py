@@ -27,7 +27,7 @@ def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[st
     arguments = _sshd_arguments()
     found: Dict[str, str] = {}
     needs_sshd = bool(re.search("(?i)(^| )-f|" + "|".join(_SSHD_DEFAULTS), " ".join(arguments)))
-    for config in [each for each in _SSHD_CONFIGS if os.path.exists(each)][:1]:
+    for config in [path for path in _SSHD_CONFIGS if os.path.exists(path)][:1]:
         for _, _, condition, keyword, value in sshd_lines(config, coming or {}):
             if keyword.lower() in _SSHD_DEFAULTS:
                 found.setdefault(keyword.lower(), value)
@@ -87,13 +87,13 @@ def sshd_lines(path: str, coming: Dict[str, str], outer: str = "", depth: int = 
             elif keyword.lower() != "include":
                 yield path, number, condition, keyword, value.strip()
             elif depth < _DEEPEST_INCLUDE:
-                for pattern in (os.path.normpath(os.path.join("/etc/ssh", each)) for each in words):
+                for pattern in (os.path.normpath(os.path.join("/etc/ssh", word)) for word in words):
                     for included in sorted({*glob.glob(pattern), *fnmatch.filter(coming, pattern)}):
                         yield from sshd_lines(included, coming, condition, depth + 1)
 
 
 def sshd_says_yes(settings: Dict[str, str], keyword: str) -> bool:
-    return [each.lower() for each in _sshd_words(settings[keyword])] != ["no"]
+    return [word.lower() for word in _sshd_words(settings[keyword])] != ["no"]
 
 
 def _sshd_words(value: str) -> List[str]:

@@ -74,10 +74,10 @@ def _declared_keys(now: KeysFiles, item: Dict[str, Any]) -> KeysFiles:
     everything = [line for lines in now.values() for line in lines or ()]
     wanted, present, added = item["keys"], options_by_key(everything), added_keys(everything)
     covered = {*wanted, *added, *(present if item["exclusive"] else ())}
-    wrong = {each for each in covered if present.get(each) != wanted.get(each)}
+    wrong = {fingerprint for fingerprint in covered if present.get(fingerprint) != wanted.get(fingerprint)}
     files = {path: lines and _without_keys(lines, wrong) for path, lines in now.items()}
     new = []
-    for fingerprint in (each for each in wanted if each in wrong):
+    for fingerprint in (fingerprint for fingerprint in wanted if fingerprint in wrong):
         # The mark is how a key that leaves the list is told from one that the user put there.
         if fingerprint in added or fingerprint not in present:
             new.append(ADDED_KEY_MARK + fingerprint)
@@ -96,7 +96,11 @@ def _restored_keys(now: Optional[List[str]], saved: KeysFiles, path: str, covers
         return now and _without_keys(lines, set(added_keys(lines)))
     earlier, present = options_by_key(given), options_by_key(lines)
     covered = {*covers, *added_keys(lines)}
-    wrong = {each for each in covered if present.get(each) != (earlier.get(each) if each in covers else None)}
+    wrong = {
+        fingerprint
+        for fingerprint in covered
+        if present.get(fingerprint) != (earlier.get(fingerprint) if fingerprint in covers else None)
+    }
     if not wrong:
         return now
     lines = _without_keys(lines, wrong) + [line for line in given if fingerprint_in(line) in wrong.intersection(covers)]

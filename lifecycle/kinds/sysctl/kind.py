@@ -86,11 +86,17 @@ def _later_setting(key: str, reading: Reading, work: Document) -> tuple[str, str
             continue
         if resource.fields is None or "link" in resource.fields or "content" in resource.payload:
             hidden = SYSCTL_FOLDERS[SYSCTL_FOLDERS.index(str(path.parent)) :][: None if resource.fields else 1]
-            later = {at: it for at, it in later.items() if at not in (f"{each}/{path.name}" for each in hidden)}
+            later = {
+                file: value
+                for file, value in later.items()
+                if file not in (f"{folder}/{path.name}" for folder in hidden)
+            }
             text = base64.b64decode(resource.payload.get("content", "")).decode(errors="replace")
             if key in (settings := dict(sysctl_settings(text))):
                 later[name] = settings[key]
-    return max(later.items(), key=lambda it: (it[0] == "/etc/sysctl.conf", PurePosixPath(it[0]).name), default=None)
+    return max(
+        later.items(), key=lambda item: (item[0] == "/etc/sysctl.conf", PurePosixPath(item[0]).name), default=None
+    )
 
 
 def _refusal(wanted: Fields, reading: Reading) -> str | None:
@@ -116,7 +122,7 @@ class Sysctl(Kind):
 
     def revert_scope(self, work: Document) -> RevertScope:
         keys = self.affected_keys(work)
-        linked = [key for each in self.resources_in(work).values() for key in each.payload.get("linked", ())]
+        linked = [key for resource in self.resources_in(work).values() for key in resource.payload.get("linked", ())]
         return RevertScope(files=list(map(sysctl_boot_file, keys)), values=list(map(sysctl_path, (*keys, *linked))))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -133,7 +139,7 @@ class Sysctl(Kind):
             at_boot = at_boot if its == at_boot else f"{'not set' if its is None else its} (from {path})"
         others = _other_lines(reading) if "text" in wanted.payload else None
         fields = {"value": value, "at_boot": at_boot, "other_lines": others or None}
-        return {name: each for name, each in fields.items() if each is not None}
+        return {name: value for name, value in fields.items() if value is not None}
 
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         if wanted.payload.get("live_only"):
@@ -190,7 +196,12 @@ class Sysctl(Kind):
         ]
         # What the kernel changes along with another parameter goes after that one.
         return sorted(
-            parameters, key=lambda it: (it["is_zeroed_by_others"], ".conf." in it["name"], ".all." not in it["name"])
+            parameters,
+            key=lambda parameter: (
+                parameter["is_zeroed_by_others"],
+                ".conf." in parameter["name"],
+                ".all." not in parameter["name"],
+            ),
         )
 
 

@@ -108,6 +108,6 @@ def _sysctl_details(key: str, value: Optional[str]) -> Dict[str, Any]:
     if spelt in _FOR_EVERY_INTERFACE and value is not None:
         names = os.listdir(os.path.dirname(os.path.dirname(sysctl_path(spelt))))
         keys = (spelt.replace(".all.", "." + name.replace(".", "/") + ".") for name in sorted(names))
-        values = ((each, _sysctl_value(each)) for each in keys)
-        details["exceptions"] = {each: its for each, its in values if its not in (None, value)}
+        values = ((other, _sysctl_value(other)) for other in keys)
+        details["exceptions"] = {other: current for other, current in values if current not in (None, value)}
     return details

@@ -19,7 +19,7 @@ def _keys(name: str, settings: Settings, inputs: BuildInputs) -> Document:
     lines = list(settings.get("keys", ()))
     for file in settings.get("key_files", ()):
         lines += keys_in_file(file, inputs.references.read_file(file))
-    account = {each: settings[each] for each in ("uid", "home") if each in settings}
+    account = {field: settings[field] for field in ("uid", "home") if field in settings}
     resource = keys_resource(name, lines, exclusive=settings.get("exclusive", False), account=account)
     return {("ssh_keys", name): replace(resource, follows=frozenset({"users"} if "home" in settings else ()))}
 
@@ -28,7 +28,7 @@ def _declared_user(name: str, settings: Settings, inputs: BuildInputs) -> Docume
     claims = (f"user:{name}",)
     if settings.get("state") == "absent":
         return {("users", name): Resource(None, claims=claims)}
-    fields = {each: settings[each] for each in ("uid", "group", "shell", "home", "comment") if each in settings}
+    fields = {field: settings[field] for field in ("uid", "group", "shell", "home", "comment") if field in settings}
     if "groups" in settings:
         fields["groups"] = sorted(set(settings["groups"]))
     document: Document = {}

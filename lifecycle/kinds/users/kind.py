@@ -49,7 +49,9 @@ class Users(Kind):
         if reading["fields"] is None:
             return None
         if _is_undoing(wanted):
-            return {name: it for name, it in (reading["fields"] | reading["given_since"]).items() if it is not None}
+            return {
+                name: value for name, value in (reading["fields"] | reading["given_since"]).items() if value is not None
+            }
         return {name: reading["fields"][name] for name in (("uid", "home") if wanted.fields is None else wanted.fields)}
 
     def hidden_fields(self, reading: Reading) -> frozenset[str]:
@@ -69,13 +71,15 @@ class Users(Kind):
             }
             return ResourceSnapshot(Resource(None, made, hidden=_PASSWORD), refused=refused, notes=notes)
         # The password comes back only with a removed account. Otherwise it is the user's own to change.
-        fields = {name: each for name, each in reading["fields"].items() if name != "password" or wanted.fields is None}
+        fields = {
+            name: value for name, value in reading["fields"].items() if name != "password" or wanted.fields is None
+        }
         before = Resource(fields, {"to_recreate": reading["to_recreate"]}, hidden=_PASSWORD)
         return ResourceSnapshot(before, refused=refused, notes=notes)
 
     def refusals(self, work: Document, readings: Mapping[Address, Reading]) -> dict[Address, str]:
-        has_packages = any(kind == "packages" and each.fields for (kind, _), each in work.items())
-        present = {address for address, each in work.items() if each.fields is not None}
+        has_packages = any(kind == "packages" and resource.fields for (kind, _), resource in work.items())
+        present = {address for address, resource in work.items() if resource.fields is not None}
         refused: dict[Address, str] = {}
         for name, resource in self.resources_in(work).items():
             reading, shell = readings[self.name, name], (resource.fields or {}).get("shell")
@@ -86,9 +90,9 @@ class Users(Kind):
                 continue
             missing = reading["missing_groups"]
             coming = {key for kind, key in present if kind == "groups" or (kind == "users" and key != name)}
-            if remote := [each for each in reading["remote_groups"] if each not in missing]:
+            if remote := [group for group in reading["remote_groups"] if group not in missing]:
                 refused[self.name, name] = f"the group {remote[0]} comes from a directory; add the user to it there"
-            elif (lacking := [each for each in missing if each not in coming]) and not has_packages:
+            elif (lacking := [group for group in missing if group not in coming]) and not has_packages:
                 refused[self.name, name] = Lacking(f"there is no group {lacking[0]}; declare it under `groups`")
             elif reading["lacks_shell"] and not has_packages and ("files", shell) not in present:
                 refused[self.name, name] = Lacking(f"the shell {shell} is not installed")
@@ -105,7 +109,7 @@ class Users(Kind):
                 and "to_recreate" not in resource.payload
             ):
                 unknown = {*resource.fields, *["groups"] * snapshot.payload.get("gets_groups", False)}
-                implied[self.name, name] = {field: it for field, it in _NEW_USER.items() if field not in unknown}
+                implied[self.name, name] = {field: value for field, value in _NEW_USER.items() if field not in unknown}
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
@@ -118,7 +122,7 @@ class Users(Kind):
             return replace(original, as_left={"password": None} | ({} if has_groups else {"groups": []}))
         if original.fields is None or declared is None or "password" in original.fields:
             return original
-        fields = {name: it for name, it in original.fields.items() if name in declared}
+        fields = {name: value for name, value in original.fields.items() if name in declared}
         return replace(original, fields=fields, payload=original.payload | {"all_fields": original.fields})
 
     def variables(self, work: Document) -> dict[str, Any]:
@@ -164,10 +168,15 @@ def _in_use(wanted: Resource, reading: Reading, work: Document, readings: Mappin
     if now is None or not (what := _upheaval(wanted.fields, now)):
         return None
     stopping = {
-        key for (kind, key), it in work.items() if kind == "services" and (it.fields or {}).get("state") != "running"
+        key
+        for (kind, key), resource in work.items()
+        if kind == "services" and (resource.fields or {}).get("state") != "running"
     }
-    if staying := [each for each in reading["processes"] if each["service"] not in stopping][:3]:
-        names = (each["name"] + (f" of the service {each['service']}" if each["service"] else "") for each in staying)
+    if staying := [process for process in reading["processes"] if process["service"] not in stopping][:3]:
+        names = (
+            process["name"] + (f" of the service {process['service']}" if process["service"] else "")
+            for process in staying
+        )
         return (
             f"it cannot be {what} while it has processes: {', '.join(names)}; "
             "end them first, or declare their service `stopped` in the same apply"

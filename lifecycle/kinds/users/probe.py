@@ -37,7 +37,7 @@ def read_users(keys: Dict[str, Any], snapshot: bool) -> Readings:
             reading["given_since"] = _given_to_user(name, tables)
         elif asked.get("is_undoing"):
             paths = [asked.get("home") or default_home(name), *_spool_files(name)]
-            reading["left"] = [each for each in paths if each not in asked["found"] and os.path.lexists(each)]
+            reading["left"] = [path for path in paths if path not in asked["found"] and os.path.lexists(path)]
         return dict(reading, **_user_details(name, fields or {}, asked, tables)) if snapshot else reading
 
     return one_by_one(keys, read)
@@ -101,8 +101,10 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
         "home": home,
         "home_owner": os.stat(home).st_uid if os.path.exists(home) else None,
         "has_own_group": (certain_entry if is_new else account_entry)(grp.getgrnam, name) is not None,
-        "missing_groups": [each for each in sorted(groups) if certain_entry(grp.getgrnam, each) is None],
-        "remote_groups": [each for each in wanted.get("groups", ()) if each in groups and each not in tables["group"]],
+        "missing_groups": [group for group in sorted(groups) if certain_entry(grp.getgrnam, group) is None],
+        "remote_groups": [
+            group for group in wanted.get("groups", ()) if group in groups and group not in tables["group"]
+        ],
         "lacks_shell": bool(shell and shell != now.get("shell") and not os.access(shell, os.X_OK)),
         "spool_files": _spool_files(name),
         "gets_mailbox": useradd_default("CREATE_MAIL_SPOOL").lower() == "yes",

@@ -83,7 +83,7 @@ def _counters_in_file(name: str, content: bytes) -> str:
 
 
 def _declared_exporter(unit: str, settings: Settings, inputs: BuildInputs) -> Document:
-    entry = ExporterEntry.model_construct(**{name: each for name, each in settings.items() if name != "counters"})
+    entry = ExporterEntry.model_construct(**{name: value for name, value in settings.items() if name != "counters"})
     host = "" if entry.address is None else f"[{entry.address}]" if entry.address.version == 6 else entry.address
     if "%" in str(host):
         raise ProblemError("the address has a zone", "Give an address without one, or leave it out.")

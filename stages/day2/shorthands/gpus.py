@@ -59,7 +59,7 @@ def _layout(
     # A model that is named and not known is left to the GPU itself.
     models = models_like(model) if model else models_like(gpu_type or "") or KNOWN_MODELS
     for layout in filter(None, wishes.values()):
-        if reason := misfit_on(models, [each["profile"] for each in layout]):
+        if reason := misfit_on(models, [instance["profile"] for instance in layout]):
             raise ProblemError(
                 f"{describe_wish('mig', layout)} does not fit: {reason}",
                 "Change the layout, or for another model, name that as `gpu_model` in hardware.yaml.",
@@ -75,7 +75,7 @@ def _layout(
         raise ProblemError(cause, "Give these nodes a `gpu_type` in bootstrap.yaml.")
     types: Counter[str | None] = Counter()
     for layout in layouts:
-        types.update([gres_type_of(each["profile"]) for each in layout] if layout else [gpu_type])
+        types.update([gres_type_of(instance["profile"]) for instance in layout] if layout else [gpu_type])
     gres = ",".join(f"gpu:{name}:{number}" for name, number in types.items())
     return wishes, {"gres": gres, "layout": describe_wishes("mig", wishes)}
 

@@ -59,7 +59,10 @@ def test_rails_take_the_defaults_and_leave_their_mtu_to_bootstrap(site):
         "cnp_priority": 6,
     }
     document = site.write(bootstrap=BOOTSTRAP).document("nics: {rails: from_fabric, eth5: from_fabric}")
-    assert {name: each.fields.get("mtu") for (_, name), each in document.items()} == {"rail0": None, "eth5": 9000}
+    assert {name: resource.fields.get("mtu") for (_, name), resource in document.items()} == {
+        "rail0": None,
+        "eth5": 9000,
+    }
 
 
 @pytest.mark.parametrize(

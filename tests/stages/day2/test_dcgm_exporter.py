@@ -33,7 +33,7 @@ def test_systemd_takes_a_unit_with_every_setting(site):
     flags = "--address=[::1]:9500 --collect-interval=1500 --remote-hostengine-info=localhost:5555"
     assert f"ExecStart=/bin/true {flags} --collectors={COUNTERS[1]}\n" in text(document[UNIT])
     assert text(document[COUNTERS]) == "DCGM_FI_DEV_GPU_TEMP, gauge, DCGM_FI_DEV_GPU_TEMP\n"
-    assert all(("restart", "dcgm") in document[each].triggers for each in (UNIT, COUNTERS))
+    assert all(("restart", "dcgm") in document[address].triggers for address in (UNIT, COUNTERS))
     (unit := site.root / "dcgm.service").write_text(text(document[UNIT]))
     verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (verified.returncode, verified.stderr) == (0, "")

@@ -41,7 +41,9 @@ def test_each_field_comes_from_the_most_specific_selector(folder):
     all: {files: {/f: {mode: "0604", owner: all, content: all}}}
     """
     found = resources(folder, day2, "files", "/f")
-    assert {node: (each.fields["mode"], each.fields["owner"], content(each)) for node, each in found.items()} == {
+    assert {
+        node: (resource.fields["mode"], resource.fields["owner"], content(resource)) for node, resource in found.items()
+    } == {
         "gpu01": ("0601", "range", "group"),
         "gpu02": ("0602", "range", "group"),
         "gpu03": ("0603", "group", "group"),
@@ -56,7 +58,9 @@ def test_a_node_can_have_a_file_that_its_group_must_not(folder):
     gpu01: {files: {/f: {state: present}}}
     gpu02: {files: {/f: {content: own}}}
     """
-    found = {node: each.fields and content(each) for node, each in resources(folder, day2, "files", "/f").items()}
+    found = {
+        node: resource.fields and content(resource) for node, resource in resources(folder, day2, "files", "/f").items()
+    }
     assert found == {"gpu01": "all", "gpu02": "own", "gpu03": None, "head": "all"}
 
 
@@ -87,7 +91,9 @@ def test_errors_are_reported_together_and_each_once(folder):
         big: {sysctl: {vm.swappiness: 2}}
         """
     )
-    errors = sorted((each["line"], each["cause"]) for each in folder.run("validate", "--json", code=1).json["errors"])
+    errors = sorted(
+        (error["line"], error["cause"]) for error in folder.run("validate", "--json", code=1).json["errors"]
+    )
     assert [line for line, _ in errors] == [3, 4, 5, 7]
     for (_, cause), expected in zip(errors, ["t.j2:2", "lies in /a", "cannot read nowhere", "disagrees"], strict=True):
         assert expected in cause

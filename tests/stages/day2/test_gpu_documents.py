@@ -104,10 +104,12 @@ def test_a_layout_is_placed_exactly_if_some_choice_of_starts_has_no_overlap():
     sizes = dict(zip(starts, (1, 2, 2, 4, 4), strict=True))
 
     def is_apart(placed):
-        slots = [start + each for name, start in placed for each in range(sizes[name])]
+        slots = [start + slot for name, start in placed for slot in range(sizes[name])]
         return len(slots) == len(set(slots))
 
-    for layout in (each for count in range(1, 6) for each in itertools.combinations_with_replacement(starts, count)):
+    for layout in (
+        combination for count in range(1, 6) for combination in itertools.combinations_with_replacement(starts, count)
+    ):
         choices = itertools.product(*([(name, start) for start in starts[name]] for name in layout))
         placed = place_mig(layout, offers_of("H100 80GB"))
         assert (placed is not None) == any(map(is_apart, choices)), layout

@@ -67,7 +67,7 @@ def test_hosts_that_do_not_answer_are_unknown_and_the_rest_is_applied(network, s
     with network.inside(lambda: socket.create_server(("127.0.0.3", PORT))):
         ran = site.run("apply", "--yes", "--json", code=2)
     assert ran.statuses() == {"refusing": "unknown", "silent": "unknown", "stuck": "unknown", "007": "in_sync"}
-    reasons = {each["target"]: each["reason"] for each in ran.json["results"]}
+    reasons = {result["target"]: result["reason"] for result in ran.json["results"]}
     assert "refused" in reasons["refusing"]
     assert "no answer within 3 s" in reasons["silent"]
     assert "login script" in reasons["stuck"]
@@ -86,7 +86,7 @@ def test_one_sshd_with_default_limits_serves_many_addresses(network, site):
         """,
         day2="all: {files: {/etc/motd: {content: old}}}\ngpu[01-03]: {files: {/srv/shared: {mode: '0644'}}}",
     )
-    standings = [each["standing"] for each in site.run("trust", "--yes", "--json", code=0).json["identities"]]
+    standings = [item["standing"] for item in site.run("trust", "--yes", "--json", code=0).json["identities"]]
     assert standings == ["pinned"] * 48
     assert list(site.run("apply", "--yes", "--json", code=0).statuses().values()) == ["in_sync"] * 48
     assert server.exists("/srv/shared")
@@ -94,14 +94,14 @@ def test_one_sshd_with_default_limits_serves_many_addresses(network, site):
 
 def test_a_failed_change_is_rolled_back_on_every_node(network, site):
     first, second = network.host(), network.host()
-    for each in (first, second):
-        each.add_user("slurm1")
+    for host in (first, second):
+        host.add_user("slurm1")
     second.after_each_write("/usr/sbin/userdel slurm1")
     files = "/srv/new/a: {content: a}, /srv/new/b: {content: b, owner: slurm1}"
     site.manage(gpu01=first, gpu02=second).write(day2=f"all: {{files: {{{files}}}}}")
     ran = site.run("apply", "--yes", "--json", code=3)
     assert "there is no user slurm1" in ran.json["failure"]
-    assert {each["target"] for each in ran.json["restored"]} == {"gpu01", "gpu02"}
+    assert {item["target"] for item in ran.json["restored"]} == {"gpu01", "gpu02"}
     assert (first.exists("/srv/new"), second.exists("/srv/new")) == (False, False)
 
 

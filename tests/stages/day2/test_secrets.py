@@ -72,7 +72,7 @@ def test_a_diff_is_shown_only_for_world_readable_files_with_no_secret(host, site
     ("mitogen", "stop"),
     [
         ("1", signal.SIGKILL),
-        *(pytest.param(*each, marks=pytest.mark.soak) for each in (("0", signal.SIGKILL), ("1", signal.SIGINT))),
+        *(pytest.param(*case, marks=pytest.mark.soak) for case in (("0", signal.SIGKILL), ("1", signal.SIGINT))),
     ],
 )
 def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(network, site, mitogen, stop):
@@ -84,9 +84,9 @@ def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(
     with subprocess.Popen(site.argv("apply", "--yes"), env=os.environ | site.environment, **quiet) as command:
         try:
             wait_until(lambda: host.exists("/tmp/waiting"), "the package is being configured")
-            children = [each for each in processes_with_home(site) if each.name != str(command.pid)]
+            children = [process for process in processes_with_home(site) if process.name != str(command.pid)]
             assert children
-            assert holding_the_secret(each / "environ" for each in children) == []
+            assert holding_the_secret(child / "environ" for child in children) == []
             assert holding_the_secret(Path("/proc").glob("[0-9]*/cmdline")) == []
             scratch = Path("/dev/shm").glob("lifecycle-run-*/**/*")
             on_node = Path(f"/proc/{host.pid}/root/tmp").rglob("*")

@@ -25,7 +25,7 @@ def declare(folder, templates, variables="{}", more=""):
 def causes(folder, command="validate"):
     """One for each template, without the file's name."""
     return [
-        each["cause"].partition(": ")[2] for each in folder.run(command, "--json", code=1, within=120).json["errors"]
+        error["cause"].partition(": ")[2] for error in folder.run(command, "--json", code=1, within=120).json["errors"]
     ]
 
 
@@ -74,7 +74,7 @@ def test_an_error_holds_no_part_of_a_secret(folder):
     ]
     found = causes(declare(folder, leaks, more="secrets: {token: 'env:TOKEN'}"), "plan")
     assert len(found) == len(leaks)
-    pieces = {text[at : at + 4].lower() for text in (SECRET, SECRET[::-1]) for at in range(len(SECRET) - 3)}
+    pieces = {text[start : start + 4].lower() for text in (SECRET, SECRET[::-1]) for start in range(len(SECRET) - 3)}
     assert [piece for piece in pieces if piece in str(found).lower()] == []
     assert found[-2].startswith("t6:1: fails with the real values of its secrets")
     assert found[-1] == "t7:2: 'dict object' has no attribute 'typo'"

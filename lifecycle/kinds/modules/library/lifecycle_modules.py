@@ -77,7 +77,7 @@ def write_earlier_modules_unit() -> None:
     steps = [f"rm -f {' '.join(OUR_FILES)}"]
     steps += [f"echo {base64.b64encode(Path(path).read_bytes()).decode()} | base64 -d > {path}" for path in files]
     UNIT.parent.mkdir(parents=True, exist_ok=True)
-    UNIT.with_suffix(".new").write_text(UNIT_HEAD + "".join(f'ExecStart=/bin/sh -c "{each}"\n' for each in steps))
+    UNIT.with_suffix(".new").write_text(UNIT_HEAD + "".join(f'ExecStart=/bin/sh -c "{step}"\n' for step in steps))
     UNIT.with_suffix(".new").replace(UNIT)
 
 
@@ -113,7 +113,7 @@ def finish(module: Any, begun: Dict[str, Any]) -> None:
         copies[release].keep(begun["config"])
     if begun["is_trial"]:
         in_boot = partial(os.path.relpath, start="/boot")
-        write_fallback(runner, {in_boot(each): in_boot(earlier_initramfs(each)) for each in stale.values()})
+        write_fallback(runner, {in_boot(file): in_boot(earlier_initramfs(file)) for file in stale.values()})
     for release, file in stale.items():
         run(module, *(("dracut", "--force", file) if tool == "dracut" else (tool, "-u", "-k")), release)
         copies[release].note_replacement()
@@ -132,7 +132,9 @@ def finish(module: Any, begun: Dict[str, Any]) -> None:
 def unload(module: Any, items: List[Item]) -> List[str]:
     """One may free another. Not `modprobe -r`, which also takes dependencies that were there before."""
     done: List[str] = []
-    while item := next((each for each in items if each["name"] not in done and is_unused(each)), None):
+    while item := next(
+        (module_item for module_item in items if module_item["name"] not in done and is_unused(module_item)), None
+    ):
         if not module.check_mode:
             run(module, "rmmod", item["name"])
             Path(item["loaded_with_file"]).unlink(missing_ok=True)

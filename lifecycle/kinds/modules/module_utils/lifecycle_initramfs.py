@@ -24,7 +24,12 @@ def initramfs_tool() -> Optional[str]:
 def initramfs_to_rebuild(next_kernel: Optional[str]) -> Dict[str, str]:
     """Returns, by release, the files of the running kernel and of the one that boots next."""
     releases = filter(None, (os.uname().release, next_kernel))
-    return {it: name.format(it) for it in releases for name in _INITRAMFS_NAMES if os.path.exists(name.format(it))}
+    return {
+        release: name.format(release)
+        for release in releases
+        for name in _INITRAMFS_NAMES
+        if os.path.exists(name.format(release))
+    }
 
 
 def earlier_initramfs(file: str) -> str:
@@ -42,8 +47,8 @@ def room_lacking_in_boot(files: List[str]) -> int:
 
 def modprobe_config_now() -> Dict[str, Any]:
     paths = sorted(filter(os.path.isfile, glob.glob("/etc/modprobe.d/*.conf")))
-    digest = hashlib.sha256(ascii([(each, Path(each).read_bytes()) for each in paths]).encode()).hexdigest()
-    times = [os.stat(each).st_mtime_ns for each in (*paths, *glob.glob("/etc/modprobe.d"))]
+    digest = hashlib.sha256(ascii([(path, Path(path).read_bytes()) for path in paths]).encode()).hexdigest()
+    times = [os.stat(path).st_mtime_ns for path in (*paths, *glob.glob("/etc/modprobe.d"))]
     return {"digest": digest, "changed": max(times, default=0)}
 
 
@@ -93,7 +98,7 @@ class EarlierInitramfs:
 
 
 def drop_earlier_initramfs(but_of: List[str]) -> None:
-    staying = [earlier_initramfs(each) + suffix for each in but_of for suffix in ("", ".json")]
+    staying = [earlier_initramfs(file) + suffix for file in but_of for suffix in ("", ".json")]
     for path in set(glob.glob(EARLIER_INITRAMFS + "/*")).difference(staying):
         os.remove(path)
     if os.path.isdir(EARLIER_INITRAMFS) and not os.listdir(EARLIER_INITRAMFS):

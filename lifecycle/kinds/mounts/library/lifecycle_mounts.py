@@ -111,7 +111,9 @@ def with_lines(item: Item, lines: List[str]) -> List[str]:
         return lines
     others = [line for number, line in enumerate(lines) if number not in numbers]
     # `mount -a` goes from the top, so a line comes before those of the mounts within it.
-    within = [at for at, line in enumerate(others) if lies_in((fstab_entry(line) or {}).get("path", ""), item["path"])]
+    within = [
+        index for index, line in enumerate(others) if lies_in((fstab_entry(line) or {}).get("path", ""), item["path"])
+    ]
     for number, line in wanted:
         end = len(others) - (others[-1:] == [""])
         others.insert(min([end, *numbers[:1], *within]) if number is None else min(number, end), line)
@@ -175,7 +177,9 @@ def main() -> None:
         # A mount that has stayed keeps its line, which says what it was made from.
         for item in sorted(items, key=lambda item: [number or 0 for number, _ in item["lines"]]):
             lines = lines if item["path"] in errors else with_lines(item, lines)
-        write_for_boot(module, None if lines == before else lines, [it for it in items if it["path"] not in errors])
+        write_for_boot(
+            module, None if lines == before else lines, [item for item in items if item["path"] not in errors]
+        )
         for item in sorted(coming, key=lambda item: is_bind(item["spec"])):
             if not any(lies_in(item["path"], failed) for failed in errors):
                 attempt(item, mount, item in leaving)

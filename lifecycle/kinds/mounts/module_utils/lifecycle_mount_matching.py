@@ -14,7 +14,7 @@ _LARGEST_PAGE = 65536
 
 
 def kernel_options(spec: Spec) -> List[str]:
-    return [each for each in spec["options"] if not _NOT_FOR_THE_KERNEL.fullmatch(each)]
+    return [option for option in spec["options"] if not _NOT_FOR_THE_KERNEL.fullmatch(option)]
 
 
 def is_bind(spec: Spec) -> bool:
@@ -50,8 +50,8 @@ def _family(kind: str) -> str:
 
 
 def _is_same_source(spec: Spec, live: Spec) -> bool:
-    source, shown = (each["source"].replace('"', "").rstrip("/") + "/" for each in (spec, live))
-    if source in (each.rstrip("/") + "/" for each in live["aliases"]):
+    source, shown = (mount["source"].replace('"', "").rstrip("/") + "/" for mount in (spec, live))
+    if source in (alias.rstrip("/") + "/" for alias in live["aliases"]):
         return True
     if is_bind(spec):
         return False
@@ -60,7 +60,7 @@ def _is_same_source(spec: Spec, live: Spec) -> bool:
     # These show addresses for names, and Lustre drops the number of network 0.
     (servers, _, name), (shown_servers, _, shown_name) = source.partition(":/"), shown.partition(":/")
     nids, shown_nids = (
-        set(re.split("[:,]", re.sub(r"(@[a-z2]+)0\b", r"\1", each))) for each in (servers, shown_servers)
+        set(re.split("[:,]", re.sub(r"(@[a-z2]+)0\b", r"\1", text))) for text in (servers, shown_servers)
     )
     has_addresses = live["type"] == "lustre" and all(re.match(r"[\d.]+@", nid) for nid in nids)
     return name == shown_name and (nids == shown_nids or not has_addresses)
@@ -71,7 +71,7 @@ def _is_in_effect(option: str, live: Spec) -> bool:
     if is_nfs:
         option = _NFS_SPELLINGS.get(option, re.sub(r"^(nfsvers=|v(?=\d))", "vers=", option))
     name, _, value = option.partition("=")
-    shown = dict(each.partition("=")[::2] for each in live["options"])
+    shown = dict(option.partition("=")[::2] for option in live["options"])
     if not value:
         opposite = _OPPOSITES.get(name, name[2:] if name.startswith("no") else "no" + name)
         return name in shown or (name not in _ALWAYS_SHOWN and opposite not in shown)

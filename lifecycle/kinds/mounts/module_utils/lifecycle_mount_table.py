@@ -24,7 +24,7 @@ def table_text(path: str) -> str:
 
 def table_fields(line: str) -> List[str]:
     fields = re.findall(r"[^ \t\r]+", line)
-    return [re.sub(r"\\([0-3][0-7]{2})", lambda octal: chr(int(octal.group(1), 8)), each) for each in fields]
+    return [re.sub(r"\\([0-3][0-7]{2})", lambda octal: chr(int(octal.group(1), 8)), field) for field in fields]
 
 
 def lies_in(path: str, folder: str) -> bool:
@@ -56,16 +56,16 @@ def mount_table(mountinfo: str) -> List[Mount]:
         kind, *source, options = table_fields(right)
         both = mount.pop("flags").split(",") + options.split(",")
         mount.update(type=kind, source="".join(source))
-        mount["options"] = [each for each in dict.fromkeys(both) if each != "rw" or "ro" not in both]
+        mount["options"] = [option for option in dict.fromkeys(both) if option != "rw" or "ro" not in both]
         table.append(mount)
     return table
 
 
 def mounts_towards(path: str, table: List[Mount]) -> List[Mount]:
     """Those that a walk to `path` goes through. The table also lists mounts that others cover."""
-    children = {(each["parent"], each["path"]): each for each in table if each["parent"] != each["id"]}
-    known = {each["id"] for each in children.values()}
-    chain = [each for each in table if each["path"] == "/" and each["parent"] not in known][:1]
+    children = {(mount["parent"], mount["path"]): mount for mount in table if mount["parent"] != mount["id"]}
+    known = {mount["id"] for mount in children.values()}
+    chain = [mount for mount in table if mount["path"] == "/" and mount["parent"] not in known][:1]
     for prefix in path_prefixes(path):
         while chain and (chain[-1]["id"], prefix) in children:
             chain.append(children[chain[-1]["id"], prefix])
@@ -74,13 +74,13 @@ def mounts_towards(path: str, table: List[Mount]) -> List[Mount]:
 
 def mounts_at(path: str, table: List[Mount]) -> List[Mount]:
     """The one on top is last. `aliases` has the other names of its source, by which fstab may know it."""
-    found = [each for each in mounts_towards(path, table) if each["path"] == path]
-    return [dict(each, aliases=_bind_sources(each, table) + _device_links(each["source"])) for each in found]
+    found = [mount for mount in mounts_towards(path, table) if mount["path"] == path]
+    return [dict(mount, aliases=_bind_sources(mount, table) + _device_links(mount["source"])) for mount in found]
 
 
 def is_on_local_disk(path: str, table: List[Mount]) -> bool:
     """Whether it can be looked at without waiting for a server."""
-    return all(each["path"] == "/" or each["type"] in _LOCAL_FILE_SYSTEMS for each in mounts_towards(path, table))
+    return all(mount["path"] == "/" or mount["type"] in _LOCAL_FILE_SYSTEMS for mount in mounts_towards(path, table))
 
 
 def mount_drop_in(service: str, path: str) -> str:
@@ -97,20 +97,22 @@ def mount_drop_in_text(path: str) -> str:
 def mount_drop_ins(path: str) -> Dict[str, str]:
     """Returns the text of the mount's drop-in for each service that has one."""
     folders = os.listdir(UNITS_FOLDER) if os.path.isdir(UNITS_FOLDER) else []
-    services = (each[: -len(".service.d")] for each in folders if each.endswith(".service.d"))
+    services = (folder[: -len(".service.d")] for folder in folders if folder.endswith(".service.d"))
     texts = {service: table_text(mount_drop_in(service, path)) for service in services}
     return {service: text for service, text in texts.items() if text}
 
 
 def has_service(name: str) -> bool:
-    return any(os.path.exists(f"{each}/{name}.service") for each in (*_ALL_UNITS_FOLDERS, "/lib/systemd/system"))
+    return any(os.path.exists(f"{folder}/{name}.service") for folder in (*_ALL_UNITS_FOLDERS, "/lib/systemd/system"))
 
 
 def _bind_sources(mount: Mount, table: List[Mount]) -> List[str]:
     return [
-        posixpath.normpath(posixpath.join(each["path"], posixpath.relpath(mount["root"], each["root"])))
-        for each in table
-        if each["device"] == mount["device"] and each["path"] != mount["path"] and lies_in(mount["root"], each["root"])
+        posixpath.normpath(posixpath.join(other["path"], posixpath.relpath(mount["root"], other["root"])))
+        for other in table
+        if other["device"] == mount["device"]
+        and other["path"] != mount["path"]
+        and lies_in(mount["root"], other["root"])
     ]
 
 
