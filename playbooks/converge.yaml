@@ -4,23 +4,23 @@
   hosts: all
   gather_facts: false
   tasks:
-    - name: Run the phases of the kinds in use
+    - name: Run the tasks of the kinds in use
       ansible.builtin.include_tasks: "{{ phase }}"
       loop: "{{ lifecycle_phases }}"
       loop_control:
         loop_var: phase
 
-# The proof of idempotency. Here it costs a tenth of what starting Ansible anew does.
+# The proof of idempotency. As a second play, it takes a tenth of the time of starting Ansible again.
 - name: Second run
   hosts: lifecycle_twice
   gather_facts: false
   tasks:
-    - name: Leave out the restarts, which are no longer owed
+    - name: Leave out the restarts that the first run made
       ansible.builtin.set_fact:
         "{{ item.key }}": "{{ item.value }}"  # noqa: var-naming[no-jinja]
       loop: "{{ lifecycle_second_variables | dict2items }}"
 
-    - name: Run the phases again
+    - name: Run the tasks again
       ansible.builtin.include_tasks: "{{ phase }}"
       loop: "{{ lifecycle_second_phases }}"
       loop_control:

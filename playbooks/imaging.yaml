@@ -7,7 +7,7 @@
       lifecycle_slot:
         action: write
         image: "{{ lifecycle_image }}"
-      # A capped transfer can take hours. One that stalls ends by itself.
+      # A rate-limited transfer can take hours. The module ends one that stalls.
       timeout: 86400
       when: lifecycle_action == 'write'
 

@@ -1,1 +1,1 @@
-"""The kinds of resource on a node. Each has its model, probe fragment and Ansible tasks in one folder."""
+"""The built-in kinds of node resource, one folder each. `lifecycle.sdk.kind` has the contract."""

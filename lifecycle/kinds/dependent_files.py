@@ -1,4 +1,4 @@
-"""The managed files that depend on an account or a mount, and that a change of it would upset."""
+"""Finds the managed files that depend on an account or a mount, and that changing it would break."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -34,7 +34,7 @@ def with_dependent_files(work: Document, declared: Collection[Document]) -> Docu
 
 
 def files_changing(work: Document, readings: Mapping[Address, Reading]) -> list[str]:
-    """A snapshot also has the files that are newly declared, and already as they should be."""
+    """Returns the files that the work really writes. It also has newly declared files that are already right."""
     return [
         path
         for path, resource in FILES.resources_in(work).items()
@@ -42,13 +42,13 @@ def files_changing(work: Document, readings: Mapping[Address, Reading]) -> list[
     ]
 
 
-def files_left_alone(resource: Resource, work: Document, readings: Mapping[Address, Reading]) -> list[str]:
+def unchanged_dependent_files(resource: Resource, work: Document, readings: Mapping[Address, Reading]) -> list[str]:
     """Returns the resource's dependent files that the same apply does not write."""
     return sorted(set(resource.payload.get("dependent_files", ())).difference(files_changing(work, readings)))
 
 
-def losing_their_owner(paths: list[str], field: str, number: int | None) -> str:
-    """Returns the refusal for an account that gets this number, or that goes."""
+def why_files_lose_owner(paths: list[str], field: str, number: int | None) -> str:
+    """Returns why an account cannot get this number, or be removed if the number is None."""
     if number is None:
         return f"it is the {field} of {brief(paths)} under `files`; drop those too, or give them another {field}"
     return (

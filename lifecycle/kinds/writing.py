@@ -1,4 +1,4 @@
-"""For a kind that writes with the code that its probe reads with, which an Ansible module could only copy."""
+"""Builds the programs for kinds that write with the same code that their probe reads with."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +10,11 @@ _FOLDER = Path(__file__).parent
 
 
 def writer_program(function: str, *parts: str) -> str:
-    """Defines `function` and `converge_all`. The parts are files below this folder."""
+    """Returns a program that defines `function` and `converge_all`. The parts are files below this folder."""
     paths = (_FOLDER / name for name in ("writing_agent.py", *parts))
     return lean_program((PROBE, *paths), (function, "converge_all"))
 
 
 def writer_variables(function: str, parts: Sequence[str], resources: object) -> dict[str, object]:
-    """For a task that runs `program`, and gives it `resources` on its standard input."""
+    """Returns the variables for a task that runs `program` with `resources` on its standard input."""
     return {"program": f"{writer_program(function, *parts)}\nconverge_all({function})\n", "resources": resources}

@@ -10,10 +10,11 @@ from lifecycle.sdk.probe import UnreadableError
 
 
 class NotWrittenError(Exception):
-    pass
+    """A resource could not be written. The message says why."""
 
 
 def run_tool(*argv: str, given: str = "") -> None:
+    """Runs a program with `given` on its standard input. Raises NotWrittenError if it fails or takes over 120 s."""
     pipes: Dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
         done = subprocess.run(argv, input=given.encode(), env=dict(os.environ, LC_ALL="C"), timeout=120, **pipes)
@@ -24,7 +25,10 @@ def run_tool(*argv: str, given: str = "") -> None:
 
 
 def converge_all(converge: Callable[[Dict[str, Any], bool], bool]) -> None:
-    """Prints the names of what changed. After an error the others still get their turn, which matters in a rollback."""
+    """Converges each resource of the request on standard input, and prints the names of those that changed.
+
+    After an error it still tries the others, so that a rollback restores as much as it can.
+    """
     request, errors = json.load(sys.stdin), []
     for item in request["resources"]:
         try:

@@ -25,10 +25,14 @@ SIOCGIFHWADDR, ARPHRD_ETHER = 0x8927, 1
 
 
 class UnreadableError(Exception):
-    pass
+    """A resource cannot be read. The message says why, and is shown to the user."""
 
 
 def output_of(argv: List[str], check: bool = True, seconds: int = 45) -> str:
+    """Runs a program in the C locale, and returns its standard output.
+
+    Raises UnreadableError if it is missing, runs for more than `seconds`, or fails while `check` is true.
+    """
     environment = dict(os.environ, LC_ALL="C")
     try:
         done = subprocess.run(
@@ -49,6 +53,7 @@ def output_of(argv: List[str], check: bool = True, seconds: int = 45) -> str:
 
 
 def text_of(path: str) -> Optional[str]:
+    """Returns a file's text, or None if there is no such file."""
     try:
         with open(path, "rb") as stream:
             return stream.read().decode(errors="replace")
@@ -57,6 +62,7 @@ def text_of(path: str) -> Optional[str]:
 
 
 def one_by_one(keys: Dict[str, Any], read: Callable[[str], Dict[str, Any]]) -> Readings:
+    """Returns `read(key)` for each key. An OSError or UnreadableError makes only that key unreadable."""
     readings = {}
     for key in keys:
         try:
@@ -69,13 +75,17 @@ def one_by_one(keys: Dict[str, Any], read: Callable[[str], Dict[str, Any]]) -> R
 
 
 def os_release() -> Dict[str, str]:
+    """Returns the variables in /etc/os-release."""
     text = text_of("/etc/os-release") or text_of("/usr/lib/os-release") or ""
     pairs = (line.strip().partition("=") for line in text.splitlines())
     return {name: value.strip("\"'") for name, _, value in pairs}
 
 
 def os_family() -> str:
-    """`debian`, `rhel`, or else the system's own ID. Either family's programs can be installed on the other."""
+    """Returns `debian`, `rhel`, or else the system's own ID.
+
+    It does not look for apt or dnf, since either can be installed on the other family.
+    """
     release = os_release()
     ids = (release.get("ID", "") + " " + release.get("ID_LIKE", "")).lower().split()
     if not ids:
@@ -91,12 +101,15 @@ def answer_family(_: Any) -> Dict[str, str]:
 
 
 def incarnation() -> Optional[str]:
-    """A distribution's installer makes a new machine id. Imaging keeps that, and gives each installation an id."""
+    """Returns the ID of this installation of the system.
+
+    A distribution's installer makes a new machine ID. Imaging keeps that one, so it writes an ID of its own.
+    """
     return (text_of("/etc/lifecycle/installation") or text_of("/etc/machine-id") or "").strip() or None
 
 
 def machine(_: Any = None) -> Dict[str, Any]:
-    """The installation's id, and the ids of the parts that can tell it from its clones. Any of them may be missing."""
+    """Returns the installation's ID, and the IDs of the parts that tell it from its clones. Any may be missing."""
     device = os.stat("/etc").st_dev
     keys = first_lines(["/etc/ssh/ssh_host_" + kind + "_key.pub" for kind in ("ed25519", "ecdsa", "rsa")])
     return {
@@ -111,7 +124,7 @@ def machine(_: Any = None) -> Dict[str, Any]:
 
 
 def first_lines(paths: List[str]) -> List[str]:
-    """Of those files that can be read and say something."""
+    """Returns the first line of each file that can be read and is not empty."""
     lines = []
     for path in paths:
         try:
@@ -122,7 +135,7 @@ def first_lines(paths: List[str]) -> List[str]:
 
 
 def disk_ids(device: str) -> List[str]:
-    """Of the disks under a block device in sysfs, which may be a partition, a RAID or a logical volume."""
+    """Returns the IDs of the disks under a block device in sysfs: a partition, a RAID or a logical volume."""
     if os.path.exists(device + "/partition"):
         device = os.path.dirname(os.path.realpath(device))
     below = sorted(os.listdir(device + "/slaves")) if os.path.isdir(device + "/slaves") else []
@@ -132,17 +145,17 @@ def disk_ids(device: str) -> List[str]:
 
 
 def mac_addresses() -> List[str]:
-    """Of the physical Ethernet ports. A container has none, and its first interface stands in for them."""
-    found, asker = {}, _socket.socket(_socket.AF_UNIX)
+    """Returns the addresses of the physical Ethernet ports. In a container, that of the first interface."""
+    found, handle = {}, _socket.socket(_socket.AF_UNIX)
     try:
         for _, name in sorted(_socket.if_nameindex()):
-            reply = fcntl.ioctl(asker, SIOCGIFHWADDR, os.fsencode(name).ljust(40, b"\0"))
+            reply = fcntl.ioctl(handle, SIOCGIFHWADDR, os.fsencode(name).ljust(40, b"\0"))
             if int.from_bytes(reply[16:18], sys.byteorder) == ARPHRD_ETHER and any(reply[18:24]):
                 found["/sys/class/net/" + name + "/device"] = reply[18:24].hex()
     except OSError:
         return []
     finally:
-        asker.close()
+        handle.close()
     ports = [mac for device, mac in found.items() if os.path.exists(device) and not os.path.exists(device + "/physfn")]
     return sorted(set(ports)) or list(found.values())[:1]
 
@@ -168,6 +181,7 @@ def isolated_function(source: str, name: str) -> Callable[..., Any]:
 
 
 def answer_listings(stamps: Dict[str, Any]) -> Dict[str, Any]:
+    """Returns the result of each kind's `list_<name>`."""
     try:
         return {"kinds": {kind: globals()["list_" + kind](stamp) for kind, stamp in stamps.items()}}
     except (OSError, UnreadableError) as error:
@@ -175,6 +189,7 @@ def answer_listings(stamps: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    """Returns the readings for the request's keys of each kind, with the facts that identify the node."""
     readings = {}
     for kind, keys in request["kinds"].items():
         try:

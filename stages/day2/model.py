@@ -46,7 +46,7 @@ Section = create_model(
 
 
 class Day2File(RootModel[dict[str, Section]]):
-    """Sections by selector."""
+    """The whole file: a section for each selector."""
 
     def os_selectors(self) -> list[str]:
         return list(filter(names_os, self.root))

@@ -1,4 +1,4 @@
-"""From day2.yaml to a document for each node."""
+"""Builds each node's document from day2.yaml."""
 
 import contextlib
 from collections.abc import Mapping
@@ -57,12 +57,14 @@ class _Layers:
             return dict.fromkeys(self._nodes, self._shared)
         documents, built = {}, dict[Any, Document]()
         for node in self._nodes:
-            around = BuildInputs(self._inputs.site, self._inputs.references, node, partial(self._render, node), built)
-            documents[node] = self._build(self._per_node, around, self._shared)
+            build_inputs = BuildInputs(
+                self._inputs.site, self._inputs.references, node, partial(self._render, node), built
+            )
+            documents[node] = self._build(self._per_node, build_inputs, self._shared)
         return documents
 
     def _render(self, node: str, template: str, secrets: Mapping[str, str]) -> str:
-        """For all the nodes at the first call, which takes one round trip."""
+        """Returns a template's text for a node. The first call renders it for all nodes, in one round trip."""
         if (key := (template, *secrets.items())) not in self._texts:
             try:
                 self._texts[key] = self._templates.render(template, self._nodes, self._variables, secrets)
@@ -78,44 +80,49 @@ class _Layers:
                 if parent in files and settings.get("state") != "absent":
                     self._source.report_at(
                         self._places["files", path],
-                        f"{path} lies in {parent}, which is declared as a file at {self._places['files', parent]}",
+                        f"{path} is inside {parent}, which is declared as a file at {self._places['files', parent]}",
                         "Folders are created as needed, so remove the outer entry. For a link, use the real path.",
                     )
 
     def _winners(self, candidates: Mapping[str, list[Setting]]) -> dict[str, Any]:
+        """Returns, for each setting, the value from the most specific selector."""
         return {
             name: most_specific(self._inputs.site, self._source, settings).value
             for name, settings in candidates.items()
         }
 
-    def _build(self, merged: Mapping[Address, Mapping[str, Any]], around: BuildInputs, besides: Document) -> Document:
-        document = dict(besides)
+    def _build(
+        self, merged: Mapping[Address, Mapping[str, Any]], build_inputs: BuildInputs, base: Document
+    ) -> Document:
+        document = dict(base)
         for (kind, key), settings in merged.items():
             place = self._places[kind, key]
-            owed = _DISRUPTIONS[settings.get("disruption", "none")]
-            owed += (MAY_LOCK_OUT,) * settings.get("revert_timer", False)
+            triggers = _DISRUPTIONS[settings.get("disruption", "none")]
+            if settings.get("revert_timer"):
+                triggers += (MAY_LOCK_OUT,)
             try:
                 own = {name: value for name, value in settings.items() if name not in _COMMON}
-                for address, resource in KEYS[kind].build(key, own, around).items():
+                for address, resource in KEYS[kind].build(key, own, build_inputs).items():
                     if address in document:
                         cause = f"{describe(address)} is also declared at {document[address].place}"
                         raise ProblemError(cause, "Keep one of the two.")
-                    document[address] = replace(resource, triggers=resource.triggers + owed, place=place)
+                    document[address] = replace(resource, triggers=resource.triggers + triggers, place=place)
             except ProblemError as error:
                 self._source.report_at(place, f"{key}: {error.cause}", error.suggestion)
         return document
 
 
 def desired(inputs: Inputs) -> dict[str, Document]:
+    """Returns each node's document. Errors are reported to the site's source for day2.yaml."""
     site = inputs.site
     sections: dict[str, Section] = site.configs[NAME].root
     matches = selectors_by_node(site, site.sources[NAME], {selector: (selector,) for selector in sections}, site.os_of)
-    alike: dict[tuple[str, ...], list[str]] = {}
+    nodes_by_selectors: dict[tuple[str, ...], list[str]] = {}
     for node, selectors in matches.items():
-        alike.setdefault(selectors, []).append(node)
+        nodes_by_selectors.setdefault(selectors, []).append(node)
     documents: dict[str, Document] = {}
     with contextlib.closing(Templates(site, inputs.references)) as templates:
-        for selectors, nodes in alike.items():
+        for selectors, nodes in nodes_by_selectors.items():
             documents |= _Layers(
                 inputs, {selector: sections[selector] for selector in selectors}, nodes, templates
             ).documents()

@@ -94,7 +94,7 @@ def grubby(*arguments):
     names = [word.partition("=")[0] for word in text.split()]
     for kernel in entries if which == "ALL" else [which]:
         kept = [word for word in entries[kernel].split() if word.partition("=")[0] not in names]
-        entries[kernel] = " ".join(kept + text.split() * (action == "--args"))
+        entries[kernel] = " ".join(kept + text.split() if action == "--args" else kept)
     write(ENTRIES, json.dumps(entries))
 
 
@@ -109,7 +109,7 @@ def boot_entry():
     is_trial = "lifecycle_trial=1" in lines_in("/boot/grub/grubenv")
     if is_trial:
         os.remove("/boot/grub/grubenv")
-    lines = lines_in("/boot/grub/custom.cfg") * (not is_trial) + lines_in("/boot/grub/grub.cfg")
+    lines = ([] if is_trial else lines_in("/boot/grub/custom.cfg")) + lines_in("/boot/grub/grub.cfg")
     words = next(shlex.split(line) for line in lines if line.split()[:1] == ["linux"])
     initramfs = next((line.split()[-1] for line in lines if line.split()[:1] == ["initrd"]), INITRAMFS)
     return "BOOT_IMAGE=" + " ".join(f'"{word}"' if " " in word else word for word in words[1:]), initramfs
@@ -120,9 +120,9 @@ def boots(line, initramfs):
     if "crash" in line.split() or any("=crash" in line for line in lines_in(initramfs)):
         return False
     for unit in (word.partition("=")[2] for word in line.split() if word.startswith("systemd.wants=")):
-        for each in lines_in(f"/etc/systemd/system/{unit}"):
-            if each.startswith("ExecStart="):
-                subprocess.run(shlex.split(each.partition("=")[2]), check=True)
+        for setting in lines_in(f"/etc/systemd/system/{unit}"):
+            if setting.startswith("ExecStart="):
+                subprocess.run(shlex.split(setting.partition("=")[2]), check=True)
     return not any("=crash" in line for line in lines_in("/etc/modprobe.d/*.conf"))
 
 

@@ -25,6 +25,6 @@ def with_fabric(site, intent="roce: true"):
     path.write_text(path.read_text().removesuffix(SWITCHES) + SWITCHES)
     site.write(fabric=f"nodes: gpu\n{intent}\n")
     site.argv = lambda *arguments: type(site).argv(
-        site, *arguments, *["--stage", "day2"] * (arguments[0] != "rollback")
+        site, *arguments, *([] if arguments[0] == "rollback" else ["--stage", "day2"])
     )
     return site

@@ -20,7 +20,7 @@ def mlnx_qos(nic, options):
         action, *numbers = options.dscp2prio.split(",")
         pair = list(map(int, numbers))
         if action == "set":
-            nic["map"] = [each for each in nic["map"] if each[0] != pair[0]] + [pair]
+            nic["map"] = [other for other in nic["map"] if other[0] != pair[0]] + [pair]
         else:
             nic["map"].remove(pair)
     print("DCBX mode:", nic.get("dcbx", "OS"), "controlled")

@@ -25,11 +25,11 @@ def publish(host, *packages, with_settings=()):
         name, _, arch = name_and_arch.partition(".")
         epoch, _, rest = full_version.rpartition(":")
         version, release = rest.split("-")
-        spec = [f"Name: {name}", f"Version: {version}", f"Release: {release}", *[f"Epoch: {epoch}"] * bool(epoch)]
+        spec = [f"Name: {name}", f"Version: {version}", f"Release: {release}", *([f"Epoch: {epoch}"] if epoch else [])]
         spec += ["Summary: tiny", "License: MIT", *(more[0].split("; ") if more else ()), "%description"]
         if name in with_settings:
             spec += ["%install", f"mkdir -p %{{buildroot}}/etc; echo {version} > %{{buildroot}}/etc/{name}.conf"]
-        spec += ["%files", *[f"%config /etc/{name}.conf"] * (name in with_settings)]
+        spec += ["%files", f"%config /etc/{name}.conf"] if name in with_settings else ["%files"]
         script += [
             f"printf '%s\\n' {shlex.join(spec)} > /tmp/tiny.spec",
             f"rpmbuild --quiet -bb --target {arch or 'noarch'} --define '_rpmdir /opt/repository' /tmp/tiny.spec",

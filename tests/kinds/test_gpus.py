@@ -8,7 +8,7 @@ import pytest
 
 from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_LINK, GPU_BOOT_UNIT
 from lifecycle.kinds.gpus.kind import KIND, setting_resource
-from lifecycle.kinds.gpus.model import wishes_in
+from lifecycle.kinds.gpus.model import parse_gpu_setting
 from lifecycle.kinds.gpus.smi_agent import gpu_states_in
 from tests import gpu_tools
 
@@ -46,7 +46,7 @@ def converge(node, **declared):
     """As Ansible's module does it."""
     work = {}
     for setting, value in declared.items():
-        wishes = wishes_in(setting, value)
+        wishes = parse_gpu_setting(setting, value)
         work["gpus", setting] = setting_resource(setting, wishes, wishes, node="gpu01", gres=None)
     request = KIND.variables(work)
     program = f"{request['program']}\nprint(json.dumps(converge_gpus({request!a}, False)))"

@@ -1,1 +1,1 @@
-"""Well-known configuration files, as the programs that read them see them. A site declares none of this kind."""
+"""Checks and loads well-known configuration files, such as those of sshd. A site does not declare this kind."""

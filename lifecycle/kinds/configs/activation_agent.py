@@ -21,6 +21,7 @@ def has_systemd() -> bool:
 
 
 def active_units(*units: str) -> List[str]:
+    """Returns those of the units that are running."""
     states = output_of(["systemctl", "is-active", "--", *units], check=False).split() if has_systemd() else []
     return [unit for unit, state in zip(units, states) if state in ("active", "reloading")]
 
@@ -119,9 +120,9 @@ def _apply_netplan(paths: Sequence[str], before: Dict[str, Any]) -> bool:
     links = _netplan_links()
     try:
         output_of(["netplan", "generate"])
-    except UnreadableError:  # As for sshd.
+    except UnreadableError:  # A rollback can put back a file that was broken before the run.
         return False
-    # netplan leaves the bonds, bridges and VLANs that it no longer has.
+    # netplan does not delete the bonds, bridges and VLANs that were removed from its files.
     for link in sorted(links - _netplan_links()):
         output_of(["ip", "link", "delete", "dev", link], check=False)
     output_of(["netplan", "apply"], seconds=180)
@@ -132,14 +133,14 @@ def _reload_networkd(paths: Sequence[str], before: Dict[str, Any]) -> bool:
     if not active_units("systemd-networkd.service"):
         return False
     output_of(["systemctl", "reload-or-restart", "systemd-networkd.service"])
-    # A reload passes by a link that networkd has given up.
+    # A reload skips a link that networkd has marked as failed.
     for index in failed_links(paths):
         output_of(["networkctl", "reconfigure", index])
     return True
 
 
 def failed_links(paths: Sequence[str]) -> Dict[str, str]:
-    """Returns, by index, the links that networkd has given up, each with its file if that is among `paths`."""
+    """Returns the links that networkd failed to set up from a file in `paths`: each index with its file."""
     files = {re.sub(r"\.d/[^/]*$", "", path) for path in paths}
     is_netplan = any(path.startswith("/etc/netplan/") for path in paths)
     found = {}

@@ -1,4 +1,4 @@
-"""Runs on the node. Has programs check their files, before a change and after it. Standard library only."""
+"""Runs on the node. Validates configuration files, before a change and after it. Standard library only."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ from lifecycle.sdk.probe import UnreadableError
 _CHECK_SECONDS = 45
 
 
-def complaints_of(check: Dict[str, Any]) -> List[str]:
+def validator_errors(check: Dict[str, Any]) -> List[str]:
     """Returns the errors that a program finds, without the lines of the file that it quotes: they may be secret."""
     if not is_installed(check["program"]) or (check["only_if"] and not os.path.exists(check["only_if"])):
         return []
@@ -33,13 +33,15 @@ def complaints_of(check: Dict[str, Any]) -> List[str]:
         return [f"it did not finish within {_CHECK_SECONDS} s"]
     if not done.returncode:
         return []
-    said = re.sub(r"(?m)^.*\n[ \t]*[~^][~^ \t]*$", "", done.stdout.decode(errors="replace"))
-    lines = [line.strip() for line in said.splitlines() if not re.search(check["chatter"], line) and line.strip()]
+    output = re.sub(r"(?m)^.*\n[ \t]*[~^][~^ \t]*$", "", done.stdout.decode(errors="replace"))
+    lines = [
+        line.strip() for line in output.splitlines() if not re.search(check["harmless_lines"], line) and line.strip()
+    ]
     return lines or [f"exit status {done.returncode}"]
 
 
-def _verdict(check: Dict[str, Any], complaints: List[str], known: List[str]) -> str:
-    new = [line for line in complaints if line not in known]
+def _verdict(check: Dict[str, Any], errors: List[str], known: List[str]) -> str:
+    new = [line for line in errors if line not in known]
     return "{} rejects it: {}".format(check["program"], "; ".join(new)[:400]) if new else ""
 
 
@@ -52,38 +54,40 @@ def _changes_content(item: Dict[str, Any]) -> bool:
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
-    """For each check, the errors elsewhere that the node has already, and what the change would add to them."""
+    """Returns, for each check, the errors that the node has already in other files, and those that the change adds."""
     checks, files = request["checks"], request["files"]
     rewritten = [item["path"] for item in files if _changes_content(item)]
 
-    def look() -> Dict[str, Any]:
-        return {"said": list(map(complaints_of, checks)), "ignored": ignored_files(request["managed"], False)}
+    def run_checks() -> Dict[str, Any]:
+        return {"errors": list(map(validator_errors, checks)), "ignored": ignored_files(request["managed"], False)}
 
-    after = in_preview(files, look) or {"said": [None] * len(checks), "ignored": {}}
+    after = in_preview(files, run_checks) or {"errors": [None] * len(checks), "ignored": {}}
     results = []
-    for check, said in zip(checks, after["said"]):
-        before = complaints_of(check) if said != [] and not check["is_strict"] else []
+    for check, errors in zip(checks, after["errors"]):
+        before = validator_errors(check) if errors != [] and not check["is_strict"] else []
         known = [line for line in before if not any(path + ":" in line for path in rewritten)]
-        results.append({"known": known, "error": _verdict(check, said or [], known)})
+        results.append({"known": known, "error": _verdict(check, errors or [], known)})
     return {"checks": results, "ignored": after["ignored"]}
 
 
 def _activation_errors(program: str, paths: List[str], is_rollback: bool) -> List[str]:
-    """What a rollback puts back may never have worked, so it is only loaded."""
-    # netplan's files are not one to a link, so a link that had failed before is not held against them.
-    excused = failed_links(paths) if program == "netplan" else {}
+    """Makes a program load the files, and returns its errors. Restored files may never have worked, so have none."""
+    # A netplan file cannot be traced to one link, so links that had failed before do not count.
+    failed_before = failed_links(paths) if program == "netplan" else {}
     activate(program, paths, running_state(program))
     if is_rollback:
         return []
-    failed = [file for index, file in failed_links(paths).items() if index not in excused]
+    failed = [file for index, file in failed_links(paths).items() if index not in failed_before]
     errors = [f"systemd-networkd has failed to set up the link of {file}; see its journal" for file in failed]
     return errors + [f"NetworkManager rejects {path}" for path in unloaded_profiles(paths)]
 
 
 def check_and_activate() -> None:
-    """Ansible runs this once the files are written, and before any service restarts."""
+    """Validates and loads the files. Ansible runs this after they are written, and before services restart."""
     request = json.load(sys.stdin)
-    errors = list(filter(None, (_verdict(check, complaints_of(check), check["known"]) for check in request["checks"])))
+    errors = list(
+        filter(None, (_verdict(check, validator_errors(check), check["known"]) for check in request["checks"]))
+    )
     for program, paths in [] if errors else request["activations"]:
         try:
             errors += _activation_errors(program, paths, request["is_rollback"])

@@ -1,11 +1,11 @@
-"""Checks the well-known files that a change has written, and brings them into effect."""
+"""Checks the well-known files that a change has written, and makes their programs load them."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_UNASKED, matches
+from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_AUTOMATICALLY, matches
 from lifecycle.kinds.probe_program import PROBE
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
@@ -26,20 +26,20 @@ def agent_program(function: str) -> str:
 
 def activations(work: Document) -> list[tuple[str, list[str]]]:
     """Returns the programs that have to load files of the work, each with its files. The network comes first."""
-    owed = (
+    by_program = (
         (program, [path for (_, path), resource in work.items() if trigger in resource.triggers])
         for program, trigger in ACTIVATIONS.items()
     )
-    return [(program, paths) for program, paths in owed if paths]
+    return [(program, paths) for program, paths in by_program if paths]
 
 
 def _reboots(work: Document) -> bool:
-    """A reboot loads everything, and is the way to make a change that cannot be made live."""
+    """Returns whether the work reboots. A reboot loads every file, also those that cannot be loaded live."""
     return any(REBOOTS in resource.triggers for resource in work.values())
 
 
 class Configs(Kind):
-    """Its only resource is a question, which a scan adds to the managed files: which of these are not in effect?"""
+    """Has one read-only resource, which a scan adds to the managed files. It lists those that are not in effect."""
 
     name = "configs"
     task_files: ClassVar = {31: "tasks.yaml"}
@@ -61,19 +61,21 @@ class Configs(Kind):
         waiting = {
             path: "not loaded before the next boot; add `reload`, `restart` or `disruption: reboot` to test it now"
             for (kind, path), resource in work.items()
-            if kind == "files" and matches(path, NOT_LOADED_UNASKED) and not any(unit for _, unit in resource.triggers)
+            if kind == "files"
+            and matches(path, NOT_LOADED_AUTOMATICALLY)
+            and not any(unit for _, unit in resource.triggers)
         }
         return {("files", path): (note,) for path, note in (loaded | waiting).items()}
 
     def variables(self, work: Document) -> dict[str, Any]:
         checked = {path: resource.payload[CHECKS] for (_, path), resource in work.items() if CHECKS in resource.payload}
         checks = {tuple(check["command"]): check for of_file in checked.values() for check in of_file}
-        owed = [] if _reboots(work) else activations(work)
-        if not (checks or owed):
+        to_load = [] if _reboots(work) else activations(work)
+        if not (checks or to_load):
             return {}
         return {
             "program": agent_program("check_and_activate") + "\ncheck_and_activate()\n",
-            "request": {"checks": list(checks.values()), "activations": owed, "is_rollback": not checked},
+            "request": {"checks": list(checks.values()), "activations": to_load, "is_rollback": not checked},
         }
 
 

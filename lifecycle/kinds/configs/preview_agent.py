@@ -1,7 +1,7 @@
-"""Runs on the node. Shows one process some files as a change would leave them. Standard library only.
+"""Runs on the node. Lets one process see files as a change would leave them. Standard library only.
 
-The process gets a mount namespace of its own, in which a tmpfs stands in for each folder that changes. Nothing is
-written to a disk, and no other process sees anything.
+The process gets its own mount namespace, in which a tmpfs covers each folder that changes. Nothing is written to a
+disk, and no other process sees the change.
 """
 
 import base64
@@ -17,15 +17,15 @@ _CLONE_NEWNS = 0x20000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 
 
-def in_preview(files: List[Dict[str, Any]], look: Callable[[], Any]) -> Optional[Any]:
-    """Returns what `look` returns with the files in place, or None if this node allows no mount namespace."""
+def in_preview(files: List[Dict[str, Any]], action: Callable[[], Any]) -> Optional[Any]:
+    """Returns what `action` returns with the files in place, or None if this node allows no mount namespace."""
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:
         try:
             _enter(files)
             with os.fdopen(writer, "w") as stream:
-                json.dump(look(), stream)
+                json.dump(action(), stream)
         finally:
             os._exit(0)
     os.close(writer)
@@ -62,14 +62,14 @@ def _enter(files: List[Dict[str, Any]]) -> None:
     # A mount on the root would hide nothing from a process that is already running.
     by_folder.pop(b"/", None)
     for folder in sorted(by_folder):
-        _stand_in_for(folder, by_folder[folder])
+        _cover_with_tmpfs(folder, by_folder[folder])
         for path, item in by_folder[folder].items():
             _put(path, item)
     os.chdir("/")
 
 
-def _stand_in_for(folder: bytes, changing: Dict[bytes, Any]) -> None:
-    """Relative names still lead to the real folder, since it is the working directory."""
+def _cover_with_tmpfs(folder: bytes, changing: Dict[bytes, Any]) -> None:
+    """Covers a folder with a tmpfs that has the same entries. Relative names still lead to the real folder."""
     os.chdir(folder)
     _mount(b"preview", folder, b"tmpfs", 0)
     _copy_attributes(b".", folder)

@@ -9,7 +9,7 @@ from lifecycle.sdk.probe import Readings, UnreadableError, one_by_one, output_of
 SSHD_CONFIG = "/etc/ssh/sshd_config"
 _DEEPEST_SUDO_INCLUDE = 8
 # For any other keyword, sshd keeps the first value.
-_ADDING = (
+_CUMULATIVE_KEYWORDS = (
     *("acceptenv", "allowgroups", "allowusers", "denygroups", "denyusers"),
     *("hostcertificate", "hostkey", "listenaddress", "port", "subsystem"),
 )
@@ -20,7 +20,7 @@ def read_configs(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 
 def ignored_files(managed: List[str], with_socket: bool) -> Dict[str, str]:
-    """Returns why files that are there are not in effect. It starts a program only to confirm a suspicion."""
+    """Returns the files that exist but are not in effect, with the reason. It runs sshd only to confirm a case."""
     present = [path for path in managed if os.path.isfile(path)]
     reasons = {path: _why_sudo_skips(path) or _why_a_network_manager_skips(path) for path in present}
     of_sshd = [path for path in present if path.startswith(SSHD_CONFIG)]
@@ -90,8 +90,8 @@ def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
             continue
         # Overriding the main file is what a managed drop-in is for.
         is_meant = path == SSHD_CONFIG and winner[0] != path and winner[0] in managed
-        is_overridden = keyword.lower() not in _ADDING and winner[4] != value and not is_meant
-        if is_overridden and _means_another_thing(keyword, value, winner[4]):
+        is_overridden = keyword.lower() not in _CUMULATIVE_KEYWORDS and winner[4] != value and not is_meant
+        if is_overridden and _differs_to_sshd(keyword, value, winner[4]):
             reasons[path] = f"sshd takes {keyword} from line {winner[1]} of {winner[0]}, which it reads first"
         elif (
             keyword.lower() == "port"
@@ -117,8 +117,8 @@ def _effective_with(keyword: str, value: str) -> Optional[str]:
         return None
 
 
-def _means_another_thing(keyword: str, value: str, other: str) -> bool:
-    """`1m` and `60` are the same to sshd, and so are all values of a keyword that it no longer has."""
+def _differs_to_sshd(keyword: str, value: str, other: str) -> bool:
+    """Returns whether two values differ to sshd. `1m` and `60` do not, nor do those of an obsolete keyword."""
     ours = _effective_with(keyword, value)
     return ours is None or ours != _effective_with(keyword, other)
 

@@ -20,21 +20,23 @@ exit 1
 
 @dataclass(frozen=True)
 class Validator:
+    """A program that checks some configuration files."""
+
     program: str
-    """Where it is not installed, nothing reads the files."""
+    """If it is not installed, nothing reads the files, and the check is skipped."""
     command: tuple[str, ...]
     paths: tuple[str, ...]
-    """Patterns of the files whose change or removal it judges."""
+    """Patterns of the files that it checks when they are changed or removed."""
     is_strict: bool = True
-    """Whether an error in any file keeps the program from loading all. Otherwise those elsewhere are let pass."""
+    """Whether an error in any file keeps the program from loading all. If not, old errors elsewhere are ignored."""
     only_if: str = ""
     """A file without which there is nothing to check."""
     depends_on: tuple[str, ...] = ()
-    """Patterns of other resources that can make the files valid. With one in the change, a plan cannot judge."""
+    """Patterns of other resources that can make the files valid. If one changes too, the plan cannot check."""
     names_accounts: bool = False
-    """Whether an earlier stage, too, can make them valid."""
-    chatter: str = "^$"
-    """Matches the lines of its output that are no errors."""
+    """Whether the files can name accounts, which an earlier stage may create."""
+    harmless_lines: str = "^$"
+    """Matches the lines of its output that are not errors."""
 
     def files_in(self, work: Document) -> list[str]:
         return [
@@ -42,14 +44,15 @@ class Validator:
         ]
 
     def must_wait_for(self, work: Document) -> bool:
+        """Returns whether the files can be checked only after other changes in `work` are made."""
         return any(fnmatchcase(describe(address), pattern) for address in work for pattern in self.depends_on)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("program", "command", "is_strict", "only_if", "chatter")}
+        return {name: getattr(self, name) for name in ("program", "command", "is_strict", "only_if", "harmless_lines")}
 
 
 def _firewall(program: str, option: str, file: str, *included: str) -> Validator:
-    """Rules name accounts, and need the kernel's modules."""
+    """Returns the validator for firewall rules. They can name accounts, and they need kernel modules."""
     depends_on = ("packages *", "users *", "groups *", "modules *", "files /etc/netplan/*", "files */network/*")
     return Validator(
         program,
@@ -69,21 +72,21 @@ _VALIDATORS = (
         ("/etc/sudoers", "/etc/sudoers.d/*"),
         is_strict=False,
         depends_on=("packages sudo*",),
-        chatter=": parsed OK$|^Warning: ",
+        harmless_lines=": parsed OK$|^Warning: ",
     ),
     Validator(
         "sshd",
         ("sshd", "-t"),
         ("/etc/ssh/sshd_config*", "/etc/ssh/ssh_host_*"),
         depends_on=("packages openssh*",),
-        chatter="Deprecated option|^@",
+        harmless_lines="Deprecated option|^@",
     ),
     Validator(
         "netplan",
         ("sh", "-c", _NETPLAN),
         ("/etc/netplan/*",),
         depends_on=("packages *netplan*", "packages openvswitch*"),
-        chatter="WARNING",
+        harmless_lines="WARNING",
     ),
     _firewall("nft", "--check --file", "/etc/nftables.conf", "/etc/nftables.d/*", "/etc/nftables/*"),
     _firewall("nft", "--check --file", "/etc/sysconfig/nftables.conf", "/etc/nftables/*"),

@@ -15,6 +15,7 @@ def _is_template(settings: Mapping[str, Any]) -> bool:
 
 
 def _body(settings: Mapping[str, Any]) -> tuple[str | None, Any]:
+    """Returns where the file's content comes from, such as `source` or `link`, and that key's value."""
     return ("absent", None) if settings.get("state") == "absent" else settings.get("content", (None, None))
 
 

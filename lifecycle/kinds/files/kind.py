@@ -13,6 +13,7 @@ from lifecycle.kinds.files.resource import is_world_readable
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS
 from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Lacking, Presumed, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.units import MIB
 
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
@@ -24,7 +25,7 @@ _EXACT = {"file": (*_ATTRIBUTES, "content"), "symlink": ("type", "link", "uid", 
 
 
 def _changing_first(work: Document) -> set[str]:
-    """Returns the kinds of which the work changes something before its files, or stops a service."""
+    """Returns the kinds in `work` that can write files before the files' own task runs."""
     return {
         kind
         for (kind, _), resource in work.items()
@@ -32,8 +33,11 @@ def _changing_first(work: Document) -> set[str]:
     }
 
 
-def _guard_of_write(resource: Resource, changing_first: set[str]) -> dict[str, str]:
-    """Returns the digest of the only content that a write may lose, and where to keep any other instead of failing."""
+def _write_guard(resource: Resource, changing_first: set[str]) -> dict[str, str]:
+    """Returns the digest of the only content that a write may overwrite.
+
+    With `else_copy_to`, other content is copied there and overwritten. Without it, the write fails.
+    """
     if resource.payload.get("only_if_empty"):
         return {"only_if": _EMPTY}
     if resource.checked is None:
@@ -91,7 +95,7 @@ class Files(Kind):
         return None
 
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
-        """Saves the file with the path that it really has, so that no link that moves redirects a write."""
+        """Returns the file under its real path, so that a link that changes later cannot redirect the restore."""
         place = {"real_path": reading["real_path"]} if reading["links"] or "real_path" in wanted.payload else {}
         if reading["type"] is None:
             absent = Resource(None, place | {"remove_parents": reading["missing_parents"]})
@@ -101,11 +105,11 @@ class Files(Kind):
                 Resource(None), refused=f"a {reading['type']} is in its place; move that away first"
             )
         if reading.get("too_large"):
-            limit = f"{LARGEST_FILE >> 20} MiB"
+            limit = f"{LARGEST_FILE // MIB} MiB"
             return ResourceSnapshot(
                 Resource(None), refused=f"the file in its place is over {limit}, too large to keep a copy of"
             )
-        # Content that was never ours must not be turned back when the resource is dropped.
+        # Content that we never managed must not be restored when the resource is dropped.
         attributes_only = wanted.fields is not None and _is_attributes_only(wanted.fields)
         if attributes_only and reading["type"] == "symlink":
             return ResourceSnapshot(
@@ -140,8 +144,8 @@ class Files(Kind):
             )
             if link := next((by_real_path[hop] for hop in reading["links"] if hop in by_real_path), None):
                 refused[path] = f"it is reached through {link}, a link that this apply changes; apply that alone first"
-            elif (twin := by_real_path[reading["real_path"]]) != path:
-                refused[path] = f"it is the same file as {twin}; keep one of the two"
+            elif (duplicate := by_real_path[reading["real_path"]]) != path:
+                refused[path] = f"it is the same file as {duplicate}; keep one of the two"
             elif why := reading.get("cannot_change") or (is_replaced and reading.get("cannot_replace")):
                 refused[path] = why
             elif fields and reading["unknown"] and not may_bring_accounts:
@@ -150,8 +154,8 @@ class Files(Kind):
         return {(self.name, path): why for path, why in refused.items()}
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        # A package or a new account may bring the file first, and a service that starts may touch its own.
-        may_be_brought = any(kind in ("packages", "users") for kind, _ in changes)
+        # A package or a new account may create the file first, and a service that starts may touch its own.
+        may_exist_by_then = any(kind in ("packages", "users") for kind, _ in changes)
         is_alone = all(
             kind in (self.name, "sysctl") and not resource.triggers for (kind, _), resource in changes.items()
         )
@@ -160,20 +164,20 @@ class Files(Kind):
             if address[0] != self.name or not (fields := resource.fields) or address not in before:
                 continue
             earlier = before[address].fields
-            unforeseen = [number for name, number in _NUMBERS.items() if name in fields]
+            unpredictable = [number for name, number in _NUMBERS.items() if name in fields]
             if earlier and earlier["type"] != fields["type"]:
-                unforeseen += _ATTRIBUTES
+                unpredictable += _ATTRIBUTES
             # The kernel keeps some extended attributes up to date by itself.
             known = {
-                name: value for name, value in (earlier or {}).items() if name not in (*unforeseen, "xattrs", *_BODY)
+                name: value for name, value in (earlier or {}).items() if name not in (*unpredictable, "xattrs", *_BODY)
             }
-            implied[address] = dict.fromkeys(unforeseen, ANY_VALUE) | (known | fields if is_alone else {})
+            implied[address] = dict.fromkeys(unpredictable, ANY_VALUE) | (known | fields if is_alone else {})
             if earlier is None and _is_attributes_only(fields):
-                implied[address]["content"] = Presumed(_EMPTY) if may_be_brought else _EMPTY
+                implied[address]["content"] = Presumed(_EMPTY) if may_exist_by_then else _EMPTY
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
-        """Says how we left each field that goes back, since somebody else may have set one that was not declared."""
+        """Returns the snapshot with `as_left`, so that a hand edit of a field that was not declared is seen."""
         original = replace(original, as_left={})
         if declared is None:
             return original
@@ -183,9 +187,9 @@ class Files(Kind):
             return original
         # A mode also sets the mask of an access control list, which is an extended attribute.
         also_set = {"owner": "uid", "group": "gid", "mode": "xattrs"}
-        unforeseen = {other for name, other in also_set.items() if name in declared}
+        unpredictable = {other for name, other in also_set.items() if name in declared}
         as_left = original.fields | declared
-        return replace(original, as_left={name: as_left[name] for name in original.fields if name not in unforeseen})
+        return replace(original, as_left={name: as_left[name] for name in original.fields if name not in unpredictable})
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
         first = _changing_first(work)
@@ -197,7 +201,7 @@ class Files(Kind):
                 "data": resource.payload.get("content"),
                 "remove_parents": list(map(_encoded, resource.payload.get("remove_parents", ()))),
             }
-            | _guard_of_write(resource, first)
+            | _write_guard(resource, first)
             | _attributes(resource.fields or {})
             for path, resource in self.resources_in(work).items()
         ]
@@ -208,7 +212,7 @@ def _is_attributes_only(fields: Fields) -> bool:
 
 
 def _holds_others_data(wanted: Resource, reading: Reading) -> bool:
-    """Whether a dropped file, which we made empty, has been filled. It is then no longer ours to remove."""
+    """Returns whether somebody has filled a dropped file that we created empty. We must not remove it then."""
     return bool(wanted.payload.get("only_if_empty")) and reading.get("content") != _EMPTY
 
 

@@ -65,10 +65,11 @@ class FileEntry(Entry):
         return self
 
     def _bodies(self) -> list[str]:
-        return [name for name in _BODIES if name in self.model_fields_set] + ["absent"] * (self.state == "absent")
+        given = [name for name in _BODIES if name in self.model_fields_set]
+        return [*given, "absent"] if self.state == "absent" else given
 
     def settings(self) -> dict[str, Any]:
-        """What the file holds is one setting, so that a host's `source` overrides its group's `content`."""
+        """Returns the settings with the content as one, so that a node's `source` overrides its group's `content`."""
         settings = {name: value for name, value in super().settings().items() if name not in (*_BODIES, "state")}
         bodies = [body for body in _BODIES if body in self.model_fields_set]
         if bodies or "state" in self.model_fields_set:

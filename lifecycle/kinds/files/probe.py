@@ -30,21 +30,21 @@ def read_files(keys: Dict[str, Any], snapshot: bool) -> Readings:
     return one_by_one(keys, lambda key: _read_path(key, keys[key] or {}, snapshot))
 
 
-def _read_path(key: str, question: Dict[str, Any], snapshot: bool) -> Dict[str, Any]:
-    path = _path_bytes(question.get("real_path", key))
+def _read_path(key: str, request: Dict[str, Any], snapshot: bool) -> Dict[str, Any]:
+    path = _path_bytes(request.get("real_path", key))
     folder, links, is_private = _resolve_folder(os.path.dirname(path))
     reading = _read_file(path, snapshot)
     if is_private:
         reading["is_private"] = True
-    if question.get("made_parents"):
-        reading["parents"] = [parent for parent in question["made_parents"] if os.path.isdir(_path_bytes(parent))]
+    if request.get("made_parents"):
+        reading["parents"] = [parent for parent in request["made_parents"] if os.path.isdir(_path_bytes(parent))]
     if snapshot:
         real_path = os.path.join(folder, os.path.basename(path))
         reading.update(
             _read_place(real_path), real_path=_path_text(real_path), links=[_path_text(link) for link in links]
         )
         lookups = (("owner", pwd.getpwnam), ("group", grp.getgrnam))
-        reading["unknown"] = [name for name, lookup in lookups if not _is_account(question.get(name), lookup)]
+        reading["unknown"] = [name for name, lookup in lookups if not _is_account(request.get(name), lookup)]
     return reading
 
 
@@ -55,7 +55,7 @@ def _resolve_folder(folder: bytes) -> Tuple[bytes, List[bytes], bool]:
     if folder not in _resolved_folders:
         parent, links, is_private = _resolve_folder(os.path.dirname(folder))
         path = os.path.normpath(os.path.join(parent, os.path.basename(folder)))
-        _resolved_folders[folder] = path, links, is_private  # Which also ends a loop of links.
+        _resolved_folders[folder] = path, links, is_private  # This also ends a loop of links.
         if os.path.islink(path):
             real, more, is_private = _resolve_folder(os.path.join(parent, os.readlink(path)).rstrip(b"/"))
             _resolved_folders[folder] = real, [*links, path, *more], is_private
@@ -65,7 +65,7 @@ def _resolve_folder(folder: bytes) -> Tuple[bytes, List[bytes], bool]:
 
 
 def _read_place(path: bytes) -> Dict[str, Any]:
-    """Returns what would get in the way of writing there, and who would own a new file."""
+    """Returns what would prevent a write to this path, and who would own a new file there."""
     missing = _missing_parents(path)
     nearest = os.path.dirname(missing[-1] if missing else path)
     place: Dict[str, Any] = {"missing_parents": [_path_text(parent) for parent in missing]}
@@ -173,7 +173,7 @@ def _xattrs_of(path: bytes) -> Dict[str, str]:
 
 
 def _sha256(content: bytes) -> str:
-    """`hashlib` is the faster by the byte, but takes as long to load as Python's own takes over a megabyte."""
+    """Returns the digest. Small files avoid `hashlib`, whose import takes as long as hashing a megabyte without it."""
     if len(content) < 2**16:
         try:
             return str(__import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(content).hexdigest())
@@ -185,18 +185,18 @@ def _sha256(content: bytes) -> str:
 
 
 def _base64(data: bytes) -> str:
-    """The module of that name would bring in `re`."""
+    """Returns the data in base64. The module `base64` is avoided, since it imports `re`, which is slow."""
     return binascii.b2a_base64(data, newline=False).decode()
 
 
 def _missing_parents(path: bytes) -> List[bytes]:
-    """Deepest first."""
+    """Returns the parent folders that do not exist, the deepest first."""
     parent = os.path.dirname(path)
     return [] if os.path.lexists(parent) else [parent, *_missing_parents(parent)]
 
 
 def _name_of(lookup: Callable[[int], Any], number: int) -> str:
-    """Remembered for one request, since every lookup may go to a directory server."""
+    """Returns an account's name. It is cached for one request, since a lookup may go to a directory server."""
     if (lookup, number) not in _names:
         try:
             _names[lookup, number] = str(lookup(number)[0])

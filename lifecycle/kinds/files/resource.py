@@ -8,6 +8,7 @@ from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import with_implied_triggers
 from lifecycle.sdk.document import Disruption, Resource
 from lifecycle.site.diagnostics import ProblemError
+from lifecycle.units import MIB
 
 _NOTHING: frozenset[str] = frozenset()
 _CONTENT = frozenset({"content"})
@@ -27,9 +28,12 @@ def file_resource(
     reload: Sequence[str] = (),
     also: Sequence[tuple[str, str]] = (),
 ) -> Resource:
-    """What is None is not managed: an existing file keeps it. `also` has further triggers."""
+    """Returns the resource for a file or link. Raises ProblemError if the content is too large.
+
+    An argument that is None is not managed, so an existing file keeps that attribute. `also` has further triggers.
+    """
     if content is not None and len(content) > LARGEST_FILE:
-        raise ProblemError(f"the content of {path} is over {LARGEST_FILE >> 20} MiB", "Ship it in a package or image.")
+        raise ProblemError(f"the content of {path} is over {LARGEST_FILE // MIB} MiB", "Ship it in a package or image.")
     mode = None if link else mode or ("0600" if secret else None)
     given = {
         "type": "symlink" if link else "file",

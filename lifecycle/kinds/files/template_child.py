@@ -21,15 +21,15 @@ from jinja2.filters import do_default
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _LONGEST_MESSAGE = 300
-_OF_A_DICT = frozenset(dir(dict))
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class NoValueError(Exception):
-    """Not a ValueError, which Jinja's `int` filter would turn into 0."""
+    """A template used a value that is None. It is not a ValueError, which Jinja's `int` filter turns into 0."""
 
 
 class _NoValue:
-    """Stands for None. It can be tested and compared, but never becomes text."""
+    """Replaces None in templates. It can be tested and compared, but not printed."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -50,14 +50,14 @@ class _NoValue:
 
 
 class _False(str):
-    """Scalars are text as typed, and yet `{% if vars.flag %}` must not take `false` for true."""
+    """A text that is false. YAML scalars stay text, but `{% if vars.flag %}` must not take `false` for true."""
 
     def __bool__(self) -> bool:
         return False
 
 
 class _Undefined(StrictUndefined):
-    """Also inside a list that is printed."""
+    """An undefined value that also fails when it is printed inside a list."""
 
     __repr__ = StrictUndefined._fail_with_undefined_error
 
@@ -106,8 +106,8 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": _as_json}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Gives what Jinja would, without the exception that it takes for each `node.name`."""
-        if type(obj) is dict and attribute in obj and attribute not in _OF_A_DICT:
+        """Returns what Jinja would, but faster: Jinja raises and catches an exception for each `node.name`."""
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
         return super().getattr(obj, attribute)
 
@@ -132,7 +132,7 @@ def _line_of(error: Exception) -> int:
 
 
 def _failure(error: Exception, text: str, variables: dict[str, Any]) -> dict[str, Any]:
-    """A message can hold any part of a secret in any form, so it is taken from a second try without them."""
+    """Returns the error to report. A message can reveal a secret, so it comes from a second try without them."""
     line, kind = _line_of(error), type(error)
     if kind is MemoryError:
         return {"line": line, "limit": "memory"}

@@ -3,43 +3,44 @@
 import contextlib
 import pickle
 import signal
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lifecycle.host.programs import DEVNULL, PIPE, Process, start_program
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.files import decode_text
 from lifecycle.site.references import MAX_MANAGED_FILE_BYTES, References
 from lifecycle.site.site import Site
+from lifecycle.units import MIB
 
-_LIMITS = {"seconds": 5, "seconds_in_all": 300, "memory": 512 * 2**20, "size": MAX_MANAGED_FILE_BYTES}
-_MOST_TEXT = 512 * 2**20
-_PAST_A_LIMIT = {
+_LIMITS = {"seconds": 5, "seconds_in_all": 300, "memory": 512 * MIB, "size": MAX_MANAGED_FILE_BYTES}
+_MAX_TOTAL_TEXT = 512 * MIB
+_LIMIT_MESSAGES = {
     "seconds": f"takes over {_LIMITS['seconds']} s for one node",
     "seconds_in_all": f"takes over {_LIMITS['seconds_in_all']} s for its nodes",
-    "memory": f"needs over {_LIMITS['memory'] >> 20} MiB of memory",
-    "size": f"makes over {_LIMITS['size'] >> 20} MiB of text for one node",
-    "text": f"brings the text of all templates, for all nodes, to over {_MOST_TEXT >> 20} MiB",
+    "memory": f"needs over {_LIMITS['memory'] // MIB} MiB of memory",
+    "size": f"makes over {_LIMITS['size'] // MIB} MiB of text for one node",
+    "text": f"brings the text of all templates, for all nodes, to over {_MAX_TOTAL_TEXT // MIB} MiB",
 }
 
 
 class Templates:
-    """The process starts with the first template."""
+    """Renders templates in a child process, which starts with the first one. Call `close` to end it."""
 
     def __init__(self, site: Site, references: References) -> None:
         self._site, self._references = site, references
-        self._process: subprocess.Popen[bytes] | None = None
-        self._past_a_limit: dict[str, ProblemError] = {}
+        self._process: Process | None = None
+        self._limit_errors: dict[str, ProblemError] = {}
         self._size = 0
 
     def render(
         self, name: str, nodes: Sequence[str], variables: Mapping[str, Any], secrets: Mapping[str, str]
     ) -> dict[str, str]:
         """Returns the text for each node. `secrets` are references. Raises ProblemError if any node fails."""
-        if name in self._past_a_limit:
-            raise self._past_a_limit[name]
+        if name in self._limit_errors:
+            raise self._limit_errors[name]
         secrets = {key: self._references.text(reference) for key, reference in secrets.items()}
         try:
             text = decode_text(self._references.read_file(name))
@@ -54,7 +55,7 @@ class Templates:
                 raise self._problem(name, answer)
             is_for_all = isinstance(answer, tuple)
             texts[node] = answer[0] if is_for_all else answer
-            if (size := size + len(texts[node])) > _MOST_TEXT:
+            if (size := size + len(texts[node])) > _MAX_TOTAL_TEXT:
                 raise self._problem(name, {"limit": "text"})
             if is_for_all:
                 texts = dict.fromkeys(nodes, texts[node])
@@ -71,17 +72,17 @@ class Templates:
     def _send(self, request: object) -> None:
         messages = [request]
         if not self._process:
-            # In a session of its own, so that Ctrl-C reaches only us. Its errors could quote a secret.
-            self._process = subprocess.Popen(
+            # In a session of its own, so that Ctrl-C reaches only us. Its stderr could quote a secret.
+            self._process = start_program(
                 [sys.executable, "-P", Path(__file__).with_name("template_child.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=DEVNULL,
+                new_session=True,
             )
             messages.insert(0, (_facts(self._site), _LIMITS))
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # Receiving tells how it ended.
+        with contextlib.suppress(BrokenPipeError):  # `_receive` reports how the process ended.
             self._process.stdin.writelines(map(pickle.dumps, messages))
             self._process.stdin.flush()
 
@@ -100,8 +101,8 @@ class Templates:
         if "limit" in failure:
             self.close()
             advice = "Look for a loop or a repetition that is too long. Ship a large file in a package or image."
-            return self._past_a_limit.setdefault(
-                name, ProblemError(f"{place} {_PAST_A_LIMIT[failure['limit']]}", advice)
+            return self._limit_errors.setdefault(
+                name, ProblemError(f"{place} {_LIMIT_MESSAGES[failure['limit']]}", advice)
             )
         advice = "A template can use `node`, `site`, `vars` and its `secrets`."
         if failure.get("has_no_value"):

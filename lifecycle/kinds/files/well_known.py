@@ -1,4 +1,4 @@
-"""What follows from a file's path alone."""
+"""Rules for well-known paths: which program must load a file, and which files could lock us out."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -55,12 +55,12 @@ _FIREWALL = (
     *("/etc/default/netfilter-persistent", "/etc/hosts.allow", "/etc/hosts.deny"),
 )
 LOCK_OUT_PATHS = (*_LOGIN, *_ACCOUNTS, *_NETWORK, *_FIREWALL)
-NOT_LOADED_UNASKED = (
+# Loading a firewall drops the rules that Docker and Kubernetes have added. The others have no safe reload.
+NOT_LOADED_AUTOMATICALLY = (
     *("/etc/nftables*", "/etc/iptables/*", "/etc/ufw/*", "/etc/firewalld/*"),
     *(f"/etc/sysconfig/{name}*" for name in ("iptables", "ip6tables", "nftables")),
     *("/etc/network/interfaces*", "/etc/systemd/network/*.link", "/etc/crypto-policies/config"),
 )
-"""Loading a firewall drops the rules that Docker and Kubernetes have added. The others have no safe reload."""
 _FOLDERS_WITH_ACTIVATION = tuple(
     {pattern.partition("*")[0] for patterns in (_SSHD, *_NETWORK_MANAGERS.values()) for pattern in patterns}
 )

@@ -49,7 +49,10 @@ def edited_gpu_unit() -> Optional[str]:
 
 
 def saved_for_gpus(setting: str) -> Dict[str, Any]:
-    """Has what was `declared`, and the `wishes` to restore, which for MIG also say where the instances were."""
+    """Returns what is saved for boot, or {} if nothing valid is.
+
+    `declared` has the declared values. `wishes` has those to restore, which for MIG include the instances' places.
+    """
     try:
         saved = json.loads(text_of(gpu_boot_file(setting)) or "{}")
         return saved if "all" in saved["declared"] and "all" in saved["wishes"] else {}

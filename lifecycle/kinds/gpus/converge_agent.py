@@ -1,4 +1,4 @@
-"""Brings the GPUs' settings about, for Ansible and at boot. Standard library, Python 3.6 and up."""
+"""Applies the GPUs' settings, under Ansible and at boot. Standard library, Python 3.6 and up."""
 
 import contextlib
 import json
@@ -6,21 +6,28 @@ import os
 import sys
 from typing import Any, Dict, List
 
-from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_FOLDER, GPU_BOOT_LINK, GPU_BOOT_ORDER, GPU_BOOT_PROGRAM
-
-# Imports are dropped by the line when the program is joined, so none may wrap.
-# isort: split
-from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_UNIT, GPU_UNIT_TEXT, edited_gpu_unit, gpu_boot_file
-
-# isort: split
-from lifecycle.kinds.gpus.boot_agent import gpu_boot_unit_is_enabled, saved_for_gpus
+from lifecycle.kinds.gpus.boot_agent import (
+    GPU_BOOT_FOLDER,
+    GPU_BOOT_LINK,
+    GPU_BOOT_ORDER,
+    GPU_BOOT_PROGRAM,
+    GPU_BOOT_UNIT,
+    GPU_UNIT_TEXT,
+    edited_gpu_unit,
+    gpu_boot_file,
+    gpu_boot_unit_is_enabled,
+    saved_for_gpus,
+)
 from lifecycle.kinds.gpus.settings_agent import GpuError, set_on_gpus
-from lifecycle.kinds.gpus.slurm_agent import replace_text, restart_slurm_daemon, slurm_conf_changed_by
-
-# isort: split
-from lifecycle.kinds.gpus.slurm_agent import tell_controller, write_own_gres
+from lifecycle.kinds.gpus.slurm_agent import (
+    replace_text,
+    restart_slurm_daemon,
+    slurm_conf_changed_by,
+    update_controller_gres,
+    write_own_gres,
+)
 from lifecycle.kinds.gpus.smi_agent import gpu_states
-from lifecycle.kinds.gpus.wishes_agent import gpus_have, wishes_met_by
+from lifecycle.kinds.gpus.values_agent import current_gpu_values, gpus_have
 from lifecycle.sdk.probe import UnreadableError, output_of
 
 
@@ -32,13 +39,17 @@ def converge_gpus(request: Dict[str, Any], check: bool) -> Dict[str, Any]:
             if setting in request["settings"] and _converge_gpu_setting(setting, request, check):
                 changed.append("gpus " + setting)
         if request["gres"]:
-            changed += ["gpus gres " + node for node in tell_controller(request["gres"], request["insist"], check)]
+            changed += [
+                "gpus gres " + node
+                for node in update_controller_gres(request["gres"], request["must_be_accepted"], check)
+            ]
     except (GpuError, UnreadableError, OSError) as error:
         return {"failed": True, "msg": str(error)}
     return {"changed": bool(changed), "changed_names": changed}
 
 
 def restore_gpus() -> None:
+    """Applies the saved settings. The boot unit runs this."""
     errors = []
     for setting in GPU_BOOT_ORDER:
         saved = saved_for_gpus(setting)
@@ -63,13 +74,13 @@ def _converge_gpu_setting(setting: str, request: Dict[str, Any], check: bool) ->
             restart_slurm_daemon("slurmd")
     if setting == "ecc":
         return changed
-    in_force = saved_for_gpus(setting).get("declared") if gpu_boot_unit_is_enabled() else None
-    changed = changed or in_force != item["at_boot"] or edited_gpu_unit() != item.get("edited_unit")
+    at_boot = saved_for_gpus(setting).get("declared") if gpu_boot_unit_is_enabled() else None
+    changed = changed or at_boot != item["at_boot"] or edited_gpu_unit() != item.get("edited_unit")
     if changed and not check:
         _save_for_boot(setting, item, request["program"])
         if item.get("edited_unit"):
             replace_text(GPU_BOOT_UNIT, item["edited_unit"])
-            _tell_systemd("daemon-reload")
+            _try_systemctl("daemon-reload")
     return changed
 
 
@@ -78,8 +89,10 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
         saved = {"declared": item["at_boot"], "wishes": item["at_boot"]}
         if setting == "mig":
             gpus = gpu_states(with_instances=True)
-            wishes = wishes_met_by(setting, gpus) if gpus_have(setting, item["at_boot"], gpus) else item["at_boot"]
-            saved.update(wishes=wishes, node=item["node"], gres=item["gres"])
+            desired = (
+                current_gpu_values(setting, gpus) if gpus_have(setting, item["at_boot"], gpus) else item["at_boot"]
+            )
+            saved.update({"wishes": desired, "node": item["node"], "gres": item["gres"]})
         for folder in (GPU_BOOT_FOLDER, os.path.dirname(GPU_BOOT_LINK)):
             os.makedirs(folder, 0o755, exist_ok=True)
         replace_text(gpu_boot_file(setting), json.dumps(saved) + "\n")
@@ -92,16 +105,16 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
         if any(map(saved_for_gpus, GPU_BOOT_ORDER)):
             if edited_gpu_unit():
                 _write_gpu_unit()
-                _tell_systemd("daemon-reload")
+                _try_systemctl("daemon-reload")
             return
-        _tell_systemd("stop", os.path.basename(GPU_BOOT_UNIT))
-        _tell_systemd("reset-failed", os.path.basename(GPU_BOOT_UNIT))
+        _try_systemctl("stop", os.path.basename(GPU_BOOT_UNIT))
+        _try_systemctl("reset-failed", os.path.basename(GPU_BOOT_UNIT))
         _remove_if_there(GPU_BOOT_LINK)
         _remove_if_there(GPU_BOOT_UNIT)
         _remove_if_there(GPU_BOOT_PROGRAM)
         with contextlib.suppress(OSError):  # It stays if somebody has put a file there.
             os.rmdir(GPU_BOOT_FOLDER)
-    _tell_systemd("daemon-reload")
+    _try_systemctl("daemon-reload")
 
 
 def _write_gpu_unit() -> None:
@@ -113,6 +126,6 @@ def _remove_if_there(path: str) -> None:
         os.unlink(path)
 
 
-def _tell_systemd(*arguments: str) -> None:
+def _try_systemctl(*arguments: str) -> None:
     if os.path.isdir("/run/systemd/system"):
         output_of(["systemctl", *arguments], check=False)

@@ -16,15 +16,15 @@ MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 MIG_TYPE = r"\d+g\.\d+gb"
 """How the Gres type of a MIG instance starts."""
 GRES_OF = "gres "
-"""Before a node's name, the key of its line in the controller's slurm.conf."""
+"""This and a node's name make the key of the node's line in the controller's slurm.conf."""
 MIG_MARKS = "marks"
-"""Only read: what MIG has changed in Slurm's files."""
+"""The key of a read-only resource: what MIG has changed in Slurm's files."""
 
 GresChanges = Dict[str, Dict[str, str]]
 """By node, its `gres` and the `layout` that this follows from."""
 
 LESS_WITH_MIG = " # less with MIG"
-"""After the value of DefMemPerGPU, if that is to fit MIG instances too. To Slurm, each is a GPU."""
+"""Follows the value of DefMemPerGPU if MIG may lower it. Slurm counts each MIG instance as a GPU."""
 
 _WHOLE_SHARE = r"(?m)^DefMemPerGPU=(\d+)" + LESS_WITH_MIG + "$"
 _MIG_SHARE = r"(?m)^DefMemPerGPU=\d+ # MIG in place of (DefMemPerGPU=\d+)$"
@@ -38,11 +38,12 @@ def gres_type_of(profile: str) -> str:
 
 
 def gres_changes_in(slurm_conf: str) -> GresChanges:
+    """Returns the changes for MIG that are marked in the text."""
     return {node: {"gres": gres, "layout": layout} for _, node, gres, layout, _ in re.findall(_MIG_NODE, slurm_conf)}
 
 
 def slurm_conf_with(slurm_conf: str, changes: GresChanges) -> str:
-    """With these changes and no others."""
+    """Returns the text with exactly these changes for MIG."""
 
     def changed(line: Any) -> str:
         start, node, whole = line.groups()
@@ -50,11 +51,11 @@ def slurm_conf_with(slurm_conf: str, changes: GresChanges) -> str:
             return str(line.group(0))
         return f"{start}Gres={changes[node]['gres']} # MIG [{changes[node]['layout']}] in place of Gres={whole}"
 
-    return _with_fitting_share(re.sub(_WHOLE_NODE, changed, re.sub(_MIG_NODE, r"\1Gres=\5", slurm_conf)))
+    return _with_fitting_memory(re.sub(_WHOLE_NODE, changed, re.sub(_MIG_NODE, r"\1Gres=\5", slurm_conf)))
 
 
-def _with_fitting_share(slurm_conf: str) -> str:
-    """Sets DefMemPerGPU so that all instances of each divided node can have a job at once."""
+def _with_fitting_memory(slurm_conf: str) -> str:
+    """Returns the text with DefMemPerGPU low enough for all MIG instances of a node to run a job at once."""
     shares = [
         max(1, int(memory) // max(1, sum(gres_counts(gres).values())))
         for start, _, gres, _, _ in re.findall(_MIG_NODE, slurm_conf)
@@ -74,7 +75,7 @@ def gres_devices_in(gres_conf: str) -> List[str]:
 
 
 def gres_conf_with(gres_conf: str, devices: List[str]) -> str:
-    """With these lines for its GPUs, or with its own if there are none."""
+    """Returns the text with these lines for its GPUs, or with its original lines if `devices` is empty."""
     whole = re.sub(f"(?m)^{_REPLACED_DEVICES}|^.*{_MIG_DEVICE}\n", "", gres_conf)
     if not devices:
         return whole
@@ -83,7 +84,7 @@ def gres_conf_with(gres_conf: str, devices: List[str]) -> str:
 
 
 def gres_devices_of(gpus: List[Dict[str, Any]], typed_as: str) -> List[str]:
-    """Lines for gres.conf. The driver picks the instances' ids, so their device files are known only on the node.
+    """Returns the lines for gres.conf. The driver picks the instances' IDs, so this can only run on the node.
 
     Whole GPUs get the type that they have in `typed_as`, which is a Gres or earlier lines.
     """
@@ -109,16 +110,16 @@ def gres_devices_of(gpus: List[Dict[str, Any]], typed_as: str) -> List[str]:
 
 
 def gres_counts(gres: str) -> Dict[str, int]:
-    """By type, from a Gres as slurm.conf or Slurm's commands have it."""
+    """Returns the number of GPUs by type, from a Gres value in slurm.conf or in the output of Slurm's commands."""
     return {name: int(count) for name, count in re.findall(r"\bgpu:(?:([^:,]+):)?(\d+)", gres) if int(count)}
 
 
 def read_mig_marks() -> Dict[str, Any]:
-    """The changes, and the digests that the changed files would have without them."""
+    """Returns the changes for MIG, and the digests that the changed files would have without them."""
     slurm_conf, gres_conf = text_of(SLURM_CONF) or "", text_of(GRES_CONF) or ""
     nodes, devices = gres_changes_in(slurm_conf), gres_devices_in(gres_conf)
     unmarked = {SLURM_CONF: slurm_conf_with(slurm_conf, {})} if nodes else {}
-    if nodes and _with_fitting_share(slurm_conf) != slurm_conf:  # Somebody has edited the share.
+    if nodes and _with_fitting_memory(slurm_conf) != slurm_conf:  # Somebody has edited the share.
         unmarked[SLURM_CONF] = slurm_conf
     if devices:
         unmarked[GRES_CONF] = gres_conf_with(gres_conf, [])

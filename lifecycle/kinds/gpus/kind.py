@@ -6,30 +6,33 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.kinds.gpus.models import misfit_on, models_like
-from lifecycle.kinds.gpus.placement_agent import mig_misfit
-from lifecycle.kinds.gpus.wishes_agent import Wishes, gpu_has, gpus_have, wish_for_gpu, wishes_met_by
-from lifecycle.kinds.gpus.wording import describe_wishes
+from lifecycle.kinds.gpus.models import models_like, why_no_model_fits
+from lifecycle.kinds.gpus.placement_agent import why_mig_does_not_fit
+from lifecycle.kinds.gpus.values_agent import GpuValues, current_gpu_values, gpu_has, gpus_have, value_for_gpu
+from lifecycle.kinds.gpus.wording import describe_values
 from lifecycle.kinds.probe_program import PROBE
 from lifecycle.sdk.document import REBOOTS, Disruption, Document, Fields, Resource
 from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
 
 NAME = "gpus"
-_CHANGES_THE_SHARE = "may also change DefMemPerGPU, so that a job fits on each instance"
+_MEMORY_NOTE = "may also change DefMemPerGPU, so that a job fits on each instance"
 _READING = ("boot_agent.py", "gres_agent.py", "smi_agent.py")
-_WRITING = ("placement_agent.py", "wishes_agent.py", "settings_agent.py", "slurm_agent.py", "converge_agent.py")
+_WRITING = ("placement_agent.py", "values_agent.py", "settings_agent.py", "slurm_agent.py", "converge_agent.py")
 
 
-def setting_resource(setting: str, wishes: Wishes, at_boot: Wishes | None, **slurm: Any) -> Resource:
-    """For MIG, `slurm` has the `node`, its `gres` or None, and whether a scheduler `drains` it."""
+def setting_resource(setting: str, desired: GpuValues, at_boot: GpuValues | None, **slurm: Any) -> Resource:
+    """Returns the resource for one setting of a node's GPUs.
+
+    For MIG, `slurm` has the `node`, its `gres` or None, and whether a scheduler `drains` it.
+    """
     fields = {
-        "value": describe_wishes(setting, wishes),
-        "at_boot": at_boot and describe_wishes(setting, at_boot),
+        "value": describe_values(setting, desired),
+        "at_boot": at_boot and describe_values(setting, at_boot),
         "gres": slurm.get("gres"),
     }
     return Resource(
         {name: value for name, value in fields.items() if value},
-        {"setting": setting, "wishes": wishes, "at_boot": at_boot, **slurm},
+        {"setting": setting, "wishes": desired, "at_boot": at_boot, **slurm},
         triggers=(REBOOTS,) if setting == "ecc" else (),
         disruption=Disruption.DRAIN if setting == "mig" else Disruption.HARMLESS,
         updatable_in_place=("at_boot",),
@@ -38,7 +41,10 @@ def setting_resource(setting: str, wishes: Wishes, at_boot: Wishes | None, **slu
 
 
 def gres_resource(controller: str, node: str, change: dict[str, str] | None) -> Resource:
-    """The node's line on the controller. As a resource of the node, it changes while that node alone is drained."""
+    """Returns the resource for a node's line in the controller's slurm.conf.
+
+    It belongs to the node, so it changes while only that node is drained.
+    """
     return Resource(
         change,
         {DELEGATE_TO: controller, "node": node},
@@ -58,14 +64,18 @@ class Gpus(Kind):
         return wanted.payload.get("known_wishes")
 
     def is_damaged(self, reading: Reading) -> bool:
-        """Whether a change ended half way: some GPUs are as before, some as asked, and one may have no instances."""
+        """Returns whether a change stopped halfway: each GPU is as before or as asked, or one has no instances."""
         known, setting = reading.get("known_wishes"), reading.get("setting", "")
-        if not known or reading["edited_unit"] or any(gpus_have(setting, wishes, reading["gpus"]) for wishes in known):
+        if (
+            not known
+            or reading["edited_unit"]
+            or any(gpus_have(setting, desired, reading["gpus"]) for desired in known)
+        ):
             return False
         neither = [
             gpu
             for gpu in reading["gpus"]
-            if not any(gpu_has(setting, wish_for_gpu(wishes, gpu), gpu) for wishes in known)
+            if not any(gpu_has(setting, value_for_gpu(desired, gpu), gpu) for desired in known)
         ]
         is_bare = setting == "mig" and not any(
             instance["compute_ids"] for gpu in neither for instance in gpu["instances"]
@@ -77,12 +87,14 @@ class Gpus(Kind):
             return reading or None
         setting, gpus, at_boot = wanted.payload["setting"], reading["gpus"], reading["at_boot"]
         if setting == "ecc":
-            at_boot = wishes_met_by("pending_ecc", gpus)
-        # In the words of what is asked for, or else of what was last applied, so that drift is told from a new wish.
-        met = [wishes for wishes in (wanted.payload["wishes"], at_boot) if wishes and gpus_have(setting, wishes, gpus)]
-        fields = {"value": describe_wishes(setting, met[0] if met else wishes_met_by(setting, gpus))}
+            at_boot = current_gpu_values("pending_ecc", gpus)
+        # Spelled like the desired value, or else the last applied one, so that drift can be told from a pending change.
+        met = [
+            desired for desired in (wanted.payload["wishes"], at_boot) if desired and gpus_have(setting, desired, gpus)
+        ]
+        fields = {"value": describe_values(setting, met[0] if met else current_gpu_values(setting, gpus))}
         if at_boot:
-            fields["at_boot"] = describe_wishes(setting, at_boot)
+            fields["at_boot"] = describe_values(setting, at_boot)
         if setting == "mig":
             if any(gpu["pending_mig"] != gpu["mig"] for gpu in gpus):
                 fields["value"] += ", and another mode is pending"
@@ -97,9 +109,9 @@ class Gpus(Kind):
             before = gres_resource(payload[DELEGATE_TO], payload["node"], reading or None)
             return ResourceSnapshot(
                 replace(before, payload=before.payload | {"is_way_back": True}),
-                notes=(f"also restarts slurmctld on {payload[DELEGATE_TO]}", _CHANGES_THE_SHARE),
+                notes=(f"also restarts slurmctld on {payload[DELEGATE_TO]}", _MEMORY_NOTE),
             )
-        setting, found = payload["setting"], wishes_met_by(payload["setting"], reading["gpus"])
+        setting, found = payload["setting"], current_gpu_values(payload["setting"], reading["gpus"])
         slurm: dict[str, Any] = {name: payload[name] for name in ("node", "drains") if name in payload}
         if setting == "mig":
             slurm["gres"] = _own_gres(wanted, reading)
@@ -123,8 +135,8 @@ class Gpus(Kind):
             "program": lean_program(parts, ("converge_gpus", "restore_gpus")),
             "settings": {key: resource.payload for key, resource in mine.items() if "setting" in resource.payload},
             "gres": {resource.payload["node"]: resource.fields for resource in lines},
-            # What a rollback returns to may be a state that Slurm did not accept either.
-            "insist": not any("is_way_back" in resource.payload for resource in lines),
+            # Slurm may not have accepted the earlier state either, and that must not fail a rollback.
+            "must_be_accepted": not any("is_way_back" in resource.payload for resource in lines),
         }
 
 
@@ -136,8 +148,8 @@ def _edit_of_unit(reading: Reading) -> Fields:
 def _notes(payload: dict[str, Any], reading: Reading) -> Iterator[str]:
     if payload["setting"] != "mig":
         return
-    changing = [gpu for gpu in reading["gpus"] if not gpu_has("mig", wish_for_gpu(payload["wishes"], gpu), gpu)]
-    if any(gpu["mig"] != (wish_for_gpu(payload["wishes"], gpu) is not None) for gpu in changing):
+    changing = [gpu for gpu in reading["gpus"] if not gpu_has("mig", value_for_gpu(payload["wishes"], gpu), gpu)]
+    if any(gpu["mig"] != (value_for_gpu(payload["wishes"], gpu) is not None) for gpu in changing):
         yield "a GPU before Hopper is reset to change its MIG mode"
     if payload.get("gres") != reading["nodes"].get(payload["node"], {}).get("gres") or (
         changing and payload.get("gres")
@@ -150,31 +162,35 @@ def _own_gres(wanted: Resource, reading: Reading) -> Any:
 
 
 def _refusal(payload: dict[str, Any], reading: Reading) -> str | None:
-    setting, wishes, gpus = payload["setting"], payload["wishes"], reading["gpus"]
-    if missing := [key for key in wishes if key != "all" and int(key) >= len(gpus)]:
+    setting, desired, gpus = payload["setting"], payload["wishes"], reading["gpus"]
+    if missing := [key for key in desired if key != "all" and int(key) >= len(gpus)]:
         return f"there is no GPU {min(missing, key=int)}; the node has {len(gpus)}"
     for gpu in gpus:
-        if gpu_has(setting, wish := wish_for_gpu(wishes, gpu), gpu):
+        if gpu_has(setting, desired_value := value_for_gpu(desired, gpu), gpu):
             continue
         which = f"GPU {gpu['index']} ({gpu['name']})"
         if gpu[setting] is None:
             return f"{which} does not support it"
         least, most = (limit if isinstance(limit, float) else None for limit in gpu["power_range"])
-        if setting == "power_limit" and wish and not (least or 0) <= wish <= (most or 0):
-            return f"{which} takes " + (f"{least or 0:g} to {most:g} W, not {wish:g} W" if most else "no power limit")
-        if setting == "mig" and (reason := _misfit(wish, gpu, reading["offers"][gpu["name"]])):
+        if setting == "power_limit" and desired_value and not (least or 0) <= desired_value <= (most or 0):
+            return f"{which} takes " + (
+                f"{least or 0:g} to {most:g} W, not {desired_value:g} W" if most else "no power limit"
+            )
+        if setting == "mig" and (
+            reason := _why_layout_does_not_fit(desired_value, gpu, reading["offers"][gpu["name"]])
+        ):
             return f"the layout does not fit {which}: {reason}"
-        # Where a drain comes first, the processes are looked for after it.
+        # If the node is drained first, the check for processes comes after the drain.
         if setting == "mig" and gpu["processes"] and not payload["drains"]:
             return f"{which} has processes: {', '.join(gpu['processes'])}"
     return None
 
 
-def _misfit(layout: Any, gpu: dict[str, Any], offers: dict[str, Any]) -> str | None:
+def _why_layout_does_not_fit(layout: Any, gpu: dict[str, Any], offers: dict[str, Any]) -> str | None:
     if not layout or "start" in layout[0]:
         return None
     profiles = [instance["profile"] for instance in layout]
-    return mig_misfit(profiles, offers) if offers else misfit_on(models_like(gpu["name"]), profiles)
+    return why_mig_does_not_fit(profiles, offers) if offers else why_no_model_fits(models_like(gpu["name"]), profiles)
 
 
 KIND = Gpus()

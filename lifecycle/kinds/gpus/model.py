@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import model_validator
 
-from lifecycle.kinds.gpus.wishes_agent import Wishes
+from lifecycle.kinds.gpus.values_agent import GpuValues
 from lifecycle.sdk.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.units import WATTS, parse_quantity
@@ -15,7 +15,7 @@ _RANGE = re.compile(r"(\d{1,2})(?:-(\d{1,2}))?", re.ASCII)
 _SWITCH = dict.fromkeys(("true", "on", "yes", "enabled"), True) | dict.fromkeys(
     ("false", "off", "no", "disabled"), False
 )
-_MOST_INSTANCES = 8
+_MAX_INSTANCES = 8
 
 
 class GpuEntry(Entry):
@@ -31,7 +31,8 @@ class GpuEntry(Entry):
         return {key: item for key, item in value.items() if key not in rest} | ({"value": rest} if rest else {})
 
 
-def wishes_in(setting: str, value: Any) -> Wishes:
+def parse_gpu_setting(setting: str, value: Any) -> GpuValues:
+    """Returns the values for each GPU that a declared setting asks for. Raises ProblemError."""
     if setting in ("persistence", "ecc"):
         if (switch := _SWITCH.get(str(value).lower())) is None:
             raise ProblemError("it is neither true nor false", "Give one of the two, for all GPUs of a node.")
@@ -39,15 +40,15 @@ def wishes_in(setting: str, value: Any) -> Wishes:
     read = _layout if setting == "mig" else _watts
     if not isinstance(value, dict) or (setting == "mig" and all("g." in str(key) for key in value)):
         return {"all": read(value)}
-    wishes: Wishes = {"all": read(value["all"]) if "all" in value else None}
+    desired: GpuValues = {"all": read(value["all"]) if "all" in value else None}
     named_by: dict[int, str] = {}
     for key in (key for key in value if key != "all"):
         for index in _indexes(str(key)):
             if named_by.setdefault(index, key) != key:
                 cause = f"GPU {index} is in both {named_by[index]!r} and {key!r}"
                 raise ProblemError(cause, "Name each GPU once; `all` stands for the others.")
-            wishes[str(index)] = read(value[key])
-    return wishes
+            desired[str(index)] = read(value[key])
+    return desired
 
 
 def _indexes(text: str) -> list[int]:
@@ -77,10 +78,12 @@ def _layout(value: Any) -> list[dict[str, str]] | None:
         if wrong := [count for count in value.values() if not re.fullmatch(r"[1-9]\d?", str(count), re.ASCII)]:
             raise ProblemError(f"{wrong[0]!r} is not a number of instances", "Write it like {1g.10gb: 7}.")
         value = [name for name, count in value.items() for _ in range(int(count))]
-    profiles = [str(item) for item in value] if isinstance(value, list) else [str(value)] * bool(value)
+    if not isinstance(value, list):
+        value = [value] if value else []
+    profiles = [str(item) for item in value]
     usage = "Write a layout like [3g.40gb, 2g.20gb], {1g.10gb: 7} or `off`."
     if wrong := [name for name in profiles if not _PROFILE.fullmatch(name)]:
         raise ProblemError(f"{wrong[0]!r} is not a MIG profile", usage)
-    if not 0 < len(profiles) <= _MOST_INSTANCES:
+    if not 0 < len(profiles) <= _MAX_INSTANCES:
         raise ProblemError(f"no GPU takes {len(profiles)} MIG instances", usage)
     return [{"profile": name} for name in sorted(profiles, reverse=True)]

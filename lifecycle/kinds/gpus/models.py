@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from lifecycle.kinds.gpus.placement_agent import MigOffers, mig_misfit
+from lifecycle.kinds.gpus.placement_agent import MigOffers, why_mig_does_not_fit
 
 # The GB in the names of the profiles that take 1, 2, 4 and 8 memory slots.
 _MEMORY = {
@@ -20,6 +20,7 @@ KNOWN_MODELS = tuple(_MEMORY)
 
 @functools.cache
 def offers_of(model: str) -> MigOffers:
+    """Returns the MIG profiles of a known model, with the places that each can take."""
     one, two, four, eight = _MEMORY[model]
     rules = {
         f"1g.{one}gb": (1, range(7)),
@@ -37,16 +38,16 @@ def offers_of(model: str) -> MigOffers:
 
 
 def models_like(name: str) -> list[str]:
-    """The known models that a product's name, or a short one like `h100`, can stand for."""
+    """Returns the known models that a product name, or a short name like `h100`, can mean."""
     words = set(re.split(r"[^A-Z0-9]+", re.sub(r"(\d) GB", r"\1GB", name.upper())))
     memory = {word for word in words if re.fullmatch(r"\d+GB", word)}
     models = [model for model in _MEMORY if model.split()[0] in words and memory.issubset(model.split())]
     return [model for model in models if "NVL" in model and "NVL" in words] or models
 
 
-def misfit_on(models: Sequence[str], profiles: Sequence[str]) -> str | None:
-    """Why the profiles fit none of the models, told for the one that has most of them."""
-    reasons = {model: mig_misfit(profiles, offers_of(model)) for model in models}
+def why_no_model_fits(models: Sequence[str], profiles: Sequence[str]) -> str | None:
+    """Returns why the profiles fit none of the models, or None. The reason is for the model that has most of them."""
+    reasons = {model: why_mig_does_not_fit(profiles, offers_of(model)) for model in models}
     if not reasons or None in reasons.values():
         return None
     closest = max(models, key=lambda model: sum(name in offers_of(model) for name in profiles))

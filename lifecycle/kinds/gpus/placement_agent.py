@@ -7,7 +7,7 @@ MigOffers = Dict[str, Dict[str, Any]]
 
 
 def place_mig(profiles: Sequence[str], offers: MigOffers) -> Optional[List[Tuple[str, int]]]:
-    """Each profile with its start, or None if they do not fit together."""
+    """Returns each profile with its first memory slot, or None if they do not fit together."""
     if any(name not in offers or profiles.count(name) > offers[name]["most"] for name in profiles):
         return None
     # A GPU has one set of the media engines that these take.
@@ -27,8 +27,8 @@ def place_mig(profiles: Sequence[str], offers: MigOffers) -> Optional[List[Tuple
     return place(sorted(profiles, key=lambda name: (-offers[name]["size"], name)), frozenset())
 
 
-def mig_misfit(profiles: Sequence[str], offers: MigOffers) -> Optional[str]:
-    """Why the profiles cannot be placed."""
+def why_mig_does_not_fit(profiles: Sequence[str], offers: MigOffers) -> Optional[str]:
+    """Returns why the profiles cannot be placed, or None if they can."""
     if place_mig(profiles, offers) is not None:
         return None
     for name in profiles:

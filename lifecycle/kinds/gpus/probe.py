@@ -37,13 +37,13 @@ def _read_gpu_setting(setting: str, gpus: List[GpuState], snapshot: bool) -> Dic
         reading.update(read_mig_marks())
         devices = reading["devices"]
         reading["has_its_devices"] = bool(devices) and devices == gres_devices_of(gpus, "\n".join(devices))
-        # GPUs of one model offer the same.
-        telling = {gpu["name"]: gpu["index"] for gpu in sorted(gpus, key=lambda gpu: bool(gpu["mig"])) if snapshot}
-        reading["offers"] = {name: _mig_offers_if_told(gpus[index]) for name, index in telling.items()}
+        # GPUs of one model have the same profiles, so one is asked: one with MIG on, if there is any.
+        asked = {gpu["name"]: gpu["index"] for gpu in sorted(gpus, key=lambda gpu: bool(gpu["mig"])) if snapshot}
+        reading["offers"] = {name: _mig_offers_or_empty(gpus[index]) for name, index in asked.items()}
     return reading
 
 
-def _mig_offers_if_told(gpu: GpuState) -> Dict[str, Any]:
+def _mig_offers_or_empty(gpu: GpuState) -> Dict[str, Any]:
     try:
         return {} if gpu["mig"] is None else mig_offers_of(gpu["index"])
     except UnreadableError:

@@ -1,4 +1,4 @@
-"""Tells Slurm's daemons of MIG instances. Runs on their hosts. Standard library, Python 3.6 and up."""
+"""Updates Slurm's files and daemons for MIG instances. Runs on their hosts. Standard library, Python 3.6 and up."""
 
 import fcntl
 import os
@@ -6,21 +6,26 @@ import re
 import time
 from typing import Any, Dict, List, Optional
 
-from lifecycle.kinds.gpus.gres_agent import GRES_CONF, SLURM_CONF, gres_changes_in, gres_conf_with, gres_counts
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
-
-# Imports are dropped by the line when the program is joined, so none may wrap.
-# isort: split
-from lifecycle.kinds.gpus.gres_agent import gres_devices_in, gres_devices_of, slurm_conf_with
+from lifecycle.kinds.gpus.gres_agent import (
+    GRES_CONF,
+    SLURM_CONF,
+    gres_changes_in,
+    gres_conf_with,
+    gres_counts,
+    gres_devices_in,
+    gres_devices_of,
+    slurm_conf_with,
+)
 from lifecycle.kinds.gpus.settings_agent import GpuError
 from lifecycle.kinds.gpus.smi_agent import gpu_states
+from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
 from lifecycle.sdk.probe import output_of, text_of
 
 _SECONDS_TO_REGISTER = 90
 
 
 def replace_text(path: str, text: str) -> None:
-    """At once, and in a way that outlasts a power cut."""
+    """Replaces a file atomically, in a way that survives a power cut."""
     draft = path + ".lifecycle-draft"
     with open(draft, "w", encoding="utf-8") as stream:
         stream.write(text)
@@ -31,7 +36,7 @@ def replace_text(path: str, text: str) -> None:
 
 
 def slurm_conf_changed_by(wanted: Dict[str, Any]) -> str:
-    """`wanted` has a change for each of some nodes, or None for whole GPUs."""
+    """Returns slurm.conf with these changes. `wanted` has a change for each node, or None for whole GPUs."""
     text = text_of(SLURM_CONF) or ""
     changes = {node: change for node, change in {**gres_changes_in(text), **wanted}.items() if change}
     text = slurm_conf_with(text, changes)
@@ -42,7 +47,7 @@ def slurm_conf_changed_by(wanted: Dict[str, Any]) -> str:
 
 
 def write_own_gres(node: str, gres: Optional[str], check: bool) -> bool:
-    """Returns whether the node's own files differed."""
+    """Writes the node's own slurm.conf and gres.conf, unless `check` is true. Returns whether they differed."""
     slurm_conf, gres_conf = text_of(SLURM_CONF) or "", text_of(GRES_CONF) or ""
     texts = {}
     if gres_changes_in(slurm_conf).get(node, {}).get("gres") != gres:
@@ -60,22 +65,22 @@ def restart_slurm_daemon(name: str) -> None:
     output_of(["systemctl", "restart", name])
 
 
-def tell_controller(wanted: Dict[str, Any], insist: bool, check: bool) -> List[str]:
-    """Returns the nodes whose GRES it changed. With `insist`, each has to be accepted by Slurm afterwards."""
+def update_controller_gres(wanted: Dict[str, Any], must_be_accepted: bool, check: bool) -> List[str]:
+    """Updates the controller, and returns the nodes whose GRES changed. Raises GpuError."""
     if not os.path.exists(SLURM_CONF):
-        return _tell_controller(wanted, insist, check)
+        return _update_controller_gres(wanted, must_be_accepted, check)
     # The workers of several zones may call at once.
     folder = os.open(os.path.dirname(SLURM_CONF), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        return _tell_controller(wanted, insist, check)
+        return _update_controller_gres(wanted, must_be_accepted, check)
     except SlurmError as error:
         raise GpuError(str(error)) from None
     finally:
         os.close(folder)
 
 
-def _tell_controller(wanted: Dict[str, Any], insist: bool, check: bool) -> List[str]:
+def _update_controller_gres(wanted: Dict[str, Any], must_be_accepted: bool, check: bool) -> List[str]:
     text, known = slurm_conf_changed_by(wanted), gres_changes_in(text_of(SLURM_CONF) or "")
     lines = dict(re.findall(r"(?m)^NodeName=(\S+) [^#\n]*Gres=(\S+)", text))
     gres = {node: lines[node] for node in wanted if node in lines}
@@ -95,13 +100,13 @@ def _tell_controller(wanted: Dict[str, Any], insist: bool, check: bool) -> List[
     replace_text(SLURM_CONF, text)
     restart_slurm_daemon("slurmctld")
     refusals = _await_acceptance({node: gres[node] for node in changing})
-    if refusals and insist:
+    if refusals and must_be_accepted:
         raise GpuError("; ".join(f"Slurm does not accept {node}: {why}" for node, why in refusals.items()))
     return changing
 
 
 def _await_acceptance(gres: Dict[str, str]) -> Dict[str, str]:
-    """Until it has registered with what is expected of it, a node cannot be returned to service."""
+    """Waits until the nodes have registered with their new GRES. Returns those that have not, with the reason."""
     deadline = time.monotonic() + _SECONDS_TO_REGISTER
     while True:
         shown = _nodes_in_slurm()

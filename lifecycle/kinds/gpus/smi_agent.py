@@ -16,6 +16,7 @@ _SMI_UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has bee
 
 
 def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_nothing: bool = False) -> str:
+    """Runs nvidia-smi, and returns its output. Raises UnreadableError."""
     command, seconds = ["nvidia-smi", *arguments], seconds or SMI_SECONDS
     try:
         process = subprocess.Popen(
@@ -33,8 +34,8 @@ def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_
         process.kill()  # Not waited for: one that is stuck in the driver outlives the signal.
         raise UnreadableError(f"`{' '.join(command)}` did not finish within {seconds} s") from None
     if process.returncode and not (may_find_nothing and process.returncode == _SMI_FOUND_NOTHING):
-        said = " ".join(line for line in (output + errors).splitlines() if not line.lstrip().startswith("<"))
-        raise UnreadableError(f"`{' '.join(command)}` ended with status {process.returncode}: {said.strip()[-300:]}")
+        message = " ".join(line for line in (output + errors).splitlines() if not line.lstrip().startswith("<"))
+        raise UnreadableError(f"`{' '.join(command)}` ended with status {process.returncode}: {message.strip()[-300:]}")
     return output
 
 
@@ -50,7 +51,7 @@ def gpu_states(with_instances: bool) -> List[GpuState]:
 
 
 def gpu_states_in(report: str) -> List[GpuState]:
-    """What a GPU does not support is None. Where it gives an error in place of a value, that stays text."""
+    """Parses `nvidia-smi -q -x`. A setting that a GPU does not support is None, and an error stays text."""
     try:
         elements = ElementTree.fromstring(report[max(0, report.find("<")) :]).findall("gpu")
     except ElementTree.ParseError as error:
@@ -91,7 +92,7 @@ def _gpu_state(index: int, gpu: Any) -> GpuState:
 
 
 def mig_instances_in(gpu_instances: str, compute_instances: str) -> List[Any]:
-    """Pairs of a GPU's index and an instance, whose `parts` is None if one compute instance fills it."""
+    """Returns pairs of a GPU's index and an instance. Its `parts` is None if one compute instance fills it."""
     compute = re.findall(r"(?m)^\| +(\d+) +(\d+) +MIG +(\S+) +(\d+)\*? +(\d+)", compute_instances)
     found = []
     for gpu, name, number, start in re.findall(r"(?m)^\| +(\d+) +MIG +(\S+) +\d+ +(\d+) +(\d+):\d+", gpu_instances):
@@ -111,7 +112,7 @@ def mig_instances_in(gpu_instances: str, compute_instances: str) -> List[Any]:
 
 
 def mig_offers_of(index: int) -> Dict[str, Dict[str, Any]]:
-    """Empty where the GPU does not tell, as it need not while MIG is off."""
+    """Returns the MIG profiles that a GPU offers. It may report none while MIG is off."""
     listings = [run_smi(["mig", "-i", str(index), option], may_find_nothing=True) for option in ("-lgip", "-lgipp")]
     return mig_offers_in(*listings)
 

@@ -17,13 +17,13 @@ def require_directories(table: str, key: Union[str, int]) -> None:
     for source in _directories_for(table):
         status = _nss_status(source, table, key)
         if status not in (None, _NSS_NOT_FOUND):
-            trouble = f"the directory `{source}` in /etc/nsswitch.conf does not answer"
+            problem = f"the directory `{source}` in /etc/nsswitch.conf does not answer"
         elif status is not None and source == "sss":
-            trouble = _sssd_trouble()
+            problem = _sssd_problem()
         else:
-            trouble = ""
-        if trouble:
-            raise UnreadableError(f"{trouble}, so it is not known whether it has {key}")
+            problem = ""
+        if problem:
+            raise UnreadableError(f"{problem}, so it is not known whether it has {key}")
 
 
 def _directories_for(table: str) -> List[str]:
@@ -35,7 +35,7 @@ def _directories_for(table: str) -> List[str]:
 
 
 def _is_sssd_set_up() -> bool:
-    """RHEL lists `sss` on nodes that have never run it."""
+    """Returns whether sssd is configured. RHEL lists `sss` in nsswitch.conf even on nodes that never ran it."""
     folder = "/etc/sssd/conf.d"
     parts = os.listdir(folder) if os.access(folder, os.R_OK) else []
     return os.path.exists("/etc/sssd/sssd.conf") or any(name.endswith(".conf") for name in parts)
@@ -55,8 +55,8 @@ def _nss_status(source: str, table: str, key: Union[str, int]) -> Optional[int]:
     return int(lookup(asked, entry, strings, ctypes.c_size_t(len(strings)), ctypes.byref(ctypes.c_int())))
 
 
-def _sssd_trouble() -> str:
-    """An sssd that has lost its servers says "not found" of all that is not in its cache, so it is asked itself."""
+def _sssd_problem() -> str:
+    """Returns why sssd's "not found" cannot be trusted, if so. Offline, it says that of all that is not cached."""
     try:
         offline = _offline_by_sockets()
     except (OSError, UnreadableError):
@@ -70,7 +70,7 @@ def _sssd_trouble() -> str:
 
 
 def _offline_by_sockets() -> List[str]:
-    """Before sssd 2.10 each domain has a socket, which answers also where sssd-tools is not installed."""
+    """Returns the offline domains. Before sssd 2.10 each has a socket, which answers even without sssd-tools."""
     links = [name for name in os.listdir(_SSSD_PIPES) if name.startswith("sbus-dp_")]
     domains = [name[len("sbus-dp_") :] for name in sorted(links) if os.path.islink(_SSSD_PIPES + name)]
     if not domains:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
+from lifecycle.kinds.dependent_files import unchanged_dependent_files, why_files_lose_owner
 from lifecycle.names import brief
 from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
@@ -36,7 +36,7 @@ def group_resource(name: str, gid: int | None = None) -> Resource:
 
 @dataclass(frozen=True, eq=False)
 class _SomeOf:
-    """Equals any list of these names, since a run may have ended before it had added them all."""
+    """Equals any list that has only these names, since a run may have stopped before it added them all."""
 
     names: frozenset[str]
 
@@ -67,7 +67,7 @@ def _notes(wanted: Resource, reading: Reading) -> tuple[str, ...]:
 
 
 def _members_to_add(group: str, work: Document) -> list[str]:
-    """Returns a removed group's members, but for those that join it by their own restore and may not exist yet."""
+    """Returns a removed group's members, except those that their own restore adds and that may not exist yet."""
     users = {name: user.fields or {} for (kind, name), user in work.items() if kind == "users"}
     members = work["groups", group].payload.get("members", [])
     return [member for member in members if group not in users.get(member, {}).get("groups", ())]
@@ -84,7 +84,7 @@ def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
 class Groups(Kind):
     name = "groups"
     declaration = Declaration(AccountName, GroupEntry, _build)
-    # There before the users and files that name them, and gone after those.
+    # Created before the users and files that name them, and removed after those.
     task_files: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
     probe_files = ("directory_agent.py", "probe.py")
 
@@ -92,7 +92,7 @@ class Groups(Kind):
         return RevertScope(files=("/etc/passwd", "/etc/group", "/etc/gshadow") if self.resources_in(work) else ())
 
     def may_lock_out(self, work: Document) -> bool:
-        """sshd and sudo may admit us by a group."""
+        """Returns whether a group is removed, since sshd and sudo may admit our login through a group."""
         return any(resource.fields is None for resource in self.resources_in(work).values())
 
     def scan_request(self, wanted: Resource) -> Fields:
@@ -119,8 +119,8 @@ class Groups(Kind):
         for name, resource in self.resources_in(work).items():
             now = readings[self.name, name]["gid"]
             gid = None if resource.fields is None else resource.fields.get("gid", now)
-            if now not in (None, gid) and (paths := files_left_alone(resource, work, readings)):
-                refused[self.name, name] = losing_their_owner(paths, "group", gid)
+            if now not in (None, gid) and (paths := unchanged_dependent_files(resource, work, readings)):
+                refused[self.name, name] = why_files_lose_owner(paths, "group", gid)
         for name in (name for name, resource in self.resources_in(work).items() if resource.fields is None):
             members = readings[self.name, name]["members"]
             if staying := [member for member in members if not _leaves(work.get(("users", member)), name)]:
@@ -133,7 +133,7 @@ class Groups(Kind):
         return refused
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        """A new group has only the members that the same step gives it. A package's scripts can add any."""
+        """Returns the members of each new group: those that the same step adds, unless packages can add others."""
         if any(kind == "packages" for kind, _ in changes):
             return {}
         users = {

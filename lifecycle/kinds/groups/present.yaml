@@ -4,11 +4,11 @@
     name: "{{ item.name }}"
     gid: "{{ item.gid | default(omit) }}"
   loop: "{{ lifecycle_groups.present | default([]) }}"
-  register: made
+  register: created
 
-- name: Give a removed group its members back
+- name: Restore the members of removed groups
   ansible.builtin.command:
     argv: [gpasswd, --members, "{{ item.members | join(',') }}", "{{ item.name }}"]
     expand_argument_vars: false
-  loop: "{{ made.results | select('changed') | map(attribute='item') | selectattr('members') }}"
+  loop: "{{ created.results | select('changed') | map(attribute='item') | selectattr('members') }}"
   changed_when: true

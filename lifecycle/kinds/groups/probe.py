@@ -9,7 +9,7 @@ from lifecycle.sdk.probe import Readings, one_by_one, text_of
 
 
 def account_rows(path: str) -> List[List[str]]:
-    """Of a file like /etc/passwd. Lines with + or - draw on NIS."""
+    """Returns the rows of a file like /etc/passwd, without comments and the + and - lines for NIS."""
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="\n") as stream:
             return [line.rstrip("\n").split(":") for line in stream if ":" in line and line[0] not in "#+-"]
@@ -18,15 +18,15 @@ def account_rows(path: str) -> List[List[str]]:
 
 
 def account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
-    """From any source, a directory server included."""
+    """Returns an account from any source, including a directory server, or None."""
     try:
         return lookup(key)
     except KeyError:
         return None
 
 
-def certain_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
-    """As `account_entry`, but raises UnreadableError where a directory that is down may have it."""
+def verified_account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
+    """Like `account_entry`, but raises UnreadableError if a directory that is down may have the account."""
     entry = account_entry(lookup, key)
     if entry is None:
         require_directories("group" if lookup in (grp.getgrnam, grp.getgrgid) else "passwd", key)
@@ -43,6 +43,7 @@ def default_home(user: str) -> str:
 
 
 def account_tables_obstacle() -> Optional[str]:
+    """Returns why the account files cannot be written, or None."""
     return None if os.access("/etc", os.W_OK) else "/etc is read-only, or the login may not write there"
 
 
@@ -51,8 +52,8 @@ def read_groups(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
     def read(name: str) -> Dict[str, Any]:
         asked = keys[name] or {}
-        # Taking a group of ours away again needs no directory.
-        lookup = account_entry if asked.get("must_go") else certain_entry
+        # Removing a local group must work while the directory is down.
+        lookup = account_entry if asked.get("must_go") else verified_account_entry
         group = None if asked.get("must_go") and name not in local else lookup(grp.getgrnam, name)
         reading = {
             "gid": group.gr_gid if group else None,
@@ -66,7 +67,7 @@ def read_groups(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 def _group_details(group: Any, gid: Optional[int]) -> Dict[str, Any]:
     now = group.gr_gid if group else None
-    holder = None if gid in (None, now) else certain_entry(grp.getgrgid, gid)
+    holder = None if gid in (None, now) else verified_account_entry(grp.getgrgid, gid)
     return {
         "gid_holder": holder.gr_name if holder else None,
         "primary_of": [row[0] for row in account_rows("/etc/passwd") if row[3:4] == [str(now)]],

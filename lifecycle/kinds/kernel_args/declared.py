@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from lifecycle.kinds.kernel_args.drop_in import drop_in_for
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name
-from lifecycle.kinds.kernel_args.resource import ABSENT, NAME, PROTECTED, spelt
+from lifecycle.kinds.kernel_args.resource import ABSENT, NAME, PROTECTED, argument_text
 from lifecycle.sdk.document import REBOOTS, Document, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
@@ -15,7 +15,7 @@ from lifecycle.site.fields import OneOrMany, matching
 _PRESENT = "present"
 
 
-def _ours_to_change(name: str) -> str:
+def _not_protected(name: str) -> str:
     if PROTECTED.fullmatch(kernel_argument_name(name)):
         raise ProblemError(f"{name} decides how the node finds and starts its system", "Set it in the node's image.")
     return name
@@ -24,7 +24,7 @@ def _ours_to_change(name: str) -> str:
 ArgumentName = Annotated[
     str,
     matching(r"\w[\w.-]{0,99}", "a kernel argument's name", "Write `iommu: pt` for iommu=pt, and `quiet: present`."),
-    AfterValidator(_ours_to_change),
+    AfterValidator(_not_protected),
 ]
 ArgumentValue = Annotated[
     str,
@@ -54,16 +54,16 @@ def _declared_argument(typed: str, settings: Settings, _: BuildInputs) -> Docume
     values = settings.get("value", [_PRESENT])
     if ABSENT in values and len(values) > 1:
         raise ProblemError("`absent` excludes other values", "List only those that stay; the others are removed.")
-    # Written as typed: to the kernel `-` and `_` are the same, but not to programs such as cloud-init.
+    # The name is written as typed: to the kernel `-` and `_` are the same, but not to programs such as cloud-init.
     words = [typed if value == _PRESENT else f"{typed}={value}" for value in values if value != ABSENT]
     name = kernel_argument_name(typed)
     at_boot = Resource(
-        {"at_boot": spelt(words), "pinned": True},
+        {"at_boot": argument_text(words), "pinned": True},
         {"words": words, "drop_in": drop_in_for(name, words)},
         claims=(f"kernel_arg:{name}", f"file:{kernel_argument_file(name)}"),
     )
     payload = {"declared": True, "trial": settings.get("trial_boot", True)}
-    running = Resource({"running": spelt(words)}, payload, (REBOOTS,), tries_out=(NAME, name))
+    running = Resource({"running": argument_text(words)}, payload, (REBOOTS,), tries_out=(NAME, name))
     return {(NAME, name): at_boot, (NAME, f"{name}/running"): running}
 
 

@@ -18,14 +18,14 @@ def needs_quotes(word: str) -> bool:
 
 
 def drop_in_for(name: str, words: list[str]) -> str:
-    """Adds to GRUB_CMDLINE_LINUX_DEFAULT, so that the recovery entry still boots if the argument is a bad one."""
+    """Returns the file's text. It adds to GRUB_CMDLINE_LINUX_DEFAULT, so a bad argument spares the recovery entry."""
     quoted = (word.replace("=", '="', 1) + '"' if needs_quotes(word) else word for word in words)
     pattern = name.replace(".", "[.]").replace("_", "[-_]")
     return _DROP_IN.format(name=pattern, added="".join(f" {word}" for word in quoted))
 
 
 def is_generated(name: str, text: str) -> bool:
-    """Whether it is what `drop_in_for` gives for some values of the argument."""
+    """Returns whether the text is what `drop_in_for` returns for some values of the argument."""
     start, end = drop_in_for(name, []).removesuffix("'\n"), "'\n"
     word = " " + re.escape(name).replace("_", "[-_]") + r"""(="[^"']*"|=[^ "']*)?"""
     return bool(re.fullmatch(f"{re.escape(start)}({word})*{end}", text))

@@ -1,4 +1,4 @@
-"""The kernel's arguments as resources: NAME is the boot loader's part, and NAME/running the one that reboots."""
+"""Kernel arguments as resources. NAME is the boot loader's setting. NAME/running is the live one, and reboots."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ from lifecycle.kinds.kernel_args.declared import DECLARATION
 from lifecycle.kinds.kernel_args.drop_in import is_generated, needs_quotes
 from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import GRUB_MENU
 from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name, kernel_arguments_in
-from lifecycle.kinds.kernel_args.resource import NAME, PROTECTED, spelt
+from lifecycle.kinds.kernel_args.resource import NAME, PROTECTED, argument_text
 from lifecycle.sdk.document import REBOOTS, Document, Fields, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
 _NO_LOADER = {
-    "image": "this node boots from an entry that imaging writes, and its slot would have no way back from a bad one",
+    "image": "this node boots from an entry that imaging writes, where a bad argument could not be undone",
     None: "this node was not started by a boot loader that we know: GRUB, with update-grub or grubby",
 }
 TRIED_ONCE = "trial boot: if it fails, the next boot is as the node runs now"
@@ -25,11 +25,11 @@ def _named(name: str, words: Iterable[str]) -> list[str]:
 
 
 def _own(part: str, reading: Reading) -> str:
-    return spelt(_named(reading["name"], reading[part])) if part in reading else _UNKNOWN
+    return argument_text(_named(reading["name"], reading[part])) if part in reading else _UNKNOWN
 
 
 def _unapplied(reading: Reading) -> list[str]:
-    """Other arguments that would change with ours, and that no rollback could put back."""
+    """Returns the other arguments that update-grub would change too, and that no rollback could put back."""
     names = map(kernel_argument_name, (*reading["at_boot"], *reading["configured"]))
     return [
         name
@@ -47,14 +47,14 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
         return "/boot is mounted read-only"
     if wanted.payload.get("declared") and wanted.payload["trial"] and reading["no_trial"]:
         return (
-            f"a bad argument would have no way back, since {reading['no_trial']}; "
-            "with the node's console at hand, set `trial_boot: false`"
+            f"a bad argument could not be undone, since {reading['no_trial']}; "
+            "if you can reach the node's console, set `trial_boot: false`"
         )
     if reading["loader"] == "grubby":
         earlier = (word for line in reading["entries"].values() for word in kernel_arguments_in(line))
         words = (*wanted.payload.get("words", ()), *_named(reading["name"], earlier))
-        awkward = next(filter(needs_quotes, words), None)
-        return awkward and f"{awkward!r} needs quotes, which grubby does not keep"
+        quoted = next(filter(needs_quotes, words), None)
+        return quoted and f"{quoted!r} needs quotes, which grubby does not keep"
     names = ", ".join(_unapplied(reading))
     return f"grub.cfg and /etc/default/grub disagree on {names}; settle that, and run update-grub" if names else None
 
@@ -63,7 +63,7 @@ def _is_edited(reading: Reading) -> bool:
     return reading["drop_in"] is not None and not is_generated(reading["name"], reading["drop_in"])
 
 
-def _work_of_others(wanted: Resource, reading: Reading) -> Fields:
+def _changes_by_others(wanted: Resource, reading: Reading) -> Fields:
     """Returns further fields for what writing `wanted` would overwrite or carry along, besides the argument."""
     payload, name, fields = wanted.payload, reading["name"], {}
     if "drop_in" in payload and _is_edited(reading) and reading["drop_in"] != payload["drop_in"]:
@@ -77,12 +77,12 @@ def _work_of_others(wanted: Resource, reading: Reading) -> Fields:
         for kernel, before in payload.get("entries", {}).items():
             words = _named(name, kernel_arguments_in(reading["entries"].get(kernel, "")))
             if kernel in reading["entries"] and words not in (before, _named(name, reading["at_boot"])):
-                fields[kernel] = spelt(words)
+                fields[kernel] = argument_text(words)
     return fields
 
 
 def _at_boot(wanted: str, reading: Reading) -> str:
-    """The menu counts at the next boot, and the config once a kernel's installation has written the menu anew."""
+    """Returns the value at boot. GRUB's menu decides the next boot, and its config those after a kernel upgrade."""
     in_menu, configured = _own("at_boot", reading), _own("configured", reading)
     if reading.get("has_fallback"):
         return f"{in_menu} (on trial)"
@@ -92,7 +92,7 @@ def _at_boot(wanted: str, reading: Reading) -> str:
 
 
 def is_trial(work: Document) -> bool:
-    """Whether the reboot that `work` owes only tries its arguments."""
+    """Returns whether the reboot for `work` is a trial boot of its kernel arguments."""
     return any(
         REBOOTS in resource.triggers and resource.payload.get("trial") for resource in KIND.resources_in(work).values()
     )
@@ -106,7 +106,7 @@ class KernelArgs(Kind):
     probe_files = ("module_utils/lifecycle_next_kernel.py", "module_utils/lifecycle_trial_boot.py", "probe.py")
 
     def scan_request(self, wanted: Resource) -> bool:
-        """Whether each of grubby's entries is needed."""
+        """Returns whether the probe must read every grubby entry, and not only the default one."""
         return bool(wanted.payload.get("entries"))
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
@@ -114,7 +114,7 @@ class KernelArgs(Kind):
         part = "running" if "running" in wanted.fields else "at_boot"
         is_pinned, is_on_trial = reading["drop_in"] is not None, part == "at_boot" and reading.get("has_fallback")
         is_as_configured = _own(part, reading) == _own("configured", reading) and not is_on_trial
-        # Without our drop-in the argument is the distribution's again, whatever that has made of it meanwhile.
+        # Without our drop-in the distribution decides the value again, so any value is right.
         if wanted.payload.get("unpinned") and not is_pinned and is_as_configured:
             return wanted.fields
         if part == "running":
@@ -122,13 +122,13 @@ class KernelArgs(Kind):
         else:
             pinned = is_pinned if reading["loader"] == "grub" else wanted.fields["pinned"]
             fields = {part: _at_boot(wanted.fields[part], reading), "pinned": pinned}
-        return fields | _work_of_others(wanted, reading)
+        return fields | _changes_by_others(wanted, reading)
 
     def is_damaged(self, reading: Reading) -> bool:
         return bool(reading.get("has_fallback")) and not _is_edited(reading) and not _unapplied(reading)
 
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
-        """What the config gives, since writing the menu and booting is the way back."""
+        """Returns the value in GRUB's config, since a rollback writes the menu from that and reboots."""
         assert wanted.fields
         if refusal := _refusal(wanted, reading):
             return ResourceSnapshot(Resource(None), refused=refusal)

@@ -28,7 +28,7 @@ def kernel_argument_file(name: str) -> str:
 
 
 def kernel_arguments_in(line: str) -> List[str]:
-    """GRUB moves the quotes of a="b c" around the whole word. What follows `--` is for init."""
+    """Returns the kernel's arguments without quotes, which GRUB moves around. What follows `--` is for init."""
     words = [re.sub(r"""["'\\]""", "", word) for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line)]
     return words[: words.index("--")] if "--" in words else words
 

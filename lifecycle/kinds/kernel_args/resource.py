@@ -7,14 +7,14 @@ from lifecycle.kinds.kernel_args.probe import kernel_argument_name
 
 NAME = "kernel_args"
 ABSENT = "absent"
-# With these a node finds its root and starts, or the boot loader writes them itself.
+# A node needs these to find its root file system and start, or the boot loader writes them itself.
 PROTECTED = re.compile(
     r"root|root(flags|fstype)|nfsroot|ro|rw|(rd)?init|(no)?initrd|BOOT_IMAGE|boot|ostree|cryptdevice|break"
     r"|rd\.(lvm|luks|md|dm|break)(\..*)?|(rd\.)?systemd\.unit|single|emergency|rescue|[sS1]"
 )
 
 
-def spelt(words: Iterable[str]) -> str:
-    """The occurrences of one argument, as they are compared and shown."""
+def argument_text(words: Iterable[str]) -> str:
+    """Returns the occurrences of one argument as the text that is compared and shown."""
     parts = (word.partition("=") for word in words)
     return " ".join(kernel_argument_name(name) + equals + value for name, equals, value in parts) or ABSENT

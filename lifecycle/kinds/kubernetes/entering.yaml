@@ -1,5 +1,5 @@
 ---
-- name: Enter the cluster
+- name: Create or join the cluster
   ansible.builtin.command:
     argv: ["{{ ansible_python_interpreter }}", -I, -c, "{{ lifecycle_kubernetes.program }}"]
     stdin: "{{ {'check': ansible_check_mode, 'resources': lifecycle_kubernetes.resources.entering} | to_json }}"

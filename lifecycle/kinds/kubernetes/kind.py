@@ -1,7 +1,7 @@
 """A node's part in a Kubernetes cluster.
 
 The keys are `control-plane`, `cni`, `worker`, and `node/NAME` for a worker's Node object, which the controller keeps.
-What takes two hosts to judge, such as whose cluster a worker is in, is left to the stage's owner.
+The stage's owner makes the checks that need two hosts, such as which cluster a worker is in.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 from lifecycle.kinds.kubernetes.probe import (
     CLUSTER_PKI,
     CNI,
+    CNI_DIFFERS,
+    CNI_MATCHES,
     CONTROL_PLANE,
     ETCD_DATA,
     INIT_SETTINGS,
@@ -24,18 +26,19 @@ from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
 NAME = "kubernetes"
 FORGETS_CPUS = ("forget the CPU manager's state", "")
 _FIXED_AT_INIT = ("pod_network", "service_network", "kubeadm_settings")
-_CNI_APPLIED = {"objects": "as in the manifest"}
+_CNI_APPLIED = {"objects": CNI_MATCHES}
 _Step = tuple[str, dict[str, Any]]
 """The phase, and what the writer gets."""
 
 
 def control_plane(node: str, fixed: Mapping[str, str], init: Mapping[str, Any], *, takes_work: bool) -> Document:
-    """`init` has kubeadm's `documents` and `patches`."""
+    """Returns the resource for the control plane. `init` has kubeadm's `documents` and `patches`."""
     fields = {"state": "initialised", "api": "answers", "takes_work": takes_work, **fixed}
     return {(NAME, CONTROL_PLANE): Resource(fields, {"node": node, **init}, claims=("kubernetes:membership",))}
 
 
 def worker(node: str, controller: str, join_configuration: Mapping[str, Any]) -> Document:
+    """Returns the resources for a worker: its membership, and its Node object on the controller."""
     member = Resource(
         {"cluster": controller, "joined": True},
         {"node": node, "controller": controller, "document": join_configuration},
@@ -51,6 +54,7 @@ def worker(node: str, controller: str, join_configuration: Mapping[str, Any]) ->
 
 
 def cni() -> Document:
+    """Returns the resource for the objects in the CNI manifest."""
     return {(NAME, CNI): Resource(_CNI_APPLIED, follows=frozenset({"files"}), retain_on_delete=True)}
 
 
@@ -79,7 +83,7 @@ def _control_plane_refusal(wanted: Resource, reading: Reading) -> str | None:
     if reading["missing"]:
         return (
             f"the node has part of a cluster but lacks {', '.join(reading['missing'])}, and is never initialised "
-            "over that; restore what is missing, from a backup or with `kubeadm init phase`"
+            "again; restore what is missing, from a backup or with `kubeadm init phase`"
         )
     for name in ("pod_network", "service_network"):
         if reading[name] != wanted.fields[name]:
@@ -93,7 +97,7 @@ def _control_plane_refusal(wanted: Resource, reading: Reading) -> str | None:
 
 
 def _control_plane_before(wanted: Resource, reading: Reading) -> Resource:
-    # Without kubeadm's documents: going back never makes a cluster.
+    # kubeadm's documents are left out, so that a rollback never creates a cluster.
     payload = {"node": wanted.payload["node"]}
     if reading["state"] != "present":
         return Resource(None, payload | {"was_stopped": reading["state"] == "stopped"})
@@ -132,11 +136,11 @@ def _steps_of(key: str, resource: Resource) -> Iterator[_Step]:
 
 class Kubernetes(Kind):
     name = NAME
-    # A node leaves while containerd still runs. It enters before services start, as a kubelet cannot run without.
+    # A node leaves while containerd still runs. It joins before services start, since the kubelet needs that.
     task_files: ClassVar = {8: "leaving.yaml", 59: "entering.yaml", 65: "settling.yaml"}
 
     def scan_request(self, wanted: Resource) -> bool:
-        """Whether a Node object is to be deleted, and its labels and taints with it."""
+        """Returns whether a Node object is to be deleted. The probe then also reads its labels and taints."""
         return wanted.fields is None and DELEGATE_TO in wanted.payload
 
     def data_left(self, wanted: Resource, reading: Reading) -> str | None:
@@ -175,8 +179,8 @@ class Kubernetes(Kind):
                 Resource(fields, wanted.payload), refused=refused, notes=_notes(WORKER, fields, wanted)
             )
         if "objects" in reading:
-            is_lost = reading["objects"] == "not as in the manifest"
-            why = "the objects are not as any manifest here has them, and a CNI is never taken from running pods"
+            is_lost = reading["objects"] == CNI_DIFFERS
+            why = "the objects match no manifest on the node, and a CNI is never removed from running pods"
             return ResourceSnapshot(
                 Resource(reading["objects"] and _CNI_APPLIED), irreversible=why if is_lost else None
             )

@@ -22,10 +22,11 @@ STATIC_PODS = "/etc/kubernetes/manifests"
 STOPPED_PODS = "/etc/kubernetes/manifests.stopped"
 CNI_MANIFEST = "/etc/kubernetes/lifecycle/cni.yaml"
 ETCD_DATA = "/var/lib/etcd/member"
-# These two lie among the certificates, so that a `kubeadm reset` by hand takes them away too.
+# These two are in the certificates' folder, so that a manual `kubeadm reset` removes them too.
 INIT_UNFINISHED = CLUSTER_PKI + "/lifecycle-unfinished"
 INIT_SETTINGS = CLUSTER_PKI + "/lifecycle-settings"
 NO_SETTINGS = "none"
+CNI_MATCHES, CNI_DIFFERS = "as in the manifest", "not as in the manifest"
 CONTROL_PLANE_PODS = ("etcd.yaml", "kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml")
 CONTROL_PLANE_TAINT = "node-role.kubernetes.io/control-plane"
 CNI_ARGUMENTS = ("--server-side", "--force-conflicts", "--field-manager=lifecycle-bootstrap", "-f", CNI_MANIFEST)
@@ -49,7 +50,7 @@ def read_kubernetes(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 
 def _marks() -> Dict[str, Dict[str, Any]]:
-    """Each node's labels and taints, which go when it is deleted. Not those that Kubernetes sets by itself."""
+    """Returns each node's labels and taints, which are lost with its Node object, without Kubernetes' own taints."""
     return {
         node["metadata"]["name"]: {
             "labels": node["metadata"].get("labels", {}),
@@ -75,7 +76,7 @@ def _marks_by_hand(node: Dict[str, Any]) -> List[str]:
 
 
 def registered_nodes() -> Dict[str, List[str]]:
-    """The keys of each node's taints. A Node that was made ahead of its kubelet does not count."""
+    """Returns the keys of each node's taints. A Node object whose kubelet has not registered is left out."""
     row = '{.metadata.name}|{.status.nodeInfo.kubeletVersion}|{.spec.taints[*].key}{"\\n"}'
     listing = output_of(kubectl_argv("get", "nodes", "-o=jsonpath={range .items[*]}" + row + "{end}"))
     rows = (line.split("|") for line in listing.splitlines() if line)
@@ -96,7 +97,7 @@ def read_membership() -> Dict[str, Any]:
 
 
 def _cluster_identity() -> Optional[str]:
-    """A cluster is known by its certificate authority. None if the node has no trace of one."""
+    """Returns a name for the node's cluster, made from its certificate authority, or None if it has no cluster."""
     kubeconfig = text_of(KUBELET_CONF)
     embedded = re.search(r"certificate-authority-data: *(\S+)", kubeconfig or "")
     certificate = (
@@ -109,7 +110,7 @@ def _cluster_identity() -> Optional[str]:
 
 
 def control_plane_state() -> str:
-    """`none` only where nothing at all is left of a cluster. `stopped` is what a rollback leaves."""
+    """Returns `present`, `unfinished`, `stopped` (after a rollback) or `none` (nothing is left of a cluster)."""
     if not _control_plane_traces() and not _cluster_identity():
         return "none"
     if os.path.isdir(STOPPED_PODS) and not any(os.path.exists(STATIC_PODS + "/" + pod) for pod in CONTROL_PLANE_PODS):
@@ -151,14 +152,14 @@ def _read_cni() -> Dict[str, Any]:
     if control_plane_state() != "present":
         return {"objects": None}
     try:
-        return {"objects": "as in the manifest" if cni_is_applied() else "not as in the manifest"}
+        return {"objects": CNI_MATCHES if cni_is_applied() else CNI_DIFFERS}
     except UnreadableError:
         # A difference and not `unreadable`, which would keep an apply from starting a stopped kubelet.
         return {"objects": "not known: kubectl diff fails"}
 
 
 def cni_is_applied() -> bool:
-    """By a dry run in the API server."""
+    """Returns whether the cluster matches the CNI manifest, according to a dry run in the API server."""
     if not os.path.exists(CNI_MANIFEST):
         return False
     pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
@@ -166,8 +167,8 @@ def cni_is_applied() -> bool:
         done = subprocess.run(kubectl_argv("diff", *CNI_ARGUMENTS), timeout=60, **pipes)
     except (FileNotFoundError, subprocess.TimeoutExpired) as error:
         raise UnreadableError(f"kubectl diff: {error}") from None
-    said = done.stderr.decode(errors="replace").strip()
+    output = done.stderr.decode(errors="replace").strip()
     # An object cannot be tried before its namespace or its kind exists.
-    if done.returncode > 1 and not re.search(r"\(NotFound\)|no matches for kind", said):
-        raise UnreadableError("kubectl diff failed: " + said[-300:])
+    if done.returncode > 1 and not re.search(r"\(NotFound\)|no matches for kind", output):
+        raise UnreadableError("kubectl diff failed: " + output[-300:])
     return done.returncode == 0

@@ -1,6 +1,6 @@
 """Runs kubeadm on the node. Standard library only.
 
-The plan refuses what must not be done. Each step looks again, because a rollback and a resumed run have no plan.
+The plan refuses what must not be done. Each step checks again, because a rollback and a resumed run have no plan.
 """
 
 import contextlib
@@ -77,7 +77,7 @@ def _start_control_plane(step: Step, check: bool) -> bool:
 
 
 def _initialise(step: Step, is_first_try: bool) -> None:
-    """A second try keeps the certificates and etcd's data of the first."""
+    """Runs `kubeadm init`. A second try keeps the certificates and etcd's data of the first."""
     if "documents" not in step:
         raise NotWrittenError("the control plane is gone, and a rollback makes no new cluster")
     shutil.rmtree(STOPPED_PODS, ignore_errors=True)
@@ -109,7 +109,7 @@ def _initialise(step: Step, is_first_try: bool) -> None:
 
 
 def _stop_control_plane(step: Step, check: bool) -> bool:
-    """Never `kubeadm reset`, which deletes etcd's data and the certificate authority."""
+    """Stops the control plane. It never runs `kubeadm reset`, which deletes etcd's data and the CA."""
     state = control_plane_state()
     if state == "none" or check:
         return state not in ("none", "stopped")
@@ -121,7 +121,7 @@ def _stop_control_plane(step: Step, check: bool) -> bool:
 
 
 def _lift_our_cordons() -> None:
-    """Once it has stopped, the run cannot, and they would be in force when it next starts."""
+    """Uncordons the nodes that we drained. Once the API server has stopped, the run cannot do that."""
     patch = json.dumps({"metadata": {"annotations": {DRAIN_REASON: None}}, "spec": {"unschedulable": None}})
     with contextlib.suppress(UnreadableError, ValueError):
         for node in json.loads(output_of(kubectl_argv("get", "--raw", "/api/v1/nodes")))["items"]:
@@ -136,7 +136,7 @@ def _move_pods(source: str, destination: str) -> None:
 
 
 def _end_containers() -> bool:
-    """They would outlive both the kubelet and containerd."""
+    """Ends all containers, which would outlive the kubelet and containerd. Returns whether any were running."""
     tasks = ["ctr", "--namespace=k8s.io", "tasks"]
 
     def running() -> List[str]:
@@ -186,7 +186,7 @@ def _join(step: Step, check: bool) -> bool:
 
 
 def _register_again(node: str, check: bool) -> bool:
-    """A kubelet registers only when it starts."""
+    """Restarts the kubelet if its Node object is missing, since it registers only when it starts."""
     if output_of(kubectl_argv("get", "node", node, "--ignore-not-found", "-o=name", config=KUBELET_CONF)).strip():
         return False
     if not check:
@@ -210,7 +210,10 @@ def _reset() -> None:
 
 
 def _forget_cpu_assignments(step: Step, check: bool) -> bool:
-    """The kubelet refuses to start on a record that another policy wrote, and may write one until it has stopped."""
+    """Deletes the CPU manager's state, since the kubelet does not start with one from another policy.
+
+    The kubelet is stopped first, since it could write the file again.
+    """
     if check or not os.path.exists(CPU_MANAGER_STATE):
         return os.path.exists(CPU_MANAGER_STATE)
     was_active = _is_active("kubelet")
@@ -239,7 +242,7 @@ def _apply_cni(step: Step, check: bool) -> bool:
 
 
 def _is_registered(node: str) -> bool:
-    """One listing serves all the nodes that are in it."""
+    """Returns whether a node is registered. The list is cached, and read again only for a node that is not in it."""
     if node not in _registered and control_plane_state() in ("present", "unfinished"):
         _registered[:] = registered_nodes()
     return node in _registered
@@ -280,12 +283,13 @@ def _restart(unit: str) -> None:
 
 
 def _restart_containerd() -> None:
-    """kubeadm needs it running as configured, and services have their turn only afterwards."""
+    """Restarts containerd. kubeadm needs it to run with its new config, and the services' task comes later."""
     run_tool("systemctl", "daemon-reload")
     _restart("containerd")
 
 
 def _within(seconds: float, condition: Callable[[], bool]) -> bool:
+    """Waits for the condition, and returns whether it became true in time."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(UnreadableError):
@@ -296,11 +300,11 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def _kubeadm(arguments: List[str], documents: Sequence[Dict[str, Any]] = ()) -> None:
-    """The configuration may hold a token, so it is on no disk and no command line."""
+    """Runs kubeadm. Its configuration may hold a token, so it is passed in memory."""
     with open(os.memfd_create("kubeadm"), "w") as config:
         config.write("\n---\n".join(map(json.dumps, documents)))
         config.flush()
-        argv = ["kubeadm", *arguments] + [f"--config=/proc/self/fd/{config.fileno()}"] * bool(documents)
+        argv = ["kubeadm", *arguments] + ([f"--config=/proc/self/fd/{config.fileno()}"] if documents else [])
         pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         try:
             done = subprocess.run(argv, pass_fds=[config.fileno()], timeout=_KUBEADM_SECONDS, **pipes)
@@ -313,6 +317,7 @@ def _kubeadm(arguments: List[str], documents: Sequence[Dict[str, Any]] = ()) -> 
 
 
 def kubeadm_complaint(output: str) -> str:
+    """Returns the error lines in kubeadm's output, with any token masked."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and "stack trace" not in line]
     errors = [line for line in lines if "[ERROR" in line] or [line for line in lines if line.startswith("error")]
     return re.sub(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b", "(token)", " ".join(errors or lines[-3:]))[:500]

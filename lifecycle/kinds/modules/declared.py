@@ -1,4 +1,4 @@
-"""Turns a declared module into its files for the next boot, and what the running kernel must show."""
+"""Turns a declared module into resources: its files for the next boot, and its state in the running kernel."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,18 +12,18 @@ from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, matching
 
-_AS_THE_KERNEL_SPELLS_IT = AfterValidator(lambda name: name.replace("-", "_"))
+_WITH_UNDERSCORES = AfterValidator(lambda name: name.replace("-", "_"))
 _OPTION = "options."
 
 ModuleName = Annotated[
     str,
     matching(r"\w[\w-]{0,54}", "a module's name", "Write it as lsmod does, like nvidia_peermem."),
-    _AS_THE_KERNEL_SPELLS_IT,
+    _WITH_UNDERSCORES,
 ]
 OptionName = Annotated[
     str,
     matching(r"\w[\w.-]*", "a module's option", "Name it as `modinfo --parameters` does."),
-    _AS_THE_KERNEL_SPELLS_IT,
+    _WITH_UNDERSCORES,
 ]
 OptionValue = Annotated[
     str, matching(r"[ !#-\[\]-~]+", "an option's value", "Use ASCII without double quotes or backslashes.")
@@ -39,7 +39,7 @@ class ModuleEntry(Entry):
         return {"state": text}
 
     def settings(self) -> dict[str, Any]:
-        """Each option is a setting, so that a node can override one of its group's."""
+        """Returns each option as a separate setting, so that a node can override one of its group's."""
         settings = {name: value for name, value in super().settings().items() if name != "options"}
         return settings | {_OPTION + name: value for name, value in self.options.items()}
 

@@ -1,8 +1,9 @@
-"""What the running kernel has of a module. Its files for the next boot are resources of the kind `files`.
+"""Modules in the running kernel. Their files for the next boot are resources of the kind `files`.
 
 The keys are NAME, NAME/blocked and NAME/OPTION. The last two reboot, and differ only while the module is loaded.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,15 +14,16 @@ from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_
 from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Lacking, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.units import MIB
 
 _NEXT_BOOT = ("modules", NEXT_BOOT)
 _UNFINISHED = {"next_boot": "a change is unfinished, or on trial"}
 _NOT_SET = "(not set)"
-_OF_EVERY_MODULE = ("dyndbg", "async_probe")
+_COMMON_OPTIONS = ("dyndbg", "async_probe")
 
 
 def _running(option: str, reading: Reading) -> str:
-    """For an option that the kernel does not show, what modprobe gave it."""
+    """Returns an option's live value. If the kernel does not show it, returns the value that modprobe passed."""
     return plain_value(reading["shown"].get(option, reading["given"].get(option, _NOT_SET)))
 
 
@@ -44,8 +46,8 @@ def _observed_option(option: str, wanted: Resource, reading: Reading) -> Fields 
     return fields | {"overridden": obstacle} if obstacle else fields
 
 
-def _contradiction(wanted: Resource, reading: Reading) -> str | None:
-    """Returns the rule of somebody else's that keeps a declared load or block from holding at the next boot."""
+def _conflicting_rule(wanted: Resource, reading: Reading) -> str | None:
+    """Returns a rule in another file that would undo a declared load or block at the next boot."""
     if wanted.payload.get("blocked"):
         return reading["installed_by"] and f"{reading['installed_by']} has an `install` line that loads it"
     if reading["state"] == "built in" or "option" in wanted.payload:
@@ -61,20 +63,22 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
         if is_blocked:
             return "it is built into the kernel, and cannot be blocked"
         return "it is built into the kernel; set its options as MODULE.OPTION under kernel_args" if options else None
-    if unknown := [option for option in options if option not in (*reading["accepts"], *_OF_EVERY_MODULE)]:
+    if unknown := [option for option in options if option not in (*reading["accepts"], *_COMMON_OPTIONS)]:
         return Lacking(f"the module has no option {', '.join(unknown)}")
     if is_blocked and reading["drives"]:
-        return f"it drives {', '.join(reading['drives'])}, and a node that is lost without it has no way back"
+        return f"it drives {', '.join(reading['drives'])}; without it the node may be lost, with no way to undo that"
     if reading["in_fixed_initramfs"] and (options or is_blocked):
         return "it is in the initramfs that came with this node's image; configure it in the image"
     obstacle = _overridden(options, reading)
-    return f"{obstacle}, and is read later than our file" if obstacle else _contradiction(wanted, reading)
+    return f"{obstacle}, and is read later than our file" if obstacle else _conflicting_rule(wanted, reading)
 
 
 def _rebuilding(work: Document, next_boot: Reading) -> list[Address]:
     """Returns the changes that rebuild the initramfs."""
     files = [address for address, resource in work.items() if REBUILDS_INITRAMFS in resource.triggers]
-    return (files or _rebooting(work)[: next_boot["is_unfinished"]]) if next_boot["tool"] else []
+    if not next_boot["tool"]:
+        return []
+    return files or (_rebooting(work)[:1] if next_boot["is_unfinished"] else [])
 
 
 def _rebooting(work: Document) -> list[Address]:
@@ -82,7 +86,7 @@ def _rebooting(work: Document) -> list[Address]:
 
 
 def asks_for_trial(work: Document) -> bool:
-    """Whether the reboot that `work` owes is a trial of modules, on a node that can make one."""
+    """Returns whether the reboot for `work` should be a trial boot of its modules, if the node can do one."""
     return bool(KIND.variables(work).get("reboots"))
 
 
@@ -96,7 +100,7 @@ class Modules(Kind):
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if "state" not in reading or (fields := self._in_kernel(wanted, reading)) is None:
             return None
-        if wanted.payload.get("declared") and (obstacle := _contradiction(wanted, reading)):
+        if wanted.payload.get("declared") and (obstacle := _conflicting_rule(wanted, reading)):
             fields = fields | {"overridden": obstacle}
         is_configured = any(wanted.payload.get(name) for name in ("option", "blocked", "unblock"))
         return fields | _UNFINISHED if is_configured and reading["is_unfinished"] else fields
@@ -112,7 +116,7 @@ class Modules(Kind):
             return _observed_option(payload["option"], wanted, reading)
         if payload.get("declared"):
             return {"loaded": state != "unloaded"}
-        # Going back takes away our demand. Whether a boot then loads the module is up to the hardware.
+        # A rollback only removes our files. Whether a boot then loads the module depends on the hardware.
         if payload.get("unload") and state == "loaded" and reading["has_boot_file"] and not reading["in_use"]:
             return {"loaded": True}
         if payload.get("unblock") and state == "unloaded" and reading["has_config_file"]:
@@ -124,7 +128,7 @@ class Modules(Kind):
             return ResourceSnapshot(Resource(None))
         payload, is_loaded = wanted.payload, reading["state"] != "unloaded"
         if not payload.get("declared"):
-            return ResourceSnapshot(self._before_release(wanted, reading))
+            return ResourceSnapshot(self._before_undo(wanted, reading))
         if option := payload.get("option"):
             before = self._option_before(option, payload["options"][option], reading)
         elif payload.get("blocked"):
@@ -133,7 +137,7 @@ class Modules(Kind):
             before = Resource({"loaded": is_loaded}, {"unload": not is_loaded})
         return ResourceSnapshot(before, refused=_refusal(wanted, reading))
 
-    def _before_release(self, wanted: Resource, reading: Reading) -> Resource:
+    def _before_undo(self, wanted: Resource, reading: Reading) -> Resource:
         assert wanted.fields
         if option := wanted.payload.get("option"):
             return self._option_before(option, wanted.fields["running"], reading)
@@ -141,14 +145,14 @@ class Modules(Kind):
         return Resource({"loaded": is_loaded}, {"declared": True, "blocked": not is_loaded})
 
     def _option_before(self, option: str, undoing: str, reading: Reading) -> Resource:
-        """What a boot with the present config gives, since a boot is the way back."""
+        """Returns the value that a boot with the present config gives, since a rollback reboots."""
         if option in reading["configured"]:
             return Resource({"running": plain_value(reading["configured"][option])}, {"option": option})
         payload = {"option": option, "default": True, "undoing": undoing if option in reading["shown"] else None}
         return Resource({"running": _running(option, reading)}, payload)
 
     def also_disturbs(self, changing: Resource) -> list[Address]:
-        """Has a snapshot read the next boot, which `refusals` and `notes` need."""
+        """Returns the key for the next boot, so that the snapshot reads what `refusals` and `notes` need."""
         is_module = any(changing.payload.get(name) for name in ("option", "blocked", "unblock"))
         return [_NEXT_BOOT] if REBUILDS_INITRAMFS in changing.triggers or is_module else []
 
@@ -158,7 +162,7 @@ class Modules(Kind):
         if next_boot["is_read_only"]:
             why = "the initramfs must be rebuilt, and /boot is mounted read-only"
         elif lacking := next_boot["room_lacking"]:
-            why = f"/boot needs {-(-lacking // 2**20)} MiB more room for a new initramfs and the earlier one"
+            why = f"/boot needs {math.ceil(lacking / MIB)} MiB more room for a new initramfs and the earlier one"
         else:
             return {}
         return dict.fromkeys(_rebuilding(work, next_boot), why)

@@ -35,7 +35,7 @@ def module_boot_file(name: str) -> str:
 
 
 def module_loaded_with_file(name: str) -> str:
-    """Holds the config under which the module was loaded, from a change of that config until the next boot."""
+    """Returns the file that records the options of the loaded module, from a change until the next boot."""
     return "/run/lifecycle-modules/" + name
 
 
@@ -97,7 +97,7 @@ def _module_rules_of_others(name: str, config: List[Tuple[str, str]]) -> Dict[st
         for words in map(_modprobe_words, text.replace("\\\n", "").splitlines())
         if len(words) > 1 and words[1].replace("-", "_") == name
     ]
-    # systemd-modules-load heeds a blacklist, though modprobe by name does not.
+    # systemd-modules-load obeys a blacklist, though modprobe by name does not.
     barred_by = next((path for path, words in rules if words[0] == "blacklist"), None)
     # Of several `install` lines, the first counts.
     path, command = next(((path, words[2:]) for path, words in rules if words[0] == "install"), ("", []))
@@ -122,7 +122,7 @@ def _module_names(paths: Iterable[str]) -> Set[str]:
 
 
 def _links_and_disks_of(name: str) -> List[str]:
-    """Those that are up or fixed, and that the module drives, directly or through their controller."""
+    """Returns the active links and fixed disks that the module drives, directly or through their controller."""
     links = [path for path in glob.glob("/sys/class/net/*/") if text_of(path + "operstate") == "up\n"]
     disks = [path for path in glob.glob("/sys/block/*/") if text_of(path + "removable") == "0\n"]
     driven = tuple(os.path.realpath(path) + "/" for path in glob.glob("/sys/module/" + name + "/drivers/*/*"))
@@ -130,7 +130,7 @@ def _links_and_disks_of(name: str) -> List[str]:
 
 
 def _is_in_image_initramfs(name: str) -> bool:
-    """An imaged node boots a copy of its image's initramfs, which a rebuild does not reach."""
+    """Returns whether the module is in the initramfs of the node's image, which a rebuild does not change."""
     initramfs = "/boot/initrd.img-" + os.uname().release
     if not (os.path.exists("/etc/lifecycle/image.json") and os.path.exists(initramfs)):
         return False
@@ -142,7 +142,7 @@ def _modprobe_order(path: str) -> Tuple[bool, str]:
 
 
 def _modprobe_config() -> List[Tuple[str, str]]:
-    """Each source with its text, the one that wins last."""
+    """Returns each source of modprobe's config with its text. The last one wins."""
     paths = {}
     for folder in (top + "/modprobe.d" for top in _MODPROBE_FOLDERS):
         for file in os.listdir(folder) if os.path.isdir(folder) else ():
@@ -161,7 +161,7 @@ def _modprobe_words(line: str) -> List[str]:
 
 
 def _module_options(name: str, config: List[Tuple[str, str]]) -> Dict[str, Tuple[str, str]]:
-    """By option, its last value and where that is set."""
+    """Returns, for each option, its last value and the file that sets it."""
     options = {}
     for path, text in config:
         for words in map(_modprobe_words, text.replace("\\\n", "").splitlines()):

@@ -1,5 +1,5 @@
 ---
-- name: Note how kernel modules are set up
+- name: Save the current setup of kernel modules
   lifecycle_modules:
     reconfigured: "{{ lifecycle_modules.reconfigured }}"
     reboots: "{{ lifecycle_modules.reboots }}"

@@ -5,12 +5,12 @@ import contextlib
 NAME = "modules"
 REBUILDS_INITRAMFS = ("rebuild the initramfs", "")
 MAY_UNLOAD = ("unload", "")
-"""A trigger, so that a second run leaves a module alone that a boot has loaded for its hardware."""
+"""Unloading is a trigger, so that a second run does not unload a module that a boot has loaded for its hardware."""
 _TRUTH = {**dict.fromkeys(("y", "yes", "on", "true"), "1"), **dict.fromkeys(("n", "no", "off", "false"), "0")}
 
 
 def plain_value(text: str) -> str:
-    """One spelling for what is written and what the kernel shows: Y and 1, 0x10 and 16."""
+    """Returns an option's value in one spelling, so that Y equals 1 and 0x10 equals 16."""
 
     def plain(part: str) -> str:
         with contextlib.suppress(ValueError):

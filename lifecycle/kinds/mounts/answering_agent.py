@@ -1,4 +1,4 @@
-"""Asks a mount whether it answers, in a process that can be left behind. Standard library, Python 3.6 and up."""
+"""Checks whether mounts answer, in processes that are abandoned if they hang. Standard library, Python 3.6 and up."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ from typing import Dict, List, Optional
 
 SECONDS_FOR_A_MOUNT = 10
 _unanswered: Dict[str, int] = {}
-"""By mount point, the pipe of an earlier question that the kernel still holds. No second one is piled on it."""
+"""By mount point, the pipe of an earlier check that still hangs. No second check is started for it."""
 
 
 def mount_errors(paths: List[str]) -> Dict[str, Optional[int]]:
@@ -23,15 +23,15 @@ def mount_errors(paths: List[str]) -> Dict[str, Optional[int]]:
     deadline = time.monotonic() + SECONDS_FOR_A_MOUNT
     while waiting and time.monotonic() < deadline:
         for pipe in select.select(list(waiting), [], [], max(0, deadline - time.monotonic()))[0]:
-            said, path = os.read(pipe, 1), waiting.pop(pipe)
-            errors[path] = said[0] if said else None
+            output, path = os.read(pipe, 1), waiting.pop(pipe)
+            errors[path] = output[0] if output else None
             os.close(pipe)
     _unanswered.update({path: pipe for pipe, path in waiting.items()})
     return errors
 
 
 def mount_error(path: str) -> int:
-    """statfs goes to the server, where stat may be answered from a cache. A refusal is an answer too."""
+    """Returns the mount's errno, or 0 if it answers, even with a refusal. Only statfs is sure to ask the server."""
     try:
         os.stat(path.encode())
         os.statvfs(path.encode())
@@ -41,7 +41,7 @@ def mount_error(path: str) -> int:
 
 
 def _ask_mount(path: str) -> int:
-    """Returns the pipe on which the answer comes. The process that asks is no child of ours, and ends itself."""
+    """Starts a check, and returns the pipe for its answer. The process is detached, and ends itself."""
     reading, writing = os.pipe()
     parent = os.fork()
     if not parent:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from lifecycle.kinds.dependent_files import files_changing
 from lifecycle.kinds.mounts.declared import DECLARATION
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_give, is_mounted_as, spec_text
+from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_result_in, is_mounted_as, spec_text
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     fstab_entry,
-    lies_in,
+    is_in_folder,
     mount_drop_in,
 )
 from lifecycle.kinds.mounts.resource import NAME, at_boot_text, line_texts, mount_resource, required_by_field
@@ -20,19 +20,19 @@ from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
 
 
 def _drop_ins(resource: Resource) -> dict[str, str]:
-    """What an earlier release stored has none."""
+    """Returns the text of the drop-in for each service. Resources that the first release stored have none."""
     return dict(json.loads(resource.payload.get("drop_ins", "{}")))
 
 
 def _mounted_as(wanted: Resource, reading: Reading) -> Spec | None:
-    """The live mount in the terms of whoever asked for it, and failing that in the kernel's."""
+    """Returns the live mount as `wanted` spells it, or else as fstab does, or else as the kernel does."""
     if not reading["live"]:
         return None
     live, spec = reading["live"][-1], wanted.payload["spec"]
     in_fstab = next(map(fstab_entry, line_texts(reading["lines"])), None)
     if spec and is_mounted_as(spec, live, in_fstab):
         return dict(spec)
-    if in_fstab and could_give(in_fstab, live):
+    if in_fstab and could_result_in(in_fstab, live):
         return in_fstab
     if live["root"] != "/" and live["aliases"] and not live["type"].startswith(("nfs", "btrfs")):
         flags = [option for option in live["options"] if option in ("ro", "nosuid", "nodev", "noexec", "noatime")]
@@ -42,7 +42,7 @@ def _mounted_as(wanted: Resource, reading: Reading) -> Spec | None:
 
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
     if any(mount["type"] == "autofs" for mount in reading["live"]):
-        return "an automounter has this folder"
+        return "an automounter manages this folder"
     if len(reading["live"]) > 1:
         return "several file systems are mounted here, one over another; unmount the spare ones"
     if at_boot_text(reading["lines"]) != (wanted.fields or {})["at_boot"] and not reading["is_fstab_writable"]:
@@ -51,26 +51,26 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
 
 
 def _may_bring(change: Address, what: str, spec: Spec) -> bool:
-    """Whether another change of the same apply may bring a mount's `client` or its `source`."""
+    """Returns whether another change in the same apply may provide a mount's `client` or its `source`."""
     kind, key = change
     if kind in ("packages", "modules"):
         return True
     if what == "client":
         return kind == "files" and "/mount." in key
     return kind == "users" or (
-        kind in ("files", "mounts") and (lies_in(spec["source"], key) or lies_in(key, spec["source"]))
+        kind in ("files", "mounts") and (is_in_folder(spec["source"], key) or is_in_folder(key, spec["source"]))
     )
 
 
 def _out_of_order(path: str, work: Document, readings: Mapping[Address, Reading]) -> str | None:
-    """Files and homes are written before mounts change, both by an apply and by its rollback."""
+    """Returns why files or homes inside a mount cannot change with it: they are always written before mounts."""
     payload, is_mounted = work["mounts", path].payload, bool(readings["mounts", path]["live"])
-    files = [file for file in files_changing(work, readings) if lies_in(file, path)]
+    files = [file for file in files_changing(work, readings) if is_in_folder(file, path)]
     if payload["spec"] and not is_mounted:
         users = (
             readings[address] for address, other in work.items() if address[0] == "users" and other.fields is not None
         )
-        homes = [user["home"] for user in users if user["fields"] is None and lies_in(user["home"], path)]
+        homes = [user["home"] for user in users if user["fields"] is None and is_in_folder(user["home"], path)]
         if early := [*(file for file in files if work["files", file].fields is not None), *homes]:
             return f"{brief(early)} would be written before it is mounted; apply the mount first, and then add the rest"
     elif is_mounted and not payload["spec"] and (inside := sorted({*files, *payload.get("dependent_files", ())})):
@@ -104,7 +104,7 @@ class Mounts(Kind):
     def scan_request(self, wanted: Resource) -> Fields:
         payload, is_declared = wanted.payload, wanted.payload.get("declared")
         return {
-            # A way back returns to a mount, whether or not its server answers.
+            # A rollback restores a mount whether or not its server answers.
             "spec": payload["spec"] if is_declared else None,
             "services": list(_drop_ins(wanted)) if is_declared else [],
             "known_lines": payload.get("known_lines", []),
@@ -114,7 +114,7 @@ class Mounts(Kind):
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         fields: Fields = {"mounted": bool(reading["live"]), "at_boot": at_boot_text(reading["lines"])}
-        # A way back has to see which mount it would take away.
+        # A rollback must see which mount it would remove.
         if spec := wanted.payload["spec"] or (not wanted.payload.get("declared") and _mounted_as(wanted, reading)):
             fields["as"] = spec_text(_mounted_as(wanted, reading) or spec)
         if "error" in reading:
@@ -130,7 +130,7 @@ class Mounts(Kind):
         return frozenset({"as", "at_boot"} if has_secret else ())
 
     def is_damaged(self, reading: Reading) -> bool:
-        """Whether it is dead or gone, as after a change that ended half way, under a line that the run knows."""
+        """Returns whether the mount is dead or missing while fstab is as before or after the change."""
         return (not reading["live"] or "error" in reading) and at_boot_text(reading["lines"]) in reading["known_lines"]
 
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
@@ -164,8 +164,8 @@ class Mounts(Kind):
                 )
                 if not any(_may_bring(address, what, spec) for address in coming):
                     refused[self.name, path] = Lacking(why)
-            if disorder := _out_of_order(path, work, readings):
-                refused[self.name, path] = disorder
+            if why_not := _out_of_order(path, work, readings):
+                refused[self.name, path] = why_not
         return refused
 
     def variables(self, work: Document) -> list[dict[str, Any]]:

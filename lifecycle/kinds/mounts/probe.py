@@ -1,4 +1,4 @@
-"""The probe's fragment for mounts. It leaves a server's mount point, which may hang, to a process of its own."""
+"""The probe's fragment for mounts. Network mounts can hang, so they are checked in a separate process."""
 
 import base64
 import os
@@ -6,7 +6,7 @@ import stat
 from typing import Any, Dict, List, Optional
 
 from lifecycle.kinds.mounts.answering_agent import SECONDS_FOR_A_MOUNT, mount_error, mount_errors
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import could_give, is_bind
+from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import could_result_in, is_bind
 from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
     FOLDER_NOT_EMPTY,
     FSTAB,
@@ -30,14 +30,14 @@ def read_mounts(keys: Dict[str, Any], snapshot: bool) -> Dict[str, Dict[str, Any
     for path, asked in keys.items():
         own = [(number, lines[number].encode(errors="surrogateescape")) for number in fstab_numbers(path, lines)]
         live = mounts_at(path, table)
-        folder = _look_at_mount_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
+        folder = _inspect_mount_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
         readings[path] = dict(
             folder, live=live, lines=[[number, base64.b64encode(line).decode()] for number, line in own]
         )
         if asked:
             readings[path].update(_mount_details(path, asked, table, snapshot))
             # One that is to be replaced or removed need not answer.
-            if asked["spec"] and live and could_give(asked["spec"], live[-1]):
+            if asked["spec"] and live and could_result_in(asked["spec"], live[-1]):
                 to_ask.append(path)
     errors = {path: mount_error(path) for path in to_ask if is_on_local_disk(path, table)}
     for path, error in dict(mount_errors([path for path in to_ask if path not in errors]), **errors).items():
@@ -62,7 +62,7 @@ def _mount_details(path: str, asked: Dict[str, Any], table: List[Mount], snapsho
 
 
 def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[List[str]]:
-    """Returns whether the `client` or the `source` is missing, and why that is so."""
+    """Returns what is missing for the mount, `client` or `source`, with a message. None if nothing is."""
     kind, source = spec["type"], spec["source"]
     if not is_bind(spec) and kind not in ("auto", "none"):
         names = ("mount." + kind, "mount." + kind.partition(".")[0])
@@ -72,7 +72,7 @@ def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[Lis
             if not _kernel_knows(kind.partition(".")[0]):
                 return ["client", f"the node has no driver and no mount.{kind} for the type {kind}"]
     if is_bind(spec) and is_on_local_disk(source, table):
-        is_missing = "missing_folders" in _look_at_mount_folder(source, table)
+        is_missing = "missing_folders" in _inspect_mount_folder(source, table)
     else:
         is_missing = source.startswith("/dev/") and not os.path.exists(source.encode())
     return ["source", f"there is no {source}"] if is_missing else None
@@ -83,7 +83,7 @@ def _kernel_knows(kind: str) -> bool:
     return kind in table_text("/proc/filesystems").split() or f"alias fs-{kind} " in aliases
 
 
-def _look_at_mount_folder(path: str, table: List[Mount]) -> Dict[str, Any]:
+def _inspect_mount_folder(path: str, table: List[Mount]) -> Dict[str, Any]:
     prefixes = path_prefixes(path)
     for position, prefix in enumerate(prefixes):
         if prefix == "/" or mounts_at(prefix, table):

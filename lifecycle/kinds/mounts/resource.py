@@ -18,7 +18,7 @@ _NO_LINE = "(no line)"
 
 
 def mount_resource(path: str, spec: Spec | None, lines: Lines, drop_ins: Mapping[str, str], **payload: Any) -> Resource:
-    """Without `spec`, nothing is mounted. What takes a mount away from its users drains."""
+    """Returns the resource for a mount. Without `spec`, nothing is mounted. Unmounting needs a drain."""
     fields = (
         {"mounted": spec is not None} | ({"as": spec_text(spec)} if spec else {}) | {"at_boot": at_boot_text(lines)}
     )
@@ -45,4 +45,5 @@ def line_texts(lines: Lines) -> list[str]:
 
 
 def at_boot_text(lines: Lines) -> str:
+    """Returns a mount's lines in fstab as the text that is compared and shown."""
     return "; ".join(" ".join(text.split()) for text in line_texts(lines)) or _NO_LINE

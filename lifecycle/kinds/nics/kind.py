@@ -22,12 +22,13 @@ def _resource(fields: Fields | None, **payload: Any) -> Resource:
 
 
 def nic_resource(name: str, settings: Fields) -> Resource:
+    """Returns the resource for a NIC that has these settings, now and at boot."""
     claims = (f"nic:{name}", f"service:lifecycle-nic-{name}", f"file:/etc/systemd/system/lifecycle-nic-{name}.service")
     return replace(_resource(settings | {"at_boot": settings}), claims=claims)
 
 
 def _at_boot(reading: Reading) -> Any:
-    """One edit has to be told from another."""
+    """Returns the settings for boot. Edited files add their checksum, so that two different edits differ."""
     settings, files = reading["boot"]["settings"], reading.get("boot_files")
     return settings if files is None else f"{settings} ({zlib.crc32(json.dumps(files, sort_keys=True).encode()):08x})"
 
@@ -42,7 +43,7 @@ class Nics(Kind):
         return wanted.payload.get("known_maps")
 
     def is_damaged(self, reading: Reading) -> bool:
-        """Whether a change ended while it wrote the unit, or half way from one DSCP map to the other."""
+        """Returns whether a change stopped while it wrote the unit, or halfway from one DSCP map to the other."""
         found, known = (reading["live"] or {}).get("dscp_map"), reading["known_maps"]
         if isinstance(reading["boot"]["settings"], str):
             return bool(known and reading["boot"]["settings"] == NIC_HALF_WRITTEN)
@@ -57,7 +58,7 @@ class Nics(Kind):
         if live is None:
             if not wanted.payload.get("going_back"):
                 return None
-            fields = declared  # Once the NIC has gone, only its unit is left to take back.
+            fields = declared  # If the NIC is gone, only its unit can be restored.
         else:
             # Markings count only where there is an RDMA device, or was one when they were set.
             has_rdma = "traffic_class" in live or (boot.get("marks_rdma") and not wanted.payload.get("going_back"))

@@ -20,7 +20,7 @@ def dscp_pairs(text: str) -> Set[Tuple[int, int]]:
 
 
 def nic_differences(settings: Dict[str, Any], live: Dict[str, Any]) -> Dict[str, Any]:
-    """A NIC without an RDMA device has no markings to set."""
+    """Returns the settings that differ. A NIC without an RDMA device has no markings to set."""
     if "no_dcb" in live:
         raise NotWrittenError(live["no_dcb"])
     return {field: value for field, value in settings.items() if live.get(field, value) != value}
@@ -48,7 +48,10 @@ def set_nic(name: str, differing: Dict[str, Any]) -> None:
 
 
 def set_dscp_map(name: str, wanted: Set[Tuple[int, int]], by_mlnx_qos: bool) -> None:
-    """Adds first, since trust falls back to PCP with the last entry. Some drivers replace an entry, and some add."""
+    """Sets the map. It adds entries before it deletes any, since trust falls back to PCP when none is left.
+
+    Some drivers replace an entry and some add a second one, so the map is read again in between.
+    """
     for action in ("add", "del"):
         present = dscp_pairs(nic_qos(name)["dscp_map"] or "")
         pairs = sorted(wanted - present if action == "add" else present - wanted)
@@ -60,7 +63,7 @@ def set_dscp_map(name: str, wanted: Set[Tuple[int, int]], by_mlnx_qos: bool) -> 
 
 
 def restore_nic(name: str) -> None:
-    """At boot, where the NIC and its RDMA device may be yet to appear."""
+    """Applies the saved settings at boot. It retries, since the NIC and its RDMA device may appear late."""
     with open(nic_boot_paths(name)["settings"]) as stream:
         saved = json.load(stream)
     deadline = time.monotonic() + SECONDS_FOR_DRIVER

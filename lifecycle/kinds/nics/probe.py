@@ -36,7 +36,7 @@ def nic_boot_digest(name: str) -> str:
 
 
 def nic_at_boot(name: str) -> Dict[str, Any]:
-    """`settings` is None if nothing is set up."""
+    """Returns what is saved for boot. Its `settings` is None if nothing is, and a text if the files are damaged."""
     text = text_of(nic_boot_paths(name)["settings"])
     # The settings are the first to go and the last to be written.
     if not text and any(map(os.path.lexists, nic_boot_paths(name).values())):
@@ -63,7 +63,7 @@ def nic_boot_files(name: str) -> Dict[str, List[str]]:
 
 
 def dscp_map_text(pairs: Set[Tuple[int, int]]) -> str:
-    """Like `0-7:0 8-15:1`."""
+    """Returns pairs of DSCP and priority as text, like `0-7:0 8-15:1`."""
     runs: List[List[int]] = []
     for dscp, priority in sorted(pairs):
         if runs and runs[-1][1:] == [dscp - 1, priority]:
@@ -95,10 +95,10 @@ def _qos_tool_output(*argv: str) -> str:
     except subprocess.TimeoutExpired:
         raise UnreadableError(argv[0] + " did not finish within 10 s") from None
     if done.returncode:
-        said = " ".join((done.stdout + done.stderr).decode(errors="replace").split())[-200:]
-        if "not supported" in said:
-            raise NoDcbError(f"the NIC does not support DCB ({argv[0]}: {said})")
-        raise UnreadableError(argv[0] + " failed: " + said)
+        output = " ".join((done.stdout + done.stderr).decode(errors="replace").split())[-200:]
+        if "not supported" in output:
+            raise NoDcbError(f"the NIC does not support DCB ({argv[0]}: {output})")
+        raise UnreadableError(argv[0] + " failed: " + output)
     return str(done.stdout.decode(errors="replace"))
 
 
@@ -120,7 +120,7 @@ def _qos_from_mlnx_qos(text: str) -> Dict[str, Any]:
 
 
 def nic_marking_files(name: str) -> Dict[str, str]:
-    """Where NVIDIA's driver takes the markings of RoCE packets. Empty for a NIC without an RDMA device."""
+    """Returns the driver's files for the markings of RoCE packets. A NIC without an RDMA device has none."""
     net = "/sys/class/net/" + name
     devices = os.listdir(net + "/device/infiniband") if os.path.isdir(net + "/device/infiniband") else []
     if not devices:
@@ -179,13 +179,13 @@ def read_nics(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 
 def nic_mtus_above(name: str, links: Dict[str, Any]) -> Dict[str, int]:
-    """Returns those of the VLANs and the like on the NIC, which the kernel lowers with the NIC's and never raises."""
+    """Returns the MTUs of the VLANs on the NIC. The kernel lowers them with the NIC's, and never raises them."""
     stacked = (link for link in links.values() if link.get("linkinfo", {}).get("info_kind") in ("vlan", "macvlan"))
     return {link["ifname"]: link["mtu"] for link in stacked if link.get("link") == name}
 
 
 def _links_of_session(links: Dict[str, Any]) -> Set[str]:
-    """Those by which our packets come and go, and what lies under them in a VLAN, bond or bridge."""
+    """Returns the links that carry our SSH session, with those below them in a VLAN, bond or bridge."""
     client, _, server, _ = (field.partition("%")[0] for field in _ssh_connection())
     found = {route["dev"] for route in _ip_answer("route", "get", client, "from", server)}
     for link in _ip_answer("address", "show"):
@@ -200,7 +200,7 @@ def _links_of_session(links: Dict[str, Any]) -> Set[str]:
 
 
 def _ssh_connection() -> List[str]:
-    """sudo clears the variable, so it is taken from the nearest ancestor that has it."""
+    """Returns the words of $SSH_CONNECTION from the nearest parent process that has it, since sudo clears it."""
     pid = str(os.getpid())
     while pid != "0":
         found = re.search(r"(?:^|\0)SSH_CONNECTION=(\S+ \d+ \S+ \d+)", text_of("/proc/" + pid + "/environ") or "")
@@ -208,4 +208,4 @@ def _ssh_connection() -> List[str]:
             return found.group(1).split()
         parent = re.search(r"PPid:\s*(\d+)", text_of("/proc/" + pid + "/status") or "")
         pid = parent.group(1) if parent else "0"
-    raise UnreadableError("SSH_CONNECTION is not set, so the NIC that carries this session cannot be told")
+    raise UnreadableError("SSH_CONNECTION is not set, so the NIC that carries this session is not known")

@@ -69,7 +69,7 @@ def remove_nic_unit(name: str) -> None:
 
 
 def put_back_nic_files(name: str, files: Dict[str, Any]) -> None:
-    """For a unit that had been edited or disabled."""
+    """Restores the boot files of a unit that had been edited or disabled."""
     paths = nic_boot_paths(name)
     os.umask(0o022)
     for part in sorted(files, key="settings".__eq__):

@@ -1,6 +1,6 @@
 """Packages on apt and dpkg. Standard library only.
 
-apt reads a word that names no package as a pattern, or as an order to add or remove. So it is only ever given names
+apt reads a word that names no package as a pattern, or as a request to add or remove. So it is only ever given names
 that were looked up, with their architecture.
 """
 
@@ -30,7 +30,7 @@ _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")
 _APT_ARCHIVES = "/var/cache/apt/archives/"
 _APT_INSTALL = ["install", "--yes", "--no-install-recommends", "--allow-downgrades"]
 _APT_INSTALL += ["-o", "APT::Get::AutomaticRemove=false", "-o", "APT::Get::Purge=false"]
-# Or apt would rather download a version that its lists still have.
+# Without these, apt prefers to download a version that is in its lists, even if it is given a file.
 _APT_OFFLINE = ["-o", "Dir::Etc::SourceList=/dev/null", "-o", "Dir::Etc::SourceParts=/dev/null"]
 _APT_OFFLINE += ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
 _APT_HAS_THE_LOCK = ["-o", "Debug::NoLocking=true"]
@@ -83,8 +83,8 @@ class Dpkg(DpkgDatabase):
         return re.findall(r"(?m)^/(?!\.$).*", said_by(["dpkg-query", "--listfiles", with_arch(build)], check=False))
 
     def conffiles_of(self, build: Build) -> List[str]:
-        said = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", with_arch(build)], check=False)
-        return re.findall(r"(?m)^ (/.*?) (?:[0-9a-f]{32}|newconffile)\b", said)
+        output = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", with_arch(build)], check=False)
+        return re.findall(r"(?m)^ (/.*?) (?:[0-9a-f]{32}|newconffile)\b", output)
 
     def edited_files_of(self, build: Build) -> List[str]:
         return re.findall(r"(?m)^..5\S* +(?:c )?(/.*)", said_by(["dpkg", "--verify", with_arch(build)], check=False))
@@ -97,9 +97,9 @@ class Dpkg(DpkgDatabase):
     def unowned(self, paths: List[str]) -> List[str]:
         """Returns the paths that belong to no installed package."""
         patterns = [re.sub(r"([][*?\\])", r"\\\1", path) for path in paths]
-        said = said_by(["dpkg-query", "--search", *patterns], check=False) if paths else ""
+        output = said_by(["dpkg-query", "--search", *patterns], check=False) if paths else ""
         names = {build.name for build in self.installed}
-        owners = {path: re.findall(r"([^\s,:]+)[^\s,]*", who) for who, path in re.findall(r"(?m)^(.*?): (/.*)", said)}
+        owners = {path: re.findall(r"([^\s,:]+)[^\s,]*", who) for who, path in re.findall(r"(?m)^(.*?): (/.*)", output)}
         return [path for path in paths if names.isdisjoint(owners.get(path, ()))]
 
     def files_in(self, path: str) -> List[str]:
@@ -110,7 +110,7 @@ class Dpkg(DpkgDatabase):
         return re.findall(r"(?m)^/.*", said_by(["dpkg-deb", "--info", path, "conffiles"], check=False))
 
     def cached_files(self, build: Build) -> List[str]:
-        """By any name, so that a file that a person has copied there counts too."""
+        """Returns the package's files in apt's cache, of any version, so that one that was copied there counts too."""
         return glob.glob(_APT_ARCHIVES + glob.escape(build.name) + "_*.deb")
 
     def add_to_cache(self, path: str) -> None:
@@ -128,11 +128,11 @@ class Dpkg(DpkgDatabase):
         except PackageError:
             return False
 
-    def finish(self, doomed: List[Build]) -> bool:
-        """After a power cut or a failed script, apt would refuse to start. Says whether there was anything to do."""
+    def finish(self, leaving_builds: List[Build]) -> bool:
+        """Completes an interrupted dpkg run, since apt would refuse to start. Returns whether there was one."""
         if not self.is_interrupted():
             return False
-        broken = [build for build in doomed if build in self.unfinished]
+        broken = [build for build in leaving_builds if build in self.unfinished]
         if broken:
             force = "--force-remove-reinstreq,depends,hold"
             said_by(["dpkg", "--remove", force, *map(with_arch, broken)], check=False)
@@ -186,7 +186,7 @@ class Dpkg(DpkgDatabase):
     def _transaction(self, files: Dict[Build, str], removed: List[Build]) -> List[str]:
         options = [*_APT_OFFLINE, *_APT_HAS_THE_LOCK, "-o", OUR_APT_RUN]
         options += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
-        again = ["--reinstall"] * any(build in self.unfinished for build in files)
+        again = ["--reinstall"] if any(build in self.unfinished for build in files) else []
         removals = [with_arch(build) + "-" for build in removed]
         return ["apt-get", *options, *_APT_INSTALL, *again, *files.values(), *removals]
 
@@ -220,15 +220,15 @@ class AptRepositories:
             )
             stream.write(f'Dir::State::lists "{lists}";\n')
         self._sources = ["-c", settings]
-        patience = ["-o", "Acquire::Retries=0", "-o", "Acquire::http::Timeout=10"]
-        said = output_of(["apt-get", *self._options, *patience, "update"], check=False, seconds=_APT_REFRESH_SECONDS)
+        limits = ["-o", "Acquire::Retries=0", "-o", "Acquire::http::Timeout=10"]
+        output = output_of(["apt-get", *self._options, *limits, "update"], check=False, seconds=_APT_REFRESH_SECONDS)
         # apt keeps the old list of a repository that is down. It may try one file in several ways, and the last counts.
-        tries = re.findall(r"(?m)^(\w+):\d+ (\S+ \S+) ((?:\S+ )?Packages|\w*Release)\b", said)
+        tries = re.findall(r"(?m)^(\w+):\d+ (\S+ \S+) ((?:\S+ )?Packages|\w*Release)\b", output)
         last = {(source, file): result for result, source, file in tries}
         self._down = tuple(source + end for (source, _), result in last.items() if result == "Err" for end in " /")
 
     def prefer(self, names: str, versions: str) -> None:
-        """Takes regular expressions. Left alone, apt takes the newest version of each dependency."""
+        """Pins the packages and versions that match these regular expressions. apt would take the newest of each."""
         with open(self._folder + "/preferences", "w") as stream:
             stream.write("Package: /" + names + "/:any\nPin: version /" + versions + "/\nPin-Priority: 1100\n\n")
             stream.write(text_of("/etc/apt/preferences") or "")
@@ -270,9 +270,9 @@ class AptRepositories:
         }
 
     def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
-        """`specs` can also be files. Raises PackageError if apt would not go ahead."""
+        """Returns the transaction that apt would run. `specs` can also be files. Raises PackageError if apt refuses."""
         argv = ["apt-get", *self._options, *_APT_INSTALL, "--simulate"]
-        argv += ["--ignore-hold", "--allow-change-held-packages"] * past_pins
+        argv += ["--ignore-hold", "--allow-change-held-packages"] if past_pins else []
         argv += [*specs, *(with_arch(build) + "-" for build in removed)]
         return self._node.transaction_in(said_by(argv))
 

@@ -22,7 +22,7 @@ class Build(NamedTuple):
 class Transaction(NamedTuple):
     incoming: List[Build]
     removed: List[Build]
-    """These go with no other build of theirs in their place."""
+    """These are removed, and no other version replaces them."""
     replaced: List[Build]
 
 
@@ -31,7 +31,7 @@ class PackageError(Exception):
 
 
 class NotOfferedError(PackageError):
-    """A refusal that another repository could lift."""
+    """No repository has what is needed. Adding a repository could fix that."""
 
 
 def builds_in(rows: Iterable[Sequence[str]]) -> List[Build]:
@@ -71,15 +71,16 @@ def said_by(argv: List[str], check: bool = True, folder: Optional[str] = None) -
     environment.update(NEEDRESTART_SUSPEND="1", NEEDRESTART_MODE="l", APT_LISTCHANGES_FRONTEND="none")
     pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     done = subprocess.run(argv, env=environment, cwd=folder, **pipes)
-    said: str = done.stdout.decode(errors="surrogateescape")
+    output: str = done.stdout.decode(errors="surrogateescape")
     if done.returncode and check:
-        raise PackageError(argv[0] + " failed: " + gist_of(said))
-    return said
+        raise PackageError(argv[0] + " failed: " + failure_cause_in(output))
+    return output
 
 
-def gist_of(said: str) -> str:
-    cause = re.search(r"(?m)^(The following packages have unmet|Error!|dpkg: error|E: |Error:| ?Problem)", said)
-    gist = " ".join((said[cause.start() :][:400] if cause else said[-400:]).split())
+def failure_cause_in(output: str) -> str:
+    """Returns the part of a package tool's output that says why it failed."""
+    cause = re.search(r"(?m)^(The following packages have unmet|Error!|dpkg: error|E: |Error:| ?Problem)", output)
+    gist = " ".join((output[cause.start() :][:400] if cause else output[-400:]).split())
     return gist.encode(errors="replace").decode()
 
 
@@ -110,7 +111,7 @@ def file_sha256(path: str) -> str:
 
 
 def write_whole(path: str, text: str) -> None:
-    """Writes a file so that after a power cut it is the old one or the new one."""
+    """Replaces a file atomically, in a way that survives a power cut."""
     path = os.path.realpath(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = path + ".lifecycle-new"

@@ -1,4 +1,4 @@
-"""What is installed, and which package a name stands for. It is all that a scan needs. Standard library only."""
+"""Reads what is installed, and which package a name means. A scan needs nothing more. Standard library only."""
 
 import os
 import re
@@ -16,14 +16,14 @@ def with_arch(build: Build) -> str:
 
 
 def apt_records(options: List[str], specs: List[str]) -> Dict[Build, Dict[str, str]]:
-    said = output_of(["apt-cache", *options, "-o", "APT::Cmd::Pattern-Only=true", "show", *specs], check=False)
-    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", block)) for block in said.split("\n\n")]
+    output = output_of(["apt-cache", *options, "-o", "APT::Cmd::Pattern-Only=true", "show", *specs], check=False)
+    records = [dict(re.findall(r"(?m)^([\w-]+): (.*)$", block)) for block in output.split("\n\n")]
     whole = (record for record in records if "Version" in record and "config-files" not in record.get("Status", ""))
     return {Build(record["Package"], record["Version"], record["Architecture"]): record for record in whole}
 
 
 def rpm_builds(listing: str) -> List[Build]:
-    """rpm lists signing keys as packages."""
+    """Parses rpm's listing. It leaves out signing keys, which rpm lists as packages."""
     rows = (line.replace(" 0:", " ").split() for line in listing.splitlines())
     return [Build(*row) for row in rows if len(row) == len(Build._fields) and row[0] != "gpg-pubkey"]
 
@@ -39,7 +39,7 @@ class DpkgDatabase:
         listing = output_of(["dpkg-query", "--show", "--showformat", _DPKG_STATES])
         rows = {Build(*row[:3]): row[3:] for row in (line.split(" ") for line in listing.splitlines())}
         self.states = {build: state for build, (state, _) in rows.items() if state != "not-installed"}
-        """With those of which only configuration files are left."""
+        """Includes the packages of which only configuration files are left."""
         self.installed = sorted(build for build, state in self.states.items() if state != "config-files")
         self.unfinished = [build for build in self.installed if self.states[build] != "installed"]
         self._held = {build for build, (_, want) in rows.items() if want == "hold"}
@@ -58,21 +58,21 @@ class DpkgDatabase:
         return build.name if self.is_native(build) else with_arch(build)
 
     def place_of(self, build: Build) -> Tuple[str, str]:
-        """Builds with the same place replace one another."""
+        """Returns the name and architecture slot of a build. Builds with the same place replace one another."""
         return build.name, "" if self.is_native(build) else build.arch
 
     def named(self, key: str, builds: Iterable[Build]) -> List[Build]:
         """Returns those of `builds` that apt takes `key` for."""
         name, _, arch = key.partition(":")
-        namesakes = [build for build in builds if build.name == name]
-        found = [build for build in namesakes if self.place_of(build) == self.place_of(Build(name, "", arch))]
-        if found or arch or not namesakes:
+        same_name = [build for build in builds if build.name == name]
+        found = [build for build in same_name if self.place_of(build) == self.place_of(Build(name, "", arch))]
+        if found or arch or not same_name:
             return found
         # A bare name stands for another architecture's package only where this one has none.
         options = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="]
         if any(build.name == name for build in apt_records(options, [name + ":" + self.native])):
             return []
-        return [build for build in namesakes if build.arch == namesakes[0].arch]
+        return [build for build in same_name if build.arch == same_name[0].arch]
 
 
 class RpmDatabase:

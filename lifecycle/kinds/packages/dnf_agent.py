@@ -18,7 +18,7 @@ from lifecycle.kinds.packages.builds_agent import (
     PackageError,
     Transaction,
     describe_builds,
-    gist_of,
+    failure_cause_in,
     is_locked,
     name_matches,
     said_by,
@@ -54,7 +54,7 @@ def _listed(key: str, section: str) -> List[str]:
 
 
 def _in_shell(dnf: List[str], installs: Iterable[str], removed: List[Build]) -> str:
-    """The shell ends well whatever happens, so what it says or leaves must be checked."""
+    """Runs a transaction in dnf's shell, and returns the output. The shell always exits with 0, so check the result."""
     commands = [["install", *installs], ["remove", *map(_nevra, removed)]]
     with tempfile.NamedTemporaryFile("w", prefix=OUR_DNF_RUN) as script:
         script.writelines(" ".join(map(shlex.quote, command)) + "\n" for command in commands if command[1:])
@@ -93,7 +93,7 @@ class Rpm(RpmDatabase):
         return name_matches(build.name, _listed("exclude", self._main) + _listed("excludepkgs", self._main))
 
     def pin(self, pinned: Iterable[Build], free: Iterable[Build]) -> None:
-        """The rest of the file stays as it is, and so do the other names in the list."""
+        """Edits `excludepkgs` in dnf.conf. Other names in that list, and the rest of the file, stay as they are."""
         pinned = list(pinned)
         freed = {build.name for build in free}.intersection(_listed("excludepkgs", self._main))
         freed -= {build.name for build in pinned}
@@ -128,17 +128,17 @@ class Rpm(RpmDatabase):
         return self._paths("--configfiles", _nevra(build))
 
     def edited_files_of(self, build: Build) -> List[str]:
-        said = said_by(["rpm", "--verify", "--nodeps", "--noscripts", _nevra(build)], check=False)
-        return re.findall(r"(?m)^(?:..5\S* +(?:[a-z] )?|\S*[MUG]\S* +c )(/.*)", said)
+        output = said_by(["rpm", "--verify", "--nodeps", "--noscripts", _nevra(build)], check=False)
+        return re.findall(r"(?m)^(?:..5\S* +(?:[a-z] )?|\S*[MUG]\S* +c )(/.*)", output)
 
     def scripts_of(self, build: Build) -> Dict[str, str]:
-        said = said_by(["rpm", "--query", "--scripts", _nevra(build)], check=False)
-        return {"postinst": said} if re.search(r"(?m)^p(re|ost)(install|trans) scriptlet", said) else {}
+        output = said_by(["rpm", "--query", "--scripts", _nevra(build)], check=False)
+        return {"postinst": output} if re.search(r"(?m)^p(re|ost)(install|trans) scriptlet", output) else {}
 
     def unowned(self, paths: List[str]) -> List[str]:
         """Returns the paths that belong to no installed package."""
-        said = said_by(["rpm", "--query", "--file", *paths], check=False) if paths else ""
-        return re.findall(r"(?m)^file (.*) is not owned by any package$", said)
+        output = said_by(["rpm", "--query", "--file", *paths], check=False) if paths else ""
+        return re.findall(r"(?m)^file (.*) is not owned by any package$", output)
 
     def files_in(self, path: str) -> List[str]:
         return self._paths("--list", "--noghost", "--nosignature", "--package", path)
@@ -150,7 +150,7 @@ class Rpm(RpmDatabase):
         return glob.glob("/var/cache/dnf/*/packages/" + glob.escape(build.name) + "-*.rpm")
 
     def add_to_cache(self, path: str) -> None:
-        """dnf keeps no downloads."""
+        """Does nothing, since dnf keeps no downloads."""
 
     def build_in(self, path: str) -> Optional[Build]:
         argv = ["rpm", "--query", "--package", "--nosignature", "--queryformat", RPM_BUILD, path]
@@ -159,10 +159,12 @@ class Rpm(RpmDatabase):
     def is_whole(self, path: str) -> bool:
         return said_by(["rpm", "--checksig", "--nosignature", path], check=False).rstrip().endswith(": digests OK")
 
-    def finish(self, doomed: List[Build]) -> bool:
-        """A transaction that was cut short leaves both builds of a package, and dnf cannot upgrade to either."""
+    def finish(self, leaving_builds: List[Build]) -> bool:
+        """Removes the duplicate builds that an interrupted transaction leaves. Returns whether there were any."""
         places = [self.place_of(build) for build in self.installed]
-        doubles = [build for build in doomed if build in self.installed and places.count(self.place_of(build)) > 1]
+        doubles = [
+            build for build in leaving_builds if build in self.installed and places.count(self.place_of(build)) > 1
+        ]
         if doubles:
             said_by(["rpm", "--erase", "--nodeps", "--noscripts", *map(_nevra, doubles)])
             self.read()
@@ -176,21 +178,23 @@ class Rpm(RpmDatabase):
             raise PackageError("dnf would not do as planned with " + describe_builds(others))
 
     def transact(self, files: Dict[Build, str], removed: List[Build]) -> None:
-        said = _in_shell([*_DNF_OFFLINE, "--assumeyes"], files.values(), removed)
+        output = _in_shell([*_DNF_OFFLINE, "--assumeyes"], files.values(), removed)
         self.read()
         if not set(self.installed).issuperset(files) or not set(self.installed).isdisjoint(removed):
-            raise PackageError("dnf failed: " + gist_of(said))
+            raise PackageError("dnf failed: " + failure_cause_in(output))
 
     def purge(self, builds: List[Build]) -> None:
-        """rpm keeps no record of a removed package."""
+        """Does nothing, since rpm keeps no record of a removed package."""
 
     def transaction_in(self, simulation: str) -> Transaction:
         refusal = r"(?m)^( ?Problem|No match for argument|All matches were filtered|Error: (?!Operation aborted))"
         if re.search(refusal, simulation):
-            raise PackageError("dnf failed: " + gist_of(simulation))
+            raise PackageError("dnf failed: " + failure_cause_in(simulation))
         found = re.findall(r"(?m)^---> Package (\S+)\.(\w+) (\S+) will be (.*)$", simulation)
         if not found and not re.search(r"already installed|Nothing to do", simulation):
-            raise PackageError("dnf does not say what it would do, and this needs dnf 4: " + gist_of(simulation))
+            raise PackageError(
+                "dnf does not say what it would do, and this needs dnf 4: " + failure_cause_in(simulation)
+            )
         verbs = [(Build(name, version, arch), verb) for name, arch, version, verb in found]
         incoming = list(
             dict.fromkeys(build for build, verb in verbs if verb in ("installed", "an upgrade", "a downgrade"))
@@ -229,7 +233,7 @@ class DnfRepositories:
             output_of([*self._dnf(), "--refresh", "makecache"], check=False, seconds=_DNF_REFRESH_SECONDS)
 
     def prefer(self, names: str, versions: str) -> None:
-        """Looks past module streams, which hide all versions but those of the one that is enabled."""
+        """Ignores module streams, which hide all versions except those of the enabled stream."""
         self._own.append("--setopt=*.module_hotfixes=1")
 
     def spec(self, build: Build) -> str:
@@ -268,7 +272,7 @@ class DnfRepositories:
         return [build for build in self._node.installed if (build.name, build.arch) in found]
 
     def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
-        """`specs` can also be files. Raises PackageError if dnf would not go ahead."""
+        """Returns the transaction that dnf would run. `specs` can also be files. Raises PackageError if dnf refuses."""
         return self._node.transaction_in(_in_shell([*self._dnf(past_pins), "--verbose"], specs, removed))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
@@ -280,12 +284,12 @@ class DnfRepositories:
         dnf = [*self._own, "--assumeyes", "--disableplugin=versionlock", "--disableexcludes=all", "--allowerasing"]
         for verb, are_installed in (("reinstall", True), ("install", False)):
             specs = [_nevra(build) for build in builds if (build in self._node.installed) == are_installed]
-            past_streams = ["--setopt=*.module_hotfixes=1"] * are_installed
+            ignore_streams = ["--setopt=*.module_hotfixes=1"] if are_installed else []
             if specs:
-                said_by([*dnf, *past_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
+                said_by([*dnf, *ignore_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
 
     def _dnf(self, past_pins: bool = False) -> List[str]:
-        return [*self._own, "--assumeno", *self._sources, *_DNF_PAST_PINS * past_pins]
+        return [*self._own, "--assumeno", *self._sources, *(_DNF_PAST_PINS if past_pins else ())]
 
     def _copy(self, real: str, name: str) -> None:
         if os.path.isdir(real):

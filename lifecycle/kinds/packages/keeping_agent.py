@@ -1,4 +1,4 @@
-"""Keeps people's files through a transaction, and records what it leaves behind. Standard library only."""
+"""Protects the user's files during a transaction, and records what it leaves behind. Standard library only."""
 
 import contextlib
 import glob
@@ -21,7 +21,7 @@ _OVERWRITTEN = SAVED_PACKAGES + "/.overwritten"
 _SPARE_COPY_LIST = SAVED_PACKAGES + "/.spare-copies"
 _SPARE_COPIES = (".dpkg-dist", ".dpkg-new", ".dpkg-old", ".rpmnew", ".rpmsave", ".rpmorig")
 _DATA_PATH = r"(?<![\w/}])/(?:var/(?:lib|log|spool|cache|backups)|etc|srv|opt|home)/[\w.+@-]+"
-_THE_SYSTEMS = ("/var/lib/dpkg", "/var/lib/systemd", "/etc/init.d", "/etc/default", "/etc/systemd", "/etc/passwd")
+_SYSTEM_DATA_PATHS = ("/var/lib/dpkg", "/var/lib/systemd", "/etc/init.d", "/etc/default", "/etc/systemd", "/etc/passwd")
 
 
 def _fingerprint(path: str) -> Optional[str]:
@@ -37,7 +37,7 @@ def _directory_rights(path: str) -> Optional[List[int]]:
     return [stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid] if stat.S_ISDIR(status.st_mode) else None
 
 
-def _only(name: str, record: Dict[str, Any]) -> Dict[str, Any]:
+def _only_entry(name: str, record: Dict[str, Any]) -> Dict[str, Any]:
     return {name: record[name]} if name in record else {}
 
 
@@ -46,7 +46,7 @@ def _is_file(path: str) -> bool:
 
 
 def _may_hold_data(path: str) -> bool:
-    return bool(re.match(_DATA_PATH, path)) and path not in _THE_SYSTEMS
+    return bool(re.match(_DATA_PATH, path)) and path not in _SYSTEM_DATA_PATHS
 
 
 def _record_name(build: Build) -> str:
@@ -92,10 +92,10 @@ def _keep_copies(paths: Iterable[str], folder: str) -> None:
 
 
 class FileKeeper:
-    """Managed files, edited configuration files and those that were there first come out of a transaction unchanged.
+    """Keeps managed files, edited configuration files and files older than the package unchanged in a transaction.
 
-    Any other file that is not as a package shipped it is set aside before it is overwritten, for a rollback.
-    One that the site declares `absent` goes again if the transaction brings it.
+    Any other file that differs from what its package shipped is set aside before it is overwritten, for a rollback. A
+    file that the site declares `absent` is removed again if the transaction creates it.
     """
 
     def __init__(self, node: Installed, managed: Iterable[str], absent: Iterable[str] = ()) -> None:
@@ -112,6 +112,7 @@ class FileKeeper:
         _copy_back(_PROTECTED, only_missing=True)
 
     def before_leaving(self, builds: Iterable[Build], removed: List[Build]) -> None:
+        """Saves what must survive the removal or replacement of these builds."""
         node = self._node
         for build in (build for build in builds if build not in self._left):
             files, conffiles, edited = node.files_of(build), node.conffiles_of(build), node.edited_files_of(build)
@@ -121,15 +122,16 @@ class FileKeeper:
             self._watch(conffiles)
             write_record(_record_name(build), {path: _fingerprint(path) for path in conffiles})
             patched = [path for path in edited if path not in conffiles and path not in self._managed]
-            aside = self._aside(node.key_of(build), build.version)
+            aside = self._set_aside_folder(node.key_of(build), build.version)
             _copy_into(aside, patched)
             if build in removed:
                 self._protect(patched)
                 self._left[build] = files + self._data_of(build)
             else:
-                self._left[build] = conffiles + [aside] * bool(patched)
+                self._left[build] = [*conffiles, aside] if patched else conffiles
 
     def before_arriving(self, files: Dict[Build, str]) -> None:
+        """Saves what the installation of these package files would overwrite."""
         node = self._node
         for build, file in files.items():
             key, paths, conffiles = node.key_of(build), node.files_in(file), node.conffiles_in(file)
@@ -140,8 +142,11 @@ class FileKeeper:
                 path for path in found if path in self._managed or (path in conffiles and node.family == "rhel")
             )
             if not any(node.key_of(build) == key for build in node.installed):
-                shutil.rmtree(self._aside(key, "absent"), ignore_errors=True)
-            _copy_into(self._aside(key, "absent"), (path for path in found if path not in {*conffiles, *self._managed}))
+                shutil.rmtree(self._set_aside_folder(key, "absent"), ignore_errors=True)
+            _copy_into(
+                self._set_aside_folder(key, "absent"),
+                (path for path in found if path not in {*conffiles, *self._managed}),
+            )
             there = (
                 path for path in paths if os.path.lexists(path) and (path not in self._owned or os.path.isdir(path))
             )
@@ -149,7 +154,7 @@ class FileKeeper:
             if any(node.key_of(build) == key for build in node.installed):
                 self._found[key] = record_of(key).get("found", self._found[key])
             else:
-                write_record(key, {"found": self._found[key], **_only("conffiles", record_of(key))})
+                write_record(key, {"found": self._found[key], **_only_entry("conffiles", record_of(key))})
             ours = record_of(key).get("conffiles", {})
             self._new_files[build] = paths
             self._new_conffiles[build] = [path for path in conffiles if _fingerprint(path) in (None, ours.get(path))]
@@ -160,7 +165,7 @@ class FileKeeper:
     def purge(self, builds: List[Build], with_scripts: bool, going: Iterable[str] = ()) -> None:
         """Takes away the configuration files that are as our installation left them, and perhaps the data.
 
-        Without `with_scripts` this passes over packages that have a script for it, which could delete anything.
+        Without `with_scripts` this skips packages that have a script for it, which could delete anything.
         `going` are files that are about to be deleted.
         """
         node, chosen = self._node, []
@@ -185,13 +190,13 @@ class FileKeeper:
         node.purge(chosen)
 
     def finish(self, returning: List[Build]) -> List[str]:
-        """Call this however the transaction ended. Returns the `absent` files that it had brought."""
+        """Puts the protected files back, and returns the `absent` files that had appeared. Call it after errors too."""
         node = self._node
         unwanted = sorted(filter(_is_file, self._absent & self._spare_copies))
         _keep_copies(unwanted, BROUGHT)
         _keep_copies(self._written_meanwhile(), OVERWRITTEN)
         for build in (build for build in returning if build in node.installed):
-            _copy_back(self._aside(node.key_of(build), build.version), only_missing=False)
+            _copy_back(self._set_aside_folder(node.key_of(build), build.version), only_missing=False)
         _copy_back(_PROTECTED, only_missing=False)
         for path in (*self._spare_copies, _SPARE_COPY_LIST):
             with contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -234,7 +239,7 @@ class FileKeeper:
                 os.makedirs(path)
                 os.chown(path, *rights[1:])
                 os.chmod(path, rights[0])
-        _copy_back(self._aside(key, "absent"), only_missing=True)
+        _copy_back(self._set_aside_folder(key, "absent"), only_missing=True)
         brought = [path for path in set(paths).difference(found) if os.path.lexists(path)]
         if "found" not in before:
             # Nothing says what was there first, and a package also lists folders such as /usr.
@@ -244,7 +249,7 @@ class FileKeeper:
         left = self._node.unowned(brought)
         record = {"left": sorted(left), "had_scripts": bool({"preinst", "postinst"} & {*self._scripts[build]})}
         if any(self._node.key_of(build) == key for build in self._node.states):
-            record.update(_only("conffiles", before), **_only("found", before))
+            record.update(_only_entry("conffiles", before), **_only_entry("found", before))
         write_record(key, record)
 
     def _data_of(self, build: Build) -> List[str]:
@@ -259,5 +264,5 @@ class FileKeeper:
         copies = (path + suffix for path in conffiles for suffix in _SPARE_COPIES)
         self._spare_copies.update(path for path in copies if not os.path.lexists(path))
 
-    def _aside(self, key: str, version: str) -> str:
+    def _set_aside_folder(self, key: str, version: str) -> str:
         return os.path.join(_OVERWRITTEN, key, version)

@@ -1,12 +1,12 @@
 """Packages as resources.
 
-A snapshot's payload says how to get back:
+A snapshot's payload says how to undo the change:
 
 - `earlier`: the builds (name, version, architecture) to return to, and whether they were `automatic`
 - `purge`: for a package that was absent, whether the node had no data of it either
-- `along`: the other packages that its change moved, for the day that it is dropped
-- `unsimulated`: no change of it was foreseen, so there is no `along`
-- `dependency`: it moved only for another's sake, and stays if something has come to need it
+- `along`: the other packages that changed with it, which are restored when it is dropped
+- `unsimulated`: its change was not simulated, so there is no `along`
+- `dependency`: it changed only because another package needed that, and stays if something else needs it
 
 A change's payload gets the `move` that was simulated (see moves_agent.py).
 """
@@ -59,13 +59,14 @@ class PackageEntry(Entry):
 
 
 def package_resource(name: str, state: str = "present") -> Resource:
+    """Returns the resource for a package. `state` is `present`, `absent` or an exact version."""
     version = {} if state == "present" else {"version": state}
     claim = "package:" + re.sub(_OWN_ARCH, "", name)
     return Resource(None if state == "absent" else {"state": "present", **version}, claims=(claim,))
 
 
 class _FoundVersion(str):
-    """Shown in full, and equal to its other spellings: what was applied as `2.0` and is `2.0-1.el9` is no hand edit."""
+    """An installed version that equals its shorter spellings, so `2.0-1.el9` is no drift from an applied `2.0`."""
 
     spellings: set[str]
     __hash__ = str.__hash__
@@ -95,7 +96,7 @@ def _declared(resource: Resource) -> dict[str, Any]:
     return {key: _request_of(fields) for key, fields in resource.payload.get("managed", {}).get("packages", {}).items()}
 
 
-def _way_back(move: Mapping[str, Any], key: str) -> dict[str, Any]:
+def _undo_payload(move: Mapping[str, Any], key: str) -> dict[str, Any]:
     effect = move["effects"][key]
     if not effect["earlier"]:
         return {"purge": effect["purge"], "automatic": True}
@@ -103,7 +104,7 @@ def _way_back(move: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _as_dependency(move: Mapping[str, Any], key: str) -> Resource:
-    return Resource(_installed_fields(move["effects"][key]["earlier"]), _way_back(move, key) | {"dependency": True})
+    return Resource(_installed_fields(move["effects"][key]["earlier"]), _undo_payload(move, key) | {"dependency": True})
 
 
 def side_effects(move: Mapping[str, Any], keys: Iterable[str]) -> dict[Address, SideEffect]:
@@ -119,9 +120,9 @@ def _outermost(paths: list[str]) -> list[str]:
 
 
 def _predates_dependencies(payload: Mapping[str, Any]) -> bool:
-    """Returns whether a snapshot is from a release that did not record what else a transaction moved."""
-    has_way_back = not payload.keys().isdisjoint(("purge", "to_keep", "along_with"))
-    return has_way_back and payload.keys().isdisjoint(("along", "dependency", "unsimulated"))
+    """Returns whether a snapshot is from the first release, which did not record the other packages that changed."""
+    has_undo_payload = not payload.keys().isdisjoint(("purge", "to_keep"))
+    return has_undo_payload and payload.keys().isdisjoint(("along", "dependency", "unsimulated"))
 
 
 @functools.cache
@@ -217,7 +218,7 @@ class Packages(Kind):
         move = reading["move"]
         others = {key: move["effects"][key] for key in reading["causes"]}
         along = {
-            key: {"earlier": effect["earlier"], "after": effect["after"]} | _way_back(move, key)
+            key: {"earlier": effect["earlier"], "after": effect["after"]} | _undo_payload(move, key)
             for key, effect in others.items()
         }
         own = move["effects"].get(reading["key"], {}).get("after")
@@ -225,10 +226,11 @@ class Packages(Kind):
         disruption = Disruption.RESTART if notes else Disruption.HARMLESS
         if own == []:
             can_purge = reading["family"] == "debian" and bool(wanted.payload.get("purge", True))
-            notes.append("its data and edited files stay" + "; --force-delete deletes the data" * can_purge)
+            note = "its data and edited files stay"
+            notes.append(f"{note}; --force-delete deletes the data" if can_purge else note)
         # An installation that recorded no dependencies may have brought any of them.
-        its = wanted.payload.get("along", move["staying"] if wanted.payload.get("purge") else ())
-        notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items() if key in its]
+        dependencies = wanted.payload.get("along", move["staying"] if wanted.payload.get("purge") else ())
+        notes += [f"{key} stays as it is, since {why}" for key, why in move["staying"].items() if key in dependencies]
         lost = describe_builds(builds_in(reading["lost"]))
         return ResourceSnapshot(
             replace(before, payload=before.payload | {"along": along}),
@@ -248,12 +250,7 @@ class Packages(Kind):
         if not packages:
             return {}
         payloads = [resource.payload for resource in packages.values()]
-        requests: dict[str, dict[str, Any]] = {}
-        for resource in packages.values():
-            # Snapshots from releases that saved no files have `along_with`.
-            others = resource.payload.get("along_with", {})
-            requests |= {key: _request_of({"version": version}) for key, version in others.items()}
-        requests |= {key: _request(resource) for key, resource in packages.items()}
+        requests = {key: _request(resource) for key, resource in packages.items()}
         # A package that was put on hold since is no longer in the work, and the rest is then solved again.
         moves = (
             payload["move"]

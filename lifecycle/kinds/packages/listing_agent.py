@@ -54,7 +54,8 @@ def _database_stamp(family: str) -> List[List[Any]]:
     for path in sorted(paths):
         with contextlib.suppress(FileNotFoundError):
             status = os.stat(path)
-            stamp += [[status.st_ino, status.st_size, str(status.st_mtime_ns)]] * bool(status.st_size)
+            if status.st_size:
+                stamp.append([status.st_ino, status.st_size, str(status.st_mtime_ns)])
     return stamp
 
 
@@ -66,7 +67,7 @@ def _log_end(path: str) -> List[int]:
 
 
 def _log_since(path: str, end: List[int]) -> str:
-    """A log that was rotated is read whole."""
+    """Returns what was added to a log after `end`. A log that was rotated is read from its start."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
         inode, size = _log_end(path)
         stream.seek(end[1] if inode == end[0] and size >= end[1] else 0)

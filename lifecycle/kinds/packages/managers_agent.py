@@ -28,7 +28,7 @@ def repositories_of(node: Installed) -> Iterator[Repositories]:
 
 
 def require_finished(node: Installed) -> None:
-    """Raises PackageError if dpkg was interrupted. One that is still at work is given time."""
+    """Raises PackageError if dpkg was interrupted. If dpkg is still running, it waits first."""
     if node.is_interrupted() and node.is_busy():
         wait_for_lock(lambda: not node.is_busy(), "dpkg's lock", _BUSY_SECONDS)
         node.read()
@@ -71,6 +71,7 @@ def effects_of(node: Installed, incoming: List[Build], leaving: List[Build]) -> 
 
 
 def running_services(node: Installed, build: Build) -> List[str]:
+    """Returns the running services whose unit files or init scripts belong to the build."""
     if not os.path.isdir("/run/systemd/system"):
         return []
     units = set()
@@ -100,14 +101,20 @@ def removable(repositories: Repositories, specs: List[str], removed: List[Build]
             return False
         return allowed.issuperset(steps.removed + steps.incoming)
 
-    return _most_of(spare, is_possible, [])
+    return _largest_possible(spare, is_possible, [])
 
 
-def _most_of(builds: List[Build], is_possible: Callable[[List[Build]], bool], taken: List[Build]) -> List[Build]:
+def _largest_possible(
+    builds: List[Build], is_possible: Callable[[List[Build]], bool], taken: List[Build]
+) -> List[Build]:
     if not builds or is_possible(taken + builds):
         return taken + builds
     half = len(builds) // 2
-    return _most_of(builds[half:], is_possible, _most_of(builds[:half], is_possible, taken)) if half else taken
+    return (
+        _largest_possible(builds[half:], is_possible, _largest_possible(builds[:half], is_possible, taken))
+        if half
+        else taken
+    )
 
 
 def cached_copy(node: Installed, build: Build) -> Optional[str]:
@@ -131,5 +138,5 @@ def run_transaction(node: Installed, files: Dict[Build, str], removed: List[Buil
     missing = missing_builds(node, files)
     if missing:
         raise PackageError("the transaction ended, and " + describe_builds(missing) + " is not installed")
-    # What is asked for by name is marked as wanted for its own sake.
+    # The package manager marks all that it was given by name as manually installed.
     node.mark_automatic([build for build in automatic if build in files])

@@ -29,7 +29,7 @@ from lifecycle.kinds.packages.solving_agent import Requests, Solver, is_met
 from lifecycle.sdk.probe import Readings
 
 Move = Dict[str, Any]
-_MOST_SIMULATED_SINGLY = 12
+_MAX_SIMULATED_ALONE = 12
 
 
 class MovePlanner:
@@ -38,7 +38,10 @@ class MovePlanner:
         self._solver = Solver(node, repositories, store, declared)
 
     def plan(self, requests: Requests, is_dropping: bool = False) -> Move:
-        """Takes requests that are not met. A rollback lists the dependencies itself, and a dropped resource cannot."""
+        """Returns the move for requests that are not met.
+
+        With `is_dropping`, it adds the dependencies that changed with each package. A rollback lists those itself.
+        """
         steps, all_requests = self._solve(requests, is_dropping)
         node, leaving = self._node, steps.removed + steps.replaced
         effects = effects_of(node, steps.incoming, leaving)
@@ -77,7 +80,7 @@ class MovePlanner:
             try:
                 answers.update(self._describe(rest))
             except PackageError as error:
-                answers.update(self._culprits(rest) or {key: _package_refusal(error) for key in rest})
+                answers.update(self._refusals_alone(rest) or {key: _package_refusal(error) for key in rest})
         return answers
 
     def _describe(self, requests: Requests) -> Readings:
@@ -92,29 +95,29 @@ class MovePlanner:
         caused = self._caused_by_each(requests, others)
         answers = {}
         for key in requests:
-            its = node.named(key, leaving) + [build for build in leaving if node.key_of(build) in caused[key]]
+            own = node.named(key, leaving) + [build for build in leaving if node.key_of(build) in caused[key]]
             answers[key] = {
                 "move": move,
                 "causes": sorted(caused[key]),
                 "key": next(map(node.key_of, node.named(key, move["incoming"] + leaving)), key),
-                "lost": [build for build in its if build in move["lost"]],
-                "restarts": sorted({unit for build in its if build in move["replaced"] for unit in services[build]}),
-                "stops": sorted({unit for build in its if build in move["removed"] for unit in services[build]}),
+                "lost": [build for build in own if build in move["lost"]],
+                "restarts": sorted({unit for build in own if build in move["replaced"] for unit in services[build]}),
+                "stops": sorted({unit for build in own if build in move["removed"] for unit in services[build]}),
             }
         return answers
 
     def _caused_by_each(self, requests: Requests, others: Set[str]) -> Dict[str, Set[str]]:
-        """Says for whose sake the other packages move. What no request causes by itself counts for all of them."""
+        """Returns the other packages that each request changes. Those that none causes alone count for all."""
         caused: Dict[str, Set[str]] = {key: set() for key in requests}
-        for key in requests if others and 1 < len(requests) <= _MOST_SIMULATED_SINGLY else ():
+        for key in requests if others and 1 < len(requests) <= _MAX_SIMULATED_ALONE else ():
             with contextlib.suppress(PackageError):
                 steps, _ = self._solve({key: requests[key]}, is_dropping=True)
                 caused[key] = others.intersection(map(self._node.key_of, steps.incoming + steps.removed))
         unexplained = others.difference(*caused.values())
         return {key: keys | unexplained for key, keys in caused.items()}
 
-    def _culprits(self, requests: Requests) -> Readings:
-        """Returns the refusals of requests that fail by themselves, and that no other request puts right."""
+    def _refusals_alone(self, requests: Requests) -> Readings:
+        """Returns the refusals of the requests that fail alone, unless another request in the set fixes that."""
         removals = {key: request for key, request in requests.items() if not request["present"]}
         refusals = {}
         for key in requests if len(requests) > 1 else ():

@@ -1,4 +1,4 @@
-"""The probe's fragment for packages. To foresee a change, apt and dnf work on a temporary copy of their lists."""
+"""The probe's fragment for packages. To simulate a change, apt and dnf work on a temporary copy of their lists."""
 
 import os
 from typing import Any, Dict, Optional
@@ -19,6 +19,7 @@ def read_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 
 def foresee_packages(keys: Dict[str, Any], snapshot: bool) -> Readings:
+    """Like `read_packages`, but also simulates the requested changes. Snapshots use this."""
     node = packages_of_node()
     readings = {key: package_reading(node, key, request) for key, request in keys.items()}
     changing = {

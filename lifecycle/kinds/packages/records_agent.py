@@ -27,11 +27,12 @@ def write_record(key: str, record: Dict[str, Any]) -> None:
 
 
 def note_staying(node: PackageDatabase, key: str, request: Dict[str, Any], why: str) -> None:
+    """Records why a dependency was not restored."""
     write_record(key, dict(record_of(key), stays=[*_state_of(node, key, request), why]))
 
 
 def why_it_stayed(node: PackageDatabase, key: str, request: Dict[str, Any]) -> Optional[str]:
-    """Returns why a dependency was left as it now is, when it was to be put back."""
+    """Returns why a restore left a dependency as it is now, or None if it did not."""
     stays = record_of(key).get("stays") if request.get("dependency") else None
     return str(stays[2]) if stays and stays[:2] == _state_of(node, key, request) else None
 

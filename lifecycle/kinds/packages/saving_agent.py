@@ -1,4 +1,4 @@
-"""The package files that a node keeps as a way back, each with its digest beside it. Standard library only."""
+"""Stores package files on the node for rollbacks, each with its digest beside it. Standard library only."""
 
 import glob
 import os
@@ -15,11 +15,11 @@ _RECENT_VERSIONS = 3
 
 
 class PackageStore:
-    """A file is FOLDER/NAME/VERSION/ARCH.deb or .rpm. FOLDER/NAME/order lists the versions."""
+    """The saved package files. Each is FOLDER/NAME/VERSION/ARCH.deb or .rpm, and FOLDER/NAME/order lists versions."""
 
     def __init__(self, node: Installed, folder: str = SAVED_PACKAGES) -> None:
         self._node, self.folder = node, folder
-        self._tray = folder + "/.tray"
+        self._downloads = folder + "/.tray"
         self._intact: Set[Build] = set()
 
     def path_of(self, build: Build) -> str:
@@ -53,14 +53,14 @@ class PackageStore:
             return {}
         self.create()
         self.empty_tray()
-        os.mkdir(self._tray)
+        os.mkdir(self._downloads)
         copies = {build: cached_copy(self._node, build) if may_be_cached else None for build in builds}
         for path in filter(None, copies.values()):
-            shutil.copy(path, self._tray)
+            shutil.copy(path, self._downloads)
         if not all(copies.values()):
             repositories.refresh()
-            repositories.download([build for build in builds if not copies[build]], self._tray)
-        files = {self._node.build_in(path): path for path in glob.glob(self._tray + "/*" + self._node.suffix)}
+            repositories.download([build for build in builds if not copies[build]], self._downloads)
+        files = {self._node.build_in(path): path for path in glob.glob(self._downloads + "/*" + self._node.suffix)}
         bad = [build for build in builds if build not in files or not self._node.is_whole(files[build])]
         if bad:
             raise PackageError("the file of " + describe_builds(bad) + " is missing or damaged")
@@ -71,13 +71,13 @@ class PackageStore:
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
 
     def empty_tray(self) -> None:
-        shutil.rmtree(self._tray, ignore_errors=True)
+        shutil.rmtree(self._downloads, ignore_errors=True)
 
     def note_use(self, build: Build, needed: Iterable[Build]) -> None:
-        """Also deletes the package's versions that are neither the first, nor recent, nor needed by this run."""
+        """Records that a build was used. Deletes other versions, except the first, recent and `needed` ones."""
 
-        def version_of(each: Build) -> str:
-            return os.path.basename(os.path.dirname(self.path_of(each)))
+        def version_of(saved: Build) -> str:
+            return os.path.basename(os.path.dirname(self.path_of(saved)))
 
         folder, used = os.path.join(self.folder, build.name), version_of(build)
         order = (text_of(folder + "/order") or "").split()

@@ -59,7 +59,7 @@ class Solver:
             self._offers.update({key: self._node.named(key, offers) for key in keys})
 
     def solve(self, requests: Requests) -> Transaction:
-        """Takes requests that are not met. Raises PackageError with the reason why they cannot be."""
+        """Returns the transaction for requests that are not met. Raises PackageError if there is none."""
         self.look_up(requests)
         required = {key: request for key, request in requests.items() if not request.get("dependency")}
         self.staying = {}
@@ -126,7 +126,10 @@ class Solver:
         specs = list(dict.fromkeys(spec for key, request in requests.items() for spec in self.specs(key, request)))
         spare = [build for key, request in optional.items() if not request["present"] for build in self._own(key)]
         removed = [
-            build for key, request in requests.items() for build in self._surplus(key, request) if build not in spare
+            build
+            for key, request in requests.items()
+            for build in self._builds_to_remove(key, request)
+            if build not in spare
         ]
         removed = list(dict.fromkeys(removed))
         spare = removable(self._repositories, specs, removed, [build for build in spare if build not in removed])
@@ -149,7 +152,7 @@ class Solver:
                 raise PackageError("it would also change " + key + ", which is declared as " + state)
         return steps
 
-    def _surplus(self, key: str, request: Request) -> List[Build]:
+    def _builds_to_remove(self, key: str, request: Request) -> List[Build]:
         """Returns the builds to remove. rpm may have installed a version beside the earlier one."""
         if not request["present"]:
             return self._own(key)

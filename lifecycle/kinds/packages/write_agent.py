@@ -23,7 +23,7 @@ from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.kinds.packages.solving_agent import Requests, is_met
 from lifecycle.sdk.probe import UnreadableError, text_of
 
-_OWED_MARKS = SAVED_PACKAGES + "/.automatic"
+_PENDING_MARKS = SAVED_PACKAGES + "/.automatic"
 """The builds that a transaction has yet to mark as automatic, in case it is killed."""
 
 
@@ -43,7 +43,7 @@ class PackageWriter:
         self._keeper = FileKeeper(node, order["managed_files"], order["absent_files"])
 
     def write(self) -> None:
-        """Goes on from however far an earlier call got."""
+        """Runs the transaction. It continues from wherever an earlier call stopped."""
         move: Optional[Move] = self._order["move"]
         start = time.monotonic()
         try:
@@ -63,24 +63,24 @@ class PackageWriter:
         for action, unit in sorted(
             {tuple(trigger) for path in unwanted for trigger in self._order["absent_files"][path]}
         ):
-            _make_forget(action, unit, start)
+            _run_absent_trigger(action, unit, start)
         for key in (key for key in move["staying"] if key in self._requests):
             note_staying(self._node, key, self._requests[key], move["staying"][key])
 
     def _finish(self, move: Optional[Move]) -> None:
         node = self._node
         if move:
-            doomed = builds_in(move["replaced"] + move["removed"] * (node.family == "debian"))
+            leaving_builds = builds_in(move["replaced"] + (move["removed"] if node.family == "debian" else []))
         else:
             # One that goes back to another version is overwritten: removing it first would stop its dependants.
             unwanted = (key for key, request in self._requests.items() if not request["present"])
-            doomed = [build for key in unwanted for build in node.named(key, node.unfinished)]
-        self._keeper.before_leaving([build for build in doomed if build in node.unfinished], doomed)
-        node.finish(doomed)
-        owed = text_of(_OWED_MARKS)
+            leaving_builds = [build for key in unwanted for build in node.named(key, node.unfinished)]
+        self._keeper.before_leaving([build for build in leaving_builds if build in node.unfinished], leaving_builds)
+        node.finish(leaving_builds)
+        owed = text_of(_PENDING_MARKS)
         if owed:
             node.mark_automatic([build for build in builds_in(json.loads(owed)) if build in node.installed])
-            os.remove(_OWED_MARKS)
+            os.remove(_PENDING_MARKS)
 
     def _require_as_planned(self, move: Move) -> None:
         node = self._node
@@ -97,7 +97,7 @@ class PackageWriter:
             [build for build in builds_in(move[p]) if build in node.installed] for p in ("removed", "replaced")
         )
         if incoming or removed:
-            # A rollback saves nothing. Steps that an older release journalled name what they save.
+            # A rollback saves nothing. Steps that the first release stored list what to save in `keep`.
             to_save = set(removed + replaced).difference(builds_in(move.get("lost", removed + replaced)))
             self._save(sorted(to_save.union(builds_in(self._order["keep"]))), incoming)
             files = {build: store.find(build) or "" for build in incoming}
@@ -109,17 +109,17 @@ class PackageWriter:
             node.check(files, removed)
             keeper.before_leaving(removed + replaced, removed)
             keeper.before_arriving(files)
-            write_whole(_OWED_MARKS, json.dumps([build for build in automatic if build in files]))
+            write_whole(_PENDING_MARKS, json.dumps([build for build in automatic if build in files]))
             try:
                 run_transaction(node, files, removed, automatic)
             finally:
-                os.remove(_OWED_MARKS)
+                os.remove(_PENDING_MARKS)
             for path in fetched.values():
                 node.add_to_cache(path)
         undone = {*move["undoes"], *(key for key, request in self._requests.items() if request.get("purge"))}
-        keeper.purge(_remains(node, undone), self._order["deletes_data"], self._order["files_going"])
+        keeper.purge(_removed_with_leftovers(node, undone), self._order["deletes_data"], self._order["files_going"])
         if self._order["deletes_data"]:
-            keeper.purge(_remains(node, _to_purge(self._requests)), with_scripts=True)
+            keeper.purge(_removed_with_leftovers(node, _to_purge(self._requests)), with_scripts=True)
 
     def _save(self, builds: List[Build], needed: List[Build]) -> None:
         try:
@@ -131,7 +131,7 @@ class PackageWriter:
             self._store.note_use(build, builds + needed)
 
 
-def _make_forget(action: str, unit: str, start: float) -> None:
+def _run_absent_trigger(action: str, unit: str, start: float) -> None:
     """Runs a trigger of an `absent` file that was there during the transaction.
 
     A service that was not started meanwhile has not read the file, and the plan has shown no restart of it.
@@ -145,32 +145,32 @@ def _make_forget(action: str, unit: str, start: float) -> None:
         said_by(["systemctl", action, "--", unit])
 
 
-def _remains(node: Installed, keys: Iterable[str]) -> List[Build]:
+def _removed_with_leftovers(node: Installed, keys: Iterable[str]) -> List[Build]:
     """Returns those of the packages of which only configuration files and data are left."""
     return [build for key in sorted(keys) for build in node.named(key, node.states) if build not in node.installed]
 
 
 def _to_purge(requests: Requests) -> List[str]:
-    """A snapshot says `purge: false` if the package's data is older than our installation."""
+    """Returns the packages whose data may be deleted. Data that is older than our installation may not."""
     return [key for key, request in requests.items() if not request["present"] and request.get("purge", True)]
 
 
-def _due(node: Installed, order: Dict[str, Any]) -> List[str]:
+def _keys_to_change(node: Installed, order: Dict[str, Any]) -> List[str]:
     requests, move = order["requests"], order["move"] or {"incoming": [], "removed": []}
     builds = missing_builds(node, builds_in(move["incoming"]))
     builds += [build for build in builds_in(move["removed"]) if build in node.installed]
-    builds += _remains(node, _to_purge(requests)) if order["deletes_data"] else []
+    builds += _removed_with_leftovers(node, _to_purge(requests)) if order["deletes_data"] else []
     return sorted({*_unmet(node, requests), *map(node.key_of, builds)})
 
 
 def write_packages() -> None:
-    """Prints the packages that it changed."""
+    """Carries out the request on standard input, and prints the packages that changed."""
     order = json.load(sys.stdin)
     try:
         node = packages_of_node()
-        due = _due(node, order)
+        due = _keys_to_change(node, order)
         is_unrecorded = any(set(record_of(key)) <= {"found"} for key in (order["move"] or {}).get("effects", ()))
-        if (due or is_unrecorded or os.path.exists(_OWED_MARKS)) and not order["check"]:
+        if (due or is_unrecorded or os.path.exists(_PENDING_MARKS)) and not order["check"]:
             # Mitogen ends its process group when the connection is lost, and a transaction must not be cut short.
             with contextlib.suppress(PermissionError):
                 os.setpgid(0, 0)

@@ -30,7 +30,7 @@ class ServiceEntry(Entry):
 
 
 def service_resource(name: str, state: str = "running", enabled: bool | None = None) -> Resource:
-    """Unless stated, a service is at boot what it is now."""
+    """Returns the resource for a unit. By default it is enabled if it is to run, and disabled otherwise."""
     return Resource(
         {"state": state, "enabled": state == "running" if enabled is None else enabled},
         disruption=Disruption.HARMLESS if state == "running" else Disruption.RESTART,
@@ -56,7 +56,7 @@ def _has_unit_file(work: Document, unit: str) -> bool:
 
 
 def _may_bring_unit(work: Document, unit: str) -> bool:
-    """A package can have any unit, and a unit file any alias. At a daemon-reload, generators make others."""
+    """Returns whether the work may create the unit: through a package, a unit file's alias, or a generator."""
     return _has_unit_file(work, unit) or any(
         (kind in ("packages", "mounts", "kubernetes") and resource.fields) or DAEMON_RELOAD in resource.triggers
         for (kind, _), resource in work.items()
@@ -90,7 +90,7 @@ class Services(Kind):
         )
         fields: Fields = {"state": "stopped" if state == "failed" and not _is_running(wanted) else state}
         if wanted.fields is None and fields["state"] == "stopped" and reading["UnitFileState"] != "enabled":
-            return None  # All that can be undone about a unit whose package stays.
+            return None  # Nothing more can be undone while the unit's package stays.
         if wanted.fields is None and reading["UnitFileState"] in _ENABLED:
             fields["enabled"] = _ENABLED[reading["UnitFileState"]]
         if wanted.fields and "enabled" in wanted.fields:
@@ -99,7 +99,7 @@ class Services(Kind):
         return fields
 
     def is_damaged(self, reading: Reading) -> bool:
-        # A unit that crashes again and again passes through all three.
+        # A unit in a crash loop passes through all three states.
         return reading["ActiveState"] in ("failed", "activating", "deactivating")
 
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
@@ -116,7 +116,7 @@ class Services(Kind):
             is_own = address[0] == self.name and (_is_running(resource) or (resource.fields or {}).get("enabled"))
             for _, unit in [address] if is_own else self.also_disturbs(resource):
                 reading = readings[self.name, unit]
-                # A masked unit does not run, so a trigger passes it by.
+                # A masked unit does not run, so triggers skip it.
                 if is_own and reading["LoadState"] == "masked" and not _has_unit_file(work, unit):
                     refused[address] = f"the unit {unit} is masked; if it is to run, `systemctl unmask {unit}`"
                 elif _is_missing(reading) and not _may_bring_unit(work, unit):
@@ -134,11 +134,11 @@ class Services(Kind):
         stopping = {name: resource for name, resource in units.items() if not _is_running(resource)}
         triggers = {trigger for resource in work.values() for trigger in resource.triggers}
         # Sorted so that a restart overrides a reload of the same unit.
-        owed = {name: f"{action}ed" for action, name in sorted(triggers) if name and name not in stopping}
+        triggered = {name: f"{action}ed" for action, name in sorted(triggers) if name and name not in stopping}
         variables = {
             "stop": [unit(name, resource) for name, resource in stopping.items()],
             "daemon_reload": DAEMON_RELOAD in triggers,
-            "owed": [{"name": name, "state": state} for name, state in owed.items()],
+            "triggered": [{"name": name, "state": state} for name, state in triggered.items()],
             "start": [unit(name, resource) for name, resource in units.items() if name not in stopping],
         }
         return {name: value for name, value in variables.items() if value}

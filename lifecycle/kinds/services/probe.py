@@ -13,7 +13,7 @@ def read_services(keys: Dict[str, Any], snapshot: bool) -> Readings:
     units = [dict(line.split("=", 1) for line in block.splitlines()) for block in shown.strip().split("\n\n")]
     if len(units) != len(keys):
         raise UnreadableError("systemctl did not answer for every unit")
-    # While a node boots, a unit that waits for its turn is neither stopped by hand nor known to be fine.
+    # While a node boots, a unit that is queued to start is neither stopped by hand nor known to be fine.
     if any(unit.get("Job") for unit in units) and _system_state() in ("initializing", "starting", "stopping"):
         units = [{"unreadable": "the node is starting or stopping"} if unit.get("Job") else unit for unit in units]
     return dict(zip(keys, units))

@@ -6,20 +6,20 @@
   changed_when: true
   when: lifecycle_services.daemon_reload is defined
 
-- name: See which of the triggered services run  # noqa: command-instead-of-module
+- name: Find out which triggered services are running  # noqa: command-instead-of-module
   ansible.builtin.command:
     argv: [systemctl, show, "--property=LoadState,ActiveState", --, "{{ item.name }}"]
-  loop: "{{ lifecycle_services.owed | default([]) }}"
-  register: triggered
+  loop: "{{ lifecycle_services.triggered | default([]) }}"
+  register: shown
   changed_when: false
-  failed_when: "'LoadState=not-found' in triggered.stdout_lines"
+  failed_when: "'LoadState=not-found' in shown.stdout_lines"
 
 # A unit that has failed too often in a row refuses to start, even with its good config back.
-- name: Forget earlier failures  # noqa: command-instead-of-module
+- name: Reset failed services  # noqa: command-instead-of-module
   ansible.builtin.command:
     argv: "{{ ['systemctl', 'reset-failed', '--'] + units | map(attribute='name') | list }}"
   vars:
-    units: "{{ lifecycle_services.start | default([]) + lifecycle_services.owed | default([]) }}"
+    units: "{{ lifecycle_services.start | default([]) + lifecycle_services.triggered | default([]) }}"
   changed_when: false
   failed_when: false
   when: units is truthy
@@ -29,7 +29,7 @@
     name: "{{ item.name }}"
     state: "{{ item.state }}"
   loop: >-
-    {{ triggered.results | rejectattr('stdout', 'search', 'ActiveState=(inactive|failed)') | map(attribute='item') }}
+    {{ shown.results | rejectattr('stdout', 'search', 'ActiveState=(inactive|failed)') | map(attribute='item') }}
   register: restarted
 
 - name: Start services
@@ -46,11 +46,11 @@
     touched: "{{ (restarted.results + started.results) | select('changed') | map(attribute='item.name') | unique }}"
   when: touched is truthy and not ansible_check_mode
   block:
-    - name: Give them time to fail
+    - name: Wait 2 s to see that the services stay up
       ansible.builtin.wait_for:
         timeout: 2
 
-    - name: See that the service is still up  # noqa: command-instead-of-module
+    - name: Check that the service is still up  # noqa: command-instead-of-module
       ansible.builtin.command:
         argv: [systemctl, show, "--property=ActiveState,NRestarts,Result", --, "{{ item }}"]
       loop: "{{ touched }}"

@@ -21,7 +21,7 @@ _USUAL_FILE = ".ssh/authorized_keys"
 
 
 def keys_resource(user: str, lines: Sequence[str], *, exclusive: bool, account: Fields | None = None) -> Resource:
-    """`account` has the user's `uid` and `home`, where those are declared."""
+    """Returns the resource for a user's keys. `account` has the user's `uid` and `home`, if those are declared."""
     home = "/root" if user == "root" else f"/home/{user}"
     payload = {"lines": json.dumps(list(dict.fromkeys(lines))), "exclusive": exclusive, "paths": None}
     return Resource(
@@ -36,15 +36,18 @@ def _is_snapshot(resource: Resource) -> bool:
 
 
 def _paths(resource: Resource) -> list[str] | None:
-    """Returns the files that it is held to, or None for those that sshd reads. An earlier release knew only one."""
+    """Returns the files that the resource is limited to, or None for all that sshd reads.
+
+    Resources that the first release stored have only the usual file.
+    """
     if _is_snapshot(resource):
-        return list(json.loads(_way_back(resource)["saved"]))
+        return list(json.loads(_undo_payload(resource)["saved"]))
     paths: list[str] | None = resource.payload.get("paths", [_USUAL_FILE])
     return paths
 
 
-def _way_back(snapshot: Resource) -> dict[str, Any]:
-    """Returns a snapshot's payload. One that an earlier release stored has the usual file alone."""
+def _undo_payload(snapshot: Resource) -> dict[str, Any]:
+    """Returns a snapshot's payload. One that the first release stored is converted: it has only the usual file."""
     payload = snapshot.payload
     if "saved" in payload:
         return payload
@@ -53,13 +56,13 @@ def _way_back(snapshot: Resource) -> dict[str, Any]:
 
 
 def _lines_of(file: Reading) -> list[str]:
-    """In a file that a snapshot lacks, only the keys that we added are its business."""
+    """Returns a file's lines. For a file that the snapshot does not have, only the keys that we added count."""
     lines: list[str] = file["lines"] or []
     return our_key_lines(lines) if file.get("is_unsaved") else lines
 
 
 def _covered(wanted: Resource, reading: Reading) -> set[str]:
-    """The keys that are the resource's business. Others are the user's own."""
+    """Returns the fingerprints of the keys that the resource manages. Other keys are the user's own."""
     lines = [line for file in reading["files"] for line in _lines_of(file)]
     others = options_by_key(lines) if wanted.payload.get("exclusive") else ()
     return {*(wanted.fields or ()), *wanted.payload.get("covers", ()), *added_keys(lines), *others}
@@ -76,8 +79,8 @@ def _problem(wanted: Resource, reading: Reading) -> str | None:
     reasons = [file.get("problem") for file in files if not file.get("is_unsaved")]
     if keys and not _is_snapshot(wanted):
         missing = keys - _keys_in([file for file in files if not file.get("ignored")], keys).keys()
-        in_vain = (file for file in files if missing and (file is files[0] or _keys_in([file], missing)))
-        reasons += [reading.get("unused"), *(file.get("ignored") for file in in_vain)]
+        needed_files = (file for file in files if missing and (file is files[0] or _keys_in([file], missing)))
+        reasons += [reading.get("unused"), *(file.get("ignored") for file in needed_files)]
     return next(filter(None, reasons), None)
 
 
@@ -96,7 +99,7 @@ class SshKeys(Kind):
     keys_are_accounts = True
 
     def revert_scope(self, work: Document) -> RevertScope:
-        """The timer takes `~NAME/PATH` for a file that it has to handle with that user's rights."""
+        """Returns the key files. `~NAME/PATH` tells the timer to handle a file with that user's rights."""
         timed = (resource.payload.get("timed", [f"~{user}"]) for user, resource in self.resources_in(work).items())
         return RevertScope(files=[path for paths in timed for path in paths])
 
@@ -107,7 +110,7 @@ class SshKeys(Kind):
     snapshot_request = scan_request
 
     def snapshot_requests(self, work: Document) -> dict[str, Any]:
-        """The same apply may tell sshd to look elsewhere."""
+        """Adds the sshd config files that the same apply writes, since they can move the key files."""
         sshd_files = {
             path: base64.b64decode(resource.payload.get("content", "")).decode(errors="replace")
             for (kind, path), resource in work.items()
@@ -121,7 +124,7 @@ class SshKeys(Kind):
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if not reading["has_account"]:
-            # Keys cannot go back to an account that has gone, and need not.
+            # If the account is gone, there are no keys to restore.
             return wanted.fields if _is_snapshot(wanted) else None
         if problem := _problem(wanted, reading):
             return {"file": problem}
@@ -157,7 +160,7 @@ class SshKeys(Kind):
     def variables(self, work: Document) -> dict[str, Any]:
         users = [
             {"name": user, "keys": resource.fields, "paths": _paths(resource)}
-            | (_way_back(resource) if _is_snapshot(resource) else resource.payload)
+            | (_undo_payload(resource) if _is_snapshot(resource) else resource.payload)
             for user, resource in self.resources_in(work).items()
         ]
         return writer_variables("converge_keys", _WRITER, users) if users else {}

@@ -25,7 +25,7 @@ class KeysFileError(OSError):
 
 
 def authorized_key(line: str) -> Optional[Dict[str, Any]]:
-    """None for a line that holds no key."""
+    """Parses a line of authorized_keys. Returns None if it holds no key."""
     text = line.strip(" \t\r")
     found = re.match("()" + _KEY_PATTERN, text) or re.match(_OPTIONS_PATTERN + _KEY_PATTERN, text)
     if not found or text.startswith("#"):
@@ -39,7 +39,7 @@ def authorized_key(line: str) -> Optional[Dict[str, Any]]:
 
 
 def options_by_key(lines: List[str]) -> Dict[str, str]:
-    """A key can be there several times, with other options."""
+    """Returns each key's options by fingerprint. Those of a key that appears several times are joined."""
     options: Dict[str, List[str]] = {}
     for key in filter(None, map(authorized_key, lines)):
         options.setdefault(key["fingerprint"], []).append(key["options"] or "no options")
@@ -47,11 +47,12 @@ def options_by_key(lines: List[str]) -> Dict[str, str]:
 
 
 def added_keys(lines: List[str]) -> List[str]:
+    """Returns the fingerprints of the keys that are marked as added by us."""
     return [line[len(ADDED_KEY_MARK) :].strip() for line in lines if line.startswith(ADDED_KEY_MARK)]
 
 
 def fingerprint_in(line: str) -> Optional[str]:
-    """Of the key on the line, or of the one that the line marks as ours."""
+    """Returns the fingerprint of the key on the line, or of the key that the line marks as ours."""
     key = authorized_key(line)
     return key["fingerprint"] if key else next(iter(added_keys([line])), None)
 
@@ -63,7 +64,7 @@ def our_key_lines(lines: List[str]) -> List[str]:
 
 @contextlib.contextmanager
 def rights_of_user(account: Any) -> Iterator[None]:
-    """For work in a home: a link there then leads nowhere that only root may go, and NFS may squash root."""
+    """Acts as the user. A link in the home then cannot lead to root's files, and NFS root squash does no harm."""
     if os.geteuid() != 0:
         yield
         return
@@ -80,13 +81,13 @@ def rights_of_user(account: Any) -> Iterator[None]:
 
 
 def folders_above(path: str) -> List[str]:
-    """Returns them from the nearest to the root."""
+    """Returns the path's parent folders, from the nearest to the root."""
     folder = os.path.dirname(path)
     return [folder] if folder == os.path.dirname(folder) else [folder, *folders_above(folder)]
 
 
-def is_in_users_hands(account: Any, path: str) -> bool:
-    """Whether the file is in the home, or in another folder of the user's."""
+def is_in_user_folder(account: Any, path: str) -> bool:
+    """Returns whether the file is in the user's home, or in another folder that root does not own."""
     folders = folders_above(path)
     if os.path.normpath(account.pw_dir) in folders[:-1]:
         return True
@@ -95,11 +96,11 @@ def is_in_users_hands(account: Any, path: str) -> bool:
 
 def rights_for_keys(account: Any, path: str) -> Any:
     """Returns a context with the user's rights, unless only root can get at the file's folder."""
-    return rights_of_user(account) if is_in_users_hands(account, path) else contextlib.ExitStack()
+    return rights_of_user(account) if is_in_user_folder(account, path) else contextlib.ExitStack()
 
 
 def keys_file_lines(account: Any, path: str) -> Optional[List[str]]:
-    """Needs `rights_for_keys`. None if there is no such file."""
+    """Returns a key file's lines, or None if there is no such file. Call it inside `rights_for_keys`."""
     folder = os.path.dirname(path)
     for checked in (path,) if folder == account.pw_dir else (folder, path):
         if os.path.islink(checked):
@@ -121,12 +122,12 @@ def keys_file_lines(account: Any, path: str) -> Optional[List[str]]:
 
 
 def saved_keys_paths(account: Any, saved: List[str]) -> List[str]:
-    """Returns a snapshot's files in full. One that is relative is in the home."""
+    """Returns the absolute paths of a snapshot's files. A relative path is in the home."""
     return [os.path.join(account.pw_dir, path) for path in saved]
 
 
 def other_keys_paths(account: Any, saved: List[str]) -> List[str]:
-    """Returns the files that sshd has come to read since a snapshot. A way back needs no sound sshd_config."""
+    """Returns the files that sshd reads and the snapshot lacks. A broken sshd_config must not stop a rollback."""
     try:
         return [path for path in keys_paths(sshd_settings(account.pw_name), account)[0] if path not in saved]
     except UnreadableError:
@@ -146,7 +147,7 @@ def _read_keys_of(name: str, asked: Dict[str, Any], snapshot: bool) -> Dict[str,
         reading["files"] = [_read_keys_file(account, path, None, snapshot) for path in saved]
         reading["files"] += [dict(_read_keys_file(account, path, None, snapshot), is_unsaved=True) for path in others]
     elif account or snapshot:
-        account = _account_to_be(name, account, asked) if snapshot else account
+        account = _future_account(name, account, asked) if snapshot else account
         settings = sshd_settings(name, asked.get("sshd_files"))
         paths, reading["shared"] = keys_paths(settings, account)
         reading["files"] = [_read_keys_file(account, path, settings, snapshot) for path in paths]
@@ -159,7 +160,7 @@ def _read_keys_of(name: str, asked: Dict[str, Any], snapshot: bool) -> Dict[str,
     return reading
 
 
-def _account_to_be(name: str, now: Any, asked: Dict[str, Any]) -> Any:
+def _future_account(name: str, now: Any, asked: Dict[str, Any]) -> Any:
     """Returns the account with the home that the same apply gives it, where there may be keys already."""
     home = asked.get("home") or (now.pw_dir if now else default_home(name))
     if now and home == now.pw_dir:
@@ -171,8 +172,8 @@ def _account_to_be(name: str, now: Any, asked: Dict[str, Any]) -> Any:
 
 
 def _read_keys_file(account: Any, path: str, settings: Optional[Dict[str, str]], snapshot: bool) -> Dict[str, Any]:
-    """With sshd's `settings`, it also tells why sshd would pass the file over."""
-    found: Dict[str, Any] = {"path": path, "lines": None, "is_users": is_in_users_hands(account, path)}
+    """Reads one key file. With sshd's `settings`, the result also says why sshd would ignore the file."""
+    found: Dict[str, Any] = {"path": path, "lines": None, "is_users": is_in_user_folder(account, path)}
     if account.pw_gid is None and found["is_users"]:  # The home is yet to be made.
         return dict(
             found, missing_folders=[folder for folder in folders_above(path) if folder.startswith(account.pw_dir + "/")]
@@ -194,7 +195,7 @@ def _read_keys_file(account: Any, path: str, settings: Optional[Dict[str, str]],
 
 
 def _why_sshd_ignores(account: Any, path: str, is_strict: bool) -> Optional[str]:
-    """sshd opens the file as the user. With StrictModes, no other user may be able to replace it."""
+    """Returns why sshd ignores the file: the user cannot read it or, with StrictModes, others can replace it."""
     real, home = os.path.realpath(path), os.path.realpath(account.pw_dir)
     folders = folders_above(real)
     for checked in filter(
@@ -216,7 +217,7 @@ def _why_sshd_ignores(account: Any, path: str, is_strict: bool) -> Optional[str]
 
 
 def _is_private_group(status: os.stat_result, account: Any) -> bool:
-    """Debian's sshd lets a group write if the user is its only member."""
+    """Returns whether the user is the group's only member. Debian's sshd lets such a group write."""
     group = account_entry(grp.getgrgid, status.st_gid)
     members = {row[0] for row in account_rows("/etc/passwd") if row[3:4] == [str(status.st_gid)]}
     return bool(group and os_family() == "debian" and members.union(group.gr_mem) == {account.pw_name})

@@ -1,4 +1,4 @@
-"""Checks the keys that a site declares. sshd passes over a bad line in silence. No message repeats a line."""
+"""Validates the keys that a site declares, since sshd silently skips a bad line. No message quotes a key."""
 
 import re
 from typing import Annotated
@@ -23,7 +23,7 @@ def _refuse_private(text: str) -> None:
 
 
 def _is_whole(key_type: str, blob: bytes) -> bool:
-    """A key is a row of strings, each after its length. The first is its type."""
+    """Returns whether a key is complete. It is a series of strings, each after its length, starting with its type."""
     strings, position = [], 0
     while position < len(blob):
         start = position + 4
@@ -52,6 +52,7 @@ PublicKey = Annotated[str, AfterValidator(_public_key)]
 
 
 def keys_in_file(name: str, content: bytes) -> list[str]:
+    """Returns the public keys in a file. Raises ProblemError for a bad line, or if there is no key."""
     # PowerShell writes UTF-16.
     text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     keys = []

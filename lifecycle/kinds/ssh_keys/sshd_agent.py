@@ -20,9 +20,10 @@ SshdLine = Tuple[str, int, str, str, str]
 
 
 def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[str, str]:
-    """Reads the config, which is quicker than running sshd. That is asked where a Match or an argument has a say.
+    """Returns sshd's settings for a user's keys.
 
-    `coming` has the texts that files will have by the time that keys are written.
+    It parses the config, which is quick, and runs sshd only if a Match block or an argument can change the result.
+    `coming` has the texts that config files will have by the time that the keys are written.
     """
     arguments = _sshd_arguments()
     found: Dict[str, str] = {}
@@ -33,8 +34,8 @@ def sshd_settings(user: str, coming: Optional[Dict[str, str]] = None) -> Dict[st
                 found.setdefault(keyword.lower(), value)
                 needs_sshd = needs_sshd or bool(condition)
     if needs_sshd:
-        said = output_of(["sshd", *arguments, "-T", "-C", f"user={user},host=unknown,addr=0.0.0.0"])
-        found = dict(line.partition(" ")[::2] for line in said.splitlines())
+        output = output_of(["sshd", *arguments, "-T", "-C", f"user={user},host=unknown,addr=0.0.0.0"])
+        found = dict(line.partition(" ")[::2] for line in output.splitlines())
     return {keyword: found.get(keyword, default) for keyword, default in _SSHD_DEFAULTS.items()}
 
 
@@ -61,7 +62,7 @@ def keys_paths(settings: Dict[str, str], account: Any) -> Tuple[List[str], List[
 
 
 def _sshd_arguments() -> List[str]:
-    """Returns those with which the listening sshd was started, from its process title."""
+    """Returns the -f and -o arguments of the listening sshd, from its process title."""
     pid = (text_of("/run/sshd.pid") or "").strip()
     title = (text_of("/proc/" + pid + "/cmdline") or "") if pid.isdigit() else ""
     found = re.match(r"(?:sshd: )?\S*sshd (.*?)(?: \[listener\].*)?$", title.replace("\0", " "))

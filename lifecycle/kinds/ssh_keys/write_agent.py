@@ -13,7 +13,7 @@ from lifecycle.kinds.ssh_keys.probe import (
     added_keys,
     fingerprint_in,
     folders_above,
-    is_in_users_hands,
+    is_in_user_folder,
     keys_file_lines,
     options_by_key,
     other_keys_paths,
@@ -52,7 +52,7 @@ def converge_keys(item: Dict[str, Any], check: bool) -> bool:
             if lines is not None and lines != now[path]:
                 _write_keys(account, path, lines)
         for folder in saved_keys_paths(account, item.get("missing_folders", [])):
-            with rights_for_keys(account, folder), contextlib.suppress(OSError):  # One that holds more by now stays.
+            with rights_for_keys(account, folder), contextlib.suppress(OSError):  # A folder that is not empty stays.
                 os.rmdir(folder)
     return wanted != now
 
@@ -70,7 +70,7 @@ def _without_keys(lines: List[str], fingerprints: Set[str]) -> List[str]:
 
 
 def _declared_keys(now: KeysFiles, item: Dict[str, Any]) -> KeysFiles:
-    """A wrong key goes from every file, and a missing one is added to the first."""
+    """Returns the files as declared: a wrong key is removed from all, and a missing one is added to the first."""
     everything = [line for lines in now.values() for line in lines or ()]
     wanted, present, added = item["keys"], options_by_key(everything), added_keys(everything)
     covered = {*wanted, *added, *(present if item["exclusive"] else ())}
@@ -78,7 +78,7 @@ def _declared_keys(now: KeysFiles, item: Dict[str, Any]) -> KeysFiles:
     files = {path: lines and _without_keys(lines, wrong) for path, lines in now.items()}
     new = []
     for fingerprint in (fingerprint for fingerprint in wanted if fingerprint in wrong):
-        # The mark is how a key that leaves the list is told from one that the user put there.
+        # When a key is no longer declared, the mark tells it apart from the user's own keys.
         if fingerprint in added or fingerprint not in present:
             new.append(ADDED_KEY_MARK + fingerprint)
         new += [line for line in json.loads(item["lines"]) if fingerprint_in(line) == fingerprint]
@@ -90,7 +90,7 @@ def _declared_keys(now: KeysFiles, item: Dict[str, Any]) -> KeysFiles:
 
 
 def _restored_keys(now: Optional[List[str]], saved: KeysFiles, path: str, covers: List[str]) -> Optional[List[str]]:
-    """Returns one file's lines with the covered keys as they were saved. Of a file that was not saved, ours go."""
+    """Returns a file's lines with the managed keys as they were saved. From an unsaved file, ours are removed."""
     given, lines = saved.get(path) or [], now or []
     if path not in saved:
         return now and _without_keys(lines, set(added_keys(lines)))
@@ -109,7 +109,7 @@ def _restored_keys(now: Optional[List[str]], saved: KeysFiles, path: str, covers
 
 
 def _write_keys(account: Any, path: str, lines: List[str]) -> None:
-    name, is_users = os.fsencode(path), is_in_users_hands(account, path)
+    name, is_users = os.fsencode(path), is_in_user_folder(account, path)
     with contextlib.ExitStack() as opened:
         with rights_for_keys(account, path):
             before = os.lstat(name) if os.path.lexists(name) else None

@@ -52,6 +52,7 @@ class SysctlEntry(Entry):
 
 
 def sysctl_resource(key: str, value: str) -> Resource:
+    """Returns the resource for a parameter that has this value, now and at boot."""
     normal = " ".join(value.split())
     claims = (f"sysctl:{key}", f"file:{sysctl_boot_file(key)}")
     return Resource({"value": normal, "at_boot": normal}, {"declared": True}, claims=claims)
@@ -78,7 +79,7 @@ def _changed_with(key: str, wanted: Resource, reading: Reading) -> dict[Address,
 
 
 def _later_setting(key: str, reading: Reading, work: Document) -> tuple[str, str | None] | None:
-    """Returns the file that will have the last word at boot once `work` is done, if that is not ours, and its value."""
+    """Returns the file that will override ours at boot once `work` is done, with its value. None if none will."""
     later, own = dict(reading["later"]), PurePosixPath(sysctl_boot_file(key)).name
     for (kind, name), resource in work.items():
         path = PurePosixPath(name)
@@ -130,13 +131,13 @@ class Sysctl(Kind):
         if wanted.payload.get("live_only"):
             return {"value": value}
         if value is None:
-            # Once a parameter has gone with its module or interface, only its boot file is left to take back.
+            # If a parameter is gone with its module or interface, only its boot file can be restored.
             if not wanted.fields or "at_boot" in wanted.fields:
                 return None
             value = wanted.fields["value"]
         if wanted.payload.get("declared") and at_boot is not None and reading["later"]:
-            path, its = reading["later"][-1]
-            at_boot = at_boot if its == at_boot else f"{'not set' if its is None else its} (from {path})"
+            path, later = reading["later"][-1]
+            at_boot = at_boot if later == at_boot else f"{'not set' if later is None else later} (from {path})"
         others = _other_lines(reading) if "text" in wanted.payload else None
         fields = {"value": value, "at_boot": at_boot, "other_lines": others or None}
         return {name: value for name, value in fields.items() if value is not None}
@@ -151,16 +152,16 @@ class Sysctl(Kind):
         if not (fields := self.observed(before, reading)):
             return ResourceSnapshot(before, refused="this kernel has no such parameter")
         before = Resource(fields, before.payload | {"afterwards": linked})
-        # A later file is the business of scans, and must not keep our own from being taken back.
+        # Only scans report a later file. It must not prevent a rollback of our own.
         taken = ResourceSnapshot(before, refused=_refusal(asked, reading), instructions={"declared": False})
         if asked.get("value", fields["value"]) == fields["value"]:
             return taken
-        is_for_good = _ONE_WAY.get(key) == asked["value"]
+        is_one_way = _ONE_WAY.get(key) == asked["value"]
         return replace(
             taken,
-            irreversible=f"the kernel keeps it at {asked['value']} until the next boot" if is_for_good else None,
+            irreversible=f"the kernel keeps it at {asked['value']} until the next boot" if is_one_way else None,
             side_effects=_changed_with(key, wanted, reading),
-            notes=("the kernel also sets it on every interface",) * ("exceptions" in reading),
+            notes=("the kernel also sets it on every interface",) if "exceptions" in reading else (),
             instructions=taken.instructions | {"linked": list(linked)},
         )
 

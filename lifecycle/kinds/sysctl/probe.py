@@ -38,7 +38,7 @@ def sysctl_counterpart(key: str) -> Optional[str]:
 
 
 def sysctl_settings(text: str) -> Iterator[Tuple[str, Optional[str]]]:
-    """Yields each line's parameter, spelt with dots, and its value. `-name` alone takes an earlier setting back."""
+    """Yields each line's parameter, spelt with dots, and its value. `-name` alone unsets it."""
     for line in map(str.strip, text.splitlines()):
         name, has_value, value = line.partition("=")
         if line[:1] not in "#;" and (has_value or line[0] == "-"):
@@ -104,10 +104,10 @@ def _sysctl_details(key: str, value: Optional[str]) -> Dict[str, Any]:
         details["cannot_save"] = boot_file + " is a symbolic link; remove it"
     elif not os.access(folder if os.path.isdir(folder) else "/etc", os.W_OK):
         details["cannot_save"] = folder + " cannot be written"
-    spelt = IPV4_FORWARDING[1] if key in IPV4_FORWARDING else key
-    if spelt in _FOR_EVERY_INTERFACE and value is not None:
-        names = os.listdir(os.path.dirname(os.path.dirname(sysctl_path(spelt))))
-        keys = (spelt.replace(".all.", "." + name.replace(".", "/") + ".") for name in sorted(names))
+    full_name = IPV4_FORWARDING[1] if key in IPV4_FORWARDING else key
+    if full_name in _FOR_EVERY_INTERFACE and value is not None:
+        names = os.listdir(os.path.dirname(os.path.dirname(sysctl_path(full_name))))
+        keys = (full_name.replace(".all.", "." + name.replace(".", "/") + ".") for name in sorted(names))
         values = ((other, _sysctl_value(other)) for other in keys)
         details["exceptions"] = {other: current for other, current in values if current not in (None, value)}
     return details

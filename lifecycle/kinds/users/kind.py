@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
-from lifecycle.kinds.dependent_files import files_left_alone, losing_their_owner
+from lifecycle.kinds.dependent_files import unchanged_dependent_files, why_files_lose_owner
 from lifecycle.kinds.users.declared import DECLARATION
 from lifecycle.kinds.writing import writer_variables
 from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
@@ -18,14 +18,14 @@ _NEW_USER: Fields = {"shell": "/bin/bash", "comment": "", "groups": [], "passwor
 
 
 def _is_undoing(resource: Resource) -> bool:
-    """Whether it is the snapshot of an account that did not exist."""
+    """Returns whether the resource is the snapshot of an account that did not exist."""
     return resource.fields is None and "made_group" in resource.payload
 
 
 class Users(Kind):
     name = "users"
     declaration = DECLARATION
-    # There before the files that they own, and gone after their services and keys.
+    # Created before the files that they own, and removed after their services and keys.
     task_files: ClassVar = {27: "present.yaml", 57: "absent.yaml"}
     keys_are_accounts = True
 
@@ -63,10 +63,11 @@ class Users(Kind):
     def snapshot(self, wanted: Resource, reading: Reading) -> ResourceSnapshot:
         refused, notes = _refusal(wanted.fields, reading), tuple(_notes(wanted, reading))
         if reading["fields"] is None:
+            home = [reading["home"]] if reading["home_owner"] is not None else []
             made = {
                 "made_group": not reading["has_own_group"] and "group" not in (wanted.fields or {}),
                 "home": reading["home"],
-                "found": [*[reading["home"]] * (reading["home_owner"] is not None), *reading["spool_files"]],
+                "found": [*home, *reading["spool_files"]],
                 "gets_groups": bool(reading["gets_groups"]),
             }
             return ResourceSnapshot(Resource(None, made, hidden=_PASSWORD), refused=refused, notes=notes)
@@ -86,7 +87,7 @@ class Users(Kind):
             if why := _in_use(resource, reading, work, readings):
                 refused[self.name, name] = why
                 continue
-            if "to_recreate" in resource.payload:  # A way back brings its own group, and takes the shell as it was.
+            if "to_recreate" in resource.payload:  # A restore creates its own group, and accepts any shell.
                 continue
             missing = reading["missing_groups"]
             coming = {key for kind, key in present if kind == "groups" or (kind == "users" and key != name)}
@@ -108,14 +109,14 @@ class Users(Kind):
                 and _is_undoing(snapshot)
                 and "to_recreate" not in resource.payload
             ):
-                unknown = {*resource.fields, *["groups"] * snapshot.payload.get("gets_groups", False)}
+                unknown = {*resource.fields, "groups"} if snapshot.payload.get("gets_groups") else set(resource.fields)
                 implied[self.name, name] = {field: value for field, value in _NEW_USER.items() if field not in unknown}
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
-        """What was never declared of an account that we found is not ours to turn back.
+        """Returns the snapshot without the fields that were never declared, if the account existed before.
 
-        In one that we made, a password or undeclared groups are somebody's hand edit.
+        In an account that we created, a password or undeclared groups count as a hand edit.
         """
         if _is_undoing(original) and declared is not None:
             has_groups = "groups" in declared or original.payload.get("gets_groups")
@@ -148,24 +149,24 @@ def _refusal(wanted: Fields | None, reading: Reading) -> str | None:
         if home_owner and home_owner != (wanted or {}).get("uid"):
             return f"{reading['home']} is there and belongs to uid {home_owner}; state that uid, or move it away"
         return None
-    if (what := _upheaval(wanted, now)) and (now["uid"] == 0 or reading["is_login"]):
+    if (what := _change_needing_idle_account(wanted, now)) and (now["uid"] == 0 or reading["is_login"]):
         return f"root and the account that lifecycle logs in with cannot be {what}"
     if "home" in changing and home_owner is None:
         return f"{reading['home']} does not exist, and a home is never moved; copy it there first"
     return None
 
 
-def _upheaval(wanted: Fields | None, now: Fields) -> str | None:
-    """Returns what is done to an account, if it must be idle for that."""
+def _change_needing_idle_account(wanted: Fields | None, now: Fields) -> str | None:
+    """Returns what is done to the account, such as "removed", if it must have no processes for that."""
     if wanted is None:
         return "removed"
     return next((f"given another {name}" for name in ("uid", "home") if wanted.get(name, now[name]) != now[name]), None)
 
 
 def _in_use(wanted: Resource, reading: Reading, work: Document, readings: Mapping[Address, Reading]) -> str | None:
-    """Returns the processes or managed files that are in the way, and that the rest of the work does not clear."""
+    """Returns why processes or managed files prevent the change, unless the rest of the work removes them."""
     now = reading["fields"]
-    if now is None or not (what := _upheaval(wanted.fields, now)):
+    if now is None or not (what := _change_needing_idle_account(wanted.fields, now)):
         return None
     stopping = {
         key
@@ -181,12 +182,12 @@ def _in_use(wanted: Resource, reading: Reading, work: Document, readings: Mappin
             f"it cannot be {what} while it has processes: {', '.join(names)}; "
             "end them first, or declare their service `stopped` in the same apply"
         )
-    paths, uid = files_left_alone(wanted, work, readings), (wanted.fields or {}).get("uid", now["uid"])
+    paths, uid = unchanged_dependent_files(wanted, work, readings), (wanted.fields or {}).get("uid", now["uid"])
     if wanted.fields is None:
-        return losing_their_owner(paths, "owner", None) if paths else None
+        return why_files_lose_owner(paths, "owner", None) if paths else None
     # usermod gives the new uid to the files in the home.
     outside = [path for path in paths if not PurePosixPath(path).is_relative_to(reading["home"])]
-    return losing_their_owner(outside, "owner", uid) if outside and uid != now["uid"] else None
+    return why_files_lose_owner(outside, "owner", uid) if outside and uid != now["uid"] else None
 
 
 def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
@@ -210,7 +211,8 @@ def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
             yield "also removes the password that it has been given"
         if now["groups"]:
             yield f"also takes it out of {', '.join(now['groups'])}"
-        if staying := [*[now["home"]] * reading["to_recreate"]["has_home"], *reading["spool_files"]]:
+        home = [now["home"]] if reading["to_recreate"]["has_home"] else []
+        if staying := [*home, *reading["spool_files"]]:
             yield f"keeps {', '.join(staying)}"
     elif now and fields:
         if fields.get("uid", now["uid"]) != now["uid"]:

@@ -12,9 +12,9 @@ from lifecycle.kinds.groups.probe import (
     account_entry,
     account_rows,
     account_tables_obstacle,
-    certain_entry,
     default_home,
     useradd_default,
+    verified_account_entry,
 )
 from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, read_ssh_keys
 from lifecycle.sdk.probe import Readings, one_by_one, text_of
@@ -28,13 +28,15 @@ def read_users(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
     def read(name: str) -> Dict[str, Any]:
         asked, fields = keys[name] or {}, local_user(name, tables)
-        # Taking an account of ours away again needs no directory.
-        is_remote = fields is None and not asked.get("is_undoing") and certain_entry(pwd.getpwnam, name) is not None
+        # Removing an account that we created must work while the directory is down.
+        is_remote = (
+            fields is None and not asked.get("is_undoing") and verified_account_entry(pwd.getpwnam, name) is not None
+        )
         reading: Dict[str, Any] = {"fields": fields, "is_remote": is_remote}
         if fields and "group" in asked and fields["group"] == tables["passwd"][name][3] != asked["group"]:
-            certain_entry(grp.getgrgid, int(fields["group"]))
+            verified_account_entry(grp.getgrgid, int(fields["group"]))
         if asked.get("is_undoing") and fields:
-            reading["given_since"] = _given_to_user(name, tables)
+            reading["given_since"] = _added_since_creation(name, tables)
         elif asked.get("is_undoing"):
             paths = [asked.get("home") or default_home(name), *_spool_files(name)]
             reading["left"] = [path for path in paths if path not in asked["found"] and os.path.lexists(path)]
@@ -47,8 +49,8 @@ def _spool_files(name: str) -> List[str]:
     return [folder + name for folder in _SPOOL_FOLDERS if os.path.isfile(folder + name)]
 
 
-def _given_to_user(name: str, tables: Dict[str, Any]) -> Dict[str, Any]:
-    """Returns what a new account does not have, and would lose with its removal."""
+def _added_since_creation(name: str, tables: Dict[str, Any]) -> Dict[str, Any]:
+    """Returns the password and keys that an account has been given since we created it. Removing it loses them."""
     shadow = tables["shadow"].get(name) or [""] * 9
     files = read_ssh_keys({name: {"saved": []}}, False)[name].get("files", ())
     lines = [line for file in files for line in file["lines"] or ()]
@@ -70,6 +72,7 @@ def account_tables() -> Dict[str, Dict[str, List[str]]]:
 
 
 def local_user(name: str, tables: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+    """Returns the fields of an account in /etc/passwd, or None. The password is only a digest."""
     if name not in tables["passwd"]:
         return None
     _, _, uid, gid, comment, home, shell = tables["passwd"][name][:7]
@@ -87,7 +90,9 @@ def local_user(name: str, tables: Dict[str, Any]) -> Optional[Dict[str, Any]]:
 
 
 def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables: Dict[str, Any]) -> Dict[str, Any]:
-    holder = certain_entry(pwd.getpwuid, wanted["uid"]) if wanted.get("uid") not in (None, now.get("uid")) else None
+    holder = (
+        verified_account_entry(pwd.getpwuid, wanted["uid"]) if wanted.get("uid") not in (None, now.get("uid")) else None
+    )
     home = wanted.get("home") or now.get("home") or default_home(name)
     groups = {*filter(None, [wanted.get("group")]), *wanted.get("groups", ())} - {
         now.get("group"),
@@ -100,8 +105,8 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
         "uid_holder": holder.pw_name if holder else None,
         "home": home,
         "home_owner": os.stat(home).st_uid if os.path.exists(home) else None,
-        "has_own_group": (certain_entry if is_new else account_entry)(grp.getgrnam, name) is not None,
-        "missing_groups": [group for group in sorted(groups) if certain_entry(grp.getgrnam, group) is None],
+        "has_own_group": (verified_account_entry if is_new else account_entry)(grp.getgrnam, name) is not None,
+        "missing_groups": [group for group in sorted(groups) if verified_account_entry(grp.getgrnam, group) is None],
         "remote_groups": [
             group for group in wanted.get("groups", ()) if group in groups and group not in tables["group"]
         ],
@@ -126,7 +131,7 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
 
 
 def _processes_of_user(uid: int) -> List[Dict[str, Any]]:
-    """Returns the first few in each systemd service, and outside any."""
+    """Returns the user's first three processes in each systemd service, and outside any service."""
     found: Dict[Optional[str], List[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):

@@ -59,7 +59,7 @@ def create_user(name: str, fields: Dict[str, Any], earlier: Any) -> None:
 
 
 def remove_user(name: str, item: Dict[str, Any]) -> None:
-    """The home always stays. Even one that we made may by now be another, on a file server."""
+    """Removes the account, and never its home. Even a home that we created may since have moved to a file server."""
     own_group = account_entry(grp.getgrnam, name)
     run_tool("userdel", name)
     # userdel may take the group of the same name along.

@@ -1,1 +1,1 @@
-"""Keys of day2.yaml that stand for resources of other kinds, or draw on another stage's file."""
+"""Keys of day2.yaml that expand to resources of other kinds, or take values from another stage's file."""

@@ -1,4 +1,4 @@
-"""`dcgm_exporter`: the unit of NVIDIA's exporter, its counters and its service, by the unit's name."""
+"""The `dcgm_exporter` key: the unit, counters and service of NVIDIA's exporter. An entry has its unit's name."""
 
 import csv
 import re
@@ -62,7 +62,7 @@ class ExporterEntry(Entry):
         return self
 
     def settings(self) -> dict[str, Any]:
-        """The counters are one setting, so that a node's list overrides its group's file."""
+        """Returns the counters as one setting, so that a node's list overrides its group's file."""
         settings = super().settings()
         if "counters_file" in settings:
             settings["counters"] = settings.pop("counters_file")

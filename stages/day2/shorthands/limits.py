@@ -1,4 +1,4 @@
-"""Resource limits, as files for pam_limits and for systemd, which does not ask PAM when it starts a service."""
+"""The `limits` key: resource limits, as files for pam_limits and for systemd, which starts services without PAM."""
 
 import re
 from typing import Annotated, Any
@@ -11,13 +11,13 @@ from lifecycle.sdk.document import MAY_LOCK_OUT, Document
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import OneOrMany, matching
+from lifecycle.units import KIB, SECONDS
 
-_KIB, _MINUTE = 1024, 60
 # By item, how many of systemd's units make one of PAM's.
 _FACTORS = {
-    **dict.fromkeys(("as", "core", "data", "fsize", "memlock", "rss", "stack"), _KIB),
+    **dict.fromkeys(("as", "core", "data", "fsize", "memlock", "rss", "stack"), KIB),
     **dict.fromkeys(("locks", "msgqueue", "nice", "nofile", "nproc", "rtprio", "sigpending"), 1),
-    "cpu": _MINUTE,
+    "cpu": SECONDS["m"],
 }
 # Too little of these ends a login's processes, and PAM denies a session whose nofile is over fs.nr_open.
 _NEEDED_TO_LOG_IN = ("as", "cpu", "data", "fsize", "nofile", "nproc", "stack")
@@ -73,6 +73,7 @@ def _checked(item: str, text: str) -> str:
 
 
 def _allowance(item: str, value: str) -> float:
+    """Returns a number that grows with what the limit allows."""
     return float("inf") if value == _UNLIMITED else -int(value) if item == "nice" else int(value)
 
 
@@ -93,7 +94,7 @@ def _declared_limit(name: str, settings: Settings, _: BuildInputs) -> Document:
     lines = (f"{who} {side} {item} {values[side]}\n" for who in ([domain] if domain else _EVERYONE) for side in values)
     # Of two lines for root the later wins, so the file for everyone has to sort first.
     path = f"/etc/security/limits.d/zz-lifecycle-{f'for-{domain}' if domain else 'all'}-{item}.conf"
-    timer = [MAY_LOCK_OUT] * (item in _NEEDED_TO_LOG_IN)
+    timer = [MAY_LOCK_OUT] if item in _NEEDED_TO_LOG_IN else []
     document = {("files", path): file_resource(path, "".join(lines).encode(), mode="0644", also=timer)}
     for unit in settings.get("services", ()):
         if not has_both:

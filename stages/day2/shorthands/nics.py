@@ -1,4 +1,4 @@
-"""`nics`: gives NICs the fabric's MTU and RoCE intent. There is no key by which they could disagree with it."""
+"""The `nics` key: gives NICs the MTU and RoCE settings of fabric.yaml, so that the two cannot disagree."""
 
 from typing import Annotated, Any, Self
 

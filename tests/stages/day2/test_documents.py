@@ -95,5 +95,7 @@ def test_errors_are_reported_together_and_each_once(folder):
         (error["line"], error["cause"]) for error in folder.run("validate", "--json", code=1).json["errors"]
     )
     assert [line for line, _ in errors] == [3, 4, 5, 7]
-    for (_, cause), expected in zip(errors, ["t.j2:2", "lies in /a", "cannot read nowhere", "disagrees"], strict=True):
+    for (_, cause), expected in zip(
+        errors, ["t.j2:2", "is inside /a", "cannot read nowhere", "disagrees"], strict=True
+    ):
         assert expected in cause

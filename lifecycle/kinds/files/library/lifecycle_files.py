@@ -54,7 +54,7 @@ def xattrs_of(path: bytes) -> Dict[str, bytes]:
 
 
 def wanted_state(item: Dict[str, Any], now: State) -> State:
-    """What the item leaves open stays as it is."""
+    """Returns the state that the item asks for. What it does not specify stays as it is."""
     state = now if now.type == item["type"] else State(item["type"])
     if item["link"] or item["data"] is not None:
         state = state._replace(data=base64.b64decode(item["link"] or item["data"]))
@@ -92,7 +92,7 @@ def write_state(path: bytes, state: State, now: State) -> None:
 
 
 def overwrite(path: bytes, state: State) -> None:
-    """For a file that is a mount point, as /etc/hosts is in a container."""
+    """Writes a file in place. That is needed for a mount point, such as /etc/hosts in a container."""
     os.truncate(path, 0)
     set_attributes(path, state)
     with open(path, "wb") as stream:
@@ -174,13 +174,14 @@ def main() -> None:
     umask = os.umask(0o022)
     for item in module.params["files"]:
         try:
-            changed += [item["name"]] * converge(item, module.check_mode, notes)
-        except OSError as error:  # The other files still get their turn, which matters in a rollback.
+            if converge(item, module.check_mode, notes):
+                changed.append(item["name"])
+        except OSError as error:  # Go on with the other files, so that a rollback restores as many as it can.
             errors.append(f"{item['name']}: {error.strerror}")
     os.umask(umask)
     parents = {base64.b64decode(parent) for item in module.params["files"] for parent in item["remove_parents"]}
     for parent in [] if module.check_mode else sorted(parents, reverse=True):
-        with contextlib.suppress(OSError):  # A folder that holds something else by now stays.
+        with contextlib.suppress(OSError):  # A folder that is not empty stays.
             os.rmdir(parent)
     if errors:
         module.fail_json(msg="; ".join(errors), stdout="".join(notes))

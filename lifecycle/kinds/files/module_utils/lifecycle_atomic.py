@@ -12,7 +12,7 @@ _UNNAMED = getattr(os, "O_TMPFILE", 0)
 
 
 def temporary_for(path: bytes) -> bytes:
-    """Returns always the same name, so that the next write or restore finds what a killed one has left."""
+    """Returns the temporary name for a file. It is always the same, so the next write finds a leftover one."""
     digest = hashlib.sha256(os.path.basename(path)).hexdigest()[:16]
     return os.path.join(os.path.dirname(path), b".lifecycle-" + digest.encode())
 
@@ -23,7 +23,7 @@ def remove_temporary(path: bytes) -> None:
 
 
 def write_whole(path: bytes, data: bytes) -> None:
-    """Gives the file its name only once it is written, so that the kernel drops it if this process is killed."""
+    """Writes a new file, and names it only when it is complete. If this process is killed, nothing is left."""
     try:
         descriptor, is_named = os.open(os.path.dirname(path), _UNNAMED | os.O_WRONLY, 0o600), False
     except OSError as error:
@@ -40,7 +40,7 @@ def write_whole(path: bytes, data: bytes) -> None:
 
 
 def replace_file(path: bytes, data: bytes, new_mode: int, on_new: Optional[Callable[[bytes], None]] = None) -> None:
-    """A file that was there keeps its mode, and its owner and extended attributes as far as our rights go."""
+    """Replaces a file atomically. An existing file keeps its mode and, if permitted, its owner and xattrs."""
     temporary, is_new = temporary_for(path), not os.path.lexists(path)
     remove_temporary(path)
     try:

@@ -1,4 +1,4 @@
-"""Keeps on the node what is about to be overwritten, where it may be somebody's edit. Standard library only."""
+"""Keeps a copy on the node of what is about to be overwritten, and may be a hand edit. Standard library only."""
 
 import json
 import os
@@ -6,11 +6,11 @@ import time
 
 OVERWRITTEN = "overwritten"
 BROUGHT = "brought"
-"""For a file that appeared together with a package or an account. It is almost always theirs, so nobody is told."""
+"""The folder for files that appeared with a package or an account. They are rarely edits, so no note is shown."""
 
 
 def keep_copy(path: str, content: bytes, folder: str) -> str:
-    """Returns the line with which a task's output tells the operator, if any."""
+    """Saves the content. Returns the line of task output that tells the operator, or an empty text."""
     top = ("/var/lib/lifecycle/" if os.geteuid() == 0 else os.path.expanduser("~/.lifecycle-")) + folder
     copy = os.path.join(top, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), path.lstrip("/"))
     os.makedirs(top, mode=0o700, exist_ok=True)

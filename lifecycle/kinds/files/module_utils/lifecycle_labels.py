@@ -1,4 +1,4 @@
-"""SELinux labels for what a module creates. The kernel would give it its folder's label, or a temporary file's."""
+"""Sets SELinux labels on what a module creates. It would otherwise get that of its folder or temporary file."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from typing import Optional
 
 
 def give_default_label(path: bytes, final_path: Optional[bytes] = None) -> None:
-    """The label that the installed policy has for `final_path`, also while SELinux is switched off."""
+    """Sets the label that the installed policy has for `final_path`, even while SELinux is disabled."""
     if not os.path.exists("/etc/selinux/config"):
         return
     folder, name = os.path.split(final_path or path)

@@ -23,9 +23,9 @@ FALLBACK = Path(FALLBACK_FILE)
 
 def run(module: Any, program: str, *arguments: str) -> str:
     argv = [module.get_bin_path(program, required=True), *arguments]
-    status, output, complaint = module.run_command(argv, expand_user_and_vars=False)
+    status, output, errors = module.run_command(argv, expand_user_and_vars=False)
     if status:
-        module.fail_json(msg=f"{program} failed: {(complaint or output).strip()[-400:]}")
+        module.fail_json(msg=f"{program} failed: {(errors or output).strip()[-400:]}")
     return str(output)
 
 
@@ -63,7 +63,7 @@ def with_update_grub(module: Any, items: List[Item]) -> List[str]:
             allow_one_try(partial(run, module))
         elif is_left_over:
             FALLBACK.unlink()
-    return changed or [str(MENU)] * (is_trial or is_left_over or menu_lines() != before)
+    return changed or ([str(MENU)] if is_trial or is_left_over or menu_lines() != before else [])
 
 
 def plain(words: List[str]) -> List[str]:
@@ -87,7 +87,7 @@ def grubby_set(module: Any, kernel: str, present: List[str], words: List[str]) -
 
 
 def with_grubby(module: Any, item: Item) -> bool:
-    """ALL also reaches the kernels that are installed later. A snapshot has each entry's own words besides."""
+    """Sets an argument in all entries, including future ones, and then each entry's own value from a snapshot."""
     found = grubby_entries(module, item["name"])
     entries: Dict[str, List[str]] = item["entries"] or {}
     wanted = {kernel: entries.get(kernel, list(item["words"])) for kernel in found}

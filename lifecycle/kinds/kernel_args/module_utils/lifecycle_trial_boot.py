@@ -27,7 +27,7 @@ _NO_TRIAL_WITH = {
     None: "GRUB did not start the node",
 }
 _LINUX_LINE = r"(?m)^([ \t]*linux(?:efi|16)?[ \t]+(\S+)).*"
-# If GRUB cannot note that the try is spent, there is no try.
+# GRUB tries the new entry only if it could save that the one try is used up.
 _CHOICE = """
 set lifecycle_default="$default"
 set default=lifecycle-fallback
@@ -64,6 +64,7 @@ def has_fallback() -> bool:
 
 
 def why_no_trial(run: RunProgram) -> Optional[str]:
+    """Returns why this node cannot do a trial boot, or None if it can."""
     loader, menu = boot_loader(), boot_file_text(GRUB_MENU)
     if loader in _NO_TRIAL_WITH:
         return _NO_TRIAL_WITH[loader]
@@ -77,12 +78,12 @@ def why_no_trial(run: RunProgram) -> Optional[str]:
 
 
 def sync_boot(run: RunProgram) -> None:
-    """The boot loader does not replay the file system's journal. Not sync(), which hangs on a dead NFS server."""
+    """Flushes /boot, since the boot loader does not replay the journal. sync() would hang on a dead NFS server."""
     run("sync", "--file-system", "/boot")
 
 
 def write_fallback(run: RunProgram, initramfs: Optional[Dict[str, str]] = None) -> None:
-    """Makes what the node runs with the default for every boot."""
+    """Writes a GRUB entry with what the node runs now, and makes that the default for every boot."""
     command_line = boot_file_text("/proc/cmdline").replace(" " + _WANTS_EARLIER_MODULES, "")
     if os.path.exists(EARLIER_MODULES_UNIT):
         command_line = _WANTS_EARLIER_MODULES + " " + command_line
@@ -94,6 +95,7 @@ def write_fallback(run: RunProgram, initramfs: Optional[Dict[str, str]] = None) 
 
 
 def allow_one_try(run: RunProgram) -> None:
+    """Makes the next boot, and only that, use the new entry."""
     run("grub-editenv", "-", "set", TRIAL_VARIABLE + "=1")
 
 

@@ -29,7 +29,7 @@ from ansible.module_utils.lifecycle_trial_boot import (
 
 Item = Dict[str, str]
 # For a node with no initramfs under a usual name in /boot.
-WHEREVER_THEY_ARE = {"update-initramfs": ("-u", "-k", "all"), "dracut": ("--force", "--regenerate-all")}
+REBUILD_ALL_ARGUMENTS = {"update-initramfs": ("-u", "-k", "all"), "dracut": ("--force", "--regenerate-all")}
 OUR_FILES = ("/etc/modprobe.d/zz-lifecycle-*.conf", "/etc/modules-load.d/zz-lifecycle-*.conf")
 UNIT = Path(EARLIER_MODULES_UNIT)
 # It is not enabled. Only the fallback entry's command line asks for it.
@@ -57,14 +57,14 @@ def is_unused(item: Item) -> bool:
 
 def run(module: Any, program: str, *arguments: str) -> str:
     argv = [module.get_bin_path(program, required=True), *arguments]
-    status, output, complaint = module.run_command(argv, expand_user_and_vars=False)
+    status, output, errors = module.run_command(argv, expand_user_and_vars=False)
     if status:
-        module.fail_json(msg=f"{program} {' '.join(arguments)} failed: {(complaint or output).strip()[-400:]}")
+        module.fail_json(msg=f"{program} {' '.join(arguments)} failed: {(errors or output).strip()[-400:]}")
     return str(output)
 
 
-def remember(module: Any, item: Item) -> None:
-    """The kernel hides many options, so this is the only record of those that still wait for a reboot."""
+def record_loaded_options(module: Any, item: Item) -> None:
+    """Records the options that a module was loaded with. The kernel hides many, so nothing else can tell."""
     record = Path(item["loaded_with_file"])
     if is_loaded(item) and not record.exists():
         lines = run(module, "modprobe", "--showconfig").splitlines(keepends=True)
@@ -82,7 +82,7 @@ def write_earlier_modules_unit() -> None:
 
 
 def begin(module: Any) -> Dict[str, Any]:
-    """Secures the way back before the files change. Returns what `finish` needs to know."""
+    """Prepares the fallback boot before the files change. Returns what `finish` needs to know."""
     is_unfinished, runner = UNIT.exists(), partial(run, module)
     begun = {
         "rebuilds": bool(module.params["reconfigured"]) or is_unfinished,
@@ -92,7 +92,7 @@ def begin(module: Any) -> Dict[str, Any]:
     if module.check_mode:
         return begun
     for item in module.params["reconfigured"]:
-        remember(module, item)
+        record_loaded_options(module, item)
     if (begun["rebuilds"] or begun["is_trial"]) and not is_unfinished:
         write_earlier_modules_unit()
         if begun["is_trial"]:
@@ -102,13 +102,13 @@ def begin(module: Any) -> Dict[str, Any]:
 
 
 def finish(module: Any, begun: Dict[str, Any]) -> None:
-    """Brings the initramfs up to date, and leaves the next boot on trial or settled."""
+    """Rebuilds the initramfs, and then sets up the trial boot or removes the fallback."""
     runner, tool = partial(run, module), initramfs_tool() if begun["rebuilds"] else None
     files = initramfs_to_rebuild(kernel_of_next_boot(runner)) if tool else {}
     config, copies = modprobe_config_now(), {release: EarlierInitramfs(file) for release, file in files.items()}
     stale = {release: file for release, file in files.items() if not copies[release].put_back(config)}
     if tool:
-        drop_earlier_initramfs(but_of=list(stale.values()))
+        drop_earlier_initramfs(except_for=list(stale.values()))
     for release in stale:
         copies[release].keep(begun["config"])
     if begun["is_trial"]:
@@ -118,7 +118,7 @@ def finish(module: Any, begun: Dict[str, Any]) -> None:
         run(module, *(("dracut", "--force", file) if tool == "dracut" else (tool, "-u", "-k")), release)
         copies[release].note_replacement()
     if tool and not files:
-        run(module, tool, *WHEREVER_THEY_ARE[tool])
+        run(module, tool, *REBUILD_ALL_ARGUMENTS[tool])
     if begun["is_trial"]:
         allow_one_try(runner)
     elif begun["rebuilds"]:
@@ -130,7 +130,7 @@ def finish(module: Any, begun: Dict[str, Any]) -> None:
 
 
 def unload(module: Any, items: List[Item]) -> List[str]:
-    """One may free another. Not `modprobe -r`, which also takes dependencies that were there before."""
+    """Unloads unused modules, and returns their names. `modprobe -r` would also unload their dependencies."""
     done: List[str] = []
     while item := next(
         (module_item for module_item in items if module_item["name"] not in done and is_unused(module_item)), None
@@ -164,7 +164,8 @@ def main() -> None:
             finish(module, begun)
     except OSError as error:
         module.fail_json(msg=str(error))
-    changed += ["the initramfs"] * bool(begun["rebuilds"] and initramfs_tool())
+    if begun["rebuilds"] and initramfs_tool():
+        changed.append("the initramfs")
     changed += [item["name"] for item in module.params["load"] if load(module, item)]
     module.exit_json(changed=bool(changed), changed_names=changed)
 

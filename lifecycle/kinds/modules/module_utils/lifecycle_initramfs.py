@@ -16,7 +16,7 @@ _INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
 
 
 def initramfs_tool() -> Optional[str]:
-    """Returns None also on an imaged node, whose initramfs is part of its image."""
+    """Returns the program that rebuilds the initramfs. None if there is none, or the node boots an image."""
     tools = () if os.path.exists("/etc/lifecycle/image.json") else ("update-initramfs", "dracut")
     return next(filter(shutil.which, tools), None)
 
@@ -37,7 +37,7 @@ def earlier_initramfs(file: str) -> str:
 
 
 def room_lacking_in_boot(files: List[str]) -> int:
-    """Returns bytes. There is a copy of each, and a new one is written beside the one that it replaces."""
+    """Returns how many bytes /boot lacks for a copy of each file, and for a new one beside the largest."""
     if not files:
         return 0
     sizes, disk = list(map(os.path.getsize, files)), os.statvfs("/boot")
@@ -46,6 +46,7 @@ def room_lacking_in_boot(files: List[str]) -> int:
 
 
 def modprobe_config_now() -> Dict[str, Any]:
+    """Returns the digest of /etc/modprobe.d, and when it last changed."""
     paths = sorted(filter(os.path.isfile, glob.glob("/etc/modprobe.d/*.conf")))
     digest = hashlib.sha256(ascii([(path, Path(path).read_bytes()) for path in paths]).encode()).hexdigest()
     times = [os.stat(path).st_mtime_ns for path in (*paths, *glob.glob("/etc/modprobe.d"))]
@@ -67,7 +68,7 @@ class EarlierInitramfs:
         return [self._file.stat().st_size, self._file.stat().st_mtime_ns]
 
     def put_back(self, config: Dict[str, Any]) -> bool:
-        """Only if the copy was built from this config, and nobody else has rebuilt the file since."""
+        """Restores the copy, and returns True, if it was built from this config and nobody has rebuilt it since."""
         if (self._record.get("config"), self._record.get("replaced_by")) != (config["digest"], self._stamp()):
             return False
         self._copy.replace(self._file)
@@ -76,9 +77,9 @@ class EarlierInitramfs:
         return True
 
     def keep(self, config: Optional[Dict[str, Any]]) -> None:
-        """`config` is that from before the change, or None if an earlier change is still unconfirmed.
+        """Copies the file, unless that would replace a good copy by a file that has never booted.
 
-        A copy is not replaced by a file that has yet to boot.
+        `config` is the one from before the change, or None if an earlier change is still unconfirmed.
         """
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
         if not self._record or (config and self._record["boot_id"] != boot_id):
@@ -97,8 +98,8 @@ class EarlierInitramfs:
         self._record_file.write_text(json.dumps(self._record))
 
 
-def drop_earlier_initramfs(but_of: List[str]) -> None:
-    staying = [earlier_initramfs(file) + suffix for file in but_of for suffix in ("", ".json")]
+def drop_earlier_initramfs(except_for: List[str]) -> None:
+    staying = [earlier_initramfs(file) + suffix for file in except_for for suffix in ("", ".json")]
     for path in set(glob.glob(EARLIER_INITRAMFS + "/*")).difference(staying):
         os.remove(path)
     if os.path.isdir(EARLIER_INITRAMFS) and not os.listdir(EARLIER_INITRAMFS):

@@ -19,8 +19,8 @@ from ansible.module_utils.lifecycle_mount_table import (
     fstab_entry,
     fstab_numbers,
     has_service,
+    is_in_folder,
     is_on_local_disk,
-    lies_in,
     mount_drop_in,
     mount_drop_ins,
     mount_table,
@@ -36,20 +36,20 @@ class MountError(Exception):
 
 
 def run(item: Item, *argv: str) -> str:
-    """Neither waits for the end of a process that hangs in the kernel, nor for a daemon to close a pipe."""
-    with tempfile.TemporaryFile() as output:
-        streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+    """Runs a program, and returns its output. It does not wait for a hung process, or for a daemon's open pipe."""
+    with tempfile.TemporaryFile() as file:
+        streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
         process = subprocess.Popen(argv, env=dict(os.environ, LC_ALL="C"), preexec_fn=os.setpgrp, **streams)
         try:
             process.wait(item["timeout"])
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             raise MountError(f"{argv[0]} did not finish within {item['timeout']:g} s") from None
-        output.seek(0)
-        said = output.read().decode(errors="replace").strip()
+        file.seek(0)
+        output = file.read().decode(errors="replace").strip()
     if process.returncode:
-        raise MountError(said[-300:] or f"{argv[0]} failed")
-    return said
+        raise MountError(output[-300:] or f"{argv[0]} failed")
+    return output
 
 
 def table() -> Any:
@@ -99,12 +99,13 @@ def mount(item: Item, was_mounted: bool) -> None:
     run(item, "mkdir", "--parents", item["path"])
     if item["declared"] and not was_mounted and holds_any(item):
         raise MountError(FOLDER_NOT_EMPTY)
-    # Not nofail or bg, with which mount reports a success that it has not had.
+    # nofail and bg are left out, since mount would report success after a failure.
     options = ",".join(kernel_options(spec)) or "defaults"
     run(item, "mount", "-t", spec["type"], "-o", options, "--source", spec["source"], "--target", item["path"])
 
 
 def with_lines(item: Item, lines: List[str]) -> List[str]:
+    """Returns the lines of fstab with the item's own lines in place."""
     numbers = fstab_numbers(item["path"], lines)
     wanted = [(number, base64.b64decode(line).decode(errors="surrogateescape")) for number, line in item["lines"]]
     if [lines[number].split() for number in numbers] == [line.split() for _, line in wanted]:
@@ -112,7 +113,9 @@ def with_lines(item: Item, lines: List[str]) -> List[str]:
     others = [line for number, line in enumerate(lines) if number not in numbers]
     # `mount -a` goes from the top, so a line comes before those of the mounts within it.
     within = [
-        index for index, line in enumerate(others) if lies_in((fstab_entry(line) or {}).get("path", ""), item["path"])
+        index
+        for index, line in enumerate(others)
+        if is_in_folder((fstab_entry(line) or {}).get("path", ""), item["path"])
     ]
     for number, line in wanted:
         end = len(others) - (others[-1:] == [""])
@@ -121,14 +124,14 @@ def with_lines(item: Item, lines: List[str]) -> List[str]:
 
 
 def drop_ins_differ(item: Item) -> bool:
-    """One that is missing counts only where the node has its service."""
+    """Returns whether the drop-ins differ. A missing one counts only if the node has its service."""
     wanted = json.loads(item["drop_ins"])
     needless = {name: text for name, text in wanted.items() if item["declared"] and not has_service(name)}
     return bool(dict(needless, **mount_drop_ins(item["path"])) != wanted)
 
 
 def write_drop_ins(item: Item) -> bool:
-    """Returns whether any differed."""
+    """Writes and removes the mount's drop-ins. Returns whether any differed."""
     now, wanted = mount_drop_ins(item["path"]), json.loads(item["drop_ins"])
     for service in {*now, *wanted}:
         path = mount_drop_in(service, item["path"]).encode()
@@ -149,7 +152,7 @@ def write_for_boot(module: Any, lines: Optional[List[str]], items: List[Item]) -
     if lines is not None:
         replace_file(fstab, "\n".join(lines).encode(errors="surrogateescape"), 0o644, give_default_label)
     written = [item for item in items if write_drop_ins(item)]
-    # systemd makes units of fstab, and would hold a mount to its stale one.
+    # systemd generates mount units from fstab, and would enforce the old ones.
     if (written or lines is not None) and os.path.isdir("/run/systemd/system"):
         module.run_command(["systemctl", "daemon-reload"], check_rc=True)
 
@@ -166,7 +169,7 @@ def main() -> None:
     umask = os.umask(0o022)
 
     def attempt(item: Item, action: Callable[..., None], *arguments: Any) -> None:
-        try:  # The other mounts still get their turn, which matters in a rollback.
+        try:  # Go on with the other mounts, so that a rollback restores as many as it can.
             action(item, *arguments)
         except (MountError, OSError) as error:
             errors[item["path"]] = str(error)
@@ -181,10 +184,10 @@ def main() -> None:
             module, None if lines == before else lines, [item for item in items if item["path"] not in errors]
         )
         for item in sorted(coming, key=lambda item: is_bind(item["spec"])):
-            if not any(lies_in(item["path"], failed) for failed in errors):
+            if not any(is_in_folder(item["path"], failed) for failed in errors):
                 attempt(item, mount, item in leaving)
         for folder in sorted({folder for item in items for folder in item["remove_folders"]}, reverse=True):
-            with contextlib.suppress(OSError):  # One that holds something else by now stays.
+            with contextlib.suppress(OSError):  # A folder that is not empty stays.
                 if is_on_local_disk(folder, table()):
                     os.rmdir(folder.encode())
     os.umask(umask)

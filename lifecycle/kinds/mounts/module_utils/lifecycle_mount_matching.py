@@ -1,4 +1,4 @@
-"""Whether a live mount is the one that was asked for. The kernel rewrites options and sources, and adds its own."""
+"""Compares a live mount with a desired one. The kernel rewrites options and sources, and adds its own."""
 
 import re
 from typing import Any, Dict, List, Optional
@@ -22,18 +22,19 @@ def is_bind(spec: Spec) -> bool:
 
 
 def spec_text(spec: Spec) -> str:
-    """Equal for two that give the same mount."""
+    """Returns a text that is equal for two specs that give the same mount."""
     options = ",".join(sorted(set(kernel_options(spec)) - {"rw"})) or "defaults"
     return f"{spec['source']} {'none' if is_bind(spec) else spec['type']} {options}"
 
 
 def is_mounted_as(spec: Spec, live: Spec, in_fstab: Optional[Spec]) -> bool:
-    """Many options are negotiated or not shown. For those, the line that the mount was made from has to tell."""
-    was_made_otherwise = in_fstab and could_give(in_fstab, live) and spec_text(in_fstab) != spec_text(spec)
-    return could_give(spec, live) and not was_made_otherwise
+    """Returns whether the live mount matches the spec. For options that the kernel does not show, fstab decides."""
+    was_made_otherwise = in_fstab and could_result_in(in_fstab, live) and spec_text(in_fstab) != spec_text(spec)
+    return could_result_in(spec, live) and not was_made_otherwise
 
 
-def could_give(spec: Spec, live: Spec) -> bool:
+def could_result_in(spec: Spec, live: Spec) -> bool:
+    """Returns whether mounting the spec could have resulted in the live mount."""
     options = kernel_options(spec)
     # A bind mount takes `ro` from its source, and some file systems know nothing else.
     may_be_read_only = "ro" in options or is_bind(spec) or live["type"] in ("squashfs", "iso9660", "erofs")

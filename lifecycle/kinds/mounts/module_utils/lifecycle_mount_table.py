@@ -14,7 +14,7 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "t
 
 
 def table_text(path: str) -> str:
-    """Every byte survives the way there and back."""
+    """Returns a file's text, decoded so that encoding it gives the same bytes. Empty if the file is missing."""
     try:
         with open(path, "rb") as stream:
             return stream.read().decode(errors="surrogateescape")
@@ -27,7 +27,7 @@ def table_fields(line: str) -> List[str]:
     return [re.sub(r"\\([0-3][0-7]{2})", lambda octal: chr(int(octal.group(1), 8)), field) for field in fields]
 
 
-def lies_in(path: str, folder: str) -> bool:
+def is_in_folder(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
 
 
@@ -45,6 +45,7 @@ def fstab_entry(line: str) -> Optional[Mount]:
 
 
 def fstab_numbers(path: str, lines: List[str]) -> List[int]:
+    """Returns the indexes of the lines for this mount point."""
     return [number for number, line in enumerate(lines) if (fstab_entry(line) or {}).get("path") == path]
 
 
@@ -62,7 +63,7 @@ def mount_table(mountinfo: str) -> List[Mount]:
 
 
 def mounts_towards(path: str, table: List[Mount]) -> List[Mount]:
-    """Those that a walk to `path` goes through. The table also lists mounts that others cover."""
+    """Returns the mounts that the path goes through. The table also lists mounts that others cover."""
     children = {(mount["parent"], mount["path"]): mount for mount in table if mount["parent"] != mount["id"]}
     known = {mount["id"] for mount in children.values()}
     chain = [mount for mount in table if mount["path"] == "/" and mount["parent"] not in known][:1]
@@ -73,13 +74,13 @@ def mounts_towards(path: str, table: List[Mount]) -> List[Mount]:
 
 
 def mounts_at(path: str, table: List[Mount]) -> List[Mount]:
-    """The one on top is last. `aliases` has the other names of its source, by which fstab may know it."""
+    """Returns the mounts at the path, the top one last. `aliases` has the names that fstab may use for the source."""
     found = [mount for mount in mounts_towards(path, table) if mount["path"] == path]
     return [dict(mount, aliases=_bind_sources(mount, table) + _device_links(mount["source"])) for mount in found]
 
 
 def is_on_local_disk(path: str, table: List[Mount]) -> bool:
-    """Whether it can be looked at without waiting for a server."""
+    """Returns whether the path can be read without waiting for a server."""
     return all(mount["path"] == "/" or mount["type"] in _LOCAL_FILE_SYSTEMS for mount in mounts_towards(path, table))
 
 
@@ -112,7 +113,7 @@ def _bind_sources(mount: Mount, table: List[Mount]) -> List[str]:
         for other in table
         if other["device"] == mount["device"]
         and other["path"] != mount["path"]
-        and lies_in(mount["root"], other["root"])
+        and is_in_folder(mount["root"], other["root"])
     ]
 
 
@@ -125,5 +126,5 @@ def _device_links(source: str) -> List[str]:
     record = table_text(f"/run/udev/data/b{os.major(number)}:{os.minor(number)}")
     links = ["/dev/" + line[2:] for line in record.splitlines() if line.startswith("S:")]
     tags = (re.fullmatch(r"/dev/disk/by-((?:part)?(?:uuid|label))/(.*)", link) for link in links)
-    spelt = [tag.group(1).upper() + "=" + tag.group(2).replace("\\x20", " ") for tag in tags if tag]
-    return [os.fsdecode(device), *links, *spelt]
+    by_tag = [tag.group(1).upper() + "=" + tag.group(2).replace("\\x20", " ") for tag in tags if tag]
+    return [os.fsdecode(device), *links, *by_tag]

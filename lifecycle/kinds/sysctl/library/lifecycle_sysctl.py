@@ -15,7 +15,7 @@ def differs(path: str, value: str) -> bool:
 
 def set_live(item: Dict[str, Any]) -> None:
     values = [(item["path"], item["value"]), *item["afterwards"].items()]
-    # The kernel takes no 0 for one of a pair, and sets that itself when the other is written.
+    # The kernel rejects 0 for one of a pair such as vm.dirty_bytes and vm.dirty_ratio. Writing the other sets it.
     for path, value in reversed(values) if item["is_zeroed_by_others"] else values:
         if differs(path, value):
             Path(path).write_text(value + "\n")
