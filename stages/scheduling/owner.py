@@ -11,6 +11,7 @@ from lifecycle.schedulers.kubernetes.scheduling.backend import KubernetesBackend
 from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
 from lifecycle.schedulers.slurm.scheduling.document import slurm_controller
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND
+from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import (
     Address,
@@ -26,7 +27,6 @@ from lifecycle.sdk.document import (
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.backend import Backend
 
 _BACKENDS: tuple[type[Backend], ...] = (SlurmBackend, KubernetesBackend)
 

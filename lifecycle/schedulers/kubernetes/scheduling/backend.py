@@ -24,12 +24,12 @@ from lifecycle.schedulers.kubernetes.scheduling.objects import (
 from lifecycle.schedulers.kubernetes.scheduling.ownership import cut_to, managers_of, owned_by, owned_by_anybody, union
 from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast
 from lifecycle.schedulers.kubernetes.scheduling.unplanned import FORESEEN, ORDERS, Watch
+from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
 from lifecycle.stages.bootstrap.clusters import kubernetes_access
 from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.backend import Backend
 
 ResultT = TypeVar("ResultT")
 _AT_ONCE = 8

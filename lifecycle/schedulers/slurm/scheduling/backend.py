@@ -17,12 +17,12 @@ from lifecycle.schedulers.slurm.scheduling.partition_backend import Partitions
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND, DECLARED
 from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
 from lifecycle.schedulers.slurm.scheduling.tenants import OF_A_TENANT
+from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import identify
 from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.backend import Backend
 
 Reading = dict[str, Any]
 _IN_THE_DATABASE = ("qos", "accounts", "members")
