@@ -15,6 +15,7 @@ from lifecycle.engine.options import RunOptions
 from lifecycle.engine.os_families import Families
 from lifecycle.engine.records.holds import Holds
 from lifecycle.engine.records.progress import RunProgress
+from lifecycle.engine.run_hooks import NO_HOOKS, RunHooks
 from lifecycle.engine.state import SiteState
 from lifecycle.engine.stopping import Stopping
 from lifecycle.engine.zones.commands import Forwarding
@@ -47,6 +48,7 @@ class Workspace:
     options: RunOptions
     repair_goal: Desired | None = None
     """In a repair, what was last applied."""
+    hooks: RunHooks = NO_HOOKS
 
     @property
     def site(self) -> Site:
@@ -128,6 +130,7 @@ def open_workspace(
     needs_only_state: bool = False,
     is_serving: bool = False,
     worker: WorkerRole | None = None,
+    hooks: RunHooks = NO_HOOKS,
 ) -> Iterator[Workspace]:
     """Loads the site in `root`. Raises SiteError.
 
@@ -148,6 +151,8 @@ def open_workspace(
         workers=lambda: Forwarding(workspace.env, zones.zone_of),
     )
     families = Families(compiled, connections, state)
-    workspace: Workspace = Workspace(compiled, connections, state, events, Stopping(), families, zones, RunOptions())
+    workspace: Workspace = Workspace(
+        compiled, connections, state, events, Stopping(), families, zones, RunOptions(), hooks=hooks
+    )
     with contextlib.closing(state), contextlib.closing(connections):
         yield workspace

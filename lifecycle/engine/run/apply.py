@@ -106,8 +106,9 @@ def _start(
         frozenset(each.target for each in plan.results if each.spared),
     )
     workspace.stopping.safe_point()
-    run = workspace.store.start_run(plan.digest, stored_plan.save(workspace))
+    run = workspace.store.start_run(plan.digest, stored_plan.save(workspace), workspace.hooks.origin())
     with interruptible(workspace, run):
+        workspace.hooks.run_started(run)
         for stage, results in unrecorded.items():
             record_in_sync(workspace, run, stage, results)
     return carry_on(workspace, run, stored_plan, waivers)
