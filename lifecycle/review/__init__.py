@@ -1,1 +1,1 @@
-"""Judges a cluster's design from its files alone, and shows its arithmetic."""
+"""`lifecycle review`: checks a cluster's design from its files alone, and shows the calculations."""

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 class Gpu:
     name: str
     flops: float
-    """Dense, in 16 bits."""
+    """Dense 16-bit operations per second."""
     memory: float
     bandwidth: float
     link: float
-    """To the other GPUs of its node, in one direction."""
+    """Bytes per second to the other GPUs of its node, in one direction."""
     server_watts: float | None = None
     server_supplies: tuple[int, int] | None = None
-    """How many are fitted, and how many full performance takes."""
+    """How many power supplies the server has, and how many it needs for full performance."""
 
 
 # The first pattern that matches counts.
@@ -33,4 +33,5 @@ _KNOWN = {
 
 
 def gpu_named(model: str) -> Gpu | None:
+    """Returns the figures for a GPU model, or None if they are not known."""
     return next((gpu for pattern, gpu in _KNOWN.items() if re.search(pattern, model.lower())), None)

@@ -27,13 +27,14 @@ RULES = (
 class Review:
     judgements: list[Judgement]
     idle_waivers: list[str]
+    """The waivers that match no finding."""
 
     def count(self, verdict: Verdict) -> int:
-        return sum(each.verdict is verdict for each in self.judgements)
+        return sum(judgement.verdict is verdict for judgement in self.judgements)
 
 
 def read_design(site: Site) -> DesignFile:
-    """Raises SiteError."""
+    """Returns design.yaml, or its defaults if the site has none. Raises SiteError."""
     if not (names := files_named(site.root, DESIGN)):
         return DesignFile()
     if len(names) > 1:
@@ -54,7 +55,7 @@ def _check_names(site: Site, design: DesignFile, source: Source) -> None:
         except ProblemError as error:
             source.report(["equipment", selector], error.cause, error.suggestion)
     racks = {device.rack for device in site.devices.values() if device.rack}
-    lists = [(("facility", "rows", row), its) for row, its in design.facility.rows.items()]
+    lists = [(("facility", "rows", row), members) for row, members in design.facility.rows.items()]
     lists += [(("waive", rule, ""), waiver.only) for rule, waivers in design.waive.items() for waiver in waivers]
     for path, patterns in lists:
         try:
@@ -62,31 +63,36 @@ def _check_names(site: Site, design: DesignFile, source: Source) -> None:
         except ValueError as error:
             source.report(path, str(error), "Write it like r[1-4].")
             continue
-        if path[0] == "facility" and (strangers := [name for name in names if name not in racks]):
-            source.report(path, f"no device is in the rack {strangers[0]!r}", suggest(strangers[0], racks))
-    for rule in (each for each in design.waive if each not in RULES):
-        source.report(["waive", rule], f"there is no rule {rule!r}", suggest(rule, RULES))
+        if path[0] == "facility" and (unknown := [name for name in names if name not in racks]):
+            source.report(path, f"no device is in the rack {unknown[0]!r}", suggest(unknown[0], racks))
+    for rule in design.waive:
+        if rule not in RULES:
+            source.report(["waive", rule], f"there is no rule {rule!r}", suggest(rule, RULES))
 
 
 def review(site: Site, desired: Desired) -> Review:
-    """Of a site that is valid. Raises SiteError for design.yaml."""
+    """Reviews a valid site. Raises SiteError if design.yaml is not valid."""
     cluster = Cluster(site, read_design(site), desired)
     modules = (fabric, node, power, failure, storage, tenancy, scheduling, security)
-    found = sorted((each for module in modules for each in module.rules(cluster)), key=lambda it: RULES.index(it.rule))
-    idle = []
+    judgements = [judgement for module in modules for judgement in module.rules(cluster)]
+    judgements.sort(key=lambda judgement: RULES.index(judgement.rule))
+    unused = []
     for rule, waivers in cluster.design.waive.items():
         for waiver in waivers:
-            before, found = found, [part for each in found for part in _waived(each, rule, waiver)]
-            idle += [rule + f" for {', '.join(waiver.only)}" * bool(waiver.only)] * (found == before)
-    return Review(found, idle)
+            waived = [part for judgement in judgements for part in _apply_waiver(judgement, rule, waiver)]
+            if waived == judgements:
+                unused.append(f"{rule} for {', '.join(waiver.only)}" if waiver.only else rule)
+            judgements = waived
+    return Review(judgements, unused)
 
 
-def _waived(judgement: Judgement, rule: str, waiver: Waiver) -> Iterator[Judgement]:
+def _apply_waiver(judgement: Judgement, rule: str, waiver: Waiver) -> Iterator[Judgement]:
+    """Yields the judgement, split in two if the waiver covers only some of its subjects."""
     only = {name for pattern in waiver.only for name in expand_list(pattern)}
-    covered = tuple(each for each in judgement.subjects if each in only or not only)
+    covered = tuple(subject for subject in judgement.subjects if subject in only or not only)
     if judgement.rule != rule or judgement.verdict is not Verdict.FINDING or (only and not covered):
         yield judgement
         return
-    if rest := tuple(each for each in judgement.subjects if only and each not in only):
+    if rest := tuple(subject for subject in judgement.subjects if only and subject not in only):
         yield replace(judgement, subjects=rest)
     yield replace(judgement, subjects=covered, verdict=Verdict.WAIVED, reason=waiver.reason)

@@ -1,1 +1,1 @@
-"""inventory/design.yaml."""
+"""The model of inventory/design.yaml, and its field types."""

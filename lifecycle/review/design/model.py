@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from lifecycle.review.design.units import Number, Power, Rate, Share, Size
+from lifecycle.review.design.quantities import Number, Power, Rate, Share, Size
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, OneOrMany
 from lifecycle.site.node_fields import Selector
@@ -30,12 +30,12 @@ class Workload(Model):
     kv_width: _Count | None = None
     efficiency: Share = 0.4
     communication: Share = 1
-    """How long the network may take, as a share of what the GPU takes."""
+    """How long the network may take, as a share of the GPU's time."""
     placement: Literal["packed", "scattered"] | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if len({each is None for each in (self.parameters, self.layers, self.hidden)}) > 1:
+    def _is_consistent(self) -> Self:
+        if len({value is None for value in (self.parameters, self.layers, self.hidden)}) > 1:
             raise ProblemError("`parameters`, `layers` and `hidden` go together", "Give all three, or none.")
         if (self.active_parameters or 0) > (self.parameters or 0):
             raise ProblemError("`active_parameters` is more than `parameters`", "Lower it, or leave it out.")
@@ -48,7 +48,7 @@ class Supplies(Model):
 
 
 class Equipment(Model):
-    """What data sheets say of some nodes or switches."""
+    """Data-sheet figures for some nodes or switches."""
 
     power: Power | None = None
     supplies: Supplies | None = None
@@ -58,9 +58,9 @@ class Equipment(Model):
     gpu_memory: Size | None = None
     memory_bandwidth: Rate | None = None
     nvlink: Rate | None = None
-    """In one direction."""
+    """The rate in one direction."""
     network: Rate | None = None
-    """Of all a node's rails, where the site has no fabric.yaml that says."""
+    """The total rate of a node's rails, for a site whose fabric.yaml does not give it."""
 
 
 class Facility(Model):
@@ -101,6 +101,8 @@ class Tenancy(Model):
 
 
 class Waiver(Model):
+    """Accepts a rule's findings, for all subjects or for those in `only`."""
+
     reason: Line
     only: Annotated[list[Line], OneOrMany] = []
 

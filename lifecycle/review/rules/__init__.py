@@ -1,1 +1,1 @@
-"""One module for each subject. A rule yields what it found in order as well."""
+"""The rules, one module for each subject. A rule yields its passing results as well as its findings."""

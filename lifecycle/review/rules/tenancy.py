@@ -1,4 +1,4 @@
-"""Whether tenants are kept apart at each layer by something hard, by policy only, or not at all."""
+"""Checks how tenants are isolated at each layer: by a hard boundary, by policy only, or not at all."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,41 +7,46 @@ from typing import Any, get_args
 from lifecycle.names import brief, count_of, fold
 from lifecycle.review.cluster import Cluster
 from lifecycle.review.design.model import Isolation
-from lifecycle.review.judgement import Judgement, judge, lacking
+from lifecycle.review.judgement import Judgement, Missing, judge, not_reviewed
 
 RULES = tuple(f"tenancy.{layer}" for layer in ("gpu", "node", "network", "storage", "identity"))
 _WORDS = {"hard": "kept apart by hard means", "policy": "kept apart by policy only", "none": "not kept apart"}
-_Level = tuple[Isolation, str, str] | str
-"""With why, and how to raise it. Or what it lacks."""
+_Level = tuple[Isolation, str, str] | Missing
+"""A level of isolation, why it applies, and how to raise it. It is Missing if it cannot be decided."""
 
 
 class _Tenants:
+    """The tenants and their pools of nodes. There is a method for each layer, which returns its isolation."""
+
     def __init__(self, cluster: Cluster) -> None:
         site = cluster.site
         self.cluster, self.scheduling = cluster, site.configs.get("scheduling")
         self.declared: dict[str, Any] = self.scheduling.tenants if self.scheduling else {}
         self.fabric = site.configs.get("fabric")
         self.segments = {
-            name: set(site.select(it)) for name, it in (self.fabric.tenants if self.fabric else {}).items()
+            name: set(site.select(selector)) for name, selector in (self.fabric.tenants if self.fabric else {}).items()
         }
-        self.pools = {name: set(site.select(each.nodes)) for name, each in self.declared.items()} or self.segments
+        self.pools = {name: set(site.select(tenant.nodes)) for name, tenant in self.declared.items()} or self.segments
         counts = Counter(node for pool in self.pools.values() for node in pool)
         self.nodes, self.shared = set(counts), {node for node, count in counts.items() if count > 1}
         self.in_slurm = self.nodes - cluster.in_kubernetes if self.declared else set()
         self.privileged = [
             name
-            for name, each in self.declared.items()
-            if each.pod_security == "privileged" and self.pools[name] & cluster.in_kubernetes
+            for name, tenant in self.declared.items()
+            if tenant.pod_security == "privileged" and self.pools[name] & cluster.in_kubernetes
         ]
 
     @property
     def open_to_all(self) -> set[str]:
-        """Nodes of pools that a partition of Slurm's gives to others too."""
+        """The nodes of pools that a Slurm partition also offers to other accounts."""
         partitions = self.scheduling.partitions.values() if self.scheduling else ()
         offered = {
-            it for each in partitions if len(each.allow_accounts) != 1 for it in self.cluster.site.select(each.nodes)
+            node
+            for partition in partitions
+            if len(partition.allow_accounts) != 1
+            for node in self.cluster.site.select(partition.nodes)
         }
-        reserved = {node for name, each in self.declared.items() if each.reserved for node in self.pools[name]}
+        reserved = {node for name, tenant in self.declared.items() if tenant.reserved for node in self.pools[name]}
         return (offered & self.in_slurm) - reserved
 
     def node(self) -> _Level:
@@ -69,7 +74,7 @@ class _Tenants:
             why = f"the pods of {brief(self.privileged)} may be privileged, and open any GPU of {fold(shared)}"
             return "none", why, "Lower `pod_security`."
         if shared & self.in_slurm and not cluster.slurm:
-            return "to know whether Slurm confines devices, which bootstrap.yaml would say"
+            return Missing("to know whether Slurm confines devices, which bootstrap.yaml would say")
         confines = cluster.slurm_setting("ConstrainDevices", "yes", in_cgroup=True) == "yes"
         if shared & self.in_slurm and not (confines and "cgroup" in cluster.slurm_setting("TaskPlugin", "cgroup")):
             why = f"on {count_of(len(shared), 'shared node')}, only CUDA_VISIBLE_DEVICES keeps a job to its GPUs"
@@ -83,7 +88,7 @@ class _Tenants:
     def network(self) -> _Level:
         segment_of = {node: name for name, nodes in self.segments.items() for node in nodes}
         open_to_all = set(self.cluster.site.select(self.fabric.shared)) if self.fabric and self.fabric.shared else set()
-        users = Counter(it for pool in self.pools.values() for it in {segment_of.get(node) for node in pool})
+        users = Counter(segment for pool in self.pools.values() for segment in {segment_of.get(node) for node in pool})
         mixed = [
             name
             for name, pool in self.pools.items()
@@ -99,7 +104,7 @@ class _Tenants:
 
     def storage(self) -> _Level:
         if not (stated := self.cluster.design.tenancy.storage):
-            return "`storage` under `tenancy`"
+            return Missing("`storage` under `tenancy`")
         return (
             stated,
             f"design.yaml says {stated}",
@@ -107,7 +112,7 @@ class _Tenants:
         )
 
     def identity(self) -> _Level:
-        logins = Counter(each for tenant in self.declared.values() for each in {*tenant.members, *tenant.groups})
+        logins = Counter(login for tenant in self.declared.values() for login in {*tenant.members, *tenant.groups})
         if self.privileged:
             why = f"the pods of {brief(self.privileged)} may be privileged, and take their node's credentials"
             return "none", why, "Lower `pod_security`."
@@ -118,17 +123,18 @@ class _Tenants:
         if stated := self.cluster.design.tenancy.identity:
             return stated, f"design.yaml says {stated}", remedy
         if not self.declared:
-            return "`identity` under `tenancy`"
+            return Missing("`identity` under `tenancy`")
         return "policy", f"{len(self.pools)} tenants are accounts or roles of one control plane", remedy
 
 
 def rules(cluster: Cluster) -> Iterator[Judgement]:
     tenants, order = _Tenants(cluster), get_args(Isolation)
-    for rule in RULES:
+    layers = (tenants.gpu, tenants.node, tenants.network, tenants.storage, tenants.identity)
+    for rule, level_of in zip(RULES, layers, strict=True):
         if len(tenants.pools) < 2:
-            yield lacking(rule, "two tenants, in scheduling.yaml or fabric.yaml")
-        elif isinstance(found := getattr(tenants, rule.partition(".")[2])(), str):
-            yield lacking(rule, found)
+            yield not_reviewed(rule, "two tenants, in scheduling.yaml or fabric.yaml")
+        elif isinstance(found := level_of(), Missing):
+            yield not_reviewed(rule, found.what)
         else:
             (level, why, remedy), required = found, cluster.design.tenancy.require
             is_low = order.index(level) < order.index(required)
