@@ -1,4 +1,4 @@
-"""Range notation such as `gpu[01-04]`, in both directions."""
+"""Expands and folds ranges of names such as `gpu[01-04]`, and formats lists of names for messages."""
 
 import itertools
 import re
@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 MAX_EXPANSION = 65_536
-_LONGEST_NAME = 2048
+_MAX_PATTERN_LENGTH = 2048
 _RANGE = re.compile(r"\[([0-9,\- ]+)\]")
 _LAST_NUMBER = re.compile(r"([\w.-]*?)(?<!\d)(\d{1,18})([A-Za-z_.-]*)", re.ASCII)
 
 
 def expand(pattern: str) -> list[str]:
-    """Every text that `pattern` stands for. Brackets around anything but numbers (an IPv6 URL) stay as they are."""
+    """Returns every text that `pattern` stands for. Raises ValueError as `size_of` does.
+
+    Brackets around anything but numbers, as in an IPv6 URL, stay as they are.
+    """
     size_of(pattern)
     choices = [
         [f"{number:0{width}}" for numbers, width in _spans(piece) for number in numbers] if position % 2 else [piece]
@@ -23,10 +26,10 @@ def expand(pattern: str) -> list[str]:
 
 
 def size_of(pattern: str) -> int:
-    """How many texts `pattern` stands for. Raises ValueError if it is malformed or past a limit."""
+    """Returns how many texts `pattern` stands for. Raises ValueError if it is malformed or exceeds a limit."""
     pieces, size = _RANGE.split(pattern), 1
-    if len(pieces) + sum(map(len, pieces[::2])) > _LONGEST_NAME:
-        raise ValueError(f"this is longer than {_LONGEST_NAME:,} characters")
+    if len(pieces) + sum(map(len, pieces[::2])) > _MAX_PATTERN_LENGTH:
+        raise ValueError(f"this is longer than {_MAX_PATTERN_LENGTH:,} characters")
     for ranges in pieces[1::2]:
         size *= sum(len(numbers) for numbers, _ in _spans(ranges))
         if size > MAX_EXPANSION:
@@ -35,7 +38,7 @@ def size_of(pattern: str) -> int:
 
 
 def _spans(ranges: str) -> Iterator[tuple[range, int]]:
-    """Each part of a list like `1,3,05-07`, with the width that its numbers are padded to."""
+    """Yields the numbers of each part of a list like `1,3,05-07`, with the width that they are padded to."""
     for part in map(str.strip, ranges.split(",")):
         bounds = re.fullmatch(r"(\d{1,18})(?: ?- ?(\d{1,18}))?", part)
         if not bounds:
@@ -49,6 +52,7 @@ def _spans(ranges: str) -> Iterator[tuple[range, int]]:
 
 
 def fold(names: Iterable[str]) -> str:
+    """Returns the names in range notation, such as `gpu[01-04],head`."""
     # NodeSet is slow to parse, so it gets one pattern for all names that differ only in their last number.
     numbers: dict[tuple[str, str], list[str]] = {}
     patterns = []
@@ -57,24 +61,26 @@ def fold(names: Iterable[str]) -> str:
             numbers.setdefault((parts[1], parts[3]), []).append(parts[2])
         else:
             patterns.append(name)
-    patterns += [f"{start}[{','.join(each)}]{end}" for (start, end), each in numbers.items()]
+    patterns += [f"{start}[{','.join(digits)}]{end}" for (start, end), digits in numbers.items()]
     return str(NodeSet.fromlist(patterns, resolver=RESOLVER_NOGROUP))
 
 
 def split_list(text: str) -> list[str]:
-    """Split at the commas that are outside brackets."""
+    """Splits `text` at the commas that are outside brackets."""
     parts = re.findall(r"((?:\[[^\[\]]*\]|[^,])*),", f"{text},")
     return [part.strip() for part in parts]
 
 
 def expand_list(text: str) -> list[str]:
-    """Every name in a list like `head,gpu[01-04]`."""
+    """Returns every name in a list like `head,gpu[01-04]`."""
     return [name for part in split_list(text) if part for name in expand(part)]
 
 
 def count_of(number: int, noun: str) -> str:
+    """Returns a text like `1 node` or `3 nodes`."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def brief(names: Sequence[str], most: int = 3) -> str:
+    """Returns the first few names, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,4 +1,4 @@
-"""Where things are kept on the controller."""
+"""The folders in which files are kept on the controller."""
 
 import os
 import tempfile
@@ -9,14 +9,14 @@ LOCAL_DIR = ".lifecycle"
 
 
 def cache_dir() -> Path:
-    """Downloads and builds that all sites share, and that are safe to delete."""
+    """Returns the folder for downloads and builds. All sites share it, and it is safe to delete."""
     if chosen := os.environ.get("LIFECYCLE_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lifecycle"
 
 
 def private_dir(path: Path) -> Path:
-    """Create `path` and any missing parents, readable by this user alone."""
+    """Creates `path` and any missing parents so that only this user can read them, and returns `path`."""
     if not path.parent.exists():
         private_dir(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
@@ -25,6 +25,6 @@ def private_dir(path: Path) -> Path:
 
 
 def memory_dir() -> Path:
-    """A place for short-lived files, off the disk where the system offers that."""
+    """Returns a folder for short-lived files. It is in memory if the system has such a folder."""
     shared_memory = Path("/dev/shm")
     return shared_memory if os.access(shared_memory, os.W_OK) else Path(tempfile.gettempdir())

@@ -1,1 +1,1 @@
-"""Starting a site, from nothing or from what exists, and handing its inventory on."""
+"""The commands that start a site or export it: `init`, `import`, `adopt`, `export` and `schema`."""

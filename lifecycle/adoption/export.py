@@ -1,4 +1,4 @@
-"""The site as an inventory for Ansible or Nornir. No secret is resolved."""
+"""Exports the site as an inventory for Ansible or Nornir. It resolves no secret."""
 
 import os
 import shlex
@@ -11,11 +11,11 @@ from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.site.inventories.ansible import read_ansible
 from lifecycle.site.inventories.ansible_hosts import CONNECTION_VARIABLES
-from lifecycle.site.inventories.declaring import Declarer
 from lifecycle.site.inventories.exporting import all_devices, ansible_inventory, own_groups
-from lifecycle.site.inventories.found import Found, Variables
+from lifecycle.site.inventories.found import Variables
 from lifecycle.site.inventories.live import inventory_path
-from lifecycle.site.inventories.screening import Screen, is_left_out
+from lifecycle.site.inventories.secret_filter import SecretFilter, SecretVariables, is_left_out
+from lifecycle.site.inventories.ssh_arguments import format_hop
 from lifecycle.site.inventories.variables import GROUP_VARS, HOST_VARS, Precedence, VariableFiles, Vaulted, dump, merged
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.model import Login, Node, Switch
@@ -26,6 +26,8 @@ HEADER = "# Written by `lifecycle export`, which overwrites it.\n"
 
 @dataclass(frozen=True)
 class Exported:
+    """An inventory, and a description of each thing that was left out of it."""
+
     inventory: dict[str, Any]
     left_out: list[str]
 
@@ -34,19 +36,23 @@ class _Exporter:
     def __init__(self, site: Site, keep: Sequence[str]) -> None:
         self.site, files = site, VariableFiles(site.root / INVENTORY)
         self.variables, encrypted = files.by_owner, list(files.encrypted)
-        screen = Screen(keep, Declarer(Found()).variable_for)
+        secret_filter = SecretFilter(keep, SecretVariables())
         if site.ansible.inventory:
             live = read_ansible(inventory_path(site.root, site.ansible.inventory))
             encrypted += live.files.encrypted
             for kind, by_owner in ((GROUP_VARS, live.group_vars), (HOST_VARS, live.host_vars)):
-                for owner, theirs in by_owner.items():
-                    kept = {name: value for name, value in theirs.items() if name not in CONNECTION_VARIABLES}
-                    self.variables[kind][owner] = screen.screened(kept) | self.variables[kind].get(owner, {})
-        screen.refuse_unused_patterns()
+                for owner, linked in by_owner.items():
+                    kept = {name: value for name, value in linked.items() if name not in CONNECTION_VARIABLES}
+                    self.variables[kind][owner] = secret_filter.apply(kept) | self.variables[kind].get(owner, {})
+        secret_filter.refuse_unused_patterns()
         everything = (variables for by_owner in self.variables.values() for variables in by_owner.values())
-        withheld = sorted({str(name) for its in everything for name, value in its.items() if is_left_out(value)})
+        withheld = sorted(
+            {str(name) for variables in everything for name, value in variables.items() if is_left_out(value)}
+        )
         self.left_out = [f"{name}, which is encrypted" for name in encrypted]
-        self.left_out += [f"a secret, which is now read from the variable {name}" for name in screen.from_environment]
+        self.left_out += [
+            f"a secret, which is now read from the variable {name}" for name in secret_filter.from_environment
+        ]
         if withheld:
             command = "export" if site.ansible.inventory else "import"
             self.left_out.append(f"{', '.join(withheld)}, which may hold secrets; see `{command} --keep-var NAME`")
@@ -54,6 +60,7 @@ class _Exporter:
             self.left_out.append("the keys of jump hosts; name them in your SSH config")
 
     def login(self, name: str) -> Login:
+        """Returns a device's SSH settings, with the site's defaults filled in."""
         device = all_devices(self.site)[name]
         own = device.ssh.model_dump(exclude_none=True)
         if isinstance(device, Switch) and device.api:
@@ -64,16 +71,15 @@ class _Exporter:
         return name if name.startswith("~") else os.path.normpath(self.site.root / name)
 
     def jump(self, name: str) -> str | None:
-        """With the address and login of each hop that is a device, since ssh does not know the site."""
+        """Returns a device's ProxyJump value. A hop that is a device is spelt out, since ssh does not know the site."""
         hops = (self.login(name).jump or "none").split(",")
-        spelt = []
+        expanded = []
         for hop in hops[: hops.index(name)] if name in hops else hops:
             if device := self.site.devices.get(hop):
-                login, host = self.login(hop), device.address or hop
-                user, port = f"{login.user}@" * bool(login.user), f":{login.port}" * bool(login.port)
-                hop = user + (f"[{host}]" if ":" in host else host) + port
-            spelt.append(hop)
-        return ",".join(spelt) if spelt not in ([], ["none"]) else None
+                login = self.login(hop)
+                hop = format_hop(login.user, device.address or hop, login.port)
+            expanded.append(hop)
+        return ",".join(expanded) if expanded not in ([], ["none"]) else None
 
     def ansible_login(self, name: str) -> Variables:
         site, login = self.site, self.login(name)
@@ -94,6 +100,7 @@ class _Exporter:
 
 
 def for_ansible(site: Site, keep: Sequence[str] = ()) -> Exported:
+    """Returns the site as Ansible's YAML inventory. `keep` has the patterns of --keep-var."""
     exporter = _Exporter(site, keep)
     inventory = ansible_inventory(site, exporter.ansible_login)
     for group, variables in exporter.variables[GROUP_VARS].items():
@@ -103,12 +110,13 @@ def for_ansible(site: Site, keep: Sequence[str] = ()) -> Exported:
 
 
 def for_nornir(site: Site, keep: Sequence[str] = ()) -> Exported:
+    """Returns the site as Nornir's hosts, groups and defaults. `keep` has the patterns of --keep-var."""
     exporter, left_out = _Exporter(site, keep), dict[str, None]()
     of_groups, of_hosts = exporter.variables[GROUP_VARS], exporter.variables[HOST_VARS]
     precedence = Precedence(site.child_groups, of_groups)
 
     def plain(variables: Variables) -> Variables:
-        """Nornir reads no tags."""
+        """Returns the variables without YAML tags, which Nornir cannot read."""
         tagged = {name for name, value in variables.items() if "!vault" in dump(value) or isinstance(value, Vaulted)}
         left_out.update(dict.fromkeys(f"the variable {name}, which is encrypted" for name in sorted(tagged)))
         return {
@@ -120,36 +128,43 @@ def for_nornir(site: Site, keep: Sequence[str] = ()) -> Exported:
         login, data = exporter.login(name), {"rack": device.rack}
         if isinstance(device, Node) and device.bmc:
             data |= {"bmc_url": device.bmc.url, "bmc_user": device.bmc.user}
+        platform = "linux" if name in site.nodes else None
         if isinstance(device, Switch):
-            data["role"] = device.role
+            data["role"], platform = device.role, device.platform
         if exporter.jump(name):
             left_out["jump hosts, for which Nornir has no key"] = None
-        # With all that it inherits, since Nornir would rank its groups otherwise.
+        # Inherited variables are written out, because Nornir ranks groups differently.
         variables = merged(of_groups, precedence.of(device.groups)[1:]) | of_hosts.get(name, {})
         host = {
             "hostname": device.address or name,
             "port": login.port,
             "username": login.user,
-            "platform": device.platform if isinstance(device, Switch) else "linux" if name in site.nodes else None,
+            "platform": platform,
             "groups": own_groups(site, device),
             "data": plain(variables) | {key: value for key, value in data.items() if value},
         }
         hosts[name] = {key: value for key, value in host.items() if value}
-    groups = {group: {"groups": [it for it, its in site.child_groups.items() if group in its]} for group in site.groups}
+    groups = {
+        group: {"groups": [parent for parent, children in site.child_groups.items() if group in children]}
+        for group in site.groups
+    }
     inventory = {"hosts": hosts, "groups": groups, "defaults": {"data": plain(of_groups.get("all", {}))}}
     return Exported(inventory, [*left_out, *exporter.left_out])
 
 
 def _untagged(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _untagged(each) for name, each in value.items()}
-    return [*map(_untagged, value)] if isinstance(value, list) else str(value) if isinstance(value, str) else value
+        return {name: _untagged(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_untagged(item) for item in value]
+    return str(value) if isinstance(value, str) else value
 
 
 def write_export(texts: dict[Path, str]) -> None:
+    """Writes the files. Raises LifecycleError, and writes none, if one would replace anything but an earlier export."""
     for path in texts:
         if os.path.lexists(path) and not (path.is_file() and path.read_bytes().startswith(HEADER.encode())):
-            raise LifecycleError(f"--out: {path} exists, and is no earlier export. Nothing was written.")
+            raise LifecycleError(f"--out: {path} exists, and is not an earlier export. Nothing was written.")
     for path, text in texts.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_durably(path, text.encode(), 0o644)
+        write_durably(path, text, 0o644)

@@ -1,4 +1,4 @@
-"""From what was found to a site's files, which are validated before one is written."""
+"""Turns an inventory that was read into a site's files, and validates them before it writes any."""
 
 import fnmatch
 import os
@@ -18,9 +18,9 @@ from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import SiteError
-from lifecycle.site.inventories.classifying import classify
-from lifecycle.site.inventories.declaring import Declarer
-from lifecycle.site.inventories.found import Found
+from lifecycle.site.inventories.classification import classify
+from lifecycle.site.inventories.declaring import EntryBuilder
+from lifecycle.site.inventories.found import FoundInventory
 from lifecycle.site.inventories.variables import Precedence
 from lifecycle.site.inventory import INVENTORY, files_named
 from lifecycle.site.site import Site
@@ -30,56 +30,64 @@ _SITE_FILE = f"{INVENTORY}/site.yaml"
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of an import: the site, the files that were written, and the notes for the user."""
+
     site: Site
     written: list[str]
     notes: dict[str, list[str]]
 
 
-def import_found(root: Path, name: str, found: Found, nodes: Sequence[str] = (), keep: Sequence[str] = ()) -> Imported:
-    """Cables alone can be added to a site that exists. `nodes` and `keep` are --node and --keep-var."""
+def import_found(
+    root: Path, name: str, found: FoundInventory, nodes: Sequence[str] = (), keep: Sequence[str] = ()
+) -> Imported:
+    """Writes a new site, or adds only cables to an existing one. `nodes` and `keep` are --node and --keep-var."""
     if not (found.hosts or found.children or found.cables):
         raise LifecycleError("; ".join(["there is no host, group or cable to import", *found.notes]))
     existing = open_site(root) if files_named(root, "site") and not (found.hosts or found.children) else None
     cabling.add_cabled_devices(found, existing.devices if existing else None)
     classify(found, _matching(found, nodes))
-    declarer, completed = Declarer(found), Files()
+    builder, completed = EntryBuilder(found), Files()
     if existing:
         files, base = Files(), {_SITE_FILE: _devices_only(existing)}
     else:
-        entries = declarer.entries()
-        base = {_SITE_FILE: imported_site(name, entries, declarer.children()).encode()}
-        variables, completed = variable_files(root, found, declarer, keep)
+        entries = builder.entries()
+        base = {_SITE_FILE: imported_site(name, entries, builder.children()).encode()}
+        variables, completed = variable_files(root, found, builder, keep)
         files = base | variables
         if entries["others"]:
             found.note("if a device under `others` is a server, import into a new folder with --node NAME")
     site = _validated(base)
-    if cables := [(_end(declarer, near), _end(declarer, far)) for near, far in found.cables]:
-        roles = dict.fromkeys(site.nodes, "node") | {switch: each.role for switch, each in site.switches.items()}
+    if cables := [(_renamed_end(builder, near), _renamed_end(builder, far)) for near, far in found.cables]:
+        roles = dict.fromkeys(site.nodes, "node") | {device: switch.role for device, switch in site.switches.items()}
         fabric, why = cabling.fabric_files(cables, roles), "none joins a node to a leaf"
         try:
             _validated(base | fabric)
         except SiteError as error:
-            fabric, why = {}, f"they make no leaf-spine fabric ({error.diagnostics[0].cause})"
+            fabric, why = {}, f"they do not form a leaf-spine fabric ({error.diagnostics[0].cause})"
         if cabling.OTHER_CABLES in fabric:
             rest = "cables for management, or that join no leaf to a node or a spine,"
-            found.note(f"{rest} are in {cabling.OTHER_CABLES}, unread")
+            found.note(f"{rest} are in {cabling.OTHER_CABLES}, which no stage reads")
         files |= fabric or cabling.plain_list(found, cables, why)
-    for device, each in site.reached.items():
-        for key in (each.ssh.key or site.ssh.key, each.ssh.jump_key or site.ssh.jump_key):
+    for device_name, device in site.reached.items():
+        for key in (device.ssh.key or site.ssh.key, device.ssh.jump_key or site.ssh.jump_key):
             if key and not os.path.exists(os.path.expanduser(key)):
-                found.note(f"its key {key} is not on this machine", device)
+                found.note(f"its key {key} is not on this machine", device_name)
     written = write_new(root, files)
     for path, data in completed.items():
         write_durably(root / path, data, (root / path).stat().st_mode & 0o777)
     return Imported(site, [*written, *completed], found.notes)
 
 
-def _matching(found: Found, patterns: Sequence[str]) -> set[str]:
-    """The hosts that a pattern matches by name, group or role."""
+def _matching(found: FoundInventory, patterns: Sequence[str]) -> set[str]:
+    """Returns the hosts that a pattern matches by name, group or role."""
     precedence, chosen = Precedence(found.children, {}), set[str]()
     for pattern in patterns:
         hosts = found.hosts.values()
-        hits = {it.name for it in hosts if fnmatch.filter((it.name, *it.roles, *precedence.of(it.groups)), pattern)}
+        hits = {
+            host.name
+            for host in hosts
+            if fnmatch.filter((host.name, *host.roles, *precedence.of(host.groups)), pattern)
+        }
         if not hits:
             raise LifecycleError(f"--node: {pattern!r} matches no device's name, group or role")
         chosen |= hits
@@ -87,6 +95,7 @@ def _matching(found: Found, patterns: Sequence[str]) -> set[str]:
 
 
 def link_to(root: Path, name: str, inventory: Path) -> Imported:
+    """Writes a site.yaml that reads its devices from an Ansible inventory at every command."""
     site = _validated({_SITE_FILE: linked_site(name, str(inventory.absolute())).encode()})
     text = linked_site(name, os.path.relpath(inventory.resolve(), root.resolve()))
     advice = "if a device under `others` is a server, list it under `nodes` in site.yaml"
@@ -94,16 +103,17 @@ def link_to(root: Path, name: str, inventory: Path) -> Imported:
     return Imported(site, write_new(root, {_SITE_FILE: text.encode()}), notes)
 
 
-def _end(declarer: Declarer, end: tuple[str, str]) -> tuple[str, str]:
-    return declarer.hosts.get(end[0], end[0]), end[1]
+def _renamed_end(builder: EntryBuilder, end: tuple[str, str]) -> tuple[str, str]:
+    return builder.hosts.get(end[0], end[0]), end[1]
 
 
 def _devices_only(site: Site) -> bytes:
-    switches = {name: each.model_dump(include={"role", "platform"}) for name, each in site.switches.items()}
+    switches = {name: switch.model_dump(include={"role", "platform"}) for name, switch in site.switches.items()}
     return imported_site(site.name, {"nodes": {name: {} for name in site.nodes}, "switches": switches}, {}).encode()
 
 
 def _validated(files: Files) -> Site:
+    """Returns the site that these files form. Raises SiteError if it is not valid."""
     folder = Path(tempfile.mkdtemp(dir=memory_dir()))
     try:
         write_new(folder, files)

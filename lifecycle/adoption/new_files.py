@@ -1,4 +1,4 @@
-"""Writes a site's new files: all of them or none, and over no other."""
+"""Writes a site's new files. It writes all of them or none, and overwrites nothing."""
 
 import os
 from collections.abc import Mapping
@@ -13,17 +13,19 @@ from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY, files_named
 
 Files = dict[str, bytes]
-"""By their paths in the site."""
+"""The content of each file, by its path in the site."""
 _IGNORED = {".gitignore": f"{LOCAL_DIR}/\n".encode()}
 
 
 def name_for(root: Path, stated: str | None) -> str:
+    """Returns the site's name: that of --name, or else that of its folder."""
     if stated is not None and valid_name(stated) != stated:
         raise LifecycleError(f"--name: {stated!r} is not a valid name; use letters, digits, '.', '_' and '-'")
     return stated or valid_name(root.resolve().name)
 
 
 def starter_files(name: str) -> Files:
+    """Returns the files that `lifecycle init` writes."""
     folder = Path(__file__).with_name("starter")
     return {
         str(path.relative_to(folder)): Template(path.read_text()).substitute(name=f'"{name}"').encode()
@@ -32,10 +34,10 @@ def starter_files(name: str) -> Files:
 
 
 def write_new(root: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Returns those that it wrote. One that is there already, just as it would be, is no obstacle."""
-    new = {name: data for name, data in files.items() if not _has(root / name, data)}
+    """Writes the files, and returns their paths. One that exists with the same content is skipped."""
+    new = {name: data for name, data in files.items() if not _has_content(root / name, data)}
     in_the_way = [name for name in new if os.path.lexists(root / name)]
-    for path in (Path(each) for each in new if Path(each).parent.name == INVENTORY and each.endswith(".yaml")):
+    for path in (Path(name) for name in new if Path(name).parent.name == INVENTORY and name.endswith(".yaml")):
         in_the_way += [other for other in files_named(root, path.stem) if other != str(path)]
     if in_the_way:
         raise LifecycleError(f"{root} already has {brief(in_the_way)}. Nothing was written; choose another --site.")
@@ -53,5 +55,5 @@ def write_new(root: Path, files: Mapping[str, bytes]) -> list[str]:
     return written
 
 
-def _has(path: Path, data: bytes) -> bool:
+def _has_content(path: Path, data: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data

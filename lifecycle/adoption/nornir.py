@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lifecycle.adoption.numerals import note_numerals
+from lifecycle.adoption.unquoted_numbers import note_unquoted_numbers
 from lifecycle.errors import LifecycleError
 from lifecycle.paths import memory_dir
-from lifecycle.site.inventories.classifying import ROLE_VARIABLES, SYSTEM_VARIABLES, texts_in
-from lifecycle.site.inventories.device_words import type_of_system
-from lifecycle.site.inventories.found import Found, Host
+from lifecycle.site.inventories.classification import ROLE_VARIABLES, SYSTEM_VARIABLES, texts_in
+from lifecycle.site.inventories.device_types import type_of_system
+from lifecycle.site.inventories.found import FoundInventory, Host
 from lifecycle.site.inventories.statuses import inactive_by_variables
 from lifecycle.site.inventories.variables import Precedence, merged, text_in, yaml_in
 
@@ -17,13 +17,13 @@ _HOST_KEYS = {"hostname", "port", "username", "password", "platform", "groups", 
 _FILES = {"host_file": "hosts", "group_file": "groups", "defaults_file": "defaults"}
 
 
-def is_nornirs(data: Any) -> bool:
-    """Its hosts, or a configuration that names them."""
+def is_nornir_inventory(data: Any) -> bool:
+    """Returns whether `data` is Nornir's hosts.yaml, or its configuration."""
     if not isinstance(data, dict):
         return False
-    entries = [each for each in data.values() if each]
+    entries = [entry for entry in data.values() if entry]
     return _is_config(data) or (
-        bool(entries) and all(isinstance(it, dict) and it.keys() <= _HOST_KEYS for it in entries)
+        bool(entries) and all(isinstance(entry, dict) and entry.keys() <= _HOST_KEYS for entry in entries)
     )
 
 
@@ -32,43 +32,49 @@ def _is_config(data: dict[str, Any]) -> bool:
 
 
 def file_named(folder: Path, stem: str) -> Path | None:
+    """Returns the YAML file with this stem in `folder`, or None."""
     return next((path for ending in ("yaml", "yml") if (path := folder / f"{stem}.{ending}").is_file()), None)
 
 
-def read_nornir(path: Path) -> Found:
-    inventory, found = _loaded(files := _files(path)), Found()
-    note_numerals(found, filter(None, files.values()))
+def read_nornir(path: Path) -> FoundInventory:
+    """Reads a SimpleInventory, given its folder, its hosts.yaml or Nornir's configuration."""
+    inventory, found = _load(files := _files(path)), FoundInventory()
+    note_unquoted_numbers(found, filter(None, files.values()))
     found.children = {name: [] for name in inventory.groups}
     for name, group in inventory.groups.items():
         for parent in group.groups:
             found.children[parent.name].append(name)
     owners = {"all": inventory.defaults, **inventory.groups}
-    found.group_vars = {name: dict(each.data) for name, each in owners.items() if each.data}
+    found.group_vars = {name: dict(owner.data) for name, owner in owners.items() if owner.data}
     precedence = Precedence(found.children, {})
-    for name, theirs in inventory.hosts.items():
-        data, name = theirs.extended_data(), str(name)
+    for name, source in inventory.hosts.items():
+        data, name = source.extended_data(), str(name)
         host = found.hosts[name] = Host(
-            name, theirs.hostname and str(theirs.hostname), [it.name for it in theirs.groups]
+            name, source.hostname and str(source.hostname), [group.name for group in source.groups]
         )
-        host.rack, host.has_password = data.get("rack") and str(data["rack"]), bool(theirs.password)
-        host.login = {key: value for key, value in (("user", theirs.username), ("port", theirs.port)) if value}
-        layers = (theirs, *theirs.extended_groups(), inventory.defaults)
-        connections = dict.fromkeys(connection for each in layers for connection in each.connection_options)
-        platforms = (theirs.platform, *(theirs.get_connection_parameters(each).platform for each in connections))
+        host.rack, host.has_password = data.get("rack") and str(data["rack"]), bool(source.password)
+        host.login = {key: value for key, value in (("user", source.username), ("port", source.port)) if value}
+        layers = (source, *source.extended_groups(), inventory.defaults)
+        connections = dict.fromkeys(connection for layer in layers for connection in layer.connection_options)
+        platforms = (
+            source.platform,
+            *(source.get_connection_parameters(connection).platform for connection in connections),
+        )
         host.roles, host.why_inactive = texts_in(data, ROLE_VARIABLES), inactive_by_variables(data)
         host.systems = [*map(str, filter(None, platforms)), *filter(type_of_system, texts_in(data, SYSTEM_VARIABLES))]
         if where := data.get("bmc_url"):
             host.bmc = {"url": str(where)} | ({"user": str(data["bmc_user"])} if "bmc_user" in data else {})
-        # Nornir ranks a host's groups otherwise than Ansible, whose order the site's variables have.
+        # The site's variables follow Ansible's precedence, and Nornir ranks a host's groups differently.
         inherited = merged(found.group_vars, precedence.of(host.groups))
         if own := {key: value for key, value in data.items() if key not in inherited or inherited[key] != value}:
             found.host_vars[name] = own
         if connections:
-            found.note("of connection_options, only the platform is read", name)
+            found.note("only the platform is read from connection_options", name)
     return found
 
 
 def _files(path: Path) -> dict[str, Path | None]:
+    """Returns the inventory's files, by the names of SimpleInventory's options."""
     hosts = file_named(path, "hosts") if path.is_dir() else path
     if hosts is None:
         raise LifecycleError(f"{path} has no hosts.yaml")
@@ -82,7 +88,8 @@ def _files(path: Path) -> dict[str, Path | None]:
     return {key: file if file.exists() or key == "host_file" else None for key, file in named.items()}
 
 
-def _loaded(files: dict[str, Path | None]) -> Any:
+def _load(files: dict[str, Path | None]) -> Any:
+    """Loads UTF-8 copies of the files with Nornir, once they are known to be within our limits."""
     from nornir.plugins.inventory.simple import SimpleInventory
     from ruamel.yaml.error import YAMLError
 

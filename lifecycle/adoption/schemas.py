@@ -1,6 +1,6 @@
-"""JSON Schemas of a site's files, for editors.
+"""Generates JSON Schemas of a site's files, for editors.
 
-The models read every scalar as text and take short forms, so their plain schemas would mark valid files.
+The models read every scalar as text and accept short forms, so pydantic's own schemas would reject valid files.
 """
 
 from typing import Any
@@ -20,7 +20,9 @@ _SCALAR = {"type": ["string", "number", "boolean"]}
 _NOTHING = {"type": "null"}
 
 
-class _AsPeopleWrite(GenerateJsonSchema):
+class _InputSchemaGenerator(GenerateJsonSchema):
+    """Describes each value in all the forms in which it may be written."""
+
     def str_schema(self, schema: Any) -> JsonSchemaValue:
         return dict(_SCALAR)
 
@@ -34,7 +36,7 @@ class _AsPeopleWrite(GenerateJsonSchema):
         return {"type": ["boolean", "string", "integer"], "pattern": "^([Tt]rue|[Ff]alse|[Yy]es|[Nn]o|[Oo]n|[Oo]ff)$"}
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
-        """Most defaults are held in other units than they are written in."""
+        """Leaves the default out, since most are stored in another unit than the one that users write."""
         return self.generate_inner(schema["schema"])
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
@@ -49,11 +51,11 @@ class _AsPeopleWrite(GenerateJsonSchema):
             return {"anyOf": [inner, _SCALAR, _NOTHING]}
         if function is EmptyIsMapping.func:
             return {"anyOf": [inner, _NOTHING]}
-        # A model's own come in `model_schema`.
+        # A model's own short forms are added in `model_schema`.
         if hasattr(function, "__self__"):
             return inner
-        lone_item = [inner["items"]] if "items" in inner else []
-        return {"anyOf": [inner, *lone_item, _SCALAR, _NOTHING]}
+        single_item = [inner["items"]] if "items" in inner else []
+        return {"anyOf": [inner, *single_item, _SCALAR, _NOTHING]}
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         found, model = super().model_schema(schema), schema["cls"]
@@ -64,6 +66,7 @@ class _AsPeopleWrite(GenerateJsonSchema):
 
 
 def models() -> dict[str, type[BaseModel]]:
+    """Returns the model of each file that has a schema."""
     stages = {name: stage.behaviour.model for name, stage in installed_stages().items()}
     return {
         "site": SiteFile,
@@ -76,8 +79,9 @@ def models() -> dict[str, type[BaseModel]]:
 
 
 def schema_of(name: str) -> dict[str, Any]:
-    schema = models()[name].model_json_schema(schema_generator=_AsPeopleWrite)
+    """Returns the schema of one of `models()`."""
+    schema = models()[name].model_json_schema(schema_generator=_InputSchemaGenerator)
     if name == "site":
         schema["required"].remove("nodes")
         schema["anyOf"] = [{"required": ["nodes"]}, {"required": ["ansible"]}]
-    return {"$schema": _AsPeopleWrite.schema_dialect} | schema | {"title": f"{name}.yaml"}
+    return {"$schema": _InputSchemaGenerator.schema_dialect} | schema | {"title": f"{name}.yaml"}

@@ -1,10 +1,10 @@
-"""How the host reaches its packages, for builds that should go the same way."""
+"""Reads the controller's apt settings, so that image builds get their packages the same way."""
 
 import re
 
 from lifecycle.host.programs import run
 
-# In namespaces of its own, an interrupted build leaves no mount and no process, even if we are killed.
+# With its own namespaces, an interrupted build leaves no mount and no process behind, even if we are killed.
 MMDEBSTRAP = (
     *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"),
@@ -13,7 +13,7 @@ MMDEBSTRAP = (
 
 
 def mirrors(origin: str, label: str) -> list[str]:
-    """Those of the host's sources whose Release file has this origin and label."""
+    """Returns the controller's apt sources whose Release file has this origin and label."""
     listing = run(
         *("apt-get", "indextargets", "--format", "$(REPO_URI)"),
         *(f"Origin: {origin}", f"Label: {label}", "Identifier: Packages"),
@@ -23,6 +23,6 @@ def mirrors(origin: str, label: str) -> list[str]:
 
 
 def transport_options() -> list[str]:
-    """The host's proxy and certificate settings, without which its mirror may be out of reach."""
+    """Returns apt's proxy and certificate settings, which may be needed to reach a mirror."""
     settings = run("apt-config", "dump", purpose="read the host's apt configuration")
     return re.findall(r"^Acquire::https?::(?:\S+::)?(?:Proxy|CaInfo)\S* \".+\";$", settings, re.MULTILINE | re.I)

@@ -1,22 +1,27 @@
-"""Whether this process may act on devices. With a shared state, that lasts only while its lock is seen to be held."""
+"""The permission of this process to act on devices. With a shared state, it lasts while the lock is confirmed."""
 
 import math
 import time
 from collections.abc import Callable
 
 from lifecycle.errors import LifecycleError
+from lifecycle.host.waiting import poll, poll_async
 
-_NAP_SECONDS = 0.05
-# This clock goes on while a laptop sleeps.
+_POLL_SECONDS = 0.05
+# This clock keeps running while a laptop is suspended.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def now() -> float:
+    """Returns the seconds on the clock that leases use."""
     return time.clock_gettime(_CLOCK)
 
 
 class Lease:
-    """Whoever sets `valid_until` must go on to extend it or to revoke the permit, since users wait in between."""
+    """A permission that expires at `valid_until`.
+
+    Whoever sets `valid_until` must later extend or revoke the lease, because its users wait while it is expired.
+    """
 
     def __init__(self) -> None:
         self.valid_until = math.inf
@@ -27,28 +32,32 @@ class Lease:
         return self._refusal is not None
 
     def revoke(self, refusal: Callable[[], LifecycleError]) -> None:
+        """Ends the lease for good. `refusal` creates the error that its users get."""
         self._refusal = self._refusal or refusal
 
     def is_valid(self) -> bool:
-        """Raises once it is revoked."""
+        """Returns whether the lease has not expired. Raises the refusal if it is revoked."""
         if self._refusal:
             raise self._refusal()
         return now() < self.valid_until
 
     def wait(self) -> None:
-        while not self.is_valid():
-            time.sleep(_NAP_SECONDS)
+        """Waits until the lease is valid. Raises the refusal if it is revoked."""
+        if not self.is_valid():  # It is asked before every write, and is nearly always valid.
+            poll(self.is_valid, every=_POLL_SECONDS)
 
     async def granted(self) -> None:
-        while not self.is_valid():
-            await _nap()
+        """The same as `wait`, for a coroutine."""
+        if not self.is_valid():
+            await _wait_for(self.is_valid)
 
     async def revoked(self) -> None:
-        while not self.is_revoked:
-            await _nap()
+        """Waits until the lease is revoked."""
+        await _wait_for(lambda: self.is_revoked)
 
 
-async def _nap() -> None:
-    import asyncio  # Every command has a permit, and offline ones need not load this.
+async def _wait_for(condition: Callable[[], bool]) -> None:
+    async def read() -> bool:
+        return condition()
 
-    await asyncio.sleep(_NAP_SECONDS)
+    await poll_async(read, every=_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""A lock on a folder, which leaves no file behind and ends with its holder."""
+"""A lock on a folder. It leaves no file behind, and is released when its process ends."""
 
 import fcntl
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(folder: Path, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+    """Holds an exclusive lock on `folder`. If another process has it, calls `on_wait` and then waits."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:

@@ -10,7 +10,10 @@ ResultT = TypeVar("ResultT")
 
 
 def run_in_parallel(calls: Mapping[str, Callable[[], ResultT]]) -> dict[str, ResultT]:
-    """Raises the first call's error once all have ended. Unlike with an executor, Ctrl-C need not wait for them."""
+    """Runs each call in its own thread, and returns their results by name.
+
+    Once all have ended, it raises the first call's error, if any. Unlike with an executor, Ctrl-C does not wait.
+    """
     futures: dict[str, Future[ResultT]] = {name: Future() for name in calls}
 
     def call(name: str) -> None:

@@ -1,1 +1,1 @@
-"""Reading a site: its files, their errors, and what they declare."""
+"""Reads and validates a site's files. Start at `loader.py`."""

@@ -16,22 +16,25 @@ from lifecycle.site.yaml_source import Source
 DeviceT = TypeVar("DeviceT", bound=Device)
 _Path = tuple[str, ...]
 _NAME = re.compile(NAME_PATTERN)
-# Stands in for a BMC that has an error, so that no stage reports it as missing too.
+# Placeholders for a BMC or an API that has an error, so that no stage also reports it as missing.
 _FAULTY_BMC = Bmc(url="https://invalid", user="invalid", password="env:INVALID")
 _FAULTY_API = Api(user="invalid", password="env:INVALID")
 
 
 class Devices(NamedTuple):
+    """The devices of site.yaml by section and name."""
+
     nodes: dict[str, Node]
     switches: dict[str, Switch]
     others: dict[str, Device]
     children: dict[str, list[str]]
-    """The groups that are stated by themselves, each with those that are part of it."""
+    """The child groups of each group under `groups`."""
     is_complete: bool
     """Whether every name and group is known despite any errors."""
 
 
 def expand_devices(declared: SiteFile, source: Source) -> Devices:
+    """Expands every range of names, addresses and BMC URLs, and reports errors to `source`."""
     expander = _Expander(declared, source)
     nodes, switches = expander.section("nodes", declared.nodes), expander.section("switches", declared.switches)
     others = expander.section("others", declared.others)
@@ -40,14 +43,14 @@ def expand_devices(declared: SiteFile, source: Source) -> Devices:
         for path in source.left_out
         if path[:1] in (("nodes",), ("switches",), ("groups",)) and path[2:3] in ((), ("groups",), ("role",))
     ]
-    has_something = bool(nodes or switches or others or declared.groups or declared.ansible.inventory)
-    if not has_something and not any(path[0] == "nodes" for path in lost):
+    has_entries = bool(nodes or switches or others or declared.groups or declared.ansible.inventory)
+    if not has_entries and not any(path[0] == "nodes" for path in lost):
         source.report(["nodes"], "the site has no nodes", "Add at least one.")
-    return Devices(nodes, switches, others, declared.groups, has_something and not lost)
+    return Devices(nodes, switches, others, declared.groups, has_entries and not lost)
 
 
 def with_parent_groups(devices: Devices, source: Source) -> Devices:
-    """A device is in every group that one of its own is part of."""
+    """Returns the devices with the parents of their groups added to `groups`."""
     parents: dict[str, list[str]] = {}
     for group, children in devices.children.items():
         if "all" in (group, *children):
@@ -56,25 +59,28 @@ def with_parent_groups(devices: Devices, source: Source) -> Devices:
             parents.setdefault(child, []).append(group)
     if not parents:
         return devices
-    above: dict[str, dict[str, None]] = {}
+    ancestors: dict[str, dict[str, None]] = {}
     try:
         for group in graphlib.TopologicalSorter(parents).static_order():
-            above[group] = {each: None for parent in parents.get(group, ()) for each in (parent, *above[parent])}
+            ancestors[group] = {
+                name: None for parent in parents.get(group, ()) for name in (parent, *ancestors[parent])
+            }
     except graphlib.CycleError as error:
-        circle = error.args[1]
-        source.report(
-            ["groups", circle[0]], f"these groups hold one another: {' > '.join(circle)}", "Break the circle."
-        )
+        cycle = error.args[1]
+        source.report(["groups", cycle[0]], f"these groups contain each other: {' > '.join(cycle)}", "Break the cycle.")
         return devices
 
-    def widened(section: dict[str, DeviceT]) -> dict[str, DeviceT]:
+    def with_ancestors(section: dict[str, DeviceT]) -> dict[str, DeviceT]:
         def groups_of(device: Device) -> list[str]:
-            return list(dict.fromkeys((*device.groups, *(it for own in device.groups for it in above.get(own, ())))))
+            inherited = (ancestor for group in device.groups for ancestor in ancestors.get(group, ()))
+            return list(dict.fromkeys((*device.groups, *inherited)))
 
-        return {name: each.model_copy(update={"groups": groups_of(each)}) for name, each in section.items()}
+        return {name: device.model_copy(update={"groups": groups_of(device)}) for name, device in section.items()}
 
     return devices._replace(
-        nodes=widened(devices.nodes), switches=widened(devices.switches), others=widened(devices.others)
+        nodes=with_ancestors(devices.nodes),
+        switches=with_ancestors(devices.switches),
+        others=with_ancestors(devices.others),
     )
 
 
@@ -103,9 +109,9 @@ class _Expander:
             if (*path, "api") in self._source.left_out:
                 entry = entry.model_copy(update={"api": _FAULTY_API})
             new = self._new_names(names, path)
-            for name, device in zip(names, self._spread(entry, names, new, path), strict=True):
+            for name, device in zip(names, self._one_for_each_name(entry, names, new, path), strict=True):
                 if first := devices.get(name):
-                    # Selectors for the groups of either declaration are not to blame.
+                    # Keep the groups of both declarations, so that selectors for them cause no further errors.
                     device = first.model_copy(update={"groups": [*first.groups, *device.groups]})
                 devices[name] = device
         return devices
@@ -143,25 +149,26 @@ class _Expander:
             self._source.report(path, f"{name!r} is also the name of a group", "Rename the device or the group.")
         return new
 
-    def _spread(self, entry: DeviceT, names: list[str], new: set[str], path: _Path) -> list[DeviceT]:
+    def _one_for_each_name(self, entry: DeviceT, names: list[str], new: set[str], path: _Path) -> list[DeviceT]:
+        """Returns a copy of `entry` for each name, with its own address and BMC URL."""
         changes: list[dict[str, object]] = [{} for _ in names]
         jump = entry.ssh.jump or self._ssh.jump
         if entry.address is not None and (addresses := self._addresses(entry.address, len(names), path)):
             api = entry.api if isinstance(entry, Switch) else None
             port = api.port if api else entry.ssh.port or self._ssh.port or 22
             if api is not _FAULTY_API and not entry.shares_address and path[0] != "others":
-                self._check_distinct(names, new, [(each, port, jump) for each in addresses.hosts], (*path, "address"))
+                self._check_distinct(names, new, [(host, port, jump) for host in addresses.hosts], (*path, "address"))
             for change, address in zip(changes, addresses.texts, strict=True):
                 change["address"] = address
         bmc = entry.bmc if isinstance(entry, Node) and entry.bmc is not _FAULTY_BMC else None
         if bmc and (urls := self._urls(bmc.url, len(names), path)):
-            self._check_distinct(names, new, [(each, jump) for each in urls.hosts], (*path, "bmc", "url"))
+            self._check_distinct(names, new, [(host, jump) for host in urls.hosts], (*path, "bmc", "url"))
             for change, url in zip(changes, urls.texts, strict=True):
                 change["bmc"] = bmc.model_copy(update={"url": url})
         return [entry.model_copy(update=change) if change else entry for change in changes]
 
-    def _addresses(self, pattern: str, count: int, entry: _Path) -> "_Spread | None":
-        texts = self._paired(pattern, count, (*entry, "address"))
+    def _addresses(self, pattern: str, count: int, entry: _Path) -> "_Endpoints | None":
+        texts = self._expand_to_match(pattern, count, (*entry, "address"))
         hosts = [host_of(text) for text in texts]
         if None in hosts:
             bad = texts[hosts.index(None)]
@@ -170,18 +177,18 @@ class _Expander:
             advice = "Give an IP address without padding or prefix, or a host name. The port and user go under `ssh`."
             self._source.report((*entry, "address"), f"{shown} is not an address", advice)
             return None
-        return _Spread(texts, hosts) if texts else None
+        return _Endpoints(texts, hosts) if texts else None
 
-    def _urls(self, pattern: str, count: int, entry: _Path) -> "_Spread | None":
-        texts = self._paired(pattern, count, (*entry, "bmc", "url"))
+    def _urls(self, pattern: str, count: int, entry: _Path) -> "_Endpoints | None":
+        texts = self._expand_to_match(pattern, count, (*entry, "bmc", "url"))
         hosts = [_bmc_endpoint(text) for text in texts]
         if None in hosts:
             advice = "Write it like https://10.0.1.15, https://bmc01:8443 or https://[2001:db8::15]."
             self._source.report((*entry, "bmc", "url"), "the URL has no valid host and port", advice)
             return None
-        return _Spread(texts, hosts) if texts else None
+        return _Endpoints(texts, hosts) if texts else None
 
-    def _paired(self, pattern: str, count: int, path: _Path) -> list[str]:
+    def _expand_to_match(self, pattern: str, count: int, path: _Path) -> list[str]:
         try:
             if (size := size_of(pattern)) == count:
                 return expand(pattern)
@@ -201,18 +208,20 @@ class _Expander:
         if clashes:
             what = "BMC" if path[-1] == "url" else "address"
             cause = f"{fold(clashes)} has the {what} of {fold(clashes.values())}"
-            advice = "Give each its own." + " If that is meant, add `shares_address: true`." * (what != "BMC")
+            advice = "Give each its own."
+            if what == "address":
+                advice += " If that is meant, add `shares_address: true`."
             self._source.report(path, cause, advice)
 
 
-class _Spread(NamedTuple):
+class _Endpoints(NamedTuple):
     texts: list[str]
     hosts: Sequence[object]
-    """For each text, a value that is equal for all spellings of it."""
+    """For each text, a normalized value that is equal for all its spellings."""
 
 
 def host_of(text: str) -> object:
-    """Equal for all spellings of an address, and None if it is none."""
+    """Returns a value that is equal for all spellings of an address, or None if `text` is not an address."""
     if ":" not in text and not re.fullmatch(r"[\d.]+", text):
         return text.lower() if _NAME.fullmatch(text) else None
     try:

@@ -17,10 +17,10 @@ from lifecycle.site.windows import Zone
 
 DRIFT = "drift"
 OUTLIERS = "outliers"
-"""Stands where a stage's name does, for the comparison of nodes with their peers."""
+"""Used like a stage's name, for the comparison of nodes with their peers."""
 _EVERY_QUARTER_HOUR = Schedule("*/15 * * * *", cron="*/15 * * * *")
 _DAY = 86400
-_LONGEST = 36_500 * _DAY
+_MAX_SECONDS = 36_500 * _DAY
 
 
 def _targets(selector: str, info: ValidationInfo) -> str:
@@ -29,8 +29,8 @@ def _targets(selector: str, info: ValidationInfo) -> str:
     return selector
 
 
-def _moment(value: Any) -> datetime:
-    """A day counts to its end. Without an offset, the time is that of the file's `zone`."""
+def _expiry(value: Any) -> datetime:
+    """Parses a date or a time. A date lasts until the end of its day. Without an offset, the file's `zone` applies."""
     try:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)):
             moment = datetime.combine(date.fromisoformat(value) + timedelta(days=1), time())
@@ -43,7 +43,7 @@ def _moment(value: Any) -> datetime:
     raise ProblemError(f"{value!r} is not a date", "Write it like 2027-01-31, or 2027-01-31 18:00.")
 
 
-def _said(reason: str) -> str:
+def _reason(reason: str) -> str:
     if not reason.strip():
         raise ProblemError("the reason is empty", "Say why, for whoever finds the rule later.")
     return " ".join(reason.split())
@@ -56,7 +56,7 @@ def _webhook(value: str) -> str:
 
 
 def _bounded(seconds: float) -> float:
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise ProblemError("this is over a hundred years", "Give a shorter time.")
     return seconds
 
@@ -65,15 +65,19 @@ Span = Annotated[Duration, AfterValidator(_bounded)]
 
 
 class IgnoreRule(Model):
+    """Drift that is accepted, and not reported."""
+
     path: Line
-    reason: Annotated[str, AfterValidator(_said)]
+    reason: Annotated[str, AfterValidator(_reason)]
     field: Line | None = None
     targets: Annotated[str, AfterValidator(_targets)] = "all"
     stage: Name | None = None
-    until: Annotated[datetime, BeforeValidator(_moment)] | None = None
+    until: Annotated[datetime, BeforeValidator(_expiry)] | None = None
 
 
 class Channel(Model):
+    """Where notifications are sent."""
+
     apprise: SecretReference | None = None
     webhook: Annotated[str, AfterValidator(_webhook)] | None = None
     token: SecretReference | None = None
@@ -88,12 +92,16 @@ class Channel(Model):
 
 
 class Repair(Model):
+    """Which drift is repaired automatically."""
+
     kinds: Annotated[list[Name], OneOrMany] = []
     stages: Annotated[list[Name], OneOrMany] = []
     max_targets: Size | None = None
 
 
 class Flapping(Model):
+    """When drift that keeps coming back counts as flapping."""
+
     times: Annotated[int, Field(ge=2)] = 3
     within: Span = _DAY
     calm_for: Span = 3600
@@ -116,9 +124,10 @@ class DriftFile(Model):
     connections: Annotated[int, Field(ge=0, le=16_384)] = 1024
 
     def schedule_of(self, stage: str) -> Schedule:
-        usual = Schedule("never") if stage == OUTLIERS else self.schedule.get("all", _EVERY_QUARTER_HOUR)
-        return self.schedule.get(stage, usual)
+        default = Schedule("never") if stage == OUTLIERS else self.schedule.get("all", _EVERY_QUARTER_HOUR)
+        return self.schedule.get(stage, default)
 
     def expiry_of(self, rule: IgnoreRule) -> datetime | None:
+        """Returns when a rule expires, in UTC, or None if it never does."""
         until = rule.until
         return until and until.replace(tzinfo=until.tzinfo or zoneinfo.ZoneInfo(self.zone)).astimezone(UTC)

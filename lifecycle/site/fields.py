@@ -10,13 +10,15 @@ from lifecycle.units import SECONDS, parse_quantity
 
 
 class Model(BaseModel):
+    """The base of all models of site files. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     dispensable: ClassVar[tuple[str, ...]] = ()
-    """For a stage's file: patterns of paths, like `partitions/*`, whose loss makes no check of the stage fail."""
+    """Patterns of paths in a stage's file, like `partitions/*`, without which the stage's checks still work."""
 
     def reserved_claims(self) -> tuple[str, ...]:
-        """For a stage's file: claims that no other stage may make on its targets, even where it declares nothing."""
+        """Returns the claims that no other stage may make on this stage's targets, even if it declares nothing."""
         return ()
 
     @model_validator(mode="before")
@@ -28,11 +30,12 @@ class Model(BaseModel):
 
     @classmethod
     def from_text(cls, text: str) -> Any:
-        """What a bare value stands for, in a model that has a short form."""
+        """Returns what a bare value stands for. A model with a short form overrides this."""
         return text
 
 
 def matching(pattern: str, what: str, suggestion: str) -> AfterValidator:
+    """Returns a validator that refuses text unless all of it matches `pattern`. `what` names a valid value."""
     compiled = re.compile(pattern, re.ASCII)
 
     def check(value: str) -> str:
@@ -52,6 +55,7 @@ def seconds_in(value: Any, *, allow_zero: bool = False) -> float:
 
 
 def is_reference(value: str) -> bool:
+    """Returns whether `value` refers to a secret, as `env:NAME` does."""
     return (
         re.fullmatch(r"env:[A-Za-z_]\w*|(file|ansible-vault):[^\0]+|cmd:\s*[^\0\s][^\0]*", value, re.ASCII) is not None
     )

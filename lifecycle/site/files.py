@@ -1,4 +1,4 @@
-"""Reads a site's files, whatever stands in their place and however an editor saved them."""
+"""Reads a site's files, in any encoding that an editor may have used."""
 
 import codecs
 import errno
@@ -10,7 +10,7 @@ Stamp = tuple[int, ...] | None
 
 
 def read_at_most(path: Path, limit: int) -> bytes:
-    """Raises OSError for anything but a regular file: a pipe or a device could keep the reader waiting for ever."""
+    """Returns up to `limit` bytes of a regular file. Raises OSError for anything else, since a pipe could block."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
@@ -24,18 +24,19 @@ def read_at_most(path: Path, limit: int) -> bytes:
 
 
 def decode_text(raw: bytes) -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32. Raises UnicodeDecodeError."""
     if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return raw.decode("utf-32")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16")
-    # Without a mark, UTF-16 shows by the zero byte in its first character.
+    # Without a byte order mark, UTF-16 is recognised by the zero byte in its first character.
     if raw[:2].count(0) == 1 and len(raw) % 2 == 0:
         return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
     return raw.decode("utf-8-sig")
 
 
 def stamp_of(path: Path) -> Stamp:
-    """Differs once the file has been written, replaced, created or removed."""
+    """Returns a value that changes when the file is written, replaced, created or removed."""
     try:
         status = path.stat()
     except OSError:

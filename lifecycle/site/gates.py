@@ -45,6 +45,8 @@ Url = Annotated[str, matching(r"https?://[^\s@/]+(/\S*)?", "an HTTP or HTTPS URL
 
 
 class Query(Model):
+    """A Prometheus query, and the limits for its values."""
+
     url: Url
     query: Script
     label: Name | None = None
@@ -56,7 +58,7 @@ class Query(Model):
     ca: Line | None = None
 
     @model_validator(mode="after")
-    def _can_fail(self) -> Self:
+    def _check_limits(self) -> Self:
         if all(getattr(self, name) is None for name in _LIMITS):
             raise ProblemError("without a limit, any value would pass", f"Add one of {', '.join(_LIMITS)}.")
         for low, high in ((self.min, self.max), (self.min_vs_unchanged, self.max_vs_unchanged)):
@@ -66,10 +68,13 @@ class Query(Model):
 
     @property
     def compares(self) -> bool:
+        """Whether changed nodes are compared with unchanged ones."""
         return self.min_vs_unchanged is not None or self.max_vs_unchanged is not None
 
 
 class Gate(Model):
+    """A health check that must pass before or after a wave."""
+
     name: Name
     run: Script | None = None
     job: Script | None = None
@@ -100,9 +105,12 @@ class Gate(Model):
 
     @property
     def soak_seconds(self) -> float:
-        return _METRICS_SOAK * bool(self.prometheus) if self.soak is None else self.soak
+        """How long the gate must keep passing after a wave."""
+        if self.soak is not None:
+            return self.soak
+        return _METRICS_SOAK if self.prometheus else 0.0
 
     @property
     def pause_seconds(self) -> float:
-        """Between retries, and between looks during the soak."""
+        """The pause between retries, and between checks during the soak."""
         return self.interval or (60 if self.prometheus else 10)

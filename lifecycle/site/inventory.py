@@ -1,4 +1,4 @@
-"""Matches the files in inventory/ with those that the site and its stages read."""
+"""Finds the files in inventory/ that the site and its stages read."""
 
 import difflib
 import os

@@ -32,14 +32,16 @@ class _NamelessSiteFile(SiteFile):
 
 
 def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnostic]]:
-    """`stage_files` gives each stage's model, and its file: a name in inventory/, or a path in the site.
+    """Returns the site and its errors, so that the caller can add the errors that only a stage can find.
 
-    Returns the site together with its errors, so the caller can add those that only a stage can find. Raises
-    SiteError if there is too little of a site for that.
+    `stage_files` gives each stage's file (a name in inventory/, or a path in the site) and its model.
+    Raises SiteError if site.yaml is missing or cannot be used at all.
     """
     reader = _Reader(root.absolute())
     files = [file for file, _ in stage_files.values()]
-    inventory = find_files(reader.root, [SITE_FILE, ROLLOUT_FILE, DRIFT_FILE, *(it for it in files if "/" not in it)])
+    inventory = find_files(
+        reader.root, [SITE_FILE, ROLLOUT_FILE, DRIFT_FILE, *(file for file in files if "/" not in file)]
+    )
     inventory.files |= {file: file for file in files if "/" in file}
     if SITE_FILE in inventory.files:
         site = _read_site(reader, inventory.files[SITE_FILE], stage_files)
@@ -47,38 +49,38 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
         site = None
         inventory.errors = inventory.errors or [_no_site_file(reader.root)]
 
-    known = site if site and site.is_complete else None
+    complete_site = site if site and site.is_complete else None
     for stage, (file, model) in stage_files.items():
         if file in inventory.files:
-            config, source = reader.read(inventory.files[file], model, known)
+            config, source = reader.read(inventory.files[file], model, complete_site)
             if site:
                 site.sources[stage] = source
             if site and config is not None:
-                (site.configs if known and can_be_checked(config, source) else site.drafts)[stage] = config
+                (site.configs if complete_site and can_be_checked(config, source) else site.drafts)[stage] = config
     if ROLLOUT_FILE in inventory.files:
-        rollout, source = reader.read(inventory.files[ROLLOUT_FILE], RolloutFile, known)
+        rollout, source = reader.read(inventory.files[ROLLOUT_FILE], RolloutFile, complete_site)
         if site:
             site.sources[ROLLOUT], site.rollout = source, rollout or site.rollout
     if DRIFT_FILE in inventory.files:
-        drift, source = reader.read(inventory.files[DRIFT_FILE], DriftFile, known)
+        drift, source = reader.read(inventory.files[DRIFT_FILE], DriftFile, complete_site)
         if site:
             site.sources[DRIFT], site.drift = source, drift or site.drift
-    if known:
-        _check_schedulers(known)
-        _assign_zones(known)
+    if complete_site:
+        _check_schedulers(complete_site)
+        _assign_zones(complete_site)
     diagnostics = inventory.errors + reader.diagnostics()
     if site is None:
         raise SiteError(diagnostics)
     site.unread_files = inventory.unread
-    named = {stage: file for stage, (file, _) in stage_files.items()} | {ROLLOUT: ROLLOUT_FILE, DRIFT: DRIFT_FILE}
-    for name in named.keys() & site.sources.keys():
-        if errors := [*inventory.misnamed.get(named[name], ()), *site.sources[name].diagnostics]:
+    file_of = {stage: file for stage, (file, _) in stage_files.items()} | {ROLLOUT: ROLLOUT_FILE, DRIFT: DRIFT_FILE}
+    for name in file_of.keys() & site.sources.keys():
+        if errors := [*inventory.misnamed.get(file_of[name], ()), *site.sources[name].diagnostics]:
             site.file_errors[name] = errors
     return site, diagnostics
 
 
 def empty_files(site: Site) -> list[Diagnostic]:
-    """Returns a warning for each. Only the state can tell whether one would take anything away."""
+    """Returns a warning for each empty file. Only the state can tell whether applying it would remove anything."""
     advice = "If it once had content, `plan` and `apply` refuse it. If it is meant to be empty, write `{}`."
     empty = (source for name, source in site.sources.items() if name != DRIFT and source.data is None)
     return [Diagnostic(source.place(), "the file is empty", advice) for source in empty]
@@ -86,17 +88,17 @@ def empty_files(site: Site) -> list[Diagnostic]:
 
 def _check_schedulers(site: Site) -> None:
     source, pools = site.sources["site"], []
-    for key, stated in (("scheduler", site.scheduler), ("kubernetes", site.kubernetes)):
-        if not stated:
+    for key, settings in (("scheduler", site.scheduler), ("kubernetes", site.kubernetes)):
+        if not settings:
             continue
-        if stated.controller not in site.nodes:
-            cause = f"{stated.controller!r} is not a node"
-            source.report([key, "controller"], cause, suggest(stated.controller, site.nodes))
+        if settings.controller not in site.nodes:
+            cause = f"{settings.controller!r} is not a node"
+            source.report([key, "controller"], cause, suggest(settings.controller, site.nodes))
         try:
-            pools.append(set(site.select(stated.nodes or "all")))
+            pools.append(set(site.select(settings.nodes or "all")))
         except ProblemError as error:
             source.report([key, "nodes"], error.cause, error.suggestion)
-            setattr(site, key, None)  # Or stages would report it again.
+            setattr(site, key, None)  # Otherwise the stages would report it again.
     if len(pools) > 1 and (both := pools[0] & pools[1]):
         cause = f"{fold(both)} would be in both Slurm and Kubernetes"
         source.report(["kubernetes", "nodes"], cause, "Give each scheduler `nodes` of its own.")
@@ -111,14 +113,14 @@ def _assign_zones(site: Site) -> None:
         try:
             if not selectors:
                 raise ProblemError(f"the zone {zone} has no device", "Name nodes, switches or groups, or remove it.")
-            its = site.select_devices(",".join(selectors))
+            devices = site.select_devices(",".join(selectors))
         except ProblemError as error:
             source.report(["workers", "zones", zone], error.cause, error.suggestion)
             continue
-        if both := [name for name in its if name in site.zone_of]:
-            cause = f"{fold(both)} is in the zone {site.zone_of[both[0]]} already"
+        if assigned := [name for name in devices if name in site.zone_of]:
+            cause = f"{fold(assigned)} is in the zone {site.zone_of[assigned[0]]} already"
             source.report(["workers", "zones", zone], cause, "Put each device in one zone.")
-        site.zone_of |= dict.fromkeys(its, zone)
+        site.zone_of |= dict.fromkeys(devices, zone)
 
 
 def _no_site_file(root: Path) -> Diagnostic:
@@ -131,7 +133,7 @@ def _no_site_file(root: Path) -> Diagnostic:
 def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | None:
     declared, source = reader.read(name, SiteFile)
     if declared is None and isinstance(source.data, dict):
-        # No later check depends on the name, so a bad one need not hold them up.
+        # No later check depends on the name, so a bad one need not block them.
         rest = {key: value for key, value in source.data.items() if key != "name"}
         retry = Source(name, rest, source.lines, left_out=source.left_out)
         declared = validate_source(retry, _NamelessSiteFile)
@@ -148,7 +150,7 @@ def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | 
     nodes, switches, others, child_groups, is_complete = with_parent_groups(devices, source)
     kubernetes = declared.kubernetes
     if local.ssh:
-        # A kubeconfig, or a device's own jump host, would otherwise lead past the overlay, to the real machine.
+        # A kubeconfig or a device's own jump host would bypass local.yaml, and reach the real machine.
         kubernetes = kubernetes and kubernetes.model_copy(update={"kubeconfig": None, "context": None})
         blank = {"ssh": Login()}
         nodes = {name: node.model_copy(update=blank) for name, node in nodes.items()}
@@ -182,6 +184,8 @@ def _read_site(reader: "_Reader", name: str, stage_files: StageFiles) -> Site | 
 
 
 class _Reader:
+    """Reads and validates files, and collects their errors."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._sources: list[Source] = []
@@ -201,7 +205,7 @@ class _Reader:
         except (FileNotFoundError, NotADirectoryError):
             return LocalFile()
         except OSError:
-            pass  # Reading reports it. Going on without the overlay would lead to the real machines.
+            pass  # Reading reports it. Ignoring the file would send commands to the real machines.
         return self.read(LOCAL_FILE, LocalFile)[0] or LocalFile()
 
     def diagnostics(self) -> list[Diagnostic]:

@@ -26,7 +26,7 @@ Jump = Annotated[str, matching(f"{_HOP}(,{_HOP})*", "a jump host", "Write it lik
 
 
 class Login(Model):
-    """How to log in. What is left out comes from the site, then from the SSH config."""
+    """SSH settings. A value that is not set comes from the site's `ssh`, and then from the SSH config."""
 
     user: User | None = None
     port: Port | None = None
@@ -38,6 +38,8 @@ class Login(Model):
 
 
 class SshSettings(Login):
+    """The SSH settings of the whole site."""
+
     known_hosts: Line | None = None
     config: Line | None = None
     timeout: Duration = 10
@@ -54,11 +56,13 @@ class PulumiSettings(Model):
         if backend and re.match(r"\w+://[^/]*:[^/]*@", backend):
             raise ProblemError("this URL has a password in it", 'Keep it elsewhere, and write "env:NAME".')
         if backend and backend.startswith("file://"):
-            return backend.removeprefix("file://")  # Or it would read as a reference.
+            return backend.removeprefix("file://")  # Otherwise it would be taken for a `file:` reference.
         return backend
 
 
 class StateSettings(Model):
+    """Where the state is stored, and its encryption key."""
+
     url: SecretReference | None = None
     key: SecretReference | None = None
     reconnect_within: Duration = 120
@@ -75,14 +79,14 @@ class StateSettings(Model):
 
 class WorkerSettings(Model):
     zones: Annotated[dict[Name, Annotated[list[Line], OneOrMany]], EmptyIsMapping] = {}
-    """Each with selectors of the devices that only its worker has to reach."""
+    """For each zone, the selectors of the devices that its worker reaches."""
     deadline: Duration = 60
 
     @field_validator("deadline")
     @classmethod
-    def _outlasts_a_few_signs_of_life(cls, seconds: float) -> float:
+    def _allows_a_few_heartbeats(cls, seconds: float) -> float:
         if seconds < 3:
-            raise ProblemError("a worker gives a sign of life only once a second", "Allow 3s or more.")
+            raise ProblemError("a worker sends a heartbeat only once a second", "Allow 3s or more.")
         return seconds
 
 
@@ -102,6 +106,7 @@ class Bmc(Model):
 
     @property
     def endpoint(self) -> tuple[str, int]:
+        """The host and the port."""
         parts = urlsplit(self.url)
         return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
@@ -135,12 +140,12 @@ class Switch(Device):
 
     @property
     def is_infiniband(self) -> bool:
-        """Such a switch is only a name in the cabling plan. Nothing configures it or logs in to it."""
+        """Whether it is an InfiniBand switch. Those only appear in the cabling plan, and are never logged in to."""
         return self.platform == "infiniband"
 
 
 class SchedulerSettings(Model):
-    """A scheduler that no stage installed."""
+    """An existing scheduler that no stage installed."""
 
     controller: Name
     type: Literal["slurm"] = "slurm"
@@ -148,12 +153,12 @@ class SchedulerSettings(Model):
 
 
 class KubernetesAccess(Model):
-    """A Kubernetes that no stage installed, or another way into one that a stage did."""
+    """How to reach an existing Kubernetes cluster, or another way to reach one that a stage installed."""
 
     controller: Name
     nodes: Line | None = None
     kubeconfig: KeyLine | None = None
-    """On this machine. With it, the API server is reached directly and not through the controller."""
+    """A file on this machine. If it is set, the API server is reached directly and not through `controller`."""
     kubeconfig_on_controller: Line = "/etc/kubernetes/admin.conf"
     context: Line | None = None
 
@@ -175,9 +180,9 @@ class SiteFile(Model):
     nodes: Annotated[dict[str, Node], EmptyIsMapping]
     switches: Annotated[dict[str, Switch], EmptyIsMapping] = {}
     others: Annotated[dict[str, Device], EmptyIsMapping] = {}
-    """Only for `export` and the inventory of the site's own playbooks. Nothing selects or reaches them."""
+    """Devices that only `export` and the site's own playbooks see. Nothing selects them or logs in to them."""
     groups: Annotated[dict[Name, Annotated[list[Name], OneOrMany]], EmptyIsMapping] = {}
-    """Each with the groups that are part of it."""
+    """The child groups of each group."""
     ansible: AnsibleSettings = AnsibleSettings()
     ssh: SshSettings = SshSettings()
     state: StateSettings = StateSettings()
@@ -196,7 +201,7 @@ class SiteFile(Model):
 
 
 class LocalFile(Model):
-    """.lifecycle/local.yaml: another way to reach the same site, with a history of its own."""
+    """The model of .lifecycle/local.yaml: another way to reach the same site, with its own state."""
 
     notice: Line | None = None
     state_dir: Line | None = None

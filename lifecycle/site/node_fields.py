@@ -1,4 +1,4 @@
-"""Field types that name a site's nodes. They are checked with the rest of a file, whatever else is wrong in it."""
+"""Field types that name a site's nodes. They are checked even if the rest of the file has errors."""
 
 from typing import Annotated
 

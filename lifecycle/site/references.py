@@ -1,4 +1,4 @@
-"""Resolves references, and keeps the secrets among them out of messages."""
+"""Resolves references to files and secrets, and masks the secrets in messages."""
 
 import os
 from pathlib import Path
@@ -6,35 +6,38 @@ from pathlib import Path
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
 from lifecycle.site.files import Stamp, read_at_most, stamp_of
-from lifecycle.site.secret_sources import Remembered, from_ansible_vault, output_of
+from lifecycle.site.secret_sources import SecretCache, from_ansible_vault, run_secret_command
 
 MAX_MANAGED_FILE_BYTES = 8 * 2**20
 _SHORTEST_REDACTED = 4
 
 
 class References:
+    """Reads what a site refers to. Its methods raise ProblemError if that is missing or empty."""
+
     def __init__(self, root: Path, *, offline: bool = False, vault_password: str | None = None) -> None:
-        """Offline, references are not followed, so a site can be validated where its secrets are not."""
+        """If `offline` is set, secrets are placeholders, so that a site can be validated without them."""
         self.root = root
         self.offline = offline
         self.files_read: dict[Path, Stamp] = {}
-        """With how each was just before, also if it could not be read."""
+        """The stamp of each file from just before it was read, also if reading failed."""
         self._vault_password = vault_password
-        self._remembered = Remembered()
+        self._cache = SecretCache()
         self._secrets: set[str] = set()
         self._files: dict[str, bytes] = {}
 
     def path(self, name: str) -> Path:
+        """Returns the path of a file that is named relative to the site."""
         return self.root / os.path.expanduser(name)
 
     def read_file(self, name: str) -> bytes:
-        """Read once, so that every node gets the same, and a template costs one read however many there are."""
+        """Returns a file's content. It is read only once, so that every node gets the same."""
         if name not in self._files:
             self._files[name] = self._read(name)
         return self._files[name]
 
     def files_under(self, name: str) -> list[str]:
-        """The names of a folder's files, at any depth. They and the folders count as read."""
+        """Returns the names of all files below a folder, and adds them and their folders to `files_read`."""
         top = self.path(name)
         found = sorted(top.rglob("*"))
         for path in (top, *found):
@@ -55,54 +58,56 @@ class References:
         return content
 
     def data(self, reference: str) -> bytes:
-        """A secret, byte for byte."""
-        value = self._follow(reference)
+        """Returns a secret, byte for byte."""
+        value = self._resolve(reference)
         text = value.decode(errors="replace")
         self._secrets.update(part.strip() for part in (text, *text.splitlines()))
         return value
 
     def text(self, reference: str) -> str:
-        """A secret as text, without the line break that editors add to a file."""
+        """Returns a secret as text, without the line break that editors add to a file."""
         return self.data(reference).decode(errors="replace").rstrip("\r\n")
 
     def public(self, value: str) -> str:
-        """A value that is no secret, and may be written in place or as a reference."""
-        return self._follow(value).decode(errors="replace").strip() if is_reference(value) else value
+        """Returns a value that is not secret, and that may be written directly or as a reference."""
+        return self._resolve(value).decode(errors="replace").strip() if is_reference(value) else value
 
     def redact(self, message: str) -> str:
+        """Returns `message` with every secret that has been resolved so far masked."""
         for secret in sorted(self._secrets.copy(), key=len, reverse=True):
             if len(secret) >= _SHORTEST_REDACTED:
                 message = message.replace(secret, "(secret)")
         return message
 
-    def _follow(self, reference: str) -> bytes:
+    def _resolve(self, reference: str) -> bytes:
         if self.offline:
             return f"<{reference}>".encode()
         scheme, _, name = reference.partition(":")
         if scheme == "env":
-            value, lack = os.environb.get(name.encode()), f"the variable {name} is not set, or empty"
+            value, why_empty = os.environb.get(name.encode()), f"the variable {name} is not set, or empty"
         elif scheme == "file":
-            value, lack = self._read(name), f"the file {name} is empty"
+            value, why_empty = self._read(name), f"the file {name} is empty"
         elif scheme == "cmd":
             program = f"the command {name.split()[0].partition('=')[0]}"
-            value = self._remembered.get(reference, lambda: output_of(["sh", "-c", name], self.root, program))
-            lack = f"{program} printed nothing"
+            value = self._cache.get(reference, lambda: run_secret_command(["sh", "-c", name], self.root, program))
+            why_empty = f"{program} printed nothing"
         else:
             file, _, key = name.partition("#")
-            value = self._remembered.get(
+            value = self._cache.get(
                 reference, lambda: from_ansible_vault(self._read(file), file, key, self.vault_password)
             )
-            lack = f"{name} is empty"
+            why_empty = f"{name} is empty"
         if not value:
-            raise ProblemError(lack, "Provide the value, or change the reference.")
+            raise ProblemError(why_empty, "Provide the value, or change the reference.")
         return value
 
     def vault_password(self) -> bytes:
+        """Returns the password of Ansible Vault."""
         if self._vault_password:
             return self.data(self._vault_password).strip()
         if not (name := os.environ.get("ANSIBLE_VAULT_PASSWORD_FILE")):
             advice = "Set ANSIBLE_VAULT_PASSWORD_FILE, or `vault_password` under `ansible` in site.yaml."
             raise ProblemError("there is no password for Ansible Vault", advice)
         path = os.path.abspath(os.path.expanduser(name))
-        # As for Ansible, a file that can be run is a program that prints it.
-        return (output_of([path], self.root, name) if os.access(path, os.X_OK) else self._read(path)).strip()
+        # As in Ansible, an executable file is a program that prints the password.
+        return (run_secret_command([path], self.root, name) if os.access(path, os.X_OK) else self._read(path)).strip()

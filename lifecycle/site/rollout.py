@@ -21,15 +21,17 @@ Positive = Annotated[int, Field(ge=1)]
 
 @dataclass(frozen=True)
 class Amount:
-    """A count, or a percentage of a whole that is known later."""
+    """A count, or a percentage of a total that is known later."""
 
     number: float
     is_share: bool = False
 
     def at_least(self, whole: int) -> int:
+        """Returns the count out of `whole`, rounded up."""
         return math.ceil(self._of(whole))
 
     def at_most(self, whole: int) -> int:
+        """Returns the count out of `whole`, rounded down."""
         return math.floor(self._of(whole))
 
     def _of(self, whole: int) -> Fraction:
@@ -55,7 +57,7 @@ def _above_zero(amount: Amount) -> Amount:
 
 def _cumulative(waves: list[Amount]) -> list[Amount]:
     for is_share in (False, True):
-        numbers = [each.number for each in waves if each.is_share == is_share]
+        numbers = [wave.number for wave in waves if wave.is_share == is_share]
         if numbers != sorted(set(numbers)):
             raise ProblemError(
                 "each entry must be larger than the one before", "They are running totals, like [1, 25%, 100%]."
@@ -88,6 +90,8 @@ class Budgets(Model):
 
 
 class Drain(Model):
+    """How long a drain may take, and what happens to the jobs that are left."""
+
     timeout: Duration = 3600
     on_timeout: Literal["defer", "requeue", "cancel"] = "defer"
 
@@ -108,7 +112,7 @@ class RolloutFile(Model):
 
     @model_validator(mode="after")
     def _refers_to_what_exists(self) -> Self:
-        if self.waves and (beyond := [each for each in self.approve_after if each > len(self.waves)]):
+        if self.waves and (beyond := [number for number in self.approve_after if number > len(self.waves)]):
             raise ProblemError(
                 f"approve_after names wave {beyond[0]}, and `waves` ends at {len(self.waves)}",
                 "Count the entries of `waves`, from 1.",

@@ -1,4 +1,4 @@
-"""When scans are due: a cron expression, or an interval."""
+"""Schedules of scans: a cron expression or an interval."""
 
 import math
 import re
@@ -27,7 +27,7 @@ class Schedule:
         return not (self.cron or self.seconds)
 
     def next_after(self, began: datetime, now: datetime, zone: tzinfo) -> datetime | None:
-        """For a scan that `began` then and ends `now`. The times that it has outlasted are skipped."""
+        """Returns when the next scan is due, after one that `began` then and ends `now`. Missed times are skipped."""
         if self.seconds:
             steps = max(0, math.floor((now - began).total_seconds() / self.seconds)) + 1
             return began + timedelta(seconds=steps * self.seconds)
@@ -35,11 +35,12 @@ class Schedule:
             return None
         from cronsim import CronSim
 
-        times = (each.astimezone(UTC) for each in CronSim(self.cron, now.astimezone(zone)))
-        return next((each for each in times if each > now), None)
+        times = (due.astimezone(UTC) for due in CronSim(self.cron, now.astimezone(zone)))
+        return next((due for due in times if due > now), None)
 
 
 def schedule_in(value: Any) -> Schedule:
+    """Parses a cron expression, an interval or `never`. Raises ProblemError."""
     text = " ".join(value.split()) if isinstance(value, str) else ""
     if text.lower() == "never":
         return Schedule("never")

@@ -1,9 +1,5 @@
-"""Secrets that come from a command, or from Ansible Vault."""
+"""Reads secrets from a command or from Ansible Vault."""
 
-import contextlib
-import os
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -11,26 +7,28 @@ from pathlib import Path
 
 import yaml
 
+from lifecycle.host.programs import ProgramError, run_program
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.files import decode_text
 from lifecycle.site.yaml_syntax import YamlError, compose
 
 VAULT_HEADER = "$ANSIBLE_VAULT;"
 COMMAND_SECONDS = 60
-_KEPT_SECONDS = 300
+_CACHE_SECONDS = 300
 
 
-class Remembered:
-    """A thousand BMCs may share one password, and a server must still see a new one."""
+class SecretCache:
+    """Keeps secrets for a few minutes: a thousand BMCs may share one, and `serve` must still notice a new one."""
 
     def __init__(self) -> None:
         self._answers: dict[str, tuple[float, bytes | ProblemError]] = {}
         self._lock = threading.RLock()
 
     def get(self, reference: str, fetch: Callable[[], bytes]) -> bytes:
+        """Returns the cached secret, or calls `fetch`. A ProblemError is cached and raised again."""
         with self._lock:
             fetched, answer = self._answers.get(reference, (None, b""))
-            if fetched is None or time.monotonic() - fetched > _KEPT_SECONDS:
+            if fetched is None or time.monotonic() - fetched > _CACHE_SECONDS:
                 try:
                     answer = fetch()
                 except ProblemError as error:
@@ -41,31 +39,17 @@ class Remembered:
         return answer
 
 
-def output_of(argv: list[str], folder: Path, name: str) -> bytes:
-    """Only `name` is quoted, since the rest of a command may hold a token."""
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    advice = "Run it in the site's folder. It must print the secret, and ask nothing."
+def run_secret_command(argv: list[str], folder: Path, name: str) -> bytes:
+    """Returns what a command prints. Errors and the log show only `name`, since its arguments may hold a token."""
     try:
-        process = subprocess.Popen(argv, cwd=folder, start_new_session=True, **pipes)  # type: ignore[call-overload]
-    except OSError as error:
-        raise ProblemError(f"cannot run {name}: {error.strerror}", advice) from None
-    with process:
-        try:
-            output, said = process.communicate(timeout=COMMAND_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise ProblemError(f"{name} did not finish within {COMMAND_SECONDS} s", advice) from None
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        last_line = said.decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise ProblemError(f"{name} failed: {last_line or f'exit status {process.returncode}'}", advice)
-    return bytes(output)
+        return run_program(argv, cwd=folder, timeout=COMMAND_SECONDS, new_session=True, log_as=name).stdout
+    except ProgramError as error:
+        advice = "Run it in the site's folder. It must print the secret, and ask nothing."
+        raise ProblemError(str(error), advice) from None
 
 
 def from_ansible_vault(raw: bytes, name: str, key: str, password: Callable[[], bytes]) -> bytes:
-    """A whole encrypted file, or the value at `key` in an encrypted file or among encrypted values."""
+    """Returns the decrypted file, or the value at `key` if one is given. The file or the value must be encrypted."""
     try:
         text = decode_text(raw)
         is_encrypted = text.lstrip().startswith(VAULT_HEADER)
@@ -73,9 +57,9 @@ def from_ansible_vault(raw: bytes, name: str, key: str, password: Callable[[], b
             return _decrypted(text, name, password())
         node = compose(decode_text(_decrypted(text, name, password())) if is_encrypted else text)
     except (YamlError, UnicodeDecodeError):
-        raise ProblemError(f"{name} holds no YAML", "To use a whole encrypted file, leave out the #KEY.") from None
+        raise ProblemError(f"{name} is not YAML", "To use a whole encrypted file, leave out the #KEY.") from None
     for part in filter(None, key.split("/")):
-        entries = {str(each.value): value for each, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+        entries = {str(label.value): value for label, value in node.value} if isinstance(node, yaml.MappingNode) else {}
         if part not in entries:
             raise ProblemError(f"{name} has no key {part!r}", suggest(part, entries))
         node = entries[part]

@@ -1,4 +1,4 @@
-"""Reads CSV as spreadsheets and people save it."""
+"""Reads CSV files as spreadsheets and people save them."""
 
 import csv
 import io
@@ -11,16 +11,17 @@ from lifecycle.site.files import decode_text
 
 ColumnsT = TypeVar("ColumnsT")
 Report = Callable[[Place, str, str], None]
-"""Takes a place, a cause and a suggestion."""
+"""Reports an error, given its place, its cause and a suggestion."""
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 
 
 class NoHeaderError(Exception):
-    pass
+    """No row of the table was recognised as its header."""
 
 
 def table_text(raw: bytes) -> str:
+    """Decodes a table, and replaces the characters of an unknown encoding."""
     try:
         return decode_text(raw)
     except UnicodeDecodeError:
@@ -29,7 +30,7 @@ def table_text(raw: bytes) -> str:
 
 
 def words_of(title: str) -> list[str]:
-    """Of a column's title, whether it is written like `ManagementIp`, `management_ip` or `MANAGEMENT IP`."""
+    """Returns the lower-case words of a title such as `ManagementIp`, `management_ip` or `MANAGEMENT IP`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", re.sub("(?i)ipv4", " ipv4 ", title[:80]))
     return re.findall(r"ipv4|[a-z]+|\d+", spaced.lower())
 
@@ -37,7 +38,10 @@ def words_of(title: str) -> list[str]:
 def rows_under_header(
     name: str, text: str, recognise: Callable[[list[str], Place], ColumnsT | None], report: Report
 ) -> Iterator[tuple[Place, ColumnsT, list[str]]]:
-    """The header is the first row of which `recognise` makes something. Each row has at least its length."""
+    """Yields the place, the columns and the cells of each row below the header. Raises NoHeaderError.
+
+    The header is the first row for which `recognise` returns columns. Shorter rows are padded to its length.
+    """
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
         columns, line = None, 1
@@ -48,8 +52,12 @@ def rows_under_header(
                     columns, header = recognise(cells, place), cells
                     if count == _HEADER_WITHIN_ROWS and not columns:
                         break
-                elif any(_takes_in_rows(cell, delimiter, len(header)) for cell in cells):
-                    report(place, "a quote is not closed, and takes in the rows after it", "Close or remove it.")
+                elif any(_contains_further_rows(cell, delimiter, len(header)) for cell in cells):
+                    report(
+                        place,
+                        "a quote is not closed, so the following rows are part of this cell",
+                        "Close or remove it.",
+                    )
                 elif cells != header and any(cells) and not cells[0].startswith(("#", "```")):
                     if any(cells[len(header) :]):
                         cause = f"this row has {len(cells)} cells, and the header {len(header)}"
@@ -64,5 +72,5 @@ def rows_under_header(
     raise NoHeaderError
 
 
-def _takes_in_rows(cell: str, delimiter: str, width: int) -> bool:
+def _contains_further_rows(cell: str, delimiter: str, width: int) -> bool:
     return "\n" in cell and cell.partition("\n")[2].count(delimiter) >= width - 1

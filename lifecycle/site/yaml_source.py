@@ -1,4 +1,4 @@
-"""YAML read as it was typed, with the line of every entry.
+"""Reads YAML as it was typed, and records the line of every entry.
 
 Scalars stay text and the models convert them, because YAML 1.1 would turn 550.90 into 550.9, 0644 into 420 and
 `no` into false.
@@ -12,8 +12,7 @@ from typing import Any
 import yaml
 
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, shown_key
-from lifecycle.site.files import decode_text as decode_text
-from lifecycle.site.files import read_at_most
+from lifecycle.site.files import decode_text, read_at_most
 from lifecycle.site.yaml_syntax import YamlError, compose
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -29,41 +28,44 @@ _PLAIN_TAGS = {
 
 @dataclass
 class Source:
+    """A YAML file: its data, the line of each entry, and the errors found in it."""
+
     name: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     unreadable: set[KeyPath] = field(default_factory=set)
-    """Values whose YAML was reported, so that a model need not complain of them too."""
+    """Values with a YAML error. It is reported already, so the model's error for them is skipped."""
     left_out: set[KeyPath] = field(default_factory=set)
-    """What later checks do not get to see, because of an error in it."""
+    """The paths that were removed because of an error, and that later checks do not see."""
 
     def place(self, *path: str | int) -> Place:
-        """The line of `path`, or of its nearest parent that is in the file."""
+        """Returns the line of `path`, or of its nearest parent that is in the file."""
         while path and path not in self.lines:
             path = path[:-1]
         return Place(self.name, self.lines.get(path, 1))
 
     def report(self, path: Sequence[str | int], cause: str, suggestion: str) -> None:
+        """Adds an error at the line of `path`."""
         self.report_at(self.place(*path), cause, suggestion)
 
     def report_at(self, place: Place, cause: str, suggestion: str) -> None:
         self.diagnostics.append(Diagnostic(place, cause, suggestion))
 
     def alias(self, path: KeyPath, key: str, value: Any) -> None:
-        """Let `value`, which is at `path`, be found under `key` too."""
+        """Records the lines of `value`, which is at `path`, under the sibling `key` too."""
 
         def copy_lines(tail: KeyPath, inner: Any) -> None:
             self.lines.setdefault((*path[:-1], key, *tail), self.place(*path, *tail).line)
-            parts = inner if isinstance(inner, dict) else range(len(inner)) if isinstance(inner, list) else ()
-            for part in parts:
-                copy_lines((*tail, part), inner[part])
+            if isinstance(inner, dict | list):
+                for part in inner if isinstance(inner, dict) else range(len(inner)):
+                    copy_lines((*tail, part), inner[part])
 
         copy_lines((), value)
 
 
 def read_source(path: Path, name: str) -> Source:
-    """Raises SiteError if nothing can be made of the file. Lesser errors are left in `diagnostics`."""
+    """Reads a YAML file. Raises SiteError if it cannot be parsed, and leaves other errors in `diagnostics`."""
     source = Source(name)
     try:
         root = compose(read_text(path))
@@ -74,6 +76,7 @@ def read_source(path: Path, name: str) -> Source:
 
 
 def read_text(path: Path) -> str:
+    """Returns the text of a file that is within the size limit. Raises YamlError."""
     try:
         raw = read_at_most(path, MAX_FILE_BYTES + 1)
     except OSError as error:
@@ -88,6 +91,8 @@ def read_text(path: Path) -> str:
 
 
 class _Builder:
+    """Turns YAML nodes into dicts, lists and text."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
 
@@ -113,7 +118,7 @@ class _Builder:
         return self.build(entry[1], path)
 
     def _join(self, first: Any, second: Any, path: KeyPath) -> None:
-        """Keeps what it can of a repeated key's second value, so that the errors in that are found too."""
+        """Merges the second value of a repeated key into the first, so that the errors in it are found too."""
         if isinstance(first, dict) and isinstance(second, dict):
             for key, value in second.items():
                 if first.setdefault(key, value) is not value:

@@ -1,4 +1,4 @@
-"""Parses YAML within limits, and words its syntax errors without quoting the text, which may hold a secret."""
+"""Parses YAML within limits, and explains syntax errors without quoting the text, which may hold a secret."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 256 * 2**20
 
-_SEARCHED = 120
+_SEARCHED_CHARACTERS = 120
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _NO_BREAK_SPACE = re.compile(r"^ *[\w/.\[\]-]*:?\xa0")
@@ -26,7 +26,7 @@ class YamlError(ProblemError):
 
 
 def compose(text: str) -> yaml.Node | None:
-    """The file's one document."""
+    """Returns the file's only document, or None if it is empty. Raises YamlError."""
     documents = compose_all(text)
     if len(documents) > 1:
         line = documents[1].start_mark.line + 1
@@ -35,20 +35,20 @@ def compose(text: str) -> yaml.Node | None:
 
 
 def compose_all(text: str) -> list[yaml.Node]:
-    """Empty documents, as a stray `---` makes, do not count."""
+    """Returns all documents except empty ones, which a stray `---` creates. Raises YamlError."""
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise YamlError(line, "holds a control character", "Remove it, or write it as an escape in double quotes.")
     try:
         _check_limits(text)
-        return [each for each in yaml.compose_all(text, Loader=_Loader) if each.value != ""]
+        return [node for node in yaml.compose_all(text, Loader=_Loader) if node.value != ""]
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text.splitlines()) from None
 
 
 @dataclass
 class _Extent:
-    """How large a value is once its aliases are expanded."""
+    """The size of a value with its aliases expanded."""
 
     values: int = 1
     characters: int = 0
@@ -56,7 +56,7 @@ class _Extent:
 
 
 def _check_limits(text: str) -> None:
-    # From events, so that nothing is expanded, and because libyaml would overflow its stack composing deep input.
+    # This reads events, so that no alias is expanded. Composing deep input would also overflow libyaml's stack.
     anchors: dict[str | None, _Extent] = {}
     parents = [_Extent()]
     for event in yaml.parse(text, Loader=_Loader):
@@ -98,7 +98,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> YamlError:
     opened = min(error.context_mark.line + 1, len(lines)) if error.context_mark else noticed
     # Only the stretch around the error is searched, which also bounds the work on a very long line.
     column = error.problem_mark.column if error.problem_mark else 0
-    text = lines[noticed - 1][max(0, column - _SEARCHED) : column + _SEARCHED]
+    text = lines[noticed - 1][max(0, column - _SEARCHED_CHARACTERS) : column + _SEARCHED_CHARACTERS]
     if "depth" in problem or "depth" in context:  # Some builds of libyaml have a limit of their own.
         return _too_deep(noticed)
     if text.startswith("```"):

@@ -183,7 +183,7 @@ def test_without_types_each_guess_is_said_and_a_cables_own_type_is_not_a_devices
         "thing: taken for a node",
     ):
         assert said in importer.notes
-    assert "these columns are not carried over: type" in importer.notes
+    assert "these columns of cables.csv are not carried over: type" in importer.notes
 
 
 def test_a_columns_title_says_what_is_in_it(importer):

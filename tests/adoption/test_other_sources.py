@@ -10,7 +10,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from nornir.plugins.inventory.simple import SimpleInventory
 
+from lifecycle.adoption.netbox import read_netbox
 from lifecycle.errors import LifecycleError
+from lifecycle.host import http
 from lifecycle.stages.fabric.topology import build_topology
 
 NODES = "name,address,rack,groups\ngpu01,192.0.2.11,r1,gpu\ngpu02,192.0.2.12,r1,gpu\n"
@@ -87,7 +89,7 @@ def test_a_list_of_nodes_however_it_was_saved(importer, content):
     [
         ("gpu01,192.0.2.11\n", "no row is a header"),
         ("name,ip\n", "no row under the header"),
-        (NODES + "gpu01,192.0.2.13,r1,gpu\n", ":4: gpu01 is listed otherwise on line 2"),
+        (NODES + "gpu01,192.0.2.13,r1,gpu\n", ":4: gpu01 is listed with other values on line 2"),
         (NODES + ",192.0.2.13,r1,gpu\n", ":4: this row names no device"),
         (NODES + "gpu03,192.000.002.013,r1,gpu\n", ":4: the address of gpu03"),
         (NODES + "gpu03,192.0.2.13,r1,gpu,big\n", ":4: this row has 5 cells"),
@@ -200,3 +202,48 @@ def test_netbox_page_by_page(importer):
     assert (site.nodes["gpu5"].bmc.url, len(build_topology(site).links)) == ("https://198.51.100.5", 5)
     assert (asked[1]["site"], len(asked)) == (["pod1"], 1 + 4 + 3)
     assert "hunter2" not in ran.text + importer.written()
+
+
+@pytest.fixture
+def netbox_answers(monkeypatch):
+    """Gives these answers in turn, the last one for ever, and returns the requests that were made."""
+
+    def install(*answers):
+        requests = []
+
+        def request(method, url, headers, timeout):
+            requests.append((url, headers["Authorization"]))
+            status, answer_headers, body = answers[min(len(requests), len(answers)) - 1]
+            return http.Response(status, answer_headers, json.dumps(body).encode())
+
+        monkeypatch.setattr(http, "request", request)
+        return requests
+
+    return install
+
+
+def test_netbox_gets_a_v2_token_as_bearer_and_a_redirect_takes_it_to_no_other_server(netbox_answers):
+    redirect = (302, {"Location": "https://other.invalid/netbox/api/dcim/devices/"}, None)
+    requests = netbox_answers(redirect, (200, {}, {"count": 0, "results": []}))
+    with pytest.raises(LifecycleError, match="has no such device"):
+        read_netbox("http://127.0.0.1:1", "nbt_key.secret", {"tag": ["a", "b"]})
+    assert requests == [
+        ("http://127.0.0.1:1/api/dcim/devices/?limit=250&tag=a&tag=b", "Bearer nbt_key.secret"),
+        ("http://127.0.0.1:1/netbox/api/dcim/devices/", "Bearer nbt_key.secret"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((301, {"Location": "https://127.0.0.1/"}, None), "redirects lead in a circle"),
+        ((200, {}, {"count": 1, "results": [], "next": "/again"}), "pages lead in a circle"),
+        ((200, {}, "<html>"), "does not answer as NetBox would"),
+        ((200, {}, {"count": 1, "results": [{"id": 1}]}), "does not answer as NetBox would"),
+        ((400, {"Content-Type": "application/json"}, {"site": "unknown"}), 'status 400 {"site": "unknown"}$'),
+    ],
+)
+def test_a_bad_answer_from_netbox_is_explained(netbox_answers, answer, message):
+    netbox_answers(answer)
+    with pytest.raises(LifecycleError, match=message):
+        read_netbox("http://127.0.0.1:1", "token", {})

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from lifecycle.adoption.schemas import models, schema_of
 from lifecycle.adoption.site_text import imported_site
-from lifecycle.adoption.splicing import CannotSpliceError, spliced
+from lifecycle.adoption.yaml_editing import CannotEditError, set_yaml_value
 from lifecycle.names import expand
 from tests.site.offline import OfflineSite
 
@@ -41,13 +41,13 @@ def test_an_export_spells_out_jump_hosts_and_overwrites_only_its_own_file(tmp_pa
     assert hosts["gpu04"]["ansible_ssh_common_args"] == "-o ProxyJump=ops@192.0.2.10"
     for _ in range(2):
         site.run("export", "--out", str(tmp_path / "hosts.yaml"), code=0)
-    assert "is no earlier export" in site.run("export", "--out", str(site.path("site.yaml")), code=1).err
+    assert "is not an earlier export" in site.run("export", "--out", str(site.path("site.yaml")), code=1).err
 
 
 def test_groups_hold_groups_but_not_themselves(tmp_path):
     site = OfflineSite(tmp_path).small().edit("site", "nodes:", "groups: {pod: [gpu, spare], top: pod}\nnodes:")
     assert (site.load().select("top"), site.load().groups["spare"]) == (["gpu01", "gpu02", "gpu03", "gpu04"], [])
-    site.edit("site", "spare", "top").expect(("site.yaml:2", "hold one another"))
+    site.edit("site", "spare", "top").expect(("site.yaml:2", "contain each other"))
 
 
 @pytest.fixture(scope="module")
@@ -126,10 +126,10 @@ def test_an_entry_is_written_and_all_else_stays(before, after, encoding):
     def saved(text):
         return (text.replace("\n", "\r\n") if encoding == "utf-16" and "\n" in before else text).encode(encoding)
 
-    assert spliced(saved(before), ("all", "sysctl", "a.b"), "1") == saved(after)
+    assert set_yaml_value(saved(before), ("all", "sysctl", "a.b"), "1") == saved(after)
 
 
 @pytest.mark.parametrize("text", ["all: &a\n  sysctl: {c.d: 2}\ngpu: *a", "gpu: &a {sysctl: {c.d: 2}}\nall: {<<: *a}"])
 def test_no_entry_is_written_where_it_would_change_another(text):
-    with pytest.raises(CannotSpliceError):
-        spliced(text.encode(), ("all", "sysctl", "a.b"), "1")
+    with pytest.raises(CannotEditError):
+        set_yaml_value(text.encode(), ("all", "sysctl", "a.b"), "1")

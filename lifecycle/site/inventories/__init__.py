@@ -1,1 +1,1 @@
-"""Hosts and groups as other tools describe them, and what they are in a site."""
+"""Reads the hosts and groups of other tools' inventories, and turns them into a site's devices."""

@@ -1,10 +1,9 @@
-"""Reads an Ansible inventory through `ansible-inventory`, from a copy in the encoding that it takes."""
+"""Reads an Ansible inventory by running `ansible-inventory` on a UTF-8 copy of it."""
 
 import json
 import math
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lifecycle.host.programs import ProgramTimeoutError, run_program
 from lifecycle.names import MAX_EXPANSION
 from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError
@@ -31,34 +31,36 @@ from lifecycle.site.inventories.variables import (
 from lifecycle.site.secret_sources import VAULT_HEADER
 
 _CHILD = Path(__file__).with_name("ansible_child.py")
-_LONGEST_SECONDS = 300
+_TIMEOUT_SECONDS = 300
+_IMPLICIT_GROUPS = ("all", "ungrouped")
 _NOT_INVENTORIES = (".cfg", ".md", ".txt", ".rst", ".retry", ".pyc", ".rpm")
 _RANGE = re.compile(r"\[(\d{0,30}|[a-zA-Z]):(\d{1,30}|[a-zA-Z])(?::(\d{1,9}))?\]")
 _INI_SECTION = re.compile(r"(?m)^\s*\[[^\s\[\],]+\]\s*([#;].*)?$")
-_SAVE_IT = "Save what it gives with `ansible-inventory -i SOURCE --list --yaml --export`, and use that file."
+_EXPORT_ADVICE = "Save its hosts with `ansible-inventory -i SOURCE --list --yaml --export`, and use that file."
 
 
 @dataclass(frozen=True)
 class AnsibleInventory:
     groups_of: dict[str, list[str]]
-    """Each host, with the groups that name it."""
+    """The groups that list each host directly."""
     children: dict[str, list[str]]
-    """Of every group but `all` and `ungrouped`."""
+    """The child groups of every group except `all` and `ungrouped`."""
     group_vars: dict[str, Variables]
     host_vars: dict[str, Variables]
-    """With what it takes for Ansible's usual order to give each host the values that it had."""
+    """Includes the overrides that each host needs to keep its values once `group_vars` is one merged set."""
     precedence: Precedence
     files: VariableFiles
     paths: list[Path]
 
     def variables_of(self, host: str) -> Variables:
+        """Returns all variables of a host, merged as Ansible does it."""
         return merged(self.group_vars, self.precedence.of(self.groups_of[host])) | self.host_vars.get(host, {})
 
 
 def read_ansible(path: Path) -> AnsibleInventory:
-    """A file or a folder of them. Nothing in it is run. Raises SiteError."""
+    """Reads an inventory file, or a folder of them. It runs no script or dynamic plugin. Raises SiteError."""
     sources = sources_in(path)
-    listing = _listing(sources)
+    listing = _run_ansible_inventory(sources)
     inline_hosts = listing.pop("_meta")["hostvars"]
     inline = {group: entry["vars"] for group, entry in listing.items() if entry.get("vars")}
     children: dict[str, list[str]] = {}
@@ -67,21 +69,27 @@ def read_ansible(path: Path) -> AnsibleInventory:
         children |= {child: [] for child in entry.get("children", ()) if child not in children}
         children[group] = list(entry.get("children", ()))
         for host in entry.get("hosts", ()):
-            groups_of.setdefault(host, []).extend([group] * (group not in ("all", "ungrouped")))
-    children = {group: its for group, its in children.items() if group not in ("all", "ungrouped")}
+            groups = groups_of.setdefault(host, [])
+            if group not in _IMPLICIT_GROUPS:
+                groups.append(group)
+    children = {group: members for group, members in children.items() if group not in _IMPLICIT_GROUPS}
     _refuse_variables_as_hosts(groups_of, sources)
 
     files, precedence = VariableFiles(path if path.is_dir() else path.parent), Precedence(children, inline)
-    of_groups, of_hosts = files.by_owner[GROUP_VARS], files.by_owner[HOST_VARS]
-    group_vars = {it: its for it in ("all", *children) if (its := inline.get(it, {}) | of_groups.get(it, {}))}
-    host_vars, overruled = {}, dict[tuple[str, ...], Variables]()
+    from_group_files, from_host_files = files.by_owner[GROUP_VARS], files.by_owner[HOST_VARS]
+    group_vars = {
+        group: variables
+        for group in ("all", *children)
+        if (variables := inline.get(group, {}) | from_group_files.get(group, {}))
+    }
+    host_vars, overrides = {}, dict[tuple[str, ...], Variables]()
     for host, groups in groups_of.items():
-        if (key := tuple(groups)) not in overruled:
+        if (key := tuple(groups)) not in overrides:
             # Any file in group_vars beats any group's variable in the inventory itself.
             order = precedence.of(groups)
-            exact, usual = merged(inline, order) | merged(of_groups, order), merged(group_vars, order)
-            overruled[key] = {name: value for name, value in exact.items() if usual[name] != value}
-        if own := overruled[key] | inline_hosts.get(host, {}) | of_hosts.get(host, {}):
+            exact, simplified = merged(inline, order) | merged(from_group_files, order), merged(group_vars, order)
+            overrides[key] = {name: value for name, value in exact.items() if simplified[name] != value}
+        if own := overrides[key] | inline_hosts.get(host, {}) | from_host_files.get(host, {}):
             host_vars[host] = own
     return AnsibleInventory(
         groups_of, children, group_vars, host_vars, precedence, files, [path, *sources, *files.paths]
@@ -89,6 +97,7 @@ def read_ansible(path: Path) -> AnsibleInventory:
 
 
 def sources_in(path: Path) -> list[Path]:
+    """Returns the inventory files at or below `path`."""
     if not path.is_dir():
         return [path]
     return [
@@ -100,11 +109,11 @@ def sources_in(path: Path) -> list[Path]:
     ]
 
 
-def _listing(sources: list[Path]) -> dict[str, Any]:
+def _run_ansible_inventory(sources: list[Path]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=memory_dir()) as name:
         folder, copies = Path(name), {}
         for number, source in enumerate(sources):
-            text, ending = _checked(source)
+            text, ending = _read_source(source)
             copies[str(copy := folder / f"{number}{ending}")] = source
             copy.write_text(text, encoding="utf-8")
         (folder / "ansible.cfg").touch()
@@ -115,23 +124,21 @@ def _listing(sources: list[Path]) -> dict[str, Any]:
         argv = [sys.executable, "-P", str(_CHILD), "--list", "--export"]
         argv += [f"--inventory={copy}" for copy in copies]
         try:
-            done = subprocess.run(
-                argv, cwd=folder, env=environment, input=b"", capture_output=True, timeout=_LONGEST_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise _error(sources[0], 1, f"Ansible has not read it after {_LONGEST_SECONDS} s", "Split it.") from None
-    said = done.stderr.decode(errors="replace")
-    # What Ansible only warns of and skips would be hosts that silently go missing.
-    if done.returncode or re.search(r"Skipping (unexpected )?key|is not a valid group definition", said):
-        raise _refusal(said, copies)
-    return dict(json.loads(done.stdout, object_hook=_with_tags))
+            result = run_program(argv, cwd=folder, env=environment, timeout=_TIMEOUT_SECONDS, check=False)
+        except ProgramTimeoutError:
+            raise _error(sources[0], 1, f"Ansible has not read it after {_TIMEOUT_SECONDS} s", "Split it.") from None
+    stderr = result.stderr_text
+    # Ansible only warns about an entry that it skips, and the hosts in it would silently be missing.
+    if result.status or re.search(r"Skipping (unexpected )?key|is not a valid group definition", stderr):
+        raise _ansible_error(stderr, copies)
+    return dict(json.loads(result.stdout, object_hook=_restore_tags))
 
 
-def _checked(path: Path) -> tuple[str, str]:
-    """Its text, and the ending that tells Ansible its format."""
+def _read_source(path: Path) -> tuple[str, str]:
+    """Checks an inventory file, and returns its text and the file ending that tells Ansible its format."""
     text = text_in(path)
     if text.startswith("#!"):
-        raise _error(path, 1, "this is a program, and none is run", _SAVE_IT)
+        raise _error(path, 1, "inventory scripts are not supported", _EXPORT_ADVICE)
     if text.startswith(VAULT_HEADER):
         raise _error(path, 1, "this inventory is encrypted as a whole", "Use what `ansible-vault view` prints.")
     has_keys = re.search(r"(?m)^(---|\{|[\w\"'.-]+:(\s|$))", text) and not _INI_SECTION.search(text)
@@ -139,42 +146,45 @@ def _checked(path: Path) -> tuple[str, str]:
     if is_yaml:
         data = yaml_in(path, text)
         if not isinstance(data, dict) or not data:
-            raise _error(path, 1, "this is no Ansible inventory", "Its top level is groups, like `all:`.")
+            raise _error(path, 1, "this is not an Ansible inventory", "Its top level is groups, like `all:`.")
         if "plugin" in data or "_meta" in data:
-            raise _error(path, 1, "this is a dynamic inventory's configuration or output", _SAVE_IT)
+            raise _error(path, 1, "this is a dynamic inventory's configuration or output", _EXPORT_ADVICE)
     names = 0
     for number, line in enumerate(text.split("\n"), 1):
         for word in line.split("#")[0].split() if "[" in line else ():
             if "=" not in word:
-                names += math.prod(map(_length, ranges)) if (ranges := _RANGE.findall(word)) else 0
+                names += math.prod(map(_range_length, ranges)) if (ranges := _RANGE.findall(word)) else 0
         # A host is named once for each of its groups.
-        if names > 16 * MAX_EXPANSION or any(_length(each) > MAX_EXPANSION for each in _RANGE.findall(line[:4096])):
+        if names > 16 * MAX_EXPANSION or any(
+            _range_length(bounds) > MAX_EXPANSION for bounds in _RANGE.findall(line[:4096])
+        ):
             raise _error(path, number, f"the ranges stand for more than {MAX_EXPANSION:,} hosts", "Narrow them.")
     return text, ".yaml" if is_yaml else ".ini"
 
 
 def _refuse_variables_as_hosts(hosts: Iterable[str], sources: list[Path]) -> None:
-    """Ansible takes a stray `ansible_password=...` for a host, whose name would then be written into the site."""
+    """Raises SiteError for a stray `ansible_password=...`. Ansible takes it for a host, whose name we would store."""
     if not (stray := next((host for host in hosts if re.search("=|:.*@", host)), None)):
         return
     lines = ((path, number, line) for path in sources for number, line in enumerate(text_in(path).split("\n"), 1))
-    path, number, _ = next((each for each in lines if each[2].lstrip().startswith(stray)), (sources[0], 1, ""))
+    path, number, _ = next((entry for entry in lines if entry[2].lstrip().startswith(stray)), (sources[0], 1, ""))
     if "=" not in stray or re.search(r"\W", stray.partition("=")[0]):
         raise _error(path, number, "a host's name has a login or a variable in it", "Give those as variables.")
-    cause = f"{stray.partition('=')[0][:80]}=... stands where a host's name belongs"
+    cause = f"{stray.partition('=')[0][:80]}=... is where a host's name should be"
     raise _error(path, number, cause, "Put it after a host's name, or under [GROUP:vars].")
 
 
-def _length(bounds: tuple[str, str, str]) -> int:
-    first, last = (ord(each) if each.isalpha() else int(each or 0) for each in bounds[:2])
+def _range_length(bounds: tuple[str, str, str]) -> int:
+    first, last = (ord(bound) if bound.isalpha() else int(bound or 0) for bound in bounds[:2])
     return max(0, last - first) // max(1, int(bounds[2] or 1)) + 1
 
 
-def _refusal(said: str, copies: dict[str, Path]) -> SiteError:
-    lines = [line for line in said.splitlines() if re.search("Failed to parse|Skipping", line)]
-    line = next(iter(lines or said.strip().splitlines()[-1:]), "it gives no reason")
-    source = next((path for copy, path in copies.items() if copy in said), next(iter(copies.values())))
-    number = re.search(r"\.(?:ini|yaml):(\d+)", said)
+def _ansible_error(stderr: str, copies: dict[str, Path]) -> SiteError:
+    """Returns Ansible's complaint as an error at the original file, without the text of the line."""
+    lines = [line for line in stderr.splitlines() if re.search("Failed to parse|Skipping", line)]
+    line = next(iter(lines or stderr.strip().splitlines()[-1:]), "it gives no reason")
+    source = next((path for copy, path in copies.items() if copy in stderr), next(iter(copies.values())))
+    number = re.search(r"\.(?:ini|yaml):(\d+)", stderr)
     cause = re.sub(
         r"^\[\w+\]: (Failed to parse inventory with '\w+' plugin: )?(Failed to parse inventory: )?", "", line
     )
@@ -182,10 +192,10 @@ def _refusal(said: str, copies: dict[str, Path]) -> SiteError:
     cause = re.split(r",? got: | '[^']*=[^']*'|(?<=host definition) |(?<=base 10):", cause)[0]
     for copy in copies:
         cause = re.sub(rf"{re.escape(copy)}:?\d*:? ?", "", cause)
-    return _error(source, int(number[1]) if number else 1, f"Ansible says: {cause[:300]}", "Mend it, and try again.")
+    return _error(source, int(number[1]) if number else 1, f"Ansible says: {cause[:300]}", "Fix it, and try again.")
 
 
-def _with_tags(mapping: dict[str, Any]) -> Any:
+def _restore_tags(mapping: dict[str, Any]) -> Any:
     if mapping.keys() == {"__ansible_vault"}:
         return Vaulted(mapping["__ansible_vault"])
     return Unsafe(mapping["__ansible_unsafe"]) if mapping.keys() == {"__ansible_unsafe"} else mapping

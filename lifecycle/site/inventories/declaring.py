@@ -1,4 +1,4 @@
-"""From hosts that were found to the entries of site.yaml. What a site would refuse is mended or left out, and noted."""
+"""Turns found hosts into the entries of site.yaml. Whatever a site would refuse is fixed or left out, and noted."""
 
 import re
 from collections.abc import Iterable
@@ -8,15 +8,17 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from lifecycle.site.devices import host_of
-from lifecycle.site.inventories.device_words import platform_in
-from lifecycle.site.inventories.found import Found, Host
+from lifecycle.site.inventories.device_types import platform_in
+from lifecycle.site.inventories.found import FoundInventory, Host
+from lifecycle.site.inventories.secret_filter import SecretVariables
 from lifecycle.site.model import Bmc, Login
 
 Entries = dict[str, dict[str, dict[str, Any]]]
-"""By section and name."""
+"""The entries of site.yaml, by section and device name."""
 
 
 def valid_name(text: str) -> str:
+    """Returns `text` with the characters replaced that a name in a site cannot have."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text.strip()).lstrip(".-")[:253] or "_"
 
 
@@ -29,45 +31,66 @@ def _without_login(bmc: dict[str, str]) -> dict[str, str]:
     return login | bmc | {"url": (parts[1] or "") + parts[4]}
 
 
-class Declarer:
-    def __init__(self, found: Found) -> None:
+def _section_of(host: Host) -> str:
+    if host.role:
+        return "switches"
+    return "others" if host.why_other else "nodes"
+
+
+def _bmc_url(address: str) -> str:
+    if "://" in address:
+        return address
+    return f"https://[{address}]" if address.count(":") > 1 else f"https://{address}"
+
+
+class EntryBuilder:
+    """Builds the entries. `hosts` and `groups` map each name in the source to its name in the site."""
+
+    def __init__(self, found: FoundInventory) -> None:
         self._found = found
         self.hosts = self._renamed(found.hosts, {"all"}, "host")
         members = (group for host in found.hosts.values() for group in host.groups)
-        groups = dict.fromkeys((*found.children, *(it for its in found.children.values() for it in its), *members))
+        groups = dict.fromkeys(
+            (*found.children, *(child for children in found.children.values() for child in children), *members)
+        )
         self.groups = self._renamed(groups, {"all", *self.hosts.values()}, "group")
-        self._racks = self._renamed(dict.fromkeys(it.rack for it in found.hosts.values() if it.rack), set(), "rack")
-        self._variables: dict[str, dict[str, str]] = {}
+        self._racks = self._renamed(
+            dict.fromkeys(host.rack for host in found.hosts.values() if host.rack), set(), "rack"
+        )
+        self.secret_variables = SecretVariables()
         self._endpoints: set[object] = set()
 
     def _renamed(self, names: Iterable[str], taken: set[str], what: str) -> dict[str, str]:
-        ours = {name: name for name in names if valid_name(name) == name and name not in taken}
-        taken = taken | ours.keys()
-        for name in (each for each in names if each not in ours):
+        """Returns a valid and unique name for each of `names`."""
+        new_names = {name: name for name in names if valid_name(name) == name and name not in taken}
+        taken = taken | new_names.keys()
+        for name in names:
+            if name in new_names:
+                continue
             new = valid_name(name)
             while new in taken:
                 new += f"_{what}"
-            taken.add(ours.setdefault(name, new))
+            taken.add(new_names.setdefault(name, new))
             self._found.note(f"the {what} {name[:80]!r} is named {new}, as its name is taken or not valid here")
-        return ours
+        return new_names
 
     def children(self) -> dict[str, list[str]]:
-        """Without the groups that hosts bring about, and that hold no other."""
+        """Returns the `groups` section. A group without children is listed only if nothing else names it."""
         used = {group for host in self._found.hosts.values() for group in host.groups}
         used.update(*self._found.children.values())
         return {
-            self.groups[group]: [self.groups[each] for each in its]
-            for group, its in self._found.children.items()
-            if its or group not in used
+            self.groups[group]: [self.groups[child] for child in children]
+            for group, children in self._found.children.items()
+            if children or group not in used
         }
 
     def entries(self) -> Entries:
         entries: Entries = {"nodes": {}, "switches": {}, "others": {}}
         for host in self._found.hosts.values():
-            section, name = "switches" if host.role else "others" if host.why_other else "nodes", self.hosts[host.name]
+            section, name = _section_of(host), self.hosts[host.name]
             entry = self._address(host, name)
             entry |= {"rack": self._racks[host.rack]} if host.rack else {}
-            entry |= {"groups": list(dict.fromkeys(self.groups[each] for each in host.groups))} if host.groups else {}
+            entry |= {"groups": list(dict.fromkeys(self.groups[group] for group in host.groups))} if host.groups else {}
             login = self._login(host, name)
             if section == "switches":
                 entry |= self._switch(host, name, login)
@@ -86,11 +109,12 @@ class Declarer:
     def _address(self, host: Host, name: str) -> dict[str, Any]:
         address = re.sub(r"/\d+$", "", host.address or "") or (host.name if name != host.name else None)
         if address and host_of(address) is None:
-            self._found.note("its address is none that can be used, so it is reached by its name", name)
+            self._found.note("its address is not valid, so it is reached by its name", name)
             return {}
         return {"address": address} if address and address != name else {}
 
     def _is_taken(self, entry: dict[str, Any], login: dict[str, Any]) -> bool:
+        """Records the entry's address and port, and returns whether an earlier device has them too."""
         port = 443 if "api" in entry else login.get("port", 22)
         endpoint = host_of(entry.get("address", "")), port, login.get("jump")
         is_taken = "address" in entry and endpoint in self._endpoints
@@ -120,14 +144,14 @@ class Declarer:
                 self._found.note("its API's user is not given, and is set to admin", name)
             entry["api"] = {"user": login.pop("user", "admin"), "password": password}
             if login.get("port", 22) != 22:
-                self._found.note("its port is taken for SSH's; if it is the API's, move it to `api`", name)
+                self._found.note("its port is used as the SSH port; if it is the API's port, move it to `api`", name)
         return entry
 
     def _bmc(self, host: Host, name: str) -> dict[str, str]:
         stated = _without_login(host.bmc)
-        if not (where := re.sub(r"(?<=[\da-f:])/\d+$", "", stated.get("url", ""))):
+        if not (address := re.sub(r"(?<=[\da-f:])/\d+$", "", stated.get("url", ""))):
             return {}
-        url = where if "://" in where else f"https://[{where}]" if where.count(":") > 1 else f"https://{where}"
+        url = _bmc_url(address)
         bmc = {"url": url, "user": stated.get("user", "admin"), "password": stated.get("password", "env:NONE")}
         try:
             endpoint = Bmc.model_validate(bmc).endpoint
@@ -147,11 +171,6 @@ class Declarer:
         return bmc
 
     def _reference(self, stem: str, literal: str, name: str) -> str:
-        variable = self.variable_for(stem, literal)
+        variable = self.secret_variables.name_for(stem, literal)
         self._found.note(f"its password is read from the variable {variable}; set that", name)
         return f"env:{variable}"
-
-    def variable_for(self, stem: str, secret: str) -> str:
-        """Whoever has the same secret gets the same variable."""
-        known = self._variables.setdefault(stem, {})
-        return known.setdefault(secret, f"{stem}_{len(known) + 1}" if known else stem)

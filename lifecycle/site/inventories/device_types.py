@@ -1,4 +1,4 @@
-"""What a role, an operating system or a name says about a device."""
+"""Guesses the type of a device from the words in its role, operating system, name or group."""
 
 import functools
 import re
@@ -30,22 +30,23 @@ _FACILITY = (
     r"((diesel|backup|standby) )?generator|(.* )?(pump|cabinet|fan|battery|inverter|plc|ahu|modem)|"
     r"server rack|((energy|flow|water) )?meter|power"
 )
-"""As a whole role only: a `load generator` and a `rack server` are servers."""
+"""These count only as a whole role: a `load generator` and a `rack server` are servers."""
 _STORAGE = r"nas|san|filer|array|jbod|tape"
-"""As roles only: Linux servers often have such names."""
+"""These count only in roles: Linux servers often have such names."""
 _SERVERS = (
     r"server|srv|gpu|cpu|compute|worker|master|control|login|head(node)?|[dh]gx|hypervisor|bastion|workstation|"
     r"vm|bare ?metal|slurm|kube(rnetes)?|k 8 s|etcd"
 )
 _ANY_HOST = r"node|host|machine"
 _SERVER_DETAILS = r"\d+|[a-z]{1,2}|nvl|sxm|pcie|plane|controller|tray|blade|sled|system|small|medium|large"
-"""What may follow a server's word in its role, as in `DGX H100`."""
+"""The words that may follow one of `_SERVERS` in a role, as in `DGX H100`."""
 _TIERS = r"leaf|leaves|tor|top of rack|spine"
-_BESIDE_THE_FABRIC = r"oob|mgmt|management|core|edge|access|aggregation|distribution|kvm"
+_OUTSIDE_THE_FABRIC = r"oob|mgmt|management|core|edge|access|aggregation|distribution|kvm"
 
 
 @functools.lru_cache(maxsize=4096)
 def _spaced(text: str) -> str:
+    """Returns the words of `text` in lower case, with a space between them."""
     return " ".join(words_of(text.replace("ToR", "Tor")))
 
 
@@ -59,9 +60,10 @@ def _has(text: str, *alternatives: str) -> bool:
 
 
 def platform_in(text: str | None) -> str | None:
-    """Ours, by a name that Ansible, NAPALM, Netmiko or NetBox has for it."""
+    """Returns our name of a switch platform, given the name that Ansible, NAPALM, Netmiko or NetBox uses."""
     return next(
-        (ours for ours, theirs in _PLATFORMS.items() if re.search(rf"(?i)(?<![a-z])({theirs})", text or "")), None
+        (platform for platform, pattern in _PLATFORMS.items() if re.search(rf"(?i)(?<![a-z])({pattern})", text or "")),
+        None,
     )
 
 
@@ -80,21 +82,27 @@ def type_of_role(role: str) -> DeviceType | None:
         return "other"
     if _spaced(role) == "controller":
         return "node"
-    said = _type_in(role)
-    # The last word is what it is, so a `server lift` is not known to be a server.
-    if said == "node" and not re.search(rf"\b({_SERVERS}|{_ANY_HOST})s?( ({_SERVER_DETAILS})s?)*$", _spaced(role)):
+    device_type = _type_in(role)
+    # The last word decides, so a `server lift` is not known to be a server.
+    if device_type == "node" and not re.search(
+        rf"\b({_SERVERS}|{_ANY_HOST})s?( ({_SERVER_DETAILS})s?)*$", _spaced(role)
+    ):
         return None
-    return said or ("switch" if _has(role, "network (device|equipment)", _SWITCH_SYSTEMS) else None)
+    return device_type or ("switch" if _has(role, "network (device|equipment)", _SWITCH_SYSTEMS) else None)
 
 
 def type_of_name(name: str) -> DeviceType | None:
     label = name.partition(".")[0]
-    return _type_in(label) or ("other" if _has(label, "fw|rtr") else "switch" if _has(label, "sw") else None)
+    if device_type := _type_in(label):
+        return device_type
+    if _has(label, "fw|rtr"):
+        return "other"
+    return "switch" if _has(label, "sw") else None
 
 
 @functools.lru_cache(maxsize=4096)
 def type_of_group(group: str) -> DeviceType | None:
-    """`leaves` and `pdu_hosts` say what their members are. `leaf1` and `pdu_a` may only say where they are."""
+    """Returns the type of a group's members. `leaves` and `pdu_hosts` tell it, but `leaf1` may only be a location."""
     if (found := type_of_system(group)) in ("other", "switch") and not _has(group, "infiniband|frr|nexus"):
         return found
     if _type_in(group) == "node" and re.search(rf"\b({_SERVERS})s?( ({_ANY_HOST})s?)?$", _spaced(group)):
@@ -116,11 +124,13 @@ def is_management_port(port: str) -> bool:
 def _type_in(text: str) -> DeviceType | None:
     if _has(text, _EQUIPMENT):
         return "other"
-    words = [each[1] for each in _pattern(_TIERS, _SERVERS, _ANY_HOST).finditer(_spaced(text))]
+    words = [match[1] for match in _pattern(_TIERS, _SERVERS, _ANY_HOST).finditer(_spaced(text))]
     tiers = [word for word in words if _has(word, _TIERS)]
-    # The last word is what it is: a `gpu-leaf` is a leaf, and a `leaf1-server1` a server.
+    # The last word decides: a `gpu-leaf` is a leaf, and a `leaf1-server1` a server.
     if not _has(text, "switch") and not (tiers and tiers[-1] == words[-1]):
         return "node" if words else None
-    if _has(text, _BESIDE_THE_FABRIC):
+    if _has(text, _OUTSIDE_THE_FABRIC):
         return "other"
-    return "switch" if not tiers else "spine" if tiers[-1] == "spine" else "leaf"
+    if not tiers:
+        return "switch"
+    return "spine" if tiers[-1] == "spine" else "leaf"

@@ -1,4 +1,4 @@
-"""The site's devices and groups as an Ansible inventory."""
+"""Builds an Ansible inventory from the site's devices and groups."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +11,18 @@ _NETWORK_OS = {"eos": "arista.eos.eos", "nxos": "cisco.nxos.nxos"}
 
 
 def all_devices(site: Site) -> dict[str, Device]:
+    """Returns the nodes, the switches and the devices under `others`."""
     return site.devices | site.others
 
 
 def own_groups(site: Site, device: Device) -> list[str]:
-    """Without those that it is in through another."""
+    """Returns a device's groups, without those that it is in only through a child group."""
     groups = set(device.groups)
     return [group for group in dict.fromkeys(device.groups) if groups.isdisjoint(site.child_groups.get(group, ()))]
 
 
 def ansible_inventory(site: Site, login_of: Callable[[str], Variables]) -> dict[str, Any]:
+    """Returns the inventory in Ansible's YAML structure. `login_of` returns a device's connection variables."""
     groups: dict[str, dict[str, Any]] = {group: {} for group in site.groups}
     for group, children in site.child_groups.items():
         groups[group] |= {"children": dict.fromkeys(children)} if children else {}

@@ -1,4 +1,4 @@
-"""A site's devices from an Ansible inventory that is read at every command."""
+"""Takes a site's devices from a linked Ansible inventory, which is read again at every command."""
 
 import os
 from collections.abc import Collection
@@ -10,9 +10,9 @@ from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.files import Stamp, stamp_of
 from lifecycle.site.inventories.ansible import AnsibleInventory, read_ansible
 from lifecycle.site.inventories.ansible_hosts import hosts_of
-from lifecycle.site.inventories.classifying import classify
-from lifecycle.site.inventories.declaring import Declarer
-from lifecycle.site.inventories.found import Found
+from lifecycle.site.inventories.classification import classify
+from lifecycle.site.inventories.declaring import EntryBuilder
+from lifecycle.site.inventories.found import FoundInventory
 from lifecycle.site.model import Device, SiteFile
 from lifecycle.site.validation import validate_source
 from lifecycle.site.yaml_source import Source
@@ -22,7 +22,8 @@ def inventory_path(root: Path, stated: str) -> Path:
     return root / os.path.expanduser(stated)
 
 
-def found_in_place(path: Path, nodes: Collection[str] = ()) -> tuple[AnsibleInventory, Found]:
+def _read_in_place(path: Path, nodes: Collection[str] = ()) -> tuple[AnsibleInventory, FoundInventory]:
+    """Reads and classifies the inventory at `path`. Vault references point to its own files."""
     inventory = read_ansible(path)
 
     def file_of(*key: str) -> str | None:
@@ -36,40 +37,41 @@ def found_in_place(path: Path, nodes: Collection[str] = ()) -> tuple[AnsibleInve
 def with_live_inventory(
     root: Path, declared: SiteFile, own: Devices, source: Source
 ) -> tuple[Devices, dict[Path, Stamp], dict[str, list[str]]]:
-    """Returns the devices, the files that were read, and the notes. What site.yaml says wins, key by key."""
+    """Returns the devices, the files that were read, and the notes. site.yaml overrides the inventory key by key."""
     name = str(declared.ansible.inventory)
     try:
-        inventory, found = found_in_place(inventory_path(root, name), own.nodes)
+        inventory, found = _read_in_place(inventory_path(root, name), own.nodes)
     except SiteError as error:
         source.diagnostics += error.diagnostics
         return own._replace(is_complete=False), {}, {}
-    declarer = Declarer(found)
-    theirs = Source(name, {"name": "live", "ansible": {"inventory": name}, "groups": declarer.children()})
-    theirs.data |= declarer.entries()
-    model = validate_source(theirs, SiteFile)
-    live = expand_devices(model, theirs) if model else Devices({}, {}, {}, {}, False)
-    source.diagnostics += theirs.diagnostics
+    builder = EntryBuilder(found)
+    generated = Source(name, {"name": "live", "ansible": {"inventory": name}, "groups": builder.children()})
+    generated.data |= builder.entries()
+    model = validate_source(generated, SiteFile)
+    live = expand_devices(model, generated) if model else Devices({}, {}, {}, {}, False)
+    source.diagnostics += generated.diagnostics
 
     stated: dict[str, Device] = {**own.nodes, **own.switches, **own.others}
     known: dict[str, Device] = {**live.nodes, **live.switches, **live.others}
     sections: list[Any] = []
     for section in ("nodes", "switches", "others"):
         from_ansible, from_site = getattr(live, section), getattr(own, section)
-        kept = {each: device for each, device in from_ansible.items() if each not in stated or each in from_site}
-        sections.append(kept | {each: _overlaid(known.get(each), device) for each, device in from_site.items()})
+        kept = {host: device for host, device in from_ansible.items() if host not in stated or host in from_site}
+        sections.append(kept | {host: _merge_device(known.get(host), device) for host, device in from_site.items()})
     groups = dict.fromkeys((*live.children, *own.children))
     children = {group: [*live.children.get(group, ()), *own.children.get(group, ())] for group in groups}
     devices = Devices(sections[0], sections[1], sections[2], children, own.is_complete and live.is_complete)
-    settled = own.switches.keys() | own.others.keys()
+    classified_in_site = own.switches.keys() | own.others.keys()
     notes = {
         text: rest
         for text, names in found.notes.items()
-        if (rest := [it for it in names if it not in settled]) or not names
+        if (rest := [host for host in names if host not in classified_in_site]) or not names
     }
     return devices, {path: stamp_of(path) for path in inventory.paths}, notes
 
 
-def _overlaid(live: Device | None, stated: Device) -> Device:
+def _merge_device(live: Device | None, stated: Device) -> Device:
+    """Returns the device from site.yaml, with the inventory's values for the keys that it does not set."""
     if live is None:
         return stated
     shared = (live.model_fields_set & type(stated).model_fields.keys()) - stated.model_fields_set

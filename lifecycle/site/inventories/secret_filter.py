@@ -1,9 +1,9 @@
-"""Which of another tool's variables are written out. Any text can be a secret, so it stays unless asked for."""
+"""Keeps secrets out of imported and exported variables. Any text may be one, so it is left out unless asked for."""
 
 import fnmatch
 import ipaddress
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lifecycle.errors import LifecycleError
@@ -26,55 +26,76 @@ _ANSIBLE_SETTING = re.compile(
     r"ssh_type|cert_validation|become_flags|group_priority)"
 )
 _SETTING_VALUE = re.compile(r"[\w./~$+-]+( -[A-Za-z]| --[a-z-]+)*")
-"""A word or a path, and options that take no value."""
+"""Matches a word or a path, followed by options that take no value."""
 _LEFT_OUT = "{{ undef(hint='left out, as it may be a secret; see --keep-var "
 
 
 def is_left_out(value: Any) -> bool:
+    """Returns whether `value` is the placeholder for a variable that was left out."""
     return isinstance(value, str) and value.startswith(_LEFT_OUT)
 
 
-class Screen:
-    def __init__(self, keep: Sequence[str], variable_for: Callable[[str, str], str]) -> None:
-        """`keep` has patterns of names. `variable_for` names an environment variable, from a stem and a secret."""
-        self._keep, self._variable_for, self._seen = keep, variable_for, set[str]()
+class SecretVariables:
+    """Names the environment variables that take the place of secrets."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, dict[str, str]] = {}
+
+    def name_for(self, stem: str, secret: str) -> str:
+        """Returns `stem`, numbered from the second secret on. Equal secrets get the same name."""
+        names = self._names.setdefault(stem, {})
+        return names.setdefault(secret, f"{stem}_{len(names) + 1}" if names else stem)
+
+
+class SecretFilter:
+    """Replaces the variables that are, or may be, secrets."""
+
+    def __init__(self, keep: Sequence[str], secret_variables: SecretVariables) -> None:
+        """`keep` has the patterns of --keep-var."""
+        self._keep, self._secret_variables, self._seen = keep, secret_variables, set[str]()
         self.from_environment: dict[str, None] = {}
 
-    def screened(self, variables: Variables) -> Variables:
-        """With a lookup for each known secret, and a template that fails in place of all else that may be one."""
+    def apply(self, variables: Variables) -> Variables:
+        """Returns the variables with an environment lookup for each known secret.
+
+        Any other value that may be a secret becomes a template that fails when a playbook uses it.
+        """
         self._seen.update(map(str, variables))
-        return {name: self._screened(str(name), value) for name, value in variables.items()}
+        return {name: self._filter_variable(str(name), value) for name, value in variables.items()}
 
     def refuse_unused_patterns(self) -> None:
-        for pattern in (each for each in self._keep if each != "*" and not fnmatch.filter(self._seen, each)):
-            raise LifecycleError(f"--keep-var: {pattern!r} matches no variable")
+        """Raises LifecycleError for a pattern that has matched no variable."""
+        for pattern in self._keep:
+            if pattern != "*" and not fnmatch.filter(self._seen, pattern):
+                raise LifecycleError(f"--keep-var: {pattern!r} matches no variable")
 
-    def _screened(self, name: str, value: Any) -> Any:
-        # Also where it is left out, so that a secret's variable has the same name whatever is kept.
+    def _filter_variable(self, name: str, value: Any) -> Any:
+        # Every value is scrubbed, so that the names of environment variables do not depend on --keep-var.
         used: dict[str, None] = {}
         scrubbed = self._scrubbed(value, name, _names_a_secret(name), used)
         is_lookup = bool(used) and isinstance(scrubbed, str)
-        is_kept = any(fnmatch.fnmatchcase(name, each) for each in self._keep)
+        is_kept = any(fnmatch.fnmatchcase(name, pattern) for pattern in self._keep)
         if is_lookup or is_kept or _is_harmless(value) or _is_known_setting(name, value):
             self.from_environment |= used
             return scrubbed
-        # Were it only dropped, a playbook would go on with a group's value or a role's default.
+        # If it were just dropped, a playbook would silently use a group's value or a role's default.
         return _LEFT_OUT + re.sub(r"\W", "?", name) + "') }}"
 
     def _scrubbed(self, value: Any, key: str, is_secret: bool, used: dict[str, None]) -> Any:
+        """Returns `value` with a lookup in place of each secret, and adds the environment variables to `used`."""
         if isinstance(value, dict):
             return {
-                name: self._scrubbed(each, str(name), is_secret or _names_a_secret(name), used)
-                for name, each in value.items()
+                name: self._scrubbed(item, str(name), is_secret or _names_a_secret(name), used)
+                for name, item in value.items()
             }
         if isinstance(value, list):
-            return [self._scrubbed(each, key, is_secret, used) for each in value]
+            return [self._scrubbed(item, key, is_secret, used) for item in value]
         if value in (None, "") or _is_boolean(value) or (isinstance(value, Vaulted) and is_encrypted(value)):
             return value
         is_template = isinstance(value, str) and "{{" in value and not isinstance(value, Unsafe)
         if (is_template or not is_secret) and not _SECRET_TEXT.search(str(value)):
             return value
-        variable = self._variable_for(re.sub(r"\W+|^(?=\d)", "_", key.upper(), flags=re.ASCII), str(value))
+        variable = self._secret_variables.name_for(re.sub(r"\W+|^(?=\d)", "_", key.upper(), flags=re.ASCII), str(value))
         used[variable] = None
         return f"{{{{ lookup('ansible.builtin.env', '{variable}') }}}}"
 
@@ -84,7 +105,7 @@ def _names_a_secret(key: Any) -> bool:
 
 
 def _is_boolean(value: Any) -> bool:
-    """An INI file gives one as text."""
+    """Returns whether `value` is a boolean. An INI file has those as text."""
     return isinstance(value, bool) or (isinstance(value, str) and value.lower() in _YES_OR_NO)
 
 
@@ -95,7 +116,7 @@ def _is_known_setting(name: str, value: Any) -> bool:
 
 
 def _is_harmless(value: Any) -> bool:
-    """By its form alone. A longer number may be a PIN, and a mapping's key an SNMP community."""
+    """Returns whether the form of a value rules out a secret. A long number may be a PIN, and a key a community."""
     if isinstance(value, list):
         return all(map(_is_harmless, value))
     if isinstance(value, Vaulted):
@@ -115,7 +136,7 @@ def _is_address(text: str) -> bool:
 
 
 def _is_word(value: Any) -> bool:
-    """Also a name, or a URL with no login, path or query."""
+    """Returns whether `value` is a word, a name, or a URL with no login, path or query."""
     if isinstance(value, list):
         return all(map(_is_word, value))
     pattern = r"(https?://)?[\w .+-]*(:\d+)?/?"

@@ -1,4 +1,4 @@
-"""Reads ssh's command line as OpenSSH does, for what a site's login can hold. Nothing in it is run."""
+"""Parses ssh's command line as OpenSSH does, for the settings that a site's login supports. It runs nothing."""
 
 import functools
 import getopt
@@ -15,7 +15,7 @@ _DESTINATION = re.compile(r"(?:(\w[\w.@\\-]*)@)?(\w[\w.-]*|[\da-fA-F]*:[\da-fA-F
 _URL = re.compile(r"ssh://(?:(\w[\w.-]*)@)?\[?(\w[\w.-]*|(?<=\[)[\w:.]+)\]?(?::(\d+))?/?")
 _SILENCED = re.compile(r"\s+2>\s*/dev/null\s*$")
 _TARGET = "target.invalid"
-"""Stands for the host, so that all hosts with the same arguments share one reading."""
+"""A placeholder for the host, so that equal arguments are parsed only once."""
 
 
 @dataclass
@@ -23,17 +23,17 @@ class SshLogin:
     settings: dict[str, str] = field(default_factory=dict)
     """`address`, and the keys of `ssh` in site.yaml."""
     notes: list[str] = field(default_factory=list)
-    """What is lost. They name options and never their values, which may be secrets."""
+    """What is not carried over. The notes name options but never their values, which may be secrets."""
 
 
 @dataclass
 class _Options:
     values: dict[str, str] = field(default_factory=dict)
-    """By lower-case keyword, and `forward` for -W."""
+    """The values by lower-case keyword. That of -W is under `forward`."""
     lost: list[str] = field(default_factory=list)
 
     def read(self, words: Sequence[str]) -> list[str]:
-        """Takes in the options that `words` start with, and returns the rest."""
+        """Stores the options at the start of `words`, and returns the other words."""
         options, rest = getopt.getopt(list(words), _FLAGS)
         for flag, value in options:
             if flag == "-o":
@@ -49,7 +49,7 @@ class _Options:
         return rest
 
     def set(self, keyword: str, value: str | None) -> None:
-        """The first value wins, as does the first of ProxyJump and ProxyCommand."""
+        """Stores an option. As in OpenSSH the first value wins, and so does the first of ProxyJump and ProxyCommand."""
         name = keyword.lower()
         if not value:
             return
@@ -70,7 +70,7 @@ class _Options:
 
 @functools.lru_cache(maxsize=1024)
 def read_arguments(first: str, user: str | None, port: str | None, *later: str) -> SshLogin:
-    """The login that ssh would use, with the user and port given between the `first` and the `later` arguments."""
+    """Returns the login that ssh would use. The user and the port rank between `first` and `later`."""
     options, login = _Options(), SshLogin()
     for number, text in enumerate((first, *later)):
         try:
@@ -82,11 +82,17 @@ def read_arguments(first: str, user: str | None, port: str | None, *later: str) 
             options.set("User", user)
             options.set("Port", port)
     names = {"hostname": "address", "user": "user", "port": "port", "identityfile": "key"}
-    login.settings = {ours: options.values[theirs] for theirs, ours in names.items() if theirs in options.values}
+    login.settings = {key: options.values[keyword] for keyword, key in names.items() if keyword in options.values}
     if options.lost:
         login.notes.append(f"these SSH options are not carried over: {_listed(options.lost)}")
     _read_route(options, login)
     return login
+
+
+def format_hop(user: str | None, host: str, port: str | int | None) -> str:
+    """Returns a jump host as ProxyJump takes it: `user@host:port`, with an IPv6 address in brackets."""
+    address = f"[{host}]" if ":" in host else host
+    return (f"{user}@" if user else "") + address + (f":{port}" if port else "")
 
 
 def _read_route(options: _Options, login: SshLogin) -> None:
@@ -96,7 +102,7 @@ def _read_route(options: _Options, login: SshLogin) -> None:
     except (ValueError, getopt.GetoptError):
         what = "ProxyJump" if "proxyjump" in options.values else "ProxyCommand"
         login.notes.append(
-            f"its {what} is not carried over, as it is no plain way through an SSH jump host. "
+            f"its {what} is not carried over, as it is not a plain SSH jump host. "
             "Put it into your SSH config, or the host is tried without it"
         )
         return
@@ -104,7 +110,7 @@ def _read_route(options: _Options, login: SshLogin) -> None:
         login.settings["jump"] = ",".join(hops) or "none"
     if keys := list(dict.fromkeys(route.keys)):
         login.settings["jump_key"] = keys[0]
-    if lost := route.lost + ["IdentityFile"] * (len(keys) > 1):
+    if lost := route.lost + (["IdentityFile"] if len(keys) > 1 else []):
         login.notes.append(f"these SSH options of its jump host are not carried over: {_listed(lost)}")
     login.notes += route.notes
 
@@ -116,12 +122,12 @@ class _Route:
     notes: list[str] = field(default_factory=list)
 
     def hops_to(self, host: str, options: _Options) -> list[str]:
-        """The nearest first. Raises ValueError if the way is anything but SSH jump hosts."""
-        way, port = options.values.get("proxyjump") or options.values.get("proxycommand"), options.values.get("port")
-        if not way or way.lower() == "none":
+        """Returns the jump hosts, nearest first. Raises ValueError if the route uses anything else."""
+        proxy, port = options.values.get("proxyjump") or options.values.get("proxycommand"), options.values.get("port")
+        if not proxy or proxy.lower() == "none":
             return []
-        way = _expanded(way, {"%": "%", "h": host, "n": host, "p": port or "22", "r": options.values.get("user")})
-        hops = way.split(",") if "proxyjump" in options.values else self._hops_in(way, host, port or "22")
+        proxy = _expanded(proxy, {"%": "%", "h": host, "n": host, "p": port or "22", "r": options.values.get("user")})
+        hops = proxy.split(",") if "proxyjump" in options.values else self._hops_in(proxy, host, port or "22")
         if any(_TARGET in hop for hop in hops):
             raise ValueError
         return hops
@@ -148,19 +154,18 @@ class _Route:
         name = _expanded(options.values.get("hostname", "%h"), {"%": "%", "h": parts[2]})
         self.lost += options.lost
         self.keys += filter(None, [options.values.get("identityfile")])
-        user, own_port = options.values.get("user"), options.values.get("port")
-        hop = f"{user}@" * bool(user) + (f"[{name}]" if ":" in name else name) + f":{own_port}" * bool(own_port)
+        hop = format_hop(options.values.get("user"), name, options.values.get("port"))
         return [*self.hops_to(name, options), hop]
 
 
 def _words(command: str) -> list[str]:
-    """Of a shell command, with its program's bare name first."""
+    """Splits a shell command into words, and strips the folder from its program."""
     program, *arguments = shlex.split(_SILENCED.sub("", command).strip().removeprefix("exec "))
     return [PurePath(program).name, *arguments]
 
 
 def _relayed_to(words: list[str]) -> str:
-    """Where a command on the jump host connects its input and output to, as `host:port`."""
+    """Returns the `host:port` to which nc or socat on the jump host connects. Raises ValueError for other commands."""
     if words[0] in ("nc", "ncat", "netcat", "nc.openbsd", "nc.traditional"):
         return ":".join(getopt.gnu_getopt(words[1:], "46Nnvq:w:")[1])
     if found := re.fullmatch(r"(?i)socat (?:-|stdio) tcp[46]?(?:-connect)?:([^\s,]+)", " ".join(words)):

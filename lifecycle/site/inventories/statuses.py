@@ -1,4 +1,4 @@
-"""Whether a source says that a device is out of use. Each function returns why it is, or None."""
+"""Decides whether a source marks a device as out of use. Each function returns the reason, or None."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -20,35 +20,38 @@ _OUT_OF_USE = r"decom(mission\w*)?|retired|disposed|inactive|rma|out of service"
 _NOT_RUNNING = r"offline|planned|failed|spare|inventory|disabled|not (active|in use|in service)"
 
 
-def _says(value: Any, pattern: str) -> bool:
+def _matches(value: Any, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, " ".join(words_of(str(value).lower()))))
 
 
 def inactive_by_status(status: Any, title: str = "status") -> str | None:
-    """Any status that is not known to mean "in use" counts against a device."""
+    """Returns a reason for any status that is not known to mean "in use" (such as `active`)."""
     status = label_of(status)
-    if status in (None, "") or _says(status, _IN_USE):
+    if status in (None, "") or _matches(status, _IN_USE):
         return None
     is_shown = isinstance(status, bool | int) or is_plain_words(status)
     return f"its {title} is {status if is_shown else 'not known to mean that it is in use'}"
 
 
 def inactive_by_variables(variables: Mapping[str, Any]) -> str | None:
-    """A variable's words are free. One like `canary` or `maintenance` must not take a live inventory's node away."""
+    """Returns a reason only for words that clearly mean out of use.
+
+    Variables are free-form, and a status like `canary` must not remove a node from a linked inventory.
+    """
     for name in STATUS_VARIABLES:
         status = label_of(variables.get(name))
-        is_free_word = is_plain_words(status) and not _says(status, rf"(.* )?({_OUT_OF_USE}|{_NOT_RUNNING})( .*)?")
+        is_free_word = is_plain_words(status) and not _matches(status, rf"(.* )?({_OUT_OF_USE}|{_NOT_RUNNING})( .*)?")
         if not is_free_word and (why := inactive_by_status(status)):
             return why
     for name in _IN_USE_FLAGS:
         if why := inactive_by_status(variables.get(name), f"`{name}`"):
             return why
     # Playbooks use `state` for much else, such as keepalived's MASTER.
-    if _says(state := variables.get("state"), f"{_OUT_OF_USE}|{_NOT_RUNNING}"):
+    if _matches(state := variables.get("state"), f"{_OUT_OF_USE}|{_NOT_RUNNING}"):
         return inactive_by_status(state, "state")
-    return next((f"it is {name}" for name in _OUT_OF_USE_FLAGS if _says(variables.get(name), "true|yes|1")), None)
+    return next((f"it is {name}" for name in _OUT_OF_USE_FLAGS if _matches(variables.get(name), "true|yes|1")), None)
 
 
 def inactive_by_groups(groups: Iterable[str]) -> str | None:
     pattern = rf"({_OUT_OF_USE})( (host|node|server|device)s)?"
-    return next((f"it is in the group {group}" for group in groups if _says(group, pattern)), None)
+    return next((f"it is in the group {group}" for group in groups if _matches(group, pattern)), None)

@@ -1,4 +1,4 @@
-"""Ansible's variables: their files, their tags, and which value a host gets."""
+"""Reads Ansible's variable files, and decides which value a host gets."""
 
 import graphlib
 import re
@@ -29,12 +29,12 @@ class Unsafe(str):
 
 
 def is_encrypted(text: str) -> bool:
-    """Whether it is all Ansible Vault's, with no plain text added."""
+    """Returns whether `text` is Ansible Vault's ciphertext, with no plain text added."""
     return bool(re.fullmatch(rf"\s*{re.escape(VAULT_HEADER)}\S*\s[\s\da-f]+", text))
 
 
 def is_plain_words(value: Any) -> bool:
-    """Whether it is a short text that can be shown in a note."""
+    """Returns whether `value` is a short text that is safe to show in a note."""
     return isinstance(value, str) and not isinstance(value, Vaulted) and bool(re.fullmatch(_PLAIN_WORDS, value))
 
 
@@ -61,47 +61,49 @@ _Dumper.add_representer(Unsafe, lambda _, text: yaml.ScalarNode("!unsafe", str(t
 
 
 def dump(data: Any) -> str:
+    """Returns `data` as YAML, with Ansible's tags."""
     return str(yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120))
 
 
 def text_in(path: Path) -> str:
+    """Returns a file's text with Unix line ends. Raises SiteError."""
     try:
         return read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     except YamlError as error:
-        raise _at(path, error) from None
+        raise _site_error(path, error) from None
 
 
 def yaml_in(path: Path, text: str) -> Any:
-    """With YAML's own types, as Ansible and Nornir read it, and within the limits of a site's files."""
+    """Parses YAML with its own types, as Ansible and Nornir do, within the limits of site files. Raises SiteError."""
     try:
         node = compose(text)
         return node and _Constructor().construct_document(node)
     except YamlError as error:
-        raise _at(path, error) from None
+        raise _site_error(path, error) from None
     except (yaml.MarkedYAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = YamlError(mark.line + 1 if mark else 1, "this tag, key or date is not valid", "Quote it.")
-        raise _at(path, problem) from None
+        raise _site_error(path, problem) from None
 
 
-def _at(path: Path, error: YamlError) -> SiteError:
+def _site_error(path: Path, error: YamlError) -> SiteError:
     return SiteError([Diagnostic(Place(str(path), error.line), error.cause, error.suggestion)])
 
 
 class VariableFiles:
-    """The group_vars and host_vars beside an inventory. What is encrypted as a whole is never opened."""
+    """The group_vars and host_vars beside an inventory. Files that are encrypted as a whole are not decrypted."""
 
     def __init__(self, folder: Path) -> None:
         self.by_owner: dict[str, dict[str, Variables]] = {GROUP_VARS: {}, HOST_VARS: {}}
         self.encrypted: dict[str, bytes] = {}
         self.paths = [folder / kind for kind in self.by_owner]
         self.files: dict[tuple[str, str, str], Path] = {}
-        """By the kind and name of its owner, where each variable is set."""
+        """The file that sets each variable, by `group_vars` or `host_vars`, group or host, and variable."""
         for kind, owner, path in self._listing(folder):
             self.paths += [path, path.parent]
             if (text := text_in(path)).startswith(VAULT_HEADER):
                 name = path.relative_to(folder / kind)
-                # In a folder, it can stand beside a plain file for the same owner.
+                # It goes into a folder, so that a plain file for the same group or host can be next to it.
                 within = name if len(name.parts) > 1 else Path(owner, "vault.yaml")
                 self.encrypted[f"{kind}/{within}"] = read_at_most(path, MAX_FILE_BYTES)
                 self.files[kind, owner, ""] = path
@@ -109,19 +111,22 @@ class VariableFiles:
                 self.by_owner[kind].setdefault(owner, {}).update(variables)
                 self.files |= {(kind, owner, name): path for name in variables}
             else:
-                raise _at(path, YamlError(1, "a file of variables must be a mapping", "Write `name: value` lines."))
+                raise _site_error(
+                    path, YamlError(1, "a file of variables must be a mapping", "Write `name: value` lines.")
+                )
 
     def _listing(self, folder: Path) -> Iterator[tuple[str, str, Path]]:
-        for kind in (each for each in self.by_owner if (folder / each).is_dir()):
+        for kind in (name for name in self.by_owner if (folder / name).is_dir()):
             for entry in sorted((folder / kind).iterdir()):
                 if entry.is_dir():
-                    files = (each for each in sorted(entry.rglob("*")) if each.is_file() and each.suffix in _ENDINGS)
-                    yield from ((kind, entry.name, each) for each in files if is_visible(each))
+                    files = (file for file in sorted(entry.rglob("*")) if file.is_file() and file.suffix in _ENDINGS)
+                    yield from ((kind, entry.name, file) for file in files if is_visible(file))
                 elif is_visible(entry) and entry.suffix != ".md":
                     yield kind, entry.stem if entry.suffix in _ENDINGS else entry.name, entry
 
 
 def is_visible(path: Path) -> bool:
+    """Returns whether Ansible reads the file. It skips hidden files and editors' backups."""
     return not path.name.startswith(".") and not path.name.endswith(("~", ".bak", ".orig", ".swp"))
 
 
@@ -130,24 +135,25 @@ class Precedence:
 
     def __init__(self, children: Mapping[str, Iterable[str]], group_vars: Mapping[str, Variables]) -> None:
         self._parents: dict[str, list[str]] = {group: [] for group in children}
-        for group, its in children.items():
-            for child in its:
+        for group, members in children.items():
+            for child in members:
                 self._parents.setdefault(child, []).append(group)
         self._depth: dict[str, int] = {}
         for group in graphlib.TopologicalSorter(self._parents).static_order():
-            self._depth[group] = 1 + max((self._depth[each] for each in self._parents[group]), default=0)
-        stated = {group: str(its.get("ansible_group_priority", 1)) for group, its in group_vars.items()}
+            self._depth[group] = 1 + max((self._depth[parent] for parent in self._parents[group]), default=0)
+        stated = {group: str(variables.get("ansible_group_priority", 1)) for group, variables in group_vars.items()}
         self._priority = {group: int(text) for group, text in stated.items() if re.fullmatch(r"-?\d+", text)}
 
     def of(self, own_groups: Iterable[str]) -> list[str]:
-        """From the weakest, which is `all`."""
-        groups, open_groups = set[str](), list(own_groups)
-        while open_groups:
-            if (group := open_groups.pop()) not in groups:
+        """Returns the groups with their ancestors, from the lowest precedence (`all`) to the highest."""
+        groups, pending = set[str](), list(own_groups)
+        while pending:
+            if (group := pending.pop()) not in groups:
                 groups.add(group)
-                open_groups += self._parents.get(group, ())
-        return ["all", *sorted(groups, key=lambda it: (self._depth.get(it, 1), self._priority.get(it, 1), it))]
+                pending += self._parents.get(group, ())
+        return ["all", *sorted(groups, key=lambda name: (self._depth.get(name, 1), self._priority.get(name, 1), name))]
 
 
 def merged(by_owner: Mapping[str, Variables], owners: Iterable[str]) -> Variables:
+    """Returns the variables of these groups or hosts. Later ones override earlier ones."""
     return {name: value for owner in owners for name, value in by_owner.get(owner, {}).items()}
