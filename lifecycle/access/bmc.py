@@ -9,14 +9,15 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from lifecycle.access.errors import SilentBmcError
 from lifecycle.access.redfish.cache import Cache
 from lifecycle.access.redfish.channel import Channel
 from lifecycle.access.redfish.client import Redfish
-from lifecycle.access.redfish.errors import SilentBmcError
 from lifecycle.access.redfish.session import Session
-from lifecycle.access.redfish.sockets import Sockets
+from lifecycle.access.sockets import Sockets
 from lifecycle.access.transport import Transport
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.http import SocketClient
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
@@ -31,6 +32,8 @@ _LOGOUTS_AT_ONCE = 256
 
 
 class Bmcs:
+    """Gives work a Redfish client for each node. It may be used from any thread."""
+
     def __init__(self, site: Site, transport: Transport, references: References) -> None:
         self._site = site
         self._transport = transport
@@ -41,45 +44,43 @@ class Bmcs:
         self._sessions: dict[str, Session] = {}
 
     def each(self, nodes: Collection[str], work: Callable[[str, Redfish], ResultT]) -> dict[str, ResultT | TargetError]:
-        """Do `work` on each node's BMC, side by side. A failure is that node's result."""
-        far = self._transport.zone_of
-        sessions = {node: self._session(node) for node in nodes if self._site.nodes[node].bmc and node not in far}
+        """Does `work` on each node's BMC, in parallel. A node that fails has its error as its result."""
+        remote = self._transport.zone_of
+        sessions = {node: self._session(node) for node in nodes if self._site.nodes[node].bmc and node not in remote}
         interrupted = threading.Event()
 
-        def one(node: str) -> ResultT:
-            self._transport.refuse_if_far(node)
+        def work_on(node: str) -> ResultT:
+            self._transport.require_direct(node)
             if node not in sessions:
                 raise TargetError("site.yaml gives it no `bmc`")
-            # Within one scan, a silent BMC is waited for once.
-            given_up = {} if self._transport.pool.given_up is None else self._transport.pool.given_up
             try:
-                if ("bmc", node) in given_up:
-                    raise SilentBmcError(given_up["bmc", node])
-                return work(node, Redfish(node, sessions[node], self._cache, interrupted, self._transport.lease))
+                with self._transport.pool.one_try_per_scan(("bmc", node), SilentBmcError, then=SilentBmcError):
+                    return work(node, Redfish(node, sessions[node], self._cache, interrupted, self._transport.lease))
             except TargetError as error:
-                if isinstance(error, SilentBmcError):
-                    given_up["bmc", node] = str(error)
                 raise type(error)(f"BMC: {error}") from None
             except (OSError, ValueError) as error:
                 raise TargetError(f"BMC: {error}") from None
             except (KeyError, TypeError, AttributeError) as error:
                 raise TargetError(f"BMC: its answer does not follow the Redfish schema ({error!r})") from None
             finally:
-                sessions[node].hang_up()
+                sessions[node].close_connection()
 
-        return self._transport.each_in_threads(nodes, one, _AT_ONCE, on_end=interrupted.set)
+        return self._transport.each_in_threads(nodes, work_on, _AT_ONCE, on_end=interrupted.set)
 
     def close(self) -> None:
         """Logs out of every BMC, and ends work that is still going on. The next use logs in again."""
         with self._lock:
             sessions = list(self._sessions.values())
-            self._sessions = {node: each for node, each in self._sessions.items() if each.refused_at is not None}
+            self._sessions = {
+                node: session for node, session in self._sessions.items() if session.refused_at is not None
+            }
             for session in sessions:
                 if session.refused_at is None:
                     session.end()
-        self._cache.forget_shared()
+        self._cache.forget_loaded()
         waiting: queue.SimpleQueue[Session] = queue.SimpleQueue()
-        for session in sorted(sessions, key=lambda each: each.is_silent):
+        # BMCs that do not answer come last, so that they do not use up the time of the others.
+        for session in sorted(sessions, key=lambda session: session.is_unresponsive):
             if session.needs_logout:
                 waiting.put(session)
         deadline = time.monotonic() + CLOSING_SECONDS + waiting.qsize() / 100
@@ -97,7 +98,7 @@ class Bmcs:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _session(self, node: str) -> Session:
-        """One that was refused is kept for a while, also past `close`, because BMCs lock an account out."""
+        """Returns the node's session. A refused one is kept for a while, also past `close`, to avoid a lock-out."""
         bmc, password = self._site.nodes[node].bmc, self._password(node)
         assert bmc is not None
         with self._lock:
@@ -106,10 +107,13 @@ class Bmcs:
                 return known
             if known and known.password == password and time.monotonic() - (known.refused_at or 0) < REFUSAL_SECONDS:
                 return known
-            new_channel = partial(Channel, urlsplit(bmc.url).netloc, partial(self._sockets.open, node))
+            new_channel = partial(self._new_channel, node, urlsplit(bmc.url).netloc)
             timeout = 2 * self._transport.pool.timeout
             self._sessions[node] = Session(new_channel, bmc.user, password, timeout, is_basic=bmc.auth == "basic")
             return self._sessions[node]
+
+    def _new_channel(self, node: str, host: str) -> Channel:
+        return Channel(SocketClient(host, partial(self._sockets.open, node), log_as=f"{node} BMC"))
 
     def _password(self, node: str) -> str:
         try:

@@ -1,4 +1,4 @@
-"""How many devices are talked to at once, so that neither open files run out nor silent devices hold up the rest."""
+"""Limits how many devices are worked on at once, so that open files do not run out and dead devices delay no others."""
 
 import asyncio
 import resource
@@ -11,80 +11,85 @@ from lifecycle.errors import TargetError
 
 ResultT = TypeVar("ResultT")
 _BUSY_AT_ONCE = 64
-_FILES_FOR_ALL_ELSE = 128
-_MOST_FILES = 16_384
+_RESERVED_FILES = 128
+_MAX_FILES = 16_384
 
 
 @dataclass(frozen=True)
-class Allowance:
-    """The process's open files, shared out."""
+class FileBudget:
+    """How many connections of each sort fit into the process's limit on open files."""
 
     kept: int
     """Connections that stay open until the end."""
-    lingering: int
-    """Further ones that stay for a moment, because the next stage will want them."""
+    recent: int
+    """Further idle connections that stay open for a moment, because the next stage will need them."""
     in_use: int
+    """Connections that are being worked on."""
     relayed: int
-    """Those that a tool may keep open through the relay. Each takes two files here, and three in Mitogen."""
+    """Connections that a tool may keep open through the relay. Each takes two files here, and three in Mitogen."""
 
     @classmethod
-    def of(cls, most_kept: int, *, proxied: bool, tunnelled: bool) -> "Allowance":
-        """A ProxyCommand takes two files for each connection, and so does a BMC behind a jump host."""
+    def of(cls, most_kept: int, *, proxied: bool, tunnelled: bool) -> "FileBudget":
+        """Divides the limit. A connection takes two files with a ProxyCommand, or to a BMC behind a jump host."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        limit = _MOST_FILES if limit == resource.RLIM_INFINITY else min(limit, _MOST_FILES)
-        files, each = max(32, limit - _FILES_FOR_ALL_ELSE), 2 if proxied else 1
-        kept, lingering = min(most_kept, files // 3 // each), min(128, files // 8 // each)
-        in_use = (files - each * (kept + lingering)) // (2 if proxied or tunnelled else 1)
-        return cls(kept, lingering, in_use, min(in_use // 2, files // 3))
+        limit = _MAX_FILES if limit == resource.RLIM_INFINITY else min(limit, _MAX_FILES)
+        files, per_connection = max(32, limit - _RESERVED_FILES), 2 if proxied else 1
+        kept, recent = min(most_kept, files // 3 // per_connection), min(128, files // 8 // per_connection)
+        in_use = (files - per_connection * (kept + recent)) // (2 if proxied or tunnelled else 1)
+        return cls(kept, recent, in_use, min(in_use // 2, files // 3))
 
 
 class ConcurrencyLimit:
-    """Shares out slots, one for each target that is being worked on. Used from one event loop only.
+    """Gives one slot to each target that is being worked on. It must be used from one event loop only.
 
     Work that has a slot may call `each` again. It then lends its slot to the inner work, which therefore never depends
     on a free one, and should have no connection open meanwhile. The lender is found through the context, so a thread in
     between has to be given a copy of that.
     """
 
-    def __init__(self, most: int, timeout: float) -> None:
-        self._room = asyncio.Semaphore(most)
+    def __init__(self, slots: int, timeout: float) -> None:
+        self._slots = asyncio.Semaphore(slots)
         self._lent: ContextVar[asyncio.Semaphore] = ContextVar("the caller's slot")
-        self._least_patience = timeout / 10
+        self._min_seconds_until_slow = timeout / 10
 
     async def each(
         self, targets: Collection[str], work: Callable[[str], Awaitable[ResultT]]
     ) -> list[ResultT | TargetError]:
-        """Does `work` for all targets. One that takes much longer than the others is waited for on the side."""
-        loop, turns = asyncio.get_running_loop(), asyncio.Semaphore(_BUSY_AT_ONCE)
-        lent = self._lent.get(None)
-        usual = 0.0
+        """Does `work` for all targets, and returns their results or errors in order.
 
-        async def one(target: str) -> ResultT | TargetError:
-            nonlocal usual
+        A target that takes much longer than the others keeps its slot, but stops counting as one of the few that are
+        busy at once, so that the next can start.
+        """
+        loop, busy = asyncio.get_running_loop(), asyncio.Semaphore(_BUSY_AT_ONCE)
+        lent = self._lent.get(None)
+        average_seconds = 0.0
+
+        async def work_on(target: str) -> ResultT | TargetError:
+            nonlocal average_seconds
             self._lent.set(asyncio.Semaphore())
-            began, turn = loop.time(), loop.create_future()
-            turn.add_done_callback(lambda _: turns.release())
-            timer = loop.call_later(max(self._least_patience, 2 * usual), turn.cancel)
+            began, busy_period = loop.time(), loop.create_future()
+            busy_period.add_done_callback(lambda _: busy.release())
+            timer = loop.call_later(max(self._min_seconds_until_slow, 2 * average_seconds), busy_period.cancel)
             try:
                 result = await work(target)
             except TargetError as error:
                 return error.with_traceback(None)
             finally:
                 timer.cancel()
-                turn.cancel()
-            usual += (loop.time() - began - usual) / 8
+                busy_period.cancel()
+            average_seconds += (loop.time() - began - average_seconds) / 8
             return result
 
         def start(target: str, slot: asyncio.Semaphore) -> asyncio.Task[ResultT | TargetError]:
-            task = asyncio.create_task(one(target))
+            task = asyncio.create_task(work_on(target))
             task.add_done_callback(lambda _: slot.release())  # Also if it is cancelled before it has begun.
             return task
 
         tasks: list[asyncio.Task[ResultT | TargetError]] = []
         try:
             for target in targets:
-                await turns.acquire()
-                tasks.append(start(target, await _acquire_any([lent, self._room] if lent else [self._room])))
+                await busy.acquire()
+                tasks.append(start(target, await _acquire_any([lent, self._slots] if lent else [self._slots])))
             return await asyncio.gather(*tasks)
         finally:
             for task in tasks:
@@ -93,16 +98,16 @@ class ConcurrencyLimit:
 
 async def _acquire_any(semaphores: Sequence[asyncio.Semaphore]) -> asyncio.Semaphore:
     """Acquires whichever is free first, and returns it."""
-    taken = next((each for each in semaphores if not each.locked()), None)
+    taken = next((semaphore for semaphore in semaphores if not semaphore.locked()), None)
     if taken:
         await taken.acquire()
         return taken
-    tries = {each: asyncio.create_task(each.acquire()) for each in semaphores}
+    tries = {semaphore: asyncio.create_task(semaphore.acquire()) for semaphore in semaphores}
     try:
         await asyncio.wait(tries.values(), return_when=asyncio.FIRST_COMPLETED)
-        taken = next(each for each in semaphores if tries[each].done())
+        taken = next(semaphore for semaphore in semaphores if tries[semaphore].done())
         return taken
     finally:
-        for each, attempt in tries.items():
-            if not attempt.cancel() and each is not taken:
-                each.release()
+        for semaphore, attempt in tries.items():
+            if not attempt.cancel() and semaphore is not taken:
+                semaphore.release()

@@ -1,4 +1,4 @@
-"""Commands for a zone that come up together travel together."""
+"""Sends commands to a zone's worker. Those that are made in the same turn of the event loop go as one batch."""
 
 import asyncio
 import threading
@@ -10,32 +10,35 @@ from lifecycle.errors import TargetError
 
 
 class Forwarder:
-    """Used from one event loop only."""
+    """Collects the commands for each zone. It must be used from one event loop only."""
 
-    def __init__(self, far: Far) -> None:
-        self._far = far
-        self._gathering: dict[str, tuple[dict[str, list[Command]], asyncio.Future[Any]]] = {}
+    def __init__(self, workers: Far) -> None:
+        self._workers = workers
+        self._batches: dict[str, tuple[dict[str, list[Command]], asyncio.Future[Any]]] = {}
 
     async def call(self, target: str, command: Command) -> Any:
-        zone = self._far.zone_of[target]
-        if zone not in self._gathering:
+        """Returns the command's result on the worker, or raises its TargetError."""
+        zone = self._workers.zone_of[target]
+        if zone not in self._batches:
             future: Future[Any] = Future()
-            self._gathering[zone] = {}, asyncio.wrap_future(future)
+            self._batches[zone] = {}, asyncio.wrap_future(future)
             asyncio.get_running_loop().call_soon(self._send, zone, future)
-        commands, answers = self._gathering[zone]
-        position = len(its := commands.setdefault(target, []))
-        its.append(command)
-        answered = (await asyncio.shield(answers))[target]
-        if isinstance(result := answered if isinstance(answered, TargetError) else answered[position], TargetError):
+        batch, batch_results = self._batches[zone]
+        queued = batch.setdefault(target, [])
+        position = len(queued)
+        queued.append(command)
+        results = (await asyncio.shield(batch_results))[target]
+        result = results if isinstance(results, TargetError) else results[position]
+        if isinstance(result, TargetError):
             raise result
         return result
 
     def _send(self, zone: str, future: "Future[Any]") -> None:
-        commands, _ = self._gathering.pop(zone)
+        batch, _ = self._batches.pop(zone)
 
         def send() -> None:
             try:
-                future.set_result(self._far.run(commands))
+                future.set_result(self._workers.run(batch))
             except Exception as error:
                 future.set_exception(error)
 

@@ -18,47 +18,48 @@ from lifecycle.access.endpoints import Endpoint
 class _KeyFile:
     pairs: Sequence[asyncssh.SSHKeyPair]
     public: frozenset[bytes]
-    """By which the agent's copy is recognised."""
+    """Its public keys, by which the agent's copy is recognised."""
     problem: str | None
 
 
 class Keyring:
-    """Used from one event loop only."""
+    """Finds the keys for each login. It must be used from one event loop only."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._agents: dict[str, asyncssh.SSHAgentClient] = {}
-        self._silent_agents: set[str] = set()
+        self._unresponsive_agents: set[str] = set()
         self._listings: dict[str, asyncio.Task[Sequence[asyncssh.SSHKeyPair]]] = {}
 
     async def keys_for(self, endpoint: Endpoint) -> list[asyncssh.SSHKeyPair]:
-        """Named keys come first, since sshd hangs up after six tries and an agent may hold more than that."""
-        held = await self._held_by(endpoint.agent) if endpoint.agent else []
+        """Returns the keys to offer. Named ones come first, since sshd allows six tries and an agent may hold more."""
+        agent_keys = await self._agent_keys(endpoint.agent) if endpoint.agent else []
         keys: list[asyncssh.SSHKeyPair] = []
         for path in endpoint.keys:
             file = _read(path, endpoint.certificates)
-            in_agent = [key for key in held if key.public_data in file.public]
+            in_agent = [key for key in agent_keys if key.public_data in file.public]
             keys += file.pairs or asyncssh.load_keypairs(_copies(in_agent), certlist=_existing(endpoint.certificates))
-        others = [] if endpoint.only_these_keys else held
+        others = [] if endpoint.only_these_keys else agent_keys
         # A login sets the signature algorithm on the key that it is given.
         return _copies(list({key.public_data: key for key in (*keys, *others)}.values()))
 
     def advice(self, endpoint: Endpoint) -> str:
-        """What to do about a refused login."""
+        """Returns what to do about a refused login."""
         problems = [problem for path in endpoint.keys if (problem := _read(path, endpoint.certificates).problem)]
         return "; ".join(problems) or "check `user` and `key` under `ssh`, or add the key to the agent"
 
     def forget(self) -> None:
+        """Makes the next login connect to the agents again, also to those that did not answer."""
         self.close()
-        self._agents, self._silent_agents, self._listings = {}, set(), {}
+        self._agents, self._unresponsive_agents, self._listings = {}, set(), {}
 
     def close(self) -> None:
         for agent in self._agents.values():
             agent.close()
 
-    async def _held_by(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
+    async def _agent_keys(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
         """Asks the agent at each login, since a certificate may have been renewed. Logins at once share an answer."""
-        if agent_path in self._silent_agents:
+        if agent_path in self._unresponsive_agents:
             return []
         if agent_path not in self._listings or self._listings[agent_path].done():
             self._listings[agent_path] = asyncio.create_task(self._list(agent_path))
@@ -66,12 +67,12 @@ class Keyring:
 
     async def _list(self, agent_path: str) -> Sequence[asyncssh.SSHKeyPair]:
         agent = self._agents.setdefault(agent_path, asyncssh.SSHAgentClient(agent_path))
-        # The client connects anew after a failure, so a second try reaches an agent that was restarted.
+        # The client reconnects after a failure, so a second try reaches an agent that was restarted.
         for _ in range(2):
             try:
                 return await asyncio.wait_for(agent.get_keys(), self._timeout)
             except TimeoutError:
-                self._silent_agents.add(agent_path)
+                self._unresponsive_agents.add(agent_path)
                 break
             except (OSError, ValueError):
                 continue  # A terminal multiplexer keeps SSH_AUTH_SOCK long after the agent has gone.

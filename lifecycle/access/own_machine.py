@@ -21,29 +21,31 @@ _SSH_PORT, _ANY_PORT = 22, 9
 
 
 class OwnMachine:
+    """Recognises this machine among the nodes, by its boot id or else by its address."""
+
     def __init__(self, transport: "Transport") -> None:
         self._transport = transport
-        self._answered: dict[str, str] = {}
+        self._boot_ids: dict[str, str] = {}
 
     def among(self, nodes: Collection[str], silent: Collection[str] = (), also: Collection[str] = ()) -> set[str]:
-        """A node that gives no boot id is judged by its address. Those known to be `silent` are not waited for.
+        """Returns the nodes that are this machine, or that have one of the boot ids in `also`.
 
-        Machines with the boot ids in `also` count as this one.
+        A node that gives no boot id is judged by its address. The `silent` nodes are known to be down and not asked.
         """
-        asked = [node for node in nodes if node not in self._answered and node not in silent]
+        asked = [node for node in nodes if node not in self._boot_ids and node not in silent]
         for node, done in self._transport.run_each(dict.fromkeys(asked, ("cat", str(_BOOT_ID)))).items():
             if not isinstance(done, TargetError) and not done.status:
-                self._answered[node] = done.stdout.strip()
-        return {node for node in nodes if self._is_own(node) or self._answered.get(node) in also}
+                self._boot_ids[node] = done.stdout.strip()
+        return {node for node in nodes if self._is_own(node) or self._boot_ids.get(node) in also}
 
     def _is_own(self, node: str) -> bool:
         endpoint = self._transport.endpoints.of(node)
-        may_lead_on = bool(endpoint.jump or endpoint.proxy_command or endpoint.port != _SSH_PORT)
-        if node in self._answered:
+        may_be_forwarded = bool(endpoint.jump or endpoint.proxy_command or endpoint.port != _SSH_PORT)
+        if node in self._boot_ids:
             # A container that has its own boot id, on its host's network, still goes down with that host.
-            return is_own_boot(self._answered[node]) or (not may_lead_on and is_own_address(endpoint.host))
+            return is_own_boot(self._boot_ids[node]) or (not may_be_forwarded and is_own_address(endpoint.host))
         # Loopback may be the jump host's, or the near end of a forwarded port.
-        return not (may_lead_on and _is_loopback(endpoint.host)) and is_own_address(endpoint.host)
+        return not (may_be_forwarded and _is_loopback(endpoint.host)) and is_own_address(endpoint.host)
 
 
 def own_boot_id() -> str | None:
@@ -55,7 +57,7 @@ def is_own_boot(boot_id: str) -> bool:
 
 
 def is_own_server(uuid: Any) -> bool:
-    """By the UUID that a BMC gives. Only root can read this machine's."""
+    """Returns whether the UUID that a BMC reports is this machine's, which only root can read."""
     return bool(byte_orders(server_uuid(uuid)) & byte_orders(server_uuid(_read(_PRODUCT_UUID))))
 
 
@@ -74,7 +76,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def is_own_address(host: str) -> bool:
-    """Asks the kernel, and sends nothing to the host."""
+    """Returns whether the host is an address of this machine. It asks the kernel, and sends nothing."""
     with contextlib.suppress(OSError, UnicodeError):
         for family, kind, _, _, address in socket.getaddrinfo(host, _ANY_PORT, type=socket.SOCK_DGRAM):
             with contextlib.suppress(OSError), socket.socket(family, kind) as probe:

@@ -1,4 +1,4 @@
-"""Runs commands side by side, each under a time limit. Standard library only: it is also sent to nodes."""
+"""Runs commands in parallel, each under a time limit. Standard library only: it is also sent to nodes."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _TAIL_BYTES = 2000
 
 
 def failure_of(argv: List[str], timeout: float, **options: Any) -> Optional[str]:
-    """None if the command exits with 0 in time. Otherwise it is ended, with all that it started."""
+    """Runs a command, and returns why it failed, or None. After the timeout it is killed with all that it started."""
     words = [word.encode(errors="surrogateescape") for word in argv]  # In the C locale, Python 3.6 would use ASCII.
     # Not a pipe, which a child left in the background would keep open.
     with tempfile.TemporaryFile() as output:
@@ -29,20 +29,23 @@ def failure_of(argv: List[str], timeout: float, **options: Any) -> Optional[str]
             return f"did not finish within {timeout:g} s"
         finally:
             if process.poll() is None:
-                _end(process)
+                _kill_group(process)
         output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        said = " ".join(" ".join(output.read().decode(errors="replace").strip().splitlines()[-3:]).split())[-300:]
-    return f"exit status {status}" + (f": {said}" if said else "") if status else None
+        last_lines = " ".join(" ".join(output.read().decode(errors="replace").strip().splitlines()[-3:]).split())
+    if not status:
+        return None
+    return f"exit status {status}: {last_lines[-300:]}" if last_lines else f"exit status {status}"
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    for how in (signal.SIGTERM, signal.SIGKILL):
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, how)
+            os.killpg(process.pid, signal_number)
             process.wait(_GRACE_SECONDS)
 
 
 def failures_of(request: Dict[str, Any], **options: Any) -> Dict[str, Optional[str]]:
+    """Runs the request's commands, and returns the result of `failure_of` for each."""
     commands, timeout = request["commands"], request["timeout"]
     with ThreadPoolExecutor(request["at_once"]) as pool:
         return dict(zip(commands, pool.map(lambda argv: failure_of(argv, timeout, **options), commands.values())))

@@ -21,28 +21,34 @@ TrustedKeys = tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey], list[asyncssh.
 
 
 class SharedFiles(Protocol):
+    """Files that a team keeps in its shared state."""
+
     def read(self, name: str) -> bytes | None: ...
 
     def edit(self, name: str, change: Callable[[bytes], bytes]) -> None: ...
 
 
 class Pins:
+    """Reads and writes the pins. It may be used from any thread."""
+
     def __init__(self, site: Site, shared: Callable[[], SharedFiles] | None = None) -> None:
         self.shared = shared
-        """Where a team keeps what would otherwise be in the state's folder."""
+        """Opens the team's shared files, which replace those in the state's folder."""
         self._state_dir = site.state_dir
-        self._stated = site.ssh.known_hosts
+        self._configured_path = site.ssh.known_hosts
         self.known_hosts = (
-            site.root / os.path.expanduser(self._stated) if self._stated else site.state_dir / "known_hosts"
+            site.root / os.path.expanduser(self._configured_path)
+            if self._configured_path
+            else site.state_dir / "known_hosts"
         )
         self._parsed: dict[Path, asyncssh.SSHKnownHosts] = {}
         self._revocations: dict[Path, list[asyncssh.SSHKnownHosts]] = {}
         self._lock = threading.Lock()
 
     def keys_for(self, endpoint: Endpoint, *, is_jump: bool) -> TrustedKeys:
-        """The site's pins decide where it has any, so a stale line in the user's own file cannot widen them."""
-        fallback = () if self._stated and not is_jump else endpoint.known_hosts
-        name, port = endpoint.filed_under
+        """Returns the keys for a host. If the site has pinned it, the user's own files add no trusted key."""
+        fallback = () if self._configured_path and not is_jump else endpoint.known_hosts
+        name, port = endpoint.known_hosts_key
         trusted: TrustedKeys = ([], [], self.revoked_for(endpoint))
         for path in (self.known_hosts, *fallback):
             found = self._read(path).match(name, "", port)
@@ -54,12 +60,12 @@ class Pins:
 
     def revoked_for(self, endpoint: Endpoint) -> list[asyncssh.SSHKey]:
         """Returns the keys that any file revokes for the host. No pin overrules that."""
-        name, port = endpoint.filed_under
+        name, port = endpoint.known_hosts_key
         lines = (line for path in (self.known_hosts, *endpoint.known_hosts) for line in self._revocations_in(path))
         return [key for line in lines for key in line.match(name, "", port)[0]]
 
     def pin_key(self, endpoint: Endpoint, key: asyncssh.SSHKey) -> None:
-        """Trust `key`, and no earlier key, for this host."""
+        """Trusts `key`, and no earlier key, for this host."""
         algorithm, encoded = key.export_public_key().decode().split()[:2]
 
         def with_key(earlier: list[str]) -> bytes:
@@ -68,7 +74,7 @@ class Pins:
             return text.encode(errors="surrogateescape")
 
         with self._lock:
-            if self.shared and not self._stated:
+            if self.shared and not self._configured_path:
                 name = self.known_hosts.name
                 self.shared().edit(name, lambda old: with_key(old.decode(errors="surrogateescape").splitlines()))
             else:
@@ -78,11 +84,13 @@ class Pins:
             self._parsed.pop(self.known_hosts, None)
 
     def forget(self) -> None:
+        """Makes the next lookup read the files again."""
         with self._lock:
             self._parsed.clear()
             self._revocations.clear()
 
     def certificate_for(self, server: Endpoint) -> bytes | None:
+        """Returns the pinned certificate in DER form, if there is one."""
         path = self._certificate_path(server)
         if self.shared:
             pem = self.shared().read(str(path.relative_to(self._state_dir)))
@@ -101,7 +109,7 @@ class Pins:
             write_durably(path, pem)
 
     def _lines(self, path: Path) -> list[str]:
-        if self.shared and path == self.known_hosts and not self._stated:
+        if self.shared and path == self.known_hosts and not self._configured_path:
             return (self.shared().read(path.name) or b"").decode(errors="surrogateescape").splitlines()
         return _lines(path)
 
@@ -115,11 +123,14 @@ class Pins:
             return self._parsed[path]
 
     def _revocations_in(self, path: Path) -> list[asyncssh.SSHKnownHosts]:
-        """Each as a plain entry: asyncssh forgets a revocation for [host]:port unless the file has a key for it too."""
+        """Returns each `@revoked` line of a file, parsed as a plain entry.
+
+        asyncssh ignores a revocation for [host]:port unless the file also has a key for that port.
+        """
         with self._lock:
             if path not in self._revocations:
-                words = (line.split(None, 1) for line in self._lines(path))
-                self._revocations[path] = [_parse(each[1:]) for each in words if each[:1] == ["@revoked"]]
+                lines = (line.split(None, 1) for line in self._lines(path))
+                self._revocations[path] = [_parse(words[1:]) for words in lines if words[:1] == ["@revoked"]]
             return self._revocations[path]
 
 
@@ -142,11 +153,12 @@ def _parse(lines: list[str]) -> asyncssh.SSHKnownHosts:
         try:
             known.load(line)
         except ValueError:
-            continue  # OpenSSH passes over a damaged line too.
+            continue  # OpenSSH skips a damaged line too.
     return known
 
 
 def _without_host(line: str, endpoint: Endpoint) -> str:
+    """Returns a line of known_hosts without this host, or an empty string if it names no other."""
     hosts, _, rest = line.strip().replace("\t", " ").partition(" ")
     if hosts.startswith("|"):
         return "" if _parse([line]).match(endpoint.known_as, "", None)[0] else line

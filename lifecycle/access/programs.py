@@ -1,4 +1,4 @@
-"""Python programs that are sent to a device's standard input, so that nothing is installed there.
+"""Builds the Python programs that are sent to a device's standard input, so that nothing is installed there.
 
 A program uses the standard library only, and defines `answer(request)`. Request and answer are JSON.
 """
@@ -23,21 +23,37 @@ if sys.version_info < (3, 7):
         pass
 """
 # Login scripts may print anything before the answer.
-_MARK = "lifecycle-answer:"
+_ANSWER_MARKER = "lifecycle-answer:"
 # Stages are scanned side by side, and Python 3.11 can fail with a SystemError if two threads parse at once.
 _PARSING = threading.Lock()
+# The name of each program, by its text. The text cannot carry it, because some programs are installed as files.
+_NAMES: dict[str, str] = {}
 
 
 @functools.cache
 def read_program(*paths: Path) -> str:
     """Joins a program from its parts. What they import from other modules of ours comes first."""
     lines = (
-        line for path in _with_imports([each.resolve() for each in paths]) for line in path.read_text().splitlines()
+        line for path in _with_imports([path.resolve() for path in paths]) for line in path.read_text().splitlines()
     )
-    return _OWN_IMPORT.sub("", "\n".join(lines))
+    program = _OWN_IMPORT.sub("", "\n".join(lines))
+    _NAMES[program] = _short_path(paths[-1])
+    return program
+
+
+@functools.lru_cache(maxsize=256)
+def program_name(program: str) -> str:
+    """Returns a short name for the log. Callers add lines to a program, so it is named after its longest known part."""
+    known = [text for text in _NAMES.copy() if text and text in program]
+    return _NAMES[max(known, key=len)] if known else f"of {len(program)} characters"
+
+
+def _short_path(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}"
 
 
 def _with_imports(paths: list[Path]) -> list[Path]:
+    """Returns the paths, after those of the modules that they import from this package."""
     seen, missing = set(paths), []
 
     def add_imports_of(path: Path) -> None:
@@ -54,14 +70,19 @@ def _with_imports(paths: list[Path]) -> list[Path]:
 
 @functools.cache
 def lean_program(paths: tuple[Path, ...], needed: tuple[str, ...]) -> str:
-    """Only what the `needed` functions use, without annotations. Unused imports would triple the time to start."""
+    """Joins a program, and keeps only what the `needed` functions use, without annotations.
+
+    Unused imports would triple the time that it takes to start.
+    """
     with _PARSING:
         statements = _WithoutFStrings().visit(_WithoutTypes().visit(ast.parse(read_program(*paths)))).body
     names, kept = set(needed), set()
-    while new := [each for each in statements if each not in kept and not names.isdisjoint(_defined_by(each))]:
+    while new := [item for item in statements if item not in kept and not names.isdisjoint(_defined_by(item))]:
         kept.update(new)
-        names.update(node.id for each in new for node in ast.walk(each) if isinstance(node, ast.Name))
-    return "\n".join(ast.unparse(each) for each in statements if each in kept)
+        names.update(node.id for statement in new for node in ast.walk(statement) if isinstance(node, ast.Name))
+    program = "\n".join(ast.unparse(statement) for statement in statements if statement in kept)
+    _NAMES[program] = f"{_short_path(paths[-1])} ({', '.join(needed)})"
+    return program
 
 
 class _WithoutTypes(ast.NodeTransformer):
@@ -77,7 +98,10 @@ class _WithoutTypes(ast.NodeTransformer):
 
 
 class _WithoutFStrings(ast.NodeTransformer):
-    """Some releases of Python 3.12 and 3.13 unparse them with nested quotes, which older ones cannot read."""
+    """Turns f-strings into calls of `format`.
+
+    Some releases of Python 3.12 and 3.13 unparse f-strings with nested quotes, which older ones cannot read.
+    """
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         template, arguments = "", []
@@ -85,7 +109,7 @@ class _WithoutFStrings(ast.NodeTransformer):
             if isinstance(part, ast.FormattedValue):
                 conversion = f"!{chr(part.conversion)}" if part.conversion >= 0 else ""
                 template += "{" + conversion + (":{}}" if part.format_spec else "}")
-                arguments += [self.visit(each) for each in (part.value, part.format_spec) if each]
+                arguments += [self.visit(child) for child in (part.value, part.format_spec) if child]
             else:
                 template += ast.literal_eval(part).replace("{", "{{").replace("}", "}}")
         return ast.Call(ast.Attribute(ast.Constant(template), "format", ast.Load()), arguments, [])
@@ -100,14 +124,20 @@ def _defined_by(statement: ast.stmt) -> set[str]:
 
 
 def with_request(program: str, request: Any) -> bytes:
-    call = f"print('\\n{_MARK}' + json.dumps(answer(json.loads({json.dumps(request)!a}))))"
+    """Returns the input for `python -` that runs the program and prints its answer to `request`."""
+    call = f"print('\\n{_ANSWER_MARKER}' + json.dumps(answer(json.loads({json.dumps(request)!a}))))"
     return f"{USE_UTF_8}{program}\nimport json\n{call}\n".encode()
 
 
 def answer_in(output: str) -> Any:
-    """None if the output holds no whole answer."""
-    _, found, text = output.rpartition(f"\n{_MARK}")
+    """Returns the answer in a program's output, or None if there is no complete one."""
+    _, found, text = output.rpartition(f"\n{_ANSWER_MARKER}")
     try:
         return json.loads(text.partition("\n")[0]) if found else None
     except ValueError:
         return None
+
+
+def without_answer(output: str) -> str:
+    """Returns what a program printed before its answer."""
+    return output.partition(f"\n{_ANSWER_MARKER}")[0]

@@ -1,44 +1,48 @@
-"""Lends the transport's connections to child processes.
+"""Lets child processes run commands over the transport's connections.
 
 Ansible runs `relay_client.py` where it would run `ssh`. So it uses the same login, host key, jump host and sudo as
-a scan, and it loses its way to the cluster when this process dies or loses its permit.
+a scan, and it can no longer reach the cluster when this process dies or loses its lease.
 """
 
 import asyncio
 import contextlib
 import json
+import re
 import shlex
 import struct
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import asyncssh
 
-from lifecycle.access import relay_client
-from lifecycle.access import watchdog as tether
-from lifecycle.access.programs import answer_in, with_request
-from lifecycle.access.transport import Transport
+from lifecycle.access import relay_client, watchdog
+from lifecycle.access.programs import answer_in, program_name, with_request
+from lifecycle.access.transport import Transport, program_failure
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.files import write_durably
 from lifecycle.paths import private_dir
 
-# Names the session of a command that changes things, so that a later one can wait for what is left of it.
-_MARK_AS_WORK = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev/null; export LIFECYCLE_WORK"
+# Puts the session's id into the environment of a command that changes things, so that a later run can find the
+# processes that are left of it and wait for them.
+_MARK_AS_CHANGE = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev/null; export LIFECYCLE_WORK"
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 def ask_as_work(transport: Transport, target: str, program: str, request: Any, timeout: float = 120) -> Any:
-    """Like `Transport.ask`, for a program that changes things."""
-    argv = ["sh", "-c", f'{_MARK_AS_WORK}; exec "$0" -I -B -', transport.python(target)]
-    done = transport.run(target, argv, with_request(program, request), timeout)
+    """Does the same as `Transport.ask` for a program that changes things, so that a later run can wait for it."""
+    argv = ["sh", "-c", f'{_MARK_AS_CHANGE}; exec "$0" -I -B -', transport.python(target)]
+    stdin = with_request(program, request)
+    done = transport.run(target, argv, stdin, timeout, log_as=f"program {program_name(program)}")
     if (answer := answer_in(done.stdout)) is None:
-        raise TargetError(done.complaint)
+        raise program_failure(done)
     return answer
 
 
 def write_launcher(path: Path, *python_arguments: str) -> Path:
-    """An executable that runs this Python with the given arguments."""
+    """Writes an executable that runs this Python with the given arguments, and returns its path."""
     private_dir(path.parent)
     script = f'#!/bin/sh\nexec {shlex.join([sys.executable, *python_arguments])} "$@"\n'.encode()
     if not path.exists() or path.read_bytes() != script:
@@ -47,31 +51,33 @@ def write_launcher(path: Path, *python_arguments: str) -> Path:
 
 
 def write_ssh_stand_in(bin_dir: Path) -> Path:
+    """Writes the executable that tools run in place of `ssh`, and returns its path."""
     return write_launcher(bin_dir / "lifecycle-ssh", "-I", "-S", relay_client.__file__)
 
 
 def write_tethered(path: Path, program: str) -> Path:
+    """Writes an executable that runs `program` under the watchdog, and returns its path."""
     return write_launcher(path, *tethered([program])[1:])
 
 
 def tethered(command: Sequence[str]) -> list[str]:
-    """`command`, made to end when the relay does, also if this process is killed."""
-    return [sys.executable, "-I", "-S", tether.__file__, relay_client.SOCKET_VARIABLE, *command]
+    """Returns `command` under a watchdog that ends it when the relay ends, also if this process is killed."""
+    return [sys.executable, "-I", "-S", watchdog.__file__, relay_client.SOCKET_VARIABLE, *command]
 
 
 @contextlib.contextmanager
 def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -> Iterator[dict[str, str]]:
-    """Serve commands for `targets` during the block. Yields the environment that clients need."""
+    """Serves commands for `targets` during the block. Yields the environment that clients need."""
     path = private_folder / "relay"
-    sessions: set[asyncio.Task[Any]] = set()
+    tasks: set[asyncio.Task[Any]] = set()
 
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        sessions.add(task := asyncio.create_task(_session(transport, targets, reader, writer)))
-        task.add_done_callback(sessions.discard)
+    async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tasks.add(task := asyncio.create_task(_Client(transport, reader, writer).serve(targets)))
+        task.add_done_callback(tasks.discard)
 
     async def start() -> asyncio.Server:
-        started = await asyncio.start_unix_server(serve, path, limit=2**22, backlog=1024)
-        sessions.add(asyncio.create_task(stop_when_revoked(started)))
+        started = await asyncio.start_unix_server(accept, path, limit=2**22, backlog=1024)
+        tasks.add(asyncio.create_task(stop_when_revoked(started)))
         return started
 
     async def stop_when_revoked(server: asyncio.Server) -> None:
@@ -80,7 +86,7 @@ def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -
 
     async def stop(server: asyncio.Server) -> None:
         server.close()
-        for task in sessions:
+        for task in tasks:
             task.cancel()
 
     server = transport.wait(start())
@@ -91,40 +97,69 @@ def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -
         path.unlink(missing_ok=True)
 
 
-async def _session(
-    transport: Transport, targets: frozenset[str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    async def send(channel: int, data: bytes) -> None:
-        writer.write(struct.pack(relay_client.HEADER, channel, len(data)) + data)
-        await writer.drain()
+class _Client:
+    """One connection from `relay_client.py`, which carries one command.
 
-    async def forward(channel: int, stream: "asyncssh.SSHReader[bytes]") -> None:
-        while data := await stream.read(65536):
-            await send(channel, data)
+    Only the program's name and the sizes of the streams are logged. Ansible puts a task's environment and raw commands
+    on the command line, also for a task with `no_log`, and a site's own program can put anything there.
+    """
 
-    async def feed(stream: "asyncssh.SSHWriter[bytes]") -> None:
+    def __init__(self, transport: Transport, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._transport, self._reader, self._writer = transport, reader, writer
+        self._sizes: Counter[int] = Counter()
+
+    async def serve(self, targets: frozenset[str]) -> None:
+        with contextlib.closing(self._writer), contextlib.suppress(OSError, ValueError):
+            target, command = json.loads(await self._reader.readline())
+            status = relay_client.SSH_FAILED
+            try:
+                with self._transport.logged(target, f"relay {_program_of(command)}") as exchange:
+                    if target not in targets:
+                        raise TargetError(f"{target} is not among the targets of this change")
+                    status = await self._run(target, command)
+                    sent, stdout, stderr = (self._sizes[stream] for stream in (_STDIN, _STDOUT, _STDERR))
+                    exchange.result = f"exit {status}, {sent} bytes in, {stdout} out, {stderr} on stderr"
+            except LifecycleError as error:
+                await self._send(_STDERR, f"{error}\n".encode())
+            await self._send(relay_client.EXIT_CHANNEL, bytes([status]))
+
+    async def _run(self, target: str, command: str) -> int:
+        """Returns the exit status that `ssh` would give."""
+        async with self._transport.process(target, f"{_MARK_AS_CHANGE}; {command}") as process:
+            copying_input = asyncio.create_task(self._copy_input(process.stdin))
+            try:
+                await asyncio.gather(
+                    self._copy_output(_STDOUT, process.stdout), self._copy_output(_STDERR, process.stderr)
+                )
+                await process.wait_closed()
+            finally:
+                copying_input.cancel()
+            status = process.returncode
+        return status if status is not None and status >= 0 else relay_client.SSH_FAILED
+
+    async def _copy_input(self, stream: "asyncssh.SSHWriter[bytes]") -> None:
         with contextlib.suppress(OSError, asyncssh.Error, LifecycleError):
-            while data := await reader.read(65536):
-                await transport.lease.granted()  # Mitogen sends all its tasks through one command.
+            while data := await self._reader.read(65536):
+                await self._transport.lease.granted()  # Mitogen sends all its tasks through one command.
+                self._sizes[_STDIN] += len(data)
                 stream.write(data)
                 await stream.drain()
             stream.write_eof()
 
-    with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
-        target, command = json.loads(await reader.readline())
-        status = relay_client.SSH_FAILED
-        try:
-            if target not in targets:
-                raise TargetError(f"{target} is not among the targets of this change")
-            async with transport.process(target, f"{_MARK_AS_WORK}; {command}") as process:
-                feeding = asyncio.create_task(feed(process.stdin))
-                try:
-                    await asyncio.gather(forward(1, process.stdout), forward(2, process.stderr))
-                    await process.wait_closed()
-                finally:
-                    feeding.cancel()
-                if process.returncode is not None and process.returncode >= 0:
-                    status = process.returncode
-        except LifecycleError as error:
-            await send(2, f"{error}\n".encode())
-        await send(relay_client.EXIT_CHANNEL, bytes([status]))
+    async def _copy_output(self, channel: int, stream: "asyncssh.SSHReader[bytes]") -> None:
+        while data := await stream.read(65536):
+            self._sizes[channel] += len(data)
+            await self._send(channel, data)
+
+    async def _send(self, channel: int, data: bytes) -> None:
+        self._writer.write(struct.pack(relay_client.HEADER, channel, len(data)) + data)
+        await self._writer.drain()
+
+
+def _program_of(command: str) -> str:
+    """Returns the name of the first program in a shell command, inside any `sh -c` and after any variables."""
+    wrapper = r"(?:\S*/)?(?:ba)?sh -c ['\"]?"
+    # A value with quotes or substitutions is not skipped, since a part of it could be taken for the program.
+    variable = r"\w+=[\w./:,@%+=-]* +"
+    found = re.match(rf"\s*(?:{wrapper})?(?:{variable})*([\w./+-]{{1,200}})(?:[\s;'\"]|$)", command)
+    return f"{found[1]} ..." if found else "a shell command"

@@ -1,4 +1,4 @@
-"""Takes `ssh`'s arguments and runs the command through the relay. Standard library only: it starts for every task."""
+"""Takes `ssh`'s arguments and runs the command through the relay. It starts for every task, so it imports little."""
 
 import _thread
 import getopt

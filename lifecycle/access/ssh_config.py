@@ -11,12 +11,12 @@ import os
 import re
 import shlex
 import socket
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lifecycle.errors import LifecycleError
+from lifecycle.host.programs import run_program
 
 _SINGLE = ("hostname", "user", "port", "proxyjump", "hostkeyalias", "identitiesonly", "identityagent")
 _LISTS = ("userknownhostsfile", "globalknownhostsfile")
@@ -57,13 +57,16 @@ class HostConfig:
         return self.get("user") or getpass.getuser()
 
     def paths(self, keyword: str, *default: str) -> list[str]:
+        """Returns a keyword's paths, with variables, tokens and `~` expanded."""
+
         def variable(found: re.Match[str]) -> str:
             return os.environ.get(found[1], found[0])
 
-        named = (each for each in self.values.get(keyword, default) if each.lower() != "none")
-        return [os.path.expanduser(self.expand(re.sub(r"\$\{(\w+)\}", variable, each))) for each in named]
+        named = (path for path in self.values.get(keyword, default) if path.lower() != "none")
+        return [os.path.expanduser(self.expand(re.sub(r"\$\{(\w+)\}", variable, path))) for path in named]
 
     def expand(self, text: str, host: str | None = None, port: int | None = None) -> str:
+        """Returns the text with OpenSSH's tokens, such as `%h`, replaced."""
         tokens = {
             "%": "%",
             "d": str(Path.home()),
@@ -81,13 +84,15 @@ class HostConfig:
 
 
 class SshConfig:
+    """A parsed config file, with all that it includes."""
+
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._lines = _read(path, depth=0) if path else []
         self._exit_statuses: dict[str, int] = {}
 
     def of(self, name: str, address: str | None = None, user: str | None = None, port: int | None = None) -> HostConfig:
-        """A block counts if it matches the name or the address. What is given here wins over the file."""
+        """Returns a host's settings from the blocks that match its name or address. The arguments override the file."""
         given = {"user": user, "port": port}
         config = HostConfig(name, address, {keyword: [str(value)] for keyword, value in given.items() if value})
         self._apply(self._lines, config)
@@ -100,7 +105,7 @@ class SshConfig:
             if line.keyword == "host":
                 active, by_address = _matches(line.words, names), _matches(line.words, names[-1:])
             elif line.keyword == "match":
-                active, by_address = self._holds(line.words, config, names), not config.address
+                active, by_address = self._conditions_hold(line.words, config, names), not config.address
             elif not active:
                 continue
             elif line.keyword == "include":
@@ -114,7 +119,7 @@ class SshConfig:
             elif line.keyword != "hostname" or by_address:  # The site's address beats a HostName for the name.
                 config.values.setdefault(line.keyword, line.words)
 
-    def _holds(self, conditions: list[str], config: HostConfig, names: list[str]) -> bool:
+    def _conditions_hold(self, conditions: list[str], config: HostConfig, names: list[str]) -> bool:
         subjects = {
             "host": [config.host, *names] if config.address else [config.host],
             "originalhost": names,
@@ -137,17 +142,18 @@ class SshConfig:
 
     def _succeeds(self, command: str) -> bool:
         if command not in self._exit_statuses:
-            done = subprocess.run(["/bin/sh", "-c", command], stdin=subprocess.DEVNULL, capture_output=True)
-            self._exit_statuses[command] = done.returncode
+            # The command is not logged, since it may hold a secret.
+            result = run_program(["/bin/sh", "-c", command], check=False, log_as="the SSH config's `Match exec`")
+            self._exit_statuses[command] = result.status
         return self._exit_statuses[command] == 0
 
 
 def _matches(patterns: Sequence[str], names: Sequence[str]) -> bool:
-    def hits(pattern: str) -> bool:
+    def matches_a_name(pattern: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")) for name in names)
 
-    excluded = any(hits(each[1:]) for each in patterns if each.startswith("!"))
-    return not excluded and any(hits(each) for each in patterns if not each.startswith("!"))
+    excluded = any(matches_a_name(pattern[1:]) for pattern in patterns if pattern.startswith("!"))
+    return not excluded and any(matches_a_name(pattern) for pattern in patterns if not pattern.startswith("!"))
 
 
 def _read(path: Path, depth: int) -> list[_Line]:
@@ -160,13 +166,13 @@ def _read(path: Path, depth: int) -> list[_Line]:
         found = re.fullmatch(r"(\w+)\s*=?\s*(.*)", line.strip())
         if found and (keyword := found[1].lower()) in _KEYWORDS:
             try:
-                lines.append(_line(keyword, found[2], depth))
+                lines.append(_parse_line(keyword, found[2], depth))
             except ValueError as error:
                 raise LifecycleError(f"{path}:{number}: {found[1]} {error}") from None
     return lines
 
 
-def _line(keyword: str, rest: str, depth: int) -> _Line:
+def _parse_line(keyword: str, rest: str, depth: int) -> _Line:
     words = [rest] if keyword == "proxycommand" and rest else _words(rest)
     if not words:
         raise ValueError("has no value")
@@ -175,9 +181,9 @@ def _line(keyword: str, rest: str, depth: int) -> _Line:
     if keyword != "include":
         return _Line(keyword, words, [])
     if depth >= _MAX_DEPTH:
-        raise ValueError("leads back to itself")
+        raise ValueError("includes the file itself")
     folder = Path.home() / ".ssh"
-    paths = [folder / each for word in words for each in sorted(glob.glob(os.path.expanduser(word), root_dir=folder))]
+    paths = [folder / name for word in words for name in sorted(glob.glob(os.path.expanduser(word), root_dir=folder))]
     return _Line(keyword, words, [_read(path, depth + 1) for path in paths if path.is_file()])
 
 
@@ -188,6 +194,6 @@ def _words(text: str) -> list[str]:
             break
         if found["stray"]:
             raise ValueError("has a quote that is not closed")
-        # A backslash before a letter is no escape here: DOMAIN\user.
+        # A backslash before a letter is not an escape here: DOMAIN\user.
         words += shlex.split(found[0]) if re.search(r"""["']|\\[ \\]""", found[0]) else [found[0]]
     return words

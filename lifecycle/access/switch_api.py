@@ -1,26 +1,27 @@
-"""JSON-RPC over HTTPS to switches: Arista's eAPI and Cisco's NX-API."""
+"""Sends JSON-RPC over HTTPS to switches: Arista's eAPI and Cisco's NX-API."""
 
 import base64
 import contextlib
-import socket
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.access.redfish.channel import Answer, Channel
-from lifecycle.access.redfish.errors import SilentBmcError
-from lifecycle.access.redfish.sockets import Sockets
+from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.sockets import Sockets
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
+from lifecycle.host import http
 from lifecycle.names import fold
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
+from lifecycle.units import MIB
 
 REFUSAL_SECONDS = 3600.0
-_MOST_REFUSALS = 3
+_MAX_REFUSALS = 3
+_MAX_ANSWER = 16 * MIB
 
 
 @dataclass
@@ -29,31 +30,34 @@ class _Login:
 
     is_accepted: bool = False
     refused_at: dict[str, float] = field(default_factory=dict)
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def check(self, switch: str) -> None:
+        """Raises TargetError if the login must not be sent to this switch."""
         recent = [name for name, when in self.refused_at.copy().items() if time.monotonic() - when < REFUSAL_SECONDS]
         if switch in recent:
             raise TargetError("the login was refused; check `user` and `password` under `api`")
-        if len(recent) >= _MOST_REFUSALS and not self.is_accepted:
+        if len(recent) >= _MAX_REFUSALS and not self.is_accepted:
             raise TargetError(f"the login was refused by {fold(recent)}, so it is not tried here")
 
     @contextlib.contextmanager
-    def attempt(self, switch: str, patience: float) -> Iterator[None]:
-        """One at a time until a switch accepts it. One that hangs holds the others up for `patience` at most."""
-        has_turn = not self.is_accepted and self.turn.acquire(timeout=patience)
-        if has_turn and self.is_accepted:
-            self.turn.release()
-            has_turn = False
+    def attempt(self, switch: str, timeout: float) -> Iterator[None]:
+        """Admits one request at a time until a switch accepts the login. None waits longer than `timeout` for that."""
+        has_lock = not self.is_accepted and self.lock.acquire(timeout=timeout)
+        if has_lock and self.is_accepted:
+            self.lock.release()
+            has_lock = False
         try:
             self.check(switch)
             yield
         finally:
-            if has_turn:
-                self.turn.release()
+            if has_lock:
+                self.lock.release()
 
 
 class SwitchApis:
+    """The HTTPS APIs of the site's switches. Each request has a connection of its own."""
+
     def __init__(self, site: Site, transport: Transport, references: References) -> None:
         self._site = site
         self._transport = transport
@@ -61,45 +65,54 @@ class SwitchApis:
         self._sockets = Sockets(site, transport)
         self._logins: dict[str, _Login] = {}
         self.timeout = 6 * transport.pool.timeout
-        """For an answer, in seconds."""
+        """The usual time to wait for an answer, in seconds."""
 
     def post(self, switch: str, path: str, request: Any, timeout: float) -> Any:
-        """The JSON that the switch answers, which may tell of an error. The request is never sent twice."""
-        if self._transport.far and switch in self._transport.zone_of:
-            return self._transport.far.post(switch, path, request, timeout)
-        # Within one scan, a silent switch is waited for once.
-        given_up = {} if self._transport.pool.given_up is None else self._transport.pool.given_up
+        """Returns the switch's JSON answer, which may report an error. Raises TargetError if there is none.
+
+        The request is never sent twice. Neither body is logged, since both can hold a config's secrets.
+        """
+        if self._transport.workers and switch in self._transport.zone_of:
+            with self._transport.logged(switch, f"POST {path}"):
+                return self._transport.workers.post(switch, path, request, timeout)
         try:
-            if ("api", switch) in given_up:
-                raise TargetError(given_up["api", switch])
-            answer = self._send(switch, path, request, timeout)
+            with self._transport.pool.one_try_per_scan(("api", switch), SilentBmcError):
+                answer = self._send(switch, path, request, timeout)
         except TargetError as error:
-            if isinstance(error, SilentBmcError):
-                given_up["api", switch] = str(error)
             raise TargetError(f"API: {error}") from None
-        # NX-API gives a refused command the status 500.
+        # The status is not checked, because NX-API gives a refused command the status 500.
         if not isinstance(content := answer.json(), dict | list):
-            raise TargetError(f"API: {path} answers HTTP {answer.status} and no JSON; see that the API is enabled")
+            raise TargetError(f"API: {path} answers HTTP {answer.status} and no JSON; check that the API is enabled")
         return content
 
     def redact(self, message: str) -> str:
+        """Returns the message without the values of the site's secret references."""
         return self._references.redact(message)
 
-    def _send(self, switch: str, path: str, request: Any, timeout: float) -> Answer:
+    def _send(self, switch: str, path: str, request: Any, timeout: float) -> http.Response:
         self._transport.lease.wait()
         credentials = self._credentials(switch)
         login = self._logins.setdefault(credentials, _Login())
         login.check(switch)
-        route = self._transport.endpoints.route_to_service(switch)
-        host = f"[{route.host}]" if ":" in route.host else route.host
-        headers = {"Authorization": f"Basic {credentials}", "Content-Type": "application/json-rpc"}
-        stream: socket.socket = self._sockets.open(switch)
-        with (
-            stream,
-            contextlib.closing(Channel(f"{host}:{route.port}", lambda: stream)) as channel,
-            login.attempt(switch, self._transport.pool.timeout),
-        ):
-            answer = channel.send("POST", path, headers, request, timeout)
+        address = self._transport.endpoints.route_to_service(switch).address
+        headers = {
+            "Authorization": f"Basic {credentials}",
+            "Accept": "application/json",
+            "Content-Type": "application/json-rpc",
+        }
+        # It connects before it waits for the login's lock, so that switches which are down hold up no others.
+        with self._sockets.open(switch) as stream, login.attempt(switch, self._transport.pool.timeout):
+            client = http.SocketClient(address, lambda: stream, log_as=switch)
+            try:
+                answer = client.request(
+                    "POST", path, timeout=timeout, headers=headers, json=request, max_bytes=_MAX_ANSWER
+                )
+            except (http.HttpTimeoutError, http.ConnectionLostError) as error:
+                raise SilentBmcError(str(error)) from None
+            except http.HttpError as error:
+                raise TargetError(f"{path}: {error}") from None
+            finally:
+                client.close()
             if answer.status == 401:
                 login.refused_at[switch] = time.monotonic()
                 login.check(switch)

@@ -1,116 +1,91 @@
-"""Runs commands on devices, and opens sockets to them, for callers that are not asynchronous."""
+"""Runs commands and Python programs on devices over SSH, and logs each one."""
 
 import asyncio
 import contextlib
 import contextvars
 import logging
 import shlex
-import socket
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import asyncssh
 
-from lifecycle.access.concurrency import Allowance, ConcurrencyLimit
+from lifecycle.access.concurrency import ConcurrencyLimit, FileBudget
 from lifecycle.access.endpoints import Endpoint, Endpoints
-from lifecycle.access.far import Command, Far, out_of_reach
+from lifecycle.access.errors import ProcessLostError, ProcessTimeoutError, UntrustedError
+from lifecycle.access.event_loop import EventLoopThread
+from lifecycle.access.far import Command, Far, needs_direct_access
 from lifecycle.access.forwarder import Forwarder
+from lifecycle.access.interpreter import Interpreter, interpreter_command, python_is_missing
 from lifecycle.access.pins import Pins, SharedFiles
-from lifecycle.access.pool import Pool, UntrustedError, reason
-from lifecycle.access.programs import answer_in, with_request
-from lifecycle.access.resident import GoneError, Process, Resident, SilentError, no_python, resident_command
+from lifecycle.access.pool import Pool
+from lifecycle.access.programs import answer_in, program_name, with_request, without_answer
+from lifecycle.access.shell import CONNECTION_LOST, Completed, NotStartedError, Process, connection_lost, start_command
 from lifecycle.errors import TargetError
 from lifecycle.host.lease import Lease
+from lifecycle.log import Exchange, logged
 from lifecycle.site.site import Site
+
+__all__ = ["DEFAULT_TIMEOUT", "Completed", "Transport", "program_failure"]
+
+log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 DEFAULT_TIMEOUT = 60.0
-_KEPT = 256
-# What comes before this line is from login scripts and sudo.
-_STARTED = "lifecycle-started"
-
-
-@dataclass(frozen=True)
-class Completed:
-    status: int
-    stdout: str
-    stderr: str
-
-    @property
-    def complaint(self) -> str:
-        lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
-        return lines[-1].strip()[:500] if lines else f"exit status {self.status}"
-
-
-class _NotStartedError(GoneError):
-    pass
+_KEPT_CONNECTIONS = 256
+_COMMAND_NOT_FOUND = 127
 
 
 class Transport:
+    """The SSH connections of one command.
+
+    The plain methods block and may be called from any thread. The coroutines are for work that is given to `each` or
+    `wait`. A failure on one target is a TargetError.
+    """
+
     def __init__(
         self,
         site: Site,
         most_kept: int | None = None,
         lease: Lease | None = None,
         shared_pins: Callable[[], SharedFiles] | None = None,
-        far: Far | None = None,
+        workers: Far | None = None,
     ) -> None:
         self.lease = lease or Lease()
-        self.far = far
-        self.zone_of = far.zone_of if far else {}
-        """Of the devices that are reached through a worker."""
-        self._forwarder = Forwarder(far) if far else None
+        self.workers = workers
+        self.zone_of = workers.zone_of if workers else {}
+        """The zone of each device that is reached through a worker."""
+        self._forwarder = Forwarder(workers) if workers else None
         self.endpoints = Endpoints(site, self.zone_of)
         self.pins = Pins(site, shared_pins)
-        # A bad setting is an error of the site, not of one target.
+        # All routes are resolved here, because a bad setting is an error of the site and not of one target.
         routes = [self.endpoints.of(name) for name in site.devices if name not in self.zone_of]
         to_services = [self.endpoints.route_to_service(name) for name in site.services if name not in self.zone_of]
-        self.allowance = Allowance.of(
-            _KEPT if most_kept is None else most_kept,
-            proxied=any(each.proxy_command for each in (*routes, *to_services)),
-            tunnelled=any(each.jump for each in to_services),
+        self.allowance = FileBudget.of(
+            _KEPT_CONNECTIONS if most_kept is None else most_kept,
+            proxied=any(route.proxy_command for route in (*routes, *to_services)),
+            tunnelled=any(route.jump for route in to_services),
         )
         self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
-        self.is_scanning = self._is_closed = False
-        self._closing = threading.Lock()
-        self._crowd = ConcurrencyLimit(self.allowance.in_use, site.ssh.timeout)
-        self._background: set[asyncio.Task[Any]] = set()
-        self._loop = asyncio.new_event_loop()
-        # Every failure is reported for its target; asyncio would also print those of abandoned connections.
-        logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-        self._thread = threading.Thread(target=self._loop.run_forever, name="transport", daemon=True)
-        self._thread.start()
+        self.is_scanning = False
+        self._limit = ConcurrencyLimit(self.allowance.in_use, site.ssh.timeout)
+        self._loop = EventLoopThread("transport")
 
     def close(self) -> None:
-        with self._closing:
-            self._is_closed = True
-        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._loop.close(self.pool.close)
 
     def wait(self, work: Coroutine[Any, Any, ResultT]) -> ResultT:
-        # After Ctrl-C other stages' threads are still at work, and would wait for ever on a loop that has stopped.
-        with self._closing:
-            if self._is_closed:
-                work.close()
-                raise TargetError("the command is ending")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+        """Runs a coroutine on the connections' event loop, and returns its result."""
+        return self._loop.wait(work)
 
     def each(
         self, targets: Collection[str], work: Callable[[str], Awaitable[ResultT]]
     ) -> dict[str, ResultT | TargetError]:
-        """Do `work` for all targets side by side. A target that fails has its error as its result."""
-        near = [target for target in targets if target not in self.zone_of]
-        far = [target for target in targets if target in self.zone_of]
+        """Does `work` for all targets in parallel. A target that fails has its error as its result."""
+        direct = [target for target in targets if target not in self.zone_of]
+        remote = [target for target in targets if target in self.zone_of]
 
         async def through_worker(target: str) -> ResultT | TargetError:
             try:
@@ -119,9 +94,11 @@ class Transport:
                 return error
 
         async def both() -> dict[str, ResultT | TargetError]:
-            # A worker has its own slots for each process that asks it, so two cannot wait for each other's.
-            here, there = await asyncio.gather(self._crowd.each(near, work), asyncio.gather(*map(through_worker, far)))
-            return dict(zip((*near, *far), (*here, *there), strict=True))
+            # Remote targets take no slot here. A worker has its own for each process, so two never wait for each other.
+            here, there = await asyncio.gather(
+                self._limit.each(direct, work), asyncio.gather(*map(through_worker, remote))
+            )
+            return dict(zip((*direct, *remote), (*here, *there), strict=True))
 
         results = self.wait(both())
         return {target: results[target] for target in targets}
@@ -133,13 +110,13 @@ class Transport:
         at_once: int,
         on_end: Callable[[], None] = lambda: None,
     ) -> dict[str, ResultT | TargetError]:
-        """Like `each`, for libraries that block. A scan, which only reads, may wait for more than `at_once` devices.
+        """Does the same as `each` with work that blocks. A scan, which only reads, may exceed `at_once`.
 
         `on_end` is called before the threads are waited for, to stop those that still run after an interruption.
         """
 
         def in_thread(target: str) -> Awaitable[ResultT]:
-            # The context tells the crowd whose slot to lend, should `work` call `each`.
+            # If `work` calls `each`, the context tells the concurrency limit whose slot to lend.
             return asyncio.wrap_future(threads.submit(contextvars.copy_context().run, work, target))
 
         with ThreadPoolExecutor(self.allowance.in_use if self.is_scanning else at_once) as threads:
@@ -150,147 +127,147 @@ class Transport:
 
     @contextlib.contextmanager
     def scanning(self) -> Iterator[None]:
-        """For a block that only reads. Programs share one Python on each device, and a silent device gets one try."""
+        """Marks a block that only reads. Programs share one Python on each device, and a dead device gets one try."""
 
         async def begin() -> None:
-            self.pool.freshen()
-            self.pool.given_up = {}
+            self.pool.refresh()
+            self.pool.scan_failures = {}
 
         self.wait(begin())
         self.is_scanning = True
         try:
             yield
         finally:
-            self.is_scanning, self.pool.given_up = False, None
+            self.is_scanning, self.pool.scan_failures = False, None
 
-    def run(self, target: str, argv: Sequence[str], stdin: bytes = b"", timeout: float = DEFAULT_TIMEOUT) -> Completed:
-        return self.wait(self.execute(target, argv, stdin, timeout))
+    def run(
+        self,
+        target: str,
+        argv: Sequence[str],
+        stdin: bytes = b"",
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        log_as: str | None = None,
+        log_stdout: bool = False,
+    ) -> Completed:
+        """Runs a command, and returns its result whatever its exit status.
+
+        `argv` and stderr are logged, and sudo logs `argv` on the device too, so pass a secret on `stdin`. Of `stdin`
+        only the size is logged, and the same goes for stdout unless `log_stdout` is set. `log_as` replaces `argv`.
+        """
+        return self.wait(self.execute(target, argv, stdin, timeout, log_as, log_stdout))
 
     def run_each(
         self, commands: Mapping[str, Sequence[str]], timeout: float = DEFAULT_TIMEOUT
     ) -> dict[str, Completed | TargetError]:
+        """Runs a command on each target, in parallel."""
         return self.each(commands, lambda target: self.execute(target, commands[target], b"", timeout))
 
     def ask(self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT) -> Any:
-        """Call `answer(request)` in a standard-library Python program on the target. Nothing is installed."""
+        """Returns what `answer(request)` in a standard-library Python program gives on the target.
+
+        Nothing is installed. The program's name is logged, and neither the request nor the answer.
+        """
         return self.wait(self.answer_of(target, program, request, timeout))
 
     def ask_each(self, program: str, requests: Mapping[str, Any], timeout: float = DEFAULT_TIMEOUT) -> dict[str, Any]:
+        """Does the same as `ask` on each target, in parallel. A target that fails has its error as its result."""
         return self.each(requests, lambda target: self.answer_of(target, program, requests[target], timeout))
 
-    async def execute(self, target: str, argv: Sequence[str], stdin: bytes, timeout: float) -> Completed:
-        if target in self.zone_of:
-            done: Completed = await self._forward(target, Command("execute", (argv, stdin, timeout)))
+    async def execute(
+        self,
+        target: str,
+        argv: Sequence[str],
+        stdin: bytes,
+        timeout: float,
+        log_as: str | None = None,
+        log_stdout: bool = False,
+    ) -> Completed:
+        """Does the same as `run`, as a coroutine."""
+        with self.logged(target, log_as or shlex.join(argv)) as exchange:
+            done: Completed
+            if target in self.zone_of:
+                done = await self._forward(target, Command("execute", (argv, stdin, timeout, log_as, log_stdout)))
+            else:
+                done = await self._execute(target, argv, stdin, timeout)
+            exchange.result = f"exit {done.status}, {len(stdin)} bytes in, {len(done.stdout)} characters out"
+            exchange.detail = done.output_for_log(with_stdout=log_stdout)
             return done
-        async with self.process(target, shlex.join(argv)) as process:
-            try:
-                with contextlib.suppress(BrokenPipeError):  # It may have ended already.
-                    process.stdin.write(stdin)
-                    process.stdin.write_eof()
-                stdout, stderr = await asyncio.wait_for(process.communicate(), timeout)
-            except TimeoutError:
-                raise TargetError(f"{argv[0]} did not finish within {timeout:g} s") from None
-            if process.returncode is None:
-                raise TargetError("the connection was lost")
-        return Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    async def answer_of(
+        self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT, any_system: bool = False
+    ) -> Any:
+        """Does the same as `ask`, as a coroutine.
+
+        Stages are scanned in parallel, so in a scan a key from `also_trusting` counts only with `any_system`.
+        """
+        with self.logged(target, f"program {program_name(program)}") as exchange:
+            if target in self.zone_of:
+                return await self._forward(target, Command("answer_of", (program, request, timeout, any_system)))
+            if self.is_scanning:
+                return await self._ask_interpreter(target, program, request, timeout, any_system)
+            python = self.python(target)
+            done = await self._execute(target, [python, "-I", "-B", "-"], with_request(program, request), timeout)
+            exchange.detail = done.output_for_log()
+            if done.status == _COMMAND_NOT_FOUND:
+                raise TargetError(python_is_missing(python))
+            if done.status or (answer := answer_in(done.stdout)) is None:
+                raise program_failure(done)
+            return answer
 
     @contextlib.asynccontextmanager
     async def process(self, target: str, command: str) -> AsyncIterator[Process]:
-        self.refuse_if_far(target)
+        """Yields the running process of a shell command. The caller logs it."""
+        self.require_direct(target)
         endpoint = self.endpoints.of(target)
-        for last_try in self._tries(endpoint):
+        for is_last_try in self._tries(endpoint):
             async with self.pool.connection(endpoint) as connection:
                 try:
                     process = await self._start(connection, target, command)
-                except _NotStartedError:
-                    if last_try:
+                except NotStartedError:
+                    if is_last_try:
                         raise
                     continue
                 try:
                     yield process
                 except (OSError, asyncssh.Error) as error:
-                    raise self._lost(error) from None
+                    raise connection_lost(error, self.pool.timeout) from None
                 finally:
                     process.close()
                 return
 
-    def refuse_if_far(self, target: str) -> None:
+    def logged(self, target: str, request: str) -> contextlib.AbstractContextManager[Exchange]:
+        """Logs a request to a device, and names the zone if a worker makes it."""
+        zone = self.zone_of.get(target)
+        return logged(log, f"{target} (through the worker of {zone})" if zone else target, request)
+
+    def require_direct(self, target: str) -> None:
+        """Raises TargetError if only a worker reaches the target."""
         if target in self.zone_of:
-            raise out_of_reach(self.zone_of[target])
-
-    async def _forward(self, target: str, command: Command) -> Any:
-        assert self._forwarder is not None
-        return await self._forwarder.call(target, command)
-
-    def _tries(self, endpoint: Endpoint) -> tuple[bool, ...]:
-        """A connection that was open before may have outlived a reboot, so it gets a second, fresh try."""
-        return (False, True) if self.pool.is_open(endpoint) else (True,)
-
-    async def _start(self, connection: asyncssh.SSHClientConnection, target: str, command: str) -> Process:
-        """Start a shell command with the rights that the site gives. Every command of every tool starts here."""
-        await self.lease.granted()
-        shell = ["sudo", "-n", "-H", "--", "sh", "-c"] if self._uses_sudo(target) else ["sh", "-c"]
-        preamble = f'echo {_STARTED}; echo {_STARTED} >&2; PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
-        line = shlex.join([*shell, f"{preamble}; {command}"])
-        try:
-            process = await asyncio.wait_for(connection.create_process(line, encoding=None), self.pool.timeout)
-        except (OSError, asyncssh.Error) as error:
-            self.pool.drop(self.endpoints.of(target), connection)
-            raise _NotStartedError(f"cannot start a command: {reason(error, self.pool.timeout)}") from None
-        try:
-            await self._await_start(target, process)
-        except BaseException as error:
-            process.close()
-            if isinstance(error, OSError | asyncssh.Error):
-                raise self._lost(error) from None
-            raise
-        return process
-
-    def _lost(self, error: BaseException) -> TargetError:
-        return GoneError(f"the connection was lost: {reason(error, self.pool.timeout)}")
-
-    async def _await_start(self, target: str, process: Process) -> None:
-        """Reads past all that is not the command's own output."""
-        patience, mark = 3 * self.pool.timeout, f"{_STARTED}\n".encode()
-        try:
-            async with asyncio.timeout(patience):
-                try:
-                    await process.stderr.readuntil(mark)
-                    await process.stdout.readuntil(mark)
-                    return
-                except asyncio.IncompleteReadError as ended:
-                    stdout, stderr = await process.stdout.read(), ended.partial
-                    await process.wait_closed()
-        except TimeoutError:
-            raise SilentError(f"no command starts within {patience:g} s of the login; see its login script") from None
-        if process.returncode is None:
-            raise TargetError("the connection was lost")
-        said = Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace")).complaint
-        user = self.endpoints.of(target).user
-        if self._uses_sudo(target) and b"sudo" in stderr:
-            raise TargetError(
-                f"{user} cannot use sudo ({said}); allow it without a password, or set `sudo: false` under `ssh`"
-            )
-        raise TargetError(f"{user} can log in, but cannot run commands: {said}")
+            raise needs_direct_access(self.zone_of[target])
 
     def python(self, target: str) -> str:
+        """Returns the command that starts Python on the target."""
         return self.endpoints.login(target).python or "python3"
 
     async def log_in_anew(self, target: str) -> None:
-        """A login counts only if it can run a command, with the rights that the site gives."""
+        """Proves that a new login works, and that it can run a command with the rights that the site gives."""
 
-        async def prove(connection: asyncssh.SSHClientConnection) -> None:
+        async def run_true(connection: asyncssh.SSHClientConnection) -> None:
             (await self._start(connection, target, "true")).close()
 
-        if target in self.zone_of:
-            await self._forward(target, Command("log_in_anew", ()))
-        else:
-            await self.pool.renew(self.endpoints.of(target), prove)
+        with self.logged(target, "test a new login"):
+            if target in self.zone_of:
+                await self._forward(target, Command("log_in_anew", ()))
+            else:
+                await self.pool.reconnect(self.endpoints.of(target), run_true)
 
     def disconnect(self, targets: Collection[str]) -> None:
+        """Closes the connections to the targets. The next command logs in again."""
         self.each(targets, self.drop)
 
     async def drop(self, target: str) -> None:
+        """Does the same as `disconnect` for one target, as a coroutine."""
         if target in self.zone_of:
             await self._forward(target, Command("drop", ()))
         else:
@@ -298,110 +275,78 @@ class Transport:
 
     @contextlib.contextmanager
     def also_trusting(self, targets: Collection[str], key: asyncssh.SSHKey) -> Iterator[None]:
-        """Accept one more host key for a while. Connections that relied on it do not outlast the block."""
+        """Accepts one more host key during the block. Connections that relied on it are closed at its end."""
         endpoints = [self.endpoints.of(target) for target in targets]
-        self.pool.also_trusted.update(dict.fromkeys(endpoints, key))
-
-        async def distrust() -> None:
-            for endpoint in endpoints:
-                self.pool.also_trusted.pop(endpoint, None)
-                if self.pool.is_open(endpoint):
-                    async with self.pool.connection(endpoint) as connection:
-                        if connection.get_extra_info("by_shared_key"):
-                            self.pool.drop(endpoint)
-
+        self.pool.temporary_keys.update(dict.fromkeys(endpoints, key))
         try:
             yield
         finally:
-            self.wait(distrust())
+            self.wait(self.pool.remove_temporary_keys(endpoints))
 
-    def open_socket(self, host: str, port: int, jump: Endpoint | None, command: str | None = None) -> socket.socket:
-        """A TCP stream to `host`. Through a jump host or a proxy command it needs no listening port here."""
+    async def _execute(self, target: str, argv: Sequence[str], stdin: bytes, timeout: float) -> Completed:
+        async with self.process(target, shlex.join(argv)) as process:
+            try:
+                with contextlib.suppress(BrokenPipeError):  # The command may have ended already.
+                    process.stdin.write(stdin)
+                    process.stdin.write_eof()
+                stdout, stderr = await asyncio.wait_for(process.communicate(), timeout)
+            except TimeoutError:
+                raise TargetError(f"{argv[0]} did not finish within {timeout:g} s") from None
+            if process.returncode is None:
+                raise TargetError(CONNECTION_LOST)
+        return Completed(process.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    async def _forward(self, target: str, command: Command) -> Any:
+        assert self._forwarder is not None
+        return await self._forwarder.call(target, command)
+
+    def _tries(self, endpoint: Endpoint) -> tuple[bool, ...]:
+        """Returns for each try whether it is the last. An open connection may predate a reboot, so it gets two."""
+        return (False, True) if self.pool.is_open(endpoint) else (True,)
+
+    async def _start(self, connection: asyncssh.SSHClientConnection, target: str, command: str) -> Process:
+        """Starts a shell command with the rights that the site gives. Every command of every tool starts here."""
+        await self.lease.granted()
+        endpoint, sudo = self.endpoints.of(target), self.endpoints.login(target).sudo
+        if sudo is None:
+            sudo = endpoint.user != "root"
         try:
-            if command:
-                stream = self.wait(self.pool.start_proxy(command)).socket
-                stream.settimeout(self.pool.timeout)
-                return stream
-            if jump is None:
-                return socket.create_connection((host, port), self.pool.timeout)
-            return self.wait(asyncio.wait_for(self._tunnel(host, port, jump), 2 * self.pool.timeout))
-        except (OSError, asyncssh.Error) as error:
-            raise TargetError(f"cannot connect: {reason(error, self.pool.timeout)}") from None
+            return await start_command(connection, command, user=endpoint.user, sudo=sudo, timeout=self.pool.timeout)
+        except NotStartedError:
+            self.pool.drop(endpoint, connection)
+            raise
 
-    async def _tunnel(self, host: str, port: int, jump: Endpoint) -> socket.socket:
-        far_reader, far_writer = await (await self.pool.jump(jump)).open_connection(host, port)
-        ours, theirs = socket.socketpair()
-        near_reader, near_writer = await asyncio.open_connection(sock=ours)
-        for reader, writer in ((far_reader, near_writer), (near_reader, far_writer)):
-            task = asyncio.create_task(copy_then_close(reader, writer))
-            self._background.add(task)
-            task.add_done_callback(self._background.discard)
-        theirs.settimeout(self.pool.timeout)
-        return theirs
-
-    async def answer_of(
-        self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT, any_system: bool = False
-    ) -> Any:
-        """Stages are scanned side by side, so what one of them is `also_trusting` must not count for the others."""
-        if target in self.zone_of:
-            return await self._forward(target, Command("answer_of", (program, request, timeout, any_system)))
-        if self.is_scanning:
-            return await self._answer_of_resident(target, program, request, timeout, any_system)
-        done = await self.execute(
-            target, [self.python(target), "-I", "-B", "-"], with_request(program, request), timeout
-        )
-        if done.status == 127:
-            raise TargetError(no_python(self.python(target)))
-        answer = answer_in(done.stdout)
-        if done.status or answer is None:
-            raise TargetError(done.complaint)
-        return answer
-
-    async def _answer_of_resident(
-        self, target: str, program: str, request: Any, timeout: float, any_system: bool
-    ) -> Any:
+    async def _ask_interpreter(self, target: str, program: str, request: Any, timeout: float, any_system: bool) -> Any:
         endpoint = self.endpoints.of(target)
-        for last_try in self._tries(endpoint):
+        for is_last_try in self._tries(endpoint):
             async with self.pool.connection(endpoint) as connection:
-                if connection.get_extra_info("by_shared_key") and not any_system:
+                if self.pool.uses_temporary_key(connection) and not any_system:
                     raise UntrustedError("it runs the deploy image")
-                resident = self._resident(connection, target)
+                interpreter = self._interpreter(connection, target)
                 try:
-                    async with resident.turn:
-                        with self.pool.one_try(target, SilentError):
-                            return await resident.ask(program, request, timeout)
-                except (GoneError, SilentError) as error:
-                    if not self.pool.is_jump(endpoint):  # Others are reached through it, and keepalives watch it.
+                    async with interpreter.lock:
+                        with self.pool.one_try_per_scan(target, ProcessTimeoutError):
+                            return await interpreter.ask(program, request, timeout)
+                except (ProcessLostError, ProcessTimeoutError) as error:
+                    # Other hosts are reached through a jump host's connection, and keepalives watch it.
+                    if not self.pool.is_jump(endpoint):
                         self.pool.drop(endpoint, connection)
-                    if last_try or isinstance(error, SilentError):
+                    if is_last_try or isinstance(error, ProcessTimeoutError):
                         raise
         raise AssertionError("the last try ends the loop")
 
-    def _resident(self, connection: asyncssh.SSHClientConnection, target: str) -> Resident:
-        """Kept on its connection, so that both go together."""
-        resident: Resident | None = connection.get_extra_info(f"resident of {target}")
-        if resident is None:
+    def _interpreter(self, connection: asyncssh.SSHClientConnection, target: str) -> Interpreter:
+        """Returns the target's interpreter. It is stored on the connection, so that both end together."""
+        key = f"interpreter of {target}"
+        interpreter: Interpreter | None = connection.get_extra_info(key)
+        if interpreter is None:
             python = self.python(target)
-            start = partial(self._start, connection, target, f"exec {resident_command(python)}")
-            resident = Resident(start, python, self.pool.timeout)
-            connection.set_extra_info(**{f"resident of {target}": resident})
-        return resident
-
-    def _uses_sudo(self, target: str) -> bool:
-        stated = self.endpoints.login(target).sudo
-        return self.endpoints.of(target).user != "root" if stated is None else stated
-
-    async def _shut_down(self) -> None:
-        await self.pool.close()
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+            start = partial(self._start, connection, target, f"exec {interpreter_command(python)}")
+            interpreter = Interpreter(start, python, self.pool.timeout)
+            connection.set_extra_info(**{key: interpreter})
+        return interpreter
 
 
-async def copy_then_close(reader: Any, writer: Any) -> None:
-    with contextlib.suppress(OSError, asyncssh.Error):
-        while data := await reader.read(65536):
-            writer.write(data)
-            await writer.drain()
-    writer.close()
+def program_failure(done: Completed) -> TargetError:
+    """Returns the error for a program that failed. It never quotes the answer, which may hold a file's content."""
+    return TargetError(Completed(done.status, without_answer(done.stdout), done.stderr).complaint)

@@ -10,9 +10,9 @@ from functools import partial
 import asyncssh
 
 from lifecycle.access.endpoints import Endpoint
+from lifecycle.access.errors import UntrustedError
 from lifecycle.access.pins import Pins, certificate_fingerprint
-from lifecycle.access.pool import UntrustedError
-from lifecycle.access.redfish.sockets import Sockets
+from lifecycle.access.sockets import Sockets
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.site.site import Site
@@ -31,17 +31,21 @@ class TrustStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Identity:
+    """A host key or certificate that a device presents, and whether it is trusted."""
+
     target: str
     kind: str
     standing: TrustStatus
     detail: str
     """The fingerprint, or why there is none."""
     pin: Callable[[], None] | None = None
+    """Pins it. None if it is trusted already, or unknown."""
     offer: tuple[Endpoint, bytes] | None = None
-    """What there is to pin, in a form that can leave a worker."""
+    """The key or certificate to pin. Unlike `pin`, a worker can send this back."""
 
 
 def with_pin(identity: Identity, pins: Pins) -> Identity:
+    """Returns the identity with a `pin` that writes its offer to `pins`."""
     if not identity.offer:
         return identity
     endpoint, offered = identity.offer
@@ -51,14 +55,14 @@ def with_pin(identity: Identity, pins: Pins) -> Identity:
 
 
 def identities(site: Site, transport: Transport, targets: Sequence[str]) -> Iterator[list[Identity]]:
-    """Yields jump hosts before what lies behind them, so that the caller can pin each round before the next."""
-    served = [name for name in targets if name in site.services]
-    secured = filter(Sockets(site, transport).is_secured, served)
+    """Yields the identities in rounds, jump hosts first, so that the caller can pin each round before the next."""
+    with_service = [name for name in targets if name in site.services]
+    with_tls = filter(Sockets(site, transport).uses_tls, with_service)
     # A switch with an API is never logged in to over SSH.
     endpoints = {
         name: transport.endpoints.of(name) for name in targets if name in site.nodes or name not in site.services
     }
-    hops = [each.jump for each in (*endpoints.values(), *map(transport.endpoints.route_to_service, served))]
+    hops = [route.jump for route in (*endpoints.values(), *map(transport.endpoints.route_to_service, with_service))]
     rounds: dict[int, dict[str, Endpoint]] = {}
     for hop in set(hops):
         while hop:
@@ -67,7 +71,7 @@ def identities(site: Site, transport: Transport, targets: Sequence[str]) -> Iter
     for depth in sorted(rounds):
         yield _host_keys(transport, rounds[depth], is_jump=True)
     with ThreadPoolExecutor(32) as threads:
-        certificates = threads.map(partial(_certificate, site, transport), secured)
+        certificates = threads.map(partial(_certificate, site, transport), with_tls)
         found = _host_keys(transport, endpoints, is_jump=False) + list(certificates)
     yield found
 
@@ -89,9 +93,9 @@ def _host_keys(transport: Transport, endpoints: dict[str, Endpoint], *, is_jump:
         offered = await pool.offered_key(endpoint)
         if offered in revoked:
             raise TargetError("the host presents a revoked key")
-        standing = TrustStatus.CHANGED if keys or authorities else TrustStatus.NEW
+        status = TrustStatus.CHANGED if keys or authorities else TrustStatus.NEW
         offer = endpoint, offered.export_public_key()
-        return with_pin(Identity(name, kind, standing, offered.get_fingerprint(), offer=offer), transport.pins)
+        return with_pin(Identity(name, kind, status, offered.get_fingerprint(), offer=offer), transport.pins)
 
     return [
         Identity(name, kind, TrustStatus.UNKNOWN, str(result)) if isinstance(result, TargetError) else result
@@ -109,7 +113,7 @@ def _certificate(site: Site, transport: Transport, device: str) -> Identity:
     fingerprint = f"SHA256:{certificate_fingerprint(certificate)}"
     if trusted:
         return Identity(device, kind, TrustStatus.TRUSTED, fingerprint)
-    standing = (
+    status = (
         TrustStatus.CHANGED if transport.pins.certificate_for(route) or site.services[device].ca else TrustStatus.NEW
     )
-    return with_pin(Identity(device, kind, standing, fingerprint, offer=(route, certificate)), transport.pins)
+    return with_pin(Identity(device, kind, status, fingerprint, offer=(route, certificate)), transport.pins)

@@ -1,4 +1,4 @@
-"""Runs a tool for no longer than the relay lasts. Left alone, Ansible would wait for its lost nodes for ever.
+"""Runs a tool, and ends it when the relay ends. Otherwise Ansible would wait for its lost nodes for ever.
 
 Standard library only. The arguments are the variable that names the relay's socket, then the tool's command line.
 """
@@ -27,7 +27,7 @@ def _kill_group(*_: object) -> None:
 
 
 def main() -> int:
-    if sys.argv[1] not in os.environ:  # Then the tool can reach no target, as when it is asked for its version.
+    if sys.argv[1] not in os.environ:  # There is no relay to watch, as when the tool is asked for its version.
         os.execvp(sys.argv[2], sys.argv[2:])
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)

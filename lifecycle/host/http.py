@@ -1,32 +1,39 @@
-"""Sends HTTP requests, with a deadline, a limit on the answer's size, a plain cause for each failure, and a log line.
+"""Sends HTTP requests, with a timeout, a limit on the answer's size, a plain cause for each failure, and a log line.
 
-Headers are never logged, and a body only as far as the caller says that it is safe. No error quotes a URL or a header.
+`request` sends a single request, `Client` sends many to one server, and `SocketClient` sends them over a socket that
+the caller opens. Headers are never logged, and a body only as far as the caller says that it is safe. No error quotes
+a URL or a header.
 """
 
 import contextlib
 import logging
+import math
 import os
+import socket
 import ssl
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from json import loads
+from json import dumps, loads
 from pathlib import Path
 from typing import Any
 
+import httpcore2
 import httpx2
 
 from lifecycle.errors import LifecycleError
 from lifecycle.log import logged
+from lifecycle.units import MIB
 
 log = logging.getLogger(__name__)
 # Below this level they log whole URLs and the headers of answers, and both can hold tokens.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
 logging.getLogger("httpcore2").setLevel(logging.WARNING)
 
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 256 * MIB
+_INVALID_REQUEST = "the URL or a header is not valid"
 
 
 class HttpError(LifecycleError):
@@ -137,6 +144,168 @@ def request(
     return _send_logged(target, line, lambda: _call_within(timeout, send), log_body, log_answer)
 
 
+class Client:
+    """Sends requests through an httpx2 client that the caller has set up with a server's URL and login.
+
+    It keeps its connections until `close`, and may be used from any thread.
+    """
+
+    def __init__(self, client: httpx2.Client, log_as: str) -> None:
+        self._client, self._name = client, log_as
+        self._timeout = client.timeout.read or math.inf
+        self._connect_timeout = client.timeout.connect
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        content: bytes | None = None,
+        log_answer: Callable[[Response], str] | None = None,
+    ) -> Response:
+        """Raises HttpError, or whatever the client's login raises. Only silence counts towards the timeout."""
+        with _plain_errors(self._timeout):
+            prepared = self._client.build_request(method, path, headers=headers, params=query, content=content)
+
+        def send() -> Response:
+            with (
+                _plain_errors(self._timeout, self._connect_timeout),
+                contextlib.closing(self._client.send(prepared, stream=True)) as answer,
+            ):
+                return Response(answer.status_code, answer.headers, _read_body(answer.iter_bytes(), MAX_BYTES))
+
+        return _send_logged(self._name, f"{method} {prepared.url.raw_path.decode()}", send, "", log_answer)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class SocketClient:
+    """Sends requests, one at a time, over sockets that `open_socket` has connected and verified.
+
+    httpx2 takes no open socket, so this uses its connection layer, httpcore2. No proxy, cookie or redirect applies.
+    The socket is kept until `close`, because a TLS handshake costs a BMC more than a request does.
+    """
+
+    def __init__(self, host: str, open_socket: Callable[[], socket.socket], log_as: str) -> None:
+        self._host, self._open_socket, self._name = host, open_socket, log_as
+        self._connection: _SocketConnection | None = None
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        timeout: float,
+        headers: Mapping[str, str],
+        json: Any = None,
+        max_bytes: int = MAX_BYTES,
+        log_path: str | None = None,
+        log_body: str = "",
+        log_answer: Callable[[Response], str] | None = None,
+    ) -> Response:
+        """Raises HttpError, or whatever `open_socket` raises. `timeout` covers the whole exchange on the open socket.
+
+        `log_path` stands for a secret path in the log. The other arguments are those of the function `request`.
+        """
+        content = b"" if json is None else dumps(json).encode()
+        sent = {"Host": self._host, "User-Agent": "lifecycle", "Accept-Encoding": "identity"}
+        if content:
+            sent["Content-Type"] = "application/json"
+        if content or method in ("POST", "PUT", "PATCH"):
+            sent["Content-Length"] = str(len(content))
+        sent.update(headers)
+
+        def send_once() -> Response:
+            if self._connection is None:
+                self._connection = _SocketConnection(self._open_socket())
+            try:
+                return self._connection.exchange(method, path, sent, content, timeout, max_bytes)
+            finally:
+                if not self._connection.is_reusable:
+                    self.close()
+
+        def send() -> Response:
+            # The server may have closed a kept connection, or left stray bytes on it. Only a read can be repeated.
+            if self._connection and method == "GET":
+                with contextlib.suppress(ConnectionLostError, BadAnswerError):
+                    return send_once()
+            self.close()
+            return send_once()
+
+        return _send_logged(self._name, f"{method} {log_path or path}", send, log_body, log_answer)
+
+    def close(self) -> None:
+        """Closes the socket. The next request opens another."""
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+class _SocketConnection(httpcore2.NetworkStream):
+    """HTTP/1.1 on an open socket. It is httpcore2's stream too, so that all reads and writes share one deadline."""
+
+    # httpcore2 only compares this with each request's. The server's name is in the Host header.
+    _ORIGIN = httpcore2.Origin(b"http", b"socket", 80)
+
+    def __init__(self, opened: socket.socket) -> None:
+        self._socket = opened
+        self._http: httpcore2.HTTP11Connection | None = httpcore2.HTTP11Connection(self._ORIGIN, self)
+        self._deadline = 0.0
+        self._has_ended = False
+
+    @property
+    def is_reusable(self) -> bool:
+        return self._http is not None and self._http.is_available()
+
+    def exchange(
+        self, method: str, path: str, headers: Mapping[str, str], content: bytes, timeout: float, max_bytes: int
+    ) -> Response:
+        assert self._http is not None
+        self._deadline, origin = time.monotonic() + timeout, self._ORIGIN
+        try:
+            url = httpcore2.URL(scheme=origin.scheme, host=origin.host, port=origin.port, target=path.encode() or b"/")
+            encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+            prepared = httpcore2.Request(method, url, headers=encoded, content=content)
+            with contextlib.closing(self._http.handle_request(prepared)) as answer:
+                received, chunks = httpx2.Headers(answer.headers, encoding="latin-1"), answer.iter_stream()
+                if "Content-Encoding" in received:
+                    chunks = httpx2.Response(answer.status, headers=received, content=chunks).iter_bytes()
+                return Response(answer.status, received, _read_body(chunks, max_bytes))
+        except TimeoutError:
+            raise HttpTimeoutError(timeout) from None
+        except OSError as error:
+            raise ConnectionLostError(f"the connection was lost: {_cause(error)}") from None
+        except (httpcore2.RemoteProtocolError, httpx2.DecodingError):
+            if self._has_ended:
+                raise ConnectionLostError("the connection was lost: it was closed before the answer's end") from None
+            raise BadAnswerError("the answer is not proper HTTP") from None
+        except (httpcore2.LocalProtocolError, UnicodeError):
+            raise InvalidRequestError(_INVALID_REQUEST) from None
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        self._limit_to_deadline()
+        data = self._socket.recv(max_bytes)
+        self._has_ended = not data
+        return data
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        if buffer:
+            self._limit_to_deadline()
+            self._socket.sendall(buffer)
+
+    def close(self) -> None:
+        self._http = None  # It refers back to this object, and a scan should leave no cycles to collect.
+        self._socket.close()
+
+    def _limit_to_deadline(self) -> None:
+        if (seconds := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        self._socket.settimeout(seconds)
+
+
 def _new_client(ca: Path | None, timeout: float) -> httpx2.Client:
     # httpx2 itself reads only SSL_CERT_FILE and SSL_CERT_DIR, and many sites set one of these two.
     authorities = ca or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
@@ -185,22 +354,24 @@ def _send_logged(
         return response
 
 
-def _read_body(chunks: Iterable[bytes], max_bytes: int, deadline: float) -> bytes:
+def _read_body(chunks: Iterable[bytes], max_bytes: int, deadline: float = math.inf) -> bytes:
     body = bytearray()
     for chunk in chunks:
         body += chunk
         if time.monotonic() > deadline:
             raise TimeoutError
         if len(body) > max_bytes:
-            raise AnswerTooLargeError(f"the answer is larger than {max_bytes / 2**20:g} MiB")
+            raise AnswerTooLargeError(f"the answer is larger than {max_bytes / MIB:g} MiB")
     return bytes(body)
 
 
 @contextlib.contextmanager
-def _plain_errors(timeout: float) -> Iterator[None]:
+def _plain_errors(timeout: float, connect_timeout: float | None = None) -> Iterator[None]:
     """Turns httpx2's errors, which can quote a URL or a header, into ours."""
     try:
         yield
+    except httpx2.ConnectTimeout:
+        raise HttpTimeoutError(connect_timeout or timeout) from None
     except (httpx2.TimeoutException, TimeoutError):
         raise HttpTimeoutError(timeout) from None
     except (httpx2.ConnectError, httpx2.ProxyError) as error:
@@ -212,8 +383,8 @@ def _plain_errors(timeout: float) -> Iterator[None]:
         raise BadAnswerError("the answer is cut off, or is not proper HTTP") from None
     except httpx2.TooManyRedirects:
         raise BadAnswerError("its redirects lead in a circle") from None
-    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, ValueError):
-        raise InvalidRequestError("the URL or a header is not valid") from None
+    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, UnicodeError):
+        raise InvalidRequestError(_INVALID_REQUEST) from None
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -1,19 +1,17 @@
-"""NAPALM's drivers as a Nornir connection. Only their wire is ours, so that pins and jump hosts hold for them too.
+"""NAPALM's drivers as a Nornir connection. Their requests go through our client, so pins and jump hosts apply.
 
-Importing NAPALM takes a second, so import this module where a switch is first spoken to.
+Importing NAPALM takes a second, so import this module only where a switch is first contacted.
 """
 
 import contextlib
 import json
 import logging
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 from napalm.base.exceptions import NapalmException, UnsupportedVersion
 from napalm.eos import EOSDriver
-from napalm.nxapi_plumbing import Device, NXAPIError
-from napalm.nxapi_plumbing.api_client import RPCClient
+from napalm.nxapi_plumbing import Device, NXAPICommandError, NXAPIError
 from napalm.nxos import NXOSDriver
 from nornir.core.plugins.connections import ConnectionPluginRegister
 from nornir.core.task import Task
@@ -29,7 +27,9 @@ for _library in ("napalm", "pyeapi"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-class _EapiWire(EapiConnection):  # type: ignore[misc]
+class _EapiConnection(EapiConnection):  # type: ignore[misc]
+    """A pyeapi transport, which NAPALM takes as its `transport` option."""
+
     def __init__(self, post: _Post, **_: Any) -> None:
         super().__init__()
         self._post = post
@@ -37,45 +37,66 @@ class _EapiWire(EapiConnection):  # type: ignore[misc]
     def send(self, data: str) -> Any:
         answer = self._post("/command-api", json.loads(data))
         if "error" in answer:
-            code, message, _, results = self._parse_error_message(answer)
+            error, results = answer["error"], answer["error"].get("data")
             # pyeapi would quote the output of every command before the refused one, and that can be a config.
             reasons = results[-1].get("errors", ()) if results else ()
-            raise CommandError(code, message, command_error="; ".join(reasons), output=results)
+            raise CommandError(error["code"], error["message"], command_error="; ".join(reasons), output=results)
         return answer
 
 
-class _NxapiWire(RPCClient):  # type: ignore[misc]
-    def __init__(self, post: _Post) -> None:
-        super().__init__("", "", "")
+class _EosDriver(EOSDriver):  # type: ignore[misc]
+    def close(self) -> None:
+        """Does nothing. NAPALM calls this when the driver is collected, and its own aborts a commit under its timer."""
+
+
+class _NxapiDevice(Device):  # type: ignore[misc]
+    """NAPALM's NX-API client. All its other methods send their commands through the two that are replaced here."""
+
+    def __init__(self, hostname: str, post: _Post) -> None:
+        super().__init__(hostname, "", "")
         self._post = post
 
-    def _send_request(self, commands: list[str], method: str) -> Any:
-        answer = self._post("/ins", json.loads(self._build_payload(commands, method)))
-        return SimpleNamespace(text=json.dumps(answer))
+    def show_list(self, commands: list[str], raw_text: bool = False) -> list[Any]:
+        return self._call(commands, "cli_ascii", "msg") if raw_text else self._call(commands, "cli", "body")
+
+    def config_list(self, commands: list[str]) -> list[Any]:
+        return self._call(commands, "cli", "body")
+
+    def _call(self, commands: list[str], method: str, result_key: str) -> list[Any]:
+        calls = [
+            {"jsonrpc": "2.0", "method": method, "params": {"cmd": command, "version": 1.0}, "id": number}
+            for number, command in enumerate(commands, 1)
+        ]
+        answer = self._post("/ins", calls)
+        replies = answer if isinstance(answer, list) else [answer]
+        results = []
+        for command, reply in zip(commands, replies, strict=False):
+            if error := reply.get("error"):
+                raise NXAPICommandError(command, (error.get("data") or {}).get("msg", "Invalid command."))
+            results.append({"command": command, "result": (reply.get("result") or {}).get(result_key)})
+        if len(replies) != len(commands):
+            raise NXAPIError(f"the switch gave {len(replies)} answers to {len(commands)} commands")
+        return results
 
 
-class _NeverClosed:
-    def __del__(self) -> None:
-        """NAPALM's own closes the driver whenever it is collected. On EOS that aborts a commit under its timer."""
+class _NxosDriver(NXOSDriver):  # type: ignore[misc]
+    def __init__(self, hostname: str, timeout: float, post: _Post) -> None:
+        super().__init__(hostname, "", "", timeout)
+        self._post = post
 
+    def open(self) -> None:
+        self.device = _NxapiDevice(self.hostname, self._post)
 
-class _Eos(_NeverClosed, EOSDriver):  # type: ignore[misc]
-    pass
-
-
-class _Nxos(_NeverClosed, NXOSDriver):  # type: ignore[misc]
-    def open_over(self, post: _Post) -> None:
-        self.device = Device(self.hostname, "", "")
-        self.device.api = _NxapiWire(post)
-
-    def _netmiko_open(self, *_: Any, **__: Any) -> Any:
+    def load_replace_candidate(self, filename: str | None = None, config: str | None = None) -> None:
+        """Raises TargetError. This is the one method for which NAPALM 5 logs in over SSH."""
         raise TargetError("NAPALM asks for an SSH login of its own, which would check no host key")
 
 
 class Napalm:
-    """A Nornir connection plugin. `driver` is NAPALM's, is never told the password, and has `timeout` for an answer.
+    """A Nornir connection plugin whose `driver` is NAPALM's.
 
-    Nothing stays open between requests, and the driver is never closed.
+    The driver is never told the password, and its `timeout` is the time to wait for an answer. Nothing stays open
+    between requests.
     """
 
     driver: Any
@@ -87,20 +108,19 @@ class Napalm:
         self._apis: SwitchApis = extras["apis"]
         with self.translating_errors():
             if platform == "eos":
-                options = {"transport": _EapiWire, "post": self.post}
-                self.driver = _Eos(hostname, "", "", self._apis.timeout, options)
-                self.driver.open()
+                options = {"transport": _EapiConnection, "post": self.post}
+                self.driver = _EosDriver(hostname, "", "", self._apis.timeout, options)
             elif platform == "nxos":
-                self.driver = _Nxos(hostname, "", "", self._apis.timeout)
-                self.driver.open_over(self.post)
+                self.driver = _NxosDriver(hostname, self._apis.timeout, self.post)
             else:
-                raise TargetError(f"NAPALM is set up for eos and nxos, not for {platform}")
+                raise TargetError(f"NAPALM is supported only for eos and nxos, not for {platform}")
+            self.driver.open()
 
     def close(self) -> None:
         pass
 
     def post(self, path: str, request: Any) -> Any:
-        """Also for a request that NAPALM cannot make."""
+        """Sends a request to the switch's API, also one that NAPALM has no method for, and returns the answer."""
         return self._apis.post(self.name, path, request, self.driver.timeout)
 
     @contextlib.contextmanager
@@ -111,11 +131,12 @@ class Napalm:
         except UnsupportedVersion as error:
             raise TargetError(f"NAPALM does not support version {error}") from None
         except (NapalmException, NXAPIError, EapiError) as error:
-            said = self._apis.redact(mask(str(error)))
-            raise TargetError(" ".join(said.split())[:500] or type(error).__name__) from None
+            message = self._apis.redact(mask(str(error)))
+            raise TargetError(" ".join(message.split())[:500] or type(error).__name__) from None
 
 
 def napalm_of(task: Task) -> Napalm:
+    """Returns the NAPALM connection to the task's switch, and opens it on first use."""
     ConnectionPluginRegister.register(NAPALM_PLUGIN, Napalm)
     connection: Napalm = task.host.get_connection(NAPALM_PLUGIN, task.nornir.config)
     return connection

@@ -58,7 +58,7 @@ def after_the_slots_are_taken(transport, work):
     is_full = threading.Event()
 
     def watch():
-        wait_until(transport._crowd._room.locked, "no slot is free")
+        wait_until(transport._limit._slots.locked, "no slot is free")
         is_full.set()
 
     threading.Thread(target=watch, daemon=True).start()

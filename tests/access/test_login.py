@@ -15,14 +15,14 @@ pytestmark = pytest.mark.sshd
 # Like `nc -v`, it talks on standard error.
 PROXY = """
 import os, socket, sys, threading
-far = socket.create_connection((sys.argv[1], int(sys.argv[2])))
+server = socket.create_connection((sys.argv[1], int(sys.argv[2])))
 def up():
     while data := os.read(0, 65536):
         print("sending", file=sys.stderr, flush=True)
-        far.sendall(data)
+        server.sendall(data)
     os._exit(0)
 threading.Thread(target=up, daemon=True).start()
-while data := far.recv(65536):
+while data := server.recv(65536):
     sys.stdout.buffer.write(data)
     sys.stdout.flush()
 """
@@ -152,7 +152,7 @@ def test_an_encrypted_key_is_found_among_many_in_the_agent(network, host, site, 
     assert_applies(site, host)
 
 
-def test_other_keys_in_the_agent_do_not_crowd_out_the_sites(host, inner, site, agent, tmp_path):
+def test_other_keys_in_the_agent_do_not_displace_the_sites_key(host, inner, site, agent, tmp_path):
     agent(*other_keys(tmp_path))
     ssh_file(site, "known_hosts", host.known_as())
     assert scan(site.manage(f"user: root, jump: 'root@{host.address}:{PORT}'", gpu01=inner)) is None

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from lifecycle.access.interpreter import interpreter_command
 from lifecycle.access.programs import answer_in, lean_program, read_program, with_request
-from lifecycle.access.resident import resident_command
 from lifecycle.paths import PACKAGE_DIR
 
 FILES = sorted(
@@ -66,7 +66,7 @@ def test_files_are_utf_8_in_the_c_locale_too(old_python, tmp_path, is_scan):
     if is_scan:
         line = f"{(0, program, str(file), 60)!a}\n"
         said = subprocess.check_output(
-            resident_command(str(old_python)), shell=True, input=line, text=True, env=C_LOCALE
+            interpreter_command(str(old_python)), shell=True, input=line, text=True, env=C_LOCALE
         )
         assert json.loads(said.splitlines()[1]) == {"answer": "# Größe"}
     else:

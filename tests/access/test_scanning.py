@@ -1,4 +1,4 @@
-"""The resident probe, and what a scan does about hosts that are silent."""
+"""The interpreter that stays on a device, and what a scan does about hosts that are silent."""
 
 import contextlib
 import socket

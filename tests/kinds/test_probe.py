@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from lifecycle.access.interpreter import interpreter_command
 from lifecycle.access.programs import answer_in, with_request
-from lifecycle.access.resident import resident_command
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.probe_program import probe_program
@@ -59,7 +59,7 @@ def test_the_resident_runs_on_python_3_6_and_files_cost_it_no_slow_import(old_py
     loaded = "import sys\ndef answer(_): return sorted({'re', 'json', 'typing', 'subprocess'} & set(sys.modules))"
     request = {"kinds": {"files": {"/etc/passwd": None}}, "snapshot": False}
     lines = f"{(0, probe_program(['files']), request, 60)!a}\n{(1, loaded, None, 60)!a}\n"
-    done = subprocess.run(resident_command(str(old_python)), shell=True, input=lines, capture_output=True, text=True)
+    done = subprocess.run(interpreter_command(str(old_python)), shell=True, input=lines, capture_output=True, text=True)
     reading, slow = (json.loads(line)["answer"] for line in done.stdout.splitlines()[1::2])
     assert (reading["kinds"], slow) == (ask(sys.executable, request)["kinds"], [])
 

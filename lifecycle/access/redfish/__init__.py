@@ -1,1 +1,1 @@
-"""A Redfish client that is gentle with BMCs. Others use it through `lifecycle.access.bmc`."""
+"""A Redfish client that sends BMCs as few requests as it can. It is used through `lifecycle.access.bmc`."""

@@ -1,104 +1,79 @@
-"""HTTP to one BMC or switch, over a socket that is opened when it is needed."""
+"""Sends single Redfish requests to one BMC, and logs them without their secrets."""
 
-import http.client
-import json
 import re
-import socket
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import urllib3
+from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.redfish.documents import at, objects, request_target
+from lifecycle.access.redfish.errors import UnreadableError
+from lifecycle.access.redfish.redaction import Redaction, message_ids
+from lifecycle.host import http
+from lifecycle.units import MIB
 
-from lifecycle.access.pool import reason
-from lifecycle.access.redfish.documents import at, objects
-from lifecycle.access.redfish.errors import SilentBmcError, UnreadableError
-
-MAX_BODY = 16 * 2**20
+MAX_BODY = 16 * MIB
+_HEADERS = {"Accept": "application/json", "OData-Version": "4.0"}
 # iDRAC's and iLO's messages for a request that comes too soon after a power change.
 _NOT_READY = re.compile(rb"SYS518|InvalidOperationForSystemState|UnableToModifyDuringSystemPOST")
 
 
 @dataclass(frozen=True)
-class Answer:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
+class Answer(http.Response):
+    """A BMC's answer, with any status."""
 
     @property
     def is_not_ready(self) -> bool:
-        """Whether the BMC says that it has done nothing, and may take the same request later."""
+        """Whether the BMC says that it has done nothing, and may accept the same request later."""
         return not self.ok and bool(_NOT_READY.search(self.body))
-
-    def json(self) -> Any:
-        """None if it is not JSON. Text from a part's EEPROM can hold control characters and broken UTF-8."""
-        try:
-            return json.loads(self.body.decode("utf-8-sig", errors="replace"), strict=False)
-        except (ValueError, RecursionError):
-            return None
 
     @property
     def complaint(self) -> str:
+        """The status and the BMC's error messages, in one line."""
         error = at(self.json(), "error")
-        details = [each.get("Message") or each.get("MessageId") for each in objects(at(error, "@Message.ExtendedInfo"))]
-        said = " ".join(" ".join(str(each) for each in details or [at(error, "message")] if each).split())
-        return f"HTTP {self.status}" + (f" ({said[:300]})" if said else "")
+        details = [info.get("Message") or info.get("MessageId") for info in objects(at(error, "@Message.ExtendedInfo"))]
+        text = " ".join(" ".join(str(detail) for detail in details or [at(error, "message")] if detail).split())
+        return f"HTTP {self.status} ({text[:300]})" if text else f"HTTP {self.status}"
 
 
 class Channel:
-    """Keeps its connection until `close`, because a TLS handshake costs a BMC more than a request does."""
+    """One connection to a BMC, which is opened when it is needed and kept until `close`."""
 
-    def __init__(self, host: str, open_socket: Callable[[], socket.socket]) -> None:
-        self._host = host
-        self._open_socket = open_socket
-        self._connection: urllib3.connection.HTTPConnection | None = None
+    def __init__(self, client: http.SocketClient) -> None:
+        self._client = client
 
-    def send(self, method: str, target: str, headers: Mapping[str, str], body: Any, timeout: float) -> Answer:
-        # The BMC may have closed a kept connection. A read can then be sent again, but a write cannot.
-        if method != "GET":
-            self.close()
-        while True:
-            was_open = self._connection is not None and not self._connection.is_closed
-            try:
-                return self._exchange(method, target, headers, body, timeout)
-            except (TimeoutError, urllib3.exceptions.TimeoutError):
-                self.close()
-                raise SilentBmcError(f"no answer within {timeout:g} s") from None
-            except (OSError, urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError) as error:
-                self.close()
-                if not was_open:
-                    raise SilentBmcError(f"the connection was lost: {reason(error, timeout)}") from None
-            except (http.client.HTTPException, urllib3.exceptions.HTTPError) as error:
-                self.close()
-                raise UnreadableError(f"its answer is not proper HTTP ({type(error).__name__})") from None
+    def send(
+        self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float, *, is_secret: bool = False
+    ) -> Answer:
+        """Returns the answer, whatever its status. Raises SilentBmcError or UnreadableError if there is none.
+
+        `is_secret` marks a login or logout. Its body is not logged, and neither is a session's path, which some BMCs
+        build from the token.
+        """
+        path, redaction = request_target(link), Redaction(body, headers)
+
+        def describe_error(response: http.Response) -> str:
+            if response.status < 400:
+                return ""
+            return message_ids(response) if is_secret else redaction.describe_answer(response)
+
+        try:
+            response = self._client.request(
+                method,
+                path,
+                timeout=timeout,
+                headers={**_HEADERS, **headers},
+                json=body,
+                max_bytes=MAX_BODY,
+                log_path="its session" if is_secret and method == "DELETE" else None,
+                log_body="" if is_secret or body is None else redaction.describe_request(),
+                log_answer=describe_error,
+            )
+        except (http.HttpTimeoutError, http.ConnectionLostError) as error:
+            raise SilentBmcError(str(error)) from None
+        except http.HttpError as error:
+            raise UnreadableError(f"{path}: {error}") from None
+        return Answer(response.status, response.headers, response.body)
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-
-    def _exchange(self, method: str, target: str, headers: Mapping[str, str], body: Any, timeout: float) -> Answer:
-        if self._connection is None or self._connection.is_closed:
-            self._connection = urllib3.connection.HTTPConnection("bmc")
-            self._connection.sock = self._open_socket()
-        self._connection.timeout, deadline = timeout, time.monotonic() + timeout
-        sent = {"Host": self._host, "Accept": "application/json", "OData-Version": "4.0", **headers}
-        if body is not None:
-            sent.setdefault("Content-Type", "application/json")
-        data = None if body is None else json.dumps(body).encode()
-        self._connection.request(method, target, data, sent, preload_content=False)
-        with self._connection.getresponse() as response:
-            received = bytearray()
-            while chunk := response.read1(65536, decode_content=True):
-                received += chunk
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                if len(received) > MAX_BODY:
-                    self.close()
-                    raise UnreadableError(f"{target} is larger than {MAX_BODY >> 20} MiB")
-            return Answer(response.status, response.headers, bytes(received))
+        self._client.close()

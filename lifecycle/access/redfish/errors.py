@@ -1,10 +1,6 @@
-"""The ways in which a BMC fails."""
+"""The ways in which a BMC that answers can fail."""
 
 from lifecycle.errors import TargetError
-
-
-class SilentBmcError(TargetError):
-    """The BMC does not answer at all: the connection is refused or reset, or time runs out."""
 
 
 class FailingBmcError(TargetError):
@@ -16,4 +12,4 @@ class UnreadableError(TargetError):
 
 
 class MissingError(UnreadableError):
-    """A link leads nowhere."""
+    """The resource that a link names does not exist."""

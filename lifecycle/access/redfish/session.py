@@ -1,4 +1,4 @@
-"""One login to one BMC, shared by all threads, which sends one request at a time."""
+"""One login to one BMC, shared by all threads. They take turns, so that the BMC gets one request at a time."""
 
 import base64
 import contextlib
@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from lifecycle.access.errors import COMMAND_IS_ENDING, SilentBmcError
 from lifecycle.access.redfish.channel import Answer, Channel
-from lifecycle.access.redfish.documents import Resource, at, path_of, request_target
-from lifecycle.access.redfish.errors import SilentBmcError
+from lifecycle.access.redfish.documents import Resource, at, path_of
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import poll
 
 ROOT = "/redfish/v1/"
 REQUEST_SECONDS = 60.0
@@ -19,7 +20,9 @@ LOGOUT_SECONDS = 5.0
 PAUSES = (0.5, 2.0)
 LONGEST_PAUSE = 10.0
 _BUSY = (429, 500, 502, 503, 504)
-_MOVED = (301, 302, 307, 308)
+_REDIRECTS = (301, 302, 307, 308)
+# Only these say that a write was not carried out.
+_REDIRECTS_FOR_WRITES = (307, 308)
 _MAX_REDIRECTS = 3
 # Some BMCs refuse a password with 400 and not 401.
 _ABOUT_THE_LOGIN = re.compile(r"unauthori[sz]ed|credential|password|authenticat", re.IGNORECASE)
@@ -29,65 +32,69 @@ _ABOUT_SESSIONS = re.compile(
 )
 
 
-def _blames_login(answer: Answer) -> bool:
+def _refuses_login(answer: Answer) -> bool:
     return answer.status == 401 or (answer.status in (400, 403) and bool(_ABOUT_THE_LOGIN.search(answer.complaint)))
 
 
 class Session:
+    """Logs in when it is first needed, and never sends a password that the BMC has refused."""
+
     def __init__(
         self, new_channel: Callable[[], Channel], user: str, password: str, first_timeout: float, *, is_basic: bool
     ) -> None:
         self.password = password
         self.refused_at: float | None = None
-        self.is_silent = False
+        """When the BMC refused the login, if it has."""
+        self.is_unresponsive = False
+        """Whether the latest request got no answer."""
         self.host_path: str | None = None
-        self.expands = True
+        self.supports_expand = True
         """False once the BMC has refused the `$expand` that it advertises."""
         self._user = user
         self._is_basic = is_basic
         self._has_been_accepted = False
-        self._advice = ""
+        self._refusal_advice = ""
         self._first_timeout = first_timeout
         self._new_channel = new_channel
         self._channel = new_channel()
-        self._turn = threading.RLock()
-        self._closed = threading.Event()
+        self._lock = threading.RLock()
+        self._ended = threading.Event()
         self._service: Resource | None = None
         self._credentials: dict[str, str] = {}
-        self._path: str | None = None
+        self._session_path: str | None = None
         self._is_logging_in = False
-        self._silence = (0.0, "")
+        self._unanswered_at, self._unanswered_reason = 0.0, ""
 
     @property
     def needs_logout(self) -> bool:
-        return self._path is not None or self._is_logging_in
+        return self._session_path is not None or self._is_logging_in
 
     def service(self) -> Resource:
-        """The service root, which is read once."""
+        """Returns the service root, which is read once."""
         if self._service is not None:
             return self._service
-        with self._taking_turn():
+        with self._exclusive():
             if self._service is None:
-                answer = self._patiently("GET", ROOT, {}, None, self._first_timeout)
+                answer = self._send_with_retries("GET", ROOT, {}, None, self._first_timeout)
                 if answer.status == 401:
                     self._log_in("/redfish/v1/SessionService/Sessions")
                     answer = self.request("GET", ROOT)
                 if not answer.ok or not isinstance(service := answer.json(), dict):
-                    said = "it is not a Redfish resource" if answer.ok else answer.complaint
-                    raise TargetError(f"cannot read {ROOT}: {said}")
+                    reason = "it is not a Redfish resource" if answer.ok else answer.complaint
+                    raise TargetError(f"cannot read {ROOT}: {reason}")
                 self._service = service
             return self._service
 
     def request(
         self, method: str, link: str, body: Any = None, headers: Mapping[str, str] | None = None, *, retry: bool = True
     ) -> Answer:
-        """Any status comes back as an answer, except that of a refused login."""
+        """Returns the answer, whatever its status. Raises TargetError if the login is refused."""
 
         def send() -> Answer:
             sent = {**(headers or {}), **self._credentials}
-            return (self._patiently if retry else self._send)(method, link, sent, body, REQUEST_SECONDS)
+            return (self._send_with_retries if retry else self._send)(method, link, sent, body, REQUEST_SECONDS)
 
-        with self._taking_turn():
+        with self._exclusive():
             if not self._credentials:
                 self._log_in(self._sessions_path())
             answer = send()
@@ -96,110 +103,135 @@ class Session:
                 self._log_in(self._sessions_path())
                 answer = send()
             if answer.status == 401 and "X-Auth-Token" in self._credentials:
-                # It has just taken the password, so this try cannot count towards a lock-out.
+                # The BMC has just accepted the password, so this try cannot count towards a lock-out.
                 self._log_out(self._channel)
                 self._is_basic = True
                 self._log_in(None)
                 answer = send()
-            is_denied = answer.status == 403 or _blames_login(answer)
+            is_denied = answer.status == 403 or _refuses_login(answer)
             if answer.status == 401 or (is_denied and not self._has_been_accepted):
                 self.refused_at = time.monotonic()
                 self._check_usable()
             self._has_been_accepted |= answer.ok
             return answer
 
-    def hang_up(self) -> None:
-        """Gives up the socket and keeps the login."""
-        with self._turn:
+    def close_connection(self) -> None:
+        """Closes the socket and keeps the login."""
+        with self._lock:
             self._channel.close()
 
     def end(self) -> None:
-        """Work that still holds this session fails at its next request, and so cannot log in again."""
-        self._closed.set()
+        """Makes every further request fail, so that work which still holds this session cannot log in again."""
+        self._ended.set()
 
     def log_out(self) -> None:
-        has_turn = self._turn.acquire(timeout=LOGOUT_SECONDS)
+        """Deletes the session on the BMC, over a connection of its own, since a request may hang on the other."""
+        has_lock = self._lock.acquire(timeout=LOGOUT_SECONDS)
         try:
             with contextlib.closing(self._new_channel()) as channel:
                 self._log_out(channel)
         finally:
-            if has_turn:
-                self._turn.release()
+            if has_lock:
+                self._lock.release()
 
     @contextlib.contextmanager
-    def _taking_turn(self) -> Iterator[None]:
-        asked_at = time.monotonic()
-        with self._turn:
+    def _exclusive(self) -> Iterator[None]:
+        """Waits for the requests ahead. If one of them gets no answer, this one fails without another timeout."""
+        queued_at = time.monotonic()
+        with self._lock:
             self._check_usable()
-            if self._silence[0] > asked_at:  # The request ahead of this one has done the waiting.
-                raise SilentBmcError(self._silence[1])
+            if self._unanswered_at > queued_at:
+                raise SilentBmcError(self._unanswered_reason)
             yield
 
     def _check_usable(self) -> None:
-        if self._closed.is_set():
-            raise TargetError("the command is ending")
+        if self._ended.is_set():
+            raise TargetError(COMMAND_IS_ENDING)
         if self.refused_at is not None:
-            raise TargetError(f"the login was refused{self._advice}")
+            raise TargetError(f"the login was refused{self._refusal_advice}")
 
     def _sessions_path(self) -> str | None:
         service = self._service or {}
-        holder = path_of(service.get("SessionService"))
-        return path_of(at(service, "Links", "Sessions")) or (f"{holder.rstrip('/')}/Sessions" if holder else None)
+        parent = path_of(service.get("SessionService"))
+        return path_of(at(service, "Links", "Sessions")) or (f"{parent.rstrip('/')}/Sessions" if parent else None)
 
-    def _log_in(self, sessions: str | None) -> None:
-        """A BMC that has no sessions, or none left, gets the password with every request."""
-        if sessions and not self._is_basic:
+    def _log_in(self, sessions_path: str | None) -> None:
+        """Opens a session. A BMC that has no sessions, or none left, gets the password with every request."""
+        if sessions_path and not self._is_basic:
             self._is_logging_in = True
             try:
                 self._check_usable()
-                self._open_session(sessions)
+                self._open_session(sessions_path)
             finally:
                 self._is_logging_in = False
             self._check_usable()
         if not self._credentials:
-            pair = base64.b64encode(f"{self._user}:{self.password}".encode()).decode()
-            self._credentials = {"Authorization": f"Basic {pair}"}
+            encoded = base64.b64encode(f"{self._user}:{self.password}".encode()).decode()
+            self._credentials = {"Authorization": f"Basic {encoded}"}
 
-    def _open_session(self, sessions: str) -> None:
-        answer = self._send("POST", sessions, {}, {"UserName": self._user, "Password": self.password}, REQUEST_SECONDS)
-        if _blames_login(answer) and not _ABOUT_SESSIONS.search(answer.complaint):
+    def _open_session(self, sessions_path: str) -> None:
+        login = {"UserName": self._user, "Password": self.password}
+        answer = self._send("POST", sessions_path, {}, login, REQUEST_SECONDS, is_secret=True)
+        if _refuses_login(answer) and not _ABOUT_SESSIONS.search(answer.complaint):
             # Trying Basic authentication as well would double the count towards a lock-out.
             self.refused_at = time.monotonic()
             if not self._has_been_accepted and "basic" in answer.headers.get("WWW-Authenticate", "").lower():
-                self._advice = "; if the password is right and it takes no sessions, set `auth: basic` under `bmc`"
+                self._refusal_advice = (
+                    "; if the password is right, the BMC may not support sessions: set `auth: basic` under `bmc`"
+                )
         elif answer.ok and (token := answer.headers.get("X-Auth-Token")):
             self._has_been_accepted = True
             self._credentials = {"X-Auth-Token": token}
-            self._path = answer.headers.get("Location") or path_of(answer.json())
+            self._session_path = answer.headers.get("Location") or path_of(answer.json())
 
     def _log_out(self, channel: Channel) -> None:
-        path, credentials, self._path, self._credentials = self._path, self._credentials, None, {}
+        path, credentials = self._session_path, self._credentials
+        self._session_path, self._credentials = None, {}
         if path:
             with contextlib.suppress(TargetError, ValueError):
-                channel.send("DELETE", request_target(path), credentials, None, LOGOUT_SECONDS)
+                channel.send("DELETE", path, credentials, None, LOGOUT_SECONDS, is_secret=True)
 
-    def _patiently(self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float) -> Answer:
-        """A POST is never repeated: a BMC that answers with an error may have reset the server all the same."""
-        answer = self._send(method, link, headers, body, timeout)
-        for pause in PAUSES if method != "POST" else ():
-            if answer.status not in _BUSY:
-                break
-            asked = answer.headers.get("Retry-After", "").strip()
-            self._closed.wait(min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else pause)
-            self._check_usable()
+    def _send_with_retries(
+        self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float
+    ) -> Answer:
+        """Repeats a request while the BMC is busy. Never a POST: the BMC may have reset the server all the same."""
+        retry_after = ""
+
+        def send() -> Answer:
+            nonlocal retry_after
             answer = self._send(method, link, headers, body, timeout)
-        return answer
+            retry_after = answer.headers.get("Retry-After", "").strip() if answer.status in _BUSY else ""
+            return answer
 
-    def _send(self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float) -> Answer:
+        def next_pause(attempts: int) -> float:
+            return min(int(retry_after), LONGEST_PAUSE) if retry_after.isdecimal() else PAUSES[attempts - 1]
+
+        def pause_unless_ended(seconds: float) -> None:
+            self._ended.wait(seconds)
+            self._check_usable()
+
+        return poll(
+            send,
+            until=lambda answer: answer.status not in _BUSY,
+            every=next_pause,
+            attempts=1 if method == "POST" else 1 + len(PAUSES),
+            sleep=pause_unless_ended,
+        )
+
+    def _send(
+        self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float, *, is_secret: bool = False
+    ) -> Answer:
+        """Sends one request, and follows its redirects on the BMC itself."""
+        redirects = _REDIRECTS if method == "GET" else _REDIRECTS_FOR_WRITES
         try:
             for _ in range(_MAX_REDIRECTS + 1):
-                answer = self._channel.send(method, request_target(link), headers, body, timeout)
-                # Only 307 and 308 say that a write was not carried out.
-                if answer.status not in (_MOVED if method == "GET" else (307, 308)) or "Location" not in answer.headers:
+                answer = self._channel.send(method, link, headers, body, timeout, is_secret=is_secret)
+                if answer.status not in redirects or "Location" not in answer.headers:
                     break
                 link = answer.headers["Location"]
         except SilentBmcError as error:
-            self.is_silent, self._silence = True, (time.monotonic(), str(error))
+            self.is_unresponsive = True
+            self._unanswered_at, self._unanswered_reason = time.monotonic(), str(error)
             raise
-        self.is_silent = False
+        self.is_unresponsive = False
         return answer

@@ -36,4 +36,4 @@ def _send(
         response = kubernetes_api(env, access).send(method, path, **options)
     except TargetError as error:
         return {access.controller: error}
-    return {access.controller: (response.status_code, response.headers.get("Content-Type", ""), response.content)}
+    return {access.controller: (response.status, response.headers.get("Content-Type", ""), response.body)}

@@ -1,4 +1,4 @@
-"""Commands to one EOS switch, through NAPALM's driver."""
+"""Sends commands to one EOS switch, through NAPALM's driver."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -11,64 +11,73 @@ from lifecycle.errors import TargetError
 from lifecycle.owners.napalm import napalm_of
 from lifecycle.stages.fabric.vendor_config.secrets import scrubbed
 
+# eAPI's error codes.
 _INVALID, _NO_JSON, _INCOMPATIBLE = 1002, 1003, 1004
 
 
 class Eapi:
+    """One switch's eAPI. Methods raise TargetError."""
+
     def __init__(self, task: Task) -> None:
         self._connection = napalm_of(task)
         self.napalm = self._connection.driver
 
     def errors_told(self, sent: Sequence[str] = ()) -> AbstractContextManager[None]:
-        """As TargetError, without the secrets in what was `sent`."""
+        """Raises the libraries' errors as TargetError, without the secrets in the commands that were `sent`."""
         return self._connection.translating_errors(lambda message: scrubbed(message, sent))
 
     def run(self, *commands: str, encoding: str = "text") -> list[Any]:
-        """In one request. The switch stops at the first that it refuses."""
+        """Runs commands in one request, and returns their results. The switch stops at the first that it refuses."""
         with self.errors_told(commands):
-            return list(self.napalm.device.run_commands([each.strip() for each in commands], encoding))
+            return list(self.napalm.device.run_commands([command.strip() for command in commands], encoding))
 
     def run_if_taken(self, command: str) -> None:
+        """Runs a command, and ignores a refusal."""
         with self.errors_told(), suppress(CommandError):
             self.napalm.device.run_commands([command], "text")
 
     def configure(self, lines: Sequence[str]) -> None:
-        """Each line acts at once."""
+        """Configures outside a session, so each line takes effect at once."""
         self.run("configure terminal", *lines, "end")
 
     def show(self, command: str) -> Any:
+        """Returns a command's JSON."""
         return self.run(command, encoding="json")[0]
 
     def show_if_offered(self, command: str, *, none_if: Sequence[str] = ()) -> Any:
-        """None if this model or release lacks the command, or for an error with any of the words `none_if`."""
+        """Returns a command's JSON, or None if the switch lacks the command or its error has a phrase of `none_if`."""
         with self.errors_told():
             try:
                 return self.napalm.device.run_commands([command])[0]
             except CommandError as error:
-                if error.error_code in (_INVALID, _NO_JSON, _INCOMPATIBLE) or _says(error, none_if):
+                if error.error_code in (_INVALID, _NO_JSON, _INCOMPATIBLE) or _mentions(error, none_if):
                     return None
                 raise
 
     def json_or_text(self, command: str, table: str | None = None, *, none_if: Sequence[str] = ()) -> Any:
-        """Without JSON for `command`, its text or that of `table`. None for an error with any of `none_if`."""
+        """Returns a command's JSON. If it has none, returns the text of `table`, or else its own.
+
+        Returns None if the switch's error has a phrase of `none_if`.
+        """
         with self.errors_told():
             try:
                 return self.napalm.device.run_commands([command])[0]
             except CommandError as error:
-                if _says(error, none_if):
+                if _mentions(error, none_if):
                     return None
                 if error.error_code != _NO_JSON:
                     raise
         return self.run(table or command)[0]["output"]
 
     def config(self, which: str) -> str:
+        """Returns the "running" or the "startup" config."""
         with self.errors_told():
             text = str(self.napalm.get_config(retrieve=which)[which])
-        # Half a config would read as one that lacks our sections. A startup config can be written by hand.
+        # A truncated config would seem to lack our sections. A startup config written by hand need not have `end`.
         if which == "running" and text.split()[-1:] != ["end"]:
             raise TargetError("its running config does not end with `end`, so it may be cut short")
         return text
 
 
-def _says(error: CommandError, phrases: Sequence[str]) -> bool:
+def _mentions(error: CommandError, phrases: Sequence[str]) -> bool:
     return any(phrase in str(error) for phrase in phrases)

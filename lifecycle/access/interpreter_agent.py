@@ -3,13 +3,13 @@
 A request is one line, a Python literal. It is acknowledged at once, and then answered with one line of JSON.
 """
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` would bring in `enum`.
+import _signal as signal  # type: ignore[import-not-found]  # `signal` would import `enum`.
 import os
 from typing import Any, Dict
 
-HEARD = b"lifecycle-heard\n"
+ACKNOWLEDGEMENT = b"lifecycle-heard\n"
 
-try:  # `json` brings in `re`, which takes as long as starting Python does.
+try:  # `json` imports `re`, which takes as long as starting Python does.
     from _json import encode_basestring_ascii as quoted
 except ImportError:
     from json.encoder import encode_basestring_ascii as quoted
@@ -19,24 +19,24 @@ def as_json(value: Any) -> str:
     if isinstance(value, str):
         return quoted(value)
     if isinstance(value, dict):
-        return "{" + ",".join([quoted(str(key)) + ":" + as_json(each) for key, each in value.items()]) + "}"
+        return "{" + ",".join([quoted(str(key)) + ":" + as_json(item) for key, item in value.items()]) + "}"
     if isinstance(value, (list, tuple)):
         return "[" + ",".join(map(as_json, value)) + "]"
     return "null" if value is None else repr(value).lower()
 
 
 def serve() -> None:
-    # What a program starts must neither eat requests nor write among the answers.
+    # A process that a program starts must neither read our requests nor write among our answers.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for standard in (0, 1, 2):
-        os.dup2(nowhere, standard)
+    null_device = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(null_device, descriptor)
     programs: Dict[int, Dict[str, Any]] = {}
     for line in requests:
-        answers.write(HEARD)
+        answers.write(ACKNOWLEDGEMENT)
         answers.flush()
         number, source, request, seconds = eval(line)
-        # Or every scan would leave one more of us on a node whose mount hangs.
+        # Without this, every scan would leave one more process on a node whose mount hangs.
         signal.alarm(seconds)
         try:
             if source:

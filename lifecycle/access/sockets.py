@@ -1,0 +1,117 @@
+"""Opens sockets to nodes' BMCs and switches' APIs, through the site's jump host, and verifies their certificates."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import ssl
+
+import asyncssh
+
+from lifecycle.access.endpoints import Endpoint
+from lifecycle.access.errors import SilentBmcError, UntrustedError, failure_reason
+from lifecycle.access.pins import certificate_fingerprint
+from lifecycle.access.transport import Transport
+from lifecycle.access.tunnel import open_through_jump_host
+from lifecycle.errors import TargetError
+from lifecycle.log import logged
+from lifecycle.site.model import Bmc
+from lifecycle.site.site import Site
+
+log = logging.getLogger(__name__)
+
+
+class Sockets:
+    """Opens sockets to a device's BMC or API. Methods raise TargetError."""
+
+    def __init__(self, site: Site, transport: Transport) -> None:
+        self._site = site
+        self._transport = transport
+
+    def uses_tls(self, device: str) -> bool:
+        service = self._site.services[device]
+        return not isinstance(service, Bmc) or service.url.startswith("https:")
+
+    def open(self, device: str) -> socket.socket:
+        """Returns a socket on which nothing has been sent yet. With TLS, the certificate is pinned or signed."""
+        self._transport.require_direct(device)
+        route = self._transport.endpoints.route_to_service(device)
+        with logged(log, device, f"connect to {route.description}") as exchange:
+            if not self.uses_tls(device):
+                exchange.result = "connected without TLS"
+                return self._connect(route)
+            stream = self._connect_verified(device, route)
+            exchange.result = f"connected with {stream.version()}, and the certificate is trusted"
+            return stream
+
+    def presented_certificate(self, device: str) -> tuple[bytes, bool]:
+        """Returns the certificate that the device presents, and whether it is trusted. No login is sent."""
+        self._transport.require_direct(device)
+        route = self._transport.endpoints.route_to_service(device)
+        with logged(log, device, f"read the certificate of {route.description}"):
+            with contextlib.suppress(UntrustedError), self._connect_verified(device, route) as stream:
+                return stream.getpeercert(binary_form=True) or b"", True
+            try:
+                with _unverified_context().wrap_socket(self._connect(route), server_hostname=route.host) as stream:
+                    return stream.getpeercert(binary_form=True) or b"", False
+            except OSError as error:
+                raise self._tls_failure(error) from None
+
+    def _connect(self, route: Endpoint) -> socket.socket:
+        pool, wait = self._transport.pool, self._transport.wait
+        if route.jump and not route.proxy_command:
+            # Outside the `try`: a jump host that is down says nothing about the device behind it.
+            wait(pool.jump_connection(route.jump))
+        try:
+            if route.proxy_command:
+                stream = wait(pool.start_proxy(route.proxy_command)).socket
+            elif route.jump:
+                opening = open_through_jump_host(pool, route.jump, route.host, route.port)
+                stream = wait(asyncio.wait_for(opening, 2 * pool.timeout))
+            else:
+                stream = socket.create_connection((route.host, route.port), pool.timeout)
+        except (OSError, asyncssh.Error) as error:
+            raise SilentBmcError(f"cannot connect: {failure_reason(error, pool.timeout)}") from None
+        except TargetError as error:
+            raise SilentBmcError(str(error)) from None
+        stream.settimeout(pool.timeout)
+        return stream
+
+    def _connect_verified(self, device: str, route: Endpoint) -> ssl.SSLSocket:
+        ca, pinned = self._site.services[device].ca, self._transport.pins.certificate_for(route)
+        try:
+            ca_file = self._site.root / os.path.expanduser(ca) if ca else None
+            context = _unverified_context() if pinned else ssl.create_default_context(cafile=ca_file)
+        except OSError as error:
+            raise TargetError(f"cannot use the CA file {ca}: {error.strerror}") from None
+        try:
+            stream = context.wrap_socket(self._connect(route), server_hostname=route.host)
+        except ssl.SSLCertVerificationError as error:
+            if ca:
+                raise UntrustedError(f"the certificate does not pass {ca}: {error.verify_message}") from None
+            raise UntrustedError("the certificate is not signed or pinned yet; see `lifecycle trust`") from None
+        except OSError as error:
+            raise self._tls_failure(error) from None
+        if pinned and stream.getpeercert(binary_form=True) != pinned:
+            stream.close()
+            raise UntrustedError(
+                f"the certificate is not the pinned one ({certificate_fingerprint(pinned)[:23]}...); "
+                "see `lifecycle trust`"
+            )
+        return stream
+
+    def _tls_failure(self, error: OSError) -> TargetError:
+        if isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+            return SilentBmcError("TLS failed: the connection was closed")
+        if isinstance(error, ssl.SSLError):
+            return TargetError(f"TLS failed: {error}")
+        return SilentBmcError(f"TLS failed: {failure_reason(error, self._transport.pool.timeout)}")
+
+
+def _unverified_context() -> ssl.SSLContext:
+    """Returns a context that accepts any certificate, so that it can be shown or compared with a pin."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
