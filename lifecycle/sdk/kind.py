@@ -24,7 +24,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.document import DRAINS, REBOOTS, Address, Disruption, Document, Fields, Lacking, Resource
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Model, matching
 from lifecycle.site.references import References
@@ -32,6 +32,8 @@ from lifecycle.site.site import Site
 
 __all__ = [
     "DELEGATE_TO",
+    "DRAINS",
+    "REBOOTS",
     "Address",
     "BuildInputs",
     "Declaration",
@@ -40,6 +42,7 @@ __all__ = [
     "Entry",
     "Fields",
     "Kind",
+    "Lacking",
     "ProblemError",
     "Reading",
     "Resource",
@@ -96,9 +99,10 @@ class Declaration:
     """The type of the entries' names, such as `Annotated[str, matching(...)]`."""
     entry: type[Entry]
     build: Callable[[str, Settings, BuildInputs], Document]
-    """Returns the resources for an entry's name and settings. They can be of any kinds. Raises ProblemError.
+    """Returns the resources for an entry's name and settings. Raises ProblemError.
 
     It runs offline, also in `validate`. `disruption` and `revert_timer` are handled for it, and are not passed.
+    If a change always needs a drain or a reboot, put `DRAINS` or `REBOOTS` in the resource's `triggers`.
     """
     is_per_node: Callable[[Settings], bool] = lambda _: False
     """Whether to build an entry for each node. Otherwise it is built once for all that match the same selectors."""
@@ -122,7 +126,7 @@ class ResourceSnapshot:
     irreversible: str | None = None
     """Why applying `resource` could not undo the change. The change then needs the user's consent."""
     refused: str | None = None
-    """Why the change must not be made."""
+    """Why the change must not be made. Wrap it in `Lacking` if an earlier stage of the same run may fix the cause."""
     side_effects: Mapping[Address, SideEffect] = field(default_factory=dict)
     disruption: Disruption = Disruption.HARMLESS
     """How much the change disturbs this node, if that is more than the declared resource says."""
@@ -162,8 +166,9 @@ class Kind(ABC):
     The built-in kinds are at: 10 stop services, 20 packages, 26 groups, 27 users, 30 files, 40 kernel modules,
     50 sysctl, 52 mounts, 57 remove users, 60 start services. A rollback uses the same order.
 
-    The tasks run as root, without facts. They can also run on a node where `variables` returned nothing. They must
-    support check mode, and report `changed` only if they changed something: a change in a second run fails the wave.
+    The tasks run with the rights of the site's SSH login, usually root's, and without facts. They can also run on a
+    node for which `variables` returned nothing. They must support check mode, and report `changed` only if they
+    changed something: a change in a second run fails the wave.
     A module can name what it changed in the list `changed_names` of its result.
     """
     is_one_task: ClassVar[bool] = False

@@ -59,6 +59,14 @@ class Plugins(Mapping[str, PluginT], Generic[PluginT]):
         return plugin
 
 
+def outside_packages() -> list[str]:
+    """Returns the name and version of each other package that provides a plug-in."""
+    installed = _installed()
+    groups = (group for group in installed.groups if group.startswith("lifecycle."))
+    packages = {entry.dist for group in groups for entry in installed.select(group=group) if entry.dist}
+    return sorted({f"{package.name} {package.version}" for package in packages if package.name != "lifecycle"})
+
+
 @functools.cache
 def _installed() -> EntryPoints:
     # This reads the metadata of every installed package, so all groups share one reading.

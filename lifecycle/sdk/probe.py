@@ -5,8 +5,8 @@ A kind's probe.py defines `read_<name>(keys, snapshot)`. `keys` maps the key of 
 key: a mapping of JSON data. Use `one_by_one` for that. If a resource cannot be read, raise `UnreadableError` or
 `OSError`. The resource is then reported as unknown. Never return it as absent in that case.
 
-The fragment is sent as text, and runs as root with the node's own Python, which may be 3.6. So it must not print or
-change anything, and it can import only:
+The fragment must not print or change anything. It is sent as text, and runs with the rights of the site's SSH login on
+the node's own Python, which may be 3.6. So it can import only:
 
 - the standard library
 - this module and the kind's other `probe_files`, as `from MODULE import NAME` at the top level, without `as`

@@ -10,11 +10,14 @@ from typing import Any
 from lifecycle.kinds.files.templates import Templates
 from lifecycle.kinds.registry import KINDS
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Document, describe
+from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import BuildInputs, Entry
-from lifecycle.sdk.stage import Behaviour, Inputs, Stage, later
+from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.stage import Behaviour, Inputs, Stage
 from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.stages.day2.model import KEYS, Day2File, Section
+from lifecycle.stages.day2.traits import system_traits
 
 NAME = "day2"
 _COMMON = frozenset(Entry.model_fields)
@@ -123,17 +126,23 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     documents: dict[str, Document] = {}
     with contextlib.closing(Templates(site, inputs.references)) as templates:
         for selectors, nodes in nodes_by_selectors.items():
-            documents |= _Layers(
-                inputs, {selector: sections[selector] for selector in selectors}, nodes, templates
-            ).documents()
+            matching = {selector: sections[selector] for selector in selectors}
+            documents |= _Layers(inputs, matching, nodes, templates).documents()
     return {node: documents[node] for node in matches}
+
+
+def _owner(env: Environment) -> Owner:
+    # Imported here, so that `validate` loads no device library.
+    from lifecycle.owners.nodes import NodeOwner
+
+    return NodeOwner(env, NAME)
 
 
 BEHAVIOUR = Behaviour(
     Day2File,
     desired,
-    owner=later("lifecycle.owners.nodes:NodeOwner", NAME),
-    traits=later("lifecycle.stages.day2.traits:system_traits"),
+    owner=_owner,
+    traits=system_traits,
     shares_nodes=True,
     repairable=tuple(KINDS),
 )

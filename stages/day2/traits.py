@@ -1,4 +1,4 @@
-"""What a node runs, whether or not a file declares it: its kernel, its system and every package."""
+"""Reads what a node runs, declared or not: its kernel, its system and every package. Outliers are found from these."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ from lifecycle.stages.day2 import traits_agent
 
 
 def system_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
+    """Returns each node's traits. Those of a node that cannot be read hold only the error."""
     program = (
         lean_program((Path(probe.__file__), Path(traits_agent.__file__)), ("read_traits",)) + "\nanswer = read_traits"
     )
@@ -27,15 +28,15 @@ def system_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
         return Traits(kinds)
 
     return {
-        node: Traits({}, (str(each),)) if isinstance(each, TargetError) else each
-        for node, each in env.connections.ssh.each(nodes, read).items()
+        node: Traits({}, (str(result),)) if isinstance(result, TargetError) else result
+        for node, result in env.connections.ssh.each(nodes, read).items()
     }
 
 
 def _versions(listing: str) -> dict[str, str]:
-    """One name can be installed several times: for two architectures, or as RPM keeps kernels."""
+    """Returns each package's versions. A package can have several: for two architectures, or as RPM keeps kernels."""
     versions: dict[str, set[str]] = {}
     for status, name, version in (words for line in listing.splitlines() if len(words := line.split()) == 3):
         if status not in ("not-installed", "config-files"):
             versions.setdefault(name, set()).add(version)
-    return {name: ", ".join(sorted(each)) for name, each in versions.items()}
+    return {name: ", ".join(sorted(installed)) for name, installed in versions.items()}

@@ -1,4 +1,4 @@
-"""Runs on the node, and only reads. Standard library, Python 3.6 and up."""
+"""Reads a node's traits. Runs on the node. Standard library, Python 3.6 and up."""
 
 import glob
 import os

@@ -36,7 +36,10 @@ def observe(tmp_path, monkeypatch):
     [
         ("nas:/home/", "vers=4,rsize=1048576,hard,intr,noatime,tcp,bg,actimeo=60", NFS, True),
         ("nas:/home", "nfsvers=4.2,sec=krb5:sys,nconnect=8,defaults,x-systemd.mount-timeout=9", NFS, True),
-        *(("nas:/home", each, NFS, False) for each in ("vers=4.1", "v3", "soft", "rdma", "ro", "nosuid", "sec=krb5")),
+        *(
+            ("nas:/home", option, NFS, False)
+            for option in ("vers=4.1", "v3", "soft", "rdma", "ro", "nosuid", "sec=krb5")
+        ),
         ("nas:/home", "nconnect=16", NFS, False),
         ("nas:/home", "hard", NFS.replace(" rw,", " ro,"), False),
         ("nas2:/home", "hard", NFS, False),
@@ -73,7 +76,7 @@ def test_the_probe_touches_nothing_on_a_server_and_sees_through_covered_mounts(m
         patch.setattr(probe, "os", None)
         patch.setattr(lifecycle_mount_table, "os", None)
         readings = probe.read_mounts(dict.fromkeys(("/data", "/data/in")), True)
-    assert [len(each["live"]) for each in readings.values()] == [1, 0]
+    assert [len(reading["live"]) for reading in readings.values()] == [1, 0]
 
 
 def test_a_disk_is_known_by_its_uuid(monkeypatch):

@@ -21,7 +21,7 @@ def test_ansibles_second_run_tells_what_it_changed_and_owes_no_restart(network, 
             return workspace.owner("day2").apply_twice(workspace.desired["day2"])
 
     outcomes = network.inside(apply_twice)
-    assert [(each.error, each.changed_again) for each in outcomes.values()] == [
+    assert [(outcome.error, outcome.changed_again) for outcome in outcomes.values()] == [
         (None, ()),
         (None, ("/srv/a/x", "/srv/b/x")),
     ]

@@ -2,11 +2,14 @@
 
 import ast
 import json
+import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
+from lifecycle.access.programs import answer_in, with_request
 from tests.commands import SiteFolder
 from tests.hosts import Site, network  # noqa: F401
 from tests.plugins.installing import OUTSIDE, PACKAGE, install_example
@@ -95,6 +98,31 @@ def test_a_broken_kind_is_named(offline_site, kind_folder, old, new, message):
     said = words_of(offline_site.run("validate", code=1))
     assert "the plug-in alternatives in lifecycle.kinds" in said
     assert message in said
+
+
+def printed_by(code, environment):
+    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
+
+
+def test_a_worker_needs_the_same_version_of_the_package(offline_site, packages):
+    code = "from lifecycle.engine.zones.shard import release; print(release())"
+    without, installed = printed_by(code, {}), printed_by(code, offline_site.environment)
+    edit(next(packages.glob("*.dist-info/METADATA")), "\nVersion: 1.0", "\nVersion: 1.1")
+    assert len({without, installed, printed_by(code, offline_site.environment)}) == 3
+
+
+def test_its_probe_fragment_reads_and_lists_on_python_3_6(offline_site, kind_folder, old_python):
+    with (kind_folder / "probe.py").open("a") as probe:
+        probe.write("\ndef list_alternatives(stamp):\n    return {'stamp': stamp + 1}\n")
+
+    def ask(builder, request):
+        code = f"from lifecycle.kinds import probe_program; print(probe_program.{builder}(['alternatives']))"
+        program = with_request(printed_by(code, offline_site.environment), request)
+        return answer_in(subprocess.check_output([old_python, "-I", "-B", "-"], input=program).decode())["kinds"]
+
+    request = {"kinds": {"alternatives": {"no-such-group": None}}, "snapshot": False}
+    assert ask("probe_program", request) == {"alternatives": {"no-such-group": {"choices": []}}}
+    assert ask("listing_program", {"alternatives": 1}) == {"alternatives": {"stamp": 2}}
 
 
 @pytest.mark.sshd

@@ -20,6 +20,7 @@ from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Observation, Snapshot
 from lifecycle.sdk.events import Event
 from lifecycle.sdk.owner import Outcome
+from lifecycle.sdk.plugins import outside_packages
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.state.rows import StepRow
 
@@ -74,7 +75,8 @@ def unpack(data: bytes) -> Any:
 @functools.cache
 def release() -> str:
     """The version, with a digest of the code: two checkouts of main can have the same number."""
-    digest = hashlib.sha256()
+    # A worker with another version of a plug-in would write other things than the plan shows.
+    digest = hashlib.sha256("\n".join(outside_packages()).encode())
     for folder, folders, files in os.walk(PACKAGE_DIR, followlinks=True):
         skipped = ("__pycache__", "inventory") if Path(folder) == PACKAGE_DIR else ("__pycache__",)
         folders[:] = sorted(name for name in folders if name not in skipped)

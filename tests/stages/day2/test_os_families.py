@@ -44,7 +44,7 @@ def test_each_family_gets_its_own_and_a_node_of_none_is_unknown(network, site, t
     state(site, "suse", "other")
     site.run("plan", "--limit", "deb,rpm", "--out", tmp_path / "plan.json", code=2)
     site.run("apply", tmp_path / "plan.json", "--yes", code=0)
-    assert [each.sh("ls /srv") for each in hosts.values()] == ["deb", "rpm", "", ""]
+    assert [host.sh("ls /srv") for host in hosts.values()] == ["deb", "rpm", "", ""]
 
     # A silent node's family is remembered, so the limit passes over it. One that cannot be told releases nothing.
     hosts["deb"].sh(STOP_SSHD)
