@@ -76,11 +76,11 @@ class Lossless:
 
 
 class Acl(NamedTuple):
-    """For what a node sends. A destination in `lease` passes, else one in `deny` is dropped, and any other passes."""
+    """For what a node sends. A destination in `permit` passes, else one in `deny` is dropped, and any other passes."""
 
     name: str
     sources: Sequence[str]
-    lease: Sequence[str]
+    permit: Sequence[str]
     deny: Sequence[str]
     ports: Sequence[str]
 

@@ -51,8 +51,8 @@ def owned_parts(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
 
 
 def rule_count(acl: Acl) -> int:
-    sources, lease, deny = (len(_spelled(tuple(each))) for each in (acl.sources, acl.lease, acl.deny))
-    return sources * lease + deny + 1
+    sources, permit, deny = (len(_spelled(tuple(each))) for each in (acl.sources, acl.permit, acl.deny))
+    return sources * permit + deny + 1
 
 
 def _port(link: Link, mtu: int | None) -> Tree:
@@ -83,7 +83,7 @@ def _bgp(routing: Routing, links: Sequence[Link]) -> Tree:
 
 def _rules(acl: Acl) -> Iterator[str]:
     for source in _spelled(tuple(acl.sources)):
-        yield from (f"permit ip {source} {destination}" for destination in _spelled(tuple(acl.lease)))
+        yield from (f"permit ip {source} {destination}" for destination in _spelled(tuple(acl.permit)))
     yield from (f"deny ip any {destination}" for destination in _spelled(tuple(acl.deny)))
     yield "permit ip any any"
 

@@ -20,7 +20,7 @@ _CHAIN = """\
 
 def acl_table(acl: Acl) -> str:
     sets = [_set("ports", "type ifname", [f'"{port}"' for port in acl.ports])]
-    for name, networks in (("sources", acl.sources), ("permit", acl.lease), ("deny", acl.deny)):
+    for name, networks in (("sources", acl.sources), ("permit", acl.permit), ("deny", acl.deny)):
         sets.append(_set(name, "type ipv4_addr; flags interval", _disjoint(tuple(networks))))
     return f"table ip {TABLE_PREFIX}{acl.name} {{\n{''.join(sets)}{_CHAIN}}}\n"
 

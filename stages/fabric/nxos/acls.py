@@ -20,7 +20,7 @@ def refusals(acls: Sequence[Acl]) -> Iterator[str]:
 
 
 def owned(acls: Sequence[Acl]) -> dict[Address, Owned]:
-    result = {("acls", acl.name): _rules(acl.name, tuple(acl.lease), tuple(acl.deny)) for acl in acls}
+    result = {("acls", acl.name): _rules(acl.name, tuple(acl.permit), tuple(acl.deny)) for acl in acls}
     return result | {("acl ports", port): _on_port(port, acl.name) for acl in acls for port in acl.ports}
 
 
@@ -30,10 +30,10 @@ def _on_port(port: str, name: str) -> Owned:
 
 
 @lru_cache(maxsize=256)
-def _rules(name: str, lease: tuple[str, ...], deny: tuple[str, ...]) -> Owned:
+def _rules(name: str, permit: tuple[str, ...], deny: tuple[str, ...]) -> Owned:
     """A rule's number follows from its network, so that no rule is rewritten when another comes or goes."""
     rules = {3 * _BLOCK: "permit ip any any"}
-    for start, action, networks in ((_BLOCK, "permit", lease), (2 * _BLOCK, "deny", deny)):
+    for start, action, networks in ((_BLOCK, "permit", permit), (2 * _BLOCK, "deny", deny)):
         for network in sorted(set(map(IPv4Network, networks))):
             place = (int(network.network_address) + network.num_addresses // 2) % _BLOCK
             while start + place in rules:

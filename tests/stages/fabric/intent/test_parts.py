@@ -47,7 +47,7 @@ def passes(intents, link, destination):
     acls = [acl for acl in intents[link.a.device].acls if link.a.port in acl.ports]
     assert len(acls) <= 1
     return all(
-        (holds(acl.sources, link.b.ip) and holds(acl.lease, destination)) or not holds(acl.deny, destination)
+        (holds(acl.sources, link.b.ip) and holds(acl.permit, destination)) or not holds(acl.deny, destination)
         for acl in acls
     )
 
@@ -67,7 +67,7 @@ def test_acls_let_through_exactly_what_the_tenancy_allows(site):
 def test_on_ports_that_are_not_ours_an_acl_permits_only_the_stated_addresses(site):
     stated = 'devices: {"gpu[01-04]": {addresses: {rail0: "10.128.0.[10,12,14,20]"}}}'
     site.declare(f"nodes: gpu\nmanage: [acls]\ntenants: {{red: 'gpu[01,03]', blue: gpu02}}\n{stated}")
-    assert site.intents()["leaf1"].acls[0].lease == ("10.128.0.10/32", "10.128.0.14/32")
+    assert site.intents()["leaf1"].acls[0].permit == ("10.128.0.10/32", "10.128.0.14/32")
 
 
 def test_lines_go_to_a_role_or_to_some_switches(site):
