@@ -26,7 +26,7 @@ from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.sdk.kind import Reading
 from lifecycle.site.inventories.declaring import valid_name
 from lifecycle.site.inventory import INVENTORY
-from lifecycle.site.site import names_os
+from lifecycle.site.selectors import names_os
 from lifecycle.stages.day2.model import KEYS
 from lifecycle.stages.day2.stage import NAME
 

@@ -26,7 +26,7 @@ def render(
     from lifecycle.compile import rendering
     from lifecycle.engine.scan.selection import select
     from lifecycle.report.lines import Line
-    from lifecycle.site.site import names_os
+    from lifecycle.site.selectors import names_os
 
     with command(json) as terminal, terminal.open_site(site) as workspace:
         if limit and names_os(limit):

@@ -17,7 +17,8 @@ from lifecycle.site.diagnostics import Diagnostic, ProblemError, SiteError
 from lifecycle.site.follow_ons import without_follow_ons
 from lifecycle.site.loader import load_site
 from lifecycle.site.references import References
-from lifecycle.site.site import OS_FAMILIES, Site
+from lifecycle.site.selectors import OS_FAMILIES
+from lifecycle.site.site import Site
 
 
 @dataclass(frozen=True, eq=False)

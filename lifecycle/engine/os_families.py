@@ -9,7 +9,7 @@ from lifecycle.engine.state import SiteState
 from lifecycle.errors import TargetError
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Desired, Document
-from lifecycle.site.site import OS_FAMILIES
+from lifecycle.site.selectors import OS_FAMILIES
 
 _TOPIC = "os family"
 

@@ -11,6 +11,9 @@ _MAX_LENGTH = 200
 _LETTERS_FOR_ONE_EDIT = 5
 _LETTERS_FOR_TWO_EDITS = 9
 _SHORTEST_ABBREVIATION = 4
+_MAX_LETTERS_CUT = 4
+_KEYBOARD_ROWS = "qwertyuiop asdfghjkl zxcvbnm"
+_SIMILAR_SOUNDS = ("aeiouy", "ck", "csz", "dt")
 
 
 def correct_typo(word: str, choices: Iterable[str]) -> str | None:
@@ -45,23 +48,34 @@ def _is_misspelt_word(typed: str, word: str, *, has_context: bool) -> bool:
         # `gpu1` may be a slip for `gpu01`. A bare number is just another number.
         return has_context and typed.isdigit() and word.isdigit() and _within_edits(typed, word, 1)
     if len(typed) >= _SHORTEST_ABBREVIATION and word.startswith(typed):
-        return True
+        return len(word) - len(typed) <= _MAX_LETTERS_CUT
+    if typed[0] != word[0] and typed[:2] != word[1::-1]:
+        return False
     length = max(len(typed), len(word))
     if length >= _LETTERS_FOR_ONE_EDIT:
-        is_long = min(len(typed), len(word)) >= _LETTERS_FOR_TWO_EDITS and typed[0] == word[0]
+        is_long = min(len(typed), len(word)) >= _LETTERS_FOR_TWO_EDITS
         return _within_edits(typed, word, 2 if is_long else 1)
     is_swapped_or_doubled = set(typed) == set(word)
-    is_letter_dropped = len(typed) < len(word) and typed[0] == word[0]
+    is_letter_dropped = len(typed) < len(word)
     return _within_edits(typed, word, 1) and (is_swapped_or_doubled or is_letter_dropped or typed[:-1] == word)
 
 
 def _within_edits(first: str, second: str, edits: int) -> bool:
-    """Returns whether the texts differ by at most `edits` added, dropped, changed or swapped characters."""
+    """Returns whether the texts differ by at most `edits` added, dropped, mistyped or swapped characters."""
     while first and second and first[0] == second[0]:
         first, second = first[1:], second[1:]
     if first == second or not edits:
         return first == second
-    rests = [(first[1:], second), (first, second[1:]), (first[1:], second[1:])]
+    rests = [(first[1:], second), (first, second[1:])]
+    if first and second and _can_be_mistyped(first[0], second[0]):
+        rests.append((first[1:], second[1:]))
     if first[:2] == second[:2][::-1]:
         rests.append((first[2:], second[2:]))
     return any(_within_edits(*rest, edits - 1) for rest in rests)
+
+
+def _can_be_mistyped(first: str, second: str) -> bool:
+    """Returns whether one character is easily typed for the other. `slack` is not a typo of `stack`."""
+    if first.isdigit() or second.isdigit() or first + second in _KEYBOARD_ROWS or second + first in _KEYBOARD_ROWS:
+        return True
+    return any(first in letters and second in letters for letters in _SIMILAR_SOUNDS)

@@ -8,7 +8,7 @@ from lifecycle.kinds.registry import GROUP, KINDS
 from lifecycle.sdk.kind import Declaration
 from lifecycle.sdk.plugins import PluginError
 from lifecycle.site.fields import EmptyIsMapping, Model
-from lifecycle.site.site import names_os
+from lifecycle.site.selectors import names_os
 from lifecycle.stages.day2.shorthands import dcgm_exporter, gpus, limits, nics
 
 _SHORTHANDS = {

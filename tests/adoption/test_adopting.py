@@ -37,7 +37,7 @@ def test_the_guide(network, site):  # noqa: F811
         assert done.returncode == (2 if arguments == ["drift"] else 0), done.stdout + done.stderr
         assert [line for line in shown.splitlines() if line not in done.stdout.splitlines()] == [], done.stdout
     assert "0600, expected 0644" in shown
-    assert [each.sh(untouched) for each in hosts.values()] == [""] * 3
+    assert [node.sh(untouched) for node in hosts.values()] == [""] * 3
 
 
 @pytest.mark.soak
@@ -59,7 +59,7 @@ def test_a_hand_fix_gets_into_the_source_of_truth(site, host):  # noqa: F811
     host.write("/etc/app.conf", b"fixed \xff {{ x }}\n")
     host.write("/etc/token", "hunter2")
     host.sh("chmod 600 /etc/token; ln -s token /etc/link")
-    files = [each for path in ("app.conf", "token", "link") for each in ("--file", f"/etc/{path}")]
+    files = [argument for path in ("app.conf", "token", "link") for argument in ("--file", f"/etc/{path}")]
     adopt = ("adopt", "gpu01", *files, "--package", "bash", "--package", "no-such-package")
     assert "add --yes" in site.run(*adopt, code=1).err
     ran = site.run(*adopt, "--yes", code=0)

@@ -13,7 +13,7 @@ from lifecycle.site.inventories.variables import dump
 from lifecycle.site.references import References
 
 DATA = os.environ.get("LIFECYCLE_DEVICE_DATA")
-SAMPLES = sorted(each.name for each in Path(DATA, "inventory/ansible").iterdir()) if DATA else ["none"]
+SAMPLES = sorted(sample.name for sample in Path(DATA, "inventory/ansible").iterdir()) if DATA else ["none"]
 INI = """\
 head ansible_host=192.0.2.10 ansible_port=2222
 [gpu]
@@ -123,7 +123,7 @@ def test_unquoted_versions_and_modes_are_as_ansible_reads_them_and_their_lines_a
     source = importer.put("hosts.ini", "[gpu]\na cuda=12.4\nb driver=550.90")
     found = read_sources([str(source)], None, NetBoxAccess(str))
     (places,) = found.notes.values()
-    assert [Path(each).name for each in places] == ["hosts.ini:3", "gpu.yml:2", "gpu.yml:4"]
+    assert [Path(place).name for place in places] == ["hosts.ini:3", "gpu.yml:2", "gpu.yml:4"]
     assert (found.host_vars["b"], found.group_vars["gpu"]["modes"]) == ({"driver": 550.9}, [420])
 
 

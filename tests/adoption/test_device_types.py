@@ -45,7 +45,9 @@ def saved(importer, source, devices):
 
 @pytest.mark.parametrize("source", ["csv", "nornir", "netbox"])
 def test_only_a_server_becomes_a_node(importer, source):
-    cases = {name: (role, "", next(it for it in STATED if role in STATED[it])) for name, role in ROLES.items()}
+    cases = {
+        name: (role, "", next(section for section in STATED if role in STATED[section])) for name, role in ROLES.items()
+    }
     cases |= {
         "a-leaf1-server1": ("server", "", "node"),
         "spine9": ("compute", "", "node"),
@@ -196,7 +198,7 @@ def test_a_statement_in_one_source_beats_a_guess_in_another(importer):
     rows = "x2,swp1,leaf,PDU-room-a,ens1,server\nx2,swp2,leaf,x1,net,pdu\nx2,swp3,leaf,pdu-room-a,iLO,server"
     site = importer(hosts, importer.put("cables.csv", f"a_device,a_port,a_type,b_device,b_port,b_type\n{rows}"))
     assert types_in(site) == {"pdu-room-a": "node", "x1": "other", "x2": "leaf"}
-    assert [each.b.port for each in build_topology(site).links] == ["ens1"]
+    assert [link.b.port for link in build_topology(site).links] == ["ens1"]
 
 
 @pytest.mark.parametrize(("name", "groups"), [("avd-dual-dc.yml", ()), ("sonic-lab.yml", ("server", "ptf"))])

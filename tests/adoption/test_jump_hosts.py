@@ -78,7 +78,7 @@ def test_options_count_in_the_order_that_ssh_gives_them(importer):
         # As Ansible's ssh plugin puts them together. With -G, ssh connects nowhere.
         line = " ".join([first, *(f"-o {key}={value}" for key, value in stated.items()), common, extra, "-l nobody"])
         said = subprocess.check_output(["ssh", "-GT", "-F", "/dev/null", *shlex.split(line), name], text=True)
-        its = dict(each.split(" ", 1) for each in said.splitlines())
+        its = dict(setting.split(" ", 1) for setting in said.splitlines())
         expected[name] = (
             its["hostname"],
             its["user"],

@@ -20,7 +20,7 @@ NODES = "name,address,rack,groups\ngpu01,192.0.2.11,r1,gpu\ngpu02,192.0.2.12,r1,
 
 def test_nornirs_tutorial_inventory_comes_in_and_goes_out(importer, samples):
     folder = samples / "nornir"
-    theirs = SimpleInventory(*(str(folder / f"{each}.yaml") for each in ("hosts", "groups", "defaults"))).load()
+    theirs = SimpleInventory(*(str(folder / f"{stem}.yaml") for stem in ("hosts", "groups", "defaults"))).load()
     site = importer(folder / "hosts.yaml", keep=["*"])
     assert {name: set(each.groups) for name, each in site.devices.items()} == {
         name: {group.name for group in host.extended_groups()} for name, host in theirs.hosts.items()
@@ -35,7 +35,7 @@ def test_nornirs_tutorial_inventory_comes_in_and_goes_out(importer, samples):
 
     out = importer.folder / "out"
     importer.site.run("export", "--format", "nornir", "--out", str(out), code=0)
-    ours = SimpleInventory(*(str(out / f"{each}.yaml") for each in ("hosts", "groups", "defaults"))).load()
+    ours = SimpleInventory(*(str(out / f"{stem}.yaml") for stem in ("hosts", "groups", "defaults"))).load()
     assert {name: host.extended_data() for name, host in ours.hosts.items()} == {
         name: host.extended_data() for name, host in theirs.hosts.items()
     }
@@ -52,8 +52,8 @@ def test_nornir_by_its_configuration_and_with_a_group_that_is_missing(importer):
 
 
 def test_a_real_list_of_devices_with_its_cables(importer, samples):
-    files = [samples / f"cabling/sonic-lab-{each}.csv" for each in ("devices", "links")]
-    devices, links = (list(csv.DictReader(each.read_text().splitlines())) for each in files)
+    files = [samples / f"cabling/sonic-lab-{kind}.csv" for kind in ("devices", "links")]
+    devices, links = (list(csv.DictReader(file.read_text().splitlines())) for file in files)
     site = importer(*files)
     assert {name: each.address for name, each in (site.devices | site.others).items()} == {
         row["Hostname"]: row["ManagementIp"].partition("/")[0] for row in devices
@@ -115,14 +115,14 @@ def test_sources_add_up_key_by_key(importer):
 
 def test_racks_whose_names_are_not_valid_stay_apart(importer):
     site = importer(importer.put("nodes.csv", "name,rack\na,Reihe Ä\nb,Reihe Ö\nc,Reihe Ä"))
-    assert [each.rack for each in site.nodes.values()] == ["Reihe_", "Reihe__rack", "Reihe_"]
+    assert [node.rack for node in site.nodes.values()] == ["Reihe_", "Reihe__rack", "Reihe_"]
     assert "the rack 'Reihe Ö' is named Reihe__rack" in importer.notes
 
 
 def test_bmcs_share_a_variable_where_they_share_a_password(importer):
     rows = "a,192.0.2.1,hunter2\nb,192.0.2.2,hunter3\nc,192.0.2.3,hunter2\nd,192.0.2.4,cmd:hunter4"
     site = importer(importer.put("nodes.csv", f"node,BMC IP,BMC password\n{rows}"))
-    assert [each.bmc.password.removeprefix("env:BMC_PASSWORD") for each in site.nodes.values()] == ["", "_2", "", "_3"]
+    assert [node.bmc.password.removeprefix("env:BMC_PASSWORD") for node in site.nodes.values()] == ["", "_2", "", "_3"]
     assert "hunter" not in importer.written() + importer.notes
 
 
@@ -132,7 +132,7 @@ def test_cables_added_to_a_site_become_its_fabric(importer):
     )
     rows = "GPU1.example.com,ens1,leaf1,swp1\nleaf1,swp9,spine1,swp1\nspine1,swp1,leaf1,swp9\npdu1,=1+1,gpu1,psu"
     site = importer(importer.put("cables.csv", f"From,From Port,To,To Port\n{rows}"))
-    assert [(*each.a[:2], *each.b[:2]) for each in build_topology(site).links] == [
+    assert [(*link.a[:2], *link.b[:2]) for link in build_topology(site).links] == [
         ("leaf1", "swp1", "gpu1", "ens1"),
         ("leaf1", "swp9", "spine1", "swp1"),
     ]
@@ -142,7 +142,7 @@ def test_cables_added_to_a_site_become_its_fabric(importer):
 def test_netboxs_saved_pages(importer, samples):
     site = importer(*sorted((samples / "netbox").iterdir()))
     devices = json.loads((samples / "netbox/devices.json").read_text())["results"]
-    assert (site.devices | site.others).keys() == {each["name"] for each in devices}
+    assert (site.devices | site.others).keys() == {device["name"] for device in devices}
     assert (site.switches["test1-leaf2"].rack, site.others["test1-core1"].address) == ("A1R2", "10.0.254.1")
     assert "NetBox counts 221 interfaces, and the pages hold only 71" in importer.notes
     assert "test1-core1,et-0/0/0,test1-spine1,et-0/1/0" in importer.site.path("cables.csv").read_text()

@@ -94,7 +94,8 @@ def test_the_shell_completes_commands_stages_and_groups(tmp_path):
 
 @given(
     st.lists(
-        st.tuples(st.from_regex(r"[ab]0?[0189]{1,2}x?", fullmatch=True), st.integers(8, 11)), unique_by=lambda it: it[0]
+        st.tuples(st.from_regex(r"[ab]0?[0189]{1,2}x?", fullmatch=True), st.integers(8, 11)),
+        unique_by=lambda row: row[0],
     )
 )
 def test_hosts_that_are_written_as_ranges_read_back_the_same(hosts):

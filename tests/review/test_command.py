@@ -34,8 +34,8 @@ def test_a_waiver_covers_only_what_it_names(site):
     site.edit("design", "rack: 45kW", "rack: 40kW").edit(
         "design", "waive:", "waive:\n  power.rack: {only: 'r[1-2]', reason: Capped}"
     )
-    found = [each for each in review(site.load(), site.desired()).judgements if each.rule == "power.rack"]
-    assert {(each.verdict, each.subjects) for each in found} == {
+    found = [result for result in review(site.load(), site.desired()).judgements if result.rule == "power.rack"]
+    assert {(result.verdict, result.subjects) for result in found} == {
         ("ok", ("net1",)),
         ("waived", ("r1", "r2")),
         ("finding", ("r3", "r4")),

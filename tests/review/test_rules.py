@@ -34,9 +34,11 @@ def site(tmp_path):
 def judged(site, rule, design="", equipment="", **files):
     """By its first subject."""
     site.write(design=f"equipment: {{gpu: {{gpus: 8, gpu: NVIDIA H100 80GB HBM3, {equipment}}}}}\n{design}", **files)
-    found = [each for each in review(site.load(), site.desired()).judgements if each.rule == rule]
-    assert all(each.arithmetic and bool(each.remedy) == (each.verdict == "finding") for each in found if each.figures)
-    return {each.subjects[0] if each.subjects else "": each for each in found}
+    found = [result for result in review(site.load(), site.desired()).judgements if result.rule == rule]
+    assert all(
+        result.arithmetic and bool(result.remedy) == (result.verdict == "finding") for result in found if result.figures
+    )
+    return {result.subjects[0] if result.subjects else "": result for result in found}
 
 
 def expect(judgement, verdict, **figures):
@@ -243,4 +245,4 @@ def test_images_egress_and_the_management_network(site):
 def test_with_nothing_to_go_by_no_rule_passes(tmp_path):
     site = OfflineSite(tmp_path).small()
     found = review(site.load(), site.desired()).judgements
-    assert ({each.rule for each in found}, {each.verdict for each in found}) == (set(RULES), {"not_reviewed"})
+    assert ({result.rule for result in found}, {result.verdict for result in found}) == (set(RULES), {"not_reviewed"})

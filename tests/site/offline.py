@@ -56,13 +56,13 @@ class OfflineSite(SiteFolder):
         try:
             self.desired()
         except SiteError as error:
-            return [str(each).removeprefix("inventory/") for each in error.diagnostics]
+            return [str(diagnostic).removeprefix("inventory/") for diagnostic in error.diagnostics]
         return []
 
     def expect(self, *expected):
         """Exactly these errors, in order. Each is a place and then texts that its message holds."""
         errors = self.errors()
-        assert [error.split(": ")[0] for error in errors] == [each[0] for each in expected], "\n".join(errors)
+        assert [error.split(": ")[0] for error in errors] == [wanted[0] for wanted in expected], "\n".join(errors)
         for error, (_, *texts) in zip(errors, expected, strict=True):
             for text in texts:
                 assert text in error

@@ -50,11 +50,11 @@ def test_one_mistake_gives_one_error(full_site, file, old, new, cause):
 
 def test_a_mistake_in_every_file(full_site):
     chosen = ("my lab", "[11-13]", "hunter2", "two", "90000", "node-v2", "haed", "1h", "sysctls:", "gone.j2")
-    mistakes = [each for each in MISTAKES if any(word in each[2] for word in chosen)]
+    mistakes = [mistake for mistake in MISTAKES if any(word in mistake[2] for word in chosen)]
     expected = [(full_site.line_of(file, old), cause) for file, old, _, cause in mistakes]
     for file, old, new, _ in mistakes:
         full_site.edit(file, old, new)
-    full_site.expect(*sorted(expected, key=lambda each: (each[0].split(":")[0], int(each[0].split(":")[1]))))
+    full_site.expect(*sorted(expected, key=lambda error: (error[0].split(":")[0], int(error[0].split(":")[1]))))
 
 
 def test_selectors_are_checked_in_a_file_that_lacks_a_key(full_site):

@@ -70,5 +70,5 @@ def test_a_rule_lasts_to_the_end_of_its_day_in_the_zone(tmp_path):
     ],
 )
 def test_times_that_a_scan_has_outlasted_are_skipped(text, began, now, due):
-    began, now, due = (datetime.fromisoformat(f"{each}Z") for each in (began, now, due))
+    began, now, due = (datetime.fromisoformat(f"{text}Z") for text in (began, now, due))
     assert schedule_in(text).next_after(began, now, ZoneInfo("Europe/Berlin")) == due

@@ -34,7 +34,7 @@ def test_a_misspelt_stage_file_is_an_error_and_is_still_checked(site, name):
 def test_other_yaml_files_are_warned_of_and_backups_are_passed_over(site):
     for name in ("hosts.yaml", "day2.yaml.bak", "day2.yaml~", ".day2.yaml", "README.md", "../fabric.yaml"):
         site.path(name).write_text(DAY2)
-    assert [each.place.file for each in site.load().unread_files] == ["inventory/hosts.yaml", "fabric.yaml"]
+    assert [warning.place.file for warning in site.load().unread_files] == ["inventory/hosts.yaml", "fabric.yaml"]
     assert site.desired() == {}
 
 

@@ -1,5 +1,7 @@
 """Secrets from a command, and from Ansible Vault."""
 
+import logging
+
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
@@ -34,6 +36,13 @@ def test_a_command_that_fails_says_why(tmp_path, monkeypatch, command, message):
     assert "hunter2" not in error.value.cause
 
 
+def test_a_command_is_logged_without_its_arguments_and_its_output(tmp_path, caplog):
+    caplog.set_level(logging.DEBUG, "lifecycle")
+    assert References(tmp_path).text("cmd:echo hunter2 | tee /dev/stderr") == "hunter2"
+    assert "the command echo -> exit 0" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
 def test_ansible_vault(tmp_path, monkeypatch):
     (tmp_path / "whole").write_text(encrypted("bmc: {password: 0644}\n"))
     (tmp_path / "values.yml").write_text("plain: x\ntoken: !vault |\n  " + encrypted("a b").replace("\n", "\n  "))
@@ -45,7 +54,7 @@ def test_ansible_vault(tmp_path, monkeypatch):
     (tmp_path / "password").write_text("open sesame\n")
     monkeypatch.setenv("ANSIBLE_VAULT_PASSWORD_FILE", str(tmp_path / "password"))
     references = References(tmp_path)
-    read = [references.text(f"ansible-vault:{each}") for each in ("whole", "whole#bmc/password", "values.yml#token")]
+    read = [references.text(f"ansible-vault:{name}") for name in ("whole", "whole#bmc/password", "values.yml#token")]
     assert read == ["bmc: {password: 0644}", "0644", "a b"]
     for name, message in (("whole#bnc", "has no key 'bnc'"), ("values.yml#plain", "no encrypted text")):
         with pytest.raises(ProblemError, match=message):

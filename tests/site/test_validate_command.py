@@ -35,7 +35,10 @@ def test_errors_as_json(site):
     before = sorted(site.root.rglob("*"))
     ran = site.run("validate", "--json", code=1)
     errors = ran.json["errors"]
-    assert [(each["file"], each["line"]) for each in errors] == [("inventory/day2.yaml", 1), ("inventory/site.yaml", 2)]
+    assert [(error["file"], error["line"]) for error in errors] == [
+        ("inventory/day2.yaml", 1),
+        ("inventory/site.yaml", 2),
+    ]
     assert "'gpus'" in errors[0]["cause"]
     assert errors[0]["suggestion"] == "Did you mean 'gpu'?"
     assert "hunter2" not in ran.text
@@ -44,7 +47,7 @@ def test_errors_as_json(site):
 
 def test_stages_shows_the_mode_of_each(site):
     site.edit("site", "nodes:", "observe_only: [day2]\nnodes:").write(day2="", scheduling="controller: head\n")
-    modes = {each["stage"]: each["mode"] for each in site.run("stages", "--json", code=0).json["stages"]}
+    modes = {stage["stage"]: stage["mode"] for stage in site.run("stages", "--json", code=0).json["stages"]}
     assert (modes["day2"], modes["scheduling"], modes["fabric"]) == ("observe", "manage", "unused")
 
 

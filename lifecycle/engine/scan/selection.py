@@ -9,7 +9,7 @@ from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import expand_list, fold
 from lifecycle.site.diagnostics import ProblemError, suggest
-from lifecycle.site.site import names_os
+from lifecycle.site.selectors import names_os
 
 
 @dataclass(frozen=True)
