@@ -6,6 +6,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+# Without a handler, Python would print our warnings in a program that has not set logging up.
+logging.getLogger("lifecycle").addHandler(logging.NullHandler())
+
 
 @dataclass
 class Exchange:

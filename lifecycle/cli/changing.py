@@ -69,7 +69,7 @@ def apply(
     from lifecycle.report import plan_file
     from lifecycle.sdk.consent import Consent
 
-    with command(json) as terminal, terminal.open_site(site) as workspace:
+    with command(json) as terminal, terminal.open_site(site, keeps_log=True) as workspace:
         if saved and (stage or limit is not None or include_down):
             raise LifecycleError("a saved plan has its own --stage, --limit and --include-down; give them to `plan`")
         selection = select_in_use(workspace, stage or (), limit)
@@ -125,7 +125,7 @@ def repair(
     from lifecycle.report.drift.text import refusal_lines
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as workspace:
+    with command(json) as terminal, terminal.open_site(site, keeps_log=True) as workspace:
         with sole_writer(workspace, "repair"):
             refuse_if_unfinished(workspace)
             planned = plan_repair(workspace, retry=retry)
@@ -196,9 +196,10 @@ def _go_on(
     from lifecycle.report.lines import Line
     from lifecycle.report.waves import wave_text
 
-    with command(json) as terminal, terminal.open_site(site) as workspace:
+    with command(json) as terminal, terminal.open_site(site, keeps_log=True) as workspace:
         with sole_writer(workspace, verb):
             chosen = latest_unfinished(workspace) if run is None else find_run(workspace, run)
+            workspace.hooks.run_started(chosen.id)
             to_come = engine.waves_to_come(workspace, chosen, approving=verb == "approve")
             terminal.list_holds(workspace)
             lines = list(history.run_lines(chosen, workspace.store.steps(chosen.id)))
@@ -273,10 +274,11 @@ def rollback(
 
     with (
         command(json) as terminal,
-        terminal.open_site(site, needs_only_state=True) as workspace,
+        terminal.open_site(site, needs_only_state=True, keeps_log=True) as workspace,
         sole_writer(workspace, "rollback"),
     ):
         chosen = latest_change(workspace) if run is None else find_run(workspace, run)
+        workspace.hooks.run_started(chosen.id)
         workspace = for_rollback_of(workspace, chosen)
         if chosen.status is RunStatus.ROLLED_BACK:
             note = Line(f"Run {chosen.id} is already rolled back. To undo an earlier run, give its number.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from lifecycle.cli.options import Exit
+from lifecycle.cli.verbose import printing_log
 from lifecycle.errors import LifecycleError, NeedsAPersonError
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ def command(as_json: bool, subject: str = "the site's files") -> Iterator["Termi
     extra: dict[str, Any] = {}
     code = Exit.COULD_NOT_RUN
     try:
-        yield terminal
+        with printing_log(terminal.errors):
+            yield terminal
         return
     except typer.Exit:
         raise

@@ -100,6 +100,7 @@ def runs(
     overwritten: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write out what was saved before --force overwrote it.")
     ] = None,
+    log: Annotated[bool, typer.Option("--log", help="Show the run's log.")] = False,
     json: JsonOption = False,
 ) -> None:
     """List the runs, newest first, or show one."""
@@ -110,6 +111,12 @@ def runs(
     from lifecycle.report.lines import Line
 
     with command(json) as terminal, terminal.open_site(site, needs_only_state=True) as workspace:
+        if log and run:
+            from lifecycle.report.log import entry_json, entry_line
+
+            entries = list(workspace.store.log(find_run(workspace, run).id))
+            terminal.report({"log": list(map(entry_json, entries))}, map(entry_line, entries))
+            return
         if overwritten:
             if run is None:
                 raise LifecycleError("--overwritten needs the number of a run")

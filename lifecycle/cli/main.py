@@ -28,6 +28,7 @@ from lifecycle.cli import (
     working,
 )
 from lifecycle.cli.options import Exit
+from lifecycle.cli.verbose import add_verbose_option
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for function in (
@@ -87,6 +88,9 @@ def _overview(
     Exit codes: 0 done or nothing differs, 1 could not run, 2 findings, 3 failed and rolled back,
     4 paused, 5 something is left for a person.
     """
+
+
+add_verbose_option(app)
 
 
 def main() -> None:

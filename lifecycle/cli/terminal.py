@@ -26,16 +26,24 @@ class Terminal:
         self._always: dict[str, Any] = {}
 
     @contextlib.contextmanager
-    def open_site(self, root: Path, *, needs_only_state: bool = False) -> Iterator["Workspace"]:
+    def open_site(
+        self, root: Path, *, needs_only_state: bool = False, keeps_log: bool = False
+    ) -> Iterator["Workspace"]:
         """With `needs_only_state`, errors in files besides site.yaml are only warned of."""
         from lifecycle.compile.catalog import stages_of
         from lifecycle.engine.workspace import open_workspace
+        from lifecycle.logs.command_log import CommandLog, log_event
         from lifecycle.report.progress import Progress
         from lifecycle.sdk.events import Events
 
         self.progress = Progress(self.errors)
         catalog = stages_of(root, despite_errors=needs_only_state)
-        with open_workspace(root, catalog, Events(self.progress), needs_only_state=needs_only_state) as workspace:
+        log = CommandLog(" ".join(sys.argv[1:]), is_kept=keeps_log)
+        events = Events(log_event, self.progress)
+        with (
+            open_workspace(root, catalog, events, needs_only_state=needs_only_state, hooks=log) as workspace,
+            log.recording(workspace),
+        ):
             self._workspace = workspace
             if workspace.site.notice:
                 self.note(workspace.site.notice, "dim")
