@@ -5,7 +5,7 @@ NO_DRIVER = "there is no driver for its platform"
 
 
 class LifecycleError(Exception):
-    """Something the user can act on. The message names the cause."""
+    """An error that the user can act on. The message names the cause."""
 
 
 class TargetError(LifecycleError):
@@ -13,7 +13,7 @@ class TargetError(LifecycleError):
 
 
 class NeedsAPersonError(LifecycleError):
-    """A run or a node is left unfinished, and a person has to decide what becomes of it."""
+    """A run or a node is left unfinished, and an operator must decide how to go on."""
 
     def __init__(self, run: int | None, message: str) -> None:
         super().__init__(message)
@@ -21,8 +21,9 @@ class NeedsAPersonError(LifecycleError):
 
 
 class RunInterruptedError(NeedsAPersonError):
+    """A run ended early because of `cause`. If that is None, it was asked to stop and did so at a safe point."""
+
     def __init__(self, run: int, cause: str | None) -> None:
-        """Without a cause, it was asked to stop and did so at a safe point."""
         how = f"was interrupted ({cause}), and changes may be half made" if cause else "has stopped at a safe point"
         super().__init__(
             run,

@@ -24,7 +24,7 @@ from lifecycle.owners.probing import read_nodes
 from lifecycle.sdk.diff import compare, list_differences
 from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.sdk.kind import Reading
-from lifecycle.site.inventories.declaring import valid_name
+from lifecycle.site.inventories.site_entries import valid_name
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.selectors import names_os
 from lifecycle.stages.day2.model import KEYS

@@ -19,8 +19,8 @@ from lifecycle.host.files import write_durably
 from lifecycle.paths import memory_dir
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.inventories.classification import classify
-from lifecycle.site.inventories.declaring import EntryBuilder
 from lifecycle.site.inventories.found import FoundInventory
+from lifecycle.site.inventories.site_entries import EntryBuilder
 from lifecycle.site.inventories.variables import Precedence
 from lifecycle.site.inventory import INVENTORY, files_named
 from lifecycle.site.site import Site

@@ -9,7 +9,7 @@ from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.names import brief
 from lifecycle.paths import LOCAL_DIR
-from lifecycle.site.inventories.declaring import valid_name
+from lifecycle.site.inventories.site_entries import valid_name
 from lifecycle.site.inventory import INVENTORY, files_named
 
 Files = dict[str, bytes]

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from lifecycle.names import expand
-from lifecycle.site.inventories.declaring import Entries
+from lifecycle.site.inventories.site_entries import Entries
 
 _OBSERVE_ONLY = """
 # Stages are scanned, and never applied. To let lifecycle apply one, list the others here instead.

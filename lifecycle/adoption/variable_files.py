@@ -6,9 +6,9 @@ from pathlib import Path
 from lifecycle.adoption.new_files import Files
 from lifecycle.errors import LifecycleError
 from lifecycle.site.diagnostics import SiteError
-from lifecycle.site.inventories.declaring import EntryBuilder
 from lifecycle.site.inventories.found import FoundInventory, Variables
 from lifecycle.site.inventories.secret_filter import SecretFilter, is_left_out
+from lifecycle.site.inventories.site_entries import EntryBuilder
 from lifecycle.site.inventories.variables import GROUP_VARS, HOST_VARS, dump, is_encrypted, text_in, yaml_in
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.tables import table_text

@@ -8,7 +8,7 @@ from lifecycle.names import brief, count_of, fold
 from lifecycle.report.lines import Line, grouped
 from lifecycle.review.judgement import Verdict
 from lifecycle.review.reviewing import Review
-from lifecycle.site.inventories.declaring import valid_name
+from lifecycle.site.inventories.site_entries import valid_name
 
 _STYLES = {Verdict.FINDING: "bold red", Verdict.WAIVED: "cyan", Verdict.OK: "green"}
 _PAGE = Path(__file__).with_name("page")

@@ -21,9 +21,7 @@ from lifecycle.site.model import (
     WorkerSettings,
 )
 from lifecycle.site.rollout import RolloutFile
-from lifecycle.site.selectors import OS_FAMILIES as OS_FAMILIES
-from lifecycle.site.selectors import DeviceSet
-from lifecycle.site.selectors import names_os as names_os
+from lifecycle.site.selectors import OS_FAMILIES, DeviceSet
 from lifecycle.site.yaml_source import Source
 
 DerivedT = TypeVar("DerivedT")

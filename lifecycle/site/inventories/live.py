@@ -11,8 +11,8 @@ from lifecycle.site.files import Stamp, stamp_of
 from lifecycle.site.inventories.ansible import AnsibleInventory, read_ansible
 from lifecycle.site.inventories.ansible_hosts import hosts_of
 from lifecycle.site.inventories.classification import classify
-from lifecycle.site.inventories.declaring import EntryBuilder
 from lifecycle.site.inventories.found import FoundInventory
+from lifecycle.site.inventories.site_entries import EntryBuilder
 from lifecycle.site.model import Device, SiteFile
 from lifecycle.site.validation import validate_source
 from lifecycle.site.yaml_source import Source
