@@ -127,15 +127,14 @@ def request(
 
     def send() -> Response:
         deadline = time.monotonic() + timeout
-        with (
-            _plain_errors(timeout),
-            _new_client(ca, timeout) as client,
-            client.stream(
-                method, address, headers=headers, json=json, data=form, follow_redirects=follow_redirects
-            ) as answer,
-        ):
-            body = b"" if max_bytes is None else _read_body(answer.iter_bytes(), max_bytes, deadline)
-            return Response(answer.status_code, answer.headers, body)
+        with _plain_errors(timeout), _new_client(ca, timeout) as client:
+            try:
+                prepared = client.build_request(method, address, headers=headers, json=json, data=form)
+            except ValueError:
+                raise InvalidRequestError(_INVALID_REQUEST) from None
+            with contextlib.closing(client.send(prepared, stream=True, follow_redirects=follow_redirects)) as answer:
+                body = b"" if max_bytes is None else _read_body(answer.iter_bytes(), max_bytes, deadline)
+                return Response(answer.status_code, answer.headers, body)
 
     if log_as:
         target, line = log_as, method

@@ -19,6 +19,7 @@ from pyeapi.eapilib import CommandError, EapiConnection, EapiError
 
 from lifecycle.access.switch_api import SwitchApis
 from lifecycle.errors import TargetError
+from lifecycle.names import count_of
 from lifecycle.owners.nornir import NAPALM_PLUGIN
 
 _Post = Callable[[str, Any], Any]
@@ -75,7 +76,9 @@ class _NxapiDevice(Device):  # type: ignore[misc]
                 raise NXAPICommandError(command, (error.get("data") or {}).get("msg", "Invalid command."))
             results.append({"command": command, "result": (reply.get("result") or {}).get(result_key)})
         if len(replies) != len(commands):
-            raise NXAPIError(f"the switch gave {len(replies)} answers to {len(commands)} commands")
+            raise NXAPIError(
+                f"the switch gave {count_of(len(replies), 'answer')} to {count_of(len(commands), 'command')}"
+            )
         return results
 
 

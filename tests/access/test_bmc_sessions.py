@@ -186,7 +186,7 @@ def test_a_bmc_that_fails_at_everything_is_left_alone(bmc, access):
 def test_expand_saves_requests_where_it_works(tmp_path, expand, requests):
     more = collection("A", {n: {"Size": 1} for n in "abc"}) | collection("B", {n: {"Size": 2} for n in "abc"})
     with LoopbackBmc(small_server(more, root=EXPANDING), expand=expand) as bmc, connected(tmp_path, bmc) as access:
-        sizes = on(access, lambda redfish: [each["Size"] for name in "ABA" for each in redfish.members(link(name))])
+        sizes = on(access, lambda redfish: [part["Size"] for name in "ABA" for part in redfish.members(link(name))])
         assert (sizes, len(bmc.requests) - 2) == ([1, 1, 1, 2, 2, 2, 1, 1, 1], requests)
 
 
@@ -273,10 +273,10 @@ def test_logouts_go_side_by_side_and_do_not_wait_for_a_hung_bmc(tmp_path, monkey
         together, released = threading.Barrier(3, timeout=5), threading.Event()
         stack.callback(released.set)
         hung.intercept = lambda *_: released.wait(30) and None
-        for each in others:
-            each.intercept = lambda *_: together.wait() * 0 or None
+        for server in others:
+            server.intercept = lambda *_: together.wait() * 0 or None
         access.close()
-        assert [len(each.sessions) for each in servers] == [1, 0, 0, 0]
+        assert [len(server.sessions) for server in servers] == [1, 0, 0, 0]
 
 
 def test_ctrl_c_stops_a_reading_and_the_session_is_still_closed(bmc, access):

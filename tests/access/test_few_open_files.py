@@ -98,7 +98,7 @@ def test_mitogen_is_used_only_if_all_its_connections_fit(workspace, monkeypatch,
     environments = []
     monkeypatch.setattr(ansible, "launch", lambda _, __, environment, *___: environments.append(environment) or "")
     ansible.run_playbook(workspace.env, "day2", "converge.yaml", {node: {} for node in NODES[:nodes]})
-    assert ["ANSIBLE_STRATEGY" in each for each in environments] == [has_mitogen]
+    assert ["ANSIBLE_STRATEGY" in variables for variables in environments] == [has_mitogen]
 
 
 def with_256_open_files(site):

@@ -15,7 +15,7 @@ def stale_key(tmp_path):
 
 def standings(site, *arguments, code):
     found = site.run("trust", "--json", *arguments, code=code).json["identities"]
-    return [(each["target"], each["standing"]) for each in found]
+    return [(identity["target"], identity["standing"]) for identity in found]
 
 
 def assert_refused(site, host, why):

@@ -43,7 +43,7 @@ def test_every_program_loads_whole_and_lean(old_python):
     assert PACKAGE_DIR / "schedulers/slurm/scheduling/entry_agent.py" in FILES
     programs = {}
     for path in FILES:
-        functions = (each.name for each in ast.parse(path.read_text()).body if isinstance(each, ast.FunctionDef))
+        functions = (node.name for node in ast.parse(path.read_text()).body if isinstance(node, ast.FunctionDef))
         programs |= {f"{path}": read_program(path), f"{path}, lean": lean_program((path,), tuple(functions))}
     assert ask(old_python, LOAD_EACH, programs) == {}
 

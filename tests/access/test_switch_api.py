@@ -1,4 +1,6 @@
+import base64
 import contextlib
+import logging
 import subprocess
 import sys
 import threading
@@ -18,6 +20,7 @@ from tests.commands import SiteFolder
 from tests.hosts import PORT
 
 LOGIN = f'user: {USER}, password: "env:SWITCH_PASSWORD"'
+LOW_LAYERS = ("lifecycle.access", "lifecycle.host")
 
 
 def echo(path, request):
@@ -44,10 +47,10 @@ def server(tmp_path):
 
 
 def describe(site, *servers, ca="ca: ca.pem", ssh="timeout: 10s"):
-    (site.root / "ca.pem").write_bytes(b"".join(each.certificate for each in servers))
+    (site.root / "ca.pem").write_bytes(b"".join(server.certificate for server in servers))
     switches = "".join(
-        f"  leaf{number}: {{address: 127.0.0.1, role: leaf, api: {{{LOGIN}, port: {each.server_port}, {ca}}}}}\n"
-        for number, each in enumerate(servers, 1)
+        f"  leaf{number}: {{address: 127.0.0.1, role: leaf, api: {{{LOGIN}, port: {server.server_port}, {ca}}}}}\n"
+        for number, server in enumerate(servers, 1)
     )
     return site.write(site=f"name: pod1\nssh: {{{ssh}}}\nnodes: {{gpu01: }}\nswitches:\n{switches}")
 
@@ -68,7 +71,7 @@ def ask(workspace, command="show hostname"):
                 return napalm.driver.device.show(command)["hostname"]
             return napalm.driver.device.run_commands(["show running-config", command])[1]["output"]
 
-    return [str(each) for each in on_switches(workspace.env, workspace.site.switches, work).values()]
+    return [str(result) for result in on_switches(workspace.env, workspace.site.switches, work).values()]
 
 
 def ask_once(site):
@@ -80,7 +83,7 @@ def test_nothing_is_sent_until_the_certificate_is_pinned_or_after_it_changes(tmp
     site = describe(SiteFolder(tmp_path), server, ca="")
     assert "not signed or pinned yet" in ask_once(site)
     shown = site.run("trust", "--yes", "--json", "--limit", "leaf1", code=0).json["identities"]
-    assert [(each["kind"], each["standing"]) for each in shown] == [("API certificate", "pinned")]
+    assert [(found["kind"], found["standing"]) for found in shown] == [("API certificate", "pinned")]
     assert server.logins == []
     assert ask_once(site) == "hello"
 
@@ -106,6 +109,31 @@ def test_both_drivers_ignore_proxies_and_name_a_refused_command(tmp_path, server
     assert PASSWORD not in error
 
 
+@pytest.mark.parametrize(("platform", "path"), [("eos", "/command-api"), ("nxos", "/ins")])
+def test_requests_are_logged_without_the_login_and_the_bodies(tmp_path, server, caplog, platform, path):
+    caplog.set_level(logging.DEBUG)
+    with opened(describe(SiteFolder(tmp_path), server), platform) as workspace:
+        ask(workspace)
+        ask(workspace, "nonsense")
+    lines = "\n".join(record.getMessage() for record in caplog.records if record.name.startswith(LOW_LAYERS))
+    assert f"leaf1: connect to 127.0.0.1:{server.server_port} -> connected with TLS" in lines
+    assert f"leaf1: POST {path} -> HTTP 200" in lines
+    for secret in (PASSWORD, base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode(), "hush", "nonsense"):
+        assert secret not in lines
+
+
+def test_commands_that_nx_api_leaves_unanswered_are_an_error(tmp_path, server):
+    def configure(task):
+        with napalm_of(task).translating_errors():
+            return napalm_of(task).driver.device.config_list(["vlan 10", "vlan 20"])
+
+    server.answer = lambda *_: (200, [{"result": None}])
+    with opened(describe(SiteFolder(tmp_path), server), "nxos") as workspace:
+        assert (
+            str(on_switches(workspace.env, ["leaf1"], configure)["leaf1"]) == "the switch gave 1 answer to 2 commands"
+        )
+
+
 def test_napalm_gets_no_ssh_login_of_its_own(tmp_path, server):
     with opened(describe(SiteFolder(tmp_path), server), "nxos") as workspace:
         found = on_switches(
@@ -120,11 +148,11 @@ def test_a_refused_password_is_tried_on_three_switches_once(tmp_path, monkeypatc
         servers = [stack.enter_context(ApiServer(tmp_path, echo)) for _ in range(6)]
         workspace = stack.enter_context(opened(describe(SiteFolder(tmp_path), *servers)))
         errors = ask(workspace) + ask(workspace)
-        assert all("the login was refused" in each and "a-wrong" not in each for each in errors)
-        assert sorted(len(each.logins) for each in servers) == [0, 0, 0, 1, 1, 1]
+        assert all("the login was refused" in error and "a-wrong" not in error for error in errors)
+        assert sorted(len(server.logins) for server in servers) == [0, 0, 0, 1, 1, 1]
         monkeypatch.setattr(switch_api, "REFUSAL_SECONDS", 1e-9)
         ask(workspace)
-        assert sum(len(each.logins) for each in servers) == 9
+        assert sum(len(server.logins) for server in servers) == 9
         monkeypatch.setenv("SWITCH_PASSWORD", PASSWORD)
         assert ask(workspace) == ["hello"] * 6
 

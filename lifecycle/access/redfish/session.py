@@ -195,28 +195,21 @@ class Session:
         self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float
     ) -> Answer:
         """Repeats a request while the BMC is busy. Never a POST: the BMC may have reset the server all the same."""
-        retry_after = ""
+        answer = self._send(method, link, headers, body, timeout)
+        # The first try is not made through `poll`, which would add a tenth to the processor time of a scan.
+        if method == "POST" or answer.status not in _BUSY:
+            return answer
+        pauses = iter(PAUSES)
 
-        def send() -> Answer:
-            nonlocal retry_after
+        def send_after_pause() -> Answer:
+            nonlocal answer
+            usual, retry_after = next(pauses), answer.headers.get("Retry-After", "").strip()
+            self._ended.wait(min(int(retry_after), LONGEST_PAUSE) if retry_after.isdecimal() else usual)
+            self._check_usable()
             answer = self._send(method, link, headers, body, timeout)
-            retry_after = answer.headers.get("Retry-After", "").strip() if answer.status in _BUSY else ""
             return answer
 
-        def next_pause(attempts: int) -> float:
-            return min(int(retry_after), LONGEST_PAUSE) if retry_after.isdecimal() else PAUSES[attempts - 1]
-
-        def pause_unless_ended(seconds: float) -> None:
-            self._ended.wait(seconds)
-            self._check_usable()
-
-        return poll(
-            send,
-            until=lambda answer: answer.status not in _BUSY,
-            every=next_pause,
-            attempts=1 if method == "POST" else 1 + len(PAUSES),
-            sleep=pause_unless_ended,
-        )
+        return poll(send_after_pause, until=lambda latest: latest.status not in _BUSY, every=0, attempts=len(PAUSES))
 
     def _send(
         self, method: str, link: str, headers: Mapping[str, str], body: Any, timeout: float, *, is_secret: bool = False
