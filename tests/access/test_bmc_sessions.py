@@ -198,7 +198,7 @@ def test_what_has_not_changed_is_not_sent_again_within_the_caches_bounds(bmc, ac
     bmc[SYSTEM]["Model"] = "G3"
     assert [status(), status()] == [("G3", 200), ("G3", 304)]
     assert (on(access, power_state), bmc.statuses[-1]) == ("On", 200)
-    with monkeypatch.workspace() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(cache, "MAX_SECONDS", 0)
         patch.setattr(cache, "MAX_BYTES", 100)
         assert status() == ("G3", 200)
