@@ -25,7 +25,15 @@ def difference_json(difference: Difference) -> Json:
         "cause": difference.cause,
         "desired": difference.shown(difference.desired),
         "observed": difference.shown(difference.observed),
-    }
+    } | nested_json(difference)
+
+
+def nested_json(difference: Difference) -> Json:
+    """Returns the key `nested` for a mapping or a list that is not hidden. Its paths start at the field."""
+    nested = [
+        {"path": list(inner.path), "desired": inner.desired, "observed": inner.observed} for inner in difference.nested
+    ]
+    return {"nested": nested} if nested else {}
 
 
 def fault_json(address: Address, fault: Fault) -> Json:

@@ -78,7 +78,9 @@ def _resource_lines(
     diff = list(_content_diff(result.snapshot.resources.get(address), wanted, first.hidden))
     for each in differences:
         desired, observed = each.shown(each.desired), each.shown(each.observed)
-        if each.field is not None and not (diff and each.field == "content"):
+        if each.nested:
+            yield from (_nested_line(part, as_plan and wanted.writable) for part in each.narrowed())
+        elif each.field is not None and not (diff and each.field == "content"):
             yield _field_line(each.field, desired, observed, as_plan and wanted.writable)
         elif each.field is None and observed is None and as_plan:
             shown = {name: value for name, value in desired.items() if not (diff and name in ("content", "type"))}
@@ -138,6 +140,13 @@ def _field_line(name: str, desired: Any, observed: Any, as_change: bool) -> Line
     if as_change:
         return Line(f"      {name}: {_value(observed)} -> {_value(desired)}")
     return Line(f"      {name}: {_value(observed)}, expected {_value(desired)}")
+
+
+def _nested_line(part: Difference, as_change: bool) -> Line:
+    observed, desired = _value(part.observed), _value(part.desired)
+    return Line(
+        f"      {part.field}: " + (f"{observed} -> {desired}" if as_change else f"{observed}, expected {desired}")
+    )
 
 
 def _value(value: Any) -> str:

@@ -264,6 +264,14 @@ class Snapshot:
         others = (each.get(address, ()) for each in (self.also_disturbs, self.side_effects) for address in changes)
         return set(changes).union(*others)
 
+    def with_instructions(self, changes: Document) -> Document:
+        """Returns the changes as the owner wants to get them: with its own `instructions` added to their payloads."""
+        return changes | {
+            address: replace(changes[address], payload=changes[address].payload | instructions)
+            for address, instructions in self.instructions.items()
+            if address in changes
+        }
+
     def side_effects_of(self, changes: Document) -> dict[Address, Fields | None]:
         """Returns the other resources that these changes alter, with what they will be."""
         return {

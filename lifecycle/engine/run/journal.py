@@ -67,13 +67,8 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
         for address, before in taken.items()
         if address in affected
     }
-    instructed = {
-        address: replace(changes[address], payload=changes[address].payload | instructions)
-        for address, instructions in result.snapshot.instructions.items()
-        if address in changes
-    }
     return UndoRecord(
-        intent=changes | instructed,
+        intent=result.snapshot.with_instructions(changes),
         snapshot=to_restore,
         irreversible=result.snapshot.irreversible,
         incarnation=result.observation.incarnation,

@@ -11,6 +11,7 @@ from lifecycle.names import brief
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import Difference, compare, list_differences
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Work, describe
+from lifecycle.sdk.values import is_equal, is_same
 
 _Observations = dict[str, dict[str, Observation]]
 """By stage and target."""
@@ -96,12 +97,12 @@ class Surroundings:
                 if address not in now.state:
                     errors.append(answers.why_unknown(now))
                 # What has come to be as it is declared does no harm.
-                elif now.state[address] not in (then.state[address], wanted.fields):
+                elif not any(is_same(now.state[address], fields) for fields in (then.state[address], wanted.fields)):
                     hidden = wanted.hidden.union(then.hidden.get(address, ()))
                     before[address] = Resource(then.state[address], hidden=hidden)
         by_others = _by_others(earlier, listed)
         self._tell_of_others(target, {at: who for at, who in by_others.items() if at in before})
-        is_back = {at for at, it in way_back.unplanned.items() if at in after.state and after.state[at] == it}
+        is_back = {at for at, it in way_back.unplanned.items() if at in after.state and is_same(after.state[at], it)}
         excused = planned | by_others.keys() | is_back
         if target in self.interrupted:
             # Somebody may have been at work meanwhile, and a forced rollback may have overwritten more than the step.
@@ -155,6 +156,6 @@ def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:
 
 def _moved(earlier: Listing, later: Listing) -> Document:
     """Returns what differs between two listings, as it was in the earlier one."""
-    addresses = () if earlier.state == later.state else earlier.state.keys() | later.state.keys()
-    moved = (at for at in addresses if earlier.state.get(at) != later.state.get(at))
+    addresses = () if is_equal(earlier.state, later.state) else earlier.state.keys() | later.state.keys()
+    moved = (at for at in addresses if not is_same(earlier.state.get(at), later.state.get(at)))
     return {at: Resource(earlier.state.get(at), hidden=earlier.hidden | later.hidden) for at in moved}

@@ -8,7 +8,7 @@ from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.names import fold
-from lifecycle.report.data import Json, Redact, difference_json, result_json
+from lifecycle.report.data import Json, Redact, difference_json, nested_json, result_json
 from lifecycle.report.holds import holds_json
 from lifecycle.report.lines import grouped
 from lifecycle.sdk.diff import Cause, Difference
@@ -79,6 +79,7 @@ def _groups_of(result: Result) -> Iterator[Json]:
     for (address, cause, note), same in grouped(labelled, lambda each: (each[0].address, *each[1:])).items():
         fields = [
             {"field": each.field, "desired": each.shown(each.desired), "observed": each.shown(each.observed)}
+            | nested_json(each)
             | ({"serial": each.fault.serial} if each.fault and each.fault.serial else {})
             for each, *_ in same
         ]
