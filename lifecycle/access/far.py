@@ -11,7 +11,7 @@ ZONE_VARIABLE = "LIFECYCLE_ZONE"
 class Command(NamedTuple):
     """A call of a method of the worker's transport. The target is its first argument, and is not in `arguments`."""
 
-    method: Literal["execute", "answer_of", "log_in_anew", "drop"]
+    method: Literal["execute", "answer_of", "log_in_again", "drop"]
     arguments: tuple[Any, ...]
 
 

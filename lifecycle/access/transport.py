@@ -250,7 +250,7 @@ class Transport:
         """Returns the command that starts Python on the target."""
         return self.endpoints.login(target).python or "python3"
 
-    async def log_in_anew(self, target: str) -> None:
+    async def log_in_again(self, target: str) -> None:
         """Proves that a new login works, and that it can run a command with the rights that the site gives."""
 
         async def run_true(connection: asyncssh.SSHClientConnection) -> None:
@@ -258,7 +258,7 @@ class Transport:
 
         with self.logged(target, "test a new login"):
             if target in self.zone_of:
-                await self._forward(target, Command("log_in_anew", ()))
+                await self._forward(target, Command("log_in_again", ()))
             else:
                 await self.pool.reconnect(self.endpoints.of(target), run_true)
 

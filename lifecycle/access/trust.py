@@ -35,7 +35,7 @@ class Identity:
 
     target: str
     kind: str
-    standing: TrustStatus
+    status: TrustStatus
     detail: str
     """The fingerprint, or why there is none."""
     pin: Callable[[], None] | None = None

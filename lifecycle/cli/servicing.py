@@ -154,7 +154,7 @@ def _take_in(terminal: "Terminal", workspace: "Workspace", node: str, *, blank: 
     pinned = []
 
     def enrol(identity: "Identity") -> None:
-        lines = [Line(f"{node} has a {identity.standing} {identity.kind}: {identity.detail}")]
+        lines = [Line(f"{node} has a {identity.status} {identity.kind}: {identity.detail}")]
         terminal.show(lines)
         terminal.ask("Compare the fingerprint with the server's own. Pin it?", lines, yes=yes)
         assert identity.pin is not None

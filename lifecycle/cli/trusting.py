@@ -40,23 +40,26 @@ def trust(
             if found[0].kind != JUMP_HOST_KEY:
                 selectors = replacing - {each.target for each in seen if each.kind == JUMP_HOST_KEY}
                 replacing = set().union(*(select_targets(workspace, each, "--replace") for each in selectors))
-            rows = [(each.target, each.kind, each.standing, each.detail) for each in found]
+            rows = [(each.target, each.kind, each.status, each.detail) for each in found]
             lines = list(table(("target", "what", "standing", "fingerprint"), rows))
             terminal.show(lines)
             to_pin = [
-                each for each in found if each.pin and (each.standing is TrustStatus.NEW or each.target in replacing)
+                each for each in found if each.pin and (each.status is TrustStatus.NEW or each.target in replacing)
             ]
             if to_pin:
                 terminal.ask(f"Compare the fingerprints with the devices' own. Pin {len(to_pin)}?", lines, yes=yes)
                 for each in to_pin:
                     assert each.pin is not None
                     each.pin()
-                    seen[seen.index(each)] = replace(each, standing=TrustStatus.PINNED)
+                    seen[seen.index(each)] = replace(each, status=TrustStatus.PINNED)
                 terminal.show([Line(f"Pinned {len(to_pin)}.", "green")])
-        changed = [each.target for each in seen if each.standing is TrustStatus.CHANGED]
+        changed = [each.target for each in seen if each.status is TrustStatus.CHANGED]
         advice = f"Not the pinned identity: {', '.join(changed)}. Find out why; if it is right, add --replace NAME."
-        results = [{name: getattr(each, name) for name in ("target", "kind", "standing", "detail")} for each in seen]
+        results = [
+            {"target": identity.target, "kind": identity.kind, "standing": identity.status, "detail": identity.detail}
+            for identity in seen
+        ]
         terminal.report({"identities": results}, [Line(advice, "bold red")] if changed else [])
         raise typer.Exit(
-            Exit.findings_if(any(each.standing in (TrustStatus.CHANGED, TrustStatus.UNKNOWN) for each in seen))
+            Exit.findings_if(any(each.status in (TrustStatus.CHANGED, TrustStatus.UNKNOWN) for each in seen))
         )

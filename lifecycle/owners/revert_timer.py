@@ -89,7 +89,7 @@ class RevertTimers:
         async def log_in(target: str) -> None:
             for tries_left in reversed(range(_LOGIN_TRIES)):
                 try:
-                    await transport.log_in_anew(target)
+                    await transport.log_in_again(target)
                     return
                 except TargetError:
                     if not tries_left:

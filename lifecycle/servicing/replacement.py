@@ -81,7 +81,7 @@ class Newcomer:
             self._trust(seen[BMC_CERTIFICATE])
         swaps: list[Swap] = workspace.env.call_in_zone_of(_swaps, node)
         swap = Swap(tuple(line for each in swaps for line in each.changes), any(each.has_new_disks for each in swaps))
-        is_silent = seen[HOST_KEY].standing is TrustStatus.UNKNOWN
+        is_silent = seen[HOST_KEY].status is TrustStatus.UNKNOWN
         if is_installed_by_us(workspace, node) and is_silent:
             blank = blank or swap.has_new_disks or node in workspace.env.not_installed([node])
         if blank:
@@ -107,17 +107,17 @@ class Newcomer:
         return {each.kind: each for each in own}
 
     def _trust(self, identity: Identity) -> None:
-        if identity.standing is TrustStatus.UNKNOWN:
+        if identity.status is TrustStatus.UNKNOWN:
             may_be_blank = identity.kind == HOST_KEY and is_installed_by_us(self._workspace, self._node)
             advice = " (if its boot disk is new, add --blank)" * may_be_blank
             raise TargetError(f"its {identity.kind} cannot be read: {identity.detail}{advice}")
-        if identity.standing is not TrustStatus.TRUSTED:
+        if identity.status is not TrustStatus.TRUSTED:
             self._enrol(identity)
 
     def _host_key_once_up(self) -> Identity:
         deadline = time.monotonic() + self._workspace.site.rollout.reboot_within
         with self._workspace.events.activity("replace", [self._node], "boot"):
-            while (key := self._identities()[HOST_KEY]).standing is TrustStatus.UNKNOWN and time.monotonic() < deadline:
+            while (key := self._identities()[HOST_KEY]).status is TrustStatus.UNKNOWN and time.monotonic() < deadline:
                 time.sleep(_PAUSE_SECONDS)
         return key
 

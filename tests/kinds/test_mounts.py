@@ -71,7 +71,7 @@ def test_an_option_that_is_not_shown_is_judged_by_the_line_that_made_the_mount(o
 
 def test_the_probe_touches_nothing_on_a_server_and_sees_through_covered_mounts(monkeypatch):
     mountinfo = f"{ROOT}29 20 0:9 / /data/in rw - tmpfs covered rw\n30 20 0:50 / /data rw - {NFS}\n"
-    with monkeypatch.workspace() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(probe, "table_text", lambda path: mountinfo if path.startswith("/proc") else "")
         patch.setattr(probe, "os", None)
         patch.setattr(lifecycle_mount_table, "os", None)
