@@ -81,10 +81,10 @@ class Postgres(Database):
                     is_committing = True
             except sa.exc.DBAPIError as error:
                 if not error.connection_invalidated:
-                    raise StateError(self.server.complaint(error.orig)) from None
+                    raise StateError(self.server.describe_error(error.orig)) from None
                 may_have_committed = fence and fence.is_holder and is_committing
                 if not (may_have_committed and self.with_retries(lambda: self._last_write_id() == write_id)):
-                    raise ConnectionLostError(self.server.complaint(error.orig)) from None
+                    raise ConnectionLostError(self.server.describe_error(error.orig)) from None
 
     def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
         try:
@@ -125,7 +125,7 @@ class Postgres(Database):
                 timeout=self._reconnect_within,
             )
         except sa.exc.DBAPIError as error:
-            raise StateError(self.server.complaint(error.orig)) from None
+            raise StateError(self.server.describe_error(error.orig)) from None
 
     def _check_fence(self, fence: Fence, connection: sa.Connection, write_id: str) -> None:
         """Raises LockLostError if the epoch is over. The row stays locked, so it cannot change before the commit."""

@@ -1,6 +1,6 @@
-"""Pulumi's state for a team: a file backend that lasts for one update, filled from our database and saved to it.
+"""Provides the folder for Pulumi's file backend. For a team it is temporary, and is loaded from the shared state.
 
-An update that is killed saves nothing. The next one refreshes, and takes in what that one created.
+An update that is killed then saves nothing. The next one refreshes, and adopts what the killed one created.
 """
 
 from pathlib import Path
@@ -16,10 +16,12 @@ class LocalCheckpoint:
         self.folder = state_dir / PULUMI
 
     def save(self) -> None:
-        pass
+        """Does nothing, since the folder is the state."""
 
 
 class SharedCheckpoint:
+    """The backend of a site with a shared state: a copy in `scratch`, which lasts for one update."""
+
     def __init__(self, files: SharedFiles, scratch: Path) -> None:
         self._files, self._scratch = files, scratch
         self.folder = scratch / PULUMI
@@ -29,6 +31,7 @@ class SharedCheckpoint:
             (scratch / name).write_bytes(content)
 
     def save(self) -> None:
-        now = dict(worth_sharing(self._scratch))
-        self._files.write({name: content for name, content in now.items() if self._saved.get(name) != content})
-        self._saved = now
+        """Writes the files that have changed to the shared state."""
+        current = dict(worth_sharing(self._scratch))
+        self._files.write({name: content for name, content in current.items() if self._saved.get(name) != content})
+        self._saved = current

@@ -59,12 +59,17 @@ def read(database: Database, cipher: Cipher, run: int) -> Iterator[LogEntry]:
         last_id = chunks[-1]["id"]
 
 
+def storable(entry: LogEntry) -> LogEntry:
+    """Returns the entry with backslash escapes in place of the characters that cannot be stored."""
+    message = escape_unstorable(entry.message)
+    return entry if message == entry.message else replace(entry, message=message)
+
+
 def _split(entries: Sequence[LogEntry]) -> Iterator[list[LogEntry]]:
     chunk, size = [], 0
     for entry in entries:
-        message = escape_unstorable(entry.message)
-        chunk.append(entry if message == entry.message else replace(entry, message=message))
-        size += len(message)
+        chunk.append(storable(entry))
+        size += len(entry.message)
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0

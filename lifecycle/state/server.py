@@ -125,13 +125,13 @@ class Server:
                 connection.execute(*self._configuration(is_local=True))
                 return connection.execute(f"SELECT {condition}").fetchone() == (True,)
         except psycopg.Error as error:
-            raise StateError(self.complaint(error)) from None
+            raise StateError(self.describe_error(error)) from None
 
     def lock_key(self, name: str) -> int:
         """Returns the number of this site's advisory lock with that name."""
         return int.from_bytes(_digest(f"{self.schema} {name}")[:8]) >> 1
 
-    def complaint(self, error: BaseException | None) -> str:
+    def describe_error(self, error: BaseException | None) -> str:
         """Returns a one-line message for a driver's error, without the password."""
         cause = str(error).strip().partition("\n")[0]
         if password := str(self._settings.get("password") or ""):

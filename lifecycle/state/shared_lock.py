@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 2.0
 """How long a holder may act after it last saw its lock."""
-LOOK_SECONDS = 0.25
+RENEW_SECONDS = 0.25
 """How often a holder checks that it still has its lock."""
 
 
@@ -39,7 +39,7 @@ def shared_lock(server: Server, name: str, command: str, refusal: str, lease: Le
         try:
             was_abandoned = lock.take(command, refusal)
         except psycopg.Error as error:
-            raise StateError(server.complaint(error)) from None
+            raise StateError(server.describe_error(error)) from None
         log.debug("took the lock %r in %s, in epoch %d", name, server.where, lock.epoch)
         with lock.monitored():
             if was_abandoned and lease:
@@ -108,13 +108,13 @@ class _Lock:
                 elif self._is_held:
                     seen, self._lease.valid_until = now(), checked_at + LEASE_SECONDS
             except psycopg.Error as error:
-                cause, self._lease.valid_until = self._server.complaint(error), 0
+                cause, self._lease.valid_until = self._server.describe_error(error), 0
                 if self._is_held:
                     log.info("lost the connection that holds the lock %r: %s", self._name, cause)
                 self._disconnect()
             if not self._is_held and now() - seen > self._server.reconnect_within:
                 self._give_up(cause)
-            if self._ended.wait(LOOK_SECONDS):
+            if self._ended.wait(RENEW_SECONDS):
                 return
         self._disconnect()
 

@@ -177,20 +177,19 @@ files = Table(
     Column("sealed", LargeBinary, nullable=False),
 )
 
-parcels = Table(
-    "parcels",
+# The requests that have been sent to workers, encrypted. Their progress and results are in DBOS's tables.
+tasks = Table(
+    "tasks",
     metadata,
     Column("id", String(32), primary_key=True),
     Column("zone", Text, nullable=False),
     Column("sender", Text),
-    Column("release", Text, nullable=False),
-    Column("made", UtcDateTime, nullable=False),
-    Column("question", LargeBinary, nullable=False),
-    Column("tries", Integer, nullable=False),
-    Column("answer", LargeBinary),
-    Column("refusal", DisplayText),
+    Column("version", Text, nullable=False),
+    Column("sent", UtcDateTime, nullable=False),
+    Column("request", LargeBinary, nullable=False),
 )
 
+# The latest heartbeat of each zone's worker.
 workers = Table(
     "workers",
     metadata,
@@ -199,5 +198,5 @@ workers = Table(
     Column("boot_id", Text),
 )
 
-TRANSIENT = ("locks", "parcels", "workers")
+TRANSIENT = ("locks", "tasks", "workers")
 """The tables that describe running processes. An export leaves them out."""

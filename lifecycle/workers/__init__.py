@@ -1,1 +1,1 @@
-"""`lifecycle worker`: carries out one zone's shards, near its devices."""
+"""`lifecycle worker`: runs one zone's share of every scan and change, on a machine near its devices."""

@@ -105,7 +105,7 @@ def printed_by(code, environment):
 
 
 def test_a_worker_needs_the_same_version_of_the_package(offline_site, packages):
-    code = "from lifecycle.engine.zones.shard import release; print(release())"
+    code = "from lifecycle.engine.zones.shard import code_version; print(code_version())"
     without, installed = printed_by(code, {}), printed_by(code, offline_site.environment)
     edit(next(packages.glob("*.dist-info/METADATA")), "\nVersion: 1.0", "\nVersion: 1.1")
     assert len({without, installed, printed_by(code, offline_site.environment)}) == 3

@@ -131,7 +131,7 @@ def test_a_pooler_that_leaves_session_mode_under_running_commands_mixes_nothing_
 def test_the_lock_of_a_machine_that_vanishes_behind_a_pooler_is_freed(pooler, database, shared, monkeypatch):
     monkeypatch.setattr("lifecycle.state.pooler.PROOF_SECONDS", 60)
     monkeypatch.setattr("lifecycle.state.server.IDLE_TIMEOUT_MILLISECONDS", 1000)
-    monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 3600)
+    monkeypatch.setattr("lifecycle.state.shared_lock.RENEW_SECONDS", 3600)
     with shared.open() as store, writer(pooler("session").before(database)):
         wait_until(lambda: not store.database.is_held(WRITER), "the server has ended the silent session")
 

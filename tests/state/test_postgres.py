@@ -28,7 +28,7 @@ def team(tmp_path, database, monkeypatch):
     monkeypatch.setenv("DB", database)
     monkeypatch.setenv("KEY", "passphrase")
     monkeypatch.setattr("lifecycle.state.shared_lock.LEASE_SECONDS", 0.5)
-    monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("lifecycle.state.shared_lock.RENEW_SECONDS", 0.05)
     mine, yours = Cluster(tmp_path / "mine"), Cluster(tmp_path / "yours")
     yours.nodes = mine.nodes
     for each in (mine, yours):
@@ -103,7 +103,7 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
 
 
 def test_a_write_is_fenced_before_the_holder_has_noticed_anything(team, database, monkeypatch):
-    monkeypatch.setattr("lifecycle.state.shared_lock.LOOK_SECONDS", 3600)
+    monkeypatch.setattr("lifecycle.state.shared_lock.RENEW_SECONDS", 3600)
     with team[0].open() as workspace, sole_writer(workspace, "apply"):
         workspace.connections.lease.wait()
         take_the_lock_away(database)

@@ -143,6 +143,7 @@ def test_format_5_keeps_its_retired_nodes_and_loses_the_baselines_of_blank_ones(
         store.set_steps({}, {("imaging", node): StoredBaseline(image, blob) for node, image in images.items()})
         with store.database.transaction(writing=True) as connection:
             connection.execute(sa.text("DROP TABLE log_chunks"))
+            connection.execute(sa.text("ALTER TABLE tasks RENAME TO parcels"))
             connection.execute(sa.text("ALTER TABLE runs DROP COLUMN origin"))
             connection.execute(sa.text("ALTER TABLE holds DROP COLUMN retired"))
             connection.execute(sa.text("UPDATE alembic_version SET version_num = '0005'"))

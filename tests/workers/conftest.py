@@ -28,7 +28,7 @@ class Cluster:
             cleanup.callback(worker.start().kill)
 
     def write(self, **files):
-        for site in (self.controller, *(each.site for each in self.workers.values())):
+        for site in (self.controller, *(worker.site for worker in self.workers.values())):
             site.write(**files)
 
     def reset(self, deadline="60s"):
@@ -50,7 +50,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def ansible_held_up_on(self, name):
-        """Its first task waits on that host. The probe is started with -I, and passes."""
+        """Starts an apply whose first Ansible task waits on that host. The probe, started with -I, does not wait."""
         host, wait = self.hosts[name], "touch /tmp/waits; while test ! -e /tmp/go; do sleep 0.1; done"
         host.sh("rm -f /tmp/waits /tmp/go")
         host.sh("mv /usr/bin/python3 /usr/bin/python3.real")

@@ -20,13 +20,13 @@ class ZonedLab:
         (self._near.root / ".lifecycle").mkdir(mode=0o700)
         (self._near.root / ".lifecycle/lab").symlink_to(lab.root / ".lifecycle/lab")
         (self.office.root / ".lifecycle/lab/images").mkdir(parents=True)
-        for name in (each for each in _PUBLIC if (lab.root / ".lifecycle/lab" / each).exists()):
+        for name in (name for name in _PUBLIC if (lab.root / ".lifecycle/lab" / name).exists()):
             shutil.copy(lab.root / ".lifecycle/lab" / name, self.office.root / ".lifecycle/lab" / name)
         self.workers = {zone: Worker(self._near, zone) for zone in ("east", "west")}
         self.publish()
 
     def publish(self):
-        """The lab's files go to both checkouts."""
+        """Copies the lab's files to both checkouts."""
         for site in (self.office, self._near):
             shutil.rmtree(site.root / "inventory")
             shutil.copytree(self.lab.root, site.root, ignore=shutil.ignore_patterns(".lifecycle"), dirs_exist_ok=True)
@@ -34,7 +34,7 @@ class ZonedLab:
                 stream.write(self._settings)
 
     def hand_host_keys_to_the_lab(self):
-        """For the test's own logins."""
+        """Copies the pinned host keys to the lab, for the test's own logins."""
         database = Postgres(Server(self.office.environment["DB"], "lab", 60))
         with (
             contextlib.closing(Store(self.office.root / ".lifecycle", b"key", database)) as store,

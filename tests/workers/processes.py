@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 from tests.hosts import wait_until
 
@@ -16,7 +17,8 @@ class Worker:
     def start(self):
         with self._log.open("w") as log:
             argv = ["setpriv", "--pdeathsig=KILL", *self.site.argv("worker", "--zone", self.zone)]
-            self.process = subprocess.Popen(argv, env=os.environ | self.site.environment, stderr=log, stdout=log)
+            environment, root = os.environ | self.site.environment, Path(__file__).parents[2]
+            self.process = subprocess.Popen(argv, cwd=root, env=environment, stderr=log, stdout=log)
         return self
 
     def ready(self):

@@ -6,11 +6,11 @@ import pytest
 
 from lifecycle.compile.catalog import stages_of
 from lifecycle.engine.workspace import open_workspace
-from lifecycle.engine.zones.declared import Declared
+from lifecycle.engine.zones.declared import DeclaredContent
 from lifecycle.engine.zones.owner import ZonedOwner
 from lifecycle.engine.zones.shard import Reply, pack, unpack
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Observation
+from lifecycle.sdk.document import Listing, Observation, RestoreEffects
 from lifecycle.sdk.events import Events
 from tests.commands import SiteFolder
 
@@ -51,17 +51,20 @@ def test_a_declared_secret_is_in_no_shard_even_before_that_is_sealed(tmp_path, m
     with workspace() as sender, workspace() as worker:
         work = sender.desired["day2"]
         (resource,) = work["gpu1"].values()
-        sent = pack(Reply(Declared(sender.env, "day2").hollow(work), []), str)
+        sent = pack(Reply(DeclaredContent(sender.env, "day2").strip(work), []), str)
         assert resource.payload["content"].encode() in pack(Reply(work, []), str)
         assert resource.payload["content"].encode() not in sent
         assert sent.count(b"/srv/token") < 5
-        assert Declared(worker.env, "day2").fill(unpack(sent).results) == work
+        assert DeclaredContent(worker.env, "day2").fill(unpack(sent).results) == work
 
 
 def test_a_workers_errors_leave_without_its_secrets():
     results = {"a": TargetError("login hunter2"), "b": Observation(error="said hunter2")}
     arrived = unpack(pack(Reply(results, []), lambda text: text.replace("hunter2", "(secret)"))).results
     assert (str(arrived["a"]), arrived["b"]) == ("login (secret)", Observation(error="said (secret)"))
+    for model in (Listing, RestoreEffects):
+        packed = pack(Reply({"a": model(error="said hunter2")}, []), lambda text: text.replace("hunter2", "(secret)"))
+        assert unpack(packed).results == {"a": model(error="said (secret)")}
 
 
 def test_the_parts_of_a_change_go_to_their_zones_one_after_another():

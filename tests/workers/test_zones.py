@@ -1,6 +1,6 @@
 """Commands, two workers, PostgreSQL and sshd, all real."""
 
-import contextlib
+import logging
 import shutil
 import signal
 
@@ -12,13 +12,10 @@ from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
-from lifecycle.state.postgres import Postgres
-from lifecycle.state.server import Server
-from lifecycle.state.store import Store
-from lifecycle.state.task_queue import Progress, TaskQueue
 from tests.hosts import wait_until
 from tests.postgres import dump, execute
 from tests.workers.conftest import SECRET
+from tests.workers.functions import log_in
 
 pytestmark = [pytest.mark.sshd, pytest.mark.postgres]
 ALL = ["e1", "e2", "w1", "w2"]
@@ -49,11 +46,36 @@ def test_a_rollout_over_two_zones_completes_and_rolls_back(cluster):
     cluster.run("rollback", "--yes", "--force", code=0)
     assert cluster.having("/srv/motd") == cluster.having("/srv/token") == []
     assert SECRET not in dump(cluster.database)
-    assert execute(cluster.database, f"SELECT count(*) FROM {schema_of(cluster)}.parcels") == [(0,)]
+    assert execute(cluster.database, f"SELECT count(*) FROM {schema_of(cluster)}.tasks") == [(0,)]
+    results = f"SELECT count(*) FROM {schema_of(cluster)}.operation_outputs"
+    wait_until(lambda: execute(cluster.database, results) == [(0,)], "the workers have deleted their results")
 
 
 def schema_of(cluster):
     return execute(cluster.database, "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'lifecycle%'")[0][0]
+
+
+def test_a_workers_log_comes_back_without_its_secrets_also_after_an_error(cluster, monkeypatch, caplog):
+    for worker in cluster.workers.values():
+        worker.site.put("password", f"only-{worker.zone}-knows-this")
+
+    def logged_at(level, *, fail):
+        caplog.clear()
+        with caplog.at_level(level, "lifecycle"):
+            results = workspace.env.call_in_zones(log_in, ["e1", "w1"], fail, lost=str)
+        return results, sorted(message for name, _, message in caplog.record_tuples if name == "lifecycle.example")
+
+    with workspace_of(cluster, monkeypatch) as workspace:
+        assert logged_at(logging.WARNING, fail=False) == ({"e1": False, "w1": False}, [])
+        assert logged_at(logging.INFO, fail=False) == (
+            {"e1": True, "w1": True},
+            ["[zone east] e1: log in with (secret)", "[zone west] w1: log in with (secret)"],
+        )
+        results, messages = logged_at(logging.DEBUG, fail=True)
+    assert results["w1"] == "the worker of the zone west reports: (secret) was refused"
+    assert messages[2:] == ["[zone west] w1: log in with (secret)", "[zone west] w1: sent \\udcff"]
+    assert "-> the worker of the zone" in caplog.text
+    assert "knows-this" not in caplog.text
 
 
 def test_the_commands_own_machine_reaches_no_zone(cluster, monkeypatch):
@@ -72,7 +94,7 @@ def test_killing_a_worker_in_the_middle_of_a_wave_loses_nothing(cluster):
         output = process.communicate()[0]
     assert process.returncode == 0, output
     assert "day2 apply_twice on 2 targets" in west.log
-    assert "taken up again" in west.log
+    assert "repeated after a restart" in west.log
     assert cluster.having("/srv/token") == ALL
     cluster.run("rollback", "--yes", code=0)
     assert cluster.having("/srv/token") == []
@@ -85,7 +107,7 @@ def test_restarting_the_database_in_the_middle_of_a_wave_loses_nothing(cluster, 
         postgres_server.start()
         output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert [each.process.poll() for each in cluster.workers.values()] == [None, None]
+    assert [worker.process.poll() for worker in cluster.workers.values()] == [None, None]
     assert cluster.having("/srv/token") == ALL
     cluster.run("rollback", "--yes", code=0)
     assert cluster.having("/srv/token") == []
@@ -127,19 +149,20 @@ def test_a_worker_that_wakes_up_after_its_deadline_changes_nothing_more(cluster)
 def test_a_worker_with_other_files_or_secrets_refuses_the_work(cluster):
     west = cluster.workers["west"].site
     west.write(rollout="waves: [1]")
-    assert why_west_is_unknown(cluster).endswith("its site files are not this command's: inventory/rollout.yaml")
+    assert why_west_is_unknown(cluster).endswith("its site files differ from this command's: inventory/rollout.yaml")
     cluster.write(rollout="waves: [1]  # Comments do not count.", day2='all: {files: {/srv/t: {secret: "file:t"}}}')
     west.write(rollout="waves: [1]")
     for site in (cluster.controller, cluster.workers["east"].site, west):
         site.put("t", "stale" if site is west else "current")
     assert why_west_is_unknown(cluster) == (
-        "the worker of the zone west refuses the work: a file or secret behind files /srv/t is not the same there"
+        "the worker of the zone west refuses the work: "
+        "its copy of a file or secret for files /srv/t differs from this command's"
     )
 
 
 @pytest.mark.soak
 def test_an_own_playbook_runs_in_the_zones_and_is_not_undone_by_another_undo_playbook(cluster, request):
-    *_, west = sites = [cluster.controller, *(each.site for each in cluster.workers.values())]
+    *_, west = sites = [cluster.controller, *(worker.site for worker in cluster.workers.values())]
     play = "[{{hosts: all, gather_facts: false, tasks: [{{name: it, {}}}]}}]".format
     undo = play("file: {path: /srv/tuned, state: absent}")
     for site in sites:
@@ -152,7 +175,7 @@ def test_an_own_playbook_runs_in_the_zones_and_is_not_undone_by_another_undo_pla
     cluster.run("drift", "--stage", "tune", code=0)
 
     west.put("undo.yaml", play("debug: {}"))
-    assert "its site files are not this command's: undo.yaml" in cluster.run("rollback", "--yes", code=5).text
+    assert "its site files differ from this command's: undo.yaml" in cluster.run("rollback", "--yes", code=5).text
     west.put("undo.yaml", undo)
     cluster.run("rollback", "--yes", code=0)
     assert cluster.having("/srv/tuned") == []
@@ -164,7 +187,7 @@ def test_a_command_that_lives_on_sees_a_workers_checkout_change(cluster, monkeyp
     cluster.write(day2='all: {files: {/srv/t: {secret: "file:t"}}}')
     for site in (cluster.controller, cluster.workers["east"].site, west):
         site.put("t", "current")
-    with context_of(cluster, monkeypatch) as workspace:
+    with workspace_of(cluster, monkeypatch) as workspace:
         for content, status in (("current", "differs"), ("newer", "unknown"), ("current", "differs")):
             west.put("t", content)
             assert scan(workspace, select_in_use(workspace))[-1].status == status
@@ -173,7 +196,7 @@ def test_a_command_that_lives_on_sees_a_workers_checkout_change(cluster, monkeyp
 @pytest.mark.soak
 def test_the_machine_of_another_zones_worker_counts_as_the_commands_own(cluster, monkeypatch):
     west, boot_id = cluster.workers["west"].process, cluster.hosts["e2"].sh("cat /proc/sys/kernel/random/boot_id")
-    with context_of(cluster, monkeypatch) as workspace:
+    with workspace_of(cluster, monkeypatch) as workspace:
         assert workspace.own_nodes(["e1", "e2"]) == set()
         west.send_signal(signal.SIGSTOP)
         try:
@@ -185,7 +208,7 @@ def test_the_machine_of_another_zones_worker_counts_as_the_commands_own(cluster,
             west.send_signal(signal.SIGCONT)
 
 
-def context_of(cluster, monkeypatch):
+def workspace_of(cluster, monkeypatch):
     for name, value in cluster.controller.environment.items():
         monkeypatch.setenv(name, value)
     return open_workspace(cluster.controller.root, installed_stages(), Events())
@@ -197,17 +220,17 @@ def test_a_worker_of_another_version_refuses_the_work(cluster, tmp_path, monkeyp
         code.write("# A later commit.\n")
     monkeypatch.chdir(tmp_path)
     findings = cluster.run("doctor", "--json", code=2).json["findings"]
-    of_workers = [each for each in findings if each["check"] == "worker"]
-    assert [each["target"] for each in of_workers] == ["east", "west"]
-    assert all("refuses the work: it runs version" in each["detail"] for each in of_workers)
+    of_workers = [entry for entry in findings if entry["check"] == "worker"]
+    assert [entry["target"] for entry in of_workers] == ["east", "west"]
+    assert all("refuses the work: it runs version" in entry["detail"] for entry in of_workers)
 
 
 @pytest.mark.soak
 def test_doctor_and_facts_go_through_the_workers(cluster):
     findings = cluster.run("doctor", "--json", code=0).json["findings"]
-    assert [each["target"] for each in findings if each["check"] in ("worker", "ssh")] == ["east", "west", *ALL]
+    assert [entry["target"] for entry in findings if entry["check"] in ("worker", "ssh")] == ["east", "west", *ALL]
     facts = cluster.controller.run("facts", "--json", "--stage", "hardware").json["results"]
-    assert [each["target"] for each in facts if "zone" not in (each.get("reason") or "")] == ALL
+    assert [entry["target"] for entry in facts if "zone" not in (entry.get("reason") or "")] == ALL
     assert cluster.controller.run("drift", "--outliers", "--json").json["not_compared"] == {}
 
 
@@ -219,16 +242,4 @@ def test_a_zone_has_one_worker_and_is_unknown_once_that_has_stopped(cluster):
     cluster.reset(deadline="3s")
     assert why_west_is_unknown(cluster) == "the zone west has had no live worker for 3 s"
     facts = cluster.run("facts", "--json", "--limit", "w1", code=2).json["results"]
-    assert {(each["status"], *set(each["facts"].values())) for each in facts} == {("unknown", None)}
-
-
-def test_a_worker_that_has_been_replaced_cannot_answer_for_its_successor(cluster, tmp_path):
-    database = Postgres(Server(cluster.database, "pod1", 60))
-    with contextlib.closing(Store(tmp_path, b"passphrase", database)) as store:
-        parcels = TaskQueue(database, store.vault.cipher)
-        parcels.send("one", "north", None, "1.0", b"question")
-        first, second = parcels.claim("one"), parcels.claim("one")
-        parcels.refuse(first, "it has lost its connection")
-        parcels.answer(second, b"done")
-        assert parcels.progress(["one"]) == {"one": Progress("ENQUEUED", 2, b"done", None)}
-        assert (parcels.withdraw(["one"]), parcels.claim("one")) == (False, None)
+    assert {(entry["status"], *set(entry["facts"].values())) for entry in facts} == {("unknown", None)}

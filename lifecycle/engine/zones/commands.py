@@ -1,4 +1,4 @@
-"""Single commands and requests: those of gates, checks, schedulers and other zones' owners."""
+"""Sends single commands and requests through workers, for gates, checks, schedulers and other zones' owners."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,19 +23,28 @@ class Forwarding:
 
 
 def run_commands(env: Environment, commands: Commands) -> dict[str, list[Any]]:
-    """After a worker's death they are run again. Those that change something then do it or fail, and are read back."""
-    transport = env.connections.ssh
-    listed = {f"{target} {at}": (target, each) for target, its in commands.items() for at, each in enumerate(its)}
+    """Runs on a worker: returns the result of each command, by target.
 
-    async def carry_out(name: str) -> Any:
+    After a worker's crash the commands are run again. One that changes something then succeeds or fails, and its
+    caller reads the change back.
+    """
+    transport = env.connections.ssh
+    listed = {
+        f"{target} {index}": (target, command)
+        for target, batch in commands.items()
+        for index, command in enumerate(batch)
+    }
+
+    async def run_one(name: str) -> Any:
         target, command = listed[name]
         return await getattr(transport, command.method)(target, *command.arguments)
 
-    results = transport.each(listed, carry_out)
-    return {target: [results[f"{target} {at}"] for at in range(len(its))] for target, its in commands.items()}
+    results = transport.each(listed, run_one)
+    return {target: [results[f"{target} {index}"] for index in range(len(batch))] for target, batch in commands.items()}
 
 
 def post(env: Environment, switches: Sequence[str], path: str, request: Any, timeout: float) -> dict[str, Any]:
+    """Runs on a worker: posts a request to one switch's API, and returns its answer or its error."""
     try:
         return {switches[0]: env.connections.switch_apis.post(switches[0], path, request, timeout)}
     except TargetError as error:

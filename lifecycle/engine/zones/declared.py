@@ -1,4 +1,4 @@
-"""Declared resources travel without their content. A worker fills that in from its own files and secrets."""
+"""Keeps declared content, and so secrets, out of shards. A worker takes it from its own copy of the site."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,59 +10,65 @@ from lifecycle.sdk.document import Address, Document, Resource, Work, describe
 
 
 @dataclass(frozen=True)
-class Stub:
+class Placeholder:
+    """Stands for a declared resource in a shard."""
+
     resource: Resource
-    """Without its fields, and with only what a run has added to its payload."""
+    """The resource without its fields, and with only what a run has added to its payload."""
     digest: str
+    """The keyed digest of what was left out."""
 
 
-Stubs = Mapping[str, Mapping[Address, Resource | Stub]]
+StrippedWork = Mapping[str, Mapping[Address, Resource | Placeholder]]
 
 
-class Declared:
-    """Of one stage."""
+class DeclaredContent:
+    """Replaces one stage's declared resources by placeholders, and back."""
 
     def __init__(self, env: ZoneEnvironment, stage: str) -> None:
         self._env, self._stage = env, stage
         self._digests: dict[int, str] = {}
 
-    def hollow(self, work: Work) -> Stubs:
-        """A rollback may not have compiled the site, and then has only what the journal has."""
-        return self._convert(work, self._stub) if self._env.compiled.is_compiled else work
+    def strip(self, work: Work) -> StrippedWork:
+        """Returns `work` with placeholders. A rollback that has not compiled the site gets it back unchanged."""
+        return self._convert(work, self._strip_resource) if self._env.compiled.is_compiled else work
 
-    def fill(self, stubs: Stubs) -> dict[str, Document]:
-        documents = {id(each): each for each in stubs.values()}.values()
-        has_stubs = any(isinstance(each, Stub) for document in documents for each in document.values())
-        return self._convert(stubs, self._filled, is_needed=has_stubs)
+    def fill(self, work: StrippedWork) -> dict[str, Document]:
+        """Returns `work` without placeholders. Raises LifecycleError if this site declares other content."""
+        documents = {id(document): document for document in work.values()}.values()
+        has_placeholders = any(isinstance(item, Placeholder) for document in documents for item in document.values())
+        return self._convert(work, self._fill_resource, needs_site=has_placeholders)
 
-    def _convert(self, work: Stubs, one: Callable[..., Any], *, is_needed: bool = True) -> dict[str, Any]:
-        """Documents that thousands of nodes share are converted once, and stay shared."""
-        compiled = self._env.compiled.by_family.values() if is_needed else ()
-        by_family, converted, results = [each.get(self._stage, {}) for each in compiled], {}, {}
+    def _convert(self, work: StrippedWork, convert: Callable[..., Any], *, needs_site: bool = True) -> dict[str, Any]:
+        """Calls `convert` with each address, its resource, and the resources that the site declares there."""
+        compiled = self._env.compiled.by_family.values() if needs_site else ()
+        by_family = [stages.get(self._stage, {}) for stages in compiled]
+        # A document that thousands of nodes share is converted once, and stays shared.
+        converted, results = {}, {}
         for target, document in work.items():
-            declared = [each[target] for each in by_family if target in each]
-            if (key := tuple(map(id, (document, *declared)))) not in converted:
+            variants = [documents[target] for documents in by_family if target in documents]
+            if (key := tuple(map(id, (document, *variants)))) not in converted:
                 converted[key] = {
-                    address: one(address, each, [it[address] for it in declared if address in it])
-                    for address, each in document.items()
+                    address: convert(address, item, [variant[address] for variant in variants if address in variant])
+                    for address, item in document.items()
                 }
             results[target] = converted[key]
         return results
 
-    def _stub(self, _: Address, resource: Resource, declared: list[Resource]) -> Resource | Stub:
-        for each in declared:
-            if each.fields == resource.fields and each.payload.items() <= resource.payload.items():
-                added = {key: value for key, value in resource.payload.items() if key not in each.payload}
-                return Stub(replace(resource, fields=None, payload=added), self._digest(each))
+    def _strip_resource(self, _: Address, resource: Resource, candidates: list[Resource]) -> Resource | Placeholder:
+        for declared in candidates:
+            if declared.fields == resource.fields and declared.payload.items() <= resource.payload.items():
+                added = {key: value for key, value in resource.payload.items() if key not in declared.payload}
+                return Placeholder(replace(resource, fields=None, payload=added), self._digest(declared))
         return resource
 
-    def _filled(self, address: Address, sent: Resource | Stub, declared: list[Resource]) -> Resource:
+    def _fill_resource(self, address: Address, sent: Resource | Placeholder, candidates: list[Resource]) -> Resource:
         if isinstance(sent, Resource):
             return sent
-        for each in declared:
-            if self._digest(each) == sent.digest:
-                return replace(sent.resource, fields=each.fields, payload=each.payload | sent.resource.payload)
-        raise LifecycleError(f"a file or secret behind {describe(address)} is not the same there")
+        for declared in candidates:
+            if self._digest(declared) == sent.digest:
+                return replace(sent.resource, fields=declared.fields, payload=declared.payload | sent.resource.payload)
+        raise LifecycleError(f"its copy of a file or secret for {describe(address)} differs from this command's")
 
     def _digest(self, declared: Resource) -> str:
         if id(declared) not in self._digests:

@@ -1,4 +1,4 @@
-"""What a function gets that the engine calls in a target's zone."""
+"""Defines the environment of the functions that the engine calls in a target's zone."""
 
 from lifecycle.compile.site import CompiledSite
 from lifecycle.engine.options import RunOptions
@@ -6,7 +6,7 @@ from lifecycle.sdk.environment import Environment
 
 
 class ZoneEnvironment(Environment):
-    """A plug-in's environment, with what the engine's own functions need besides."""
+    """A plug-in's environment, plus the compiled site and the run's options."""
 
     compiled: CompiledSite
     options: RunOptions

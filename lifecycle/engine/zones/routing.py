@@ -1,5 +1,6 @@
-"""Splits a call by zone, and puts the answers together."""
+"""Splits a call by zone, and merges the results."""
 
+import logging
 import os
 import secrets
 import threading
@@ -15,6 +16,7 @@ from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.lease import Lease
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.log import logged
 from lifecycle.sdk.environment import ResultT, ZoneFunction
 from lifecycle.site.diagnostics import suggest
 
@@ -22,59 +24,67 @@ if TYPE_CHECKING:
     from lifecycle.engine.zones.dispatch import Dispatcher
     from lifecycle.state.task_queue import TaskQueue
 
-_CUT_SHORT = "its worker was restarted meanwhile, and it is not known whether the request was carried out"
+log = logging.getLogger(__name__)
+
+_INTERRUPTED = "its worker was restarted meanwhile, and it is not known whether the request was carried out"
 
 
 @dataclass(frozen=True)
 class WorkerRole:
-    """For a workspace in a worker: the zone that it serves, and the command for which it does."""
+    """Tells a workspace in a worker which zone it serves, and for which command."""
 
     zone: str
     caller: str
 
 
 class Zones:
+    """Runs functions where their targets can be reached: in this process, or on the worker of a zone."""
+
     def __init__(
         self, compiled: CompiledSite, state: SiteState, worker: WorkerRole | None, *, is_serving: bool
     ) -> None:
         self._site, self._state, self._is_serving = compiled.site, state, is_serving
         self._caller = worker.caller if worker else secrets.token_hex(8)
-        self._served = worker.zone if worker else None
+        self._own_zone = worker.zone if worker else None
         self._file_digests: dict[int | None, dict[str, str]] = {}
         self._lock = threading.Lock()
         self._dispatcher: Dispatcher | None = None
 
     @cached_property
     def zone_of(self) -> dict[str, str]:
-        """Only of the devices that this process does not reach itself."""
-        site, stated = self._site, self._served or os.environ.get(ZONE_VARIABLE, "")
-        near = {each.strip() for each in stated.split(",") if each.strip()}
-        if site.zone_of and (unknown := near - site.workers.zones.keys()):
+        """The zone of each device that this process reaches through a worker."""
+        site, local_names = self._site, self._own_zone or os.environ.get(ZONE_VARIABLE, "")
+        local = {name.strip() for name in local_names.split(",") if name.strip()}
+        if site.zone_of and (unknown := local - site.workers.zones.keys()):
             advice = suggest(min(unknown), site.workers.zones)
             raise LifecycleError(f"{ZONE_VARIABLE}: site.yaml has no zone {min(unknown)!r}. {advice}")
-        return {name: zone for name, zone in site.zone_of.items() if zone not in near}
+        return {name: zone for name, zone in site.zone_of.items() if zone not in local}
 
     def each(
         self,
         env: ZoneEnvironment,
         function: ZoneFunction[ResultT],
-        asked: Collection[str],
+        targets: Collection[str],
         *arguments: Any,
         lost: Callable[[str], ResultT],
         when_repeated: ZoneFunction[ResultT] | None = None,
     ) -> dict[str, ResultT]:
-        """Calls `function` in each target's zone. `lost` makes a target's result from why its zone gave none."""
-        parts = self._split(asked)
+        """Calls `function(env, targets, *arguments)` in each zone with its targets, and returns the results by target.
+
+        If a zone gives no reply, its targets get `lost(reason)`. After a worker's crash, its successor calls
+        `when_repeated`, or else `function` again.
+        """
+        parts = self._split(targets)
         if parts.keys() <= {None}:
-            return dict(function(env, asked, *arguments))
-        near = parts.pop(None, None)
+            return dict(function(env, targets, *arguments))
+        local = parts.pop(None, None)
         calls: dict[str, Callable[[], Mapping[str, ResultT]]] = {
-            "far": partial(self._far, env, function, parts, arguments, lost, when_repeated)
+            "remote": partial(self._call_workers, env, function, parts, arguments, lost, when_repeated)
         }
-        if near is None:
-            return dict(calls["far"]())
-        calls["near"] = partial(function, env, near, *arguments)
-        return {name: each for results in run_in_parallel(calls).values() for name, each in results.items()}
+        if local is None:
+            return dict(calls["remote"]())
+        calls["local"] = partial(function, env, local, *arguments)
+        return {name: result for results in run_in_parallel(calls).values() for name, result in results.items()}
 
     def one(
         self,
@@ -84,27 +94,28 @@ class Zones:
         *arguments: Any,
         is_repeatable: bool = True,
     ) -> Any:
-        """Raises a result that is a TargetError."""
-        repeat = None if is_repeatable else _not_again
+        """Calls `function` in one target's zone, and returns its result. Raises the result if it is a TargetError."""
+        repeat = None if is_repeatable else _refuse_repeat
         result = self.each(env, function, [target], *arguments, lost=TargetError, when_repeated=repeat)[target]
         if isinstance(result, TargetError):
             raise result
         return result
 
     def boot_ids(self) -> set[str]:
-        """Of the machines on which workers run."""
+        """Returns the boot ids of the machines on which workers run."""
         settings = self._site.workers
-        return self._parcels().boot_ids(settings.deadline) if settings.zones else set()
+        return self._queue().boot_ids(settings.deadline) if settings.zones else set()
 
-    def _split(self, asked: Collection[str]) -> dict[Any, Any]:
+    def _split(self, targets: Collection[str]) -> dict[Any, Any]:
+        """Returns the targets by zone, with None for those that this process reaches itself."""
         names: dict[str | None, list[str]] = {}
-        for target in asked if self.zone_of else ():
+        for target in targets if self.zone_of else ():
             names.setdefault(self.zone_of.get(target), []).append(target)
-        if isinstance(asked, Mapping):
-            return {zone: {name: asked[name] for name in its} for zone, its in names.items()}
+        if isinstance(targets, Mapping):
+            return {zone: {name: targets[name] for name in members} for zone, members in names.items()}
         return names
 
-    def _far(
+    def _call_workers(
         self,
         env: ZoneEnvironment,
         function: Any,
@@ -113,30 +124,38 @@ class Zones:
         lost: Callable[[str], ResultT],
         when_repeated: Any,
     ) -> dict[str, ResultT]:
+        from lifecycle.engine.zones import worker_log
         from lifecycle.engine.zones.shard import Shard, pack, unpack
 
-        dispatcher, fence = self._connected(env.connections.lease), self._state.postgres.fence
+        dispatcher, fence = self._get_dispatcher(env.connections.lease), self._state.postgres.fence
         shard = partial(
             Shard,
             caller=self._caller,
-            sender=self._served,
+            sender=self._own_zone,
             epoch=fence.epoch if fence else None,
             files=self.file_digests(env),
             options=env.options,
             needs_only_state=env.needs_only_state,
             is_serving=self._is_serving,
             is_scanning=env.connections.ssh.is_scanning,
+            log_level=worker_log.wanted_level(),
             function=function,
             arguments=arguments,
             when_repeated=when_repeated,
         )
-        questions = {zone: pack(shard(asked=part), env.references.redact) for zone, part in parts.items()}
+        shards = {zone: shard(targets=part) for zone, part in parts.items()}
+        request = "; ".join(f"{zone}: {part.summary}" for zone, part in shards.items())
+        with logged(log, "workers", request) as exchange:
+            outcomes = dispatcher.run({zone: pack(part, env.references.redact) for zone, part in shards.items()})
+            for zone, outcome in outcomes.items():
+                worker_log.replay(zone, outcome.log)
+            exchange.result = "; ".join(outcome.error for outcome in outcomes.values() if outcome.error) or "replied"
         results: dict[str, ResultT] = {}
-        for zone, answer in dispatcher.ask(questions).items():
-            if isinstance(answer, str):
-                results |= {target: lost(answer) for target in parts[zone]}
+        for zone, outcome in outcomes.items():
+            if outcome.error is not None:
+                results |= {target: lost(outcome.error) for target in parts[zone]}
                 continue
-            reply = unpack(answer)
+            reply = unpack(outcome.reply)
             results |= reply.results
             for note in reply.notes:
                 env.events.emit(note)
@@ -151,21 +170,21 @@ class Zones:
             self._file_digests[run] = digests_of_files(env.compiled, self._state.store.steps(run) if run else ())
         return self._file_digests[run]
 
-    def _parcels(self) -> "TaskQueue":
+    def _queue(self) -> "TaskQueue":
         from lifecycle.state.task_queue import TaskQueue
 
         return TaskQueue(self._state.postgres, self._state.store.vault.cipher)
 
-    def _connected(self, lease: Lease) -> "Dispatcher":
+    def _get_dispatcher(self, lease: Lease) -> "Dispatcher":
         from lifecycle.engine.zones.dispatch import Dispatcher
-        from lifecycle.engine.zones.shard import release
+        from lifecycle.engine.zones.shard import code_version
 
         deadline = self._site.workers.deadline
         with self._lock:
             if self._dispatcher is None:
-                self._dispatcher = Dispatcher(self._parcels(), lease, deadline, release(), self._served)
+                self._dispatcher = Dispatcher(self._queue(), lease, deadline, code_version(), self._own_zone)
             return self._dispatcher
 
 
-def _not_again(_env: ZoneEnvironment, targets: Collection[str], *_: Any) -> dict[str, Any]:
-    return dict.fromkeys(targets, TargetError(_CUT_SHORT))
+def _refuse_repeat(_env: ZoneEnvironment, targets: Collection[str], *_: Any) -> dict[str, Any]:
+    return dict.fromkeys(targets, TargetError(_INTERRUPTED))
