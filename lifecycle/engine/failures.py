@@ -1,4 +1,4 @@
-"""Why targets failed, and how many failures a run puts up with."""
+"""Records why targets failed, and decides whether the run tolerates that."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +12,7 @@ NO_TARGET = ""
 
 
 class ChangeFailedError(LifecycleError):
-    pass
+    """A wave has failed, and is to be rolled back."""
 
 
 class RegressionError(ChangeFailedError):
@@ -24,18 +24,21 @@ class RegressionError(ChangeFailedError):
 
 
 class Failures:
-    """Of one wave."""
+    """The failures of one wave."""
 
     def __init__(self, progress: RunProgress, wave: int, tolerable: Iterable[str] = (), tolerance: int = 0) -> None:
         self._progress, self._wave = progress, wave
         self._tolerable, self._tolerance = frozenset(tolerable), tolerance
 
     def spared(self, targets: Iterable[str]) -> list[str]:
-        """Those that have not failed."""
+        """Returns the targets that have not failed."""
         return [target for target in targets if target not in self._progress.tolerated]
 
     def add(self, source: str, errors: Mapping[str, str | None]) -> None:
-        """Raises ChangeFailedError, unless all of them can be tolerated. Those take no further part in the run."""
+        """Records errors by target. Raises ChangeFailedError, unless all can be tolerated.
+
+        A tolerated target takes no further part in the run.
+        """
         if not (found := {target: error for target, error in errors.items() if error}):
             return
         lines = fold_reasons(source, found)
@@ -50,6 +53,7 @@ class Failures:
 
 
 def fold_reasons(source: str, reasons: Mapping[str, str]) -> list[str]:
+    """Returns one line for each distinct reason, with its targets as ranges."""
     by_reason: dict[str, list[str]] = {}
     for target, reason in reasons.items():
         by_reason.setdefault(reason, []).append(target)
@@ -60,4 +64,5 @@ def fold_reasons(source: str, reasons: Mapping[str, str]) -> list[str]:
 
 
 def cause_of(error: Exception) -> str:
+    """Returns the error as a message for the user."""
     return str(error) if isinstance(error, LifecycleError) else f"internal error: {error!r}"

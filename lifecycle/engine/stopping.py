@@ -3,11 +3,12 @@
 import _thread
 import contextlib
 import signal
-import time
 from collections.abc import Callable, Iterator
 
+from lifecycle.host.waiting import poll
+
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_NAP_SECONDS = 0.1
+_CHECK_SECONDS = 0.1
 
 
 class StopRequested(KeyboardInterrupt):
@@ -15,30 +16,30 @@ class StopRequested(KeyboardInterrupt):
 
 
 class Stopping:
+    """Holds a request to stop until the run reaches a safe point."""
+
     def __init__(self) -> None:
         self.requested = False
         self._at_once = False
 
     def unless_interrupted(self) -> None:
-        """For handlers of any error. An interrupt that lands inside a library can come out as another error."""
+        """Raises KeyboardInterrupt after a second signal. Inside a library, that can turn into another error."""
         if self._at_once:
             raise KeyboardInterrupt
 
     def safe_point(self) -> None:
+        """Raises StopRequested if a stop was requested."""
         if self.requested:
             raise StopRequested
 
     def sleep(self, seconds: float) -> None:
-        """A wait during which it is safe to stop."""
-        deadline = time.monotonic() + seconds
+        """Sleeps at a safe point. Raises StopRequested as soon as a stop is requested."""
+        poll(lambda: self.requested, every=_CHECK_SECONDS, timeout=seconds)
         self.safe_point()
-        while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, _NAP_SECONDS))
-            self.safe_point()
 
     @contextlib.contextmanager
     def on_signal(self, acknowledge: Callable[[], None]) -> Iterator[None]:
-        """The first signal asks for a stop. Ctrl-C or SIGTERM after that stops at once."""
+        """Handles signals in the block. The first requests a stop; Ctrl-C or SIGTERM after it stops at once."""
 
         def handle(number: int, _: object) -> None:
             if not self.requested:
@@ -50,10 +51,10 @@ class Stopping:
                 self._at_once = True
                 raise KeyboardInterrupt
 
-        caught = [each for each in _SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
-        earlier = {each: signal.signal(each, handle) for each in caught}
+        caught = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+        earlier = {number: signal.signal(number, handle) for number in caught}
         try:
             yield
         finally:
-            for each, handler in earlier.items():
-                signal.signal(each, handler)
+            for number, handler in earlier.items():
+                signal.signal(number, handler)

@@ -1,18 +1,18 @@
-"""Acceptance tests on request. They need a node to themselves, so it is drained while they run."""
+"""Runs acceptance tests on request. They need a node to themselves, so it is drained while they run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from lifecycle.engine.drain.nodes import states_of
 from lifecycle.engine.drain.quarantine import (
     Quarantine,
     Why,
-    all_of,
-    lagging,
-    put_back,
-    states_of,
-    still_out,
-    take_out,
-    too_many,
+    describe_not_in_sync,
+    end_quarantine,
+    join_problems,
+    not_in_sync,
+    quarantine_nodes,
+    why_too_many,
 )
 from lifecycle.engine.records.holds import describe_hold
 from lifecycle.engine.scan.checks import CheckResult, run_check
@@ -25,6 +25,8 @@ from lifecycle.sdk.stage import Check, CheckScope, Verdict
 
 @dataclass(frozen=True)
 class Tested:
+    """The results of acceptance tests, and the nodes that were quarantined or returned because of them."""
+
     checks: list[CheckResult]
     quarantine: Quarantine
 
@@ -43,6 +45,7 @@ def nodes_with_tests(workspace: Workspace, among: Collection[str]) -> list[str]:
 
 
 def run_tests(workspace: Workspace, idle: Collection[str]) -> list[CheckResult]:
+    """Runs the tests on nodes that the caller knows to be idle."""
     return [
         result
         for stage, check, nodes in _tests(workspace, idle)
@@ -51,28 +54,36 @@ def run_tests(workspace: Workspace, idle: Collection[str]) -> list[CheckResult]:
 
 
 def put_to_the_test(workspace: Workspace, nodes: Collection[str]) -> Tested:
-    """The caller holds the writer's lock. A node that fails stays out of service until it passes."""
+    """Drains the idle nodes, tests them, and returns those that pass. The caller holds the writer's lock.
+
+    A node that fails stays drained until it passes.
+    """
     holds, scheduler = workspace.holds(), workspace.scheduler()
-    passed_over = {node: describe_hold(hold) for node in nodes if (hold := holds.on_whole(node))}
-    states = states_of(scheduler, set(nodes).difference(passed_over)) if scheduler else {}
-    its = [node for node in nodes if node in states]
-    reasons = {node: states[node].reason or "" for node in its}
-    were_out = {node: why for node in its for why in (Why.TEST, Why.FAULT) if reasons[node].startswith(why)}
-    free = [node for node in its if not states[node].jobs and not states[node].down and not states[node].reason]
+    skipped = {node: describe_hold(hold) for node in nodes if (hold := holds.on_whole(node))}
+    states = states_of(scheduler, set(nodes).difference(skipped)) if scheduler else {}
+    scheduled = [node for node in nodes if node in states]
+    reasons = {node: states[node].reason or "" for node in scheduled}
+    already_quarantined = {
+        node: why for node in scheduled for why in (Why.TEST, Why.FAULT) if reasons[node].startswith(why)
+    }
+    free = [node for node in scheduled if not states[node].jobs and not states[node].down and not states[node].reason]
     try:
         if scheduler:
-            free = take_out(workspace, scheduler, Why.TEST, dict.fromkeys(free, "under test"))
+            free = quarantine_nodes(workspace, scheduler, Why.TEST, dict.fromkeys(free, "under test"))
             # Read again, since a job may have started before the drain.
             states = scheduler.states()
-            jobs = {node: [job.description for job in states[node].jobs] for node in its if node in states}
-            passed_over |= {node: f"busy with {brief(each)}" for node, each in jobs.items() if each}
-        checks = run_tests(workspace, set(nodes).difference(passed_over))
+            jobs = {node: [job.description for job in states[node].jobs] for node in scheduled if node in states}
+            skipped |= {node: f"busy with {brief(names)}" for node, names in jobs.items() if names}
+        checks = run_tests(workspace, set(nodes).difference(skipped))
         checks += [
-            CheckResult(stage, check.name, node, Verdict.BUSY, f"not tested: {passed_over[node]}")
-            for stage, check, untested in _tests(workspace, passed_over)
+            CheckResult(stage, check.name, node, Verdict.BUSY, f"not tested: {skipped[node]}")
+            for stage, check, untested in _tests(workspace, skipped)
             for node in untested
         ]
-        return Tested(checks, _conclude(workspace, scheduler, checks, free, were_out) if scheduler else Quarantine())
+        return Tested(
+            checks,
+            _act_on_results(workspace, scheduler, checks, free, already_quarantined) if scheduler else Quarantine(),
+        )
     except (KeyboardInterrupt, LifecycleError) as error:
         if not free:
             raise
@@ -83,20 +94,29 @@ def put_to_the_test(workspace: Workspace, nodes: Collection[str]) -> Tested:
         ) from None
 
 
-def _conclude(
-    workspace: Workspace, scheduler: Scheduler, checks: list[CheckResult], drained: list[str], were_out: dict[str, Why]
+def _act_on_results(
+    workspace: Workspace,
+    scheduler: Scheduler,
+    checks: list[CheckResult],
+    drained: list[str],
+    already_quarantined: dict[str, Why],
 ) -> Quarantine:
-    """A node has one reason at a time: a failed test outranks a fault, and a pass hands a fault back to `apply`."""
-    failed = {each.target: each.detail for each in checks if each.verdict is Verdict.FAILED or each.may_have_broken}
-    unproved = {each.target for each in checks if not each.passed}
-    put_back(workspace, scheduler, [node for node in drained if node not in failed])
-    proved = sorted(node for node, why in were_out.items() if why is Why.TEST and node not in unproved)
-    behind = lagging(workspace, proved)
-    take_out(workspace, scheduler, Why.FAULT, behind)
-    back = put_back(workspace, scheduler, [node for node in proved if node not in behind])
+    """Quarantines the nodes that failed, and returns the others to service.
+
+    A node has one reason at a time: a failed test outranks a fault, and a pass hands a fault back to `apply`.
+    """
+    failed = {
+        result.target: result.detail for result in checks if result.verdict is Verdict.FAILED or result.may_have_broken
+    }
+    not_passed = {result.target for result in checks if not result.passed}
+    end_quarantine(workspace, scheduler, [node for node in drained if node not in failed])
+    passed = sorted(node for node, why in already_quarantined.items() if why is Why.TEST and node not in not_passed)
+    behind = not_in_sync(workspace, passed)
+    quarantine_nodes(workspace, scheduler, Why.FAULT, behind)
+    back = end_quarantine(workspace, scheduler, [node for node in passed if node not in behind])
     new = [node for node in drained if node in failed]
-    if excess := too_many(workspace, scheduler, scheduler.states(), new):
-        put_back(workspace, scheduler, new)
-    out = {node: why for node, why in failed.items() if node in were_out or (node in new and not excess)}
-    take_out(workspace, scheduler, Why.TEST, out)
-    return Quarantine(out, back, all_of(excess, still_out(behind)))
+    if excess := why_too_many(workspace, scheduler, scheduler.states(), new):
+        end_quarantine(workspace, scheduler, new)
+    out = {node: why for node, why in failed.items() if node in already_quarantined or (node in new and not excess)}
+    quarantine_nodes(workspace, scheduler, Why.TEST, out)
+    return Quarantine(out, back, join_problems(excess, describe_not_in_sync(behind)))

@@ -1,4 +1,4 @@
-"""Host keys and certificates, as the machine that reaches each device sees them."""
+"""Reads devices' host keys and certificates, from the machine that reaches each device."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,35 +12,35 @@ from lifecycle.engine.zones.environment import ZoneEnvironment
 
 def identities(workspace: Workspace, targets: Sequence[str]) -> Iterator[list[Identity]]:
     """Yields jump hosts before what lies behind them, so that the caller can pin each round before the next."""
-    far = [name for name in targets if name in workspace.zones.zone_of]
-    near = [name for name in targets if name not in workspace.zones.zone_of]
-    own: list[Identity] = []
-    for found in trust.identities(workspace.site, workspace.connections.ssh, near) if near else ():
+    remote = [name for name in targets if name in workspace.zones.zone_of]
+    local = [name for name in targets if name not in workspace.zones.zone_of]
+    of_devices: list[Identity] = []
+    for found in trust.identities(workspace.site, workspace.connections.ssh, local) if local else ():
         if found and found[0].kind == JUMP_HOST_KEY:
             yield found
         else:
-            own += found
+            of_devices += found
     for number in itertools.count():
-        if not far:
+        if not remote:
             break
-        answers = workspace.env.call_in_zones(_show_identities, far, number, lost=str)
+        answers = workspace.env.call_in_zones(_read_round, remote, number, lost=str)
         found = [
-            Identity(name, HOST_KEY, TrustStatus.UNKNOWN, each) if isinstance(each, str) else each
-            for name, each in answers.items()
+            Identity(name, HOST_KEY, TrustStatus.UNKNOWN, answer) if isinstance(answer, str) else answer
+            for name, answer in answers.items()
         ]
-        found = [trust.with_pin(each, workspace.connections.ssh.pins) for each in found]
-        if jumps := [each for each in found if each.kind == JUMP_HOST_KEY]:
+        found = [trust.with_pin(identity, workspace.connections.ssh.pins) for identity in found]
+        if jumps := [identity for identity in found if identity.kind == JUMP_HOST_KEY]:
             yield jumps
-        own += [each for each in found if each.kind != JUMP_HOST_KEY]
-        settled = {each.target for each in own}
-        far = [name for name in far if name not in settled]
-    yield own
+        of_devices += [identity for identity in found if identity.kind != JUMP_HOST_KEY]
+        settled = {identity.target for identity in of_devices}
+        remote = [name for name in remote if name not in settled]
+    yield of_devices
 
 
-def _show_identities(env: ZoneEnvironment, targets: Sequence[str], number: int) -> dict[str, Identity | str]:
+def _read_round(env: ZoneEnvironment, targets: Sequence[str], number: int) -> dict[str, Identity | str]:
     env.connections.ssh.pins.forget()
     rounds = trust.identities(env.site, env.connections.ssh, targets)
     found = next(itertools.islice(rounds, number, None), None)
     if not found:
         return dict.fromkeys(targets, "it has no host key or certificate to show")
-    return {f"{each.kind} of {each.target}": replace(each, pin=None) for each in found}
+    return {f"{identity.kind} of {identity.target}": replace(identity, pin=None) for identity in found}

@@ -1,6 +1,5 @@
 """The steps by which a server leaves the cluster, and by which another takes its place."""
 
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -9,7 +8,8 @@ from lifecycle.access import power
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.access.trust import BMC_CERTIFICATE, HOST_KEY, Identity, TrustStatus
-from lifecycle.engine.drain.quarantine import TOPIC, Why, is_in_doubt, put_back, states_of, take_out
+from lifecycle.engine.drain.nodes import states_of
+from lifecycle.engine.drain.quarantine import TOPIC, Why, end_quarantine, may_be_faulty, quarantine_nodes
 from lifecycle.engine.records.holds import WHOLE, describe_hold
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
@@ -18,10 +18,12 @@ from lifecycle.engine.scan.selection import Selection, select_targets
 from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.waiting import poll
 from lifecycle.names import brief, fold
 from lifecycle.sdk import answers, machines
 from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.document import validates
+from lifecycle.sdk.scheduler import Job
 from lifecycle.sdk.stage import CheckScope, Swap, Verdict
 from lifecycle.servicing.identities import identities
 from lifecycle.state.lock import actor
@@ -35,6 +37,7 @@ _MOVE_SECONDS = 35
 
 
 def one_node(workspace: Workspace, name: str) -> str:
+    """Returns the name, if it is that of a single node that is not on hold. Raises LifecycleError otherwise."""
     chosen = select_targets(workspace, name, "NODE")
     if chosen != {name} or name not in workspace.site.nodes:
         raise LifecycleError(f"name one node of site.yaml; {name!r} stands for {fold(chosen)}, or is a switch")
@@ -45,42 +48,48 @@ def one_node(workspace: Workspace, name: str) -> str:
 
 
 def keep_out(workspace: Workspace, node: str, why: Why, detail: str) -> str | None:
-    """Drains it, whoever else has. Says what it is still busy with."""
+    """Drains the node, also if somebody else has drained it. Returns the jobs that still run on it, as text."""
     scheduler = workspace.scheduler()
-    if not scheduler or not take_out(workspace, scheduler, why, {node: detail}, take_over=True):
+    if not scheduler or not quarantine_nodes(workspace, scheduler, why, {node: detail}, take_over=True):
         return None
-    jobs, deadline = scheduler.states()[node].jobs, time.monotonic() + _MOVE_SECONDS
-    if any(job.is_service for job in jobs):
-        while jobs and time.monotonic() < deadline:
+
+    def move_services() -> tuple[Job, ...]:
+        if jobs := scheduler.states()[node].jobs:
             scheduler.move_services(jobs)
-            time.sleep(_PAUSE_SECONDS)
-            jobs = scheduler.states()[node].jobs
+        return jobs
+
+    jobs = scheduler.states()[node].jobs
+    if any(job.is_service for job in jobs):
+        jobs = poll(move_services, until=lambda jobs: not jobs, every=_PAUSE_SECONDS, timeout=_MOVE_SECONDS)
     return brief([job.description for job in jobs]) or None
 
 
 def retire(workspace: Workspace, node: str, reason: str | None) -> None:
-    """Its baselines, snapshots and notes stay, since the same server may come back."""
-    said = workspace.references.redact(" ".join(f"retired: {reason}".split())) if reason else "retired"
+    """Puts the node on hold for good. Its baselines, snapshots and notes stay: the same server may come back."""
+    hold_reason = workspace.references.redact(" ".join(f"retired: {reason}".split())) if reason else "retired"
     workspace.events.changing("hold", [node])
-    workspace.store.change_holds(add=[Hold(node, *WHOLE, said, actor(), datetime.now(UTC), None, retired=True)])
+    workspace.store.change_holds(add=[Hold(node, *WHOLE, hold_reason, actor(), datetime.now(UTC), None, retired=True)])
 
 
 class Newcomer:
-    """The server that stands in a node's place. Methods raise TargetError."""
+    """The server that has taken a node's place. Methods raise TargetError."""
 
-    def __init__(self, workspace: Workspace, node: str, enrol: Callable[[Identity], None]) -> None:
-        """`enrol` pins an identity that is not trusted yet, or raises."""
-        self._workspace, self._node, self._enrol = workspace, node, enrol
+    def __init__(self, workspace: Workspace, node: str, pin: Callable[[Identity], None]) -> None:
+        """`pin` pins an identity that is not trusted yet, or raises."""
+        self._workspace, self._node, self._pin = workspace, node, pin
 
     def take_in(self, *, blank: bool) -> Swap:
-        """Leaves it trusted and running, or off if it is to be installed, with no other installation on record."""
+        """Trusts the server, and forgets what was stored about another installation. Returns which parts are new.
+
+        The server is left running, or powered off if it is to be imaged.
+        """
         workspace, node = self._workspace, self._node
         workspace.events.changing("replace", [node])
         seen, has_bmc = self._identities(), bool(workspace.site.nodes[node].bmc)
         if BMC_CERTIFICATE in seen:
             self._trust(seen[BMC_CERTIFICATE])
         swaps: list[Swap] = workspace.env.call_in_zone_of(_swaps, node)
-        swap = Swap(tuple(line for each in swaps for line in each.changes), any(each.has_new_disks for each in swaps))
+        swap = Swap(tuple(line for swap in swaps for line in swap.changes), any(swap.has_new_disks for swap in swaps))
         is_silent = seen[HOST_KEY].status is TrustStatus.UNKNOWN
         if is_installed_by_us(workspace, node) and is_silent:
             blank = blank or swap.has_new_disks or node in workspace.env.not_installed([node])
@@ -97,29 +106,31 @@ class Newcomer:
         with workspace.connections.ssh.scanning():
             outdated = _stages_of_another_installation(workspace, node, blank=blank)
         workspace.store.void(node, outdated)
-        workspace.store.forget_notes(node, lambda topic, note: _outlasts_a_swap(topic, note, blank=blank))
+        workspace.store.forget_notes(node, lambda topic, note: _survives_replacement(topic, note, blank=blank))
         if hold := workspace.holds().on_whole(node):
             workspace.store.change_holds(remove=[hold])
         return swap
 
     def _identities(self) -> dict[str, Identity]:
-        *_, own = identities(self._workspace, [self._node])
-        return {each.kind: each for each in own}
+        *_, of_device = identities(self._workspace, [self._node])
+        return {identity.kind: identity for identity in of_device}
 
     def _trust(self, identity: Identity) -> None:
         if identity.status is TrustStatus.UNKNOWN:
             may_be_blank = identity.kind == HOST_KEY and is_installed_by_us(self._workspace, self._node)
-            advice = " (if its boot disk is new, add --blank)" * may_be_blank
+            advice = " (if its boot disk is new, add --blank)" if may_be_blank else ""
             raise TargetError(f"its {identity.kind} cannot be read: {identity.detail}{advice}")
         if identity.status is not TrustStatus.TRUSTED:
-            self._enrol(identity)
+            self._pin(identity)
 
     def _host_key_once_up(self) -> Identity:
-        deadline = time.monotonic() + self._workspace.site.rollout.reboot_within
         with self._workspace.events.activity("replace", [self._node], "boot"):
-            while (key := self._identities()[HOST_KEY]).status is TrustStatus.UNKNOWN and time.monotonic() < deadline:
-                time.sleep(_PAUSE_SECONDS)
-        return key
+            return poll(
+                lambda: self._identities()[HOST_KEY],
+                until=lambda key: key.status is not TrustStatus.UNKNOWN,
+                every=_PAUSE_SECONDS,
+                timeout=self._workspace.site.rollout.reboot_within,
+            )
 
     def _bmc(self, action: Callable[[Redfish], ResultT]) -> ResultT:
         result: ResultT = self._workspace.env.call_in_zone_of(_through_bmc, self._node, action)
@@ -127,7 +138,10 @@ class Newcomer:
 
 
 def _stages_of_another_installation(workspace: Workspace, node: str, *, blank: bool) -> list[str]:
-    """Those whose snapshots and baseline no longer fit. One that cannot be read keeps them, unless the disk is new."""
+    """Returns the stages whose snapshots and baseline do not fit the server.
+
+    A stage that cannot be read keeps them, unless the disk is new.
+    """
     store = workspace.store
     newest = {step.stage: step for step in store.standing_steps() if step.target == node}
     found = []
@@ -151,13 +165,13 @@ def _stages_of_another_installation(workspace: Workspace, node: str, *, blank: b
     return found
 
 
-def _outlasts_a_swap(topic: str, note: object, *, blank: bool) -> bool:
-    """A note that names its incarnation, as that of a site's own stage does, is only ever used for that one."""
+def _survives_replacement(topic: str, note: object, *, blank: bool) -> bool:
+    """Returns whether to keep a note. One that names its incarnation is never used for another, so it can stay."""
     return topic in (TOPIC, machines.TOPIC) or (not blank and isinstance(note, dict) and "incarnation" in note)
 
 
 def _swaps(env: ZoneEnvironment, nodes: list[str]) -> dict[str, list[Swap]]:
-    readers = [each.behaviour.swap for each in env.compiled.catalog.values() if each.behaviour.swap]
+    readers = [stage.behaviour.swap for stage in env.compiled.catalog.values() if stage.behaviour.swap]
     return {node: [read(env, node) for read in readers] for node in nodes}
 
 
@@ -166,25 +180,28 @@ def _through_bmc(env: ZoneEnvironment, nodes: list[str], action: Callable[[Redfi
 
 
 def refuse_to_blank_own_node(workspace: Workspace, node: str, *, is_silent: bool = False) -> None:
-    if workspace.own_nodes([node], [node] * is_silent):
+    if workspace.own_nodes([node], [node] if is_silent else []):
         raise TargetError(f"{node} cannot be powered off and imaged: {IS_THIS_MACHINE}; run this from another machine")
 
 
 def is_installed_by_us(workspace: Workspace, node: str) -> bool:
+    """Returns whether a stage images the node."""
     managed = (documents for stage, documents in workspace.desired.items() if stage not in workspace.site.observe_only)
-    return any(each.reimages for documents in managed for each in documents.get(node, {}).values())
+    return any(resource.reimages for documents in managed for resource in documents.get(node, {}).values())
 
 
 def not_ready(workspace: Workspace, node: str) -> str | None:
-    """Why a fresh scan does not show it as declared. A stage that is only observed has no say, unless it validates."""
+    """Scans the node, and returns how it differs from the site. An observed stage counts only if it validates."""
     stages = tuple(
         stage
-        for stage, each in workspace.desired.items()
-        if stage not in workspace.site.observe_only or validates(each)
+        for stage, documents in workspace.desired.items()
+        if stage not in workspace.site.observe_only or validates(documents)
     )
     results = scan(workspace, Selection(stages, frozenset([node])))
-    unsettled = (each for each in results if not each.is_settled or is_in_doubt(each))
-    reasons = ((each.stage, each.reason or list_differences(each.differences) or "it is off") for each in unsettled)
+    unsettled = (result for result in results if not result.is_settled or may_be_faulty(result))
+    reasons = (
+        (result.stage, result.reason or list_differences(result.differences) or "it is off") for result in unsettled
+    )
     return "; ".join(f"{stage}: {reason}" for stage, reason in reasons) or None
 
 
@@ -194,25 +211,28 @@ def is_scheduled(workspace: Workspace, node: str) -> bool:
 
 
 def return_to_service(workspace: Workspace, node: str) -> tuple[list[CheckResult], str | None]:
-    """Returns the checks that need it in service, and why it was taken out again."""
+    """Undrains the node, and runs the checks that need it in service. Returns them, and why it was drained again."""
     scheduler = workspace.scheduler()
     if not scheduler or not is_scheduled(workspace, node):
         return [], None
-    put_back(workspace, scheduler, [node])
-    deadline = time.monotonic() + _RETURN_SECONDS
-    while (state := scheduler.states()[node]).down or not state.responding:
-        if state.reason or time.monotonic() > deadline:
-            break
-        time.sleep(_PAUSE_SECONDS)
+    end_quarantine(workspace, scheduler, [node])
+    state = poll(
+        lambda: scheduler.states()[node],
+        until=lambda state: state.reason or (state.responding and not state.down),
+        every=_PAUSE_SECONDS,
+        timeout=_RETURN_SECONDS,
+    )
     checks = [
         result
         for stage, check in checks_of(workspace, workspace.desired, also_affected=False)
         if check.needs_service and node in workspace.desired[stage]
         for result in run_check(workspace, stage, check, CheckScope([node]))
     ]
-    problems = [f"{each.check}: {each.detail}" for each in checks if each.verdict in (Verdict.FAILED, Verdict.UNKNOWN)]
+    problems = [
+        f"{result.check}: {result.detail}" for result in checks if result.verdict in (Verdict.FAILED, Verdict.UNKNOWN)
+    ]
     if state.reason or state.down or not state.responding:
         problems.insert(0, f"the scheduler has it out of service ({state.reason or 'not responding'})")
     if problems:
-        take_out(workspace, scheduler, Why.SWAP, {node: "; ".join(problems)})
+        quarantine_nodes(workspace, scheduler, Why.SWAP, {node: "; ".join(problems)})
     return checks, "; ".join(problems) or None

@@ -1,13 +1,10 @@
-"""Judges nodes by a Prometheus query, against a limit or against nodes that the run has not changed."""
+"""Evaluates nodes by a Prometheus query, against a limit or against nodes that the run has not changed."""
 
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
-
-import requests
 
 from lifecycle.engine.failures import NO_TARGET
 from lifecycle.engine.plan.waves import profiles_of
@@ -15,24 +12,27 @@ from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.runs import find_run
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
+from lifecycle.host import http
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.gates import Gate, Query
 from lifecycle.site.site import Site
 
 Series = list[tuple[dict[str, str], float]]
-_USUAL_LABEL = "instance"
+_DEFAULT_LABEL = "instance"
+_LOGGED_CHARACTERS = 4000
 
 
 class _NoAnswerError(LifecycleError):
-    pass
+    """The query has no usable answer."""
 
 
-def judge(
+def evaluate_query(
     workspace: Workspace, progress: RunProgress, gate: Gate, query: Query, nodes: Sequence[str]
 ) -> dict[str, str | None]:
+    """Returns why each node fails the gate, or None if it passes."""
     try:
         series = _ask(workspace, query, gate.timeout)
-        label = query.label or _USUAL_LABEL
+        label = query.label or _DEFAULT_LABEL
         by_node = bool(query.label or query.compares or any(label in labels for labels, _ in series))
         if not series:
             return {NO_TARGET: "the query gave no data"}
@@ -79,36 +79,39 @@ def _references(
     nodes: Sequence[str],
     values: dict[str, list[float]],
 ) -> dict[str, tuple[float, str]]:
-    """The median of the unchanged nodes of the same profile. When none is left, of all of them before the run."""
+    """Returns the value to compare each node with, and whose it is.
+
+    That is the median of the unchanged nodes of its profile or, when none is left, of all of them before the run.
+    """
     profiles = profiles_of(workspace)
     changed = {step.target for step in progress.steps() if step.changes}.union(nodes)
     earlier = None
     references = {}
     for profile in {profiles.get(node) for node in nodes}:
-        alike = [node for node in workspace.site.select(gate.nodes) if profiles.get(node) == profile]
+        peers = [node for node in workspace.site.select(gate.nodes) if profiles.get(node) == profile]
         found, whose = (
-            [value for node in alike if node not in changed for value in values.get(node, ())],
+            [value for node in peers if node not in changed for value in values.get(node, ())],
             "unchanged nodes",
         )
         if not any(map(math.isfinite, found)):
             if earlier is None:
                 series = _ask(workspace, query, gate.timeout, find_run(workspace, progress.run).started)
-                earlier = _by_node(workspace.site, query.label or _USUAL_LABEL, series)
-            found, whose = [value for node in alike for value in earlier.get(node, ())], "the nodes before the run"
+                earlier = _by_node(workspace.site, query.label or _DEFAULT_LABEL, series)
+            found, whose = [value for node in peers for value in earlier.get(node, ())], "the nodes before the run"
         finite = list(filter(math.isfinite, found))
         references[profile] = (statistics.median(finite) if finite else math.nan, whose)
     return {node: references[profiles.get(node)] for node in nodes}
 
 
 def _by_node(site: Site, label: str, series: Series) -> dict[str, list[float]]:
-    """The label may hold the node's name, alone or in a domain, or its address, each with or without a port."""
+    """Groups the values by node. The label holds a node's name, full name or address, with or without a port."""
     names = {node.address.lower(): name for name, node in site.nodes.items() if node.address}
     names |= {name.lower(): name for name in site.nodes}
     values: dict[str, list[float]] = {}
     for labels, value in series:
         text = labels.get(label, "").lower()
         host = text.rpartition(":")[0].strip("[]") or text
-        if found := next((names[each] for each in (text, host, host.partition(".")[0]) if each in names), None):
+        if found := next((names[form] for form in (text, host, host.partition(".")[0]) if form in names), None):
             values.setdefault(found, []).append(value)
     return values
 
@@ -119,23 +122,27 @@ def _ask(workspace: Workspace, query: Query, timeout: float, at: datetime | None
         headers = {"Authorization": f"Bearer {workspace.references.text(query.token)}"} if query.token else {}
     except ProblemError as error:
         raise _NoAnswerError(f"token: {error.cause}") from None
-    verify = str(workspace.references.path(query.ca)) if query.ca else True
-    url = f"{query.url.rstrip('/')}/api/v1/query"
-    # The timeout of requests is for each read, not for the whole answer.
-    worker = ThreadPoolExecutor(1)
+    url, ca = f"{query.url.rstrip('/')}/api/v1/query", workspace.references.path(query.ca) if query.ca else None
     try:
-        asked = worker.submit(requests.post, url, data=form, headers=headers, verify=verify, timeout=timeout)
-        response = asked.result(timeout)
-    except (TimeoutError, requests.Timeout):
+        response = http.request(
+            "POST",
+            url,
+            form=form,
+            headers=headers,
+            ca=ca,
+            timeout=timeout,
+            follow_redirects=True,
+            log_body=query.query,
+            log_answer=lambda answer: answer.text[:_LOGGED_CHARACTERS],
+        )
+    except http.HttpTimeoutError:
         raise _NoAnswerError(f"Prometheus did not answer within {timeout:g} s") from None
-    except (OSError, ValueError) as error:
-        raise _NoAnswerError(f"cannot ask {query.url}: {_innermost(error)}") from None
-    finally:
-        worker.shutdown(wait=False)
+    except http.HttpError as error:
+        raise _NoAnswerError(f"cannot ask {query.url}: {error}") from None
     try:
         return _series(response.json())
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise _NoAnswerError(f"{query.url} did not answer as Prometheus does (HTTP {response.status_code})") from None
+        raise _NoAnswerError(f"{query.url} did not answer as Prometheus does (HTTP {response.status})") from None
 
 
 def _series(body: Any) -> Series:
@@ -148,10 +155,4 @@ def _series(body: Any) -> Series:
         return [({}, float(result[1]))]
     if kind != "vector":
         raise _NoAnswerError(f"the query gives a {kind}; wrap it in a function such as max_over_time")
-    return [(each["metric"], float(each["value"][1])) for each in result]
-
-
-def _innermost(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return getattr(error, "strerror", None) or str(error)
+    return [(sample["metric"], float(sample["value"][1])) for sample in result]

@@ -134,7 +134,7 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
         except (StopRequested, StateError):
             # Without its journal, a run can neither go on nor go back. Nodes that it has not touched can work again.
             with contextlib.suppress(LifecycleError):
-                rollout.workloads.give_back()
+                rollout.drain_manager.undrain()
             raise
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
             workspace.stopping.unless_interrupted()
@@ -147,7 +147,7 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
                 applied.rollback = roll_back(workspace, run, wave=extent, skip_drain=skip, why=applied.failure)
                 applied.status = applied.rollback.status
         if not applied.rollback:
-            applied.left = [*rollout.what_is_left(), *rollout.workloads.not_returned()]
+            applied.left = [*rollout.what_is_left(), *rollout.drain_manager.describe_not_returned()]
             if rollout.unrestored and not applied.paused:
                 applied.status = RunStatus.STOPPED
             workspace.store.set_run(

@@ -26,13 +26,13 @@ class Batches:
         progress: RunProgress,
         stored_plan: StoredPlan,
         wave: Wave,
-        workloads: DrainManager,
+        drain_manager: DrainManager,
         failures: Failures,
     ) -> None:
         self._workspace, self._progress, self._stored_plan, self._wave = workspace, progress, stored_plan, wave
         self._eligible = EligibleTargets(workspace, progress, stored_plan)
         self.failures = failures
-        self.gates = Gatekeeper(workspace, progress, workloads, wave, failures, self._eligible)
+        self.gates = Gatekeeper(workspace, progress, drain_manager, wave, failures, self._eligible)
         self._prepared: dict[str, set[str]] = {}
 
     def prepare(self, targets: Collection[str]) -> None:

@@ -113,7 +113,7 @@ def _check_approver(workspace: Workspace, run: RunRow, *, approving: bool) -> No
 
 def abandon(workspace: Workspace, run: RunRow) -> list[str]:
     """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
-    drained = DrainManager(workspace, workspace.progress_of(run.id)).try_to_give_back()
+    drained = DrainManager(workspace, workspace.progress_of(run.id)).undrain_at_end()
     _record_what_stays(workspace, run.id)
     workspace.store.set_run(run.id, RunStatus.ABANDONED)
     return drained

@@ -57,8 +57,8 @@ def roll_back(
     if progress.rolling_back != wave:
         progress.mark(RunEventKind.ROLLBACK, wave, detail=why)
     store.set_run(run, RunStatus.ROLLING_BACK, why or None)
-    workloads = DrainManager(workspace, progress, skip_drain=skip_drain)
-    restorer = Restorer(workspace, progress, workloads, consent=consent)
+    drain_manager = DrainManager(workspace, progress, skip_drain=skip_drain)
+    restorer = Restorer(workspace, progress, drain_manager, consent=consent)
     restorer.await_preparations()
     restorer.restore(lambda row: wave in (WHOLE_RUN, row.wave))
 
@@ -75,8 +75,8 @@ def roll_back(
     rollback.overwritten = step_messages(
         [replace(step, message=names) for step in steps if (names := _overwritten_by(workspace, step))]
     )
-    drained = workloads.try_to_give_back()
-    rollback.left += [*drained, *workloads.not_returned()]
+    drained = drain_manager.undrain_at_end()
+    rollback.left += [*drained, *drain_manager.describe_not_returned()]
     if restorer.stuck or (drained and not spared):
         rollback.status = RunStatus.STUCK
     elif wave != WHOLE_RUN:
@@ -107,16 +107,16 @@ class Restorer:
         self,
         workspace: Workspace,
         progress: RunProgress,
-        workloads: DrainManager,
+        drain_manager: DrainManager,
         keep_drained_for: Collection[str] = (),
         *,
         consent: Consent = NO_CONSENT,
     ) -> None:
         self._consent = consent
-        self._workspace, self._progress, self._workloads, self._keep_for = (
+        self._workspace, self._progress, self._drain_manager, self._keep_for = (
             workspace,
             progress,
-            workloads,
+            drain_manager,
             keep_drained_for,
         )
         self.restored: list[StepRow] = []
@@ -158,7 +158,9 @@ class Restorer:
         } | {target: set() for target in self.stuck.intersection(by_target)}
         blocked: dict[str, str] = {}
         try:
-            for batch in self._workloads.when_idle(wave, dict(waiting), blocked, may_go_on=self._may_go_on):
+            for batch in self._drain_manager.when_idle(
+                wave, dict(waiting), blocked, raise_if_must_stop=self._raise_if_must_stop
+            ):
                 self._progress.mark(RunEventKind.UNDOING, wave, batch if wave else ())
                 # Read again, for a hold that was placed while the nodes drained.
                 self._restore_targets(
@@ -166,16 +168,16 @@ class Restorer:
                 )
                 gone = {*batch, *blocked}
                 waiting = {target: nodes for target, nodes in waiting.items() if target not in gone}
-                self._give_back([*waiting, *self._keep_for])
+                self._undrain([*waiting, *self._keep_for])
         except SchedulerError as error:
             blocked |= dict.fromkeys(waiting, f"{error} (--skip-drain goes ahead without the scheduler)")
         except StopRequested:
-            self._give_back(())
+            self._undrain(())
             raise
         self.stuck.update(blocked)
         for step in (step for target in blocked for step in by_target[target] if step.to_restore):
             self._leave(step, blocked[step.row.target])
-        self._give_back(self._keep_for)
+        self._undrain(self._keep_for)
 
     def _own_nodes_rebooted_by(self, steps: list[OpenStep]) -> set[str]:
         drastic = [step for step in steps if may_reboot(step.at_stake) or may_reboot(step.to_restore)]
@@ -187,15 +189,15 @@ class Restorer:
             if undoing_reboots(self._workspace, step.row.stage, step.row.target, step.at_stake, step.to_restore)
         }
 
-    def _may_go_on(self) -> None:
+    def _raise_if_must_stop(self) -> None:
         # A stop that was asked for earlier must not leave the failed targets as they are.
         if self.restored:
             self._workspace.stopping.safe_point()
 
-    def _give_back(self, keep_for: Collection[str]) -> None:
+    def _undrain(self, keep_for: Collection[str]) -> None:
         # The scheduler may work again once the older waves are restored. If not, the end of the rollback says so.
         with contextlib.suppress(SchedulerError):
-            self._workloads.give_back(keep_for)
+            self._drain_manager.undrain(keep_for)
 
     def _restore_targets(self, steps: list[OpenStep]) -> None:
         order = list(self._workspace.catalog)

@@ -33,7 +33,7 @@ class PausedError(Exception):
 class Rollout:
     def __init__(self, workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan, waivers: Waivers) -> None:
         self._workspace, self._progress, self._stored_plan, self._waivers = workspace, progress, stored_plan, waivers
-        self.workloads = DrainManager(workspace, progress, skip_drain=waivers.skip_drain)
+        self.drain_manager = DrainManager(workspace, progress, skip_drain=waivers.skip_drain)
         self.eligible = EligibleTargets(workspace, progress, stored_plan)
         self.wave: int | None = None
         """The number of the wave that it is working on."""
@@ -72,19 +72,19 @@ class Rollout:
         """For the end of a command that rolls nothing back."""
         held = self._progress.half_done() & self.eligible.newly_held() - self._progress.tolerated.keys()
         half_made = [f"{fold(held)} is held with its change half made, and has passed no gate"] if held else []
-        return [*self.unrestored, *self._spared, *half_made, *self.workloads.try_to_give_back()]
+        return [*self.unrestored, *self._spared, *half_made, *self.drain_manager.undrain_at_end()]
 
     def _carry(self, wave: Wave) -> None:
         progress = self._progress
         failures = Failures(progress, wave.number, wave.all_targets * (wave.role is Role.NODES), self._tolerance)
-        batches = Batches(self._workspace, progress, self._stored_plan, wave, self.workloads, failures)
+        batches = Batches(self._workspace, progress, self._stored_plan, wave, self.drain_manager, failures)
         begun = progress.half_done(set(wave.all_targets))
         # What an earlier process left half made is finished first, whatever the time of day.
         self._carry_some(wave, [each for each in self.eligible.to_do(wave) if each in begun], batches, is_begun=True)
         if targets := [each for each in self.eligible.to_do(wave) if each not in begun]:
-            self._may_go_on()
+            self._raise_if_must_stop()
             if any(gate.job and gate.when != "after" for gate in self._workspace.site.rollout.gates):
-                self.workloads.note_the_ailing(_nodes_of(wave, targets))
+                self.drain_manager.record_unhealthy(_nodes_of(wave, targets))
             batches.gates.before(targets)
             batches.prepare([each for each in failures.spared(targets) if each in wave.drains])
             self._carry_within_budgets(wave, failures.spared(targets), batches)
@@ -110,11 +110,13 @@ class Rollout:
     def _carry_some(self, wave: Wave, targets: list[str], batches: Batches, *, is_begun: bool) -> None:
         waiting = {target: wave.drains.get(target, ()) for target in targets}
         blocked: dict[str, str] = {}
-        may_go_on = self._workspace.stopping.safe_point if is_begun else self._may_go_on
+        raise_if_must_stop = self._workspace.stopping.safe_point if is_begun else self._raise_if_must_stop
         has_jobs = any(gate.job for gate in self._workspace.site.rollout.gates)
-        for batch in self.workloads.when_idle(wave.number, dict(waiting), blocked, may_go_on=may_go_on):
+        for batch in self.drain_manager.when_idle(
+            wave.number, dict(waiting), blocked, raise_if_must_stop=raise_if_must_stop
+        ):
             if not is_begun and (has_jobs or _can_upset(wave)):
-                self.workloads.note_the_ailing(_nodes_of(wave, batch))
+                self.drain_manager.record_unhealthy(_nodes_of(wave, batch))
             finished = batches.carry(batch, self._proved, self.changed) if batch else []
             gone = {*batch, *blocked}
             if waiting := {target: nodes for target, nodes in waiting.items() if target not in gone}:
@@ -122,10 +124,10 @@ class Rollout:
         self._progress.mark_reasons(RunEventKind.DEFERRED, wave.number, blocked)
 
     def _return(self, wave: Wave, finished: Sequence[str], failures: Failures, keep_for: Collection[str] = ()) -> None:
-        self.workloads.give_back(keep_for)
+        self.drain_manager.undrain(keep_for)
         if finished and _can_upset(wave):
             nodes = _nodes_of(wave, finished) - self.eligible.absent()
-            failures.add("scheduler", self.workloads.not_in_service(nodes))
+            failures.add("scheduler", self.drain_manager.wait_until_in_service(nodes))
         self._see_to_the_failed(keep_for)
 
     def _see_to_the_failed(self, keep_for: Collection[str] = ()) -> None:
@@ -135,15 +137,15 @@ class Rollout:
         self._seen_to.update(failed)
         new = {node: why for node, why in failed.items() if node not in self._progress.set_aside}
         try:
-            self.workloads.set_aside(new)
+            self.drain_manager.drain_failed(new)
         except SchedulerError as error:
             self.unrestored.append(f"{fold(new)} failed, and could not be drained: {error}")
-        restorer = Restorer(self._workspace, self._progress, self.workloads, keep_drained_for=keep_for)
+        restorer = Restorer(self._workspace, self._progress, self.drain_manager, keep_drained_for=keep_for)
         restorer.restore(lambda row: row.target in failed and row.wave > 0)
         self.unrestored += restorer.left
         self._spared += step_messages([row for row in self._progress.steps(failed) if row.id in restorer.incomplete])
 
-    def _may_go_on(self) -> None:
+    def _raise_if_must_stop(self) -> None:
         self._workspace.stopping.safe_point()
         opening = next_opening(self._workspace.site.rollout.windows, datetime.now(UTC))
         if opening and not self._waivers.outside_window:
