@@ -3,15 +3,17 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
+from weakref import WeakSet
 
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.zones.shard import Shard, code_version, pack, unpack
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.lease import Lease, now
+from lifecycle.logs.router import masking
+from lifecycle.site.references import References
 from lifecycle.state.task_queue import Task, TaskQueue, TaskResult
-from lifecycle.workers.session import CommandSession, Redact
+from lifecycle.workers.session import CommandSession
 from lifecycle.workers.task_log import TaskLog, TaskLogHandler
 
 _MAX_IDLE_SESSIONS = 4
@@ -22,13 +24,15 @@ class TaskHandler:
     """Runs tasks on DBOS's threads, and keeps each command's session for as long as that command may act."""
 
     def __init__(
-        self, root: Path, zone: str, queue: TaskQueue, lease: Lease, redact: Redact, say: Callable[[str], None]
+        self, root: Path, zone: str, queue: TaskQueue, lease: Lease, references: References, say: Callable[[str], None]
     ) -> None:
-        """`lease` is that of the zone's lock. `redact` masks the secrets that the worker needed to start."""
+        """`lease` is that of the zone's lock. `references` has the secrets that the worker needed to start."""
         self._root, self._zone, self._queue, self._lease = root, zone, queue, lease
-        self._redact, self._say = redact, say
+        self._secrets, self._say = _Secrets(references), say
         self._version = code_version()
-        self._logs = TaskLogHandler()
+        self._logging = contextlib.ExitStack()
+        self._logging.enter_context(masking(self._secrets.redact))  # For what `worker -v` prints.
+        self._logs = self._logging.enter_context(contextlib.closing(TaskLogHandler()))
         self._sessions: dict[tuple[str, str | None, int | None, int | None], CommandSession] = {}
         self._replaced: list[CommandSession] = []
         """Sessions that take no more tasks, and are closed once their running ones have finished."""
@@ -98,33 +102,30 @@ class TaskHandler:
             session.workspace.connections.log_out()
             if not session.tasks:
                 session.close()
-        self._logs.close()
+        self._logging.close()
 
     def _all_sessions(self) -> list[CommandSession]:
         return [*self._sessions.values(), *self._replaced]
 
     def _result_of(self, task: Task, *, is_repeat: bool) -> TaskResult:
-        began, redactors = now(), [self._redact]
+        began = now()
         try:
             shard = self._shard_in(task)
         except Exception as error:
-            return TaskResult(error=self._report(task, error, self._redact))
-        task_log, redact = TaskLog(shard.log_level), partial(_redact_with, redactors)
-        try:
-            with self._logs.collecting(task_log), self._session_for(task, shard, redactors.append) as session:
-                if shard.epoch is not None:
-                    self._lease.wait()
-                    self.renew_leases()
-                reply, failure = pack(session.run(shard, is_repeat=is_repeat), redact), None
-        except Exception as error:
-            reply, failure = b"", self._report(task, error, redact)
-        else:
+            return TaskResult(error=self._report(task, error))
+        task_log = TaskLog(shard.log_level)
+        with self._secrets.retained() as on_open:
+            try:
+                with self._logs.collecting(task_log), self._session_for(task, shard, on_open) as session:
+                    if shard.epoch is not None:
+                        self._lease.wait()
+                        self.renew_leases()
+                    reply = pack(session.run(shard, is_repeat=is_repeat), self._secrets.redact)
+            except Exception as error:
+                return TaskResult(error=self._report(task, error), log=task_log.entries(self._secrets.redact))
             suffix = ", repeated after a restart" if is_repeat else ""
             self._say(f"{task.id[:8]}: {shard.summary}, {now() - began:.1f} s{suffix}")
-        with self._lock:
-            # The log can have a record from another session's connections.
-            redactors += [other.workspace.references.redact for other in self._all_sessions()]
-        return TaskResult(reply, failure, task_log.entries(redact))
+            return TaskResult(reply, log=task_log.entries(self._secrets.redact))
 
     def _shard_in(self, task: Task) -> Shard:
         if task.version != self._version:
@@ -132,26 +133,24 @@ class TaskHandler:
         shard: Shard = unpack(self._queue.unseal_request(task))
         return shard
 
-    def _report(self, task: Task, error: Exception, redact: Redact) -> str:
+    def _report(self, task: Task, error: Exception) -> str:
         """Prints why a task failed, and returns the same for its sender."""
         verb = "reports" if isinstance(error, TargetError) else "refuses the work"
-        cause = " ".join(redact(cause_of(error)).split())[:_MAX_ERROR_LENGTH]
+        cause = " ".join(self._secrets.redact(cause_of(error)).split())[:_MAX_ERROR_LENGTH]
         self._say(f"{task.id[:8]}: {verb}: {cause}")
         return f"the worker of the zone {self._zone} {verb}: {cause}"
 
     @contextlib.contextmanager
-    def _session_for(
-        self, task: Task, shard: Shard, add_redactor: Callable[[Redact], None]
-    ) -> Iterator[CommandSession]:
+    def _session_for(self, task: Task, shard: Shard, on_open: Callable[[References], None]) -> Iterator[CommandSession]:
         """Yields the session of the shard's command, with the task counted as running in it."""
         # Another worker's tasks get a session of their own, so that withdrawing them stops nothing else.
         key = shard.caller, shard.sender, shard.epoch, shard.options.settings_of_run
         with self._opening:
             session = old = self._sessions.get(key)
             if session is None or not session.is_usable or session.has_stale_files:
-                session = CommandSession(self._root, self._zone, shard, add_redactor)
+                session = CommandSession(self._root, self._zone, shard, on_open)
             else:
-                add_redactor(session.workspace.references.redact)
+                on_open(session.workspace.references)
             with self._lock:
                 if old and old is not session:
                     self._replaced.append(old)
@@ -168,7 +167,28 @@ class TaskHandler:
                 session.last_used = now()
 
 
-def _redact_with(redactors: list[Redact], text: str) -> str:
-    for redact in redactors:
-        text = redact(text)
-    return text
+class _Secrets:
+    """Masks the secrets of all sessions. Each session reads the site for itself, and so may have other ones."""
+
+    def __init__(self, own: References) -> None:
+        self._known = WeakSet([own])
+        self._lock = threading.RLock()
+
+    @contextlib.contextmanager
+    def retained(self) -> Iterator[Callable[[References], None]]:
+        """Yields a function that adds references. Their secrets are masked during the block, and while they exist."""
+        retained = []
+
+        def add(references: References) -> None:
+            retained.append(references)
+            with self._lock:
+                self._known.add(references)
+
+        yield add
+
+    def redact(self, text: str) -> str:
+        with self._lock:
+            known = list(self._known)
+        for references in known:
+            text = references.redact(text)
+        return text

@@ -38,7 +38,7 @@ def serve_zone(workspace: Workspace, zone: str, say: Callable[[str], None]) -> N
     """Runs the zone's tasks until a stop signal. DBOS's threads keep running, so the caller must end the process."""
     server, lease = workspace.state.postgres.server, Lease()
     queue = TaskQueue(workspace.state.postgres, workspace.store.vault.cipher)
-    handler = TaskHandler(workspace.site.root, zone, queue, lease, workspace.references.redact, say)
+    handler = TaskHandler(workspace.site.root, zone, queue, lease, workspace.references, say)
     last_heartbeat = -math.inf
 
     def renew_until_stopped() -> bool:

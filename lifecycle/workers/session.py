@@ -19,11 +19,11 @@ from lifecycle.host.lease import now
 from lifecycle.names import brief
 from lifecycle.sdk.events import Event, Events
 from lifecycle.site.files import stamp_of
+from lifecycle.site.references import References
 from lifecycle.state.postgres import Fence, LockLostError
 from lifecycle.state.shared_lock import LEASE_SECONDS
 from lifecycle.state.task_queue import WriterLock
 
-Redact = Callable[[str], str]
 _LOG_OUT_AFTER = 5.0
 _CLOSE_AFTER = 3600.0
 
@@ -31,10 +31,10 @@ _CLOSE_AFTER = 3600.0
 class CommandSession:
     """Runs the shards of one command, several at a time."""
 
-    def __init__(self, root: Path, zone: str, first: Shard, add_redactor: Callable[[Redact], None]) -> None:
+    def __init__(self, root: Path, zone: str, first: Shard, on_open: Callable[[References], None]) -> None:
         """Opens the site in `root`. Raises LifecycleError if its files differ from the command's.
 
-        `add_redactor` gets the function that masks the site's secrets, before anything that needs one can fail.
+        `on_open` gets the site's references before any secret is read, so that the caller can mask those.
         """
         self.epoch = first.epoch
         self.tasks: set[str] = set()
@@ -55,7 +55,7 @@ class CommandSession:
                     worker=WorkerRole(zone, first.caller),
                 )
             )
-            add_redactor(workspace.references.redact)
+            on_open(workspace.references)
             for run in workspace.store.runs() if first.options.settings_of_run else ():
                 if run.id == first.options.settings_of_run:
                     workspace = for_rollback_of(workspace, run)

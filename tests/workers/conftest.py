@@ -21,7 +21,7 @@ class Cluster:
 
         self.database, self.controller = database, site_in("office", 1)
         (self.controller.root / "keys/id_ed25519").unlink()
-        self.workers = {zone: Worker(site_in(zone, 10 * at), zone) for at, zone in enumerate(ZONES, 1)}
+        self.workers = {zone: Worker(site_in(zone, 10 * at), zone, "-v") for at, zone in enumerate(ZONES, 1)}
         self.hosts = {name: self.workers[zone].site.network.host() for zone, names in ZONES.items() for name in names}
         self.reset()
         for worker in self.workers.values():

@@ -6,7 +6,8 @@ from tests.hosts import wait_until
 
 
 class Worker:
-    def __init__(self, site, zone):
+    def __init__(self, site, zone, *options):
+        self._options = options
         self.site, self.zone, self.process = site, zone, None
         self._log = site.root.parent / f"{zone}.log"
 
@@ -16,7 +17,7 @@ class Worker:
 
     def start(self):
         with self._log.open("w") as log:
-            argv = ["setpriv", "--pdeathsig=KILL", *self.site.argv("worker", "--zone", self.zone)]
+            argv = ["setpriv", "--pdeathsig=KILL", *self.site.argv("worker", "--zone", self.zone, *self._options)]
             environment, root = os.environ | self.site.environment, Path(__file__).parents[2]
             self.process = subprocess.Popen(argv, cwd=root, env=environment, stderr=log, stdout=log)
         return self

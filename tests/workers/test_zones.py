@@ -37,6 +37,9 @@ def test_a_rollout_over_two_zones_completes_and_rolls_back(cluster):
     waves = {name: host.sh("cat /tmp/wave") for name, host in cluster.hosts.items()}
     assert sorted(waves.values()) == ["1", "2", "2", "3"]
 
+    log = cluster.run("runs", "1", "--log", code=0).out
+    assert ("[zone east] e1: " in log, "[zone west] w2: " in log, SECRET in log) == (True, True, False)
+
     cluster.hosts["w2"].write("/srv/motd", "edited")
     drift = cluster.run("drift", "--json", code=2)
     assert [target for _, target, _, cause in drift.differences() if cause == "drift"] == ["w2"]
@@ -68,14 +71,16 @@ def test_a_workers_log_comes_back_without_its_secrets_also_after_an_error(cluste
     with workspace_of(cluster, monkeypatch) as workspace:
         assert logged_at(logging.WARNING, fail=False) == ({"e1": False, "w1": False}, [])
         assert logged_at(logging.INFO, fail=False) == (
-            {"e1": True, "w1": True},
+            {"e1": False, "w1": False},
             ["[zone east] e1: log in with (secret)", "[zone west] w1: log in with (secret)"],
         )
+        assert logged_at(logging.DEBUG, fail=False)[0] == {"e1": True, "w1": True}
         results, messages = logged_at(logging.DEBUG, fail=True)
     assert results["w1"] == "the worker of the zone west reports: (secret) was refused"
     assert messages[2:] == ["[zone west] w1: log in with (secret)", "[zone west] w1: sent \\udcff"]
     assert "-> the worker of the zone" in caplog.text
-    assert "knows-this" not in caplog.text
+    assert "w1: log in with (secret)" in cluster.workers["west"].log
+    assert "knows-this" not in caplog.text + cluster.workers["west"].log
 
 
 def test_the_commands_own_machine_reaches_no_zone(cluster, monkeypatch):
