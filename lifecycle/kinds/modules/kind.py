@@ -66,7 +66,7 @@ def _refusal(wanted: Resource, reading: Reading) -> str | None:
     if unknown := [option for option in options if option not in (*reading["accepts"], *_COMMON_OPTIONS)]:
         return Lacking(f"the module has no option {', '.join(unknown)}")
     if is_blocked and reading["drives"]:
-        return f"it drives {', '.join(reading['drives'])}; without it the node may be lost, with no way to undo that"
+        return f"it drives {', '.join(reading['drives'])}, so blocking it could make the node unreachable"
     if reading["in_fixed_initramfs"] and (options or is_blocked):
         return "it is in the initramfs that came with this node's image; configure it in the image"
     obstacle = _overridden(options, reading)
