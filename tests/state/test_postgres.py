@@ -31,9 +31,9 @@ def team(tmp_path, database, monkeypatch):
     monkeypatch.setattr("lifecycle.state.shared_lock.RENEW_SECONDS", 0.05)
     mine, yours = Cluster(tmp_path / "mine"), Cluster(tmp_path / "yours")
     yours.nodes = mine.nodes
-    for each in (mine, yours):
-        each.declare(site={"name": "x", "nodes": dict.fromkeys(mine.nodes), "state": STATE})
-        each.declare(config={"all": {"motd": "v1"}}, rollout={"waves": [1, 2]})
+    for cluster in (mine, yours):
+        cluster.declare(site={"name": "x", "nodes": dict.fromkeys(mine.nodes), "state": STATE})
+        cluster.declare(config={"all": {"motd": "v1"}}, rollout={"waves": [1, 2]})
     return mine, yours
 
 
@@ -46,7 +46,7 @@ def take_the_lock_away(url):
 def test_sites_in_one_database_share_nothing(shared):
     with shared.open(site="pod-1") as one, shared.open(site="pod_1") as two, shared.open(site="Pod-1") as three:
         fill(one)
-        assert [(len(each.runs()), len(each.holds())) for each in (one, two, three)] == [(1, 1), (0, 0), (0, 0)]
+        assert [(len(store.runs()), len(store.holds())) for store in (one, two, three)] == [(1, 1), (0, 0), (0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
         mine.apply()
     assert mine.values("motd") == ["v1", "v1", None, None]
     with yours.open() as workspace:
-        assert [(each.target, each.status) for each in workspace.store.steps(1)] == [
+        assert [(step.target, step.status) for step in workspace.store.steps(1)] == [
             ("n1", "applied"),
             ("n2", "started"),
         ]
@@ -164,14 +164,14 @@ def test_a_commit_that_gets_no_answer_counts_exactly_once(team, database, monkey
         monkeypatch.setattr(psycopg.Connection, "commit", commit)
         run = workspace.store.start_run("digest")
         assert next(calls) > 1
-        assert [each.id for each in workspace.store.runs()] == [run]
+        assert [row.id for row in workspace.store.runs()] == [run]
 
 
 def test_the_author_cannot_approve_where_the_policy_says_so(team, monkeypatch):
     mine, yours = team
     policy = {"waves": [1], "approve_after": [1]}
-    for each in team:
-        each.declare(rollout=policy | {"approver": "not_author"})
+    for cluster in team:
+        cluster.declare(rollout=policy | {"approver": "not_author"})
     monkeypatch.setenv("SUDO_USER", "alice")
     assert mine.apply().status == "paused"
     monkeypatch.setattr("socket.gethostname", lambda: "another-laptop")
@@ -190,8 +190,8 @@ def test_drift_history_is_shared(team):
     mine.apply()
     mine.nodes["n3"].config["motd"] = "by hand"
     mine.drift()
-    assert [(each.target, each.ended) for each in yours.episodes()] == [("n3", None)]
+    assert [(episode.target, episode.ended) for episode in yours.episodes()] == [("n3", None)]
     mine.nodes["n3"].config["motd"] = "v1"
     yours.drift()
     with mine.open() as workspace, workspace.store.drift_log() as log:
-        assert [each.outcome for each in log.latest_ended(9, ["config"], ["n3"])] == ["resolved"]
+        assert [episode.outcome for episode in log.latest_ended(9, ["config"], ["n3"])] == ["resolved"]

@@ -34,7 +34,7 @@ def test_a_cluster_comes_up_from_blank_nodes_and_is_read(zoned):
     for command in ("verify", "drift", "doctor"):
         zoned.run(command, code=0)
     facts = zoned.run("facts", "--json", "--stage", "hardware", "--limit", "gpu", code=0).json["results"]
-    assert [len(each["facts"]["gpus"]) for each in facts] == [8] * 4
+    assert [len(result["facts"]["gpus"]) for result in facts] == [8] * 4
     assert zoned.run("learn", "gpu03", "--json", code=0).json["profiles"]["gpu03"]["bios"]["sriov"] == "enabled"
     zoned.run("replace", "gpu04", "--yes", code=0)
 
