@@ -10,6 +10,7 @@ from lifecycle.compile.site import CompiledSite
 from lifecycle.engine.options import RunOptions
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.holds import Holds, describe_hold
+from lifecycle.engine.records.resources import load_resource
 from lifecycle.engine.schedulers import find_scheduler
 from lifecycle.engine.state import SiteState
 from lifecycle.engine.zones.environment import ZoneEnvironment
@@ -52,7 +53,7 @@ class EngineEnvironment(ZoneEnvironment):
         return load_baselines(self._state.store, stage, among)
 
     def stored_resource(self, name: str) -> Resource:
-        return Resource.from_json(self._state.store.vault.get(name))
+        return load_resource(self._state.store.vault, name)
 
     def applied_to(self, stage: str) -> set[str]:
         return set(self._state.store.baselines(stage))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lifecycle.engine.records.baselines import load_baselines
+from lifecycle.engine.records.resources import load_resource
 from lifecycle.sdk.baseline import Entry
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, Address, Desired, Document, Resource, validates
 from lifecycle.site.site import Site
@@ -30,7 +31,7 @@ def _document(store: "Store", entries: dict[Address, Entry], declared: Document)
     document = {}
     for address, entry in entries.items():
         if entry.applied:
-            then = Resource.from_json(store.vault.get(entry.applied))
+            then = load_resource(store.vault, entry.applied)
             then = replace(then, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
             document[address] = _with_the_care_of(declared.get(address, then), then)
         else:

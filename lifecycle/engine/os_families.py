@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 from lifecycle.access.connections import Connections
 from lifecycle.compile.site import CompiledSite, os_selectors
 from lifecycle.engine.state import SiteState
 from lifecycle.errors import TargetError
-from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Desired, Document
 from lifecycle.site.selectors import OS_FAMILIES
 
@@ -88,8 +88,9 @@ class Families:
     def _read(self, nodes: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Why nodes gave no answer, and why the answers of others will not do."""
         from lifecycle.access.programs import lean_program
+        from lifecycle.sdk import probe
 
-        program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("answer_family",)) + "\nanswer = answer_family"
+        program = lean_program((Path(probe.__file__),), ("answer_family",)) + "\nanswer = answer_family"
         unreachable, wrong, news = {}, {}, {}
         for node, answer in self._connections.ssh.ask_each(program, dict.fromkeys(nodes)).items():
             if isinstance(answer, TargetError):

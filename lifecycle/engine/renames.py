@@ -4,8 +4,9 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from lifecycle.engine.records.undo import UndoRecordModel
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.machines import Machine, Record, address_of, load_records, read_machines, save_records
 
@@ -36,10 +37,10 @@ class Renames:
         store, found = self.workspace.store, {}
         for step in store.standing_steps():
             if step.changes and (step.target in self.names or step.target not in self.workspace.site.nodes):
-                way_back = store.vault.get(step.way_back)
-                before = way_back.get("disturbs", ())
-                if renamed := {self.names[node] for node in before if node in self.names}:
-                    found[step.id] = store.vault.put(way_back | {"disturbs": sorted(renamed.union(before))})
+                undo = UndoRecordModel.from_json(store.vault.get(step.way_back))
+                if renamed := {self.names[node] for node in undo.disturbs if node in self.names}:
+                    both = tuple(sorted(renamed.union(undo.disturbs)))
+                    found[step.id] = store.vault.put(undo.model_copy(update={"disturbs": both}).to_json())
         return found
 
 
@@ -71,10 +72,10 @@ def find(workspace: Workspace) -> Renames:
 
     for old, new in names.items():
         if old == new:
-            records[old] = replace(records[old], address=addresses[new])
+            records[old] = records[old].at_address(addresses[new])
     for name in set(unsure) - set(names.values()) - names.keys():
         if name not in records or not records[name].address or not records[name].machine:
-            records[name] = replace(records.get(name, Record()), address=addresses[name])
+            records[name] = records.get(name, Record()).at_address(addresses[name])
     changed = {name: record for name, record in records.items() if record != stored.get(name)}
     return Renames(workspace, changed, {old: new for old, new in names.items() if old != new})
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lifecycle.engine.locks import has_writer, writer_lock
+from lifecycle.engine.records.plan import stored_plan_of
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workspace import Workspace
@@ -71,7 +72,8 @@ def latest_change(workspace: Workspace) -> RunRow:
 
 
 def is_repair(workspace: Workspace, run: RunRow) -> bool:
-    return bool(run.stored_plan and workspace.store.vault.get(run.stored_plan).get("is_repair"))
+    plan = stored_plan_of(run, workspace.store.vault)
+    return plan is not None and plan.is_repair
 
 
 def latest_unfinished(workspace: Workspace) -> RunRow:

@@ -1,11 +1,14 @@
 """The one shape of desired, observed and saved state: {kind: {key: {field: value}}}."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from lifecycle.sdk.stored import SortedNames, StoredModel
 from lifecycle.site.diagnostics import Place
 
 Fields = dict[str, Any]
@@ -16,6 +19,7 @@ ANY_VALUE: Any = object()
 """For a field that a change sets, to a value that cannot be foreseen."""
 
 ValueT = TypeVar("ValueT")
+DisruptionLabel = Literal["harmless", "restart", "drain", "reboot"]
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,9 @@ class Disruption(IntEnum):
     REBOOT = 3
 
     @property
-    def label(self) -> str:
-        """As in JSON."""
-        return self.name.lower()
+    def label(self) -> DisruptionLabel:
+        """The name in JSON."""
+        return cast(DisruptionLabel, self.name.lower())
 
     @property
     def wording(self) -> str:
@@ -47,6 +51,10 @@ DRAINS = ("drain", "")
 REBOOTS = ("reboot", "")
 MAY_LOCK_OUT = ("revert timer", "")
 _BY_ACTION = {"restart": Disruption.RESTART, DRAINS[0]: Disruption.DRAIN, REBOOTS[0]: Disruption.REBOOT}
+
+
+def _disruption_by_name(value: Any) -> Any:
+    return Disruption.__members__.get(value, value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,32 +113,44 @@ class Resource:
         return self.reimages or self.disruption_of(changing) is Disruption.REBOOT
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "fields": self.fields,
-            "payload": self.payload,
-            "triggers": self.triggers,
-            "hidden": sorted(self.hidden),
-            "disruption": self.disruption.name,
-            "renews": self.reimages,
-            "calm": self.updatable_in_place,
-            "cuts_off": self.drains_nodes,
-            "follows": sorted(self.follows),
-        } | ({"tries_out": self.tries_out} if self.tries_out else {})
+        """Returns the resource as it is stored, which is what applying or restoring it needs."""
+        return _ResourceModel(
+            fields=self.fields,
+            payload=self.payload,
+            triggers=self.triggers,
+            hidden=self.hidden,
+            disruption=self.disruption,
+            reimages=self.reimages,
+            updatable_in_place=self.updatable_in_place,
+            drains_nodes=self.drains_nodes,
+            follows=self.follows,
+            tries_out=self.tries_out,
+        ).to_json()
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Resource":
-        return cls(
-            fields=data["fields"],
-            payload=data["payload"],
-            triggers=tuple((action, service) for action, service in data["triggers"]),
-            hidden=frozenset(data["hidden"]),
-            disruption=Disruption[data["disruption"]],
-            reimages=data["renews"],
-            updatable_in_place=tuple(data.get("calm", ())),
-            drains_nodes=None if data.get("cuts_off") is None else tuple(data["cuts_off"]),
-            follows=frozenset(data.get("follows", ())),
-            tries_out=tuple(data["tries_out"]) if "tries_out" in data else None,
-        )
+        """Returns a stored resource. Raises DamagedRecordError."""
+        return cls(**vars(_ResourceModel.from_json(data)))
+
+
+class _ResourceModel(StoredModel):
+    """The fields of a `Resource` that are stored."""
+
+    described_as = "a stored resource"
+
+    fields: Fields | None
+    payload: dict[str, Any]
+    triggers: tuple[tuple[str, str], ...]
+    hidden: SortedNames
+    disruption: Annotated[Disruption, BeforeValidator(_disruption_by_name), PlainSerializer(lambda level: level.name)]
+    reimages: bool = Field(alias="renews")
+    updatable_in_place: tuple[str, ...] = Field(alias="calm")
+    drains_nodes: tuple[str, ...] | None = Field(alias="cuts_off")
+    follows: SortedNames
+    tries_out: Address | None = Field(default=None, alias="tries_out")
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_defaults=True)
 
 
 Document = dict[Address, Resource]
@@ -284,6 +304,11 @@ class Snapshot:
 
 def to_rows(mapping: Mapping[Address, ValueT]) -> Iterator[tuple[str, str, ValueT]]:
     return ((kind, key, value) for (kind, key), value in mapping.items())
+
+
+def from_rows(rows: Iterable[tuple[str, str, ValueT]]) -> dict[Address, ValueT]:
+    """Reverses `to_rows`."""
+    return {(kind, key): value for kind, key, value in rows}
 
 
 def spellings_of(address: Address) -> list[str]:

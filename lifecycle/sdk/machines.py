@@ -5,12 +5,15 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from lifecycle.errors import TargetError
-from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Observation
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.stored import StoredModel
 from lifecycle.site.model import Node
 
 TOPIC = "machine"
@@ -39,13 +42,12 @@ class Machine:
         return self.installation == other.installation and any(changed <= each for each in _CHANGED_TOGETHER)
 
 
-@dataclass(frozen=True)
-class Record:
-    """What is known under one node's name."""
+class Record(StoredModel):
+    """The machines that have been seen under one device's name."""
 
     address: str | None = None
     """Where site.yaml had the node."""
-    machines: dict[str, Machine] = field(default_factory=dict)
+    machines: dict[str, Machine] = Field(default_factory=dict)
     """Those that have had the name, by what each adds to its installation's id. The first adds nothing."""
     current: str = ""
 
@@ -64,7 +66,13 @@ class Record:
             is_clone = self.machine.installation == seen.installation and not self.machine.is_nearly(seen)
             known = (each for each, machine in self.machines.items() if machine.is_exactly(seen))
             suffix = next(known, f"/{_name_of(seen)}" if is_clone or is_another else suffix)
-        return replace(self, machines=self.machines | {suffix: seen}, current=suffix)
+        return self.model_copy(update={"machines": self.machines | {suffix: seen}, "current": suffix})
+
+    def at_address(self, address: str) -> "Record":
+        return self.model_copy(update={"address": address})
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump()
 
 
 def _name_of(machine: Machine) -> str:
@@ -78,20 +86,20 @@ def address_of(name: str, node: Node) -> str:
 
 def load_records(env: Environment, among: Collection[str] | None = None, topic: str = TOPIC) -> dict[str, Record]:
     return {
-        name: Record(note["address"], {key: Machine(**it) for key, it in note["machines"].items()}, note["current"])
-        for name, note in env.notes(topic, among).items()
+        name: Record.from_json(note, f"the stored identity of {name}") for name, note in env.notes(topic, among).items()
     }
 
 
 def save_records(env: Environment, records: Mapping[str, Record], topic: str = TOPIC) -> None:
-    env.set_notes(topic, {name: asdict(record) for name, record in records.items()})
+    env.set_notes(topic, {name: record.to_json() for name, record in records.items()})
 
 
 def read_machines(env: Environment, nodes: Collection[str]) -> dict[str, Machine]:
     """Asks the nodes, and leaves out those that do not answer."""
     from lifecycle.access.programs import lean_program
+    from lifecycle.sdk import probe
 
-    program = lean_program((PACKAGE_DIR / "sdk" / "probe.py",), ("machine",)) + "\nanswer = machine"
+    program = lean_program((Path(probe.__file__),), ("machine",)) + "\nanswer = machine"
     answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes)) if nodes else {}
     return {node: Machine(**answer) for node, answer in answers.items() if not isinstance(answer, TargetError)}
 
@@ -110,7 +118,7 @@ def identify(env: Environment, answers: Mapping[str, Mapping[str, Any]]) -> dict
         if other := others.known_as(name, record, machine):
             found[name] = TargetError(_mixed_up(env, name, other))
             continue
-        updated = replace(record.having_seen(machine), address=address_of(name, env.site.nodes[name]))
+        updated = record.having_seen(machine).at_address(address_of(name, env.site.nodes[name]))
         found[name] = updated.incarnation
         if updated != record:
             news[name] = updated

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.engine.failures import fold_reasons
+from lifecycle.engine.records.plan import Digests, FingerprintModel
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
@@ -13,7 +14,6 @@ from lifecycle.sdk.document import describe
 from lifecycle.site.rollout import ROLLOUT
 from lifecycle.state.vault import Vault
 
-Digests = dict[str, str]
 _LENGTH = 20
 _NOT_SIMULATED = "what waits for an earlier stage"
 
@@ -32,6 +32,13 @@ class Fingerprint:
             seen = None if result.status is Status.WAITING else _seen(workspace.store.vault, result)
             observed.setdefault(result.stage, {})[result.target] = seen
         return cls(_sources(workspace), observed)
+
+    @classmethod
+    def from_model(cls, model: FingerprintModel) -> "Fingerprint":
+        return cls(model.sources, model.observed)
+
+    def to_model(self) -> FingerprintModel:
+        return FingerprintModel(sources=self.sources, observed=self.observed)
 
     def changed_sources(self, workspace: Workspace) -> list[str]:
         now, lines = _sources(workspace), []

@@ -1,30 +1,30 @@
-"""The part of a plan that a run keeps, so that another process can take the run up."""
+"""The part of a plan that a run stores, so that another process can resume the run."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import asdict, dataclass, field
 
 from lifecycle.engine.options import RunOptions
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import ConsentModel, HoldRow, StoredPlanModel
 from lifecycle.engine.run_settings import save_settings
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.consent import Consent
 from lifecycle.state.rows import Hold
 
-_SETS = ("irreversible_on", "wipe")
-
 
 @dataclass(frozen=True)
 class StoredPlan:
+    """What a run was approved to do. `StoredPlanModel` is its form in the state."""
+
     selection: Selection
     waves: list[Wave]
     fingerprint: Fingerprint
     consent: Consent
     left_out: frozenset[str]
-    """Targets from which no check can expect anything."""
+    """Targets that the plan leaves out. No check expects them to work."""
     passed_before: frozenset[tuple[str, ...]]
-    """Stage, check and target of the checks that passed before the first change."""
+    """The stage, name and target of each check that passed before the first change."""
     holds: list[Hold]
     is_repair: bool = False
     known_faults: dict[str, list[str]] = field(default_factory=dict)
@@ -36,39 +36,39 @@ class StoredPlan:
         return RunOptions(tuple(self.holds), self.not_to_reboot, self.is_repair)
 
     def save(self, workspace: Workspace) -> str:
-        return workspace.store.vault.put(
-            {
-                "settings": save_settings(workspace),
-                "is_repair": self.is_repair,
-                "known_faults": self.known_faults,
-                "not_to_reboot": sorted(self.not_to_reboot),
-                "stages": self.selection.stages,
-                "targets": sorted(self.selection.targets),
-                "waves": [wave.to_json() for wave in self.waves],
-                "basis": vars(self.fingerprint),
-                "consent": vars(self.consent) | {name: sorted(getattr(self.consent, name)) for name in _SETS},
-                "left_out": sorted(self.left_out),
-                "passed_before": sorted(self.passed_before),
-                "holds": [[h.target, h.kind, h.key, h.reason, h.actor, h.since.isoformat()] for h in self.holds],
-            }
+        """Stores the plan with the site's current settings, and returns its name in the vault."""
+        model = StoredPlanModel(
+            stages=self.selection.stages,
+            targets=self.selection.targets,
+            waves=[wave.to_model() for wave in self.waves],
+            fingerprint=self.fingerprint.to_model(),
+            consent=ConsentModel(**asdict(self.consent)),
+            left_out=self.left_out,
+            passed_before=self.passed_before,
+            holds=[
+                HoldRow(hold.target, hold.kind, hold.key, hold.reason, hold.actor, hold.since) for hold in self.holds
+            ],
+            is_repair=self.is_repair,
+            known_faults=self.known_faults,
+            not_to_reboot=self.not_to_reboot,
+            settings=save_settings(workspace),
         )
+        return workspace.store.vault.put(model.to_json())
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> "StoredPlan":
-        data = workspace.store.vault.get(name)
+        """Returns the plan with this name in the vault. Raises StateError or DamagedRecordError."""
+        model = StoredPlanModel.from_json(workspace.store.vault.get(name))
         return cls(
-            Selection(tuple(data["stages"]), frozenset(data["targets"])),
-            [Wave.from_json(wave, workspace.catalog) for wave in data["waves"]],
-            Fingerprint(**data["basis"]),
-            Consent(**data["consent"] | {name: frozenset(data["consent"].get(name, ())) for name in _SETS}),
-            frozenset(data["left_out"]),
-            frozenset(map(tuple, data["passed_before"])),
-            [
-                Hold(target, kind, key, why, who, datetime.fromisoformat(at), None)
-                for target, kind, key, why, who, at in data["holds"]
-            ],
-            data.get("is_repair", False),
-            data.get("known_faults", {}),
-            frozenset(data.get("not_to_reboot", ())),
-            "settings" not in data,
+            selection=Selection(model.stages, model.targets),
+            waves=[Wave.from_model(wave, workspace.catalog) for wave in model.waves],
+            fingerprint=Fingerprint.from_model(model.fingerprint),
+            consent=Consent(**dict(model.consent)),
+            left_out=model.left_out,
+            passed_before=model.passed_before,
+            holds=[Hold(**hold._asdict(), until=None) for hold in model.holds],
+            is_repair=model.is_repair,
+            known_faults=model.known_faults,
+            not_to_reboot=model.not_to_reboot,
+            is_of_an_earlier_release=model.settings is None,
         )

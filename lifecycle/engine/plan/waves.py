@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from typing import Any
 
+from lifecycle.engine.records.plan import Role as Role
+from lifecycle.engine.records.plan import WaveModel
 from lifecycle.engine.scan.scan import Result
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of
@@ -14,16 +15,6 @@ from lifecycle.site.rollout import Amount
 from lifecycle.site.site import Site
 
 _GROWTH = 4
-
-
-class Role(StrEnum):
-    CONTROLLER = "controller"
-    CANARY = "canary"
-    SWITCHES = "switches"
-    NODES = "nodes"
-    """The only role in which a node may be tolerated, or deferred while the run goes on."""
-    NEW = "not in service"
-    CLUSTER = "cluster"
 
 
 @dataclass(frozen=True)
@@ -55,14 +46,28 @@ class Wave:
         drains = {name: nodes for name, nodes in self.drains.items() if name in names}
         return replace(self, targets={stage: staged for stage, staged in targets.items() if staged}, drains=drains)
 
+    def to_model(self) -> WaveModel:
+        return WaveModel(
+            number=self.number,
+            role=self.role,
+            targets=self.all_targets,
+            disruption=self.disruption.label,
+            drains=self.drains,
+            approval=self.approval,
+            targets_by_stage=self.targets,
+        )
+
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"targets": self.all_targets, "stages": self.targets, "disruption": self.disruption.label}
+        return self.to_model().to_json()
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any], order: Collection[str]) -> "Wave":
-        stages = {stage: data["stages"][stage] for stage in order if stage in data["stages"]} | data["stages"]
-        disruption = Disruption[data["disruption"].upper()]
-        return cls(data["number"], Role(data["role"]), stages, disruption, data["drains"], data["approval"])
+    def from_model(cls, model: WaveModel, stage_order: Collection[str]) -> "Wave":
+        """Returns a stored wave. The vault sorts keys, so its stages are put back into `stage_order`."""
+        stored = model.targets_by_stage
+        targets = {stage: stored[stage] for stage in stage_order if stage in stored} | stored
+        return cls(
+            model.number, model.role, targets, Disruption[model.disruption.upper()], model.drains, model.approval
+        )
 
 
 @dataclass(frozen=True)

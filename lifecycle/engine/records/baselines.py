@@ -1,48 +1,95 @@
-"""Stores and loads baselines."""
+"""Stores baselines in the vault, and loads them."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+from pydantic import ConfigDict, RootModel, ValidationError
 
 from lifecycle.sdk.baseline import Baseline, Entry
-from lifecycle.sdk.document import Address, to_rows
+from lifecycle.sdk.document import Address, Fields, to_rows
+from lifecycle.sdk.stored import DamagedRecordError
 from lifecycle.state.rows import StoredBaseline
 
 if TYPE_CHECKING:
     from lifecycle.state.store import Store
     from lifecycle.state.vault import Vault
 
+# A scan asks for each baseline more than once, and what is stored under a name never changes.
+_LOADED: WeakKeyDictionary["Vault", dict[str, dict[Address, Entry]]] = WeakKeyDictionary()
+
+
+class _EntryRow(NamedTuple):
+    """An `Entry` as it is stored: a list of its address and its fields. The last is left off if it is empty."""
+
+    kind: str
+    key: str
+    fields: Fields | None
+    original: str | None
+    triggers: tuple[tuple[str, str], ...]
+    hidden: tuple[str, ...]
+    claims: tuple[str, ...]
+    applied: str | None
+    handed_over: tuple[str, ...]
+    formerly: Fields | None = None
+
+    @classmethod
+    def of(cls, kind: str, key: str, entry: Entry) -> "_EntryRow":
+        return cls(
+            kind=kind,
+            key=key,
+            fields=entry.fields,
+            original=entry.original,
+            triggers=entry.triggers,
+            hidden=tuple(sorted(entry.hidden)),
+            claims=entry.claims,
+            applied=entry.applied,
+            handed_over=entry.handed_over,
+            formerly=entry.formerly,
+        )
+
+    def to_entry(self) -> Entry:
+        return Entry(
+            self.fields,
+            self.original,
+            self.triggers,
+            frozenset(self.hidden),
+            self.claims,
+            self.applied,
+            self.handed_over,
+            self.formerly or {},
+        )
+
+
+class _BaselineModel(RootModel[list[_EntryRow]]):
+    model_config = ConfigDict(defer_build=True)
+
 
 def save_baseline(baseline: Baseline, vault: "Vault") -> StoredBaseline:
-    rows = [
-        [kind, key, it.fields, it.original, it.triggers, sorted(it.hidden), it.claims, it.applied, it.handed_over]
-        + [it.formerly] * bool(it.formerly)
-        for kind, key, it in to_rows(baseline.entries)
-    ]
-    return StoredBaseline(baseline.incarnation, vault.put(rows))
+    """Puts the baseline's entries into the vault, and returns the row that refers to them."""
+    rows = (_EntryRow.of(kind, key, entry) for kind, key, entry in to_rows(baseline.entries))
+    return StoredBaseline(baseline.incarnation, vault.put([row if row.formerly else row[:-1] for row in rows]))
 
 
 def load_baseline(vault: "Vault", stored: StoredBaseline) -> Baseline:
-    entries = {
-        (kind, key): Entry(
-            fields,
-            original,
-            tuple(map(tuple, triggers)),
-            frozenset(hidden),
-            tuple(claims),
-            applied,
-            tuple(parts),
-            *more,
-        )
-        for kind, key, fields, original, triggers, hidden, claims, applied, parts, *more in vault.get(stored.entries)
-    }
-    return Baseline(stored.incarnation, entries)
+    """Returns the baseline, with entries that the caller may change. Raises StateError or DamagedRecordError."""
+    return Baseline(stored.incarnation, dict(_shared_entries(vault, stored.entries)))
 
 
 def load_baselines(store: "Store", stage: str, among: Collection[str] | None = None) -> dict[str, Baseline]:
-    entries: dict[str, dict[Address, Entry]] = {}
-    baselines = {}
-    for target, stored in store.baselines(stage, among).items():
-        if stored.entries not in entries:
-            entries[stored.entries] = load_baseline(store.vault, stored).entries
-        baselines[target] = Baseline(stored.incarnation, entries[stored.entries])
-    return baselines
+    """Returns a stage's baselines, by target. Targets share equal entries, so the caller must not change them."""
+    return {
+        target: Baseline(stored.incarnation, _shared_entries(store.vault, stored.entries))
+        for target, stored in store.baselines(stage, among).items()
+    }
+
+
+def _shared_entries(vault: "Vault", name: str) -> dict[Address, Entry]:
+    loaded = _LOADED.setdefault(vault, {})
+    if name not in loaded:
+        try:
+            rows = _BaselineModel.model_validate(vault.get(name)).root
+        except ValidationError as error:
+            raise DamagedRecordError("a stored baseline", error) from None
+        loaded[name] = {(row.kind, row.key): row.to_entry() for row in rows}
+    return loaded[name]

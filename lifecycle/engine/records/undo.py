@@ -3,10 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from lifecycle.sdk.document import Address, Document, Fields, Resource, to_rows
+from pydantic import Field
+
+from lifecycle.engine.records.resources import load_resource, save_resource
+from lifecycle.sdk.document import Address, Document, Fields, from_rows, to_rows
+from lifecycle.sdk.stored import StoredModel
 from lifecycle.state.rows import StoredBaseline
 from lifecycle.state.store import Store
 from lifecycle.state.vault import Vault
+
+_TextRows = list[tuple[str, str, str]]
+"""A kind, a key, and either a resource's name in the vault or a reason."""
+_FieldRows = list[tuple[str, str, Fields | None]]
 
 
 @dataclass(frozen=True)
@@ -63,54 +71,74 @@ class UndoRecord:
         }
 
     def save(self, vault: Vault) -> str:
-        def by_name(document: Document) -> list[list[str]]:
-            return [
-                [kind, key, vault.put_once(resource, resource.to_json)] for kind, key, resource in to_rows(document)
-            ]
+        """Stores the record and its resources, and returns its name in the vault."""
 
-        return vault.put(
-            {
-                "intent": by_name(self.intent),
-                "snapshot": by_name(self.snapshot),
-                "irreversible": list(to_rows(self.irreversible)),
-                "incarnation": self.incarnation,
-                "baseline_before": self.baseline_before and vars(self.baseline_before),
-                "baseline_after": vars(self.baseline_after),
-                "disturbs": self.disturbs,
-                "expected": list(to_rows(self.expected)),
-                "left": list(to_rows(self.left)),
-                "is_proved": self.is_proved,
-                "unplanned": list(to_rows(self.unplanned)),
-                "overwritten": list(map(by_name, self.overwritten)),
-                "has_side_effects_listed": self.has_side_effects_listed,
-            }
+        def resource_rows(document: Document) -> _TextRows:
+            return [(kind, key, save_resource(vault, resource)) for kind, key, resource in to_rows(document)]
+
+        model = UndoRecordModel(
+            intent=resource_rows(self.intent),
+            snapshot=resource_rows(self.snapshot),
+            irreversible=list(to_rows(self.irreversible)),
+            incarnation=self.incarnation,
+            baseline_before=self.baseline_before,
+            baseline_after=self.baseline_after,
+            disturbs=self.disturbs,
+            expected=list(to_rows(self.expected)),
+            left=list(to_rows(self.left)),
+            is_proved=self.is_proved,
+            unplanned=list(to_rows(self.unplanned)),
+            overwritten=[resource_rows(document) for document in self.overwritten],
+            has_side_effects_listed=self.has_side_effects_listed,
         )
+        return vault.put(model.to_json())
 
     @classmethod
     def load(cls, vault: Vault, name: str) -> "UndoRecord":
-        data = vault.get(name)
+        """Returns the record with this name in the vault. Raises StateError or DamagedRecordError."""
 
-        def document(rows: list[list[str]]) -> Document:
-            return {(kind, key): Resource.from_json(vault.get(blob)) for kind, key, blob in rows}
+        def document(rows: _TextRows) -> Document:
+            return {(kind, key): load_resource(vault, resource_name) for kind, key, resource_name in rows}
 
-        def state(part: str) -> dict[Address, Fields | None]:
-            return {(kind, key): fields for kind, key, fields in data.get(part, ())}
-
+        model = UndoRecordModel.from_json(vault.get(name))
         return cls(
-            document(data["intent"]),
-            document(data["snapshot"]),
-            {(kind, key): reason for kind, key, reason in data["irreversible"]},
-            data["incarnation"],
-            data["baseline_before"] and StoredBaseline(**data["baseline_before"]),
-            StoredBaseline(**data["baseline_after"]),
-            tuple(data.get("disturbs", ())),
-            state("expected"),
-            state("left"),
-            data.get("is_proved", False),
-            state("unplanned"),
-            tuple(map(document, data.get("overwritten", ()))),
-            data.get("has_side_effects_listed", False),
+            intent=document(model.intent),
+            snapshot=document(model.snapshot),
+            irreversible=from_rows(model.irreversible),
+            incarnation=model.incarnation,
+            baseline_before=model.baseline_before,
+            baseline_after=model.baseline_after,
+            disturbs=model.disturbs,
+            expected=from_rows(model.expected),
+            left=from_rows(model.left),
+            is_proved=model.is_proved,
+            unplanned=from_rows(model.unplanned),
+            overwritten=tuple(map(document, model.overwritten)),
+            has_side_effects_listed=model.has_side_effects_listed,
         )
+
+
+class UndoRecordModel(StoredModel):
+    """An `UndoRecord` as it is stored. Resources are stored apart, so that nodes can share them.
+
+    The first release did not store the fields that have defaults.
+    """
+
+    described_as = "a step's undo record"
+
+    intent: _TextRows
+    snapshot: _TextRows
+    irreversible: _TextRows
+    incarnation: str | None
+    baseline_before: StoredBaseline | None
+    baseline_after: StoredBaseline
+    disturbs: tuple[str, ...]
+    expected: _FieldRows = Field(default_factory=list)
+    left: _FieldRows = Field(default_factory=list)
+    is_proved: bool = False
+    unplanned: _FieldRows = Field(default_factory=list)
+    overwritten: list[_TextRows] = Field(default_factory=list)
+    has_side_effects_listed: bool = False
 
 
 def save_ways_back(store: Store, ways_back: Mapping[int, UndoRecord]) -> None:

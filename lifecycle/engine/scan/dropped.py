@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from lifecycle.engine.records.resources import load_resource
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.baseline import Baseline
-from lifecycle.sdk.document import Document, Resource
+from lifecycle.sdk.document import Document
 from lifecycle.site.fields import Model
 
 
@@ -32,7 +33,7 @@ def dropped_resources(
     return {
         address: owner.when_dropped(
             address,
-            replace(Resource.from_json(vault.get(entry.original)), triggers=entry.triggers),
+            replace(load_resource(vault, entry.original), triggers=entry.triggers),
             entry.ever_declared,
         )
         for address, entry in dropped.items()
