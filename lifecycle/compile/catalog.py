@@ -1,4 +1,4 @@
-"""Finds the stages from their manifests and puts them in dependency order."""
+"""Finds the installed stages and the site's own, and puts them in dependency order."""
 
 import functools
 import graphlib
@@ -8,21 +8,29 @@ from pathlib import Path
 from lifecycle.errors import LifecycleError
 from lifecycle.own_stages.catalog import own_stages, own_stages_by_name
 from lifecycle.own_stages.model import OWN_STAGES
-from lifecycle.sdk.plugins import Plugins
+from lifecycle.sdk.plugins import PluginError, Plugins
 from lifecycle.sdk.stage import Catalog, Stage
 from lifecycle.site.diagnostics import SiteError
 from lifecycle.site.loader import StageFiles, load_site
 from lifecycle.site.site import Site
 
+_GROUP = "lifecycle.stages"
+
 
 @functools.cache
 def installed_stages() -> Catalog:
-    """Returns the built-in stages and those of other packages, in their order."""
-    return in_order(Plugins("lifecycle.stages", Stage).values())
+    """Returns the built-in stages and those of other packages, in their order. Raises PluginError."""
+    stages = Plugins(_GROUP, Stage)
+    for name, stage in stages.items():
+        if stage.name != name:
+            raise PluginError(
+                f"the plug-in {name} in {_GROUP} is a stage named {stage.name}; both names must be the same"
+            )
+    return in_order(stages.values())
 
 
 def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
-    """Returns the installed stages, and the site's own."""
+    """Returns the installed stages and the site's own. With `despite_errors`, a broken manifest raises nothing."""
     if not (root / OWN_STAGES).is_dir():
         return installed_stages()
     try:
@@ -36,6 +44,7 @@ def stages_of(root: Path, *, despite_errors: bool = False) -> Catalog:
 
 
 def in_order(stages: Iterable[Stage]) -> Catalog:
+    """Returns the stages, each after those that it needs. Raises LifecycleError if they conflict."""
     by_name: Catalog = {}
     for stage in stages:
         if by_name.setdefault(stage.name, stage) is not stage:
@@ -53,23 +62,25 @@ def in_order(stages: Iterable[Stage]) -> Catalog:
         raise LifecycleError(f"stages need one another in a circle: {' > '.join(error.args[1])}") from None
     ordered: list[str] = []
     while ready := sorter.get_ready():
-        # Among equals, what completes the cluster is listed before what changes its nodes afterwards.
+        # Of the stages that are ready, cluster stages come first: they finish the setup, and node stages maintain it.
         ordered += sorted(ready, key=lambda name: by_name[name].manifest.scope != "cluster")
         sorter.done(*ready)
     return {name: by_name[name] for name in ordered}
 
 
 def all_needs(catalog: Catalog, name: str) -> set[str]:
-    """The stages that `name` needs, directly or through others."""
+    """Returns the stages that `name` needs, directly or through others."""
     direct = catalog[name].manifest.needs
     return set(direct).union(*(all_needs(catalog, need) for need in direct))
 
 
 def stage_files(catalog: Catalog) -> StageFiles:
+    """Returns each stage's file name and model, for the site's loader."""
     return {name: (stage.manifest.source, stage.behaviour.model) for name, stage in catalog.items()}
 
 
 def open_site(root: Path) -> Site:
+    """Loads the site without compiling it. Raises SiteError."""
     site, diagnostics = load_site(root, stage_files(stages_of(root)))
     if diagnostics:
         raise SiteError(diagnostics)

@@ -1,4 +1,4 @@
-"""Connects the names in drift.yaml with the stages and kinds that they stand for."""
+"""Checks the names of stages and kinds in drift.yaml."""
 
 from collections.abc import Collection
 
@@ -10,6 +10,7 @@ from lifecycle.site.yaml_source import KeyPath
 
 
 def check_drift_file(site: Site, catalog: Catalog) -> None:
+    """Reports each unknown name as an error in that file."""
     if DRIFT not in site.sources:
         return
     settings, repairable = site.drift, {kind for stage in catalog.values() for kind in stage.behaviour.repairable}

@@ -1,4 +1,4 @@
-"""Connects the names in gates with the stages and checks that they stand for."""
+"""Resolves the names of stages and checks in the gates of rollout.yaml."""
 
 from lifecycle.sdk.stage import Catalog, Check
 from lifecycle.site.diagnostics import suggest
@@ -8,7 +8,7 @@ from lifecycle.site.site import Site
 
 
 def checks_by_name(site: Site, catalog: Catalog) -> dict[str, list[tuple[str, Check]]]:
-    """A gate names one check as `stage.check`, or all of a stage's routine ones by the stage."""
+    """Returns stages and checks by the name that a gate can use: `stage.check`, or `stage` for all routine ones."""
     named: dict[str, list[tuple[str, Check]]] = {}
     for stage in (name for name in catalog if name in site.sources):
         for check in catalog[stage].behaviour.checks:
@@ -21,43 +21,46 @@ def checks_by_name(site: Site, catalog: Catalog) -> dict[str, list[tuple[str, Ch
 
 
 def checks_of(gate: Gate, site: Site, catalog: Catalog) -> list[Check]:
+    """Returns the checks that a gate runs."""
     return [check for _, check in checks_by_name(site, catalog).get(gate.check, ())] if gate.check else []
 
 
 def needs_service(gate: Gate, checks: list[Check]) -> bool:
+    """Returns whether the gate can pass only on nodes that are not drained."""
     return bool(gate.prometheus) or any(check.needs_service for check in checks)
 
 
 def seconds_for_one_try(gate: Gate, site: Site, checks: list[Check]) -> float:
+    """Returns the time limit of one try: the gate's own if it states one, or else enough for its checks."""
     own_limits = sum(check.longest_seconds(site) for check in checks if check.longest_seconds)
     return gate.timeout if "timeout" in gate.model_fields_set else max(gate.timeout, own_limits)
 
 
 def seconds_for_gates(site: Site, catalog: Catalog, stage: str) -> float:
-    """The longest that a change by this stage of switches can wait for its gates before it is confirmed."""
+    """Returns the longest that gates can keep a change by this switch stage unconfirmed."""
     total = 0.0
     for gate in site.rollout.gates:
         if gate.when == "before" or stage not in (gate.stages or [stage]):
             continue
         checks = checks_of(gate, site, catalog)
-        look = (gate.retries + 1) * seconds_for_one_try(gate, site, checks) + gate.retries * gate.pause_seconds
+        evaluation = (gate.retries + 1) * seconds_for_one_try(gate, site, checks) + gate.retries * gate.pause_seconds
         is_in_service = needs_service(gate, checks)
-        total += 0 if is_in_service else look
+        total += 0 if is_in_service else evaluation
         if gate.stages and (gate.soak_seconds or is_in_service):
-            # One look may begin just before the soak ends, and the last follows it.
-            total += gate.soak_seconds + 2 * look
+            # One evaluation may begin just before the soak ends, and the last follows it.
+            total += gate.soak_seconds + 2 * evaluation
     return total
 
 
 def has_scheduler(site: Site, catalog: Catalog) -> bool:
-    """By the site's files. It may not be installed yet."""
+    """Returns whether the site's files declare a scheduler. It may not be installed yet."""
     return bool(site.scheduler or site.kubernetes) or any(
-        each.behaviour.scheduler for name, each in catalog.items() if name in site.sources
+        stage.behaviour.scheduler for name, stage in catalog.items() if name in site.sources
     )
 
 
 def check_gates(site: Site, catalog: Catalog) -> None:
-    """Reports gates that could never run."""
+    """Reports each gate that could never run as an error in rollout.yaml."""
     if ROLLOUT not in site.sources:
         return
     source, checks = site.sources[ROLLOUT], checks_by_name(site, catalog)

@@ -1,4 +1,4 @@
-"""The rule that every resource has one owner."""
+"""Checks that every resource has one owner."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,29 +10,37 @@ from lifecycle.site.diagnostics import Diagnostic, Place
 from lifecycle.site.fields import Model
 from lifecycle.site.site import Site
 
-"""Documents by stage and target."""
-
 # Current distributions make /bin, /sbin and /lib links into /usr.
 _LINKED_INTO_USR = re.compile(r"^file:(?=/(s?bin|lib|lib64)/)")
 
 
 def conflicts(catalog: Catalog, desired: Desired, site: Site | None = None) -> Iterator[Diagnostic]:
-    """With `site`, also covers what the stages' files reserve, and names those files as they are spelt there."""
-    rule = _Rule(catalog, site)
+    """Yields an error for each claim that another stage also makes, or reserves.
+
+    With `site`, it also covers what the stages' files reserve, and uses the names that those files have there.
+    """
+    checker = _ClaimChecker(catalog, site)
     examined: set[object] = set()
     for target in dict.fromkeys(target for documents in desired.values() for target in documents):
         documents = {stage: by_target[target] for stage, by_target in desired.items() if target in by_target}
-        # Nodes of one kind differ in content at most, so most need no look of their own.
+        # Most nodes have the same claims as some other node, and are skipped.
         claims = tuple(
-            (stage, *((it.claims, it.reserves, it.place) for it in document.values() if it.claims or it.reserves))
+            (
+                stage,
+                *(
+                    (resource.claims, resource.reserves, resource.place)
+                    for resource in document.values()
+                    if resource.claims or resource.reserves
+                ),
+            )
             for stage, document in documents.items()
         )
         if claims not in examined:
             examined.add(claims)
-            yield from rule.on_target(documents)
+            yield from checker.conflicts_in(documents)
 
 
-class _Rule:
+class _ClaimChecker:
     def __init__(self, catalog: Catalog, site: Site | None) -> None:
         self._files = {name: stage.manifest.path for name, stage in catalog.items()}
         self._patterns = {name: stage.manifest.reserves for name, stage in catalog.items()}
@@ -40,9 +48,11 @@ class _Rule:
         if site:
             self._files |= {name: source.name for name, source in site.sources.items()}
             configs = site.configs | site.drafts
-            self._reserved = {name: each.reserved_claims() for name, each in configs.items() if isinstance(each, Model)}
+            self._reserved = {
+                name: config.reserved_claims() for name, config in configs.items() if isinstance(config, Model)
+            }
 
-    def on_target(self, documents: Mapping[str, Document]) -> Iterator[Diagnostic]:
+    def conflicts_in(self, documents: Mapping[str, Document]) -> Iterator[Diagnostic]:
         claims = [
             (stage, address, claim, resource.place or Place(self._files[stage]))
             for stage, document in documents.items()
@@ -51,7 +61,7 @@ class _Rule:
         ]
         made = {(stage, claim) for stage, _, claim, _ in claims}
         patterns = {
-            stage: [each for resource in document.values() for each in resource.reserves] or self._patterns[stage]
+            stage: [pattern for resource in document.values() for pattern in resource.reserves] or self._patterns[stage]
             for stage, document in documents.items()
         }
         holders: dict[str, tuple[str, Address, Place]] = {}

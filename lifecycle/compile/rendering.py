@@ -1,4 +1,4 @@
-"""Writes the stages' files into a folder, offline, and loses nothing that someone else put there."""
+"""Writes the stages' rendered files into a folder. It works offline, and overwrites nobody else's files."""
 
 import hashlib
 import json
@@ -10,24 +10,27 @@ from pathlib import Path
 
 from lifecycle.compile.site import CompiledSite, validate_offline
 from lifecycle.errors import LifecycleError
+from lifecycle.host.files import write_durably
 from lifecycle.names import brief
 from lifecycle.sdk.stage import Rendered
 from lifecycle.site.files import read_at_most
 from lifecycle.site.references import References
 
 RECORD = ".lifecycle-render.json"
-"""The digest of each file as it was written, which tells ours from those of others, and from edited ones."""
+"""The file that holds the digest of each rendered file. That tells ours from edited ones and from other people's."""
 _FILE_NAME = re.compile(r"\w[\w.-]{0,254}", re.ASCII)
 _LARGEST_FILE = 2**28
 
 
 @dataclass(frozen=True)
 class Written:
+    """What `render` did with one file."""
+
     stage: str | None
     target: str | None
     file: str
     action: str
-    """written, unchanged, removed or kept."""
+    """One of "written", "unchanged", "removed" and "kept"."""
     reason: str | None = None
 
 
@@ -40,7 +43,10 @@ def render(
     is_limited: bool,
     force: bool,
 ) -> list[Written]:
-    """Checks all before it writes anything. Files of targets that have gone are removed, unless `is_limited`."""
+    """Writes the files into `out`, and returns what it did. Raises LifecycleError before writing if any is in the way.
+
+    Files of targets that have left the site are removed, unless `is_limited`.
+    """
     references = References(compiled.site.root, offline=True)
     in_use = validate_offline(compiled.site, compiled.catalog, references)
     files = _files(compiled, stages, targets, in_use, is_limited)
@@ -49,7 +55,9 @@ def render(
     record, sources = _read_record(out), {os.path.realpath(path) for path in references.files_read}
     found = {name: _digest_at(out / name) for name in files.keys() | record.keys()}
     read_by_site = {name for name in found if os.path.realpath(out / name) in sources}
-    digests = {name: _digest(each.text.encode()) for name, (_, each) in files.items() if name not in read_by_site}
+    digests = {
+        name: _digest(rendered.text.encode()) for name, (_, rendered) in files.items() if name not in read_by_site
+    }
     foreign = [name for name, digest in digests.items() if found[name] not in (None, digest, record.get(name))]
     if folders := [name for name in foreign if (out / name).is_dir()]:
         raise LifecycleError(f"{brief(folders)} in {out} is a folder, so nothing was written. Choose another --out.")
@@ -62,15 +70,15 @@ def render(
     out.mkdir(parents=True, exist_ok=True)
     done = []
     try:
-        for name, (stage, each) in files.items():
+        for name, (stage, rendered) in files.items():
             if name in read_by_site:
                 record.pop(name, None)
-                done.append(Written(stage, each.target, name, "kept", "the site reads it"))
+                done.append(Written(stage, rendered.target, name, "kept", "the site reads it"))
                 continue
             if is_new := found[name] != digests[name]:
-                _replace(out / name, each.text)
+                _write(out / name, rendered.text)
             record[name] = digests[name]
-            done.append(Written(stage, each.target, name, "written" if is_new else "unchanged"))
+            done.append(Written(stage, rendered.target, name, "written" if is_new else "unchanged"))
         for name in [] if is_limited else sorted(record.keys() - files.keys()):
             if found[name] == record[name] and name not in read_by_site:
                 (out / name).unlink()
@@ -80,26 +88,28 @@ def render(
                 continue
             del record[name]
     finally:
-        _replace(out / RECORD, json.dumps(record, indent=0, sort_keys=True) + "\n")
+        _write(out / RECORD, json.dumps(record, indent=0, sort_keys=True) + "\n")
     return done
 
 
 def _files(
     compiled: CompiledSite, stages: Collection[str], targets: Collection[str], in_use: Collection[str], is_limited: bool
 ) -> dict[str, tuple[str, Rendered]]:
-    renderers = {name: each.behaviour.render for name, each in compiled.catalog.items() if each.behaviour.render}
+    renderers = {name: stage.behaviour.render for name, stage in compiled.catalog.items() if stage.behaviour.render}
     files = [
-        (stage, each)
+        (stage, rendered)
         for stage, renderer in renderers.items()
         if stage in in_use and stage in stages
-        for each in renderer(compiled.site, targets)
+        for rendered in renderer(compiled.site, targets)
     ]
-    if not files or (set(targets) != compiled.site.devices.keys() and not any(each.target for _, each in files)):
+    if not files or (
+        set(targets) != compiled.site.devices.keys() and not any(rendered.target for _, rendered in files)
+    ):
         sources = " or ".join(f"inventory/{compiled.catalog[name].manifest.source}" for name in renderers)
         what = "this selection" if is_limited else "this site"
         raise LifecycleError(f"there is nothing to render for {what}; what can be rendered comes from {sources}")
-    _check_names([each.file for _, each in files])
-    return {each.file: (stage, each) for stage, each in files}
+    _check_names([rendered.file for _, rendered in files])
+    return {rendered.file: (stage, rendered) for stage, rendered in files}
 
 
 def _check_names(names: Sequence[str]) -> None:
@@ -112,7 +122,7 @@ def _check_names(names: Sequence[str]) -> None:
 
 
 def _read_record(out: Path) -> dict[str, str]:
-    """Without a readable one, no file counts as ours."""
+    """Returns the digests by file name. If the record cannot be read, no file counts as ours."""
     try:
         record = json.loads(read_at_most(out / RECORD, _LARGEST_FILE))
     except (OSError, ValueError):
@@ -131,14 +141,8 @@ def _digest_at(path: Path) -> str | None:
     return _digest(read_at_most(path, _LARGEST_FILE)) if path.is_file() and not path.is_symlink() else "no plain file"
 
 
-def _replace(path: Path, text: str) -> None:
-    """In one step, so that nobody loads half a config."""
-    temporary = path.with_name(f".lifecycle-{os.urandom(8).hex()}")
+def _write(path: Path, text: str) -> None:
     try:
-        with temporary.open("xb") as stream:
-            stream.write(text.encode())
-        temporary.replace(path)
+        write_durably(path, text, mode=None)
     except OSError as error:
         raise LifecycleError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -34,7 +34,7 @@ class CompiledSite:
 
     @cached_property
     def by_family(self) -> dict[str, Desired]:
-        """The desired documents for each OS family. Raises SiteError with all that is wrong in the files."""
+        """The desired documents for each OS family. Raises SiteError with all errors in the files."""
         if errors := [error for of_file in self.site.file_errors.values() for error in of_file]:
             raise SiteError(errors)
         return _compile_for_each_family(Inputs(self.site, self.references, self.derive_secret), self.catalog)
@@ -57,7 +57,7 @@ def load_valid_site(root: Path, catalog: Catalog, *, needs_only_state: bool = Fa
 
 
 def os_selectors(site: Site) -> dict[str, list[str]]:
-    """By stage, of the files whose model has `os_selectors`."""
+    """Returns the selectors by OS family that each stage's file uses, if it uses any."""
     found: dict[str, list[str]] = {
         stage: getattr(config, "os_selectors", list)() for stage, config in site.configs.items()
     }
@@ -65,18 +65,21 @@ def os_selectors(site: Site) -> dict[str, list[str]]:
 
 
 def validate_offline(site: Site, catalog: Catalog, references: References | None = None) -> Desired:
-    """Compile the site without its secrets or its state. `references` learns which files that reads."""
+    """Compiles the site without its secrets or its state. Raises SiteError.
+
+    If `references` is given, it records which files were read.
+    """
     inputs = Inputs(site, references or References(site.root, offline=True), _placeholder_secret)
     return _compile_for_each_family(inputs, catalog)[site.assumed_os]
 
 
 def _placeholder_secret(label: str) -> bytes:
-    """As long as a real one, since stages check that."""
+    """Returns a stand-in that is as long as a real secret, since stages check the length."""
     return hashlib.sha256(label.encode()).digest()
 
 
 def _compile_for_each_family(inputs: Inputs, catalog: Catalog) -> dict[str, Desired]:
-    """Only once, unless a file selects by OS family."""
+    """Returns the documents by OS family. It compiles only once, unless a file selects by family."""
     site = inputs.site
     if not (selecting := os_selectors(site)):
         return {site.assumed_os: compile_site(inputs, catalog)}
@@ -86,7 +89,9 @@ def _compile_for_each_family(inputs: Inputs, catalog: Catalog) -> dict[str, Desi
             name: replace(source, diagnostics=list(source.diagnostics), left_out=set(source.left_out))
             for name, source in site.sources.items()
         }
-        ready = {name: each for other in compiled.values() for name, each in other.items() if name not in selecting}
+        ready = {
+            name: documents for other in compiled.values() for name, documents in other.items() if name not in selecting
+        }
         try:
             compiled[family] = compile_site(
                 replace(inputs, site=replace(site, assumed_os=family, sources=sources)), catalog, ready
@@ -96,14 +101,14 @@ def _compile_for_each_family(inputs: Inputs, catalog: Catalog) -> dict[str, Desi
                 errors.setdefault(diagnostic, []).append(family)
     if errors:
         raise SiteError(
-            each if len(families) > 1 else replace(each, cause=f"{each.cause} (on os:{families[0]})")
-            for each, families in errors.items()
+            diagnostic if len(families) > 1 else replace(diagnostic, cause=f"{diagnostic.cause} (on os:{families[0]})")
+            for diagnostic, families in errors.items()
         )
     return compiled
 
 
 def compile_site(inputs: Inputs, catalog: Catalog, ready: Desired | None = None) -> Desired:
-    """The stages in `ready` are not compiled again."""
+    """Returns the desired documents of the stages in use, reusing those in `ready`. Raises SiteError."""
     site = inputs.site
     desired: Desired = {}
     for name, stage in catalog.items():
@@ -118,8 +123,8 @@ def compile_site(inputs: Inputs, catalog: Catalog, ready: Desired | None = None)
                 source.report([], error.cause, error.suggestion)
             source.diagnostics[known:] = without_follow_ons(site.configs[name], source, source.diagnostics[known:])
         elif name in site.drafts:
-            # Only its claims count. What it would report may follow from what is missing, and goes to copies.
-            copies = {each: replace(source, diagnostics=[], left_out=set()) for each, source in site.sources.items()}
+            # The file has errors, so only its claims count. Further errors may follow from those, and are discarded.
+            copies = {key: replace(source, diagnostics=[], left_out=set()) for key, source in site.sources.items()}
             draft = replace(site, configs=site.configs | site.drafts, sources=copies)
             # It may name a device that an error has left out of the site.
             with contextlib.suppress(ProblemError, KeyError):
@@ -128,7 +133,7 @@ def compile_site(inputs: Inputs, catalog: Catalog, ready: Desired | None = None)
     check_drift_file(site, catalog)
     diagnostics = [
         *conflicts(catalog, desired, site),
-        *(each for source in site.sources.values() for each in source.diagnostics),
+        *(diagnostic for source in site.sources.values() for diagnostic in source.diagnostics),
     ]
     if diagnostics:
         raise SiteError(diagnostics)

@@ -16,88 +16,101 @@ from lifecycle.state.drift_log import DriftLog, Ending, Episode, RepairState, Su
 
 
 def recent_episodes(log: DriftLog, site: Site) -> list[Episode]:
-    """Those that are open, or can count towards flapping."""
+    """Returns the episodes that are open, or recent enough to count towards flapping."""
     return log.episodes(ended_after=datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within))
 
 
 def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
+    """Returns the resources that have drifted too often within the site's flapping window."""
     since = datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within)
-    times = Counter(each.subject for each in recent if each.first_seen > since)
+    times = Counter(episode.subject for episode in recent if episode.first_seen > since)
     return {subject for subject, number in times.items() if number >= site.drift.flapping.times}
 
 
 def record(workspace: Workspace, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
-    """Returns the episodes that this scan has ended."""
+    """Updates the episodes from a scan, and queues notifications. Returns the episodes that the scan has ended."""
     site = workspace.site
     found = dict.fromkeys(subject for result in results for subject in _findings(result))
     by_target = {(result.stage, result.target): result for result in results}
     with workspace.store.drift_log(writing=True) as log:
         now = datetime.now(UTC)
         started = min(started, now)
-        recent = _none_yet_to_come(log, site, now, started)
-        # Scans can overlap, and one that began earlier knows less.
-        newer = {each.subject for each in recent if (each.ended or each.last_seen) > started}
-        # A repair that is under way tells of the end itself.
+        recent = _recent_without_future_times(log, site, now, started)
+        # Scans can overlap. What a later one has recorded is left as it is.
+        newer = {episode.subject for episode in recent if (episode.ended or episode.last_seen) > started}
+        # A repair in progress ends its own episodes.
         if has_writer(workspace):
-            newer |= {each.subject for each in recent if not each.ended and each.repair == RepairState.STARTED}
-        still_open = {each.subject: each for each in recent if not each.ended}
-        again = [each for subject, each in still_open.items() if subject in found and subject not in newer]
+            newer |= {
+                episode.subject for episode in recent if not episode.ended and episode.repair == RepairState.STARTED
+            }
+        still_open = {episode.subject: episode for episode in recent if not episode.ended}
+        again = [episode for subject, episode in still_open.items() if subject in found and subject not in newer]
         new = [
             Episode(*subject, started, started)
             for subject in found
             if subject not in still_open and subject not in newer
         ]
         ended = [
-            replace(each, ended=now, outcome=ending)
-            for subject, each in still_open.items()
+            replace(episode, ended=now, outcome=ending)
+            for subject, episode in still_open.items()
             if subject not in found and subject not in newer
-            if (ending := _ending(workspace, selection, each, by_target.get(subject[:2])))
+            if (ending := _ending(workspace, selection, episode, by_target.get(subject[:2])))
         ]
         log.begin(new)
         log.update(again, last_seen=started)
         for ending in Ending:
-            log.update((each for each in ended if each.outcome is ending), ended=now, outcome=ending)
-        _tell(log, site, recent_episodes(log, site) if new or again or ended else recent, now)
+            log.update((episode for episode in ended if episode.outcome is ending), ended=now, outcome=ending)
+        _notify(log, site, recent_episodes(log, site) if new or again or ended else recent, now)
         if selection.targets.issuperset(site.devices):
             for stage in selection.stages:
-                log.count_scan(stage, started, good=_is_good([each for each in results if each.stage == stage]))
+                log.count_scan(
+                    stage, started, good=_is_complete_enough([result for result in results if result.stage == stage])
+                )
         kept = max(site.drift.retention, site.drift.flapping.within)
         log.prune(now - timedelta(seconds=kept), list(site.drift.notify))
     return ended
 
 
-def _none_yet_to_come(log: DriftLog, site: Site, now: datetime, instead: datetime) -> list[Episode]:
-    """Returns the recent episodes. Times from before the clock was set back would otherwise overrule every scan."""
+def _recent_without_future_times(log: DriftLog, site: Site, now: datetime, instead: datetime) -> list[Episode]:
+    """Returns the recent episodes, after replacing any time that lies in the future with `instead`.
+
+    Such times appear when the clock is set back, and would otherwise overrule every scan.
+    """
     recent, has_moved = recent_episodes(log, site), False
     for name in ("first_seen", "last_seen", "ended"):
-        if ahead := [each for each in recent if (getattr(each, name) or now) > now]:
+        if ahead := [episode for episode in recent if (getattr(episode, name) or now) > now]:
             log.update(ahead, **{name: instead})
             has_moved = True
     return recent_episodes(log, site) if has_moved else recent
 
 
-def _tell(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:
-    """Brings what the channels have heard in line with how things are."""
+def _notify(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:
+    """Queues a notification of what has appeared or cleared since the channels were last notified."""
     settings, flapping = site.drift, flapping_among(recent, site)
-    heard_of = {each.subject: each for each in recent if each.ended and each.told}
+    notified = {episode.subject: episode for episode in recent if episode.ended and episode.told}
     changes, told = [], []
-    for each in (each for each in recent if not each.ended and not each.told and settings.notify):
-        if each.subject in heard_of:
-            told.append(each)
+    for episode in (episode for episode in recent if not episode.ended and not episode.told and settings.notify):
+        if episode.subject in notified:
+            told.append(episode)
         # A target that cannot be read is most likely rebooting.
-        elif each.kind or each.last_seen - each.first_seen >= timedelta(seconds=settings.unreadable_after):
-            told.append(each)
-            note = "flapping" if each.subject in flapping else None
-            changes.append(Change("appeared" if each.kind else "unreadable", each, note))
-    back = [heard_of.pop(each.subject) for each in told if each.subject in heard_of]
-    calm_since = now - timedelta(seconds=settings.flapping.calm_for)
-    over = [each for each in heard_of.values() if each.subject not in flapping or (each.ended or now) < calm_since]
+        elif episode.kind or episode.last_seen - episode.first_seen >= timedelta(seconds=settings.unreadable_after):
+            told.append(episode)
+            note = "flapping" if episode.subject in flapping else None
+            changes.append(Change("appeared" if episode.kind else "unreadable", episode, note))
+    back = [notified.pop(episode.subject) for episode in told if episode.subject in notified]
+    quiet_since = now - timedelta(seconds=settings.flapping.calm_for)
+    over = [
+        episode
+        for episode in notified.values()
+        if episode.subject not in flapping or (episode.ended or now) < quiet_since
+    ]
     log.update(told, told=True)
     log.update([*back, *over], told=False)
     announce(log, site, [*changes, *map(_cleared, over)])
 
 
 def _findings(result: Result) -> Iterator[Subject]:
+    """Yields each drifted resource. A target that could not be read has an empty kind and key."""
     if result.is_unread:
         yield result.stage, result.target, "", ""
     for difference in result.differences:
@@ -106,7 +119,7 @@ def _findings(result: Result) -> Iterator[Subject]:
 
 
 def _ending(workspace: Workspace, selection: Selection, episode: Episode, result: Result | None) -> Ending | None:
-    """For an episode that the scan did not find again. What it could not see has not ended."""
+    """Returns how an episode that the scan did not find again has ended. None if the scan could not tell."""
     if result is None:
         was_looked_for = episode.stage in selection.stages and episode.target in selection.targets
         is_gone = episode.stage not in workspace.desired or episode.target not in workspace.site.devices
@@ -118,13 +131,13 @@ def _ending(workspace: Workspace, selection: Selection, episode: Episode, result
         return None
     if address in result.held:
         is_as_declared = address in result.observation.state and not any(
-            each.address == address for each in result.held_differences
+            difference.address == address for difference in result.held_differences
         )
         return Ending.RESOLVED if is_as_declared else Ending.HELD
-    if any(each.address == address for each, _ in result.ignored):
+    if any(difference.address == address for difference, _ in result.ignored):
         return Ending.IGNORED
     was_applied = result.baseline and address in result.baseline.entries
-    if not was_applied and any(each.address == address for each in result.differences):
+    if not was_applied and any(difference.address == address for difference in result.differences):
         return Ending.PENDING
     return Ending.RESOLVED if not episode.kind or address in result.wanted else Ending.UNMANAGED
 
@@ -135,6 +148,6 @@ def _cleared(episode: Episode) -> Change:
     return Change(str(episode.outcome), episode)
 
 
-def _is_good(results: Sequence[Result]) -> bool:
-    """One dead node must not spoil every scan of a thousand, but a scan that misses most targets is worthless."""
-    return 2 * sum(each.is_unread for each in results) <= len(results)
+def _is_complete_enough(results: Sequence[Result]) -> bool:
+    """Returns whether the scan read at least half of its targets. One dead node must not spoil every scan."""
+    return 2 * sum(result.is_unread for result in results) <= len(results)

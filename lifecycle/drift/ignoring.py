@@ -1,4 +1,4 @@
-"""Ignore rules. They keep drift out of reports, and protect nothing from an apply."""
+"""Ignore rules. They keep drift out of reports, but an apply still corrects it."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from lifecycle.site.site import Site
 
 
 class IgnoreRules:
-    """As they are in force now."""
+    """The rules of drift.yaml that have not expired."""
 
     def __init__(self, site: Site) -> None:
         now = datetime.now(UTC)
@@ -23,7 +23,7 @@ class IgnoreRules:
         ]
 
     def reason_for(self, stage: str, target: str, address: Address, field: str | None = None) -> str | None:
-        """A rule for a field does not cover the loss of the whole resource."""
+        """Returns the reason of the first rule that matches. A rule for a field does not cover a missing resource."""
         for rule, targets in self._rules:
             if (
                 target in targets
@@ -35,16 +35,17 @@ class IgnoreRules:
         return None
 
     def set_aside(self, results: Iterable[Result]) -> None:
+        """Moves the drift that a rule matches from each result's `differences` to its `ignored`."""
         for result in results if self._rules else ():
             reported = []
-            for each in result.differences:
-                why = each.cause is Cause.DRIFT and self.reason_for(
-                    result.stage, result.target, each.address, each.field
+            for difference in result.differences:
+                why = difference.cause is Cause.DRIFT and self.reason_for(
+                    result.stage, result.target, difference.address, difference.field
                 )
                 if why:
-                    result.ignored.append((each, why))
+                    result.ignored.append((difference, why))
                 else:
-                    reported.append(each)
+                    reported.append(difference)
             result.differences = reported
             if result.status is Status.DIFFERS and not reported:
                 result.status = Status.HELD if result.held_differences else Status.IN_SYNC

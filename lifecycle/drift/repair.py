@@ -25,48 +25,55 @@ from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold, RunStatus
 
 _CONSENT = Consent(overwrite_drift=True)
-_SHARE, _ALWAYS = Amount(10, is_share=True), 2
-_REMEMBERED = timedelta(hours=1)
+# Unless drift.yaml sets `max_targets`, a repair may change 10% of the targets, and always two.
+_DEFAULT_SHARE, _ALWAYS_ALLOWED = Amount(10, is_share=True), 2
+_COUNTED_FOR = timedelta(hours=1)
+"""How long a repaired target still counts towards that limit."""
 
 
 @dataclass
 class Repair:
+    """A planned repair."""
+
     plan: Plan | None = None
     workspace: Workspace | None = None
-    """The one that the plan was made in. It aims at what was last applied."""
+    """The workspace that the plan was made in. It aims at what was last applied."""
     chosen: list[Episode] = field(default_factory=list)
+    """The episodes to repair."""
     refused: dict[Episode, str] = field(default_factory=dict)
-    """What is left to a person, and why."""
+    """The episodes that are left to a person, and why."""
     too_much: frozenset[Episode] = frozenset()
+    """Those that are refused because too many targets have drifted at once."""
 
 
 def awaiting_repair(workspace: Workspace, episodes: Iterable[Episode], *, retry: bool = False) -> list[Episode]:
+    """Returns the open episodes that drift.yaml allows to be repaired. With `retry`, also those tried before."""
     site, policy = workspace.site, workspace.site.drift.repair
     stages = {stage for stage in policy.stages or workspace.desired if stage in workspace.desired} - site.observe_only
-    still_open = [each for each in episodes if not each.ended]
-    unread = {(each.stage, each.target) for each in still_open if not each.kind}
+    still_open = [episode for episode in episodes if not episode.ended]
+    unread = {(episode.stage, episode.target) for episode in still_open if not episode.kind}
     return [
-        each
-        for each in still_open
-        if (retry or not each.repair) and each.stage in stages and each.target in site.devices
-        if each.kind in policy.kinds and each.kind in workspace.catalog[each.stage].behaviour.repairable
-        if (each.stage, each.target) not in unread
+        episode
+        for episode in still_open
+        if (retry or not episode.repair) and episode.stage in stages and episode.target in site.devices
+        if episode.kind in policy.kinds and episode.kind in workspace.catalog[episode.stage].behaviour.repairable
+        if (episode.stage, episode.target) not in unread
     ]
 
 
 def plan_repair(workspace: Workspace, *, retry: bool = False) -> Repair:
-    """From the drift that scans have recorded. The caller holds the writer's lock."""
+    """Plans the repair of the drift that scans have recorded. The caller holds the writer's lock."""
     site, now = workspace.site, datetime.now(UTC)
     if not site.drift.repair.kinds:
         raise LifecycleError("no kind may be repaired; name those that may under `repair` in inventory/drift.yaml")
     with workspace.store.drift_log() as log:
-        recent, lately = recent_episodes(log, site), log.episodes(ended_after=now - _REMEMBERED)
+        recent, lately = recent_episodes(log, site), log.episodes(ended_after=now - _COUNTED_FOR)
     repair, flapping = Repair(), set() if retry else flapping_among(recent, site)
     due = _still_drifting(workspace, awaiting_repair(workspace, recent, retry=retry), repair)
-    if due and (excess := _too_much(workspace, due, () if retry else lately)):
+    if due and (excess := _why_too_much(workspace, due, () if retry else lately)):
         return Repair(refused=repair.refused | dict.fromkeys(due, excess), too_much=frozenset(due))
-    repair.refused |= {each: "it is flapping" for each in due if each.subject in flapping}
-    repair.chosen = [each for each in due if each not in repair.refused]
+    repair.refused |= {episode: "it is flapping" for episode in due if episode.subject in flapping}
+    repair.chosen = [episode for episode in due if episode not in repair.refused]
     if repair.chosen:
         if opening := next_opening(site.rollout.windows, now):
             raise LifecycleError(f"no maintenance window is open before {opening:%Y-%m-%d %H:%M} {opening.tzinfo}")
@@ -75,12 +82,17 @@ def plan_repair(workspace: Workspace, *, retry: bool = False) -> Repair:
 
 
 def carry_out(workspace: Workspace, repair: Repair) -> Applied | None:
-    _conclude(
+    """Applies the repair, and records each episode's outcome. Returns None if there was nothing to apply."""
+    _record_outcome(
         workspace,
         RepairState.TOO_MUCH,
-        {each: repair.refused[each] for each in repair.refused if each in repair.too_much},
+        {episode: repair.refused[episode] for episode in repair.refused if episode in repair.too_much},
     )
-    _conclude(workspace, RepairState.REFUSED, {e: why for e, why in repair.refused.items() if e not in repair.too_much})
+    _record_outcome(
+        workspace,
+        RepairState.REFUSED,
+        {episode: why for episode, why in repair.refused.items() if episode not in repair.too_much},
+    )
     if not (repair.plan and repair.workspace and repair.chosen):
         return None
     with workspace.store.drift_log(writing=True) as log:
@@ -89,63 +101,74 @@ def carry_out(workspace: Workspace, repair: Repair) -> Applied | None:
         applied = apply_plan(repair.workspace, repair.plan, _CONSENT)
     except (LifecycleError, KeyboardInterrupt):
         why = "its run did not end; see `lifecycle runs`"
-        _conclude(workspace, RepairState.REFUSED, dict.fromkeys(repair.chosen, why))
+        _record_outcome(workspace, RepairState.REFUSED, dict.fromkeys(repair.chosen, why))
         raise
     run, is_applied = f"run {applied.run}", applied.status is RunStatus.APPLIED
-    done = {each: run for each in repair.chosen if is_applied and (each.stage, each.target) in applied.settled}
+    done = {
+        episode: run for episode in repair.chosen if is_applied and (episode.stage, episode.target) in applied.settled
+    }
     why = f"{run} left it out" if is_applied else f"{run} is {applied.status.replace('_', ' ')}"
-    _conclude(workspace, RepairState.REPAIRED, done)
-    _conclude(workspace, RepairState.REFUSED, {each: why for each in repair.chosen if each not in done})
+    _record_outcome(workspace, RepairState.REPAIRED, done)
+    _record_outcome(workspace, RepairState.REFUSED, {episode: why for episode in repair.chosen if episode not in done})
     return applied
 
 
 def _still_drifting(workspace: Workspace, episodes: Sequence[Episode], repair: Repair) -> list[Episode]:
-    """By the site's files as they are now, which may have taken the edit in since the scan."""
-    results, due = _look(workspace, episodes), []
+    """Returns the episodes that a new scan confirms. The site's files may have adopted the edit since."""
+    results, due = _scan(workspace, episodes), []
     IgnoreRules(workspace.site).set_aside(results.values())
     for episode in episodes:
         result, address = results.get((episode.stage, episode.target)), (episode.kind, episode.key)
         if not result or result.status is not Status.DIFFERS:
             continue
-        if not any(each.address == address and each.cause is Cause.DRIFT for each in result.differences):
+        if not any(
+            difference.address == address and difference.cause is Cause.DRIFT for difference in result.differences
+        ):
             continue
         if not result.baseline or address not in result.baseline.entries:
             repair.refused[episode] = "nothing was applied that it could return to"
-        elif any(each.address == address for each, _ in result.ignored):
+        elif any(difference.address == address for difference, _ in result.ignored):
             repair.refused[episode] = "that would overwrite a difference that is ignored"
         else:
             due.append(episode)
     return due
 
 
-def _too_much(workspace: Workspace, due: Sequence[Episode], lately: Iterable[Episode]) -> str | None:
-    """What it has stopped for or has just repaired counts too, or a mass change would be undone bit by bit."""
-    earlier = (each for each in lately if each.repair == (RepairState.REPAIRED if each.ended else RepairState.TOO_MUCH))
-    drifted = len({each.target for each in (*due, *earlier)})
+def _why_too_much(workspace: Workspace, due: Sequence[Episode], lately: Iterable[Episode]) -> str | None:
+    """Returns why too much has drifted for an automatic repair, if so.
+
+    Recently repaired and refused targets count too. Otherwise a mass change would be undone bit by bit.
+    """
+    earlier = (
+        episode
+        for episode in lately
+        if episode.repair == (RepairState.REPAIRED if episode.ended else RepairState.TOO_MUCH)
+    )
+    drifted = len({episode.target for episode in (*due, *earlier)})
     whole, stated = len(workspace.site.devices), workspace.site.drift.repair.max_targets
-    limit = max(1, stated.at_most(whole)) if stated else max(_ALWAYS, _SHARE.at_most(whole))
+    limit = max(1, stated.at_most(whole)) if stated else max(_ALWAYS_ALLOWED, _DEFAULT_SHARE.at_most(whole))
     if drifted <= limit:
         return None
     return f"too much has drifted at once: {count_of(drifted, 'target')}, and the limit is {limit}"
 
 
 def _selection(workspace: Workspace, episodes: Sequence[Episode]) -> Selection:
-    stages = {each.stage for each in episodes}
-    targets = frozenset(each.target for each in episodes)
+    stages = {episode.stage for episode in episodes}
+    targets = frozenset(episode.target for episode in episodes)
     return Selection(tuple(stage for stage in workspace.desired if stage in stages), targets)
 
 
-def _look(workspace: Workspace, episodes: Sequence[Episode]) -> dict[tuple[str, str], Result]:
-    return {(each.stage, each.target): each for each in scan(workspace, _selection(workspace, episodes))}
+def _scan(workspace: Workspace, episodes: Sequence[Episode]) -> dict[tuple[str, str], Result]:
+    return {(result.stage, result.target): result for result in scan(workspace, _selection(workspace, episodes))}
 
 
 def _plan(workspace: Workspace, repair: Repair) -> None:
-    """All else that differs on the same targets is held for the length of the run."""
-    chosen, now = {each.subject for each in repair.chosen}, datetime.now(UTC)
-    results = _look(workspace, repair.chosen).values()
+    """Adds the plan to `repair`. All else that differs on the same targets is held for the length of the run."""
+    chosen, now = {episode.subject for episode in repair.chosen}, datetime.now(UTC)
+    results = _scan(workspace, repair.chosen).values()
     holds = [
         Hold(target, kind, key, "not part of the repair", actor(), now, None)
-        for _, target, kind, key in sorted({subject for each in results for subject in _subjects(each)} - chosen)
+        for _, target, kind, key in sorted({subject for result in results for subject in _subjects(result)} - chosen)
     ]
     repair.workspace = workspace = workspace.with_options(RunOptions(tuple(holds), is_repair=True))
     selection = _selection(workspace, repair.chosen)
@@ -156,7 +179,9 @@ def _plan(workspace: Workspace, repair: Repair) -> None:
     if not planned <= chosen:
         raise LifecycleError("more has drifted while the repair was planned, so nothing was changed; scan again")
     repair.plan, blocked = plan, plan.obstacles()
-    spared = {(each.stage, each.target, *address) for each in plan.results if each.spared for address in each.held}
+    spared = {
+        (result.stage, result.target, *address) for result in plan.results if result.spared for address in result.held
+    }
     for episode in repair.chosen:
         if episode.subject in spared:
             repair.refused[episode] = "that would reboot the machine that repairs; apply from another machine"
@@ -166,21 +191,25 @@ def _plan(workspace: Workspace, repair: Repair) -> None:
             repair.refused[episode] = "too many targets are down, or it cannot be drained; see `lifecycle plan`"
         elif episode.subject not in planned:
             repair.refused[episode] = "its target is left out, or it would disturb something that is not to be touched"
-    repair.chosen = [each for each in repair.chosen if each not in repair.refused]
+    repair.chosen = [episode for episode in repair.chosen if episode not in repair.refused]
 
 
 def _subjects(step: Result) -> set[Subject]:
-    addresses = step.wanted if step.status is Status.WAITING else (each.address for each in step.differences)
+    addresses = (
+        step.wanted if step.status is Status.WAITING else (difference.address for difference in step.differences)
+    )
     return {(step.stage, step.target, *address) for address in addresses}
 
 
-def _conclude(workspace: Workspace, state: RepairState, notes: dict[Episode, str]) -> None:
+def _record_outcome(workspace: Workspace, state: RepairState, notes: dict[Episode, str]) -> None:
     if not notes:
         return
     is_repaired = state is RepairState.REPAIRED
     ending = {"ended": datetime.now(UTC), "outcome": Ending.RESOLVED, "told": False} if is_repaired else {}
     with workspace.store.drift_log(writing=True) as log:
         for note in set(notes.values()):
-            log.update((each for each in notes if notes[each] == note), repair=state, repair_note=note, **ending)
+            log.update(
+                (episode for episode in notes if notes[episode] == note), repair=state, repair_note=note, **ending
+            )
         event = "repaired" if is_repaired else "not_repaired"
-        announce(log, workspace.site, (Change(event, each, note) for each, note in notes.items()))
+        announce(log, workspace.site, (Change(event, episode, note) for episode, note in notes.items()))

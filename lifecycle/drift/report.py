@@ -1,4 +1,4 @@
-"""A drift scan, and all that reports need to know of its past."""
+"""Runs a drift scan, and gathers what reports need from the history."""
 
 import time
 from collections.abc import Sequence
@@ -18,15 +18,18 @@ from lifecycle.state.rows import Hold
 
 @dataclass(frozen=True)
 class Scanned:
+    """One finished drift scan."""
+
     selection: Selection
     started: datetime
     seconds: float = 0.0
     results: Sequence[Result] = ()
     ended: Sequence[Episode] = ()
-    """What the scan saw the end of."""
+    """The episodes that the scan has ended."""
 
 
 def scan_and_record(workspace: Workspace, selection: Selection) -> Scanned:
+    """Scans the selection, applies the ignore rules, and updates the history."""
     started, began = datetime.now(UTC), time.monotonic()
     results = scan(workspace, selection)
     IgnoreRules(workspace.site).set_aside(results)
@@ -36,7 +39,7 @@ def scan_and_record(workspace: Workspace, selection: Selection) -> Scanned:
 
 @dataclass(frozen=True)
 class DriftReport:
-    """How the cluster stands after the latest scan of each stage."""
+    """The state of the cluster after the latest scan of each stage."""
 
     site: str
     latest: dict[str, Scanned]
@@ -47,9 +50,10 @@ class DriftReport:
     holds: list[Hold]
     expired_rules: list[IgnoreRule]
     undelivered: dict[str, tuple[int, str | None]]
+    """By channel, the number of queued notifications and the error of the last failed delivery."""
     comparison: Comparison | None = None
     errors: dict[str, str] = field(default_factory=dict)
-    """Why the latest scan of a stage could not be made."""
+    """By stage, why its latest scan could not be made."""
 
     @classmethod
     def of(
@@ -61,34 +65,41 @@ class DriftReport:
     ) -> "DriftReport":
         site = workspace.site
         with workspace.store.drift_log() as log:
-            recent, scans, owed = recent_episodes(log, site), log.scans(), log.owed()
+            recent, scans, queued = recent_episodes(log, site), log.scans(), log.owed()
         in_order = [stage for stage in workspace.catalog if stage in latest]
         return cls(
             site.name,
             latest,
             [result for stage in in_order for result in latest[stage].results if result.stage == stage],
-            {each.subject: each for each in recent if not each.ended},
+            {episode.subject: episode for episode in recent if not episode.ended},
             flapping_among(recent, site),
             scans,
             workspace.store.holds(),
             IgnoreRules(site).expired,
-            dict.fromkeys(site.drift.notify, (0, None)) | owed,
+            dict.fromkeys(site.drift.notify, (0, None)) | queued,
             comparison,
             errors or {},
         )
 
     def first_seen(self, subjects: Sequence[Subject]) -> datetime | None:
+        """Returns when the oldest of these open episodes began."""
         return min(
-            (self.open_episodes[each].first_seen for each in subjects if each in self.open_episodes), default=None
+            (self.open_episodes[subject].first_seen for subject in subjects if subject in self.open_episodes),
+            default=None,
         )
 
     @property
     def expired_holds(self) -> list[Hold]:
+        """The expired holds on the scanned targets."""
         selections = [scanned.selection for scanned in self.latest.values()]
-        return [hold for hold in self.holds if hold.expired and any(hold.target in each.targets for each in selections)]
+        return [
+            hold
+            for hold in self.holds
+            if hold.expired and any(hold.target in selection.targets for selection in selections)
+        ]
 
     @property
     def has_findings(self) -> bool:
         compared = self.comparison
-        is_unlike = compared and (compared.outliers or compared.unread)
-        return bool(is_unlike or self.expired_holds or any(each.is_finding for each in self.results))
+        has_outliers = compared and (compared.outliers or compared.unread)
+        return bool(has_outliers or self.expired_holds or any(result.is_finding for result in self.results))

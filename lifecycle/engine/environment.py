@@ -25,6 +25,8 @@ from lifecycle.state.lock import has_writer
 
 
 class EngineEnvironment(ZoneEnvironment):
+    """The environment of one workspace. `Environment` documents the methods."""
+
     def __init__(
         self,
         compiled: CompiledSite,
@@ -93,7 +95,7 @@ class EngineEnvironment(ZoneEnvironment):
         return self._owners[stage]
 
     def take_over_memories(self, earlier: "EngineEnvironment") -> None:
-        """Tells this environment's owners what those of `earlier` remember of their targets."""
+        """Copies what the owners of `earlier` have cached about their targets to this environment's owners."""
         for stage, owner in earlier._owners.items():
             for memory, earlier_memory in zip(self.owner(stage).memories(), owner.memories(), strict=True):
                 memory.update(earlier_memory)

@@ -1,4 +1,4 @@
-"""Lets a run aim at what was last applied, and not at what the site's files ask for by now."""
+"""Builds desired documents from what was last applied. A repair aims at those, and not at the site's files."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,34 +20,38 @@ def last_applied(site: Site, declared: Desired, store: "Store") -> Desired:
         if not validates(documents) and stage not in site.observe_only:
             baselines = load_baselines(store, stage)
             desired[stage] = {
-                target: _document(store, baselines[target].entries, documents.get(target, {}))
+                target: _applied_document(store, baselines[target].entries, documents.get(target, {}))
                 for target in site.devices
                 if target in baselines
             }
     return desired
 
 
-def _document(store: "Store", entries: dict[Address, Entry], declared: Document) -> Document:
+def _applied_document(store: "Store", entries: dict[Address, Entry], declared: Document) -> Document:
     document = {}
     for address, entry in entries.items():
         if entry.applied:
-            then = load_resource(store.vault, entry.applied)
-            then = replace(then, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
-            document[address] = _with_the_care_of(declared.get(address, then), then)
+            applied = load_resource(store.vault, entry.applied)
+            applied = replace(applied, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
+            document[address] = _with_precautions_of(declared.get(address, applied), applied)
         else:
             # Only its fields are known. It can be compared, and must not be written.
             document[address] = Resource(entry.fields, hidden=entry.hidden, claims=entry.claims, writable=False)
     return document
 
 
-def _with_the_care_of(now: Resource, then: Resource) -> Resource:
-    """What the files have come to say about drains, timers and secrecy counts as well."""
-    precautions = (each for each in (DRAINS, MAY_LOCK_OUT) if each in now.triggers and each not in then.triggers)
+def _with_precautions_of(declared: Resource, applied: Resource) -> Resource:
+    """Returns `applied`, with the drains, revert timers and hidden fields that have been declared since."""
+    precautions = (
+        trigger
+        for trigger in (DRAINS, MAY_LOCK_OUT)
+        if trigger in declared.triggers and trigger not in applied.triggers
+    )
     return replace(
-        then,
-        triggers=(*then.triggers, *precautions),
-        hidden=then.hidden | now.hidden,
+        applied,
+        triggers=(*applied.triggers, *precautions),
+        hidden=applied.hidden | declared.hidden,
         drains_nodes=None
-        if then.drains_nodes is None
-        else tuple(dict.fromkeys((*then.drains_nodes, *(now.drains_nodes or ())))),
+        if applied.drains_nodes is None
+        else tuple(dict.fromkeys((*applied.drains_nodes, *(declared.drains_nodes or ())))),
     )

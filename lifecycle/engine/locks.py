@@ -16,7 +16,7 @@ _WRITERS: WeakSet[SiteState] = WeakSet()
 
 @contextlib.contextmanager
 def writer_lock(workspace: Workspace, command: str) -> Iterator[None]:
-    """For a command that changes the site. It starts from a state that has the nodes under their present names."""
+    """Holds the lock for a command that changes the site. It first records any nodes that were renamed."""
     with lock_state(workspace, command):
         with workspace.connections.ssh.scanning():
             renames.find(workspace).record()
@@ -28,7 +28,10 @@ def writer_lock(workspace: Workspace, command: str) -> Iterator[None]:
 
 
 def follow_renames(workspace: Workspace) -> None:
-    """For any other command. Raises LockedError if a node was renamed and another command has the writer's lock."""
+    """Records renamed nodes, for a command that only reads.
+
+    Raises LockedError if a node was renamed and another command has the writer's lock.
+    """
     if workspace.state in _WRITERS:
         return
     found = renames.find(workspace)
@@ -45,7 +48,7 @@ def follow_renames(workspace: Workspace) -> None:
 
 @contextlib.contextmanager
 def lock_state(workspace: Workspace, command: str) -> Iterator[None]:
-    """Takes the writer's lock, without opening the state."""
+    """Holds the writer's lock, without opening the state. Raises LockedError."""
     if not workspace.site.state.url:
         with lock.writer_lock(workspace.site.state_dir, command):
             yield
@@ -54,7 +57,7 @@ def lock_state(workspace: Workspace, command: str) -> Iterator[None]:
     from lifecycle.state.shared_lock import shared_lock
 
     database = workspace.state.postgres
-    # The folder's lock still tells whether a run has this machine's ports.
+    # The folder is locked too, which shows other commands on this machine that a run is using its ports.
     with (
         shared_lock(database.server, WRITER, command, _LOCKED, workspace.connections.lease) as epoch,
         lock.writer_lock(workspace.site.state_dir, command),
@@ -67,6 +70,7 @@ def lock_state(workspace: Workspace, command: str) -> Iterator[None]:
 
 
 def has_writer(workspace: Workspace) -> bool:
+    """Returns whether any command, on any machine, holds the writer's lock."""
     if not workspace.site.state.url:
         return lock.has_writer(workspace.site.state_dir)
     from lifecycle.state.postgres import WRITER
@@ -77,7 +81,7 @@ def has_writer(workspace: Workspace) -> bool:
 def sole_holder(
     workspace: Workspace, name: str, command: str, refusal: str
 ) -> contextlib.AbstractContextManager[object]:
-    """For work that is only wasteful if done twice. Raises LockedError."""
+    """Returns a lock with this name, for work that should not run twice at once. Raises LockedError."""
     if not workspace.site.state.url:
         return lock.sole_holder(private_dir(workspace.site.state_dir) / f"{name}.lock", command, refusal)
     from lifecycle.state.shared_lock import shared_lock

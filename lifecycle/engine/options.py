@@ -1,4 +1,4 @@
-"""The options that hold for the whole of a run. They are frozen, and travel with the work to workers."""
+"""The options that apply to a whole run. They are frozen, and are sent to workers along with the work."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from lifecycle.state.rows import Hold
 
 @dataclass(frozen=True)
 class StoredScheduler:
-    """A scheduler as a run found it."""
+    """A scheduler as it was when a run began."""
 
     controller: str
     nodes: list[str]
@@ -19,13 +19,15 @@ class StoredScheduler:
 
 @dataclass(frozen=True)
 class RunOptions:
+    """How a run differs from a plain apply of the site's files."""
+
     holds: tuple[Hold, ...] = ()
-    """The holds at the time of planning. Releasing one does not affect the run: nobody has seen a plan for that."""
+    """The holds at the time of planning. Releasing one does not affect the run, which still skips the resource."""
     not_to_reboot: frozenset[str] = frozenset()
-    """The node that the plan was made on. The run spares it, also if it is resumed from another machine."""
+    """The node that the plan was made on. The run does not reboot it, even if it is resumed elsewhere."""
     is_repair: bool = False
     """Whether the run aims at what was last applied, and not at what the site's files declare."""
     settings_of_run: int | None = None
-    """For a rollback, the run whose stored settings stand in for files that have errors."""
+    """For a rollback, the run whose stored settings replace the files that have errors."""
     stored_schedulers: tuple[StoredScheduler, ...] | None = None
     """For a rollback, the schedulers that the run had."""

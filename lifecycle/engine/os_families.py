@@ -1,4 +1,4 @@
-"""Each node's OS family, for selectors: as stated, as read from the node, or as remembered."""
+"""Finds each node's OS family, for `os:` selectors: from site.yaml, from the node, or from the state."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -15,44 +15,51 @@ _TOPIC = "os family"
 
 
 class Families:
+    """The nodes' OS families, and the desired documents that depend on them."""
+
     def __init__(self, compiled: CompiledSite, connections: Connections, state: SiteState) -> None:
         self._compiled, self._site, self._connections, self._state = compiled, compiled.site, connections, state
         self.maybe_not_meant: dict[str, str] = {}
         """Nodes that `--limit` may or may not match, and why. No stage may touch them."""
 
     def of(self, node: str) -> str | None:
+        """Returns the node's family, if it is stated or has been read before."""
         return self._site.nodes[node].os or self._remembered.get(node)
 
     def needed_by(self, stage: str) -> set[str]:
+        """Returns the nodes whose documents in this stage depend on their family."""
         return self._needed.get(stage, set())
 
     @cached_property
     def desired(self) -> Desired:
-        """Each target's documents, by what is known of its family. Connects to nothing."""
+        """Each target's documents, for the family that it is known to have. This connects to nothing."""
         desired = dict(self._compiled.by_family[self._site.assumed_os])
         for stage, nodes in self._needed.items():
             desired[stage] = desired[stage] | {node: self._document(stage, node) for node in sorted(nodes)}
         return desired
 
     def settle(self, stage: str, targets: Collection[str], *, is_repair: bool) -> dict[str, str]:
-        """Brings the targets' desired documents up to date, and says why some cannot be trusted.
+        """Reads the targets' families and updates their documents. Returns the targets for which that failed, and why.
 
-        Before every look at a node, since a new image or a reinstallation can change its family at any time.
+        It is called before every scan of a node, since a new image can change its family at any time.
         """
-        unsure = {target: self.maybe_not_meant[target] for target in targets if target in self.maybe_not_meant}
-        if is_repair or not (nodes := self.needed_by(stage).intersection(targets) - set(unsure)):
-            return unsure
+        errors = {target: self.maybe_not_meant[target] for target in targets if target in self.maybe_not_meant}
+        if is_repair or not (nodes := self.needed_by(stage).intersection(targets) - set(errors)):
+            return errors
         unreachable, wrong = self._read(nodes)
         self.desired[stage].update({node: self._document(stage, node) for node in nodes})
-        return unsure | unreachable | wrong
+        return errors | unreachable | wrong
 
     def look_up(self, nodes: Collection[str]) -> dict[str, str]:
-        """Says why `of` cannot be trusted for some. For a node that is silent, what is known of it will do."""
+        """Reads the nodes' families, and returns why `of` cannot be trusted for some.
+
+        A node that does not answer keeps the family that it is known to have.
+        """
         unreachable, wrong = self._read(nodes)
         return wrong | {node: why for node, why in unreachable.items() if not self.of(node)}
 
     def in_any_case(self, desired: Desired, *, is_repair: bool) -> Desired:
-        """What the files ask for, in a form that does not change when a node's family is learned."""
+        """Returns the documents for all families together, so that they do not change when a node's is learned."""
         if is_repair:
             return desired
         return desired | {
@@ -71,27 +78,33 @@ class Families:
     @cached_property
     def _needed(self) -> dict[str, set[str]]:
         site = self._site
-        return {stage: set().union(*map(site.depending_on_os, each)) for stage, each in os_selectors(site).items()}
+        return {
+            stage: set().union(*map(site.depending_on_os, selectors)) for stage, selectors in os_selectors(site).items()
+        }
 
     @cached_property
     def _remembered(self) -> dict[str, str]:
         return self._state.store.notes(_TOPIC)
 
     def _document(self, stage: str, node: str) -> Document:
-        """While the family is not known, what holds for every family. That is shown, and never applied."""
+        """Returns the node's document. For an unknown family it has what all share, which is only shown."""
         documents = {family: compiled[stage].get(node, {}) for family, compiled in self._compiled.by_family.items()}
         if (family := self.of(node)) in documents:
             return documents[family]
         first, *others = documents.values()
-        return {address: each for address, each in first.items() if all(it.get(address) == each for it in others)}
+        return {
+            address: resource
+            for address, resource in first.items()
+            if all(other.get(address) == resource for other in others)
+        }
 
     def _read(self, nodes: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
-        """Why nodes gave no answer, and why the answers of others will not do."""
+        """Asks the nodes. Returns why some did not answer, and why the answers of some others are unusable."""
         from lifecycle.access.programs import lean_program
         from lifecycle.sdk import probe
 
         program = lean_program((Path(probe.__file__),), ("answer_family",)) + "\nanswer = answer_family"
-        unreachable, wrong, news = {}, {}, {}
+        unreachable, wrong, changed = {}, {}, {}
         for node, answer in self._connections.ssh.ask_each(program, dict.fromkeys(nodes)).items():
             if isinstance(answer, TargetError):
                 unreachable[node] = str(answer) if self.of(node) else f"its OS family is not known: {answer}"
@@ -100,9 +113,9 @@ class Families:
             if problem := _problem(self._site.nodes[node].os, found, answer.get("unreadable")):
                 wrong[node] = problem
             if (family := found if found in OS_FAMILIES else None) != self._remembered.get(node):
-                news[node] = family
-        self._state.store.set_notes(_TOPIC, news)
-        for node, family in news.items():
+                changed[node] = family
+        self._state.store.set_notes(_TOPIC, changed)
+        for node, family in changed.items():
             if family:
                 self._remembered[node] = family
             else:
@@ -111,6 +124,7 @@ class Families:
 
 
 def _problem(stated: str | None, found: str | None, why_unread: str | None) -> str | None:
+    """Returns why the family that was read cannot be used, if so."""
     if stated:
         is_wrong = found and stated != (found if found in OS_FAMILIES else "other")
         return f"site.yaml says `os: {stated}`, but the node runs {found}" if is_wrong else None

@@ -1,4 +1,4 @@
-"""Finds the nodes that site.yaml now has under other names, and moves their state to those."""
+"""Finds the nodes that were renamed in site.yaml, and moves their state to the new names."""
 
 import itertools
 import re
@@ -15,25 +15,27 @@ _INSTALLATION_ID = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class Renames:
+    """What has to be stored so that the state matches the names in site.yaml."""
+
     workspace: Workspace
     records: dict[str, Record] = field(default_factory=dict)
-    """Those that are new or changed, under the names from before."""
+    """The machine records that are new or changed, under their old names."""
     names: dict[str, str] = field(default_factory=dict)
-    """From old to new."""
+    """The new name for each old one."""
 
     def record(self) -> None:
-        """With `names`, the caller holds the writer's lock."""
+        """Stores the changes. If there are `names`, the caller must hold the writer's lock."""
         save_records(self.workspace.env, self.records)
         if self.names:
-            self.workspace.store.rename(self.names, self._ways_back())
+            self.workspace.store.rename(self.names, self._updated_undo_records())
         for old, new in self.names.items():
-            is_parked = new not in self.workspace.site.nodes
-            told = f"is another machine now; the state of the one before is kept as {new}"
-            told = told if is_parked else f"was called {old}; its baselines, holds and snapshots follow it"
-            self.workspace.events.note("site", old if is_parked else new, told)
+            is_replaced = new not in self.workspace.site.nodes
+            message = f"is another machine now; the state of the one before is kept as {new}"
+            message = message if is_replaced else f"was called {old}; its baselines, holds and snapshots follow it"
+            self.workspace.events.note("site", old if is_replaced else new, message)
 
-    def _ways_back(self) -> dict[int, str]:
-        """A rollback drains the new name, and the old one too: the scheduler may still know the machine by that."""
+    def _updated_undo_records(self) -> dict[int, str]:
+        """Returns updated undo records, by step, that drain both names. The scheduler may still use the old one."""
         store, found = self.workspace.store, {}
         for step in store.standing_steps():
             if step.changes and (step.target in self.names or step.target not in self.workspace.site.nodes):
@@ -45,26 +47,33 @@ class Renames:
 
 
 def find(workspace: Workspace) -> Renames:
-    """Asks nodes who they are only if one that is on record has left site.yaml or has another address there."""
+    """Returns the renames. Nodes are contacted only if a recorded one has left site.yaml, or changed its address."""
     addresses = {name: address_of(name, node) for name, node in workspace.site.nodes.items()}
     stored = load_records(workspace.env)
     records = (_from_baselines(workspace) if addresses.keys() - stored.keys() else {}) | stored
-    unsure = [name for name, address in addresses.items() if not _is_at(records.get(name), address)]
+    unconfirmed = [name for name, address in addresses.items() if not _is_at(records.get(name), address)]
     moved = {name: record for name, record in records.items() if record.address != addresses.get(name, "")}
     seen = {}
     if any(record.machine for record in moved.values()):
         held = {hold.target for hold in workspace.store.holds() if not hold.kind} - moved.keys()
-        seen = read_machines(workspace.env, [name for name in unsure if name not in held])
+        seen = read_machines(workspace.env, [name for name in unconfirmed if name not in held])
     ids = Counter(record.machine.installation for record in records.values() if record.machine)
 
-    def is_telling(name: str, machine: Machine) -> bool:
-        """An id that clones share says little, and counts only at the first look, for a name that has let it go."""
+    def is_identifiable(name: str, machine: Machine) -> bool:
+        """Returns whether the machine can be told from others.
+
+        An ID that clones share counts only the first time, and only for a name that the machine has given up.
+        """
         is_free = name in seen or name not in addresses
         return bool(machine.parts) or ids[machine.installation] == 1 or (is_free and name not in stored)
 
-    names = _by_machine(seen, {n: it for n, it in moved.items() if it.machine and is_telling(n, it.machine)}, addresses)
+    names = _by_machine(
+        seen,
+        {name: record for name, record in moved.items() if record.machine and is_identifiable(name, record.machine)},
+        addresses,
+    )
     names |= _by_address(
-        names, {name: addresses[name] for name in unsure if name not in seen}, moved, records, addresses
+        names, {name: addresses[name] for name in unconfirmed if name not in seen}, moved, records, addresses
     )
     for old in [name for name in names.values() if name in moved and name not in names]:
         taken = records.keys() | addresses.keys()
@@ -73,7 +82,7 @@ def find(workspace: Workspace) -> Renames:
     for old, new in names.items():
         if old == new:
             records[old] = records[old].at_address(addresses[new])
-    for name in set(unsure) - set(names.values()) - names.keys():
+    for name in set(unconfirmed) - set(names.values()) - names.keys():
         if name not in records or not records[name].address or not records[name].machine:
             records[name] = records.get(name, Record()).at_address(addresses[name])
     changed = {name: record for name, record in records.items() if record != stored.get(name)}
@@ -85,9 +94,9 @@ def _is_at(record: Record | None, address: str) -> bool:
 
 
 def _from_baselines(workspace: Workspace) -> dict[str, Record]:
-    """Before there were records, a baseline's incarnation was all that was known of a machine."""
+    """Returns records for nodes that only the first release has seen. It stored no more than an incarnation."""
     found: dict[str, Record] = {}
-    for stage in (name for name, each in workspace.catalog.items() if each.manifest.scope == "node"):
+    for stage in (name for name, declared in workspace.catalog.items() if declared.manifest.scope == "node"):
         for name, baseline in workspace.store.baselines(stage).items():
             if _INSTALLATION_ID.fullmatch(baseline.incarnation or ""):
                 found.setdefault(name, Record(machines={"": Machine(baseline.incarnation)}))
@@ -97,7 +106,7 @@ def _from_baselines(workspace: Workspace) -> dict[str, Record]:
 def _by_machine(
     seen: Mapping[str, Machine], moved: Mapping[str, Record], addresses: Mapping[str, str]
 ) -> dict[str, str]:
-    """From old names to those under which the machines have answered, the surest matches first."""
+    """Returns new names by old ones, for the machines that answered. The most certain matches are made first."""
     known = {name: record.machine for name, record in moved.items() if record.machine}
     at_address: dict[str | None, list[str]] = {}
     by_installation: dict[str | None, list[str]] = {}
@@ -132,7 +141,7 @@ def _by_address(
     records: Mapping[str, Record],
     addresses: Mapping[str, str],
 ) -> dict[str, str]:
-    """A node that cannot be asked, and has no record left, gets that of its address if nobody else needs it."""
+    """Returns new names by old ones, for nodes that did not answer. Each gets the unclaimed record of its address."""
     taken = set(names.values())
     orphans = {
         record.address: old
@@ -144,5 +153,6 @@ def _by_address(
 
 
 def _unambiguous(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    """Returns the pairs whose old name and new name both occur only once."""
     olds, news = Counter(old for old, _ in pairs), Counter(new for _, new in pairs)
     return {old: new for old, new in pairs if olds[old] == news[new] == 1}

@@ -17,6 +17,7 @@ from lifecycle.state.rows import RunRow, RunStatus
 
 @contextlib.contextmanager
 def sole_writer(workspace: Workspace, command: str) -> Iterator[None]:
+    """Holds the writer's lock. A run that is still marked as active has lost its process, and is marked interrupted."""
     with writer_lock(workspace, command):
         for run in workspace.store.runs():
             if run.status.active:
@@ -26,6 +27,7 @@ def sole_writer(workspace: Workspace, command: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def interruptible(workspace: Workspace, run: int) -> Iterator[None]:
+    """Marks the run as interrupted if the block raises, and raises RunInterruptedError in its place."""
     try:
         yield
     except (KeyboardInterrupt, Exception) as error:
@@ -38,7 +40,7 @@ def interruptible(workspace: Workspace, run: int) -> Iterator[None]:
 
 
 def history(workspace: Workspace) -> list[RunRow]:
-    """Newest first. A run whose process has died is shown as interrupted."""
+    """Returns all runs, newest first. A run whose process has died is shown as interrupted."""
     was_alive = has_writer(workspace)
     runs = workspace.store.runs()
     alive = was_alive or has_writer(workspace)
@@ -46,6 +48,7 @@ def history(workspace: Workspace) -> list[RunRow]:
 
 
 def find_run(workspace: Workspace, number: int) -> RunRow:
+    """Returns the run with this number. Raises LifecycleError."""
     for run in history(workspace):
         if run.id == number:
             return run
@@ -53,7 +56,7 @@ def find_run(workspace: Workspace, number: int) -> RunRow:
 
 
 def latest_change(workspace: Workspace) -> RunRow:
-    """The run that `rollback` acts on by default. One that only recorded baselines has nothing to undo."""
+    """Returns the run that `rollback` acts on by default: an unfinished one, or the last that changed anything."""
     runs = history(workspace)
     unfinished = (run for run in runs if run.status.unfinished)
     changing = (run for run in runs if any(step.changes for step in workspace.store.steps(run.id)))
@@ -61,9 +64,9 @@ def latest_change(workspace: Workspace) -> RunRow:
         return run
     if not (run := next(changing, None)):
         raise LifecycleError("no run has changed anything, so there is nothing to roll back")
-    # A repair can start unnoticed, between an apply and the wish to undo it.
+    # The user may not know that an automatic repair has run since the apply that they want to undo.
     if is_repair(workspace, run) and (
-        applied := next((each for each in changing if not is_repair(workspace, each)), None)
+        applied := next((earlier for earlier in changing if not is_repair(workspace, earlier)), None)
     ):
         raise LifecycleError(
             f"the latest change is run {run.id}, a repair, and the latest apply is run {applied.id}; name one"
@@ -72,12 +75,13 @@ def latest_change(workspace: Workspace) -> RunRow:
 
 
 def is_repair(workspace: Workspace, run: RunRow) -> bool:
+    """Returns whether the run was a repair of drift."""
     plan = stored_plan_of(run, workspace.store.vault)
     return plan is not None and plan.is_repair
 
 
 def latest_unfinished(workspace: Workspace) -> RunRow:
-    """The run that `resume` and `approve` act on by default."""
+    """Returns the run that `resume` and `approve` act on by default."""
     runs = history(workspace)
     if run := next((run for run in runs if run.status.unfinished), None):
         return run
@@ -85,12 +89,14 @@ def latest_unfinished(workspace: Workspace) -> RunRow:
 
 
 def refuse_if_unfinished(workspace: Workspace, besides: int | None = None) -> None:
+    """Raises LifecycleError if any run other than `besides` is unfinished."""
     for run in workspace.store.runs():
         if run.status.unfinished and run.id != besides:
             raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, workspace.progress_of(run.id))}")
 
 
 def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
+    """Raises LifecycleError if the run has steps of one of the site's own stages that was removed."""
     if (
         gone := {step.stage for step in workspace.store.steps(run.id) if not step.status.undone}
         - workspace.catalog.keys()
@@ -102,6 +108,7 @@ def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
 
 
 def ways_on(run: RunRow, progress: RunProgress) -> str:
+    """Returns a sentence with the commands that can end an unfinished run."""
     verb = "approve" if progress.awaiting else "resume"
     forwards = f"Finish it with `lifecycle {verb} {run.id}`, undo" if progress.rolling_back is None else "Undo"
     return (

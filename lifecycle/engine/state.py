@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class SiteState:
-    """Nothing is opened or created before its first use."""
+    """A site's state. Nothing is opened or created before its first use."""
 
     def __init__(self, site: Site, references: References) -> None:
         self._site, self._references = site, references
@@ -40,10 +40,12 @@ class SiteState:
         return database
 
     def passphrase(self) -> bytes | None:
+        """Returns the secret that `state.key` refers to. None means that the generated key file is used."""
         key = self._site.state.key
         return self._secret("key", key).encode() if key else None
 
     def server(self) -> "Server":
+        """Returns the PostgreSQL server that `state.url` names."""
         from lifecycle.state.server import Server
 
         settings = self._site.state

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Workspace:
-    """What the engine works with. Consent is no part of it, and plug-ins get only `env`."""
+    """What the engine works with. Plug-ins get only `env`, and consent is passed as an argument."""
 
     compiled: CompiledSite
     connections: Connections
@@ -47,7 +47,7 @@ class Workspace:
     zones: Zones
     options: RunOptions
     repair_goal: Desired | None = None
-    """In a repair, what was last applied."""
+    """In a repair, what was last applied. It replaces what the site's files declare."""
     hooks: RunHooks = NO_HOOKS
 
     @property
@@ -68,11 +68,12 @@ class Workspace:
 
     @property
     def desired(self) -> Desired:
-        """What the stages in use ask for, in their order. Raises SiteError with all that is wrong in their files."""
+        """What the stages in use declare, in their order. Raises SiteError with all errors in their files."""
         return self.families.desired if self.repair_goal is None else self.repair_goal
 
     @cached_property
     def env(self) -> EngineEnvironment:
+        """The part of the workspace that plug-ins may use."""
         return EngineEnvironment(
             self.compiled, self.connections, self.state, self.events, self.zones, self.options, lambda: self.desired
         )
@@ -104,12 +105,13 @@ class Workspace:
         return Holds((*self.options.holds, *self.store.holds()))
 
     def progress_of(self, run: int) -> RunProgress:
+        """Returns how far the run has got, according to its stored events."""
         return RunProgress(self.store, run, self.references.redact)
 
     def own_nodes(
         self, targets: Collection[str], silent: Collection[str] = (), *, or_a_workers: bool = True
     ) -> set[str]:
-        """Returns the targets that this command or a worker runs on. The `silent` ones are not asked."""
+        """Returns the targets that this command or a worker runs on. The `silent` ones are not contacted."""
         nodes = [target for target in targets if target in self.site.nodes]
         if not nodes:
             return set()

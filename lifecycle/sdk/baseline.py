@@ -1,4 +1,4 @@
-"""What was last applied to a target, and how each resource was before it was managed."""
+"""Baselines: what was last applied to a target, and how each resource was before it was managed."""
 
 from dataclasses import dataclass, field
 
@@ -7,26 +7,32 @@ from lifecycle.sdk.document import Address, Fields
 
 @dataclass(frozen=True)
 class Entry:
+    """What a baseline knows of one resource."""
+
     fields: Fields | None
+    """The fields that were applied. None if the resource was declared to be absent."""
     original: str | None = None
-    """The vault's name for the resource as it was found, if it can be returned to that."""
+    """The vault's name for the resource as it was first found, if it can be returned to that."""
     triggers: tuple[tuple[str, str], ...] = ()
     hidden: frozenset[str] = frozenset()
     claims: tuple[str, ...] = ()
     applied: str | None = field(default=None, compare=False)
-    """The vault's name for the resource as it was applied, which is what a repair returns it to."""
+    """The vault's name for the resource as it was applied. A repair returns it to that."""
     handed_over: tuple[str, ...] = ()
-    """The parts that the stage had been given when it applied this."""
+    """The parts that the stage managed when it applied this. See `Behaviour.handed_over`."""
     formerly: Fields = field(default_factory=dict)
-    """Fields that were declared once and no longer are, with their last values."""
+    """Fields that were declared earlier and have been dropped, with their last values."""
 
     @property
     def ever_declared(self) -> Fields | None:
-        """None if it is declared to be absent."""
+        """All fields that were ever declared, with their last values. None if it is declared to be absent."""
         return self.fields and self.formerly | self.fields
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """What one stage last applied to one target."""
+
     incarnation: str | None = None
+    """Identifies the machine and its installation. The baseline does not count for any other."""
     entries: dict[Address, Entry] = field(default_factory=dict)

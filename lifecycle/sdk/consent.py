@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Consent:
-    """The engine refuses a plan that needs more. An owner gets it too, for what shows only during the change."""
+    """The risks that the user accepts for one run.
+
+    The engine refuses a plan that needs more. An owner gets the consent too, for risks that show only during the
+    change.
+    """
 
     overwrite_drift: bool = False
     """Whether changes that somebody made by hand may be overwritten."""

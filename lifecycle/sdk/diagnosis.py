@@ -1,4 +1,4 @@
-"""What `doctor` finds, and what it tells a stage that looks for more."""
+"""The findings of `doctor`, and what it passes to a stage that adds its own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,14 +12,18 @@ SSH = "ssh"
 
 
 class Level(StrEnum):
+    """How serious a finding is."""
+
     OK = "ok"
     NOTE = "note"
-    """Worth knowing, and in no command's way."""
+    """It is worth knowing, but it stops no command."""
     PROBLEM = "problem"
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """One finding of `doctor` about one target, with its remedy."""
+
     check: str
     target: str
     level: Level
@@ -40,18 +44,22 @@ class Diagnosis:
 
     @classmethod
     def of_error(cls, check: str, target: str, error: Exception | str, remedy: str) -> "Diagnosis":
-        """An error that knows its own remedy gives it after a semicolon."""
+        """Returns a problem for an error. If its message has advice after a semicolon, that replaces `remedy`."""
         cause, _, advice = str(error).partition("; ")
         return cls.problem(check, target, cause, f"{advice[0].upper()}{advice[1:].rstrip('.')}." if advice else remedy)
 
 
 @dataclass(frozen=True)
 class Examination:
-    """What is known by the time a stage is asked. Its findings replace those with the same check and target."""
+    """What `doctor` already knows when it calls `Behaviour.diagnose`.
+
+    The stage's findings replace earlier ones with the same check and target.
+    """
 
     desired: Work
-    """Of the stage's targets that are looked at, with placeholders for secrets."""
+    """The documents of the stage's selected targets, with placeholders for secrets."""
     applied_to: frozenset[str]
+    """The targets that the stage has been applied to."""
     power: Mapping[str, str | None]
     """The power state of each node whose BMC has accepted the login."""
     own_nodes: frozenset[str]

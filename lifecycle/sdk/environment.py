@@ -26,7 +26,7 @@ class StateFolder(Protocol):
     def folder(self) -> Path: ...
 
     def save(self) -> None:
-        """Makes the changes in the folder last."""
+        """Stores the changes that were made in the folder."""
 
 
 class Environment(ABC):
@@ -36,11 +36,13 @@ class Environment(ABC):
     references: References
     """Reads the files and secrets that the site refers to."""
     connections: Connections
+    """The connections to the site's devices. Each is opened when it is first used."""
     events: Events
+    """Where to report progress."""
     stages: Sequence[str]
     """The names of all stages, in their order."""
     needs_only_state: bool
-    """Whether the command, such as a rollback, must work although stage files have errors. Then avoid `desired`."""
+    """Whether the command, such as a rollback, must work despite errors in stage files. If so, avoid `desired`."""
 
     @property
     @abstractmethod
@@ -115,21 +117,23 @@ class Environment(ABC):
     ) -> dict[str, ResultT]:
         """Calls `function` in each target's zone: in its worker if it has one, and otherwise here.
 
-        `lost` makes a target's result from why its zone gave none. If a worker dies during the call, its successor
-        calls `when_repeated`, or else `function` again.
+        If a zone gives no answer, `lost` turns the reason into each of its targets' results. If a worker dies during
+        the call, the next one calls `when_repeated`, or else `function` again.
         """
 
     @abstractmethod
     def call_in_zone_of(
         self, function: ZoneFunction[Any], target: str, *arguments: Any, is_repeatable: bool = True
     ) -> Any:
-        """As `call_in_zones`, for one target. Raises its result if that is a TargetError."""
+        """Does `call_in_zones` for one target. Raises its result if that is a TargetError."""
 
     def not_installed(self, targets: Collection[str]) -> set[str]:
         """Returns the targets that a stage is to image, and has not imaged yet."""
         found: set[str] = set()
         for stage in self.desired.keys() - self.site.observe_only:
             documents = self.desired[stage]
-            if to_image := {name for name in targets if any(it.reimages for it in documents.get(name, {}).values())}:
+            if to_image := {
+                name for name in targets if any(resource.reimages for resource in documents.get(name, {}).values())
+            }:
                 found |= to_image - self.applied_to(stage)
         return found

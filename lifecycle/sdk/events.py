@@ -1,4 +1,4 @@
-"""Progress, as events that a display or any other subscriber can follow."""
+"""Progress events, which a display or any other subscriber can follow."""
 
 import contextlib
 import time
@@ -6,11 +6,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-_CHANGING = {"prepare": "change", "apply": "change", "confirm": "change", "restore": "restore", "return": "return"}
+_VERB_BY_ACTIVITY = {
+    "prepare": "change",
+    "apply": "change",
+    "confirm": "change",
+    "restore": "restore",
+    "return": "return",
+}
 
 
 @dataclass(frozen=True)
 class Event:
+    """One piece of progress: an activity of a stage on some targets has started, is under way or has ended."""
+
     stage: str
     targets: tuple[str, ...]
     activity: str
@@ -20,10 +28,12 @@ class Event:
 
 
 class Events:
+    """Passes each event to the subscribers."""
+
     def __init__(self, *subscribers: Callable[[Event], None]) -> None:
         self._subscribers = subscribers
         self.changes: dict[str, set[str]] = {}
-        """By verb, like "drain", the targets that the command has begun to change."""
+        """The targets that the command has begun to change, by a verb such as "drain"."""
 
     def changing(self, verb: str, targets: Iterable[str]) -> None:
         """Records that targets are about to change. After that, an error no longer means that nothing was changed."""
@@ -35,28 +45,29 @@ class Events:
             subscriber(event)
 
     def working(self, stage: str, target: str, detail: str) -> None:
-        """What one target is at, within the current activity."""
+        """Reports what one target is doing within the current activity."""
         self.emit(Event(stage, (target,), "", "working", detail))
 
     def note(self, stage: str, target: str, detail: str) -> None:
-        """What a person should know, although it fails nothing."""
+        """Reports something that the user should know, although it is no failure."""
         self.emit(Event(stage, (target,), "", "noted", detail))
 
     @contextlib.contextmanager
     def activity(
         self, stage: str, targets: Iterable[str], activity: str, *, skipped: Collection[str] = (), is_wait: bool = False
     ) -> Iterator[set[str]]:
-        """Yields a set for the block to add the targets to that failed.
+        """Reports the start and the end of the block. It yields a set, to which the block adds failed targets.
 
-        The block may add to `skipped` those that it did not get to see. The end of a wait is no success.
+        The block may add targets that it did not reach to `skipped`. With `is_wait`, the end is reported as "waited",
+        since the end of a wait proves nothing.
         """
         names, began = tuple(targets), time.monotonic()
         failed: set[str] = set()
         if not names:
             yield failed
             return
-        if activity in _CHANGING:
-            self.changing(_CHANGING[activity], names)
+        if activity in _VERB_BY_ACTIVITY:
+            self.changing(_VERB_BY_ACTIVITY[activity], names)
         self.emit(Event(stage, names, activity, "started"))
         try:
             yield failed

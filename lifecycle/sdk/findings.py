@@ -1,33 +1,36 @@
 """Helpers for writing checks."""
 
-import time
 from collections.abc import Callable, Mapping
 
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import poll
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
-_PAUSE = 0.5
+_PAUSE_SECONDS = 0.5
 
 
 def patiently(scope: CheckScope, seconds: float, look: Callable[[], list[Finding]]) -> list[Finding]:
-    """Look again until nothing is wrong or the time is up. Without a recent change, one look is enough."""
-    deadline = time.monotonic() + (seconds if scope.patient else 0)
-    while True:
-        findings = look()
-        if all(each.verdict in (Verdict.PASSED, Verdict.BUSY) for each in findings) or time.monotonic() >= deadline:
-            return findings
-        time.sleep(_PAUSE)
+    """Calls `look` until nothing is wrong or the time is up, and returns its last findings.
+
+    Unless something has just changed, it calls it only once.
+    """
+
+    def is_fine(findings: list[Finding]) -> bool:
+        return all(found.verdict in (Verdict.PASSED, Verdict.BUSY) for found in findings)
+
+    return poll(look, until=is_fine, every=_PAUSE_SECONDS, timeout=seconds if scope.patient else 0)
 
 
 def finding(target: str, problems: list[str], otherwise: str) -> Finding:
+    """Returns a failure that lists the problems, or if there are none, a pass with the detail `otherwise`."""
     return (
         Finding(target, Verdict.FAILED, "; ".join(problems)) if problems else Finding(target, Verdict.PASSED, otherwise)
     )
 
 
 def findings_of(results: Mapping[str, Finding | TargetError]) -> list[Finding]:
-    """A target that could not be asked is unknown."""
+    """Returns the findings. A target that has an error in place of one is unknown."""
     return [
-        Finding(name, Verdict.UNKNOWN, str(each)) if isinstance(each, TargetError) else each
-        for name, each in results.items()
+        Finding(name, Verdict.UNKNOWN, str(result)) if isinstance(result, TargetError) else result
+        for name, result in results.items()
     ]

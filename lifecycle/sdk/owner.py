@@ -21,33 +21,43 @@ from lifecycle.sdk.document import (
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one call to an owner, for one target."""
+
     changed: tuple[str, ...] = ()
-    """What the tool says that it changed, or in a rehearsal would change."""
+    """What the tool says that it changed, or in a dry run would change."""
     error: str | None = None
     changed_again: tuple[str, ...] | None = None
     """What a second run changed, if the owner has made one."""
 
 
 Outcomes = dict[str, Outcome]
+"""The outcomes by target."""
 
 
 class Owner(ABC):
-    """Every method answers for every target that it is given. The engine counts a missing answer as a failure."""
+    """The one tool that reads and writes for a stage.
+
+    A plan calls `observe` and `snapshot`. For each wave, a run calls `snapshot` and `prepare`, drains the nodes, calls
+    `apply`, reads the result back with `observe`, runs the gates, and calls `confirm`. A rollback calls `restore`.
+    After an interruption, `recover` comes first. Only four methods must be implemented.
+
+    Every method answers for every target that it is given. The engine counts a missing answer as a failure.
+    """
 
     @abstractmethod
     def observe(self, work: Work) -> dict[str, Observation]:
-        """Read the resources in `work`, in the same terms as their `fields`. Writes nothing."""
+        """Reads the resources in `work`, in the same terms as their `fields`. Writes nothing."""
 
     @abstractmethod
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        """Read all that it would take to undo `work`. Writes nothing."""
+        """Reads all that it would take to undo `work`. Writes nothing."""
 
     def list_all(self, work: Work) -> dict[str, Listing]:
-        """Read what `work` could change besides the managed resources. Called before and after it. Writes nothing."""
+        """Reads what `work` could change besides the managed resources, before and after it. Writes nothing."""
         return dict.fromkeys(work, Listing())
 
     def undo_unplanned(self, before: Mapping[Address, Fields | None]) -> Document:
-        """Returns snapshots that put back what changed outside the plan, as far as its listed fields are enough."""
+        """Returns snapshots that undo unplanned changes, where the listed fields in `before` are enough for that."""
         return {}
 
     def commands(self, work: Work) -> Outcomes:
@@ -55,11 +65,11 @@ class Owner(ABC):
         return {}
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        """Returns how these changes leave fields: at a certain value, a `Presumed` one, or `ANY_VALUE`."""
+        """Returns the values that these changes leave in fields: certain ones, `Presumed` ones, or `ANY_VALUE`."""
         return {}
 
     def fields_until_confirmed(self) -> Collection[str]:
-        """Returns the fields that a change of its own brings about until `confirm`, and that are nobody's edit."""
+        """Returns the fields that differ only between `apply` and `confirm`, and so are no hand edit."""
         return ()
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
@@ -67,62 +77,65 @@ class Owner(ABC):
         return original
 
     def may_lock_out(self, changes: Document) -> bool:
-        """Whether the owner will make these changes under a revert timer."""
+        """Returns whether these changes could cut off our access, and so will be made under a revert timer."""
         return False
 
     def memories(self) -> tuple[dict[str, Any], ...]:
-        """Where it keeps, by target, what a later call needs. That travels along when workers make the calls."""
+        """Returns the dicts, keyed by target, in which it keeps data for later calls. They are sent to workers."""
         return ()
 
     def in_turns(self, work: Work) -> list[Work]:
-        """The parts of a change that must follow one another, also if different workers make them."""
+        """Splits `work` into parts that must be applied one after another, also by different workers."""
         return [work]
 
     def before_repeating(self, work: Work) -> Outcomes:
-        """A worker has died in a call that writes, and its successor is about to make that call again."""
+        """Cleans up after a worker that died in a call that writes, before the next worker repeats the call."""
         return self.recover(work)
 
     def check_tools(self) -> None:  # noqa: B027
-        """Raise LifecycleError if the tool cannot be run. Called before a run starts."""
+        """Raises LifecycleError if the tool cannot be run. It is called before a run starts."""
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """Do the part of `work` that disturbs nothing, such as writing an idle image slot."""
+        """Does the part of `work` that disturbs nothing, such as writing an idle image slot."""
         return dict.fromkeys(work, Outcome())
 
     @abstractmethod
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """Bring the resources in `work` about."""
+        """Changes the targets so that they have the resources in `work`."""
 
     def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """For a tool that is slow to start. Where it makes no second run, the engine calls `apply` again."""
+        """Applies `work` twice in one start of the tool, and reports the second time in `changed_again`.
+
+        It saves time with a tool that is slow to start. If `changed_again` is None, the engine calls `apply` again.
+        """
         return self.apply(work, consent)
 
     @abstractmethod
     def dry_run(self, work: Work) -> Outcomes:
-        """Ask the tool what `apply` would change. Changes nothing."""
+        """Asks the tool what `apply` would change. Changes nothing."""
 
     def confirm(self, work: Work) -> Outcomes:
-        """Make a change that has passed its checks permanent."""
+        """Makes a change permanent, once it has passed its gates."""
         return dict.fromkeys(work, Outcome())
 
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
-        """For those targets where what `restore` would need is seen to be gone, why. Writes nothing."""
+        """Returns the targets on which something that `restore` needs is gone, with the reason. Writes nothing."""
         return {}
 
     def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
-        """As in a snapshot of `work`. A rollback asks this, since it takes none. Raises LifecycleError."""
+        """Returns `Snapshot.destroys` by target, for a rollback, which takes no snapshot. Raises LifecycleError."""
         return {}
 
     def restore_effects(self, snapshots: Work) -> dict[str, RestoreEffects]:
-        """Predict what else `restore` would change. A snapshot's `as_left` is what its step asked. Writes nothing."""
+        """Predicts what else `restore` would change. `as_left` holds what the step asked for. Writes nothing."""
         return {}
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """Put snapshots back for good, however far the change had got."""
+        """Puts the snapshots back permanently, however far the change had got."""
         return self.apply(snapshots, consent)
 
     def recover(self, interrupted: Work) -> Outcomes:
-        """Wait for, or clear, what an earlier call left behind, so that the targets can be read and changed.
+        """Waits for, or clears, what an earlier call left behind, so that the targets can be read and changed.
 
         A target's document is what was under way on it, and is empty if nothing was. A resource's `checked` is
         what was in its place before.

@@ -1,4 +1,4 @@
-"""What a stage consists of."""
+"""Stages: their manifest, their code and their checks."""
 
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -32,75 +32,90 @@ class Manifest(Model):
 
     summary: str
     owner: Literal["redfish", "nornir", "ansible-runner", "pulumi"]
+    """The tool that writes for the stage."""
     source: Name
+    """The name of the stage's file in inventory/."""
     scope: Literal["node", "switch", "cluster"]
+    """What its targets are. That decides when it runs: switches first, then nodes, then the cluster."""
     needs: tuple[Name, ...] = ()
+    """The stages that come before it."""
     way_back: str
+    """One line on what a rollback restores."""
     reserves: tuple[str, ...] = ()
     """Patterns of claims that no other stage may make on this stage's targets."""
 
     @property
     def path(self) -> str:
-        """Of its source in a site. That of a site's own stage is its manifest."""
+        """The path of its source within a site. For a site's own stage, that is its manifest."""
         return self.source if "/" in self.source else f"inventory/{self.source}"
 
 
 class Verdict(StrEnum):
+    """The result of a check for one target."""
+
     PASSED = "passed"
     FAILED = "failed"
     UNKNOWN = "unknown"
     BUSY = "busy"
-    """Not checked, because that would have disturbed running work. It is no pass, and no sign of harm."""
+    """It was not checked, because that would have disturbed running work. This is neither a pass nor a failure."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What one check found on one target."""
+
     target: str
     verdict: Verdict
     detail: str
     is_partial: bool = False
-    """Whether it leaves out unsettled devices, so that a later failure need not be the run's doing."""
+    """Whether unsettled devices were left out. If so, a later failure need not be the run's fault."""
     may_have_broken: bool = False
-    """Whether a test began and the target gave out under it, so that there is no verdict."""
+    """Whether the target stopped responding during the test, so that there is no verdict."""
 
 
 @dataclass(frozen=True)
 class CheckScope:
+    """What a check is asked to look at."""
+
     targets: Sequence[str]
-    """The targets of the check's stage to look at."""
+    """The targets to check."""
     unsettled: frozenset[str] = frozenset()
-    """Devices that are left out or still to be changed, from which nothing can be expected yet."""
+    """Devices that are left out or still to be changed. The check must not expect them to work."""
     patient: bool = True
-    """Whether something just changed, so that it is worth waiting for it to converge."""
+    """Whether something has just changed, so that the check should wait for it to converge."""
     is_asked_for: bool = False
-    """By `verify` or a gate of the site's. Then devices that no stage sets up are expected to work too."""
+    """Whether `verify` or one of the site's gates asked. Then devices that no stage sets up must work too."""
     shared: dict[str, Any] = field(default_factory=dict, compare=False)
-    """For checks that run one after another, with no change in between, to leave their readings in."""
+    """A cache of readings, shared by checks that run one after another with no change in between."""
     snapshots: Callable[[], Work] = field(default=dict, compare=False)
     """Returns the snapshots that the run in progress took before it changed these targets in this stage."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """A test of whether a stage's targets work."""
+
     name: str
     run: Callable[[Environment, CheckScope], list[Finding]]
+    """Returns a finding for each target. For a gate or an acceptance test, a missing one counts as unknown."""
     gate: bool = False
-    """A gate runs in every wave, between apply and confirm. All checks run at the end of a run and in `verify`."""
+    """Whether it runs in every wave, between apply and confirm. Routine checks also run at the end of a run."""
     affected_by: tuple[str, ...] = ()
     """Other stages after whose changes the check runs too."""
     needs_service: bool = False
     """Whether it can pass only on nodes that are not drained."""
     on_request: Callable[[Site], Sequence[str]] | None = None
-    """Makes it an acceptance test of these nodes. It needs a node to itself, and runs only where it is asked for."""
+    """Makes it an acceptance test, and returns the nodes that have it. It needs an idle node, and must be asked for."""
     longest_seconds: Callable[[Site], float] | None = None
-    """For a check that takes long: what its own time limits add up to."""
+    """For a slow check, returns the sum of its own time limits."""
     only_as_gate: bool = False
-    """It runs only where a gate names it."""
+    """Whether it runs only where a gate in rollout.yaml names it."""
     obstacle: Callable[[Site], str | None] | None = None
-    """Why the site's files give it nothing to look at. Then it does not run, and no gate can name it."""
+    """Returns why this site has nothing for it to check, if so. Then it does not run, and no gate can name it."""
 
     @property
     def is_routine(self) -> bool:
+        """Whether it runs without being named: at the end of a run, and in `verify`."""
         return not self.on_request and not self.only_as_gate
 
     def applies_to(self, site: Site) -> bool:
@@ -114,7 +129,7 @@ class Inputs:
     site: Site
     references: References
     derive_secret: Callable[[str], bytes]
-    """A secret that is the same for this site and label every time."""
+    """Returns a secret that is always the same for this site and label."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +139,7 @@ class Traits:
     kinds: dict[str, Mapping[str, str]]
     """Versions by kind and key. A kind that could not be read is left out, and so is a key that the node lacks."""
     errors: tuple[str, ...] = ()
+    """Why some kinds could not be read."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +152,8 @@ class Swap:
 
 @dataclass(frozen=True)
 class Rendered:
+    """A file that `lifecycle render` writes."""
+
     file: str
     text: str
     target: str | None = None
@@ -147,47 +165,49 @@ class Behaviour:
     """The code of a stage: its file's model, its desired documents, its owner, and optional hooks."""
 
     model: type[BaseModel]
+    """The pydantic model of the stage's file."""
     desired: Callable[[Inputs], dict[str, Document]]
-    """Reports errors in the stage's file to `site.sources[name]`."""
+    """Returns each target's document. It works offline, and reports errors to `site.sources[name]`."""
     owner: Callable[[Environment], Owner]
+    """Creates the stage's owner. Import device libraries inside it, so that `validate` stays fast."""
     checks: tuple[Check, ...] = ()
     facts: Callable[[Environment, Sequence[str]], Mapping[str, tuple[dict[str, Any], str | None]]] | None = None
-    """For each target, its facts and why any could not be read. Needs no stage file."""
+    """Returns each target's facts, and why any could not be read. It must work without the stage's file."""
     fact_columns: tuple[str, ...] = ()
     """The facts that a table shows. By default, all."""
     traits: Callable[[Environment, Sequence[str]], Mapping[str, Traits]] | None = None
-    """For finding outliers among nodes. Needs no stage file."""
+    """Returns what is compared to find outliers among nodes. It must work without the stage's file."""
     swap: Callable[[Environment, str], Swap] | None = None
-    """For a node that is being replaced. Raises TargetError. Needs no stage file."""
+    """Compares a replacement node with the old one. Raises TargetError. It must work without the stage's file."""
     handed_over: Callable[[Site], tuple[str, ...]] = lambda _: ()
-    """For a stage that can be given only some parts. Taking one back restores nothing."""
+    """Returns the parts that the site lets the stage manage. A part that is taken back is left as it is."""
     shares_nodes: bool = False
-    """Whether its resources are read before and after each change that its owner tool makes, for any stage."""
+    """Whether its resources are read before and after every change by the same tool, to find side effects."""
     repairable: tuple[str, ...] = ()
     """The kinds for which automatic repair can be switched on."""
     links: Callable[[Site], Sequence[tuple[str, str]]] | None = None
-    """Pairs of devices that are cabled together."""
+    """Returns the pairs of devices that are cabled together."""
     controllers: Callable[[Site], Sequence[str]] | None = None
-    """Targets that the others depend on. They change first, one at a time."""
+    """Returns the targets that the others depend on. They change first, one at a time."""
     redundant: Callable[[Site], Sequence[Sequence[str]]] | None = None
-    """Sets of targets that stand in for one another, so that no two of a set share a wave."""
+    """Returns sets of targets that back each other up. No two of a set are changed in the same wave."""
     profiles: Callable[[Site], Mapping[str, str]] | None = None
-    """What kind of machine each node is. The canaries cover every kind."""
+    """Returns each node's hardware profile. The canaries cover every profile."""
     scheduler: Callable[[Environment], Scheduler | None] | None = None
-    """The workload scheduler that the stage knows of, once there is one."""
+    """Returns the workload scheduler that the stage sets up, once it is installed."""
     render: Callable[[Site, Collection[str]], Iterable[Rendered]] | None = None
-    """The files for these targets of a valid site, and those about all of it. Works offline."""
+    """Returns the files for these targets, and those about the whole site. It works offline."""
     notes: Callable[[Site], Sequence[str]] | None = None
-    """Where a valid site gets less than it asks for, and has accepted that."""
+    """Returns notes for `validate` on where a valid site gets less than it asks for."""
     programs: Callable[[Site, References], Mapping[str, bytes]] | None = None
-    """Files of the site that the owner runs from where they lie. A worker must have the same."""
+    """Returns the site's files that the owner runs in place, by path. A worker must have the same ones."""
     diagnose: Callable[[Environment, Examination], Iterable[Diagnosis]] | None = None
-    """The stage's own findings for `doctor`. It only reads, and the site may have no state yet."""
+    """Returns the stage's own findings for `doctor`. It only reads, and the site may have no state yet."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """What a package publishes in the entry point group `lifecycle.stages`."""
+    """A stage. A package publishes one under the stage's name in the entry point group `lifecycle.stages`."""
 
     name: str
     manifest: Manifest

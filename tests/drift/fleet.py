@@ -26,8 +26,8 @@ class Fleet(Site):
         nodes = f"  n[1-{size}]: {{address: '127.0.1.[1-{size}]', rack: r1}}\n{more_nodes}"
         self.put("keys/known_hosts", self.host.known_as("127.*"))
         day2 = {
-            f"n{each}": {"files": {self.path(each): {"content": content, "mode": "0644"}}}
-            for each in range(1, size + 1)
+            f"n{number}": {"files": {self.path(number): {"content": content, "mode": "0644"}}}
+            for number in range(1, size + 1)
         }
         return self.write(site=f"name: pod1\nssh: {{{login}}}\nnodes:\n{nodes}", day2=json.dumps(day2), **files)
 
@@ -98,9 +98,11 @@ class Server:
 
 
 def metric(text, name, **labels):
-    samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     values = [
-        each.value for each in samples if each.name == f"lifecycle_{name}" and labels.items() <= each.labels.items()
+        sample.value
+        for sample in samples
+        if sample.name == f"lifecycle_{name}" and labels.items() <= sample.labels.items()
     ]
     return sum(values) if values else None
 
@@ -119,10 +121,10 @@ class Inbox(ThreadingHTTPServer):
         self.server_close()
 
     def events(self):
-        return [(each["event"], each["targets"]) for body in self.bodies("/hook") for each in body["changes"]]
+        return [(change["event"], change["targets"]) for body in self.bodies("/hook") for change in body["changes"]]
 
     def bodies(self, path):
-        return [body for its, body, _ in self.received if its == path]
+        return [body for received_path, body, _ in self.received if received_path == path]
 
 
 class _Receiver(BaseHTTPRequestHandler):

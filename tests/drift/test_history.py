@@ -30,7 +30,7 @@ def test_drift_is_told_once_when_it_appears_and_once_when_it_clears(watched):
     watched.drift()
     watched.drift()
     assert watched.news() == [("cleared", "n1", "motd")]
-    assert [(each.target, each.outcome) for each in watched.episodes()] == [("n1", "resolved"), ("n2", None)]
+    assert [(episode.target, episode.outcome) for episode in watched.episodes()] == [("n1", "resolved"), ("n2", None)]
 
 
 def test_a_pending_change_is_no_episode(watched):
@@ -102,7 +102,7 @@ def test_a_slow_scan_does_not_overrule_one_that_began_later(watched, then, now):
         edit(watched, "n1", value=now)
         watched.drift()
         record(workspace, selection, stale, began)
-    assert [bool(each.ended) for each in watched.episodes()] == [now == "v1"]
+    assert [bool(episode.ended) for episode in watched.episodes()] == [now == "v1"]
 
 
 def test_pruning_takes_old_episodes_and_nothing_that_is_open_owed_or_needed_for_a_rollback(watched):
@@ -113,7 +113,7 @@ def test_pruning_takes_old_episodes_and_nothing_that_is_open_owed_or_needed_for_
     watched.drift()
     time.sleep(0.02)
     watched.drift()
-    assert [each.target for each in watched.episodes()] == ["n2"]
+    assert [episode.target for episode in watched.episodes()] == ["n2"]
     assert len(watched.news()) == 2
     assert watched.rollback(force=True).status == "rolled_back"
     assert watched.values("motd") == ["old"] * 4
@@ -144,9 +144,9 @@ def test_an_ignore_rule_covers_what_it_names_until_it_expires(watched, rule, ign
     watched.declare(drift={"ignore": [rule | {"reason": "testing"}]})
     edit(watched, "n1", "n2")
     results = watched.drift().results
-    assert [each.target for each in results if each.ignored] == ignored
-    assert [each.target for each in results if each.is_finding] == [
-        each for each in ("n1", "n2") if each not in ignored
+    assert [result.target for result in results if result.ignored] == ignored
+    assert [result.target for result in results if result.is_finding] == [
+        node for node in ("n1", "n2") if node not in ignored
     ]
 
 
@@ -160,7 +160,7 @@ def test_stages_are_read_at_the_same_time(cluster):
     cluster.declare(parts={"all": {"gpus": "8"}}, image={"all": {"root": "v1"}}, config={"all": {"motd": "a"}})
     together = threading.Barrier(3)
     cluster.on_call = lambda *_: together.wait(30)
-    assert [each.stage for each in cluster.scan()][::4] == ["parts", "image", "config"]
+    assert [result.stage for result in cluster.scan()][::4] == ["parts", "image", "config"]
 
 
 def test_what_flaps_is_told_once_and_its_end_only_when_it_has_calmed_down(watched):

@@ -12,8 +12,8 @@ def compared(cluster, values, chosen=None):
     def traits(_, nodes):
         return {
             node: Traits({}, (str(value),)) if isinstance(value, OSError) else Traits({"config": value})
-            for node, each in zip(cluster.nodes, values, strict=True)
-            for value in [{"tool": each} if isinstance(each, str) else each or {}]
+            for node, version in zip(cluster.nodes, values, strict=True)
+            for value in [{"tool": version} if isinstance(version, str) else version or {}]
             if node in nodes
         }
 
@@ -21,7 +21,7 @@ def compared(cluster, values, chosen=None):
     catalog["config"] = replace(catalog["config"], behaviour=replace(catalog["config"].behaviour, traits=traits))
     with open_workspace(cluster.root, catalog, Events()) as workspace:
         comparison = compare_peers(workspace, chosen or cluster.nodes)
-    return [(each.targets, each.value, each.usual) for each in comparison.outliers], comparison
+    return [(outlier.targets, outlier.value, outlier.usual) for outlier in comparison.outliers], comparison
 
 
 def test_the_minority_is_reported_with_what_is_usual(cluster):

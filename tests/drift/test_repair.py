@@ -19,7 +19,7 @@ def drifted(applied):
 
 
 def notes(cluster):
-    return [each.repair_note for each in cluster.episodes()]
+    return [episode.repair_note for episode in cluster.episodes()]
 
 
 @pytest.mark.parametrize("pending", [{"motd": "v2", "issue": "b", "new": "c"}, {"other": "x"}])

@@ -67,7 +67,7 @@ def test_history_ignore_rules_and_notifications_under_cron(fleet, inbox):
     assert "The rule that ignored /srv/n3/* has expired" in said
     assert inbox.events() == [("appeared", "n1"), ("appeared", "n3"), ("cleared", "n1")]
     history = fleet.run("drift", "--history", "--json", code=0).json["history"]
-    assert [(each["target"], each["outcome"]) for each in history] == [("n3", None), ("n1", "resolved")]
+    assert [(row["target"], row["outcome"]) for row in history] == [("n3", None), ("n1", "resolved")]
     assert history[1]["first_seen"] == ran.json["results"][0]["history"][0]["first_seen"]
 
 
@@ -77,7 +77,7 @@ def test_outliers_need_no_stage_file(network, site):
         install(host, "nvidia-smi", smi(report(gpu(0, vbios_version="96.00.61" if name == "gpu01" else "96.00.99"))))
     hosts["gpu03"].sh("sed -i '/^Package: sed$/,/^$/s/^Version: .*/Version: 0.1/' /var/lib/dpkg/status")
     outliers = site.manage(**hosts).run("drift", "--outliers", "--json", code=2).json["outliers"]
-    assert sorted((each["folded"], *each["path"], each["value"]) for each in outliers) == [
+    assert sorted((outlier["folded"], *outlier["path"], outlier["value"]) for outlier in outliers) == [
         ("gpu01", "gpu", "vbios", "96.00.61"),
         ("gpu03", "packages", "sed", "0.1"),
     ]

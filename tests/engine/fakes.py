@@ -38,8 +38,7 @@ from lifecycle.sdk.stage import Behaviour, Check, Finding, Manifest, Stage, Verd
 
 NEEDS = {"wiring": (), "parts": (), "image": ("parts",), "config": ("image",)}
 ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
-
-
+TRIGGERS = {"driver": (DRAINS,), "uplink": (DRAINS,), "kernel": (REBOOTS,)}
 NOTIFY = {"ops": {"webhook": "env:NEVER_DELIVERED"}}
 
 
@@ -120,7 +119,7 @@ class FakeOwner(Owner):
     def _write(self, action, work):
         outcomes = {}
         for name, document in work.items():
-            changed, error = ["noise"] * (name in self.cluster.restless), None
+            changed, error = ["noise"] if name in self.cluster.restless else [], None
             for address, resource in document.items():
                 error = "no route" if name in self.cluster.down else self.cluster.called(self.stage, action, [name])
                 if error:
@@ -228,7 +227,7 @@ class Cluster:
             self.harmed.append(name)
 
     def order_of(self, action):
-        return list(dict.fromkeys(name for _, each, names in self.calls if each == action for name in names))
+        return list(dict.fromkeys(name for _, called, names in self.calls if called == action for name in names))
 
     def written_to(self):
         return {target for _, action, targets in self.calls if action == "apply" for target in targets}
@@ -312,19 +311,25 @@ class Cluster:
 
     def episodes(self):
         with self.open() as workspace, workspace.store.drift_log() as log:
-            return sorted([*log.episodes(), *log.latest_ended(1000)], key=lambda each: each.id)
+            return sorted([*log.episodes(), *log.latest_ended(1000)], key=lambda episode: episode.id)
 
     def news(self):
-        """Takes what is owed to the channel `ops`."""
+        """Returns the changes that are queued for the channel `ops`, and empties the queue."""
         taken = []
         with self.open() as workspace, workspace.store.drift_log(writing=True) as log:
             while message := log.next_owed("ops"):
-                taken += [(each["event"], each["targets"], *each["path"][1:]) for each in message.news["changes"]]
+                taken += [
+                    (change["event"], change["targets"], *change["path"][1:]) for change in message.news["changes"]
+                ]
                 log.settle(message, None)
         return taken
 
     def causes(self):
-        return {(each.target, one.address[1]): one.cause for each in self.scan() for one in each.differences}
+        return {
+            (result.target, difference.address[1]): difference.cause
+            for result in self.scan()
+            for difference in result.differences
+        }
 
     def _stage(self, name):
         def desired(inputs):
@@ -335,7 +340,7 @@ class Cluster:
                         {
                             (name, key): Resource(
                                 {"value": value},
-                                triggers=(DRAINS,) * (key in ("driver", "uplink")) + (REBOOTS,) * (key == "kernel"),
+                                triggers=TRIGGERS.get(key, ()),
                                 drains_nodes=("n1", "n2") if key == "uplink" else None,
                                 disruption=Disruption.REBOOT if name == "image" else Disruption.HARMLESS,
                                 writable=name != "parts",
@@ -374,10 +379,13 @@ class Cluster:
             lambda _: FakeOwner(self, name),
             {
                 "parts": (Check("burn", check(self.passes), on_request=self._with_tests),),
-                "config": (*checks, *(Check(each, check(self.works), **how) for each, how in self.more_checks.items())),
+                "config": (
+                    *checks,
+                    *(Check(check_name, check(self.works), **how) for check_name, how in self.more_checks.items()),
+                ),
                 "wiring": (Check("silent", lambda *_: []),),
             }.get(name, ()),
-            repairable=(name,) * (name in ("config", "wiring")),
+            repairable=(name,) if name in ("config", "wiring") else (),
             links=(lambda _: [("leaf", "n1"), ("n2", "leaf")]) if name == "wiring" else None,
             controllers=lambda _: self.controllers,
             redundant=lambda _: self.redundant,

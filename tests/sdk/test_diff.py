@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Result, Status
 from lifecycle.report.data import difference_json
 from lifecycle.report.differences import stage_lines
 from lifecycle.sdk.baseline import Baseline, Entry

@@ -1,4 +1,4 @@
-"""Changes that need more than `--yes`."""
+"""Finds the changes in a plan that need more consent than `--yes`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,13 +11,14 @@ from lifecycle.sdk.document import describe
 
 @dataclass(frozen=True)
 class Waivers:
-    """Safeguards that are set aside. Unlike consent, this holds for one command and not for the whole run."""
+    """Safeguards that the user has switched off. Unlike consent, this lasts for one command and not for the run."""
 
     skip_drain: bool = False
     outside_window: bool = False
 
     @property
     def flags(self) -> str:
+        """The command-line flags that were given, as text."""
         return " ".join(f"--{name.replace('_', '-')}" for name, is_set in vars(self).items() if is_set)
 
 
@@ -25,11 +26,15 @@ NO_WAIVERS = Waivers()
 
 
 def in_use_by(what: str) -> str:
+    """Returns the objection to removing a resource that has `what`, such as running jobs."""
     return f"would be removed while it has {what}"
 
 
 def objections(steps: Iterable[Result], consent: Consent, *, just_installed: frozenset[str] = frozenset()) -> list[str]:
-    """Why `steps` cannot be carried out, with equal reasons folded. What a new image brought is nobody's to keep."""
+    """Returns why `steps` cannot be carried out with this consent, one line for each distinct reason.
+
+    On targets in `just_installed`, files that came with the new image may be replaced without consent.
+    """
     found: dict[tuple[str, str], list[str]] = {}
 
     def object_to(step: Result, what: str, remedy: str) -> None:

@@ -1,4 +1,4 @@
-"""Which targets a run may work on, and from which it can expect something, as of now."""
+"""Decides which targets a run may change at this moment, and which its checks can expect to work."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,8 @@ from lifecycle.engine.workspace import Workspace
 
 
 class EligibleTargets:
+    """Combines a run's plan with its progress and the current holds."""
+
     def __init__(self, workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan) -> None:
         self._workspace, self._progress, self._stored_plan = workspace, progress, stored_plan
 
@@ -17,22 +19,26 @@ class EligibleTargets:
         return [target for target in targets if not holds.on_whole(target)]
 
     def newly_held(self) -> set[str]:
-        """Targets with a hold of any kind that the plan did not know of."""
+        """Returns the targets with a hold of any kind that was placed after the plan was made."""
         known = {(hold.target, hold.kind, hold.key) for hold in self._stored_plan.holds}
         return {
-            each.target for each in self._workspace.store.holds() if (each.target, each.kind, each.key) not in known
+            hold.target for hold in self._workspace.store.holds() if (hold.target, hold.kind, hold.key) not in known
         }
 
     def may_change(self, wave: Wave, targets: Iterable[str]) -> list[str]:
-        """A canary that got only part of its change would prove nothing."""
+        """Returns those of the targets that the wave may change.
+
+        A canary with a new hold is skipped, since getting only part of its change would prove nothing.
+        """
         barred = self.newly_held() if wave.role is Role.CANARY else ()
         return [name for name in self.not_held(targets) if name not in barred and name not in self._progress.tolerated]
 
     def to_do(self, wave: Wave) -> list[str]:
+        """Returns the wave's targets that are not finished and may be changed."""
         return self.may_change(wave, self._unfinished(wave))
 
     def absent(self) -> frozenset[str]:
-        """Targets that are left out, held, failed or not yet installed."""
+        """Returns the targets that are left out, held, failed or not yet installed."""
         blank = (name for wave in self._stored_plan.waves if wave.role is Role.NEW for name in self._unfinished(wave))
         devices = self._workspace.site.devices
         return self._stored_plan.left_out.union(
@@ -40,7 +46,7 @@ class EligibleTargets:
         )
 
     def unsettled(self) -> frozenset[str]:
-        """The absent, and those that are still to be changed."""
+        """Returns the `absent` targets, and those that are still to be changed."""
         return self.absent().union(
             *(self._unfinished(wave) for wave in self._stored_plan.waves if wave.role is not Role.CLUSTER)
         )

@@ -1,4 +1,4 @@
-"""What a plan rests on, as keyed digests: enough to say what has changed since, without giving a secret away."""
+"""A plan's fingerprint: keyed digests of all that it was made from. They show what has changed, and hold no secret."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,24 +14,26 @@ from lifecycle.sdk.document import describe
 from lifecycle.site.rollout import ROLLOUT
 from lifecycle.state.vault import Vault
 
-_LENGTH = 20
+_DIGEST_LENGTH = 20
 _NOT_SIMULATED = "what waits for an earlier stage"
 
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """The site's files and the targets' state, as a plan found them."""
+
     sources: dict[str, dict[str, Digests]]
-    """For each file, digests by `what` it asks for and `where`. Comments, layout and logins are not in them."""
+    """For each file, digests by resource (`what`) and by target (`where`). Comments and logins do not count."""
     observed: dict[str, dict[str, Digests | None]]
-    """By stage and target, what each difference showed. None where it waits for an earlier stage."""
+    """By stage and target, a digest of each differing value. None if it waits for an earlier stage."""
 
     @classmethod
     def of(cls, workspace: Workspace, results: Iterable[Result]) -> "Fingerprint":
         observed: dict[str, dict[str, Digests | None]] = {}
         for result in results:
-            seen = None if result.status is Status.WAITING else _seen(workspace.store.vault, result)
+            seen = None if result.status is Status.WAITING else _observed_digests(workspace.store.vault, result)
             observed.setdefault(result.stage, {})[result.target] = seen
-        return cls(_sources(workspace), observed)
+        return cls(_source_digests(workspace), observed)
 
     @classmethod
     def from_model(cls, model: FingerprintModel) -> "Fingerprint":
@@ -41,36 +43,42 @@ class Fingerprint:
         return FingerprintModel(sources=self.sources, observed=self.observed)
 
     def changed_sources(self, workspace: Workspace) -> list[str]:
-        now, lines = _sources(workspace), []
-        for file in self.sources | now:
+        """Returns a line for each of the site's files that has changed since."""
+        current, lines = _source_digests(workspace), []
+        for file in self.sources | current:
             path = file if "/" in file else f"inventory/{file}"
-            if file not in now or file not in self.sources:
-                lines.append(f"{path} is {'new' if file in now else 'gone'}")
-            elif now[file] != self.sources[file]:
-                what, where = (_unequal(self.sources[file][part], now[file][part]) for part in ("what", "where"))
+            if file not in current or file not in self.sources:
+                lines.append(f"{path} is {'new' if file in current else 'gone'}")
+            elif current[file] != self.sources[file]:
+                what, where = (
+                    _changed_names(self.sources[file][part], current[file][part]) for part in ("what", "where")
+                )
                 details = " on ".join(filter(None, (brief(what), fold(where))))
                 lines.append(f"{path}, or a file or secret that it refers to, has changed: {details}")
         return lines
 
     def surprise(self, vault: Vault, result: Result, *, exact: bool = False) -> str | None:
-        """How the target is no longer as the plan found it. Unless `exact`, a difference may have gone away."""
-        then = self.observed.get(result.stage, {}).get(result.target, {})
-        if then is None or (result.status is Status.HELD and not exact):
+        """Returns how the target has changed since the plan. A difference that has gone counts only if `exact`."""
+        planned = self.observed.get(result.stage, {}).get(result.target, {})
+        if planned is None or (result.status is Status.HELD and not exact):
             return None
-        if result.status in (Status.UNKNOWN, Status.WAITING, Status.HELD) and (then or result.planned):
+        if result.status in (Status.UNKNOWN, Status.WAITING, Status.HELD) and (planned or result.planned):
             return result.reason
-        now = _seen(vault, result)
-        facts = (each for each in result.differences if not each.is_forecast)
-        if new := [each for each in facts if then.get(name := " ".join(each.path)) != now[name]]:
+        current = _observed_digests(vault, result)
+        certain = (difference for difference in result.differences if not difference.is_forecast)
+        if new := [
+            difference for difference in certain if planned.get(name := " ".join(difference.path)) != current[name]
+        ]:
             return f"changed since the plan was made: {list_differences(new)}"
-        more = [name for name, digest in _side_effects(vault, result).items() if then.get(name) != digest]
-        if more and _NOT_SIMULATED not in then:
+        more = [name for name, digest in _side_effect_digests(vault, result).items() if planned.get(name) != digest]
+        if more and _NOT_SIMULATED not in planned:
             return f"the change would now do more than the plan showed: {brief(more)}"
-        if exact and (gone := [name for name in then if name not in now]):
+        if exact and (gone := [name for name in planned if name not in current]):
             return f"changed since the plan was made: {brief(gone)} no longer differs"
         return None
 
     def surprises(self, vault: Vault, results: Iterable[Result], *, exact: bool = False) -> list[str]:
+        """Returns the reasons of `surprise` as lines, with equal ones folded over their targets."""
         by_stage: dict[str, dict[str, str]] = {}
         for result in results:
             if surprise := self.surprise(vault, result, exact=exact):
@@ -78,45 +86,51 @@ class Fingerprint:
         return [line for stage, reasons in by_stage.items() for line in fold_reasons(stage, reasons)]
 
 
-def _seen(vault: Vault, result: Result) -> Digests:
-    facts = (each for each in result.differences if not each.is_forecast)
-    return {" ".join(each.path): vault.name_of(each.observed)[:_LENGTH] for each in facts} | _side_effects(
-        vault, result
-    )
+def _digest(vault: Vault, value: Any) -> str:
+    return vault.name_of(value)[:_DIGEST_LENGTH]
 
 
-def _side_effects(vault: Vault, result: Result) -> Digests:
+def _observed_digests(vault: Vault, result: Result) -> Digests:
+    certain = (difference for difference in result.differences if not difference.is_forecast)
+    digests = {" ".join(difference.path): _digest(vault, difference.observed) for difference in certain}
+    return digests | _side_effect_digests(vault, result)
+
+
+def _side_effect_digests(vault: Vault, result: Result) -> Digests:
     effects = result.snapshot.side_effects_of(result.changes) if result.snapshot.side_effects else {}
-    digests = {f"also {describe(address)}": vault.name_of(fields)[:_LENGTH] for address, fields in effects.items()}
+    digests = {f"also {describe(address)}": _digest(vault, fields) for address, fields in effects.items()}
     if unpredictable := result.snapshot.unpredictable:
-        digests |= {f"also {describe(at)} {name}": "" for at in result.changes for name in unpredictable.get(at, ())}
+        digests |= {
+            f"also {describe(address)} {name}": ""
+            for address in result.changes
+            for name in unpredictable.get(address, ())
+        }
     return digests | {_NOT_SIMULATED: ""} if result.snapshot.is_partial else digests
 
 
-def _unequal(then: Digests, now: Digests) -> list[str]:
-    return sorted(name for name in then | now if then.get(name) != now.get(name))
+def _changed_names(planned: Digests, current: Digests) -> list[str]:
+    return sorted(name for name in planned | current if planned.get(name) != current.get(name))
 
 
-def _sources(workspace: Workspace) -> dict[str, dict[str, Digests]]:
+def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
     site, vault = workspace.site, workspace.store.vault
 
     def digests(values: Mapping[str, Any]) -> Digests:
-        return {name: vault.name_of(value)[:_LENGTH] for name, value in values.items()}
+        return {name: _digest(vault, value) for name, value in values.items()}
 
     settings = {"name": site.name, "scheduler": repr(site.scheduler), "observe_only": sorted(site.observe_only)}
     if site.kubernetes:
         settings["kubernetes"] = repr(site.kubernetes)
     logins: Any = {"ssh": True, "api": True, "shares_address": True, "bmc": {"user", "password", "auth"}}
-    devices = {name: each.model_dump(exclude=logins) for name, each in site.devices.items()}
+    devices = {name: device.model_dump(exclude=logins) for name, device in site.devices.items()}
     sources = {"site.yaml": {"what": digests(settings), "where": digests(devices)}}
     if ROLLOUT in site.sources:
         stated = site.rollout.model_dump(exclude_unset=True, warnings=False)
         sources["rollout.yaml"] = {"what": digests(stated), "where": {}}
     # Most nodes share their resources, so each is hashed once.
     hashed: dict[int, str] = {}
-    for stage, documents in workspace.families.in_any_case(
-        workspace.desired, is_repair=workspace.options.is_repair
-    ).items():
+    desired = workspace.families.in_any_case(workspace.desired, is_repair=workspace.options.is_repair)
+    for stage, documents in desired.items():
         what: dict[str, set[str]] = {}
         where: dict[str, dict[str, str]] = {}
         for target, document in documents.items():
@@ -126,7 +140,7 @@ def _sources(workspace: Workspace) -> dict[str, dict[str, Digests]]:
                 what.setdefault(describe(address), set()).add(hashed[id(resource)])
                 where.setdefault(target, {})[describe(address)] = hashed[id(resource)]
         sources[workspace.catalog[stage].manifest.source] = {
-            "what": digests({name: sorted(each) for name, each in what.items()}),
+            "what": digests({name: sorted(names) for name, names in what.items()}),
             "where": digests(where),
         }
     return sources

@@ -14,16 +14,18 @@ from lifecycle.state.rows import StepStatus
 
 
 def rebooted_by(workspace: Workspace, results: Iterable[Result]) -> set[str]:
-    """This machine's names among the targets that `results` would reboot."""
-    rebooting = [each for each in results if each.reboots]
-    silent = {each.target for each in rebooting if each.status is Status.WAITING or not each.observation.in_service}
-    return workspace.own_nodes([each.target for each in rebooting], silent)
+    """Returns this machine's names among the targets that `results` would reboot."""
+    rebooting = [result for result in results if result.reboots]
+    silent = {
+        result.target for result in rebooting if result.status is Status.WAITING or not result.observation.in_service
+    }
+    return workspace.own_nodes([result.target for result in rebooting], silent)
 
 
 def rebooted_by_the_rest_of(workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan) -> set[str]:
-    """For a run that was begun on another machine."""
+    """Returns this machine's names among the targets that a run has yet to reboot. It may have begun elsewhere."""
     holds = workspace.holds()
-    to_come = {
+    remaining = {
         target
         for wave in stored_plan.waves
         if wave.disruption is Disruption.REBOOT
@@ -37,25 +39,29 @@ def rebooted_by_the_rest_of(workspace: Workspace, progress: RunProgress, stored_
         stages = {stage for wave in stored_plan.waves for stage, targets in wave.targets.items() if node in targets}
         results = (result for stage in stages for result in assess(workspace, stage, [node]))
         return any(may_reboot(UndoRecord.load(workspace.store.vault, row.way_back).intent) for row in begun) or any(
-            may_reboot(each.wanted) if each.status is Status.UNKNOWN else each.reboots for each in results
+            may_reboot(result.wanted) if result.status is Status.UNKNOWN else result.reboots for result in results
         )
 
-    return set(filter(is_rebooted, workspace.own_nodes(to_come)))
+    return set(filter(is_rebooted, workspace.own_nodes(remaining)))
 
 
 def may_reboot(document: Document) -> bool:
-    return any(each.reboots([None]) for each in document.values())
+    """Returns whether applying the document could reboot its target."""
+    return any(resource.reboots([None]) for resource in document.values())
 
 
 def undoing_reboots(workspace: Workspace, stage: str, node: str, intent: Document, to_restore: Document) -> bool:
-    """Where only some fields of a resource take a reboot, the node says whether those would change."""
-    both = [(address, each) for document in (intent, to_restore) for address, each in document.items()]
-    drastic = [(address, each) for address, each in both if each.reboots([None])]
-    if not all(each.updatable_in_place and address in to_restore for address, each in drastic):
+    """Returns whether undoing a step reboots the node. If that depends on which fields change, the node is read."""
+    both = [(address, resource) for document in (intent, to_restore) for address, resource in document.items()]
+    rebooting = [(address, resource) for address, resource in both if resource.reboots([None])]
+    if not all(resource.updatable_in_place and address in to_restore for address, resource in rebooting):
         return True
-    work = {address: to_restore[address] for address, _ in drastic}
+    work = {address: to_restore[address] for address, _ in rebooting}
     seen = answers.observe(workspace.owner(stage), {node: work})[node]
     if answers.why_unknown(seen):
         return True
     changing = compare(work, seen)
-    return any(each.reboots([one.field for one in changing if one.address == address]) for address, each in drastic)
+    return any(
+        resource.reboots([difference.field for difference in changing if difference.address == address])
+        for address, resource in rebooting
+    )

@@ -1,4 +1,4 @@
-"""Turns a survey into a plan: what changes, what waits, and what is left out."""
+"""Makes a plan: scans the targets, and decides what changes, what waits and what is left out."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -22,28 +22,35 @@ from lifecycle.state.rows import Hold
 
 @dataclass(frozen=True)
 class Plan:
+    """What an apply would do."""
+
     selection: Selection
     results: list[Result]
+    """One for each selected stage and target, whether or not it changes."""
     waves: list[Wave]
     digest: str
+    """A keyed digest of the changes, and of the values that they replace."""
     availability: Availability
     too_many_left_out: str | None
+    """Why it must not be applied, if too many targets are unknown or down."""
     drain_obstacles: list[str]
     """Why its drains cannot be carried out."""
     holds: list[Hold]
     quarantine: Quarantine
+    """The faulty nodes to take out of service, and the fixed ones to return."""
     known_faults: dict[str, list[str]]
-    """What validation already finds on nodes, which no change is to be blamed for."""
+    """The faults that validation has already found, by node. No change is blamed for them."""
     commands: dict[tuple[str, str], Outcome] = field(default_factory=dict)
-    """By stage and target, what would be sent. Only `with_commands` asks."""
+    """The commands that would be sent, by stage and target. Only `with_commands` fills it in."""
 
     @property
     def steps(self) -> list[Result]:
+        """The results that an apply will work on."""
         return [result for result in self.results if result.planned]
 
     @property
     def left_out(self) -> list[Result]:
-        """What differs or is unknown, is not held, and will still be so after an apply."""
+        """The results that differ or are unknown, are not held, and will still be so after an apply."""
         changing = {step.target for step in self.steps}
         return [
             result
@@ -54,12 +61,14 @@ class Plan:
 
     @property
     def refused(self) -> list[Result]:
+        """The steps with a change that their owner refuses to make."""
         return [result for result in self.steps if result.snapshot.refused]
 
     def obstacles(self, *, skip_drain: bool = False) -> list[str]:
+        """Returns why the plan cannot be applied, whatever consent is given."""
         return [
             *filter(None, [self.too_many_left_out]),
-            *(f"{each} (or add --skip-drain)" for each in self.drain_obstacles if not skip_drain),
+            *(f"{obstacle} (or add --skip-drain)" for obstacle in self.drain_obstacles if not skip_drain),
         ]
 
 
@@ -71,15 +80,18 @@ def make_plan(
     leave_out: Collection[tuple[str, str]] = (),
     not_to_reboot: Collection[str] = (),
 ) -> Plan:
-    """`leave_out` has stages and targets that a saved plan left out, and that therefore nobody has reviewed."""
+    """Scans the selection, and returns the plan. Changes no target.
+
+    `leave_out` has pairs of a stage and a target that a saved plan left out, and that nobody has reviewed.
+    """
     results: list[Result] = []
     spared = set(not_to_reboot)
     with workspace.connections.ssh.scanning():
         follow_renames(workspace)
         holds = [*workspace.options.holds, *workspace.store.holds()]
-        for stage, chosen in _stages_to_survey(workspace, selection).items():
+        for stage, chosen in _stages_to_scan(workspace, selection).items():
             results += _plan_stage(workspace, stage, targets_of(workspace, stage, chosen), results, spared)
-    surveyed, results = results, [result for result in results if result.stage in selection.stages]
+    scanned, results = results, [result for result in results if result.stage in selection.stages]
     for result in results:
         if result.planned and (result.stage, result.target) in leave_out:
             result.planned, result.reason = False, "it was left out when the plan was saved"
@@ -89,18 +101,11 @@ def make_plan(
     steps = [result for result in results if result.planned]
     for step in steps:
         step.revert_timer = step.observation.in_service and workspace.owner(step.stage).may_lock_out(step.changes)
-    fingerprint = [
-        [
-            step.stage,
-            step.target,
-            [[kind, key, resource.fields] for kind, key, resource in to_rows(step.changes)],
-            [[each.path, each.observed] for each in step.differences],
-        ]
-        for step in steps
-    ]
     quarantine = decide(workspace, results)
     # A node that gets only part of the change would prove too little.
-    poor_canaries = availability.out_of_service.union(quarantine.out, (each.target for each in results if each.spared))
+    poor_canaries = availability.out_of_service.union(
+        quarantine.out, (result.target for result in results if result.spared)
+    )
     taken = {step.target: set[str]() for step in steps}
     for step in steps:
         taken[step.target].update(step.disturbs)
@@ -110,13 +115,13 @@ def make_plan(
         selection,
         results,
         waves,
-        workspace.store.vault.name_of(fingerprint),
+        _digest_of(workspace, steps),
         availability,
-        too_many_left_out(workspace, surveyed, down) if steps else None,
+        too_many_left_out(workspace, scanned, down) if steps else None,
         [*availability.obstacles(waves), *over_budget(workspace.site, waves), *no_room(workspace.site, taken, out)],
         holds,
         quarantine,
-        known_faults(surveyed),
+        known_faults(scanned),
     )
 
 
@@ -125,13 +130,27 @@ def with_commands(workspace: Workspace, plan: Plan) -> Plan:
     work: dict[str, dict[str, Document]] = {}
     for step in plan.steps:
         work.setdefault(step.stage, {})[step.target] = step.changes
-    answered = {stage: workspace.owner(stage).commands(its) for stage, its in work.items()}
+    answered = {stage: workspace.owner(stage).commands(changes) for stage, changes in work.items()}
     steps = [(step.stage, step.target) for step in plan.steps if step.target in answered[step.stage]]
     return replace(plan, commands={(stage, target): answered[stage][target] for stage, target in steps})
 
 
-def _stages_to_survey(workspace: Workspace, selection: Selection) -> dict[str, Selection]:
-    """The chosen stages, and the validation that they need: `--stage` is no way around a failing node."""
+def _digest_of(workspace: Workspace, steps: list[Result]) -> str:
+    return workspace.store.vault.name_of(
+        [
+            [
+                step.stage,
+                step.target,
+                [[kind, key, resource.fields] for kind, key, resource in to_rows(step.changes)],
+                [[difference.path, difference.observed] for difference in step.differences],
+            ]
+            for step in steps
+        ]
+    )
+
+
+def _stages_to_scan(workspace: Workspace, selection: Selection) -> dict[str, Selection]:
+    """Returns the selected stages and the validation that they need, so that `--stage` cannot skip a failing node."""
     stages = {}
     for stage, documents in workspace.desired.items():
         if stage in selection.stages:
@@ -150,18 +169,20 @@ def _plan_stage(
     managed = stage not in workspace.site.observe_only
     earlier = earlier_results(workspace, stage, before)
     results: dict[str, Result] = {}
-    holds, renewed = workspace.holds(), set()
+    holds, reimaged = workspace.holds(), set()
     for target in (name for name in targets if not holds.on_whole(name)):
         declared = workspace.desired[stage].get(target, {})
-        if obstacle := next(filter(None, map(_obstacle, earlier.get(target, ()))), None):
+        if obstacle := next(filter(None, map(_why_kept_out, earlier.get(target, ()))), None):
             results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
-        elif renewal := next((each for each in earlier.get(target, ()) if each.planned and each.reimages), None):
-            renewed.add(target)
-            reason = f"after {renewal.stage}"
+        elif imaging := next(
+            (needed for needed in earlier.get(target, ()) if needed.planned and needed.reimages), None
+        ):
+            reimaged.add(target)
+            reason = f"after {imaging.stage}"
             results[target] = Result(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
 
     for result in assess(workspace, stage, [target for target in targets if target not in results]):
-        awaited = next((each for each in earlier.get(result.target, ()) if each.planned), None)
+        awaited = next((needed for needed in earlier.get(result.target, ()) if needed.planned), None)
         if result.observation.error and awaited:
             result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
         else:
@@ -169,37 +190,45 @@ def _plan_stage(
             result.planned = managed and is_writable and bool(result.changes)
         results[result.target] = result
 
-    # A target that waits for a new image has been found to be another machine.
-    planned = [each for each in results.values() if each.planned and each.target not in renewed]
+    # For a target that waits for a new image, the imaging stage has already checked that it is not this machine.
+    planned = [result for result in results.values() if result.planned and result.target not in reimaged]
     not_to_reboot |= rebooted_by(workspace, planned)
     for result in planned:
         if result.target in not_to_reboot:
             spare(result)
 
-    # An apply takes its own snapshots. These show the diffs, and which changes have no way back.
-    work = {target: each.changes for target, each in results.items() if each.planned and each.status is Status.DIFFERS}
-    installing = {
-        name for name in {each.stage for each in before if each.planned} if not validates(workspace.desired[name])
+    _take_snapshots(workspace, stage, results, before)
+    return [results[target] for target in targets]
+
+
+def _take_snapshots(workspace: Workspace, stage: str, results: dict[str, Result], before: list[Result]) -> None:
+    """Takes snapshots for the plan to show diffs, side effects and risks from. An apply takes its own."""
+    work = {
+        target: result.changes
+        for target, result in results.items()
+        if result.planned and result.status is Status.DIFFERS
     }
-    # Also by a stage that this one does not need: a site's own may come first, and add a repository.
-    changed_first = {each.target for each in before if each.planned and each.stage in installing}
+    installing = {
+        name for name in {result.stage for result in before if result.planned} if not validates(workspace.desired[name])
+    }
+    # Any earlier stage counts, not only a needed one: one of the site's own may add a repository.
+    changed_first = {result.target for result in before if result.planned and result.stage in installing}
     for target, snapshot in answers.snapshot(workspace.owner(stage), work).items():
         result = results[target]
         result.snapshot = snapshot
         if target in changed_first:
-            result.snapshot = _leaving_to_the_wave(snapshot)
+            result.snapshot = _with_refusals_deferred(snapshot)
         if snapshot.error:
             result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
-    return [results[target] for target in targets]
 
 
-def _leaving_to_the_wave(snapshot: Snapshot) -> Snapshot:
-    """An earlier stage may bring what is lacking. The wave looks again once that is done."""
+def _with_refusals_deferred(snapshot: Snapshot) -> Snapshot:
+    """Turns the refusals that an earlier stage may remove into notes. The run checks them again after that stage."""
     lacking = {address: why for address, why in snapshot.refused.items() if isinstance(why, Lacking)}
     notes = {address: (f"cannot be simulated before the earlier stages: {why}",) for address, why in lacking.items()}
     refused = {address: why for address, why in snapshot.refused.items() if address not in lacking}
     return replace(snapshot, refused=refused, notes=snapshot.notes | notes, is_partial=bool(lacking))
 
 
-def _obstacle(earlier: Result) -> str | None:
+def _why_kept_out(earlier: Result) -> str | None:
     return f"{earlier.stage}: {why_blocked(earlier)}" if earlier.is_obstacle else None

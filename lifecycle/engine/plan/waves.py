@@ -1,4 +1,4 @@
-"""The order of a run: switches, controllers, waves of nodes, then the cluster's stages."""
+"""Puts a plan's steps into waves: switches, controllers, the other nodes, and then the cluster's stages."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,19 +15,22 @@ from lifecycle.site.rollout import Amount
 from lifecycle.site.site import Site
 
 _GROWTH = 4
+"""Unless rollout.yaml says otherwise, each wave is this many times as large as the one before."""
 
 
 @dataclass(frozen=True)
 class Wave:
+    """Targets that are changed together."""
+
     number: int
     role: Role
     targets: dict[str, list[str]]
-    """By stage, in the stages' order. A target goes through all its stages before the next wave starts."""
+    """The targets by stage, in the stages' order. A target goes through all its stages in one wave."""
     disruption: Disruption
     drains: dict[str, list[str]]
-    """For a target, the nodes that must be idle first."""
+    """For each target that needs a drain, the nodes that must be idle first."""
     approval: bool = False
-    """Whether the run pauses after it."""
+    """Whether the run pauses for approval after it."""
 
     @property
     def all_targets(self) -> list[str]:
@@ -39,9 +42,11 @@ class Wave:
 
     @property
     def costly_to_undo(self) -> bool:
+        """Whether rolling it back would drain or reboot nodes that are in service."""
         return bool(self.drains) or (self.disruption is Disruption.REBOOT and self.role is not Role.NEW)
 
     def only(self, names: Collection[str]) -> "Wave":
+        """Returns the wave with only these targets."""
         targets = {stage: [name for name in staged if name in names] for stage, staged in self.targets.items()}
         drains = {name: nodes for name, nodes in self.drains.items() if name in names}
         return replace(self, targets={stage: staged for stage, staged in targets.items() if staged}, drains=drains)
@@ -80,6 +85,7 @@ class Limit:
 
 
 def budgets(site: Site) -> list[Limit]:
+    """Returns the budgets of rollout.yaml as limits. Each allows at least one node."""
     stated = site.rollout.budgets
     racks: dict[str, list[str]] = {}
     for name, node in site.nodes.items():
@@ -90,11 +96,11 @@ def budgets(site: Site) -> list[Limit]:
         *((f"rack {rack}", members, stated.rack) for rack, members in racks.items()),
         *((f"group {group}", site.groups[group], amount) for group, amount in stated.groups.items()),
     ]
-    return [Limit(name, members, max(1, each.at_most(len(members)))) for name, members, each in shares if each]
+    return [Limit(name, members, max(1, amount.at_most(len(members)))) for name, members, amount in shares if amount]
 
 
 def over_budget(site: Site, waves: Sequence[Wave]) -> list[str]:
-    """Targets that drain more nodes by themselves than a budget allows, as a leaf can."""
+    """Returns a line for each target that alone drains more nodes than a budget allows, as a leaf switch can."""
     limits = budgets(site)
     return [
         f"changing {target} drains {count_of(count, 'node')} of {limit.name}, whose budget is {limit.most}"
@@ -125,14 +131,21 @@ def arrange(
         for step in steps:
             if workspace.catalog[step.stage].manifest.scope == scope:
                 by_target[step.target].append(step)
-        by_target = {name: each for name, each in by_target.items() if each}
-        new = [name for name, each in by_target.items() if not all(step.observation.in_service for step in each)]
+        by_target = {name: target_steps for name, target_steps in by_target.items() if target_steps}
+        new = [
+            name
+            for name, target_steps in by_target.items()
+            if not all(step.observation.in_service for step in target_steps)
+        ]
         drains: dict[str, list[str]] = {
-            name: sorted({node for step in each for node in step.disturbs if node in drainable})
-            for name, each in by_target.items()
+            name: sorted({node for step in target_steps for node in step.disturbs if node in drainable})
+            for name, target_steps in by_target.items()
         } | {name: [] for name in new}
-        taken = {name: {node for step in each for node in step.disturbs} - already for name, each in by_target.items()}
-        for role, group, approval in _Phase(workspace, drains, new, down, taken, already).groups(scope):
+        taken = {
+            name: {node for step in target_steps for node in step.disturbs} - already
+            for name, target_steps in by_target.items()
+        }
+        for role, group, approval in _Grouper(workspace, drains, new, down, taken, already).groups(scope):
             chosen = [step for name in group for step in by_target[name]]
             by_stage = {stage: [step.target for step in chosen if step.stage == stage] for stage in order}
             waves.append(
@@ -149,15 +162,17 @@ def arrange(
 
 
 def profiles_of(workspace: Workspace) -> dict[str, str]:
-    offers = (workspace.catalog[name].behaviour.profiles for name in workspace.desired)
-    return {node: profile for offer in offers if offer for node, profile in offer(workspace.site).items()}
+    """Returns each node's hardware profile, if a stage in use knows it."""
+    readers = (workspace.catalog[name].behaviour.profiles for name in workspace.desired)
+    return {node: profile for read in readers if read for node, profile in read(workspace.site).items()}
 
 
 _Group = tuple[Role, list[str], bool]
+"""A wave's role, its targets, and whether the run pauses after it."""
 
 
-class _Phase:
-    """The targets of one scope, put in groups."""
+class _Grouper:
+    """Splits the targets of one scope into the groups that become waves."""
 
     def __init__(
         self,
@@ -168,38 +183,41 @@ class _Phase:
         taken: Mapping[str, set[str]],
         out: set[str],
     ) -> None:
-        """`taken` has the nodes that each target's change takes out of service, besides those that are `out`."""
+        """`taken` has the nodes that each target's change takes out of service, besides those already `out`."""
         self._taken, self._out = taken, out
         self._workspace, self._drains, self._new, self._down = workspace, drains, new, down
         self._rollout = workspace.site.rollout
         self._behaviours = [workspace.catalog[name].behaviour for name in workspace.desired]
-        unborn = set(new)
-        self._serving = [name for name in drains if name not in unborn]
-        self._controllers = {each.controller for each in (workspace.site.scheduler, workspace.site.kubernetes) if each}
+        new_targets = set(new)
+        self._in_service = [name for name in drains if name not in new_targets]
+        self._controllers = {
+            settings.controller for settings in (workspace.site.scheduler, workspace.site.kubernetes) if settings
+        }
         for behaviour in self._behaviours:
             self._controllers.update(behaviour.controllers(workspace.site) if behaviour.controllers and drains else ())
 
     def groups(self, scope: str) -> Iterator[_Group]:
         if not self._drains:
             return
-        controllers = [name for name in self._serving if name in self._controllers]
-        others = [name for name in self._serving if name not in self._controllers]
-        # New switches are there before their peers change. New nodes join a controller that already knows of them.
+        controllers = [name for name in self._in_service if name in self._controllers]
+        others = [name for name in self._in_service if name not in self._controllers]
+        # New switches go before their peers. New nodes go last, so that they join a controller that knows them.
         new_first = scope != "node" or not self._controllers.isdisjoint(self._new)
         if self._new and new_first:
             yield Role.NEW, self._new, False
         if scope == "cluster":
-            yield from ((Role.CLUSTER, [name], False) for name in self._serving)
+            yield from ((Role.CLUSTER, [name], False) for name in self._in_service)
         elif scope == "switch":
-            yield from self._staged([*controllers, *others], 1, Role.SWITCHES)
+            yield from self._in_growing_waves([*controllers, *others], 1, Role.SWITCHES)
         else:
             pause = not others and 1 in self._rollout.approve_after
             yield from ((Role.CONTROLLER, [name], pause and name == controllers[-1]) for name in controllers)
-            yield from self._staged(*self._canaries_first(others), Role.NODES)
+            yield from self._in_growing_waves(*self._canaries_first(others), Role.NODES)
         if self._new and not new_first:
             yield Role.NEW, self._new, False
 
     def _canaries_first(self, nodes: list[str]) -> tuple[list[str], int]:
+        """Returns the nodes with one of each hardware profile first, and the number of those canaries."""
         profiles = profiles_of(self._workspace) if nodes else {}
         nodes = sorted(nodes, key=lambda node: node in self._down)
         canaries: dict[str | None, str] = {}
@@ -207,8 +225,8 @@ class _Phase:
             canaries.setdefault(profiles.get(node), node)
         return list(dict.fromkeys([*canaries.values(), *nodes])), len(canaries)
 
-    def _staged(self, targets: list[str], canaries: int, role: Role) -> Iterator[_Group]:
-        """Each entry of `waves` becomes as many groups as the limits call for, or none if it adds no target."""
+    def _in_growing_waves(self, targets: list[str], canaries: int, role: Role) -> Iterator[_Group]:
+        """Yields the groups for each entry of `waves` in rollout.yaml. The limits may split one into several."""
         groups: list[_Group] = []
         start = 0
         for entry, total in enumerate(self._totals(len(targets)), 1):
@@ -221,28 +239,30 @@ class _Phase:
         yield from groups
 
     def _totals(self, whole: int) -> list[int]:
+        """Returns how many targets are done after each entry of `waves`."""
         if self._rollout.waves:
-            return [*(each.at_least(whole) for each in self._rollout.waves), whole]
+            return [*(amount.at_least(whole) for amount in self._rollout.waves), whole]
         totals = [1]
         while totals[-1] < whole:
             totals.append(totals[-1] + _GROWTH ** len(totals))
         return totals
 
     def _within_limits(self, targets: list[str]) -> list[list[str]]:
+        """Splits the targets into groups that each respect the budgets and the redundant sets."""
         if not targets:
             return []
         site = self._workspace.site
         redundant = (
-            each for behaviour in self._behaviours if behaviour.redundant for each in behaviour.redundant(site)
+            members for behaviour in self._behaviours if behaviour.redundant for members in behaviour.redundant(site)
         )
         stated = budgets(site)
         limits = [*stated, *(Limit("", members, 1) for members in redundant)]
         limits_on = _indices_by_member(limits)
         # What is left of a budget limits only the changes that take nodes out.
         left = [
-            replace(each, most=each.most - gone)
-            for each in stated
-            if (gone := len(self._out.intersection(each.members)))
+            replace(limit, most=limit.most - gone)
+            for limit in stated
+            if (gone := len(self._out.intersection(limit.members)))
         ]
         left_on = _indices_by_member(left, start=len(limits))
         limits += left

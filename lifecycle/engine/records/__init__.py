@@ -1,1 +1,1 @@
-"""What the engine stores: baselines, undo records, and the settings and progress of runs."""
+"""What the engine stores: baselines, undo records, plans, holds and the progress of runs."""

@@ -1,4 +1,4 @@
-"""How far a run has got. It is read from the run's marks, so a resumed run knows what the first process knew."""
+"""How far a run has got. It is rebuilt from the run's events, so that a resumed run knows it too."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -9,30 +9,39 @@ if TYPE_CHECKING:
     from lifecycle.state.store import Store
 
 WHOLE_RUN = 0
+"""Stands for all waves where a wave's number is expected."""
 
 
 class RunProgress:
+    """The progress of one run. Add events to change it: the attributes are only for reading."""
+
     def __init__(self, store: "Store", run: int, redact: Callable[[str], str]) -> None:
         self.run = run
         self._store, self._redact = store, redact
         self._last = 0
         self.finished: set[tuple[int, str]] = set()
-        """Pairs of a wave and a target."""
+        """Pairs of a wave and a target that has passed its gates."""
         self.unsoaked: dict[int, set[str]] = {}
+        """By wave, the finished targets whose soak time is not over yet."""
         self.preparing: dict[str, str] = {}
-        """Targets that may have work from before their drain on them, with its stage."""
+        """Targets on which `prepare` may have left something, each with its stage."""
         self.drained: dict[str, set[str]] = {}
-        """The nodes that the run has out of service, with the targets for whose sake."""
+        """The nodes that the run has drained, each with the targets that it was drained for."""
         self.not_returned: set[str] = set()
-        """Nodes that the run drained, and that were out for another reason when it came to return them."""
+        """Nodes that the run drained and did not undrain, because they were out of service for another reason."""
         self.idle: set[str] = set()
+        """Drained nodes that have no running work left."""
         self.has_drained = False
         self.ailing: set[str] = set()
+        """Nodes that were already unhealthy before their change."""
         self.set_aside: dict[str, bool] = {}
-        """Tolerated nodes that have been seen to, and whether each is out of service."""
+        """Tolerated nodes that have been handled, and whether each was taken out of service."""
         self.deferred: dict[str, str] = {}
+        """Targets that were postponed while the run went on, with the reason."""
         self.tolerated: dict[str, str] = {}
+        """Targets that failed without stopping the run, with the reason."""
         self.kept_out: dict[str, str] = {}
+        """Targets that are kept out of later stages, with the reason."""
         self.approved: dict[int, RunEvent] = {}
         self.awaiting: int | None = None
         """The wave after which the run waits for approval."""
@@ -42,21 +51,24 @@ class RunProgress:
         self._read()
 
     def mark(self, kind: RunEventKind, wave: int = 0, targets: Iterable[str] = ("",), detail: str = "") -> None:
+        """Stores an event for each target."""
         self.add(RunEvent(kind, wave, target, detail) for target in targets)
 
     def mark_reasons(self, kind: RunEventKind, wave: int, reasons: Mapping[str, str]) -> None:
-        """For reasons that quote a device or a tool."""
+        """Stores an event for each target. The reasons may quote a device or a tool, so secrets are masked."""
         self.add(RunEvent(kind, wave, target, self._redact(detail)) for target, detail in reasons.items())
 
-    def add(self, marks: Iterable[RunEvent]) -> None:
-        self._store.add_marks(self.run, marks)
+    def add(self, events: Iterable[RunEvent]) -> None:
+        """Stores the events, and updates the attributes."""
+        self._store.add_marks(self.run, events)
         self._read()
 
     def steps(self, among: Collection[str] | None = None) -> list[StepRow]:
+        """Returns the run's steps, or only those on the targets in `among`."""
         return [row for row in self._store.steps(self.run, among) if among is None or row.target in among]
 
     def half_done(self, among: Collection[str] | None = None) -> set[str]:
-        """Targets that have something of the run on them which has not passed its gates, or is being undone."""
+        """Returns the targets with a change that has not passed its gates, or that is being undone."""
         return {
             step.target
             for step in self.steps(among)
@@ -66,37 +78,37 @@ class RunProgress:
         }
 
     def _read(self) -> None:
-        for mark in self._store.marks(self.run, after=self._last):
-            self._last = mark.id
-            self._take(mark)
+        for event in self._store.marks(self.run, after=self._last):
+            self._last = event.id
+            self._apply(event)
 
-    def _take(self, mark: RunEvent) -> None:
-        wave, target = mark.wave, mark.target
-        match mark.kind:
+    def _apply(self, event: RunEvent) -> None:
+        wave, target = event.wave, event.target
+        match event.kind:
             case RunEventKind.PREPARING:
-                self.preparing[target] = mark.detail
+                self.preparing[target] = event.detail
             case RunEventKind.DRAINED:
-                self.drained.setdefault(target, set()).add(mark.detail)
+                self.drained.setdefault(target, set()).add(event.detail)
                 self.has_drained = True
             case RunEventKind.OPENING:
                 self.idle.discard(target)
             case RunEventKind.AILING:
                 self.ailing.add(target)
             case RunEventKind.SET_ASIDE:
-                self.set_aside[target] = bool(mark.detail)
+                self.set_aside[target] = bool(event.detail)
             case RunEventKind.IDLE:
                 self.idle.add(target)
             case RunEventKind.RETURNED | RunEventKind.NOT_RETURNED:
                 self.drained.pop(target, None)
                 self.idle.discard(target)
-                if mark.kind is RunEventKind.NOT_RETURNED:
+                if event.kind is RunEventKind.NOT_RETURNED:
                     self.not_returned.add(target)
             case RunEventKind.DEFERRED:
-                self.deferred[target] = mark.detail
+                self.deferred[target] = event.detail
             case RunEventKind.KEPT_OUT:
-                self.kept_out[target] = mark.detail
+                self.kept_out[target] = event.detail
             case RunEventKind.GATE:
-                self.gates.append(mark)
+                self.gates.append(event)
             case RunEventKind.FINISHED:
                 self.finished.add((wave, target))
                 self.unsoaked.setdefault(wave, set()).add(target)
@@ -108,9 +120,9 @@ class RunProgress:
             case RunEventKind.AWAITING_APPROVAL:
                 self.awaiting = wave
             case RunEventKind.APPROVED:
-                self.approved[wave], self.awaiting = mark, None
+                self.approved[wave], self.awaiting = event, None
             case RunEventKind.TOLERATED:
-                self.tolerated[target] = mark.detail
+                self.tolerated[target] = event.detail
                 self.deferred.pop(target, None)
             case RunEventKind.UNDOING:
                 self.finished.discard((wave, target))
@@ -118,7 +130,7 @@ class RunProgress:
             case RunEventKind.ROLLBACK:
                 self.rolling_back, self.awaiting = wave, None
                 self.approved.pop(wave, None)
-                if wave == WHOLE_RUN:  # A rollback answers for its own drains.
+                if wave == WHOLE_RUN:  # A rollback reports its own drains.
                     self.not_returned.clear()
             case RunEventKind.STOPPED:
                 self.rolling_back = None

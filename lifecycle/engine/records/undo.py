@@ -19,34 +19,40 @@ _FieldRows = list[tuple[str, str, Fields | None]]
 
 @dataclass(frozen=True)
 class UndoRecord:
+    """All that is needed to finish or undo one step: one stage on one target."""
+
     intent: Document
+    """The changes to make."""
     snapshot: Document
+    """The resources as they were before, with those that the changes disturb."""
     irreversible: dict[Address, str]
+    """The changes that cannot be undone, with the reason."""
     incarnation: str | None
+    """The installation that the snapshot was taken of. It must not be restored to any other."""
     baseline_before: StoredBaseline | None
     baseline_after: StoredBaseline
     disturbs: tuple[str, ...] = ()
     """The nodes that must be idle while the step is made or undone."""
     expected: dict[Address, Fields | None] = field(default_factory=dict)
-    """What the step was to do besides `intent`: undeclared fields of its changes, and their side effects."""
+    """What the step was predicted to do besides `intent`: undeclared fields, and side effects."""
     left: dict[Address, Fields | None] = field(default_factory=dict)
-    """The snapshot's resources as they were read after the change. Empty if it ended before that."""
+    """The snapshot's resources as they were read after the change. Empty if the step ended before that."""
     is_proved: bool = False
     """Whether the change was read back as it was asked for."""
     unplanned: dict[Address, Fields | None] = field(default_factory=dict)
-    """What changed along with it although the plan did not say so, as it was before."""
+    """Resources that changed although the plan did not show that, as they were before."""
     overwritten: tuple[Document, ...] = ()
-    """Somebody else's work, saved each time before it was overwritten."""
+    """Other people's changes, saved each time before they were overwritten."""
     has_side_effects_listed: bool = True
-    """False for a step from before plans listed them. Its restore may move more than its snapshot names."""
+    """False for a step of the first release. Its restore may change more than its snapshot names."""
 
     @property
     def planned(self) -> set[Address]:
-        """All that the step may change."""
+        """The addresses of all that the step may change."""
         return {*self.intent, *self.snapshot, *self.expected}
 
     def asked_of(self, address: Address) -> Fields | None:
-        """Returns what the step was to make of a resource of its snapshot."""
+        """Returns the fields that the step was meant to leave in one of its snapshot's resources."""
         if address not in self.intent:
             return self.expected.get(address, self.snapshot[address].fields)
         fields = self.intent[address].fields
@@ -58,6 +64,7 @@ class UndoRecord:
 
     @property
     def restorable(self) -> Document:
+        """The part of the snapshot that can be put back."""
         return {address: resource for address, resource in self.snapshot.items() if address not in self.irreversible}
 
     @property
@@ -141,7 +148,7 @@ class UndoRecordModel(StoredModel):
     has_side_effects_listed: bool = False
 
 
-def save_ways_back(store: Store, ways_back: Mapping[int, UndoRecord]) -> None:
-    """Stores what has been learned of these steps since they began. Their snapshots stay as they were taken."""
-    if ways_back:
-        store.set_ways_back({step: way_back.save(store.vault) for step, way_back in ways_back.items()})
+def save_ways_back(store: Store, records: Mapping[int, UndoRecord]) -> None:
+    """Stores updated undo records, by step. Their snapshots stay as they were taken."""
+    if records:
+        store.set_ways_back({step: record.save(store.vault) for step, record in records.items()})

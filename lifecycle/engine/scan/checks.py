@@ -13,6 +13,8 @@ from lifecycle.state.rows import RunStatus
 
 @dataclass(frozen=True)
 class CheckResult:
+    """A `Finding`, with the stage and the check that it came from."""
+
     stage: str
     check: str
     target: str
@@ -27,12 +29,12 @@ class CheckResult:
 
     @property
     def is_finding(self) -> bool:
-        """A check that left running work alone has not passed, and has found nothing either."""
+        """Whether it failed or is unknown. A check that was skipped on a busy node is neither."""
         return self.verdict not in (Verdict.PASSED, Verdict.BUSY)
 
 
 def checks_of(workspace: Workspace, stages: Collection[str], *, also_affected: bool) -> list[tuple[str, Check]]:
-    """The routine checks of `stages`, and optionally those of other stages that they affect."""
+    """Returns the routine checks of `stages`. With `also_affected`, also other stages' checks that they affect."""
     return [
         (stage, check)
         for stage in workspace.desired
@@ -45,6 +47,7 @@ def checks_of(workspace: Workspace, stages: Collection[str], *, also_affected: b
 def run_check(
     workspace: Workspace, stage: str, check: Check, scope: CheckScope, label: str = "check"
 ) -> list[CheckResult]:
+    """Runs one check, and returns its results. `label` goes before the check's name in progress events."""
     if not scope.targets:
         return []
     skipped: set[str] = set()
@@ -53,19 +56,28 @@ def run_check(
             workspace.env, replace(scope, snapshots=partial(_snapshots, workspace, stage, scope.targets))
         )
         if check.gate or check.on_request:
-            silent = set(scope.targets) - {finding.target for finding in findings}
-            findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(silent)]
+            unanswered = set(scope.targets) - {finding.target for finding in findings}
+            findings += [Finding(target, Verdict.UNKNOWN, "the check gave no answer") for target in sorted(unanswered)]
         skipped.update(
-            [each.target for each in findings if each.verdict is Verdict.BUSY] if findings else scope.targets
+            [finding.target for finding in findings if finding.verdict is Verdict.BUSY] if findings else scope.targets
         )
-        failed.update(each.target for each in findings if each.verdict not in (Verdict.PASSED, Verdict.BUSY))
+        failed.update(finding.target for finding in findings if finding.verdict not in (Verdict.PASSED, Verdict.BUSY))
     return [
-        CheckResult(stage, check.name, each.target, each.verdict, each.detail, each.is_partial, each.may_have_broken)
-        for each in findings
+        CheckResult(
+            stage,
+            check.name,
+            finding.target,
+            finding.verdict,
+            finding.detail,
+            finding.is_partial,
+            finding.may_have_broken,
+        )
+        for finding in findings
     ]
 
 
 def _snapshots(workspace: Workspace, stage: str, targets: Collection[str]) -> dict[str, Document]:
+    """Returns the snapshots that the run in progress took of these targets in this stage."""
     store = workspace.store
     runs = [run.id for run in store.runs()[:1] if run.status is RunStatus.RUNNING]
     steps = [row for run in runs for row in store.steps(run, targets) if row.stage == stage and row.changes]

@@ -1,4 +1,4 @@
-"""What becomes of resources that were dropped from the source."""
+"""Finds the resources that were dropped from a stage's file, and what each goes back to."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,9 +13,10 @@ from lifecycle.site.fields import Model
 def dropped_resources(
     workspace: Workspace, stage: str, target: str, declared: Document, baseline: Baseline | None, parts: Collection[str]
 ) -> Document:
-    """The resources that were dropped from the source, as they were before they were managed.
+    """Returns the resources that were dropped from the source, as they were before they were managed.
 
-    Those that went because the site took a part back are somebody else's again, and stay as they are.
+    It leaves out those that another resource now claims, and those of a part that is not among the managed `parts`.
+    These stay as they are.
     """
     dropped = {
         address: entry
@@ -26,7 +27,7 @@ def dropped_resources(
         return {}
     documents = (by_target.get(target, {}) for by_target in workspace.desired.values())
     taken_over = {claim for document in documents for resource in document.values() for claim in resource.claims}
-    # The file that a stage keeps all its resources in is claimed through any one of them.
+    # Every resource that a stage keeps in one shared file claims that file, so such a claim takes nothing over.
     if isinstance(config := workspace.site.configs.get(stage), Model):
         taken_over.difference_update(config.reserved_claims())
     owner, vault = workspace.owner(stage), workspace.store.vault

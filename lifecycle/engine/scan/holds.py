@@ -17,6 +17,7 @@ from lifecycle.state.rows import Hold
 def place_holds(
     workspace: Workspace, targets: Collection[str], path: str | None, reason: str, seconds: float | None
 ) -> list[Hold]:
+    """Holds the resource at `path` on each target, or without a path the whole target. Returns the new holds."""
     if not reason.strip():
         raise LifecycleError("--reason is empty; say why, for whoever finds the hold later")
     now = datetime.now(UTC)
@@ -24,17 +25,19 @@ def place_holds(
         until = now + timedelta(seconds=seconds) if seconds else None
     except OverflowError:
         raise LifecycleError("--for is too long; leave it out for a hold that never expires") from None
-    addresses = _named(workspace, targets, path) if path is not None else {target: [WHOLE] for target in targets}
+    addresses = (
+        _addresses_matching(workspace, targets, path) if path is not None else {target: [WHOLE] for target in targets}
+    )
     text = workspace.references.redact(" ".join(reason.split()))
     holds = [
-        Hold(target, *address, text, actor(), now, until) for target, each in addresses.items() for address in each
+        Hold(target, *address, text, actor(), now, until) for target, held in addresses.items() for address in held
     ]
     workspace.store.change_holds(add=holds)
     return holds
 
 
 def release_holds(workspace: Workspace, targets: Collection[str], path: str | None) -> list[Hold]:
-    """Without a path, all holds on the targets go."""
+    """Releases the holds on `path`, or without a path all holds on the targets. Returns the released holds."""
     holds = [
         hold
         for hold in workspace.store.holds()
@@ -48,7 +51,8 @@ def release_holds(workspace: Workspace, targets: Collection[str], path: str | No
     return holds
 
 
-def _named(workspace: Workspace, targets: Collection[str], path: str) -> dict[str, list[Address]]:
+def _addresses_matching(workspace: Workspace, targets: Collection[str], path: str) -> dict[str, list[Address]]:
+    """Returns, by target, the managed resources that `path` names. Raises LifecycleError if a target has none."""
     managed: dict[str, set[Address]] = {target: set() for target in targets}
     try:
         desired, errors = workspace.desired, None
@@ -58,7 +62,10 @@ def _named(workspace: Workspace, targets: Collection[str], path: str) -> dict[st
         baselines = load_baselines(workspace.store, stage)
         for target, addresses in managed.items():
             addresses.update(documents.get(target, ()), baselines[target].entries if target in baselines else ())
-    found = {target: sorted(each for each in known if path in spellings_of(each)) for target, known in managed.items()}
+    found = {
+        target: sorted(address for address in known if path in spellings_of(address))
+        for target, known in managed.items()
+    }
     if without := [target for target, addresses in found.items() if not addresses]:
         advice = suggest(path, _keys(managed[without[0]])) if managed[without[0]] else ""
         cause = f"no stage manages {path} on {fold(without)}"

@@ -7,8 +7,8 @@ from lifecycle.state.rows import StepStatus
 _Steps = set[tuple[int, str, StepStatus]]
 
 
-class Watch:
-    """To be made before the scan reads anything."""
+class InFlightWatch:
+    """Notes the state of all runs, to compare it with that after a scan. Create it before the scan reads anything."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -21,7 +21,7 @@ class Watch:
         }
 
     def targets_worked_on(self) -> dict[str, int]:
-        """With the number of the run. What a dead run left half made is not among them: that is a finding."""
+        """Returns each such target with its run's number. What a dead run left half made is a finding instead."""
         busy = dict(self._busy)
         for run in history(self._workspace):
             if run.status.active or self._statuses.get(run.id) != (run.status, run.ended):

@@ -14,6 +14,8 @@ from lifecycle.site.selectors import names_os
 
 @dataclass(frozen=True)
 class Selection:
+    """Some stages, in their order, and some targets."""
+
     stages: tuple[str, ...]
     targets: frozenset[str]
 
@@ -21,6 +23,7 @@ class Selection:
 def select(
     workspace: Workspace, stages: Collection[str] = (), limit: str | None = None, *, with_unknown: bool = False
 ) -> Selection:
+    """Returns the selection for `--stage` and `--limit`. Raises LifecycleError if either matches nothing."""
     for name in stages:
         if name not in workspace.catalog:
             raise LifecycleError(f"there is no stage {name!r}. {suggest(name, workspace.catalog)}")
@@ -29,7 +32,11 @@ def select(
 
 
 def select_targets(workspace: Workspace, selector: str, option: str, *, with_unknown: bool = False) -> frozenset[str]:
-    """A node that may or may not match `os:` is an error. `with_unknown`, it is chosen and unknown in every stage."""
+    """Returns the targets that a selector matches. `option` names it in errors.
+
+    A node whose OS family is unknown may or may not match `os:`. That is an error, unless `with_unknown` is set: then
+    it is selected, and is unknown in every stage.
+    """
     site, families = workspace.site, workspace.families
     try:
         unsure = families.look_up(site.depending_on_os(selector)) if names_os(selector) else {}
@@ -45,9 +52,9 @@ def select_targets(workspace: Workspace, selector: str, option: str, *, with_unk
 
 
 def named_nodes(workspace: Workspace, lists: Collection[str], option: str) -> frozenset[str]:
-    """Names and ranges only: what a group stands for can change without the command changing."""
+    """Returns the nodes in lists of names and ranges. Groups are refused, since their members can change unnoticed."""
     try:
-        names = frozenset(name for each in lists for name in expand_list(each))
+        names = frozenset(name for names_list in lists for name in expand_list(names_list))
     except ValueError as error:
         raise LifecycleError(f"{option}: {error}") from None
     if others := names - workspace.site.nodes.keys():
@@ -56,7 +63,7 @@ def named_nodes(workspace: Workspace, lists: Collection[str], option: str) -> fr
 
 
 def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str | None = None) -> Selection:
-    """Refuses a selection with nothing in it, which would otherwise look like a clean scan."""
+    """Does `select` for the stages in use. An empty selection is an error, since it would look like a clean scan."""
     selection = select(workspace, stages, limit, with_unknown=True)
     for name in stages:
         if name not in workspace.desired:
@@ -73,7 +80,7 @@ def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str
 
 
 def targets_of(workspace: Workspace, stage: str, selection: Selection) -> list[str]:
-    """Those that the stage's file names, and those that still have something from it."""
+    """Returns the selected targets that the stage's file names, or that still have something from the stage."""
     applied_to = {target for target, baseline in load_baselines(workspace.store, stage).items() if baseline.entries}
     known = {target for target, document in workspace.desired[stage].items() if document} | applied_to
     known |= workspace.families.needed_by(stage)

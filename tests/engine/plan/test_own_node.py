@@ -37,16 +37,19 @@ def test_its_reboot_is_left_out_and_all_else_goes_ahead(scheduled, on_n1):
     planned = plan_json(plan, str)["results"][0]
     assert (planned["target"], planned["planned"], planned["disruption"]) == ("n1", True, "harmless")
     assert "config kernel would reboot" in planned["reason"]
-    assert [each.target for each in plan.left_out] == ["n1"]
+    assert [result.target for result in plan.left_out] == ["n1"]
     assert plan.waves[0].all_targets == ["n2"]
 
     done = on_n1.apply()
     assert (done.status, done.left_out, done.has_findings) == ("applied", {"n1"}, True)
     assert (on_n1.values("motd"), on_n1.values("kernel")) == (["v2"] * 4, ALL_BUT_N1)
     assert "n1" not in on_n1.order_of("drain")
-    assert "n1" in {each.target for each in done.checks}
+    assert "n1" in {check.target for check in done.checks}
     after = applied_json(plan.results, done, str)["results"][0]
-    assert (after["status"], [each["path"] for each in after["differences"]]) == ("differs", [["config", "kernel"]])
+    assert (after["status"], [difference["path"] for difference in after["differences"]]) == (
+        "differs",
+        [["config", "kernel"]],
+    )
     assert on_n1.causes() == {("n1", "kernel"): "pending"}
     assert not on_n1.plan().steps
 
@@ -143,7 +146,7 @@ def test_a_rollback_leaves_it_to_another_machine(scheduled, change):
 
     rollback = scheduled.rollback()
     assert rollback.status == "stuck"
-    assert all("on n2" in each and "roll back from another machine" in each for each in rollback.left)
+    assert all("on n2" in line and "roll back from another machine" in line for line in rollback.left)
     assert scheduled.state() == before | {"n2": changed["n2"]}
     assert "n2" not in scheduled.order_of("drain")
 
@@ -169,4 +172,6 @@ def test_a_repair_leaves_it_to_a_person(applied):
     applied.drift()
     applied.repair()
     assert applied.nodes["n1"].config == {"motd": "v2", "kernel": "mine"}
-    assert "would reboot the machine" in next(each.repair_note for each in applied.episodes() if each.key == "kernel")
+    assert "would reboot the machine" in next(
+        episode.repair_note for episode in applied.episodes() if episode.key == "kernel"
+    )

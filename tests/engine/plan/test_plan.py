@@ -109,11 +109,11 @@ def test_what_is_lacking_is_refused_only_where_no_earlier_stage_may_bring_it(clu
 
     def snapshot(owner, work):
         taken = take(owner, work)
-        for each in taken.values() if owner.stage == "config" else ():
-            each.refused["config", "motd"] = why
+        for snapshot in taken.values() if owner.stage == "config" else ():
+            snapshot.refused["config", "motd"] = why
         return taken
 
     monkeypatch.setattr(FakeOwner, "snapshot", snapshot)
     monkeypatch.setattr("lifecycle.engine.scan.scan.Result.reimages", False)
     cluster.declare(image={"n1": {"root": "v1"}}, config={"n[1-2]": {"motd": "v1"}})
-    assert [each.target for each in cluster.plan().refused] == refused
+    assert [result.target for result in cluster.plan().refused] == refused

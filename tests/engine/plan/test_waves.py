@@ -11,7 +11,10 @@ from tests.engine.fakes import Cluster
 def planned(tmp_path, size, rollout, **attributes):
     cluster = Cluster(tmp_path, size)
     vars(cluster).update(attributes)
-    nodes = {f"n{n}": {"rack": f"r{(n - 1) // 4}", "groups": ["odd"] * (n % 2)} for n in range(1, size + 1)}
+    nodes = {
+        f"n{number}": {"rack": f"r{(number - 1) // 4}", "groups": ["odd"] * (number % 2)}
+        for number in range(1, size + 1)
+    }
     cluster.declare(site={"name": "x", "nodes": nodes}, config={"all": {"motd": "v1"}}, rollout=rollout)
     return cluster.plan()
 
@@ -42,7 +45,7 @@ def test_a_node_that_is_down_is_left_out_unless_the_plan_repairs_its_scheduler(s
     scheduled.nodes["n2"].config["motd"] = "broken by hand"
     scheduled.declare(config={"all": {"motd": "v2"}})
     plan = scheduled.plan()
-    assert [(each.target, "down" in each.reason) for each in plan.left_out] == [("n1", True)]
+    assert [(result.target, "down" in result.reason) for result in plan.left_out] == [("n1", True)]
     assert [wave.all_targets for wave in plan.waves] == [["n3"], ["n4", "n2"]]
 
 
@@ -64,11 +67,11 @@ def test_every_target_is_in_one_wave_and_no_wave_is_over_a_limit(tmp_path_factor
     rollout = {"waves": [1, "50%"], "budgets": {"cluster": whole, "rack": rack, "groups": {"odd": odd}}}
     plan = planned(tmp_path_factory.mktemp("s"), size, rollout, controllers=["n2", "n3"], redundant=[["n6", "n10"]])
     numbers = [[int(name[1:]) for name in wave.all_targets] for wave in plan.waves]
-    assert sorted(n for wave in numbers for n in wave) == list(range(1, size + 1))
+    assert sorted(node for wave in numbers for node in wave) == list(range(1, size + 1))
     for wave in numbers:
         assert len(wave) <= (1 if {2, 3} & set(wave) else whole)
-        assert max(Counter((n - 1) // 4 for n in wave).values()) <= (3 if rack == "75%" else rack)
-        assert sum(n % 2 for n in wave) <= odd
+        assert max(Counter((node - 1) // 4 for node in wave).values()) <= (3 if rack == "75%" else rack)
+        assert sum(node % 2 for node in wave) <= odd
         assert not {6, 10} <= set(wave)
 
 

@@ -5,7 +5,11 @@ from tests.engine.fakes import Crash, crash
 
 
 def findings(cluster):
-    return {each.target: each.status for each in cluster.scan() if each.status != "in_sync" and not each.is_finding}
+    return {
+        result.target: result.status
+        for result in cluster.scan()
+        if result.status != "in_sync" and not result.is_finding
+    }
 
 
 def test_a_dead_node_that_is_held_is_not_asked_and_fails_nothing(applied):
@@ -29,7 +33,7 @@ def test_a_hand_fix_outlasts_an_apply_of_the_rest_and_is_drift_again_once_releas
     applied.apply()
     assert applied.nodes["n2"].config == {"motd": "fix", "issue": "x"}
     applied.release("n2", path)
-    ((difference,),) = [each.differences for each in applied.scan() if each.differences]
+    ((difference,),) = [result.differences for result in applied.scan() if result.differences]
     assert (difference.cause, difference.hand_edit) == ("drift", True)
 
 

@@ -61,13 +61,13 @@ def answering(applied, monkeypatch):
     with applied.open() as workspace:
         workspace.store.holds()  # Opens the state.
         machines.identify(
-            workspace.env, {node: vars(it) for node, it in read_machines(workspace, applied.nodes).items()}
+            workspace.env, {node: vars(machine) for node, machine in read_machines(workspace, applied.nodes).items()}
         )
     return found
 
 
 def place(cluster, **addresses):
-    cluster.declare(site={"name": "fake", "nodes": {name: {"address": at} for name, at in addresses.items()}})
+    cluster.declare(site={"name": "fake", "nodes": {name: {"address": address} for name, address in addresses.items()}})
 
 
 def names_after(cluster, **addresses):

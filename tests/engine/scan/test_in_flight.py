@@ -22,8 +22,8 @@ def test_a_scan_at_any_moment_of_a_run_reports_the_hand_edit_and_nothing_else(cl
         cluster.on_call = lambda *_: None
         with open_workspace(cluster.root, cluster.catalog(), Events()) as workspace:
             results = scan(workspace, select_in_use(workspace))
-        found.append([each.target for each in results if each.is_finding])
-        in_flight.update(each.target for each in results if each.in_flight)
+        found.append([result.target for result in results if result.is_finding])
+        in_flight.update(result.target for result in results if result.in_flight)
         cluster.on_call = scan_now
 
     cluster.on_call = scan_now
@@ -41,7 +41,7 @@ def test_a_run_that_starts_and_ends_during_the_scan_is_not_drift(applied):
         applied.rollback()
 
     applied.on_call = roll_back_meanwhile
-    assert not any(each.is_finding for each in applied.scan())
+    assert not any(result.is_finding for result in applied.scan())
 
 
 def test_what_a_dead_run_left_is_not_hidden(applied):
