@@ -1,4 +1,4 @@
-"""Starts a run, and sees it to an end: applied, paused, or rolled back as far as the policy says."""
+"""Starts a run and takes it to its end: applied, paused, or rolled back as far as the policy says."""
 
 import contextlib
 from dataclasses import dataclass, field, replace
@@ -29,15 +29,15 @@ from lifecycle.state.rows import RunEvent, RunEventKind, RunStatus, StepRow, Ste
 
 @dataclass
 class Applied:
-    """How a run stands when a command is done with it."""
+    """The state of a run when a command is done with it."""
 
     run: int | None = None
     """None if there was nothing to change or record."""
     status: RunStatus = RunStatus.APPLIED
     changed: list[Result] = field(default_factory=list)
-    """By this command."""
+    """The changes that this command has made."""
     steps: list[StepRow] = field(default_factory=list)
-    """That stand, by whichever command."""
+    """The run's steps that are applied, also by earlier commands."""
     settled: set[tuple[str, str]] = field(default_factory=set)
     """Stages and targets that the run has read back as declared."""
     checks: list[CheckResult] = field(default_factory=list)
@@ -52,11 +52,11 @@ class Applied:
     not_rebooted: frozenset[str] = frozenset()
     """Among those left out, the node that the run was planned on."""
     left: list[str] = field(default_factory=list)
-    """What a person has to see to."""
+    """What a person has to deal with."""
     quarantine: Quarantine = field(default_factory=Quarantine)
-    """As it was carried out."""
+    """The nodes that were quarantined or returned to service."""
     validated: list[Result] = field(default_factory=list)
-    """At the end of the run, for nodes on which that may have come out otherwise than in the plan."""
+    """The validation at the end of the run, of nodes whose result may differ from the plan's."""
 
     @property
     def has_findings(self) -> bool:
@@ -66,13 +66,16 @@ class Applied:
 
 
 def apply_plan(workspace: Workspace, plan: Plan, consent: Consent, waivers: Waivers = NO_WAIVERS) -> Applied:
-    """The caller holds the writer's lock, and has made sure that `consent` covers the plan."""
+    """Carries the plan out as a new run.
+
+    The caller holds the writer's lock, and has made sure that `consent` covers the plan.
+    """
     for stage in dict.fromkeys(step.stage for step in plan.steps):
         workspace.owner(stage).check_tools()
     unrecorded = _unrecorded(workspace, plan)
     if not plan.steps and not unrecorded:
         return Applied(quarantine=enact(workspace, plan.quarantine))
-    # A mended node waits until the run has caught it up.
+    # A repaired node stays drained until the run has brought it in sync.
     taken_out = enact(workspace, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
     applied = _start(workspace, plan, unrecorded, consent, waivers)
     applied.quarantine = taken_out.then(applied.quarantine)
@@ -82,13 +85,14 @@ def apply_plan(workspace: Workspace, plan: Plan, consent: Consent, waivers: Waiv
 def _start(
     workspace: Workspace, plan: Plan, unrecorded: dict[str, list[Result]], consent: Consent, waivers: Waivers
 ) -> Applied:
+    """Stores the plan as a run, records the baselines of what is in sync already, and goes on with the waves."""
     # A node that is only spared a reboot works as before, so the checks still count on it.
-    absent = (each for each in plan.left_out if not each.spared or not each.observation.in_service)
-    left_out = frozenset(each.target for each in absent if each.stage not in workspace.site.observe_only)
+    absent = (result for result in plan.left_out if not result.spared or not result.observation.in_service)
+    left_out = frozenset(result.target for result in absent if result.stage not in workspace.site.observe_only)
     holds, known = workspace.holds(), {stage: workspace.env.applied_to(stage) for stage in plan.selection.stages}
     # Before the run, only what is in service can be checked.
     unsettled = left_out.union(
-        (each.target for each in plan.steps if not each.observation.in_service or each.target not in known[each.stage]),
+        (step.target for step in plan.steps if not step.observation.in_service or step.target not in known[step.stage]),
         (name for name in workspace.site.devices if holds.on_whole(name)),
     )
     passed = passing_before(workspace, plan.selection, plan.waves, unsettled)
@@ -103,7 +107,7 @@ def _start(
         plan.holds,
         workspace.options.is_repair,
         plan.known_faults,
-        frozenset(each.target for each in plan.results if each.spared),
+        frozenset(result.target for result in plan.results if result.spared),
     )
     workspace.stopping.safe_point()
     run = workspace.store.start_run(plan.digest, stored_plan.save(workspace), workspace.hooks.origin())
@@ -115,6 +119,7 @@ def _start(
 
 
 def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
+    """Takes a stored run through its remaining waves and the final checks, and rolls back if one fails."""
     with interruptible(workspace, run):
         workspace = workspace.with_options(stored_plan.options)
         progress = workspace.progress_of(run)
@@ -122,10 +127,10 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
             run, left_out=set(stored_plan.left_out | stored_plan.not_to_reboot), not_rebooted=stored_plan.not_to_reboot
         )
         earlier_gates = len(progress.gates)
-        progress.mark(RunEventKind.WAIVED, targets=[""] * bool(waivers.flags), detail=waivers.flags)
+        progress.mark(RunEventKind.WAIVED, targets=[""] if waivers.flags else [], detail=waivers.flags)
         rollout = Rollout(workspace, progress, stored_plan, waivers)
         try:
-            rollout.go()
+            rollout.run()
             unsettled = rollout.eligible.unsettled()
             applied.checks = check_after(workspace, stored_plan, unsettled)
             refuse_regressions(stored_plan.passed_before, applied.checks)
@@ -139,21 +144,21 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
         except Exception as error:  # Whatever went wrong, a half-made change must not stay.
             workspace.stopping.unless_interrupted()
             applied.failure, applied.status = workspace.references.redact(cause_of(error)), RunStatus.STOPPED
-            extent = _extent(
+            scope = _rollback_scope(
                 workspace, progress, stored_plan.waves, _wave_at_fault(error, stored_plan.waves, rollout.wave)
             )
-            if extent is not None:
+            if scope is not None:
                 skip = waivers.skip_drain
-                applied.rollback = roll_back(workspace, run, wave=extent, skip_drain=skip, why=applied.failure)
+                applied.rollback = roll_back(workspace, run, wave=scope, skip_drain=skip, why=applied.failure)
                 applied.status = applied.rollback.status
         if not applied.rollback:
-            applied.left = [*rollout.what_is_left(), *rollout.drain_manager.describe_not_returned()]
+            applied.left = [*rollout.describe_what_is_left(), *rollout.drain_manager.describe_not_returned()]
             if rollout.unrestored and not applied.paused:
                 applied.status = RunStatus.STOPPED
             workspace.store.set_run(
                 run, applied.status, str(applied.failure or applied.paused or "\n".join(applied.left))
             )
-        _sum_up(applied, progress, rollout, stored_plan)
+        _summarize(applied, progress, rollout, stored_plan)
         applied.gates = progress.gates[earlier_gates:]
     if applied.status is RunStatus.APPLIED:
         try:
@@ -168,7 +173,7 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
 
 
 def _validate_again(workspace: Workspace, stored_plan: StoredPlan, applied: Applied) -> None:
-    """Where the run may have cured a fault or shown one, and where a node waits for its return."""
+    """Validates the nodes on which the run may have cured or exposed a fault, and updates their quarantine."""
     new = seen_from_inside(
         workspace, [name for wave in stored_plan.waves if wave.role is Role.NEW for name in wave.all_targets]
     )
@@ -176,19 +181,20 @@ def _validate_again(workspace: Workspace, stored_plan: StoredPlan, applied: Appl
         (*new, *stored_plan.known_faults, *quarantined(workspace, Why.FAULT))
     )
     applied.validated = validate(workspace, nodes, stored_plan.selection.stages)
-    applied.left_out |= {each.target for each in applied.validated if not each.is_settled}
+    applied.left_out |= {result.target for result in applied.validated if not result.is_settled}
     decided = decide(workspace, applied.validated)
     behind = {node for node in decided.back if node in applied.tolerated or node in applied.left_out}
     applied.quarantine = enact(workspace, replace(decided, back=[node for node in decided.back if node not in behind]))
 
 
-def _sum_up(applied: Applied, progress: RunProgress, rollout: Rollout, stored_plan: StoredPlan) -> None:
-    standing = [row for row in progress.steps() if row.wave and row.status is StepStatus.APPLIED]
+def _summarize(applied: Applied, progress: RunProgress, rollout: Rollout, stored_plan: StoredPlan) -> None:
+    """Fills in what the run has changed, deferred, tolerated and left out."""
+    in_effect = [row for row in progress.steps() if row.wave and row.status is StepStatus.APPLIED]
     planned = {(wave.number, target) for wave in stored_plan.waves for target in wave.all_targets}
     partly_held = {target for _, target in planned} & rollout.eligible.newly_held()
-    applied.steps = [row for row in standing if row.changes]
-    applied.settled = {(row.stage, row.target) for row in standing if row.target not in partly_held}
-    applied.changed = [each for each in rollout.changed if each.target not in progress.tolerated]
+    applied.steps = [row for row in in_effect if row.changes]
+    applied.settled = {(row.stage, row.target) for row in in_effect if row.target not in partly_held}
+    applied.changed = [result for result in rollout.changed if result.target not in progress.tolerated]
     applied.deferred, applied.tolerated = progress.deferred, progress.tolerated
     applied.out_of_service = {node for node, is_out in progress.set_aside.items() if is_out}
     if applied.status is RunStatus.APPLIED:
@@ -197,19 +203,19 @@ def _sum_up(applied: Applied, progress: RunProgress, rollout: Rollout, stored_pl
         ) - progress.tolerated.keys()
 
 
-def _wave_at_fault(error: Exception, waves: list[Wave], in_hand: int | None) -> int | None:
-    """None if it is no one wave's doing."""
+def _wave_at_fault(error: Exception, waves: list[Wave], current: int | None) -> int | None:
+    """Returns the wave that caused the failure, or None if no single wave did."""
     if not isinstance(error, RegressionError):
-        return in_hand
+        return current
     suspects = [wave.number for wave in waves if not error.targets.isdisjoint(wave.all_targets)]
     suspects = suspects or [wave.number for wave in waves]
     return suspects[0] if len(suspects) == 1 else None
 
 
-def _extent(workspace: Workspace, progress: RunProgress, waves: list[Wave], failed: int | None) -> int | None:
-    """What a failure undoes: WHOLE_RUN, or only the wave that failed, if one did."""
-    standing = {step.wave for step in progress.steps() if step.changes and not step.status.undone} - {failed}
-    healthy = [wave for wave in waves if wave.number in standing]
+def _rollback_scope(workspace: Workspace, progress: RunProgress, waves: list[Wave], failed: int | None) -> int | None:
+    """Returns what to roll back: WHOLE_RUN, only the wave that failed, or None for nothing."""
+    in_effect = {step.wave for step in progress.steps() if step.changes and not step.status.undone} - {failed}
+    healthy = [wave for wave in waves if wave.number in in_effect]
     match workspace.site.rollout.rollback:
         case "wave" if healthy:
             return failed
@@ -219,6 +225,7 @@ def _extent(workspace: Workspace, progress: RunProgress, waves: list[Wave], fail
 
 
 def _unrecorded(workspace: Workspace, plan: Plan) -> dict[str, list[Result]]:
+    """Returns, by stage, the results that are in sync and whose baseline does not say so yet."""
     by_stage: dict[str, list[Result]] = {}
     for result in plan.results:
         # If all is held and nothing was ever applied, a baseline would make a blank node count as installed.

@@ -1,4 +1,4 @@
-"""Takes targets of one wave that are ready together through their stages and gates."""
+"""Takes a batch through its stages and gates. A batch is the targets of one wave that are idle at the same time."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Role, Wave
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.undo import UndoRecord
-from lifecycle.engine.run.step import Change
+from lifecycle.engine.run.step import StageSteps
 from lifecycle.engine.scan.scan import Result
 from lifecycle.engine.scan.validation import blocked_once_installed, new_faults
 from lifecycle.engine.workspace import Workspace
@@ -20,6 +20,8 @@ from lifecycle.state.rows import RunEventKind, StepStatus
 
 
 class Batches:
+    """Changes the batches of one wave."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -36,65 +38,68 @@ class Batches:
         self._prepared: dict[str, set[str]] = {}
 
     def prepare(self, targets: Collection[str]) -> None:
-        """Each target's first stage, before any node is drained. It also finds out if the plan no longer holds."""
+        """Prepares each target's first stage, before any node is drained. That also shows if the plan is stale."""
         left = set(targets)
         for stage, staged in self._wave.targets.items():
             if first := [target for target in staged if target in left]:
                 left.difference_update(first)
                 on_start = partial(self._progress.mark, RunEventKind.PREPARING, self._wave.number, detail=stage)
-                self._prepared[stage] = self._change_of(stage).prepare(first, on_start)
+                self._prepared[stage] = self._steps_of(stage).prepare(first, on_start)
 
-    def carry(self, batch: Sequence[str], proved: dict[str, set[Address]], changed: list[Result]) -> list[str]:
-        """Returns the targets that it finished, and adds to `changed`.
+    def change(self, batch: Sequence[str], proved: dict[str, set[Address]], changed: list[Result]) -> list[str]:
+        """Applies each stage to the batch, runs the gates, and confirms. Returns the targets that it finished.
 
-        Gates come before a target's last stage is confirmed. Earlier ones cannot wait: an image must outlast reboots.
+        Gates run before a target's last stage is confirmed. Earlier stages are confirmed at once, because an image
+        must outlast the reboots of later ones. The results of the changes are added to `changed`.
         """
-        whole = set(batch)
-        rows = [row for row in self._progress.steps(whole) if row.wave == self._wave.number]
+        going = set(batch)
+        rows = [row for row in self._progress.steps(going) if row.wave == self._wave.number]
         live = {(row.stage, row.target): row for row in rows if row.status in (StepStatus.STARTED, StepStatus.APPLIED)}
         vault = self._workspace.store.vault
         installed = {row.target for row in live.values() if UndoRecord.load(vault, row.way_back).reimages}
-        changes: list[Change] = []
+        stages_begun: list[StageSteps] = []
         validated: set[str] = set()
         for stage, staged in self._wave.targets.items():
-            due = [target for target in staged if target in whole]
-            for earlier in changes:
+            due = [target for target in staged if target in going]
+            for earlier in stages_begun:
                 changed += earlier.confirm(set(due))
             if self._wave.role is Role.NEW and (
-                fresh := installed.intersection(due) - validated - {t for s, t in live if s == stage}
+                fresh := installed.intersection(due) - validated - {name for of, name in live if of == stage}
             ):
                 validated |= fresh
-                whole -= self._keep_out(fresh)
-                due = [target for target in due if target in whole]
+                going -= self._exclude_faulty(fresh)
+                due = [target for target in due if target in going]
             begun = [live[stage, target] for target in self.failures.spared(due) if (stage, target) in live]
-            changes.append(change := self._change_of(stage))
-            change.take_up([row for row in begun if row.status is StepStatus.STARTED])
+            stages_begun.append(steps := self._steps_of(stage))
+            steps.resume([row for row in begun if row.status is StepStatus.STARTED])
             new = [target for target in due if (stage, target) not in live]
-            change.begin(self._eligible.may_change(self._wave, new), frozenset(installed))
+            steps.begin(self._eligible.may_change(self._wave, new), frozenset(installed))
             # What a hold has kept from this stage goes no further.
-            whole -= {target for target in new if target not in change.unconfirmed}
-            if change.unconfirmed:
+            going -= {target for target in new if target not in steps.unconfirmed}
+            if steps.unconfirmed:
                 unsettled = self._eligible.unsettled().difference(batch)
-                change.make(self._prepared.get(stage, ()), proved.setdefault(stage, set()), unsettled)
-                installed.update(result.target for result in change.changed if result.reimages)
+                steps.apply(self._prepared.get(stage, ()), proved.setdefault(stage, set()), unsettled)
+                installed.update(result.target for result in steps.changed if result.reimages)
         if self._wave.role is not Role.NEW and self._wave.disruption >= Disruption.DRAIN:
-            self._blame_for_new_faults(self.failures.spared(target for target in batch if target in whole))
-        self.gates.after([target for target in batch if target in whole])
-        for change in changes:
-            changed += change.confirm(whole)
-        finished = [target for target in self.failures.spared(batch) if target in whole]
+            self._fail_on_new_faults(self.failures.spared(target for target in batch if target in going))
+        self.gates.after([target for target in batch if target in going])
+        for steps in stages_begun:
+            changed += steps.confirm(going)
+        finished = [target for target in self.failures.spared(batch) if target in going]
         self._progress.mark(RunEventKind.FINISHED, self._wave.number, finished)
         return finished
 
-    def _keep_out(self, just_installed: Collection[str]) -> set[str]:
-        """Only now can a new node be looked at from inside. A faulty one is no reason to hold up the others."""
+    def _exclude_faulty(self, just_installed: Collection[str]) -> set[str]:
+        """Validates newly imaged nodes from inside. Returns the faulty ones, which must not hold up the others."""
         reasons = blocked_once_installed(self._workspace, just_installed)
         self._progress.mark_reasons(RunEventKind.KEPT_OUT, self._wave.number, reasons)
         return set(reasons)
 
-    def _blame_for_new_faults(self, targets: Collection[str]) -> None:
+    def _fail_on_new_faults(self, targets: Collection[str]) -> None:
         for stage, errors in new_faults(self._workspace, targets, self._stored_plan.known_faults).items():
             self.failures.add(stage, errors)
 
-    def _change_of(self, stage: str) -> Change:
-        return Change(self._workspace, self._progress.run, self._stored_plan, self._wave.number, stage, self.failures)
+    def _steps_of(self, stage: str) -> StageSteps:
+        return StageSteps(
+            self._workspace, self._progress.run, self._stored_plan, self._wave.number, stage, self.failures
+        )

@@ -1,4 +1,4 @@
-"""The checks that a run could affect, before its first change and after its last."""
+"""Runs the checks that a run could affect, before its first change and after its last."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -18,13 +18,17 @@ _Due = list[tuple[str, Check, list[str]]]
 
 
 def passing_before(workspace: Workspace, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> Passed:
+    """Returns the checks that pass before the run."""
     scope = CheckScope((), unsettled, patient=False)
     results = _run(workspace, _due(workspace, selection, waves, unsettled), scope, "pre-check")
-    passed = {(each.stage, each.check, each.target) for each in results if each.passed and not each.is_partial}
-    return frozenset(passed - {(each.stage, each.check, each.target) for each in results if not each.passed})
+    passed = {
+        (result.stage, result.check, result.target) for result in results if result.passed and not result.is_partial
+    }
+    return frozenset(passed - {(result.stage, result.check, result.target) for result in results if not result.passed})
 
 
 def check_after(workspace: Workspace, stored_plan: StoredPlan, unsettled: frozenset[str]) -> list[CheckResult]:
+    """Runs the checks after the run's last wave."""
     return _run(workspace, _due_after(workspace, stored_plan, unsettled), CheckScope((), unsettled), "check")
 
 
@@ -35,27 +39,27 @@ def with_returned(
     results: list[CheckResult],
     returned: Collection[str],
 ) -> list[CheckResult]:
-    """`results`, with those checks run again that had to leave out nodes which are now back in service."""
+    """Returns `results`, after repeating the checks that had to leave out nodes which are now back in service."""
     due = [
         (stage, check, targets)
         for stage, check, targets in _due_after(workspace, stored_plan, unsettled)
         if check.needs_service and not set(returned).isdisjoint(targets)
     ]
     repeated = {(stage, check.name) for stage, check, _ in due}
-    kept = [each for each in results if (each.stage, each.check) not in repeated]
+    kept = [result for result in results if (result.stage, result.check) not in repeated]
     return kept + _run(workspace, due, CheckScope((), unsettled), "check")
 
 
 def refuse_regressions(passed_before: Passed, after: list[CheckResult]) -> None:
-    """A check that the run broke fails it. One that never passed, such as a wrong cable, is only reported."""
+    """Raises RegressionError for checks that the run broke. One that never passed is only reported."""
     lines: list[str] = []
     targets: set[str] = set()
-    for stage in dict.fromkeys(each.stage for each in after):
+    for stage in dict.fromkeys(result.stage for result in after):
         broken = {
-            each.target: f"check {each.check} passed before the run, and now: {each.detail}"
-            for each in after
-            if each.stage == stage and (stage, each.check, each.target) in passed_before
-            if each.is_finding
+            result.target: f"check {result.check} passed before the run, and now: {result.detail}"
+            for result in after
+            if result.stage == stage and (stage, result.check, result.target) in passed_before
+            if result.is_finding
         }
         lines += fold_reasons(stage, broken)
         targets.update(broken)
@@ -64,6 +68,7 @@ def refuse_regressions(passed_before: Passed, after: list[CheckResult]) -> None:
 
 
 def _due(workspace: Workspace, selection: Selection, waves: list[Wave], unsettled: frozenset[str]) -> _Due:
+    """Returns the checks that the waves could affect, each with its stage and targets."""
     changing, due = _changing(waves), []
     for stage, check in checks_of(workspace, changing, also_affected=True):
         chosen = selection.targets if stage in changing else workspace.desired[stage].keys()
@@ -73,14 +78,14 @@ def _due(workspace: Workspace, selection: Selection, waves: list[Wave], unsettle
 
 
 def _due_after(workspace: Workspace, stored_plan: StoredPlan, unsettled: frozenset[str]) -> _Due:
-    """Nothing is expected where a stage has yet to be applied, unless its check passed there before."""
+    """As `_due`, without targets that a stage has yet to be applied to, unless its check passed there before."""
     due = []
     for stage, check, targets in _due(workspace, stored_plan.selection, stored_plan.waves, unsettled):
         if stage in _changing(stored_plan.waves) or stage in workspace.site.observe_only:
             due.append((stage, check, targets))
         else:
             known = workspace.env.applied_to(stage).union(
-                each[2] for each in stored_plan.passed_before if each[0] == stage
+                passed[2] for passed in stored_plan.passed_before if passed[0] == stage
             )
             due.append((stage, check, [name for name in targets if name in known]))
     return due

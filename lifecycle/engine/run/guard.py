@@ -1,4 +1,4 @@
-"""Tells a step's own work from what somebody else has changed since, before anything is written over it."""
+"""Tells a step's own changes from what somebody else has changed since, so that a restore overwrites only ours."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,14 +28,14 @@ Edits = dict[Address, list[str]]
 
 @dataclass(frozen=True)
 class Inspection:
-    """How a target's resources stand against a step."""
+    """A target's resources, compared with what a step found and left there."""
 
     observation: Observation
-    """In the terms of the step's snapshot."""
+    """The resources of the step's snapshot, as they are now."""
     edits: Edits = field(default_factory=dict)
-    """What undoing the step would overwrite."""
+    """The edits that undoing the step would overwrite."""
     in_the_way: Edits = field(default_factory=dict)
-    """Those of them that making the step again would overwrite."""
+    """The edits that making the step again would overwrite."""
     error: str | None = None
 
 
@@ -54,21 +54,23 @@ def inspect(
     def observe(work: Work) -> dict[str, Observation]:
         own = owner.fields_until_confirmed()
         found = answers.observe(owner, work)
-        return {target: _without(own, it) if own and target in under_way else it for target, it in found.items()}
+        return {target: _without(own, seen) if own and target in under_way else seen for target, seen in found.items()}
 
-    # A node that is half way to another image may be silent, and still has to be sent back.
+    # A node that is half way to another image may be unreachable, and still has to be sent back.
     work = {
-        target: {address: ways_back[target].snapshot[address] for address in each}
-        for target, each in addresses.items()
-        if each and not ways_back[target].reimages
+        target: {address: ways_back[target].snapshot[address] for address in chosen}
+        for target, chosen in addresses.items()
+        if chosen and not ways_back[target].reimages
     }
     observations = observe(work)
     # The snapshot of what did not exist says little, so what was asked for is read in its own terms too.
     asked = {
         target: intent
-        for target, each in addresses.items()
+        for target, chosen in addresses.items()
         if not observations.get(target, Observation()).error
-        if (intent := {address: it for address, it in ways_back[target].intent.items() if address in each})
+        if (
+            intent := {address: resource for address, resource in ways_back[target].intent.items() if address in chosen}
+        )
     }
     as_asked = observe(asked)
     return {
@@ -83,17 +85,20 @@ def restore_effects(owner: Owner, ways_back: Mapping[str, UndoRecord], snapshots
     """Returns what restoring these snapshots of each target's step does to other resources."""
     work = {
         target: {
-            address: replace(it, as_left=ways_back[target].intent.get(address, Resource(None)).fields)
-            for address, it in each.items()
+            address: replace(resource, as_left=ways_back[target].intent.get(address, Resource(None)).fields)
+            for address, resource in document.items()
         }
-        for target, each in snapshots.items()
-        if each
+        for target, document in snapshots.items()
+        if document
     }
     return owner.restore_effects(work) if work else {}
 
 
 def _without(names: Collection[str], seen: Observation) -> Observation:
-    state = {at: it and {name: it[name] for name in it if name not in names} for at, it in seen.state.items()}
+    state = {
+        address: fields and {name: fields[name] for name in fields if name not in names}
+        for address, fields in seen.state.items()
+    }
     return replace(seen, state=state)
 
 
@@ -105,29 +110,37 @@ def _inspection(owner: Owner, way_back: UndoRecord, now: Observation, as_asked: 
     implied = owner.implied_fields(way_back.intent, way_back.snapshot)
     changed = [address for address, fields in now.state.items() if fields != way_back.snapshot[address].fields]
     edits: Edits = {}
-    for address in (each for each in changed if each not in now.damaged):
+    for address in (address for address in changed if address not in now.damaged):
         names = _edited_fields(
             way_back, address, now.state[address], as_asked.state.get(address), implied.get(address, {})
         )
         if names is not None:
             edits[address] = names
     differences = compare(way_back.intent, as_asked)
-    for each in differences:
-        has_gone_wrong = each.address in way_back.left and not way_back.is_proved
+    for difference in differences:
+        has_gone_wrong = difference.address in way_back.left and not way_back.is_proved
         is_in_question = (
             not has_gone_wrong
-            and each.address not in as_asked.damaged
-            and (way_back.reimages or each.address in changed)
+            and difference.address not in as_asked.damaged
+            and (way_back.reimages or difference.address in changed)
         )
-        before = way_back.snapshot[each.address].fields
-        if is_in_question and each.field is not None and each.observed != (before or {}).get(each.field):
-            edits[each.address] = sorted({*edits.get(each.address, ()), each.field})
-    written = {it.address for it in differences if it.address in edits and it.field in (None, *edits[it.address])}
+        before = way_back.snapshot[difference.address].fields
+        if (
+            is_in_question
+            and difference.field is not None
+            and difference.observed != (before or {}).get(difference.field)
+        ):
+            edits[difference.address] = sorted({*edits.get(difference.address, ()), difference.field})
+    written = {
+        difference.address
+        for difference in differences
+        if difference.address in edits and difference.field in (None, *edits[difference.address])
+    }
     return Inspection(now, edits, {address: names for address, names in edits.items() if address in written})
 
 
 def taken_over(way_back: UndoRecord, found: Inspection) -> UndoRecord:
-    """Returns the way back of a step that may overwrite what is in its way."""
+    """Returns the undo record of a step that may overwrite what is in its way."""
     left = {address: found.observation.state[address] for address in found.in_the_way}
     return replace(way_back, left=way_back.left | left, is_proved=False)
 
@@ -135,10 +148,10 @@ def taken_over(way_back: UndoRecord, found: Inspection) -> UndoRecord:
 def _edited_fields(
     way_back: UndoRecord, address: Address, now: Fields | None, as_asked: Fields | None, implied: Fields
 ) -> list[str] | None:
-    """Returns None if the step accounts for all of the resource's present state."""
+    """Returns the fields that somebody else has changed, or None if the step explains the resource's whole state."""
     before, asked = way_back.snapshot[address].fields, way_back.asked_of(address)
     was_read = address in way_back.left
-    known = [before, asked, *[way_back.left.get(address)] * was_read]
+    known = [before, asked, way_back.left[address]] if was_read else [before, asked]
     if now is None:
         return None if None in known else []
     if now == way_back.left.get(address) and any(address in saved for saved in way_back.overwritten):
@@ -150,7 +163,7 @@ def _edited_fields(
             certain = ANY_VALUE if was_read else certain.value
         if certain is not ANY_VALUE:
             return value in (certain, (before or {}).get(name))
-        if any(each is not None and each.get(name) == value for each in known):
+        if any(fields is not None and fields.get(name) == value for fields in known):
             return True
         if was_read:
             return False
@@ -179,14 +192,18 @@ def save_before_overwriting(
 ) -> tuple[dict[str, UndoRecord], dict[str, dict[Address, str]]]:
     """Adds the present state of `work` to each target's step.
 
-    Returns the steps' new ways back, and why resources could not be saved.
+    Returns the steps' new undo records, and why resources could not be saved.
     """
     ways_back, unsaved = {}, dict[str, dict[Address, str]]()
     for target, taken in answers.snapshot(workspace.owner(stage), work).items():
-        reasons = {at: taken.error or taken.refused[at] for at in work[target] if at not in taken.resources}
-        saved: Document = {at: taken.resources[at] for at in work[target] if at not in reasons}
+        reasons = {
+            address: taken.error or taken.refused[address] for address in work[target] if address not in taken.resources
+        }
+        saved: Document = {address: taken.resources[address] for address in work[target] if address not in reasons}
         _, way_back = steps[target]
-        ways_back[target] = replace(way_back, overwritten=(*way_back.overwritten, *[saved] * bool(saved)))
+        ways_back[target] = replace(
+            way_back, overwritten=(*way_back.overwritten, saved) if saved else way_back.overwritten
+        )
         unsaved[target] = reasons
-    save_ways_back(workspace.store, {steps[target][0]: each for target, each in ways_back.items()})
+    save_ways_back(workspace.store, {steps[target][0]: record for target, record in ways_back.items()})
     return ways_back, unsaved

@@ -1,4 +1,4 @@
-"""What a step writes down before it acts."""
+"""Takes snapshots and journals each step before it acts, and works out the baselines that follow from it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,7 +16,8 @@ from lifecycle.state.vault import Vault
 
 
 def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
-    work = {each.target: document for each in results if (document := each.changes | newly_managed(each))}
+    """Sets each result's snapshot: of what changes, and of what becomes managed."""
+    work = {result.target: document for result in results if (document := result.changes | newly_managed(result))}
     snapshots = answers.snapshot(owner, work)
     for result in results:
         if snapshot := snapshots.get(result.target):
@@ -34,10 +35,10 @@ def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
 def start_steps(
     workspace: Workspace, run: int, wave: int, stage: str, results: Sequence[Result]
 ) -> list[tuple[int, UndoRecord]]:
-    """The steps are on disk when this returns."""
+    """Journals a step for each result. Returns their ids and undo records, once they are on disk."""
     store = workspace.store
     baselines = store.baselines(stage, [result.target for result in results])
-    ways_back = [_way_back(result, baselines.get(result.target), store.vault) for result in results]
+    ways_back = [_undo_record_of(result, baselines.get(result.target), store.vault) for result in results]
     rows = [
         StepRow(wave, stage, result.target, list(map(describe, way_back.intent)), way_back.save(store.vault))
         for result, way_back in zip(results, ways_back, strict=True)
@@ -46,17 +47,20 @@ def start_steps(
 
 
 def record_in_sync(workspace: Workspace, run: int, stage: str, results: Sequence[Result]) -> None:
-    """Takes what is already as declared into the baseline."""
+    """Records what is already as declared in the baseline, as steps that change nothing."""
     take_snapshots(workspace.owner(stage), results)
     readable = [result for result in results if not result.snapshot.error]
     steps = start_steps(workspace, run, 0, stage, readable)
     workspace.store.set_steps(
         {step: (StepStatus.APPLIED, "") for step, _ in steps},
-        {(stage, each.target): way_back.baseline_after for each, (_, way_back) in zip(readable, steps, strict=True)},
+        {
+            (stage, result.target): way_back.baseline_after
+            for result, (_, way_back) in zip(readable, steps, strict=True)
+        },
     )
 
 
-def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> UndoRecord:
+def _undo_record_of(result: Result, baseline: StoredBaseline | None, vault: Vault) -> UndoRecord:
     changes, taken = result.changes, result.snapshot.resources
     adopted = {address: taken[address] for address in newly_managed(result) if address in taken}
     affected = result.snapshot.affected_by(changes)
@@ -81,7 +85,7 @@ def _way_back(result: Result, baseline: StoredBaseline | None, vault: Vault) -> 
 
 
 def newly_managed(result: Result) -> Document:
-    """Resources whose present state has to be kept for the day that they are dropped from the source."""
+    """Returns the resources whose present state must be kept, for the day that they are dropped from the source."""
     known = result.baseline.entries if result.baseline else {}
     return {
         address: resource
@@ -91,7 +95,7 @@ def newly_managed(result: Result) -> Document:
 
 
 def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
-    """The baseline once `result` is applied. `found` holds the snapshots of what is newly managed."""
+    """Returns the baseline after `result` is applied. `found` has the snapshots of what is newly managed."""
     known = result.baseline.entries if result.baseline else {}
     changes = result.changes
     entries = {address: known[address] for address in result.held if address in known}
@@ -124,7 +128,7 @@ def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
 
 
 def baseline_without_step(way_back: UndoRecord, current: StoredBaseline | None, vault: Vault) -> StoredBaseline | None:
-    """The current baseline with this step's part taken back. What later runs recorded stays."""
+    """Returns the current baseline with this step's part taken back. What later runs recorded stays."""
     before, after = way_back.baseline_before, way_back.baseline_after
     if current is None or current == before:
         return current
@@ -146,15 +150,19 @@ def baseline_without_step(way_back: UndoRecord, current: StoredBaseline | None, 
 def baseline_with_part_of_step(
     way_back: UndoRecord, staying: Collection[Address], current: StoredBaseline | None, vault: Vault
 ) -> StoredBaseline | None:
-    """Records changes that stay although their step was never confirmed.
+    """Returns the baseline with the changes that stay although their step was never confirmed.
 
-    Otherwise the next apply would take an edit of one for what the node came with, and overwrite it unasked.
+    Without them, the next apply would take a hand edit of one for the node's original state, and overwrite it.
     """
     if not staying or way_back.reimages or (current and current.incarnation != way_back.incarnation):
         return current
     earlier, recorded, entries = (
-        load_baseline(vault, each).entries if each else {}
-        for each in (way_back.baseline_before, way_back.baseline_after, current)
+        load_baseline(vault, stored).entries if stored else {}
+        for stored in (way_back.baseline_before, way_back.baseline_after, current)
     )
-    unrecorded = {at: recorded[at] for at in staying if at in recorded and entries.get(at) == earlier.get(at)}
+    unrecorded = {
+        address: recorded[address]
+        for address in staying
+        if address in recorded and entries.get(address) == earlier.get(address)
+    }
     return save_baseline(Baseline(way_back.incarnation, entries | unrecorded), vault) if unrecorded else current

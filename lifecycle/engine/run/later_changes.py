@@ -1,4 +1,4 @@
-"""What has happened to a run's targets since, and would be lost if it were rolled back."""
+"""Finds what has happened to a run's targets since, and would be lost by rolling it back or resuming it."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -34,7 +34,9 @@ def refuse_harmful_rollback(workspace: Workspace, run: RunRow, consent: Consent)
 
 def _refuse(reasons: list[str], *advice: str) -> None:
     if reasons:
-        raise LifecycleError("\n".join(["nothing was changed, because:", *(f"  {each}" for each in reasons), *advice]))
+        raise LifecycleError(
+            "\n".join(["nothing was changed, because:", *(f"  {reason}" for reason in reasons), *advice])
+        )
 
 
 def changed_since(workspace: Workspace, run: int, wave: int = WHOLE_RUN) -> list[str]:
@@ -51,7 +53,7 @@ def _lost_ways_back(workspace: Workspace, run: int) -> list[str]:
 
 
 def _in_use_since(workspace: Workspace, run: int, consent: Consent) -> list[str]:
-    """What the run made, and others have put to use."""
+    """Returns what the run created and others have put to use."""
     lines = []
     for stage, work in _to_restore(workspace, run).items():
         with contextlib.suppress(LifecycleError):  # The restore asks again, and fails with the cause.
@@ -68,18 +70,19 @@ def _to_restore(workspace: Workspace, run: int) -> dict[str, dict[str, Document]
 
 
 def _by_later_runs(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[str]:
+    """Yields a line for what each later run has changed of these steps' resources."""
     restoring: dict[str, set[str]] = {}
     for step in steps:
         restoring.setdefault(step.row.target, set()).update(
             map(describe, step.to_restore.keys() & {*step.way_back.intent, *step.way_back.expected})
         )
     # Going back to the old image loses all that was put on the new one.
-    renewed = {step.row.target for step in steps if step.way_back.reimages}
-    for later in (each.id for each in reversed(workspace.store.runs()) if each.id > run):
+    reimaged = {step.row.target for step in steps if step.way_back.reimages}
+    for later in (row.id for row in reversed(workspace.store.runs()) if row.id > run):
         lost: dict[str, dict[str, str]] = {}
         for row in workspace.store.steps(later):
             if row.target in restoring and row.changes and not row.status.undone:
-                everything = row.target in renewed or UndoRecord.load(workspace.store.vault, row.way_back).reimages
+                everything = row.target in reimaged or UndoRecord.load(workspace.store.vault, row.way_back).reimages
                 if names := [name for name in row.changes if everything or name in restoring[row.target]]:
                     lost.setdefault(row.stage, {})[row.target] = (
                         f"{brief(names)} changed after run {run}, by run {later}"
@@ -89,7 +92,7 @@ def _by_later_runs(workspace: Workspace, run: int, steps: list[OpenStep]) -> Ite
 
 
 def _by_hand(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[str]:
-    """Of several steps that touch a resource, only the newest can be checked before any is undone."""
+    """Yields a line for each hand edit. Of several steps on one resource, only the newest can be checked."""
     seen: set[tuple[str, Address]] = set()
     rounds: dict[tuple[str, int], dict[str, tuple[OpenStep, list[Address]]]] = {}
     for step in reversed(steps):
@@ -104,11 +107,18 @@ def _by_hand(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[
         asked = {target: of_round[target][1] for target in ways_back}
         under_way = {target for target, (step, _) in of_round.items() if step.is_under_way}
         found = inspect(workspace.owner(stage), ways_back, asked, under_way=under_way)
-        reasons = {name: describe_edits(each.edits, ways_back[name], run) for name, each in found.items() if each.edits}
+        reasons = {
+            name: describe_edits(inspection.edits, ways_back[name], run)
+            for name, inspection in found.items()
+            if inspection.edits
+        }
         yield from fold_reasons(stage, reasons)
-        snapshots = {target: {at: ways_back[target].snapshot[at] for at in each} for target, each in asked.items()}
+        snapshots = {
+            target: {address: ways_back[target].snapshot[address] for address in addresses}
+            for target, addresses in asked.items()
+        }
         effects, holds = restore_effects(workspace.owner(stage), ways_back, snapshots), workspace.holds()
-        wiped = {target: _wiped(each, holds.addresses(target), run) for target, each in effects.items()}
+        wiped = {target: _wiped(effect, holds.addresses(target), run) for target, effect in effects.items()}
         yield from fold_reasons(stage, {target: why for target, why in wiped.items() if why})
 
 
@@ -131,9 +141,9 @@ def edits_in_the_way(workspace: Workspace, progress: RunProgress, *, force: bool
         row for row in progress.steps() if row.status is StepStatus.STARTED and row.target not in progress.tolerated
     ]
     steps = [
-        each
-        for each in open_steps(workspace, rows)
-        if each.can_be_checked and each.row.target in workspace.site.devices
+        step
+        for step in open_steps(workspace, rows)
+        if step.can_be_checked and step.row.target in workspace.site.devices
     ]
     lines = []
     for stage in dict.fromkeys(step.row.stage for step in steps):
@@ -141,15 +151,25 @@ def edits_in_the_way(workspace: Workspace, progress: RunProgress, *, force: bool
         ways_back = {target: step.way_back for target, step in of_stage.items()}
         addresses = {target: step.to_restore for target, step in of_stage.items()}
         found = inspect(workspace.owner(stage), ways_back, addresses, under_way=of_stage)
-        edits = {target: each.in_the_way for target, each in found.items() if each.in_the_way}
-        reasons = {target: describe_edits(each, ways_back[target], progress.run) for target, each in edits.items()}
+        edits = {target: inspection.in_the_way for target, inspection in found.items() if inspection.in_the_way}
+        reasons = {target: describe_edits(edited, ways_back[target], progress.run) for target, edited in edits.items()}
         if force:
-            work = {target: {at: ways_back[target].intent[at] for at in each} for target, each in edits.items()}
-            ids = {target: of_stage[target].row.id for target in edits}
-            saved, unsaved = save_before_overwriting(workspace, stage, {t: (ids[t], ways_back[t]) for t in edits}, work)
-            reasons = {
-                t: f"{reasons[t]}, and cannot be saved: {brief(list(it.values()))}" for t, it in unsaved.items() if it
+            work = {
+                target: {address: ways_back[target].intent[address] for address in edited}
+                for target, edited in edits.items()
             }
-            save_ways_back(workspace.store, {ids[t]: taken_over(saved[t], found[t]) for t in edits if t not in reasons})
+            ids = {target: of_stage[target].row.id for target in edits}
+            saved, unsaved = save_before_overwriting(
+                workspace, stage, {target: (ids[target], ways_back[target]) for target in edits}, work
+            )
+            reasons = {
+                target: f"{reasons[target]}, and cannot be saved: {brief(list(failures.values()))}"
+                for target, failures in unsaved.items()
+                if failures
+            }
+            save_ways_back(
+                workspace.store,
+                {ids[target]: taken_over(saved[target], found[target]) for target in edits if target not in reasons},
+            )
         lines += fold_reasons(stage, reasons)
     return lines

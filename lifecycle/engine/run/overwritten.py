@@ -1,4 +1,4 @@
-"""Hands back the work of others that a run saved before it overwrote it."""
+"""Writes out the work of others that a run saved before it overwrote it."""
 
 import base64
 import json

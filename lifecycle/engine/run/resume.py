@@ -1,4 +1,4 @@
-"""Takes up a run that is paused, stopped or interrupted, once it has seen that the run's plan still holds."""
+"""Resumes a run that is paused, stopped or interrupted, after checking that its plan still holds."""
 
 import contextlib
 
@@ -32,7 +32,7 @@ from lifecycle.state.rows import RunEventKind, RunRow, RunStatus, StepStatus
 def resume(
     workspace: Workspace, run: RunRow, waivers: Waivers = NO_WAIVERS, *, approving: bool = False, force: bool = False
 ) -> Applied:
-    """Goes on with the run, backwards if it was being rolled back. The caller holds the writer's lock.
+    """Continues the run, backwards if it was being rolled back. The caller holds the writer's lock.
 
     With `force`, what others have changed of an interrupted step's resources is saved, and then overwritten.
     """
@@ -79,7 +79,7 @@ def resume(
 
 
 def waves_to_come(workspace: Workspace, run: RunRow, *, approving: bool) -> list[Wave]:
-    """With only their targets that are not finished. Refuses a run that cannot be taken up."""
+    """Returns the waves with their unfinished targets. Raises LifecycleError if the run cannot be resumed."""
     progress = workspace.progress_of(run.id)
     _check_resumable(run, progress, approving=approving)
     _check_approver(workspace, run, approving=approving)
@@ -103,7 +103,7 @@ def _check_resumable(run: RunRow, progress: RunProgress, *, approving: bool) -> 
 
 
 def _check_approver(workspace: Workspace, run: RunRow, *, approving: bool) -> None:
-    """Taking the policy out of the file is no way round it, as that voids the run's plan."""
+    """Refuses an approval by the run's author, if the policy forbids it. Deleting the policy voids the plan."""
     author = run.actor.rpartition("@")[0]
     if approving and workspace.site.rollout.approver == "not_author" and actor().rpartition("@")[0] == author:
         raise LifecycleError(
@@ -112,7 +112,7 @@ def _check_approver(workspace: Workspace, run: RunRow, *, approving: bool) -> No
 
 
 def abandon(workspace: Workspace, run: RunRow) -> list[str]:
-    """Leaves the run as it is, but for nodes that it drained and no longer needs. Says which stay drained."""
+    """Ends the run without undoing it, and undrains what it can. Returns lines about nodes that stay drained."""
     drained = DrainManager(workspace, workspace.progress_of(run.id)).undrain_at_end()
     _record_what_stays(workspace, run.id)
     workspace.store.set_run(run.id, RunStatus.ABANDONED)
@@ -132,7 +132,11 @@ def _record_what_stays(workspace: Workspace, run: int) -> None:
         with contextlib.suppress(LifecycleError):  # Abandoning is the way out when nothing else works.
             work = {target: step.to_restore for target, step in steps.items()}
             for target, seen in answers.observe(workspace.owner(stage), work).items():
-                changed = [at for at, it in work[target].items() if seen.state.get(at, it.fields) != it.fields]
+                changed = [
+                    address
+                    for address, snapshot in work[target].items()
+                    if seen.state.get(address, snapshot.fields) != snapshot.fields
+                ]
                 way_back = steps[target].way_back
                 baselines[stage, target] = baseline_with_part_of_step(
                     way_back, changed, current.get(target), store.vault
@@ -151,9 +155,9 @@ def _refuse_edits(run: RunRow, state: str, edits: list[str]) -> None:
 
 def _refuse(run: RunRow, changes: list[str], approving: bool) -> None:
     if changes:
-        listed = "\n  ".join(changes)
+        listed, prefix = "\n  ".join(changes), "no approval can be given: " if approving else ""
         raise LifecycleError(
-            f"{'no approval can be given: ' * approving}the plan of run {run.id} is void, because:\n  {listed}\n"
+            f"{prefix}the plan of run {run.id} is void, because:\n  {listed}\n"
             f"Nothing was changed. Put that back, or `lifecycle hold` the targets, and try again. Or end the run with "
             f"`lifecycle rollback {run.id}` (with --abandon, to keep what it did) and apply anew."
         )
@@ -173,11 +177,13 @@ def _recover(workspace: Workspace, progress: RunProgress) -> None:
     lines = []
     for stage, work in under_way.items():
         asked = {
-            name: each for name, each in work.items() if not holds.on_whole(name) and name not in progress.tolerated
+            name: document
+            for name, document in work.items()
+            if not holds.on_whole(name) and name not in progress.tolerated
         }
         with workspace.events.activity(stage, asked, "recover") as failed:
             outcomes = answers.outcomes(workspace.owner(stage).recover, asked)
-            errors = {target: each.error for target, each in outcomes.items() if each.error}
+            errors = {target: outcome.error for target, outcome in outcomes.items() if outcome.error}
             failed.update(errors)
         lines += fold_reasons(stage, errors)
     if lines:
@@ -189,8 +195,11 @@ def _recover(workspace: Workspace, progress: RunProgress) -> None:
 
 
 def _changed_state(workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan, approving: bool) -> list[str]:
-    """Targets still to come must be as the plan found them. For an approval, finished ones must be as it left them."""
-    passed_over = progress.half_done().union(progress.tolerated)
+    """Returns why the plan is stale.
+
+    Targets still to come must be as the plan found them. For an approval, finished ones must be as the run left them.
+    """
+    skipped = progress.half_done().union(progress.tolerated)
     lines = []
     for stage in workspace.desired:
         staged = [(wave.number, target) for wave in stored_plan.waves for target in wave.targets.get(stage, ())]
@@ -199,18 +208,18 @@ def _changed_state(workspace: Workspace, progress: RunProgress, stored_plan: Sto
         targets = [
             target
             for _, target in staged
-            if target not in passed_over and (approving if target in done else seen[target] is not None)
+            if target not in skipped and (approving if target in done else seen[target] is not None)
         ]
         results = assess(workspace, stage, targets)
         lines += stored_plan.fingerprint.surprises(
-            workspace.store.vault, (each for each in results if each.target not in done)
+            workspace.store.vault, (result for result in results if result.target not in done)
         )
         undone = {
-            each.target: each.reason
-            if each.reason and each.status is Status.UNKNOWN
-            else f"changed since the run left it: {list_differences(each.differences)}"
-            for each in results
-            if each.target in done and (each.differences or each.status is Status.UNKNOWN)
+            result.target: result.reason
+            if result.reason and result.status is Status.UNKNOWN
+            else f"changed since the run left it: {list_differences(result.differences)}"
+            for result in results
+            if result.target in done and (result.differences or result.status is Status.UNKNOWN)
         }
         lines += fold_reasons(stage, undone)
     return lines

@@ -24,6 +24,8 @@ from lifecycle.state.rows import RunEventKind, RunStatus, StepRow, StepStatus
 
 @dataclass
 class Rollback:
+    """The result of a rollback."""
+
     run: int
     status: RunStatus = RunStatus.ROLLED_BACK
     wave: int = WHOLE_RUN
@@ -49,7 +51,7 @@ def roll_back(
     consent: Consent = NO_CONSENT,
     why: str = "",
 ) -> Rollback:
-    """Undoes the run, or one wave. Can be repeated: it takes up the steps that are not restored yet.
+    """Undoes the run, or one wave. Can be repeated: it continues with the steps that are not restored yet.
 
     What somebody has changed since is left and listed. With `overwrite_drift` it is saved, and then overwritten.
     """
@@ -68,9 +70,8 @@ def roll_back(
     rollback.void = sorted({step.target for step in steps if step.status is StepStatus.VOID})
     spared = [step for step in steps if step.status in (StepStatus.KEPT, StepStatus.HELD)]
     rollback.left += step_messages(spared)
-    rollback.left += [f"{fold(rollback.void)}: nothing was restored, since it has been replaced or reinstalled"] * bool(
-        rollback.void
-    )
+    if rollback.void:
+        rollback.left.append(f"{fold(rollback.void)}: nothing was restored, since it has been replaced or reinstalled")
     rollback.kept = step_messages([step for step in steps if step.status is StepStatus.RESTORED and step.message])
     rollback.overwritten = step_messages(
         [replace(step, message=names) for step in steps if (names := _overwritten_by(workspace, step))]
@@ -103,6 +104,8 @@ def _overwritten_by(workspace: Workspace, step: StepRow) -> str:
 
 
 class Restorer:
+    """Restores steps wave by wave, draining their nodes first. It collects what was restored and what was not."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -122,7 +125,7 @@ class Restorer:
         self.restored: list[StepRow] = []
         self.stuck: set[str] = set()
         self.incomplete: set[int] = set()
-        """Steps of which it left something as it is, other than for a hold."""
+        """The steps that were restored only in part, for another reason than a hold."""
         self._reasons: dict[str, dict[str, str]] = {}
 
     @property
@@ -130,16 +133,17 @@ class Restorer:
         return [line for stage, reasons in self._reasons.items() for line in fold_reasons(stage, reasons)]
 
     def await_preparations(self) -> None:
-        """They need no undoing, so a node that does not answer is no obstacle."""
+        """Waits for preparations that still run. They need no undoing, so an unreachable node is no obstacle."""
         preparing, devices = self._progress.preparing, self._workspace.site.devices
         for stage in set(preparing.values()):
             targets: dict[str, Document] = {
-                name: {} for name, its in preparing.items() if its == stage and name in devices
+                name: {} for name, in_stage in preparing.items() if in_stage == stage and name in devices
             }
             with contextlib.suppress(LifecycleError):
                 answers.outcomes(self._workspace.owner(stage).recover, targets)
 
     def restore(self, chosen: Callable[[StepRow], bool]) -> None:
+        """Restores the chosen steps, starting with the last wave."""
         rows = [row for row in self._progress.steps() if chosen(row)]
         for wave in sorted({row.wave for row in rows}, reverse=True):
             self._restore_wave(wave, [row for row in rows if row.wave == wave])
@@ -150,7 +154,7 @@ class Restorer:
             by_target.setdefault(step.row.target, []).append(step)
         for node in self._own_nodes_rebooted_by([step for steps in by_target.values() for step in steps]):
             self.stuck.add(node)
-            for step in (each for each in by_target.pop(node) if each.to_restore or each.at_stake):
+            for step in (step for step in by_target.pop(node) if step.to_restore or step.at_stake):
                 self._leave(step, f"that takes a reboot, and {IS_THIS_MACHINE}; roll back from another machine")
         waiting: dict[str, set[str]] = {
             target: {node for step in steps if step.to_restore for node in step.way_back.disturbs}
@@ -164,7 +168,7 @@ class Restorer:
                 self._progress.mark(RunEventKind.UNDOING, wave, batch if wave else ())
                 # Read again, for a hold that was placed while the nodes drained.
                 self._restore_targets(
-                    open_steps(self._workspace, [step.row for each in batch for step in by_target[each]])
+                    open_steps(self._workspace, [step.row for target in batch for step in by_target[target]])
                 )
                 gone = {*batch, *blocked}
                 waiting = {target: nodes for target, nodes in waiting.items() if target not in gone}
@@ -180,6 +184,7 @@ class Restorer:
         self._undrain(self._keep_for)
 
     def _own_nodes_rebooted_by(self, steps: list[OpenStep]) -> set[str]:
+        """Returns the nodes that this command runs on, and that undoing these steps would reboot."""
         drastic = [step for step in steps if may_reboot(step.at_stake) or may_reboot(step.to_restore)]
         own = self._workspace.own_nodes({step.row.target for step in drastic})
         return {
@@ -200,6 +205,7 @@ class Restorer:
             self._drain_manager.undrain(keep_for)
 
     def _restore_targets(self, steps: list[OpenStep]) -> None:
+        """Restores the steps stage by stage, each target's newest first."""
         order = list(self._workspace.catalog)
         while steps:
             newest = {step.row.target: step for step in steps}.values()
@@ -226,5 +232,6 @@ class Restorer:
                 self.restored.append(replace(step.row, changes=undone))
 
     def _leave(self, step: OpenStep, why: str) -> None:
+        """Records why a step is not restored."""
         reason = self._workspace.references.redact(f"{brief(step.row.changes, 5)} not restored: {why}")
         self._reasons.setdefault(step.row.stage, {})[step.row.target] = reason

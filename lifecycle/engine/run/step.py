@@ -1,4 +1,4 @@
-"""Carries one stage through on some targets: journal, act, prove, confirm."""
+"""The steps of one stage on some targets: snapshot and journal, apply, read back, prove idempotency, confirm."""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -28,25 +28,29 @@ from lifecycle.state.rows import StepRow, StepStatus
 
 @dataclass(frozen=True)
 class _Step:
+    """One target's journalled step."""
+
     id: int
     way_back: UndoRecord
     result: Result
     found: Mapping[Address, Fields | None]
     """What was last seen in the place of its resources."""
     edits: Edits = field(default_factory=dict)
-    """What others changed while it was interrupted, and it does not write."""
+    """What others changed while the step was interrupted, in fields that it does not write."""
 
     @property
     def work(self) -> Document:
-        """All that was journalled, also what a resumed run finds done: the restarts for it may still be owed."""
-        return {address: each for address, each in self.way_back.intent.items() if address not in self.result.held}
+        """All changes that were journalled, also those that a resume finds done: their restarts may still be due."""
+        return {
+            address: resource for address, resource in self.way_back.intent.items() if address not in self.result.held
+        }
 
     @property
     def checked_work(self) -> Document:
-        """For the write itself, which must not overwrite an edit that was made after the snapshot."""
+        """The changes, each with what was last seen in its place, so that the owner overwrites no later edit."""
         return {
-            address: replace(each, checked=self.found[address] or {}) if address in self.found else each
-            for address, each in self.work.items()
+            address: replace(resource, checked=self.found[address] or {}) if address in self.found else resource
+            for address, resource in self.work.items()
         }
 
     def own_part_of(self, seen: Observation) -> dict[Address, Fields | None]:
@@ -61,26 +65,43 @@ class _Step:
 
     def wrong_side_effects(self, seen: Observation) -> str | None:
         """Returns why the side effects are not seen to be those that the plan showed."""
-        shown = {at: it for at, it in self.way_back.expected.items() if at not in self.way_back.intent}
+        shown = {
+            address: fields for address, fields in self.way_back.expected.items() if address not in self.way_back.intent
+        }
         read = {address: fields for address, fields in seen.state.items() if address in shown}
-        cut = {at: {name: it.get(name) for name in shown[at] or it} if it else it for at, it in read.items()}
+        cut = {
+            address: {name: fields.get(name) for name in shown[address] or fields} if fields else fields
+            for address, fields in read.items()
+        }
         unread = {address: why for address, why in seen.unreadable.items() if address in shown}
         observation = replace(seen, state=cut, unreadable=unread, faults={})
-        return remaining({at: Resource(it) for at, it in shown.items()}, observation, "not as the plan showed")
+        return remaining(
+            {address: Resource(fields) for address, fields in shown.items()}, observation, "not as the plan showed"
+        )
 
     def not_back(self, found: Comparison) -> str | None:
         """Names what an earlier try changed outside the plan, if it is still so and a rollback can put it back."""
-        names = [describe(at) for at in found.still_off if at in self.way_back.snapshot and at not in self.result.held]
+        names = [
+            describe(address)
+            for address in found.still_off
+            if address in self.way_back.snapshot and address not in self.result.held
+        ]
         return f"changed outside the plan, and not back: {', '.join(names)}" if names else None
 
 
 def _names_of(address: Address, resource: Resource) -> list[Address]:
-    """The same content with the same fields is the same resource to its owner, wherever it is put."""
+    """Returns the names under which a resource counts as proved: its address and, for a file, its fields.
+
+    To the owner, the same content with the same fields is the same resource, wherever it is put.
+    """
     return [address, (address[0], json.dumps(resource.fields))] if resource.payload.get("content") else [address]
 
 
-class Change:
-    """Whatever goes wrong on a target goes to `failures`. If that returns, the others go on without it."""
+class StageSteps:
+    """One stage's steps on a batch of targets.
+
+    A target's errors go to `failures`. If the run tolerates them, the other targets go on without it.
+    """
 
     def __init__(
         self, workspace: Workspace, run: int, stored_plan: StoredPlan, wave: int, stage: str, failures: Failures
@@ -99,39 +120,42 @@ class Change:
         return [self._steps[target].result for target in self._work()]
 
     def prepare(self, targets: Sequence[str], on_start: Callable[[Collection[str]], None]) -> set[str]:
-        """The part that disturbs nothing, done while the targets still work. Returns those that have had it."""
-        work = {each.target: changes for each in self._observe_again(targets) if (changes := each.changes)}
+        """Does the part that disturbs nothing, while the targets are in service. Returns the prepared targets."""
+        work = {result.target: changes for result in self._observe_again(targets) if (changes := result.changes)}
         on_start(work)
         self._act("prepare", work, self._with_consent(self._owner.prepare))
         return set(work)
 
     def begin(self, targets: Sequence[str], just_installed: frozenset[str]) -> None:
+        """Takes the snapshots, checks that the plan and the consent still hold, and journals the steps."""
         results = self._observe_again(targets)
         take_snapshots(self._owner, results)
-        self._fail({each.target: each.snapshot.error for each in results})
-        results = [each for each in results if not each.snapshot.error]
+        self._fail({result.target: result.snapshot.error for result in results})
+        results = [result for result in results if not result.snapshot.error]
         surprises = self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results)
         if refusals := surprises or objections(results, self._stored_plan.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
         started = start_steps(self._workspace, self._run, self._wave, self._stage, results)
         for result, (step, way_back) in zip(results, started, strict=True):
-            found = {address: each.fields for address, each in way_back.restorable.items()}
+            found = {address: resource.fields for address, resource in way_back.restorable.items()}
             self._steps[result.target] = _Step(step, way_back, result, found)
 
-    def take_up(self, rows: Sequence[StepRow]) -> None:
-        """Steps that an earlier process began. Their snapshots are not taken again."""
+    def resume(self, rows: Sequence[StepRow]) -> None:
+        """Continues steps that an earlier process began. Their snapshots are not taken again."""
         ways_back = {row.target: UndoRecord.load(self._workspace.store.vault, row.way_back) for row in rows}
-        results = {each.target: each for each in assess(self._workspace, self._stage, list(ways_back))}
-        errors = {target: each.reason for target, each in results.items() if each.status is Status.UNKNOWN}
+        results = {result.target: result for result in assess(self._workspace, self._stage, list(ways_back))}
+        errors = {target: result.reason for target, result in results.items() if result.status is Status.UNKNOWN}
         free = {
-            target: [] if each.reimages else [at for at in each.restorable if at not in results[target].held]
-            for target, each in ways_back.items()
+            target: []
+            if record.reimages
+            else [address for address in record.restorable if address not in results[target].held]
+            for target, record in ways_back.items()
             if target not in errors and (results[target].wanted or results[target].status is not Status.HELD)
         }
         inspections = inspect(
-            self._owner, ways_back, {name: each for name, each in free.items() if each}, under_way=free
+            self._owner, ways_back, {name: addresses for name, addresses in free.items() if addresses}, under_way=free
         )
-        for row in (each for each in rows if each.target not in errors):
+        for row in (row for row in rows if row.target not in errors):
             way_back, found = ways_back[row.target], inspections.get(row.target, Inspection(Observation()))
             if found.error or found.in_the_way:
                 errors[row.target] = found.error or describe_edits(found.in_the_way, way_back, self._run)
@@ -140,9 +164,12 @@ class Change:
                 self._steps[row.target] = _Step(row.id, way_back, results[row.target], state, found.edits)
         self._fail(errors)
 
-    def make(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
-        """`proved` has the resources on which the owner was seen to be idempotent, and is added to."""
-        run_twice = any(proved.isdisjoint(_names_of(*each)) for work in self._work().values() for each in work.items())
+    def apply(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
+        """Applies the changes, reads them back, looks for unplanned changes, and runs the stage's gating checks.
+
+        `proved` has the resources on which the owner was seen to be idempotent, and is added to.
+        """
+        run_twice = any(proved.isdisjoint(_names_of(*item)) for work in self._work().values() for item in work.items())
         begun = self._work()
         declared = {target: self._steps[target].result.wanted for target in begun}
         steps = {target: self._steps[target].id for target in begun}
@@ -154,17 +181,21 @@ class Change:
             self._record_effects(begun, surroundings, proved=())
             raise
         self._fail(self._record_effects(begun, surroundings, proved=self._work()))
-        proved.update(name for work in self._work().values() for each in work.items() for name in _names_of(*each))
+        proved.update(name for work in self._work().values() for item in work.items() for name in _names_of(*item))
         scope = CheckScope((), unsettled)
         for check in self._workspace.catalog[self._stage].behaviour.checks:
             if check.gate and check.applies_to(self._workspace.site):
                 results = run_check(self._workspace, self._stage, check, replace(scope, targets=list(self._work())))
-                self._fail({each.target: f"check {check.name}: {each.detail}" for each in results if not each.passed})
+                self._fail(
+                    {result.target: f"check {check.name}: {result.detail}" for result in results if not result.passed}
+                )
 
     def confirm(self, targets: Collection[str]) -> list[Result]:
-        """Returns the results of those of the targets that it changed."""
+        """Makes the changes permanent, and stores the new baselines. Returns the results of the changed targets."""
         self._act(
-            "confirm", {name: each for name, each in self._work().items() if name in targets}, self._owner.confirm
+            "confirm",
+            {name: document for name, document in self._work().items() if name in targets},
+            self._owner.confirm,
         )
         steps = [self._steps.pop(name) for name in self._failures.spared(list(self._steps)) if name in targets]
         self._workspace.store.set_steps(
@@ -183,7 +214,7 @@ class Change:
 
     def _apply_and_prove(self, prepared: Collection[str], run_twice: bool) -> None:
         with self._workspace.events.activity(self._stage, self._work(), "apply") as failed:
-            unprepared = {target: each for target, each in self._work().items() if target not in prepared}
+            unprepared = {target: document for target, document in self._work().items() if target not in prepared}
             self._call(self._with_consent(self._owner.prepare), unprepared, failed)
             work = {target: self._steps[target].checked_work for target in self._work()}
             outcomes = self._call(
@@ -202,9 +233,11 @@ class Change:
             if not self._steps[target].way_back.reimages and (target in proved or not self._owner.may_lock_out(work))
         }
         comparisons = surroundings.compare({target: step.way_back for target, step in steps.items()})
-        extra = {target: self._owner.undo_unplanned(each.before) for target, each in comparisons.items()}
+        extra = {target: self._owner.undo_unplanned(comparison.before) for target, comparison in comparisons.items()}
         snapshots = {target: extra[target] | step.way_back.restorable for target, step in steps.items()}
-        observations = answers.observe(self._owner, {target: each for target, each in snapshots.items() if each})
+        observations = answers.observe(
+            self._owner, {target: document for target, document in snapshots.items() if document}
+        )
         ways_back, errors = {}, {}
         for target, step in steps.items():
             seen, found = observations.get(target, Observation()), comparisons[target]
@@ -224,17 +257,18 @@ class Change:
         return errors
 
     def _observe_again(self, targets: Sequence[str]) -> list[Result]:
+        """Scans the targets once more. Raises ChangeFailedError if they are no longer as the plan found them."""
         results = assess(self._workspace, self._stage, targets)
-        self._fail({each.target: each.reason for each in results if each.status is Status.UNKNOWN})
+        self._fail({result.target: result.reason for result in results if result.status is Status.UNKNOWN})
         results = [
-            each
-            for each in results
-            if each.status is not Status.UNKNOWN and (each.wanted or each.status is not Status.HELD)
+            result
+            for result in results
+            if result.status is not Status.UNKNOWN and (result.wanted or result.status is not Status.HELD)
         ]
-        # No tolerance covers this: the node has not failed, somebody is at work on it.
+        # No tolerance covers this: the node has not failed, somebody is working on it.
         if surprises := self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results):
             raise ChangeFailedError("\n".join(surprises))
-        # It may have been silent when the plan was made.
+        # It may have been unreachable when the plan was made.
         if own := rebooted_by(self._workspace, results):
             raise ChangeFailedError(f"{fold(own)} is not rebooted: {IS_THIS_MACHINE}; plan again")
         return results
@@ -248,16 +282,19 @@ class Change:
 
     def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> Outcomes:
         outcomes = answers.outcomes(action, work)
-        errors = {target: each.error for target, each in outcomes.items() if each.error}
+        errors = {target: outcome.error for target, outcome in outcomes.items() if outcome.error}
         failed.update(errors)
         self._fail(errors)
         return outcomes
 
     def _prove(self, first_runs: Outcomes) -> None:
-        """Each of `first_runs` needs a second one."""
+        """Reads the changes back. For each of `first_runs`, also checks that a second run changes nothing."""
         results, work = self.changed, self._work()
         with self._workspace.events.activity(self._stage, work, "prove") as failed:
-            written = {each.target: {at: one for at, one in each.wanted.items() if one.writable} for each in results}
+            written = {
+                result.target: {address: resource for address, resource in result.wanted.items() if resource.writable}
+                for result in results
+            }
             observations = answers.observe(self._owner, written)
             errors = {}
             for result in results:

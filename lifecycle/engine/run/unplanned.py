@@ -1,4 +1,4 @@
-"""Reads what a change is not meant to touch, before and after it, and finds what it has touched all the same."""
+"""Finds unplanned changes: reads what a change must not touch, before and after it, and compares the two."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -19,71 +19,79 @@ _Observations = dict[str, dict[str, Observation]]
 
 @dataclass(frozen=True)
 class Comparison:
-    """How a target's surroundings differ from what they were before a change."""
+    """How the unplanned part of a target differs from what it was before a change."""
 
     unplanned: list[Difference] = field(default_factory=list)
-    """Their `desired` is what was there before."""
+    """The unplanned changes. Their `desired` is what was there before."""
     still_off: dict[Address, Fields | None] = field(default_factory=dict)
-    """What the step is on record for having changed outside its plan, and is not back."""
+    """The unplanned changes in the step's undo record that have not been undone."""
     before: dict[Address, Fields | None] = field(default_factory=dict)
-    """Of the resources in `unplanned`."""
+    """The earlier fields of the resources in `unplanned`."""
     error: str | None = None
 
     def problem(self, preamble: str) -> str | None:
+        """Returns the differences or the error as a message, or None if there is neither."""
         if self.unplanned:
             return f"{preamble}: {list_differences(self.unplanned, 'and was')}"
         return self.error and f"cannot be read back: {self.error}"
 
 
 class Surroundings:
-    """All that the site manages on some nodes besides `work`, and all that the stage's owner lists."""
+    """Watches all that the site manages on the targets besides `work`, and all that the stage's owner lists."""
 
     def __init__(
         self, workspace: Workspace, stage: str, work: Work, steps: Mapping[str, int], declared: Work | None = None
     ) -> None:
-        """Reads how they are now, but takes a listing that a target's step has kept from before an interruption.
+        """Reads the present state. If a target's step has stored a listing before an interruption, that counts.
 
-        `declared` stands in for what was last applied in `stage`.
+        `declared` replaces what was last applied in `stage`.
         """
         self._workspace, self._stage = workspace, stage
         # A new image replaces everything.
-        self._work = {name: each for name, each in work.items() if not any(it.reimages for it in each.values())}
+        self._work = {
+            name: document
+            for name, document in work.items()
+            if not any(resource.reimages for resource in document.values())
+        }
         self._managed = {
             other: self._besides_work(declared if other == stage and declared else self._last_applied(other))
-            for other, each in workspace.catalog.items()
-            if each.behaviour.shares_nodes and workspace.catalog[stage].manifest.owner == each.manifest.owner
+            for other, definition in workspace.catalog.items()
+            if definition.behaviour.shares_nodes
+            and workspace.catalog[stage].manifest.owner == definition.manifest.owner
         }
         self._listed, self._seen = self._read(self._work)
         self._kept, self._compared = KeptListings(workspace.store, stage, steps), set[str]()
-        to_keep = {target: each for target, each in self._listed.items() if each.is_kept}
+        to_keep = {target: listing for target, listing in self._listed.items() if listing.is_kept}
         earlier = self._kept.load(to_keep)
-        self._kept.save({target: each for target, each in to_keep.items() if target not in earlier and not each.error})
+        self._kept.save(
+            {target: listing for target, listing in to_keep.items() if target not in earlier and not listing.error}
+        )
         self._listed |= earlier
         self.interrupted = earlier.keys()
         self.unlisted = {
-            target: f"cannot be read in full before the change: {each.error}"
-            for target, each in self._listed.items()
-            if each.error and not each.is_optional
+            target: f"cannot be read in full before the change: {listing.error}"
+            for target, listing in self._listed.items()
+            if listing.error and not listing.is_optional
         }
 
     def compare(self, ways_back: Mapping[str, UndoRecord]) -> dict[str, Comparison]:
-        """Reads the targets of these steps again. What somebody else is seen to have changed is only told."""
+        """Reads the targets of these steps again. What somebody else has changed is only reported."""
         targets = [target for target in ways_back if target in self._work]
         listed, seen = self._read(targets)
-        self._compared.update(target for target, each in listed.items() if each.is_kept and not each.error)
+        self._compared.update(target for target, listing in listed.items() if listing.is_kept and not listing.error)
         return dict.fromkeys(ways_back, Comparison()) | {
             target: self._compare(target, ways_back[target], listed[target], seen) for target in targets
         }
 
     def settle(self) -> None:
-        """Drops the kept listings that were compared. To be called once the outcome is on record."""
+        """Deletes the stored listings that were compared. Call it once the outcome is journalled."""
         self._kept.forget(self._compared)
 
     def _compare(self, target: str, way_back: UndoRecord, listed: Listing, seen: _Observations) -> Comparison:
         earlier, planned = self._listed[target], way_back.planned
         errors = [earlier.error if earlier.is_kept else None] if earlier.error else [listed.error]
         is_comparable = way_back.has_side_effects_listed and not earlier.error and not listed.error
-        before = _moved(earlier, listed) if is_comparable else {}
+        before = _changed(earlier, listed) if is_comparable else {}
         kinds = {kind for kind, _ in listed.state} if way_back.unplanned else ()
         asked = (*before, *(address for address in way_back.unplanned if address[0] in kinds))
         after = Observation({address: listed.state.get(address) for address in asked})
@@ -101,17 +109,23 @@ class Surroundings:
                     hidden = wanted.hidden.union(then.hidden.get(address, ()))
                     before[address] = Resource(then.state[address], hidden=hidden)
         by_others = _by_others(earlier, listed)
-        self._tell_of_others(target, {at: who for at, who in by_others.items() if at in before})
-        is_back = {at for at, it in way_back.unplanned.items() if at in after.state and is_same(after.state[at], it)}
+        self._report_changes_by_others(
+            target, {address: who for address, who in by_others.items() if address in before}
+        )
+        is_back = {
+            address
+            for address, fields in way_back.unplanned.items()
+            if address in after.state and is_same(after.state[address], fields)
+        }
         excused = planned | by_others.keys() | is_back
         if target in self.interrupted:
-            # Somebody may have been at work meanwhile, and a forced rollback may have overwritten more than the step.
+            # Somebody may have worked on it meanwhile, and a forced rollback may have overwritten more than the step.
             excused.update(self._workspace.holds().addresses(target), *way_back.overwritten)
         excused |= {address for address, alias in listed.aliases.items() if alias in excused}
         unplanned = {address: before[address] for address in sorted(before.keys() - excused)}
         return Comparison(
             compare(unplanned, after),
-            {at: it for at, it in way_back.unplanned.items() if at not in is_back},
+            {address: fields for address, fields in way_back.unplanned.items() if address not in is_back},
             {address: resource.fields for address, resource in unplanned.items()},
             next(filter(None, errors), None),
         )
@@ -128,24 +142,28 @@ class Surroundings:
     def _last_applied(self, stage: str) -> dict[str, Document]:
         store, baselines = self._workspace.store, load_baselines(self._workspace.store, stage, self._work)
         entries = {target: baselines[target].entries for target in self._work if target in baselines}
-        names = {entry.applied for each in entries.values() for entry in each.values() if entry.applied}
+        names = {entry.applied for of_target in entries.values() for entry in of_target.values() if entry.applied}
         resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
         return {
-            target: {address: resources[entry.applied] for address, entry in each.items() if entry.applied}
-            for target, each in entries.items()
+            target: {address: resources[entry.applied] for address, entry in of_target.items() if entry.applied}
+            for target, of_target in entries.items()
         }
 
     def _besides_work(self, documents: Work) -> dict[str, Document]:
-        """Without what is held either: somebody is at work on that."""
+        """Returns the documents without `work`, and without what is on hold: somebody is working on that."""
         holds, rest = self._workspace.holds(), {}
         for target, work in self._work.items():
             held = holds.addresses(target)
-            rest[target] = {at: it for at, it in documents.get(target, {}).items() if at not in work and at not in held}
+            rest[target] = {
+                address: resource
+                for address, resource in documents.get(target, {}).items()
+                if address not in work and address not in held
+            }
         return {target: document for target, document in rest.items() if document}
 
-    def _tell_of_others(self, target: str, changed_by: Mapping[Address, str]) -> None:
+    def _report_changes_by_others(self, target: str, changed_by: Mapping[Address, str]) -> None:
         for who in dict.fromkeys(changed_by.values()):
-            names = [describe(address) for address, its in changed_by.items() if its == who]
+            names = [describe(address) for address, author in changed_by.items() if author == who]
             self._workspace.events.note(self._stage, target, f"meanwhile, {who} changed {brief(names, 10)}")
 
 
@@ -154,8 +172,8 @@ def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:
     return later.by_others | (dict.fromkeys(sorted(earlier.state.keys() ^ later.state.keys()), who) if who else {})
 
 
-def _moved(earlier: Listing, later: Listing) -> Document:
+def _changed(earlier: Listing, later: Listing) -> Document:
     """Returns what differs between two listings, as it was in the earlier one."""
     addresses = () if is_equal(earlier.state, later.state) else earlier.state.keys() | later.state.keys()
-    moved = (at for at in addresses if not is_same(earlier.state.get(at), later.state.get(at)))
-    return {at: Resource(earlier.state.get(at), hidden=earlier.hidden | later.hidden) for at in moved}
+    changed = (address for address in addresses if not is_same(earlier.state.get(address), later.state.get(address)))
+    return {address: Resource(earlier.state.get(address), hidden=earlier.hidden | later.hidden) for address in changed}

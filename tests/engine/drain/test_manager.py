@@ -214,7 +214,11 @@ def test_one_lost_answer_does_not_excuse_a_node_from_coming_back(scheduled):
     lost = []
 
     def lose_the_answer_before_the_change(_, action, names):
-        if action == "states" and "record_unhealthy" in [frame.name for frame in traceback.extract_stack()] and not lost:
+        if (
+            action == "states"
+            and "record_unhealthy" in [frame.name for frame in traceback.extract_stack()]
+            and not lost
+        ):
             lost.append(action)
             return "no answer"
         return scheduled.drained.update(n1="smoke") if (action, names) == ("apply", ("n1",)) else None
