@@ -1,21 +1,26 @@
 """Runs a site's own Nornir task."""
 
 import contextlib
+import logging
 import runpy
 import sys
 import threading
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from nornir.core.inventory import Group, Groups, Host, ParentGroups
 from nornir.core.plugins.connections import ConnectionPluginRegister
-from nornir.core.task import MultiResult
+from nornir.core.task import AggregatedResult, MultiResult, Result, Task
 
 from lifecycle.errors import TargetError
 from lifecycle.own_stages.tool import Program, Ran, Tool
+from lifecycle.owners.ansible_log import one_line
 from lifecycle.owners.nornir import nornir_of
 from lifecycle.site.diagnostics import ProblemError
+
+log = logging.getLogger(__name__)
 
 # The user's code changes what the whole process shares: its path, its modules and its output.
 _ONE_AT_A_TIME = threading.Lock()
@@ -37,13 +42,13 @@ class NornirTask(Tool):
                 return {target: Ran(failure=f"{file}: {error!r}", is_unreached=True) for target in targets}
             nornir = nornir_of(self._env, hosts, groups, dry_run=check)
             try:
-                results = nornir.run(task)
+                results = nornir.with_processors([_TaskLog(self._env.references.redact)]).run(task)
             finally:
                 nornir.close_connections(on_failed=True)
-        return {target: _ran(results[target]) for target in targets}
+        return {target: _result_of(results[target], self._env.references.redact) for target in targets}
 
     def _host(self, name: str, groups: Groups, data: dict[str, Any]) -> Host:
-        """With what other connection plugins need for a login of their own."""
+        """Returns a device as a Nornir host, with what other connection plugins need for their own login."""
         device, switch = self._env.site.devices[name], self._env.site.switches.get(name)
         endpoint, api = self._env.connections.ssh.endpoints.of(name), switch and switch.api
         return Host(
@@ -60,7 +65,7 @@ class NornirTask(Tool):
 
 @contextlib.contextmanager
 def _as_a_script(folder: Path) -> Iterator[None]:
-    """Its neighbours can be imported, and are read anew each time. What it prints stays out of the report."""
+    """Lets the block import the modules in `folder`, read again each time, and sends its prints to stderr."""
     with _ONE_AT_A_TIME, contextlib.redirect_stdout(sys.stderr):
         known = set(sys.modules)
         sys.path.insert(0, str(folder))
@@ -74,11 +79,50 @@ def _as_a_script(folder: Path) -> Iterator[None]:
                     del sys.modules[name]
 
 
-def _ran(results: MultiResult) -> Ran:
-    """A subtask's failure that the task has dealt with is none."""
-    ran = Ran(list(dict.fromkeys(str(each.name) for each in results if each.changed)))
+class _TaskLog:
+    """A Nornir processor that logs each task and subtask on each host, without its arguments, result or diff."""
+
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self._redact = redact
+        self._began: dict[Task, float] = {}
+
+    def task_started(self, task: Task) -> None:
+        pass
+
+    def task_completed(self, task: Task, result: AggregatedResult) -> None:
+        pass
+
+    def task_instance_started(self, task: Task, host: Host) -> None:
+        self._began[task] = time.monotonic()
+        log.debug('%s: task "%s" ...', host.name, task.name)
+
+    def task_instance_completed(self, task: Task, host: Host, result: MultiResult) -> None:
+        own, seconds = result[0], time.monotonic() - self._began.pop(task)
+        if own.failed:
+            level, status = logging.WARNING, f"failed: {_failure_reason(own, self._redact)}"
+        else:
+            level, status = logging.INFO, "changed" if own.changed else "ok"
+        log.log(level, '%s: task "%s" -> %s (%.2f s)', host.name, task.name, status, seconds)
+
+    def subtask_instance_started(self, task: Task, host: Host) -> None:
+        self.task_instance_started(task, host)
+
+    def subtask_instance_completed(self, task: Task, host: Host, result: MultiResult) -> None:
+        self.task_instance_completed(task, host, result)
+
+
+def _result_of(results: MultiResult, redact: Callable[[str], str]) -> Ran:
+    """Returns the result on one host. A subtask's failure does not count if the task has handled it."""
+    summary = Ran(list(dict.fromkeys(str(result.name) for result in results if result.changed)))
     if results[0].failed:
-        last = [each for each in results if each.failed][-1]
-        cause = last.exception if isinstance(last.exception, TargetError) else repr(last.exception or last.result)
-        ran.failure, ran.is_unreached = f"{last.name}: {str(cause)[:600]}", isinstance(last.exception, TargetError)
-    return ran
+        last = [result for result in results if result.failed][-1]
+        summary.failure = f"{last.name}: {_failure_reason(last, redact)}"
+        summary.is_unreached = isinstance(last.exception, TargetError)
+    return summary
+
+
+def _failure_reason(result: Result, redact: Callable[[str], str]) -> str:
+    # Not `repr`, whose escapes would hide a secret from `redact`.
+    error = result.exception
+    prefix = f"{type(error).__name__}: " if error and not isinstance(error, TargetError) else ""
+    return one_line(redact(f"{prefix}{error or result.result}"))

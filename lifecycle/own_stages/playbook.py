@@ -5,12 +5,13 @@ import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lifecycle.names import fold
 from lifecycle.own_stages.tool import Program, Ran, Tool
 from lifecycle.owners import ansible
 from lifecycle.owners.ansible_launcher import ENVIRONMENT_FILE
+from lifecycle.owners.ansible_log import AnsibleEvent, PlaybookLog, one_line
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.inventories.exporting import ansible_inventory
 from lifecycle.site.inventories.live import inventory_path
@@ -18,58 +19,85 @@ from lifecycle.site.inventories.variables import GROUP_VARS, HOST_VARS
 from lifecycle.site.inventory import INVENTORY
 
 _WRAPPER = Path(__file__).with_name("playbooks") / "own.yaml"
-_HERE = "localhost"
+_LOCALHOST = "localhost"
+
+
+class _TaskRecord(NamedTuple):
+    """One line that the callback plugin has written about a host."""
+
+    status: str
+    task: str
+    message: str
 
 
 class Playbook(Tool):
     def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
         env, site = self._env, self._env.site
         playbook, variables = env.references.path(program["entry"]), program["vars"] | program["secrets"]
+        try:
+            password = env.references.text(site.ansible.vault_password) if site.ansible.vault_password else None
+        except ProblemError as error:
+            return {target: Ran(failure=f"vault_password: {error.cause}", is_unreached=True) for target in targets}
         inventory = ansible_inventory(site, self._login)
         inventory["all"]["vars"] = {"lifecycle_vars": variables}
-        # As extra variables they beat all others, and through the inventory no value is on a command line.
+        # Extra variables override all others. They refer to the inventory, so that no value is on a command line.
         extra = {name: f"{{{{ lifecycle_vars['{name}'] }}}}" for name in variables}
+        local_hosts = [] if _LOCALHOST in inventory["all"]["hosts"] else [_LOCALHOST]
+        live = [inventory_path(site.root, site.ansible.inventory)] if site.ansible.inventory else []
 
-        def follow(event: dict[str, Any]) -> None:
+        def follow(event: AnsibleEvent) -> None:
             data = event.get("event_data", {})
             if event["event"] == "runner_on_start" and data["host"] in targets and data["task"] != ansible.LAST_TASK:
                 env.events.working(self._stage, data["host"], data["task"])
 
-        with ansible.workplace(env, self._reachable(targets), inventory) as (folder, settings):
-            here = [_HERE] * (_HERE not in inventory["all"]["hosts"])
-            (folder / "limit").write_text("\n".join((*targets, *here)))
-            (folder / "tasks").touch()
-            for kind in (each for each in (GROUP_VARS, HOST_VARS) if (site.root / INVENTORY / each).is_dir()):
-                (folder / kind).symlink_to(site.root / INVENTORY / kind)
-            configs = [each / "ansible.cfg" for each in (playbook.parent, site.root) if (each / "ansible.cfg").exists()]
-            settings |= {"ANSIBLE_CONFIG": str(configs[0])} if configs else {}
-            settings |= {"LIFECYCLE_PLAYBOOK": str(playbook), "LIFECYCLE_TASKS": str(folder / "tasks")}
-            settings |= {ENVIRONMENT_FILE: str(folder / "environment"), "ANSIBLE_INVENTORY_ENABLED": "yaml,ini"}
-            arguments = [f"--limit=@{folder}/limit", f"--extra-vars={json.dumps(extra)}", *["--check"] * check]
-            live = [inventory_path(site.root, site.ansible.inventory)] if site.ansible.inventory else []
-            with contextlib.ExitStack() as files:
-                files.enter_context(ansible.in_memory(folder / "environment", json.dumps(dict(os.environ))))
-                if site.ansible.vault_password:
-                    try:
-                        password = env.references.text(site.ansible.vault_password)
-                    except ProblemError as error:
-                        return {
-                            each: Ran(failure=f"vault_password: {error.cause}", is_unreached=True) for each in targets
-                        }
-                    files.enter_context(ansible.in_memory(folder / "vault", password))
-                    arguments.append(f"--vault-password-file={folder}/vault")
-                forks = min(ansible.FORKS, len(targets))
-                cause = ansible.launch(folder, _WRAPPER, settings, arguments, follow, forks, live)
-            endings: dict[str, list[list[str]]] = {target: [] for target in targets}
-            for host, *ending in map(json.loads, (folder / "tasks").read_text().splitlines()):
-                # What a play does on this machine, it does for all the targets.
-                for target in targets if host in here and ending[0] != "matched" else [host]:
-                    endings.get(target, []).append(ending)
-        failed = [target for target, its in endings.items() if _failures(its) and not _has_finished(its)]
-        return {target: _ran(its, cause, failed, check) for target, its in endings.items()}
+        with contextlib.ExitStack() as stack:
+            folder, settings = stack.enter_context(ansible.playbook_folder(env, self._reachable(targets), inventory))
+            settings |= self._set_up(folder, playbook, [*targets, *local_hosts])
+            stack.enter_context(ansible.in_memory(folder / "environment", json.dumps(dict(os.environ))))
+            arguments = [f"--limit=@{folder}/limit", f"--extra-vars={json.dumps(extra)}"]
+            if check:
+                arguments.append("--check")
+            if password is not None:
+                stack.enter_context(ansible.in_memory(folder / "vault", password))
+                arguments.append(f"--vault-password-file={folder}/vault")
+            playbook_log = PlaybookLog(program["entry"], env.references.redact, names_items=False)
+            forks = min(ansible.FORKS, len(targets))
+            cause = ansible.launch(folder, _WRAPPER, settings, arguments, targets, playbook_log, follow, forks, live)
+            records = self._read_records(folder / "tasks", targets, local_hosts)
+        failed = [target for target in targets if _failures(records[target]) and not _has_finished(records[target])]
+        return {target: _result_of(records[target], cause, failed, check) for target in targets}
+
+    def _set_up(self, folder: Path, playbook: Path, hosts: list[str]) -> dict[str, str]:
+        """Writes the files that Ansible reads from `folder`, and returns the environment variables that name them."""
+        root = self._env.site.root
+        (folder / "limit").write_text("\n".join(hosts))
+        (folder / "tasks").touch()
+        for name in (GROUP_VARS, HOST_VARS):
+            if (root / INVENTORY / name).is_dir():
+                (folder / name).symlink_to(root / INVENTORY / name)
+        settings = {
+            "LIFECYCLE_PLAYBOOK": str(playbook),
+            "LIFECYCLE_TASKS": str(folder / "tasks"),
+            ENVIRONMENT_FILE: str(folder / "environment"),
+            "ANSIBLE_INVENTORY_ENABLED": "yaml,ini",
+        }
+        if configs := [path for path in (playbook.parent / "ansible.cfg", root / "ansible.cfg") if path.exists()]:
+            settings["ANSIBLE_CONFIG"] = str(configs[0])
+        return settings
+
+    def _read_records(
+        self, path: Path, targets: Collection[str], local_hosts: Collection[str]
+    ) -> dict[str, list[_TaskRecord]]:
+        records: dict[str, list[_TaskRecord]] = {target: [] for target in targets}
+        for host, status, task, message in map(json.loads, path.read_text().splitlines()):
+            record = _TaskRecord(status, task, one_line(self._env.references.redact(message)))
+            # A task on this machine counts for all the targets.
+            for target in targets if host in local_hosts and status != "matched" else [host]:
+                records.get(target, []).append(record)
+        return records
 
     def _login(self, name: str) -> dict[str, Any]:
-        """Our stand-in for ssh takes a device's name, and finds its own way there."""
+        """Returns a host's connection variables. Our stand-in for ssh needs only the device's name."""
         if name not in self._env.site.reached:
             return {}
         transport = self._env.connections.ssh
@@ -81,28 +109,28 @@ class Playbook(Tool):
         }
 
 
-def _failures(endings: list[list[str]]) -> list[list[str]]:
-    return [each for each in endings if each[0] in ("failed", "unreachable")]
+def _failures(records: list[_TaskRecord]) -> list[_TaskRecord]:
+    return [record for record in records if record.status in ("failed", "unreachable")]
 
 
-def _has_finished(endings: list[list[str]]) -> bool:
-    return any(what == "finished" for what, *_ in endings)
+def _has_finished(records: list[_TaskRecord]) -> bool:
+    return any(record.status == "finished" for record in records)
 
 
-def _ran(endings: list[list[str]], errors: str, failed: list[str], check: bool) -> Ran:
-    def tasks(*kinds: str) -> list[str]:
-        return list(dict.fromkeys(task for what, task, _ in endings if what in kinds))
+def _result_of(records: list[_TaskRecord], ansible_error: str, failed_targets: list[str], check: bool) -> Ran:
+    def tasks(*statuses: str) -> list[str]:
+        return list(dict.fromkeys(record.task for record in records if record.status in statuses))
 
-    ran = Ran(tasks("changed"), tasks("skipped", "ignored") if check else [])
-    if _has_finished(endings):
+    result = Ran(tasks("changed"), tasks("skipped", "ignored") if check else [])
+    if _has_finished(records):
         if not tasks("matched"):
-            ran.failure, ran.is_unreached = "no play of the playbook has it among its `hosts`", True
-    elif failures := _failures(endings):
-        what, task, said = failures[-1]
-        ran.failure, ran.is_unreached = f"{task}: {said}", what == "unreachable"
-    elif failed:
-        # As with `serial` or `any_errors_fatal`. That is no reason to leave this target out of a plan.
-        ran.failure = f"the failure on {fold(failed)}, which ended the playbook"
+            result.failure, result.is_unreached = "no play of the playbook has it among its `hosts`", True
+    elif failures := _failures(records):
+        last = failures[-1]
+        result.failure, result.is_unreached = f"{last.task}: {last.message}", last.status == "unreachable"
+    elif failed_targets:
+        # This happens with `serial` or `any_errors_fatal`, and is no reason to leave this target out of a plan.
+        result.failure = f"the failure on {fold(failed_targets)}, which ended the playbook"
     else:
-        ran.failure, ran.is_unreached = f"Ansible ended before it was done here. {errors}".strip(), True
-    return ran
+        result.failure, result.is_unreached = f"Ansible ended before it was done here. {ansible_error}".strip(), True
+    return result

@@ -1,4 +1,4 @@
-"""What the owner of a site's own stage needs of its tool."""
+"""The interface between the owner of a site's own stage and its tool."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -9,26 +9,31 @@ from lifecycle.own_stages.model import OwnStageFile
 from lifecycle.sdk.environment import Environment
 
 Program = dict[str, Any]
-"""Its `entry`, `vars` and `secrets`. For Pulumi also its `files` and its `stack`."""
+"""A program's `entry`, `vars` and `secrets`. For Pulumi it also has `files` and `stack`."""
 
 
 @dataclass
 class Ran:
+    """The result of a program on one target."""
+
     changed: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """Tasks of which a check could not tell."""
+    """The tasks for which check mode cannot tell whether they would change something."""
     failure: str | None = None
     is_unreached: bool = False
-    """Whether the failure is that it never got to work on the target."""
+    """Whether the program failed before it could work on the target."""
 
 
 class Tool(ABC):
+    """Runs a site's playbook, Nornir task or Pulumi program."""
+
     def __init__(self, env: Environment, stage: str) -> None:
         self._env, self._stage = env, stage
         self._config: OwnStageFile = env.site.configs[stage]
 
     @abstractmethod
-    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]: ...
+    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
+        """Runs the program, and returns a result for every target. With `check`, it changes nothing."""
 
     def _reachable(self, targets: Collection[str]) -> frozenset[str]:
         others = self._config.delegates_to

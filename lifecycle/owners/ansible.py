@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shlex
@@ -17,21 +18,34 @@ import yaml
 
 from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
 from lifecycle.errors import TargetError
+from lifecycle.log import logged
+from lifecycle.names import fold
 from lifecycle.owners import ansible_launcher
+from lifecycle.owners.ansible_log import (
+    AnsibleEvent,
+    PlaybookLog,
+    ansible_errors,
+    changed_names,
+    item_name,
+    items_with,
+    one_line,
+)
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes
 
+log = logging.getLogger(__name__)
+
 PLAYBOOKS = PACKAGE_DIR / "playbooks"
 LAST_TASK = "Finished"
-"""Every playbook ends with this task. Ansible's exit status says nothing of hosts that it never came to."""
+"""Every playbook ends with this task. Ansible's exit status does not show that a host was left out."""
 _SECOND_RUN = "Second run"
 """The name of a play that repeats the one before it."""
 FORKS = 32
 _TASK_TIMEOUT = 3600
 _INHERITED = ("HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH")
 _SYSTEM_PYTHON = "/usr/bin/python3"
-# Where the system's is first on the path anyway, no Python is started to ask for its version.
+# If the system's Python is first on the path anyway, it is not started to ask for its version.
 _IS_USABLE = """[ "$(command -v python3)" = "$0" ] || "$0" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))'"""
 
 
@@ -54,11 +68,28 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 @dataclass
-class HostRun:
+class _HostRun:
+    """What one of our playbooks has done on one host so far."""
+
     changed: list[str] = field(default_factory=list)
     changed_again: list[str] | None = None
     errors: list[str] = field(default_factory=list)
     finished: bool = False
+
+    def record(self, event: str, data: dict[str, Any], redact: Callable[[str], str]) -> None:
+        result, task = data.get("res") or {}, data.get("task", "")
+        if event == "runner_on_ok":
+            self.finished |= task == LAST_TASK
+            changed = self.changed
+            if data.get("play") == _SECOND_RUN:
+                changed = self.changed_again = self.changed_again or []
+            if result.get("changed"):
+                changed += changed_names(result) or [task.lower()]
+        elif event in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
+            items = items_with(result, "failed")
+            for failure in items or [result]:
+                where = f"{task.lower()} ({item_name(failure)})" if items else task.lower()
+                self.errors.append(f"{where}: {one_line(redact(_failure_reason(failure)))}")
 
 
 def run_playbook(
@@ -75,30 +106,39 @@ def run_playbook(
     few_tasks: bool = False,
     forks: int = FORKS,
 ) -> Outcomes:
+    """Runs one of our playbooks, and returns the outcome on each host. `hosts` has each host's variables.
+
+    `shared` has the variables for all hosts. With `twice`, the playbook's second play repeats the first, to prove
+    idempotency. `few_tasks` says that Mitogen would not be worth its start-up time.
+    """
     pythons = _interpreters(env, hosts)
-    failed = {host: Outcome(error=str(each)) for host, each in pythons.items() if isinstance(each, TargetError)}
-    runs = {host: HostRun() for host in hosts if host not in failed}
+    failed = {host: Outcome(error=str(python)) for host, python in pythons.items() if isinstance(python, TargetError)}
+    runs = {host: _HostRun() for host in hosts if host not in failed}
     if not runs:
         return failed
 
-    def follow(event: dict[str, Any]) -> None:
+    def follow(event: AnsibleEvent) -> None:
         data = event.get("event_data", {})
         if run := runs.get(data.get("host")):
             if event["event"] == "runner_on_start" and data["task"] != LAST_TASK:
                 env.events.working(stage, data["host"], data["task"].lower())
-            _note(run, event["event"], data)
+            run.record(event["event"], data, env.references.redact)
             for line in re.findall(r'(?m)^\{"note": ".*"\}$', str((data.get("res") or {}).get("stdout"))):
                 env.events.note(stage, data["host"], json.loads(line)["note"])
 
     inventory = {host: {**hosts[host], "ansible_python_interpreter": pythons[host]} for host in runs}
-    everything = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
-    everything["lifecycle_twice"] = {"hosts": dict.fromkeys(runs if twice else ())}
-    with workplace(env, frozenset(runs), everything) as (folder, settings):
-        settings |= _settings_of_ours(folder, modules, module_utils)
+    groups = {"all": {"hosts": inventory, "vars": {"ansible_connection": "ssh", **(shared or {})}}}
+    groups["lifecycle_twice"] = {"hosts": dict.fromkeys(runs if twice else ())}
+    with playbook_folder(env, frozenset(runs), groups) as (folder, settings):
+        settings |= _isolation_settings(folder, modules, module_utils)
         # Mitogen keeps every host's connection open to the end. Plain Ansible has one for each fork.
         if len(runs) <= env.connections.ssh.allowance.relayed:
             settings |= _mitogen_settings(few_tasks)
-        cause = launch(folder, PLAYBOOKS / playbook, settings, ["--check"] * check, follow, min(forks, len(runs)))
+        playbook_log = PlaybookLog(playbook, env.references.redact, names_items=True)
+        arguments = ["--check"] if check else []
+        cause = launch(
+            folder, PLAYBOOKS / playbook, settings, arguments, runs, playbook_log, follow, min(forks, len(runs))
+        )
 
     unfinished = f"Ansible ended before it was done with this node. {cause}".strip()
     return failed | {
@@ -128,10 +168,10 @@ def _interpreters(env: Environment, hosts: Collection[str]) -> dict[str, str | T
 
 
 @contextlib.contextmanager
-def workplace(
+def playbook_folder(
     env: Environment, reachable: frozenset[str], inventory: Mapping[str, Any]
 ) -> Iterator[tuple[Path, dict[str, str]]]:
-    """A private folder with the inventory, and the environment in which Ansible reaches devices through us."""
+    """Yields a private folder with the inventory, and the environment in which Ansible uses our connections."""
     with (
         tempfile.TemporaryDirectory(dir=env.connections.scratch, prefix="a", ignore_cleanup_errors=True) as name,
         relay(env.connections.ssh, Path(name), reachable) as relay_environment,
@@ -146,19 +186,22 @@ def launch(
     playbook: Path,
     environment: Mapping[str, str],
     arguments: Sequence[str],
-    follow: Callable[[dict[str, Any]], None],
+    hosts: Collection[str],
+    playbook_log: PlaybookLog,
+    follow: Callable[[AnsibleEvent], None],
     forks: int,
     inventories_first: Sequence[Path] = (),
 ) -> str:
-    """Returns what is known of why Ansible ended, for the hosts that it did not finish."""
+    """Runs Ansible, and passes each event to `follow`. Returns why it ended, for the hosts that it did not finish."""
     import ansible_runner
 
     errors: list[str] = []
 
-    def on_event(event: dict[str, Any]) -> bool:
+    def on_event(event: AnsibleEvent) -> bool:
         follow(event)
-        errors.extend(_own_errors(event))
-        return False  # Or ansible-runner would store the event.
+        playbook_log.add(event)
+        errors.extend(ansible_errors(event))
+        return False  # Otherwise ansible-runner would store the event.
 
     config = ansible_runner.RunnerConfig(
         private_data_dir=str(folder),
@@ -178,61 +221,34 @@ def launch(
         for key, value in config.env.items()
         if key in environment or key in _INHERITED or value != os.environ.get(key)
     }
-    _, status = ansible_runner.Runner(config, event_handler=on_event).run()
-    return " ".join(errors)[:500] or ("It was killed." if status is None else f"Its exit status was {status}.")
-
-
-def _own_errors(event: dict[str, Any]) -> list[str]:
-    """ansible-runner gives whatever Ansible prints to the event before it, which may be of any host."""
-    printed = event.get("stdout", "")
-    if not event.get("event_data", {}).get("host"):
-        return [printed.strip()] if "ERROR" in printed else []
-    if event["event"].endswith(("_failed", "_unreachable")):
-        return []
-    return re.findall(r"(?m)^(?:\[ERROR\]|ERROR!).*\S", printed)
+    request = f"playbook {playbook_log.name}" + (" in check mode" if "--check" in arguments else "")
+    with logged(log, fold(hosts), request) as exchange:
+        _, status = ansible_runner.Runner(config, event_handler=on_event).run()
+        exchange.result = "killed" if status is None else f"exit {status}"
+    cause = one_line(playbook_log.redact(" ".join(errors)))
+    return cause or ("It was killed." if status is None else f"Its exit status was {status}.")
 
 
 @contextlib.contextmanager
 def in_memory(path: Path, text: str) -> Iterator[None]:
-    """Lets children read `text` at `path`. It holds files' content, which must not outlive even a killed command."""
+    """Lets child processes read `text` at `path`. It is kept off the disk, since it may hold secrets."""
     if sys.platform != "linux":
         path.write_text(text)
         yield
         return
     with open(os.memfd_create(path.name), "w") as stream:
-        os.fchmod(stream.fileno(), 0o600)  # Ansible runs a password file that can be run.
+        os.fchmod(stream.fileno(), 0o600)  # Ansible would run a password file that is executable.
         stream.write(text)
         stream.flush()
         path.symlink_to(Path("/proc/self").resolve() / "fd" / str(stream.fileno()))
         yield
 
 
-def _note(run: HostRun, event: str, data: dict[str, Any]) -> None:
-    result, task = data.get("res") or {}, data.get("task", "")
-    if event == "runner_on_ok":
-        run.finished |= task == LAST_TASK
-        changed = run.changed
-        if data.get("play") == _SECOND_RUN:
-            changed = run.changed_again = run.changed_again or []
-        if result.get("changed"):
-            items = [
-                _label(each) for each in result.get("results", ()) if isinstance(each, dict) and each.get("changed")
-            ]
-            changed += result.get("changed_names") or items or [task.lower()]
-    elif event in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
-        failures = [each for each in result.get("results", ()) if isinstance(each, dict) and each.get("failed")]
-        for failure in failures or [result]:
-            said = failure.get("stderr") or (failure.get("stdout") if "cmd" in failure else None) or failure.get("msg")
-            # apt says only that dpkg failed, and leaves the cause on standard output.
-            if cause := re.search(r"(?m)^dpkg: error .*\n.*", str(failure.get("stdout"))):
-                said = cause[0]
-            where = f"{task.lower()} ({_label(failure)})" if failures else task.lower()
-            run.errors.append(f"{where}: {' '.join(str(said).split())[:600]}")
-
-
-def _label(result: dict[str, Any]) -> str:
-    item = result.get("item")
-    return str(item.get("name") if isinstance(item, dict) else item)
+def _failure_reason(failure: dict[str, Any]) -> str:
+    # apt says only that dpkg failed, and leaves the cause on standard output.
+    if cause := re.search(r"(?m)^dpkg: error .*\n.*", str(failure.get("stdout"))):
+        return cause[0]
+    return str(failure.get("stderr") or (failure.get("stdout") if "cmd" in failure else None) or failure.get("msg"))
 
 
 def _environment(env: Environment, folder: Path) -> dict[str, str]:
@@ -257,8 +273,8 @@ def _environment(env: Environment, folder: Path) -> dict[str, str]:
     return _variables(settings) | {"PATH": path, "LC_ALL": "C.UTF-8"}
 
 
-def _settings_of_ours(folder: Path, modules: Sequence[Path], module_utils: Sequence[Path]) -> dict[str, str]:
-    """None of the user's roles, collections or modules has a say in our own playbooks."""
+def _isolation_settings(folder: Path, modules: Sequence[Path], module_utils: Sequence[Path]) -> dict[str, str]:
+    """Returns the settings that keep the user's roles, collections and modules out of our own playbooks."""
     settings = {
         "HOME": folder,
         # An empty path would stand for `folder`, where ansible-runner leaves a file named like the module `command`.

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from lifecycle.errors import TargetError
 from lifecycle.owners import trial_boot
-from lifecycle.owners.reboot import NOT_CONFIRMED
+from lifecycle.owners.reboot import RebootFailure
 from tests.kinds.declared import document_of
 
 
@@ -12,7 +12,8 @@ def test_only_a_silent_node_on_trial_is_power_cycled(tmp_path, monkeypatch):
     trial = document_of(tmp_path, "all: {kernel_args: {pci: off}}")
     work = dict.fromkeys(("silent", "no_bmc", "answers", "never_rebooted"), trial)
     work["no_trial"] = document_of(tmp_path, "all: {kernel_args: {pci: {value: off, trial_boot: false}}}")
-    errors = dict.fromkeys(work, NOT_CONFIRMED) | {"never_rebooted": "cannot reboot"}
+    errors = dict.fromkeys(work, RebootFailure("not confirmed", was_sent=True))
+    errors["never_rebooted"] = RebootFailure("cannot reboot")
     cycled = []
 
     def on_each_bmc(nodes, action):
@@ -22,7 +23,7 @@ def test_only_a_silent_node_on_trial_is_power_cycled(tmp_path, monkeypatch):
         return {node: {} if node == "answers" else TargetError("silence") for node in nodes}
 
     monkeypatch.setattr("lifecycle.access.power.power_cycle", cycled.append)
-    monkeypatch.setattr(trial_boot, "reboot", lambda *_: dict(errors))
+    monkeypatch.setattr(trial_boot, "try_reboot", lambda *_: dict(errors))
     monkeypatch.setattr(trial_boot, "activity_on", activity)
     monkeypatch.setattr(trial_boot, "await_quiet", lambda _, __, patience: dict.fromkeys(patience))
     env = SimpleNamespace(

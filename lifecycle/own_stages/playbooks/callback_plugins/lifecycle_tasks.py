@@ -1,4 +1,4 @@
-"""Writes down how each task ended. ansible-runner's own events do not say why one was skipped."""
+"""Records how each task ended. ansible-runner's own events do not say why a task was skipped."""
 
 import json
 import os
@@ -16,12 +16,12 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     CALLBACK_NEEDS_ENABLED = False
     _is_last = False
 
-    def _write(self, host: str, what: str, task: str = "", said: str = "") -> None:
+    def _write(self, host: str, status: str, task: str = "", message: str = "") -> None:
         with open(os.environ["LIFECYCLE_TASKS"], "a") as stream:
-            stream.write(json.dumps([host, what, task, " ".join(said.split())[:600]]) + "\n")
+            stream.write(json.dumps([host, status, task, message]) + "\n")
 
-    def _ended(self, result: Any, what: str, said: str = "") -> None:
-        self._write(result.host.get_name(), what, result.task.get_name(), said)
+    def _ended(self, result: Any, status: str, message: str = "") -> None:
+        self._write(result.host.get_name(), status, result.task.get_name(), message)
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         self._is_last = play.get_name() == _LAST_PLAY
@@ -33,7 +33,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self._ended(result, "finished" if self._is_last else "changed")
 
     def v2_runner_on_skipped(self, result: Any) -> None:
-        # For a loop, each item says for itself.
+        # In a loop, each item has its own event.
         if "results" not in result.result:
             self.v2_runner_item_on_skipped(result)
 
@@ -43,10 +43,10 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self._ended(result, "skipped")
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        items = [each for each in result.result.get("results", ()) if isinstance(each, dict) and each.get("failed")]
+        items = [item for item in result.result.get("results", ()) if isinstance(item, dict) and item.get("failed")]
         failure = items[0] if items else result.result
-        said = failure.get("stderr") or failure.get("msg") or failure.get("censored")
-        self._ended(result, "ignored" if ignore_errors else "failed", str(said))
+        message = failure.get("stderr") or failure.get("msg") or failure.get("censored")
+        self._ended(result, "ignored" if ignore_errors else "failed", str(message))
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
         self._ended(result, "unreachable", str(result.result.get("msg")))
