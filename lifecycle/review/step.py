@@ -1,4 +1,4 @@
-"""Calculates what one step of a transformer needs from each GPU. docs/review.md derives the formulas."""
+"""Calculates what one step of a transformer needs from each GPU. docs/how-to/design-review.md derives the formulas."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -10,7 +10,7 @@ import pytest
 from tests.hosts import PORT, host, network, site  # noqa: F401
 
 pytestmark = pytest.mark.sshd
-GUIDE = Path(__file__).parents[2] / "docs/adopting.md"
+GUIDE = Path(__file__).parents[2] / "docs/how-to/adopting.md"
 
 
 def test_the_guide(network, site):  # noqa: F811

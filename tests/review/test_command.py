@@ -9,7 +9,7 @@ from lifecycle.site.diagnostics import SiteError
 from tests.site.offline import OfflineSite
 
 PROJECT = Path(__file__).parents[2]
-DOC = (PROJECT / "docs/review.md").read_text()
+DOC = (PROJECT / "docs/how-to/design-review.md").read_text()
 
 
 @pytest.fixture

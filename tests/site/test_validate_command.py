@@ -58,7 +58,7 @@ def test_the_plain_ssh_example(tmp_path):
 
 
 def test_the_errors_that_the_manual_shows(site):
-    manual = (REPOSITORY / "docs/site.md").read_text().partition("## Errors")[2]
+    manual = (REPOSITORY / "docs/reference/site.md").read_text().partition("## Errors")[2]
     site.write(**dict(re.findall(r"```yaml\n(?=# inventory/(\w+)\.yaml)(.*?)```", manual, re.DOTALL)))
     shown = re.search(r"\$ lifecycle validate\n(.*?)```", manual, re.DOTALL)[1]
     assert site.run("validate", code=1).err == shown

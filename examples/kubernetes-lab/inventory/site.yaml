@@ -1,4 +1,4 @@
-# A Kubernetes cluster for `lifecycle lab up`. See docs/kubernetes-lab.md.
+# A Kubernetes cluster for `lifecycle lab up`. See docs/how-to/lab.md.
 name: kubernetes-lab
 
 # The lab writes both files. While it is down they are missing, so no command sends anything to these addresses.

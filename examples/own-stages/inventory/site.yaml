@@ -1,4 +1,4 @@
-# Three stages that wrap a playbook, a Nornir task and a Pulumi program. See docs/own-stages.md.
+# Three stages that wrap a playbook, a Nornir task and a Pulumi program. See docs/how-to/own-stages.md.
 name: own-stages
 
 # `lifecycle lab up` writes both files.

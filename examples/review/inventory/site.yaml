@@ -1,5 +1,5 @@
 # A pod that is yet to be built. `lifecycle review` finds too few uplinks, and all switches in one rack, which is waived.
-# See docs/review.md.
+# See docs/how-to/design-review.md.
 name: review
 
 nodes:

@@ -1,4 +1,4 @@
-# Two teams on one Slurm cluster, with accounting. See docs/slurm.md. `lifecycle lab up` builds it.
+# Two teams on one Slurm cluster, with accounting. See docs/reference/slurm.md. `lifecycle lab up` builds it.
 name: slurm-tenants
 
 ssh: {config: .lifecycle/lab/ssh_config, key: .lifecycle/lab/id_ed25519, jump: lab-gateway, user: root}

@@ -1,4 +1,4 @@
-# Four servers and their BMCs on one unmanaged switch, with `lifecycle` running on node1. See docs/small-lab.md.
+# Four servers and their BMCs on one unmanaged switch, with `lifecycle` running on node1. See docs/how-to/small-lab.md.
 # Replace the addresses with your own. The switch needs no entry, since nothing logs in to it.
 name: small-lab
 

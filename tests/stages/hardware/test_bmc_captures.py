@@ -10,7 +10,7 @@ from tests.stages.hardware.bmcs import CAPTURES, LoopbackBmc, capture, site_with
 
 pytestmark = pytest.mark.skipif(not CAPTURES, reason="LIFECYCLE_DEVICE_DATA names no folder of captures")
 
-# The most that `facts` and a scan may send, with the login and the logout. docs/bmcs.md has the same figures.
+# The most that `facts` and a scan may send, with the login and the logout. docs/reference/bmcs.md has the same figures.
 REQUESTS = {
     "dell-r750-h100": {"honour": (17, 12), "ignore": (74, 36)},
     "dmtf-rackmount1": {"honour": (13, 9), "ignore": (25, 18)},

@@ -1,4 +1,4 @@
-"""examples/small-lab as docs/small-lab.md goes through it, with the commands running on node1."""
+"""examples/small-lab as docs/how-to/small-lab.md goes through it, with the commands running on node1."""
 
 import shutil
 from pathlib import Path

@@ -114,7 +114,7 @@ def test_a_file_is_no_folder(site):
 
 
 def test_the_manual_s_first_site_and_its_addresses(site, out):
-    manual = (REPOSITORY / "docs/fabric.md").read_text()
+    manual = (REPOSITORY / "docs/reference/fabric.md").read_text()
     site.write(**dict(re.findall(r"```yaml\n(?=# inventory/(\w+)\.yaml)(.*?)```", manual, re.DOTALL)))
     assert len(actions(site, out)) == 24 + 1
     cabling = (out / "cabling.csv").read_text()
