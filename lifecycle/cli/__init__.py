@@ -1,1 +1,1 @@
-"""The `lifecycle` command."""
+"""The commands, one in each file. Each parses its options, calls `lifecycle.api`, and prints the result."""

@@ -1,16 +1,14 @@
 """Turns whatever stops a command into a message and the right exit code."""
 
 import contextlib
-import os
-import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from lifecycle import api
 from lifecycle.cli.options import Exit
 from lifecycle.cli.verbose import printing_log
-from lifecycle.errors import LifecycleError, NeedsAPersonError
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
@@ -18,42 +16,37 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def command(as_json: bool, subject: str = "the site's files") -> Iterator["Terminal"]:
+    """Yields the command's terminal. `subject` is what a SiteError is about."""
     from lifecycle.cli.terminal import Terminal
-    from lifecycle.names import count_of, fold
-    from lifecycle.site.diagnostics import SiteError
 
     terminal = Terminal(as_json)
-    extra: dict[str, Any] = {}
-    code = Exit.COULD_NOT_RUN
     try:
         with printing_log(terminal.errors):
             yield terminal
-        return
     except typer.Exit:
         raise
-    except SiteError as error:
-        unchanged = "" if terminal.changes else " Nothing was changed."
-        message = f"{count_of(len(error.diagnostics), 'error')} in {subject}.{unchanged}\n{error}"
-        extra["errors"] = [each.to_json() | {"cause": terminal.redact(each.cause)} for each in error.diagnostics]
-    except NeedsAPersonError as error:
-        message, code = str(error), Exit.NEEDS_A_PERSON
-        extra["run"] = error.run and {"id": error.run, "status": "interrupted"}
-    except LifecycleError as error:
-        message = str(error)
-    except KeyboardInterrupt:
-        message = "interrupted"
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except Exception as error:
-        debugging = os.environ.get("LIFECYCLE_DEBUG")
-        message = traceback.format_exc() if debugging else f"internal error: {error!r}. LIFECYCLE_DEBUG=1 shows where."
-    if code is Exit.COULD_NOT_RUN and terminal.changes:
-        code, extra["changed"] = Exit.NEEDS_A_PERSON, {verb: sorted(each) for verb, each in terminal.changes.items()}
-        begun = ", ".join(f"{verb} {fold(targets)}" for verb, targets in terminal.changes.items())
-        message += (
-            f"\nBefore that, this command had begun to {begun}, and that is not undone. "
-            "`lifecycle plan` and `lifecycle runs` show how things stand."
-        )
-    terminal.note(f"error: {message}", "red")
-    terminal.report({"error": terminal.redact(message), **extra})
-    raise typer.Exit(code)
+    except (Exception, KeyboardInterrupt) as caught:
+        error: BaseException = caught
+        # The API call may have ended well, and printing its result may have failed.
+        if terminal.changes and not isinstance(error, api.NeedsAPersonError):
+            error = api.ChangesBegunError(error, terminal.changes)
+        message = api.describe_error(error, subject)
+        terminal.note(f"error: {message}", "red")
+        terminal.report({"error": terminal.redact(message), **_details(error, terminal)})
+        raise typer.Exit(
+            Exit.NEEDS_A_PERSON if isinstance(error, api.NeedsAPersonError) else Exit.COULD_NOT_RUN
+        ) from None
+
+
+def _details(error: BaseException, terminal: "Terminal") -> dict[str, Any]:
+    """Returns the further keys of an error's JSON report."""
+    match error:
+        case api.ChangesBegunError():
+            return _details(error.error, terminal) | {"changed": error.changes}
+        case api.NeedsAPersonError():
+            return {"run": error.run and {"id": error.run, "status": "interrupted"}}
+        case api.SiteError():
+            return {
+                "errors": [found.to_json() | {"cause": terminal.redact(found.cause)} for found in error.diagnostics]
+            }
+    return {}

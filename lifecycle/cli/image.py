@@ -1,13 +1,13 @@
-"""The commands that make images."""
+"""The `image` commands."""
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
+from lifecycle.cli.options import HERE, IgnoredYesOption, JsonOption, SiteOption
 
 app = typer.Typer(help="Make the images that nodes boot.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,21 +27,19 @@ def build(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the files of an earlier build.")] = False,
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Build a root image, and the deploy ISO if there is none. Needs root."""
     import yaml
 
     from lifecycle.report.lines import Line
-    from lifecycle.stages.imaging.build.builder import Builder, Part
-    from lifecycle.stages.imaging.build.recipe import read_recipe
 
     with command(json) as terminal:
         folder = out or site / "images"
-        part: Part | None = None if only is None else "root" if only is Only.ROOT else "deploy"
-        built = Builder(read_recipe(recipe), site, folder, terminal.note).build(part, force=force)
+        part: Literal["root", "deploy"] | None = None if only is None else "root" if only is Only.ROOT else "deploy"
+        built = terminal.open(site).build_image(recipe, folder, only=part, force=force, on_progress=terminal.note)
         for warning in built.warnings:
-            terminal.note(f"warning: {warning}", "yellow")
+            terminal.warning(warning)
         terminal.note(f"Wrote to {folder}: {', '.join(path.name for path in built.files)}", "green")
         if built.size_mib:
             terminal.note(f"The image needs a slot of at least {built.size_mib} MiB.")

@@ -1,4 +1,4 @@
-"""The lab's commands."""
+"""The `lab` commands, and `demo`. The lab is no part of the API: to that, it is a site like any other."""
 
 import os
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
+from lifecycle.cli.options import HERE, IgnoredYesOption, JsonOption, SiteOption
 from lifecycle.errors import LifecycleError
 
 app = typer.Typer(
@@ -15,20 +15,18 @@ app = typer.Typer(
 
 
 @app.command()
-def up(site: SiteOption = HERE, json: JsonOption = False, yes: Unasked = False) -> None:
+def up(site: SiteOption = HERE, json: JsonOption = False, yes: IgnoredYesOption = False) -> None:
     """Build the lab from the site's files. Needs root."""
-    from lifecycle.compile.site import validate_offline
     from lifecycle.lab import api
     from lifecycle.report.lines import Line
 
-    with command(json) as terminal, terminal.open_site(site) as workspace:
-        validate_offline(workspace.site, workspace.catalog)
-        api.up(workspace.site, terminal.note)
+    with command(json) as terminal:
+        api.up(terminal.open(site).validate(with_design=False).site, terminal.note)
         terminal.report({"lab": "up"}, [Line("The lab is up. `lifecycle plan` shows what it still needs.", "green")])
 
 
 @app.command()
-def down(site: SiteOption = HERE, json: JsonOption = False, yes: Unasked = False) -> None:
+def down(site: SiteOption = HERE, json: JsonOption = False, yes: IgnoredYesOption = False) -> None:
     """Remove the lab, with its disks and its history."""
     from lifecycle.lab import api
     from lifecycle.report.lines import Line
@@ -62,12 +60,12 @@ def fault(
     fault: Annotated[str | None, typer.Argument(help="Such as missing-gpu, ecc, xid, pcie, psu or bmc.")] = None,
     slot: Annotated[int | None, typer.Option(metavar="N", help="Which GPU or power supply, from 0.")] = None,
     code: Annotated[int | None, typer.Option(metavar="N", min=1, help="Which Xid. The default is 79.")] = None,
-    clear: Annotated[bool, typer.Option("--clear", help="Mend everything on the node.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Clear every fault on the node.")] = False,
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
-    """Break a part of one of the lab's servers, or mend it."""
+    """Break a part of one of the lab's servers, or repair it."""
     from lifecycle.lab import workshop
     from lifecycle.lab.faults import FAULTS
     from lifecycle.report.lines import Line, table
@@ -83,14 +81,14 @@ def fault(
         elif node is not None and fault is not None:
             workshop.inject(root, node, fault, slot, code)
         else:
-            lines += [*table(("fault", "effect"), ((name, each.effect) for name, each in FAULTS.items())), Line()]
+            lines += [*table(("fault", "effect"), ((name, kind.effect) for name, kind in FAULTS.items())), Line()]
         injected = workshop.injected(root, node)
-        rows = [(name, each.fault, each.detail) for name, faults in injected.items() for each in faults]
+        rows = [(name, entry.fault, entry.detail) for name, faults in injected.items() for entry in faults]
         none = Line(f"No fault is injected{f' on {node}' if node else ''}.")
         lines += table(("node", "injected", "where"), rows) if rows else [none]
         report = {
-            "faults": {name: each.effect for name, each in FAULTS.items()},
-            "injected": [{"node": name} | each._asdict() for name, faults in injected.items() for each in faults],
+            "faults": {name: kind.effect for name, kind in FAULTS.items()},
+            "injected": [{"node": name} | entry._asdict() for name, faults in injected.items() for entry in faults],
         }
         terminal.report(report, lines)
 
@@ -101,7 +99,7 @@ def swap(
     part: Annotated[str, typer.Argument(help="server, gpu-tray or disk.")],
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Put a factory-new server, GPU tray or data drive in the place of one of the lab's."""
     from lifecycle.lab import workshop
@@ -118,7 +116,7 @@ def usb(
     node: Annotated[str, typer.Argument(help="A node.")],
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Boot one of the lab's servers once from a USB stick with the deploy image. One that runs loses power first."""
     from lifecycle.lab import workshop
@@ -135,7 +133,7 @@ def cable(
     ports: Annotated[list[str] | None, typer.Argument(metavar="[DEVICE:PORT]...", help="Such as leaf1:swp3.")] = None,
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Pull a cable out of a port, swap the cables in two ports, or put them all back."""
     from lifecycle.lab.cables import recable
@@ -143,15 +141,15 @@ def cable(
 
     with command(json) as terminal:
         misplaced = recable(site.absolute(), action, ports or [])
-        rows = [(each.port, f"the cable of {each.holds}" if each.holds else "nothing") for each in misplaced]
+        rows = [(port.port, f"the cable of {port.holds}" if port.holds else "nothing") for port in misplaced]
         lines = table(("port", "holds"), rows) if rows else [Line("Every cable is where it belongs.")]
-        terminal.report({"misplaced": [each._asdict() for each in misplaced]}, lines)
+        terminal.report({"misplaced": [port._asdict() for port in misplaced]}, lines)
 
 
 def demo(
     site: SiteOption = HERE,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the lab running afterwards.")] = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Bring a lab from blank to a GPU job, catch drift, and roll back a bad change. Needs root."""
     from lifecycle.lab.demo import run_demo

@@ -1,4 +1,4 @@
-"""The entry point. Commands import the engine when they run, which keeps `--help` quick."""
+"""The entry point. The engine is imported only when a command runs, which keeps `--help` quick."""
 
 import atexit
 import gc
@@ -9,58 +9,70 @@ from typing import Annotated
 
 import typer
 
-from lifecycle.cli import (
-    adopting,
-    changing,
-    describing,
-    doctor,
-    holding,
-    image,
-    lab,
-    learning,
-    rendering,
-    reviewing,
-    scanning,
-    servicing,
-    state,
-    trusting,
-    watching,
-    working,
-)
+from lifecycle.cli import image, lab, state
+from lifecycle.cli.acceptance import acceptance
+from lifecycle.cli.adopt import adopt
+from lifecycle.cli.apply import apply
+from lifecycle.cli.approve import approve
+from lifecycle.cli.doctor import doctor
+from lifecycle.cli.drift import drift
+from lifecycle.cli.export import export
+from lifecycle.cli.facts import facts
+from lifecycle.cli.hold import hold
+from lifecycle.cli.import_ import import_
+from lifecycle.cli.init import init
+from lifecycle.cli.learn import learn
 from lifecycle.cli.options import Exit
+from lifecycle.cli.plan import plan
+from lifecycle.cli.release import release
+from lifecycle.cli.render import render
+from lifecycle.cli.repair import repair
+from lifecycle.cli.replace import replace
+from lifecycle.cli.resume import resume
+from lifecycle.cli.retire import retire
+from lifecycle.cli.review import review
+from lifecycle.cli.rollback import rollback
+from lifecycle.cli.runs import runs
+from lifecycle.cli.schema import schema
+from lifecycle.cli.serve import serve
+from lifecycle.cli.stages import stages
+from lifecycle.cli.trust import trust
+from lifecycle.cli.validate import validate
 from lifecycle.cli.verbose import add_verbose_option
+from lifecycle.cli.verify import verify
+from lifecycle.cli.worker import worker
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for function in (
-    adopting.init,
-    adopting.import_,
-    adopting.adopt,
-    adopting.export,
-    adopting.schema,
-    describing.validate,
-    reviewing.review,
-    rendering.render,
-    trusting.trust,
-    doctor.doctor,
-    describing.stages,
-    describing.facts,
-    learning.learn,
-    scanning.plan,
-    changing.apply,
-    watching.drift,
-    watching.serve,
-    working.worker,
-    changing.repair,
-    scanning.verify,
-    describing.runs,
-    changing.approve,
-    changing.resume,
-    changing.rollback,
-    holding.hold,
-    holding.release,
-    servicing.acceptance,
-    servicing.replace,
-    servicing.retire,
+    init,
+    import_,
+    adopt,
+    export,
+    schema,
+    validate,
+    review,
+    render,
+    trust,
+    doctor,
+    stages,
+    facts,
+    learn,
+    plan,
+    apply,
+    drift,
+    serve,
+    worker,
+    repair,
+    verify,
+    runs,
+    approve,
+    resume,
+    rollback,
+    hold,
+    release,
+    acceptance,
+    replace,
+    retire,
     lab.demo,
 ):
     app.command(function.__name__.rstrip("_"))(function)
@@ -69,8 +81,8 @@ app.add_typer(image.app, name="image")
 app.add_typer(lab.app, name="lab")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(is_given: bool) -> None:
+    if is_given:
         from importlib.metadata import version
 
         print(f"lifecycle {version('lifecycle')}")
@@ -94,7 +106,7 @@ add_verbose_option(app)
 
 
 def main() -> None:
-    # Most of what a command allocates lives until its end, and looking through it again and again costs a third.
+    # Most objects live until the command ends, and the default threshold spends a third of the time scanning them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):

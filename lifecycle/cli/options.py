@@ -46,8 +46,23 @@ OutsideWindowOption = Annotated[
 IncludeDownOption = Annotated[
     bool, typer.Option("--include-down", help="Also change nodes that the scheduler has as down.")
 ]
-# Scripts pass --yes to whatever changes something. Commands with this option never ask.
-Unasked = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
+ForceOption = Annotated[
+    bool,
+    typer.Option("--force", "--overwrite-drift", help="Save and overwrite what others have changed since the run."),
+]
+MessageOption = Annotated[
+    str | None, typer.Option("--message", "-m", metavar="TEXT", help="Why you do this. `runs` shows it with the run.")
+]
+SiteNameOption = Annotated[str | None, typer.Option(help="The site's name. By default, its folder's.")]
+KeepVarOption = Annotated[
+    list[str] | None,
+    typer.Option("--keep-var", metavar="NAME", help="Copy this variable, which holds no secret. Can be a pattern."),
+]
+NodeArgument = Annotated[str, typer.Argument(help="One node of site.yaml.")]
+ResourceArgument = Annotated[str | None, typer.Argument(help="One resource, like /etc/motd or services:chrony.")]
+UnfinishedRunArgument = Annotated[int | None, typer.Argument(help="By default, the run that is unfinished.")]
+# Scripts pass --yes to every command that changes something, so those that never ask accept it too.
+IgnoredYesOption = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 HERE = Path()
 
 

@@ -1,125 +1,126 @@
-"""Where a command's output goes: its report to standard output, everything else to standard error."""
+"""Prints a command's report on standard output, and everything else on standard error."""
 
 import contextlib
+import itertools
 import json
+import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 
+from lifecycle import api
 from lifecycle.errors import LifecycleError
 from lifecycle.report.lines import Line, write
-
-if TYPE_CHECKING:
-    from lifecycle.engine.workspace import Workspace
-    from lifecycle.state.rows import Hold
+from lifecycle.report.progress import Progress
 
 
-class Terminal:
+class Terminal(api.Observer):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.errors = Console(stderr=True, soft_wrap=True)
         self._output = Console(soft_wrap=True)
-        self._workspace: Workspace | None = None
-        self._always: dict[str, Any] = {}
+        self._progress = Progress(self.errors)
+        self._site: api.Site | None = None
+        self._report_fields: dict[str, Any] = {}
+        self._previewed: list[Line] = []
 
-    @contextlib.contextmanager
-    def open_site(
-        self, root: Path, *, needs_only_state: bool = False, keeps_log: bool = False
-    ) -> Iterator["Workspace"]:
-        """With `needs_only_state`, errors in files besides site.yaml are only warned of."""
-        from lifecycle.compile.catalog import stages_of
-        from lifecycle.engine.workspace import open_workspace
-        from lifecycle.logs.command_log import CommandLog, log_event
-        from lifecycle.report.progress import Progress
-        from lifecycle.sdk.events import Events
-
-        self.progress = Progress(self.errors)
-        catalog = stages_of(root, despite_errors=needs_only_state)
-        log = CommandLog(" ".join(sys.argv[1:]), is_kept=keeps_log)
-        events = Events(log_event, self.progress)
-        with (
-            open_workspace(root, catalog, events, needs_only_state=needs_only_state, hooks=log) as workspace,
-            log.recording(workspace),
-        ):
-            self._workspace = workspace
-            if workspace.site.notice:
-                self.note(workspace.site.notice, "dim")
-            for unread in workspace.site.unread_files:
-                self.note(f"warning: {unread}", "yellow")
-            for first in sorted(map(min, workspace.site.file_errors.values())):
-                self.note(
-                    f"warning: going on without {first.place.file}, which has errors; see `lifecycle validate`",
-                    "yellow",
-                )
-            yield workspace
+    def open(self, root: Path) -> api.Site:
+        """Returns the site, with its progress and warnings shown on this terminal."""
+        self._site = api.open_site(root, on_event=self, caller=_command_line())
+        return self._site
 
     @property
-    def changes(self) -> dict[str, set[str]]:
-        """By verb, the targets that the command has begun to change."""
-        return self._workspace.events.changes if self._workspace else {}
+    def changes(self) -> Mapping[str, set[str]]:
+        """The targets that the command has begun to change, by verb."""
+        return self._site.changes if self._site else {}
 
-    def list_holds(self, workspace: "Workspace") -> Sequence["Hold"]:
-        """Puts the site's holds at the top of the report."""
+    def redact(self, text: str) -> str:
+        return self._site.redact(text) if self._site else text
+
+    # What the API calls
+
+    def event(self, event: api.Event) -> None:
+        self._progress(event)
+
+    def notice(self, text: str) -> None:
+        self.note(text, "dim")
+
+    def warning(self, text: str) -> None:
+        self.note(f"warning: {text}", "yellow")
+
+    def running(self, stopping: "api.Stopping") -> contextlib.AbstractContextManager[object]:
+        self._progress.log_activities = True
+        notice = "Stopping at the next safe point. Ctrl-C again stops at once, with changes half made."
+        return stopping.on_signal(lambda: self.note(notice, "yellow"))
+
+    def asking(self, yes: bool) -> api.Confirm | None:
+        """Returns the callback that asks the user, or None if they gave --yes."""
+        return None if yes else self._ask
+
+    # Standard output
+
+    def show(self, lines: Iterable[Line]) -> None:
+        """Prints part of the text report."""
+        if not self.as_json:
+            self._write(self._output, lines)
+
+    def preview(self, lines: Iterable[Line]) -> None:
+        """Prints what the next question is about. With --json it is printed only if the question is asked."""
+        self._previewed = list(lines)
+        self.show(self._previewed)
+
+    def show_holds(self, holds: "Sequence[api.Hold]") -> None:
         from lifecycle.report.holds import hold_lines, holds_json
 
-        holds = workspace.store.holds()
         self.show(hold_lines(holds))
         self.add_to_report(holds=holds_json(holds))
-        return holds
 
-    def list_notes(self, workspace: "Workspace") -> None:
-        """For a site that has proved valid."""
-        stages = (each.behaviour for name, each in workspace.catalog.items() if name in workspace.site.configs)
-        notes = [note for each in stages if each.notes for note in each.notes(workspace.site)]
+    def show_notes(self, notes: Sequence[str]) -> None:
         for note in notes:
             self.note(f"note: {note}", "yellow")
         self.add_to_report(notes=notes)
 
     def add_to_report(self, **fields: Any) -> None:
-        self._always |= fields
-
-    @contextlib.contextmanager
-    def running(self, workspace: "Workspace") -> Iterator[None]:
-        """For the part of a command that changes things."""
-        self.progress.log_activities = True
-        notice = "Stopping at the next safe point. Ctrl-C again stops at once, with changes half made."
-        with workspace.stopping.on_signal(lambda: self.note(notice, "yellow")):
-            yield
-
-    def redact(self, text: str) -> str:
-        return self._workspace.references.redact(text) if self._workspace else text
-
-    def show(self, lines: Iterable[Line]) -> None:
-        """Part of the text report."""
-        if not self.as_json:
-            self._write(self._output, lines)
+        """Adds keys to the JSON report, also to that of an error."""
+        self._report_fields |= fields
 
     def report(self, data: dict[str, Any], lines: Iterable[Line] = ()) -> None:
+        """Prints `data` with --json, and otherwise `lines`."""
         self.show(lines)
         if self.as_json:
-            self.document(json.dumps({"schema": 1, "results": []} | self._always | data))
+            self.document(json.dumps({"schema": 1, "results": []} | self._report_fields | data))
 
     def document(self, text: str) -> None:
-        """A report in a format for programs, as it is."""
+        """Prints text that is meant for a program, without styles."""
         write(Console(force_terminal=False), [Line(text)])
+
+    # Standard error
 
     def note(self, text: str, style: str = "") -> None:
         self._write(self.errors, [Line(text, style)])
 
-    def ask(self, question: str, lines: Iterable[Line] = (), *, yes: bool) -> None:
-        """Returns only if the user agrees. `lines` are what they agree to, shown here if the report is JSON."""
-        if yes:
-            return
+    def note_with_time(self, text: str) -> None:
+        self.note(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {text}")
+
+    def _ask(self, question: api.Question) -> bool:
         if not (sys.stdin and sys.stdin.isatty()):
             raise LifecycleError("there is no terminal to ask on, so nothing was changed. To go ahead, add --yes.")
         if self.as_json:
-            self._write(self.errors, lines)
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise LifecycleError("not confirmed, so nothing was changed")
+            self._write(self.errors, self._previewed)
+        print(f"{question.text} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def _write(self, console: Console, lines: Iterable[Line]) -> None:
         write(console, [Line(self.redact(line.text), line.style) for line in lines])
+
+
+def _command_line() -> str:
+    """Returns the command line for the log. `--key` takes a reference, but a user may give the key by mistake."""
+    words = ["lifecycle"]
+    for before, word in itertools.pairwise(sys.argv):
+        words.append("..." if before == "--key" else "--key=..." if word.startswith("--key=") else word)
+    return shlex.join(words)

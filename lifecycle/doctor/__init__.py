@@ -1,1 +1,1 @@
-"""Looks at all that commands depend on, and changes nothing."""
+"""Checks everything that the commands depend on, and writes bug reports. It changes nothing on a device."""

@@ -1,4 +1,4 @@
-"""Logs in to nodes, BMCs and switches, the way that every other command does."""
+"""Logs in to nodes, BMCs and switches, in the same way as every other command."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from lifecycle.access.programs import read_program
 from lifecycle.doctor import node_agent
 from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
-from lifecycle.errors import NO_DRIVER, TargetError
+from lifecycle.errors import TargetError
 from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
 
@@ -24,35 +24,38 @@ _MOST_SKEW_SECONDS = 60
 
 @dataclass(frozen=True)
 class Login:
+    """What a node answered after a successful login."""
+
     python: list[int]
     is_root: bool
     skew: float
-    """The least by which the node's clock can differ from ours, in seconds."""
+    """The node's clock differs from ours by at least this many seconds."""
 
 
 def log_in_to_nodes(workspace: Workspace, nodes: Sequence[str]) -> dict[str, Login | TargetError]:
     program = read_program(Path(node_agent.__file__))
 
     async def log_in(node: str) -> Login:
-        asked = time.time()
-        said = await workspace.connections.ssh.answer_of(node, program, None)
-        return Login(said["python"], said["is_root"], max(0, asked - said["time"], said["time"] - time.time()))
+        sent = time.time()
+        answer = await workspace.connections.ssh.answer_of(node, program, None)
+        return Login(answer["python"], answer["is_root"], max(0, sent - answer["time"], answer["time"] - time.time()))
 
     return workspace.connections.ssh.each(nodes, log_in)
 
 
 def judge_login(workspace: Workspace, node: str, login: Login | TargetError, power: str | None) -> Iterator[Diagnosis]:
+    """Yields the findings for one node. `power` is its power state, if its BMC gave one."""
     if isinstance(login, TargetError):
         if power == "Off":
             yield Diagnosis.problem(SSH, node, "it is powered off", "Switch it on, or `lifecycle hold` it.")
         else:
-            remedy = "Check its `address`, the way there, and that sshd runs; `ssh` itself must get in."
+            remedy = "Check its `address`, the route to it, and that sshd runs; `ssh` itself must get in."
             yield Diagnosis.of_error(SSH, node, login, remedy)
         return
     user, python = workspace.connections.ssh.endpoints.of(node).user, ".".join(map(str, login.python))
     yield Diagnosis.ok(SSH, node, f"{user} logs in, and runs Python {python}")
     if not login.is_root:
-        detail = "commands do not run as root, so much can be neither read nor changed"
+        detail = "commands do not run as root, so many resources cannot be read or changed"
         yield Diagnosis.note("rights", node, detail, "Remove `sudo: false` under `ssh`, and allow sudo.")
     if login.python < _PYTHON_FOR_CHANGES:
         detail = f"Python {python} is enough for scans, and too old for changes"
@@ -63,13 +66,13 @@ def judge_login(workspace: Workspace, node: str, login: Login | TargetError, pow
 
 
 def check_bmcs(workspace: Workspace, nodes: Sequence[str]) -> tuple[list[Diagnosis], dict[str, str | None]]:
-    """With the power state that each BMC gives, if it accepts the login."""
-    asked = [node for node in nodes if workspace.site.nodes[node].bmc]
-    answers = workspace.env.call_in_zones(_log_in_to_bmcs, asked, lost=str)
+    """Returns a finding for each BMC, and the power state of each node whose BMC accepts the login."""
+    with_bmc = [node for node in nodes if workspace.site.nodes[node].bmc]
+    answers = workspace.env.call_in_zones(_log_in_to_bmcs, with_bmc, lost=str)
     found, power = [], dict[str, str | None]()
-    for node in asked:
+    for node in with_bmc:
         if isinstance(answer := answers[node], str):
-            found.append(Diagnosis.problem(_BMC, node, answer, "Mend its zone's worker."))
+            found.append(Diagnosis.problem(_BMC, node, answer, "Fix its zone's worker."))
         else:
             found.append(answer[0])
             power |= answer[1]
@@ -92,7 +95,7 @@ def _log_in_to_bmcs(
     for node, state in states.items():
         if isinstance(state, TargetError):
             remedy = (
-                "Check its `url` and the way there, and that Redfish is switched on."
+                "Check its `url` and the route to it, and that Redfish is switched on."
                 if isinstance(state, SilentBmcError)
                 else "Check `url`, `user` and `password` under `bmc`. Many BMCs lock an account after a few refusals. "
                 "One that takes no sessions needs `auth: basic`."
@@ -105,22 +108,24 @@ def _log_in_to_bmcs(
 
 
 def check_switches(workspace: Workspace, switches: Sequence[str]) -> list[Diagnosis]:
-    """Only a stage knows how to talk to each platform, so this reads the switches' facts."""
+    """Returns a finding for each switch. It reads their facts, since only a stage knows how to talk to them."""
     readers = (stage.behaviour.facts for stage in workspace.catalog.values() if stage.manifest.scope == "switch")
     return [
-        _judge_switch(name, facts, reason)
+        _judge_switch(name, workspace.site.switches[name].platform, facts, reason)
         for read in readers
         if read and switches
         for name, (facts, reason) in read(workspace.env, switches).items()
     ]
 
 
-def _judge_switch(name: str, facts: Mapping[str, Any], reason: str | None) -> Diagnosis:
+def _judge_switch(name: str, platform: str, facts: Mapping[str, Any], reason: str | None) -> Diagnosis:
+    from lifecycle.stages.fabric.platforms import has_driver
+
     if not reason:
         return Diagnosis.ok(_SWITCH, name, "it accepts the login, and its state can be read")
-    if reason.startswith(NO_DRIVER):
+    if not has_driver(platform):
         return Diagnosis.note(_SWITCH, name, reason, "Correct its `platform`, or move it to `others` in site.yaml.")
     if all(value is None for value in facts.values()):
-        return Diagnosis.of_error(_SWITCH, name, reason, "Check its `address` and `platform`, and the way there.")
+        return Diagnosis.of_error(_SWITCH, name, reason, "Check its `address` and `platform`, and the route to it.")
     detail = f"it accepts the login, but not all can be read: {reason}"
     return Diagnosis.note(_SWITCH, name, detail, "Switch that on, unless the first apply to the switch will.")

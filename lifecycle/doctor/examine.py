@@ -1,4 +1,4 @@
-"""Runs the checks side by side, and then lets each stage add its own."""
+"""Runs the general checks in parallel, and then lets each stage add its own."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from lifecycle.state.store import Store
 
 
 def examine(workspace: Workspace, limit: str | None) -> list[Diagnosis]:
-    """Raises SiteError for a site that is not valid."""
+    """Returns the findings for this machine and the devices in `limit`. Raises SiteError for an invalid site."""
     desired = validate_offline(workspace.site, workspace.catalog)
     chosen = select(workspace, (), limit).targets
     targets = [name for name in workspace.site.reached if name in chosen]
@@ -37,26 +37,26 @@ def examine(workspace: Workspace, limit: str | None) -> list[Diagnosis]:
     holds = workspace.holds() if store else None
     held = {name: hold for name in targets if holds and (hold := holds.on_whole(name))}
     for name, hold in held.items():
-        detail = f"it is not looked at, as it is {describe_hold(hold)}"
+        detail = f"it is not checked, because it is {describe_hold(hold)}"
         found.append(Diagnosis.note("hold", name, detail, "`lifecycle release` ends that."))
     try:
         transport = workspace.connections.ssh
     except LifecycleError as error:
         detail = f"no device was tried: {error}"
-        return [*found, *check_tools(workspace), Diagnosis.problem("ssh", THIS_MACHINE, detail, "Mend that setting.")]
+        return [*found, *check_tools(workspace), Diagnosis.problem("ssh", THIS_MACHINE, detail, "Fix that setting.")]
     if workspace.site.state.url and not store:
         if state.level is not Level.OK:
-            detail = "no device was tried, as the pins and holds are in the state"
-            return [*found, *check_tools(workspace), Diagnosis.note("ssh", THIS_MACHINE, detail, "Mend that first.")]
-        transport.pins.shared = None  # Looking for a pin would make the state.
-    of_workers, targets = check_workers(
+            detail = "no device was tried, because the pins and holds are in the state"
+            return [*found, *check_tools(workspace), Diagnosis.note("ssh", THIS_MACHINE, detail, "Fix that first.")]
+        transport.pins.shared = None  # Looking for a pin would create the state.
+    worker_findings, targets = check_workers(
         workspace, [name for name in targets if name not in held], has_state=bool(store)
     )
     with transport.scanning():
-        return found + of_workers + _look_around(workspace, desired, targets, store)
+        return found + worker_findings + _check_devices(workspace, desired, targets, store)
 
 
-def _look_around(
+def _check_devices(
     workspace: Workspace, desired: Desired, targets: Sequence[str], store: Store | None
 ) -> list[Diagnosis]:
     nodes = [name for name in targets if name in workspace.site.nodes]
@@ -70,26 +70,26 @@ def _look_around(
                 switches=partial(devices.check_switches, workspace, switches),
             )
         )
-    logins, (of_bmcs, power) = seen["nodes"], seen["bmcs"]
-    silent = {node for node, login in logins.items() if isinstance(login, TargetError)}
-    own = frozenset(workspace.own_nodes(nodes, silent, or_a_workers=store is not None))
+    logins, (bmc_findings, power) = seen["nodes"], seen["bmcs"]
+    unreachable = {node for node, login in logins.items() if isinstance(login, TargetError)}
+    own = frozenset(workspace.own_nodes(nodes, unreachable, or_a_workers=store is not None))
     general: list[Diagnosis] = [
         *seen["tools"],
-        *(each for node in nodes for each in devices.judge_login(workspace, node, logins[node], power.get(node))),
-        *of_bmcs,
+        *(finding for node in nodes for finding in devices.judge_login(workspace, node, logins[node], power.get(node))),
+        *bmc_findings,
         *seen["switches"],
         *map(_own_node, sorted(own)),
-        *_scheduler(workspace, logins.keys() - silent, has_state=store is not None),
+        *_scheduler(workspace, logins.keys() - unreachable, has_state=store is not None),
     ]
     calls = {}
     for stage, documents in desired.items():
         if workspace.catalog[stage].behaviour.diagnose:
             work = {name: documents[name] for name in targets if documents.get(name)}
             applied_to = frozenset(store.baselines(stage) if store else ())
-            calls[stage] = partial(_of_stage, workspace, stage, Examination(work, applied_to, power, own))
-    of_stages = [each for found in run_in_parallel(calls).values() for each in found]
-    replaced = {(each.check, each.target) for each in of_stages}
-    return [each for each in general if (each.check, each.target) not in replaced] + of_stages
+            calls[stage] = partial(_check_stage, workspace, stage, Examination(work, applied_to, power, own))
+    stage_findings = [finding for found in run_in_parallel(calls).values() for finding in found]
+    replaced = {(finding.check, finding.target) for finding in stage_findings}
+    return [finding for finding in general if (finding.check, finding.target) not in replaced] + stage_findings
 
 
 def _own_node(node: str) -> Diagnosis:
@@ -98,11 +98,11 @@ def _own_node(node: str) -> Diagnosis:
 
 
 def _scheduler(workspace: Workspace, answering: set[str], *, has_state: bool) -> Iterator[Diagnosis]:
-    """A stage knows of one only once it has been applied."""
-    whole = workspace.scheduler() if has_state else together(stated_schedulers(workspace.env))
+    """Yields a finding for each scheduler. Without a state, only those that site.yaml names are known."""
+    schedulers = workspace.scheduler() if has_state else together(stated_schedulers(workspace.env))
     access = workspace.site.kubernetes
     answering = answering | ({access.controller} if access and access.kubeconfig else set())
-    for scheduler in (part for part in (whole.parts if whole else ()) if part.controller in answering):
+    for scheduler in (part for part in (schedulers.parts if schedulers else ()) if part.controller in answering):
         try:
             scheduler.states()
         except SchedulerError as error:
@@ -112,17 +112,19 @@ def _scheduler(workspace: Workspace, answering: set[str], *, has_state: bool) ->
             yield Diagnosis.ok("scheduler", scheduler.controller, "it lists its nodes and jobs")
 
 
-def _of_stage(workspace: Workspace, stage: str, examination: Examination) -> list[Diagnosis]:
+def _check_stage(workspace: Workspace, stage: str, examination: Examination) -> list[Diagnosis]:
     def lost(why: str) -> list[Diagnosis]:
-        return [Diagnosis.problem(stage, THIS_MACHINE, why, "Mend that, so that its checks can finish.")]
+        return [Diagnosis.problem(stage, THIS_MACHINE, why, "Fix that, so that its checks can finish.")]
 
     found = workspace.env.call_in_zones(
-        _of_some, examination.desired, stage, replace(examination, desired={}), lost=lost
+        _check_stage_in_zone, examination.desired, stage, replace(examination, desired={}), lost=lost
     )
-    return list(dict.fromkeys(each for some in found.values() for each in some))
+    return list(dict.fromkeys(finding for of_zone in found.values() for finding in of_zone))
 
 
-def _of_some(env: ZoneEnvironment, desired: Work, stage: str, known: Examination) -> dict[str, list[Diagnosis]]:
+def _check_stage_in_zone(
+    env: ZoneEnvironment, desired: Work, stage: str, known: Examination
+) -> dict[str, list[Diagnosis]]:
     return {min(desired, default=THIS_MACHINE): _diagnose(env, stage, replace(known, desired=desired))}
 
 
@@ -130,8 +132,8 @@ def _diagnose(env: ZoneEnvironment, stage: str, examination: Examination) -> lis
     diagnose, found = env.compiled.catalog[stage].behaviour.diagnose, list[Diagnosis]()
     assert diagnose is not None
     try:
-        for each in diagnose(env, examination):
-            found.append(each)  # One by one, so that an error loses none of them.
+        for finding in diagnose(env, examination):
+            found.append(finding)  # One by one, so that an error loses none of them.
     except LifecycleError as error:
-        found.append(Diagnosis.problem(stage, THIS_MACHINE, str(error), "Mend that, so that its checks can finish."))
+        found.append(Diagnosis.problem(stage, THIS_MACHINE, str(error), "Fix that, so that its checks can finish."))
     return found

@@ -1,4 +1,4 @@
-"""Says what a login to a node can count on. It only reads."""
+"""Runs on a node, and returns its Python version, whether it runs as root, and its time."""
 
 import os
 import sys

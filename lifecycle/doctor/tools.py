@@ -1,10 +1,10 @@
-"""Whether the tools that own the stages in use start on this machine."""
+"""Checks that the tools of the stages in use start on this machine."""
 
 import importlib
 import os
 import re
-import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -12,6 +12,7 @@ from importlib.metadata import version
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.host.programs import ProgramStartError, ProgramTimeoutError, run_program
 from lifecycle.owners import ansible_launcher
 from lifecycle.owners.pulumi import OLDEST, find_pulumi
 from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
@@ -21,7 +22,7 @@ _REINSTALL = "Install lifecycle again, into a new virtual environment."
 
 
 def check_tools(workspace: Workspace) -> list[Diagnosis]:
-    """Ansible and Pulumi only write, so a stage that is only observed does without them."""
+    """Checks each tool that is needed. A stage that is only observed needs neither Ansible nor Pulumi."""
     site, scratch = workspace.site, str(workspace.connections.scratch)
     reading: dict[str, Callable[[], Diagnosis]] = {
         "redfish": partial(_library, "sushy"),
@@ -37,6 +38,14 @@ def check_tools(workspace: Workspace) -> list[Diagnosis]:
     return list(run_in_parallel(checks).values())
 
 
+def tool_versions() -> list[Diagnosis]:
+    """Checks the tools that are programs of their own, whether or not a site needs them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return list(
+            run_in_parallel({"ansible": partial(_ansible, scratch), "pulumi": partial(_pulumi, scratch)}).values()
+        )
+
+
 def _library(name: str) -> Diagnosis:
     try:
         importlib.import_module(name)
@@ -50,17 +59,19 @@ def _ansible(scratch: str) -> Diagnosis:
         return runner
     argv = [sys.executable, "-P", ansible_launcher.__file__, "--version"]
     try:
-        said = _output(argv, scratch, ANSIBLE_HOME=scratch, ANSIBLE_LOCAL_TEMP=scratch, LC_ALL="C.UTF-8")
+        output = _output(argv, scratch, ANSIBLE_HOME=scratch, ANSIBLE_LOCAL_TEMP=scratch, LC_ALL="C.UTF-8")
     except LifecycleError as error:
         return Diagnosis.problem("ansible", THIS_MACHINE, str(error), _REINSTALL)
-    return Diagnosis.ok("ansible", THIS_MACHINE, ".".join(map(str, _version_in(said))))
+    return Diagnosis.ok("ansible", THIS_MACHINE, ".".join(map(str, _version_in(output))))
 
 
 def _pulumi(scratch: str) -> Diagnosis:
     oldest = ".".join(map(str, OLDEST))
     if not (program := find_pulumi()):
         detail = "it is not installed, so the first change that needs it fetches it from conda-forge"
-        return Diagnosis.note("pulumi", THIS_MACHINE, detail, f"Without a way there, put Pulumi {oldest} on PATH.")
+        return Diagnosis.note(
+            "pulumi", THIS_MACHINE, detail, f"If this machine cannot reach that, put Pulumi {oldest} on PATH."
+        )
     remedy = f"Replace {program} with Pulumi 3, {oldest} or later."
     try:
         found = _version_in(_output([program, "version"], scratch, PULUMI_SKIP_UPDATE_CHECK="true"))
@@ -73,27 +84,19 @@ def _pulumi(scratch: str) -> Diagnosis:
 
 
 def _output(argv: list[str], scratch: str, **settings: str) -> str:
-    """With `scratch` for a home, since these tools write there whatever they are asked."""
-    environment = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+    """Returns what a tool prints. `scratch` is its home, because these tools write there even for `--version`."""
+    inherited = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+    env = inherited | {"HOME": scratch, **settings}
     try:
-        done = subprocess.run(
-            argv,
-            cwd=scratch,
-            env=environment | {"HOME": scratch, **settings},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_START_SECONDS,
-        )
-    except OSError as error:
-        raise LifecycleError(f"it does not start: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
+        done = run_program(argv, cwd=scratch, env=env, timeout=_START_SECONDS, check=False, log_output=True)
+    except ProgramStartError as error:
+        raise LifecycleError(f"it does not start: {error.reason}") from None
+    except ProgramTimeoutError:
         raise LifecycleError(f"it gives no version within {_START_SECONDS} s") from None
-    if done.returncode:
-        said = (done.stderr.strip() or done.stdout.strip() or f"exit status {done.returncode}").splitlines()[-1]
-        raise LifecycleError(f"it does not start: {said[:500]}")
-    return done.stdout
+    if done.status:
+        output = done.stderr_text.strip() or done.stdout_text.strip() or f"exit status {done.status}"
+        raise LifecycleError(f"it does not start: {output.splitlines()[-1][:500]}")
+    return done.stdout_text
 
 
 def _version_in(text: str) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Whether each zone's worker is alive, and takes this checkout's work."""
+"""Checks that each zone's worker is alive, and accepts tasks from this release and these site files."""
 
 import socket
 from collections.abc import Sequence
@@ -14,22 +14,22 @@ _CHECK = "worker"
 def check_workers(
     workspace: Workspace, targets: Sequence[str], *, has_state: bool
 ) -> tuple[list[Diagnosis], list[str]]:
-    """With the targets that can be looked at. The findings' targets are zones."""
+    """Returns a finding for each zone, and the targets that are not behind a worker that is down."""
     zone_of = workspace.zones.zone_of
-    one_in = {zone_of[name]: name for name in targets if name in zone_of}
+    device_of_zone = {zone_of[name]: name for name in targets if name in zone_of}
     if has_state:
-        answers = workspace.env.call_in_zones(_host, list(one_in.values()), lost=TargetError)
+        answers = workspace.env.call_in_zones(_host, list(device_of_zone.values()), lost=TargetError)
     else:
-        answers = dict.fromkeys(one_in.values(), TargetError("no worker has run yet"))
-    found, silent = [], set()
-    for zone, name in one_in.items():
+        answers = dict.fromkeys(device_of_zone.values(), TargetError("no worker has run yet"))
+    found, down = [], set()
+    for zone, name in device_of_zone.items():
         if isinstance(answer := answers[name], TargetError):
             remedy = f"Run `lifecycle worker --zone {zone}` near its devices, with this release and these site files."
-            found.append(Diagnosis.problem(_CHECK, zone, f"its devices are not looked at, as {answer}", remedy))
-            silent.add(zone)
+            found.append(Diagnosis.problem(_CHECK, zone, f"its devices are not checked, because {answer}", remedy))
+            down.add(zone)
         else:
             found.append(Diagnosis.ok(_CHECK, zone, f"it runs on {answer}, and takes work"))
-    return found, [name for name in targets if zone_of.get(name) not in silent]
+    return found, [name for name in targets if zone_of.get(name) not in down]
 
 
 def _host(_env: ZoneEnvironment, targets: Sequence[str]) -> dict[str, str | TargetError]:

@@ -1,4 +1,4 @@
-"""What `init`, `import` and `adopt` say."""
+"""The reports of `init`, `import` and `adopt`."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ def written_lines(names: Sequence[str]) -> list[Line]:
 
 def next_steps(root: Path, lead: str, *commands: str) -> list[Line]:
     option = "" if root == Path() else f" --site {shlex.quote(str(root))}"
-    return [Line(lead), *(Line(f"  lifecycle {each}{option}") for each in commands)]
+    return [Line(lead), *(Line(f"  lifecycle {command}{option}") for command in commands)]
 
 
 def imported_json(imported: "Imported") -> dict[str, Any]:
@@ -36,7 +36,7 @@ def imported_json(imported: "Imported") -> dict[str, Any]:
 
 def imported_lines(imported: "Imported", root: Path) -> Iterator[Line]:
     site = imported.site
-    yield from (Line(each, "yellow") for each in note_lines(imported.notes))
+    yield from (Line(note, "yellow") for note in note_lines(imported.notes))
     switches = f"{len(site.switches)} {'switch' if len(site.switches) == 1 else 'switches'}"
     counts = (count_of(len(site.nodes), "node"), switches, count_of(len(site.others), "other device"))
     yield Line(f"{site.name} has {', '.join(counts)} and {count_of(len(site.groups), 'group')}.")
@@ -52,18 +52,18 @@ def imported_lines(imported: "Imported", root: Path) -> Iterator[Line]:
 
 def adoption_json(adoption: "Adoption") -> dict[str, Any]:
     adopted = [
-        {"selector": each.selector, "path": list(each.address), "entry": each.entry, "before": each.before}
-        for each in adoption.entries
+        {"selector": entry.selector, "path": list(entry.address), "entry": entry.entry, "before": entry.before}
+        for entry in adoption.entries
     ]
     return {"adopted": adopted, "written": list(adoption.files)}
 
 
 def adoption_lines(adoption: "Adoption") -> Iterator[Line]:
-    for each in adoption.entries:
-        where = f"{each.selector} > {' '.join(each.address)}"
-        if each.before:
-            yield Line(f"- {where}: {one_line(each.before)}", "red")
-        yield Line(f"+ {where}: {one_line(each.entry)}", "green")
+    for entry in adoption.entries:
+        where = f"{entry.selector} > {' '.join(entry.address)}"
+        if entry.before:
+            yield Line(f"- {where}: {one_line(entry.before)}", "red")
+        yield Line(f"+ {where}: {one_line(entry.entry)}", "green")
     for name, content in adoption.files.items():
         if name != adoption.source and not name.endswith(".gitignore"):
             yield Line(f"  {name}: {count_of(len(content), 'byte')} from the node")

@@ -13,7 +13,7 @@ from lifecycle.engine.workspace import Workspace
 from lifecycle.report.differences import side_effects
 from lifecycle.sdk.diff import Difference
 from lifecycle.sdk.document import Address, Fault, to_rows
-from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, StepRow
+from lifecycle.state.rows import RunEvent, RunEventKind, RunOrigin, RunRow, StepRow
 
 Json = dict[str, Any]
 Redact = Callable[[str], str]
@@ -37,11 +37,11 @@ def nested_json(difference: Difference) -> Json:
 
 
 def fault_json(address: Address, fault: Fault) -> Json:
-    told = {name: getattr(fault, name) for name in ("serial", "what", "expected", "found", "unfit")}
-    return {"path": list(address), "slot": fault.slot or None, **told}
+    fields = {name: getattr(fault, name) for name in ("serial", "what", "expected", "found", "unfit")}
+    return {"path": list(address), "slot": fault.slot or None, **fields}
 
 
-def sidelining_json(quarantine: Quarantine, redact: Redact) -> Json:
+def quarantine_json(quarantine: Quarantine, redact: Redact) -> Json:
     return {
         "drained": {node: redact(why) for node, why in quarantine.out.items()},
         "returned": quarantine.back,
@@ -56,7 +56,7 @@ def result_json(result: Result, redact: Redact) -> Json:
         "status": result.status,
         "differences": list(map(difference_json, result.differences + result.held_differences)),
         "reason": result.reason and redact(result.reason),
-        "faults": [fault_json(*each) for each in result.faults],
+        "faults": [fault_json(address, fault) for address, fault in result.faults],
     }
 
 
@@ -84,7 +84,7 @@ def plan_json(plan: Plan, redact: Redact) -> Json:
         "waves": [wave.to_json() for wave in plan.waves],
         "digest": plan.digest,
         "obstacles": list(map(redact, plan.obstacles())),
-    } | sidelining_json(plan.quarantine, redact)
+    } | quarantine_json(plan.quarantine, redact)
 
 
 def _commands_json(plan: Plan, result: Result, redact: Redact) -> Json:
@@ -114,17 +114,17 @@ def _step_json(result: Result, redact: Redact) -> Json:
         "side_effects": list(map(difference_json, side_effects(result))),
         "notes": [
             {"path": [kind, key], "text": redact(text)}
-            for kind, key, its in to_rows(result.snapshot.notes)
-            for text in its
+            for kind, key, texts in to_rows(result.snapshot.notes)
+            for text in texts
         ],
     }
 
 
 def applied_json(planned: Sequence[Result], applied: Applied, redact: Redact) -> Json:
-    """A result says how a target stands now if its change stands, and otherwise how it stood in the plan."""
-    standing = {(row.stage, row.target) for row in applied.steps}
-    changed = {(step.stage, step.target): step for step in applied.changed if (step.stage, step.target) in standing}
-    results, validated = [], {(each.stage, each.target): each for each in applied.validated}
+    """Returns a run's report. A target whose change was kept is shown as it is now, and any other as planned."""
+    kept = {(row.stage, row.target) for row in applied.steps}
+    changed = {(step.stage, step.target): step for step in applied.changed if (step.stage, step.target) in kept}
+    results, validated = [], {(result.stage, result.target): result for result in applied.validated}
     for result in planned or changed.values():
         entry, key = result_json(result, redact), (result.stage, result.target)
         if key in validated:
@@ -140,14 +140,14 @@ def applied_json(planned: Sequence[Result], applied: Applied, redact: Redact) ->
         "results": results,
         "run": applied.run and {"id": applied.run, "status": applied.status},
         "checks": checks_json(applied.checks, redact),
-        "gates": list(map(mark_json, applied.gates)),
+        "gates": list(map(event_json, applied.gates)),
         "failure": applied.failure,
         "paused": applied.paused and {"for": applied.paused.kind, "reason": str(applied.paused)},
         "deferred": applied.deferred,
         "tolerated": applied.tolerated,
         "left_out": sorted(applied.left_out),
         "left": list(map(redact, applied.left)),
-    } | sidelining_json(applied.quarantine, redact)
+    } | quarantine_json(applied.quarantine, redact)
     return report | rollback_json(applied.rollback, redact) if applied.rollback else report
 
 
@@ -163,7 +163,7 @@ def rollback_json(rollback: Rollback, redact: Redact) -> Json:
     }
 
 
-def mark_json(mark: RunEvent) -> Json:
+def event_json(mark: RunEvent) -> Json:
     return {
         "event": mark.kind,
         "wave": mark.wave or None,
@@ -175,6 +175,7 @@ def mark_json(mark: RunEvent) -> Json:
 
 
 def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent]) -> Json:
+    origin = run.origin or RunOrigin()
     return {name: getattr(run, name) for name in ("id", "status", "actor", "plan_digest", "message")} | {
         "started": run.started.isoformat(timespec="seconds"),
         "ended": run.ended and run.ended.isoformat(timespec="seconds"),
@@ -182,6 +183,9 @@ def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent]) -
             {name: getattr(step, name) for name in ("wave", "stage", "target", "status", "changes", "message")}
             for step in steps
         ],
-        "approvals": [mark_json(mark) for mark in marks if mark.kind is RunEventKind.APPROVED],
-        "events": list(map(mark_json, marks)),
+        "commit": origin.commit,
+        "clean": origin.is_clean,
+        "user_message": origin.message,
+        "approvals": [event_json(mark) for mark in marks if mark.kind is RunEventKind.APPROVED],
+        "events": list(map(event_json, marks)),
     }

@@ -12,48 +12,54 @@ from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.sdk.diff import Cause, Difference, compare
 from lifecycle.sdk.document import Address, Disruption, Observation, Resource, describe
 
-Past = Callable[[str, Address, Sequence[str]], Iterable[Line]]
-"""What there is to say of the history of a stage's resource on some targets."""
+HistoryLines = Callable[[str, Address, Sequence[str]], Iterable[Line]]
+"""Returns lines about the history of a stage's resource on some targets."""
 MAX_DIFF_LINES = 200
 _STYLE = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
 
 
-def stage_lines(results: Sequence[Result], *, as_plan: bool, past: Past | None = None) -> Iterator[Line]:
-    """One stage's results. A plan reads from observed to desired; a scan names both."""
+def stage_lines(results: Sequence[Result], *, as_plan: bool, history: HistoryLines | None = None) -> Iterator[Line]:
+    """Yields one stage's results. A plan shows "observed -> desired", and a scan "observed, expected desired"."""
     stage = results[0].stage
     if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
         yield Line(f"{stage}  {fold(in_sync)}  in sync", "dim")
-    having: dict[tuple[Address, tuple[Line, ...]], list[str]] = {}
+    targets_by_block: dict[tuple[Address, tuple[Line, ...]], list[str]] = {}
     for result in results:
         for block in _blocks(result, as_plan):
-            having.setdefault(block, []).append(result.target)
-    for targets, blocks in grouped(having, lambda block: tuple(having[block])).items():
+            targets_by_block.setdefault(block, []).append(result.target)
+    for targets, blocks in grouped(targets_by_block, lambda block: tuple(targets_by_block[block])).items():
         yield Line(f"{stage}  {fold(targets)}", "bold")
         for address, lines in blocks:
             yield from lines
-            yield from past(stage, address, targets) if past else ()
-    ignored = folded(dict.fromkeys(((one.address, why), each.target) for each in results for one, why in each.ignored))
+            yield from history(stage, address, targets) if history else ()
+    ignored = folded(
+        dict.fromkeys(
+            ((difference.address, why), result.target) for result in results for difference, why in result.ignored
+        )
+    )
     for (address, why), names in ignored.items():
         yield Line(f"{stage}  {names}  ignored: {describe(address)} ({why})", "dim")
     if as_plan and (timed := [result.target for result in results if result.revert_timer]):
         yield Line(f"{stage}  {fold(timed)}  changed under a revert timer", "dim")
     for (status, reason), names in folded(
-        ((each.status, _why(each)), each.target) for each in results if each.reason
+        ((result.status, _reason(result)), result.target) for result in results if result.reason
     ).items():
         yield Line(f"{stage}  {names}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
 def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Address, tuple[Line, ...]]]:
     disruptions = result.disruptions if as_plan and result.differences else {}
-    for address, differences in grouped(result.differences + result.held_differences, lambda d: d.address).items():
+    for address, differences in grouped(
+        result.differences + result.held_differences, lambda difference: difference.address
+    ).items():
         is_change = as_plan and address not in result.held
         yield address, tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
 
 
-def _why(result: Result) -> str | None:
+def _reason(result: Result) -> str | None:
     if result.status is Status.WAITING and result.planned and not result.spared:
         kinds = grouped(result.wanted, lambda address: address[0])
-        return f"{result.reason}, then {', '.join(f'{kind} ({len(each)})' for kind, each in kinds.items())}"
+        return f"{result.reason}, then {', '.join(f'{kind} ({len(addresses)})' for kind, addresses in kinds.items())}"
     return result.reason and result.reason.removeprefix("held: ")
 
 
@@ -62,32 +68,34 @@ def _resource_lines(
 ) -> Iterator[Line]:
     wanted, first = result.held.get(address) or result.wanted[address], differences[0]
     sign = "!" if not wanted.writable else "~" if first.field else "+" if first.observed is None else "-"
-    causes = sorted({each.cause for each in differences})
-    notes = ["changed by hand"] if any(each.hand_edit for each in differences) else []
+    causes = sorted({difference.cause for difference in differences})
+    notes = ["changed by hand"] if any(difference.hand_edit for difference in differences) else []
     if address in result.released:
         notes.append("no longer declared, so back to how it was")
     if as_plan:
         notes += [f"{action}s {unit}" for action, unit in wanted.triggers if unit]
-        is_said = disruption is Disruption.RESTART and any(action == "restart" for action, _ in wanted.triggers)
-        if disruption is not None and result.planned and not is_said:
+        is_named_by_trigger = disruption is Disruption.RESTART and any(
+            action == "restart" for action, _ in wanted.triggers
+        )
+        if disruption is not None and result.planned and not is_named_by_trigger:
             notes.insert(0, disruption.wording)
     else:
         notes.insert(0, " and ".join(causes))
     yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])
 
     diff = list(_content_diff(result.snapshot.resources.get(address), wanted, first.hidden))
-    for each in differences:
-        desired, observed = each.shown(each.desired), each.shown(each.observed)
-        if each.nested:
-            yield from (_nested_line(part, as_plan and wanted.writable) for part in each.narrowed())
-        elif each.field is not None and not (diff and each.field == "content"):
-            yield _field_line(each.field, desired, observed, as_plan and wanted.writable)
-        elif each.field is None and observed is None and as_plan:
+    for difference in differences:
+        desired, observed = difference.shown(difference.desired), difference.shown(difference.observed)
+        if difference.nested:
+            yield from (_nested_line(part, as_plan and wanted.writable) for part in difference.narrowed())
+        elif difference.field is not None and not (diff and difference.field == "content"):
+            yield _field_line(difference.field, desired, observed, as_plan and wanted.writable)
+        elif difference.field is None and observed is None and as_plan:
             shown = {name: value for name, value in desired.items() if not (diff and name in ("content", "type"))}
             yield from (
                 Line(f"      {name}" + ("" if value is True else f": {_value(value)}")) for name, value in shown.items()
             )
-        elif each.field is None and not as_plan:
+        elif difference.field is None and not as_plan:
             yield Line("      is missing" if observed is None else "      exists, and should not")
     yield from diff
     if as_plan:
@@ -110,10 +118,15 @@ def side_effects(result: Result, cause: Address | None = None) -> list[Differenc
     after = {address: Resource(fields) for address, fields in effects if cause in (None, first[address])}
     before = {address: snapshot.resources.get(address, Resource(None)) for address in after}
     seen = Observation(
-        {at: it.fields for at, it in before.items()}, hidden={at: it.hidden for at, it in before.items()}
+        {at: resource.fields for at, resource in before.items()},
+        hidden={at: resource.hidden for at, resource in before.items()},
     )
     found = compare(after, seen)
-    return [replace(each, cause=Cause.PENDING) for each in found if each.field is None or each.desired is not None]
+    return [
+        replace(difference, cause=Cause.PENDING)
+        for difference in found
+        if difference.field is None or difference.desired is not None
+    ]
 
 
 def _side_effect_line(effect: Difference) -> Line:
@@ -161,13 +174,13 @@ def _value(value: Any) -> str:
 def _content_diff(before: Resource | None, after: Resource, hidden: frozenset[str]) -> Iterator[Line]:
     if before is None or "content" in hidden | before.hidden or (after.fields and "content" not in after.payload):
         return
-    old, new = (base64.b64decode(each.payload.get("content", "")) for each in (before, after))
+    old, new = (base64.b64decode(resource.payload.get("content", "")) for resource in (before, after))
     if old == new:
         return
     try:
         if b"\0" in old + new:
             raise ValueError
-        old_lines, new_lines = (each.decode().splitlines(keepends=True) for each in (old, new))
+        old_lines, new_lines = (content.decode().splitlines(keepends=True) for content in (old, new))
     except ValueError:
         yield Line(f"      binary content: {len(old)} -> {len(new)} bytes")
         return

@@ -15,12 +15,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def facts_lines(gathered: Sequence[Facts], columns: Mapping[str, Sequence[str]]) -> Iterator[Line]:
-    """`columns` are, by stage, the facts that fit on a screen."""
-    for stage, of_stage in grouped(gathered, lambda each: each.stage).items():
-        names = columns[stage] or list(of_stage[0].facts)
-        rows = folded((tuple(_cell(each.facts[name]) or "-" for name in names), each.target) for each in of_stage)
+    """Yields a table for each stage. `columns` has the facts that each one shows."""
+    for stage, entries in grouped(gathered, lambda entry: entry.stage).items():
+        names = columns[stage] or list(entries[0].facts)
+        rows = folded((tuple(_cell(entry.facts[name]) or "-" for name in names), entry.target) for entry in entries)
         yield from table((stage, *names), ((targets, *cells) for cells, targets in rows.items()))
-        yield from reason_lines(of_stage)
+        yield from reason_lines(entries)
         yield Line()
 
 
@@ -31,15 +31,26 @@ def parts_lines(gathered: Sequence[Facts]) -> Iterator[Line]:
 
 
 def reason_lines(gathered: Sequence[Facts]) -> Iterator[Line]:
-    for reason, targets in folded((each.reason, each.target) for each in gathered if each.reason).items():
+    for reason, targets in folded((entry.reason, entry.target) for entry in gathered if entry.reason).items():
         yield Line(f"{targets}: {reason}", "red")
 
 
+def facts_json(entry: Facts) -> dict[str, Any]:
+    return {
+        "stage": entry.stage,
+        "target": entry.target,
+        "facts": entry.facts,
+        "reason": entry.reason,
+        "status": "unknown" if entry.reason else "in_sync",
+        "differences": [],
+    }
+
+
 def facts_csv(gathered: Sequence[Facts]) -> str:
-    names = list(dict.fromkeys(name for each in gathered for name in each.facts))
+    names = list(dict.fromkeys(name for entry in gathered for name in entry.facts))
     rows = (
-        [each.target, each.stage, *(_cell(each.facts.get(name)) for name in names), each.reason or ""]
-        for each in gathered
+        [entry.target, entry.stage, *(_cell(entry.facts.get(name)) for name in names), entry.reason or ""]
+        for entry in gathered
     )
     return _csv([["target", "stage", *names, "unknown"], *rows])
 
@@ -50,27 +61,27 @@ def parts_csv(gathered: Sequence[Facts]) -> str:
 
 def _part_rows(gathered: Sequence[Facts]) -> Iterator[list[str]]:
     yield ["target", "part", "slot", *_PART_COLUMNS]
-    for each in gathered:
-        for name, value in each.facts.items():
+    for entry in gathered:
+        for name, value in entry.facts.items():
             for part in value if isinstance(value, list) else ():
                 if isinstance(part, dict) and (slot := part.get("slot") or part.get("bus")):
-                    yield [each.target, name, slot, *(_cell(part.get(column)) for column in _PART_COLUMNS)]
+                    yield [entry.target, name, slot, *(_cell(part.get(column)) for column in _PART_COLUMNS)]
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     cells = ([printable(" ".join(cell.split())) for cell in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(
-        ["'" * cell.startswith(_FORMULA_STARTS) + cell for cell in row] for row in cells
+        [f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in row] for row in cells
     )
     return text.getvalue().removesuffix("\n")
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, dict):
-        return "; ".join(f"{name}: {_cell(each)}" for name, each in value.items() if each is not None)
+        return "; ".join(f"{name}: {_cell(item)}" for name, item in value.items() if item is not None)
     if isinstance(value, list):
-        names = Counter(_name_of(each) for each in value)
+        names = Counter(_name_of(item) for item in value)
         return ", ".join(f"{count} x {name}" if count > 1 else name for name, count in names.items()) or "none"
     return "" if value is None else str(value)
 

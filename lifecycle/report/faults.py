@@ -1,4 +1,4 @@
-"""Faults as a repair request would list them, and what becomes of their nodes."""
+"""Hardware faults as a table for a repair request, and the nodes that are drained for them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,8 +21,8 @@ def fault_lines(results: Sequence[Result]) -> Iterator[Line]:
     unfit = dict.fromkeys(
         (f"{fault.slot or address[1]} {fault.what}", node) for node, address, fault in faults if fault.unfit
     )
-    by_node = grouped(unfit, lambda each: each[1])
-    for what, nodes in folded((", ".join(what for what, _ in its), node) for node, its in by_node.items()).items():
+    by_node = grouped(unfit, lambda pair: pair[1])
+    for what, nodes in folded((", ".join(what for what, _ in pairs), node) for node, pairs in by_node.items()).items():
         yield Line(f"Unfit for work  {nodes}: {what}", "red")
     for advice, nodes in folded(
         dict.fromkeys((fault.advice, node) for node, _, fault in faults if fault.advice)
@@ -34,7 +34,7 @@ def fault_lines(results: Sequence[Result]) -> Iterator[Line]:
 def quarantine_lines(quarantine: Quarantine, *, is_done: bool) -> Iterator[Line]:
     out, back = ("Drained", "Returned to service") if is_done else ("To be drained", "To be returned to service")
     if quarantine.out:
-        yield Line(f"{out} until mended: {fold(quarantine.out)}. Running jobs go on.", "bold red")
+        yield Line(f"{out} until repaired: {fold(quarantine.out)}. Running jobs go on.", "bold red")
     if quarantine.back:
         yield Line(f"{back}: {fold(quarantine.back)}.", "bold green")
     if quarantine.trouble:

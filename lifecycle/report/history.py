@@ -1,11 +1,11 @@
 """Runs as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped, table
-from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, StepRow
+from lifecycle.state.rows import RunEvent, RunEventKind, RunOrigin, RunRow, StepRow
 
 _WORDING = {
     RunEventKind.DRAINED: "{wave}: drained {targets}",
@@ -24,15 +24,39 @@ _WORDING = {
 }
 
 
-def runs_lines(runs: Sequence[RunRow], steps: Mapping[int, Sequence[StepRow]]) -> Iterator[Line]:
+def runs_lines(runs: Sequence[tuple[RunRow, Sequence[StepRow]]]) -> Iterator[Line]:
     if not runs:
         yield Line("No runs yet.")
         return
     rows = (
-        (str(run.id), f"{run.started:%Y-%m-%d %H:%M:%S}", run.actor, run.status, _summary(steps[run.id]))
-        for run in runs
+        (
+            str(run.id),
+            f"{run.started:%Y-%m-%d %H:%M:%S}",
+            run.actor,
+            run.status,
+            _commit(run.origin),
+            _summary(steps),
+            _first_line(run.origin),
+        )
+        for run, steps in runs
     )
-    yield from table(("run", "started (UTC)", "by", "status", "changes"), rows)
+    yield from table(("run", "started (UTC)", "by", "status", "commit", "changes", "message"), rows)
+
+
+def _commit(origin: RunOrigin | None) -> str:
+    if not (origin and origin.commit):
+        return "-"
+    return origin.commit[:10] + ("" if origin.is_clean else "-dirty")
+
+
+def _first_line(origin: RunOrigin | None) -> str:
+    return origin.message.strip().partition("\n")[0] if origin and origin.message else ""
+
+
+def _origin_lines(origin: RunOrigin) -> Iterator[Line]:
+    if origin.commit:
+        yield Line(f"  from commit {origin.commit}{'' if origin.is_clean else ', with uncommitted changes'}")
+    yield from (Line(f"  message: {line}") for line in (origin.message or "").splitlines())
 
 
 def _summary(steps: Sequence[StepRow]) -> str:
@@ -46,14 +70,19 @@ def _summary(steps: Sequence[StepRow]) -> str:
 
 def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent] = ()) -> Iterator[Line]:
     yield Line(f"Run {run.id}, {run.status}, by {run.actor} at {run.started:%Y-%m-%d %H:%M:%S} UTC", "bold")
+    yield from _origin_lines(run.origin) if run.origin else ()
     yield from (Line(f"  {line}", "red") for line in run.message.splitlines())
-    rows = folded(((s.wave, s.stage, s.status, tuple(s.changes), s.message), s.target) for s in steps if s.changes)
+    rows = folded(
+        ((step.wave, step.stage, step.status, tuple(step.changes), step.message), step.target)
+        for step in steps
+        if step.changes
+    )
     for (wave, stage, status, changes, message), targets in rows.items():
         yield Line(f"  wave {wave}  {stage}  {targets}  {status}: {', '.join(changes)}")
         if message:
             yield Line(f"    {message}", "red")
-    told = (mark for mark in marks if mark.kind in _WORDING)
-    for (at, kind, wave, actor, detail), same in grouped(told, _sameness).items():
+    shown = (mark for mark in marks if mark.kind in _WORDING)
+    for (at, kind, wave, actor, detail), same in grouped(shown, _group_key).items():
         targets = fold({mark.target for mark in same if mark.target})
         text = _WORDING[kind].format(
             wave=f"wave {wave}" if wave else "the run", targets=targets, actor=actor, detail=detail
@@ -61,5 +90,5 @@ def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent] =
         yield Line(f"  {at:%Y-%m-%d %H:%M:%S}  {text}", "dim")
 
 
-def _sameness(mark: RunEvent) -> tuple[datetime | None, RunEventKind, int, str, str]:
+def _group_key(mark: RunEvent) -> tuple[datetime | None, RunEventKind, int, str, str]:
     return mark.at, mark.kind, mark.wave, mark.actor, "" if mark.kind is RunEventKind.DRAINED else mark.detail

@@ -9,7 +9,9 @@ from lifecycle.state.rows import Hold
 
 
 def hold_lines(holds: Sequence[Hold]) -> Iterator[Line]:
-    rows = folded(((describe((h.kind, h.key)).strip(), _terms(h), h.expired), h.target) for h in holds)
+    rows = folded(
+        ((describe((hold.kind, hold.key)).strip(), _terms(hold), hold.expired), hold.target) for hold in holds
+    )
     for (resource, terms, expired), targets in rows.items():
         yield Line(f"Hold on {f'{targets} {resource}'.strip()}: {terms}", "bold red" if expired else "cyan")
 

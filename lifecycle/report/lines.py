@@ -17,16 +17,19 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 class Line(NamedTuple):
+    """A line of output, with a style of rich's such as "bold red"."""
+
     text: str = ""
     style: str = ""
 
 
 def printable(text: str) -> str:
+    """Returns `text` with its control characters escaped, except for tabs and line feeds."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def write(console: Console, lines: Sequence[Line]) -> None:
-    """A reader that has gone away, as in `lifecycle apply | head`, changes neither a run nor its exit code."""
+    """Prints the lines. A closed pipe, as in `lifecycle apply | head`, affects neither a run nor its exit code."""
     try:
         if console.is_terminal:
             with console.capture() as capture:
@@ -44,7 +47,7 @@ def write(console: Console, lines: Sequence[Line]) -> None:
 
 
 def folded(pairs: Iterable[tuple[KeyT, str]]) -> dict[KeyT, str]:
-    """From (key, target) pairs to each key's targets, as a range."""
+    """Groups (key, target) pairs by key, and returns each key's targets as a range such as gpu[01-04]."""
     targets: dict[KeyT, list[str]] = {}
     for key, target in pairs:
         targets.setdefault(key, []).append(target)
@@ -59,7 +62,7 @@ def grouped(items: Iterable[ItemT], key: Callable[[ItemT], KeyT]) -> dict[KeyT, 
 
 
 def fenced(text: Sequence[str], language: str) -> list[str]:
-    """A block of Markdown that nothing in `text` can close."""
+    """Returns a Markdown code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(run) + 1 for line in text for run in re.findall("`+", line))])
     return [f"{fence}{language}", *text, fence]
 

@@ -25,7 +25,7 @@ def _run_lines(applied: Applied) -> Iterator[Line]:
         yield from rollback_lines(applied.rollback)
         return
     if applied.failure:
-        yield Line(f"Run {run} has stopped. No one wave is at fault, so nothing was rolled back.", "bold red")
+        yield Line(f"Run {run} has stopped. No single wave is at fault, so nothing was rolled back.", "bold red")
         yield Line(f"`lifecycle rollback {run}` undoes it, and `lifecycle resume {run}` tries again.")
         return
     yield from (Line(f"wave {mark.wave}: {mark.detail}", "dim") for mark in applied.gates)
@@ -41,7 +41,7 @@ def _run_lines(applied: Applied) -> Iterator[Line]:
         yield Line(f"`lifecycle {verb} {run}` goes on, and `lifecycle rollback {run}` undoes it.")
     else:
         yield Line(f"Run {run}: {done}, and read them back as declared.", "bold green")
-    if failing := sum(each.is_finding for each in applied.checks):
+    if failing := sum(check.is_finding for check in applied.checks):
         yield Line(
             f"{count_of(failing, 'check')} did not pass. The changes stay; `lifecycle rollback` undoes them.", "red"
         )
@@ -62,7 +62,7 @@ def _tolerated_lines(tolerated: Mapping[str, str], out_of_service: Collection[st
     for (why, is_out), nodes in folded(
         ((why, node in out_of_service), node) for node, why in tolerated.items()
     ).items():
-        yield Line(f"Tolerated a failure of {nodes}{', left drained' * is_out}: {why}", "red")
+        yield Line(f"Tolerated a failure of {nodes}{', left drained' if is_out else ''}: {why}", "red")
 
 
 def rollback_lines(rollback: Rollback) -> Iterator[Line]:
@@ -70,7 +70,8 @@ def rollback_lines(rollback: Rollback) -> Iterator[Line]:
     yield from (Line(f"Restored {stage} on {targets}: {brief(changes)}") for (stage, changes), targets in rows.items())
     if rollback.set_aside:
         yield Line(
-            f"{fold(rollback.set_aside)} was drained when it failed earlier in the run, and is yours to return.", "red"
+            f"{fold(rollback.set_aside)} failed earlier in the run and is still drained. Undrain it when it is fixed.",
+            "red",
         )
     run = rollback.run
     if rollback.overwritten:

@@ -17,7 +17,7 @@ from lifecycle.report.lines import fenced
 from lifecycle.report.text import plan_summary
 from lifecycle.site.files import decode_text, read_at_most
 
-_LARGEST = 256 * 2**20
+_MAX_BYTES = 256 * 2**20
 _OPENING = "<!-- lifecycle-plan "
 
 
@@ -26,7 +26,7 @@ def is_markdown(path: Path) -> bool:
 
 
 def markdown(site: str, plan: Plan, text: Sequence[str]) -> list[str]:
-    """Only names stand outside the fence."""
+    """Returns the plan as Markdown. Text from devices appears only inside the code block."""
     # A sign is coloured only in the first column.
     diff = [line if re.match(r" +(---|\+\+\+) ", line) else re.sub(r"^( +)([-+])", r"\2\1", line) for line in text]
     return [f"### Plan for `{site}`", "", f"`{plan_summary(plan)}`", "", *_wave_table(plan), *fenced(diff, "diff")]
@@ -38,7 +38,13 @@ def _wave_table(plan: Plan) -> Iterator[str]:
         yield "|---|---|---|---|---|---|---|"
         for wave in plan.waves:
             drains = f"`{fold(wave.drained_nodes)}`" if wave.drains else ""
-            cells = (wave.role, ", ".join(wave.targets), wave.disruption.wording, drains, "approval" * wave.approval)
+            cells = (
+                wave.role,
+                ", ".join(wave.targets),
+                wave.disruption.wording,
+                drains,
+                "approval" if wave.approval else "",
+            )
             yield f"| {wave.number} | `{fold(wave.all_targets)}` | {' | '.join(cells)} |"
         yield ""
 
@@ -67,9 +73,9 @@ def read_plan(path: Path) -> dict[str, Any]:
 
 
 def _parse(path: Path) -> tuple[dict[str, Any], str | None]:
-    """The data, and for Markdown what a reader sees."""
+    """Returns the plan's data and, for a Markdown file, the text that a reader sees."""
     try:
-        raw = read_at_most(path, _LARGEST)
+        raw = read_at_most(path, _MAX_BYTES)
     except OSError as error:
         raise LifecycleError(f"cannot read {path}: {error.strerror}") from None
     try:
@@ -77,7 +83,7 @@ def _parse(path: Path) -> tuple[dict[str, Any], str | None]:
         if not text.lstrip().startswith("{"):
             before, _, rest = text.rpartition(_OPENING)
             packed, _, after = rest.partition(" -->")
-            text, shown = zlib.decompressobj().decompress(base64.b64decode(packed), _LARGEST).decode(), before + after
+            text, shown = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_BYTES).decode(), before + after
         saved = json.loads(text)
         if saved["format"].startswith(FORMAT.rstrip("0123456789")):
             return saved, shown
@@ -94,5 +100,5 @@ def _may_be_replaced(path: Path) -> bool:
 
 
 def _trimmed(text: str) -> list[str]:
-    """Git and editors may change line ends and trailing spaces."""
+    """Returns the lines without their ends and trailing spaces, which git and editors may change."""
     return [line.rstrip() for line in text.strip().splitlines()]

@@ -23,7 +23,7 @@ _ENDINGS = {
 }
 
 
-class _Running:
+class _Activity:
     def __init__(self, event: Event) -> None:
         self._event = event
         self.began = time.monotonic()
@@ -36,13 +36,13 @@ class _Running:
 
 
 class Progress:
-    """On a terminal, what each target is doing now. In a log, a line whenever an activity ends or takes long."""
+    """Shows on a terminal what each target is doing. Elsewhere it prints a line when an activity ends or is slow."""
 
     def __init__(self, console: Console) -> None:
         self.log_activities = False
         self._console = console
         self._lock = threading.Lock()
-        self._running: dict[tuple[str, str], _Running] = {}
+        self._running: dict[tuple[str, str], _Activity] = {}
         self._details: dict[str, str] = {}
         self._live: Live | None = None
         self._switching = threading.Lock()
@@ -64,11 +64,11 @@ class Progress:
                 self._print(f"{mark} {_label(event)} ({event.seconds:.1f} s)", style)
 
     def _start(self, event: Event) -> None:
-        running = _Running(event)
+        running = _Activity(event)
         with self._lock:
             self._running[event.stage, event.activity], self._details = running, {}
         if not self._console.is_terminal:
-            threading.Thread(target=self._keep_talking, args=(running,), daemon=True).start()
+            threading.Thread(target=self._report_while_slow, args=(running,), daemon=True).start()
         elif not self._live:
             self._live = Live(console=self._console, transient=True, get_renderable=self._render, redirect_stdout=False)
             self._live.start()
@@ -81,17 +81,17 @@ class Progress:
             self._live.stop()
             self._live = None
 
-    def _keep_talking(self, running: _Running) -> None:
+    def _report_while_slow(self, running: _Activity) -> None:
         while not running.ended.wait(_QUIET_SECONDS):
             self._print(f"...  {running.label}  {'; '.join(self._rows())}".rstrip(), "dim")
 
     def _render(self) -> Group:
         with self._lock:
             activities = list(self._running.values())
-        for each in activities:
-            each.spinner.text = Text(f"{each.label} ({time.monotonic() - each.began:.0f} s)")
+        for activity in activities:
+            activity.spinner.text = Text(f"{activity.label} ({time.monotonic() - activity.began:.0f} s)")
         rows = (Text(f"    {printable(row)}", "dim") for row in self._rows())
-        return Group(*(each.spinner for each in activities), *rows)
+        return Group(*(activity.spinner for activity in activities), *rows)
 
     def _rows(self) -> list[str]:
         with self._lock:
@@ -103,4 +103,4 @@ class Progress:
 
 
 def _label(event: Event) -> str:
-    return f"{event.stage:<10} {event.activity:<16} {fold(event.targets)}"
+    return printable(f"{event.stage:<10} {event.activity:<16} {fold(event.targets)}")

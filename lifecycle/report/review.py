@@ -15,7 +15,7 @@ _PAGE = Path(__file__).with_name("page")
 
 
 def _folded(subjects: Sequence[str]) -> str:
-    return fold(subjects) if all(valid_name(each) == each for each in subjects) else brief(subjects)
+    return fold(subjects) if all(valid_name(subject) == subject for subject in subjects) else brief(subjects)
 
 
 def summary_of(review: Review) -> str:
@@ -24,29 +24,35 @@ def summary_of(review: Review) -> str:
 
 
 def judgements_json(review: Review) -> list[dict[str, Any]]:
-    in_order = sorted(review.judgements, key=lambda each: list(Verdict).index(each.verdict))
-    return [vars(each) | {"folded": _folded(each.subjects)} for each in in_order]
+    in_order = sorted(review.judgements, key=lambda judgement: list(Verdict).index(judgement.verdict))
+    return [vars(judgement) | {"folded": _folded(judgement.subjects)} for judgement in in_order]
 
 
 def review_json(review: Review) -> dict[str, Any]:
     judgements = judgements_json(review)
-    findings = [each for each in judgements if each["verdict"] is Verdict.FINDING]
+    findings = [judgement for judgement in judgements if judgement["verdict"] is Verdict.FINDING]
     return {"findings": findings, "review": judgements, "idle_waivers": review.idle_waivers}
 
 
 def review_lines(review: Review, *, in_full: bool) -> Iterator[Line]:
+    by_verdict = grouped(review.judgements, lambda judgement: judgement.verdict)
     for verdict in (Verdict.OK, Verdict.WAIVED, Verdict.FINDING):
-        for each in (it for it in review.judgements if it.verdict is verdict):
-            title = "  ".join(filter(None, (verdict.ljust(7), each.rule, _folded(each.subjects))))
-            yield Line(f"{title}: {each.summary}", _STYLES[verdict])
-            yield from (Line(f"    {line}") for line in each.arithmetic if in_full or verdict is Verdict.FINDING)
-            if each.remedy:
-                yield Line(f"    waived: {each.reason}" if each.reason else f"    remedy: {each.remedy}", "yellow")
-    unread = (each for each in review.judgements if each.verdict is Verdict.NOT_REVIEWED)
-    for (subjects, summary), alike in grouped(unread, lambda each: (each.subjects, each.summary)).items():
-        title = "  ".join(filter(None, (", ".join(each.rule for each in alike), _folded(subjects))))
+        for judgement in by_verdict.get(verdict, ()):
+            title = "  ".join(filter(None, (verdict.ljust(7), judgement.rule, _folded(judgement.subjects))))
+            yield Line(f"{title}: {judgement.summary}", _STYLES[verdict])
+            yield from (Line(f"    {line}") for line in judgement.arithmetic if in_full or verdict is Verdict.FINDING)
+            if judgement.remedy:
+                yield Line(
+                    f"    waived: {judgement.reason}" if judgement.reason else f"    remedy: {judgement.remedy}",
+                    "yellow",
+                )
+    unread = by_verdict.get(Verdict.NOT_REVIEWED, [])
+    for (subjects, summary), alike in grouped(
+        unread, lambda judgement: (judgement.subjects, judgement.summary)
+    ).items():
+        title = "  ".join(filter(None, (", ".join(judgement.rule for judgement in alike), _folded(subjects))))
         yield Line(f"not reviewed  {title}: {summary}", "dim")
-    yield from (Line(f"The waiver of {each} covers no finding.", "yellow") for each in review.idle_waivers)
+    yield from (Line(f"The waiver of {waiver} covers no finding.", "yellow") for waiver in review.idle_waivers)
     yield Line(summary_of(review), "bold")
 
 

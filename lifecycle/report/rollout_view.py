@@ -15,11 +15,13 @@ from lifecycle.names import fold
 from lifecycle.report.lines import grouped
 from lifecycle.state.rows import RunEvent, RunEventKind, RunRow, RunStatus, StepRow, StepStatus
 
-# The journal keeps a gate's result as the sentence that the gatekeeper wrote.
+# This sentence is part of the stored format: the journal has a gate's name and result in no other form.
 _GATE_NOTE = re.compile(r"gate (\S+)(?: \([^)]*\))? (passed|failed)\b")
 
 
 class Progress(StrEnum):
+    """How far a run has got with one target in one wave."""
+
     TO_COME = "to_come"
     PREPARING = "preparing"
     DRAINING = "draining"
@@ -39,12 +41,12 @@ class Progress(StrEnum):
     UNTOUCHED = "untouched"
 
 
-_AT_WORK = {Progress.PREPARING, Progress.DRAINING, Progress.CHANGING, Progress.CHANGED}
+_IN_PROGRESS = {Progress.PREPARING, Progress.DRAINING, Progress.CHANGING, Progress.CHANGED}
 _NOT_BEGUN = {Progress.TO_COME, Progress.UNTOUCHED, Progress.HELD}
 
 
 def rollout_json(workspace: Workspace) -> dict[str, Any] | None:
-    """The run that is unfinished, or else the newest that has waves."""
+    """Returns the run that is unfinished, or else the newest that has waves."""
     for run in sorted(history(workspace), key=lambda run: not run.status.unfinished):
         stored_plan = StoredPlan.load(workspace, run.stored_plan) if run.stored_plan else None
         waves = stored_plan.waves if stored_plan else []
@@ -125,7 +127,7 @@ class _RunView:
             return "rolling_back"
         if self._run_progress.awaiting == wave and self._run.status.unfinished:
             return "awaiting_approval"
-        if is_running and (progress & _AT_WORK or (wave in self._gates and Progress.TO_COME in progress)):
+        if is_running and (progress & _IN_PROGRESS or (wave in self._gates and Progress.TO_COME in progress)):
             return "running"
         if progress <= _NOT_BEGUN:
             return "to_come" if Progress.TO_COME in progress else "untouched"
@@ -146,14 +148,14 @@ class _RunView:
         if target in progress.tolerated:
             return Progress.TOLERATED, progress.tolerated[target]
 
-        stands = any(step.status in (StepStatus.STARTED, StepStatus.APPLIED) for step in steps)
+        is_changed = any(step.status in (StepStatus.STARTED, StepStatus.APPLIED) for step in steps)
         is_being_undone = progress.rolling_back in (WHOLE_RUN, wave)
-        if stands and is_being_undone:
+        if is_changed and is_being_undone:
             return Progress.TO_RESTORE if status.active else Progress.NOT_RESTORED, ""
         if (wave, target) in progress.finished:
             return Progress.CHANGED if target in progress.unsoaked.get(wave, ()) else Progress.DONE, ""
         is_running = status is RunStatus.RUNNING
-        if stands:
+        if is_changed:
             return Progress.CHANGING if is_running and target not in self._held else Progress.HALF_MADE, ""
 
         is_next = self._next_wave_of.get(target) == wave
@@ -173,7 +175,7 @@ class _RunView:
 
 
 def _wave_at_fault(marks: Sequence[RunEvent], steps: Sequence[StepRow], tolerated: Collection[str]) -> int | None:
-    """None if nothing failed, if the wave has passed since, or if the journal does not tell."""
+    """Returns the wave that failed. None if none did, if it has passed since, or if the journal does not tell."""
     # A rollback that a person asked for has no reason in its detail.
     failure = next((mark for mark in reversed(marks) if mark.kind is RunEventKind.ROLLBACK and mark.detail), None)
     if failure is None:

@@ -8,18 +8,20 @@ from lifecycle.engine.scan.checks import CheckResult
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.engine.scan.verify import Verification
 from lifecycle.names import count_of, fold
-from lifecycle.report.differences import Past, stage_lines
+from lifecycle.report.differences import HistoryLines, stage_lines
 from lifecycle.report.faults import fault_lines, quarantine_lines
 from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.report.waves import wave_lines
-from lifecycle.sdk.diff import Cause
+from lifecycle.sdk.diff import Cause, Difference
 from lifecycle.sdk.stage import Verdict
 from lifecycle.site.rollout import RolloutFile
 
 
-def result_lines(results: Sequence[Result], *, as_plan: bool = False, past: Past | None = None) -> Iterator[Line]:
-    for of_stage in grouped(results, lambda result: result.stage).values():
-        yield from stage_lines(of_stage, as_plan=as_plan, past=past)
+def result_lines(
+    results: Sequence[Result], *, as_plan: bool = False, history: HistoryLines | None = None
+) -> Iterator[Line]:
+    for stage_results in grouped(results, lambda result: result.stage).values():
+        yield from stage_lines(stage_results, as_plan=as_plan, history=history)
     yield Line()
     yield from fault_lines(results)
 
@@ -33,7 +35,9 @@ def plan_lines(plan: Plan, rollout: RolloutFile) -> Iterator[Line]:
 
 
 def _command_lines(plan: Plan) -> Iterator[Line]:
-    for (stage, sent), names in folded(((stage, its), name) for (stage, name), its in plan.commands.items()).items():
+    for (stage, sent), names in folded(
+        ((stage, outcome), name) for (stage, name), outcome in plan.commands.items()
+    ).items():
         if sent.error:
             yield Line(f"{stage}  {names}  commands unknown: {sent.error}", "red")
         else:
@@ -46,14 +50,10 @@ def plan_summary(plan: Plan) -> str:
         summary = "No changes."
     else:
         counts = Counter(
-            "to add"
-            if each.field is None and each.observed is None
-            else "to remove"
-            if each.desired is None and each.field is None
-            else "to change"
+            _action(last)
             for step in plan.steps
-            for each in {difference.address: difference for difference in step.differences}.values()
-            if step.wanted[each.address].writable
+            for last in {difference.address: difference for difference in step.differences}.values()
+            if step.wanted[last.address].writable
         )
         totals = [f"{counts[what]} {what}" for what in ("to add", "to change", "to remove")]
         if waiting := sum(len(step.wanted) for step in plan.steps if step.status is Status.WAITING):
@@ -66,26 +66,38 @@ def plan_summary(plan: Plan) -> str:
     return summary
 
 
+def _action(difference: Difference) -> str:
+    if difference.field is None and difference.observed is None:
+        return "to add"
+    return "to remove" if difference.field is None and difference.desired is None else "to change"
+
+
 def _all_match(results: Sequence[Result]) -> str:
     if not any(result.wanted or result.held or result.status is Status.HELD for result in results):
         return "Nothing is declared to compare, and nothing was read. `lifecycle verify` runs the checks."
-    ignored = len({(each.stage, each.target, one.address) for each in results for one, _ in each.ignored})
+    ignored = len(
+        {(result.stage, result.target, difference.address) for result in results for difference, _ in result.ignored}
+    )
     resources = count_of(sum(len(result.wanted) for result in results) - ignored, "resource")
     targets = count_of(len({result.target for result in results if result.wanted or not result.reason}), "target")
     held = {result.target for result in results if result.status is Status.HELD}
     return (
         f"As declared: {resources} on {targets}."
-        + f" Held: {fold(held)}." * bool(held)
-        + f" Ignored: {ignored}." * bool(ignored)
+        + (f" Held: {fold(held)}." if held else "")
+        + (f" Ignored: {ignored}." if ignored else "")
     )
 
 
-def drift_lines(results: Sequence[Result], past: Past | None = None) -> Iterator[Line]:
-    yield from result_lines(results, past=past)
+def drift_lines(results: Sequence[Result], history: HistoryLines | None = None) -> Iterator[Line]:
+    yield from result_lines(results, history=history)
     if all(result.is_settled for result in results):
         yield Line(f"No drift. {_all_match(results)}", "bold green")
         return
-    resources = {(each.stage, each.target, one.address, one.cause) for each in results for one in each.differences}
+    resources = {
+        (result.stage, result.target, difference.address, difference.cause)
+        for result in results
+        for difference in result.differences
+    }
     causes, statuses = Counter(cause for *_, cause in resources), Counter(result.status for result in results)
     totals = [f"{count_of(causes[Cause.DRIFT], 'resource')} drifted", f"{causes[Cause.PENDING]} pending"]
     totals += [
@@ -95,23 +107,23 @@ def drift_lines(results: Sequence[Result], past: Past | None = None) -> Iterator
 
 
 def check_lines(checks: Sequence[CheckResult]) -> Iterator[Line]:
-    rows = folded(((each.stage, each.check, each.verdict, each.detail), each.target) for each in checks)
+    rows = folded(((check.stage, check.check, check.verdict, check.detail), check.target) for check in checks)
     for (stage, check, verdict, detail), targets in rows.items():
         style = {Verdict.PASSED: "green", Verdict.BUSY: "yellow"}.get(verdict, "red")
         yield Line(f"{verdict:<7} {stage} {check}  {targets}: {detail}", style)
 
 
 def busy_lines(checks: Sequence[CheckResult]) -> Iterator[Line]:
-    if busy := [each.target for each in checks if each.verdict is Verdict.BUSY]:
+    if busy := [check.target for check in checks if check.verdict is Verdict.BUSY]:
         yield Line(f"{count_of(len(busy), 'check')} did not run, as {fold(set(busy))} is busy.", "yellow")
 
 
 def verify_lines(verification: Verification) -> Iterator[Line]:
     yield from result_lines(verification.results)
     yield from check_lines(verification.checks)
-    passed = sum(each.passed for each in verification.checks)
-    total = passed + sum(each.is_finding for each in verification.checks)
-    unsettled = {each.target for each in verification.results if not each.is_settled}
+    passed = sum(check.passed for check in verification.checks)
+    total = passed + sum(check.is_finding for check in verification.checks)
+    unsettled = {result.target for result in verification.results if not result.is_settled}
     if verification.passed:
         yield Line(f"Verified: an apply would change nothing, and {count_of(total, 'check')} passed.", "bold green")
     else:

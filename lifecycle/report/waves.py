@@ -29,22 +29,27 @@ def wave_lines(plan: Plan, rollout: RolloutFile) -> Iterator[Line]:
 
 
 def wave_text(wave: Wave) -> str:
-    notes = [wave.role.value] * (wave.role in (Role.CANARY, Role.CONTROLLER, Role.NEW))
-    notes += [f"drains {fold(wave.drained_nodes)}"] * bool(wave.drains)
-    notes += ["reboots"] * (wave.disruption is Disruption.REBOOT) + ["then waits for approval"] * wave.approval
-    return ", ".join([f"Wave {wave.number}: {fold(wave.all_targets)} ({', '.join(wave.targets)})", *notes])
+    parts = [f"Wave {wave.number}: {fold(wave.all_targets)} ({', '.join(wave.targets)})"]
+    if wave.role in (Role.CANARY, Role.CONTROLLER, Role.NEW):
+        parts.append(wave.role.value)
+    if wave.drains:
+        parts.append(f"drains {fold(wave.drained_nodes)}")
+    if wave.disruption is Disruption.REBOOT:
+        parts.append("reboots")
+    if wave.approval:
+        parts.append("then waits for approval")
+    return ", ".join(parts)
 
 
 def _gate_text(gate: Gate) -> str:
-    what = (
-        f"on {'the controller' if gate.where == 'controller' else 'the nodes'}, {gate.run}"
-        if gate.run
-        else f"job {gate.job}"
-        if gate.job
-        else f"query {gate.prometheus.query}"
-        if gate.prometheus
-        else f"check {gate.check}"
-    )
+    if gate.run:
+        what = f"on {'the controller' if gate.where == 'controller' else 'the nodes'}, {gate.run}"
+    elif gate.job:
+        what = f"job {gate.job}"
+    elif gate.prometheus:
+        what = f"query {gate.prometheus.query}"
+    else:
+        what = f"check {gate.check}"
     when = "before and after" if gate.when == "both" else gate.when
     soak = f", for {gate.soak_seconds:g} s" if gate.soak_seconds and gate.when != "before" else ""
     return f"Gate {gate.name}, {when} each wave{soak}: {' '.join(what.split())[:200]}"

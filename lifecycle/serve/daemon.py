@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 import zoneinfo
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from lifecycle.engine.drain.quarantine import decide, enact
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.scan.selection import select
 from lifecycle.engine.workspace import Workspace
+from lifecycle.host.waiting import pause
 from lifecycle.names import count_of
 from lifecycle.report.drift.data import STATES, state_of
 from lifecycle.serve.notifier import Notifier
@@ -34,25 +34,25 @@ _CLOCK_SKEW = timedelta(hours=1)
 class Daemon:
     def __init__(self, watched: WatchedSite, say: Callable[[str], None]) -> None:
         self._watched, self._say = watched, say
-        self._courier, self._repairs = Notifier(say), Repairs(say)
-        self._last_look = datetime.now(UTC)
+        self._notifier, self._repairs = Notifier(say), Repairs(say)
+        self._runs_read_at = datetime.now(UTC)
         self._ended_runs: set[tuple[int, datetime | None]] = set()
         self._failing: set[str] = set()
-        self._complaints: dict[str, str] = {}
-        self.board = StatusCache(_nothing_yet(watched.workspace))
+        self._last_errors: dict[str, str] = {}
+        self.cache = StatusCache(_initial_findings(watched.workspace))
 
     def run(self) -> NoReturn:
-        """Until it is interrupted."""
+        """Scans until it is interrupted."""
         stopped = threading.Event()
-        threading.Thread(target=self._keep_delivering, args=(stopped,), name="courier", daemon=True).start()
+        threading.Thread(target=self._keep_delivering, args=(stopped,), name="notifier", daemon=True).start()
         try:
             while True:
-                pause = _TICK_SECONDS
-                with self._surviving("serve"):
+                seconds = _TICK_SECONDS
+                with self._reporting_errors("serve"):
                     self._tick()
-                    now, times = datetime.now(UTC), filter(None, self.board.findings.next_scans.values())
-                    pause = min([pause, *((each - now).total_seconds() for each in times)])
-                time.sleep(max(0.01, pause))
+                    now, times = datetime.now(UTC), filter(None, self.cache.findings.next_scans.values())
+                    seconds = min([seconds, *((time - now).total_seconds() for time in times)])
+                pause(max(0.01, seconds))
         finally:
             stopped.set()
             self._repairs.stop()
@@ -60,22 +60,22 @@ class Daemon:
     def _tick(self) -> None:
         if self._watched.has_changed():
             self._reload()
-        earlier, self.board.findings = self.board.findings, self.board.findings.by_the_present_clock()
-        if self.board.findings.origin < earlier.origin:
+        earlier, self.cache.findings = self.cache.findings, self.cache.findings.on_current_clock()
+        if self.cache.findings.origin < earlier.origin:
             self._say("the clock has been set back, so all stages are scanned now")
         self._repairs.is_running()
         self._follow_runs()
         began = datetime.now(UTC)
-        if not (due := [stage for stage, at in self.board.findings.next_scans.items() if at and at <= began]):
+        if not (due := [stage for stage, at in self.cache.findings.next_scans.items() if at and at <= began]):
             return
         try:
             self._scan([stage for stage in due if stage != OUTLIERS])
             if OUTLIERS in due:
                 self._compare()
         finally:
-            self._put_off(due, began)
+            self._schedule_next(due, began)
             self._watched.workspace.connections.log_out()
-        self._tell_of_failures()
+        self._announce_failures()
         if not self._watched.error:
             self._repairs.start_if_due(self._watched.workspace)
 
@@ -87,10 +87,10 @@ class Daemon:
             self._update(site_error=error)
         else:
             self._say("the site's files have changed, and are loaded")
-            self.board.findings = _nothing_yet(self._watched.workspace)
-            self._courier.hurry()
+            self.cache.findings = _initial_findings(self._watched.workspace)
+            self._notifier.retry_now()
             if gone := in_use - self._watched.workspace.desired.keys():
-                self._announce(f"No longer scanned, for want of a file: {', '.join(sorted(gone))}.")
+                self._announce(f"No longer scanned, because the file is gone: {', '.join(sorted(gone))}.")
         if error and not was_broken:
             self._announce("The site's files are broken, so the last good ones stay in use. See `lifecycle validate`.")
         elif was_broken and not error:
@@ -104,29 +104,29 @@ class Daemon:
             scanned = scan_and_record(workspace, select(workspace, stages))
         except Exception as error:
             if len(stages) == 1:
-                self._note(stages[0], error=error)
+                self._record(stages[0], error=error)
             else:  # One stage's missing password must not keep the others from being scanned.
                 for stage in stages:
                     self._scan([stage])
             return
         for stage in stages:
-            own = replace(scanned, results=[each for each in scanned.results if each.stage == stage])
-            self._note(stage, own)
+            own = replace(scanned, results=[result for result in scanned.results if result.stage == stage])
+            self._record(stage, own)
             counts = Counter(map(state_of, own.results))
             states = ", ".join(f"{counts[state]} {state.replace('_', ' ')}" for state in STATES if counts[state])
             self._say(f"{stage}: {states or 'no targets'} ({scanned.seconds:.2f} s)")
         if workspace.site.drift.drain_faulty and not self._watched.error:
-            with self._surviving("drain"):
-                self._drain_the_faulty(scanned)
+            with self._reporting_errors("drain"):
+                self._drain_faulty(scanned)
 
-    def _drain_the_faulty(self, scanned: Scanned) -> None:
-        """Only a person returns a node, so a fault that comes and goes cannot take jobs with it twice."""
+    def _drain_faulty(self, scanned: Scanned) -> None:
+        """Drains faulty nodes. It never undrains one, so a fault that comes and goes cannot kill jobs twice."""
         workspace = self._watched.workspace
         done = enact(workspace, decide(workspace, scanned.results, returning=False))
-        notices = [f"Drained {node} until it is mended: {why}" for node, why in done.out.items()]
-        if done.trouble and done.trouble != self._complaints.get("faulty"):
+        notices = [f"Drained {node} until it is repaired: {why}" for node, why in done.out.items()]
+        if done.trouble and done.trouble != self._last_errors.get("faulty"):
             notices.append(f"{done.trouble}.")
-        self._complaints["faulty"] = done.trouble or ""
+        self._last_errors["faulty"] = done.trouble or ""
         for notice in map(workspace.references.redact, notices):
             self._say(notice)
             self._announce(notice)
@@ -137,17 +137,17 @@ class Daemon:
             comparison = compare_peers(workspace, workspace.site.nodes)
         except Exception as error:
             self._update(comparison=None)
-            self._note(OUTLIERS, error=error)
+            self._record(OUTLIERS, error=error)
         else:
             self._update(comparison=comparison)
-            self._note(OUTLIERS)
+            self._record(OUTLIERS)
             self._say(f"{OUTLIERS}: {count_of(len(comparison.outliers), 'finding')}")
 
-    def _note(self, stage: str, scanned: Scanned | None = None, error: Exception | None = None) -> None:
-        """After a scan that failed, the results of the one before are no longer shown as if they held."""
-        findings = self.board.findings
-        latest = {name: each for name, each in findings.latest.items() if name != stage}
-        errors = {name: each for name, each in findings.errors.items() if name != stage}
+    def _record(self, stage: str, scanned: Scanned | None = None, error: Exception | None = None) -> None:
+        """Stores a scan's results or its error. After an error, the earlier results are not shown."""
+        findings = self.cache.findings
+        latest = {name: scan for name, scan in findings.latest.items() if name != stage}
+        errors = {name: message for name, message in findings.errors.items() if name != stage}
         scans = dict(findings.scans)
         if scanned:
             latest[stage], scans[stage] = scanned, _scans(findings.workspace)[stage]
@@ -156,27 +156,27 @@ class Daemon:
             self._say(f"{stage}: the scan failed: {errors[stage]}")
         self._update(latest=latest, errors=errors, scans=scans)
 
-    def _put_off(self, stages: list[str], began: datetime) -> None:
+    def _schedule_next(self, stages: list[str], began: datetime) -> None:
         settings, now = self._watched.workspace.site.drift, datetime.now(UTC)
         zone = zoneinfo.ZoneInfo(settings.zone)
         later = {stage: settings.schedule_of(stage).next_after(began, now, zone) for stage in stages}
-        self._update(next_scans={**self.board.findings.next_scans, **later})
+        self._update(next_scans={**self.cache.findings.next_scans, **later})
 
     def _follow_runs(self) -> None:
-        """Once a run has ended, what the last scan said of its stages no longer holds."""
-        store, next_scans = self._watched.workspace.store, self.board.findings.next_scans
+        """Makes a run's stages due when it ends, because their latest results are then out of date."""
+        store, next_scans = self._watched.workspace.store, self.cache.findings.next_scans
         now = datetime.now(UTC)
-        ended = {(run.id, run.ended) for run in store.runs(ended_after=min(now, self._last_look) - _CLOCK_SKEW)}
+        ended = {(run.id, run.ended) for run in store.runs(ended_after=min(now, self._runs_read_at) - _CLOCK_SKEW)}
         if stages := {step.stage for run, _ in ended - self._ended_runs for step in store.steps(run)}:
             self._update(next_scans={**next_scans, **{stage: now for stage in stages if next_scans.get(stage)}})
-        self._last_look, self._ended_runs = now, ended
+        self._runs_read_at, self._ended_runs = now, ended
 
-    def _tell_of_failures(self) -> None:
-        failing = set(self.board.findings.errors)
+    def _announce_failures(self) -> None:
+        failing = set(self.cache.findings.errors)
         if new := failing - self._failing:
-            self._announce(f"No scan can be made of {', '.join(sorted(new))}. The log of `lifecycle serve` says why.")
-        if over := self._failing - failing:
-            self._announce(f"Scans of {', '.join(sorted(over))} work again.")
+            self._announce(f"Scans of {', '.join(sorted(new))} fail. The log of `lifecycle serve` says why.")
+        if recovered := self._failing - failing:
+            self._announce(f"Scans of {', '.join(sorted(recovered))} work again.")
         self._failing = failing
 
     def _announce(self, notice: str) -> None:
@@ -186,27 +186,27 @@ class Daemon:
 
     def _keep_delivering(self, stopped: threading.Event) -> None:
         while not stopped.wait(_TICK_SECONDS):
-            with self._surviving("notify"):
-                self._courier.look(self._watched.workspace)
+            with self._reporting_errors("notify"):
+                self._notifier.deliver_due(self._watched.workspace)
 
     def _update(self, **changes: object) -> None:
-        self.board.findings = replace(self.board.findings, **changes)  # type: ignore[arg-type]
+        self.cache.findings = replace(self.cache.findings, **changes)  # type: ignore[arg-type]
 
     @contextlib.contextmanager
-    def _surviving(self, what: str) -> Iterator[None]:
-        """A full disk or a locked database may pass, and the age of the last good scan tells of it meanwhile."""
+    def _reporting_errors(self, what: str) -> Iterator[None]:
+        """Reports an error once, and goes on. A full disk or a locked database may be temporary."""
         try:
             yield
         except Exception as error:
-            if self._complaints.get(what) != (cause := cause_of(error)):
+            if self._last_errors.get(what) != (cause := cause_of(error)):
                 self._say(f"{what}: {cause}")
-            self._complaints[what] = cause
+            self._last_errors[what] = cause
         else:
-            self._complaints.pop(what, None)
+            self._last_errors.pop(what, None)
 
 
-def _nothing_yet(workspace: Workspace) -> Findings:
-    """Everything that has a schedule is due at once."""
+def _initial_findings(workspace: Workspace) -> Findings:
+    """Returns findings without results, in which everything that has a schedule is due."""
     now, settings = datetime.now(UTC), workspace.site.drift
     due = {stage: None if settings.schedule_of(stage).is_never else now for stage in (*workspace.desired, OUTLIERS)}
     return Findings(workspace, next_scans=due, scans=_scans(workspace))

@@ -1,4 +1,4 @@
-"""Delivers the notifications that are owed: in order, and at least once."""
+"""Delivers the queued notifications: in order, and at least once."""
 
 import contextlib
 import logging
@@ -7,6 +7,7 @@ from functools import partial
 from lifecycle.engine.locks import sole_holder
 from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
+from lifecycle.log import logged
 from lifecycle.report.drift.notification import notification
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.drift import Channel
@@ -15,6 +16,7 @@ from lifecycle.site.references import References
 from lifecycle.state.drift_log import Message
 from lifecycle.state.lock import LockedError
 
+log = logging.getLogger(__name__)
 _TIMEOUT = 10
 
 # Its messages quote URLs, which hold tokens.
@@ -23,26 +25,28 @@ logging.getLogger("apprise").addHandler(logging.NullHandler())
 
 
 def deliver_all(workspace: Workspace) -> dict[str, str]:
-    """Says why channels still have messages waiting. One that hangs does not hold up the others."""
+    """Delivers to all channels in parallel. Returns the error of each channel that still has messages waiting."""
     errors = run_in_parallel({name: partial(deliver, workspace, name) for name in workspace.site.drift.notify})
     return {name: error for name, error in errors.items() if error}
 
 
 def deliver(workspace: Workspace, channel: str) -> str | None:
-    """Stops at the first failure, so that "cleared" never overtakes "appeared"."""
+    """Empties a channel's queue. Returns at the first error, so that "cleared" never overtakes "appeared"."""
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(sole_holder(workspace, f"notify-{channel[:200]}", "notify", "the channel is served"))
         except LockedError:
-            return None  # Another process is at it.
+            return None  # Another process is delivering them.
         while True:
-            with workspace.store.drift_log() as log:
-                message = log.next_owed(channel)
+            with workspace.store.drift_log() as drift_log:
+                message = drift_log.next_owed(channel)
             if message is None:
                 return None
-            error = _send(workspace.site.drift.notify[channel], References(workspace.site.root), message)
-            with workspace.store.drift_log(writing=True) as log:
-                log.settle(message, error)
+            # Resolved anew for each message, so that a replaced token works without a restart.
+            references = References(workspace.site.root, vault_password=workspace.site.ansible.vault_password)
+            error = _send(workspace.site.drift.notify[channel], references, message)
+            with workspace.store.drift_log(writing=True) as drift_log:
+                drift_log.settle(message, error)
             if error:
                 return error
 
@@ -64,30 +68,30 @@ def _through_apprise(urls: str, message: Message) -> str | None:
     services = apprise.Apprise()
     if not services.add(urls):
         return "Apprise does not know this kind of URL"
-    if len(services) > 1:  # If one failed, every retry would tell the others again.
+    if len(services) > 1:  # If one failed, every retry would notify the others again.
         return "it holds several URLs; give each a channel of its own"
     title, text, level = notification(message.news)
-    sent = services.notify(text, title, apprise.NotifyType(level), body_format=apprise.NotifyFormat.TEXT)
+    with logged(log, "Apprise", f"send {title!r}") as exchange:
+        sent = services.notify(text, title, apprise.NotifyType(level), body_format=apprise.NotifyFormat.TEXT)
+        exchange.result = "delivered" if sent else "not delivered"
     return None if sent else "Apprise could not deliver it"
 
 
 def _post(url: str, token: str | None, message: Message) -> str | None:
-    import requests
+    from lifecycle.host import http
 
     title, text, _ = notification(message.news)
-    body, headers = message.news | {"text": f"{title}\n{text}"}, {"Authorization": f"Bearer {token}"} if token else {}
+    body = message.news | {"text": f"{title}\n{text}"}
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
-        # A redirect would turn it into a GET, which succeeds and delivers nothing.
-        with requests.post(
-            url, json=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False, stream=True
-        ) as response:
-            status = response.status_code
-    except requests.Timeout:
-        return f"no answer within {_TIMEOUT} s"
-    except requests.exceptions.SSLError:
+        # Redirects are not followed: one would turn the request into a GET, which succeeds and delivers nothing.
+        response = http.request(
+            "POST", url, json=body, headers=headers, timeout=_TIMEOUT, max_bytes=None, log_as="webhook"
+        )
+    except http.TlsError:
         return "TLS failed, or the certificate is not trusted"
-    except requests.ConnectionError:
+    except http.ConnectError:
         return "cannot connect"
-    except (requests.RequestException, ValueError):  # The message would quote the URL or the token.
-        return "the URL or the token is not valid"
-    return None if 200 <= status < 300 else f"the answer was HTTP {status}"
+    except http.HttpError as error:
+        return str(error)
+    return None if response.ok else f"the answer was HTTP {response.status}"

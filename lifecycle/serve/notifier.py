@@ -1,4 +1,4 @@
-"""Keeps trying to deliver notifications, beside the scans."""
+"""Keeps trying to deliver notifications, while the scans go on."""
 
 import threading
 import time
@@ -7,15 +7,16 @@ from dataclasses import dataclass
 
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.workspace import Workspace
+from lifecycle.host.waiting import backoff
 from lifecycle.serve.delivery import deliver
 
-_LONGEST_PAUSE = 300.0
+_PAUSE_AFTER = backoff(1, 300)
 
 
 @dataclass
-class _Round:
+class _Channel:
     thread: threading.Thread | None = None
-    pause: float = 0.0
+    failures: int = 0
     not_before: float = 0.0
     error: str | None = None
 
@@ -23,31 +24,31 @@ class _Round:
 class Notifier:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
-        self._rounds: dict[str, _Round] = {}
+        self._channels: dict[str, _Channel] = {}
 
-    def look(self, workspace: Workspace) -> None:
-        """Returns at once. Other commands add to the outbox too, so this is called all the time."""
+    def deliver_due(self, workspace: Workspace) -> None:
+        """Starts a thread for each channel that is due. Other commands queue messages too, so call this often."""
         if not workspace.site.drift.notify:
             return
         with workspace.store.drift_log() as log:
             waiting = log.owed().keys() & workspace.site.drift.notify.keys()
         for channel in waiting:
-            its = self._rounds.setdefault(channel, _Round())
-            if time.monotonic() >= its.not_before and not (its.thread and its.thread.is_alive()):
-                its.thread = threading.Thread(target=self._deliver, args=(workspace, channel, its), daemon=True)
-                its.thread.start()
+            state = self._channels.setdefault(channel, _Channel())
+            if time.monotonic() >= state.not_before and not (state.thread and state.thread.is_alive()):
+                state.thread = threading.Thread(target=self._deliver, args=(workspace, channel, state), daemon=True)
+                state.thread.start()
 
-    def hurry(self) -> None:
-        """The site has changed, perhaps to mend a channel."""
-        for its in self._rounds.values():
-            its.not_before = its.pause = 0.0
+    def retry_now(self) -> None:
+        """Ends all pauses, because a change to the site may have fixed a channel."""
+        for state in self._channels.values():
+            state.not_before, state.failures = 0.0, 0
 
-    def _deliver(self, workspace: Workspace, channel: str, its: _Round) -> None:
+    def _deliver(self, workspace: Workspace, channel: str, state: _Channel) -> None:
         try:
             error = deliver(workspace, channel)
-        except Exception as unforeseen:  # The message is still owed.
-            error = workspace.references.redact(cause_of(unforeseen))
-        if error != its.error:
+        except Exception as unexpected:  # The message stays in the queue.
+            error = workspace.references.redact(cause_of(unexpected))
+        if error != state.error:
             self._say(f"notify {channel}: " + (f"{error}; it will be tried again" if error else "delivered"))
-        its.error, its.pause = error, min(max(1.0, 2 * its.pause), _LONGEST_PAUSE) if error else 0.0
-        its.not_before = time.monotonic() + its.pause
+        state.error, state.failures = error, state.failures + 1 if error else 0
+        state.not_before = time.monotonic() + (_PAUSE_AFTER(state.failures) if error else 0)

@@ -1,6 +1,5 @@
-"""Starts `lifecycle repair` when there is something for it. As a process of its own, it holds up no scan."""
+"""Starts `lifecycle repair` when there is drift to repair. It is a separate process, so no scan waits for it."""
 
-import subprocess
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -8,13 +7,14 @@ from datetime import UTC, datetime
 from lifecycle.drift.repair import awaiting_repair
 from lifecycle.engine.locks import has_writer
 from lifecycle.engine.workspace import Workspace
+from lifecycle.host.programs import Process, start_program
 from lifecycle.site.windows import next_opening
 
 
 class Repairs:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
 
     def start_if_due(self, workspace: Workspace) -> None:
         site = workspace.site
@@ -29,12 +29,12 @@ class Repairs:
             self._say(f"repair: waits for the maintenance window at {opening:%Y-%m-%d %H:%M} {opening.tzinfo}")
         else:
             self._say("repair: starting")
-            # In a session of its own, or one Ctrl-C would reach it twice, and that means "at once".
-            self._process = subprocess.Popen(
+            # In a session of its own, or one Ctrl-C would reach it twice, which stops it at once.
+            self._process = start_program(
                 [sys.executable, "-P", "-m", "lifecycle", "repair", "--yes", "--site", str(site.root)],
-                stdin=subprocess.DEVNULL,
                 stdout=sys.stderr,
-                start_new_session=True,
+                stderr=None,
+                new_session=True,
             )
 
     def is_running(self) -> bool:

@@ -21,15 +21,15 @@ _FRESH_SECONDS = 1.0
 _SMALLEST_STEP = timedelta(seconds=0.5)
 
 
-def _origin_of_the_clock() -> datetime:
-    """Moves only when the clock is set."""
+def _clock_origin() -> datetime:
+    """Returns the wall-clock time at which the monotonic clock was zero. It moves only when the clock is set."""
     elapsed = timedelta(seconds=time.monotonic())
     return datetime.now(UTC) - elapsed
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Replaced as a whole, so that a reader never sees results of one site beside the files of another."""
+    """The latest results. They are replaced as a whole, so they always belong to this version of the site."""
 
     workspace: Workspace
     latest: dict[str, Scanned] = field(default_factory=dict)
@@ -38,27 +38,28 @@ class Findings:
     next_scans: Mapping[str, datetime | None] = field(default_factory=dict)
     site_error: str | None = None
     scans: dict[str, StageScans] = field(default_factory=dict)
-    """As of `latest`. The state has a scan's count a moment before its results are here."""
-    origin: datetime = field(default_factory=_origin_of_the_clock)
-    """Of the clock that gave the times above."""
+    """The counts that go with `latest`. The state counts a scan a moment before its results are here."""
+    origin: datetime = field(default_factory=_clock_origin)
+    """The origin of the clock that gave the times above."""
 
-    def by_the_present_clock(self) -> "Findings":
-        """Returns these findings, or if the clock has been set back, a copy in which ages hold and all is due."""
-        origin, now = _origin_of_the_clock(), datetime.now(UTC)
+    def on_current_clock(self) -> "Findings":
+        """Returns these findings. If the clock was set back, the copy keeps their ages and makes every scan due."""
+        origin, now = _clock_origin(), datetime.now(UTC)
         if (step := self.origin - origin) < _SMALLEST_STEP:
             # A step forwards is followed too, or its correction would go unseen.
             return self if step > -_SMALLEST_STEP else replace(self, origin=origin)
         return replace(
             self,
             origin=origin,
-            latest={stage: replace(each, started=each.started - step) for stage, each in self.latest.items()},
+            latest={stage: replace(scan, started=scan.started - step) for stage, scan in self.latest.items()},
             scans={
-                stage: replace(it, last_good=it.last_good and it.last_good - step) for stage, it in self.scans.items()
+                stage: replace(scan, last_good=scan.last_good and scan.last_good - step)
+                for stage, scan in self.scans.items()
             },
             next_scans={stage: due and now for stage, due in self.next_scans.items()},
         )
 
-    def standing(self) -> DriftReport:
+    def report(self) -> DriftReport:
         return replace(DriftReport.of(self.workspace, self.latest, self.comparison, self.errors), scans=self.scans)
 
 
@@ -69,17 +70,17 @@ class StatusCache:
         self._shown: tuple[Findings, float, Json, str] | None = None
 
     def metrics(self) -> str:
-        findings = self.findings.by_the_present_clock()
+        findings = self.findings.on_current_clock()
         stages = [stage for stage, due in findings.next_scans.items() if due and stage != OUTLIERS]
-        return metrics(findings.standing(), stages, site_is_valid=not findings.site_error)
+        return metrics(findings.report(), stages, site_is_valid=not findings.site_error)
 
     def overview(self) -> tuple[Json, str]:
-        """With a tag that changes when it does. However many browsers ask, it takes a small share of our time."""
+        """Returns the page's data and its ETag. They are cached, so many browsers cannot slow the scans down."""
         with self._lock:
-            findings, began = self.findings.by_the_present_clock(), time.monotonic()
+            findings, began = self.findings.on_current_clock(), time.monotonic()
             if self._shown and self._shown[0] is findings and began < self._shown[1]:
                 return self._shown[2:]
-            data = overview(findings.workspace, findings.standing(), findings.next_scans)
+            data = overview(findings.workspace, findings.report(), findings.next_scans)
             if findings.site_error:
                 text = f"The site's files are broken, so the last good ones are in use.\n{findings.site_error}"
                 data["notices"].insert(0, {"level": "error", "text": text})

@@ -1,4 +1,4 @@
-"""A unit that keeps `lifecycle serve` or a worker running."""
+"""Writes the systemd unit that keeps `lifecycle serve` or a worker running."""
 
 import getpass
 import re
@@ -9,6 +9,7 @@ from lifecycle.site.site import Site
 
 
 def unit(site: Site, options: Sequence[str], *, zone: str | None = None) -> str:
+    """Returns the unit for `serve`, or with `zone` for that zone's worker."""
     command = [sys.executable, "-P", "-m", "lifecycle", "worker" if zone else "serve", "--site", str(site.root)]
     command += options
     name, purpose = (f"{site.name}-{zone}", f"Worker for the zone {zone}") if zone else (site.name, "Drift scans")
@@ -38,7 +39,7 @@ WantedBy=multi-user.target"""
 
 
 def _quoted(word: str) -> str:
-    """As systemd.service(5) reads a command line, which is not as a shell does."""
+    """Quotes a word by the rules of systemd.service(5), which differ from a shell's."""
     if re.fullmatch(r"[\w@+=:,./-]+", word, re.ASCII):
         return word
     escaped = re.sub(r'["\\\x00-\x1f]', lambda found: f"\\x{ord(found[0]):02x}", word)

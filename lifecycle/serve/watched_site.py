@@ -1,4 +1,4 @@
-"""The site as it last was when it was valid, and whether its files have changed since."""
+"""Keeps the last valid version of a site open, and notices when its files change."""
 
 import contextlib
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from lifecycle.compile.catalog import stages_of
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import Workspace, open_workspace
+from lifecycle.logs.command_log import log_event
+from lifecycle.logs.router import masking
 from lifecycle.own_stages.model import OWN_STAGES
 from lifecycle.sdk.events import Events
 from lifecycle.sdk.stage import Catalog
@@ -18,7 +20,7 @@ from lifecycle.site.loader import LOCAL_FILE
 
 class WatchedSite:
     def __init__(self, root: Path, catalog: Catalog | None = None) -> None:
-        """Raises what is wrong with the site, since there is no earlier one to keep."""
+        """Opens the site. Raises if it is not valid, since there is no earlier version to keep."""
         self._root, self._catalog = root.absolute(), catalog
         self._stamps: dict[Path, Stamp] = {}
         self._changing: dict[Path, Stamp] = {}
@@ -29,13 +31,13 @@ class WatchedSite:
         self._cleanup.close()
 
     def has_changed(self) -> bool:
-        """Not before the files are the same on two looks, so that half of a checkout is not taken for the site."""
+        """Returns whether the files have changed and were the same on two calls, so half a checkout is not loaded."""
         now = _stamps(self._own_files(), self._stamps)
         has_settled, self._changing = now == self._changing, now
         return has_settled and now != self._stamps
 
     def reload(self) -> None:
-        """Sets `error`, and keeps the context, if the files are broken."""
+        """Loads the files again. If they are broken, it sets `error` and keeps the earlier workspace."""
         try:
             workspace, cleanup = self._open()
         except Exception as error:  # Whatever is wrong with them, the scans go on.
@@ -49,8 +51,9 @@ class WatchedSite:
         self._stamps = _stamps(self._own_files(), self._stamps)
         with contextlib.ExitStack() as cleanup:
             workspace = cleanup.enter_context(
-                open_workspace(self._root, self._catalog or stages_of(self._root), Events(), is_serving=True)
+                open_workspace(self._root, self._catalog or stages_of(self._root), Events(log_event), is_serving=True)
             )
+            cleanup.enter_context(masking(workspace.references.redact))
             try:
                 select_in_use(workspace)
                 workspace.store.holds()  # A state that cannot be opened is a broken site too.
@@ -68,4 +71,4 @@ class WatchedSite:
 
 
 def _stamps(*paths: Iterable[Path]) -> dict[Path, Stamp]:
-    return {path: stamp_of(path) for some in paths for path in some}
+    return {path: stamp_of(path) for group in paths for path in group}

@@ -1,4 +1,4 @@
-"""Serves the page and the metrics. Nothing that it answers changes anything."""
+"""Serves the page and the metrics. It is read-only."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ from lifecycle.serve.status_cache import StatusCache
 
 _SHORTEST_TOKEN = 16
 _TEXT = "text/plain; charset=utf-8"
-_ALWAYS = {
+_COMMON_HEADERS = {
     "Cache-Control": "no-cache, private",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
@@ -30,18 +30,19 @@ _ALWAYS = {
 }
 
 
-class Listening(NamedTuple):
+class ListenAddress(NamedTuple):
     host: str
     port: int
 
     @classmethod
-    def of(cls, text: str) -> "Listening":
+    def parse(cls, text: str) -> "ListenAddress":
         found = re.fullmatch(r"(?:(?:\[([^\[\]]+)\]|([^:\[\]]*)):)?(\d{1,5})", text, re.ASCII)
         if not found or int(found[3]) > 65535:
             raise LifecycleError(f"--listen: {text!r} is not an address and a port, like 127.0.0.1:9753 or [::1]:9753")
         return cls(found[1] or found[2] or "127.0.0.1", int(found[3]))
 
     def check(self, *, has_token: bool) -> None:
+        """Raises LifecycleError if others could reach the address without a token."""
         if not has_token and not _is_loopback(self.host):
             raise LifecycleError(
                 f"others can reach {self.host}, so it needs a token; add --token env:NAME or file:PATH"
@@ -59,19 +60,19 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextlib.contextmanager
-def serving(board: StatusCache, address: Listening, token: str | None) -> Iterator[Listening]:
-    """Yields the address, with the port that it got."""
+def serving(cache: StatusCache, address: ListenAddress, token: str | None) -> Iterator[ListenAddress]:
+    """Serves during the block. Yields the address, with the port that it got."""
     address.check(has_token=token is not None)
     if token is not None and len(token) < _SHORTEST_TOKEN:
         raise LifecycleError(f"--token: it must have {_SHORTEST_TOKEN} characters or more; try `openssl rand -hex 16`")
     try:
-        server = _Server(address, board, token)
+        server = _Server(address, cache, token)
     except OSError as error:
         raise LifecycleError(f"cannot listen on {address}: {error.strerror}") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="web", daemon=True).start()
         try:
-            yield Listening(address.host, server.socket.getsockname()[1])
+            yield ListenAddress(address.host, server.socket.getsockname()[1])
         finally:
             server.shutdown()
 
@@ -79,24 +80,24 @@ def serving(board: StatusCache, address: Listening, token: str | None) -> Iterat
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
-    _MOST_CLIENTS = 48
+    _MAX_CLIENTS = 48
 
-    def __init__(self, address: Listening, board: StatusCache, token: str | None) -> None:
+    def __init__(self, address: ListenAddress, cache: StatusCache, token: str | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        self.board, self.token = board, token
-        self._room = threading.Semaphore(self._MOST_CLIENTS)
+        self.cache, self.token = cache, token
+        self._free_slots = threading.Semaphore(self._MAX_CLIENTS)
         super().__init__(address, _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        """Clients must not take the open files that scans need."""
-        return self._room.acquire(blocking=False)
+        """Limits the number of clients, so that they cannot use up the open files that scans need."""
+        return self._free_slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             with contextlib.suppress(OSError):
                 super().finish_request(request, client_address)
         finally:
-            self._room.release()
+            self._free_slots.release()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,12 +108,12 @@ class _Handler(BaseHTTPRequestHandler):
         return "lifecycle"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A page asks every two seconds."""
+        """Logs nothing, since each open page asks every two seconds."""
 
     def do_GET(self) -> None:
         if self.server.token is None and not self._is_addressed_to_loopback():
             self._send(HTTPStatus.FORBIDDEN, "Without --token, only requests for localhost are answered.\n")
-        elif self.server.token is not None and not hmac.compare_digest(self._given(), self.server.token.encode()):
+        elif self.server.token is not None and not hmac.compare_digest(self._given_token(), self.server.token.encode()):
             challenge = {"WWW-Authenticate": 'Basic realm="lifecycle: any name, and the token as password"'}
             self._send(HTTPStatus.UNAUTHORIZED, "The token is missing or wrong.\n", headers=challenge)
         else:
@@ -121,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
             except OSError:
                 raise
             except Exception as error:
-                redact = self.server.board.findings.workspace.references.redact
+                redact = self.server.cache.findings.workspace.references.redact
                 self._send(HTTPStatus.INTERNAL_SERVER_ERROR, f"{redact(cause_of(error))}\n")
 
     do_HEAD = do_GET
@@ -132,25 +133,25 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_PUT = do_PATCH = do_DELETE = _refuse
 
     def _route(self, path: str) -> None:
-        board = self.server.board
+        cache = self.server.cache
         if path == "/metrics":
-            self._send(HTTPStatus.OK, board.metrics(), "text/plain; version=0.0.4; charset=utf-8")
+            self._send(HTTPStatus.OK, cache.metrics(), "text/plain; version=0.0.4; charset=utf-8")
         elif path == "/":
-            self._send(HTTPStatus.OK, render_page(board.overview()[0]), "text/html; charset=utf-8")
+            self._send(HTTPStatus.OK, render_page(cache.overview()[0]), "text/html; charset=utf-8")
         elif path == "/overview.json":
-            data, tag = board.overview()
+            data, tag = cache.overview()
             if self.headers.get("If-None-Match") == tag:
                 self._send(HTTPStatus.NOT_MODIFIED, "", headers={"ETag": tag})
             else:
                 self._send(HTTPStatus.OK, json.dumps(data), "application/json", {"ETag": tag})
         else:
-            self._send(HTTPStatus.NOT_FOUND, "There is /, /overview.json and /metrics.\n")
+            self._send(HTTPStatus.NOT_FOUND, "The paths are /, /overview.json and /metrics.\n")
 
     def _is_addressed_to_loopback(self) -> bool:
-        """Or any web site could read this one, by pointing a name of its own at 127.0.0.1."""
+        """Checks the Host header. Without that, any web site could read ours by pointing its name at 127.0.0.1."""
         return _is_loopback(re.sub(r":\d+$", "", self.headers.get("Host", "localhost")).strip("[]"))
 
-    def _given(self) -> bytes:
+    def _given_token(self) -> bytes:
         scheme, _, value = self.headers.get("Authorization", "").partition(" ")
         with contextlib.suppress(ValueError):
             if scheme.lower() == "basic":
@@ -164,7 +165,7 @@ class _Handler(BaseHTTPRequestHandler):
         if status is not HTTPStatus.NOT_MODIFIED:
             extra |= {"Content-Type": kind, "Content-Length": str(len(body))}
         self.send_response(status)
-        for name, value in (_ALWAYS | extra).items():
+        for name, value in (_COMMON_HEADERS | extra).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":

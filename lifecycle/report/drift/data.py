@@ -15,11 +15,11 @@ from lifecycle.sdk.diff import Cause, Difference
 from lifecycle.state.drift_log import Episode, RepairState, Subject
 
 STATES = ("drift", "unknown", "waiting", "pending", "held", "in_sync")
-"""Worst first."""
+"""The states of a target, from worst to best."""
 
 
 def state_of(result: Result) -> str:
-    if any(each.cause is Cause.DRIFT for each in result.differences):
+    if any(difference.cause is Cause.DRIFT for difference in result.differences):
         return "drift"
     return "pending" if result.status is Status.DIFFERS else result.status.value
 
@@ -28,60 +28,68 @@ def stamp(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="seconds") if moment else None
 
 
-def drift_json(standing: DriftReport, redact: Redact) -> Json:
-    ended = {each.id: each for scanned in standing.latest.values() for each in scanned.ended}
+def drift_json(drift: DriftReport, redact: Redact) -> Json:
+    ended = {episode.id: episode for scanned in drift.latest.values() for episode in scanned.ended}
     report: Json = {
-        "results": [_result_json(standing, each, redact) for each in standing.results],
-        "groups": groups_json(standing),
-        "resolved": [episode_json(each, standing.flapping) for each in ended.values()],
-        "holds": holds_json(standing.holds),
-        "expired_ignores": [{"path": rule.path, "reason": rule.reason} for rule in standing.expired_rules],
+        "results": [_result_json(drift, result, redact) for result in drift.results],
+        "groups": groups_json(drift),
+        "resolved": [episode_json(episode, drift.flapping) for episode in ended.values()],
+        "holds": holds_json(drift.holds),
+        "expired_ignores": [{"path": rule.path, "reason": rule.reason} for rule in drift.expired_rules],
     }
-    if comparison := standing.comparison:
+    if comparison := drift.comparison:
         unread = {node: redact(why) for node, why in comparison.unread.items()}
         report |= {"outliers": outliers_json(comparison), "without_peers": comparison.alone, "not_compared": unread}
     return report
 
 
-def _result_json(standing: DriftReport, result: Result, redact: Redact) -> Json:
-    drifted = dict.fromkeys(each.address for each in result.differences if each.cause is Cause.DRIFT)
+def _result_json(drift: DriftReport, result: Result, redact: Redact) -> Json:
+    drifted = dict.fromkeys(difference.address for difference in result.differences if difference.cause is Cause.DRIFT)
     subjects = [(result.stage, result.target, *address) for address in drifted]
     return result_json(result, redact) | {
         "history": [
-            {"path": each[2:], "first_seen": stamp(standing.first_seen([each])), "flapping": each in standing.flapping}
-            for each in subjects
+            {
+                "path": subject[2:],
+                "first_seen": stamp(drift.first_seen([subject])),
+                "flapping": subject in drift.flapping,
+            }
+            for subject in subjects
         ],
-        "ignored": [difference_json(each) | {"reason": why} for each, why in result.ignored],
+        "ignored": [difference_json(difference) | {"reason": why} for difference, why in result.ignored],
     }
 
 
-def groups_json(standing: DriftReport) -> list[Json]:
+def groups_json(drift: DriftReport) -> list[Json]:
     groups: dict[str, Json] = {}
-    for result in standing.results:
+    for result in drift.results:
         for group in _groups_of(result):
             groups.setdefault(json.dumps(group), group | {"targets": []})["targets"].append(result.target)
     for group in groups.values():
         subjects = [(group["stage"], target, *group["path"]) for target in group["targets"]]
         group |= {
             "folded": fold(group["targets"]),
-            "first_seen": stamp(standing.first_seen(subjects)) if group["cause"] == Cause.DRIFT else None,
-            "flapping": [subject[1] for subject in subjects if subject in standing.flapping],
+            "first_seen": stamp(drift.first_seen(subjects)) if group["cause"] == Cause.DRIFT else None,
+            "flapping": [subject[1] for subject in subjects if subject in drift.flapping],
         }
     return list(groups.values())
 
 
 def _groups_of(result: Result) -> Iterator[Json]:
     labelled: list[tuple[Difference, str, str | None]] = [
-        *((each, each.cause, None) for each in result.differences),
-        *((each, each.cause, result.reason) for each in result.held_differences),
-        *((each, "ignored", why) for each, why in result.ignored),
+        *((difference, difference.cause, None) for difference in result.differences),
+        *((difference, difference.cause, result.reason) for difference in result.held_differences),
+        *((difference, "ignored", why) for difference, why in result.ignored),
     ]
-    for (address, cause, note), same in grouped(labelled, lambda each: (each[0].address, *each[1:])).items():
+    for (address, cause, note), same in grouped(labelled, lambda entry: (entry[0].address, *entry[1:])).items():
         fields = [
-            {"field": each.field, "desired": each.shown(each.desired), "observed": each.shown(each.observed)}
-            | nested_json(each)
-            | ({"serial": each.fault.serial} if each.fault and each.fault.serial else {})
-            for each, *_ in same
+            {
+                "field": difference.field,
+                "desired": difference.shown(difference.desired),
+                "observed": difference.shown(difference.observed),
+            }
+            | nested_json(difference)
+            | ({"serial": difference.fault.serial} if difference.fault and difference.fault.serial else {})
+            for difference, *_ in same
         ]
         yield {"stage": result.stage, "path": list(address), "cause": cause, "note": note, "fields": fields}
 
@@ -107,20 +115,28 @@ def _repair_text(episode: Episode) -> str | None:
 
 
 def history_rows(episodes: Iterable[Episode], flapping: set[Subject]) -> list[Json]:
-    """Newest first, with targets that went through the same at the same times in one row."""
+    """Returns the episodes, newest first. Targets with the same drift at the same times share a row."""
     rows = []
-    newest_first = sorted(episodes, key=lambda each: each.ended or each.first_seen, reverse=True)
-    for same in grouped(newest_first, lambda each: _course(each, flapping)).values():
-        row, targets = episode_json(same[0], flapping), [each.target for each in same]
+    newest_first = sorted(episodes, key=lambda episode: episode.ended or episode.first_seen, reverse=True)
+    for same in grouped(newest_first, lambda episode: _row_key(episode, flapping)).values():
+        row, targets = episode_json(same[0], flapping), [episode.target for episode in same]
         del row["target"]
         rows.append(row | {"targets": targets, "folded": fold(targets)})
     return rows
 
 
-def _course(each: Episode, flapping: set[Subject]) -> Sequence[object]:
-    times = each.first_seen, each.last_seen, each.ended
-    return each.stage, each.kind, each.key, times, each.outcome, _repair_text(each), each.subject in flapping
+def _row_key(episode: Episode, flapping: set[Subject]) -> Sequence[object]:
+    times = episode.first_seen, episode.last_seen, episode.ended
+    return (
+        episode.stage,
+        episode.kind,
+        episode.key,
+        times,
+        episode.outcome,
+        _repair_text(episode),
+        episode.subject in flapping,
+    )
 
 
 def outliers_json(comparison: Comparison) -> list[Json]:
-    return [vars(each) | {"folded": fold(each.targets)} for each in comparison.outliers]
+    return [vars(outlier) | {"folded": fold(outlier.targets)} for outlier in comparison.outliers]

@@ -19,19 +19,19 @@ _Case = tuple[str, str | None, str, str]
 _TAGS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit(standing: DriftReport, redact: Redact) -> str:
-    root = Element("testsuites", name=f"drift in {standing.site}")
+def junit(drift: DriftReport, redact: Redact) -> str:
+    root = Element("testsuites", name=f"drift in {drift.site}")
 
     def text(value: str) -> str:
         return printable(redact(value))
 
-    for stage, results in grouped(standing.results, lambda each: each.stage).items():
-        suite, scanned = _suite(root, stage, list(map(_result_case, results)), text), standing.latest[stage]
+    for stage, results in grouped(drift.results, lambda result: result.stage).items():
+        suite, scanned = _suite(root, stage, list(map(_result_case, results)), text), drift.latest[stage]
         suite.attrib |= {"timestamp": str(stamp(scanned.started)), "time": f"{scanned.seconds:.3f}"}
-    if standing.comparison:
-        _suite(root, OUTLIERS, _outlier_cases(standing.comparison), text)
-    if expired := standing.expired_holds:
-        _suite(root, "holds", [(each.target, "failure", "the hold has expired", each.reason) for each in expired], text)
+    if drift.comparison:
+        _suite(root, OUTLIERS, _outlier_cases(drift.comparison), text)
+    if expired := drift.expired_holds:
+        _suite(root, "holds", [(hold.target, "failure", "the hold has expired", hold.reason) for hold in expired], text)
     for count in ("tests", *_TAGS):
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
     indent(root)
@@ -50,17 +50,17 @@ def _suite(root: Element, name: str, cases: list[_Case], text: Callable[[str], s
 
 def _result_case(result: Result) -> _Case:
     state = state_of(result)
-    details = "\n".join(f"{each.cause}: {list_differences([each])}" for each in result.differences)
-    resources = brief(list(dict.fromkeys(describe(each.address) for each in result.differences)))
+    details = "\n".join(f"{difference.cause}: {list_differences([difference])}" for difference in result.differences)
+    resources = brief(list(dict.fromkeys(describe(difference.address) for difference in result.differences)))
     tag = "failure" if state == "drift" else "error" if result.is_unread else None if state == "in_sync" else "skipped"
     return result.target, tag, f"{state}: {'; '.join(filter(None, (resources, result.reason)))}", details
 
 
 def _outlier_cases(comparison: Comparison) -> list[_Case]:
     found: dict[str, list[str]] = {node: [] for node in (*comparison.compared, *comparison.unread)}
-    for each in comparison.outliers:
-        for node in each.targets:
-            found[node].append(f"{describe(each.path)} is {each.value}, and usually {each.usual or 'varies'}")
+    for outlier in comparison.outliers:
+        for node in outlier.targets:
+            found[node].append(f"{describe(outlier.path)} is {outlier.value}, and usually {outlier.usual or 'varies'}")
     return [
         (node, "failure", "unlike its peers", "\n".join(lines))
         if lines

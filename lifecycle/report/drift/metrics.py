@@ -15,7 +15,7 @@ from lifecycle.report.drift.data import STATES, state_of
 from lifecycle.sdk.diff import Cause
 
 Samples = Mapping[Any, float]
-"""By a tuple of label values."""
+"""A metric's numbers, keyed by a tuple of label values."""
 
 
 class _Families(Collector):
@@ -33,47 +33,56 @@ class _Families(Collector):
         return iter(self._families)
 
 
-def metrics(standing: DriftReport, stages: Collection[str], *, site_is_valid: bool | None = None) -> str:
-    """`site_is_valid` is for a server. A file gets no ages, since they would stand still while it grows old."""
-    families = _Families(standing.site)
-    _findings(families, standing)
-    scans = {stage: standing.scans.get(stage) for stage in stages}
-    good = {stage: each.last_good.timestamp() if each and each.last_good else 0 for stage, each in scans.items()}
+def metrics(drift: DriftReport, stages: Collection[str], *, site_is_valid: bool | None = None) -> str:
+    """Returns the metrics. A server gives `site_is_valid`, and also gets ages, which would go stale in a file."""
+    families = _Families(drift.site)
+    _findings(families, drift)
+    scans = {stage: drift.scans.get(stage) for stage in stages}
+    good = {stage: scan.last_good.timestamp() if scan and scan.last_good else 0 for stage, scan in scans.items()}
 
     def by_stage(name: str, meaning: str, values: Mapping[str, float]) -> None:
         families.add(name, meaning, ["stage"], {(stage,): value for stage, value in values.items()})
 
-    by_stage("scans_total", "Scans of all targets.", {name: each.number if each else 0 for name, each in scans.items()})
-    by_stage("scan_duration_seconds", "Of the latest scan.", {k: each.seconds for k, each in standing.latest.items()})
+    by_stage("scans_total", "Scans of all targets.", {name: scan.number if scan else 0 for name, scan in scans.items()})
+    by_stage(
+        "scan_duration_seconds",
+        "How long the latest scan took.",
+        {stage: scan.seconds for stage, scan in drift.latest.items()},
+    )
     by_stage("last_good_scan_timestamp_seconds", "When the last good scan began; 0 if there was none.", good)
     if site_is_valid is not None:
         now = datetime.now(UTC).timestamp()
-        # A scan that seems yet to come was made before the clock was set back, and its age is not known.
+        # A scan that seems to be in the future was made before the clock was set back, and its age is not known.
         ages = {stage: now - began if 0 < began <= now else math.inf for stage, began in good.items()}
-        by_stage("last_good_scan_age_seconds", "Since the last good scan began.", ages)
-        failed = {stage: stage in standing.errors for stage in (*stages, *standing.errors)}
+        by_stage("last_good_scan_age_seconds", "Time since the last good scan began.", ages)
+        failed = {stage: stage in drift.errors for stage in (*stages, *drift.errors)}
         by_stage("scan_failed", "Whether the latest scan could not be made.", failed)
         families.add("site_valid", "0 while the site's files are broken.", [], {(): site_is_valid})
-    owed = {(channel,): number for channel, (number, _) in standing.undelivered.items()}
-    families.add("notifications_undelivered", "Notifications that wait to be delivered.", ["channel"], owed)
+    queued = {(channel,): number for channel, (number, _) in drift.undelivered.items()}
+    families.add("notifications_undelivered", "Notifications that wait to be delivered.", ["channel"], queued)
     return generate_latest(families).decode()
 
 
-def _findings(families: _Families, standing: DriftReport) -> None:
-    targets = Counter((each.stage, state_of(each)) for each in standing.results)
-    every_state = {(stage, state): targets[stage, state] for stage in standing.latest for state in STATES}
+def _findings(families: _Families, drift: DriftReport) -> None:
+    targets = Counter((result.stage, state_of(result)) for result in drift.results)
+    every_state = {(stage, state): targets[stage, state] for stage in drift.latest for state in STATES}
     families.add("targets", "Targets by their state in the latest scan.", ["stage", "state"], every_state)
     drifted = {
         (result.stage, result.target): len(addresses)
-        for result in standing.results
-        if (addresses := {each.address for each in result.differences if each.cause is Cause.DRIFT})
+        for result in drift.results
+        if (addresses := {difference.address for difference in result.differences if difference.cause is Cause.DRIFT})
     }
-    families.add("drifted_resources", "For each target that has any.", ["stage", "target"], drifted)
-    flapping = Counter(stage for stage, _, kind, _ in standing.flapping if kind)
-    by_stage: Samples = {(stage,): flapping[stage] for stage in standing.latest}
+    families.add("drifted_resources", "Drifted resources, for each target that has any.", ["stage", "target"], drifted)
+    flapping = Counter(stage for stage, _, kind, _ in drift.flapping if kind)
+    by_stage: Samples = {(stage,): flapping[stage] for stage in drift.latest}
     families.add("flapping_resources", "Resources that keep drifting.", ["stage"], by_stage)
-    expired = sum(each.expired for each in standing.holds)
-    families.add("holds", "Holds.", ["expired"], {("false",): len(standing.holds) - expired, ("true",): expired})
-    if comparison := standing.comparison:
-        nodes = {node for each in comparison.outliers for node in each.targets}
+    expired = sum(hold.expired for hold in drift.holds)
+    families.add(
+        "holds",
+        "Holds, by whether they have expired.",
+        ["expired"],
+        {("false",): len(drift.holds) - expired, ("true",): expired},
+    )
+    if comparison := drift.comparison:
+        nodes = {node for outlier in comparison.outliers for node in outlier.targets}
         families.add("outliers", "Nodes that are unlike their peers.", [], {(): len(nodes)})

@@ -16,42 +16,51 @@ from lifecycle.state.drift_log import Ending, Episode, Subject
 _UNREAD = "(could not be read)"
 
 
-def standing_lines(standing: DriftReport) -> Iterator[Line]:
-    yield from hold_lines(standing.holds)
-    for rule in standing.expired_rules:
+def report_lines(drift: DriftReport) -> Iterator[Line]:
+    yield from hold_lines(drift.holds)
+    for rule in drift.expired_rules:
         yield Line(f"The rule that ignored {rule.path} has expired ({rule.reason}).", "yellow")
-    yield from _ended_lines({each for scanned in standing.latest.values() for each in scanned.ended})
+    yield from _ended_lines({episode for scanned in drift.latest.values() for episode in scanned.ended})
 
-    def past(stage: str, address: Address, targets: Sequence[str]) -> Iterator[Line]:
+    def history(stage: str, address: Address, targets: Sequence[str]) -> Iterator[Line]:
         subjects = [(stage, target, *address) for target in targets]
-        if (since := standing.first_seen(subjects)) and since < standing.latest[stage].started:
+        if (since := drift.first_seen(subjects)) and since < drift.latest[stage].started:
             yield Line(f"      first seen {since:%Y-%m-%d %H:%M} UTC", "dim")
-        if flapping := [subject[1] for subject in subjects if subject in standing.flapping]:
-            yield Line("      flapping" + f" on {fold(flapping)}" * (len(flapping) < len(targets)), "red")
+        if flapping := [subject[1] for subject in subjects if subject in drift.flapping]:
+            yield Line("      flapping" + (f" on {fold(flapping)}" if len(flapping) < len(targets) else ""), "red")
 
-    if standing.latest:
-        yield from drift_lines(standing.results, past)
-    if standing.comparison:
-        yield from _outlier_lines(standing.comparison)
+    if drift.latest:
+        yield from drift_lines(drift.results, history)
+    if drift.comparison:
+        yield from _outlier_lines(drift.comparison)
 
 
 def _ended_lines(ended: Iterable[Episode]) -> Iterator[Line]:
-    resolved = sorted((each for each in ended if each.outcome == Ending.RESOLVED and each.kind), key=lambda e: e.id)
-    for (stage, what), targets in folded(((each.stage, " ".join(each.path)), each.target) for each in resolved).items():
+    resolved = sorted(
+        (episode for episode in ended if episode.outcome == Ending.RESOLVED and episode.kind),
+        key=lambda episode: episode.id,
+    )
+    for (stage, what), targets in folded(
+        ((episode.stage, " ".join(episode.path)), episode.target) for episode in resolved
+    ).items():
         yield Line(f"Resolved since the last scan: {stage}  {targets}  {what}", "green")
 
 
 def _outlier_lines(comparison: Comparison) -> Iterator[Line]:
-    for (targets, peers), outliers in grouped(comparison.outliers, lambda e: (fold(e.targets), e.peers)).items():
+    for (targets, peers), outliers in grouped(
+        comparison.outliers, lambda outlier: (fold(outlier.targets), outlier.peers)
+    ).items():
         yield Line(f"outliers  {targets}  among {peers}", "bold")
-        for each in outliers:
-            others = f"{each.agreeing} others have {each.usual}" if each.usual else "the peers have no majority"
-            yield Line(f"  ! {describe(each.path)}: {each.value}, where {others}", "yellow")
+        for outlier in outliers:
+            others = (
+                f"{outlier.agreeing} others have {outlier.usual}" if outlier.usual else "the peers have no majority"
+            )
+            yield Line(f"  ! {describe(outlier.path)}: {outlier.value}, where {others}", "yellow")
     for why, nodes in folded((why, node) for node, why in comparison.unread.items()).items():
         yield Line(f"outliers  {nodes}  unknown: {why}", "red")
     if comparison.alone:
         yield Line(f"outliers  {fold(comparison.alone)}  has no peer to be compared with", "dim")
-    unlike, compared = {node for each in comparison.outliers for node in each.targets}, len(comparison.compared)
+    unlike, compared = {node for outlier in comparison.outliers for node in outlier.targets}, len(comparison.compared)
     unread = f" Not wholly read: {fold(comparison.unread)}." if comparison.unread else ""
     yield Line(
         f"Outliers: {fold(unlike) or 'none'}, of {count_of(compared, 'node')} compared.{unread}",
@@ -60,7 +69,7 @@ def _outlier_lines(comparison: Comparison) -> Iterator[Line]:
 
 
 def refusal_lines(refused: Mapping[Episode, str]) -> Iterator[Line]:
-    rows = folded(((each.stage, " ".join(each.path), why), each.target) for each, why in refused.items())
+    rows = folded(((episode.stage, " ".join(episode.path), why), episode.target) for episode, why in refused.items())
     for (stage, what, why), targets in rows.items():
         yield Line(f"Not repaired: {stage}  {targets}  {what}: {why}", "red")
 
@@ -76,7 +85,7 @@ def history_lines(episodes: Sequence[Episode], flapping: set[Subject]) -> Iterat
             " ".join(row["path"]) or _UNREAD,
             _minute(row["first_seen"]),
             f"{row['outcome']} {_minute(row['ended'])}" if row["ended"] else "open",
-            "; ".join(filter(None, ("flapping" * row["flapping"], row["repair"]))),
+            "; ".join(filter(None, ("flapping" if row["flapping"] else None, row["repair"]))),
         )
         for row in history_rows(episodes, flapping)
     )
@@ -87,14 +96,14 @@ def _minute(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp):%Y-%m-%d %H:%M}"
 
 
-def markdown(standing: DriftReport, text: Sequence[str]) -> list[str]:
-    """Only names stand outside the fence."""
+def markdown(drift: DriftReport, text: Sequence[str]) -> list[str]:
+    """Returns the report as Markdown. Text from devices appears only inside the code block."""
     rows = []
-    for stage, results in grouped(standing.results, lambda each: each.stage).items():
-        targets = folded((state_of(each), each.target) for each in results)
+    for stage, results in grouped(drift.results, lambda result: result.stage).items():
+        targets = folded((state_of(result), result.target) for result in results)
         rows += [
             f"| {stage} | {state.replace('_', ' ')} | `{targets[state]}` |" for state in STATES if state in targets
         ]
     summary = ["| Stage | State | Targets |", "|---|---|---|", *rows, ""] if rows else []
-    verdict = "findings" if standing.has_findings else "no findings"
-    return [f"### Drift in `{standing.site}`: {verdict}", "", *summary, *fenced(text, "text")]
+    verdict = "findings" if drift.has_findings else "no findings"
+    return [f"### Drift in `{drift.site}`: {verdict}", "", *summary, *fenced(text, "text")]

@@ -6,7 +6,12 @@ from typing import Annotated
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, JsonOption, SiteOption, Unasked
+from lifecycle.cli.options import (
+    HERE,
+    IgnoredYesOption,
+    JsonOption,
+    SiteOption,
+)
 from lifecycle.errors import LifecycleError
 
 
@@ -22,33 +27,21 @@ def learn(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this new file.")] = None,
     site: SiteOption = HERE,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Print a profile for hardware.yaml that a good node meets."""
-    import re
-
     import yaml
 
-    from lifecycle.engine.scan.selection import select_targets
     from lifecycle.report.lines import Line
-    from lifecycle.site.fields import NAME_PATTERN
-    from lifecycle.stages.hardware import learning
 
-    with command(json) as terminal, terminal.open_site(site) as workspace:
-        if select_targets(workspace, node, "NODE") != {node} or node not in workspace.site.nodes:
-            raise LifecycleError(f"name one node of site.yaml, and not {node!r}")
-        if name is not None and not re.fullmatch(NAME_PATTERN, name):
-            raise LifecycleError(f"--name: {name!r} is not a valid name; use letters, digits, '.', '_' and '-'")
-        select_targets(workspace, nodes or node, "--nodes")
+    with command(json) as terminal:
         if out and out.exists():
             raise LifecycleError(f"--out: {out} exists; leave out --out, and paste the profile into it")
-        keys, lacks = learning.learn(workspace.env, node, nodes or node, every_setting=all_bios)
-        document = {"profiles": {name or node: keys}}
+        document, warnings = terminal.open(site).learn(node, name=name, nodes=nodes, all_bios=all_bios)
         text = yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
-        for each in lacks:
-            terminal.note(f"warning: {each}", "yellow")
+        for warning in warnings:
+            terminal.warning(warning)
         if out:
             with out.open("x", encoding="utf-8") as stream:
                 stream.write(text)
-        lines = [f"Wrote {out}."] if out else text.splitlines()
-        terminal.report(document | {"warnings": list(map(terminal.redact, lacks))}, map(Line, lines))
+        terminal.report(document | {"warnings": warnings}, map(Line, [f"Wrote {out}."] if out else text.splitlines()))

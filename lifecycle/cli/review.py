@@ -7,7 +7,13 @@ from typing import Annotated
 import typer
 
 from lifecycle.cli.command import command
-from lifecycle.cli.options import HERE, Exit, JsonOption, SiteOption, Unasked
+from lifecycle.cli.options import (
+    HERE,
+    Exit,
+    IgnoredYesOption,
+    JsonOption,
+    SiteOption,
+)
 from lifecycle.errors import LifecycleError
 
 _FORMATS = ("text", "json", "html")
@@ -22,20 +28,18 @@ def review(
         list[Path] | None, typer.Option(metavar="FILE", help="Also write it here, as .txt, .json or .html.")
     ] = None,
     json: JsonOption = False,
-    yes: Unasked = False,
+    yes: IgnoredYesOption = False,
 ) -> None:
     """Review the cluster's design. Offline, and no finding holds up an apply."""
     gc.disable()  # As for `validate`.
-    import json as json_module
+    from json import dumps
 
-    from lifecycle.compile.site import validate_offline
     from lifecycle.report.drift.formats import format_of, write_report
     from lifecycle.report.lines import printable
     from lifecycle.report.review import review_json, review_lines, review_page
-    from lifecycle.review import reviewing
     from lifecycle.review.judgement import Verdict
 
-    with command(json or form == "json") as terminal, terminal.open_site(site) as workspace:
+    with command(json or form == "json") as terminal:
         if unnamed := [path for path in out or () if path.suffix.lower() not in _ENDINGS and not form]:
             raise LifecycleError(f"--out: end {unnamed[0]} in one of {', '.join(_ENDINGS)}, or add --format")
         files = {path: format_of(path, form) for path in out or ()}
@@ -43,12 +47,12 @@ def review(
             raise LifecycleError(f"a review has no format {min(unknown)!r}; use {', '.join(_FORMATS)}")
         if json and form not in (None, "json"):
             raise LifecycleError("--format and --json exclude one another; --out writes further formats")
-        found = reviewing.review(workspace.site, validate_offline(workspace.site, workspace.catalog))
+        site_name, found = terminal.open(site).review()
         lines = list(review_lines(found, in_full=in_full))
         texts = {
             "text": lambda: "\n".join(printable(line.text) for line in lines),
-            "json": lambda: json_module.dumps({"schema": 1, "results": []} | review_json(found)),
-            "html": lambda: review_page(workspace.site.name, found),
+            "json": lambda: dumps({"schema": 1, "results": []} | review_json(found)),
+            "html": lambda: review_page(site_name, found),
         }
         for path, name in files.items():
             write_report(path, texts[name]())

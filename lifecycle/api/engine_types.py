@@ -1,0 +1,27 @@
+"""The engine's types that the API's results contain. Importing them loads the engine."""
+
+from lifecycle.access.trust import Identity
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.scan.checks import CheckResult
+from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.stopping import Stopping
+from lifecycle.sdk.diagnosis import Diagnosis
+from lifecycle.state.database import StateError
+from lifecycle.state.lock import LockedError
+from lifecycle.state.rows import Hold, LogEntry, RunOrigin, RunStatus
+
+__all__ = [
+    "CheckResult",
+    "Diagnosis",
+    "Hold",
+    "Identity",
+    "LockedError",
+    "LogEntry",
+    "Result",
+    "RunOrigin",
+    "RunStatus",
+    "StateError",
+    "Status",
+    "Stopping",
+    "Wave",
+]

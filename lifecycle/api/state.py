@@ -1,0 +1,65 @@
+"""The methods that back the state up, restore it, and start a lost one afresh."""
+
+import contextlib
+from pathlib import Path
+
+from lifecycle.api.session import Confirm, SiteBase, ask, errors_of, require_reference
+from lifecycle.errors import LifecycleError
+
+
+class State(SiteBase):
+    def export_state(self, file: Path | str) -> tuple[int, str]:
+        """Writes the whole state to a new, encrypted file. Returns the number of runs, and where its key is."""
+        from lifecycle.state.local import KEY_FILE, is_unused
+        from lifecycle.state.moving import export_state
+
+        with self._open("state export", needs_only_state=True) as workspace:
+            site = workspace.site
+            has_state = workspace.state.server().has_state() if site.state.url else not is_unused(site.state_dir)
+            if not has_state:
+                raise LifecycleError(f"the site {site.name} has no state yet, so there is nothing to export")
+            runs = export_state(workspace.store, site.name, Path(file), None if site.state.url else site.state_dir)
+            return runs, site.state.key or str(site.state_dir / KEY_FILE)
+
+    def import_state(
+        self, file: Path | str, *, key: str | None = None, from_site: str | None = None
+    ) -> tuple[int, str]:
+        """Fills a state that has no runs from an export or a state.db. Returns the number of runs, and where they are.
+
+        `key` is a reference to the file's key, and `from_site` the name that the site had, if those differ.
+        """
+        from lifecycle.engine.locks import lock_state
+        from lifecycle.paths import private_dir
+        from lifecycle.state.local import KEY_FILE, to_fill
+        from lifecycle.state.moving import import_state
+        from lifecycle.state.vault import generated_key
+
+        file = Path(file)
+        with self._open("state import", needs_only_state=True) as workspace:
+            if key is not None:
+                require_reference("--key", key)
+            folder, is_shared = private_dir(workspace.site.state_dir), bool(workspace.site.state.url)
+            with errors_of("--key"):
+                old_keys = [workspace.references.text(key).encode()] if key else []
+            old_keys += [generated_key(path) for path in (folder / KEY_FILE, file.parent / KEY_FILE) if path.is_file()]
+            name, local = from_site or workspace.site.name, None if is_shared else folder
+            with (
+                lock_state(workspace, "state import"),
+                contextlib.nullcontext(workspace.state.postgres) if is_shared else to_fill(folder) as database,
+            ):
+                new_key = workspace.state.passphrase() or generated_key(folder / KEY_FILE)
+                runs = import_state(database, name, file, [new_key, *old_keys], new_key, local)
+            return runs, database.where
+
+    def new_state(self, *, confirm: Confirm | None = None) -> Path:
+        """Starts with an empty state after the site's was lost, and returns its file. Refuses if it is not lost."""
+        from lifecycle.engine.locks import lock_state
+        from lifecycle.state.local import DATABASE, is_lost, to_fill
+
+        with self._open("state new", needs_only_state=True) as workspace, lock_state(workspace, "state new"):
+            site = workspace.site
+            if site.state.url or not is_lost(site.state_dir):
+                raise LifecycleError(f"the state of the site {site.name} is not lost, and is left as it is")
+            ask(confirm, "Start without the earlier runs, holds and baselines?")
+            with to_fill(site.state_dir):
+                return site.state_dir / DATABASE

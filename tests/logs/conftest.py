@@ -1,0 +1,1 @@
+from tests.api.conftest import cluster, site  # noqa: F401
