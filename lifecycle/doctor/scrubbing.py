@@ -41,6 +41,8 @@ class _Scalar:
     """Its own anchor and those of the collections around it."""
     is_key: bool
     alias_of: str | None
+    is_free_text: bool
+    """Whether it is a block of text, or has a tag such as `!vault`."""
 
 
 @dataclass
@@ -81,6 +83,8 @@ def scrub_yaml(text: str) -> str:
 
 def _shown(scalar: _Scalar, *, is_aliased_as_secret: bool) -> str:
     value = scalar.value
+    if scalar.is_free_text:
+        return REMOVED
     if scalar.is_key:
         # A value whose colon lacks its space, as in `{password:hunter2}`, is part of the key.
         if joined := _KEY_WITH_VALUE.search(value):
@@ -129,6 +133,9 @@ def _scalars(text: str) -> Iterator[_Scalar]:
             stack.append(_Collection(keys, anchors, isinstance(event, yaml.MappingStartEvent)))
         else:
             alias_of = event.anchor if isinstance(event, yaml.AliasEvent) else None
+            is_free_text = isinstance(event, yaml.ScalarEvent) and (event.style in ("|", ">") or bool(event.tag))
             assert event.start_mark
             assert event.end_mark
-            yield _Scalar(event.start_mark.index, event.end_mark.index, value, keys, anchors, is_key, alias_of)
+            yield _Scalar(
+                event.start_mark.index, event.end_mark.index, value, keys, anchors, is_key, alias_of, is_free_text
+            )

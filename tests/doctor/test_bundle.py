@@ -52,7 +52,7 @@ def test_names_references_and_line_numbers_stay():
 
 def test_a_bundle_has_the_runs_and_their_logs_and_no_secret(cluster, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("STATE_KEY", "PLANTED-key")
-    nodes = {name: {"address": "127.0.0.1"} for name in cluster.nodes}
+    nodes = {name: {"address": "127.0.0.1", "shares_address": True} for name in cluster.nodes}
     cluster.declare(site={"name": "x", "state": {"key": "env:STATE_KEY"}, "ssh": {"key": "none"}, "nodes": nodes})
     cluster.declare(passwords={"bmc": "PLANTED"})
     said = (
