@@ -1,8 +1,5 @@
 """Errors that are shown to the user as a message, never as a traceback."""
 
-NO_DRIVER = "there is no driver for its platform"
-"""How the reason begins that a switch has no facts."""
-
 
 class LifecycleError(Exception):
     """An error that the user can act on. The message names the cause."""
@@ -10,6 +7,10 @@ class LifecycleError(Exception):
 
 class TargetError(LifecycleError):
     """One target could not be reached, read or changed. Other targets are not affected."""
+
+
+class NoDriverReason(str):
+    """The reason why a device has no facts, if that is because no package provides a driver for its platform."""
 
 
 class NeedsAPersonError(LifecycleError):

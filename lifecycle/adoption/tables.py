@@ -11,7 +11,7 @@ from lifecycle.site.fields import is_reference
 from lifecycle.site.inventories.found import FoundInventory, Host
 from lifecycle.site.inventories.statuses import inactive_by_status
 from lifecycle.site.tables import NoHeaderError, rows_under_header, words_of
-from lifecycle.stages.fabric.cabling_file import cable_rows
+from lifecycle.stages.fabric.cabling_table import cable_rows
 
 _BMC = r"(bmc|ipmi|idrac|ilo|redfish|oob)"
 _ADDRESS = r"(ip|ipv4|addr|address|ipaddress|ipv4address)"

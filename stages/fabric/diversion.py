@@ -1,19 +1,21 @@
 """Moves traffic off a spine and back, and sees on the leaves that it has moved."""
 
 import contextlib
-import time
-from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+import logging
+from collections.abc import Collection, Mapping
 
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import pause
+from lifecycle.log import logged
 from lifecycle.names import fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.intent import SwitchIntent
-from lifecycle.stages.fabric.platforms import with_drivers
-from lifecycle.stages.fabric.waiting import CONVERGENCE_SECONDS, await_convergence
+from lifecycle.stages.fabric.platforms import with_driver, with_drivers
+from lifecycle.stages.fabric.waiting import CONVERGENCE_SECONDS, wait_for_convergence
 
-ResultT = TypeVar("ResultT")
+log = logging.getLogger(__name__)
+
 Flow = tuple[str, str]
 """From one leaf to another."""
 
@@ -26,15 +28,13 @@ class LastSpineError(TargetError):
     """Some traffic has no other way."""
 
 
-def on_one(env: Environment, switch: str, work: Callable[[Driver], ResultT]) -> ResultT:
-    result = with_drivers(env, [switch], work)[switch]
-    if isinstance(result, TargetError):
-        raise result
-    return result
-
-
 def established(driver: Driver) -> set[str]:
     return {peer for peer, state in driver.bgp_states().items() if state == "Established"}
+
+
+def end_diversion(driver: Driver) -> None:
+    with logged(log, driver.name, "end the diversion"):
+        driver.end_diversion()
 
 
 def _in_the_default_vrf(driver: Driver) -> set[str]:
@@ -71,7 +71,7 @@ class Diversion:
             alone = (flow for flow, spines in before.items() if spines == {self._spine})
             return {flow[0] for flow in alone if all(map(self._has_another_spine, flow))}
 
-        if leaves := await_convergence(stranded, share=1 / 3):
+        if leaves := wait_for_convergence(stranded, share=1 / 3):
             raise LastSpineError(
                 f"it is the last working spine for traffic from {fold(leaves)}. Mend the paths "
                 "through another spine first (`lifecycle verify --stage fabric` names them), or `lifecycle hold` "
@@ -91,16 +91,17 @@ class Diversion:
 
         with self._env.events.activity("fabric", [self._spine], "move traffic off"):
             self._divert(within)
-            if late := await_convergence(unmoved):
-                raise TargetError(
-                    f"traffic from {fold(late)} does not leave it; leaves must lower the preference of routes "
-                    "with the community GRACEFUL_SHUTDOWN"
-                )
-            time.sleep(SETTLING_SECONDS)
+            with logged(log, self._spine, "wait until the leaves route around it"):
+                if late := wait_for_convergence(unmoved):
+                    raise TargetError(
+                        f"traffic from {fold(late)} does not leave it; leaves must lower the preference of routes "
+                        "with the community GRACEFUL_SHUTDOWN"
+                    )
+            pause(SETTLING_SECONDS)
 
     def _begin_unseen(self, within: float) -> None:
         """For a fabric that runs on other addresses than the planned ones. Only sessions can be counted there."""
-        sessions = len(on_one(self._env, self._spine, _in_the_default_vrf))
+        sessions = len(with_driver(self._env, self._spine, _in_the_default_vrf))
         if sessions < 2 or len(self._loopbacks) < 2:
             return
         others = [name for name, each in self._intents.items() if each.role == "spine" and name != self._spine]
@@ -110,18 +111,19 @@ class Diversion:
         self._tell("the leaves have no routes to their planned loopbacks, so traffic cannot be seen to leave it")
         with self._env.events.activity("fabric", [self._spine], "move traffic off"):
             self._divert(within)
-            time.sleep(UNSEEN_SECONDS)
+            pause(UNSEEN_SECONDS)
 
     def await_health(self) -> None:
         """So that a spine which the change has broken gets no traffic back."""
         leaves = {leaf for flow in self._carried for leaf in flow}
-        if down := await_convergence(lambda: leaves - self._linked_leaves()):
-            raise TargetError(f"its BGP sessions to {fold(down)} did not come back after the change")
-        if lost := await_convergence(lambda: self._reached - self._answering(self._reached)):
-            raise TargetError(f"it no longer reaches {fold(lost)}")
+        with logged(log, self._spine, "wait until its BGP sessions are up and the leaves answer its pings"):
+            if down := wait_for_convergence(lambda: leaves - self._linked_leaves()):
+                raise TargetError(f"its BGP sessions to {fold(down)} did not come back after the change")
+            if lost := wait_for_convergence(lambda: self._reached - self._answering(self._reached)):
+                raise TargetError(f"it no longer reaches {fold(lost)}")
 
     def end(self) -> None:
-        on_one(self._env, self._spine, lambda driver: driver.end_diversion())
+        with_driver(self._env, self._spine, end_diversion)
 
     def await_return(self, *, as_before: bool) -> None:
         """Of the traffic that it carried before, or else of that between all leaves to which it has a session."""
@@ -133,12 +135,18 @@ class Diversion:
                 due = self._carried if as_before else {flow for flow in now if flow[1] in leaves and now[flow]}
                 return {flow[0] for flow in due if self._spine not in now[flow]}
 
-            if late := await_convergence(missing):
-                raise TargetError(f"traffic from {fold(late)} has not come back to it")
+            with logged(log, self._spine, "wait until the leaves route through it again"):
+                if late := wait_for_convergence(missing):
+                    raise TargetError(f"traffic from {fold(late)} has not come back to it")
 
     def _divert(self, within: float) -> None:
-        self.has_begun, seconds = True, within + CONVERGENCE_SECONDS
-        on_one(self._env, self._spine, lambda driver: driver.divert(min(seconds, driver.longest_timer)))
+        def divert(driver: Driver) -> None:
+            seconds = min(within + CONVERGENCE_SECONDS, driver.longest_timer)
+            with logged(log, driver.name, f"divert its traffic, for {seconds:g} s at most"):
+                driver.divert(seconds)
+
+        self.has_begun = True
+        with_driver(self._env, self._spine, divert)
 
     def _has_another_spine(self, leaf: str) -> bool:
         """By the plan. If not, its nodes have been drained."""
@@ -148,14 +156,14 @@ class Diversion:
         self._env.events.note("fabric", self._spine, text)
 
     def _linked_leaves(self) -> set[str]:
-        peers = on_one(self._env, self._spine, established)
+        peers = with_driver(self._env, self._spine, established)
         return {leaf for peer, leaf in self._peers.items() if peer in peers and leaf in self._loopbacks}
 
     def _answering(self, leaves: Collection[str]) -> set[str]:
         routing, names = self._intents[self._spine].routing, {self._loopbacks[leaf]: leaf for leaf in leaves}
         if not (routing and names):
             return set()
-        answered = on_one(self._env, self._spine, lambda driver: driver.reaches(names, routing.loopback))
+        answered = with_driver(self._env, self._spine, lambda driver: driver.reaches(names, routing.loopback))
         return {names[each] for each in answered}
 
     def _flows(self, leaves: Collection[str]) -> dict[Flow, set[str]]:

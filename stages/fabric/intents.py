@@ -6,9 +6,10 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.driver import Platform
 from lifecycle.stages.fabric.intent import Buffers, Ecn, Link, Lossless, Routing, SwitchIntent
-from lifecycle.stages.fabric.model import FabricFile, Roce
+from lifecycle.stages.fabric.model import FabricFile
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.problems import Problems
+from lifecycle.stages.fabric.roce_model import Roce
 from lifecycle.stages.fabric.tenants import Tenancy, acls_by_leaf
 from lifecycle.stages.fabric.topology import Topology, build_topology
 

@@ -1,15 +1,18 @@
 """From the fabric's intent to each switch's configuration."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lifecycle.sdk.document import Document
-from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, Stage, later
+from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, Stage
 from lifecycle.site.files import stamp_of
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.cabling_file import cabling_csv
-from lifecycle.stages.fabric.checks.offered import CHECKS, report_unknown_names
+from lifecycle.stages.fabric.checks.catalog import CHECKS, report_unknown_names
 from lifecycle.stages.fabric.intents import switch_intents
 from lifecycle.stages.fabric.model import FabricFile
 from lifecycle.stages.fabric.platforms import platform_named
@@ -63,10 +66,23 @@ def _leaves_of_each_unit(site: Site) -> list[list[str]]:
     return [list(dict.fromkeys(link.b.device for link in topology.links_of(unit[0]))) for unit in topology.units]
 
 
+# The next two import when they are called, so that offline commands start faster.
+def _owner(env: Environment) -> Owner:
+    from lifecycle.stages.fabric.owner import FabricOwner
+
+    return FabricOwner(env)
+
+
+def _facts(env: Environment, switches: Sequence[str]) -> Mapping[str, tuple[dict[str, Any], str | None]]:
+    from lifecycle.stages.fabric.checks.facts import switch_facts
+
+    return switch_facts(env, switches)
+
+
 BEHAVIOUR = Behaviour(
     FabricFile,
     desired,
-    owner=later("lifecycle.stages.fabric.owner:FabricOwner"),
+    owner=_owner,
     checks=CHECKS,
     repairable=("config", "ports"),
     handed_over=_handed_over,
@@ -75,7 +91,7 @@ BEHAVIOUR = Behaviour(
     links=_cabled_pairs,
     controllers=_spines,
     redundant=_leaves_of_each_unit,
-    facts=later("lifecycle.stages.fabric.checks.facts:switch_facts"),
+    facts=_facts,
     fact_columns=("version", "ports_up", "neighbour_count", "bgp_established"),
 )
 STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -1,11 +1,15 @@
 """Sees a platform's revert timer work, once for each version, before a change depends on it."""
 
+import logging
 from collections.abc import Collection
 
 from lifecycle.errors import TargetError
+from lifecycle.log import logged
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.platforms import platform_named, with_drivers
+
+log = logging.getLogger(__name__)
 
 _TOPIC = "revert timer tested"
 
@@ -32,7 +36,7 @@ class TimerTest:
         errors = {name: each for name, each in versions.items() if isinstance(each, TargetError)}
         if due := {name: each for name, each in versions.items() if isinstance(each, str) and each not in self._passed}:
             with self._env.events.activity("fabric", list(due), "test the revert timer") as failed:
-                results = with_drivers(self._env, due, lambda driver: driver.test_timer())
+                results = with_drivers(self._env, due, _test_timer)
                 errors |= {name: each for name, each in results.items() if each}
                 failed.update(errors)
             self._env.set_notes(_TOPIC, {each: each for name, each in due.items() if name not in errors})
@@ -43,3 +47,8 @@ class TimerTest:
 
     def _version(self, driver: Driver) -> str:
         return f"{self._env.site.switches[driver.name].platform} {driver.version()}"
+
+
+def _test_timer(driver: Driver) -> None:
+    with logged(log, driver.name, "test the revert timer"):
+        driver.test_timer()

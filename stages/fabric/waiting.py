@@ -1,19 +1,18 @@
-"""Waiting for routing to converge."""
+"""Waits for routing to converge."""
 
-import time
 from collections.abc import Callable, Collection
 
+from lifecycle.host.waiting import poll
+
 CONVERGENCE_SECONDS = 45.0
-_PAUSE = 0.5
+_POLL_SECONDS = 0.5
 
 
-def await_none(seconds: float, look: Callable[[], Collection[str]]) -> Collection[str]:
-    """Returns what `look` still finds when the time is up."""
-    deadline = time.monotonic() + seconds
-    while (found := look()) and time.monotonic() < deadline:
-        time.sleep(_PAUSE)
-    return found
+def wait_until_empty(seconds: float, find: Callable[[], Collection[str]]) -> Collection[str]:
+    """Calls `find` until it finds nothing or the time is up. Returns what it found last."""
+    return poll(find, until=lambda found: not found, every=_POLL_SECONDS, timeout=seconds)
 
 
-def await_convergence(look: Callable[[], Collection[str]], share: float = 1) -> Collection[str]:
-    return await_none(CONVERGENCE_SECONDS * share, look)
+def wait_for_convergence(find: Callable[[], Collection[str]], share: float = 1) -> Collection[str]:
+    """Does the same as `wait_until_empty`, for a `share` of the time that routing may take to converge."""
+    return wait_until_empty(CONVERGENCE_SECONDS * share, find)

@@ -38,7 +38,7 @@ class LaterEdits:
         """None forgets a switch's."""
         self._env.set_notes(_TOPIC, fingerprints)
 
-    def are_on(self, driver: Driver) -> bool:
+    def exist_on(self, driver: Driver) -> bool:
         """Returns whether the switch's own revert would take back more than our change."""
         left = self._env.notes(_TOPIC, [driver.name]).get(driver.name)
         return bool(left) and driver.has_unconfirmed() and self.fingerprint(driver) != left

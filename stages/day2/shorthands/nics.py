@@ -11,7 +11,8 @@ from lifecycle.sdk.document import Document, Fields
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
-from lifecycle.stages.fabric.model import FabricFile, Roce
+from lifecycle.stages.fabric.model import FabricFile
+from lifecycle.stages.fabric.roce_model import Roce
 
 NicNames = Annotated[
     str,

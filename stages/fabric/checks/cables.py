@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.stage import Verdict
-from lifecycle.stages.fabric.checks.directory import Certainty, Identity, Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault
+from lifecycle.stages.fabric.checks.identify import Certainty, Identity, Plug, plug_of
 from lifecycle.stages.fabric.intent import Link
 from lifecycle.stages.fabric.topology import Topology
 

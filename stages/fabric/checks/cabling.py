@@ -4,11 +4,11 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks import lldp
 from lifecycle.stages.fabric.checks.cables import Comparison
-from lifecycle.stages.fabric.checks.directory import Directory
 from lifecycle.stages.fabric.checks.faults import findings_from, unread
+from lifecycle.stages.fabric.checks.identify import Directory
 from lifecycle.stages.fabric.checks.infiniband import discover
-from lifecycle.stages.fabric.checks.look import Look, readable
 from lifecycle.stages.fabric.checks.nics import Nic
+from lifecycle.stages.fabric.checks.view import Look, readable
 
 
 def cabling(env: Environment, scope: CheckScope) -> list[Finding]:

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import pause
 from lifecycle.names import brief, count_of
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.fabric.checks.directory import plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
-from lifecycle.stages.fabric.checks.look import Look, Ports, readable
+from lifecycle.stages.fabric.checks.identify import plug_of
+from lifecycle.stages.fabric.checks.view import Look, Ports, readable
 from lifecycle.stages.fabric.driver import PortState
 from lifecycle.stages.fabric.platforms import platform_named, with_drivers
 
@@ -54,7 +55,7 @@ def _judge(look: Look, switches: Sequence[str], counter: _Counter, most: float, 
 
 def _a_window_later(look: Look, which: str, earlier: Mapping[str, Ports]) -> dict[str, Ports | TargetError]:
     def read(switches: list[str]) -> dict[str, Ports | TargetError]:
-        time.sleep(max(0, max(earlier[name].read_at for name in switches) + look.settings.window - time.monotonic()))
+        pause(max(earlier[name].read_at for name in switches) + look.settings.window - time.monotonic())
         return with_drivers(look.env, switches, look.read_ports)
 
     return look.once(f"{which} ports", earlier, read)

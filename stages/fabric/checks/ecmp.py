@@ -7,7 +7,7 @@ from lifecycle.names import count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
-from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of, readable
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look, peer_of, readable
 from lifecycle.stages.fabric.intent import Link
 
 _Paths = Mapping[str, Collection[str]]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.errors import NO_DRIVER, TargetError
+from lifecycle.errors import NoDriverReason, TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.infiniband import discover
-from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look
 from lifecycle.stages.fabric.driver import Driver, PortState
 from lifecycle.stages.fabric.platforms import has_driver, with_drivers
 
@@ -20,12 +20,12 @@ def switch_facts(env: Environment, switches: Sequence[str]) -> dict[str, _Facts]
     infiniband = [name for name in switches if env.site.switches[name].is_infiniband]
     platforms = {name: env.site.switches[name].platform for name in switches if name not in infiniband}
     found = with_drivers(env, [name for name, platform in platforms.items() if has_driver(platform)], _of_switch)
-    found |= {
-        name: TargetError(f"{NO_DRIVER}, {platform}") for name, platform in platforms.items() if name not in found
-    }
     found |= _of_infiniband(env, infiniband) if infiniband else {}
+    for name, platform in platforms.items():
+        if name not in found:
+            found[name] = dict(_NOTHING), NoDriverReason(f"there is no driver for its platform, {platform}")
     return {
-        name: (dict(_NOTHING), str(each)) if isinstance(each, TargetError) else each for name, each in found.items()
+        name: (dict(_NOTHING), str(facts)) if isinstance(facts, TargetError) else facts for name, facts in found.items()
     }
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from lifecycle.errors import TargetError
 from lifecycle.stages.fabric.checks.cables import Sighting
-from lifecycle.stages.fabric.checks.directory import Certainty, Directory, Identity, Plug
 from lifecycle.stages.fabric.checks.ibnetdiscover import IbLink, IbNode, read_subnet
-from lifecycle.stages.fabric.checks.look import Look, readable
+from lifecycle.stages.fabric.checks.identify import Certainty, Directory, Identity, Plug
 from lifecycle.stages.fabric.checks.nics import Nic, nic_named
+from lifecycle.stages.fabric.checks.view import Look, readable
 from lifecycle.stages.fabric.topology import Topology
 
 _MOST_NODES = 3

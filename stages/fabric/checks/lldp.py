@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lifecycle.stages.fabric.checks.cables import Cable, Sighting
-from lifecycle.stages.fabric.checks.directory import Certainty, Directory, Identity, Plug
+from lifecycle.stages.fabric.checks.identify import Certainty, Directory, Identity, Plug
 from lifecycle.stages.fabric.checks.nics import Nic
 from lifecycle.stages.fabric.driver import Neighbour, PortState
 

@@ -6,10 +6,10 @@ from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.fabric.checks.directory import Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
-from lifecycle.stages.fabric.checks.look import Look, readable
+from lifecycle.stages.fabric.checks.identify import Plug, plug_of
 from lifecycle.stages.fabric.checks.nics import nic_named
+from lifecycle.stages.fabric.checks.view import Look, readable
 from lifecycle.stages.fabric.intent import Link
 
 

@@ -4,8 +4,8 @@ from lifecycle.errors import TargetError
 from lifecycle.names import fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.fabric.checks.look import Look
-from lifecycle.stages.fabric.checks.model import NcclRun
+from lifecycle.stages.fabric.checks.view import Look
+from lifecycle.stages.fabric.checks_model import NcclRun
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.inside.output import Output
 

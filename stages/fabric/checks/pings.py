@@ -7,7 +7,7 @@ from lifecycle.names import count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, findings_of
 from lifecycle.sdk.stage import CheckScope, Finding
-from lifecycle.stages.fabric.checks.look import Look, readable
+from lifecycle.stages.fabric.checks.view import Look, readable
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.intent import End
 from lifecycle.stages.fabric.platforms import with_drivers

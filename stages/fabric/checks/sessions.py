@@ -7,7 +7,7 @@ from lifecycle.names import brief, count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, findings_of
 from lifecycle.sdk.stage import CheckScope, Finding
-from lifecycle.stages.fabric.checks.look import ESTABLISHED, Look, peer_of
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look, peer_of
 
 
 def bgp(env: Environment, scope: CheckScope) -> list[Finding]:

@@ -8,10 +8,10 @@ from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.fabric.checks.directory import Plug, plug_of
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
+from lifecycle.stages.fabric.checks.identify import Plug, plug_of
 from lifecycle.stages.fabric.checks.infiniband import discover
-from lifecycle.stages.fabric.checks.look import Look, readable
+from lifecycle.stages.fabric.checks.view import Look, readable
 from lifecycle.stages.fabric.intent import Link
 
 _LEAST_PEERS = 3

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from lifecycle.sdk.document import Address, Document, Resource
 from lifecycle.stages.fabric.eos.dialect import EOS
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, resource_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Section
+from lifecycle.stages.fabric.vendor_config.resources import Owned, resource_of
 
 
 def document_from(owned: Mapping[Address, Owned]) -> Document:

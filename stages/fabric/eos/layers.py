@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.eos.dialect import EOS
 from lifecycle.stages.fabric.vendor_config.commands import with_parts
-from lifecycle.stages.fabric.vendor_config.parts import Lines, part_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines
+from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 _ONLY_WITH = {

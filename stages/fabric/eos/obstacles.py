@@ -8,7 +8,8 @@ from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.eos.dialect import EOS, PFC
 from lifecycle.stages.fabric.eos.management import Management
 from lifecycle.stages.fabric.vendor_config.commands import applied
-from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Part, part_of
+from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Part
+from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, walk
 
 _PROFILE = "qos profile "

@@ -9,7 +9,8 @@ from lifecycle.stages.fabric.eos.dialect import EOS, MOST_PATHS, PFC, one_value_
 from lifecycle.stages.fabric.eos.qos import qos_parts
 from lifecycle.stages.fabric.intent import Acl, Link, Routing, SwitchIntent
 from lifecycle.stages.fabric.vendor_config.own_lines import with_own_lines
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Part, Section, line_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section, line_of
+from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 _GROUP = "fabric"

@@ -11,7 +11,7 @@ from lifecycle.stages.fabric.eos.document import document_from
 from lifecycle.stages.fabric.eos.owned import owned_parts, rule_count
 from lifecycle.stages.fabric.eos.qos import POLICY_NAMES, qos_refusals
 from lifecycle.stages.fabric.intent import SwitchIntent
-from lifecycle.stages.fabric.vendor_config.parts import rendered
+from lifecycle.stages.fabric.vendor_config.render import rendered
 
 if TYPE_CHECKING:
     from nornir.core.task import Task

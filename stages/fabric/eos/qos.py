@@ -6,7 +6,8 @@ from functools import lru_cache
 from lifecycle.sdk.document import Address
 from lifecycle.stages.fabric.eos.dialect import EOS, PFC, WATCHDOG
 from lifecycle.stages.fabric.intent import Lossless
-from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Owned, Section, line_of
+from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Section, line_of
+from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 POLICY_NAMES = {"profile": "roce"}

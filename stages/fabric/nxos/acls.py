@@ -8,7 +8,8 @@ from ipaddress import IPv4Network
 from lifecycle.sdk.document import Address
 from lifecycle.stages.fabric.intent import Acl
 from lifecycle.stages.fabric.nxos.dialect import NXOS
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, line_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Section, line_of
+from lifecycle.stages.fabric.vendor_config.resources import Owned
 
 _BLOCK = 10**9
 

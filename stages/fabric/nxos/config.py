@@ -9,7 +9,8 @@ from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.nxos.dialect import NXOS, WATCHDOG, WATCHDOG_TIME, is_chained
 from lifecycle.stages.fabric.vendor_config.commands import applied, commands, without_addresses
 from lifecycle.stages.fabric.vendor_config.parse import parse
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section, part_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section
+from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, walk
 from lifecycle.stages.fabric.vendor_config.vlans import allows_all
 

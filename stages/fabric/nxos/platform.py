@@ -10,7 +10,9 @@ from lifecycle.stages.fabric.intent import Link, Routing, SwitchIntent
 from lifecycle.stages.fabric.nxos import acls, qos
 from lifecycle.stages.fabric.nxos.dialect import NXOS, PFC, full_port_name
 from lifecycle.stages.fabric.vendor_config.own_lines import with_own_lines
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, document_of, line_of, rendered
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Section, line_of
+from lifecycle.stages.fabric.vendor_config.render import rendered
+from lifecycle.stages.fabric.vendor_config.resources import Owned, document_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 if TYPE_CHECKING:

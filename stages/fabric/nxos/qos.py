@@ -7,7 +7,8 @@ from functools import lru_cache
 from lifecycle.sdk.document import Address, Disruption
 from lifecycle.stages.fabric.intent import Lossless
 from lifecycle.stages.fabric.nxos.dialect import NXOS, PFC, WATCHDOG, WATCHDOG_TIME
-from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Owned, Section, line_of
+from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Section, line_of
+from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree
 
 POLICY_NAMES = {

@@ -22,7 +22,7 @@ from lifecycle.stages.fabric.nxos.nxapi import Nxapi, RefusedError
 from lifecycle.stages.fabric.vendor_config.parse import parse
 from lifecycle.stages.fabric.vendor_config.secrets import scrubbed
 from lifecycle.stages.fabric.vendor_config.tree import Tree
-from lifecycle.stages.fabric.waiting import await_none
+from lifecycle.stages.fabric.waiting import wait_until_empty
 
 _SHORTEST_SECONDS, LONGEST_SECONDS = 30, 3600
 _ROLLBACK_SECONDS = 120
@@ -95,7 +95,7 @@ class Timer:
             self._api.configure([Mark.TEST])
             if Mark.TEST not in self.marks():
                 raise TargetError("it did not take a line while its revert timer ran")
-            if left := await_none(_SHORTEST_SECONDS + _ROLLBACK_SECONDS, self.marks):
+            if left := wait_until_empty(_SHORTEST_SECONDS + _ROLLBACK_SECONDS, self.marks):
                 what = "fire" if Mark.TIMER in left else "take back a line that was typed while it ran"
                 raise TargetError(f"in a test, its revert timer did not {what}, so a change would have no way back")
         finally:

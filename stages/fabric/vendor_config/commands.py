@@ -10,7 +10,8 @@ from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
-from lifecycle.stages.fabric.vendor_config.parts import Part, Section, part_of
+from lifecycle.stages.fabric.vendor_config.parts import Part, Section
+from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, walk
 
 

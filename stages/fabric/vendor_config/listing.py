@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.vendor_config.commands import with_parts
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
-from lifecycle.stages.fabric.vendor_config.parts import part_of
+from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, from_lines, walk
 
 

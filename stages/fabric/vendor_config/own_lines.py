@@ -9,8 +9,9 @@ from lifecycle.sdk.document import Address
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.parse import canonical
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, line_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Section, line_of
 from lifecycle.stages.fabric.vendor_config.ranges import names_ports, one_port_each
+from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.secrets import masked
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, from_lines, walk
 

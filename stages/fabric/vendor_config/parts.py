@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.document import Fields
 from lifecycle.stages.fabric.vendor_config import vlans
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.secrets import digest, masked
-from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, from_lines, to_lines, walk
+from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, to_lines, walk
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Lines:
                 vlans.write(sections[-1], line.name, is_wanted=line.text is not None)
             elif len(sections) > len(line.path):
                 old = dialect.find(line.path, sections[-1], line.name)
-                new = _with_our_values(dialect, line, old)
+                new = with_our_values(dialect, line, old)
                 for dropped in dialect.dropped_by(line.path, sections[-1], old, new):
                     del sections[-1][dropped]
                 if new != old:
@@ -200,93 +200,6 @@ class Lines:
 Part = Section | Lines
 
 
-class Owned(NamedTuple):
-    """A part, with what changing it takes. The rest are as in `Resource`."""
-
-    part: Part
-    disruption: Disruption = Disruption.HARMLESS
-    updatable_in_place: tuple[str, ...] = ()
-    drains_nodes: tuple[str, ...] | None = ()
-    claims: tuple[str, ...] = ()
-
-
-def document_of(dialect: Dialect, owned: Mapping[Address, Owned]) -> Document:
-    return {
-        address: (_shared_resource if _is_hashable(each.part) else _declared_resource)(dialect, each)
-        for address, each in owned.items()
-    }
-
-
-def _declared_resource(dialect: Dialect, owned: Owned) -> Resource:
-    return resource_of(dialect, owned, owned.part.filled(dialect))
-
-
-# A port has the same few lines on every switch.
-_shared_resource = lru_cache(maxsize=4096)(_declared_resource)
-
-
-def _is_hashable(part: Part) -> bool:
-    return isinstance(part, Lines) and isinstance(part.lines, tuple)
-
-
-def resource_of(dialect: Dialect, like: Owned | Resource, part: Part) -> Resource:
-    hidden: set[str] = set()
-    fields = part.fields(dialect, hidden)
-    return Resource(
-        fields,
-        part.payload(),
-        hidden=frozenset(hidden),
-        disruption=like.disruption,
-        updatable_in_place=like.updatable_in_place,
-        drains_nodes=like.drains_nodes,
-        claims=like.claims,
-    )
-
-
-def part_of(resource: Resource) -> Part:
-    payload = resource.payload
-    if "section" in payload:
-        body = None if payload["lines"] is None else from_lines(payload["lines"])
-        return Section(payload["section"], body, payload["but"])
-    lines = [
-        Line(tuple(path), name, text, None if values is None else tuple(values), missing)
-        for path, name, text, values, missing in payload["only"]
-    ]
-    return Lines(lines, payload["existing"])
-
-
-def rendered(dialect: Dialect, owned: Mapping[Address, Owned]) -> str:
-    """In an order that the switch takes. A value that is not ours is marked as `<NAME>`."""
-    config: Tree = {}
-    partial: dict[tuple[Path, str], Line] = {}
-    for part in (each.part for each in owned.values()):
-        if isinstance(part, Section):
-            config[part.header] = copied(part.body or {}) | config.get(part.header, {})
-            continue
-        config |= {f"no {line.name}": {} for line in part.lines if not line.text and vlans.is_vlan(line.name)}
-        for line in (line for line in part.lines if line.text):
-            section = config
-            for header in line.path:
-                section = section.setdefault(header, {})
-            # Several resources can each own a value of one line.
-            whole = line
-            if line.values is not None:
-                if earlier := partial.get((line.path, line.name)):
-                    del section[_with_gaps(dialect, earlier)]
-                    both = (*(earlier.values or ()), *line.values)
-                    whole = line._replace(text=_with_our_values(dialect, line, earlier.text), values=both)
-                partial[line.path, line.name] = whole
-            section.setdefault(_with_gaps(dialect, whole), {})
-    text = []
-    for header in sorted(config, key=dialect.rank):
-        body = config[header]
-        ordered = {
-            line: body[line] for line in sorted(body, key=lambda at: dialect.meaning((header,), at).setting.order)
-        }
-        text += [header, *to_lines(ordered, dialect.indent, dialect.indent), *(["!"] if body else [])]
-    return "".join(f"{line}\n" for line in text)
-
-
 @lru_cache(maxsize=8192)
 def _starts_like(line: str, *patterns: str | None) -> bool:
     return any(re.match(pattern, line) for pattern in patterns if pattern)
@@ -340,22 +253,14 @@ def _missing_port(dialect: Dialect, config: Tree, header: str) -> str | None:
     return f"the switch has no {header}" if header not in config and re.match(dialect.fixed, header) else None
 
 
-def _with_our_values(dialect: Dialect, line: Line, old: str | None) -> str | None:
+def with_our_values(dialect: Dialect, line: Line, old: str | None) -> str | None:
     if line.text is None or line.values is None or old is None:
         return line.text
     ours = dialect.meaning(line.path, line.text).values
-    return _substituted(dialect, line.path, old, {key: ours[key] for key in line.values if key in ours})
+    return substituted(dialect, line.path, old, {key: ours[key] for key in line.values if key in ours})
 
 
-def _with_gaps(dialect: Dialect, line: Line) -> str:
-    assert line.text is not None
-    if line.values is None:
-        return line.text
-    others = dialect.meaning(line.path, line.text).values.keys() - line.values
-    return _substituted(dialect, line.path, line.text, {key: f"<{key}>" for key in others})
-
-
-def _substituted(dialect: Dialect, path: Path, text: str, values: Mapping[str, str]) -> str:
+def substituted(dialect: Dialect, path: Path, text: str, values: Mapping[str, str]) -> str:
     match = dialect.meaning(path, text).match
     spans = [(match.span(key), value) for key, value in values.items() if match[key]] if match else []
     for (start, end), value in sorted(spans, reverse=True):

@@ -2,7 +2,8 @@
 
 from lifecycle.sdk.document import Address, Document, Observation, Snapshot, describe
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section, part_of, resource_of
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section
+from lifecycle.stages.fabric.vendor_config.resources import part_of, resource_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, copied
 
 

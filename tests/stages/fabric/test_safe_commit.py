@@ -11,7 +11,7 @@ from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Disruption, Observation, Resource, Snapshot
 from lifecycle.sdk.events import Events
-from lifecycle.stages.fabric import diversion, owner, waiting
+from lifecycle.stages.fabric import diversion, owner, platforms, unconfirmed, waiting
 from tests.commands import SiteFolder
 
 AT = ("config", "router bgp")
@@ -117,7 +117,7 @@ def files():
 @pytest.fixture
 def fabric(tmp_path, monkeypatch, files):
     fabric = Fabric()
-    for module in (owner, diversion):
+    for module in (owner, diversion, platforms, unconfirmed):
         monkeypatch.setattr(module, "with_drivers", fabric.with_drivers)
     monkeypatch.setattr(waiting, "CONVERGENCE_SECONDS", 0)
     monkeypatch.setattr(diversion, "UNSEEN_SECONDS", 0)

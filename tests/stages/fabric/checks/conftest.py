@@ -9,7 +9,7 @@ from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric import waiting
-from lifecycle.stages.fabric.checks import counters, look
+from lifecycle.stages.fabric.checks import counters, view
 from lifecycle.stages.fabric.platforms import platform_named
 from tests.commands import SiteFolder
 from tests.hosts import host, network, site  # noqa: F401
@@ -20,8 +20,9 @@ from tests.stages.fabric.checks.simulated import Fabric, Switch
 def build(tmp_path, monkeypatch):
     """Makes a simulated fabric, on a clock that moves only while a check sleeps."""
     clock = SimpleNamespace(now=0)
-    clock.monotonic, clock.sleep = lambda: clock.now, lambda seconds: setattr(clock, "now", clock.now + seconds)
-    for module in (look, counters):
+    clock.monotonic = lambda: clock.now
+    monkeypatch.setattr(counters, "pause", lambda seconds: setattr(clock, "now", clock.now + max(0, seconds)))
+    for module in (view, counters):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(waiting, "CONVERGENCE_SECONDS", 0)
     numbers = itertools.count()
@@ -42,7 +43,7 @@ def build(tmp_path, monkeypatch):
         fabric = Fabric(workspace)
         fabric.clock = clock
         monkeypatch.setattr(type(platform_named(platform)), "connect", lambda _, task: Switch(fabric, task.host.name))
-        monkeypatch.setattr(look, "read_nics", fabric.read_nics)
+        monkeypatch.setattr(view, "read_nics", fabric.read_nics)
         return fabric
 
     with contextlib.ExitStack() as stack:

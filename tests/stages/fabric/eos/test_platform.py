@@ -13,8 +13,8 @@ from lifecycle.stages.fabric.eos.obstacles import obstacles
 from lifecycle.stages.fabric.eos.owned import owned_parts
 from lifecycle.stages.fabric.eos.platform import PLATFORM
 from lifecycle.stages.fabric.intent import Acl, Buffers, End, Link
-from lifecycle.stages.fabric.vendor_config.parts import document_of
 from lifecycle.stages.fabric.vendor_config.readings import differing
+from lifecycle.stages.fabric.vendor_config.resources import document_of
 from tests.stages.fabric.eos.cli import Terminal, boot, printed
 from tests.stages.fabric.eos.intents import leaf, qos_alone, roce
 from tests.stages.fabric.eos.switches import factory

@@ -9,10 +9,10 @@ from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
 from lifecycle.sdk.events import Events
-from lifecycle.stages.fabric.diversion import on_one
 from lifecycle.stages.fabric.driver import Neighbour, PortState
 from lifecycle.stages.fabric.nxos import timer
 from lifecycle.stages.fabric.nxos.platform import PLATFORM
+from lifecycle.stages.fabric.platforms import with_driver
 from tests.access.https import PASSWORD
 from tests.stages.fabric.nxos.cli import CliError
 from tests.stages.fabric.nxos.intents import carry_out, leaf
@@ -29,7 +29,7 @@ class Calls:
         self._workspace = workspace
 
     def __getattr__(self, method):
-        return lambda *args, **named: on_one(
+        return lambda *args, **named: with_driver(
             self._workspace.env, "leaf1", lambda it: getattr(it, method)(*args, **named)
         )
 

@@ -11,9 +11,8 @@ from lifecycle.errors import TargetError
 from lifecycle.sdk.diff import compare
 from lifecycle.sdk.document import Resource
 from lifecycle.sdk.events import Events
-from lifecycle.stages.fabric.diversion import on_one
 from lifecycle.stages.fabric.intent import SwitchIntent
-from lifecycle.stages.fabric.platforms import platform_named
+from lifecycle.stages.fabric.platforms import platform_named, with_driver
 from lifecycle.stages.fabric.whole_config import listing_of
 from tests.stages.fabric.vendor_config.conftest import EosLeaf, NxosLeaf
 from tests.stages.fabric.vendor_config.vlans import ALLOWED, allowed_by, allowing
@@ -34,7 +33,7 @@ def driven(leaf_with):
             leaf = leaf_with(config)
             leaf.workspace = stack.enter_context(open_workspace(leaf.site.root, installed_stages(), Events()))
             platform = platform_named(leaf.workspace.site.switches["leaf1"].platform)
-            leaf.drive = lambda work: on_one(leaf.workspace.env, "leaf1", work)
+            leaf.drive = lambda work: with_driver(leaf.workspace.env, "leaf1", work)
             leaf.document = lambda *lines: platform.document(intent(*(each.format(e=leaf.port) for each in lines)))
 
             def commit(document):

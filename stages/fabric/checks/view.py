@@ -68,7 +68,7 @@ class Look:
         """For each switch with an unconfirmed change."""
         owner = self.env.owner("fabric")
         assert isinstance(owner, FabricOwner)
-        return owner.sessions_before
+        return owner.unconfirmed.sessions_before
 
     @cached_property
     def routers(self) -> set[str]:

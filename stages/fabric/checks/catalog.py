@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from lifecycle.sdk.stage import Check, later
+from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.stage import Check, CheckScope, Finding
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.platforms import platform_named
@@ -43,13 +44,18 @@ def _with_nccl(site: Site) -> str | None:
     return None if site.configs["fabric"].checks.nccl else "fabric.yaml has no `checks.nccl`"
 
 
-def _check(name: str, function: str, *needs: _Obstacle, **options: Any) -> Check:
+def _check(name: str, *needs: _Obstacle, **options: Any) -> Check:
     def obstacle(site: Site) -> str | None:
         if name in site.configs["fabric"].checks.skip:
             return "`checks.skip` in fabric.yaml names it"
         return next(filter(None, (need(site) for need in needs)), None)
 
-    return Check(name, later(f"lifecycle.stages.fabric.checks.{function}"), obstacle=obstacle, **options)
+    def run(env: Environment, scope: CheckScope) -> list[Finding]:
+        from lifecycle.stages.fabric.checks.run import run_check  # Offline commands start faster without it.
+
+        return run_check(name, env, scope)
+
+    return Check(name, run, obstacle=obstacle, **options)
 
 
 def _nccl_seconds(site: Site) -> float:
@@ -64,16 +70,16 @@ def _counter_seconds(site: Site) -> float:
 _NODES = ("bootstrap",)
 # Those that wait for convergence come first, so that the others judge the fabric at rest.
 CHECKS = (
-    _check("bgp", "sessions:bgp", _on_ethernet, gate=True),
-    _check("ecmp", "ecmp:ecmp", _on_ethernet, _with_routing, gate=True),
-    _check("reach", "pings:reach", _on_ethernet, _with_routing, gate=True),
-    _check("cabling", "cabling:cabling", _with_cabling, affected_by=_NODES),
-    _check("rails", "pings:rails", _on_ethernet, _with_addresses, affected_by=_NODES),
-    _check("speed", "speed:speed", _with_cabling),
-    _check("mtu", "mtu:mtu", _on_ethernet, _with_cabling, affected_by=_NODES),
-    _check("errors", "counters:errors", _on_ethernet, longest_seconds=_counter_seconds),
-    _check("pfc", "counters:pauses", _on_ethernet, _with_pfc, longest_seconds=_counter_seconds),
-    _check("nccl", "nccl:nccl", _with_nccl, only_as_gate=True, longest_seconds=_nccl_seconds),
+    _check("bgp", _on_ethernet, gate=True),
+    _check("ecmp", _on_ethernet, _with_routing, gate=True),
+    _check("reach", _on_ethernet, _with_routing, gate=True),
+    _check("cabling", _with_cabling, affected_by=_NODES),
+    _check("rails", _on_ethernet, _with_addresses, affected_by=_NODES),
+    _check("speed", _with_cabling),
+    _check("mtu", _on_ethernet, _with_cabling, affected_by=_NODES),
+    _check("errors", _on_ethernet, longest_seconds=_counter_seconds),
+    _check("pfc", _on_ethernet, _with_pfc, longest_seconds=_counter_seconds),
+    _check("nccl", _with_nccl, only_as_gate=True, longest_seconds=_nccl_seconds),
 )
 
 

@@ -12,7 +12,9 @@ from lifecycle.stages.fabric.vendor_config.dialect import Dialect, Setting
 from lifecycle.stages.fabric.vendor_config.displaced import refuse_displacement
 from lifecycle.stages.fabric.vendor_config.own_lines import with_own_lines
 from lifecycle.stages.fabric.vendor_config.parse import parse
-from lifecycle.stages.fabric.vendor_config.parts import Lines, Owned, Section, document_of, line_of, rendered
+from lifecycle.stages.fabric.vendor_config.parts import Lines, Section, line_of
+from lifecycle.stages.fabric.vendor_config.render import rendered
+from lifecycle.stages.fabric.vendor_config.resources import Owned, document_of
 from lifecycle.stages.fabric.vendor_config.secrets import masked, scrubbed
 from lifecycle.stages.fabric.vendor_config.tree import from_lines
 
