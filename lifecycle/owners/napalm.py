@@ -104,6 +104,10 @@ class Napalm:
 
     driver: Any
 
+    def __init__(self) -> None:
+        self.send_through: Callable[[Any, Callable[[], Any]], Any] = lambda request, send: send()
+        """Gets each request and the function that sends it. A platform, which knows what is secret, logs them here."""
+
     def open(self, hostname: str | None, *_: Any, platform: Any = None, extras: Any = None, **__: Any) -> None:
         assert hostname is not None
         self.connection = self
@@ -124,7 +128,7 @@ class Napalm:
 
     def post(self, path: str, request: Any) -> Any:
         """Sends a request to the switch's API, also one that NAPALM has no method for, and returns the answer."""
-        return self._apis.post(self.name, path, request, self.driver.timeout)
+        return self.send_through(request, lambda: self._apis.post(self.name, path, request, self.driver.timeout))
 
     @contextlib.contextmanager
     def translating_errors(self, mask: Callable[[str], str] = str) -> Iterator[None]:

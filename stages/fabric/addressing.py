@@ -1,4 +1,4 @@
-"""Addresses and AS numbers: the stated ones, and for the rest a fixed share of a network for each number."""
+"""Assigns addresses and AS numbers. Those that the site does not state follow from each device's number."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from lifecycle.site.diagnostics import Place
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.intent import End, Link
 from lifecycle.stages.fabric.model import MAX_RAILS, FabricFile, is_usable_asn
-from lifecycle.stages.fabric.numbering import Given, Statements
+from lifecycle.stages.fabric.numbering import Given, StatedValues
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.problems import Problems
 
@@ -27,11 +27,14 @@ _LONGER = "Use a shorter prefix, or lower numbers."
 
 @dataclass(frozen=True)
 class Router:
+    """A switch's identity in BGP."""
+
     asn: int
     loopback: IPv4Address
 
 
 def rail_networks(fabric: FabricFile) -> list[IPv4Network]:
+    """Returns the network of each rail, or none if we assign no addresses."""
     if not fabric.has_addresses:
         return []
     return list(fabric.rail_network.subnets(MAX_RAILS.bit_length() - 1))[: len(fabric.rail_names)]
@@ -43,20 +46,21 @@ def _text(address: int) -> str:
 
 
 class Addressing:
-    """`numbers` must hold each device of which something is to be derived."""
+    """Assigns one site's addresses. `numbers` must hold every device for which something is derived."""
 
     def __init__(
-        self, site: Site, fabric: FabricFile, stated: Statements, numbers: Mapping[str, int], problems: Problems
+        self, site: Site, fabric: FabricFile, stated: StatedValues, numbers: Mapping[str, int], problems: Problems
     ) -> None:
         self._site, self._fabric, self._stated, self._numbers, self._problems = site, fabric, stated, numbers, problems
         self._holders: dict[int, tuple[str, str]] = {}
-        """By address, the device and port that have it."""
+        """The device and port that have each address."""
         self._used: dict[str, IPv4Network] = {}
 
     def routers(self) -> dict[str, Router]:
+        """Returns the AS number and loopback of each switch for which both are known."""
         fabric, stated, switches = self._fabric, self._stated, self._site.switches
         routers = {}
-        for name, switch in sorted(switches.items(), key=lambda each: each[1].role != "spine"):
+        for name, switch in sorted(switches.items(), key=lambda item: item[1].role != "spine"):
             if name in stated.asns:
                 asn = stated.asns[name].value
             elif not fabric.has_addresses:
@@ -83,10 +87,10 @@ class Addressing:
             is_leaf = self._site.switches[switch].role == "leaf"
             if not is_leaf and number > MAX_SPINES:
                 self._stop(["devices"], f"{switch} is spine number {number}", f"Number them 1 to {MAX_SPINES}.")
-            if (offset := number + MAX_SPINES * is_leaf) >= network.num_addresses:
+            if (offset := number + (MAX_SPINES if is_leaf else 0)) >= network.num_addresses:
                 self._stop(["loopbacks"], f"loopbacks {network} is too small for {switch}", _LONGER)
             address, self._used["loopbacks"] = int(network.network_address) + offset, network
-        self._hold(address, (switch, "loopback"))
+        self._assign(address, (switch, "loopback"))
         return address
 
     def _check_asns(self, routers: Mapping[str, Router]) -> None:
@@ -99,13 +103,13 @@ class Addressing:
                 self._problems.add(given.place, cause, "Give each leaf its own. Only spines can share one.")
 
     def links(self, links: Sequence[Link]) -> list[Link]:
-        """Parallel cables are numbered in the order of `links`."""
+        """Returns the links with their addresses. Parallel cables are numbered in the order of `links`."""
         fabric, stated, site = self._fabric, self._stated.addresses, self._site
         if fabric.has_addresses:
             self._used["rail_network"] = fabric.rail_network
             if fabric.rail_network.prefixlen > 27:
                 self._stop(["rail_network"], self._too_small_for_nodes(links), _LONGER)
-        rails = [(int(each.network_address), each.num_addresses) for each in rail_networks(fabric)]
+        rails = [(int(network.network_address), network.num_addresses) for network in rail_networks(fabric)]
         unnumbered = {name for name, switch in site.switches.items() if platform_named(switch.platform).is_unnumbered}
         parallel, derives, numbers, addressed = Counter[tuple[str, str]](), fabric.has_addresses, self._numbers, []
         for link in links:
@@ -129,8 +133,8 @@ class Addressing:
                     self._stop(["rail_network"], self._too_small_for_nodes(links), _LONGER)
                 address = rails[rail][0] + 2 * numbers[far] - 1
             if self._places:
-                self._hold(address, (far, far_port))
-                self._hold(address ^ 1, (leaf, leaf_port), quietly=True)
+                self._assign(address, (far, far_port))
+                self._assign(address ^ 1, (leaf, leaf_port), quietly=True)
             addressed.append(Link(End(leaf, leaf_port, _text(address ^ 1)), End(far, far_port, _text(address)), rail))
         return addressed
 
@@ -139,7 +143,7 @@ class Addressing:
         return f"rail_network {self._fabric.rail_network} is too small for {last} nodes"
 
     def _given(self, link: Link) -> Given[int] | None:
-        """The address of the far end."""
+        """Returns the address of the link's far end, if the site states that of either end."""
         near, far = (self._stated.addresses.get((end.device, end.port)) for end in (link.a, link.b))
         if near and far and near.value ^ 1 != far.value:
             cause = f"{_text(near.value)} and {_text(far.value)} are not the two addresses of a /31"
@@ -147,7 +151,7 @@ class Addressing:
         return far or (near and Given(near.value ^ 1, near.place))
 
     def _between_switches(self, leaf: str, spine: str, cable: int) -> int:
-        """The spine's address."""
+        """Returns the spine's address on a cable to a leaf."""
         network, share = self._fabric.link_network, _LINKS_PER_LEAF >> cable.bit_length()
         if self._numbers[spine] > share:
             self._stop(
@@ -162,7 +166,8 @@ class Addressing:
         self._used["link_network"] = network
         return int(network.network_address) + 2 * slot
 
-    def _hold(self, address: int, end: tuple[str, str], *, quietly: bool = False) -> None:
+    def _assign(self, address: int, end: tuple[str, str], *, quietly: bool = False) -> None:
+        """Records that a port has the address, and reports it if another port has it too."""
         first = self._holders.setdefault(address, end)
         # Derived addresses meet only if their networks overlap, which is reported as that.
         if first is not end and (place := self._places.get(address)) and not (quietly and first[1] != "loopback"):
@@ -171,22 +176,22 @@ class Addressing:
 
     @cached_property
     def _places(self) -> dict[int, Place]:
-        """Where each address was last stated, alone or as the other half of a link."""
-        halves = (Given(each.value ^ bit, each.place) for each in self._stated.addresses.values() for bit in (0, 1))
+        """The place where each address was last stated, by itself or as the other half of a link."""
+        halves = (Given(given.value ^ bit, given.place) for given in self._stated.addresses.values() for bit in (0, 1))
         return dict(sorted([*halves, *self._stated.loopbacks.values()]))
 
     def check_apart(self) -> None:
-        """The data fabric's networks from one another, and all of it from the network that we manage it over."""
+        """Reports fabric networks that overlap one another, or the management network."""
         for (name, network), (other_name, other) in combinations(self._used.items(), 2):
             if network.overlaps(other):
                 key = name if name in self._fabric.model_fields_set else other_name
                 cause = f"{name} {network} and {other_name} {other} overlap"
                 self._problems.add([key], cause, "Give each its own range.")
         managed = dict(_management_addresses(self._site))
-        advice = "Keep them apart, so that no change to the fabric cuts off the way to take it back."
+        advice = "Keep them apart, so that no change to the fabric cuts off the access that a rollback needs."
         for name, network in self._used.items():
             first, last = int(network.network_address), int(network.broadcast_address)
-            if overlapping := [each for each in self._fabric.management if each.overlaps(network)]:
+            if overlapping := [management for management in self._fabric.management if management.overlaps(network)]:
                 cause = f"{name} {network} overlaps the management network {overlapping[0]}"
                 self._problems.add([name if name in self._fabric.model_fields_set else "management"], cause, advice)
             elif inside := {device for address, device in managed.items() if first <= address <= last}:
@@ -195,14 +200,14 @@ class Addressing:
         for address, place in self._stated_addresses() if self._fabric.has_addresses else ():
             if address in managed:
                 self._problems.add(place, f"{_text(address)} is the management address of {managed[address]}", advice)
-            elif within := [each for each in self._fabric.management if IPv4Address(address) in each]:
+            elif within := [management for management in self._fabric.management if IPv4Address(address) in management]:
                 self._problems.add(place, f"{_text(address)} is in the management network {within[0]}", advice)
 
     def _stated_addresses(self) -> Iterator[Given[int]]:
         yield from self._stated.loopbacks.values()
         for address, place in self._stated.addresses.values():
             yield Given(address, place)
-            if not any(IPv4Address(address) in each for each in self._fabric.management):
+            if not any(IPv4Address(address) in management for management in self._fabric.management):
                 yield Given(address ^ 1, place)
 
     def _stop(self, path: Sequence[str], cause: str, suggestion: str) -> None:

@@ -1,4 +1,4 @@
-"""The cabling as CSV: a row for each cable, with a device and a port for either end."""
+"""Reads and writes the cabling as CSV: one row for each cable, with a device and a port for each end."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from lifecycle.stages.fabric.cabling_table import CableEnd, cable_rows
 from lifecycle.stages.fabric.intent import End, Link
 from lifecycle.stages.fabric.layout import front_ports
 from lifecycle.stages.fabric.model import PORT_PATTERN, FabricFile
-from lifecycle.stages.fabric.numbering import Given, Statements, address_in
+from lifecycle.stages.fabric.numbering import Given, StatedValues, address_in
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.problems import Problems
 
@@ -23,7 +23,10 @@ _ORDER = {"leaf": 0, "node": 1, "spine": 1}
 
 
 def cabling_csv(site: Site, links: Sequence[Link]) -> str:
-    """No cell can start a spreadsheet's formula: names, ports and racks all start with a letter, a digit or `_`."""
+    """Returns the links as CSV.
+
+    No cell can start a spreadsheet's formula, since names, ports and racks all start with a letter, a digit or `_`.
+    """
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(f"{side}_{what}" for side in "ab" for what in ("device", "port", "rack", "address"))
@@ -33,8 +36,11 @@ def cabling_csv(site: Site, links: Sequence[Link]) -> str:
     return text.getvalue()
 
 
-def read_cabling(site: Site, fabric: FabricFile, stated: Statements, problems: Problems) -> list[Link]:
-    """In an order that the file's own has no part in. The file's addresses are added to `stated`."""
+def read_cabling(site: Site, fabric: FabricFile, stated: StatedValues, problems: Problems) -> list[Link]:
+    """Returns the file's links, in an order that does not depend on that of its rows.
+
+    The file's addresses are added to `stated`.
+    """
     name = str(fabric.cabling)
     try:
         text = table_text(References(site.root).read_file(name))
@@ -64,7 +70,9 @@ def read_cabling(site: Site, fabric: FabricFile, stated: Statements, problems: P
 
 
 class _Cables:
-    def __init__(self, site: Site, fabric: FabricFile, stated: Statements) -> None:
+    """Turns the rows of a cabling file into links."""
+
+    def __init__(self, site: Site, fabric: FabricFile, stated: StatedValues) -> None:
         self._site, self._fabric, self._stated = site, fabric, stated
         self._names = {name.lower(): name for name in site.devices}
         self._rails = {name.lower(): rail for rail, name in enumerate(fabric.rail_names)}
@@ -73,6 +81,7 @@ class _Cables:
         self.links: list[Link] = []
 
     def add(self, row: Sequence[CableEnd], place: Place) -> None:
+        """Adds one row. Raises ProblemError."""
         if not all(end.device and end.port for end in row):
             raise ProblemError("a device or a port is missing", "Fill in both ends, or remove the row.")
         ends = [self._end(self._device(end.device), end.port) for end in row]
@@ -93,7 +102,7 @@ class _Cables:
             self.links.append(
                 Link(near, far, self._rails[far.port.lower()] if far.device in self._site.nodes else None)
             )
-        for end, text in zip(ends, (each.address for each in row), strict=True):
+        for end, text in zip(ends, (cable_end.address for cable_end in row), strict=True):
             if text.lower() not in _NO_ADDRESS:
                 given = Given(address_in(text, 31), place)
                 if (first := self._stated.addresses.setdefault((end.device, end.port), given)).value != given.value:
@@ -107,7 +116,7 @@ class _Cables:
             return text
         if name := self._names.get(text.lower()) or self._names.get(text.lower().partition(".")[0]):
             return name
-        raise ProblemError(f"{text[:80]!r} is no node or switch in site.yaml", suggest(text, self._site.devices))
+        raise ProblemError(f"{text[:80]!r} is not a node or switch in site.yaml", suggest(text, self._site.devices))
 
     def _end(self, device: str, text: str) -> End:
         # `Ethernet 1/1`, and a spreadsheet's `17.0`.
@@ -126,7 +135,7 @@ class _Cables:
         name = platform.canonical_port(text) if re.fullmatch(PORT_PATTERN, text, re.ASCII) else ""
         if getattr(self._fabric.ports, switch.role):
             if (key := (switch.platform, switch.role)) not in self._listed:
-                self._listed[key] = {each.lower(): each for each in ports}
+                self._listed[key] = {port.lower(): port for port in ports}
             if listed := self._listed[key].get(name.lower()):
                 return listed
             raise ProblemError(f"{device} has no port {text[:80]!r}", f"Use one from `ports > {switch.role}`.")
@@ -138,12 +147,12 @@ class _Cables:
         raise ProblemError(
             f"{text[:80]!r} is not a front port of {device}",
             f"Write it like {ports[0]}, or list its ports under `ports > {switch.role}` in fabric.yaml. "
-            "Management cables are no part of the fabric.",
+            "Management cables are not part of the fabric.",
         )
 
 
 def _check_whole(site: Site, fabric: FabricFile, links: Sequence[Link], place: Place, problems: Problems) -> None:
-    """A row that was lost would otherwise take a port out of the plan without a word."""
+    """Reports missing cables. Otherwise a lost row would silently take a port out of the plan."""
     rails: dict[str, set[int]] = {node: set() for node in site.select(fabric.nodes)} if fabric.nodes else {}
     selected, uplinked = set(rails), {end.device for link in links if link.rail is None for end in link[:2]}
     for link in links:

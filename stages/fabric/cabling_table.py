@@ -18,7 +18,7 @@ _SIDES = {
 
 
 class _Columns(NamedTuple):
-    """Of one end."""
+    """The indexes of the columns that describe one end of a cable."""
 
     device: int
     port: int
@@ -28,13 +28,15 @@ class _Columns(NamedTuple):
 
 
 class CableEnd(NamedTuple):
+    """One end of a cable, as a row spells it."""
+
     device: str
     port: str
     address: str
     roles: list[str]
-    """What the row says that the device is."""
+    """The device's role, as the row's cells give it."""
     title_roles: list[str]
-    """What its column's title says, as `Leaf` and `Server` do."""
+    """The device's role, as its column's title gives it, such as `Leaf` or `Server`."""
 
 
 def cable_rows(
@@ -44,7 +46,10 @@ def cable_rows(
     report: Report,
     on_unread: Callable[[list[str]], None] | None = None,
 ) -> Iterator[tuple[Place, list[CableEnd]]]:
-    """Both ends of each cable. `on_unread` gets the titles besides devices, ports and roles. Raises NoHeaderError."""
+    """Yields both ends of each cable.
+
+    `on_unread` gets the titles of columns that are not devices, ports or roles. Raises NoHeaderError.
+    """
 
     def recognise(cells: list[str], place: Place) -> list[_Columns] | None:
         columns = None if sum(cell in devices for cell in cells) > 1 else _columns(cells, place, report)
@@ -56,7 +61,9 @@ def cable_rows(
 
     for place, columns, cells in rows_under_header(name, text, recognise, report):
         ends = [
-            CableEnd(cells[device], cells[port], "" if at is None else cells[at], [cells[it] for it in roles], titles)
+            CableEnd(
+                cells[device], cells[port], "" if at is None else cells[at], [cells[column] for column in roles], titles
+            )
             for device, port, at, roles, titles in columns
         ]
         if any(any(end[:3]) for end in ends):
@@ -64,7 +71,10 @@ def cable_rows(
 
 
 def _columns(header: Sequence[str], place: Place, report: Report) -> list[_Columns] | None:
-    """A port or an address goes with the device of the same side, like `Source` and `Source Port`, or else in order."""
+    """Returns the columns of both ends, or None if the row is not a header.
+
+    A port or an address goes with the device of the same side, like `Source` and `Source Port`, or else by order.
+    """
     devices, ports, addresses = dict[int, set[str]](), dict[int, set[str]](), dict[int, set[str]]()
     roles: dict[str, dict[int, set[str]]] = {word: {} for word in sorted(_ROLE_WORDS)}
     for index, title in enumerate(header):
@@ -82,15 +92,16 @@ def _columns(header: Sequence[str], place: Place, report: Report) -> list[_Colum
         ports = dict(reversed(ports.items()))
     sides = list(zip(devices.values(), ports.values(), strict=True))
     of_ends = _by_end(addresses, sides)
-    for index in (each for each in addresses if each not in of_ends):
+    for index in (column for column in addresses if column not in of_ends):
         cause = f"it is not clear whose address the column {header[index]!r} holds"
         report(place, cause, "Name it after its end, like `b_address`, or remove it.")
     # A lone `type` that could stand for the first end, and comes after the second, is as likely the cable's.
     second = min(list(devices)[1], list(ports)[1])
     role_columns = [
-        _by_end(each, sides)
-        for each in roles.values()
-        if len(each) > 1 or not any(index > second and not side and side in sides[0] for index, side in each.items())
+        _by_end(by_index, sides)
+        for by_index in roles.values()
+        if len(by_index) > 1
+        or not any(index > second and not side and side in sides[0] for index, side in by_index.items())
     ]
     return [
         _Columns(
@@ -105,11 +116,18 @@ def _columns(header: Sequence[str], place: Place, report: Report) -> list[_Colum
 
 
 def _by_end(columns: Mapping[int, set[str]], sides: Sequence[tuple[set[str], set[str]]]) -> list[int | None]:
-    """For each end, the column of its side. Of two columns, one goes to the end that the other has left."""
+    """Returns each end's column, by its side.
+
+    If only one of two columns matches an end, the other end gets the other.
+    """
     rest, chosen = dict(columns), list[int | None]()
-    for its in sides:
-        chosen.append(index := next((index for index, side in rest.items() if side in its), None))
+    for end_sides in sides:
+        chosen.append(index := next((index for index, side in rest.items() if side in end_sides), None))
         rest = {other: side for other, side in rest.items() if other != index}
-    if len(columns) == 2 and len(rest) == 1 and not any(side in its for side in rest.values() for its in sides):
+    if (
+        len(columns) == 2
+        and len(rest) == 1
+        and not any(side in end_sides for side in rest.values() for end_sides in sides)
+    ):
         chosen[chosen.index(None)] = next(iter(rest))
     return chosen

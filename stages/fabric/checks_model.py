@@ -1,4 +1,4 @@
-"""The `checks` key of fabric.yaml."""
+"""The model of the `checks` key in fabric.yaml."""
 
 from typing import Annotated, Any, Literal
 
@@ -30,10 +30,12 @@ _Optional = Literal["ecmp", "reach", "cabling", "rails", "speed", "mtu", "errors
 
 
 class NcclRun(Model):
+    """A run of nccl-tests that a gate can ask for."""
+
     node: Name
     command: Script
     min_bus_bandwidth: Annotated[float, Field(gt=0, allow_inf_nan=False)]
-    """In GB/s."""
+    """The lowest bus bandwidth that passes, in GB/s."""
     timeout: Duration = 120
 
 
@@ -42,7 +44,7 @@ class CheckSettings(Model):
     max_errors: _Rate = 1
     max_pauses: _Rate = 1000
     aliases: Annotated[dict[Name, Annotated[list[Line], OneOrMany]], EmptyIsMapping] = {}
-    """What else a device is called on the wire: host names, a chassis MAC address, or a GUID."""
+    """Each device's other names in LLDP or ibnetdiscover: host names, a chassis MAC address, or a GUID."""
     discover_from: Selector | None = None
     nccl: NcclRun | None = None
     skip: Annotated[list[_Optional], OneOrMany] = []

@@ -1,4 +1,4 @@
-"""All that the stage needs of a switch's operating system. A package adds one as a `Platform` and its `Driver`."""
+"""The interface to a switch's operating system. A package adds one by subclassing `Platform` and `Driver`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,42 +16,52 @@ if TYPE_CHECKING:
 
 
 class Neighbour(NamedTuple):
-    """As LLDP names it."""
+    """The device and port at the far end of a cable, as LLDP names them."""
 
     device: str
     port: str
     age_seconds: float | None = None
-    """Since it was first heard."""
+    """The time since LLDP first heard this neighbour."""
 
 
 @dataclass(frozen=True)
 class PortState:
-    """None is what the switch does not report."""
+    """The state of one port. A value that the switch does not report is None."""
 
     is_up: bool
     speed_gbps: float | None = None
     mtu: int | None = None
     errors: int | None = None
-    """Received and sent, since the counters were cleared."""
+    """The errors in both directions, since the counters were cleared."""
     pauses: int | None = None
-    """PFC frames, likewise."""
+    """The PFC frames in both directions, since the counters were cleared."""
 
 
 class Driver(ABC):
-    """One switch, within one Nornir task. It keeps nothing between tasks. Methods raise TargetError."""
+    """Reads and changes one switch.
+
+    It lives for one Nornir task, and keeps nothing between tasks. Methods raise TargetError, whose message is shown and
+    logged, and so must hold no secret.
+    """
 
     name: str
     longest_timer: ClassVar[float] = math.inf
-    """In seconds. A change that needs more is refused in the plan."""
+    """The longest revert timer that the switch takes, in seconds. The plan refuses a change that needs more."""
     can_prolong: ClassVar[bool] = False
-    """Without `prolong`, the timer covers the user's gates from the start, and a lock-out lasts that much longer."""
+    """Whether the driver has `prolong`.
+
+    If not, the timer must cover the site's gates from the start, so a lock-out lasts that much longer.
+    """
 
     @abstractmethod
     def observe(self, wanted: Document, *, saved_too: bool) -> Observation:
-        """With `saved_too`, a resource that a reboot would lose differs in the field `saved`."""
+        """Returns the running state of the resources in `wanted`.
+
+        With `saved_too`, a resource that a reboot would lose differs in the field `saved`.
+        """
 
     def machine(self) -> Machine | None:
-        """Returns what tells the switch from its clones, if the `incarnation` does not. Asked after `observe`."""
+        """Returns what tells the switch from its clones, if the `incarnation` does not. Called after `observe`."""
         return None
 
     def list_config(self, ours: Document) -> list[tuple[str, str]] | None:
@@ -64,34 +74,38 @@ class Driver(ABC):
 
     def commands(self, document: Document) -> list[str]:
         """Returns the commands that `load` would send for it, without their secrets."""
-        raise TargetError("its platform cannot print its commands")
+        raise TargetError("its platform does not support printing commands")
 
     @abstractmethod
     def snapshot(self, wanted: Document) -> Snapshot:
-        """Resources that `load` can put back. It refuses what this switch cannot carry out."""
+        """Returns the resources in `wanted` as they are, so that `load` can restore them.
+
+        It lists those that this switch cannot apply as refused.
+        """
 
     @abstractmethod
     def differing(self, document: Document) -> list[str]:
-        """What `load` would change."""
+        """Returns the names of what `load` would change."""
 
     @abstractmethod
     def load(self, document: Document, revert_within: float | None) -> list[str]:
-        """Changes the running state alone, and says what it changed.
+        """Changes the running config without saving it, and returns the names of what changed.
 
-        First it arms a timer on the switch that takes the change back, unless one is running (None).
+        First it arms a timer on the switch that reverts the change after `revert_within` seconds. With None, the timer
+        is running already.
         """
 
     def prolong(self, revert_within: float) -> None:
-        """Starts the running timer again. Raises if it has fired."""
+        """Restarts the running timer with a new time. Raises if it has fired."""
         raise NotImplementedError
 
     def test_timer(self) -> None:
-        """Lets the timer fire on a change that does nothing, and raises unless that was taken back."""
+        """Lets the timer fire on a harmless change, and raises unless the switch reverted it."""
         raise NotImplementedError
 
     def timer_test_commands(self) -> list[str]:
-        """Returns all but the reads that `test_timer` sends when it passes."""
-        raise TargetError("its platform cannot print the commands of its timer's test")
+        """Returns the commands that `test_timer` sends when it passes, except for reads."""
+        raise TargetError("its platform does not support printing the commands of its timer's test")
 
     def end_timer(self) -> None:
         """Ends the timer and a diversion. The change stays, and is not saved."""
@@ -102,78 +116,87 @@ class Driver(ABC):
         """Ends the timer and saves. Raises if the timer has fired, or the switch has restarted."""
 
     def has_unconfirmed(self) -> bool:
-        """False only if `revert` is sure to change no config, so that no traffic has to be moved for it."""
+        """Returns False only if `revert` is sure to change no config, so that no traffic must be moved for it."""
         return True
 
     @abstractmethod
     def revert(self) -> None:
-        """Takes back now whatever is unconfirmed, and a diversion. With neither, it does nothing."""
+        """Reverts an unconfirmed change at once, and ends a diversion. With neither, it does nothing."""
 
     @abstractmethod
     def divert(self, within: float) -> None:
-        """Has its BGP peers prefer other paths. That is never saved, and ends by itself after `within` seconds."""
+        """Makes the switch's BGP peers prefer other paths.
+
+        The diversion is never saved, and ends by itself after `within` seconds.
+        """
 
     @abstractmethod
     def end_diversion(self) -> None:
-        """Also while a change is unconfirmed."""
+        """Ends the diversion, even while a change is unconfirmed."""
 
     @abstractmethod
-    def version(self) -> str: ...
+    def version(self) -> str:
+        """Returns the version of the switch's operating system."""
 
     @abstractmethod
     def bgp_states(self) -> dict[str, str]:
-        """`Established` or another state, by the peer's address, or by the port if it has none.
+        """Returns each BGP session's state, such as `Established`, by the peer's address or else by the port.
 
-        Outside the default VRF, like `10.0.0.1 vrf red`.
+        Outside the default VRF, a peer is named like `10.0.0.1 vrf red`.
         """
 
     @abstractmethod
     def paths(self, addresses: Collection[str]) -> dict[str, set[str]]:
-        """For each of these loopbacks, the ports or next hops that traffic to it takes."""
+        """Returns, for each of these loopback addresses, the ports or next hops that traffic to it takes."""
 
     @abstractmethod
     def reaches(self, addresses: Collection[str], source: str) -> set[str]:
-        """Those that answer a ping from `source`."""
+        """Returns the addresses that answer a ping from `source`."""
 
     @abstractmethod
     def neighbours(self) -> dict[str, list[Neighbour]]:
-        """By port. For a while after recabling there are two."""
+        """Returns the LLDP neighbours by port. For a while after recabling, a port has two."""
 
     @abstractmethod
-    def ports(self) -> dict[str, PortState]: ...
+    def ports(self) -> dict[str, PortState]:
+        """Returns the state of every port, by name."""
 
 
 class Platform(ABC):
-    """Works offline, and imports no device library until `connect`."""
+    """Turns an intent into one vendor's config. It works offline, and imports no device library until `connect`."""
 
     is_unnumbered: ClassVar[bool] = False
     """Whether BGP between two such switches needs no addresses."""
     has_pfc: ClassVar[bool] = True
-    """Without it, a switch gets no `Lossless`, and the site has to accept that."""
+    """Whether it has priority flow control. If not, a switch gets no `Lossless`, and the site must accept that."""
     needs_timer_test: ClassVar[bool] = False
     """Whether `Driver.test_timer` has to pass, once for each version, before a switch is changed."""
     policy_names: ClassVar[Mapping[str, str]] = {}
-    """The QoS objects that a site can name, with our names for them."""
+    """The QoS objects that a site can name under `roce.names`, each with its default name."""
 
     @abstractmethod
     def port_name(self, number: int) -> str:
-        """Of a front port, from 1."""
+        """Returns the name of a front port. Ports are numbered from 1."""
 
     def canonical_port(self, name: str) -> str:
-        """As the switch's config spells it."""
+        """Returns a port's name as the switch's config spells it."""
         return name
 
     @abstractmethod
     def refusals(self, intent: SwitchIntent) -> list[str]:
-        """What of it the platform cannot carry out, and why. It is also asked with parts left out."""
+        """Returns a reason for each part of the intent that the platform cannot apply.
+
+        It is also called with parts of the intent left out, to find the key that causes a reason.
+        """
 
     @abstractmethod
     def document(self, intent: SwitchIntent) -> Document:
-        """The resources that we own on the switch."""
+        """Returns the resources that we manage on the switch."""
 
     @abstractmethod
     def render(self, intent: SwitchIntent) -> str:
-        """The same in the switch's own syntax."""
+        """Returns the same resources as a config file, in the switch's own syntax."""
 
     @abstractmethod
-    def connect(self, task: "Task") -> Driver: ...
+    def connect(self, task: "Task") -> Driver:
+        """Returns the driver for the task's switch."""

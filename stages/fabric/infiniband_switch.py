@@ -1,4 +1,4 @@
-"""An InfiniBand switch, which has a place in the cabling plan and nothing else."""
+"""The platform for InfiniBand switches, which are in the cabling plan but are never configured."""
 
 import re
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class InfinibandPlatform(Platform):
     def port_name(self, number: int) -> str:
-        """As the subnet manager counts them."""
+        """Returns the port's number, as the subnet manager counts it."""
         return str(number)
 
     def canonical_port(self, name: str) -> str:
@@ -24,7 +24,7 @@ class InfinibandPlatform(Platform):
     def refusals(self, intent: SwitchIntent) -> list[str]:
         ports = (link.a.port for link in intent.links)
         if odd := next((port for port in ports if not port.isdecimal() or int(port) > 254), None):
-            return [f"{odd} is no port of an InfiniBand switch: they are 1 to 254, as ibnetdiscover shows them"]
+            return [f"{odd} is not a port of an InfiniBand switch: they are 1 to 254, as ibnetdiscover shows them"]
         return []
 
     def document(self, intent: SwitchIntent) -> Document:
@@ -34,7 +34,7 @@ class InfinibandPlatform(Platform):
         return ""
 
     def connect(self, task: "Task") -> Driver:
-        raise TargetError("an InfiniBand switch is not logged in to")
+        raise TargetError("logging in to an InfiniBand switch is not supported")
 
 
 PLATFORM = InfinibandPlatform()

@@ -1,4 +1,4 @@
-"""What one switch is to do, in no vendor's terms. A part that the site has not handed over is None or empty."""
+"""What one switch must do, in no vendor's terms. A part that the site does not manage is None or empty."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 
 
 class End(NamedTuple):
+    """One end of a cable."""
+
     device: str
     port: str
     ip: str | None = None
-    """In a network of two addresses. None on a link between switches that needs none."""
+    """The address within the link's /31. None on an unnumbered link between switches."""
 
     @property
     def address(self) -> str:
@@ -17,33 +19,37 @@ class End(NamedTuple):
 
 
 class Link(NamedTuple):
+    """One cable."""
+
     a: End
     b: End
     rail: int | None = None
-    """None between switches."""
+    """The number of the node's rail, or None for a cable between switches."""
 
 
 @dataclass(frozen=True)
 class Routing:
-    """eBGP over every link to another switch, with ECMP. It announces the loopback and the nodes' networks."""
+    """eBGP with ECMP over every link to another switch. It announces the loopback and the nodes' networks."""
 
     asn: int
     loopback: str
     peer_asns: Mapping[str, int]
-    """By switch."""
+    """The AS number of each switch."""
 
 
 @dataclass(frozen=True)
 class Ecn:
+    """The thresholds between which a queue marks packets as congested."""
+
     min_bytes: int
     max_bytes: int
     probability: int
-    """Of a mark at `max_bytes`, in percent."""
+    """The chance that a packet is marked at `max_bytes`, in percent."""
 
 
 @dataclass(frozen=True)
 class Buffers:
-    """Of the lossless queue, for long cables."""
+    """The buffer sizes of the lossless queue, which long cables need."""
 
     size_bytes: int
     pause_bytes: int
@@ -52,12 +58,14 @@ class Buffers:
 
 @dataclass(frozen=True)
 class Lossless:
+    """The QoS settings that make RoCE lossless."""
+
     dscp: int
     priority: int
-    """The one that PFC pauses, and the data's queue."""
+    """The priority that PFC pauses, which is also the data's queue."""
     cnp_dscp: int
     cnp_queue: int | None
-    """Strict priority, without PFC. None is the platform's usual one."""
+    """The strict-priority queue for congestion notifications, without PFC. None is the platform's usual one."""
     ecn: Ecn
     bandwidth: int
     """The data's share of what the strict queue leaves, in percent."""
@@ -65,18 +73,22 @@ class Lossless:
     buffers: Buffers | None
     mtu: int
     ports: Sequence[str]
-    """Where the policies are attached and PFC is on. Empty if only the policies are handed over."""
+    """The ports that get the policies and PFC. Empty if the site manages only the policies."""
     names: Mapping[str, str] = field(default_factory=dict)
-    """Existing names to use, by the keys of `Platform.policy_names`."""
+    """The names of existing policies to use, by the keys of `Platform.policy_names`."""
     stated: frozenset[str] | None = None
-    """For policies that are handed over: the keys of `roce` that the site states, like `ecn.min`. No other is owned.
+    """If the site manages only some values of existing policies, the keys of `roce` that it sets, like `ecn.min`.
 
-    The keys: dscp, priority, cnp_dscp, cnp_queue, ecn.min, ecn.max, ecn.probability, bandwidth, watchdog, buffers, mtu.
+    No other value is changed. The keys are dscp, priority, cnp_dscp, cnp_queue, ecn.min, ecn.max, ecn.probability,
+    bandwidth, watchdog, buffers and mtu.
     """
 
 
 class Acl(NamedTuple):
-    """For what a node sends. A destination in `permit` passes, else one in `deny` is dropped, and any other passes."""
+    """A filter for what nodes send.
+
+    A destination in `permit` passes, else one in `deny` is dropped, and any other passes.
+    """
 
     name: str
     sources: Sequence[str]
@@ -87,16 +99,18 @@ class Acl(NamedTuple):
 
 @dataclass(frozen=True)
 class SwitchIntent:
+    """All that the site asks of one switch."""
+
     name: str
     role: Literal["spine", "leaf"]
     links: Sequence[Link]
-    """As they are planned, whatever is handed over. The switch's own end is `a`."""
+    """The planned cables, whether or not the site manages the ports. The switch's own end is `a`."""
     mtu: int | None
-    """Of IP packets. None if the ports, with their state, description and address, are not handed over."""
+    """The MTU of IP packets. None if the site does not manage the ports' state, description and address."""
     routing: Routing | None = None
     lossless: Lossless | None = None
     acls: Sequence[Acl] = ()
     lines: Sequence[str] = ()
-    """The user's own, in the platform's syntax and with their indentation."""
+    """The site's own config lines, in the platform's syntax and with their indentation."""
     behind: tuple[str, ...] = ()
-    """The nodes that lose a rail with the switch."""
+    """The nodes that lose a rail if the switch goes down."""

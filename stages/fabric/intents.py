@@ -1,4 +1,4 @@
-"""From the fabric's topology to each switch's intent."""
+"""Derives each switch's intent from the fabric's topology."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ from lifecycle.stages.fabric.topology import Topology, build_topology
 
 
 def switch_intents(site: Site) -> dict[str, SwitchIntent]:
+    """Returns the intent of each switch, spines first. Raises FabricError."""
     return site.once(_derive)
 
 
@@ -28,7 +29,7 @@ def _derive(site: Site) -> dict[str, SwitchIntent]:
     lines = _own_lines(site, fabric) if "lines" in fabric.manage else {}
     behind = {} if set(fabric.manage) == {"qos"} else _nodes_behind(topology)
     intents = {}
-    for name, switch in sorted(site.switches.items(), key=lambda each: each[1].role != "spine"):
+    for name, switch in sorted(site.switches.items(), key=lambda item: item[1].role != "spine"):
         links = topology.links_of(name)
         intents[name] = SwitchIntent(
             name,
@@ -46,17 +47,18 @@ def _derive(site: Site) -> dict[str, SwitchIntent]:
 
 def _own_lines(site: Site, fabric: FabricFile) -> dict[str, list[str]]:
     problems, lines = Problems(site), dict[str, list[str]]()
-    for key, its in fabric.lines.items():
+    for key, entry_lines in fabric.lines.items():
         try:
-            for switch in _switches_meant(site, key):
-                lines.setdefault(switch, []).extend(its)
+            for switch in _selected_switches(site, key):
+                lines.setdefault(switch, []).extend(entry_lines)
         except ProblemError as error:
             problems.add(["lines", key], error.cause, error.suggestion)
     problems.raise_any()
     return lines
 
 
-def _switches_meant(site: Site, key: str) -> list[str]:
+def _selected_switches(site: Site, key: str) -> list[str]:
+    """Returns the switches that a key under `lines` selects. Raises ProblemError."""
     advice = "Write `leaf`, `spine`, or a group or range of switches."
     if key in ("leaf", "spine"):
         switches = [name for name, switch in site.switches.items() if switch.role == key]
@@ -99,6 +101,7 @@ def _cnp_queue(roce: Roce) -> int | None:
 
 
 def stated_qos(fabric: FabricFile, roce: Roce) -> frozenset[str]:
+    """Returns the keys of `Lossless.stated` that fabric.yaml sets."""
     keys = roce.model_fields_set & {"dscp", "priority", "cnp_dscp", "bandwidth", "watchdog"}
     keys |= {f"ecn.{key}" for key in roce.ecn.model_fields_set} | (fabric.model_fields_set & {"mtu"})
     optional = {"cnp_queue": _cnp_queue(roce), "buffers": roce.buffers}
@@ -106,7 +109,10 @@ def stated_qos(fabric: FabricFile, roce: Roce) -> frozenset[str]:
 
 
 def _nodes_behind(topology: Topology) -> dict[str, dict[str, None]]:
-    """By switch, and in order. A spine has those of the leaves that have no other spine."""
+    """Returns, for each switch, the nodes that lose a rail with it.
+
+    A spine has those of the leaves that have no other spine.
+    """
     behind: dict[str, dict[str, None]] = {}
     spines: dict[str, set[str]] = {}
     for leaf, far, rail in topology.links:

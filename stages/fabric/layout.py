@@ -1,4 +1,4 @@
-"""Generates the cabling. Each cable follows from the numbers of its two devices alone."""
+"""Generates the cabling. Each cable depends only on the numbers of its two devices."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from lifecycle.names import count_of, fold
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.intent import End, Link
 from lifecycle.stages.fabric.model import MAX_PORTS, FabricFile
-from lifecycle.stages.fabric.numbering import how_to
+from lifecycle.stages.fabric.numbering import numbering_advice
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.problems import Problems
 
@@ -17,7 +17,7 @@ Numbers = Mapping[str, int]
 
 
 def front_ports(site: Site, fabric: FabricFile, switch: str) -> Sequence[str]:
-    """In the order in which they are cabled, and as the switch spells them."""
+    """Returns a switch's ports, in the order in which they are cabled and as the switch spells them."""
     entry = site.switches[switch]
     return _front_ports(entry.platform, tuple(getattr(fabric.ports, entry.role)))
 
@@ -33,7 +33,11 @@ def _front_ports(platform_name: str, stated: tuple[str, ...]) -> Sequence[str]:
 def generate(
     site: Site, fabric: FabricFile, nodes: Numbers, leaves: Numbers, spines: Numbers, problems: Problems
 ) -> list[Link]:
-    """A leaf has its nodes first and then its spines, and a spine its leaves, all by number."""
+    """Returns all links.
+
+    A leaf's ports go to its nodes and then to its spines, and a spine's to its leaves, all in the order of their
+    numbers.
+    """
     rails, is_plain = fabric.rail_names, fabric.layout == "plain"
     # Rail-optimised, a unit of nodes has a leaf for each rail. Plain, it has one, and a node takes a row of ports.
     leaves_per_unit, ports_per_node = (1, len(rails)) if is_plain else (len(rails), 1)
@@ -76,6 +80,7 @@ def generate(
 
 
 def _check_leaves(fabric: FabricFile, nodes: Numbers, leaves: Numbers, per_unit: int, problems: Problems) -> None:
+    """Reports nodes whose numbers put them on a leaf that the site does not have."""
     units: dict[int, list[str]] = {}
     for node, number in nodes.items():
         units.setdefault((number - 1) // fabric.nodes_per_leaf, []).append(node)
@@ -83,7 +88,11 @@ def _check_leaves(fabric: FabricFile, nodes: Numbers, leaves: Numbers, per_unit:
     lacking = {
         unit: missing
         for unit in units
-        if (missing := [each for each in range(unit * per_unit + 1, (unit + 1) * per_unit + 1) if each not in there])
+        if (
+            missing := [
+                number for number in range(unit * per_unit + 1, (unit + 1) * per_unit + 1) if number not in there
+            ]
+        )
     }
     if not lacking:
         return
@@ -100,5 +109,5 @@ def _check_leaves(fabric: FabricFile, nodes: Numbers, leaves: Numbers, per_unit:
         ["nodes"],
         f"by their numbers, {fold(units[unit])} belong on leaf number {', '.join(map(str, missing))}, "
         "which site.yaml lacks",
-        f"Add the leaf, or change the numbers. {how_to(list(nodes) if min(there) == 1 else list(leaves))}",
+        f"Add the leaf, or change the numbers. {numbering_advice(list(nodes) if min(there) == 1 else list(leaves))}",
     )

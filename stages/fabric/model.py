@@ -39,7 +39,7 @@ def _on_or_off(value: Any) -> Any:
 
 
 class Speeds(Model):
-    """In Gb/s."""
+    """The speeds that links must run at, in Gb/s."""
 
     nodes: _Speed | None = None
     spines: _Speed | None = None
@@ -72,7 +72,10 @@ _PortNames = Annotated[list[str], OneOrMany, AfterValidator(_port_names)]
 
 
 class Ports(Model):
-    """In the order in which they are cabled. Empty is the platform's own names, or rail0, rail1, ..."""
+    """The names of ports, in the order in which they are cabled.
+
+    An empty list means the platform's own names, or rail0, rail1 and so on.
+    """
 
     nodes: _PortNames = []
     leaf: _PortNames = []
@@ -89,6 +92,7 @@ class Ports(Model):
 
 
 def asn_in(value: Any) -> int:
+    """Returns an AS number, which may be written with a dot. Raises ProblemError."""
     parts = re.fullmatch(r"(?:(\d{1,5})\.)?(\d{1,10})", str(value), re.ASCII)
     if parts and not (parts[1] and int(parts[2]) > 0xFFFF):
         asn = (int(parts[1] or 0) << 16) + int(parts[2])
@@ -98,6 +102,7 @@ def asn_in(value: Any) -> int:
 
 
 def is_usable_asn(asn: int) -> bool:
+    """Returns whether the AS number is in range, and not reserved."""
     return 0 < asn < 2**32 - 1 and asn not in (23456, 65535)
 
 
@@ -105,7 +110,8 @@ _UNROUTABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/1
 
 
 def routable(network: IPv4Network) -> IPv4Network:
-    if reserved := [each for each in _UNROUTABLE if each.overlaps(network)]:
+    """Returns the network. Raises ProblemError if it has addresses that cannot be routed."""
+    if reserved := [block for block in _UNROUTABLE if block.overlaps(network)]:
         raise ProblemError(f"addresses in {reserved[0]} cannot be routed", "Use private ones, as in 10.0.0.0/8.")
     return network
 
@@ -113,15 +119,18 @@ def routable(network: IPv4Network) -> IPv4Network:
 _Network = Annotated[IPv4Network, AfterValidator(routable)]
 
 
-class Stated(Model):
-    """For a device or a range of them. A value is a range of the same length, or a list."""
+class DeviceValues(Model):
+    """An entry of `devices`: fixed values for a device or a range of devices.
+
+    A value is a range of the same length, or a list.
+    """
 
     number: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    """Of the first. The others count up."""
+    """The number of the first device. The others count up from it."""
     asn: Annotated[list[Line], OneOrMany] = []
     loopback: Annotated[list[Line], OneOrMany] = []
     addresses: Annotated[dict[str, Annotated[list[Line], OneOrMany]], EmptyIsMapping] = {}
-    """By a node's port."""
+    """The addresses of the nodes, by port."""
 
 
 def _single_lines(texts: list[str]) -> list[str]:
@@ -138,10 +147,12 @@ _ETHERNET_ONLY = (
 
 
 class FabricFile(Model):
+    """The contents of fabric.yaml."""
+
     dispensable = ("mtu", "asn", "confirm_within")
 
     manage: Annotated[list[Part], OneOrMany] = list(get_args(Part))
-    """Empty on InfiniBand."""
+    """The parts of a switch's config that we manage. Empty on InfiniBand."""
     nodes: Selector | None = None
     cabling: Line | None = None
     layout: Literal["rail-optimised", "rail-optimized", "plain"] = "rail-optimised"
@@ -156,7 +167,7 @@ class FabricFile(Model):
     rail_network: _Network = IPv4Network("10.128.0.0/12")
     link_network: _Network = IPv4Network("10.144.0.0/12")
     management: Annotated[list[IPv4Network], OneOrMany] = []
-    devices: Annotated[dict[str, Stated], EmptyIsMapping] = {}
+    devices: Annotated[dict[str, DeviceValues], EmptyIsMapping] = {}
     confirm_within: Duration = 180
     checks: CheckSettings = CheckSettings()
     roce: Annotated[Roce | None, BeforeValidator(_on_or_off)] = None
@@ -168,20 +179,20 @@ class FabricFile(Model):
     def _in_its_site(self, info: ValidationInfo) -> Self:
         switches = info.context.switches.values() if info.context else ()
         if switches and all(switch.is_infiniband for switch in switches):
-            vars(self)["manage"] = []  # Past the freeze, and without making the key count as stated.
+            vars(self)["manage"] = []  # The model is frozen, and the key must not count as set in the file.
         return self
 
     @property
     def rail_names(self) -> list[str]:
-        """A node's ports, by rail."""
+        """The names of a node's ports, by rail."""
         return self.ports.nodes or [f"rail{rail}" for rail in range(self.rails)]
 
     @property
     def has_addresses(self) -> bool:
-        """Otherwise the fabric has addresses of its own, of which only the stated ones are known."""
+        """Whether we assign the fabric's addresses. If not, only those that the site states are known."""
         return "ports" in self.manage or "routing" in self.manage
 
     @property
     def ethernet_keys(self) -> list[str]:
-        """Those that are stated."""
+        """The keys in the file that apply only to Ethernet."""
         return [key for key in _ETHERNET_ONLY if key in self.model_fields_set]

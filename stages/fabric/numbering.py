@@ -21,22 +21,25 @@ _LAST_NUMBER = re.compile(r"(\d+)\D*$")
 
 
 class Given(NamedTuple, Generic[ValueT]):
+    """A value that the site states, with the place where it does."""
+
     value: ValueT
     place: Place
 
 
 @dataclass
-class Statements:
-    """What the site says of single devices and ports. Addresses are plain numbers."""
+class StatedValues:
+    """The values that the site states for single devices and ports. Addresses are integers."""
 
     numbers: dict[str, Given[int]] = field(default_factory=dict)
     asns: dict[str, Given[int]] = field(default_factory=dict)
     loopbacks: dict[str, Given[int]] = field(default_factory=dict)
     addresses: dict[tuple[str, str], Given[int]] = field(default_factory=dict)
-    """By device and port."""
+    """The addresses, by device and port."""
 
 
 def address_in(text: str, prefix: int) -> int:
+    """Returns an address as an integer. It may end with `/prefix`. Raises ProblemError."""
     try:
         address = IPv4Address(text.removesuffix(f"/{prefix}"))
     except ValueError:
@@ -46,8 +49,9 @@ def address_in(text: str, prefix: int) -> int:
     return int(routable(IPv4Network(int(address))).network_address)
 
 
-def read_statements(site: Site, fabric: FabricFile, problems: Problems) -> Statements:
-    statements = Statements()
+def read_stated_values(site: Site, fabric: FabricFile, problems: Problems) -> StatedValues:
+    """Returns the values under `devices`, and adds their errors to `problems`."""
+    statements = StatedValues()
     for pattern in fabric.devices:
         try:
             _Entry(site, fabric, pattern, problems).add_to(statements)
@@ -58,16 +62,21 @@ def read_statements(site: Site, fabric: FabricFile, problems: Problems) -> State
 
 
 class _Entry:
-    """One of `devices`. A name that has left the site keeps its place in the range, and so do those after it."""
+    """One entry of `devices`.
+
+    A name that has left the site keeps its place in the range, so those after it keep their values.
+    """
 
     def __init__(self, site: Site, fabric: FabricFile, pattern: str, problems: Problems) -> None:
         self._site, self._fabric, self._pattern, self._problems = site, fabric, pattern, problems
         self._names = _expanded([pattern], None)
 
-    def add_to(self, statements: Statements) -> None:
+    def add_to(self, statements: StatedValues) -> None:
         site, names, stated = self._site, self._names, self._fabric.devices[self._pattern]
         if not any(name in site.devices for name in names):
-            raise ProblemError(f"{self._pattern!r} is no node or switch of this site", suggest(names[0], site.devices))
+            raise ProblemError(
+                f"{self._pattern!r} is not a node or switch of this site", suggest(names[0], site.devices)
+            )
         if (stated.asn or stated.loopback) and (nodes := [name for name in names if name in site.nodes]):
             raise ProblemError(f"{fold(nodes)} is a node, and has no `asn` or `loopback`", "State these for switches.")
         if stated.addresses and (switches := [name for name in names if name in site.switches]):
@@ -112,7 +121,7 @@ class _Entry:
 
 
 def _expanded(patterns: Sequence[str], wanted: int | None) -> list[str]:
-    """A single value serves for all that are `wanted`."""
+    """Returns the values of ranges and lists. A single value is repeated `wanted` times."""
     parts = [part for pattern in patterns for part in split_list(pattern)]
     size = sum(map(size_of, parts))
     if size not in (1, wanted) and (wanted or size > 65_536):
@@ -122,8 +131,8 @@ def _expanded(patterns: Sequence[str], wanted: int | None) -> list[str]:
     return texts * (wanted or 1) if size == 1 else texts
 
 
-def numbers_of(names: Sequence[str], noun: str, statements: Statements, problems: Problems) -> dict[str, int]:
-    """The stated one, or else the last in the name. A name without one is the first."""
+def numbers_of(names: Sequence[str], noun: str, statements: StatedValues, problems: Problems) -> dict[str, int]:
+    """Returns each device's number: the stated one, or else the last number in its name, or else 1."""
     numbers, holders = {}, dict[int, list[str]]()
     for name in names:
         if name in statements.numbers:
@@ -132,16 +141,19 @@ def numbers_of(names: Sequence[str], noun: str, statements: Statements, problems
             numbers[name] = int(found[1]) if (found := _LAST_NUMBER.search(name)) else 1
         holders.setdefault(numbers[name], []).append(name)
     if 0 in holders:
-        problems.add(["devices"], f"{holders[0][0]} would be {noun} number 0, and they count from 1", how_to(names))
-    elif shared := next((each for each in holders.values() if len(each) > 1), None):
+        problems.add(
+            ["devices"], f"{holders[0][0]} would be {noun} number 0, but numbers start at 1", numbering_advice(names)
+        )
+    elif shared := next((sharing for sharing in holders.values() if len(sharing) > 1), None):
         stated = [statements.numbers[name].place for name in shared if name in statements.numbers]
         cause = f"{shared[0]} and {shared[1]} are both {noun} number {numbers[shared[0]]}"
         if stated:
             problems.add(stated[-1], cause, "Give each its own.")
         else:
-            problems.add(["devices"], f"{cause}, going by the last number in their names", how_to(names))
+            problems.add(["devices"], f"{cause}, going by the last number in their names", numbering_advice(names))
     return numbers
 
 
-def how_to(names: Sequence[str]) -> str:
+def numbering_advice(names: Sequence[str]) -> str:
+    """Returns advice on how to number these devices."""
     return f'Number them in fabric.yaml, like `devices: {{"{fold(names)}": {{number: 1}}}}`. A range counts up.'

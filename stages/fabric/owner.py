@@ -1,4 +1,4 @@
-"""Reads and changes switches through Nornir, whatever their platform, and never without a way back."""
+"""Reads and changes switches of any platform through Nornir, always under a revert timer."""
 
 import contextlib
 import logging
@@ -32,6 +32,8 @@ _SESSION_SECONDS = 20
 
 
 class FabricOwner(Owner):
+    """The fabric stage's owner. It decides the order of a change's steps, and each switch's driver runs them."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
         self.unconfirmed = UnconfirmedChanges(env)
@@ -40,14 +42,15 @@ class FabricOwner(Owner):
         return self.unconfirmed.memories()
 
     def before_repeating(self, work: Work) -> Outcomes:
-        """A change that an earlier call has made stays, under its timer."""
-        return self.recover({name: each for name, each in work.items() if name not in self.unconfirmed})
+        """Reverts what a lost call left half done. A change that an earlier call finished stays, under its timer."""
+        return self.recover({name: document for name, document in work.items() if name not in self.unconfirmed})
 
     def observe(self, work: Work) -> dict[str, Observation]:
         machines: dict[str, Machine] = {}
 
         def observe(driver: Driver) -> Observation:
-            found = _read(driver, work[driver.name], saved_too=driver.name not in self.unconfirmed)
+            found = driver.observe(work[driver.name], saved_too=driver.name not in self.unconfirmed)
+            self.unconfirmed.log_read_back(driver.name, work[driver.name], found)
             if machine := driver.machine():
                 machines[driver.name] = machine
             return found
@@ -57,14 +60,19 @@ class FabricOwner(Owner):
             for switch, found in with_drivers(self._env, work, observe).items()
         }
         incarnations = identify_switches(self._env, machines).items()
-        return observations | {name: replace(observations[name], incarnation=its) for name, its in incarnations}
+        return observations | {
+            name: replace(observations[name], incarnation=incarnation) for name, incarnation in incarnations
+        }
 
     def list_all(self, work: Work) -> dict[str, Listing]:
         def read(driver: Driver) -> Listing:
             return listing_of(driver.list_config(work[driver.name]) or ())
 
         found = with_drivers(self._env, work, read).items()
-        return {switch: Listing(error=str(each)) if isinstance(each, TargetError) else each for switch, each in found}
+        return {
+            switch: Listing(error=str(result)) if isinstance(result, TargetError) else result
+            for switch, result in found
+        }
 
     def commands(self, work: Work) -> Outcomes:
         test = TimerTest(self._env)
@@ -76,25 +84,30 @@ class FabricOwner(Owner):
         def take(driver: Driver) -> Snapshot:
             wanted = work[driver.name]
             taken = driver.snapshot(wanted)
-            resources = {at: _as_disruptive_as(wanted.get(at, each), each) for at, each in taken.resources.items()}
+            resources = {
+                at: _as_disruptive_as(wanted.get(at, resource), resource) for at, resource in taken.resources.items()
+            }
             if seconds > driver.longest_timer:
                 why = (
                     f"its revert timer runs for {driver.longest_timer:g} s at most, and `confirm_within` and the gates "
-                    f"can take {seconds:g} s; lower that, or the gates' `timeout`, `retries` or `soak`"
+                    f"can take {seconds:g} s; lower `confirm_within`, or the gates' `timeout`, `retries` or `soak`"
                 )
                 taken = replace(taken, refused=dict.fromkeys(wanted, why) | taken.refused)
             return replace(taken, resources=resources)
 
         return {
-            switch: Snapshot(error=str(each)) if isinstance(each, TargetError) else each
-            for switch, each in with_drivers(self._env, work, take).items()
+            switch: Snapshot(error=str(result)) if isinstance(result, TargetError) else result
+            for switch, result in with_drivers(self._env, work, take).items()
         }
 
     def fields_until_confirmed(self) -> Collection[str]:
         return ("saved",)
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
-        """A stored list of VLANs stays as it is, since the same lines of the site now make other resources."""
+        """Returns what to restore for a resource that the site has stopped declaring.
+
+        A stored list of VLANs is left as it is, since the site's same lines declare one resource for each VLAN instead.
+        """
         if any(is_partial_list(path, name) for path, name, *_ in original.payload.get("only", ())):
             return replace(original, fields={}, payload=original.payload | {"only": []})
         return original
@@ -107,7 +120,7 @@ class FabricOwner(Owner):
         return True
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """Traffic is back on a spine when this returns, so that the gates judge it at work."""
+        """Loads the changes. A spine has its traffic back when this returns, so that the gates test it in use."""
         for_gates, new = self._for_gates, {name for name in work if name not in self.unconfirmed}
         self.unconfirmed.never_saved |= dict.fromkeys(work)
         fingerprints: dict[str, str | None] = {}
@@ -129,15 +142,15 @@ class FabricOwner(Owner):
                 self.unconfirmed.was_diverted[spine] = diversion.has_begun
             changed = with_driver(self._env, spine, load)
             if diversion.has_begun:
-                diversion.await_health()
+                diversion.wait_until_healthy()
                 diversion.end()
-                diversion.await_return(as_before=True)
+                diversion.wait_for_traffic(as_before=True)
             return changed
 
-        outcomes = self._spines_in_turn(work, on_spine, load)
-        # Where it has failed, the switch's own revert is the safer way back, whatever else that takes along.
+        outcomes = self._spines_one_by_one(work, on_spine, load)
+        # After a failure, the switch's own revert is safer than a restore, even if it undoes somebody's edit.
         self.unconfirmed.later_edits.record(
-            {name: each for name, each in fingerprints.items() if not outcomes[name].error}
+            {name: fingerprint for name, fingerprint in fingerprints.items() if not outcomes[name].error}
         )
         return outcomes
 
@@ -150,18 +163,18 @@ class FabricOwner(Owner):
         for switch, observation in self.observe(saved).items():
             if problem := remaining(work[switch], observation, "the saved config does not read back as it should"):
                 outcomes[switch] = Outcome(error=problem)
+            log.info("%s: read back the saved config -> %s", switch, problem or "the change is saved")
         return outcomes
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        def put_back(driver: Driver, *, is_diverted: bool = False) -> None:
+        def restore_one(driver: Driver, *, is_diverted: bool = False) -> None:
             document = snapshots[driver.name]
-            # Its revert has done it all, and to save now would also save what others have left unsaved.
-            if driver.name in self.unconfirmed.never_saved and not _differences(driver, document, "differs"):
-                log.info("%s: the running config is as it was, and the change was never saved", driver.name)
+            # The revert has restored everything. Saving would also save what others have left unsaved.
+            if driver.name in self.unconfirmed.never_saved and not _read_back(driver, document, "differs"):
                 return
             try:
                 self.unconfirmed.load(driver, document, self._confirm_within)
-                if problem := _differences(driver, document, "it does not read back"):
+                if problem := _read_back(driver, document, "it does not read back"):
                     raise TargetError(problem)
             except TargetError:
                 with contextlib.suppress(TargetError):  # Then it is left to the timer.
@@ -169,43 +182,43 @@ class FabricOwner(Owner):
                 raise
             was_up = self.unconfirmed.sessions_before[driver.name]
             if is_diverted:
-                _await_sessions(driver, was_up, min(_SESSION_SECONDS, self._confirm_within / 4))
+                _wait_for_sessions(driver, was_up, min(_SESSION_SECONDS, self._confirm_within / 4))
                 end_diversion(driver)
             self.unconfirmed.confirm(driver, document)
-            # Its twin is restored next, so it should carry traffic again first. The old config may rightly not.
-            _await_sessions(driver, was_up, _SESSION_SECONDS)
+            # Its redundant peer is restored next, so wait for its sessions. The old config may not have them all.
+            _wait_for_sessions(driver, was_up, _SESSION_SECONDS)
 
         def on_spine(spine: str, diversion: Diversion) -> None:
             if self._would_disrupt(spine, snapshots[spine]):
-                with self._no_obstacle(spine, but=(LastSpineError,)):
+                with self._best_effort(spine, raising=(LastSpineError,)):
                     diversion.begin(self._diversion_seconds)
-            with_driver(self._env, spine, lambda driver: put_back(driver, is_diverted=diversion.has_begun))
+            with_driver(self._env, spine, lambda driver: restore_one(driver, is_diverted=diversion.has_begun))
             if diversion.has_begun:
-                with self._no_obstacle(spine):
-                    diversion.await_return(as_before=False)
+                with self._best_effort(spine):
+                    diversion.wait_for_traffic(as_before=False)
 
-        return self._spines_in_turn(snapshots, on_spine, put_back)
+        return self._spines_one_by_one(snapshots, on_spine, restore_one)
 
     def recover(self, interrupted: Work) -> Outcomes:
         def revert(driver: Driver) -> None:
             was_up = self.unconfirmed.sessions_before.get(driver.name)
             self.unconfirmed.revert(driver)
             if interrupted[driver.name]:
-                _await_sessions(driver, was_up, _SESSION_SECONDS)
+                _wait_for_sessions(driver, was_up, _SESSION_SECONDS)
 
         def on_spine(spine: str, diversion: Diversion) -> None:
             if not (interrupted[spine] and self._was_disruptive(spine, interrupted[spine])):
                 with_driver(self._env, spine, self.unconfirmed.revert)
                 return
             if with_driver(self._env, spine, lambda driver: driver.has_unconfirmed()):
-                with self._no_obstacle(spine):
+                with self._best_effort(spine):
                     diversion.begin(self._diversion_seconds)
             with_driver(self._env, spine, revert)
-            with self._no_obstacle(spine):
-                diversion.await_return(as_before=False)
+            with self._best_effort(spine):
+                diversion.wait_for_traffic(as_before=False)
 
         self.unconfirmed.wait_until_reachable(interrupted)
-        return self._spines_in_turn(interrupted, on_spine, revert)
+        return self._spines_one_by_one(interrupted, on_spine, revert)
 
     @property
     def _confirm_within(self) -> float:
@@ -218,7 +231,7 @@ class FabricOwner(Owner):
 
     @property
     def _diversion_seconds(self) -> float:
-        """It outlasts the revert."""
+        """How long a diversion may last. It must outlast the revert."""
         return self._confirm_within + REVERT_SECONDS
 
     def _intents(self) -> Mapping[str, SwitchIntent]:
@@ -228,9 +241,10 @@ class FabricOwner(Owner):
             return {}
 
     def _would_disrupt(self, spine: str, document: Document) -> bool:
-        if not any(each.disruption for each in document.values()):
+        """Returns whether loading the document would disturb traffic that the spine carries."""
+        if not any(resource.disruption for resource in document.values()):
             return False
-        found = with_driver(self._env, spine, lambda driver: _read(driver, document, saved_too=False))
+        found = with_driver(self._env, spine, lambda driver: driver.observe(document, saved_too=False))
         return found.in_service and _is_disruptive(document, found)
 
     def _was_disruptive(self, spine: str, interrupted: Document) -> bool:
@@ -241,22 +255,22 @@ class FabricOwner(Owner):
         return bool(before) and _is_disruptive(interrupted, Observation(before))
 
     @contextlib.contextmanager
-    def _no_obstacle(self, spine: str, but: tuple[type[TargetError], ...] = ()) -> Iterator[None]:
-        """Going back matters more than the traffic, so what fails here is only told."""
+    def _best_effort(self, spine: str, raising: tuple[type[TargetError], ...] = ()) -> Iterator[None]:
+        """Turns an error in the block into a note, because a rollback matters more than the traffic."""
         try:
             yield
-        except but:
+        except raising:
             raise
         except TargetError as error:
-            self._env.events.note("fabric", spine, f"{error}; going on")
+            self._env.events.note("fabric", spine, f"{error}; continuing with the rollback")
 
-    def _spines_in_turn(
+    def _spines_one_by_one(
         self,
         switches: Collection[str],
         on_spine: Callable[[str, Diversion], list[str] | None],
         on_other: Callable[[Driver], list[str] | None],
     ) -> Outcomes:
-        """Spines that can hand their traffic to another go one after another, and the other switches together."""
+        """Handles spines that can divert their traffic one at a time, after all other switches in parallel."""
         intents = self._intents()
         spines = [name for name, intent in intents.items() if intent.role == "spine"]
         diversions = {name: Diversion(self._env, name, intents) for name in switches if name in spines and spines[1:]}
@@ -275,22 +289,16 @@ class FabricOwner(Owner):
         }
 
 
-def _read(driver: Driver, document: Document, *, saved_too: bool) -> Observation:
-    """Observes the document's resources, and logs how they differ from it, without hidden values."""
-    with logged(log, driver.name, f"read the {'running and the saved' if saved_too else 'running'} config") as exchange:
-        found = driver.observe(document, saved_too=saved_too)
-        if log.isEnabledFor(logging.INFO):  # A scan of a large fabric should not compare everything twice.
-            exchange.result = remaining(document, found, "differs") or "as wanted"
-    return found
-
-
-def _differences(driver: Driver, document: Document, preamble: str) -> str | None:
-    """Returns how the running config differs from the document, or None if it does not."""
-    return remaining(document, _read(driver, document, saved_too=False), preamble)
+def _read_back(driver: Driver, snapshot: Document, preamble: str) -> str | None:
+    """Returns how the running config differs from the snapshot, or None if it does not."""
+    with logged(log, driver.name, "compare the running config with the snapshot") as exchange:
+        problem = remaining(snapshot, driver.observe(snapshot, saved_too=False), preamble)
+        exchange.result = problem or "it is as it was before the change"
+    return problem
 
 
 def _as_disruptive_as(wanted: Resource, before: Resource) -> Resource:
-    """Putting a resource back disturbs what changing it did."""
+    """Returns `before` with the disruption of `wanted`, since a restore disturbs what the change did."""
     if before.disruption:
         return before
     return replace(
@@ -302,11 +310,13 @@ def _as_disruptive_as(wanted: Resource, before: Resource) -> Resource:
 
 
 def _is_disruptive(document: Document, found: Observation) -> bool:
-    return any(document[each.address].disruption_of([each.field]) for each in compare(document, found))
+    return any(
+        document[difference.address].disruption_of([difference.field]) for difference in compare(document, found)
+    )
 
 
-def _await_sessions(driver: Driver, peers: Collection[str] | None, seconds: float) -> None:
-    """Those of the peers that are still configured. None stands for all."""
+def _wait_for_sessions(driver: Driver, peers: Collection[str] | None, seconds: float) -> None:
+    """Waits until those of `peers` that are still configured are up, or the time is over. None means all peers."""
 
     def down() -> list[str]:
         states = driver.bgp_states().items()

@@ -1,4 +1,4 @@
-"""Refuses, offline, an intent that the site's switches cannot carry out."""
+"""Reports, offline, the parts of the intent that the site's switches cannot apply."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _MOST_REASONS = 20
 
 
 def accepted_intents(site: Site) -> dict[str, SwitchIntent]:
-    """Reports what is refused, and then there are none."""
+    """Returns each switch's intent. If any is refused, it reports why and returns none."""
     source = site.sources["fabric"]
     if not _platforms_exist(site):
         return {}
@@ -34,16 +34,16 @@ def accepted_intents(site: Site) -> dict[str, SwitchIntent]:
         for reason in platform_named(platform).refusals(intent):
             refused.setdefault((platform, reason), []).append(switch)
     for (platform, reason), switches in list(refused.items())[:_MOST_REASONS]:
-        cause = f"{fold(switches)} ({platform}) cannot carry this out: {reason}"
-        path = _key_behind(site, intents[switches[0]], reason)
+        cause = f"{fold(switches)} ({platform}) cannot apply this: {reason}"
+        path = _key_that_causes(site, intents[switches[0]], reason)
         source.report(path, cause, "Change the intent, or leave that part out of `manage`.")
     if (more := len(refused) - _MOST_REASONS) > 0:
-        source.report([], f"the switches have {count_of(more, 'more reason')} to refuse this", "Mend the others first.")
+        source.report([], f"the switches have {count_of(more, 'more reason')} to refuse this", "Fix the others first.")
     return intents if len(source.diagnostics) == known else {}
 
 
-def _key_behind(site: Site, intent: SwitchIntent, reason: str) -> list[str]:
-    """The one without which the platform no longer refuses."""
+def _key_that_causes(site: Site, intent: SwitchIntent, reason: str) -> list[str]:
+    """Returns the path of the key in fabric.yaml that causes the reason: without it, the platform accepts."""
     platform = platform_named(site.switches[intent.name].platform)
     without = {
         "lines": replace(intent, lines=()),
@@ -54,7 +54,7 @@ def _key_behind(site: Site, intent: SwitchIntent, reason: str) -> list[str]:
 
 
 def _keys_take_effect(site: Site) -> bool:
-    """Nobody should believe in a tenant or a threshold that no switch would get."""
+    """Reports keys that no switch would get, such as tenants without ACLs. Returns whether there are none."""
     source, fabric = site.sources["fabric"], site.configs["fabric"]
     known = len(source.diagnostics)
     infiniband = [name for name, switch in site.switches.items() if switch.is_infiniband]
@@ -74,6 +74,7 @@ def _keys_take_effect(site: Site) -> bool:
 
 
 def lossy_notes(site: Site) -> list[str]:
+    """Returns a note if the site has accepted that RoCE is not lossless on some switches."""
     if not (lossy := lossy_switches(site)):
         return []
     return [f"RoCE is not lossless on {fold(lossy)}: {_platforms_of(site, lossy)} has no PFC."]
@@ -84,7 +85,7 @@ def _platforms_of(site: Site, switches: list[str]) -> str:
 
 
 def lossy_switches(site: Site) -> list[str]:
-    """Those that RoCE is asked of, and that cannot pause it."""
+    """Returns the switches that must carry RoCE but have no PFC."""
     fabric: FabricFile = site.configs["fabric"]
     if not fabric.roce or "qos" not in fabric.manage:
         return []
@@ -92,12 +93,13 @@ def lossy_switches(site: Site) -> list[str]:
 
 
 def _platforms_exist(site: Site) -> bool:
+    """Reports each platform that is unknown or cannot be loaded. Returns whether there is none."""
     source, exist = site.sources["site"], True
-    for name, switch in {each.platform: name for name, each in site.switches.items()}.items():
+    for name, switch in {entry.platform: name for name, entry in site.switches.items()}.items():
         try:
             platform_named(name)
         except ProblemError as error:
-            entry = next(each for each in source.data["switches"] if _declares(each, switch))
+            entry = next(pattern for pattern in source.data["switches"] if _declares(pattern, switch))
             source.report(["switches", entry, "platform"], error.cause, error.suggestion)
             exist = False
     return exist

@@ -8,7 +8,7 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Model, matching
 from lifecycle.units import KIB, MILLISECONDS, PERCENT, SWITCH_BYTES, parse_quantity
 
-# Zero is what all unmarked traffic has.
+# Unmarked traffic has DSCP 0 and priority 0, so RoCE cannot use those.
 _Dscp = Annotated[int, Field(ge=1, le=63)]
 _Priority = Annotated[int, Field(ge=1, le=7)]
 _PolicyName = Annotated[str, matching(r"[A-Za-z0-9][\w.:-]{0,62}", "a policy's name", "Use no spaces or quotes.")]

@@ -1,4 +1,4 @@
-"""From the fabric's intent to each switch's configuration."""
+"""The fabric stage: turns fabric.yaml into each switch's configuration."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +26,7 @@ _SHARED_WITH_OTHERS = [
 
 
 def desired(inputs: Inputs) -> dict[str, Document]:
+    """Returns each switch's desired document. Errors in fabric.yaml go to the site's diagnostics."""
     site = inputs.site
     if cabling := site.configs["fabric"].cabling:
         path = inputs.references.path(cabling)
@@ -33,11 +34,13 @@ def desired(inputs: Inputs) -> dict[str, Document]:
     report_unknown_names(site)
     intents = accepted_intents(site)
     return {
-        name: _guarded(platform_named(site.switches[name].platform).document(each)) for name, each in intents.items()
+        name: _guarded(platform_named(site.switches[name].platform).document(intent))
+        for name, intent in intents.items()
     }
 
 
 def _guarded(document: Document) -> Document:
+    """Returns the document with those sections guarded that may hold other people's config on a running switch."""
     return document | {at: replace(document[at], guarded=True) for at in _SHARED_WITH_OTHERS if at in document}
 
 

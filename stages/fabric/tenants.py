@@ -17,16 +17,19 @@ _NO_TENANT = "LIFECYCLE-NO-TENANT"
 
 @dataclass(frozen=True)
 class Tenancy:
+    """Which tenant each node belongs to, and which nodes all tenants share."""
+
     tenants: Mapping[str, str] = field(default_factory=dict)
-    """By node."""
+    """The tenant of each node that has one."""
     shared: frozenset[str] = frozenset()
 
     def may_reach(self, node: str, other: str) -> bool:
-        """Nodes of no tenant reach one another."""
+        """Returns whether the ACLs let two nodes talk. Nodes without a tenant reach one another."""
         return node in self.shared or other in self.shared or self.tenants.get(node) == self.tenants.get(other)
 
 
 def read_tenancy(site: Site, fabric: FabricFile, links: Sequence[Link], problems: Problems) -> Tenancy:
+    """Returns the tenancy that fabric.yaml declares, and adds its errors to `problems`."""
     if fabric.shared and not fabric.tenants:
         problems.add(["shared"], "there are no tenants to share these nodes", "Add `tenants`, or remove `shared`.")
     if not fabric.tenants:
@@ -60,7 +63,10 @@ def read_tenancy(site: Site, fabric: FabricFile, links: Sequence[Link], problems
 def acls_by_leaf(
     tenancy: Tenancy, links: Sequence[Link], all_rails: IPv4Network, *, owns_links: bool
 ) -> dict[str, list[Acl]]:
-    """Those of nodes of no tenant name only the tenants, so that such a node can come and go unnoticed."""
+    """Returns each leaf's ACLs.
+
+    The ACL for nodes without a tenant names only the tenants' addresses, so adding such a node changes no other leaf.
+    """
     if not tenancy.tenants:
         return {}
     # On a port that we did not address, the rest of the /31 may be another host.
@@ -74,11 +80,11 @@ def acls_by_leaf(
             tenant = tenancy.tenants.get(link.b.device)
             of_tenant.setdefault(tenant, []).append(link)
             on_leaf.setdefault((link.a.device, tenant), []).append(link)
-    permitted = {tenant: networks([*its, *shared]) for tenant, its in of_tenant.items() if tenant}
-    of_all_tenants = networks(link for tenant, its in of_tenant.items() if tenant for link in its)
+    permitted = {tenant: networks([*members, *shared]) for tenant, members in of_tenant.items() if tenant}
+    of_all_tenants = networks(link for tenant, members in of_tenant.items() if tenant for link in members)
     acls: dict[str, list[Acl]] = {}
-    for (leaf, tenant), its in on_leaf.items():
-        sources, ports = networks(its), [link.a.port for link in its]
+    for (leaf, tenant), members in on_leaf.items():
+        sources, ports = networks(members), [link.a.port for link in members]
         if tenant:
             acl = Acl(f"LIFECYCLE-TENANT-{tenant}", sources, permitted[tenant], (str(all_rails),), ports)
         else:
@@ -88,11 +94,11 @@ def acls_by_leaf(
 
 
 def _networks(links: Iterable[Link], size: int) -> tuple[str, ...]:
-    """The fewest that hold these links' addresses and no others, since a switch has room for few ACL entries."""
+    """Returns the fewest networks that hold exactly these links' addresses. A switch has room for few ACL entries."""
     runs: list[list[int]] = []
     for first in sorted(int.from_bytes(inet_aton(str(link.b.ip))) & -size for link in links):
         if runs and runs[-1][1] + 1 == first:
             runs[-1][1] = first + size - 1
         else:
             runs.append([first, first + size - 1])
-    return tuple(str(each) for run in runs for each in summarize_address_range(*map(IPv4Address, run)))
+    return tuple(str(network) for run in runs for network in summarize_address_range(*map(IPv4Address, run)))

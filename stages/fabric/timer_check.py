@@ -1,4 +1,4 @@
-"""Sees a platform's revert timer work, once for each version, before a change depends on it."""
+"""Tests a platform's revert timer, once for each version, before a change depends on it."""
 
 import logging
 from collections.abc import Collection
@@ -15,7 +15,10 @@ _TOPIC = "revert timer tested"
 
 
 class TimerTest:
-    """A pass is noted under the version, so that it outlasts an upgrade of the switch that it was seen on."""
+    """Runs the test where it is due.
+
+    A pass is stored under the version, so it still counts after the tested switch is upgraded.
+    """
 
     def __init__(self, env: Environment) -> None:
         self._env = env
@@ -29,17 +32,24 @@ class TimerTest:
         return [when, *driver.timer_test_commands(), "! The change"]
 
     def run(self, switches: Collection[str]) -> dict[str, TargetError]:
-        """Tests those whose version has not passed on any switch of the site. Returns why some must not be changed."""
+        """Tests the switches whose version has not yet passed in this site.
+
+        Returns an error for each switch that must not be changed.
+        """
         if not (asked := list(filter(self._is_needed, switches))):
             return {}
         versions = with_drivers(self._env, asked, self._version)
-        errors = {name: each for name, each in versions.items() if isinstance(each, TargetError)}
-        if due := {name: each for name, each in versions.items() if isinstance(each, str) and each not in self._passed}:
+        errors = {name: version for name, version in versions.items() if isinstance(version, TargetError)}
+        if due := {
+            name: version
+            for name, version in versions.items()
+            if isinstance(version, str) and version not in self._passed
+        }:
             with self._env.events.activity("fabric", list(due), "test the revert timer") as failed:
                 results = with_drivers(self._env, due, _test_timer)
-                errors |= {name: each for name, each in results.items() if each}
+                errors |= {name: error for name, error in results.items() if error}
                 failed.update(errors)
-            self._env.set_notes(_TOPIC, {each: each for name, each in due.items() if name not in errors})
+            self._env.set_notes(_TOPIC, {version: version for name, version in due.items() if name not in errors})
         return errors
 
     def _is_needed(self, switch: str) -> bool:

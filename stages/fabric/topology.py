@@ -9,24 +9,32 @@ from lifecycle.stages.fabric.cabling_file import read_cabling
 from lifecycle.stages.fabric.intent import Link
 from lifecycle.stages.fabric.layout import generate
 from lifecycle.stages.fabric.model import FabricFile
-from lifecycle.stages.fabric.numbering import Statements, numbers_of, read_statements
+from lifecycle.stages.fabric.numbering import StatedValues, numbers_of, read_stated_values
 from lifecycle.stages.fabric.problems import Problems
 from lifecycle.stages.fabric.tenants import Tenancy, read_tenancy
 
 
 @dataclass(frozen=True)
 class Topology:
+    """The planned fabric."""
+
     intent: FabricFile
     routers: dict[str, Router]
-    """Unless `intent.has_addresses`, only those that the site states. So it is with the addresses in `links`."""
+    """Each switch's AS number and loopback.
+
+    Unless `intent.has_addresses`, this and `links` have only the addresses that the site states.
+    """
     links: list[Link]
-    """Each with a leaf's port as `a`. There are none if the site does not describe its cabling."""
+    """All cables, each with a leaf's port as `a`. There are none if the site does not describe its cabling."""
     rail_networks: list[str]
     units: list[list[str]]
-    """Nodes that share their leaves."""
+    """The groups of nodes that share the same leaves."""
     spines: list[str]
     is_infiniband: bool = False
-    """Then a switch's ports are numbers, a node's are its adapters, and no switch is configured or logged in to."""
+    """Whether the fabric is InfiniBand.
+
+    Then a switch's ports are numbers, a node's ports are its adapters, and no switch is logged in to.
+    """
     tenancy: Tenancy = field(default_factory=Tenancy)
 
     @cached_property
@@ -42,16 +50,16 @@ class Topology:
         return found
 
     def links_of(self, device: str) -> list[Link]:
-        """The device's links, each with the device's own end as `a`. A node has one for each rail, in their order."""
+        """Returns the device's links, each with its own end as `a`. A node has one for each rail, in order."""
         return self._links_by_device.get(device, [])
 
     def speed_of(self, link: Link) -> float | None:
-        """What it should run at, in Gb/s, if the site says."""
+        """Returns the speed that the link must run at, in Gb/s, or None if the site states none."""
         return self.intent.speed.spines if link.rail is None else self.intent.speed.nodes
 
 
 def build_topology(site: Site) -> Topology:
-    """Raises a ProblemError, which the fabric stage reports."""
+    """Returns the site's topology. Raises FabricError, which the fabric stage reports."""
     return site.once(_build)
 
 
@@ -60,10 +68,10 @@ def _build(site: Site) -> Topology:
     problems = Problems(site)
     is_infiniband = any(switch.is_infiniband for switch in site.switches.values())
     leaves, spines = (
-        [name for name in site.switches if site.switches[name].role == each] for each in ("leaf", "spine")
+        [name for name in site.switches if site.switches[name].role == role] for role in ("leaf", "spine")
     )
     _check_described(fabric, is_infiniband, leaves, spines, problems)
-    stated = read_statements(site, fabric, problems)
+    stated = read_stated_values(site, fabric, problems)
     problems.raise_any()
 
     if fabric.cabling:
@@ -98,7 +106,8 @@ def _check_described(
 ) -> None:
     if not fabric.nodes and not fabric.cabling and (fabric.has_addresses or is_infiniband or fabric.tenants):
         advice = "Add `nodes:`, or `cabling:` with a CSV file."
-        problems.add([], "the key 'nodes' is missing", advice + " `manage: [qos]` needs neither." * (not is_infiniband))
+        advice += "" if is_infiniband else " `manage: [qos]` needs neither."
+        problems.add([], "the key 'nodes' is missing", advice)
     elif not leaves and not spines:
         problems.add(["nodes"], "site.yaml has no switches", "Declare them, with `role: leaf` or `role: spine`.")
     elif not spines and (fabric.nodes or fabric.cabling) and (len(leaves) > 1 or "routing" in fabric.manage):
@@ -111,8 +120,8 @@ def _check_described(
             problems.add([key], f"`{key}` is for generated cabling, and this comes from a file", "Remove it.")
 
 
-def _numbers_for_addresses(site: Site, links: list[Link], stated: Statements, problems: Problems) -> dict[str, int]:
-    """A device of which all is stated needs no number, whatever its name."""
+def _numbers_for_addresses(site: Site, links: list[Link], stated: StatedValues, problems: Problems) -> dict[str, int]:
+    """Returns the numbers of the devices that have something derived. The others need none, whatever their names."""
     in_need = {name for name in site.switches if name not in stated.loopbacks}
     in_need |= {name for name, switch in site.switches.items() if switch.role == "leaf" and name not in stated.asns}
     for near, far, rail in links:
@@ -134,6 +143,6 @@ def _units(links: list[Link]) -> list[list[str]]:
         if link.rail is not None:
             leaves.setdefault(link.b.device, set()).add(link.a.device)
     units: dict[frozenset[str], list[str]] = {}
-    for node, its in leaves.items():
-        units.setdefault(frozenset(its), []).append(node)
+    for node, node_leaves in leaves.items():
+        units.setdefault(frozenset(node_leaves), []).append(node)
     return list(units.values())

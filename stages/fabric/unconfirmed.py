@@ -9,7 +9,8 @@ from typing import Any
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.names import brief
-from lifecycle.sdk.document import Document
+from lifecycle.sdk.diff import remaining
+from lifecycle.sdk.document import Document, Observation
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.fabric.diversion import established
 from lifecycle.stages.fabric.driver import Driver
@@ -37,6 +38,8 @@ class UnconfirmedChanges:
         self.never_saved: dict[str, None] = {}
         """The switches on which this process began a change, and has not tried to confirm it."""
         self.later_edits = LaterEdits(env)
+        self._loaded: dict[str, Document] = {}
+        """What this process last loaded on each switch. Only the log uses it."""
 
     def __contains__(self, switch: str) -> bool:
         return switch in self.sessions_before
@@ -54,10 +57,18 @@ class UnconfirmedChanges:
             self.sessions_before[driver.name] = established(driver)
             self._reverts_at[driver.name] = time.time() + timer_seconds
             seconds, step = timer_seconds, f"arm a revert timer of {timer_seconds:g} s and load the config"
+        self._loaded[driver.name] = document
         with logged(log, driver.name, step) as exchange:
             changed = driver.load(document, seconds)
             exchange.result = f"changed {brief(changed, 10)}" if changed else "nothing changed"
         return changed
+
+    def log_read_back(self, switch: str, document: Document, found: Observation) -> None:
+        """Logs whether an unconfirmed change is in place, if the document that was observed holds that change."""
+        loaded = self._loaded.get(switch, {})
+        if loaded and all(at in document and document[at].fields == loaded[at].fields for at in loaded):
+            result = remaining(document, found, "it differs") or "the change is in place"
+            log.info("%s: read back the running config -> %s", switch, result)
 
     def restart_timer(self, driver: Driver, seconds: float) -> None:
         self._reverts_at[driver.name] = time.time() + seconds
@@ -100,12 +111,11 @@ class UnconfirmedChanges:
 
         if (armed := [name for name in switches if name in self]) and (armed := silent()):
             for name in armed:
-                log.info(
-                    "%s: no answer; waiting up to %.0f s for it to revert", name, back_by(name) - time.time()
-                )
+                log.info("%s: no answer; waiting up to %.0f s for it to revert", name, back_by(name) - time.time())
             with self._env.events.activity("fabric", armed, "wait for its revert timer"):
                 wait_until_empty(math.inf, silent)
 
     def _forget(self, switch: str) -> None:
         self.sessions_before.pop(switch, None)
+        self._loaded.pop(switch, None)
         self.later_edits.record({switch: None})

@@ -1,4 +1,4 @@
-"""A switch's whole running config: as a listing for the engine, and as a sign that somebody else has edited it."""
+"""Lists a switch's whole running config, and detects that somebody else has edited it."""
 
 from collections.abc import Iterable, Mapping
 
@@ -24,7 +24,10 @@ def listing_of(lines: Iterable[tuple[str, str]]) -> Listing:
 
 
 class LaterEdits:
-    """Knows how each unconfirmed change has left its switch. That is in the state, and so outlasts a kill."""
+    """Detects edits that were made after our unconfirmed change.
+
+    The config's fingerprint is kept in the state, so it survives a killed run.
+    """
 
     def __init__(self, env: Environment) -> None:
         self._env = env
@@ -35,7 +38,7 @@ class LaterEdits:
         return None if lines is None else self._env.digest(sorted(whole for _, whole in lines))
 
     def record(self, fingerprints: Mapping[str, str | None]) -> None:
-        """None forgets a switch's."""
+        """Stores fingerprints by switch. None deletes one."""
         self._env.set_notes(_TOPIC, fingerprints)
 
     def exist_on(self, driver: Driver) -> bool:

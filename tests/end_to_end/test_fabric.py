@@ -9,6 +9,7 @@ import pytest
 from tests.end_to_end.lab_site import GPU_NODES
 from tests.end_to_end.small_fabric import GATEWAY, SmallFabric
 from tests.lab.driving import eventually
+from tests.stages.fabric.logs import assert_in_order, log_of_last_run
 
 pytestmark = pytest.mark.lab
 STATE = (
@@ -165,7 +166,7 @@ def test_a_gate_may_outlast_confirm_within_and_a_reboot_during_it_undoes_the_cha
         assert sorted(fabric.on("leaf3", STATE).splitlines()) == sorted(before.splitlines())
         fabric.on("gpu3", "rm /run/late")
         said = " ".join(apply.communicate()[0].split())
-    assert (apply.returncode, "the switch has restarted since the change" in said) == (3, True), said
+    assert (apply.returncode, "the switch has restarted, so" in said) == (3, True), said
 
 
 @pytest.mark.soak
@@ -298,6 +299,37 @@ def test_one_extra_change_by_a_switch_fails_the_wave_by_name_and_is_never_saved(
         said = said_by(fabric.run("apply", "--yes", "--limit", "leaf3", code=3))
     assert "changed outside the plan: running-config ip route 198.51.100.0/24 blackhole is present" in said
     assert fabric.on("leaf3", STATE) == before
+    assert_in_order(
+        log_of_last_run(fabric),
+        "leaf3: ...$ systemd-run --unit=lifecycle-fabric-revert ...--on-active=180 ... -> exit 0",
+        "leaf3>   ip route 192.0.2.0/24 blackhole",
+        "leaf3: ...$ /usr/lib/frr/frr-reload.py --reload ... -> exit 0",
+        "leaf3: read back the running config -> the change is in place",
+        "running-config ip route 198.51.100.0/24 blackhole is present",
+        "leaf3: FRR agent: revert -> ran the revert script",
+        "leaf3: compare the running config with the snapshot -> it is as it was before the change",
+    )
+
+
+def test_a_commit_that_frr_rejects_can_be_diagnosed_from_its_log(fabric):
+    fabric.append("fabric", "lines: {spine1: [router bgp, ' neighbor 192.0.2.9 password planted77']}")
+    fabric.run("apply", "--yes", "--limit", "spine1", code=3)
+    log = log_of_last_run(fabric)
+    assert_in_order(
+        log,
+        "spine1: divert its traffic, for 255 s at most -> done",
+        "spine1: wait until the leaves route around it -> done",
+        "spine1: ...$ systemd-run --unit=lifecycle-fabric-revert ...--on-active=180 ... -> exit 0",
+        "spine1>    neighbor 192.0.2.9 password (hidden)",
+        "spine1: ...$ /usr/lib/frr/frr-reload.py --reload ... -> exit 1",
+        "spine1: ...% Specify remote-as or peer-group commands first",
+        "spine1: ...line:  neighbor 192.0.2.9 password (hidden)",
+        "spine1: ...$ sh -x /run/lifecycle-fabric/revert.sh -> exit 0",
+        "spine1: revert any unconfirmed change -> done",
+        "spine1: wait until the leaves route through it again -> done",
+        "spine1: compare the running config with the snapshot -> it is as it was before the change",
+    )
+    assert "planted77" not in log
 
 
 @pytest.mark.soak

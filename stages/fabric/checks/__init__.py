@@ -1,1 +1,1 @@
-"""Whether the fabric works as its intent says. Written once, over `Driver`, for all platforms."""
+"""Checks that the fabric works as its intent says. The checks use only `Driver`, so they serve all platforms."""

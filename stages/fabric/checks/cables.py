@@ -1,4 +1,4 @@
-"""Holds the cables that were seen against the plan, in words for the person at the rack."""
+"""Compares the observed cables with the plan, and describes each fault for the person at the rack."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,25 +14,30 @@ Cable = frozenset[Plug]
 
 
 @dataclass
-class Sighting:
-    """What LLDP or ibnetdiscover shows."""
+class ObservedCabling:
+    """The cabling that LLDP or ibnetdiscover shows."""
 
     switches: set[str] = field(default_factory=set)
-    """Those that were read."""
+    """The switches that were read."""
     is_up: dict[Plug, bool] = field(default_factory=dict)
-    """For all their ports."""
+    """Whether each port of those switches is up."""
     cables: list[tuple[Plug, Identity]] = field(default_factory=list)
-    """From a switch's port."""
+    """Each switch port, with what it leads to."""
     doubts: dict[Plug, str] = field(default_factory=dict)
-    """Why there is no telling where a port leads."""
+    """For some ports, the reason why their far end is not known."""
     remarks: dict[Plug, str] = field(default_factory=dict)
     """What else is known of a node's port that is not where it belongs."""
 
 
 class Comparison:
-    """`links` are those to judge, and `linked` the devices whose ports should be up."""
+    """The differences between the observed and the planned cabling.
 
-    def __init__(self, topology: Topology, links: Sequence[Link], linked: Collection[str], seen: Sighting) -> None:
+    `links` are the cables to check, and `linked` the devices whose ports should be up.
+    """
+
+    def __init__(
+        self, topology: Topology, links: Sequence[Link], linked: Collection[str], seen: ObservedCabling
+    ) -> None:
         self._topology, self._linked, self._seen = topology, linked, seen
         self._plan = {plug_of(near): plug_of(far) for a, b, _ in topology.links for near, far in ((a, b), (b, a))}
         self._nodes = {node for unit in topology.units for node in unit}
@@ -53,14 +58,14 @@ class Comparison:
         )
 
     def _sort_cables(self) -> list[tuple[Plug, Plug]]:
-        """Returns the wrong ones, each once, and in an order that is the same at every look."""
+        """Sorts the cables into right, wrong and doubtful. Returns the wrong ones, each once and in a stable order."""
         wrong: dict[Cable, tuple[Plug, Plug]] = {}
         for near, (far, certainty) in sorted(self._seen.cables):
             planned = self._plan.get(near)
             if certainty is Certainty.PORT and far == planned:
                 self._right |= {near, far}
             elif certainty is Certainty.NAMELESS:
-                self._doubts[near] = f"{near} leads to {far}, which is not identified, and should to {planned}"
+                self._doubts[near] = f"{near} leads to {far}, which is not identified, and should lead to {planned}"
             elif certainty is Certainty.DEVICE and planned and far.device == planned.device:
                 self._doubts[near] = f"{near} leads to {far}, which may or may not be its {planned.port}"
             elif planned or far in self._plan or self._is_extra_trunk(far):
@@ -69,22 +74,25 @@ class Comparison:
         return list(wrong.values())
 
     def _is_extra_trunk(self, far: Plug) -> bool:
-        """A subnet manager routes over every cable, where an Ethernet port that we do not configure carries nothing."""
+        """Returns whether an unplanned cable between switches matters.
+
+        A subnet manager routes over every cable, while an Ethernet port that we do not configure carries nothing.
+        """
         return self._topology.is_infiniband and far.device in self._switches
 
     def _misplaced(self, cables: list[tuple[Plug, Plug]]) -> Iterator[Fault]:
-        told: set[Cable] = set()
+        reported: set[Cable] = set()
         for near, far in cables:
-            if frozenset((near, far)) in told:
+            if frozenset((near, far)) in reported:
                 continue
             if not (stray := self._stray_end(near, far)):
-                yield self._intruder(near, far)
+                yield self._unplanned(near, far)
                 continue
             place, home = near if stray == far else far, self._plan[stray]
             text, devices = f"{stray} is on {place}, belongs on {home}", [place.device, home.device, stray.device]
             self._named |= {stray, home}
             if (partner := self._plan.get(place)) and self._wrong.get(partner) == home:
-                told.add(frozenset((partner, home)))
+                reported.add(frozenset((partner, home)))
                 self._named |= {partner, place}
                 one, other = sorted((stray, partner) if stray.device == partner.device else (place, home))
                 text = f"swap the cables in {one} and {other}: {text}, and {partner} is on {home}, belongs on {place}"
@@ -92,7 +100,7 @@ class Comparison:
             yield Fault(text, devices)
 
     def _stray_end(self, near: Plug, far: Plug) -> Plug | None:
-        """The end that the cable is named after: a node's, or else that which has at least found the right switch."""
+        """Returns the end that names the cable: a node's, or else the one that is at least on the right switch."""
         if far.device in self._nodes:
             return far if far in self._plan else None
         if far.device not in self._switches:
@@ -104,7 +112,8 @@ class Comparison:
         ]
         return min(trunk_ends)[1] if trunk_ends else None
 
-    def _intruder(self, near: Plug, far: Plug) -> Fault:
+    def _unplanned(self, near: Plug, far: Plug) -> Fault:
+        """Returns the fault for a cable that the plan has no other place for."""
         if near not in self._plan:
             near, far = far, near
         if not (planned := self._plan.get(near)):

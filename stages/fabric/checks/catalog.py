@@ -1,4 +1,4 @@
-"""The fabric's checks, and which of them a site gives something to look at. It imports none of them."""
+"""Declares the fabric's checks, and says which of them apply to a site."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ _Obstacle = Callable[[Site], str | None]
 
 
 def _on_ethernet(site: Site) -> str | None:
-    return "the fabric is InfiniBand" if any(each.is_infiniband for each in site.switches.values()) else None
+    return "the fabric is InfiniBand" if any(switch.is_infiniband for switch in site.switches.values()) else None
 
 
 def _with_routing(site: Site) -> str | None:
@@ -32,7 +32,7 @@ def _with_cabling(site: Site) -> str | None:
 def _with_pfc(site: Site) -> str | None:
     fabric = site.configs["fabric"]
     try:
-        if not any(platform_named(each.platform).has_pfc for each in site.switches.values()):
+        if not any(platform_named(switch.platform).has_pfc for switch in site.switches.values()):
             return "no switch of the site has PFC"
     except ProblemError:  # The stage reports it.
         return None
@@ -45,6 +45,8 @@ def _with_nccl(site: Site) -> str | None:
 
 
 def _check(name: str, *needs: _Obstacle, **options: Any) -> Check:
+    """Returns a check. Each of `needs` returns why the check does not apply to a site, or None."""
+
     def obstacle(site: Site) -> str | None:
         if name in site.configs["fabric"].checks.skip:
             return "`checks.skip` in fabric.yaml names it"
@@ -63,7 +65,7 @@ def _nccl_seconds(site: Site) -> float:
 
 
 def _counter_seconds(site: Site) -> float:
-    """A counter that starts again is watched a second time. The rest is for reading."""
+    """Returns the longest that a counter check takes: two windows if a counter was reset, plus the reads."""
     return float(2 * site.configs["fabric"].checks.window + 30)
 
 
@@ -84,6 +86,7 @@ CHECKS = (
 
 
 def report_unknown_names(site: Site) -> None:
+    """Reports names under `checks` that are not devices of the site, or that stand for two."""
     settings, source = site.configs["fabric"].checks, site.sources["fabric"]
     if not site.is_complete:
         return

@@ -1,4 +1,4 @@
-"""The check that traffic between leaves is spread over all the cables to all the spines."""
+"""Checks that traffic between leaves is spread over all cables to all spines."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -7,42 +7,42 @@ from lifecycle.names import count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
-from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look, peer_of, readable
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, FabricView, peer_of, readable
 from lifecycle.stages.fabric.intent import Link
 
 _Paths = Mapping[str, Collection[str]]
 
 
 def ecmp(env: Environment, scope: CheckScope) -> list[Finding]:
-    look = Look(env, scope)
-    return look.until_converged(lambda: _Widths(look).findings())
+    view = FabricView(env, scope)
+    return view.until_converged(lambda: _PathCounts(view).findings())
 
 
-class _Widths:
-    """At rest, every planned path between switches that have their config is due.
+class _PathCounts:
+    """Counts the paths between leaves. At rest, every planned path between configured switches is expected.
 
-    While a target's change is unconfirmed, those are due that the spines can offer. So a cable that is broken
-    elsewhere holds up no change, and a leaf is judged also while all the others are still to be changed.
+    While a target's change is unconfirmed, only the paths that the spines can offer are expected. So a broken
+    cable elsewhere blocks no change, and a leaf can be checked while all the others are still to be changed.
     """
 
-    def __init__(self, look: Look) -> None:
-        self._look, self._targets = look, set(look.targets)
-        self._is_changing = not self._targets.isdisjoint(look.sessions_before)
-        self._spines = set(look.topology.spines)
-        self._own_spines = [name for name in look.targets if name in self._spines]
-        below = {link.b.device for spine in self._own_spines for link in look.trunks(spine)} & look.routers
-        self._leaves = [name for name in look.site.switches if name in below | self._targets - self._spines]
-        self._loopbacks = {name: look.loopback(name) for name in look.site.switches if name not in self._spines}
-        self._widths: dict[str, set[int]] = {name: set() for name in look.targets}
+    def __init__(self, view: FabricView) -> None:
+        self._look, self._targets = view, set(view.targets)
+        self._is_changing = not self._targets.isdisjoint(view.sessions_before)
+        self._spines = set(view.topology.spines)
+        self._own_spines = [name for name in view.targets if name in self._spines]
+        below = {link.b.device for spine in self._own_spines for link in view.trunks(spine)} & view.routers
+        self._leaves = [name for name in view.site.switches if name in below | self._targets - self._spines]
+        self._loopbacks = {name: view.loopback(name) for name in view.site.switches if name not in self._spines}
+        self._widths: dict[str, set[int]] = {name: set() for name in view.targets}
 
     def findings(self) -> list[Finding]:
-        look = self._look
-        above = {link.b.device for leaf in self._targets - self._spines for link in look.trunks(leaf)} & self._spines
-        asked = look.not_held(sorted(above)) if self._is_changing else []
-        paths = look.paths([*self._leaves, *self._own_spines, *asked])
-        sessions = look.sessions(readable(paths)) if self._is_changing else {}
-        errors = {name: each for name, each in {**paths, **sessions}.items() if isinstance(each, TargetError)}
-        known = {name: each for name, each in readable(paths).items() if name not in errors}
+        view = self._look
+        above = {link.b.device for leaf in self._targets - self._spines for link in view.trunks(leaf)} & self._spines
+        asked = view.not_held(sorted(above)) if self._is_changing else []
+        paths = view.paths([*self._leaves, *self._own_spines, *asked])
+        sessions = view.sessions(readable(paths)) if self._is_changing else {}
+        errors = {name: reading for name, reading in {**paths, **sessions}.items() if isinstance(reading, TargetError)}
+        known = {name: reading for name, reading in readable(paths).items() if name not in errors}
         states = readable(sessions)
         faults = list(self._unread(errors))
         offers: dict[str, set[str]] = {}
@@ -51,12 +51,12 @@ class _Widths:
             if spine in known:
                 faults += self._of_spine(spine, links, known[spine])
             if not self._is_changing:
-                offers[spine] = {link.b.device for link in links} if spine in look.routers else set()
+                offers[spine] = {link.b.device for link in links} if spine in view.routers else set()
             elif spine in known:
                 offers[spine] = {link.b.device for link in links if self._is_used(link, link.b.device, known[spine])}
         for leaf in (name for name in self._leaves if name in known):
             faults += self._of_leaf(leaf, self._working(leaf, states.get(leaf, {})), offers, known[leaf])
-        return findings_from(look.targets, faults, self._summary)
+        return findings_from(view.targets, faults, self._summary)
 
     def _working(self, switch: str, states: Mapping[str, str]) -> list[Link]:
         trunks = self._look.trunks(switch)
@@ -75,7 +75,10 @@ class _Widths:
             yield Fault(f"{name} cannot be read, and is not held: {errors[name]}", peers, Verdict.UNKNOWN)
 
     def _of_spine(self, spine: str, links: list[Link], paths: _Paths) -> Iterator[Fault]:
-        """Also whether a leaf that has just been changed still announces itself."""
+        """Yields a fault if the spine lacks a path to a leaf.
+
+        That also catches a changed leaf that has stopped announcing itself.
+        """
         leaves = self._look.routers if spine in self._targets else self._targets
         due = [link for link in links if link.b.device in leaves and link.b.device in self._loopbacks]
         if lost := [link for link in due if not self._is_used(link, link.b.device, paths)]:
@@ -107,4 +110,4 @@ class _Widths:
             return f"it is on the paths of {count} of its leaves" if count else "none of its leaves is expected yet"
         if not (widths := self._widths[switch]):
             return "no path to another leaf is expected yet"
-        return f"{'at least ' * (len(widths) > 1)}{count_of(min(widths), 'path')} to every other leaf in service"
+        return f"{'at least ' if len(widths) > 1 else ''}{count_of(min(widths), 'path')} to every other leaf in service"

@@ -1,4 +1,4 @@
-"""What switches report, whether or not the site has a fabric.yaml."""
+"""Reads what switches report, whether or not the site has a fabric.yaml."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from lifecycle.errors import NoDriverReason, TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.infiniband import discover
-from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, FabricView
 from lifecycle.stages.fabric.driver import Driver, PortState
 from lifecycle.stages.fabric.platforms import has_driver, with_drivers
 
@@ -17,6 +17,7 @@ _NOTHING = dict.fromkeys(("version", "ports_up", "ports", "neighbour_count", "ne
 
 
 def switch_facts(env: Environment, switches: Sequence[str]) -> dict[str, _Facts]:
+    """Returns each switch's facts, and the reason if some could not be read."""
     infiniband = [name for name in switches if env.site.switches[name].is_infiniband]
     platforms = {name: env.site.switches[name].platform for name in switches if name not in infiniband}
     found = with_drivers(env, [name for name, platform in platforms.items() if has_driver(platform)], _of_switch)
@@ -30,12 +31,16 @@ def switch_facts(env: Environment, switches: Sequence[str]) -> dict[str, _Facts]
 
 
 def _of_switch(driver: Driver) -> _Facts:
-    """One without LLDP, say, still has its other facts."""
+    """Returns a switch's facts. If one part cannot be read, such as LLDP, the others are still returned."""
     facts, reasons = _NOTHING | {"version": driver.version()}, []
     parts: dict[str, Callable[[], dict[str, Any]]] = {
         "ports": lambda: _ports(driver.ports()),
         "neighbours": lambda: _neighbours(
-            [(port, each.device, each.port) for port, heard in driver.neighbours().items() for each in heard]
+            [
+                (port, neighbour.device, neighbour.port)
+                for port, heard in driver.neighbours().items()
+                for neighbour in heard
+            ]
         ),
         "bgp": lambda: _sessions(driver.bgp_states()),
     }
@@ -49,12 +54,12 @@ def _of_switch(driver: Driver) -> _Facts:
 
 def _of_infiniband(env: Environment, switches: list[str]) -> Mapping[str, _Facts | TargetError]:
     scope = CheckScope([name for name in env.desired["fabric"] if name in switches], is_asked_for=True)
-    found = discover(Look(env, scope))
-    ports: dict[str, dict[str, PortState]] = {name: {} for name in found.sighting.switches}
+    found = discover(FabricView(env, scope))
+    ports: dict[str, dict[str, PortState]] = {name: {} for name in found.cabling.switches}
     heard: dict[str, list[tuple[str, str, str]]] = {name: [] for name in ports}
-    for plug, is_up in found.sighting.is_up.items():
+    for plug, is_up in found.cabling.is_up.items():
         ports[plug.device][plug.port] = PortState(is_up, found.links[plug].gbps if is_up else None)
-    for near, far in found.sighting.cables:
+    for near, far in found.cabling.cables:
         heard[near.device].append((near.port, *far.plug))
     return {
         name: found.missing.get(name) or (_NOTHING | _ports(ports[name]) | _neighbours(heard[name]), None)
@@ -64,8 +69,8 @@ def _of_infiniband(env: Environment, switches: list[str]) -> Mapping[str, _Facts
 
 def _ports(states: Mapping[str, PortState]) -> dict[str, Any]:
     return {
-        "ports_up": sum(each.is_up for each in states.values()),
-        "ports": {port: asdict(each) for port, each in states.items()},
+        "ports_up": sum(state.is_up for state in states.values()),
+        "ports": {port: asdict(state) for port, state in states.items()},
     }
 
 

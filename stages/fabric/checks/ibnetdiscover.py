@@ -1,4 +1,4 @@
-"""Reads what `ibnetdiscover` prints."""
+"""Parses the output of `ibnetdiscover`."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ _MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):")
 
 
 class IbLink(NamedTuple):
+    """A link from a switch's port. `guid` and `port` are those of its far end."""
+
     guid: str
     port: int
     """Both of the far end."""
@@ -36,11 +38,11 @@ class IbNode:
     port_count: int
     description: str
     links: dict[int, IbLink] = field(default_factory=dict)
-    """By port, and only of a switch."""
+    """A switch's links, by port. An adapter has none."""
 
     @property
     def names(self) -> tuple[str, str]:
-        """Of its device and of the adapter. Both are empty while it has the description that it was made with."""
+        """The names of the device and of the adapter. Both are empty while it has its factory description."""
         if managed := _MANAGED_SWITCH.match(self.description):
             return managed[1], ""
         words = self.description.split()
@@ -50,7 +52,7 @@ class IbNode:
 
 
 def read_subnet(text: str) -> dict[str, IbNode]:
-    """By GUID. Raises TargetError for output that is not whole."""
+    """Returns the subnet's switches and adapters by GUID. Raises TargetError if the output is incomplete."""
     nodes: dict[str, IbNode] = {}
     node = None
     for line in map(str.strip, text.split("\n")):
@@ -60,8 +62,8 @@ def read_subnet(text: str) -> dict[str, IbNode]:
             if not (port := _PORT.match(line)):
                 raise TargetError(f"ibnetdiscover printed a line that cannot be read: {one_line(line, 120)}")
             node.links[int(port[1])] = IbLink(port[2], int(port[3]), int(port[4]) if port[4] else None, port[5])
-    if not any(each.is_switch for each in nodes.values()):
+    if not any(node.is_switch for node in nodes.values()):
         raise TargetError("ibnetdiscover found no switch")
-    if any(link.guid not in nodes for each in nodes.values() for link in each.links.values()):
+    if any(link.guid not in nodes for node in nodes.values() for link in node.links.values()):
         raise TargetError("the output of ibnetdiscover is cut short")
     return nodes

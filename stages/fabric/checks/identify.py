@@ -1,4 +1,4 @@
-"""From what devices call themselves and their ports on the wire to the plan's names."""
+"""Maps the names that devices and ports have in LLDP or ibnetdiscover to those in the plan."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,8 @@ _PORT = re.compile(r"([a-z-]*) ?(\d[\d/.:]*)")
 
 
 class Plug(NamedTuple):
+    """A port of a device, which one end of a cable is plugged into."""
+
     device: str
     port: str
 
@@ -31,24 +33,30 @@ def plug_of(end: End) -> Plug:
 
 
 class Certainty(IntEnum):
+    """How much is known of a cable's far end: nothing, the device, or its port too."""
+
     NAMELESS = 0
     DEVICE = 1
-    """The device is named, and not which of its ports it is."""
+    """The device is known, but not its port."""
     PORT = 2
 
 
 class Identity(NamedTuple):
+    """A cable's far end, and how certain that is."""
+
     plug: Plug
     certainty: Certainty
 
 
 def hardware_id(text: str) -> str | None:
-    """A MAC address or a GUID, in one spelling."""
+    """Returns a MAC address or a GUID as plain hex digits, or None if the text is neither."""
     digits = re.sub(r"[:.\s-]", "", text.lower().removeprefix("0x"))
     return digits if _HARDWARE_ID.fullmatch(digits) else None
 
 
-class Directory:
+class NameResolver:
+    """Resolves reported names to the plan's."""
+
     def __init__(self, site: Site, topology: Topology, nics: Mapping[str, Sequence[Nic]]) -> None:
         self._site, self._topology, self._nics = site, topology, nics
         self._devices = {name.lower(): name for name in site.devices}
@@ -60,42 +68,43 @@ class Directory:
                 self._shortened.setdefault(start, set()).add(device)
         self._ports: dict[str, dict[str, str]] = {}
         self._by_id: dict[str, set[Plug]] = {}
-        for node, its in nics.items():
-            for nic in its:
+        for node, node_nics in nics.items():
+            for nic in node_nics:
                 plug = Plug(node, self.port(node, nic.names[0]))
                 for number in filter(None, (hardware_id(nic.address or ""), hardware_id(nic.guid or ""))):
                     self._by_id.setdefault(number, set()).add(plug)
 
-    def device(self, said: str) -> str | None:
-        name = _SERIAL.sub("", said).rstrip(".").lower()
+    def device(self, reported: str) -> str | None:
+        """Returns the site's name for a reported device, or None if it is unknown or ambiguous."""
+        name = _SERIAL.sub("", reported).rstrip(".").lower()
         for candidate in (*_domains_dropped(name), hardware_id(name)):
             if candidate in self._devices:
                 return self._devices[candidate]
         meant = self._shortened.get(name, ())
         return next(iter(meant)) if len(meant) == 1 else None
 
-    def port(self, device: str, said: str) -> str:
-        """As it was said, if the plan has no such port."""
+    def port(self, device: str, reported: str) -> str:
+        """Returns the plan's name for a reported port, or the reported name if the plan has no such port."""
         planned = self._planned_ports(device)
-        if found := planned.get(said.lower()):
+        if found := planned.get(reported.lower()):
             return found
         if device not in self._site.switches or self._topology.is_infiniband:
-            return said
-        name = platform_named(self._site.switches[device].platform).canonical_port(said)
-        return planned.get(name.lower()) or next((each for each in planned.values() if _abbreviates(name, each)), name)
+            return reported
+        name = platform_named(self._site.switches[device].platform).canonical_port(reported)
+        return planned.get(name.lower()) or next((port for port in planned.values() if _abbreviates(name, port)), name)
 
     def is_planned(self, plug: Plug) -> bool:
         return plug.port.lower() in self._planned_ports(plug.device)
 
-    def holder_of(self, said: str) -> Plug | None:
-        """Of a MAC address or a GUID. A bond or a VLAN shares its NIC's."""
-        holders = self._by_id.get(hardware_id(said) or "", set())
+    def holder_of(self, reported: str) -> Plug | None:
+        """Returns the port that has a MAC address or a GUID, or None. A bond or a VLAN shares that of its NIC."""
+        holders = self._by_id.get(hardware_id(reported) or "", set())
         holders = set(filter(self.is_planned, holders)) or holders
         return next(iter(holders)) if len(holders) == 1 else None
 
-    def identify(self, said_device: str, said_port: str) -> Identity:
-        """An LLDP neighbour."""
-        name, port = (one_line(each, 80).strip('"') for each in (said_device, said_port))
+    def identify(self, reported_device: str, reported_port: str) -> Identity:
+        """Returns which device and port an LLDP neighbour is."""
+        name, port = (one_line(text, 80).strip('"') for text in (reported_device, reported_port))
         if holder := self.holder_of(port):
             return Identity(holder, Certainty.PORT)
         device, chassis = self.device(name), self.holder_of(name)
@@ -113,7 +122,7 @@ class Directory:
         return Identity(plug, Certainty.NAMELESS if is_nameless else certainty)
 
     def _planned_ports(self, device: str) -> dict[str, str]:
-        """By every name that they have, in lower case."""
+        """Returns a device's planned ports by every name that they have, in lower case."""
         if device not in self._ports:
             planned = {link.a.port.lower(): link.a.port for link in self._topology.links_of(device)}
             others = {
@@ -128,7 +137,7 @@ class Directory:
 
 
 def _domains_dropped(name: str) -> list[str]:
-    """The name, and the same with ever fewer labels."""
+    """Returns the name, followed by the same with ever fewer labels."""
     labels = name.split(".")
     return [".".join(labels[:count]) for count in range(len(labels), 0, -1)]
 

@@ -1,4 +1,4 @@
-"""Has nodes run `ibnetdiscover`, and puts the plan's names to what it finds."""
+"""Runs `ibnetdiscover` on nodes, and maps what it finds to the plan's names."""
 
 import re
 from collections import Counter
@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lifecycle.errors import TargetError
-from lifecycle.stages.fabric.checks.cables import Sighting
+from lifecycle.stages.fabric.checks.cables import ObservedCabling
 from lifecycle.stages.fabric.checks.ibnetdiscover import IbLink, IbNode, read_subnet
-from lifecycle.stages.fabric.checks.identify import Certainty, Directory, Identity, Plug
+from lifecycle.stages.fabric.checks.identify import Certainty, Identity, NameResolver, Plug
 from lifecycle.stages.fabric.checks.nics import Nic, nic_named
-from lifecycle.stages.fabric.checks.view import Look, readable
+from lifecycle.stages.fabric.checks.view import FabricView, readable
 from lifecycle.stages.fabric.topology import Topology
 
 _MOST_NODES = 3
@@ -19,51 +19,60 @@ _TIMEOUT = 180
 
 @dataclass
 class Discovery:
-    sighting: Sighting = field(default_factory=Sighting)
+    """The InfiniBand fabric as ibnetdiscover shows it."""
+
+    cabling: ObservedCabling = field(default_factory=ObservedCabling)
     links: dict[Plug, IbLink] = field(default_factory=dict)
-    """By a switch's port."""
+    """The links, by switch port."""
     missing: dict[str, TargetError] = field(default_factory=dict)
     """The switches that were not found."""
 
 
-def discover(look: Look) -> Discovery:
-    return look.once("infiniband", [""], lambda _: {"": _discover(look)})[""]
+def discover(view: FabricView) -> Discovery:
+    """Returns the discovered fabric. The checks of one round share one discovery."""
+    return view.once("infiniband", [""], lambda _: {"": _discover(view)})[""]
 
 
-def _discover(look: Look) -> Discovery:
-    """A node's first adapter may be unplugged or on a storage network, and each rail may be a subnet of its own."""
-    nodes = [node for unit in look.topology.units for node in unit if node in look.linked]
-    nics = readable(look.nics(nodes))
-    directory = Directory(look.site, look.topology, nics)
-    stated = look.settings.discover_from
+def _discover(view: FabricView) -> Discovery:
+    """Runs ibnetdiscover from one port after another, until all targets are found.
+
+    A node's first adapter may be unplugged or on a storage network, and each rail may be a subnet of its own.
+    """
+    nodes = [node for unit in view.topology.units for node in unit if node in view.linked]
+    nics = readable(view.nics(nodes))
+    resolver = NameResolver(view.site, view.topology, nics)
+    stated = view.settings.discover_from
     # One of each unit first, so that a dead leaf does not cut off all that are tried.
-    firsts = [node for unit in look.topology.units for node in unit[:1] if node in nics]
-    askers = look.site.select(stated) if stated else list(dict.fromkeys([*firsts, *nics, *nodes]))
+    firsts = [node for unit in view.topology.units for node in unit[:1] if node in nics]
+    sources = view.site.select(stated) if stated else list(dict.fromkeys([*firsts, *nics, *nodes]))
     subnet: dict[str, IbNode] = {}
     found, errors = Discovery(), []
-    for node, port in _starts(look, askers[:_MOST_NODES]):
-        if any(far.plug == (node, port) for _, far in found.sighting.cables):
+    for node, port in _starts(view, sources[:_MOST_NODES]):
+        if any(far.plug == (node, port) for _, far in found.cabling.cables):
             continue
         try:
-            subnet |= _run(look, node, _adapter_of(nics.get(node, []), port))
+            subnet |= _run(view, node, _adapter_of(nics.get(node, []), port))
         except TargetError as error:
             errors.append(f"{node}: {error}")
             continue
-        found = name_subnet(look.topology, directory, subnet)
-        if found.sighting.switches.issuperset(look.targets):
+        found = name_subnet(view.topology, resolver, subnet)
+        if found.cabling.switches.issuperset(view.targets):
             break
     why = errors[0] if errors else "there is no node to run ibnetdiscover on"
     if subnet:
         why = "ibnetdiscover finds no switch of this name; if it is on, put its GUID under `checks.aliases`"
-    for switch in look.targets:
-        if switch not in found.sighting.switches:
+    for switch in view.targets:
+        if switch not in found.cabling.switches:
             found.missing.setdefault(switch, TargetError(why))
     return found
 
 
-def _starts(look: Look, nodes: list[str]) -> list[tuple[str, str]]:
-    """A node outside the plan, such as the subnet manager's, starts from its default port."""
-    return [(node, port) for node in nodes for port in [each.a.port for each in look.topology.links_of(node)] or [""]]
+def _starts(view: FabricView, nodes: list[str]) -> list[tuple[str, str]]:
+    """Returns the nodes and ports to start from.
+
+    A node outside the plan, such as the subnet manager's, uses its default port.
+    """
+    return [(node, port) for node in nodes for port in [link.a.port for link in view.topology.links_of(node)] or [""]]
 
 
 def _adapter_of(nics: list[Nic], port: str) -> str | None:
@@ -74,8 +83,8 @@ def _adapter_of(nics: list[Nic], port: str) -> str | None:
     return port if re.fullmatch(r"mlx\d_\d+", port) else None
 
 
-def _run(look: Look, node: str, adapter: str | None) -> dict[str, IbNode]:
-    done = look.env.connections.ssh.run(
+def _run(view: FabricView, node: str, adapter: str | None) -> dict[str, IbNode]:
+    done = view.env.connections.ssh.run(
         node, ["ibnetdiscover", *(["-C", adapter] if adapter else [])], timeout=_TIMEOUT
     )
     if done.status == 127:
@@ -85,68 +94,68 @@ def _run(look: Look, node: str, adapter: str | None) -> dict[str, IbNode]:
     return read_subnet(done.stdout)
 
 
-def name_subnet(topology: Topology, directory: Directory, subnet: Mapping[str, IbNode]) -> Discovery:
+def name_subnet(topology: Topology, resolver: NameResolver, subnet: Mapping[str, IbNode]) -> Discovery:
+    """Returns the subnet with the plan's names for its devices and ports."""
     found = Discovery()
-    names = {guid: directory.device(guid) or directory.device(each.names[0]) for guid, each in subnet.items()}
-    counts = Counter(names[guid] for guid, each in subnet.items() if each.is_switch)
+    names = {guid: resolver.device(guid) or resolver.device(node.names[0]) for guid, node in subnet.items()}
+    counts = Counter(names[guid] for guid, node in subnet.items() if node.is_switch)
     for guid, name in names.items():
         if name and subnet[guid].is_switch and counts[name] > 1:
             found.missing[name] = TargetError(f"{counts[name]} switches have this name; give each its own")
             names[guid] = None
     for guid, node in subnet.items():
         far_ends = {
-            number: _identify(topology, directory, link, subnet, names[link.guid])
-            for number, link in node.links.items()
+            number: _identify(topology, resolver, link, subnet, names[link.guid]) for number, link in node.links.items()
         }
         if not (switch := names[guid]) or not node.is_switch:
             foreign = node.names[0] or f"0x{guid}"
-            found.sighting.remarks |= {far.plug: f"is on {foreign} {number}" for number, far in far_ends.items()}
+            found.cabling.remarks |= {far.plug: f"is on {foreign} {number}" for number, far in far_ends.items()}
             continue
-        found.sighting.switches.add(switch)
+        found.cabling.switches.add(switch)
         for number in range(1, node.port_count + 1):
             near = Plug(switch, str(number))
-            found.sighting.is_up[near] = number in node.links
+            found.cabling.is_up[near] = number in node.links
             if link := node.links.get(number):
                 found.links[near] = link
-                found.sighting.cables.append((near, far_ends[number]))
-    _doubt_twins(found.sighting)
+                found.cabling.cables.append((near, far_ends[number]))
+    _doubt_clones(found.cabling)
     return found
 
 
 def _identify(
-    topology: Topology, directory: Directory, link: IbLink, subnet: Mapping[str, IbNode], device: str | None
+    topology: Topology, resolver: NameResolver, link: IbLink, subnet: Mapping[str, IbNode], device: str | None
 ) -> Identity:
     far = subnet[link.guid]
     host, adapter = far.names
     if far.is_switch and device:
         return Identity(Plug(device, str(link.port)), Certainty.PORT)
-    if not far.is_switch and (plug := directory.holder_of(link.guid)):
+    if not far.is_switch and (plug := resolver.holder_of(link.guid)):
         device, adapter = plug
     if not device and (far.is_switch or host.lower() in ("", "localhost")):
         return Identity(Plug(f'"{far.description}"', f"(GUID 0x{link.guid})"), Certainty.NAMELESS)
-    port = _planned_adapter(topology, directory, device, adapter) if device else adapter
+    port = _planned_adapter(topology, resolver, device, adapter) if device else adapter
     if not port:
         return Identity(Plug(device or host, f"({adapter or 'GUID 0x' + link.guid})"), Certainty.DEVICE)
     return Identity(Plug(device or host, port if link.port == 1 else f"{port}/{link.port}"), Certainty.PORT)
 
 
-def _planned_adapter(topology: Topology, directory: Directory, node: str, said: str) -> str | None:
-    """None if there is no telling which it is."""
-    if directory.is_planned(plug := Plug(node, directory.port(node, said))):
+def _planned_adapter(topology: Topology, resolver: NameResolver, node: str, reported: str) -> str | None:
+    """Returns the plan's name for a node's adapter, or None if that cannot be told."""
+    if resolver.is_planned(plug := Plug(node, resolver.port(node, reported))):
         return plug.port
     planned = {_adapter_of([], link.a.port): link.a.port for link in topology.links_of(node)}
     if None in planned:
         return None
-    if counted := re.fullmatch(r"HCA-(\d+)", said):
+    if counted := re.fullmatch(r"HCA-(\d+)", reported):
         # It counts the adapters from 1, in an order that is certain only while their numbers have one digit.
         if any(re.search(r"_\d\d", name or "") for name in planned):
             return None
-        said = f"mlx5_{int(counted[1]) - 1}"
-    return planned.get(said, said) if said.startswith("mlx") else None
+        reported = f"mlx5_{int(counted[1]) - 1}"
+    return planned.get(reported, reported) if reported.startswith("mlx") else None
 
 
-def _doubt_twins(seen: Sighting) -> None:
-    """Servers that were cloned from one another give the same description."""
+def _doubt_clones(seen: ObservedCabling) -> None:
+    """Marks cables as doubtful if several lead to adapters with the same description, as cloned servers have."""
     places: dict[Plug, list[Plug]] = {}
     for near, far in seen.cables:
         if far.certainty is Certainty.PORT:
@@ -155,4 +164,4 @@ def _doubt_twins(seen: Sighting) -> None:
         if len(nears) > 1:
             doubt = f"the adapters on {' and '.join(map(str, nears[:3]))} all call themselves {far_plug}"
             seen.doubts |= dict.fromkeys(nears, doubt)
-    seen.cables = [each for each in seen.cables if each[0] not in seen.doubts]
+    seen.cables = [cable for cable in seen.cables if cable[0] not in seen.doubts]

@@ -1,4 +1,4 @@
-"""The check of the MTU at both ends of every cable."""
+"""Checks the MTU at both ends of every cable."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,55 +9,57 @@ from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.faults import Fault, findings_from, unread
 from lifecycle.stages.fabric.checks.identify import Plug, plug_of
 from lifecycle.stages.fabric.checks.nics import nic_named
-from lifecycle.stages.fabric.checks.view import Look, readable
+from lifecycle.stages.fabric.checks.view import FabricView, readable
 from lifecycle.stages.fabric.intent import Link
 
 
 def mtu(env: Environment, scope: CheckScope) -> list[Finding]:
-    look = Look(env, scope)
-    links = [link for link in look.links if link.a.device in look.linked and link.b.device in look.linked]
-    switches = (end.device for link in links for end in (link.a, link.b) if end.device in look.site.switches)
-    ports, nics = look.ports([*look.targets, *switches]), look.nics(look.nodes)
+    view = FabricView(env, scope)
+    links = [link for link in view.links if link.a.device in view.linked and link.b.device in view.linked]
+    switches = (end.device for link in links for end in (link.a, link.b) if end.device in view.site.switches)
+    ports, nics = view.ports([*view.targets, *switches]), view.nics(view.nodes)
     sizes = {
-        Plug(name, port): state.mtu for name, its in readable(ports).items() for port, state in its.states.items()
+        Plug(name, port): state.mtu
+        for name, reading in readable(ports).items()
+        for port, state in reading.states.items()
     } | {
         plug_of(link.a): nic.mtu
-        for node, its in readable(nics).items()
-        for link in look.topology.links_of(node)
-        if (nic := nic_named(its, link.a.port))
+        for node, node_nics in readable(nics).items()
+        for link in view.topology.links_of(node)
+        if (nic := nic_named(node_nics, link.a.port))
     }
-    errors = {name: each for name, each in {**ports, **nics}.items() if isinstance(each, TargetError)}
+    errors = {name: reading for name, reading in {**ports, **nics}.items() if isinstance(reading, TargetError)}
 
     def summary(switch: str) -> str:
-        its = look.topology.links_of(switch)
-        absent = {link.b.device for link in its if link.b.device not in look.linked}
-        judged = sum(link.b.device not in absent for link in its)
+        planned = view.topology.links_of(switch)
+        absent = {link.b.device for link in planned if link.b.device not in view.linked}
+        judged = sum(link.b.device not in absent for link in planned)
         return f"right at both ends of {count_of(judged, 'cable')}" + (
             f"; {fold(absent)} is not expected yet" if absent else ""
         )
 
-    wrong = (fault for link in links for fault in _faults(look, link, sizes, errors))
-    return look.marking_partial(
-        findings_from(look.targets, [*unread(ports), *_unread_ends(look, errors), *wrong], summary)
+    wrong = (fault for link in links for fault in _faults(view, link, sizes, errors))
+    return view.mark_partial(
+        findings_from(view.targets, [*unread(ports), *_unread_ends(view, errors), *wrong], summary)
     )
 
 
-def _unread_ends(look: Look, errors: Mapping[str, TargetError]) -> Iterator[Fault]:
-    targets = set(look.targets)
-    for switch in look.targets:
-        far_ends = [link.b.device for link in look.topology.links_of(switch)]
+def _unread_ends(view: FabricView, errors: Mapping[str, TargetError]) -> Iterator[Fault]:
+    targets = set(view.targets)
+    for switch in view.targets:
+        far_ends = [link.b.device for link in view.topology.links_of(switch)]
         if silent := [name for name in far_ends if name in errors]:
             why = "" if silent[0] in targets else f" ({silent[0]}: {errors[silent[0]]})"
             yield Fault(f"the far end cannot be read on {fold(silent)}{why}", [switch], Verdict.UNKNOWN)
 
 
 def _faults(
-    look: Look, link: Link, sizes: Mapping[Plug, int | None], errors: Mapping[str, TargetError]
+    view: FabricView, link: Link, sizes: Mapping[Plug, int | None], errors: Mapping[str, TargetError]
 ) -> Iterator[Fault]:
     near, far = plug_of(link.a), plug_of(link.b)
     devices = [near.device, far.device]
-    is_ours = "ports" in look.fabric.manage
-    wanted = look.fabric.mtu if is_ours or "mtu" in look.fabric.model_fields_set else None
+    is_ours = "ports" in view.fabric.manage
+    wanted = view.fabric.mtu if is_ours or "mtu" in view.fabric.model_fields_set else None
     wrong, known = [], {}
     for end, other in ((near, far), (far, near)):
         if end.device in errors:
@@ -68,8 +70,8 @@ def _faults(
             yield Fault(f"{end} reports no MTU", devices, Verdict.UNKNOWN)
         else:
             known[end] = size
-            # Somebody else's switch may leave room.
-            if wanted and (size != wanted if is_ours or end.device in look.site.nodes else size < wanted):
+            # A switch whose ports we do not manage may have a larger MTU.
+            if wanted and (size != wanted if is_ours or end.device in view.site.nodes else size < wanted):
                 wrong.append(end)
     if wrong:
         found = " and ".join(f"{end} has MTU {size}" for end, size in known.items() if end in wrong)

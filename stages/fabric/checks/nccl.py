@@ -1,10 +1,10 @@
-"""A run of nccl-tests across the fabric, for a gate."""
+"""Runs nccl-tests across the fabric, as a gate."""
 
 from lifecycle.errors import TargetError
 from lifecycle.names import fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.fabric.checks.view import Look
+from lifecycle.stages.fabric.checks.view import FabricView
 from lifecycle.stages.fabric.checks_model import NcclRun
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.inside.output import Output
@@ -14,15 +14,15 @@ _TIMED_OUT = (124, 137)
 
 
 def nccl(env: Environment, scope: CheckScope) -> list[Finding]:
-    """One run judges all the targets."""
-    look = Look(env, scope)
-    assert look.settings.nccl
-    spines = [name for name in look.targets if name in look.topology.spines]
-    leaves = {*look.targets, *(link.b.device for spine in spines for link in look.trunks(spine))}
-    below = {link.b.device for link in look.topology.links if link.rail is not None and link.a.device in leaves}
-    variables = {"LIFECYCLE_TARGETS": " ".join(look.targets), "LIFECYCLE_NODESET": fold(below & look.linked)}
-    verdict, detail = _run(env, look.settings.nccl, variables)
-    return [Finding(name, verdict, f"the NCCL run {detail}") for name in look.targets]
+    """Runs the test once, and gives all targets its verdict."""
+    view = FabricView(env, scope)
+    assert view.settings.nccl
+    spines = [name for name in view.targets if name in view.topology.spines]
+    leaves = {*view.targets, *(link.b.device for spine in spines for link in view.trunks(spine))}
+    below = {link.b.device for link in view.topology.links if link.rail is not None and link.a.device in leaves}
+    variables = {"LIFECYCLE_TARGETS": " ".join(view.targets), "LIFECYCLE_NODESET": fold(below & view.linked)}
+    verdict, detail = _run(env, view.settings.nccl, variables)
+    return [Finding(name, verdict, f"the NCCL run {detail}") for name in view.targets]
 
 
 def _run(env: Environment, run: NcclRun, variables: dict[str, str]) -> tuple[Verdict, str]:

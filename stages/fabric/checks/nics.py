@@ -1,4 +1,4 @@
-"""The nodes' ends of the cables."""
+"""Reads the nodes' NICs, which are their ends of the cables."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -12,10 +12,12 @@ from lifecycle.sdk.environment import Environment
 
 @dataclass(frozen=True)
 class Nic:
+    """A node's network interface or RDMA adapter."""
+
     names: tuple[str, ...]
-    """The kernel's first, then its alternative names and its RDMA adapter's."""
+    """The kernel's name first, then its alternative names and that of its RDMA adapter."""
     address: str | None = None
-    """The MAC address that it was made with."""
+    """Its permanent MAC address."""
     mtu: int | None = None
     is_enabled: bool = True
     has_carrier: bool | None = None
@@ -24,9 +26,10 @@ class Nic:
 
 
 def read_nics(env: Environment, nodes: Collection[str]) -> dict[str, list[Nic] | TargetError]:
+    """Returns each node's NICs, or the error for a node that cannot be read."""
     program = read_program(Path(__file__).with_name("nics_agent.py"))
     answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes))
-    return {node: each if isinstance(each, TargetError) else _nics_in(each) for node, each in answers.items()}
+    return {node: answer if isinstance(answer, TargetError) else _nics_in(answer) for node, answer in answers.items()}
 
 
 def nic_named(nics: Iterable[Nic], name: str) -> Nic | None:
@@ -36,9 +39,9 @@ def nic_named(nics: Iterable[Nic], name: str) -> Nic | None:
 def _nics_in(answer: dict[str, Any]) -> list[Nic] | TargetError:
     if "error" in answer:
         return TargetError(answer["error"])
-    adapters = {netdev: each for each in answer["adapters"] for netdev in each["netdevs"]}
+    adapters = {netdev: adapter for adapter in answer["adapters"] for netdev in adapter["netdevs"]}
     nics = []
-    for link in (each for each in answer["links"] if each["ifname"]):
+    for link in (link for link in answer["links"] if link["ifname"]):
         adapter = adapters.get(link["ifname"], {})
         nics.append(
             Nic(
@@ -52,5 +55,5 @@ def _nics_in(answer: dict[str, Any]) -> list[Nic] | TargetError:
             )
         )
     # Without IPoIB, an adapter has no network device.
-    bare = (each for each in answer["adapters"] if not any(nic.adapter == each["name"] for nic in nics))
-    return nics + [Nic((each["name"],), adapter=each["name"], guid=each["guid"]) for each in bare]
+    bare = (adapter for adapter in answer["adapters"] if not any(nic.adapter == adapter["name"] for nic in nics))
+    return nics + [Nic((adapter["name"],), adapter=adapter["name"], guid=adapter["guid"]) for adapter in bare]

@@ -13,7 +13,7 @@ def adapters() -> List[Dict[str, Any]]:
         {
             "name": guid.parent.name,
             "guid": guid.read_text().strip(),
-            "netdevs": [each.name for each in guid.parent.glob("device/net/*")],
+            "netdevs": [device.name for device in guid.parent.glob("device/net/*")],
         }
         for guid in sorted(ADAPTERS.glob("*/node_guid"))
     ]

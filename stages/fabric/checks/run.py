@@ -1,8 +1,12 @@
 """Runs one of the fabric's checks by name."""
 
+import logging
+
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.stage import CheckScope, Finding
+from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks import cabling, counters, ecmp, mtu, nccl, pings, sessions, speed
+
+log = logging.getLogger(__name__)
 
 _FUNCTIONS = {
     "bgp": sessions.bgp,
@@ -19,4 +23,9 @@ _FUNCTIONS = {
 
 
 def run_check(name: str, env: Environment, scope: CheckScope) -> list[Finding]:
-    return _FUNCTIONS[name](env, scope)
+    """Returns the check's findings, and logs them."""
+    findings = _FUNCTIONS[name](env, scope)
+    for finding in findings:
+        level = logging.INFO if finding.verdict is Verdict.PASSED else logging.WARNING
+        log.log(level, "%s: check %s -> %s: %s", finding.target, name, finding.verdict, finding.detail)
+    return findings

@@ -1,4 +1,4 @@
-"""The check of BGP sessions."""
+"""Checks the BGP sessions."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,26 +7,29 @@ from lifecycle.names import brief, count_of, fold
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, findings_of
 from lifecycle.sdk.stage import CheckScope, Finding
-from lifecycle.stages.fabric.checks.view import ESTABLISHED, Look, peer_of
+from lifecycle.stages.fabric.checks.view import ESTABLISHED, FabricView, peer_of
 
 
 def bgp(env: Environment, scope: CheckScope) -> list[Finding]:
-    look = Look(env, scope)
-    judge = _as_planned if "routing" in look.fabric.manage else _as_before
+    view = FabricView(env, scope)
+    judge = _as_planned if "routing" in view.fabric.manage else _as_before
 
     def findings() -> list[Finding]:
-        readings = look.sessions(look.targets).items()
+        readings = view.sessions(view.targets).items()
         return findings_of(
-            {name: each if isinstance(each, TargetError) else judge(look, name, each) for name, each in readings}
+            {
+                name: states if isinstance(states, TargetError) else judge(view, name, states)
+                for name, states in readings
+            }
         )
 
-    return look.until_converged(findings)
+    return view.until_converged(findings)
 
 
-def _as_planned(look: Look, switch: str, states: Mapping[str, str]) -> Finding:
-    """Sessions must be up to every peer that has its config, and wherever they were up before the change."""
-    before, trunks = look.sessions_before.get(switch, ()), look.trunks(switch)
-    due = [link for link in trunks if link.b.device in look.routers or peer_of(link) in before]
+def _as_planned(view: FabricView, switch: str, states: Mapping[str, str]) -> Finding:
+    """Fails unless sessions are up to every configured peer, and wherever they were up before the change."""
+    before, trunks = view.sessions_before.get(switch, ()), view.trunks(switch)
+    due = [link for link in trunks if link.b.device in view.routers or peer_of(link) in before]
     down = [
         f"the session to {link.b.device} on {link.a.port} is {states.get(peer_of(link), 'not configured')}"
         for link in due
@@ -45,11 +48,14 @@ def _as_planned(look: Look, switch: str, states: Mapping[str, str]) -> Finding:
     return finding(switch, down, summary + (f"; none is expected yet to {fold(absent)}" if absent else ""))
 
 
-def _as_before(look: Look, switch: str, states: Mapping[str, str]) -> Finding:
-    """Which sessions somebody else's routing needs is not known. A change must lose none, and one at least is up."""
+def _as_before(view: FabricView, switch: str, states: Mapping[str, str]) -> Finding:
+    """Checks routing that we do not manage, whose sessions we cannot know.
+
+    A change must lose no session, and at least one must be up.
+    """
     down = [peer for peer, state in states.items() if state != ESTABLISHED]
-    if switch in look.sessions_before:
-        problems = _lost(states, look.sessions_before[switch])
+    if switch in view.sessions_before:
+        problems = _lost(states, view.sessions_before[switch])
     else:
         problems = ["none of its sessions is established"] if down and len(down) == len(states) else []
     summary = f"{count_of(len(states) - len(down), 'session')} established" if states else "it has no BGP sessions"

@@ -1,4 +1,4 @@
-"""What a check works from: the plan, the devices of which something can be expected, and what they report."""
+"""What the checks work from: the plan, the devices that are expected to work, and their readings."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -24,21 +24,27 @@ _READINGS, _BEGAN = "fabric readings", "fabric began"
 
 
 class Ports(NamedTuple):
+    """The state of a switch's ports, and the monotonic time at which it was read."""
+
     states: dict[str, PortState]
     read_at: float
 
 
 def readable(readings: Mapping[str, ReadingT | TargetError]) -> dict[str, ReadingT]:
-    return {name: each for name, each in readings.items() if not isinstance(each, TargetError)}
+    """Returns the readings that are not errors."""
+    return {name: reading for name, reading in readings.items() if not isinstance(reading, TargetError)}
 
 
 def peer_of(link: Link) -> str:
-    """As `Driver.bgp_states` has it."""
+    """Returns the name of the link's BGP peer, as `Driver.bgp_states` has it."""
     return link.b.ip or link.a.port
 
 
-class Look:
-    """The checks of one round share their readings, so a device is asked for each thing once."""
+class FabricView:
+    """One check's view of the fabric.
+
+    The checks of one round share their readings, so a device is asked for each thing once.
+    """
 
     def __init__(self, env: Environment, scope: CheckScope) -> None:
         self.env, self.scope, self.site = env, scope, env.site
@@ -49,30 +55,33 @@ class Look:
         self._readings: dict[str, dict[str, Any]] = scope.shared.setdefault(_READINGS, {})
 
     def until_converged(self, judge: Callable[[], list[Finding]]) -> list[Finding]:
-        """One fault often fails several checks, so the later ones get what is left of the time, or a quarter of it."""
-        waited = time.monotonic() - self.scope.shared.setdefault(_BEGAN, time.monotonic())
-        looks = 0
+        """Repeats `judge` with fresh readings until it passes or the time is up.
 
-        def look() -> list[Finding]:
-            nonlocal looks
-            if looks:
+        One fault often fails several checks, so later ones get the time that is left, but at least a quarter.
+        """
+        waited = time.monotonic() - self.scope.shared.setdefault(_BEGAN, time.monotonic())
+        attempts = 0
+
+        def attempt() -> list[Finding]:
+            nonlocal attempts
+            if attempts:
                 self._readings.clear()
-            looks += 1
+            attempts += 1
             return judge()
 
         whole = waiting.CONVERGENCE_SECONDS
-        return patiently(self.scope, max(whole - waited, whole / 4), look)
+        return patiently(self.scope, max(whole - waited, whole / 4), attempt)
 
     @cached_property
     def sessions_before(self) -> Mapping[str, Collection[str]]:
-        """For each switch with an unconfirmed change."""
+        """For each switch with an unconfirmed change, the peers whose BGP sessions were up before it."""
         owner = self.env.owner("fabric")
         assert isinstance(owner, FabricOwner)
         return owner.unconfirmed.sessions_before
 
     @cached_property
     def routers(self) -> set[str]:
-        """The switches that have their config."""
+        """The switches that are configured, and so should route."""
         applied = self.env.applied_to("fabric")
         is_as_found = "fabric" in self.site.observe_only or (
             self.scope.is_asked_for and not applied and not self.sessions_before
@@ -90,15 +99,18 @@ class Look:
         """The devices whose ports should be up."""
         switches = self.routers if "ports" in self.fabric.manage else set(self.site.switches)
         ours = self.env.desired.get("bootstrap", {}).keys()
-        # Whether others have set a node up yet is not for a run to know.
+        # A run cannot know whether another tool has set a node up yet.
         others = self.site.nodes.keys() - ours if self.scope.is_asked_for else set()
         nodes = self.bootstrapped | others - self.env.not_installed(others)
         return (switches | nodes) - self.scope.unsettled | set(self.targets)
 
-    def marking_partial(self, findings: list[Finding]) -> list[Finding]:
-        """A bad cable to a device that a run sets up is no fault of that run."""
+    def mark_partial(self, findings: list[Finding]) -> list[Finding]:
+        """Marks findings as partial on switches that are cabled to a device which the run has yet to set up.
+
+        A bad cable that shows later is then not blamed on the run.
+        """
         awaited = {link.b.device for name in self.scope.unsettled for link in self.topology.links_of(name)}
-        return [replace(each, is_partial=each.target in awaited) for each in findings]
+        return [replace(finding, is_partial=finding.target in awaited) for finding in findings]
 
     def should_have_a_link(self, switch: str) -> bool:
         links = self.topology.links_of(switch)
@@ -109,17 +121,18 @@ class Look:
         return [name for name in devices if name not in held]
 
     def trunks(self, switch: str) -> list[Link]:
+        """Returns the switch's links to other switches."""
         return [link for link in self.topology.links_of(switch) if link.rail is None]
 
     @cached_property
     def links(self) -> list[Link]:
-        """Those of the targets, each once."""
+        """The targets' links, each once."""
         targets = set(self.targets)
         return [link for link in self.topology.links if link.a.device in targets or link.b.device in targets]
 
     @cached_property
     def nodes(self) -> list[str]:
-        """Those on the targets that should be up."""
+        """The nodes on the targets whose ports should be up."""
         cabled = dict.fromkeys(link.b.device for link in self.links if link.rail is not None)
         return [node for node in cabled if node in self.linked]
 
@@ -136,8 +149,8 @@ class Look:
         return self._of_switches("bgp", switches, lambda driver: driver.bgp_states())
 
     def paths(self, switches: Iterable[str]) -> dict[str, dict[str, set[str]] | TargetError]:
-        """To the leaves' loopbacks."""
-        leaves = [self.loopback(name) for name, each in self.site.switches.items() if each.role == "leaf"]
+        """Returns each switch's paths to the leaves' loopbacks."""
+        leaves = [self.loopback(name) for name, switch in self.site.switches.items() if switch.role == "leaf"]
         return self._of_switches("paths", switches, lambda driver: driver.paths(leaves))
 
     def loopback(self, switch: str) -> str:
@@ -149,6 +162,7 @@ class Look:
     def once(
         self, topic: str, keys: Iterable[str], read: Callable[[list[str]], Mapping[str, ReadingT]]
     ) -> dict[str, ReadingT]:
+        """Returns a reading for each key. `read` is called only for those that this round has not read yet."""
         known, wanted = self._readings.setdefault(topic, {}), list(dict.fromkeys(keys))
         if new := [key for key in wanted if key not in known]:
             known.update(read(new))
@@ -161,4 +175,4 @@ class Look:
 
     def _by_canonical_port(self, driver: Driver, readings: Mapping[str, ReadingT]) -> dict[str, ReadingT]:
         platform = platform_named(self.site.switches[driver.name].platform)
-        return {platform.canonical_port(port): each for port, each in readings.items()}
+        return {platform.canonical_port(port): reading for port, reading in readings.items()}

@@ -6,21 +6,28 @@ before the timer. So the first step of a change is a session with the timer, and
 NAPALM's `confirm_commit` and `rollback` are not used: both save unasked, and the latter can load the startup config.
 """
 
+import logging
 import math
 import re
 import secrets
 import time
 from collections.abc import Sequence
 
+from napalm.base.exceptions import MergeConfigException
+
 from lifecycle.errors import TargetError
 from lifecycle.stages.fabric.eos.eapi import Eapi
 
+log = logging.getLogger(__name__)
+
 _OURS = "lifecycle-"
+# In EOS's error, which quotes the command that it rejects.
+_QUOTES_A_QUEUE = re.compile(r"'(no )?(uc-)?tx-queue ")
 LONGEST_SECONDS = 24 * 3600 - 1
 
 
 class Commit:
-    """By the switch's sessions as they are when this is made."""
+    """Commits, confirms or aborts a change. It reads the switch's sessions once, when it is created."""
 
     def __init__(self, eapi: Eapi) -> None:
         self._eapi = eapi
@@ -35,10 +42,12 @@ class Commit:
 
     @property
     def is_armed(self) -> bool:
+        """Whether a session of ours waits under the commit timer."""
         return bool(self._timed and self._timed.startswith(_OURS))
 
     @property
     def obstacle(self) -> str | None:
+        """The reason why no change can be committed safely, or None."""
         if self._saves_at_once:
             return "the switch saves every commit at once, so an unconfirmed change would survive a reboot"
         if self._timed and not self.is_armed:
@@ -48,7 +57,7 @@ class Commit:
         return None
 
     def change(self, spellings: Sequence[Sequence[str]], revert_within: float | None) -> None:
-        """Sends the first of `spellings` that the switch takes in a session. If it takes none, nothing has changed.
+        """Commits the first of `spellings` that the switch accepts in a session. If it accepts none, nothing changes.
 
         With None, the timer runs already and keeps its time.
         """
@@ -59,7 +68,7 @@ class Commit:
         self._abort_open_sessions()
         seconds, napalm = min(math.ceil(revert_within or 0), LONGEST_SECONDS), self._eapi.napalm
         lines = self._load_session(spellings)
-        with self._eapi.errors_told(lines):
+        with self._eapi.translating_errors(lines):
             if not self.is_armed:
                 napalm.commit_config(revert_in=seconds)
                 return
@@ -75,39 +84,42 @@ class Commit:
             raise TargetError("the commit timer fired during the change")
 
     def end_timer(self) -> None:
-        """Keeps the change, and does not save it."""
+        """Stops the timer. The change stays, and is not saved."""
         self._eapi.run(f"configure session {self._timed} commit")
 
     def save(self) -> None:
+        """Saves the running config. Raises TargetError while any session waits under the timer."""
         if self._timed:
             raise TargetError(f"the session `{self._timed}` waits under the commit timer, so nothing is saved")
         self._eapi.run("write memory")
 
     def abort(self) -> None:
-        """Other people's sessions stay."""
+        """Aborts our sessions, which reverts the one under the timer. Other people's sessions stay."""
         self._abort_open_sessions()
         if self.is_armed:
             self._abort(str(self._timed))
 
     def _load_session(self, spellings: Sequence[Sequence[str]]) -> Sequence[str]:
+        """Loads the first spelling that the switch accepts into a new session, and returns its lines."""
         lines, *others = spellings
         self._eapi.napalm.config_session = _OURS + secrets.token_hex(4)
-        try:
-            with self._eapi.errors_told(lines):
+        with self._eapi.translating_errors(lines):
+            try:
                 self._eapi.napalm.load_merge_candidate(config=list(lines))
-        except TargetError as error:
-            if others and re.search(r"'(no )?(uc-)?tx-queue ", str(error)):
-                return self._load_session(others)
-            raise
-        return lines
+                return lines
+            except MergeConfigException as error:
+                if not (others and _QUOTES_A_QUEUE.search(str(error))):
+                    raise
+        log.info("%s: trying again with the other keyword for a queue, which differs between chips", self._eapi.name)
+        return self._load_session(others)
 
     def _abort_open_sessions(self) -> None:
-        """Those that an interrupted run left. A switch has room for five."""
+        """Aborts the sessions that an interrupted run left open. A switch has room for only five."""
         for name in self._open:
             if name.startswith(_OURS):
                 self._abort(name)
 
     def _abort(self, session: str) -> None:
         self._eapi.napalm.config_session = session
-        with self._eapi.errors_told():
+        with self._eapi.translating_errors():
             self._eapi.napalm.discard_config()

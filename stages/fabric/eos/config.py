@@ -1,4 +1,4 @@
-"""Reads a whole EOS config, and says how to change it."""
+"""Parses a whole EOS config, and works out the commands that change it."""
 
 import re
 
@@ -13,10 +13,12 @@ _DEFAULT_CLASSES = (1, 0, 2, 3, 4, 5, 6, 7)
 
 
 def read_config(text: str, *, inherited_mtu: bool = True) -> Tree:
-    """Returns it with one line for each value of a map, and with the defaults that are not within a section."""
-    config = {each: under for line, under in parse(EOS, text, filled=False).items() for each in one_value_each(line)}
+    """Returns the config, with one line for each value of a QoS map, and with the defaults that EOS does not print."""
+    config = {
+        single: under for line, under in parse(EOS, text, filled=False).items() for single in one_value_each(line)
+    }
     classes = (f"qos map dscp {dscp} to traffic-class {_DEFAULT_CLASSES[dscp // 8]}" for dscp in range(64))
-    queues = (f"qos map traffic-class {each} to tx-queue {each}" for each in range(8))
+    queues = (f"qos map traffic-class {queue} to tx-queue {queue}" for queue in range(8))
     EOS.set_default((), config, "no ip routing", *classes, *queues)
     if inherited_mtu and (mtu := EOS.find(("interface defaults",), config.get("interface defaults", {}), "mtu")):
         for header in filter(re.compile(EOS.fixed).match, config):
@@ -26,7 +28,10 @@ def read_config(text: str, *, inherited_mtu: bool = True) -> Tree:
 
 
 def spellings_of_change(running_text: str, running: Tree, document: Document) -> list[list[str]]:
-    """The commands for a document. If they name queues, in both ways that chips have for it, the likelier first."""
+    """Returns the commands that apply a document, as a list of alternatives.
+
+    Chips have two keywords for a queue, so commands that name one come in both spellings, the likelier first.
+    """
     target = applied(EOS, running, document)
     freeing, freed = _freeing_addresses(running, target)
     lines = freeing + commands(EOS, freed, target)

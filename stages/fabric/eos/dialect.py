@@ -23,18 +23,18 @@ _BGP_DEFAULTS = ("bgp bestpath as-path multipath-relax", "bgp default ipv4-unica
 
 
 def _valued(within: str, *keywords: str) -> list[Setting]:
-    return [Setting(each, within, f"{each} (?P<value>.+)", f"no {each}") for each in keywords]
+    return [Setting(keyword, within, f"{keyword} (?P<value>.+)", f"no {keyword}") for keyword in keywords]
 
 
 def _of_neighbour(*keywords: str) -> list[Setting]:
     return [
         Setting(
-            f"neighbor {{peer}} {each}",
+            f"neighbor {{peer}} {keyword}",
             "router",
-            rf"neighbor (?P<peer>\S+) {each} (?P<value>.+)",
-            f"no neighbor {{peer}} {each}",
+            rf"neighbor (?P<peer>\S+) {keyword} (?P<value>.+)",
+            f"no neighbor {{peer}} {keyword}",
         )
-        for each in keywords
+        for keyword in keywords
     ]
 
 
@@ -147,6 +147,7 @@ EOS = Eos()
 
 
 def full_port_name(name: str) -> str:
+    """Returns a port's name in full, such as `Ethernet1` for `et1`."""
     if parts := _PORT.fullmatch(name):
         for full in _PORT_TYPES:
             if full.lower().startswith(parts[1].lower()):
@@ -155,10 +156,10 @@ def full_port_name(name: str) -> str:
 
 
 def one_value_each(line: str) -> list[str]:
-    """EOS prints the values that a QoS map treats alike on one line. Any other line stays as it is."""
+    """Splits a QoS map's line with several values into one line for each. Any other line stays as it is."""
     if not (parts := _MAP.fullmatch(line)):
         return [line]
-    spans = (each.split("-") for each in parts[2].replace(",", " ").split())
+    spans = (span.split("-") for span in parts[2].replace(",", " ").split())
     return [f"{parts[1]} {value} {parts[3]}" for span in spans for value in range(int(span[0]), int(span[-1]) + 1)]
 
 

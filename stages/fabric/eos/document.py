@@ -1,4 +1,4 @@
-"""The resources of the owned parts. A large site has 50,000 for its ports, so those are not parsed one by one."""
+"""Turns the owned parts into resources. A large site has 50,000 for its ports, so those are not parsed one by one."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,7 +10,7 @@ from lifecycle.stages.fabric.vendor_config.resources import Owned, resource_of
 
 
 def document_from(owned: Mapping[Address, Owned]) -> Document:
-    return {address: _resource(address, each) for address, each in owned.items()}
+    return {address: _resource(address, entry) for address, entry in owned.items()}
 
 
 def _resource(address: Address, owned: Owned) -> Resource:

@@ -1,5 +1,6 @@
-"""The driver for EOS: a Nornir task's view of a switch."""
+"""The driver for EOS, over eAPI."""
 
+import logging
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -25,6 +26,8 @@ from lifecycle.stages.fabric.vendor_config.listing import listing
 from lifecycle.stages.fabric.vendor_config.parse import banners_in
 from lifecycle.stages.fabric.vendor_config.secrets import masked_commands
 from lifecycle.stages.fabric.vendor_config.tree import Tree
+
+log = logging.getLogger(__name__)
 
 # The switch pings one after another, and waits a second for each that is silent.
 _PINGS_PER_REQUEST = 8
@@ -58,7 +61,7 @@ class EosDriver(Driver):
     def commands(self, document: Document) -> list[str]:
         text = self._eapi.config("running")
         likelier, *others = spellings_of_change(text, read_config(text), document)
-        return masked_commands(likelier) + [_OTHER_SPELLING] * len(others)
+        return masked_commands(likelier) + ([_OTHER_SPELLING] if others else [])
 
     def snapshot(self, wanted: Document) -> Snapshot:
         running = self._running()
@@ -91,7 +94,7 @@ class EosDriver(Driver):
 
     def confirm(self, document: Document) -> None:
         self.end_timer()
-        # EOS takes the commit of a session that has just expired for that of a new, empty one.
+        # If the session has just expired, EOS commits a new, empty one of that name and reports success.
         running = self._running()
         if readings.differing(EOS, document, running) or maintenance.is_diverted(running):
             raise TargetError("the config changed back before the change was confirmed, so nothing is saved")
@@ -101,7 +104,9 @@ class EosDriver(Driver):
         return Commit(self._eapi).is_armed
 
     def revert(self) -> None:
-        Commit(self._eapi).abort()
+        if not (commit := Commit(self._eapi)).is_armed:
+            log.info("%s: no change is unconfirmed; if one was committed, its timer or a restart undid it", self.name)
+        commit.abort()
         self.end_diversion()
 
     def divert(self, within: float) -> None:
@@ -129,17 +134,17 @@ class EosDriver(Driver):
         )
 
     def paths(self, addresses: Collection[str]) -> dict[str, set[str]]:
-        asked = [f"show ip route {IPv4Address(each)}/32" for each in addresses]
+        asked = [f"show ip route {IPv4Address(address)}/32" for address in addresses]
         tables = self._eapi.run(*asked, encoding="json") if asked else []
-        return {each: state.ports_towards(each, table) for each, table in zip(addresses, tables, strict=True)}
+        return {address: state.ports_towards(address, table) for address, table in zip(addresses, tables, strict=True)}
 
     def reaches(self, addresses: Collection[str], source: str) -> set[str]:
         listed, answered = list(addresses), set()
         for start in range(0, len(listed), _PINGS_PER_REQUEST):
             some = listed[start : start + _PINGS_PER_REQUEST]
-            pings = (f"ping {IPv4Address(each)} timeout 1 repeat 1 source {IPv4Address(source)}" for each in some)
-            for address, said in zip(some, self._eapi.run(*pings), strict=True):
-                if re.search(r" [1-9]\d* received", said["output"]):
+            pings = (f"ping {IPv4Address(address)} timeout 1 repeat 1 source {IPv4Address(source)}" for address in some)
+            for address, output in zip(some, self._eapi.run(*pings), strict=True):
+                if re.search(r" [1-9]\d* received", output["output"]):
                     answered.add(address)
         return answered
 

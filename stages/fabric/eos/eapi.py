@@ -1,6 +1,6 @@
 """Sends commands to one EOS switch, through NAPALM's driver."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from pyeapi.eapilib import CommandError
 from lifecycle.errors import TargetError
 from lifecycle.owners.napalm import napalm_of
 from lifecycle.stages.fabric.vendor_config.secrets import scrubbed
+from lifecycle.stages.fabric.vendor_config.transcript import Reply, send_logged
 
 # eAPI's error codes.
 _INVALID, _NO_JSON, _INCOMPATIBLE = 1002, 1003, 1004
@@ -19,21 +20,23 @@ class Eapi:
     """One switch's eAPI. Methods raise TargetError."""
 
     def __init__(self, task: Task) -> None:
+        self.name = task.host.name
         self._connection = napalm_of(task)
+        self._connection.send_through = self._send_logged
         self.napalm = self._connection.driver
 
-    def errors_told(self, sent: Sequence[str] = ()) -> AbstractContextManager[None]:
+    def translating_errors(self, sent: Sequence[str] = ()) -> AbstractContextManager[None]:
         """Raises the libraries' errors as TargetError, without the secrets in the commands that were `sent`."""
         return self._connection.translating_errors(lambda message: scrubbed(message, sent))
 
     def run(self, *commands: str, encoding: str = "text") -> list[Any]:
         """Runs commands in one request, and returns their results. The switch stops at the first that it refuses."""
-        with self.errors_told(commands):
+        with self.translating_errors(commands):
             return list(self.napalm.device.run_commands([command.strip() for command in commands], encoding))
 
     def run_if_taken(self, command: str) -> None:
         """Runs a command, and ignores a refusal."""
-        with self.errors_told(), suppress(CommandError):
+        with self.translating_errors(), suppress(CommandError):
             self.napalm.device.run_commands([command], "text")
 
     def configure(self, lines: Sequence[str]) -> None:
@@ -46,7 +49,7 @@ class Eapi:
 
     def show_if_offered(self, command: str, *, none_if: Sequence[str] = ()) -> Any:
         """Returns a command's JSON, or None if the switch lacks the command or its error has a phrase of `none_if`."""
-        with self.errors_told():
+        with self.translating_errors():
             try:
                 return self.napalm.device.run_commands([command])[0]
             except CommandError as error:
@@ -59,7 +62,7 @@ class Eapi:
 
         Returns None if the switch's error has a phrase of `none_if`.
         """
-        with self.errors_told():
+        with self.translating_errors():
             try:
                 return self.napalm.device.run_commands([command])[0]
             except CommandError as error:
@@ -71,12 +74,31 @@ class Eapi:
 
     def config(self, which: str) -> str:
         """Returns the "running" or the "startup" config."""
-        with self.errors_told():
+        with self.translating_errors():
             text = str(self.napalm.get_config(retrieve=which)[which])
         # A truncated config would seem to lack our sections. A startup config written by hand need not have `end`.
         if which == "running" and text.split()[-1:] != ["end"]:
             raise TargetError("its running config does not end with `end`, so it may be cut short")
         return text
+
+    def _send_logged(self, request: Any, send: Callable[[], Any]) -> Any:
+        # A command that takes input, such as the password for `enable`, is a mapping.
+        commands = [command["cmd"] if isinstance(command, dict) else command for command in request["params"]["cmds"]]
+        return send_logged(self.name, commands, send, _replies_in)
+
+
+def _replies_in(answer: Any) -> list[Reply]:
+    """Returns the reply to each command that the switch got to, from a JSON-RPC answer."""
+    error = answer.get("error")
+    results = (error.get("data") if error else answer.get("result")) or []
+    replies = [
+        Reply("\n".join([result.get("output", ""), *result.get("warnings", ()), *result.get("messages", ())]))
+        for result in results
+    ]
+    if error:
+        reasons = results[-1].get("errors") if results else None
+        replies[-1:] = [Reply("\n".join(reasons or [error["message"]]), is_rejection=True)]
+    return replies
 
 
 def _mentions(error: CommandError, phrases: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""What a plan says of a port that moves between routed and switched. EOS keeps the other layer's lines, unused."""
+"""The plan's notes on a port that changes between routed and switched. EOS keeps the other layer's lines, unused."""
 
 import re
 from collections.abc import Iterator

@@ -22,10 +22,12 @@ def without_diversion(running: Tree) -> Tree:
 
 
 def entering(peers: Iterable[str]) -> list[str]:
+    """Returns the commands that divert traffic from these BGP peers."""
     group = [_GROUP, *(f"neighbor {peer}" for peer in peers), "exit"]
     return [*group, "maintenance", _UNIT, _GROUP, "quiesce", "exit", "exit"]
 
 
 def leaving(running: Tree) -> list[str]:
+    """Returns the commands that end our diversion, or none if there is none."""
     unit = ["maintenance", _UNIT, "no quiesce", "exit", f"no {_UNIT}", "exit"] if is_diverted(running) else []
     return [*unit, f"no {_GROUP}"] if _GROUP in running else unit

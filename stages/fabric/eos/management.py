@@ -1,4 +1,4 @@
-"""What the way to a switch depends on, under names that only its config tells: a VRF, routes and ACLs."""
+"""Protects the VRF, routes and ACLs that management access depends on. Only the switch's config tells their names."""
 
 import re
 from collections.abc import Iterator
@@ -23,6 +23,8 @@ _Network = IPv4Network | IPv6Network
 
 
 class Management:
+    """The parts of one switch's config that management access depends on."""
+
     def __init__(self, running: Tree) -> None:
         self._running = running
         ports = [section for header, section in running.items() if header.startswith(_PORT)]
@@ -46,6 +48,7 @@ class Management:
         self._destinations = {network for route in routes for network in _networks_in(route)[:1]}
 
     def faults(self, part: Part) -> Iterator[str]:
+        """Yields a reason for each changed line of the part that would affect management access."""
         for whole in sorted(_lines_of(part) ^ _lines_of(part.read(EOS, self._running))):
             for line in whole:
                 if what := self._touched_by(line):
@@ -64,9 +67,10 @@ class Management:
         return None
 
     def _leads_out(self, route: str) -> bool:
+        """Returns whether a route goes through the Management interface."""
         return any(full_port_name(word).startswith("Management") for word in route.split()) or any(
-            each.prefixlen >= ours.prefixlen and each.network_address in ours
-            for each in _networks_in(route)
+            network.prefixlen >= ours.prefixlen and network.network_address in ours
+            for network in _networks_in(route)
             for ours in self._networks
         )
 

@@ -1,4 +1,4 @@
-"""From a switch's intent to the parts of its EOS config that are ours."""
+"""Turns a switch's intent into the parts of its EOS config that we own."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -15,24 +15,28 @@ from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 _GROUP = "fabric"
 # A node's network comes and goes with its port's address, which drains that node alone.
-_CALM = ("description", "saved", "address-family ipv4 network *", "neighbor * description")
-# What suits the cable, SNMP, and the attachments, which are resources of their own.
-_NOT_OF_THE_PORT = r"(no )?(speed|error-correction|phy|transceiver|link-debounce|snmp|service-profile|ip access-group) "
-_NOR_ITS_QOS = rf"{_NOT_OF_THE_PORT}|(no )?(qos|{PFC}|(uc-|mc-)?tx-queue|service-policy|shape|dcbx|flowcontrol)\b"
+_UPDATABLE_IN_PLACE = ("description", "saved", "address-family ipv4 network *", "neighbor * description")
+# Lines on a port that we leave alone: those that depend on the cable, SNMP, and policies, which are separate resources.
+_NOT_OWNED_ON_A_PORT = (
+    r"(no )?(speed|error-correction|phy|transceiver|link-debounce|snmp|service-profile|ip access-group) "
+)
+_NOT_OWNED_WITHOUT_QOS = (
+    rf"{_NOT_OWNED_ON_A_PORT}|(no )?(qos|{PFC}|(uc-|mc-)?tx-queue|service-policy|shape|dcbx|flowcontrol)\b"
+)
 
 
 def owned_parts(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
-    """And why some of the site's own lines are refused."""
+    """Returns the parts, and the reasons why some of the site's own lines are refused."""
     disruption = Disruption.DRAIN if intent.behind else Disruption.RESTART
 
     def disruptive(part: Part, drains_nodes: tuple[str, ...] = intent.behind) -> Owned:
-        return Owned(part, disruption, _CALM, drains_nodes)
+        return Owned(part, disruption, _UPDATABLE_IN_PLACE, drains_nodes)
 
     owned: dict[Address, Owned] = {}
     # A port's own QoS lines would win over the profile.
-    but = _NOT_OF_THE_PORT if intent.lossless and intent.lossless.ports else _NOR_ITS_QOS
+    excluded = _NOT_OWNED_ON_A_PORT if intent.lossless and intent.lossless.ports else _NOT_OWNED_WITHOUT_QOS
     for link in intent.links if intent.mtu else ():
-        port = Section(f"interface {link.a.port}", _port(link, intent.mtu), but)
+        port = Section(f"interface {link.a.port}", _port(link, intent.mtu), excluded)
         owned["ports", link.a.port] = disruptive(port, intent.behind if link.rail is None else (link.b.device,))
     if routing := intent.routing:
         loopback = Section("interface Loopback0", {f"ip address {routing.loopback}/32": {}}, "description ")
@@ -45,14 +49,15 @@ def owned_parts(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
         rules: Tree = {f"{10 * number} {rule}": {} for number, rule in enumerate(_rules(acl), 1)}
         owned["acls", acl.name] = Owned(Section(f"ip access-list {acl.name}", rules))
         owned |= {("acl ports", port): _acl_attachment(port, acl.name) for port in acl.ports}
-    lines = [each for entry in intent.lines for line in entry.splitlines() for each in one_value_each(line)]
+    lines = [single for entry in intent.lines for line in entry.splitlines() for single in one_value_each(line)]
     if routing:
         lines = [f"{line.rstrip()} {routing.asn}" if line.split() == ["router", "bgp"] else line for line in lines]
     return with_own_lines(EOS, owned, lines, disruptive(Lines(())))
 
 
 def rule_count(acl: Acl) -> int:
-    sources, permit, deny = (len(_spelled(tuple(each))) for each in (acl.sources, acl.permit, acl.deny))
+    """Returns how many rules the ACL needs on EOS."""
+    sources, permit, deny = (len(_spelled(tuple(networks))) for networks in (acl.sources, acl.permit, acl.deny))
     return sources * permit + deny + 1
 
 
@@ -91,10 +96,10 @@ def _rules(acl: Acl) -> Iterator[str]:
 
 @lru_cache(maxsize=1024)
 def _spelled(networks: tuple[str, ...]) -> list[str]:
-    """As few as cover them, and as EOS prints them."""
+    """Returns the fewest networks that cover these, spelled as EOS prints them."""
     return [
-        {0: "any", 32: f"host {each.network_address}"}.get(each.prefixlen, str(each))
-        for each in collapse_addresses(map(IPv4Network, networks))
+        {0: "any", 32: f"host {network.network_address}"}.get(network.prefixlen, str(network))
+        for network in collapse_addresses(map(IPv4Network, networks))
     ]
 
 

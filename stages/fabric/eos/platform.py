@@ -1,4 +1,4 @@
-"""What an EOS switch can be asked for, and the config that does it."""
+"""The platform for EOS: checks a switch's intent, and turns it into config."""
 
 import re
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ def _link_refusals(intent: SwitchIntent) -> Iterator[str]:
         yield f"ECMP is set up for {MOST_PATHS} uplinks at most, and not {uplinks}"
     for near, far, _ in intent.links:
         if not _FRONT_PORT.fullmatch(near.port):
-            yield f"{near.port!r} is no front port; those are named like Ethernet5 or Ethernet5/1"
+            yield f"{near.port!r} is not a front port; those are named like Ethernet5 or Ethernet5/1"
         if intent.mtu and not _DESCRIPTION.fullmatch(f"{far.device} {far.port}"):
             yield f"{far.port!r} of {far.device} cannot be part of a port's description"
         if (intent.mtu or intent.routing) and not (near.ip and far.ip):

@@ -9,16 +9,17 @@ from lifecycle.stages.fabric.intent import Lossless
 from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Section, line_of
 from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.tree import Tree
+from lifecycle.units import KIB
 
 POLICY_NAMES = {"profile": "roce"}
 _KIND = "qos"
 _UNMARKED_QUEUE, _CNP_QUEUE, _CONTROL_QUEUE = 1, 6, 7
-_KB = 1024
 _PIECES = ("ecn", "bandwidth", "priority", "cnp queue")
-"""Of a profile, that can be handed over one by one."""
+"""The pieces of a profile that a site can manage one by one."""
 
 
 def qos_refusals(roce: Lossless) -> Iterator[str]:
+    """Yields a reason for each RoCE setting that EOS cannot apply."""
     if roce.priority == _UNMARKED_QUEUE:
         yield "EOS puts all unmarked traffic in class 1, which PFC would then pause; choose a priority from 2 to 6"
     elif roce.priority == _CONTROL_QUEUE:
@@ -41,7 +42,7 @@ def qos_refusals(roce: Lossless) -> Iterator[str]:
 
 
 def qos_parts(roce: Lossless) -> dict[Address, Owned]:
-    """None of them takes a link down."""
+    """Returns the parts of the config for RoCE. Changing them takes no link down."""
     owned: dict[Address, Owned] = {}
 
     def own(key: str, *lines: Line) -> None:
@@ -72,7 +73,7 @@ def qos_parts(roce: Lossless) -> dict[Address, Owned]:
 
 
 def _profile(roce: Lossless) -> Tree:
-    """The CNP queue is not named, because a queue is strict unless it says otherwise."""
+    """Returns the profile's lines. They leave out the CNP queue, because a queue is strict by default."""
     data = ["no priority", f"bandwidth percent {roce.bandwidth}", _ecn(roce)]
     if roce.watchdog_ms:
         # The watchdog watches only a queue that cannot be starved.
@@ -87,6 +88,7 @@ def _profile(roce: Lossless) -> Tree:
 
 
 def _stated_pieces(roce: Lossless) -> dict[Address, Owned]:
+    """Returns a part for each value that the site sets in an existing profile."""
     name = _profile_name(roce)
     profile = (f"qos profile {name}",)
     data = (*profile, f"tx-queue {roce.priority}")
@@ -106,9 +108,9 @@ def _stated_pieces(roce: Lossless) -> dict[Address, Owned]:
 
 
 def _ecn(roce: Lossless) -> str:
-    """Both thresholds have to be in one unit."""
+    """Returns the ECN line. Both thresholds must be in the same unit."""
     low, high = roce.ecn.min_bytes, roce.ecn.max_bytes
-    unit, size = ("bytes", 1) if low % _KB or high % _KB else ("kbytes", _KB)
+    unit, size = ("bytes", 1) if low % KIB or high % KIB else ("kbytes", KIB)
     return (
         f"random-detect ecn minimum-threshold {low // size} {unit} maximum-threshold {high // size} {unit}"
         f" max-mark-probability {roce.ecn.probability}"
@@ -121,11 +123,15 @@ def _attachment(port: str, profile: str) -> Owned:
 
 
 def _claim(profile: str, piece: str) -> str:
-    """So that going from single values to the whole profile, or back, puts nothing back in between."""
+    """Returns the claim on a piece of a profile.
+
+    With it, a site can switch between single values and the whole profile without a restore in between.
+    """
     return f"qos:{profile} {piece}"
 
 
 def _is_ours(roce: Lossless, *keys: str) -> bool:
+    """Returns whether the site manages any of these keys."""
     return roce.stated is None or not roce.stated.isdisjoint(keys)
 
 

@@ -1,4 +1,4 @@
-"""Reads what EOS says of its BGP peers, routes, neighbours and ports. Each reader takes JSON or the CLI's text."""
+"""Parses EOS's BGP peers, routes, neighbours and ports. Each function takes JSON or the CLI's text."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ _NEIGHBOUR_ROW = re.compile(r"^([A-Z][a-z]\d[\d/]*) +(\S+) +(\S.*?) +\d+ *$", re
 
 
 def bgp_states(*summaries: Any) -> dict[str, str]:
-    """Outside the default VRF, a peer is named like `10.0.0.1 vrf red`. A session is up if one family says so."""
+    """Returns each peer's state.
+
+    A session is up if any address family says so. Outside the default VRF, a peer is named like `10.0.0.1 vrf red`.
+    """
     states: dict[str, str] = {}
     for vrf, address, state in (row for summary in summaries for row in _peers(summary)):
         peer = address if vrf == "default" else f"{address} vrf {vrf}"
@@ -33,33 +36,35 @@ def _peers(summary: Any) -> Iterator[tuple[str, str, str]]:
 
 
 def ports_towards(address: str, table: Any) -> set[str]:
-    """A wider route, such as the default, does not count."""
+    """Returns the ports of the host route to the address. A wider route, such as the default, does not count."""
     route = table["vrfs"].get("default", {}).get("routes", {}).get(f"{address}/32", {})
     return {via["interface"] for via in route.get("vias", ()) if "interface" in via}
 
 
 def neighbours(detail: Any, now: float) -> dict[str, list[Neighbour]]:
-    """`now` is by the switch's clock."""
+    """Returns the LLDP neighbours by port. `now` is the time on the switch's clock."""
     found: dict[str, list[Neighbour]] = {}
     if isinstance(detail, str):
         for port, device, far_port in _NEIGHBOUR_ROW.findall(detail):
             found.setdefault(full_port_name(port), []).append(Neighbour(device, far_port))
         return found
     for port, table in detail["lldpNeighbors"].items():
-        for each in table["lldpNeighborInfo"]:
-            far = each["neighborInterfaceInfo"]
+        for neighbour in table["lldpNeighborInfo"]:
+            far = neighbour["neighborInterfaceInfo"]
             label = far.get("interfaceId_v2") or far["interfaceId"].strip('"')
             # lldpd identifies ports by MAC address unless told otherwise, and then names them in the description.
             if far.get("interfaceIdType") == "macAddress":
                 label = far.get("interfaceDescription") or label
-            heard = each.get("neighborDiscoveryTime")
+            heard = neighbour.get("neighborDiscoveryTime")
             age = max(0.0, now - heard) if heard else None
-            found.setdefault(port, []).append(Neighbour(each.get("systemName") or each["chassisId"], label, age))
+            found.setdefault(port, []).append(
+                Neighbour(neighbour.get("systemName") or neighbour["chassisId"], label, age)
+            )
     return found
 
 
 def ports(interfaces: Any, pfc_counters: Any) -> dict[str, PortState]:
-    """`pfc_counters` is None on a switch without them."""
+    """Returns each port's state. `pfc_counters` is None on a switch that has none."""
     if isinstance(interfaces, str):
         return _ports_in_status_table(interfaces)
     pauses = pfc_counters.get("interfaceCounters", {}) if pfc_counters else {}
@@ -87,6 +92,6 @@ def _ports_in_status_table(text: str) -> dict[str, PortState]:
         status, *rest = row[header.index("Status") :].split() or [""]
         if status and not row.startswith(("-", " ")):
             speeds = (re.fullmatch(r"(?:a-)?([\d.]+)([GM])", word) for word in rest)
-            gbps = next((float(each[1]) / (1 if each[2] == "G" else 1000) for each in speeds if each), None)
+            gbps = next((float(speed[1]) / (1 if speed[2] == "G" else 1000) for speed in speeds if speed), None)
             found[full_port_name(row.split()[0])] = PortState(status == "connected", gbps)
     return found

@@ -1,4 +1,4 @@
-"""An ACL as a table of nftables. It is part of the agent, so it uses the standard library only."""
+"""Reads and writes ACLs as nftables tables. It is part of the agent, so it uses the standard library only."""
 
 import re
 from typing import Dict, List, Optional
@@ -8,7 +8,7 @@ _SET = re.compile(r"set (\w+) \{[^{}]*(?:\{([^{}]*)\})?[^{}]*\}")
 
 
 def acl_fields(table: Optional[str]) -> Optional[Dict[str, List[str]]]:
-    """Its sets and its rules. They are the same for a table as we write it and as nft lists it."""
+    """Returns a table's sets and rules. They are the same for a table as we write it and as nft lists it."""
     if table is None:
         return None
     fields = {name: sorted(re.findall(r'[^\s,"]+', elements)) for name, elements in _SET.findall(table)}
@@ -18,7 +18,7 @@ def acl_fields(table: Optional[str]) -> Optional[Dict[str, List[str]]]:
 
 
 def replacing_tables(tables: Dict[str, Optional[str]]) -> str:
-    """A script for `nft -f`, which carries it out whole or not at all. None removes a table."""
+    """Returns a script for `nft -f`, which applies all of it or nothing. None removes a table."""
     return "".join(
         f"table ip {TABLE_PREFIX}{name}\ndelete table ip {TABLE_PREFIX}{name}\n{table or ''}"
         for name, table in tables.items()

@@ -1,4 +1,4 @@
-"""From an ACL to a table of nftables."""
+"""Turns an ACL into an nftables table."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -19,6 +19,7 @@ _CHAIN = """\
 
 
 def acl_table(acl: Acl) -> str:
+    """Returns the ACL as a table in nft's syntax."""
     sets = [_set("ports", "type ifname", [f'"{port}"' for port in acl.ports])]
     for name, networks in (("sources", acl.sources), ("permit", acl.permit), ("deny", acl.deny)):
         sets.append(_set(name, "type ipv4_addr; flags interval", _disjoint(tuple(networks))))
@@ -36,5 +37,5 @@ def _set(name: str, kind: str, elements: Sequence[str]) -> str:
 
 @lru_cache(maxsize=256)
 def _disjoint(networks: tuple[str, ...]) -> list[str]:
-    """nft refuses networks that overlap, and lists a host without its length."""
-    return [str(each).removesuffix("/32") for each in collapse_addresses(map(IPv4Network, networks))]
+    """Returns the networks as nft wants and lists them: without overlaps, and a host without its length."""
+    return [str(network).removesuffix("/32") for network in collapse_addresses(map(IPv4Network, networks))]

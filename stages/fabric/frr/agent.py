@@ -1,6 +1,6 @@
-"""Runs on an FRR switch. Standard library only.
+"""The agent that reads and changes an FRR switch. It runs there, and uses the standard library only.
 
-A change is made to the running state alone, under a timer that takes it back. Only `confirm` saves it, so neither
+A change is made to the running state alone, under a timer that reverts it. Only `confirm` saves it, so neither
 losing the controller nor a reboot can leave a change that was never checked.
 """
 
@@ -12,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Dict, Iterable, List, Optional
@@ -57,19 +58,30 @@ RELOAD = "/usr/lib/frr/frr-reload.py"
 DIVERSION = "bgp graceful-shutdown"
 START_DIVERSION = ("vtysh", "-c", "configure", "-c", DIVERSION)
 END_DIVERSION = ("vtysh", "-c", "configure", "-c", "no " + DIVERSION)
+COMMANDS_RUN: List[Dict[str, Any]] = []
+"""Every command of the current request, for the controller's log. The controller masks the secrets in it."""
 
 
 class RefusedError(Exception):
-    pass
+    """The request cannot be carried out. The message goes to the user."""
 
 
-def run(*argv: str, check: bool = True) -> "subprocess.CompletedProcess[str]":
+def run(*argv: str, check: bool = True, report_stdout: bool = False) -> "subprocess.CompletedProcess[str]":
+    """Runs a command, and records it. Its stdout is recorded only on request, since that of a read is a config."""
     streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    done = subprocess.run(argv, encoding="utf-8", errors="replace", timeout=90, **streams)
+    record: Dict[str, Any] = {"command": shell_line(argv), "status": None, "output": "", "began": time.monotonic()}
+    COMMANDS_RUN.append(record)
+    try:
+        done = subprocess.run(argv, encoding="utf-8", errors="replace", timeout=90, **streams)
+    finally:
+        record["seconds"] = time.monotonic() - record["began"]
+    # vtysh prints some of its errors on stdout.
+    stdout = done.stdout if report_stdout or (check and done.returncode and not done.stderr) else ""
+    record.update(status=done.returncode, output=stdout + done.stderr, is_checked=check)
     if check and done.returncode:
-        said = (done.stderr.strip() or done.stdout.strip()).splitlines()
-        telling = [line for line in said if re.search("Error:|%", line)][:1] or said[-1:]
-        raise RefusedError(f"{os.path.basename(argv[0])} failed: {masked(''.join(telling))[:300]}")
+        output = (done.stderr.strip() or done.stdout.strip()).splitlines()
+        errors = [line for line in output if re.search("Error:|%", line)][:1] or output[-1:]
+        raise RefusedError(f"{os.path.basename(argv[0])} failed: {masked(''.join(errors))[:300]}")
     return done
 
 
@@ -82,7 +94,7 @@ def running_config() -> str:
 
 
 def saved_config(errors: str = "surrogateescape") -> str:
-    """By default, bytes that are no UTF-8 are written back as they were."""
+    """Returns frr.conf. By default, bytes that are not UTF-8 survive being written back."""
     return SAVED_CONFIG.read_text(encoding="utf-8", errors=errors)
 
 
@@ -95,9 +107,10 @@ def acl_file(name: str) -> Path:
 
 
 def kernel_commands(change: Change) -> Dict[str, str]:
-    """Shell commands for the ports and kernel settings in `change`, by the comment that marks each in the script."""
+    """Returns the shell commands for the change's ports and sysctls, by their label in the boot script."""
     commands = {
-        f"sysctl {key}": f"echo {int(each['value'])} > {sysctl_file(key)}" for key, each in change["sysctl"].items()
+        f"sysctl {key}": f"echo {int(setting['value'])} > {sysctl_file(key)}"
+        for key, setting in change["sysctl"].items()
     }
     for name, port in change["ports"].items():
         commands[f"ports {name}"] = f"ip link set dev {shlex.quote(name)} mtu {int(port['mtu'])} {port['state']}"
@@ -105,11 +118,13 @@ def kernel_commands(change: Change) -> Dict[str, str]:
 
 
 def boot_commands(change: Change) -> Dict[str, str]:
+    """Returns the boot script's commands for the change, by label."""
     acls = {f"acls {name}": shell_line(("nft", "-f", str(acl_file(name)))) for name in change["acls"]}
     return {**acls, **kernel_commands(change)}
 
 
 def saved_boot_commands() -> Dict[str, str]:
+    """Returns the commands that the boot script has, by label."""
     lines = BOOT_SCRIPT.read_text().splitlines() if BOOT_SCRIPT.exists() else []
     return {mark: command for command, _, mark in (line.partition("  # ") for line in lines) if mark}
 
@@ -138,17 +153,18 @@ def saved_acl(name: str) -> Optional[str]:
 
 
 def read(change: Change) -> Dict[str, Any]:
+    """Returns the switch's running and saved state, as far as the change needs it."""
     ports = json.loads(run("ip", "-json", "address", "show").stdout)
     starts_at_boot = run("systemctl", "is-enabled", BOOT_UNIT.name, check=False).returncode == 0
     at_boot, running = saved_boot_commands() if starts_at_boot else {}, parse_config(running_config())
     return {
         "machine": machine(),
-        "in_kernel": {each["ifname"]: kernel_settings(each) for each in ports},
+        "in_kernel": {port["ifname"]: kernel_settings(port) for port in ports},
         "default_routes": json.loads(run("ip", "-json", "route", "show", "default").stdout or "[]"),
         "running": running,
         "saved": parse_config(saved_config("replace")),
         "ports": {
-            each["ifname"]: {"mtu": each["mtu"], "state": "up" if "UP" in each["flags"] else "down"} for each in ports
+            port["ifname"]: {"mtu": port["mtu"], "state": "up" if "UP" in port["flags"] else "down"} for port in ports
         },
         "sysctl": {key: {"value": sysctl_file(key).read_text().strip()} for key in change["sysctl"]},
         "acls": {name: running_acl(name) for name in change["acls"]},
@@ -161,34 +177,37 @@ def read(change: Change) -> Dict[str, Any]:
 
 
 def kernel_settings(link: Dict[str, Any]) -> List[str]:
-    """Returns its addresses, and the bridge, bond or VRF that it is in."""
-    addresses = [each["local"] for each in link.get("addr_info", ()) if each.get("scope") == "global"]
+    """Returns a port's addresses, and the bridge, bond or VRF that it is in."""
+    addresses = [address["local"] for address in link.get("addr_info", ()) if address.get("scope") == "global"]
     return [*addresses, link["master"]] if "master" in link else addresses
 
 
 def unknown_lines(config: str) -> List[str]:
-    """Those that vtysh cannot parse. It changes nothing."""
+    """Returns the lines that vtysh cannot parse. It changes nothing."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write(config)
         file.flush()
-        said = run("vtysh", "--dryrun", "--inputfile", file.name, check=False).stderr
-    return [config.splitlines()[int(number) - 1].strip() for number in re.findall(r"(?m)^line (\d+): %", said)]
+        output = run("vtysh", "--dryrun", "--inputfile", file.name, check=False).stderr
+    return [config.splitlines()[int(number) - 1].strip() for number in re.findall(r"(?m)^line (\d+): %", output)]
 
 
 def single_lines(change: Change, running: Sections) -> Dict[Line, Optional[Line]]:
-    """By identity. `router bgp` gets the AS that the switch has."""
+    """Returns the change's single lines by identity. `router bgp` gets the AS number that the switch has."""
     header = {BGP: running.get(BGP, [BGP])[0]}
     return {
-        tuple(each["identity"]): each["line"] and (header.get(each["line"][0], each["line"][0]), *each["line"][1:])
-        for each in change["lines"]
+        tuple(single["identity"]): single["line"]
+        and (header.get(single["line"][0], single["line"][0]), *single["line"][1:])
+        for single in change["lines"]
     }
 
 
 def edited(config: str, change: Change, running: Sections) -> str:
+    """Returns the config with the change written into it."""
     return with_lines(with_sections(config, change["config"]), single_lines(change, running))
 
 
 def links(_: Dict[str, Any]) -> List[Dict[str, Any]]:
+    """Returns what `ip link` shows of each port, with its speed in Mb/s."""
     found: List[Dict[str, Any]] = json.loads(run("ip", "-json", "-stats", "link", "show").stdout)
     for link in found:
         try:
@@ -199,15 +218,20 @@ def links(_: Dict[str, Any]) -> List[Dict[str, Any]]:
 
 
 def reaches(request: Dict[str, Any]) -> List[str]:
+    """Returns the addresses that answer a ping."""
+
     def answers(address: str) -> bool:
         ping = ("ping", "-nq", "-c1", "-W1", "-I", request["source"], "--", address)
         return any(run(*ping, check=False).returncode == 0 for _ in range(2))
 
     with ThreadPoolExecutor(32) as threads:
-        return [each for each, does in zip(request["addresses"], threads.map(answers, request["addresses"])) if does]
+        return [
+            address for address, does in zip(request["addresses"], threads.map(answers, request["addresses"])) if does
+        ]
 
 
 def reload_command(folder: Path, text: str) -> List[str]:
+    """Writes a config into the folder, and returns the command that loads it."""
     # With a folder of its own, frr-reload.py does not save what it loads.
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(SAVED_CONFIG.with_name("vtysh.conf"), folder)
@@ -216,14 +240,18 @@ def reload_command(folder: Path, text: str) -> List[str]:
 
 
 def removal_command(folder: Path, running: str, wanted: str) -> List[str]:
-    """What it fails to remove is left to frr-reload.py, and then to the reading back."""
+    """Writes the removals that must precede frr-reload.py, and returns the command that runs them.
+
+    What they fail to remove is left to frr-reload.py, and then to the read-back.
+    """
     folder.mkdir(exist_ok=True)
     commands = removal_commands(removals(running, wanted))
-    (folder / "removals").write_text("".join(f"{each}\n" for each in commands), encoding="utf-8")
+    (folder / "removals").write_text("".join(f"{command}\n" for command in commands), encoding="utf-8")
     return ["sh", "-c", 'test ! -s "$0" || vtysh --inputfile "$0"', str(folder / "removals")]
 
 
 def nft_command(folder: Path, tables: Dict[str, Optional[str]]) -> List[str]:
+    """Writes the tables into the folder, and returns the command that loads them."""
     folder.mkdir(exist_ok=True)
     (folder / "acls.nft").write_text(replacing_tables(tables))
     return ["nft", "-f", str(folder / "acls.nft")]
@@ -238,9 +266,15 @@ def differing_config(change: Change, running: Sections) -> List[str]:
 
 
 def differing(change: Change) -> List[str]:
+    """Returns the names of what `load` would change."""
     now = read(change)
     return [
-        *(name for kind in ("ports", "sysctl") for name, each in change[kind].items() if now[kind].get(name) != each),
+        *(
+            name
+            for kind in ("ports", "sysctl")
+            for name, wanted in change[kind].items()
+            if now[kind].get(name) != wanted
+        ),
         *(name for name, table in change["acls"].items() if acl_fields(table) != acl_fields(now["acls"][name])),
         *differing_config(change, now["running"]),
     ]
@@ -259,9 +293,9 @@ def planned_commands(change: Change) -> List[str]:
         with tempfile.TemporaryDirectory() as folder:
             reload, rest = reload_command(Path(folder), wanted), Path(folder, "rest")
             rest.write_text(with_lines(config, dict.fromkeys(first)), encoding="utf-8")
-            said = dry_run([*reload, "--input", str(rest)] if first else reload)
+            output = dry_run([*reload, "--input", str(rest)] if first else reload)
         lines = removal_commands(first)
-        lines += [line for line in said.splitlines() if not re.fullmatch(r"Lines To \w+|=*", line)]
+        lines += [line for line in output.splitlines() if not re.fullmatch(r"Lines To \w+|=*", line)]
         # FRR rejects the old text after `no description`, so frr-reload.py ends up sending it without.
         found += ["vtysh", *("  " + re.sub(r"^( *no description) .*", r"\1", line) for line in lines)]
     return found
@@ -272,10 +306,12 @@ def dry_run(reload: List[str]) -> str:
 
 
 def is_armed(_: Change) -> bool:
+    """Returns whether a change is waiting to be confirmed."""
     return (WORK / "revert.sh").exists() and not (WORK / "reverted").exists()
 
 
 def arm(change: Change) -> None:
+    """Writes the script that reverts the change, and starts the timer that runs it."""
     if is_active(REVERT + ".timer") or is_active(REVERT + ".service"):
         raise RefusedError("an earlier change on this switch is not confirmed or reverted yet")
     shutil.rmtree(WORK, ignore_errors=True)
@@ -284,13 +320,13 @@ def arm(change: Change) -> None:
     before = {kind: {name: now[kind][name] for name in change[kind]} for kind in ("ports", "sysctl")}
     config = running_config()
     reload, removal = reload_command(WORK / "good", config), removal_command(WORK / "good", config, config)
-    # Once the controller is cut off, it is too late to learn that the way back does not load.
+    # Once the controller is cut off, it is too late to learn that the old config does not load.
     dry_run(reload)
     commands = [*kernel_commands(before).values(), shell_line(removal), shell_line(reload)]
     if change["acls"]:
         commands.insert(0, shell_line(nft_command(WORK / "good", now["acls"])))
     if is_active(RETURN + ".timer"):
-        # Traffic may be back by then, and the way back is as disruptive as the change. Nobody is there to watch it go.
+        # Traffic may be back by then, and the revert disturbs it as the change did. No controller is there to check.
         away = [shell_line(START_DIVERSION), "sleep 2"]
         commands = [*away, *commands, shell_line(END_DIVERSION), f"systemctl stop {RETURN}.timer"]
     (WORK / "revert.sh").write_text("\n".join([*commands, f"touch {WORK}/reverted", ""]))
@@ -302,6 +338,7 @@ def start_revert_timer(seconds: float) -> None:
 
 
 def prolong(request: Dict[str, Any]) -> None:
+    """Restarts the revert timer with a new time."""
     run("systemctl", "stop", REVERT + ".timer", check=False)
     require_timer()
     try:
@@ -312,13 +349,15 @@ def prolong(request: Dict[str, Any]) -> None:
 
 
 def require_timer() -> None:
+    """Raises RefusedError if the change has been reverted, by the timer or by a restart."""
     if not (WORK / "revert.sh").exists():
-        raise RefusedError("the switch has restarted since the change, which is gone")
+        raise RefusedError("the switch has restarted, so the unconfirmed change is gone")
     if (WORK / "reverted").exists() or is_active(REVERT + ".service"):
-        raise RefusedError("the switch took the change back before it was confirmed; raise `confirm_within`")
+        raise RefusedError("the switch reverted the change before it was confirmed; raise `confirm_within`")
 
 
 def load(change: Change) -> List[str]:
+    """Changes the running state, and returns the names of what changed."""
     require_timer()
     changed = differing(change)
     if not changed:
@@ -330,10 +369,10 @@ def load(change: Change) -> List[str]:
     if differing_config(change, parse_config(config)):
         wanted = edited(config, change, parse_config(config))
         try:
-            run(*removal_command(WORK / "new", config, wanted), check=False)
-            run(*reload_command(WORK / "new", wanted))
+            run(*removal_command(WORK / "new", config, wanted), check=False, report_stdout=True)
+            run(*reload_command(WORK / "new", wanted), report_stdout=True)
         finally:
-            # Only now is it known how FRR spells what the way back has to remove.
+            # Only now is it known how FRR spells the lines that the revert must remove.
             printed = running_config()
             removal_command(WORK / "good", printed, (WORK / "good" / "frr.conf").read_text(encoding="utf-8"))
         if change["has_own_lines"]:
@@ -342,8 +381,11 @@ def load(change: Change) -> List[str]:
 
 
 def require_as_written(before: str, wanted: str, after: str) -> None:
-    """A line that FRR spells otherwise could never be compared, and one that displaces another never be undone."""
-    old, written, printed = ({*all_lines(parse_config(each)).values()} for each in (before, wanted, after))
+    """Raises RefusedError unless FRR prints the config back as it was written.
+
+    A line that FRR spells differently could never be compared, and one that displaces another could never be undone.
+    """
+    old, written, printed = ({*all_lines(parse_config(config)).values()} for config in (before, wanted, after))
 
     def listed(lines: Iterable[Line]) -> str:
         return ", ".join(f"`{masked(line[-1])}`" for line in sorted(lines))
@@ -361,6 +403,7 @@ def require_as_written(before: str, wanted: str, after: str) -> None:
 
 
 def confirm(change: Change) -> None:
+    """Stops the timer, and saves the change so that it survives a reboot."""
     run("systemctl", "stop", REVERT + ".timer", check=False)
     require_timer()
     config = edited(saved_config(), change, parse_config(running_config()))
@@ -373,7 +416,7 @@ def confirm(change: Change) -> None:
             acl_file(name).unlink()
     # No port comes up before its ACL.
     commands = sorted(
-        {**saved_boot_commands(), **boot_commands(change)}.items(), key=lambda each: each[0][:5] != "acls "
+        {**saved_boot_commands(), **boot_commands(change)}.items(), key=lambda item: item[0][:5] != "acls "
     )
     script = "".join(f"{command}  # {mark}\n" for mark, command in commands if mark not in unsaved)
     if script:
@@ -388,26 +431,37 @@ def confirm(change: Change) -> None:
 
 
 def end_timer(request: Dict[str, Any]) -> None:
+    """Stops the timer and ends a diversion. The change stays, and is not saved."""
     run("systemctl", "stop", REVERT + ".timer", check=False)
     require_timer()
     shutil.rmtree(WORK)
     end_diversion(request)
 
 
-def revert(change: Change) -> None:
-    """Take an unconfirmed change back now. If the timer has fired, its script is done or waits for our lock."""
+def revert(change: Change) -> str:
+    """Reverts an unconfirmed change at once, and returns what it found, for the log.
+
+    If the timer has fired, its script is done or waits for our lock.
+    """
     run("systemctl", "stop", REVERT + ".timer", REVERT + ".service", check=False)
     if is_armed(change):
-        run("sh", str(WORK / "revert.sh"), check=False)
+        run("sh", "-x", str(WORK / "revert.sh"), check=False, report_stdout=True)
+        result = "ran the revert script"
+    elif (WORK / "reverted").exists():
+        result = "the revert timer had fired, and the switch had reverted by itself"
+    else:
+        result = "no change was waiting to be confirmed"
     shutil.rmtree(WORK, ignore_errors=True)
     end_diversion(change)
+    return result
 
 
 def divert(request: Dict[str, Any]) -> None:
+    """Makes BGP peers prefer other paths, until `end_diversion` or a timer ends that."""
     if is_active(RETURN + ".timer"):
         run("systemctl", "stop", RETURN + ".timer")
     elif DIVERSION in map(str.strip, running_config().splitlines()):
-        return  # It is somebody else's, and theirs to end.
+        return  # Somebody else has diverted it, and must end that.
     start_timer(RETURN, request["seconds"], *END_DIVERSION)
     run(*START_DIVERSION)
 
@@ -419,6 +473,7 @@ def end_diversion(_: Dict[str, Any]) -> None:
 
 
 def replace_file(path: Path, text: str) -> None:
+    """Replaces a file atomically, and keeps its owner and mode."""
     temporary = path.with_name(path.name + ".new")
     with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
         if path.exists():
@@ -431,13 +486,18 @@ def replace_file(path: Path, text: str) -> None:
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    """Runs the request's action. The reply has its `result` or `error`, and the `commands` that ran."""
     writing = (arm, load, prolong, confirm, end_timer, revert, divert, end_diversion)
     reading = (read, links, reaches, differing, planned_commands, is_armed)
-    actions: Dict[str, Any] = {each.__name__: each for each in (*reading, *writing)}
+    actions: Dict[str, Any] = {action.__name__: action for action in (*reading, *writing)}
+    COMMANDS_RUN.clear()
+    reply = {"began": time.monotonic(), "commands": COMMANDS_RUN}
     try:
         if actions[request["action"]] in writing:
             # Held until this program ends, so that a call waits for one whose controller was killed.
             fcntl.flock(os.open(SAVED_CONFIG.parent, os.O_RDONLY), fcntl.LOCK_EX)
-        return {"result": actions[request["action"]](request)}
+        return {**reply, "result": actions[request["action"]](request)}
     except (RefusedError, OSError, subprocess.TimeoutExpired) as error:
-        return {"error": str(error)}
+        return {**reply, "error": str(error)}
+    except Exception as error:  # The commands that ran are reported even so.
+        return {**reply, "error": f"unexpected {type(error).__name__}: {error}"}

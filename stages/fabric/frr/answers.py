@@ -1,4 +1,4 @@
-"""Reads what FRR, lldpd and iproute2 answer."""
+"""Parses the output of FRR, lldpd and iproute2."""
 
 import json
 import re
@@ -10,29 +10,34 @@ _AGE = re.compile(r"(\d+) days?, (\d+):(\d+):(\d+)")
 
 
 def bgp_states_in(text: str) -> dict[str, str]:
-    """From the JSON of a BGP summary or of `show bgp neighbors`. Without BGP, FRR answers with a sentence."""
+    """Returns each peer's state, from the JSON of a BGP summary or of `show bgp neighbors`.
+
+    Without BGP, FRR prints a sentence instead of JSON.
+    """
     return _states_under(json.loads(text)) if text.lstrip().startswith("{") else {}
 
 
 def _states_under(tree: dict[str, Any]) -> dict[str, str]:
     states: dict[str, str] = {}
-    for name, each in tree.items():
-        if isinstance(each, dict):
-            state = each.get("bgpState") or each.get("state")
-            states |= {name: state} if state else _states_under(each)
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            state = value.get("bgpState") or value.get("state")
+            states |= {name: state} if state else _states_under(value)
     return states
 
 
 def neighbours_in(text: str) -> dict[str, list[Neighbour]]:
-    """From `lldpcli -f json0 show neighbors`."""
+    """Returns the neighbours by port, from `lldpcli -f json0 show neighbors`."""
     found: dict[str, list[Neighbour]] = {}
     for table in json.loads(text)["lldp"]:
-        for each in table.get("interface", ()):
-            chassis, port = each["chassis"][0], each["port"][0]
+        for entry in table.get("interface", ()):
+            chassis, port = entry["chassis"][0], entry["port"][0]
             name = (chassis.get("name") or chassis["id"])[0]["value"]
             # lldpd identifies ports by MAC address unless told otherwise, and then names them in the description.
             label = port.get("descr", port["id"]) if port["id"][0].get("type") == "mac" else port["id"]
-            found.setdefault(each["name"], []).append(Neighbour(name, label[0]["value"], _seconds(each.get("age", ""))))
+            found.setdefault(entry["name"], []).append(
+                Neighbour(name, label[0]["value"], _seconds(entry.get("age", "")))
+            )
     return found
 
 
@@ -44,7 +49,7 @@ def _seconds(age: str) -> float | None:
 
 
 def port_state(link: dict[str, Any]) -> PortState:
-    """From an entry of `ip -json -stats link show`, to which the agent adds `speed` in Mb/s."""
+    """Returns a port's state from its entry in `ip -json -stats link show`, plus the agent's `speed` in Mb/s."""
     counters = link.get("stats64")
     return PortState(
         is_up={"UP", "LOWER_UP"} <= set(link["flags"]) and "NO-CARRIER" not in link["flags"],

@@ -1,4 +1,4 @@
-"""FRR's configuration as text. It is part of the agent, so it uses the standard library only."""
+"""Parses and edits FRR's configuration. It is part of the agent, so it uses the standard library only."""
 
 import re
 from typing import Any, Dict, Iterable, List, Optional, Tuple
@@ -22,21 +22,28 @@ _SECRET = re.compile(
 
 
 def masked(text: str) -> str:
+    """Returns a line without its password or key."""
     return text if text.startswith("description ") else _SECRET.sub(r"\1 (hidden)", text)
 
 
+def secret_start(text: str) -> Optional[int]:
+    """Returns the index from which `masked` hides the text, or None if it hides nothing."""
+    match = None if text.startswith("description ") else _SECRET.search(text)
+    return match.end(1) + 1 if match else None
+
+
 def section_key(header: str) -> str:
-    """The BGP section's leaves out its AS."""
+    """Returns the name of a section: its header, but without the AS number for `router bgp`."""
     return BGP if re.fullmatch(r"router bgp [\d.]+", header) else header
 
 
 def identity(line: Line) -> Line:
-    """What stays the same when the AS or a password changes."""
+    """Returns what identifies a line, and stays the same when the AS number or a password changes."""
     return tuple(map(masked, (section_key(line[0]), *line[1:])))
 
 
 def parse_config(text: str) -> Sections:
-    """Top-level lines with the lines under them, by `section_key`."""
+    """Returns each top-level line with the lines under it, by `section_key`."""
     sections: Sections = {}
     lines: List[str] = []
     for line in map(str.rstrip, text.splitlines()):
@@ -55,11 +62,15 @@ def _is_remark(line: str) -> bool:
 
 
 def unindented(sections: Sections) -> List[str]:
-    """FRR reads a file without indentation, and we could not tell where its sections end."""
+    """Returns top-level lines that belong in a section.
+
+    FRR accepts a file without indentation, but we could not tell where its sections end.
+    """
     return [masked(key) for key in sections if _ONLY_IN_A_SECTION.match(key)]
 
 
 def nested(indented: Iterable[str]) -> List[Line]:
+    """Returns each indented line together with the lines above it."""
     found = []
     depths: List[int] = []
     path: Line = ()
@@ -75,7 +86,7 @@ def nested(indented: Iterable[str]) -> List[Line]:
 
 
 def indented(lines: Iterable[Line]) -> List[str]:
-    """The reverse of `nested`, for one section."""
+    """Returns one section's lines with their indentation. It is the reverse of `nested`."""
     tree: Dict[str, Any] = {}
     for line in lines:
         branch = tree
@@ -96,12 +107,15 @@ def _written(tree: Dict[str, Any], indent: str) -> List[str]:
 
 
 def all_lines(sections: Sections) -> Dict[Line, Line]:
-    """By identity."""
+    """Returns every line of the config, by identity."""
     return {identity(line): line for section in sections.values() for line in nested(section)}
 
 
 def with_sections(text: str, changes: Dict[str, Optional[List[str]]]) -> str:
-    """Every other section stays as it is written, and so does every comment."""
+    """Returns the config with these sections replaced, or removed for None.
+
+    All other sections and all comments stay as they are written.
+    """
     due, written = dict(changes), []
     key = None
     for line in text.splitlines():
@@ -112,7 +126,7 @@ def with_sections(text: str, changes: Dict[str, Optional[List[str]]]) -> str:
             written += _closed(due.pop(key, None))
         if key not in changes or (line.strip(" \t!") and _is_remark(line)):
             written.append(line)
-    return "".join(f"{line}\n" for line in (*written, *(each for lines in due.values() for each in _closed(lines))))
+    return "".join(f"{line}\n" for line in (*written, *(added for lines in due.values() for added in _closed(lines))))
 
 
 def _closed(lines: Optional[List[str]]) -> List[str]:
@@ -120,7 +134,10 @@ def _closed(lines: Optional[List[str]]) -> List[str]:
 
 
 def with_lines(text: str, changes: Dict[Line, Optional[Line]]) -> str:
-    """For sections that are not ours. `changes` are by identity, and None removes a line with all that is under it."""
+    """Returns the config with single lines changed, in sections that are not ours.
+
+    `changes` are by identity, and None removes a line with all that is under it.
+    """
     lines = all_lines(parse_config(text))
     gone = {name for name, line in changes.items() if line is None}
     kept = [

@@ -1,6 +1,8 @@
-"""The driver for FRR: Nornir tasks' view of a switch."""
+"""The driver for FRR. It sends the agent to the switch over SSH for each request."""
 
+import contextlib
 import json
+import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from nornir.core.task import Task
 
 from lifecycle.access.programs import lean_program, read_program
 from lifecycle.errors import TargetError
+from lifecycle.log import logged
 from lifecycle.owners.nornir import shell_of
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Document, Observation, Snapshot
@@ -16,21 +19,28 @@ from lifecycle.sdk.machines import Machine
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.frr.answers import bgp_states_in, neighbours_in, port_state
 from lifecycle.stages.fabric.frr.config_agent import masked
-from lifecycle.stages.fabric.frr.readings import as_change, listing_of, observation_of, snapshot_of
+from lifecycle.stages.fabric.frr.readings import as_change, config_lines, listing_of, observation_of, snapshot_of
+from lifecycle.stages.fabric.frr.transcript import Transcript
 from lifecycle.stages.fabric.vendor_config.secrets import masked_commands
+from lifecycle.stages.fabric.vendor_config.transcript import log_sending
+
+log = logging.getLogger(__name__)
 
 _AGENT = [Path(__file__).with_name(f"{name}.py") for name in ("config_agent", "acl_agent", "removals_agent", "agent")]
 _PROBE = PACKAGE_DIR / "sdk" / "probe.py"
 _AGENT_TIMEOUT = 180
+# The agent's actions that change the switch. Their commands are logged at INFO, and those of reads at DEBUG.
+_WRITES = ("arm", "load", "prolong", "end_timer", "confirm", "revert", "divert", "end_diversion")
 
 
-class Frr(Driver):
+class FrrDriver(Driver):
     can_prolong = True
 
     def __init__(self, task: Task) -> None:
         self._shell = shell_of(task)
         self.name = self._shell.name
         self._machine: Machine | None = None
+        self._transcript = Transcript(self.name)
 
     def observe(self, wanted: Document, *, saved_too: bool) -> Observation:
         reading = self._call("read", as_change(wanted))
@@ -44,7 +54,9 @@ class Frr(Driver):
         return listing_of(ours, self._run("vtysh", "-c", "show running-config"))
 
     def commands(self, document: Document) -> list[str]:
-        return masked_commands(self._call("planned_commands", as_change(document)), masked)
+        commands = self._call("planned_commands", as_change(document))
+        self._transcript.hide_secrets_of(commands)
+        return masked_commands(commands, masked)
 
     def snapshot(self, wanted: Document) -> Snapshot:
         change = as_change(wanted)
@@ -54,8 +66,13 @@ class Frr(Driver):
         return list(self._call("differing", as_change(document)))
 
     def load(self, document: Document, revert_within: float | None) -> list[str]:
+        commands = []
+        with contextlib.suppress(TargetError):  # The log has the error, and `load` meets its cause again.
+            commands = self.commands(document)
         if revert_within is not None:
             self._call("arm", as_change(document) | {"seconds": revert_within})
+        if commands:
+            log_sending(log, self.name, commands)
         return list(self._call("load", as_change(document)))
 
     def prolong(self, revert_within: float) -> None:
@@ -86,15 +103,22 @@ class Frr(Driver):
         return {link["ifname"]: port_state(link) for link in self._call("links", {})}
 
     def _call_over_a_new_login(self, action: str, request: dict[str, Any]) -> None:
-        """The one that made the change might outlast a lock-out."""
+        """Calls the agent over a new login, since the one that made the change can survive a lock-out."""
         self._shell.transport.disconnect([self.name])
         self._call(action, request)
 
     def _call(self, action: str, request: dict[str, Any]) -> Any:
+        """Runs one action of the agent, logs the commands that it ran, and returns its result."""
         program = f"{lean_program((_PROBE,), ('machine',))}\n{read_program(*_AGENT)}"
-        reply = self._shell.transport.ask(self.name, program, {"action": action, **request}, _AGENT_TIMEOUT)
-        if "error" in reply:
-            raise TargetError(reply["error"])
+        self._transcript.hide_secrets_of(config_lines(request))
+        with logged(log, self.name, f"FRR agent: {action}") as exchange:
+            reply = self._shell.transport.ask(self.name, program, {"action": action, **request}, _AGENT_TIMEOUT)
+            level = logging.WARNING if "error" in reply else logging.INFO if action in _WRITES else logging.DEBUG
+            self._transcript.log_commands(reply, level)
+            if "error" in reply:
+                raise TargetError(self._transcript.without_known_secrets(reply["error"]))
+            if action == "revert":
+                exchange.result = reply["result"]
         return reply["result"]
 
     def version(self) -> str:
@@ -104,7 +128,7 @@ class Frr(Driver):
         return bgp_states_in(self._run("vtysh", "-c", "show bgp ipv4 unicast summary json"))
 
     def paths(self, addresses: Collection[str]) -> dict[str, set[str]]:
-        """For each destination in the kernel's table, the ports that lead there."""
+        """Returns, for each address, the ports that the kernel's route to it leaves by."""
         routes = json.loads(self._run("ip", "-json", "route", "show"))
         known = {route["dst"]: {hop.get("dev") for hop in route.get("nexthops", [route])} for route in routes}
         return {address: known.get(address, set()) for address in addresses}

@@ -1,4 +1,4 @@
-"""The user's own lines, as FRR prints them back."""
+"""Checks the site's own config lines, and spells them as FRR prints them back."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ _OF_THE_FAMILY = re.compile(
 )
 _WITH_NETMASK = re.compile(r"^(ip route|network|aggregate-address) ([\d.]+) (?:mask )?((?:255|0)\.[\d.]+)(?= |$)")
 _REFUSED = {
-    r"(do|write|copy|quit|end)\b": "is a command, and no configuration",
+    r"(do|write|copy|quit|end)\b": "is a command, not configuration",
     r"frr (defaults|version)\b": "is read only when FRR starts",
     r"(no )?bgp graceful-shutdown$": "is what moves traffic off a spine, and is never saved",
     r"(ipv6 )?access-list \S+ (permit|deny) |(ip|ipv6) prefix-list \S+ (permit|deny) ": (
@@ -25,13 +25,14 @@ _REFUSED = {
 
 
 def own_lines(written: Sequence[str]) -> list[Line]:
-    """Without the headers that FRR prints only for the sake of what is under them."""
+    """Returns the lines as FRR prints them, without the headers that it prints only when they have content."""
     lines = nested(line for line in written if line.strip()[:1] not in ("", "!", "#"))
     printed = dict.fromkeys(map(_as_printed, lines))
     return [line for line in printed if line != (BGP,) and not line[-1].startswith(PRINTED_ONLY_IF_FILLED)]
 
 
 def refused_lines(written: Sequence[str], asn: int | None) -> Iterator[str]:
+    """Yields a reason for each line that cannot be managed."""
     for text in (" ".join(line.split()) for line in written):
         for pattern, why in _REFUSED.items():
             if re.match(pattern, text):

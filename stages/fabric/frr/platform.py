@@ -1,4 +1,4 @@
-"""From a switch's intent to FRR's configuration."""
+"""Turns a switch's intent into FRR's configuration."""
 
 import re
 import textwrap
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 # The second makes ECMP hash on ports too, so that the flows between two nodes spread over the spines.
 _KERNEL = {"net.ipv4.ip_forward": "1", "net.ipv4.fib_multipath_hash_policy": "1"}
 # A node's network comes and goes with its port's address, which drains that node alone.
-_CALM = ("description", "saved", "ipv4 unicast: network *", "neighbor * description *")
-_CALM_LINES = ("description ", "log ", "banner ")
+_UPDATABLE_IN_PLACE = ("description", "saved", "ipv4 unicast: network *", "neighbor * description *")
+_HARMLESS_LINES = ("description ", "log ", "banner ")
 _PORT = re.compile(r"\w[\w.-]{0,14}", re.ASCII)
 _TABLE = re.compile(r"[\w.-]{1,200}", re.ASCII)
 
@@ -59,11 +59,13 @@ class FrrPlatform(Platform):
         return _document(intent)
 
     def render(self, intent: SwitchIntent) -> str:
-        """An frr.conf. What FRR leaves to the kernel follows it, in comments."""
+        """Returns an frr.conf. The settings that FRR leaves to the kernel follow in comments."""
         change = as_change(_document(intent))
         config = with_sections("frr defaults datacenter" if intent.routing else "", change["config"])
         if change["lines"]:
-            config = with_lines(config, {tuple(each["identity"]): tuple(each["line"]) for each in change["lines"]})
+            config = with_lines(
+                config, {tuple(single["identity"]): tuple(single["line"]) for single in change["lines"]}
+            )
         files = {acl_file(name): replacing_tables({name: table}) for name, table in change["acls"].items()}
         files[BOOT_SCRIPT] = "\n".join(boot_commands(change).values())
         return config + "".join(
@@ -71,9 +73,9 @@ class FrrPlatform(Platform):
         )
 
     def connect(self, task: "Task") -> Driver:
-        from lifecycle.stages.fabric.frr.driver import Frr
+        from lifecycle.stages.fabric.frr.driver import FrrDriver
 
-        return Frr(task)
+        return FrrDriver(task)
 
 
 PLATFORM = FrrPlatform()
@@ -85,7 +87,9 @@ def _document(intent: SwitchIntent) -> Document:
 
     def resource(fields: Fields, lines: list[str] | None = None, drains_nodes: tuple[str, ...] = behind) -> Resource:
         payload = {"lines": lines} if lines else {}
-        return Resource(fields, payload, disruption=disruption, updatable_in_place=_CALM, drains_nodes=drains_nodes)
+        return Resource(
+            fields, payload, disruption=disruption, updatable_in_place=_UPDATABLE_IN_PLACE, drains_nodes=drains_nodes
+        )
 
     document = {("acls", acl.name): acl_resource(acl_table(acl)) for acl in intent.acls}
     sections: Document = {}
@@ -107,15 +111,15 @@ def _document(intent: SwitchIntent) -> Document:
         else:
             sections["lines", line_key(line)] = replace(
                 line_resource(identity(line), line),
-                disruption=Disruption.HARMLESS if line[-1].startswith(_CALM_LINES) else disruption,
-                updatable_in_place=_CALM,
+                disruption=Disruption.HARMLESS if line[-1].startswith(_HARMLESS_LINES) else disruption,
+                updatable_in_place=_UPDATABLE_IN_PLACE,
                 drains_nodes=behind,
             )
     return document | sections
 
 
 def _bgp(router: Routing, links: Sequence[Link]) -> list[str]:
-    """Written as FRR prints it back: no defaults, and its own spelling."""
+    """Returns the BGP section as FRR prints it back: without defaults, and in its own spelling."""
     peers = (far.ip or f"{near.port} interface" for near, far, rail in links if rail is None)
     return [
         f"{BGP} {router.asn}",
@@ -132,10 +136,10 @@ def _bgp(router: Routing, links: Sequence[Link]) -> list[str]:
 
 
 def _with_line(section: Resource, line: Line) -> Resource:
-    """The user's description takes the place of ours."""
+    """Returns our section with one of the site's own lines added. The site's description replaces ours."""
     header, *body = nested(section.payload["lines"])
     if line[-1].startswith("description "):
-        body = [each for each in body if not each[-1].startswith("description ")]
+        body = [existing for existing in body if not existing[-1].startswith("description ")]
     merged = section_resource(indented([header, *body, (*header, *line[1:])]))
     return replace(section, fields=merged.fields, payload=merged.payload | {"own_lines": True}, hidden=merged.hidden)
 
@@ -143,5 +147,8 @@ def _with_line(section: Resource, line: Line) -> Resource:
 @lru_cache(maxsize=256)
 def _port(mtu: int, disruption: Disruption, drains_nodes: tuple[str, ...]) -> Resource:
     return Resource(
-        {"mtu": mtu, "state": "up"}, disruption=disruption, updatable_in_place=_CALM, drains_nodes=drains_nodes
+        {"mtu": mtu, "state": "up"},
+        disruption=disruption,
+        updatable_in_place=_UPDATABLE_IN_PLACE,
+        drains_nodes=drains_nodes,
     )

@@ -1,4 +1,4 @@
-"""Between documents and the agent: what it is asked for, and observations and snapshots from what it reads."""
+"""Turns documents into requests for the agent, and the agent's readings into observations and snapshots."""
 
 import re
 from dataclasses import replace
@@ -26,13 +26,14 @@ _KERNEL_KINDS = ("ports", "sysctl")
 _FORWARDING = ("sysctl", "net.ipv4.ip_forward")
 # `write memory` saves it on a switch that does not forward yet. FRR then turns forwarding off whenever it starts.
 _NO_FORWARDING = "no ip forwarding"
-# FRR rejects their `no`, prints it as a setting of its own, or does not print that they are in effect.
-_FOR_GOOD = re.compile(
+# Lines that cannot be removed: FRR rejects their `no`, prints that as a setting, or does not print the line itself.
+_IRREVERSIBLE = re.compile(
     r"agentx|(no )?multicast|(no )?service (cpu|wall)time-warning.*|log (immediate-mode|filter-text .*)"
 )
 
 
 def as_change(document: Document) -> Change:
+    """Returns the document in the form that the agent takes."""
     change: Change = {"config": {}, "ports": {}, "sysctl": {}, "acls": {}, "lines": [], "unsaved": []}
     for (kind, key), resource in document.items():
         if kind == "lines":
@@ -42,9 +43,15 @@ def as_change(document: Document) -> Change:
             change[kind][key] = resource.payload[part] if part else resource.fields
         if resource.payload.get("unsaved"):
             change["unsaved"].append(describe((kind, key)))
-    in_sections = any(each.payload.get("own_lines") for each in document.values())
+    in_sections = any(resource.payload.get("own_lines") for resource in document.values())
     change["only_saved"] = _saved_forwarding(document.get(_FORWARDING))
-    return change | {"has_own_lines": in_sections or any(each["line"] for each in change["lines"])}
+    return change | {"has_own_lines": in_sections or any(single["line"] for single in change["lines"])}
+
+
+def config_lines(change: Change) -> list[str]:
+    """Returns all config lines in a request to the agent."""
+    sections = [*change.get("config", {}).values(), *(single["line"] for single in change.get("lines", ()))]
+    return [line for section in sections for line in section or ()]
 
 
 def _saved_forwarding(wanted: Resource | None) -> dict[str, list[str] | None]:
@@ -55,7 +62,10 @@ def _saved_forwarding(wanted: Resource | None) -> dict[str, list[str] | None]:
 
 
 def observation_of(wanted: Document, reading: Reading, *, saved_too: bool) -> Observation:
-    """The running state. The field `saved` says if a reboot would bring neither that nor what is wanted."""
+    """Returns the running state.
+
+    A resource gets the field `saved` if a reboot would bring neither that state nor the wanted one.
+    """
     running, saved = _running(wanted, reading), _found(wanted, reading["saved"], reading["saved_acls"])
     state: dict[Address, Fields | None] = {}
     for address, resource in wanted.items():
@@ -71,7 +81,7 @@ def observation_of(wanted: Document, reading: Reading, *, saved_too: bool) -> Ob
     return Observation(
         state,
         hidden={address: secret for address, fields in state.items() if (secret := secret_fields(fields))},
-        in_service=is_in_service(_all_that_is_set_up(reading)),
+        in_service=is_in_service(_config_with_kernel_settings(reading)),
     )
 
 
@@ -89,8 +99,11 @@ def listing_of(ours: Document, config: str) -> list[tuple[str, str]]:
     ]
 
 
-def _all_that_is_set_up(reading: Reading) -> dict[str, list[str]]:
-    """Returns the config, with what ports have in the kernel. That of the default route counts as for management."""
+def _config_with_kernel_settings(reading: Reading) -> dict[str, list[str]]:
+    """Returns the config, with the ports' settings in the kernel.
+
+    The port of the default route is left out, as it counts as the management port.
+    """
     config = {key: [line.strip() for line in lines[1:]] for key, lines in reading["running"].items()}
     management = [route.get("dev") for route in reading["default_routes"][:1]]
     for port in reading["in_kernel"].keys() - management:
@@ -99,6 +112,7 @@ def _all_that_is_set_up(reading: Reading) -> dict[str, list[str]]:
 
 
 def snapshot_of(wanted: Document, reading: Reading) -> Snapshot:
+    """Returns the wanted resources as the switch has them, and the reasons why some cannot be changed."""
     snapshot = Snapshot()
     for address, found in _running(wanted, reading).items():
         if why := _refusal(address, wanted[address], reading):
@@ -109,16 +123,17 @@ def snapshot_of(wanted: Document, reading: Reading) -> Snapshot:
             snapshot.resources[address] = replace(found, payload=payload)
         else:
             snapshot.resources[address] = found
-            _mark_what_stays_for_good(snapshot, address, wanted[address])
+            _mark_irreversible(snapshot, address, wanted[address])
     return snapshot
 
 
-def _mark_what_stays_for_good(snapshot: Snapshot, address: Address, wanted: Resource) -> None:
-    new, old = ({*_written(each)} for each in (wanted, snapshot.resources[address]))
-    for line in filter(_FOR_GOOD.fullmatch, sorted(new ^ old)):
-        # A section is restored as a whole, so one such line would cost all the others their way back.
+def _mark_irreversible(snapshot: Snapshot, address: Address, wanted: Resource) -> None:
+    """Marks a change as irreversible or refused if it has a line that FRR cannot remove."""
+    new, old = ({*_written(resource)} for resource in (wanted, snapshot.resources[address]))
+    for line in filter(_IRREVERSIBLE.fullmatch, sorted(new ^ old)):
+        # A section is restored as a whole, so one such line would keep all its other lines from being rolled back.
         reasons = snapshot.irreversible if line in new and address[0] == "lines" else snapshot.refused
-        reasons[address] = f"`{line}` only goes when it is taken out of frr.conf by hand and FRR is restarted"
+        reasons[address] = f"`{line}` can only be removed by editing frr.conf by hand and restarting FRR"
 
 
 def _written(resource: Resource) -> list[str]:
@@ -157,6 +172,7 @@ def _is_saved(address: Address, reading: Reading) -> bool:
 
 
 def _refusal(address: Address, wanted: Resource, reading: Reading) -> str | None:
+    """Returns why the switch cannot take the resource, or None if it can."""
     kind, key = address
     written = _written(wanted)
     if kind in ("config", "lines") and (loose := unindented(reading["saved"])):

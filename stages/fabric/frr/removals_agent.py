@@ -1,13 +1,13 @@
-"""The removals that frr-reload.py gets wrong, and that are therefore sent before it runs. Standard library only."""
+"""Finds the removals that frr-reload.py gets wrong, so that they can be sent before it. Standard library only."""
 
 import re
 from typing import Dict, List
 
 from lifecycle.stages.fabric.frr.config_agent import Line, all_lines, parse_config
 
-# It passes over the first two. It removes the others, and makes them again by going in to remove their parts.
+# frr-reload.py skips the first two. It removes the others, and then recreates them by entering them to remove lines.
 _MISHANDLED = re.compile(r"password .*|line vty\n.*|bfd|key chain .*")
-# It shortens a `no` line until FRR takes it, and `vtysh -c` answers one that ends in `?` with help and success.
+# frr-reload.py shortens a `no` line until FRR takes it, and `vtysh -c` answers one that ends in `?` with success.
 _QUESTION = re.compile(r"\?( |$)")
 # `no exec-timeout` would mean no limit, and not the default.
 _UNDONE_BY = {"password": "no password", "description": "no description", "exec-timeout": "exec-timeout 10 0"}
@@ -24,6 +24,7 @@ def removals(running: str, wanted: str) -> Dict[Line, Line]:
 
 
 def removal_commands(lines: Dict[Line, Line]) -> List[str]:
+    """Returns the vtysh commands that remove the lines."""
     commands = []
     for name, line in lines.items():
         if not any(name[:depth] in lines for depth in range(1, len(name))):

@@ -13,6 +13,7 @@ from lifecycle.stages.fabric.frr.config_agent import BGP, Line, identity, masked
 
 
 def section_fields(lines: Sequence[str]) -> Fields:
+    """Returns a section's lines as the fields of a resource."""
     fields: Fields = {"asn": lines[0].split()[2]} if lines[0].startswith(f"{BGP} ") else {}
     fields.update(filter(None, (_field(line[1:]) for line in nested(lines)[1:])))
     return fields
@@ -20,19 +21,19 @@ def section_fields(lines: Sequence[str]) -> Fields:
 
 @lru_cache(maxsize=4096)
 def _field(line: Line) -> tuple[str, str | bool] | None:
-    """Cached, since most lines are the same on all leaves, or on all spines."""
+    """Returns a line's field name and value. It is cached, since most lines are the same on many switches."""
     *above, text = line
     if text.startswith("description ") and not above:
         return "description", text.removeprefix("description ")
     if text.startswith("address-family "):
         return None
     shown = masked(text)
-    name = ": ".join([*(each.removeprefix("address-family ") for each in above), shown])
+    name = ": ".join([*(header.removeprefix("address-family ") for header in above), shown])
     return name, shown == text or _value(text)
 
 
 def _value(text: str) -> str | bool:
-    """A digest lets a changed password show."""
+    """Returns True, or a digest for a line with a secret, so that a changed password shows as a difference."""
     return masked(text) == text or hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -41,7 +42,7 @@ def secret_fields(fields: Fields | None) -> frozenset[str]:
 
 
 def interface_section(port: str, description: str, address: str | None) -> tuple[Fields, list[str]]:
-    """Its fields and lines. Nearly all sections are of this sort, so they are spared the reading back."""
+    """Returns a port's fields and lines. Nearly all sections are ports, so this avoids parsing them."""
     fields: Fields = {"description": description}
     lines = [f"interface {port}", f" description {description}"]
     if address:
@@ -60,11 +61,11 @@ def line_key(line: Line) -> str:
 
 
 def line_resource(name: Line, line: Line | None, under: Sequence[Line] = ()) -> Resource:
-    """`name` is the line's identity."""
+    """Returns the resource for a single line. `name` is the line's identity."""
     value = line and _value(line[-1])
     fields: Fields | None = None if line is None else {"present": True} if value is True else {"(hidden)": value}
     payload: dict[str, Any] = {"identity": list(name), "line": line and [section_key(line[0]), *line[1:]]}
     if fields and under:
-        fields |= {" > ".join(identity(each)[len(name) :]): _value(each[-1]) for each in under}
-        payload["under"] = [line_resource(identity(each), each).payload for each in under]
+        fields |= {" > ".join(identity(child)[len(name) :]): _value(child[-1]) for child in under}
+        payload["under"] = [line_resource(identity(child), child).payload for child in under]
     return Resource(fields, payload, hidden=secret_fields(fields))

@@ -1,4 +1,4 @@
-"""Tenants' ACLs, on the ports that their nodes send into."""
+"""The tenants' ACLs on NX-OS, on the ports that their nodes send into."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,10 @@ def _on_port(port: str, name: str) -> Owned:
 
 @lru_cache(maxsize=256)
 def _rules(name: str, permit: tuple[str, ...], deny: tuple[str, ...]) -> Owned:
-    """A rule's number follows from its network, so that no rule is rewritten when another comes or goes."""
+    """Returns an ACL's section.
+
+    A rule's number follows from its network, so adding or removing a rule renumbers no other.
+    """
     rules = {3 * _BLOCK: "permit ip any any"}
     for start, action, networks in ((_BLOCK, "permit", permit), (2 * _BLOCK, "deny", deny)):
         for network in sorted(set(map(IPv4Network, networks))):

@@ -1,4 +1,4 @@
-"""Reads a whole NX-OS config, and says how to change it."""
+"""Parses a whole NX-OS config, and works out the commands that change it."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from lifecycle.stages.fabric.vendor_config.vlans import allows_all
 
 
 class PortDefaults(NamedTuple):
-    """They differ between models, and only `show running-config all` tells them."""
+    """The default state of a port. It differs between models, and only `show running-config all` shows it."""
 
     is_switched: bool
     is_switched_shut: bool
@@ -28,6 +28,7 @@ class PortDefaults(NamedTuple):
 
 
 def read_config(text: str, defaults: PortDefaults) -> Tree:
+    """Returns the config, with the defaults that NX-OS does not print."""
     config = parse(NXOS, text)
     # `system qos` is printed only with lines in it, and can be neither made nor removed.
     NXOS.set_default((), config, f"{WATCHDOG} off", f"{WATCHDOG_TIME} 100", "system qos")
@@ -40,7 +41,10 @@ def read_config(text: str, defaults: PortDefaults) -> Tree:
 
 
 def change(running: Tree, document: Document) -> list[str]:
-    """The commands for a document. NX-OS refuses a network that another port still has, so that goes first."""
+    """Returns the commands that apply a document.
+
+    NX-OS refuses a network that another port still has, so such addresses are removed first.
+    """
     target = applied(NXOS, running, document)
     had, will_have = _networks(running), _networks(target)
     moving = {header: network for header, network in will_have.items() if had.get(header) != network}
@@ -56,7 +60,10 @@ def change(running: Tree, document: Document) -> list[str]:
 
 
 def obstacles(running: Tree, document: Document) -> dict[Address, str]:
-    """What the switch would refuse halfway through, what would be changed in vain, and what could not be put back."""
+    """Returns the reason for each resource that must be refused.
+
+    These are changes that the switch would reject halfway, that would have no effect, or that could not be rolled back.
+    """
     parts = {address: part_of(resource) for address, resource in document.items()}
     possible = {address: part for address, part in parts.items() if not part.obstacle(NXOS, running)}
     target = applied(NXOS, running, {address: document[address] for address in possible})
@@ -81,13 +88,16 @@ def obstacles(running: Tree, document: Document) -> dict[Address, str]:
 
 
 def _of_the_other_layer(part: Part, running: Tree, target: Tree) -> Iterator[str]:
+    """Yields a reason for each line that its port will not take once it changes between routed and switched."""
     if isinstance(part, Section):
         lines = [(part.header, line) for line in target.get(part.header, {})]
     else:
         lines = [(line.path[0], line.text) for line in part.lines if len(line.path) == 1 and line.text]
     for port, line in lines:
         for layer in (
-            each for each in NXOS.drops if each in target.get(port, {}) and each not in running.get(port, {})
+            command
+            for command in NXOS.drops
+            if command in target.get(port, {}) and command not in running.get(port, {})
         ):
             if NXOS.dropped_by((port,), [line], None, layer) and not allows_all(line):
                 yield f"{port} takes no `{NXOS.quoted(line)}` after `{layer}`"
@@ -101,14 +111,15 @@ def _lines_of(part: Part) -> Iterator[str]:
 
 
 def _faults(header: str, config: Tree) -> Iterator[str]:
+    """Yields the reasons why a changed policy would be invalid or have no effect."""
     sort, name = header.split()[2], header.split()[-1]
     use = f"class {name}" if header.startswith("class-map ") else rf"service-policy type {sort} (\w+put )?{name}( .*)?"
     if not any(re.fullmatch(use, line) for _, line, _ in walk(config)):
         yield f"nothing on the switch uses {name}, so changing it would have no effect"
     meanings = [NXOS.meaning(path, line) for path, line, _ in walk(config.get(header, {}), (header,))]
-    if (total := sum(int(each.values["value"]) for each in meanings if each.setting.is_share)) > 100:
+    if (total := sum(int(meaning.values["value"]) for meaning in meanings if meaning.setting.is_share)) > 100:
         yield f"the queues of {name} would share {total}% of the bandwidth; lower another's under `lines`"
-    for values in (each.values for each in meanings if each.name == "ecn"):
+    for values in (meaning.values for meaning in meanings if meaning.name == "ecn"):
         (low, low_unit), (high, high_unit) = values["min"].split(), values["max"].split()
         if low_unit != high_unit or int(low) > int(high):
             yield f"{name} would have ECN from {values['min']} to {values['max']}; state both `min` and `max`"

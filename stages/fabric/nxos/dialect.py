@@ -25,7 +25,7 @@ _LAYER_3 = rf"(no )?(?!{_IP_OF_LAYER_2})(ip|ipv6|vrf member|medium|hsrp|vrrp|vrr
 
 
 def _valued(within: str, *keywords: str) -> list[Setting]:
-    return [Setting(each, within, f"{each} (?P<value>.+)", f"no {each}") for each in keywords]
+    return [Setting(keyword, within, f"{keyword} (?P<value>.+)", f"no {keyword}") for keyword in keywords]
 
 
 def _attachments(within: str) -> list[Setting]:
@@ -127,7 +127,7 @@ class Nxos(Dialect):
         return line
 
     def fill(self, config: Tree) -> None:
-        """Whether a port switches and is shut down by default depends on the switch; see `read_config`."""
+        """Adds the defaults that all models share. `read_config` adds those that depend on the switch."""
         for header, section in config.items():
             if header.startswith("interface Ethernet") and "." not in header:
                 self.set_default((header,), section, "mtu 1500")
@@ -146,11 +146,12 @@ NXOS = Nxos()
 
 
 def is_chained(line: str) -> bool:
-    """Whether NX-API would take it for two commands."""
+    """Returns whether NX-API would read the line as two commands."""
     return ";" in line.split()
 
 
 def full_port_name(name: str) -> str:
+    """Returns a port's name in full, such as `Ethernet1/1` for `eth1/1`."""
     if parts := _PORT.fullmatch(name):
         for full in _PORT_TYPES:
             if full.lower().startswith(parts[1].lower()):

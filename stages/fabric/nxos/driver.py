@@ -1,5 +1,6 @@
-"""The driver for NX-OS: Nornir tasks' view of a switch."""
+"""The driver for NX-OS, over NX-API."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from lifecycle.stages.fabric.nxos import state
 from lifecycle.stages.fabric.nxos.config import PortDefaults, change, obstacles, read_config
 from lifecycle.stages.fabric.nxos.dialect import NXOS
 from lifecycle.stages.fabric.nxos.nxapi import Nxapi, RefusedError
-from lifecycle.stages.fabric.nxos.timer import LONGEST_SECONDS, TEST_COMMANDS, Mark, Timer, marks_in
+from lifecycle.stages.fabric.nxos.timer import LONGEST_SECONDS, TEST_COMMANDS, Marker, Timer, markers_in
 from lifecycle.stages.fabric.vendor_config import readings
 from lifecycle.stages.fabric.vendor_config.displaced import refuse_displacement
 from lifecycle.stages.fabric.vendor_config.listing import listing
@@ -23,30 +24,33 @@ from lifecycle.stages.fabric.vendor_config.parse import banners_in
 from lifecycle.stages.fabric.vendor_config.secrets import masked_commands
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
+log = logging.getLogger(__name__)
+
 _DIVERSION = "graceful-shutdown activate"
 _FIRED = "the revert timer has fired, or the switch has restarted"
-_UNDER_WAY = (
+_IN_PROGRESS = (
     "an earlier change is unconfirmed; wait for its timer, or resume or roll back its run. "
-    f"If somebody has saved it since, type `{Mark.CHANGE.removal}` on the switch"
+    f"If somebody has saved it since, type `{Marker.CHANGE.removal}` on the switch"
 )
 _DIVERTED = (
     "an earlier diversion has not ended; wait for its timer, or resume or roll back its run. If somebody has saved it "
-    f"since, type `no {_DIVERSION}` under `router bgp` and `{Mark.DIVERSION.removal}` on the switch"
+    f"since, type `no {_DIVERSION}` under `router bgp` and `{Marker.DIVERSION.removal}` on the switch"
 )
 _SAVED = (
     "its config was saved during a change, so whether a revert timer runs cannot be told; "
-    f"type `{Mark.TIMER.removal}` on the switch and save it"
+    f"type `{Marker.TIMER.removal}` on the switch and save it"
 )
 
 
-def _refuse_what_is_under_way(running: Tree) -> None:
-    if Mark.CHANGE in running:
-        raise TargetError(_UNDER_WAY)
-    if Mark.DIVERSION in running:
+def _refuse_if_in_progress(running: Tree) -> None:
+    """Raises TargetError if an earlier change or diversion has not ended."""
+    if Marker.CHANGE in running:
+        raise TargetError(_IN_PROGRESS)
+    if Marker.DIVERSION in running:
         raise TargetError(_DIVERTED)
 
 
-class Nexus(Driver):
+class NxosDriver(Driver):
     longest_timer = LONGEST_SECONDS
 
     def __init__(self, task: Task) -> None:
@@ -62,19 +66,19 @@ class Nexus(Driver):
 
     def snapshot(self, wanted: Document) -> Snapshot:
         running = self._running()
-        # Here, and not only in `load`, whose failure would be answered with a rollback to that change's checkpoint.
-        # So too, `load` meets only a diversion of its own run, whose timer it has seen start.
-        _refuse_what_is_under_way(running)
+        # Checked here too, because a failure in `load` would roll back to the earlier change's checkpoint. It also
+        # ensures that `load` meets only a diversion of its own run, whose timer it has seen start.
+        _refuse_if_in_progress(running)
         taken = readings.snapshot(NXOS, wanted, running)
         return replace(taken, refused=obstacles(running, wanted) | taken.refused)
 
     def list_config(self, ours: Document) -> list[tuple[str, str]]:
         text = self._api.running_config()
         running = read_config(text, self._port_defaults)
-        if Mark.DIVERSION in running and (router := NXOS.find((), running, "router bgp")):
+        if Marker.DIVERSION in running and (router := NXOS.find((), running, "router bgp")):
             running[router].pop(_DIVERSION, None)
-        for mark in marks_in(running):
-            del running[mark]
+        for marker in markers_in(running):
+            del running[marker]
         return listing(NXOS, running, banners_in(text), ours)
 
     def commands(self, document: Document) -> list[str]:
@@ -85,23 +89,23 @@ class Nexus(Driver):
 
     def load(self, document: Document, revert_within: float | None) -> list[str]:
         running = self._running()
-        marks, lines = marks_in(running), change(running, document)
+        markers, lines = markers_in(running), change(running, document)
         if revert_within is None:
-            if Mark.TIMER not in marks:
+            if Marker.TIMER not in markers:
                 raise TargetError(_FIRED)
             self._refuse_saved_timer()
-        elif Mark.CHANGE in marks:
-            raise TargetError(_UNDER_WAY)
-        elif marks >= {Mark.TIMER, Mark.DIVERSION}:  # A switch has one timer, so a diversion's serves for both.
+        elif Marker.CHANGE in markers:
+            raise TargetError(_IN_PROGRESS)
+        elif markers >= {Marker.TIMER, Marker.DIVERSION}:  # A switch has one timer, so a diversion's serves for both.
             self._refuse_saved_timer()
         else:
             self._timer.arm(revert_within)
-        after = self._under_the_timer([Mark.CHANGE, *lines])
+        after = self._under_the_timer([Marker.CHANGE, *lines])
         refuse_displacement(NXOS, document, running, after)
         return readings.differing(NXOS, document, running)
 
     def test_timer(self) -> None:
-        _refuse_what_is_under_way(self._running())
+        _refuse_if_in_progress(self._running())
         self._timer.test()
 
     def timer_test_commands(self) -> list[str]:
@@ -114,30 +118,32 @@ class Nexus(Driver):
 
     def confirm(self, document: Document) -> None:
         self.end_diversion()
-        if not self._timer.marks() >= {Mark.TIMER, Mark.CHANGE}:
+        if not self._timer.markers() >= {Marker.TIMER, Marker.CHANGE}:
             raise TargetError(_FIRED)
         self._timer.stop()
         # It can have fired a moment before it was stopped.
         running = self._running()
-        if Mark.TIMER not in running:
+        if Marker.TIMER not in running:
             raise TargetError(_FIRED)
         if lost := readings.differing(NXOS, document, running):
             raise TargetError(f"{lost[0]} has changed since it was loaded")
         self._timer.clear()
-        # Saving takes along what others have not saved, so it is left out where it would change nothing of ours.
+        # Saving also saves other people's unsaved edits, so it is skipped if nothing of ours needs it.
         startup = self._startup()
-        if marks_in(startup) or readings.differing(NXOS, document, startup):
-            with self._api.patiently():
+        if markers_in(startup) or readings.differing(NXOS, document, startup):
+            with self._api.long_timeout():
                 self._api.napalm.device.save()
 
     def has_unconfirmed(self) -> bool:
-        return Mark.CHANGE in self._timer.marks()
+        return Marker.CHANGE in self._timer.markers()
 
     def revert(self) -> None:
-        marks = self._timer.marks()
-        if Mark.CHANGE in marks:
+        markers = self._timer.markers()
+        if Marker.CHANGE in markers:
             self._timer.roll_back()
-        elif marks:
+            return
+        log.info("%s: no change is unconfirmed; if one was loaded, its timer or a restart undid it", self.name)
+        if markers:
             self.end_diversion()
             self._timer.disarm()
 
@@ -146,23 +152,23 @@ class Nexus(Driver):
         router = NXOS.find((), running, "router bgp")
         if router is None:
             raise TargetError("it runs no BGP, so no traffic can be moved off it")
-        marks = marks_in(running)
-        if _DIVERSION in running[router] and Mark.DIVERSION not in marks:  # Somebody else's is theirs to end.
+        markers = markers_in(running)
+        if _DIVERSION in running[router] and Marker.DIVERSION not in markers:  # Somebody else has diverted it.
             return
         self._refuse_saved_timer()
-        if not marks >= {Mark.TIMER, Mark.CHANGE}:
-            self.end_diversion()  # One that was left over may have no timer.
+        if not markers >= {Marker.TIMER, Marker.CHANGE}:
+            self.end_diversion()  # A leftover diversion may have no timer.
             self._timer.arm(within)
-        self._under_the_timer([Mark.DIVERSION, router, f"  {_DIVERSION}", "  exit"])
+        self._under_the_timer([Marker.DIVERSION, router, f"  {_DIVERSION}", "  exit"])
 
     def end_diversion(self) -> None:
         running = self._running()
-        if Mark.DIVERSION not in running:
+        if Marker.DIVERSION not in running:
             return
         router = NXOS.find((), running, "router bgp")
         undoing = [router, f"  no {_DIVERSION}", "  exit"] if router and _DIVERSION in running[router] else []
-        self._api.configure([*undoing, Mark.DIVERSION.removal])
-        if Mark.CHANGE not in running:
+        self._api.configure([*undoing, Marker.DIVERSION.removal])
+        if Marker.CHANGE not in running:
             self._timer.disarm()
 
     def version(self) -> str:
@@ -177,12 +183,12 @@ class Nexus(Driver):
         return {}
 
     def paths(self, addresses: Collection[str]) -> dict[str, set[str]]:
-        tables = self._api.show_each([f"show ip route {IPv4Address(each)}/32" for each in addresses])
+        tables = self._api.show_each([f"show ip route {IPv4Address(address)}/32" for address in addresses])
         return {address: state.next_hops(address, table) for address, table in zip(addresses, tables, strict=True)}
 
     def reaches(self, addresses: Collection[str], source: str) -> set[str]:
         def answers(address: str) -> bool:
-            with self._api.errors_told():
+            with self._api.translating_errors():
                 result = self._api.napalm.ping(str(IPv4Address(address)), str(IPv4Address(source)), timeout=1, count=2)
             probes = result.get("success")
             return bool(probes and probes["packet_loss"] < probes["probes_sent"])
@@ -193,14 +199,14 @@ class Nexus(Driver):
         try:
             return state.neighbours(self._api.show("show lldp neighbors detail"))
         except RefusedError as error:
-            if "no neighbo" in str(error).lower():
+            if "no neighbo" in error.reason.lower():
                 return {}
             if "feature lldp" not in self._running():
                 raise TargetError("it has no `feature lldp`, so it knows no neighbours") from None
             raise
 
     def ports(self) -> dict[str, PortState]:
-        with self._api.errors_told():
+        with self._api.translating_errors():
             mtus = {name: port["mtu"] for name, port in self._api.napalm.get_interfaces().items()}
         errors = state.errors(self._api.show("show interface counters errors"))
         try:
@@ -213,18 +219,24 @@ class Nexus(Driver):
         }
 
     def _refuse_saved_timer(self) -> None:
-        """A mark that was saved outlives a restart, and its timer does not."""
-        if Mark.TIMER in self._startup():
+        """Raises TargetError if the timer's marker was saved.
+
+        The marker would survive a restart, and the timer would not.
+        """
+        if Marker.TIMER in self._startup():
             raise TargetError(_SAVED)
 
     def _under_the_timer(self, lines: list[str]) -> Tree:
-        """Returns the config after them. If it fires while they are sent, the later ones would stay for good."""
+        """Sends the lines, and returns the config after them.
+
+        If the timer fires meanwhile, the later lines would stay, so this then rolls back and raises.
+        """
         refusal = None
         try:
             self._api.configure(lines)
         except RefusedError as error:
             refusal = error
-        if Mark.TIMER not in (running := self._running()):
+        if Marker.TIMER not in (running := self._running()):
             self._timer.roll_back()
             raise TargetError("the revert timer fired during the change; raise `confirm_within`")
         if refusal:

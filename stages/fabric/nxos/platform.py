@@ -1,4 +1,4 @@
-"""From a switch's intent to NX-OS's configuration."""
+"""The platform for NX-OS: checks a switch's intent, and turns it into config."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 _PORT = re.compile(r"Ethernet\d+(/\d+){1,2}", re.ASCII)
 _DESCRIPTION = re.compile(r"[\w .:/@+,()-]{1,254}", re.ASCII)
-# What suits the cable stays as it is. QoS and ACLs are resources of their own, since a site can keep them.
-_NOT_THE_PORTS = rf"(no )?(speed|duplex|fec|negotiate|link|mac-address|{PFC}|service-policy|ip access-group) "
+# Lines on a port that we leave alone: those that depend on the cable, and QoS and ACLs, which are separate resources.
+_NOT_OWNED_ON_A_PORT = rf"(no )?(speed|duplex|fec|negotiate|link|mac-address|{PFC}|service-policy|ip access-group) "
 # A node's network comes and goes with its port's address, which drains that node alone.
-_CALM = ("*description", "saved", "ipv4 unicast network *")
+_UPDATABLE_IN_PLACE = ("*description", "saved", "ipv4 unicast network *")
 _TEMPLATE = "LIFECYCLE"
 _ECMP_WIDTHS = (64, 128)
 
@@ -53,9 +53,9 @@ class NxosPlatform(Platform):
         return rendered(NXOS, _owned(intent)[0])
 
     def connect(self, task: "Task") -> Driver:
-        from lifecycle.stages.fabric.nxos.driver import Nexus
+        from lifecycle.stages.fabric.nxos.driver import NxosDriver
 
-        return Nexus(task)
+        return NxosDriver(task)
 
 
 PLATFORM = NxosPlatform()
@@ -66,7 +66,7 @@ def _port_refusals(intent: SwitchIntent) -> Iterator[str]:
         yield f"a routed port takes only an even MTU, not {intent.mtu}"
     for near, far, _ in intent.links:
         if not _PORT.fullmatch(near.port):
-            yield f"{near.port!r} is no front port; those are named like Ethernet1/1 or Ethernet1/1/2"
+            yield f"{near.port!r} is not a front port; those are named like Ethernet1/1 or Ethernet1/1/2"
         if intent.mtu and not _DESCRIPTION.fullmatch(f"{far.device} {far.port}"):
             yield f"{far.port!r} cannot be part of a port's description"
 
@@ -80,7 +80,7 @@ def _line_refusals(lines: Sequence[str]) -> Iterator[str]:
 
 
 def _owned(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
-    """With why some of the site's own lines are refused."""
+    """Returns the parts that we own, and the reasons why some of the site's own lines are refused."""
     behind = intent.behind
     disruption = Disruption.DRAIN if behind else Disruption.RESTART
     owned: dict[Address, Owned] = {}
@@ -88,19 +88,19 @@ def _owned(intent: SwitchIntent) -> tuple[dict[Address, Owned], list[str]]:
         owned["config", "feature lldp"] = Owned(Lines([line_of(NXOS, (), "feature lldp")]))
         for link in intent.links:
             port, drains_nodes = _port(link, intent.mtu), behind if link.rail is None else (link.b.device,)
-            owned["config", port.header] = Owned(port, disruption, _CALM, drains_nodes)
+            owned["config", port.header] = Owned(port, disruption, _UPDATABLE_IN_PLACE, drains_nodes)
     lines = intent.lines
     if routing := intent.routing:
         loopback = Section("interface loopback0", {f"ip address {routing.loopback}/32": {}})
         owned["config", "feature bgp"] = Owned(Lines([line_of(NXOS, (), "feature bgp")]))
-        owned["config", loopback.header] = Owned(loopback, disruption, _CALM, behind)
-        owned["config", "router bgp"] = Owned(_bgp(routing, intent), disruption, _CALM, behind)
+        owned["config", loopback.header] = Owned(loopback, disruption, _UPDATABLE_IN_PLACE, behind)
+        owned["config", "router bgp"] = Owned(_bgp(routing, intent), disruption, _UPDATABLE_IN_PLACE, behind)
         # Each leaf has its own AS number, so lines for a role cannot state it.
         lines = [f"{line.rstrip()} {routing.asn}" if line.strip() == "router bgp" else line for line in lines]
     if intent.lossless:
         owned |= qos.owned(intent.lossless)
     owned |= acls.owned(intent.acls)
-    return with_own_lines(NXOS, owned, lines, Owned(Lines(()), disruption, _CALM, behind))
+    return with_own_lines(NXOS, owned, lines, Owned(Lines(()), disruption, _UPDATABLE_IN_PLACE, behind))
 
 
 def _port(link: Link, mtu: int) -> Section:
@@ -108,7 +108,7 @@ def _port(link: Link, mtu: int) -> Section:
     if link.a.ip:
         body[f"ip address {link.a.address}"] = {}
     body["no shutdown"] = {}
-    return Section(f"interface {link.a.port}", body, _NOT_THE_PORTS)
+    return Section(f"interface {link.a.port}", body, _NOT_OWNED_ON_A_PORT)
 
 
 def _uplinks(intent: SwitchIntent) -> int:
@@ -118,12 +118,13 @@ def _uplinks(intent: SwitchIntent) -> int:
 def _bgp(routing: Routing, intent: SwitchIntent) -> Section:
     networks = [f"{routing.loopback}/32"]
     networks += (_network(link.a.ip) for link in intent.links if link.rail is not None and link.a.ip)
-    width = next((each for each in _ECMP_WIDTHS if each >= _uplinks(intent)), _ECMP_WIDTHS[-1])
+    width = next((paths for paths in _ECMP_WIDTHS if paths >= _uplinks(intent)), _ECMP_WIDTHS[-1])
     body: Tree = {
         f"router-id {routing.loopback}": {},
         "bestpath as-path multipath-relax": {},
         "log-neighbor-changes": {},
-        "address-family ipv4 unicast": {f"network {each}": {} for each in networks} | {f"maximum-paths {width}": {}},
+        "address-family ipv4 unicast": {f"network {network}": {} for network in networks}
+        | {f"maximum-paths {width}": {}},
         # A diversion is announced with a community.
         f"template peer {_TEMPLATE}": {"address-family ipv4 unicast": {"send-community": {}}},
     }

@@ -10,6 +10,7 @@ from lifecycle.stages.fabric.nxos.dialect import NXOS, PFC, WATCHDOG, WATCHDOG_T
 from lifecycle.stages.fabric.vendor_config.parts import Line, Lines, Section, line_of
 from lifecycle.stages.fabric.vendor_config.resources import Owned
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree
+from lifecycle.units import KIB
 
 POLICY_NAMES = {
     "data_class": "LIFECYCLE-ROCE",
@@ -21,10 +22,10 @@ POLICY_NAMES = {
 }
 _TOP_QUEUE = 7
 _PRIORITY_LEVELS = 3
-_KB = 1024
 
 
 def refusals(lossless: Lossless) -> Iterator[str]:
+    """Yields a reason for each RoCE setting that NX-OS cannot apply."""
     cnp = lossless.cnp_queue or _TOP_QUEUE
     if cnp <= max(lossless.priority, _TOP_QUEUE - _PRIORITY_LEVELS):
         yield (
@@ -47,6 +48,7 @@ def refusals(lossless: Lossless) -> Iterator[str]:
 
 
 def owned(lossless: Lossless) -> dict[Address, Owned]:
+    """Returns the parts of the config for RoCE."""
     policies = _Policies(lossless)
     return policies.whole() if lossless.stated is None else policies.only(lossless.stated)
 
@@ -57,7 +59,8 @@ def _on_port(port: str, classification: str, *, has_watchdog: bool, has_buffers:
     watchdog = Line(path, "watchdog", f"{WATCHDOG} on" if has_watchdog else None)
     classified = line_of(NXOS, path, f"service-policy type qos input {classification}")
     # A port's own policy would win over the system's.
-    absent = (Line(path, f"queuing {way} policy", None) for way in ("output", "input")[: 1 + has_buffers])
+    directions = ("output", "input") if has_buffers else ("output",)
+    absent = (Line(path, f"queuing {direction} policy", None) for direction in directions)
     return Owned(Lines((line_of(NXOS, path, f"{PFC} mode on"), watchdog, classified, *absent)))
 
 
@@ -72,7 +75,10 @@ class _Policies:
         self._buffers = f"policy-map type queuing {names['buffers']}"
 
     def whole(self) -> dict[Address, Owned]:
-        """A value that was handed over alone before is claimed here, so that it is not put back as it was."""
+        """Returns the policies as whole sections.
+
+        They claim the single values too, so a site that managed only those before does not have them restored.
+        """
         lossless, names, sections, claims = self._lossless, self._names, dict[str, Tree](), dict[str, list[str]]()
         for key, lines in self._lines_by_key().items():
             if key != "watchdog":
@@ -88,7 +94,7 @@ class _Policies:
         result = {
             ("qos", header): Owned(
                 Section(header, body),
-                # The switch shares out its buffers anew for these.
+                # The switch reallocates its buffers when these change.
                 Disruption.RESTART if header in (self._network, self._buffers) else Disruption.HARMLESS,
                 updatable_in_place=("saved",),
                 claims=tuple(claims.get(header, ())),
@@ -110,7 +116,7 @@ class _Policies:
         return result
 
     def only(self, stated: frozenset[str]) -> dict[Address, Owned]:
-        """One resource for each value, so that one that is no longer stated goes back alone."""
+        """Returns one resource for each stated value, so that a value which the site drops is restored by itself."""
         return {
             ("qos", _key(lines, key)): Owned(Lines(lines, existing=True), claims=(_claim(lines, key),))
             for key, lines in self._lines_by_key().items()
@@ -118,11 +124,14 @@ class _Policies:
         }
 
     def _lines_by_key(self) -> Mapping[str, list[Line]]:
-        """By the keys of `Lossless.stated`. A line with `values` is changed where it exists, and never added."""
+        """Returns the lines for each key of `Lossless.stated`.
+
+        A line with `values` is changed where it exists, and never added.
+        """
         lossless, names, priority = self._lossless, self._names, self._lossless.priority
         data_queue = (self._queuing, _queue(priority))
         no_drop = (self._network, f"class type network-qos c-8q-nq{priority}")
-        unit, size = ("bytes", 1) if lossless.ecn.min_bytes % _KB or lossless.ecn.max_bytes % _KB else ("kbytes", _KB)
+        unit, size = ("bytes", 1) if lossless.ecn.min_bytes % KIB or lossless.ecn.max_bytes % KIB else ("kbytes", KIB)
         ecn = (
             f"random-detect minimum-threshold {lossless.ecn.min_bytes // size} {unit} "
             f"maximum-threshold {lossless.ecn.max_bytes // size} {unit} "

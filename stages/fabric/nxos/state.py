@@ -1,4 +1,4 @@
-"""Reads what NX-OS says of itself, its BGP peers, routes, neighbours and ports, as JSON or as the CLI's text."""
+"""Parses NX-OS's version, BGP peers, routes, neighbours and ports, from JSON or from the CLI's text."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -31,15 +31,15 @@ def serial(answer: Answer) -> str | None:
 
 
 def bgp_states(answer: Answer) -> dict[str, str]:
-    """A peer outside the default VRF is named like `10.0.0.1 vrf red`."""
+    """Returns each peer's state. A peer outside the default VRF is named like `10.0.0.1 vrf red`."""
     if isinstance(answer, str):
         first, *parts = re.split(r"BGP summary information for VRF ([^\s,]+)", answer)
         tables = zip(["default", *parts[::2]], [first, *parts[1::2]], strict=True)
         # In place of this state, the table has the number of prefixes.
         peers = [
-            (vrf, peer, "Established" if it.isdigit() else it)
+            (vrf, peer, "Established" if state.isdigit() else state)
             for vrf, table in tables
-            for peer, it in _PEER_ROW.findall(table)
+            for peer, state in _PEER_ROW.findall(table)
         ]
     else:
         peers = [
@@ -57,14 +57,14 @@ def bgp_states(answer: Answer) -> dict[str, str]:
 
 
 def next_hops(address: str, table: Mapping[str, Any]) -> set[str]:
-    """Those in use. A wider route, such as the default, does not count."""
-    routes = (each for each in _rows(table, "prefix") if each["ipprefix"] == f"{address}/32")
+    """Returns the next hops that the host route uses. A wider route, such as the default, does not count."""
+    routes = (route for route in _rows(table, "prefix") if route["ipprefix"] == f"{address}/32")
     used = (path for route in routes for path in _rows(route, "path") if str(path.get("ubest")).lower() == "true")
     return {path.get("ipnexthop") or full_port_name(path["ifname"]) for path in used}
 
 
 def neighbours(answer: Answer) -> dict[str, list[Neighbour]]:
-    """From `show lldp neighbors`, with or without `detail`."""
+    """Returns the neighbours by port, from `show lldp neighbors` with or without `detail`."""
     rows = _neighbours_in_text(answer) if isinstance(answer, str) else _rows(answer, "nbor", "nbor_detail")
     found: dict[str, list[Neighbour]] = {}
     for row in rows:
@@ -78,7 +78,7 @@ def neighbours(answer: Answer) -> dict[str, list[Neighbour]]:
 
 
 def links(status: str) -> dict[str, PortState]:
-    """From the text of `show interface status`, which has the speed that was negotiated."""
+    """Returns each port's state and negotiated speed, from the text of `show interface status`."""
     found, column = {}, None
     for row in status.splitlines():
         if re.match(r"Port +Name +Status ", row):
@@ -95,32 +95,35 @@ def links(status: str) -> dict[str, PortState]:
 
 
 def errors(answer: Answer) -> dict[str, int]:
-    """From `show interface counters errors`, which lists each port in several tables."""
+    """Returns each port's error count, from `show interface counters errors`, which has several tables."""
     counters: dict[str, dict[str, int]] = {}
     for row in _error_rows(answer) if isinstance(answer, str) else _rows(answer, "interface"):
         known = {key: int(row[key]) for key in _ERROR_COLUMNS.values() if str(row.get(key)).isdigit()}
         counters.setdefault(full_port_name(row["interface"]), {}).update(known)
     # A bad checksum can count as a receive error as well.
     return {
-        port: max(each.get("eth_rcv_err", 0), each.get("eth_fcs_err", 0)) + each.get("eth_xmit_err", 0)
-        for port, each in counters.items()
-        if each
+        port: max(counts.get("eth_rcv_err", 0), counts.get("eth_fcs_err", 0)) + counts.get("eth_xmit_err", 0)
+        for port, counts in counters.items()
+        if counts
     }
 
 
 def pauses(answer: Answer) -> dict[str, int]:
-    """From `show interface priority-flow-control`: frames received and sent."""
+    """Returns each port's PFC frames in both directions, from `show interface priority-flow-control`."""
     if isinstance(answer, str):
         rows = re.findall(rf"^({_PORT}) .* (\d+) +(\d+)\s*$", answer, re.MULTILINE)
     else:
-        rows = [(each["if_name_str"], each["rx-stats"], each["tx-stats"]) for each in _rows(answer, "pfc_interface")]
+        rows = [(row["if_name_str"], row["rx-stats"], row["tx-stats"]) for row in _rows(answer, "pfc_interface")]
     return {full_port_name(port): int(received) + int(sent) for port, received, sent in rows}
 
 
 def _rows(answer: Any, *tables: str) -> Iterator[Any]:
-    """At any depth, because releases nest their tables differently. A table of one row has no list."""
-    for each in answer if isinstance(answer, list) else [answer]:
-        for key, value in each.items() if isinstance(each, Mapping) else ():
+    """Yields the rows of these tables at any depth, because releases nest them differently.
+
+    A table with one row is not a list.
+    """
+    for table in answer if isinstance(answer, list) else [answer]:
+        for key, value in table.items() if isinstance(table, Mapping) else ():
             if key.startswith("ROW_") and key.removeprefix("ROW_") in tables:
                 yield from value if isinstance(value, list) else [value]
             elif key.startswith(("TABLE_", "ROW_")):
@@ -146,7 +149,9 @@ def _neighbours_in_text(text: str) -> Iterator[dict[str, str]]:
     for entry in entries:
         chassis, *lines = entry.splitlines()
         fields = (line.partition(": ") for line in reversed(lines))
-        yield {"chassis_id": chassis.strip()} | {labels[key]: it.strip() for key, _, it in fields if key in labels}
+        yield {"chassis_id": chassis.strip()} | {
+            labels[key]: value.strip() for key, _, value in fields if key in labels
+        }
 
 
 def _error_rows(text: str) -> Iterator[dict[str, str]]:

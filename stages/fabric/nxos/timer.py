@@ -1,17 +1,18 @@
-"""The revert timer: that of `configure replace ... commit-timeout`, with a checkpoint for going back at once.
+"""The revert timer on NX-OS: that of `configure replace ... commit-timeout`, plus a checkpoint to revert at once.
 
 That command wants a whole config, which would take the switch's secrets through us. So the switch replaces its config
-with its own copy plus one line, a mark, and the change is typed while the timer runs. When it fires, the switch goes
-back to the config before the mark. The marks thus tell any process what is under way, and a restart drops them too,
+with its own copy plus one line, a marker, and the change is typed while the timer runs. When it fires, the switch goes
+back to the config before the marker. So the markers tell any process what is in progress. A restart drops them too,
 unless somebody has saved them.
 
 Cisco's guides say that the timer restores the previous running config, and nothing of lines that were typed while it
-ran. So `test` sees that on a switch, before a change depends on it.
+ran. So `test` checks that on a switch, before a change depends on it.
 
 NAPALM's `commit_config` and `rollback` are not used: they have no timer, and both save the startup config unasked.
 """
 
 import contextlib
+import logging
 import math
 import re
 from enum import StrEnum
@@ -24,6 +25,8 @@ from lifecycle.stages.fabric.vendor_config.secrets import scrubbed
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 from lifecycle.stages.fabric.waiting import wait_until_empty
 
+log = logging.getLogger(__name__)
+
 _SHORTEST_SECONDS, LONGEST_SECONDS = 30, 3600
 _ROLLBACK_SECONDS = 120
 _CHECKPOINT = "bootflash:lifecycle-before.ckpt"
@@ -34,8 +37,8 @@ _DELETIONS = (f"delete {_CHECKPOINT}", f"delete {_COPY}")
 _STOP = "configure replace commit"
 
 
-class Mark(StrEnum):
-    """Prefix lists that nothing uses."""
+class Marker(StrEnum):
+    """A line that records in the config what is in progress. Each is a prefix list that nothing uses."""
 
     TIMER = "ip prefix-list LIFECYCLE-TIMER seq 5 deny 0.0.0.0/0"
     CHANGE = "ip prefix-list LIFECYCLE-UNCONFIRMED seq 5 deny 0.0.0.0/0"
@@ -49,91 +52,99 @@ class Mark(StrEnum):
 
 TEST_COMMANDS = (
     f"checkpoint file {_CHECKPOINT}",
-    Mark.TIMER.value,
+    Marker.TIMER.value,
     _MAKE_COPY,
-    Mark.TIMER.removal,
+    Marker.TIMER.removal,
     f"{_START} {_SHORTEST_SECONDS}",
-    Mark.TEST.value,
+    Marker.TEST.value,
     _STOP,
     *_DELETIONS,
 )
 """What `Timer.test` sends when it passes."""
 
 
-def marks_in(config: Tree) -> set[Mark]:
-    return {mark for mark in Mark if mark in config}
+def markers_in(config: Tree) -> set[Marker]:
+    return {marker for marker in Marker if marker in config}
 
 
 class Timer:
+    """One switch's revert timer."""
+
     def __init__(self, api: Nxapi) -> None:
         self._api = api
 
-    def marks(self) -> set[Mark]:
-        return marks_in(self._running())
+    def markers(self) -> set[Marker]:
+        """Returns the markers in the running config."""
+        return markers_in(self._running())
 
     def arm(self, seconds: float) -> None:
-        """When this returns, the switch has taken the timer. If it raises, nothing but a mark has changed."""
+        """Starts the timer. If this raises, nothing but a marker has changed."""
         api = self._api
-        if Mark.TIMER in self.marks():  # From a process that died here.
+        if Marker.TIMER in self.markers():  # Left by a process that died at this point.
             self.disarm()
-        with api.patiently():
+        with api.long_timeout():
             api.napalm.device.checkpoint(_CHECKPOINT)
-            api.configure([Mark.TIMER])
+            api.configure([Marker.TIMER])
             try:
                 api.run(_MAKE_COPY)
             finally:
-                api.configure([Mark.TIMER.removal])
+                api.configure([Marker.TIMER.removal])
             timeout = min(max(math.ceil(seconds), _SHORTEST_SECONDS), LONGEST_SECONDS)
-            said = api.run(f"{_START} {timeout}")
-        if Mark.TIMER not in self.marks():
-            raise TargetError(f"the revert timer did not start: {scrubbed(said)[-300:]}")
+            output = api.run(f"{_START} {timeout}")
+        if Marker.TIMER not in self.markers():
+            raise TargetError(f"the revert timer did not start: {scrubbed(output)[-300:]}")
 
     def test(self) -> None:
-        """Types a mark under the shortest timer, and raises unless the switch takes it back by itself."""
+        """Adds a marker under the shortest timer, and raises unless the switch removes it by itself."""
         self.arm(_SHORTEST_SECONDS)
         try:
-            self._api.configure([Mark.TEST])
-            if Mark.TEST not in self.marks():
+            self._api.configure([Marker.TEST])
+            if Marker.TEST not in self.markers():
                 raise TargetError("it did not take a line while its revert timer ran")
-            if left := wait_until_empty(_SHORTEST_SECONDS + _ROLLBACK_SECONDS, self.marks):
-                what = "fire" if Mark.TIMER in left else "take back a line that was typed while it ran"
+            if left := wait_until_empty(_SHORTEST_SECONDS + _ROLLBACK_SECONDS, self.markers):
+                what = "fire" if Marker.TIMER in left else "take back a line that was typed while it ran"
                 raise TargetError(f"in a test, its revert timer did not {what}, so a change would have no way back")
         finally:
             self.disarm()
 
     def stop(self) -> None:
-        """Keeps the config as it is, with its marks."""
-        said = self._api.run(_STOP)
-        if re.search(r"error|fail|invalid", said, re.IGNORECASE):
-            raise RefusedError(f"the switch refused `{_STOP}`: {scrubbed(said)[-300:]}")
+        """Stops the timer, and leaves the config as it is, with its markers."""
+        output = self._api.run(_STOP)
+        if re.search(r"error|fail|invalid", output, re.IGNORECASE):
+            raise RefusedError(_STOP, scrubbed(output)[-300:])
 
     def clear(self) -> None:
-        """After `stop`."""
-        self._api.configure([mark.removal for mark in sorted(self.marks())])
+        """Removes the markers and our files. Call it after `stop`."""
+        self._api.configure([marker.removal for marker in sorted(self.markers())])
         for deletion in _DELETIONS:
             with contextlib.suppress(RefusedError):
                 self._api.run(deletion)
 
     def disarm(self) -> None:
-        """Where it may have stopped already."""
-        with contextlib.suppress(RefusedError):
+        """Stops the timer if it still runs, and then calls `clear`."""
+        try:
             self.stop()
+        except RefusedError:
+            log.info("%s: that rejection is expected if the timer has stopped already", self._api.name)
         self.clear()
 
     def roll_back(self) -> None:
-        """The timer is stopped only once the config reads back, so that it still fires if this fails."""
+        """Rolls back to the checkpoint.
+
+        The timer is stopped only once the config reads back, so it still fires if this fails.
+        """
         before = parse(NXOS, self._api.text(f"show file {_COPY}"))
-        if before.pop(Mark.TIMER, None) is None:
+        if before.pop(Marker.TIMER, None) is None:
             raise TargetError(f"{_COPY} is gone, so what the config was before is not known")
         refusal = ""
         try:
-            with self._api.patiently():
+            with self._api.long_timeout():
                 self._api.napalm.device.rollback(_CHECKPOINT)
         except RefusedError as error:
             refusal = f" ({error})"
         now = self._running()
         if left := [line for line in now | before if now.get(line) != before.get(line)]:
-            shown = NXOS.quoted(next((line for line in left if line not in set(Mark)), left[0]))
+            shown = NXOS.quoted(next((line for line in left if line not in set(Marker)), left[0]))
             raise TargetError(f"after the rollback, `{shown}` does not read back as it was{refusal}")
         self.disarm()
 

@@ -1,5 +1,5 @@
-"""Owns parts of an indented switch config, whatever the vendor.
+"""Manages parts of an indented switch config, for any vendor.
 
-A platform states its syntax as a `Dialect`, and what it owns as `parts`, with the user's `own_lines` among them. Its
+A platform states its syntax as a `Dialect`, and what it owns as `parts`, including the site's `own_lines`. Its
 driver reads the config with `parse`, answers from it with `readings`, and sends the `commands`.
 """

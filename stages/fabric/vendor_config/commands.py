@@ -1,4 +1,4 @@
-"""The commands that bring a document about, in an order that a switch takes."""
+"""Works out the commands that apply a document, in an order that a switch accepts."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,10 @@ from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, walk
 
 
 class _Rules(HConfigDriverBase):
-    """From the dialect. hier-config's own take `send-community extended` for a new value of `send-community`."""
+    """Gives hier-config the dialect's rules.
+
+    Its own take `send-community extended` for a new value of `send-community`.
+    """
 
     def __init__(self, dialect: Dialect) -> None:
         super().__init__()
@@ -37,7 +40,7 @@ class _Rules(HConfigDriverBase):
 
 
 def applied(dialect: Dialect, running: Tree, document: Document) -> Tree:
-    """The config as it should be afterwards."""
+    """Returns the config as it should be after the document is applied. Raises TargetError if it cannot be."""
     parts = list(map(part_of, document.values()))
     if why := next(filter(None, (part.obstacle(dialect, running) for part in parts)), None):
         raise TargetError(why)
@@ -64,7 +67,7 @@ def without_addresses(config: Tree, ports: Iterable[str]) -> Tree:
 
 
 def commands(dialect: Dialect, running: Tree, target: Tree) -> list[str]:
-    """Returns those that turn one config into the other: indented, with an `exit` for each mode that is entered."""
+    """Returns the commands that turn one config into the other: indented, with an `exit` for each mode entered."""
     before = {line: copied(under) for line, under in running.items() if target.get(line) != under}
     after = {line: under for line, under in target.items() if running.get(line) != under}
     if touched := next((line for line in (*before, *after) if dialect.is_protected(line)), None):
@@ -87,7 +90,7 @@ def _loaded(config: HConfig, tree: Tree) -> HConfig:
 
 
 def _follow_headers(dialect: Dialect, before: Tree, after: Tree) -> list[str]:
-    """A section whose header is replaced keeps its lines. Returns the new headers."""
+    """Moves the lines of a section whose header is replaced under the new header. Returns the new headers."""
     renamed = []
     for old in [line for line, under in before.items() if under and line not in after]:
         meaning = dialect.meaning((), old)
@@ -98,6 +101,7 @@ def _follow_headers(dialect: Dialect, before: Tree, after: Tree) -> list[str]:
 
 
 def _forget_what_is_reset(dialect: Dialect, header: str, before: Tree, after: Tree) -> None:
+    """Drops from `before` the lines that the switch wipes during the change, so that they are sent again."""
     old, new = before[header], after[header]
     changing = [dialect.meaning((header,), line).setting for line in old.keys() ^ new.keys()]
     if orders := [setting.order for setting in changing if setting.resets]:
@@ -113,6 +117,7 @@ def _forget_what_is_reset(dialect: Dialect, header: str, before: Tree, after: Tr
 
 
 def _in_order(dialect: Dialect, delta: HConfig | HConfigChild, path: Path, old: Tree, new: Tree) -> Iterator[str]:
+    """Yields the commands in `delta`, in the order in which they must be sent."""
     undone = {dialect.undo(path, line): (place, line) for place, line in enumerate(old) if line not in new}
 
     def order(line: str) -> int:
@@ -140,4 +145,4 @@ def _in_order(dialect: Dialect, delta: HConfig | HConfigChild, path: Path, old: 
 
 def _share(dialect: Dialect, path: Path, section: Tree) -> int:
     meanings = (dialect.meaning(path, line) for line in section)
-    return sum(int(each.values["value"]) for each in meanings if each.setting.is_share)
+    return sum(int(meaning.values["value"]) for meaning in meanings if meaning.setting.is_share)

@@ -1,4 +1,4 @@
-"""What has to be known of a vendor's syntax to compare and change a config."""
+"""Describes a vendor's config syntax, as far as comparing and changing a config needs it."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,26 +12,32 @@ from lifecycle.stages.fabric.vendor_config.tree import Path, Tree
 
 @dataclass(frozen=True)
 class Setting:
-    """A sort of line that a section has one of at most."""
+    """A kind of line that occurs at most once in a section."""
 
     name: str
-    """It may quote groups of the pattern, as `neighbor {peer} description` does."""
+    """The setting's name. It may use groups of the pattern, as `neighbor {peer} description` does."""
     within: str
-    """The first word of the top section that it is in, at any depth. Empty for a line at the top."""
+    """The first word of the top-level section that it is in, at any depth. Empty for a top-level line."""
     pattern: str
-    """Of the whole line. Each other named group is a field, called `NAME GROUP`, or `NAME` for the group `value`."""
+    """A pattern for the whole line.
+
+    Each group that `name` does not use is a field called `NAME GROUP`, or `NAME` for the group `value`.
+    """
     undo: str | None = None
-    """If that is not the line with `no` put before it or taken off. It may quote groups."""
+    """The command that undoes it, if that is not the line with `no` added or removed. It may use groups."""
     replaces: bool = True
     """Whether a new line takes the place of the old one. If not, that is undone first."""
     order: int = 0
-    """Lower ones are set earlier, and undone later."""
+    """Its place in a section. Lower ones are set earlier, and undone later."""
     resets: bool = False
     """Whether changing it wipes the rest of its section, which is then sent again."""
     undo_last: bool = False
-    """Whether it goes only after the section's new lines have come."""
+    """Whether it is removed only after the section's new lines are added."""
     is_share: bool = False
-    """Whether its `value` adds up with that of sibling sections to a limit, so that those that fall go first."""
+    """Whether its `value` and those of sibling sections must stay within a total.
+
+    Then values that fall are sent first.
+    """
 
 
 _PLAIN = Setting("", "", "", replaces=False)
@@ -41,26 +47,33 @@ _ADDRESS = Setting("", "", r"ipv6 address |ip (virtual-router address|address vi
 
 
 class Meaning(NamedTuple):
+    """What a dialect knows of one line."""
+
     name: str
-    """Lines with one name exclude each other. That of an unknown line is the line, without `no` and secrets."""
+    """Lines with the same name exclude each other. An unknown line is its own name, without `no` and secrets."""
     setting: Setting
     values: Mapping[str, str]
     match: re.Match[str] | None
-    """None for an unknown line."""
+    """The match of the setting's pattern, or None for an unknown line."""
     has_secret: bool
 
 
 class Dialect:
+    """A vendor's config syntax. A platform subclasses it."""
+
     indent: ClassVar[str] = "  "
     settings: ClassVar[Sequence[Setting]] = ()
     order: ClassVar[Sequence[str]] = ("",)
-    """Patterns for the start of top lines, with what others refer to first. The empty one stands for all the rest."""
+    """Patterns for the start of top-level lines, in the order in which they are sent.
+
+    The empty pattern stands for all other lines.
+    """
     opens: ClassVar[str] = r"(interface|router|address-family|class|class-map|policy-map|route-map) "
-    """The start of the lines that enter a mode, even with nothing under them."""
+    """A pattern for the start of the lines that enter a mode, even with nothing under them."""
     fixed: ClassVar[str] = r"interface Ethernet[\d/]+$"
-    """Sections that can be neither made nor removed."""
+    """A pattern for the sections that can be neither created nor removed."""
     transient: ClassVar[str] = r"(?!)"
-    """Lines directly in a section that nobody owns, such as that of a diversion."""
+    """A pattern for lines directly in a section that nobody owns, such as that of a diversion."""
     opaque: ClassVar[Sequence[str]] = ()
     """Patterns of blocks of free text in a config, besides banners."""
     protected: ClassVar[Sequence[str]] = (
@@ -73,7 +86,7 @@ class Dialect:
         *("end", "exit", "do", "configure", "copy", "write", "reload", "delete", "show", "clear", "run", "bash"),
         *("python", "default", "rollback", "commit", "abort", "install", "format", "move"),
     )
-    """The first words of commands that a switch takes among config lines, and that are none."""
+    """The first words of commands that a switch accepts among config lines, although they are not config."""
 
     drops: ClassVar[Mapping[str, str]] = {}
     """For a command in a section, a pattern for the start of the lines that it removes and that cannot come back."""
@@ -86,31 +99,37 @@ class Dialect:
         self.rank = lru_cache(maxsize=8192)(self._find_rank)
 
     def canonical(self, path: Path, line: str) -> str:
-        """As the switch prints it. Empty for a line that says nothing."""
+        """Returns the line as the switch prints it, or an empty string if the switch would not print it."""
         return line
 
     def fill(self, config: Tree) -> None:
-        """Adds the lines that the switch leaves out as defaults, with `set_default`. It also gets single sections."""
+        """Adds the default lines that the switch does not print, with `set_default`.
+
+        It is also called for single sections.
+        """
 
     def label(self, line: str) -> str:
-        """Of a section within a section, in the names of its fields."""
+        """Returns how a nested section is called in the names of its fields."""
         return line
 
     def meaning(self, path: Path, line: str) -> Meaning:
+        """Returns what is known of a line under `path`."""
         return self._meaning(path[0].partition(" ")[0] if path else "", line)
 
     def find(self, path: Path, section: Tree, name: str) -> str | None:
-        """The section's line with this `Meaning.name`."""
+        """Returns the section's line that has this `Meaning.name`, or None."""
         within = path[0].partition(" ")[0] if path else ""
         if name in section and self._meaning(within, name).name == name:
             return name
         return next((line for line in section if self._meaning(within, line).name == name), None)
 
     def set_default(self, path: Path, section: Tree, *lines: str) -> None:
+        """Adds each line to the section, unless it has a line of the same name."""
         present = {self.meaning(path, line).name for line in section}
         section.update({line: {} for line in lines if self.meaning(path, line).name not in present})
 
     def undo(self, path: Path, line: str) -> str:
+        """Returns the command that undoes a line."""
         meaning = self.meaning(path, line)
         if meaning.match and meaning.setting.undo:
             return meaning.setting.undo.format_map(meaning.match.groupdict())
@@ -122,15 +141,19 @@ class Dialect:
         return [line for line in lines if re.match(self.drops[command], line)] if command in self.drops else []
 
     def _find_rank(self, line: str) -> int:
-        """Of a top line, in `order`."""
+        """Returns a top-level line's position in `order`."""
         ranks = (rank for rank, start in enumerate(self.order) if start and re.match(start, line))
         return next(ranks, self.order.index(""))
 
     def is_protected(self, line: str) -> bool:
+        """Returns whether the line is one that is never changed."""
         return _starts_with_any(line, tuple(self.protected))
 
     def quoted(self, *whole: str) -> str:
-        """A line with those above it, for a message. In what is protected, any later word can be a secret."""
+        """Returns a line with those above it for a message, without secrets.
+
+        Of a protected line only the first words are shown, since any later one can be a secret.
+        """
         shown: list[str] = []
         for line in whole:
             first, chained, _ = line.partition(";")
@@ -141,6 +164,7 @@ class Dialect:
         return " > ".join(shown)
 
     def is_command(self, line: str) -> bool:
+        """Returns whether the line is a command, and not config."""
         return _starts_with_any(line, tuple(self.not_config))
 
     def _find_meaning(self, within: str, line: str) -> Meaning:
@@ -148,15 +172,18 @@ class Dialect:
         for pattern, setting in self._patterns.get(within, ()):
             if match := pattern.fullmatch(line):
                 groups = match.groupdict()
-                values = {key: each for key, each in groups.items() if each and f"{{{key}}}" not in setting.name}
+                values = {key: value for key, value in groups.items() if value and f"{{{key}}}" not in setting.name}
                 return Meaning(setting.name.format_map(groups), setting, values, match, shown != line)
-        plain = next((each for each in (_SECONDARY, _ADDRESS) if re.match(each.pattern, line)), _PLAIN)
+        plain = next((setting for setting in (_SECONDARY, _ADDRESS) if re.match(setting.pattern, line)), _PLAIN)
         return Meaning(shown.removeprefix("no "), plain, {}, None, shown != line)
 
 
 @lru_cache(maxsize=8192)
 def _starts_with_any(line: str, phrases: tuple[str, ...]) -> bool:
-    """A switch takes any case, words cut short, and a port's number with or without a space."""
+    """Returns whether a switch would read the line's start as one of the phrases.
+
+    A switch accepts any case, abbreviated words, and a port's number with or without a space.
+    """
     words = [re.sub(r"[\d/]+$", "", word) for word in line.lower().split()]
     words = words[1:] if words[:1] == ["no"] else words
     return any(

@@ -1,4 +1,4 @@
-"""Finds a line that a switch has dropped for one of ours. No snapshot holds it, so no later rollback would put it back.
+"""Detects a line that a switch has dropped for one of ours. No snapshot holds it, so no rollback could restore it.
 
 No dialect knows all the lines that exclude each other, so this is seen only after the change.
 """
@@ -15,7 +15,7 @@ from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, walk
 
 
 def refuse_displacement(dialect: Dialect, document: Document, before: Tree, after: Tree) -> None:
-    """The caller's change must still be unconfirmed."""
+    """Raises TargetError if the change removed a line that is not ours. Call it while the change is unconfirmed."""
     # With the document written into both, they differ only in what is not ours.
     expected, found = applied(dialect, before, document), applied(dialect, after, document)
     lost = _lines(before) & _lines(expected) - _lines(found)

@@ -1,4 +1,4 @@
-"""The whole config as a listing, to see what has changed besides our own lines."""
+"""Lists a whole config, so that changes besides our own lines can be detected."""
 
 from collections.abc import Iterable
 

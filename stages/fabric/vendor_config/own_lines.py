@@ -1,4 +1,4 @@
-"""The user's own config lines, among the parts that we own."""
+"""Checks the site's own config lines, and adds them to the parts that we own."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ _FREE_TEXT = re.compile(r"\b(description|remark|name) .*")
 def with_own_lines(
     dialect: Dialect, owned: Mapping[Address, Owned], lines: Sequence[str], like: Owned
 ) -> tuple[dict[Address, Owned], list[str]]:
-    """All that is owned, and why some of the lines are refused.
+    """Returns all owned parts, and the reasons why some of the lines are refused.
 
     A line in a section that is ours joins it. Any other is a resource by itself, as disruptive as `like`.
     """
@@ -38,15 +38,15 @@ def with_own_lines(
     expanded, refusals = one_port_each(dialect, written)
     tree = canonical(dialect, expanded)
     sections = {
-        dialect.meaning((), each.part.header).name: address
-        for address, each in owned.items()
-        if isinstance(each.part, Section)
+        dialect.meaning((), entry.part.header).name: address
+        for address, entry in owned.items()
+        if isinstance(entry.part, Section)
     }
     taken = {
         _names(dialect, line.path, line.name)
-        for each in owned.values()
-        if isinstance(each.part, Lines)
-        for line in each.part.lines
+        for entry in owned.values()
+        if isinstance(entry.part, Lines)
+        for line in entry.part.lines
     }
     seen: set[tuple[str, ...]] = set()
     for path, line, under in walk(tree):
@@ -55,7 +55,7 @@ def with_own_lines(
         whole = (*path, line)
         names = _names(dialect, path, dialect.meaning(path, line).name)
         key = " > ".join((*map(masked, path), names[-1]))
-        why = _forbidden(dialect, line) or ("another of the lines sets the same" if names in seen else None)
+        why = _forbidden(dialect, line) or ("another line sets the same thing" if names in seen else None)
         seen.add(names)
         why = why or _bad_address(line) or vlans.refusal(path, line) or _undoing(dialect, owned, path, line)
         # A VLAN is there also with no line under it.
@@ -83,6 +83,7 @@ def with_own_lines(
 
 
 def _forbidden(dialect: Dialect, line: str) -> str | None:
+    """Returns why a line is never accepted, or None."""
     # At any depth, because a switch runs a line that its mode does not know in the mode above.
     if dialect.is_protected(line):
         return "AAA, management, SNMP and banners stay as they are"
@@ -96,12 +97,15 @@ def _bad_address(line: str) -> str | None:
         try:
             ip_interface(word)
         except ValueError:
-            return f"{word} is no {'IPv6' if ':' in word else 'IPv4'} address"
+            return f"{word} is not an {'IPv6' if ':' in word else 'IPv4'} address"
     return None
 
 
 def _undoing(dialect: Dialect, owned: Mapping[Address, Owned], path: Path, line: str) -> str | None:
-    """A switch takes `no` with another value than the line has, or with none."""
+    """Returns why a `no` line is refused, or None.
+
+    A switch accepts `no` with another value than the line has, or with none, so it could undo one of our lines.
+    """
     if not line.startswith("no "):
         return None
     undone = line.removeprefix("no ")
@@ -115,7 +119,8 @@ def _undoing(dialect: Dialect, owned: Mapping[Address, Owned], path: Path, line:
 
 
 def _ours_at(dialect: Dialect, owned: Mapping[Address, Owned], path: Path) -> Iterator[str]:
-    for part in (each.part for each in owned.values()):
+    """Yields the lines that we own directly under `path`."""
+    for part in (entry.part for entry in owned.values()):
         if isinstance(part, Section):
             section: Tree = {part.header: part.body or {}}
             for depth, header in enumerate(path):
@@ -132,7 +137,7 @@ def _names(dialect: Dialect, path: Path, name: str) -> tuple[str, ...]:
 
 
 def _joined(dialect: Dialect, part: Section, whole: Path) -> Section | None:
-    """None if it contradicts a line of ours."""
+    """Returns the section with the line added, or None if the line contradicts one of ours."""
     top = {part.header: copied(part.body or {})}
     section = top
     for depth, line in enumerate(whole):

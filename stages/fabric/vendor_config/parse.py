@@ -1,4 +1,4 @@
-"""From what a switch prints to a tree.
+"""Parses the config that a switch prints into a tree.
 
 hier-config's loader would stop at a line that comes twice, and take what follows a one-line banner for text.
 """
@@ -18,7 +18,10 @@ _NOISE = re.compile(r"\s*(!.*|exit|end)?\s*|[\w.:/()-]+[#>]( .*)?")
 
 
 def parse(dialect: Dialect, text: str, *, filled: bool = True) -> Tree:
-    """Without prompts, comments and banners, in the switch's own spelling, and with the defaults that it leaves out."""
+    """Returns the config in the switch's own spelling, without prompts, comments and banners.
+
+    If `filled`, it has the defaults that the switch does not print.
+    """
     text = _BANNER.sub("", _with_newlines(text))
     if re.search(r"^banner ", text, re.MULTILINE):
         raise TargetError("its config ends within a banner")
@@ -37,6 +40,7 @@ def banners_in(text: str) -> list[str]:
 
 
 def canonical(dialect: Dialect, tree: Tree, path: Path = ()) -> Tree:
+    """Returns the tree with every line spelled as the switch prints it."""
     result: Tree = {}
     for text, under in tree.items():
         if line := dialect.canonical(path, text):

@@ -1,4 +1,4 @@
-"""What we own of a config: a whole `Section`, or only some `Lines`. Each is one resource, and so is its snapshot."""
+"""The parts of a config that we own: a whole `Section`, or only some `Lines`. Each part is one resource."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,36 +15,42 @@ from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, to_li
 
 @dataclass(frozen=True)
 class Section:
-    """A top line with all that is under it. Whatever else is found there is removed."""
+    """A top-level line with all that is under it. Any other line that is found there is removed."""
 
     header: str
     body: Tree | None
-    """None if the section must not exist."""
-    but: str | None = None
+    """The lines under the header, or None if the section must not exist."""
+    excluded: str | None = None
     """A pattern for the start of the lines directly in it that are not ours."""
 
     def owns(self, dialect: Dialect, line: str) -> bool:
-        return not _starts_like(line, dialect.transient, self.but)
+        return not _starts_like(line, dialect.transient, self.excluded)
 
     def read(self, dialect: Dialect, config: Tree) -> "Section":
+        """Returns the section as the config has it."""
         header = self._found_in(dialect, config)
         if header is None:
             return replace(self, body=None)
         body = {line: under for line, under in config[header].items() if self.owns(dialect, line)}
-        return Section(header, vlans.spelled_like(self.body or {}, body), self.but)
+        return Section(header, vlans.spelled_like(self.body or {}, body), self.excluded)
 
     def write(self, dialect: Dialect, config: Tree) -> None:
+        """Writes the section into the config."""
         header = self._found_in(dialect, config)
-        others = {k: v for k, v in config[header].items() if not self.owns(dialect, k)} if header else {}
+        others = (
+            {line: under for line, under in config[header].items() if not self.owns(dialect, line)} if header else {}
+        )
         if header and (header != self.header or self.body is None):
             del config[header]
         if self.body is not None:
             config[self.header] = copied(self.body) | others
 
     def obstacle(self, dialect: Dialect, config: Tree) -> str | None:
+        """Returns why the section cannot be written into the config, or None."""
         return _missing_port(dialect, config, self.header) if self.body is not None else None
 
     def filled(self, dialect: Dialect) -> "Section":
+        """Returns the section with the defaults that the switch does not print."""
         if self.body is None:
             return self
         alone = {self.header: copied(self.body)}
@@ -52,6 +58,7 @@ class Section:
         return self.read(dialect, alone)
 
     def fields(self, dialect: Dialect, hidden: set[str]) -> Fields | None:
+        """Returns the resource's fields, and adds the names of secret ones to `hidden`."""
         if self.body is None:
             return None
         fields: Fields = dict(dialect.meaning((), self.header).values)
@@ -67,22 +74,28 @@ class Section:
         return fields
 
     def payload(self) -> dict[str, Any]:
-        return {"section": self.header, "lines": None if self.body is None else to_lines(self.body), "but": self.but}
+        return {
+            "section": self.header,
+            "lines": None if self.body is None else to_lines(self.body),
+            "but": self.excluded,
+        }
 
     def _found_in(self, dialect: Dialect, config: Tree) -> str | None:
         return _find(dialect, (), config, self.header)
 
 
 class Line(NamedTuple):
+    """One line that we own, under the sections in `path`."""
+
     path: Path
     name: str
-    """As in `Meaning.name`."""
+    """The line's `Meaning.name`."""
     text: str | None
-    """None if there must be no such line. For a setting with a default, state that instead."""
+    """The line, or None if there must be no such line. For a setting with a default, give the default instead."""
     values: tuple[str, ...] | None = None
     """The groups of its setting that are ours, if not all. The others stay as the switch has them."""
     missing: int = 0
-    """In a snapshot, how many of the sections above it did not exist. They go again if nothing is left in them."""
+    """In a snapshot, how many of the sections above it did not exist. A restore removes them if they are empty."""
 
 
 def line_of(dialect: Dialect, path: Path, text: str, values: tuple[str, ...] | None = None) -> Line:
@@ -91,13 +104,14 @@ def line_of(dialect: Dialect, path: Path, text: str, values: tuple[str, ...] | N
 
 @dataclass(frozen=True)
 class Lines:
-    """Single lines, or values in them. All else in their sections is left alone."""
+    """Single lines, or values in them. Everything else in their sections is left alone."""
 
     lines: Sequence[Line]
     existing: bool = False
     """Whether their sections must be there already."""
 
     def read(self, dialect: Dialect, config: Tree) -> "Lines":
+        """Returns the lines as the config has them."""
         found = []
         for line in self.lines:
             sections = _descend(dialect, config, line.path)
@@ -112,8 +126,8 @@ class Lines:
             found.append(Line(line.path, line.name, text, line.values, missing))
         return Lines(found, self.existing)
 
-    def taken_along(self, dialect: Dialect, config: Tree) -> list[Line]:
-        """Returns the lines under those that have to go, and those that the switch drops for ours."""
+    def also_removed(self, dialect: Dialect, config: Tree) -> list[Line]:
+        """Returns the lines that the change removes too: those under removed lines, and those that ours displace."""
         found: list[tuple[Path, str, Tree]] = []
         for line in (line for line in self.lines if line.text is None or line.text in dialect.drops):
             sections = _descend(dialect, config, line.path)
@@ -124,10 +138,11 @@ class Lines:
             if old and line.text is None and not _is_bare(dialect, (*line.path, old), section[old]):
                 found += walk(section[old], (*line.path, old))
             dropped = dialect.dropped_by(line.path, section, old, line.text)
-            found += walk({each: section[each] for each in dropped}, line.path)
+            found += walk({text: section[text] for text in dropped}, line.path)
         return [line_of(dialect, path, text) for path, text, _ in found]
 
     def write(self, dialect: Dialect, config: Tree) -> None:
+        """Writes the lines into the config."""
         for line in self.lines:
             sections = _descend(dialect, config, line.path)
             if len(sections) <= len(line.path) and line.text is not None:
@@ -150,6 +165,7 @@ class Lines:
                     del sections[depth - 1][header]
 
     def obstacle(self, dialect: Dialect, config: Tree) -> str | None:
+        """Returns why the lines cannot be written into the config, or None."""
         for line, now in zip(self.lines, self.read(dialect, config).lines, strict=True):
             if (line.text is None and not self._lacks_top(now)) or not line.path:
                 continue
@@ -163,13 +179,16 @@ class Lines:
         return None
 
     def contradiction(self, dialect: Dialect, config: Tree) -> str | None:
-        """Sections are found by their names, and that of `router bgp` leaves out its AS."""
+        """Returns how a section above the lines differs on the switch, or None.
+
+        Sections are found by name, and the name of `router bgp` leaves out its AS number.
+        """
         for line in (line for line in self.lines if line.text):
             section, whole = config, (*line.path, str(line.text))
             for depth, ours in enumerate(whole):
                 if (found := _find(dialect, whole[:depth], section, ours)) is None:
                     break
-                stated, present = (dialect.meaning(whole[:depth], each) for each in (ours, found))
+                stated, present = (dialect.meaning(whole[:depth], text) for text in (ours, found))
                 section = section[found]
                 is_header = depth < len(line.path)
                 differs = stated.values.items() - present.values.items() if is_header else section and ours != found
@@ -181,6 +200,7 @@ class Lines:
         return self
 
     def fields(self, dialect: Dialect, hidden: set[str]) -> Fields:
+        """Returns the resource's fields, and adds the names of secret ones to `hidden`."""
         fields: Fields = {}
         for line in self.lines:
             if line.text is not None:
@@ -190,7 +210,10 @@ class Lines:
         return fields
 
     def _lacks_top(self, line: Line) -> bool:
-        """A line that must be absent is so from a misspelt section too, and that is not what was meant."""
+        """Returns whether the line's top-level section must exist and does not.
+
+        Otherwise a line that must be absent would count as absent from a misspelt section.
+        """
         return self.existing and 0 < line.missing == len(line.path)
 
     def payload(self) -> dict[str, Any]:
@@ -230,7 +253,7 @@ def _find(dialect: Dialect, path: Path, section: Tree, line: str) -> str | None:
 
 
 def _descend(dialect: Dialect, config: Tree, path: Path) -> list[Tree]:
-    """The config, and the sections of the path as far as they exist."""
+    """Returns the config, followed by the sections of the path as far as they exist."""
     sections = [config]
     for depth, header in enumerate(path):
         found = _find(dialect, path[:depth], sections[-1], header)
@@ -241,6 +264,7 @@ def _descend(dialect: Dialect, config: Tree, path: Path) -> list[Tree]:
 
 
 def _is_bare(dialect: Dialect, path: Path, section: Tree) -> bool:
+    """Returns whether the section has only default lines."""
     defaults: Tree = {}
     alone = defaults
     for header in reversed(path):
@@ -254,6 +278,7 @@ def _missing_port(dialect: Dialect, config: Tree, header: str) -> str | None:
 
 
 def with_our_values(dialect: Dialect, line: Line, old: str | None) -> str | None:
+    """Returns the line to write: `old` with our values in it, or our whole line if we own all of it."""
     if line.text is None or line.values is None or old is None:
         return line.text
     ours = dialect.meaning(line.path, line.text).values
@@ -261,6 +286,7 @@ def with_our_values(dialect: Dialect, line: Line, old: str | None) -> str | None
 
 
 def substituted(dialect: Dialect, path: Path, text: str, values: Mapping[str, str]) -> str:
+    """Returns the text with the named groups of its setting replaced by `values`."""
     match = dialect.meaning(path, text).match
     spans = [(match.span(key), value) for key, value in values.items() if match[key]] if match else []
     for (start, end), value in sorted(spans, reverse=True):

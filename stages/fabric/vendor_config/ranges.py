@@ -1,4 +1,4 @@
-"""Turns the user's `interface` lines for several ports into one section for each port."""
+"""Expands the site's `interface` lines for several ports into one section for each port."""
 
 import re
 from collections.abc import Iterator
@@ -33,15 +33,18 @@ def one_port_each(dialect: Dialect, lines: Tree) -> tuple[Tree, list[str]]:
     for line, under in lines.items():
         header = _HEADER.fullmatch(line)
         try:
-            for each in list(_headers(header["ports"])) if header and names_ports(line) else [line]:
-                merge(result, {each: under})
+            for single in list(_headers(header["ports"])) if header and names_ports(line) else [line]:
+                merge(result, {single: under})
         except _RangeError as error:
             refusals.append(f"the line `{dialect.quoted(line)}` is refused: {error}")
     return result, refusals
 
 
 def _headers(ports: str) -> Iterator[str]:
-    """In a list, an item takes over the type and the module of the one before, as `3` does in `Ethernet1/1,3`."""
+    """Yields an `interface` line for each port.
+
+    In a list, an item inherits the type and module of the one before, as `3` does in `Ethernet1/1,3`.
+    """
     if not re.search(r",|\d ?-", ports):
         yield f"interface {ports}"
         return
@@ -49,7 +52,7 @@ def _headers(ports: str) -> Iterator[str]:
     for item in ports.lower().replace(" ", "").split(","):
         its_type, numbers = _item(item)
         is_short = not its_type and "/" not in numbers[0]
-        numbers = ["/".join((*previous[-1].split("/")[:-1], each)) for each in numbers] if is_short else numbers
+        numbers = ["/".join((*previous[-1].split("/")[:-1], number)) for number in numbers] if is_short else numbers
         port_type, previous = its_type or port_type, numbers
         yield from (f"interface {port_type}{number}" for number in numbers)
 
@@ -58,7 +61,7 @@ def _item(item: str) -> tuple[str, list[str]]:
     """Returns the type, if one is given, and the numbers of the ports."""
     if found := _FROM_TO.fullmatch(item):
         first, last = found["first"], found["last"] or found["first"]
-        (stem, low), (last_stem, high) = (_split(each) for each in (first, last))
+        (stem, low), (last_stem, high) = (_split(end) for end in (first, last))
         is_one_type = found["type"].startswith(found["again"] or "") or found["again"].startswith(found["type"])
         if last_stem in ("", stem) and is_one_type:
             return found["type"], [f"{stem}{number}" for number in _span(low, high)]
@@ -68,8 +71,8 @@ def _item(item: str) -> tuple[str, list[str]]:
                 "for 1/1, 2/1, 3/1 and 4/1"
             )
     if not (found := _SPANS.fullmatch(item)):
-        raise _RangeError(f"{item!r} is no port and no range, such as `Ethernet1-4` or `Ethernet1/1-4`")
-    spans = [_span(each.split("-")[0], each.split("-")[-1]) for each in found["spans"].split("/")]
+        raise _RangeError(f"{item!r} is neither a port nor a range, such as `Ethernet1-4` or `Ethernet1/1-4`")
+    spans = [_span(span.split("-")[0], span.split("-")[-1]) for span in found["spans"].split("/")]
     if prod(map(len, spans)) > _MOST_PORTS:
         raise _RangeError(f"it has more than {_MOST_PORTS} ports")
     return found["type"], ["/".join(map(str, numbers)) for numbers in product(*spans)]

@@ -1,4 +1,4 @@
-"""A driver's answers about a document, from the parsed config."""
+"""Implements a driver's `observe`, `snapshot` and `differing` on a parsed config."""
 
 from lifecycle.sdk.document import Address, Document, Observation, Snapshot, describe
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
@@ -8,7 +8,10 @@ from lifecycle.stages.fabric.vendor_config.tree import Tree, copied
 
 
 def observation(dialect: Dialect, wanted: Document, running: Tree, startup: Tree | None = None) -> Observation:
-    """With `startup`, what a reboot would change has the field `saved`."""
+    """Returns the wanted resources as they are running.
+
+    With `startup`, one that a reboot would change has the field `saved`.
+    """
     state, hidden, foreseen = {}, {}, set[tuple[Address, str]]()
     parts = {address: part_of(resource) for address, resource in wanted.items()}
     ours = {(line.path, line.name) for part in parts.values() if isinstance(part, Lines) for line in part.lines}
@@ -18,7 +21,7 @@ def observation(dialect: Dialect, wanted: Document, running: Tree, startup: Tree
         saved = fields if startup is None else _found(dialect, part, startup).fields(dialect, set())
         if fields is not None and fields != saved:
             fields["saved"] = False
-        along = part.taken_along(dialect, running) if isinstance(part, Lines) else []
+        along = part.also_removed(dialect, running) if isinstance(part, Lines) else []
         also_ours = Lines([line for line in along if (line.path, line.name) in ours])
         foreseen.update((address, name) for name in also_ours.fields(dialect, set()))
         state[address] = fields
@@ -28,7 +31,7 @@ def observation(dialect: Dialect, wanted: Document, running: Tree, startup: Tree
 
 
 def snapshot(dialect: Dialect, wanted: Document, running: Tree) -> Snapshot:
-    """It holds only the lines that are ours."""
+    """Returns the wanted resources as the switch has them. It holds only the lines that are ours."""
     parts = {address: part_of(resource) for address, resource in wanted.items()}
     with_our_sections = copied(running)
     for part in parts.values():
@@ -46,10 +49,11 @@ def _found(dialect: Dialect, part: Part, config: Tree) -> Part:
     """Returns the part as the config has it, with all that removing a line would take along."""
     found = part.read(dialect, config)
     if isinstance(part, Lines) and isinstance(found, Lines):
-        return Lines([*found.lines, *part.taken_along(dialect, config)], part.existing)
+        return Lines([*found.lines, *part.also_removed(dialect, config)], part.existing)
     return found
 
 
 def differing(dialect: Dialect, document: Document, running: Tree) -> list[str]:
+    """Returns the names of the resources that the running config does not match."""
     state = observation(dialect, document, running).state
     return [describe(address) for address, resource in document.items() if state[address] != resource.fields]

@@ -11,10 +11,10 @@ from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, to_li
 
 
 def rendered(dialect: Dialect, owned: Mapping[Address, Owned]) -> str:
-    """In an order that the switch takes. A value that is not ours is marked as `<NAME>`."""
+    """Returns the parts as config, in an order that the switch accepts. A value that is not ours shows as `<NAME>`."""
     config: Tree = {}
     partial: dict[tuple[Path, str], Line] = {}
-    for part in (each.part for each in owned.values()):
+    for part in (entry.part for entry in owned.values()):
         if isinstance(part, Section):
             config[part.header] = copied(part.body or {}) | config.get(part.header, {})
             continue
@@ -43,6 +43,7 @@ def rendered(dialect: Dialect, owned: Mapping[Address, Owned]) -> str:
 
 
 def _with_gaps(dialect: Dialect, line: Line) -> str:
+    """Returns the line with a placeholder for each value that is not ours."""
     assert line.text is not None
     if line.values is None:
         return line.text

@@ -11,7 +11,7 @@ from lifecycle.stages.fabric.vendor_config.tree import from_lines
 
 
 class Owned(NamedTuple):
-    """A part, with what changing it takes. The rest are as in `Resource`."""
+    """A part, with what changing it disturbs. The other fields are as in `Resource`."""
 
     part: Part
     disruption: Disruption = Disruption.HARMLESS
@@ -22,8 +22,8 @@ class Owned(NamedTuple):
 
 def document_of(dialect: Dialect, owned: Mapping[Address, Owned]) -> Document:
     return {
-        address: (_shared_resource if _is_hashable(each.part) else _declared_resource)(dialect, each)
-        for address, each in owned.items()
+        address: (_shared_resource if _is_hashable(entry.part) else _declared_resource)(dialect, entry)
+        for address, entry in owned.items()
     }
 
 
@@ -40,6 +40,7 @@ def _is_hashable(part: Part) -> bool:
 
 
 def resource_of(dialect: Dialect, like: Owned | Resource, part: Part) -> Resource:
+    """Returns the part as a resource that has the disruption and claims of `like`."""
     hidden: set[str] = set()
     fields = part.fields(dialect, hidden)
     return Resource(
@@ -54,6 +55,7 @@ def resource_of(dialect: Dialect, like: Owned | Resource, part: Part) -> Resourc
 
 
 def part_of(resource: Resource) -> Part:
+    """Returns the part that a resource's payload holds."""
     payload = resource.payload
     if "section" in payload:
         body = None if payload["lines"] is None else from_lines(payload["lines"])

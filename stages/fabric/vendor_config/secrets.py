@@ -18,11 +18,13 @@ _SECRET = re.compile(
 
 
 def secret_in(line: str) -> str | None:
+    """Returns the secret part of a config line, or None."""
     found = None if line.startswith(("description ", "remark ")) else _SECRET.search(line)
     return found[found.lastgroup] if found and found.lastgroup else None
 
 
 def masked(line: str) -> str:
+    """Returns a config line without its secret."""
     secret = secret_in(line)
     return line if secret is None else HIDDEN.join(line.rsplit(secret, 1))
 
@@ -33,14 +35,22 @@ def masked_commands(commands: Iterable[str], mask: Callable[[str], str] = masked
 
 
 def digest(line: str) -> str:
-    """Stands for a line with a secret, in a field that is hidden as well."""
+    """Returns a digest that stands for a line with a secret, in a field that is also hidden."""
     return "sha256:" + hashlib.sha256(line.encode()).hexdigest()
 
 
 def scrubbed(message: str, sent: Iterable[str] = ()) -> str:
-    """A switch's answer on one line. It may quote any word of what was `sent`, or a line of its config."""
-    words = {word for line in sent for word in (secret_in(line.strip()) or "").split() if len(word) > 2}
+    """Returns a switch's answer on one line, without secrets.
+
+    The answer may quote any word that was `sent`, or a line of the config.
+    """
     message = " ".join(masked(" ".join(line.split())) for line in message.splitlines() if line.strip(" ^"))
+    return without_words(message, (secret_in(line.strip()) or "" for line in sent))
+
+
+def without_words(text: str, secrets: Iterable[str]) -> str:
+    """Returns the text with every word of the secrets hidden. Short words, such as the `7` of a key's type, stay."""
+    words = {word for secret in secrets for word in secret.split() if len(word) > 2}
     for word in sorted(words, key=len, reverse=True):
-        message = message.replace(word, HIDDEN)
-    return message
+        text = text.replace(word, HIDDEN)
+    return text

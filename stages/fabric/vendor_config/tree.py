@@ -9,7 +9,7 @@ Path = tuple[str, ...]
 
 
 def from_lines(lines: Iterable[str]) -> Tree:
-    """A section that comes twice is one section."""
+    """Returns indented lines as a tree. A section that occurs twice is merged."""
     top: Tree = {}
     above = [(-1, top)]
     for line in lines:
@@ -22,6 +22,7 @@ def from_lines(lines: Iterable[str]) -> Tree:
 
 
 def to_lines(tree: Tree, indent: str = " ", margin: str = "") -> list[str]:
+    """Returns the tree as indented lines."""
     lines = []
     for line, under in tree.items():
         lines.append(margin + line)
@@ -31,6 +32,7 @@ def to_lines(tree: Tree, indent: str = " ", margin: str = "") -> list[str]:
 
 
 def walk(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, str, Tree]]:
+    """Yields every line at any depth, with the lines above it and those under it."""
     for line, under in tree.items():
         yield path, line, under
         if under:

@@ -75,7 +75,10 @@ def refusal(path: Path, line: str) -> str | None:
 
 
 def is_partial_list(path: Sequence[str], line: str) -> bool:
-    """Returns whether it is a list that the one spelling does not have. Stored snapshots and baselines can."""
+    """Returns whether the line is a list that normalising would split or merge.
+
+    Stored snapshots and baselines can hold such lines.
+    """
     return line.startswith(f"{ALLOWED} add ") or bool(not path and _VLANS.fullmatch(line) and not is_vlan(line))
 
 
@@ -117,8 +120,9 @@ def _with_one_list(port: Tree) -> Tree:
 
 
 def _allowed(port: Iterable[str]) -> frozenset[int]:
+    """Returns the VLANs that a trunk's lines allow."""
     lines, vlans = [found for line in port if (found := _ALLOWED.fullmatch(line))], _ALL
-    for found in sorted(lines, key=lambda each: each["verb"] in ("add", "remove")):
+    for found in sorted(lines, key=lambda match: match["verb"] in ("add", "remove")):
         listed = _numbers(found["list"]) if found["list"] else _ALL if found["word"] == "all" else frozenset()
         outcomes = {"add": vlans | listed, "remove": vlans - listed, "except": _ALL - listed}
         vlans = outcomes.get(found["verb"], listed)
@@ -126,7 +130,7 @@ def _allowed(port: Iterable[str]) -> frozenset[int]:
 
 
 def _numbers(listed: str) -> frozenset[int]:
-    """Returns none if the list is malformed."""
+    """Returns the VLANs in a list such as `1,5-7`, or an empty set if it is malformed."""
     spans = [[int(end) for end in re.findall(r"\d+", span)] for span in listed.split(",")]
     if not all(0 < len(span) <= 2 and 1 <= span[0] <= span[-1] <= len(_ALL) for span in spans):
         return frozenset()
@@ -136,5 +140,7 @@ def _numbers(listed: str) -> frozenset[int]:
 def _as_ranges(numbers: Collection[int]) -> str:
     if len(numbers) == len(_ALL):
         return "all"
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda it: it[1] - it[0]))
+    runs = (
+        [number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    )
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs) or "none"

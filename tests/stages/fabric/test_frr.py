@@ -229,7 +229,10 @@ def test_a_line_that_frr_cannot_take_back_is_marked_in_the_plan_or_refused():
     assert list(snapshot_of(adding.resources, reading(loaded(THEIRS, document))).refused) == [("lines", "agentx")]
     port = ("config", "interface swp1")
     ours = PLATFORM.document(replace(LEAF, lines=["interface swp1", " multicast"]))
-    assert "`multicast` only goes when" in snapshot_of({port: ours[port]}, reading(THEIRS)).refused[port]
+    assert (
+        "`multicast` can only be removed by editing frr.conf"
+        in snapshot_of({port: ours[port]}, reading(THEIRS)).refused[port]
+    )
 
 
 def test_forwarding_is_not_saved_while_frr_would_turn_it_off_at_its_start():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import SiteFolder
+from tests.stages.fabric.logs import assert_in_order, log_of_last_run
 
 FABRIC = "{manage: [qos], roce: {ecn: {min: %s, probability: %s}}, checks: {window: 0.1s}}"
 GATE = "gates: [{name: nccl, run: 'echo gate >> log; %s', where: controller, stages: fabric, timeout: 10m}]"
@@ -48,9 +49,16 @@ def test_a_qos_change_is_gated_under_the_timer_and_moves_no_traffic(site):
     assert steps(site) == [
         step for name in ("spine1", "spine2", "leaf1") for step in (f"load for 780 s {name}", "gate", f"confirm {name}")
     ]
+    assert_in_order(
+        log_of_last_run(site),
+        "leaf1: arm a revert timer of 780 s and load the config -> changed ecn",
+        "leaf1: confirm the change and save it -> done",
+        "leaf1: read back the saved config -> the change is saved",
+    )
     site.write(fabric=FABRIC % ("2KB", 100), rollout=GATE % "false").run("apply", "--yes", code=3)
     assert steps(site) == ["load for 780 s spine1", "gate", "revert spine1"]
     assert json.loads((site.root / "spine1.running").read_text()) == {"min": 1024}
+    assert_in_order(log_of_last_run(site), "gate nccl -> failed", "spine1: revert any unconfirmed change -> done")
 
 
 def test_gates_that_its_timer_cannot_cover_are_refused_before_any_change(site):
@@ -61,3 +69,11 @@ def test_gates_that_its_timer_cannot_cover_are_refused_before_any_change(site):
 
 def test_its_refusals_are_the_sites_errors(site):
     assert "Acme marks with certainty" in site.write(fabric=FABRIC % ("1KB", 7)).run("validate", code=1).text
+
+
+def test_a_platform_that_cannot_be_loaded_names_its_package_and_the_cause(site):
+    module = site.root / "packages/lifecycle_acme.py"
+    module.write_text(module.read_text().replace("lifecycle.sdk.document", "lifecycle.engine.document"))
+    said = " ".join(site.run("validate", code=1).text.split())
+    assert "acme in lifecycle.switch_platforms, from the package lifecycle-acme, cannot be loaded" in said
+    assert "No module named 'lifecycle.engine.document'" in said

@@ -120,7 +120,7 @@ def fabric(tmp_path, monkeypatch, files):
     for module in (owner, diversion, platforms, unconfirmed):
         monkeypatch.setattr(module, "with_drivers", fabric.with_drivers)
     monkeypatch.setattr(waiting, "CONVERGENCE_SECONDS", 0)
-    monkeypatch.setattr(diversion, "UNSEEN_SECONDS", 0)
+    monkeypatch.setattr(diversion, "UNVERIFIED_SECONDS", 0)
     monkeypatch.setattr(diversion, "SETTLING_SECONDS", 0)
     SiteFolder(tmp_path).write(
         site="{name: x, nodes: {n1: }, switches: {'spine[1-2]': {role: spine}, 'leaf[1-2]': {role: leaf}}}",

@@ -109,7 +109,7 @@ def test_following_the_findings_mends_any_miscabling_and_no_right_cable_is_named
         ([("gpu01", "rail0", None), ("1070.fd00.0001", "1070.fd00.0001", None)], None),
         (
             [("gpu01", "rail0", 900), ("1070.fd00.0001", "1070.fd00.0001", 5)],
-            "? leaf1 swp1 leads to 1070.fd00.0001, which is not identified, and should to gpu01 rail0",
+            "? leaf1 swp1 leads to 1070.fd00.0001, which is not identified, and should lead to gpu01 rail0",
         ),
         (
             [("gpu01", "rail0", None), ("gpu09", "rail0", None)],

@@ -102,8 +102,8 @@ def test_swapped_unplugged_narrow_and_slow_cables_are_named(site, host, simulate
         ("cabling", "leaf2"): "see leaf1",
         ("cabling", "spine1"): "the plan has no cable from spine1 7 to spine2 7",
         ("cabling", "spine2"): "see spine1",
-        ("speed", "leaf1"): "leaf1 6 (for spine2 1) runs at 100G (4xEDR), and should at 200G",
-        ("speed", "leaf2"): "leaf2 2 (for gpu02 mlx5_1) runs at 50G (1xHDR), and should at 200G",
+        ("speed", "leaf1"): "leaf1 6 (for spine2 1) runs at 100G (4xEDR), and should run at 200G",
+        ("speed", "leaf2"): "leaf2 2 (for gpu02 mlx5_1) runs at 50G (1xHDR), and should run at 200G",
         ("speed", "spine2"): "see leaf1",
     }
 

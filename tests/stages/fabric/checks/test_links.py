@@ -6,7 +6,7 @@ from lifecycle.stages.fabric.driver import PortState
 
 
 def test_a_slow_link_is_named_once_against_the_stated_speed_or_its_like(build):
-    for intent, ending in (("speed: 400G", "should at 400G"), ("", "its like at 400G")):
+    for intent, ending in (("speed: 400G", "should run at 400G"), ("", "similar links run at 400G")):
         fabric = build(intent)
         for end in ("leaf1 swp2", "leaf2 swp5", "spine1 swp2"):
             fabric.set(end, speed_gbps=100)
@@ -77,8 +77,8 @@ OVER = "more than 2 errors/s: {} on swp2 (for gpu02 rail0)"
         ([10**6, 500, 1500], OVER.format(100)),
         ([2**32 - 5, 4, 5], None),
         ([2**64 - 5, 10**5, 2 * 10**5], OVER.format("10,000")),
-        ([90, 50, 10], "? the count of errors keeps starting again on swp2"),
-        ([90, 50, None], "? the count of errors keeps starting again on swp2"),
+        ([90, 50, 10], "? the count of errors keeps being reset on swp2"),
+        ([90, 50, None], "? the count of errors keeps being reset on swp2"),
         ([None], "? it reports no count of errors for swp2"),
         ([None, 0], "? it reports no count of errors for swp2"),
     ],

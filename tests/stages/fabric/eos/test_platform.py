@@ -34,7 +34,7 @@ SCATTERED = [f"10.128.{each}.0/31" for each in range(101)]
         (leaf(lossless=roce(watchdog_ms=105)), "steps of 10ms"),
         (leaf(lossless=roce(watchdog_ms=61_000)), "10ms to 60s"),
         (leaf(lossless=roce(buffers=Buffers(3, 2, 1))), "takes no `buffers`"),
-        (leaf(["Management1", "Ethernet2", "Ethernet3", "Ethernet4"]), "'Management1' is no front port"),
+        (leaf(["Management1", "Ethernet2", "Ethernet3", "Ethernet4"]), "'Management1' is not a front port"),
         (leaf(links=[Link(End("leaf1", "Ethernet1", "10.0.0.0"), End("a", "b\nend", "10.0.0.1"), 0)]), "description"),
         (leaf(links=leaf().links[2:3] * 65), "64 uplinks at most"),
         (leaf(acls=[Acl("a b", [], [], [], [])]), "cannot be the name of an ACL"),
@@ -235,4 +235,4 @@ def test_a_malformed_address_is_refused_offline(lines, good, bad):
     assert PLATFORM.refusals(leaf(lines=[lines.format(good)])) == []
     for address in bad:
         (refusal,) = PLATFORM.refusals(leaf(lines=[lines.format(address)]))
-        assert f"{address} is no IPv" in refusal
+        assert f"{address} is not an IPv" in refusal

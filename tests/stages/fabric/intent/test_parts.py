@@ -89,9 +89,9 @@ def test_lines_go_to_a_role_or_to_some_switches(site):
     ("platform", "lines", "cause"),
     [
         ("frr", "roce: true", "frr has no PFC, so RoCE cannot be lossless on leaf[1-2],spine[1-2]"),
-        ("nxos", "roce: {watchdog: 9s}", "(nxos) cannot carry this out"),
+        ("nxos", "roce: {watchdog: 9s}", "(nxos) cannot apply this"),
         ("nxos", "roce: {names: {queueing: X}}", "Did you mean 'queuing'?"),
-        ("nxos", "lines: {leaf: [username ada password x]}", "leaf[1-2] (nxos) cannot carry this out"),
+        ("nxos", "lines: {leaf: [username ada password x]}", "leaf[1-2] (nxos) cannot apply this"),
         ("nxos", "lines: {leaves: [feature bfd]}", "Write `leaf`, `spine`"),
         ("nxos", "lines: {gpu: [feature bfd]}", "matches no switch"),
         ("nxos", "lines: {leaf: [feature bfd]}\nmanage: [ports]", "`manage` lacks lines"),

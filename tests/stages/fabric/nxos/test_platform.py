@@ -238,7 +238,7 @@ def test_handing_over_the_rest_later_puts_no_value_back():
     ("intent", "why"),
     [
         (leaf(mtu=9001), "even MTU"),
-        (leaf(("swp1", "Ethernet1/2", "Ethernet1/3")), "'swp1' is no front port"),
+        (leaf(("swp1", "Ethernet1/2", "Ethernet1/3")), "'swp1' is not a front port"),
         (leaf(roce=replace(ROCE, cnp_queue=4)), "queue 4 cannot"),
         (leaf(roce=replace(ROCE, priority=7)), "queue 7 cannot"),
         (leaf(roce=replace(ROCE, watchdog_ms=50)), "100ms to 1000ms"),

@@ -90,12 +90,12 @@ def test_a_config_that_is_cut_short_in_a_banner_is_an_error():
 
 
 def test_a_default_is_no_difference():
-    wanted = document(Section("interface Ethernet1", {"description hot!! spare": {}, "mtu 1500": {}}, but="pfc"))
+    wanted = document(Section("interface Ethernet1", {"description hot!! spare": {}, "mtu 1500": {}}, excluded="pfc"))
     assert readings.differing(SMALL, wanted, CONFIG) == sent(wanted) == []
 
 
 def test_what_a_change_of_mode_wipes_is_sent_again_even_if_it_is_not_ours():
-    wanted = document(Section("interface Ethernet1", from_lines(["mtu 9000", "no switchport"]), but="pfc"))
+    wanted = document(Section("interface Ethernet1", from_lines(["mtu 9000", "no switchport"]), excluded="pfc"))
     assert sent(wanted) == ["interface Ethernet1", "no description", "no switchport", "mtu 9000", "pfc on", "exit"]
 
 
@@ -185,7 +185,7 @@ def test_unsaved_lines_show():
 
 
 def own(*lines):
-    ours = {("config", "port"): Owned(Section("interface Ethernet1", {"mtu 9000": {}}, but="pfc"))}
+    ours = {("config", "port"): Owned(Section("interface Ethernet1", {"mtu 9000": {}}, excluded="pfc"))}
     return with_own_lines(SMALL, ours, lines, Owned(Lines([])))
 
 
@@ -216,7 +216,7 @@ def test_own_lines_join_our_sections_or_stand_alone_and_take_their_sections_away
         (["interface Ethernet1", " no mtu"], "as `mtu 9000`"),
         (["interface Ethernet1", " no mtu 1400"], "as `mtu 9000`"),
         (["no router bgp 1"], "a whole section"),
-        (["interface Ethernet2", " ip address 10.1.1.300/24"], "10.1.1.300/24 is no IPv4 address"),
+        (["interface Ethernet2", " ip address 10.1.1.300/24"], "10.1.1.300/24 is not an IPv4 address"),
         (["interface Ethernet2", " ip address 10.1.1/24"], "no IPv4 address"),
         (["ip route 10.0.0.0/33 Null0"], "no IPv4 address"),
         (["wr mem"], "not one line of config"),
