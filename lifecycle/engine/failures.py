@@ -1,11 +1,14 @@
 """Records why targets failed, and decides whether the run tolerates that."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.errors import LifecycleError
 from lifecycle.names import count_of, fold
 from lifecycle.state.rows import RunEventKind
+
+log = logging.getLogger(__name__)
 
 NO_TARGET = ""
 """Stands for the target in a failure that is no single target's."""
@@ -42,6 +45,8 @@ class Failures:
         if not (found := {target: error for target, error in errors.items() if error}):
             return
         lines = fold_reasons(source, found)
+        for line in lines:
+            log.error("%s", line)
         if self._tolerance and self._tolerable.issuperset(found):
             total = len(found.keys() | self._progress.tolerated.keys())
             if total <= self._tolerance:

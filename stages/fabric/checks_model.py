@@ -40,6 +40,8 @@ class NcclRun(Model):
 
 
 class CheckSettings(Model):
+    """The limits and options of the fabric's checks."""
+
     window: Annotated[Duration, AfterValidator(_can_be_waited_for)] = 5
     max_errors: _Rate = 1
     max_pauses: _Rate = 1000

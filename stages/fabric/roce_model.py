@@ -41,6 +41,8 @@ _Size = Annotated[int, BeforeValidator(_bytes_in)]
 
 
 class EcnThresholds(Model):
+    """The queue lengths, in bytes, between which packets are marked as congested."""
+
     min: _Size = 150 * KIB
     max: _Size = 3000 * KIB
     probability: _Percent = 7
@@ -54,6 +56,8 @@ class EcnThresholds(Model):
 
 
 class BufferSizes(Model):
+    """The lossless queue's buffer, and the levels at which it pauses and resumes the sender, in bytes."""
+
     size: _Size
     pause: _Size
     resume: _Size

@@ -12,6 +12,7 @@ from lifecycle.stages.fabric.checks.view import FabricView, readable
 
 
 def cabling(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Compares the cables that LLDP or ibnetdiscover shows with the plan."""
     view = FabricView(env, scope)
     judge = _by_discovery if view.topology.is_infiniband else _by_lldp
     return view.mark_partial(view.until_converged(lambda: judge(view)))

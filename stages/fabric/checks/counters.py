@@ -18,11 +18,13 @@ _Counter = Callable[[PortState], int | None]
 
 
 def errors(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch on which a port's errors rise faster than `checks.max_errors`."""
     view = FabricView(env, scope)
     return _judge(view, view.targets, lambda state: state.errors, view.settings.max_errors, "errors")
 
 
 def pauses(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch on which a port's PFC pauses rise faster than `checks.max_pauses`."""
     view = FabricView(env, scope)
     switches = [name for name in view.targets if platform_named(view.site.switches[name].platform).has_pfc]
     return _judge(view, switches, lambda state: state.pauses, view.settings.max_pauses, "PFC pauses")
@@ -31,14 +33,14 @@ def pauses(env: Environment, scope: CheckScope) -> list[Finding]:
 def _judge(view: FabricView, switches: Sequence[str], counter: _Counter, most: float, noun: str) -> list[Finding]:
     """Returns a finding for each switch, which fails if a port's counter rises by more than `most` a second."""
     first = view.ports(switches)
-    second = _a_window_later(view, "second", readable(first))
+    second = _read_after_a_window(view, "second", readable(first))
     before, after = readable(first), readable(second)
     rates = {name: _rates(before[name], reading, counter) for name, reading in after.items()}
     # A counter that has wrapped cannot be told from one that was cleared, so neither is guessed at.
     again = {
         name: after[name] for name, port_rates in rates.items() if any((rate or 0) < 0 for rate in port_rates.values())
     }
-    third = _a_window_later(view, "third", again)
+    third = _read_after_a_window(view, "third", again)
     for name, later in readable(third).items():
         for port, rate in _rates(again[name], later, counter).items():
             earlier = rates[name].get(port)
@@ -57,7 +59,7 @@ def _judge(view: FabricView, switches: Sequence[str], counter: _Counter, most: f
     )
 
 
-def _a_window_later(view: FabricView, which: str, earlier: Mapping[str, Ports]) -> dict[str, Ports | TargetError]:
+def _read_after_a_window(view: FabricView, which: str, earlier: Mapping[str, Ports]) -> dict[str, Ports | TargetError]:
     """Reads the ports again, one `checks.window` after the earlier reading."""
 
     def read(switches: list[str]) -> dict[str, Ports | TargetError]:

@@ -14,6 +14,7 @@ _Paths = Mapping[str, Collection[str]]
 
 
 def ecmp(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch if a path between two leaves is missing on it or through it."""
     view = FabricView(env, scope)
     return view.until_converged(lambda: _PathCounts(view).findings())
 

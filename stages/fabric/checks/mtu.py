@@ -14,6 +14,7 @@ from lifecycle.stages.fabric.intent import Link
 
 
 def mtu(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch if a cable has the wrong MTU at either end."""
     view = FabricView(env, scope)
     links = [link for link in view.links if link.a.device in view.linked and link.b.device in view.linked]
     switches = (end.device for link in links for end in (link.a, link.b) if end.device in view.site.switches)

@@ -20,6 +20,7 @@ def adapters() -> List[Dict[str, Any]]:
 
 
 def answer(_: Any) -> Dict[str, Any]:
+    """Returns the node's links and RDMA adapters, or an `error`."""
     keys = ("ifname", "altnames", "address", "permaddr", "mtu", "flags")
     try:
         links = json.loads(subprocess.check_output(["ip", "-json", "link", "show"], timeout=20).decode())

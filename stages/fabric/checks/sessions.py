@@ -11,6 +11,7 @@ from lifecycle.stages.fabric.checks.view import ESTABLISHED, FabricView, peer_of
 
 
 def bgp(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch on which an expected BGP session is down."""
     view = FabricView(env, scope)
     judge = _as_planned if "routing" in view.fabric.manage else _as_before
 

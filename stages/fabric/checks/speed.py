@@ -27,6 +27,7 @@ class _Rate(NamedTuple):
 
 
 def speed(env: Environment, scope: CheckScope) -> list[Finding]:
+    """Fails a switch with a link that does not run at the stated speed, or is slower than similar links."""
     view = FabricView(env, scope)
     rates, readings = _of_infiniband(view) if view.topology.is_infiniband else _of_ethernet(view)
     counts = {

@@ -54,6 +54,8 @@ def _of_queues(within: str) -> list[Setting]:
 
 
 class Eos(Dialect):
+    """The config syntax of EOS."""
+
     hier_config_platform = "ARISTA_EOS"
     indent = "   "
     order = (

@@ -10,6 +10,7 @@ from lifecycle.stages.fabric.vendor_config.resources import Owned, resource_of
 
 
 def document_from(owned: Mapping[Address, Owned]) -> Document:
+    """Returns the same as `document_of`, but faster."""
     return {address: _resource(address, entry) for address, entry in owned.items()}
 
 

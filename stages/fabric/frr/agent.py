@@ -258,6 +258,7 @@ def nft_command(folder: Path, tables: Dict[str, Optional[str]]) -> List[str]:
 
 
 def differing_config(change: Change, running: Sections) -> List[str]:
+    """Returns the names of the change's sections and lines that the running config does not match."""
     present = all_lines(running)
     return [
         *(key for key, lines in change["config"].items() if {*nested(lines or ())} != {*nested(running.get(key, ()))}),
@@ -302,6 +303,7 @@ def planned_commands(change: Change) -> List[str]:
 
 
 def dry_run(reload: List[str]) -> str:
+    """Runs a reload command with `--test`, and returns the lines that it would add and remove."""
     return run(*("--test" if word == "--reload" else word for word in reload)).stdout
 
 
@@ -467,6 +469,7 @@ def divert(request: Dict[str, Any]) -> None:
 
 
 def end_diversion(_: Dict[str, Any]) -> None:
+    """Ends the diversion if it is ours, which its timer shows."""
     if is_active(RETURN + ".timer"):
         run(*END_DIVERSION)
         run("systemctl", "stop", RETURN + ".timer")

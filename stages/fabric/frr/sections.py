@@ -38,6 +38,7 @@ def _value(text: str) -> str | bool:
 
 
 def secret_fields(fields: Fields | None) -> frozenset[str]:
+    """Returns the names of the fields whose values must not be shown."""
     return frozenset(name for name in fields or () if name.endswith("(hidden)"))
 
 

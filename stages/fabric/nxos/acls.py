@@ -15,12 +15,14 @@ _BLOCK = 10**9
 
 
 def refusals(acls: Sequence[Acl]) -> Iterator[str]:
+    """Yields a reason for each ACL that NX-OS cannot apply."""
     for acl in acls:
         if not re.fullmatch(r"[\w.:-]{1,64}", acl.name, re.ASCII):
             yield f"{acl.name!r} cannot name an ACL: use up to 64 letters, digits, hyphens and underscores"
 
 
 def owned(acls: Sequence[Acl]) -> dict[Address, Owned]:
+    """Returns the parts of the config for the ACLs and their ports."""
     result = {("acls", acl.name): _rules(acl.name, tuple(acl.permit), tuple(acl.deny)) for acl in acls}
     return result | {("acl ports", port): _on_port(port, acl.name) for acl in acls for port in acl.ports}
 

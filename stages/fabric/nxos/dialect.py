@@ -35,6 +35,8 @@ def _attachments(within: str) -> list[Setting]:
 
 
 class Nxos(Dialect):
+    """The config syntax of NX-OS."""
+
     order = (
         *("feature ", "ip access-list ", "class-map ", "policy-map ", "system qos", "vrf context ", "vlan ", ""),
         *("interface loopback", "interface ", "router "),

@@ -20,6 +20,7 @@ _ERROR_COLUMNS = {"FCS-Err": "eth_fcs_err", "Rcv-Err": "eth_rcv_err", "Xmit-Err"
 
 
 def version(answer: Answer) -> str:
+    """Returns the version in `show version`. Raises TargetError if it has none."""
     found = _fact(answer, r"(?:NXOS|system): +version (\S+)", "nxos_ver_str", "sys_ver_str", "kickstart_ver_str")
     if found is None:
         raise TargetError("`show version` names no version of NX-OS")
@@ -27,6 +28,7 @@ def version(answer: Answer) -> str:
 
 
 def serial(answer: Answer) -> str | None:
+    """Returns the serial number in `show version`, or None."""
     return _fact(answer, r"Processor Board ID (\S+)", "proc_board_id")
 
 

@@ -99,6 +99,7 @@ class Line(NamedTuple):
 
 
 def line_of(dialect: Dialect, path: Path, text: str, values: tuple[str, ...] | None = None) -> Line:
+    """Returns the `Line` for a text under `path`. With `values`, only those of its values are ours."""
     return Line(path, dialect.meaning(path, text).name, text, values)
 
 

@@ -21,6 +21,7 @@ class Owned(NamedTuple):
 
 
 def document_of(dialect: Dialect, owned: Mapping[Address, Owned]) -> Document:
+    """Returns a resource for each owned part."""
     return {
         address: (_shared_resource if _is_hashable(entry.part) else _declared_resource)(dialect, entry)
         for address, entry in owned.items()

@@ -58,7 +58,7 @@ def test_a_qos_change_is_gated_under_the_timer_and_moves_no_traffic(site):
     site.write(fabric=FABRIC % ("2KB", 100), rollout=GATE % "false").run("apply", "--yes", code=3)
     assert steps(site) == ["load for 780 s spine1", "gate", "revert spine1"]
     assert json.loads((site.root / "spine1.running").read_text()) == {"min": 1024}
-    assert_in_order(log_of_last_run(site), "gate nccl -> failed", "spine1: revert any unconfirmed change -> done")
+    assert_in_order(log_of_last_run(site), "ERROR...gate nccl: ", "spine1: revert any unconfirmed change -> done")
 
 
 def test_gates_that_its_timer_cannot_cover_are_refused_before_any_change(site):

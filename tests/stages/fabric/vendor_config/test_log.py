@@ -65,7 +65,7 @@ def test_a_commit_that_fails_a_gate_is_logged_from_its_timer_to_its_revert(leaf_
         f"leaf1: arm a revert timer of 240 s and load the config -> changed ...lines {ROUTE}",
         "leaf1: read back the running config -> the change is in place",
         "leaf1: check bgp -> passed: it has no BGP sessions",
-        "WARNING...gate nccl -> failed: ...too slow",
+        "ERROR...gate nccl: ...too slow",
         "leaf1: send `configure session lifecycle-... abort`" if is_eos else "leaf1: send `rollback running-config",
         "leaf1: revert any unconfirmed change -> done",
     )
