@@ -32,7 +32,7 @@ class Fleet(Site):
         return self.write(site=f"name: pod1\nssh: {{{login}}}\nnodes:\n{nodes}", day2=json.dumps(day2), **files)
 
     def in_sync(self, size=3, **files):
-        """With a baseline, which takes no Ansible run if all is as declared already."""
+        """Puts the nodes in sync and records a baseline, which then needs no Ansible run."""
         self.host.sh("rm -rf /srv/n*")
         self.edit(*range(1, size + 1), content=CONTENT)
         self.declare(size, **files).run("apply", "--yes", code=0)
@@ -92,7 +92,7 @@ class Server:
         return metric(self.ask("/metrics")[1], name, **labels)
 
     def scans(self, more=2, stage="day2"):
-        """After two more, one has begun since the call."""
+        """Waits for more scans. Of two more, one has begun after this call."""
         wanted = self.metric("scans_total", stage=stage) + more
         wait_until(lambda: self.metric("scans_total", stage=stage) >= wanted, "it has scanned")
 

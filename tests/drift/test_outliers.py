@@ -7,7 +7,7 @@ from lifecycle.sdk.stage import Traits
 
 
 def compared(cluster, values, chosen=None):
-    """`values` has each node's version of config/tool: None where it lacks that, and an error where it is silent."""
+    """`values` has each node's version of config/tool: None if it lacks that, and an error if it is unreachable."""
 
     def traits(_, nodes):
         return {

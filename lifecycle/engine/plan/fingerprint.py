@@ -137,10 +137,11 @@ def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
             for address, resource in document.items():
                 if id(resource) not in hashed:
                     hashed[id(resource)] = vault.name_of(resource.to_json())
-                what.setdefault(describe(address), set()).add(hashed[id(resource)])
-                where.setdefault(target, {})[describe(address)] = hashed[id(resource)]
+                name, digest = describe(address), hashed[id(resource)]
+                what.setdefault(name, set()).add(digest)
+                where.setdefault(target, {})[name] = digest
         sources[workspace.catalog[stage].manifest.source] = {
-            "what": digests({name: sorted(names) for name, names in what.items()}),
+            "what": digests({name: sorted(variants) for name, variants in what.items()}),
             "where": digests(where),
         }
     return sources

@@ -195,3 +195,16 @@ def test_a_damaged_record_is_named_without_its_values(applied, data, load, messa
 def test_a_damaged_stored_plan_is_named(applied):
     with applied.open() as workspace, pytest.raises(DamagedRecordError, match=r"stored plan is damaged.*\(stages: "):
         StoredPlan.load(workspace, workspace.store.vault.put({}))
+
+
+def test_the_settings_that_a_fingerprint_covers_are_spelled_as_in_the_release(cluster):
+    """Renaming one of these classes or fields would make every saved plan and paused run stale."""
+    nodes = dict.fromkeys(cluster.nodes)
+    slurm, kubernetes = ({"controller": name, "nodes": name} for name in ("n1", "n2"))
+    cluster.declare(site={"name": "fake", "nodes": nodes, "scheduler": slurm, "kubernetes": kubernetes})
+    with cluster.open() as workspace:
+        assert repr(workspace.site.scheduler) == "SchedulerSettings(controller='n1', type='slurm', nodes='n1')"
+        assert repr(workspace.site.kubernetes) == (
+            "KubernetesAccess(controller='n2', nodes='n2', kubeconfig=None, "
+            "kubeconfig_on_controller='/etc/kubernetes/admin.conf', context=None)"
+        )
