@@ -87,25 +87,25 @@ def _recent_without_future_times(log: DriftLog, site: Site, now: datetime, inste
 def _notify(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:
     """Queues a notification of what has appeared or cleared since the channels were last notified."""
     settings, flapping = site.drift, flapping_among(recent, site)
-    notified = {episode.subject: episode for episode in recent if episode.ended and episode.told}
-    changes, told = [], []
-    for episode in (episode for episode in recent if not episode.ended and not episode.told and settings.notify):
+    notified = {episode.subject: episode for episode in recent if episode.ended and episode.announced}
+    changes, announced = [], []
+    for episode in (episode for episode in recent if not episode.ended and not episode.announced and settings.notify):
         if episode.subject in notified:
-            told.append(episode)
+            announced.append(episode)
         # A target that cannot be read is most likely rebooting.
         elif episode.kind or episode.last_seen - episode.first_seen >= timedelta(seconds=settings.unreadable_after):
-            told.append(episode)
+            announced.append(episode)
             note = "flapping" if episode.subject in flapping else None
             changes.append(Change("appeared" if episode.kind else "unreadable", episode, note))
-    back = [notified.pop(episode.subject) for episode in told if episode.subject in notified]
+    back = [notified.pop(episode.subject) for episode in announced if episode.subject in notified]
     quiet_since = now - timedelta(seconds=settings.flapping.calm_for)
     over = [
         episode
         for episode in notified.values()
         if episode.subject not in flapping or (episode.ended or now) < quiet_since
     ]
-    log.update(told, told=True)
-    log.update([*back, *over], told=False)
+    log.update(announced, announced=True)
+    log.update([*back, *over], announced=False)
     announce(log, site, [*changes, *map(_cleared, over)])
 
 

@@ -205,7 +205,7 @@ def _record_outcome(workspace: Workspace, state: RepairState, notes: dict[Episod
     if not notes:
         return
     is_repaired = state is RepairState.REPAIRED
-    ending = {"ended": datetime.now(UTC), "outcome": Ending.RESOLVED, "told": False} if is_repaired else {}
+    ending = {"ended": datetime.now(UTC), "outcome": Ending.RESOLVED, "announced": False} if is_repaired else {}
     with workspace.store.drift_log(writing=True) as log:
         for note in set(notes.values()):
             log.update(

@@ -111,9 +111,9 @@ class EngineEnvironment(ZoneEnvironment):
         lost: Callable[[str], ResultT],
         when_repeated: ZoneFunction[ResultT] | None = None,
     ) -> dict[str, ResultT]:
-        return self._zones.each(self, function, asked, *arguments, lost=lost, when_repeated=when_repeated)
+        return self._zones.call(self, function, asked, *arguments, lost=lost, when_repeated=when_repeated)
 
     def call_in_zone_of(
         self, function: ZoneFunction[Any], target: str, *arguments: Any, is_repeatable: bool = True
     ) -> Any:
-        return self._zones.one(self, function, target, *arguments, is_repeatable=is_repeatable)
+        return self._zones.call_one(self, function, target, *arguments, is_repeatable=is_repeatable)

@@ -70,7 +70,7 @@ def _through_apprise(urls: str, message: Message) -> str | None:
         return "Apprise does not know this kind of URL"
     if len(services) > 1:  # If one failed, every retry would notify the others again.
         return "it holds several URLs; give each a channel of its own"
-    title, text, level = notification(message.news)
+    title, text, level = notification(message.payload)
     with logged(log, "Apprise", f"send {title!r}") as exchange:
         sent = services.notify(text, title, apprise.NotifyType(level), body_format=apprise.NotifyFormat.TEXT)
         exchange.result = "delivered" if sent else "not delivered"
@@ -80,8 +80,8 @@ def _through_apprise(urls: str, message: Message) -> str | None:
 def _post(url: str, token: str | None, message: Message) -> str | None:
     from lifecycle.host import http
 
-    title, text, _ = notification(message.news)
-    body = message.news | {"text": f"{title}\n{text}"}
+    title, text, _ = notification(message.payload)
+    body = message.payload | {"text": f"{title}\n{text}"}
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
         # Redirects are not followed: one would turn the request into a GET, which succeeds and delivers nothing.

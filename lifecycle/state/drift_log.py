@@ -10,6 +10,9 @@ from pydantic.dataclasses import dataclass
 
 from lifecycle.state.tables import episodes, outbox, scans
 
+_FIELD_OF_COLUMN = {"told": "announced", "news": "payload"}
+"""The columns whose fields have other names."""
+_COLUMN_OF_FIELD = {field: column for column, field in _FIELD_OF_COLUMN.items()}
 RecordT = TypeVar("RecordT")
 Subject = tuple[str, str, str, str]
 """Stage, target, kind and key. The last two are empty for a target that cannot be read."""
@@ -47,7 +50,7 @@ class Episode:
     last_seen: datetime
     ended: datetime | None = None
     outcome: Ending | None = None
-    told: bool = False
+    announced: bool = False
     """Whether its start has been announced, and its end has not."""
     repair: RepairState | None = None
     """The result of the repair. Each episode gets one attempt."""
@@ -79,7 +82,7 @@ class Message:
 
     id: int
     channel: str
-    news: dict[str, Any]
+    payload: dict[str, Any]
     made: datetime
     failures: int
     error: str | None
@@ -111,15 +114,16 @@ class DriftLog:
 
     def begin(self, new: Sequence[Episode]) -> None:
         """Records new episodes."""
-        names = [column.name for column in episodes.c if column.name != "id"]
-        if rows := [{name: getattr(episode, name) for name in names} for episode in new]:
+        fields = {column.name: _field_of(column) for column in episodes.c if column.name != "id"}
+        if rows := [{column: getattr(episode, field) for column, field in fields.items()} for episode in new]:
             self._connection.execute(episodes.insert(), rows)
 
     def update(self, chosen: Iterable[Episode], **values: Any) -> None:
         """Sets the same fields on each of the episodes."""
+        columns = {_COLUMN_OF_FIELD.get(field, field): value for field, value in values.items()}
         if rows := [{"which": episode.id} for episode in chosen]:
             self._connection.execute(
-                episodes.update().where(episodes.c.id == sa.bindparam("which")).values(values), rows
+                episodes.update().where(episodes.c.id == sa.bindparam("which")).values(columns), rows
             )
 
     def scans(self) -> dict[str, StageScans]:
@@ -138,10 +142,10 @@ class DriftLog:
         values = {"number": before.number + 1, "started": started, "last_good": last_good}
         self._connection.execute(scans.insert().values(stage=stage, **values))
 
-    def owe(self, channels: Iterable[str], news: Mapping[str, Any]) -> None:
+    def owe(self, channels: Iterable[str], payload: Mapping[str, Any]) -> None:
         """Queues a notification for each channel."""
         for channel in channels:
-            values = {"channel": channel, "news": news, "made": datetime.now(UTC), "failures": 0}
+            values = {"channel": channel, "news": payload, "made": datetime.now(UTC), "failures": 0}
             self._connection.execute(outbox.insert().values(values))
 
     def next_owed(self, channel: str) -> Message | None:
@@ -165,4 +169,10 @@ class DriftLog:
         self._connection.execute(outbox.delete().where(outbox.c.made < before, outbox.c.channel.not_in(channels)))
 
     def _read(self, model: type[RecordT], query: "sa.Select[Any]") -> list[RecordT]:
-        return [model(**row) for row in self._connection.execute(query).mappings()]
+        fields = [column.label(_field_of(column)) for column in query.selected_columns]
+        return [model(**row) for row in self._connection.execute(query.with_only_columns(*fields)).mappings()]
+
+
+def _field_of(column: "sa.ColumnElement[Any]") -> str:
+    name = str(column.key)
+    return _FIELD_OF_COLUMN.get(name, name)

@@ -319,7 +319,7 @@ class Cluster:
         with self.open() as workspace, workspace.store.drift_log(writing=True) as log:
             while message := log.next_owed("ops"):
                 taken += [
-                    (change["event"], change["targets"], *change["path"][1:]) for change in message.news["changes"]
+                    (change["event"], change["targets"], *change["path"][1:]) for change in message.payload["changes"]
                 ]
                 log.settle(message, None)
         return taken

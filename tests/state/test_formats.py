@@ -53,7 +53,7 @@ def assert_whole(store, secret):
     assert found["notes"] == {"n1": ODD}
     assert found["episodes"] == [Episode("day2", "n1", "files", ODD, NOON, NOON, repair_note=ESCAPED, id=1)]
     assert found["scans"] == {"day2": StageScans("day2", 1, NOON, NOON)}
-    assert found["queued"].news == {"text": ODD}
+    assert found["queued"].payload == {"text": ODD}
     assert found["derived"].hex() == secret
     with store.database.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []

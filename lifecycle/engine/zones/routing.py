@@ -60,7 +60,7 @@ class Zones:
             raise LifecycleError(f"{ZONE_VARIABLE}: site.yaml has no zone {min(unknown)!r}. {advice}")
         return {name: zone for name, zone in site.zone_of.items() if zone not in local}
 
-    def each(
+    def call(
         self,
         env: ZoneEnvironment,
         function: ZoneFunction[ResultT],
@@ -86,7 +86,7 @@ class Zones:
         calls["local"] = partial(function, env, local, *arguments)
         return {name: result for results in run_in_parallel(calls).values() for name, result in results.items()}
 
-    def one(
+    def call_one(
         self,
         env: ZoneEnvironment,
         function: ZoneFunction[Any],
@@ -96,7 +96,7 @@ class Zones:
     ) -> Any:
         """Calls `function` in one target's zone, and returns its result. Raises the result if it is a TargetError."""
         repeat = None if is_repeatable else _refuse_repeat
-        result = self.each(env, function, [target], *arguments, lost=TargetError, when_repeated=repeat)[target]
+        result = self.call(env, function, [target], *arguments, lost=TargetError, when_repeated=repeat)[target]
         if isinstance(result, TargetError):
             raise result
         return result
