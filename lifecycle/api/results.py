@@ -101,10 +101,13 @@ class Plan:
 class RunResult:
     """How a run stands after an apply, a resume, an approval or a repair."""
 
-    details: Applied
+    details: Applied = field(repr=False)
     planned: Sequence[Result] | None = field(repr=False)
     """The results of the plan. None if the call took up an earlier run."""
     _redact: Redact = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"RunResult(run={self.run}, status={self.status}, succeeded={self.succeeded})"
 
     @property
     def run(self) -> int | None:

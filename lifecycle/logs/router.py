@@ -58,6 +58,8 @@ class _Router(logging.Handler):
                     route.keep(record, text if route is own else _masked(text, routes, besides=route))
             if record.levelno >= self._level_asked_for(record.name):
                 self._forward(record, _masked(text, routes))
+            elif len(_LOGGER.handlers) > 1:  # One that was added since gets the record right after this one.
+                _set_text(record, _masked(text, routes))
         except Exception as error:
             # `handleError` would print the record's arguments, which are not masked.
             where = f"{record.pathname}:{record.lineno}"
@@ -75,11 +77,15 @@ class _Router(logging.Handler):
         return self._level or logging.root.level
 
     def _forward(self, record: logging.LogRecord, text: str) -> None:
-        record.msg, record.message, record.args = text, text, None
-        record.exc_info = record.exc_text = record.stack_info = None
+        _set_text(record, text)
         for handler in (*self._handlers, *(logging.root.handlers if self._propagates else ())):
             if record.levelno >= handler.level:
                 handler.handle(record)
+
+
+def _set_text(record: logging.LogRecord, text: str) -> None:
+    record.msg, record.message, record.args = text, text, None
+    record.exc_info = record.exc_text = record.stack_info = None
 
 
 def _masked(text: str, routes: tuple[_Route, ...], besides: _Route | None = None) -> str:

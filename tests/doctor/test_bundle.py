@@ -52,8 +52,9 @@ def test_names_references_and_line_numbers_stay():
 
 def test_a_bundle_has_the_runs_and_their_logs_and_no_secret(cluster, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("STATE_KEY", "PLANTED-key")
+    monkeypatch.setenv("HOME", str(tmp_path))
     nodes = {name: {"address": "127.0.0.1", "shares_address": True} for name in cluster.nodes}
-    cluster.declare(site={"name": "x", "state": {"key": "env:STATE_KEY"}, "ssh": {"key": "none"}, "nodes": nodes})
+    cluster.declare(site={"name": "x", "state": {"key": "env:STATE_KEY"}, "ssh": {"port": 1}, "nodes": nodes})
     cluster.declare(passwords={"bmc": "PLANTED"})
     said = (
         "PLANTED-key, http://me:PLANTED@mirror/a?sig=PLANTED -----BEGIN EC PRIVATE KEY-----\nPLANTED\n-----END EC-----"

@@ -40,17 +40,17 @@ const resourceKey = (entry) => JSON.stringify([entry.stage, entry.path]);
 
 function ownHistory(key, difference, sameResource) {
   const targets = new Set(difference.targets);
-  const episodes = sameResource.filter((each) => each.targets.some((name) => targets.has(name)));
+  const episodes = sameResource.filter((episode) => episode.targets.some((name) => targets.has(name)));
   if (!episodes.length) return null;
   return disclosure(`history ${key}`, `History (${episodes.length})`, () => {
-    const line = (each) =>
+    const line = (episode) =>
       el(
         "li",
         { class: "line" },
-        age(each.first_seen),
-        targetsText(each),
-        episodeOutcome(each),
-        each.repair && quiet(longText(each.repair)),
+        age(episode.first_seen),
+        targetsText(episode),
+        episodeOutcome(episode),
+        episode.repair && quiet(longText(episode.repair)),
       );
     return el("ul", { class: "events" }, episodes.map(line));
   });
@@ -97,7 +97,7 @@ function drawDifferences() {
       const [differences, more] = capped("differences", worstFirst, 15);
       const history = groupBy(overview.history, resourceKey);
       // By the first target, so that a card keeps what is open while its values change or later targets join it.
-      const keyOf = (each) => JSON.stringify([each.stage, each.path, each.cause, each.targets[0]]);
+      const keyOf = (group) => JSON.stringify([group.stage, group.path, group.cause, group.targets[0]]);
       const isComplete = doubt === "none" && !overview.unread.length;
       const none = overview.differences.length
         ? "None match."
@@ -106,7 +106,7 @@ function drawDifferences() {
           : "None known, but not everything has been read lately.";
       return [
         heading("Differences", shareOf(shown, overview.differences)),
-        differences.map((each) => differenceCard(each, keyOf(each), history)),
+        differences.map((group) => differenceCard(group, keyOf(group), history)),
         more,
         !shown.length && el("p", { class: "quiet" }, none),
       ];

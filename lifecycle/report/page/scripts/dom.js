@@ -82,13 +82,13 @@ function draw(id, inputs, build) {
   if (drawnFrom.get(id) === signature) return;
   const part = byId(id);
   const focused = part.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
-  const scrolled = new Map([...part.querySelectorAll(".scroller")].map((each) => [each.dataset.key, each.scrollLeft]));
+  const scrolled = new Map([...part.querySelectorAll(".scroller")].map((child) => [child.dataset.key, child.scrollLeft]));
   part.replaceChildren(...nodesOf(build()));
   part.hidden = !part.hasChildNodes();
   drawnFrom.set(id, signature);
-  for (const each of part.querySelectorAll("[data-key]")) {
-    if (scrolled.get(each.dataset.key)) each.scrollLeft = scrolled.get(each.dataset.key);
-    if (each.dataset.key === focused) each.focus({ preventScroll: true });
+  for (const child of part.querySelectorAll("[data-key]")) {
+    if (scrolled.get(child.dataset.key)) child.scrollLeft = scrolled.get(child.dataset.key);
+    if (child.dataset.key === focused) child.focus({ preventScroll: true });
   }
 }
 
@@ -109,7 +109,7 @@ function withArrowKeys(container) {
     const index = cells.indexOf(event.target);
     if (index < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
     const group = groups.indexOf(event.target.closest("[data-group]"));
-    const firstOf = (each) => each?.querySelector("[data-cell]");
+    const firstOf = (group) => group?.querySelector("[data-cell]");
     const moves = new Map([
       ["ArrowLeft", cells[index - 1]],
       ["ArrowRight", cells[index + 1]],

@@ -67,7 +67,7 @@ function fabricBox(box) {
   };
   const { x, y, width, height } = box;
   const text = boxLabel(box, look);
-  // Fonts differ, so a label that may not fit is held to its box.
+  // Fonts differ, so a label that may not fit is squeezed into its box.
   const fit = text.length * CHARACTER_WIDTH > width - 8 && text.length > 4 ? { textLength: width - 8 } : {};
   const label = svg("text", { x: x + width / 2, y: y + height / 2, lengthAdjust: "spacingAndGlyphs", ...fit }, text);
   const outline = svg("rect", { x, y, width, height, rx: fabric.isNamed ? 6 : 3 });

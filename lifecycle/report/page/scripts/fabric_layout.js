@@ -60,8 +60,8 @@ function gridOf(groups, [width, height], gap, mostRows) {
 function layOutFabric() {
   const namesOf = (type) =>
     overview.devices
-      .filter((each) => each.type === type)
-      .map((each) => each.name)
+      .filter((device) => device.type === type)
+      .map((device) => device.name)
       .sort(byName);
   const [spines, leaves] = [namesOf("spine"), namesOf("leaf")];
   if (!spines.length && !leaves.length) return null;

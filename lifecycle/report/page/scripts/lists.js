@@ -40,11 +40,11 @@ function drawLists() {
     title: "Not compared",
     entries: overview.unread,
     columns: ["State", "Targets", "Stage", "Why"],
-    cellsOf: (each) => [
-      badge(STATES.of(each.status)),
-      targetsText(each),
-      clip(each.stage, 60),
-      longText(each.reason ?? ""),
+    cellsOf: (row) => [
+      badge(STATES.of(row.status)),
+      targetsText(row),
+      clip(row.stage, 60),
+      longText(row.reason ?? ""),
     ],
   });
   drawList("holds", {
@@ -68,12 +68,12 @@ function drawLists() {
     title: "Unlike their peers",
     entries: overview.outliers,
     columns: ["Targets", "Resource", "Has", "Its peers have", "Peers"],
-    cellsOf: (each) => [
-      targetsText(each),
-      pathText(each.path),
-      valueCell(each.value, each.usual),
-      each.usual === null ? quiet("no majority") : valueCell(each.usual, each.value),
-      longText(each.peers),
+    cellsOf: (outlier) => [
+      targetsText(outlier),
+      pathText(outlier.path),
+      valueCell(outlier.value, outlier.usual),
+      outlier.usual === null ? quiet("no majority") : valueCell(outlier.usual, outlier.value),
+      longText(outlier.peers),
     ],
   });
   drawList("history", {
@@ -81,30 +81,30 @@ function drawLists() {
     entries: overview.history,
     whenEmpty: "Nothing has been recorded.",
     columns: ["First seen", "Targets", "Stage", "Resource", "Last seen", "Outcome"],
-    cellsOf: (each) => [
-      age(each.first_seen),
-      targetsText(each),
-      clip(each.stage, 60),
-      each.path.length ? pathText(each.path) : quiet("could not be read"),
-      age(each.last_seen),
-      [episodeOutcome(each), each.repair && el("div", { class: "quiet small" }, longText(each.repair))],
+    cellsOf: (episode) => [
+      age(episode.first_seen),
+      targetsText(episode),
+      clip(episode.stage, 60),
+      episode.path.length ? pathText(episode.path) : quiet("could not be read"),
+      age(episode.last_seen),
+      [episodeOutcome(episode), episode.repair && el("div", { class: "quiet small" }, longText(episode.repair))],
     ],
   });
   drawList("review", {
     title: "Design review",
-    entries: (overview.review ?? []).map((each) => ({
-      ...each,
-      targets: each.subjects.length ? each.subjects : [""],
-      status: each.verdict,
-      note: `${each.rule} ${each.summary}`,
+    entries: (overview.review ?? []).map((judgement) => ({
+      ...judgement,
+      targets: judgement.subjects.length ? judgement.subjects : [""],
+      status: judgement.verdict,
+      note: `${judgement.rule} ${judgement.summary}`,
     })),
     columns: ["Verdict", "Rule", "Of", "Arithmetic", "Remedy"],
-    cellsOf: (each) => [
-      badge(VERDICTS.of(each.verdict)),
-      pathText([each.rule]),
-      targetsText(each),
-      [longText(each.summary), each.arithmetic.map((line) => el("div", { class: "quiet small" }, longText(line)))],
-      longText(each.reason ? `Waived: ${each.reason}` : (each.remedy ?? "")),
+    cellsOf: (judgement) => [
+      badge(VERDICTS.of(judgement.verdict)),
+      pathText([judgement.rule]),
+      targetsText(judgement),
+      [longText(judgement.summary), judgement.arithmetic.map((line) => el("div", { class: "quiet small" }, longText(line)))],
+      longText(judgement.reason ? `Waived: ${judgement.reason}` : (judgement.remedy ?? "")),
     ],
   });
 }

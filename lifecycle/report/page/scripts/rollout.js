@@ -52,7 +52,7 @@ const GATE_RESULTS = looksOf([
 
 function waveInHand(run) {
   for (const state of ["failed", "rolling_back", "awaiting_approval", "running", "to_come", "incomplete"]) {
-    const wave = run.waves.find((each) => each.state === state);
+    const wave = run.waves.find((candidate) => candidate.state === state);
     if (wave) return wave;
   }
   return null;

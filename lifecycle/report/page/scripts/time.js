@@ -20,7 +20,7 @@ function duration(milliseconds) {
   return `${Math.floor(milliseconds / DAY)} days`;
 }
 
-// What has happened can bear a time that is yet to come, once a clock has been set back.
+// After a clock has been set back, a past event can have a time in the future.
 function ageText(time, isDeadline) {
   const elapsed = now() - Date.parse(time);
   if ((isDeadline ? Math.abs(elapsed) : elapsed) < 2000) return "just now";
@@ -38,8 +38,8 @@ function age(time, isDeadline = false) {
 const deadline = (time) => age(time, true);
 
 function refreshAges() {
-  for (const each of document.querySelectorAll("time")) {
-    const text = ageText(each.dateTime, each.dataset.deadline === "true");
-    if (each.textContent !== text) each.textContent = text;
+  for (const element of document.querySelectorAll("time")) {
+    const text = ageText(element.dateTime, element.dataset.deadline === "true");
+    if (element.textContent !== text) element.textContent = text;
   }
 }

@@ -16,7 +16,7 @@ const LEVELS = looksOf([
 const stagesInUse = () => overview.stages.filter((stage) => stage.mode !== "unused");
 const isOldSnapshot = () => !overview.live && now() - Date.parse(overview.generated) > OLD_SNAPSHOT;
 
-// Why a stage's results cannot be taken for the present: "failed", "unscanned", "stale", or null.
+// Returns why a stage's results may be out of date: "failed", "unscanned", "stale", or null.
 function doubtAbout(stage) {
   if (stage.mode === "unused") return null;
   if (stage.error) return "failed";
@@ -32,12 +32,12 @@ function doubtAbout(stage) {
 const finding = (level, title, detail, section) => ({ level, title, detail, section });
 
 function deviceFinding(level, state, verbs, section) {
-  const entries = [...overview.differences, ...overview.unread].filter((each) => (each.cause ?? each.status) === state);
+  const entries = [...overview.differences, ...overview.unread].filter((entry) => (entry.cause ?? entry.status) === state);
   const affected = overview.devices.filter((device) => [device.state, ...Object.values(device.stages)].includes(state));
-  const names = unique([...affected.map((device) => device.name), ...entries.flatMap((each) => each.targets)]);
+  const names = unique([...affected.map((device) => device.name), ...entries.flatMap((entry) => entry.targets)]);
   const count = Math.max(names.length, ...stagesInUse().map((stage) => stage.counts[state] ?? 0));
   if (!count) return null;
-  const places = entries.length ? unique(entries.map((each) => `${clip(each.folded, 40)} (${each.stage})`)) : names;
+  const places = entries.length ? unique(entries.map((entry) => `${clip(entry.folded, 40)} (${entry.stage})`)) : names;
   const racks = unique(affected.map((device) => device.rack).filter(Boolean)).sort(byName);
   const where = brief(places, 3) + (racks.length ? ` · ${racks.length > 1 ? "racks" : "rack"} ${brief(racks, 3)}` : "");
   return finding(level, `${countOf(count, "device")} ${verbs[count === 1 ? 0 : 1]}`, where, section);
@@ -60,7 +60,7 @@ function stageFinding(doubt, title) {
 }
 
 function noticeFinding(noticeLevel, level, title) {
-  const notice = overview.notices.find((each) => each.level === noticeLevel);
+  const notice = overview.notices.find((candidate) => candidate.level === noticeLevel);
   return notice && finding(level, title, clip(notice.text.split("\n")[0], 120), "notices");
 }
 
@@ -94,7 +94,7 @@ function allClear() {
 function findings() {
   const anyScanned = stagesInUse().some((stage) => stage.scanned);
   const expired = unique(overview.holds.filter((hold) => hold.expired).map((hold) => hold.target));
-  const unusual = unique(overview.outliers.map((each) => each.folded));
+  const unusual = unique(overview.outliers.map((outlier) => outlier.folded));
   const found = [
     deviceFinding("bad", "drift", ["has drifted", "have drifted"], "differences"),
     rolloutFinding(overview.rollout),
@@ -109,9 +109,9 @@ function findings() {
     unusual.length > 0 && finding("attention", "Some devices differ from their peers", brief(unusual), "outliers"),
     noticeFinding("warning", "attention", "There is a warning"),
   ].filter(Boolean);
-  const ordered = LEVELS.all.flatMap((level) => found.filter((each) => each.level === level.name));
+  const ordered = LEVELS.all.flatMap((level) => found.filter((item) => item.level === level.name));
   const known = ordered.length ? ordered : [allClear()];
-  const past = known.map((each) => ({ ...each, title: `Back then: ${each.title}` }));
+  const past = known.map((item) => ({ ...item, title: `Back then: ${item.title}` }));
   if (connection.problem) return [finding("unknown", "The present state is unknown", connection.problem), ...past];
   if (isOldSnapshot()) {
     const title = `This snapshot is ${duration(now() - Date.parse(overview.generated))} old`;
@@ -124,14 +124,14 @@ function drawVerdict() {
   const [first, ...others] = findings();
   const look = LEVELS.of(first.level);
   document.title = visible(`${look.sign} ${first.title} · ${clip(overview.site, 60)}`);
-  // The style takes the green out of whatever can no longer be vouched for.
+  // The style removes the green from results that may be out of date.
   const isOutOfTouch = connection.problem || isOldSnapshot();
   document.body.dataset.doubt = isOutOfTouch ? "all" : overview.stages.some(doubtAbout) ? "some" : "none";
   Object.assign(byId("verdict").dataset, { level: first.level, tone: look.tone });
-  const title = (each) =>
-    each.section ? el("a", { href: `#${each.section}`, "data-key": each.title }, each.title) : each.title;
-  const line = (each) =>
-    el("li", {}, sign(LEVELS.of(each.level)), el("span", {}, title(each), " ", quiet(each.detail)));
+  const title = (item) =>
+    item.section ? el("a", { href: `#${item.section}`, "data-key": item.title }, item.title) : item.title;
+  const line = (item) =>
+    el("li", {}, sign(LEVELS.of(item.level)), el("span", {}, title(item), " ", quiet(item.detail)));
   draw("verdict", [first, others], () => [
     sign(look),
     el("div", { class: "headline", role: "status" }, el("h1", {}, title(first)), el("p", {}, first.detail)),

@@ -37,7 +37,7 @@ function clearNarrowing() {
 function matchingTargets(entry) {
   if (!view.words.length) return entry.targets;
   const { stage, path, cause, status, reason, outcome, note, value, fields = [] } = entry;
-  const values = fields.flatMap((each) => [each.field, valueText(each.desired), valueText(each.observed)]);
+  const values = fields.flatMap((row) => [row.field, valueText(row.desired), valueText(row.observed)]);
   const text = [stage, path, cause, status, reason, outcome, note, value, values].flat().join("\n").toLowerCase();
   const left = view.words.filter((word) => !text.includes(word) && word !== entry.folded?.toLowerCase());
   const textOf = (name) => deviceTexts.get(name) ?? name.toLowerCase();
