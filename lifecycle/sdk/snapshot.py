@@ -26,10 +26,10 @@ class Lacking(str):
 class Snapshot:
     """One target's resources before a change, and what the owner predicts of that change.
 
-    `resources` is all that a rollback needs. Every other mapping is keyed by the address of a change. Some of them stop
-    the run: `refused` always does, and `irreversible`, `loses`, `destroys`, `locks_out` and `overwrites` each need the
-    consent named below. The others tell the plan what else the change will do, so that this is not taken for an
-    unplanned change afterwards.
+    `resources` is all that a rollback needs. Every other mapping is keyed by the address of a change. An entry in
+    `refused` always stops the run. One in a mapping that names a flag below stops it unless that flag is given. The
+    other mappings tell the plan what else the change will do, so that this is not taken for an unplanned change
+    afterwards.
     """
 
     resources: Document = field(default_factory=dict)

@@ -119,6 +119,10 @@ def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
         return {name: _digest(vault, value) for name, value in values.items()}
 
     settings = {"name": site.name, "scheduler": repr(site.scheduler), "observe_only": sorted(site.observe_only)}
+    if site.scheduler:
+        # The keys that a scheduler's plug-in adds are not in `site.scheduler`.
+        declared = site.sources["site"].data.get("scheduler") or {}
+        settings |= {f"scheduler {key}": declared[key] for key in declared.keys() - dict(site.scheduler).keys()}
     if site.kubernetes:
         settings["kubernetes"] = repr(site.kubernetes)
     logins: Any = {"ssh": True, "api": True, "shares_address": True, "bmc": {"user", "password", "auth"}}

@@ -1,5 +1,6 @@
 import pytest
 
+from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.plan.saved_plan import plan_again, seal
 from lifecycle.engine.run.apply import apply_plan
@@ -99,3 +100,15 @@ def test_a_file_that_is_no_plan_is_neither_applied_nor_overwritten(applied, cont
     with pytest.raises(LifecycleError, match="left alone"):
         save(applied)
     assert path.read_bytes() == content
+
+
+def test_a_plan_is_void_once_a_setting_of_the_schedulers_plug_in_has_changed(applied):
+    applied.declare(site={"name": "fake", "nodes": dict.fromkeys(applied.nodes), "scheduler": {"controller": "n1"}})
+    with applied.open() as workspace:
+        settings = workspace.site.sources["site"].data["scheduler"]
+        settings["queue"] = "batch"
+        fingerprint = Fingerprint.of(workspace, [])
+        assert fingerprint.changed_sources(workspace) == []
+        settings["queue"] = "debug"
+        (line,) = fingerprint.changed_sources(workspace)
+    assert line == "inventory/site.yaml, or a file or secret that it refers to, has changed: scheduler queue"
