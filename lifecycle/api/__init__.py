@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from lifecycle.api.errors import ChangesBegunError, NotConfirmedError, RefusedError, describe_error
 from lifecycle.api.hardware import Replacement, ReplaceObserver, ServerState
 from lifecycle.api.results import Plan, RepairPlan, RepairResult, RollbackResult, Run, RunPreview, RunResult
-from lifecycle.api.scans import DriftHistory, DriftScan, FactsReport, VerifyResult
+from lifecycle.api.scans import DriftHistory, DriftResult, FactsReport, VerifyResult
 from lifecycle.api.session import Confirm, Observer, Question
 from lifecycle.api.site import Site, open_site
 from lifecycle.api.site_files import Rendering, Validation, json_schemas
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from lifecycle.api.engine_types import (
         CheckResult,
         Diagnosis,
+        HarmfulRollbackError,
         Hold,
         Identity,
         LockedError,
@@ -40,9 +41,11 @@ if TYPE_CHECKING:
         Result,
         RunOrigin,
         RunStatus,
+        StalePlanError,
         StateError,
         Status,
         Stopping,
+        UnfinishedRunError,
         Wave,
     )
 else:
@@ -63,9 +66,10 @@ __all__ = [
     "Consent",
     "Diagnosis",
     "DriftHistory",
-    "DriftScan",
+    "DriftResult",
     "Event",
     "FactsReport",
+    "HarmfulRollbackError",
     "Hold",
     "Identity",
     "LifecycleError",
@@ -93,9 +97,11 @@ __all__ = [
     "ServerState",
     "Site",
     "SiteError",
+    "StalePlanError",
     "StateError",
     "Status",
     "Stopping",
+    "UnfinishedRunError",
     "Validation",
     "VerifyResult",
     "Wave",

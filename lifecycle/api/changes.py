@@ -80,7 +80,8 @@ class Changes(SiteBase):
         In `consent`, `irreversible_on` may hold selectors, and `wipe` names and ranges. `message` is stored with the
         run. `on_plan` gets the plan before it is checked, and `confirm` is asked only if it has changes.
 
-        Raises RefusedError if the plan needs more consent, and LockedError if another command is making changes.
+        Raises RefusedError if the plan needs more consent, StalePlanError if it no longer holds, UnfinishedRunError,
+        and LockedError if another command is making changes.
         """
         from lifecycle.engine.plan.consent import Waivers
         from lifecycle.engine.plan.plan import make_plan
@@ -177,7 +178,7 @@ class Changes(SiteBase):
     ) -> RollbackResult:
         """Undoes a run, and reads every target back. The default is the latest run that changed something.
 
-        It is refused if it would overwrite later changes, unless `force` is set: that saves them first. With
+        Raises HarmfulRollbackError if it would overwrite later changes; `force` saves and then overwrites them. With
         `force_delete` it may remove a tenant that has running work or data. Only site.yaml must be valid.
         """
         from lifecycle.engine.run.later_changes import refuse_harmful_rollback

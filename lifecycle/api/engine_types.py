@@ -1,7 +1,10 @@
 """The engine's types that the API's results contain. Importing them loads the engine."""
 
 from lifecycle.access.trust import Identity
+from lifecycle.engine.plan.saved_plan import StalePlanError
 from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.run.later_changes import HarmfulRollbackError
+from lifecycle.engine.runs import UnfinishedRunError
 from lifecycle.engine.scan.checks import CheckResult
 from lifecycle.engine.scan.scan import Result, Status
 from lifecycle.engine.stopping import Stopping
@@ -13,6 +16,7 @@ from lifecycle.state.rows import Hold, LogEntry, RunOrigin, RunStatus
 __all__ = [
     "CheckResult",
     "Diagnosis",
+    "HarmfulRollbackError",
     "Hold",
     "Identity",
     "LockedError",
@@ -20,8 +24,10 @@ __all__ = [
     "Result",
     "RunOrigin",
     "RunStatus",
+    "StalePlanError",
     "StateError",
     "Status",
     "Stopping",
+    "UnfinishedRunError",
     "Wave",
 ]

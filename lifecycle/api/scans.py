@@ -26,10 +26,10 @@ MAX_ENDED_EPISODES = 10_000
 
 
 @dataclass(frozen=True)
-class DriftScan:
+class DriftResult:
     """What a drift scan found."""
 
-    details: DriftReport
+    details: DriftReport = field(repr=False)
     documents: Mapping[str, str]
     """The report in each of the formats that were asked for."""
     _redact: Redact = field(repr=False)
@@ -66,7 +66,7 @@ class DriftHistory:
 
 @dataclass(frozen=True)
 class VerifyResult:
-    details: Verification
+    details: Verification = field(repr=False)
     holds: Sequence[Hold]
     notes: Sequence[str]
 
@@ -96,7 +96,7 @@ class Scans(SiteBase):
         limit: str | None = None,
         outliers: bool = False,
         formats: Collection[str] = (),
-    ) -> DriftScan:
+    ) -> DriftResult:
         """Scans for changes that were made by hand, records them, and sends the notifications of drift.yaml.
 
         `outliers` also finds nodes that differ from their peers in what nobody declared. `formats` may have text, json,
@@ -119,7 +119,7 @@ class Scans(SiteBase):
                 workspace, latest, compare_peers(workspace, selection.targets) if outliers else None
             )
             documents = {name: rendered(name, workspace, report) for name in formats}
-            return DriftScan(report, documents, workspace.references.redact)
+            return DriftResult(report, documents, workspace.references.redact)
 
     def drift_history(self, *, stages: Collection[str] = (), limit: str | None = None) -> DriftHistory:
         """Returns what earlier scans found. It reads no device."""

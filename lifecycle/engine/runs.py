@@ -15,6 +15,10 @@ from lifecycle.state.database import StateError
 from lifecycle.state.rows import RunRow, RunStatus
 
 
+class UnfinishedRunError(LifecycleError):
+    """An earlier run must be finished, rolled back or abandoned first."""
+
+
 @contextlib.contextmanager
 def sole_writer(workspace: Workspace, command: str) -> Iterator[None]:
     """Holds the writer's lock. A run that is still marked as active has lost its process, and is marked interrupted."""
@@ -89,10 +93,10 @@ def latest_unfinished(workspace: Workspace) -> RunRow:
 
 
 def refuse_if_unfinished(workspace: Workspace, besides: int | None = None) -> None:
-    """Raises LifecycleError if any run other than `besides` is unfinished."""
+    """Raises UnfinishedRunError if any run other than `besides` is unfinished."""
     for run in workspace.store.runs():
         if run.status.unfinished and run.id != besides:
-            raise LifecycleError(f"run {run.id} is {run.status}. {ways_on(run, workspace.progress_of(run.id))}")
+            raise UnfinishedRunError(f"run {run.id} is {run.status}. {ways_on(run, workspace.progress_of(run.id))}")
 
 
 def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:

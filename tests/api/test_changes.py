@@ -43,7 +43,7 @@ def test_a_plan_that_does_not_hold_any_more_is_refused(site, cluster, tmp_path, 
     path = out and tmp_path / out
     plan = site.plan(out=path)
     change(cluster)
-    with pytest.raises(api.LifecycleError, match="Nothing was changed"):
+    with pytest.raises(api.StalePlanError, match="Nothing was changed"):
         site.apply(path or plan)
     assert not cluster.written_to()
 
@@ -99,7 +99,7 @@ def test_a_stopped_run_blocks_the_next_until_it_is_resumed(site, cluster):
     cluster.when("apply", "n1", site.request_stop)
     with pytest.raises(api.RunInterruptedError):
         site.apply()
-    with pytest.raises(api.LifecycleError, match="run 1 is interrupted"):
+    with pytest.raises(api.UnfinishedRunError, match="run 1 is interrupted"):
         site.apply()
     assert site.resume().succeeded
     assert cluster.values("motd") == ["v1"] * 4
@@ -108,7 +108,7 @@ def test_a_stopped_run_blocks_the_next_until_it_is_resumed(site, cluster):
 def test_a_rollback_does_not_overwrite_later_work_unless_it_is_forced(site, cluster):
     site.apply()
     cluster.nodes["n1"].config["motd"] = "a fix"
-    with pytest.raises(api.LifecycleError, match="--force"):
+    with pytest.raises(api.HarmfulRollbackError, match="--force"):
         site.rollback()
     assert cluster.values("motd") == ["a fix", "v1", "v1", "v1"]
     assert site.rollback(force=True).succeeded

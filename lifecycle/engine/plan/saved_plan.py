@@ -22,6 +22,10 @@ FORMAT = "lifecycle-plan-1"
 _SIGNATURE = "seal"
 
 
+class StalePlanError(LifecycleError):
+    """The targets or the site's files have changed since the plan was made."""
+
+
 def seal(workspace: Workspace, plan: Plan, text: list[str], *, include_down: bool) -> dict[str, Any]:
     """Returns the JSON of a plan file, signed with the site's key.
 
@@ -120,6 +124,6 @@ def _drains(waves: list[Wave]) -> set[tuple[str, str]]:
 def _raise_if_stale(name: str, reasons: list[str]) -> None:
     if reasons:
         listed = "\n  ".join(reasons)
-        raise LifecycleError(
+        raise StalePlanError(
             f"the plan in {name} is void, because:\n  {listed}\nNothing was changed. Make the plan again."
         )

@@ -17,8 +17,12 @@ from lifecycle.sdk.document import Address, Document, RestoreEffects, describe
 from lifecycle.state.rows import RunRow, StepStatus
 
 
+class HarmfulRollbackError(LifecycleError):
+    """The rollback would lose something, so it was not started."""
+
+
 def refuse_harmful_rollback(workspace: Workspace, run: RunRow, consent: Consent) -> None:
-    """Raises LifecycleError, before anything is drained or written, if a requested rollback would lose something."""
+    """Raises HarmfulRollbackError, before anything is drained or written, if the rollback would lose something."""
     if not consent.overwrite_drift:
         _refuse(
             changed_since(workspace, run.id),
@@ -34,7 +38,7 @@ def refuse_harmful_rollback(workspace: Workspace, run: RunRow, consent: Consent)
 
 def _refuse(reasons: list[str], *advice: str) -> None:
     if reasons:
-        raise LifecycleError(
+        raise HarmfulRollbackError(
             "\n".join(["nothing was changed, because:", *(f"  {reason}" for reason in reasons), *advice])
         )
 
