@@ -19,7 +19,7 @@ from lifecycle.errors import LifecycleError
 def doctor(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="The name for --bundle. By default, lifecycle-bundle-TIME.tar.gz."),
+        typer.Argument(metavar="FILE", help="The name for --bundle. By default, lifecycle-bundle-TIME.tar.gz."),
     ] = None,
     site: SiteOption = HERE,
     limit: LimitOption = None,

@@ -27,7 +27,7 @@ from lifecycle.site.inventory import DESIGN, INVENTORY
 from lifecycle.site.references import References
 
 _MAX_FILE_BYTES = 8 * 2**20
-_MAX_LOG_LINES = 200_000
+_MAX_LOG_ENTRIES = 200_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ class BundleWriter:
 
     def add_run(self, number: int, run: Mapping[str, Any], log: Iterable[str]) -> None:
         self.add(f"runs/{number}.json", json.dumps(self._scrubbed_values(run), indent=1), "a run and its steps")
-        self.add(f"runs/{number}.log", "\n".join(deque(log, _MAX_LOG_LINES)), "its log")
+        entries = deque(log, _MAX_LOG_ENTRIES)
+        self.add(f"runs/{number}.log", "\n".join(entries), "its log")
+        if len(entries) == _MAX_LOG_ENTRIES:
+            self.leave_out(f"the log of run {number}, except for its last {_MAX_LOG_ENTRIES:,} entries")
 
     def leave_out(self, what: str) -> None:
         self._left_out.append(what)
