@@ -13,4 +13,4 @@ PARTS_OF: dict[str, PartKind] = {
     "drives": "drives",
     "power_supplies": "power_supplies",
 }
-"""By the key of a `server` resource, the parts that it is about."""
+"""Maps the key of a `server` resource to the kind of part that it checks."""

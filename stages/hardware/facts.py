@@ -1,4 +1,4 @@
-"""A server's facts, from its BMC and from the node itself."""
+"""Collects a server's facts from its BMC and in-band."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -8,8 +8,8 @@ from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.inventory import read_server
-from lifecycle.stages.hardware.inside import facts as from_inside
-from lifecycle.stages.hardware.inside.reading import Inside, read_nodes
+from lifecycle.stages.hardware.inside import facts as in_band_facts
+from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
 from lifecycle.stages.hardware.model import tool_timeouts
 from lifecycle.stages.hardware.server import PartKind, Server
 
@@ -21,32 +21,33 @@ _PLAIN = (
 
 
 @dataclass(frozen=True)
-class Seen:
-    """None is what was not asked: a node without a BMC, or the inside of one that is off."""
+class HardwareReading:
+    """What was read of one node. `server` is None without a BMC, and `in_band` is None if the node is off."""
 
     server: Server | TargetError | None
-    inside: Inside | TargetError | None
+    in_band: InBandReading | TargetError | None
 
 
-def look_at(env: Environment, nodes: Sequence[str]) -> dict[str, Seen]:
+def read_hardware(env: Environment, nodes: Sequence[str]) -> dict[str, HardwareReading]:
+    """Reads the whole inventory of each node through its BMC, and then in-band."""
     with_bmc = [node for node in nodes if env.site.nodes[node].bmc]
     servers = env.connections.bmcs.each(with_bmc, lambda _, redfish: read_server(redfish, (*_PART_KINDS, FIRMWARE)))
     off = {node for node, server in servers.items() if isinstance(server, Server) and server.power == "Off"}
-    insides = read_nodes(env, tool_timeouts(env.site, [node for node in nodes if node not in off]))
-    return {node: Seen(servers.get(node), insides.get(node)) for node in nodes}
+    in_band = read_nodes(env, tool_timeouts(env.site, [node for node in nodes if node not in off]))
+    return {node: HardwareReading(servers.get(node), in_band.get(node)) for node in nodes}
 
 
 def hardware_facts(env: Environment, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
-    """Being off, or having no BMC or no driver, gives nulls. Only what should answer and does not gives a reason."""
+    """Returns each node's facts and any read errors. Being off, or having no BMC or driver, gives nulls and no error."""
     found = {}
-    for node, seen in look_at(env, nodes).items():
+    for node, seen in read_hardware(env, nodes).items():
         server = seen.server if isinstance(seen.server, Server) else Server()
-        facts = _of_server(server) | dict.fromkeys(from_inside.FACTS)
-        reasons = [str(each) for each in (seen.server, seen.inside) if isinstance(each, TargetError)]
+        facts = _of_server(server) | dict.fromkeys(in_band_facts.FACTS)
+        reasons = [str(result) for result in (seen.server, seen.in_band) if isinstance(result, TargetError)]
         reasons += [f"BMC: its GPUs may not all be listed: {server.gaps['gpus']}"] if "gpus" in server.gaps else []
-        if isinstance(seen.inside, Inside):
-            facts |= from_inside.facts_of(seen.inside)
-            reasons += filter(None, [from_inside.problem_of(seen.inside)])
+        if isinstance(seen.in_band, InBandReading):
+            facts |= in_band_facts.facts_of(seen.in_band)
+            reasons += filter(None, [in_band_facts.problem_of(seen.in_band)])
         found[node] = (facts, "; ".join(reasons) or None)
     return found
 

@@ -1,4 +1,4 @@
-"""Writes down a profile that a known good node meets."""
+"""Learns a profile from a node that is known to be good."""
 
 import contextlib
 from typing import Any
@@ -11,60 +11,65 @@ from lifecycle.sdk.document import Document, Observation
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.aliases import ALIASES
-from lifecycle.stages.hardware.bmc.bios import read_bios, reading
-from lifecycle.stages.hardware.bmc.volatile import is_reading
-from lifecycle.stages.hardware.facts import look_at
-from lifecycle.stages.hardware.inside import facts as inside_facts
-from lifecycle.stages.hardware.inside import judging as from_inside
+from lifecycle.stages.hardware.bmc.bios import read_bios
+from lifecycle.stages.hardware.bmc.translation import read_setting
+from lifecycle.stages.hardware.bmc.volatile import is_status_value
+from lifecycle.stages.hardware.facts import read_hardware
+from lifecycle.stages.hardware.inside import facts as in_band_facts
+from lifecycle.stages.hardware.inside import validation as in_band_validation
 from lifecycle.stages.hardware.inside.model import resources
-from lifecycle.stages.hardware.inside.reading import Inside
-from lifecycle.stages.hardware.judging import judge
+from lifecycle.stages.hardware.inside.reading import InBandReading
 from lifecycle.stages.hardware.model import Profile
+from lifecycle.stages.hardware.serials import SerialRecord
 from lifecycle.stages.hardware.server import PartKind, Server
-from lifecycle.stages.hardware.stage import through_bmc
+from lifecycle.stages.hardware.stage import bmc_resources
+from lifecycle.stages.hardware.validation import validate_server
 
 Learned = tuple[dict[str, Any], list[str]]
 
 
 def learn(env: Environment, node: str, nodes: str, *, every_setting: bool) -> Learned:
-    """The profile's keys, and what it lacks and why. Refuses a node that would not pass it."""
-    learned: Learned = env.call_in_zone_of(_learn_nearby, node, nodes, every_setting)
+    """Returns the profile's keys, and notes on what was left out. Raises LifecycleError if the node would fail it."""
+    learned: Learned = env.call_in_zone_of(_learn_in_zone, node, nodes, every_setting)
     return learned
 
 
-def _learn_nearby(env: Environment, models: list[str], nodes: str, every_setting: bool) -> dict[str, Learned]:
-    return {node: _learn(env, node, nodes, every_setting) for node in models}
+def _learn_in_zone(env: Environment, examples: list[str], nodes: str, every_setting: bool) -> dict[str, Learned]:
+    return {node: _learn(env, node, nodes, every_setting) for node in examples}
 
 
 def _learn(env: Environment, node: str, nodes: str, every_setting: bool) -> Learned:
     with env.connections.ssh.scanning():
-        seen = look_at(env, [node])[node]
+        seen = read_hardware(env, [node])[node]
     if isinstance(seen.server, TargetError):
         raise LifecycleError(f"{node}: {seen.server}")
-    keys, lacks = dict[str, Any](nodes=nodes), []
+    keys, omissions = dict[str, Any](nodes=nodes), []
     if server := seen.server:
-        keys |= _of_server(server) | _stated(bios=_settings(env, node, every_setting))
-        lacks += [f"{kind}: {why}" for kind, why in server.gaps.items()]
-    if isinstance(seen.inside, Inside):
-        if problem := inside_facts.problem_of(seen.inside):
-            raise LifecycleError(f"{node} is no good model: {problem}")
-        keys |= _stated(in_band=inside_facts.learn(seen.inside))
+        keys |= _of_server(server) | _without_empty(bios=_settings(env, node, every_setting))
+        omissions += [f"{kind}: {why}" for kind, why in server.gaps.items()]
+    if isinstance(seen.in_band, InBandReading):
+        if problem := in_band_facts.problem_of(seen.in_band):
+            raise LifecycleError(f"cannot learn from {node}, because it is faulty: {problem}")
+        keys |= _without_empty(in_band=in_band_facts.learn(seen.in_band))
     else:
-        lacks.append(f"in_band: {seen.inside or 'it is powered off'}")
+        omissions.append(f"in_band: {seen.in_band or 'it is powered off'}")
     if len(keys) == 1:
-        raise LifecycleError(f"nothing can be learned from {node}. {'; '.join(lacks) or 'It has no BMC and no GPUs.'}")
-    lacks += _drop_what_no_file_can_state(keys)
+        raise LifecycleError(
+            f"nothing can be learned from {node}. {'; '.join(omissions) or 'It has no BMC and no GPUs.'}"
+        )
+    omissions += _drop_invalid_values(keys)
     profile = Profile.model_validate(keys)
     if server:
-        wanted: Document = through_bmc(profile)
-        lacks += _vetted(node, judge(wanted, server, {}))
-    if profile.in_band and isinstance(seen.inside, Inside):
-        lacks += _vetted(node, from_inside.observe(resources(profile.in_band, profile.gpus), seen.inside, {}))
-    return keys, lacks
+        wanted: Document = bmc_resources(profile)
+        omissions += _require_no_faults(node, validate_server(wanted, server, SerialRecord()))
+    if profile.in_band and isinstance(seen.in_band, InBandReading):
+        wanted = resources(profile.in_band, profile.gpus)
+        omissions += _require_no_faults(node, in_band_validation.observe(wanted, seen.in_band, {}))
+    return keys, omissions
 
 
-def _drop_what_no_file_can_state(keys: dict[str, Any]) -> list[str]:
-    """Such as a version with a control character in it. Says what went."""
+def _drop_invalid_values(keys: dict[str, Any]) -> list[str]:
+    """Removes values that no profile can hold, such as text with a control character. Returns a note on each."""
     dropped = []
     while True:
         try:
@@ -79,13 +84,14 @@ def _drop_what_no_file_can_state(keys: dict[str, Any]) -> list[str]:
             return dropped
 
 
-def _vetted(node: str, observation: Observation) -> list[str]:
-    if faults := [fault.told(address) for address, each in observation.faults.items() for fault in each]:
-        raise LifecycleError(f"{node} is no good model: {'; '.join(faults)}")
+def _require_no_faults(node: str, observation: Observation) -> list[str]:
+    """Raises LifecycleError if the node has faults. Otherwise returns a note on each unreadable resource."""
+    if faults := [fault.told(address) for address, found in observation.faults.items() for fault in found]:
+        raise LifecycleError(f"cannot learn from {node}, because it is faulty: {'; '.join(faults)}")
     return [f"{' '.join(address)} will be unknown: {why}" for address, why in observation.unreadable.items()]
 
 
-def _stated(**values: Any) -> dict[str, Any]:
+def _without_empty(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in (None, {})}
 
 
@@ -97,15 +103,15 @@ def _of_server(server: Server) -> dict[str, Any]:
     def parts(kind: PartKind, *names: str, **more: Any) -> dict[str, Any] | None:
         if not server.parts.get(kind) or kind in server.gaps:
             return None
-        return _stated(count=len(server.parts[kind]), **{name: shared(kind, name) for name in names}, **more)
+        return _without_empty(count=len(server.parts[kind]), **{name: shared(kind, name) for name in names}, **more)
 
     gpus = None if "gpus" in server.gaps else server.parts.get("gpus")
-    return _stated(
+    return _without_empty(
         model=server.model,
         cpus=server.cpus,
         cpu_model=shared("cpus", "model"),
         memory_gib=server.memory_gib,
-        # Like DIMMs and drives come from several makers, so their models are no part of a profile unless stated.
+        # Equivalent DIMMs and drives come from several makers, so their models are not learned.
         dimms=parts("dimms", "gib", slots=[part.slot for part in server.parts.get("dimms", ())]),
         gpus=None if gpus is None else len(gpus),
         gpu_model=shared("gpus", "model"),
@@ -113,7 +119,7 @@ def _of_server(server: Server) -> dict[str, Any]:
         drives=parts("drives", "gib"),
         power_supplies=parts("power_supplies", redundant=server.power_redundancy == "OK" or None),
         bios_version=server.bios_version,
-        **{FIRMWARE: {name: each for name, each in (server.firmware or {}).items() if name != "BIOS"}},
+        **{FIRMWARE: {name: version for name, version in (server.firmware or {}).items() if name != "BIOS"}},
     )
 
 
@@ -121,9 +127,13 @@ def _settings(env: Environment, node: str, every_setting: bool) -> dict[str, str
     def read(_: str, redfish: Redfish) -> dict[str, str]:
         bios, found = read_bios(redfish), {}
         attributes = bios.current
-        for name in (each for each in attributes if not is_reading(each, bios)) if every_setting else ALIASES:
+        for name in (
+            (attribute for attribute in attributes if not is_status_value(attribute, bios))
+            if every_setting
+            else ALIASES
+        ):
             with contextlib.suppress(TargetError):
-                value = reading(name, attributes)
+                value = read_setting(name, attributes)
                 if value.strip() and value.isprintable() and (every_setting or value in ALIASES[name]):
                     found[name] = value
         return found

@@ -17,22 +17,24 @@ from lifecycle.stages.hardware.bmc.aliases import ALIASES
 from lifecycle.stages.hardware.inside.model import DEFAULT_TIMEOUT, InBand
 
 Count = Annotated[int, Field(ge=0)]
-# Pasted from a data sheet, it can hold no-break spaces or loose accents that no BMC reports.
+# A value that was pasted from a data sheet can contain no-break spaces or combining accents.
 Label = Annotated[Line, AfterValidator(lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " "))]
 
 
 def _comparable(version: str) -> str:
     if version.startswith((">", "<", "=")) and not re.match(r">=.*\d", version):
-        raise ProblemError(f"{version!r} is neither a version nor a least one", 'Write it like 1.4.2, or ">= 1.4".')
+        raise ProblemError(
+            f"{version!r} is neither a version nor a minimum version", 'Write it like 1.4.2, or ">= 1.4".'
+        )
     return version
 
 
 Version = Annotated[Label, AfterValidator(_comparable)]
-"""As the BMC spells it, or the least one after `>=`."""
+"""A version as the BMC spells it, or a minimum version after `>=`."""
 
 
 class Parts(Model):
-    """How many are fitted, and what each of them must be."""
+    """How many parts of a kind must be installed, and their model."""
 
     count: Count | None = None
     model: Label | None = None
@@ -92,21 +94,23 @@ class Profile(Model):
 
 
 class HardwareFile(Model):
+    """The content of hardware.yaml."""
+
     dispensable = ("profiles/*/*",)
 
     profiles: dict[Name, Profile]
 
 
 def profile_names(site: Site) -> dict[str, str]:
-    """The profile of each node that has one."""
+    """Returns the name of each node's profile. Nodes without one are left out."""
     config: HardwareFile | None = site.configs.get("hardware")
     if config is None:
         return {}
     source = site.sources["hardware"]
-    settings = [Setting(name, each.nodes, ("profiles", name, "nodes")) for name, each in config.profiles.items()]
+    settings = [Setting(name, profile.nodes, ("profiles", name, "nodes")) for name, profile in config.profiles.items()]
     matches = selectors_by_node(site, source, {setting.selector: setting.path for setting in settings})
     chosen = {
-        selectors: most_specific(site, source, [each for each in settings if each.selector in selectors]).value
+        selectors: most_specific(site, source, [setting for setting in settings if setting.selector in selectors]).value
         for selectors in dict.fromkeys(matches.values())
     }
     return {node: chosen[selectors] for node, selectors in matches.items()}
@@ -122,10 +126,12 @@ def nodes_with_tests(site: Site) -> list[str]:
 
 
 def longest_acceptance(site: Site) -> float:
-    tests = [each.acceptance for each in site.configs["hardware"].profiles.values() if each.acceptance]
-    return max((each.seconds for each in tests), default=0)
+    """Returns the longest time, in seconds, that the acceptance tests of any profile may take."""
+    tests = [profile.acceptance for profile in site.configs["hardware"].profiles.values() if profile.acceptance]
+    return max((test.seconds for test in tests), default=0)
 
 
 def tool_timeouts(site: Site, nodes: Iterable[str]) -> dict[str, float]:
+    """Returns how many seconds one in-band tool may take on each node."""
     rules = {node: site.configs["hardware"].profiles[name].in_band for node, name in profile_names(site).items()}
     return {node: in_band.timeout if (in_band := rules.get(node)) else DEFAULT_TIMEOUT for node in nodes}

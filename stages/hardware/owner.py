@@ -1,4 +1,4 @@
-"""Validates servers through their BMCs and from inside, and manages their BIOS settings."""
+"""The owner of the hardware stage."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,48 +22,58 @@ from lifecycle.sdk.document import (
 )
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcomes, Owner
-from lifecycle.stages.hardware import bios_settings, serials
+from lifecycle.stages.hardware import serials
 from lifecycle.stages.hardware.addresses import BIOS, PARTS_OF, SERIALS, SYSTEM
-from lifecycle.stages.hardware.bios_change import DETOUR, BiosChange
+from lifecycle.stages.hardware.bios import notes as bios_notes
+from lifecycle.stages.hardware.bios import settings as bios_settings
+from lifecycle.stages.hardware.bios.change import BiosChange
 from lifecycle.stages.hardware.bmc.inventory import read_server
-from lifecycle.stages.hardware.inside import judging as from_inside
+from lifecycle.stages.hardware.inside import validation as in_band_validation
 from lifecycle.stages.hardware.inside.model import KIND
-from lifecycle.stages.hardware.inside.reading import Inside, read_nodes
-from lifecycle.stages.hardware.judging import judge, what_to_read
+from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
+from lifecycle.stages.hardware.validation import validate_server, what_to_read
 
 _GPUS = (KIND, "gpus")
 
 
 class HardwareOwner(Owner):
+    """Validates servers through their BMCs and in-band, and manages their BIOS settings."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._bios = BiosChange(env)
 
     def observe(self, work: Work) -> dict[str, Observation]:
         env = self._env
-        stored = env.notes(serials.TOPIC, work)
-        detours = env.notes(DETOUR, work)
-        records: dict[str, serials.Record] = {node: dict(stored.get(node, {})) for node in work}
-        timeouts = {node: seconds for node, each in work.items() if (seconds := from_inside.timeout_of(each))}
-        with_bmc = [node for node, each in work.items() if not all(one.needs_system for one in each.values())]
+        stored = serials.read_records(env, work)
+        records = dict(stored)
+        intermediate = bios_notes.read_values(env, bios_notes.INTERMEDIATE, work)
+        timeouts = {
+            node: seconds for node, document in work.items() if (seconds := in_band_validation.timeout_of(document))
+        }
+        with_bmc = [
+            node for node, document in work.items() if not all(resource.needs_system for resource in document.values())
+        ]
 
-        def through_bmc(node: str, redfish: Redfish) -> Observation:
-            observation, records[node] = _through_bmc(redfish, work[node], records[node])
-            return bios_settings.observe(redfish, work[node], observation, detours.get(node, {}))
+        def read_bmc(node: str, redfish: Redfish) -> Observation:
+            observation, records[node] = _observe_through_bmc(redfish, work[node], records[node])
+            return bios_settings.observe(redfish, work[node], observation, intermediate.get(node, {}))
 
         found: dict[str, Mapping[str, Any]] = run_in_parallel(
             {
-                "bmc": lambda: env.connections.bmcs.each(with_bmc, through_bmc),
-                "inside": lambda: read_nodes(env, timeouts),
+                "bmc": lambda: env.connections.bmcs.each(with_bmc, read_bmc),
+                "in_band": lambda: read_nodes(env, timeouts),
             }
         )
         observations = {}
         for node, wanted in work.items():
-            outside, inside = found["bmc"].get(node, Observation()), found["inside"].get(node)
-            if isinstance(outside, TargetError):
-                outside = _unread(outside, wanted, records[node])
-            observations[node] = _joined(outside, inside, wanted, records[node]) if inside else outside
-        env.set_notes(serials.TOPIC, {n: each for n, each in records.items() if each != stored.get(n, {})})
+            observation, in_band = found["bmc"].get(node, Observation()), found["in_band"].get(node)
+            if isinstance(observation, TargetError):
+                observation = _bmc_failure(observation, wanted, records[node])
+            if in_band:
+                observation, records[node] = _add_in_band(observation, in_band, wanted, records[node])
+            observations[node] = observation
+        serials.write_records(env, {node: record for node, record in records.items() if record != stored[node]})
         return observations
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
@@ -73,7 +83,11 @@ class HardwareOwner(Owner):
         return self._bios.list_all(work)
 
     def undo_unplanned(self, before: Mapping[Address, Fields | None]) -> Document:
-        return {at: bios_settings.from_listing(fields) for at, fields in before.items() if at[0] == BIOS and fields}
+        return {
+            address: bios_settings.from_listing(fields)
+            for address, fields in before.items()
+            if address[0] == BIOS and fields
+        }
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
         """A BMC may or may not show a forced value as pending."""
@@ -92,42 +106,46 @@ class HardwareOwner(Owner):
         return self._bios.recover(interrupted)
 
 
-def _through_bmc(redfish: Redfish, wanted: Document, record: serials.Record) -> tuple[Observation, serials.Record]:
+def _observe_through_bmc(
+    redfish: Redfish, wanted: Document, record: serials.SerialRecord
+) -> tuple[Observation, serials.SerialRecord]:
     kinds = what_to_read(wanted)
     server = read_server(redfish, kinds)
     if SYSTEM in wanted and server.health not in (None, "OK"):
-        server = read_server(redfish, kinds.union(PARTS_OF.values()))  # To name the part.
-    observation = judge(wanted, server, record)
-    # Without the profile, as when a BIOS change is read back, nothing says whether a swap may pass.
+        server = read_server(redfish, kinds.union(PARTS_OF.values()))  # To find the part that is unhealthy.
+    observation = validate_server(wanted, server, record)
+    # Without the profile, as when a BIOS change is read back, we cannot know whether swaps are allowed.
     return observation, serials.updated(record, server, tracking=SERIALS in wanted) if SYSTEM in wanted else record
 
 
-def _unread(error: TargetError, wanted: Document, record: serials.Record) -> Observation:
+def _bmc_failure(error: TargetError, wanted: Document, record: serials.SerialRecord) -> Observation:
     if not isinstance(error, SilentBmcError) or SYSTEM not in wanted:
         return Observation(error=str(error))
     drains = wanted[SYSTEM].payload["silent_bmc"] == "drain"
-    fault = Fault("BMC", "answer", "one", "none", serials.identity_in(record), unfit=drains)
+    fault = Fault("BMC", "answer", "one", "none", record.identity, unfit=drains)
     return Observation(error=str(error), faults={SYSTEM: [fault]})
 
 
-def _joined(
-    outside: Observation, inside: Inside | TargetError, wanted: Document, record: serials.Record
-) -> Observation:
-    if isinstance(inside, TargetError):
-        why = f"from inside: {inside if outside.in_service else 'it is powered off'}"
-        return replace(outside, error="; ".join(filter(None, (outside.error, why))))
-    known: Mapping[str, str] = {slot: serial for slot, serial in record.get(serials.INSIDE, {}).items() if serial}
-    seen = from_inside.observe(wanted, inside, known)
-    now = from_inside.serials(inside)
-    if _GPUS in wanted and wanted[_GPUS].payload["tracks_serials"] and (swaps := serials.swaps_inside(record, now)):
+def _add_in_band(
+    from_bmc: Observation, in_band: InBandReading | TargetError, wanted: Document, record: serials.SerialRecord
+) -> tuple[Observation, serials.SerialRecord]:
+    """Returns the observation and the record of serials, each with the in-band results added."""
+    if isinstance(in_band, TargetError):
+        why = f"in-band: {in_band if from_bmc.in_service else 'it is powered off'}"
+        return replace(from_bmc, error="; ".join(filter(None, (from_bmc.error, why)))), record
+    known = {slot: serial for slot, serial in record.slots(serials.IN_BAND).items() if serial}
+    seen = in_band_validation.observe(wanted, in_band, known)
+    now = in_band_validation.serials(in_band)
+    if _GPUS in wanted and wanted[_GPUS].payload["tracks_serials"] and (swaps := serials.swaps_in_band(record, now)):
         seen.unreadable.pop(_GPUS, None)
         seen.state[_GPUS] = wanted[_GPUS].fields
         seen.faults[_GPUS] = [*seen.faults.get(_GPUS, ()), *swaps]
     else:
-        record[serials.INSIDE] = {**known, **now}
-    return replace(
-        outside,
-        state=outside.state | seen.state,
-        unreadable=outside.unreadable | seen.unreadable,
-        faults=outside.faults | seen.faults,
+        record = record.with_slots(serials.IN_BAND, known | now)
+    observation = replace(
+        from_bmc,
+        state=from_bmc.state | seen.state,
+        unreadable=from_bmc.unreadable | seen.unreadable,
+        faults=from_bmc.faults | seen.faults,
     )
+    return observation, record

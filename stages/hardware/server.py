@@ -1,4 +1,4 @@
-"""What a BMC says of its server. None is always what it does not report."""
+"""A server's inventory, as its BMC reports it. None always means that the BMC does not report the value."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,10 +8,10 @@ PartKind = Literal["cpus", "dimms", "gpus", "gpu_trays", "nics", "drives", "powe
 
 @dataclass(frozen=True)
 class Part:
-    """Something that is fitted. An empty slot is no part."""
+    """An installed part. An empty slot is not a part."""
 
     slot: str
-    """As the vendor labels it: one of a kind, and the same after a reboot or a swap."""
+    """The vendor's label. It is unique within the kind of part, and stays the same after a reboot or a swap."""
     model: str | None = None
     serial: str | None = None
     health: str | None = None
@@ -26,18 +26,18 @@ class Server:
     serial: str | None = None
     sku: str | None = None
     identity: str | None = None
-    """A serial by which the server can be told from its replacement, also where the host system has none."""
+    """A serial that tells the server from its replacement, even if the host system has no serial."""
     bios_version: str | None = None
     cpus: int | None = None
     memory_gib: int | None = None
     health: str | None = None
-    """The worst of all its systems."""
+    """The worst health of all its Redfish systems."""
     power: str | None = None
     parts: dict[PartKind, list[Part]] = field(default_factory=dict)
-    """A kind that was not asked for, or for which the BMC has no place, is left out."""
+    """A kind is left out if it was not asked for, or if the BMC has no place that lists it."""
     power_redundancy: str | None = None
     """OK if the supplies are redundant, and otherwise what the BMC says of them."""
     firmware: dict[str, str] | None = None
     """The running versions, by a name that is the same on servers of one model."""
     gaps: dict[str, str] = field(default_factory=dict)
-    """Why a kind of part, or `firmware`, may be incomplete, such as a member whose link leads nowhere."""
+    """Why a kind of part, or `firmware`, may be incomplete, for example because of a broken link."""

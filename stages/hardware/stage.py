@@ -1,11 +1,14 @@
-"""From hardware.yaml to what each server must have."""
+"""The hardware stage: its desired documents and its hooks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lifecycle.names import fold
 from lifecycle.sdk.document import Disruption, Document, Resource
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
+from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage, Swap, Traits
 from lifecycle.stages.hardware.addresses import BIOS, FIRMWARE, NAME, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.inside.model import resources
 from lifecycle.stages.hardware.model import (
@@ -23,22 +26,25 @@ _WITHOUT_BMC = {"nodes", "gpus", "serials", "in_band", "acceptance"}
 
 
 def desired(inputs: Inputs) -> dict[str, Document]:
+    """Returns what each node must have, according to its profile."""
     site, names = inputs.site, profile_names(inputs.site)
     documents: dict[tuple[str, bool], Document] = {}
     for name, profile in site.configs[NAME].profiles.items():
-        inside = resources(profile.in_band, profile.gpus, tracks_serials=profile.serials) if profile.in_band else {}
-        documents[name, True], documents[name, False] = through_bmc(profile) | inside, inside
-        may_lack_one = (profile.in_band or (profile.acceptance and profile.gpus is None)) and (
+        in_band = resources(profile.in_band, profile.gpus, tracks_serials=profile.serials) if profile.in_band else {}
+        documents[name, True], documents[name, False] = bmc_resources(profile) | in_band, in_band
+        may_lack_bmc = (profile.in_band or (profile.acceptance and profile.gpus is None)) and (
             profile.model_fields_set <= _WITHOUT_BMC
         )
-        if not may_lack_one and (without := [n for n, its in names.items() if its == name and not site.nodes[n].bmc]):
+        without = [node for node in names if names[node] == name and not site.nodes[node].bmc]
+        if without and not may_lack_bmc:
             advice = "Add `bmc` in site.yaml, or keep only `gpus`, `in_band` and `acceptance` in the profile."
             cause = f"{fold(without)} cannot be validated without a BMC"
             site.sources[NAME].report(("profiles", name, "nodes"), cause, advice)
     return {node: documents[name, bool(site.nodes[node].bmc)] for node, name in names.items()}
 
 
-def through_bmc(profile: Profile) -> Document:
+def bmc_resources(profile: Profile) -> Document:
+    """Returns the profile's resources that are read or changed through the BMC."""
     dimms, supplies = profile.dimms or Dimms(), profile.power_supplies
     drives, nics = profile.drives or Drives(), profile.nics or Parts()
     system = {"model": profile.model, "bios_version": profile.bios_version, "health": "OK"}
@@ -74,27 +80,54 @@ def through_bmc(profile: Profile) -> Document:
 
 
 def _validated(fields: dict[str, Any], **rules: Any) -> Resource | None:
-    """`rules` are for each single part. None if the profile says nothing of them."""
-    fields, rules = ({name: value for name, value in each.items() if value is not None} for each in (fields, rules))
+    """Returns a read-only resource, or None if the profile states nothing for it. `rules` apply to each part."""
+    fields, rules = ({name: value for name, value in values.items() if value is not None} for values in (fields, rules))
     return Resource(fields, rules, writable=False) if fields or rules else None
+
+
+# These hooks import their code when they are called, so that `validate` loads no device library.
+
+
+def _owner(env: Environment) -> Owner:
+    from lifecycle.stages.hardware.owner import HardwareOwner
+
+    return HardwareOwner(env)
+
+
+def _acceptance(env: Environment, scope: CheckScope) -> list[Finding]:
+    from lifecycle.stages.hardware.acceptance.run import run_tests
+
+    names, profiles = profile_names(env.site), env.site.configs[NAME].profiles
+    return run_tests(env, {node: profiles[names[node]].acceptance for node in scope.targets}, names)
+
+
+def _traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
+    from lifecycle.stages.hardware.traits import hardware_traits
+
+    return hardware_traits(env, nodes)
+
+
+def _facts(env: Environment, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
+    from lifecycle.stages.hardware.facts import hardware_facts
+
+    return hardware_facts(env, nodes)
+
+
+def _swap(env: Environment, node: str) -> Swap:
+    from lifecycle.stages.hardware.serials import swap_of
+
+    return swap_of(env, node)
 
 
 BEHAVIOUR = Behaviour(
     HardwareFile,
     desired,
-    owner=later("lifecycle.stages.hardware.owner:HardwareOwner"),
-    checks=(
-        Check(
-            "acceptance",
-            later("lifecycle.stages.hardware.checks:acceptance"),
-            on_request=nodes_with_tests,
-            longest_seconds=longest_acceptance,
-        ),
-    ),
+    owner=_owner,
+    checks=(Check("acceptance", _acceptance, on_request=nodes_with_tests, longest_seconds=longest_acceptance),),
     profiles=profile_names,
-    traits=later("lifecycle.stages.hardware.traits:hardware_traits"),
-    facts=later("lifecycle.stages.hardware.facts:hardware_facts"),
+    traits=_traits,
+    facts=_facts,
     fact_columns=("model", "serial", "bios_version", "cpus", "memory_gib", "gpus", "gpu_driver", "health", "power"),
-    swap=later("lifecycle.stages.hardware.serials:swap_of"),
+    swap=_swap,
 )
 STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

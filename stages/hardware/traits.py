@@ -1,4 +1,4 @@
-"""The versions in a server, whether or not a file declares them: firmware, the GPU driver and VBIOS."""
+"""Reads the versions that are compared to find outliers: firmware, the GPU driver and VBIOS."""
 
 from collections.abc import Sequence
 
@@ -10,23 +10,26 @@ from lifecycle.sdk.stage import Traits
 from lifecycle.stages.hardware.addresses import FIRMWARE, NAME
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.inside.facts import problem_of
-from lifecycle.stages.hardware.inside.reading import Inside, read_nodes
+from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
 from lifecycle.stages.hardware.model import profile_names, tool_timeouts
 
 
 def hardware_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
+    """Returns each node's versions, whether or not a profile declares them."""
     site, names = env.site, profile_names(env.site)
 
     def firmware(node: str, redfish: Redfish) -> dict[str, str]:
-        """Without what the profile pins, which the scan reports."""
+        """Returns the firmware versions, except those that the profile pins. The scan reports those."""
         profile = site.configs[NAME].profiles[names[node]] if node in names else None
-        pinned = {*profile.firmware, *["BIOS"] * bool(profile.bios_version)} if profile else set()
+        pinned = set(profile.firmware) if profile else set()
+        if profile and profile.bios_version:
+            pinned.add("BIOS")
         versions = read_server(redfish, [FIRMWARE]).firmware or {}
         return {name: version for name, version in versions.items() if name not in pinned}
 
     found = run_in_parallel(
         {
-            "gpu": lambda: {n: _gpu(each) for n, each in read_nodes(env, tool_timeouts(site, nodes)).items()},
+            "gpu": lambda: {node: _gpu(result) for node, result in read_nodes(env, tool_timeouts(site, nodes)).items()},
             "firmware": lambda: env.connections.bmcs.each([node for node in nodes if site.nodes[node].bmc], firmware),
         }
     )
@@ -34,13 +37,13 @@ def hardware_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]
     for node in nodes:
         parts = {kind: by_node[node] for kind, by_node in found.items() if node in by_node}
         traits[node] = Traits(
-            {kind: each for kind, each in parts.items() if not isinstance(each, TargetError)},
-            tuple(str(each) for each in parts.values() if isinstance(each, TargetError)),
+            {kind: result for kind, result in parts.items() if not isinstance(result, TargetError)},
+            tuple(str(result) for result in parts.values() if isinstance(result, TargetError)),
         )
     return traits
 
 
-def _gpu(inside: Inside | TargetError) -> dict[str, str] | TargetError:
+def _gpu(inside: InBandReading | TargetError) -> dict[str, str] | TargetError:
     if isinstance(inside, TargetError):
         return inside
     if problem := problem_of(inside):

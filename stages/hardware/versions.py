@@ -9,7 +9,7 @@ _REVISION = re.compile(r"(?<=\d)[a-z]$")
 
 
 def is_at_least(found: str, least: str) -> bool | None:
-    """None if nothing says which of its numbers are the version."""
+    """Returns whether `found` is at least that version, or None if it is unclear which numbers to compare."""
     if _shape(found) == _shape(least):
         return (_numbers(found), _REVISION.findall(found)) >= (_numbers(least), _REVISION.findall(least))
     candidates = _DOTTED.findall(found) or re.findall(_NUMBER, found)
@@ -23,7 +23,7 @@ def _shape(version: str) -> str:
 
 
 def _numbers(version: str) -> list[int]:
-    """Without zeros at the end, so that 2.1 is 2.1.0."""
+    """Returns the numbers without trailing zeros, so that 2.1 equals 2.1.0."""
     numbers = list(map(int, re.findall(_NUMBER, version)))
     while numbers[-1:] == [0]:
         numbers.pop()

@@ -6,13 +6,13 @@ from typing import Any, Dict
 from lifecycle.stages.hardware.inside.tools_agent import run_smi, run_tool
 
 # Killed outright, dcgmi would leave its diagnostic running in the host engine.
-_GRACE = 10
+_GRACE_SECONDS = 10
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
-    """Either `test`, or what stood in its way: `mig`, or the call `smi`."""
-    argv, patience = request["argv"], request["patience"]
-    query = run_smi("query", patience)
+    """Returns the test's output as `test`. If it cannot run, returns `mig`, or nvidia-smi's output as `smi`."""
+    argv, smi_timeout = request["argv"], request["smi_timeout"]
+    query = run_smi("query", smi_timeout)
     count = query["out"].count("<gpu id=")
     if query["status"] is None or (not count and any("{gpus}" in word for word in argv)):
         return {"smi": query}
@@ -21,9 +21,9 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     argv = [word.replace("{gpus}", str(count)) for word in argv]
     settled = time.monotonic() + request["settle"]
     while True:
-        jobs = run_smi("jobs", patience)
+        jobs = run_smi("jobs", smi_timeout)
         if jobs["status"] == 0 and jobs["out"].strip() in ("", "No running processes found"):
-            return {"test": run_tool(argv, request["timeout"], grace=_GRACE)}
+            return {"test": run_tool(argv, request["timeout"], grace=_GRACE_SECONDS)}
         if jobs["status"] != 0 or time.monotonic() >= settled:
             return {"smi": jobs}
         time.sleep(0.5)

@@ -1,4 +1,4 @@
-"""`dcgmi diag -j`, as DCGM 2 to 4 print it."""
+"""Parses the output of `dcgmi diag -j`, for DCGM 2 to 4."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from lifecycle.stages.hardware.inside.output import Output, one_line
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
 _STATUSES = ("pass", "fail", "warn", "skip", "not run")
-# The category that only looks at the software, and loads no GPU.
+# This category checks only the software, and puts no load on a GPU.
 _SOFTWARE = "Deployment"
 
 
@@ -23,10 +23,11 @@ class _Result:
     description: str
 
 
-def judge_diag(ran: Output) -> tuple[Verdict, str]:
-    document = _document(ran.out)
+def evaluate_diag(output: Output) -> tuple[Verdict, str]:
+    """Returns the verdict of a diagnostic run, and a line that explains it."""
+    document = _document(output.out)
     if document is None:
-        return Verdict.UNKNOWN, f"gave no report: {ran.complaint}"
+        return Verdict.UNKNOWN, f"gave no report: {output.complaint}"
     root = next(document[name] for name in _ROOTS if name in document)
     try:
         results, error = list(_results(root, _serials(document))), root.get("runtime_error")
@@ -36,15 +37,15 @@ def judge_diag(ran: Output) -> tuple[Verdict, str]:
         return Verdict.FAILED, f"failed {failed}"
     if error:
         return Verdict.UNKNOWN, f"could not run: {one_line(error)}"
-    if strange := [each for each in results if each.status not in _STATUSES]:
-        return Verdict.UNKNOWN, f"gave the unknown status {one_line(strange[0].status)!r} for {strange[0].test}"
-    if ran.status:
-        return Verdict.UNKNOWN, f"ended with status {ran.status}, and names no failed test"
-    passed = {each.test for each in results if each.status == "pass"}
-    on_gpus = {each.test for each in results if each.category != _SOFTWARE}
+    if unknown := [result for result in results if result.status not in _STATUSES]:
+        return Verdict.UNKNOWN, f"gave the unknown status {one_line(unknown[0].status)!r} for {unknown[0].test}"
+    if output.status:
+        return Verdict.UNKNOWN, f"ended with status {output.status}, and names no failed test"
+    passed = {result.test for result in results if result.status == "pass"}
+    on_gpus = {result.test for result in results if result.category != _SOFTWARE}
     if not passed or (on_gpus and not on_gpus & passed):
         return Verdict.UNKNOWN, "skipped every test of the GPUs" if passed else "ran no test"
-    notes = [f"passed {len(passed)} test{'s' * (len(passed) != 1)}"]
+    notes = [f"passed {len(passed)} {'test' if len(passed) == 1 else 'tests'}"]
     if warned := _listed(results, "warn"):
         notes.append(f"warned of {warned}")
     if skipped := _listed(results, "skip", "not run"):
@@ -53,7 +54,7 @@ def judge_diag(ran: Output) -> tuple[Verdict, str]:
 
 
 def _document(text: str) -> dict[str, Any] | None:
-    """Notices can stand on either side of it."""
+    """Returns the JSON report in the output, which may have notices before and after it."""
     for start in re.finditer(r"^\s*(?=\{)", text, re.MULTILINE):
         try:
             found = json.JSONDecoder().raw_decode(text, start.end())[0]
@@ -78,7 +79,7 @@ def _results(root: dict[str, Any], serials: dict[str, str]) -> Iterator[_Result]
             # The list is indexed by GPU, with nulls for those that took no part.
             results = list(filter(None, test.get("results") or ()))
             summary = test.get("test_summary")
-            if summary and summary["status"] not in {each["status"] for each in results}:
+            if summary and summary["status"] not in {result["status"] for result in results}:
                 results.append(summary)
             name = one_line(test["name"])
             for result in results:
@@ -88,7 +89,7 @@ def _results(root: dict[str, Any], serials: dict[str, str]) -> Iterator[_Result]
 
 def _where(result: dict[str, Any], serials: dict[str, str]) -> str:
     number = str(next((result[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), ""))
-    # An error of no particular GPU has -1, signed or not.
+    # An error that belongs to no GPU has the id -1, which may be printed as an unsigned number.
     if not re.fullmatch(r"\d{1,4}(, ?\d{1,4})*", number):
         return ""
     entity = f"{result.get('entity_group', 'GPU')} {number}"
@@ -96,7 +97,7 @@ def _where(result: dict[str, Any], serials: dict[str, str]) -> str:
 
 
 def _why(result: dict[str, Any]) -> str:
-    """Warnings are one text, a list of texts, or a list of objects, whose key has two spellings."""
+    """Returns the first warning. DCGM gives a string, a list of strings, or objects with one of two keys."""
     warnings = result.get("warnings") or []
     first = next(filter(None, warnings if isinstance(warnings, list) else [warnings]), None)
     text = first.get("warning") or first.get("warnings") if isinstance(first, dict) else first
@@ -104,6 +105,8 @@ def _why(result: dict[str, Any]) -> str:
 
 
 def _listed(results: list[_Result], *statuses: str) -> str:
-    chosen = [each for each in results if each.status in statuses]
-    names = list(dict.fromkeys(each.description if each.status in ("fail", "warn") else each.test for each in chosen))
+    chosen = [result for result in results if result.status in statuses]
+    names = list(
+        dict.fromkeys(result.description if result.status in ("fail", "warn") else result.test for result in chosen)
+    )
     return " and ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")

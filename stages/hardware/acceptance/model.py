@@ -28,6 +28,8 @@ def _percent(value: Any) -> float:
 
 
 class Dcgm(Model):
+    """The DCGM diagnostic. Each level has its own default timeout."""
+
     level: Annotated[int, Field(ge=1, le=4)] = 2
     timeout: Duration | None = None
 
@@ -41,6 +43,8 @@ class Dcgm(Model):
 
 
 class Nccl(Model):
+    """The NCCL test within one node, and the bus bandwidth that it must reach."""
+
     command: Annotated[list[Line], Field(min_length=1), BeforeValidator(_words)] = shlex.split(
         "all_reduce_perf -b 8 -e 2G -f 4 -g {gpus}"
     )
@@ -55,6 +59,8 @@ class Nccl(Model):
 
 
 class Acceptance(Model):
+    """The tests that a node must pass before it goes into service."""
+
     dcgm: Dcgm | None = None
     nccl: Nccl | None = None
 

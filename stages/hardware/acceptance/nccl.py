@@ -1,4 +1,4 @@
-"""The table that the programs of nccl-tests print."""
+"""Parses the table that the programs of nccl-tests print."""
 
 import math
 import re
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.hardware.inside.output import Output, one_line
+from lifecycle.units import KIB
 
-# Of mpirun --tag-output, and of srun --label.
+# The line prefixes of `mpirun --tag-output` and `srun --label`.
 _PREFIX = re.compile(r"^(\[[^\]\n]*\] ?<std(out|err)>:| *\d+: )", re.MULTILINE)
 # A row is printed in pieces, so a log line can land in the middle of one.
 _LOG_LINE = re.compile(r"(?<!\S)\S+:\d+:\d+ \[\d+\] NCCL INFO.*\n")
@@ -19,32 +20,35 @@ _FAILURE = re.compile(r"Test (NCCL|CUDA) failure.*")
 
 @dataclass(frozen=True)
 class Bandwidth:
-    """Out of place, for the largest message."""
+    """The out-of-place bus bandwidth for the largest message."""
 
     gb_per_second: float
     message_bytes: int
 
     def __str__(self) -> str:
         size, unit = float(self.message_bytes), 0
-        while size >= 1024 and unit < 3:
-            size, unit = size / 1024, unit + 1
+        while size >= KIB and unit < 3:
+            size, unit = size / KIB, unit + 1
         return f"bus bandwidth {self.gb_per_second:.1f} GB/s at {size:g} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
 
 
-def read_bandwidth(ran: Output) -> Bandwidth | tuple[Verdict, str]:
-    """The figure of a run that ended well, or else what was wrong with the run."""
-    text = _TIMESTAMP.sub("", _LOG_LINE.sub(" ", _PREFIX.sub("", ran.out)))
+def read_bandwidth(output: Output) -> Bandwidth | tuple[Verdict, str]:
+    """Returns the bandwidth of a successful run. For any other run, returns a verdict and the reason."""
+    text = _TIMESTAMP.sub("", _LOG_LINE.sub(" ", _PREFIX.sub("", output.out)))
     lines = text.splitlines()
     columns = next((line.lstrip("# ").split() for line in lines if line.startswith("#") and "busbw" in line), [])
     rows = [line.split() for line in lines if _ROW.match(line)]
-    # Older versions have `error` in its place: the rounding error, which is seldom zero.
+    # Older versions have an `error` column instead of `#wrong`. It holds the rounding error, which is seldom zero.
     wrong = [cell for row in rows for cell in _cells(row, columns, "#wrong") if (_number(cell) or 0) > 0]
     bounds = _OUT_OF_BOUNDS.findall(text)
     if wrong or any(int(count) or word != "OK" for count, word in bounds):
         return Verdict.FAILED, "computed wrong values"
-    if ran.status:
-        failure = _FAILURE.search(ran.text)
-        return Verdict.FAILED, f"ended with status {ran.status}: {one_line(failure[0]) if failure else ran.complaint}"
+    if output.status:
+        failure = _FAILURE.search(output.text)
+        return (
+            Verdict.FAILED,
+            f"ended with status {output.status}: {one_line(failure[0]) if failure else output.complaint}",
+        )
     if not rows or not bounds:
         return Verdict.UNKNOWN, "printed no whole table of results"
     largest = max(rows, key=lambda row: int(row[0]))
@@ -55,7 +59,7 @@ def read_bandwidth(ran: Output) -> Bandwidth | tuple[Verdict, str]:
 
 
 def _cells(row: list[str], columns: list[str], name: str) -> list[str]:
-    """Counted from the right, because `redop` and `root` can be blank."""
+    """Returns a row's cells in the columns of this name. It counts from the right: `redop` and `root` can be blank."""
     optional = sum(column in ("redop", "root") for column in columns)
     if not len(columns) - optional <= len(row) <= len(columns):
         return []

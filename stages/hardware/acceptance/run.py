@@ -1,17 +1,18 @@
-"""Runs acceptance tests on nodes side by side."""
+"""Runs acceptance tests on many nodes in parallel."""
 
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from pydantic import BaseModel
 
 from lifecycle.access.programs import read_program
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Finding, Verdict
-from lifecycle.stages.hardware.acceptance.dcgm import judge_diag
+from lifecycle.stages.hardware.acceptance.dcgm import evaluate_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance, Nccl
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.addresses import NAME
@@ -22,150 +23,160 @@ from lifecycle.stages.hardware.inside.model import DEFAULT_TIMEOUT, InBand
 from lifecycle.stages.hardware.inside.output import Output
 
 TOPIC = "bus_bandwidth"
-_LEAST_PEERS = 2
-# For the processes of the test before to leave the GPUs.
-_SETTLE = 10
+_MIN_PEERS = 2
+# How long the processes of the previous test get to release the GPUs.
+_SETTLE_SECONDS = 10
 _WORST_FIRST = (Verdict.FAILED, Verdict.UNKNOWN, Verdict.BUSY, Verdict.PASSED)
 
 Result = tuple[Verdict, str]
 
 
+class BandwidthNote(BaseModel):
+    """The stored result of a node's last NCCL test that passed. Nodes of the same profile are compared with it."""
+
+    command: str
+    gb_per_second: float
+
+
 @dataclass
-class _Trial:
+class _TestState:
     results: list[Result] = field(default_factory=list)
     bandwidth: Bandwidth | None = None
     is_over: bool = False
-    """Whether the node is in no state for a further test."""
+    """Whether the node cannot run any further test."""
     has_begun: bool = False
     was_loaded: bool = False
-    gave_out: bool = False
+    stopped_responding: bool = False
 
 
 def run_tests(env: Environment, tests: Mapping[str, Acceptance], peers: Mapping[str, str]) -> list[Finding]:
-    """`peers` has the profile of every node of the site."""
-    trials = {node: _Trial() for node in tests}
+    """Runs the tests, and returns one finding for each node. `peers` maps all nodes of the site to their profiles."""
+    states = {node: _TestState() for node in tests}
     profiles = env.site.configs[NAME].profiles
 
     async def test(node: str) -> None:
-        await _try(env, node, tests[node], trials[node])
-        if trials[node].was_loaded:
-            trials[node].results += await _judge_log(env, node, profiles[peers[node]].in_band or InBand())
+        await _test_node(env, node, tests[node], states[node])
+        if states[node].was_loaded:
+            states[node].results += await _check_logs(env, node, profiles[peers[node]].in_band or InBand())
 
     for node, error in env.connections.ssh.each(tests, test).items():
         if isinstance(error, TargetError):
-            trials[node].results.append((Verdict.UNKNOWN, str(error)))
-            trials[node].gave_out = trials[node].has_begun
-    _compare(env, tests, trials, peers)
+            states[node].results.append((Verdict.UNKNOWN, str(error)))
+            states[node].stopped_responding = states[node].has_begun
+    _compare_bandwidths(env, tests, states, peers)
     return [
         Finding(
             node,
-            min((verdict for verdict, _ in trial.results), key=_WORST_FIRST.index),
-            "; ".join(detail for _, detail in trial.results),
-            may_have_broken=trial.gave_out,
+            min((verdict for verdict, _ in state.results), key=_WORST_FIRST.index),
+            "; ".join(detail for _, detail in state.results),
+            may_have_broken=state.stopped_responding,
         )
-        for node, trial in trials.items()
+        for node, state in states.items()
     ]
 
 
-async def _try(env: Environment, node: str, tests: Acceptance, trial: _Trial) -> None:
-    # To tell a node that was never reached from one that was lost under load.
+async def _test_node(env: Environment, node: str, tests: Acceptance, state: _TestState) -> None:
+    # This tells a node that was unreachable from the start from one that stopped responding under load.
     await env.connections.ssh.execute(node, ["true"], b"", DEFAULT_TIMEOUT)
-    trial.has_begun = True
+    state.has_begun = True
     if dcgm := tests.dcgm:
         argv = ["dcgmi", "diag", "-r", str(dcgm.level), "-j"]
-        if ran := await _run(env, node, trial, argv, dcgm.seconds):
-            verdict, detail = judge_diag(ran)
-            trial.results.append((verdict, f"DCGM level {dcgm.level} {detail}"))
-    if tests.nccl and not trial.is_over:
-        ran = await _run(env, node, trial, tests.nccl.command, tests.nccl.timeout)
-        if isinstance(found := ran and read_bandwidth(ran), Bandwidth):
-            trial.bandwidth = found
+        if output := await _run(env, node, state, argv, dcgm.seconds):
+            verdict, detail = evaluate_diag(output)
+            state.results.append((verdict, f"DCGM level {dcgm.level} {detail}"))
+    if tests.nccl and not state.is_over:
+        output = await _run(env, node, state, tests.nccl.command, tests.nccl.timeout)
+        if isinstance(found := output and read_bandwidth(output), Bandwidth):
+            state.bandwidth = found
         elif found:
-            trial.results.append((found[0], f"the NCCL test {found[1]}"))
+            state.results.append((found[0], f"the NCCL test {found[1]}"))
 
 
-async def _run(env: Environment, node: str, trial: _Trial, argv: Sequence[str], timeout: float) -> Output | None:
-    """The output of a test that ran to its end. For any other, the trial gets the reason."""
+async def _run(env: Environment, node: str, state: _TestState, argv: Sequence[str], timeout: float) -> Output | None:
+    """Returns the output of a test that ran to its end. Otherwise adds the reason to the results, and returns None."""
     program = read_program(TOOLS_AGENT, Path(__file__).with_name("agent.py"))
-    settle = _SETTLE if trial.results else 0
-    request = {"argv": list(argv), "timeout": timeout, "patience": DEFAULT_TIMEOUT, "settle": settle}
+    settle = _SETTLE_SECONDS if state.results else 0
+    request = {"argv": list(argv), "timeout": timeout, "smi_timeout": DEFAULT_TIMEOUT, "settle": settle}
     answer = await env.connections.ssh.answer_of(node, program, request, timeout + 2 * DEFAULT_TIMEOUT + 60)
     if "mig" in answer:
-        trial.results.append((Verdict.UNKNOWN, f"{argv[0]} was not run: it does not support GPUs in MIG mode"))
-        trial.is_over = True
+        state.results.append((Verdict.UNKNOWN, f"{argv[0]} was not run: it does not support GPUs in MIG mode"))
+        state.is_over = True
         return None
-    ran = Output(**(answer.get("test") or answer["smi"]))
-    trial.was_loaded = trial.was_loaded or ("test" in answer and not ran.is_missing)
+    output = Output(**(answer.get("test") or answer["smi"]))
+    state.was_loaded = state.was_loaded or ("test" in answer and not output.is_missing)
     if "smi" in answer:
-        trial.results.append(_obstacle(ran, argv[0]))
-        trial.is_over = True
-    elif ran.status is None:
-        trial.results.append((Verdict.FAILED, f"{argv[0]} did not finish within {timeout:g} s"))
-        trial.is_over = True
-    elif ran.status < 0:
-        trial.results.append((Verdict.FAILED, f"{argv[0]} was ended by signal {-ran.status}"))
-    elif ran.status in (126, 127):
-        trial.results.append((Verdict.UNKNOWN, f"{argv[0]} cannot be started: {ran.complaint}"))
+        state.results.append(_why_not_run(output, argv[0]))
+        state.is_over = True
+    elif output.status is None:
+        state.results.append((Verdict.FAILED, f"{argv[0]} did not finish within {timeout:g} s"))
+        state.is_over = True
+    elif output.status < 0:
+        state.results.append((Verdict.FAILED, f"{argv[0]} was ended by signal {-output.status}"))
+    elif output.status in (126, 127):
+        state.results.append((Verdict.UNKNOWN, f"{argv[0]} cannot be started: {output.complaint}"))
     else:
-        return ran
+        return output
     return None
 
 
-async def _judge_log(env: Environment, node: str, rules: InBand) -> list[Result]:
-    """Returns what speaks against the node in its log. A test can pass while its load breaks a link or a GPU."""
+async def _check_logs(env: Environment, node: str, rules: InBand) -> list[Result]:
+    """Returns the problems in the node's logs. A test can pass although its load has broken a link or a GPU."""
     program = read_program(*LOG_AGENTS, Path(__file__).with_name("logs_agent.py"))
     logged = parse_logs(*await env.connections.ssh.answer_of(node, program, rules.timeout, 2 * rules.timeout + 30))
     if fatal := fatal_among(logged.events, rules.severities):
         return [(Verdict.FAILED, f"the kernel logged {', '.join(fatal[:8])}")]
-    # A ring that has wrapped still has the time of the tests.
+    # A ring buffer that has wrapped around still covers the time of the tests.
     return [(Verdict.UNKNOWN, logged.problem)] if logged.problem and not logged.was_read else []
 
 
-def _obstacle(smi: Output, test: str) -> Result:
+def _why_not_run(smi: Output, test: str) -> Result:
     if smi.status is None:
         return Verdict.FAILED, f"{test} was not run: nvidia-smi gave no answer within {DEFAULT_TIMEOUT:g} s"
     if jobs := {word for word in map(str.strip, smi.out.splitlines()) if word.isdigit()}:
-        return Verdict.BUSY, f"{test} was not run: the GPUs are in use by {len(jobs)} process{'es' * (len(jobs) > 1)}"
+        processes = "1 process" if len(jobs) == 1 else f"{len(jobs)} processes"
+        return Verdict.BUSY, f"{test} was not run: the GPUs are in use by {processes}"
     return Verdict.UNKNOWN, f"{test} was not run: nvidia-smi: {smi.complaint}"
 
 
-def _compare(
-    env: Environment, tests: Mapping[str, Acceptance], trials: Mapping[str, _Trial], peers: Mapping[str, str]
+def _compare_bandwidths(
+    env: Environment, tests: Mapping[str, Acceptance], states: Mapping[str, _TestState], peers: Mapping[str, str]
 ) -> None:
+    """Checks each measured bandwidth against the minimum and the node's peers, and stores those that pass."""
     measured = {
-        node: (nccl, trial.bandwidth)
-        for node, trial in trials.items()
-        if (nccl := tests[node].nccl) and trial.bandwidth
+        node: (nccl, state.bandwidth)
+        for node, state in states.items()
+        if (nccl := tests[node].nccl) and state.bandwidth
     }
     if not measured:
         return
-    # A node below the threshold is no measure for the others.
-    notes: dict[str, dict[str, Any]] = {
-        node: {"command": shlex.join(nccl.command), "gb_per_second": found.gb_per_second}
+    # A node that is below the minimum must not lower the median for the others.
+    notes = {
+        node: BandwidthNote(command=shlex.join(nccl.command), gb_per_second=found.gb_per_second)
         for node, (nccl, found) in measured.items()
         if found.gb_per_second >= (nccl.min_bus_bandwidth or 0)
     }
+    stored = {node: BandwidthNote.model_validate(note) for node, note in env.notes(TOPIC).items()}
     groups: dict[tuple[str | None, str], dict[str, float]] = {}
-    for node, note in (env.notes(TOPIC) | notes).items():
+    for node, note in (stored | notes).items():
         if node in peers:
-            groups.setdefault((peers[node], note["command"]), {})[node] = note["gb_per_second"]
+            groups.setdefault((peers[node], note.command), {})[node] = note.gb_per_second
     passing = {}
     for node, (nccl, found) in measured.items():
         group = groups.get((peers.get(node), shlex.join(nccl.command)), {})
-        result = _judge(nccl, found, [figure for peer, figure in group.items() if peer != node])
-        trials[node].results.append(result)
+        result = _check_bandwidth(nccl, found, [figure for peer, figure in group.items() if peer != node])
+        states[node].results.append(result)
         if result[0] is Verdict.PASSED:
-            passing[node] = notes[node]
+            passing[node] = notes[node].model_dump()
     env.set_notes(TOPIC, passing)
 
 
-def _judge(nccl: Nccl, found: Bandwidth, of_peers: list[float]) -> Result:
+def _check_bandwidth(nccl: Nccl, found: Bandwidth, of_peers: list[float]) -> Result:
     figure, notes, is_slow = found.gb_per_second, [str(found)], False
     if least := nccl.min_bus_bandwidth:
         is_slow = figure < least
         notes.append(f"{'below' if is_slow else 'meets'} the minimum of {least:g} GB/s")
-    if nccl.min_vs_peers and len(of_peers) < _LEAST_PEERS:
-        notes.append(f"too few peers to compare with ({len(of_peers)} of {_LEAST_PEERS})")
+    if nccl.min_vs_peers and len(of_peers) < _MIN_PEERS:
+        notes.append(f"too few peers to compare with ({len(of_peers)} of {_MIN_PEERS})")
     # All-reduce on a single GPU uses no bus, and its figure is zero.
     elif nccl.min_vs_peers and (median := statistics.median(of_peers)):
         share = 100 * figure / median

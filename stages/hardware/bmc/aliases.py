@@ -1,4 +1,4 @@
-"""Names for the BIOS settings that every vendor spells differently. Validation imports this, so it stays light."""
+"""Common names for BIOS settings that each vendor spells differently. `validate` imports this, so keep it light."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     "iommu": ("enabled", "disabled"),
     "power_profile": ("performance", "balanced", "power_saving"),
 }
-# One vendor's value for each of ours and no more, so that what is read can be put back exactly.
+# Each of our values maps to exactly one of the vendor's, so that a value that was read can be restored exactly.
 _PROFILES = {
     "sysprofile": {
         "performance": "PerfOptimized",
@@ -23,13 +23,13 @@ _PROFILES = {
     "powerprofile": {"performance": "MaxPerf", "balanced": "BalancedPowerPerf", "power_saving": "MinPower"},
     "workloadprofile": {"performance": "HighPerformanceCompute(HPC)", "balanced": "GeneralPowerEfficientCompute"},
 }
-# An alias stands for all that a BIOS has of the first pattern that it has any of.
+# The first pattern that matches any attribute is used, and the alias stands for all attributes that it matches.
 _PATTERNS = {
     "sriov": ("(devicesandioports)?sriov(globalenable|enable|support)?",),
     "iommu": (
         "(devicesandioports)?(iommu(support)?|intelvtfordirectedio(vtd)?)"
         "|vtdsupport|intelprocvtd|procamdiovt|enablesmmu",
-        # Where VT-d has no switch of its own, it goes with the processor's virtualisation.
+        # If VT-d has no attribute of its own, it is switched together with the processor's virtualisation.
         "procvirtualization",
     ),
     "power_profile": tuple(_PROFILES),
@@ -39,6 +39,7 @@ _SECRET = re.compile(r"passw|passphrase|pwd|pswd|secret|private_?key", re.IGNORE
 
 
 def attributes_of(alias: str, names: Iterable[str]) -> list[str]:
+    """Returns the attributes among `names` that the alias stands for."""
     stems = {name: _stem(name) for name in names}
     for pattern in _PATTERNS[alias]:
         if found := sorted(name for name, stem in stems.items() if re.fullmatch(pattern, stem)):
@@ -47,16 +48,17 @@ def attributes_of(alias: str, names: Iterable[str]) -> list[str]:
 
 
 def profile_values(attribute: str) -> dict[str, str]:
+    """Returns the vendor's value for each of our power profiles."""
     return _PROFILES[_stem(attribute)]
 
 
 def switched_on(value: object) -> bool | None:
-    """None if the value is neither on nor off."""
+    """Returns whether a value means on or off, or None if it means neither."""
     return _SWITCH.get(str(value).strip().lower())
 
 
 def same_value(one: str, other: str) -> bool:
-    """Enabled, Enable and true are one value. All others must be spelt alike."""
+    """Returns whether two values are the same. Enabled, Enable and true are; all others must be spelt alike."""
     return one.strip() == other.strip() or (switched_on(one) is not None and switched_on(one) == switched_on(other))
 
 
@@ -65,5 +67,5 @@ def is_secret(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    """Without punctuation, or the number that some BIOSes append and change between releases."""
+    """Returns a name without punctuation, and without the number that some BIOSes append and later change."""
     return re.sub(r"[^a-z0-9]", "", re.sub(r"[_#][0-9A-F]{4}$", "", name).lower())

@@ -1,4 +1,4 @@
-"""Reads what a BMC says of its server."""
+"""Reads a server's inventory from its BMC."""
 
 from collections.abc import Callable, Collection
 
@@ -9,7 +9,7 @@ from lifecycle.stages.hardware.bmc.gpus import find_gpus, find_trays
 from lifecycle.stages.hardware.bmc.parts import find_cpus, find_dimms, find_drives, find_nics
 from lifecycle.stages.hardware.bmc.search import Search
 from lifecycle.stages.hardware.bmc.supplies import find_supplies, redundancy
-from lifecycle.stages.hardware.bmc.values import serial, text, whole, worst
+from lifecycle.stages.hardware.bmc.values import serial, text, whole_number, worst
 from lifecycle.stages.hardware.server import Part, PartKind, Server
 
 _FINDERS: dict[PartKind, Callable[[Search], list[Part] | None]] = {
@@ -24,7 +24,7 @@ _FINDERS: dict[PartKind, Callable[[Search], list[Part] | None]] = {
 
 
 def read_server(redfish: Redfish, wanted: Collection[str]) -> Server:
-    """`wanted` holds kinds of part and "firmware". Nothing is fetched for the others."""
+    """Returns the server's inventory. It reads only the kinds of part in `wanted`, which can also hold "firmware"."""
     host = redfish.systems()[0]
     parts: dict[PartKind, list[Part]] = {}
     gaps: dict[str, list[str]] = {}
@@ -37,8 +37,8 @@ def read_server(redfish: Redfish, wanted: Collection[str]) -> Server:
             parts[kind] = found
             if kind == "power_supplies":
                 power_redundancy = redundancy(search, found)
-        # "There are none" cannot be said while a place where they could be leads nowhere.
-        gaps[kind] = search.gaps + (search.dead_ends if found == [] else [])
+        # An empty list cannot be trusted if a link to a place where the parts could be is broken.
+        gaps[kind] = search.gaps + (search.broken_links if found == [] else [])
     if "firmware" in wanted:
         firmware = find_firmware(search := Search(redfish))
         gaps["firmware"] = search.gaps
@@ -49,8 +49,8 @@ def read_server(redfish: Redfish, wanted: Collection[str]) -> Server:
         sku=text(host.get("SKU")),
         identity=serial(host) or _identity_without_serial(Search(redfish)),
         bios_version=text(host.get("BiosVersion")),
-        cpus=whole(at(host, "ProcessorSummary", "Count")),
-        memory_gib=whole(at(host, "MemorySummary", "TotalSystemMemoryGiB")),
+        cpus=whole_number(at(host, "ProcessorSummary", "Count")),
+        memory_gib=whole_number(at(host, "MemorySummary", "TotalSystemMemoryGiB")),
         health=_health(redfish),
         power=text(host.get("PowerState")),
         parts=parts,
@@ -61,8 +61,8 @@ def read_server(redfish: Redfish, wanted: Collection[str]) -> Server:
 
 
 def _identity_without_serial(search: Search) -> str | None:
-    """That of the host's chassis. If it cannot be read there is none, because another would look like a swap."""
-    serials = [serial(each) for each in search.own_chassis()]
+    """Returns the chassis's serial, or else the UUID. None after a read error: a fallback would look like a swap."""
+    serials = [serial(chassis) for chassis in search.own_chassis()]
     if search.gaps:
         return None
     uuid = text(search.host.get("UUID")) or ""
@@ -71,7 +71,7 @@ def _identity_without_serial(search: Search) -> str | None:
 
 def _health(redfish: Redfish) -> str | None:
     systems = redfish.systems()
-    found = worst(text(at(each, "Status", name)) for each in systems for name in ("Health", "HealthRollup"))
+    found = worst(text(at(system, "Status", name)) for system in systems for name in ("Health", "HealthRollup"))
     return None if redfish.lost_systems() and found == "OK" else found
 
 

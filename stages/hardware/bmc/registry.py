@@ -1,4 +1,4 @@
-"""What a BIOS's attribute registry says of the values that each attribute takes, and of its dependencies."""
+"""Reads a BIOS attribute registry: the values that each attribute accepts, and the dependencies between them."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,13 @@ from lifecycle.access.bmc import Redfish
 from lifecycle.access.redfish.documents import Resource, at, identity, objects, path_of
 from lifecycle.access.redfish.errors import UnreadableError
 from lifecycle.stages.hardware.bmc.dependencies import Dependencies
-from lifecycle.stages.hardware.bmc.values import whole
+from lifecycle.stages.hardware.bmc.values import whole_number
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The values that one attribute accepts."""
+
     names: tuple[str, ...] = ()
     display_names: tuple[str, ...] = ()
     lowest: int | None = None
@@ -20,8 +22,8 @@ class Rule:
     is_secret: bool = False
 
     def choices(self, current: object) -> tuple[str, ...]:
-        """Some BIOSes use the display names as values. A list that lacks the current value is not to be trusted."""
-        return next((each for each in (self.names, self.display_names) if current in each), ())
+        """Returns the list that has the current value, or else nothing. Some BIOSes use display names as values."""
+        return next((names for names in (self.names, self.display_names) if current in names), ())
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,11 @@ class Registry:
 
 
 def read_registry(redfish: Redfish, bios: Resource) -> Registry:
-    """Empty if the BMC has no registry. It runs to megabytes, so one server is asked for all of its model."""
+    """Returns the registry, which is empty if the BMC has none. It has megabytes, so it is read once per model."""
     name, host = bios.get("AttributeRegistry"), redfish.host()
     if not isinstance(name, str) or not name:
         return _parse({})
-    key = (name, *(str(host.get(each)) for each in ("Manufacturer", "Model", "BiosVersion")))
+    key = (name, *(str(host.get(field)) for field in ("Manufacturer", "Model", "BiosVersion")))
     return redfish.once_for_all(key, lambda: _parse(_registry(redfish, name)))
 
 
@@ -43,14 +45,16 @@ def _registry(redfish: Redfish, name: str) -> Resource:
     try:
         files = redfish.get(path) if (path := path_of(redfish.service.get("Registries"))) else {}
         paths = {
-            identity(path).rpartition("/")[2]: path for each in objects(files.get("Members")) if (path := path_of(each))
+            identity(path).rpartition("/")[2]: path
+            for member in objects(files.get("Members"))
+            if (path := path_of(member))
         }
-        # The file's name often has another version than the one that the BIOS gives.
+        # The version in the file's name often differs from the one that the BIOS asks for.
         likely = [path for last, path in paths.items() if "bios" in last]
         if not (chosen := paths.get(name.lower()) or (likely[0] if len(likely) == 1 else None)):
             return {}
-        places = sorted(objects(redfish.get(chosen).get("Location")), key=lambda each: each.get("Language") != "en")
-        uri = next((each["Uri"] for each in places if isinstance(each.get("Uri"), str)), None)
+        places = sorted(objects(redfish.get(chosen).get("Location")), key=lambda place: place.get("Language") != "en")
+        uri = next((place["Uri"] for place in places if isinstance(place.get("Uri"), str)), None)
         return redfish.get(uri, fresh=True) if uri else {}
     except UnreadableError:
         return {}
@@ -58,20 +62,20 @@ def _registry(redfish: Redfish, name: str) -> Resource:
 
 def _parse(registry: Resource) -> Registry:
     attributes = objects(at(registry, "RegistryEntries", "Attributes"))
-    entries = {name: each for each in attributes if isinstance(name := each.get("AttributeName"), str)}
+    entries = {name: entry for entry in attributes if isinstance(name := entry.get("AttributeName"), str)}
     dependencies = Dependencies(entries, objects(at(registry, "RegistryEntries", "Dependencies")))
     rules = {
         name: Rule(
-            names=tuple(str(value.get("ValueName")) for value in objects(each.get("Value"))),
-            display_names=tuple(str(value.get("ValueDisplayName")) for value in objects(each.get("Value"))),
-            lowest=whole(each.get("LowerBound")),
-            highest=whole(each.get("UpperBound")),
-            longest=whole(each.get("MaxLength")),
-            # Whether a dependent one can be written is up to other settings, which may change in the same request.
-            is_read_only=each.get("Immutable") is True
-            or (each.get("ReadOnly") is True and not dependencies.governs(name)),
-            is_secret=each.get("Type") == "Password" or each.get("WriteOnly") is True,
+            names=tuple(str(value.get("ValueName")) for value in objects(entry.get("Value"))),
+            display_names=tuple(str(value.get("ValueDisplayName")) for value in objects(entry.get("Value"))),
+            lowest=whole_number(entry.get("LowerBound")),
+            highest=whole_number(entry.get("UpperBound")),
+            longest=whole_number(entry.get("MaxLength")),
+            # Whether a dependent attribute is writable depends on others, which may change in the same request.
+            is_read_only=entry.get("Immutable") is True
+            or (entry.get("ReadOnly") is True and not dependencies.governs(name)),
+            is_secret=entry.get("Type") == "Password" or entry.get("WriteOnly") is True,
         )
-        for name, each in entries.items()
+        for name, entry in entries.items()
     }
     return Registry(rules, dependencies)

@@ -1,4 +1,4 @@
-"""Looking for one kind of part in the places where vendors put it, and keeping track of what could not be read."""
+"""Searches the places where vendors list one kind of part, and records what could not be read."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,16 +15,19 @@ _INNER_CHASSIS = ("Component", "Module", "Card", "Zone")
 
 
 class Search:
+    """One search for one kind of part."""
+
     def __init__(self, redfish: Redfish) -> None:
         self.redfish = redfish
         self.systems = redfish.systems()
         self.host = self.systems[0]
         self.gaps: list[str] = []
-        self.dead_ends: list[str] = []
-        """Links to whole collections that lead nowhere. They matter only if no other place has the parts."""
+        """Why the result may be incomplete."""
+        self.broken_links: list[str] = []
+        """Errors for collections that are linked but missing. They matter only if no other place lists the parts."""
 
     def members(self, *links: Any) -> list[Resource] | None:
-        """Of all these collections or arrays of links, each once. None if the BMC has none of them."""
+        """Returns the distinct members of these collections or arrays of links, or None if the BMC has none."""
         found: dict[str, Resource] | None = None
         for link in links:
             if not isinstance(link, list) and not path_of(link):
@@ -35,11 +38,11 @@ class Search:
                 self._note(error)
                 continue
             self.gaps += listing.gaps
-            found = (found or {}) | {identity(each["@odata.id"]): each for each in listing.members}
+            found = (found or {}) | {identity(member["@odata.id"]): member for member in listing.members}
         return None if found is None else list(found.values())
 
     def follow(self, link: Any) -> Resource:
-        """Empty if there is no such resource."""
+        """Returns the linked resource. If that cannot be read, records why and returns an empty one."""
         try:
             return self.redfish.get(path) if (path := path_of(link)) else {}
         except UnreadableError as error:
@@ -47,14 +50,14 @@ class Search:
             return {}
 
     def detail(self, link: Any) -> Resource:
-        """For a resource that only says more about a part that has been found."""
+        """Returns a resource that only adds details to a known part. An error is ignored."""
         try:
             return self.redfish.get(path) if (path := path_of(link)) else {}
         except UnreadableError:
             return {}
 
     def own_chassis(self) -> list[Resource]:
-        """Those that the host links to, or else all enclosures."""
+        """Returns the chassis that the host links to, or else all enclosures."""
         links = at(self.host, "Links", "Chassis")
         return (self.members(links) or []) if links else self.enclosures()
 
@@ -62,14 +65,14 @@ class Search:
         return self.members(self.redfish.service.get("Chassis")) or []
 
     def enclosures(self) -> list[Resource]:
-        return [each for each in self.all_chassis() if not is_inner(each)]
+        return [chassis for chassis in self.all_chassis() if not is_board_or_module(chassis)]
 
     def _note(self, error: UnreadableError) -> None:
-        (self.dead_ends if isinstance(error, MissingError) else self.gaps).append(str(error))
+        (self.broken_links if isinstance(error, MissingError) else self.gaps).append(str(error))
 
 
-def is_inner(chassis: Resource) -> bool:
-    """A board or a module, which Redfish also calls a chassis."""
+def is_board_or_module(chassis: Resource) -> bool:
+    """Returns whether this is a board or a module, which Redfish also calls a chassis."""
     return chassis.get("ChassisType") in _INNER_CHASSIS
 
 
@@ -77,29 +80,29 @@ def part(resource: Resource, slot: str | None, model: str | None, gib: int | Non
     return Part(slot or own_id(resource), model, serial(resource), health(resource), gib)
 
 
-def fitted(found: Iterable[tuple[Resource, Part]]) -> list[Part]:
-    """Without the empty slots. Slots that share a label are told apart by their ids, and then by their order."""
+def installed(found: Iterable[tuple[Resource, Part]]) -> list[Part]:
+    """Returns the parts without empty slots. Slots with the same label get their id added, and then a number."""
     pairs = list(found)
-    labels, used = Counter(each.slot for _, each in pairs), Counter[str]()
+    labels, used = Counter(item.slot for _, item in pairs), Counter[str]()
     parts = []
-    for resource, each in pairs:
-        is_clear = labels[each.slot] == 1 or each.slot == own_id(resource)
-        slot = each.slot if is_clear else f"{each.slot} ({own_id(resource)})"
+    for resource, item in pairs:
+        is_clear = labels[item.slot] == 1 or item.slot == own_id(resource)
+        slot = item.slot if is_clear else f"{item.slot} ({own_id(resource)})"
         used[slot] += 1
         if not is_absent(resource):
-            parts.append(replace(each, slot=slot if used[slot] == 1 else f"{slot} #{used[slot]}"))
+            parts.append(replace(item, slot=slot if used[slot] == 1 else f"{slot} #{used[slot]}"))
     return parts
 
 
 def merged(first: list[Part], second: list[Part]) -> list[Part]:
-    """Two lists that overlap. A part that is in both, by its serial, has the worse of their healths."""
+    """Merges two overlapping lists. A part whose serial is in both gets the worse of the two health states."""
     if not first:
         return second
-    twins = {each.serial: each for each in second if each.serial}
+    twins = {item.serial: item for item in second if item.serial}
     parts = [
-        replace(each, health=worst([each.health, twin.health])) if (twin := twins.get(each.serial or "")) else each
-        for each in first
+        replace(item, health=worst([item.health, twin.health])) if (twin := twins.get(item.serial or "")) else item
+        for item in first
     ]
-    serials, slots = {each.serial for each in first}, {each.slot for each in first}
-    others = [each for each in second if each.serial and each.serial not in serials]
-    return parts + [replace(each, slot=f"{each.slot} #2") if each.slot in slots else each for each in others]
+    serials, slots = {item.serial for item in first}, {item.slot for item in first}
+    others = [item for item in second if item.serial and item.serial not in serials]
+    return parts + [replace(item, slot=f"{item.slot} #2") if item.slot in slots else item for item in others]

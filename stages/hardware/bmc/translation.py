@@ -1,4 +1,4 @@
-"""Between a setting in hardware.yaml, which is text, and a vendor's BIOS attributes."""
+"""Translates between the settings in hardware.yaml, which are text, and a vendor's BIOS attributes."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from lifecycle.stages.hardware.bmc.values import as_text
 
 @dataclass(frozen=True)
 class Bios:
-    """Passwords are in none of it."""
+    """The attributes of one BIOS, without any passwords."""
 
     current: dict[str, Any]
     pending: dict[str, Any] = field(default_factory=dict)
@@ -38,25 +38,31 @@ class Bios:
 
 
 def translate(name: str, value: str, bios: Bios) -> dict[str, Any]:
-    """The attributes and typed values that a setting stands for. It takes all that `reading` gives."""
+    """Returns the attributes and typed values of a setting. It is the inverse of `read_setting`."""
     attributes = _attributes(name, bios.current)
     if name not in ALIASES:
         texts = {name: value}
-    elif spelt_out := re.fullmatch(", ".join(f"{re.escape(each)}=(.*)" for each in attributes), value):
+    elif spelt_out := re.fullmatch(", ".join(f"{re.escape(attribute)}=(.*)" for attribute in attributes), value):
         texts = dict(zip(attributes, spelt_out.groups(), strict=True))
     else:
-        texts = {each: _vendors_value(name, value, each) for each in attributes}
-    return {each: _typed(each, text, bios.current[each], bios.rules.get(each, Rule())) for each, text in texts.items()}
+        texts = {attribute: _vendors_value(name, value, attribute) for attribute in attributes}
+    return {
+        attribute: _typed(attribute, text, bios.current[attribute], bios.rules.get(attribute, Rule()))
+        for attribute, text in texts.items()
+    }
 
 
-def reading(name: str, attributes: Mapping[str, Any]) -> str:
-    """An alias whose attributes disagree, or have a value that it has no word for, reads `Name=Value, Name=Value`."""
-    found = {each: attributes[each] for each in _attributes(name, attributes)}
+def read_setting(name: str, attributes: Mapping[str, Any]) -> str:
+    """Returns a setting's value as text. Raises TargetError if the BIOS does not have the setting.
+
+    If an alias's attributes disagree, or have a value that it has no word for, that is `Name=Value, Name=Value`.
+    """
+    found = {attribute: attributes[attribute] for attribute in _attributes(name, attributes)}
     if name not in ALIASES:
         return as_text(found[name])
-    words = {_our_value(name, each, value) for each, value in found.items()}
+    words = {_our_value(name, attribute, value) for attribute, value in found.items()}
     word = words.pop() if len(words) == 1 else None
-    return word or ", ".join(f"{each}={as_text(value)}" for each, value in found.items())
+    return word or ", ".join(f"{attribute}={as_text(value)}" for attribute, value in found.items())
 
 
 def _attributes(name: str, attributes: Mapping[str, Any]) -> list[str]:
@@ -101,12 +107,12 @@ def _typed(name: str, text: str, current: Any, rule: Rule) -> Any:
     if isinstance(current, int):
         return _number(name, text, rule)
     if choices := rule.choices(current):
-        if (match := next((each for each in choices if same_value(each, text)), None)) is None:
+        if (match := next((choice for choice in choices if same_value(choice, text)), None)) is None:
             raise TargetError(f"{name} cannot be {text!r}. {suggest(text, choices)}")
         return match
     if rule.longest and len(text) > rule.longest:
         raise TargetError(f"{name} takes at most {rule.longest} characters")
-    return text if switched_on(text) is None else _switch_like(str(current), text)
+    return text if switched_on(text) is None else _spell_like_current(str(current), text)
 
 
 def _number(name: str, text: str, rule: Rule) -> int:
@@ -119,8 +125,8 @@ def _number(name: str, text: str, rule: Rule) -> int:
     return int(text)
 
 
-def _switch_like(current: str, text: str) -> str:
-    """Without a registry, the current value shows how this attribute spells on and off."""
+def _spell_like_current(current: str, text: str) -> str:
+    """Spells on or off like the current value, which is the only guide without a registry."""
     if switched_on(current) is None:
         return text.capitalize() if text in ("enabled", "disabled") else text
     pairs = (("enabled", "disabled"), ("enable", "disable"), ("true", "false"))

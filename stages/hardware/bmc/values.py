@@ -1,4 +1,4 @@
-"""Texts, serials and health as BMCs write them."""
+"""Normalises the texts, serials and health states that BMCs report."""
 
 import math
 import re
@@ -18,6 +18,7 @@ _NO_SERIAL = re.compile(r"(0x)?[0 -]+|(0x)?f{4,}|x{4,}|0?1234567890?|.*serial ?(
 
 
 def text(value: Any) -> str | None:
+    """Returns a value as trimmed text, or None if it is missing or a placeholder such as "N/A"."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return None
     stripped = str(value).replace("\0", " ").strip()
@@ -25,6 +26,7 @@ def text(value: Any) -> str | None:
 
 
 def as_text(value: Any) -> str:
+    """Returns an attribute's value as hardware.yaml spells it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -33,11 +35,13 @@ def first_text(*values: Any) -> str | None:
 
 
 def serial(resource: Resource) -> str | None:
+    """Returns the resource's serial number, or None if it has only a placeholder."""
     found = text(resource.get("SerialNumber"))
     return None if found is None or _NO_SERIAL.fullmatch(found) else found
 
 
-def whole(value: Any, unit: int = 1) -> int | None:
+def whole_number(value: Any, unit: int = 1) -> int | None:
+    """Returns a number divided by `unit` and rounded, or None if the value is not a number."""
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
     return round(value / unit) if is_number else None
 
@@ -47,6 +51,7 @@ def is_absent(resource: Resource) -> bool:
 
 
 def health(resource: Resource, *, may_be_disabled: bool = False) -> str | None:
+    """Returns OK, Warning, Critical, or a state in which the part does not work. None if the BMC reports nothing."""
     found = worst(text(at(resource, "Status", name)) for name in ("Health", "HealthRollup"))
     if found not in (None, "OK"):
         return found
@@ -57,14 +62,14 @@ def health(resource: Resource, *, may_be_disabled: bool = False) -> str | None:
 
 
 def worst(states: Iterable[str | None]) -> str | None:
-    # A word that the standard does not have counts as the worst.
+    # A state that the standard does not define counts as the worst.
     return max(
         filter(None, states), key=lambda state: _SEVERITY.index(state) if state in _SEVERITY else 9, default=None
     )
 
 
 def label(resource: Resource) -> str | None:
-    """Where the vendor says that a part is."""
+    """Returns the vendor's label for the place of a part."""
     places = [*objects(resource.get("PhysicalLocation")), *objects(resource.get("Location"))]
     for place in places:
         if found := text(at(place, "PartLocation", "ServiceLabel")):
@@ -80,6 +85,6 @@ def own_id(resource: Resource) -> str:
 
 
 def oem_links(resource: Resource, name: str) -> list[Any]:
-    """What any vendor's extension links to under this name."""
+    """Returns the links of this name in all vendor extensions."""
     oem = resource.get("Oem")
-    return [link for each in (oem.values() if isinstance(oem, dict) else ()) if (link := at(each, "Links", name))]
+    return [link for vendor in (oem.values() if isinstance(oem, dict) else ()) if (link := at(vendor, "Links", name))]

@@ -1,4 +1,4 @@
-"""BIOS attributes that change with nobody changing them."""
+"""Recognises BIOS attributes that change by themselves."""
 
 import re
 
@@ -17,8 +17,8 @@ _REWRITTEN = re.compile(
 )
 
 
-def is_reading(name: str, bios: Bios) -> bool:
-    """Whether it is no setting, but a clock, a counter or something that the firmware has found."""
+def is_status_value(name: str, bios: Bios) -> bool:
+    """Returns whether an attribute is not a setting, but a clock, a counter or a value that the firmware detects."""
     rule = bios.rules.get(name)
     is_read_only = rule.is_read_only if rule else name.endswith("Status")
     return is_read_only or bool(_CLOCK_OR_COUNTER.search(name) or _TIMESTAMP.fullmatch(str(bios.current[name])))

@@ -1,1 +1,1 @@
-"""Validation from inside a node: its GPUs, their driver, their links and its RDMA ports."""
+"""In-band validation, over SSH: a node's GPUs, their driver and links, its RDMA ports and its kernel log."""

@@ -1,4 +1,4 @@
-"""Runs on the node, and only reads. Standard library, Python 3.6 and up."""
+"""Collects the in-band readings on the node, and changes nothing. Standard library, Python 3.6 and up."""
 
 import glob
 import os
@@ -23,7 +23,7 @@ def _gpus(seconds: float) -> Dict[str, Any]:
 
 
 def _fabric(seconds: float) -> Dict[str, Any]:
-    # Without systemd, or from a container, it runs as no unit.
+    # Without systemd, or in a container, it runs without a unit.
     running = is_running("nv-fabricmanager")
     version = run_tool(["nv-fabricmanager", "--version"], seconds)
     service = "active" if running else ""
@@ -50,7 +50,7 @@ def _rdma(seconds: float) -> Dict[str, Any]:
 
 
 def answer(seconds: float) -> Dict[str, Any]:
-    """Each part makes at most two calls, and has its error as its answer if it fails."""
+    """Reads all parts in parallel. Each makes at most two calls, and a part that fails answers with its error."""
     answers: Dict[str, Any] = {}
 
     def read(name: str, part: Callable[[float], Any]) -> None:
@@ -67,7 +67,7 @@ def answer(seconds: float) -> Dict[str, Any]:
         "rdma": _rdma,
         "pci": _pci,
     }
-    threads = [threading.Thread(target=read, args=each) for each in parts.items()]
+    threads = [threading.Thread(target=read, args=item) for item in parts.items()]
     for thread in threads:
         thread.start()
     for thread in threads:

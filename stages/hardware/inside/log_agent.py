@@ -1,4 +1,4 @@
-"""Reads and grades what the kernel and Fabric Manager have logged in this boot. Standard library, Python 3.6 and up."""
+"""Reads and classifies this boot's kernel and Fabric Manager logs. Standard library, Python 3.6 and up."""
 
 import os
 import re
@@ -27,12 +27,12 @@ FABRIC_LOG = "/var/log/fabricmanager.log"
 _LOG_TAIL = 8 * 2**20
 _BOOT_LINE = "Linux version "
 
-# The name of a process comes before the grade, and may be any word.
+# The process name comes before the severity, and can be any word.
 _XID = (
     rf"NVRM: Xid \((?:PCI:)?({BUS})[^)\n]*\): (\d+)"
     r"(?:(?<=14[4-9]|150),.* (Fatal|Non-?fatal)\b|,.* recovery action changed from .* to \w+ \(([\w ]+)\))?"
 )
-# In its long form the address is up to two lines earlier. The message counts without it too.
+# In the long form, the address is up to two lines earlier. The message also counts without an address.
 _FALLEN = (
     rf"NVRM: (?:GPU (?:at )?(?:PCI:)?({BUS}).* has fallen off the bus"
     rf"|(?:The NVIDIA GPU ({BUS})(?:.*\n){{1,2}})?.*fallen off the bus and is not responding)"
@@ -40,14 +40,16 @@ _FALLEN = (
 _SXID = rf"SXid \(PCI:({BUS})\): (\d+), (?!Severity \d|Data \{{)(Fatal|Non-fatal|Correctable|\w)"
 _SWITCH_ERROR = rf"NVSwitch (fatal|non-fatal) error (\d+) .*bus id ({BUS})"
 _SERIAL = r"NVRM: GPU (?:at PCI:\S+|Board Serial Number: \w+)"
-_OF_NOTE = (_BOOT_LINE, _SERIAL, _XID, _FALLEN, _SXID, *(message.pattern for message in MESSAGES.values()))
+_RELEVANT_PATTERNS = (_BOOT_LINE, _SERIAL, _XID, _FALLEN, _SXID, *(message.pattern for message in MESSAGES.values()))
 _OF_FABRIC_MANAGER = rf"(?m)^\[(\w+ \d+ \d+ [\d:]+)\] \[ERROR\].*? (?:detected ({_SWITCH_ERROR})|(failed to find .*))"
 
 
 class Event(NamedTuple):
+    """One kind of message that was logged about one device."""
+
     slot: str
     name: str
-    """Like `Xid 79`, or a name in the table of messages."""
+    """Such as `Xid 79`, or a key of `MESSAGES`."""
     code: Optional[int]
     severity: str
     meaning: str
@@ -58,8 +60,8 @@ class Event(NamedTuple):
 
 
 def read_kernel_log(seconds: float) -> Dict[str, Any]:
-    """Returns the messages of note in the ring buffer, and in the journal if the ring does not reach the boot."""
-    keep = [re.compile(pattern.encode()) for pattern in _OF_NOTE]
+    """Returns the relevant messages of the ring buffer, and of the journal if the ring has lost the boot's start."""
+    keep = [re.compile(pattern.encode()) for pattern in _RELEVANT_PATTERNS]
     ring = run_tool(["dmesg"], seconds, keep)
     if ring["status"] == 0 and _BOOT_LINE in ring["out"]:
         return {"ring": ring, "journal": None}
@@ -85,7 +87,7 @@ def read_fabric_log(_: float) -> List[str]:
 
 
 def read_logs(seconds: float) -> Tuple[Dict[str, Any], Union[List[str], str]]:
-    """Reads both logs, in at most twice that time. In place of Fabric Manager's errors may stand why it is unread."""
+    """Returns both logs, within twice `seconds`. If Fabric Manager's cannot be read, its part is the reason."""
     kernel = read_kernel_log(seconds)
     try:
         return kernel, read_fabric_log(seconds)
@@ -123,7 +125,7 @@ def _xids(text: str) -> Iterator[Event]:
 
 
 def _sxids(text: str) -> Iterator[Event]:
-    for bus, digits, word in re.findall(_SXID, text) + [each[::-1] for each in re.findall(_SWITCH_ERROR, text)]:
+    for bus, digits, word in re.findall(_SXID, text) + [groups[::-1] for groups in re.findall(_SWITCH_ERROR, text)]:
         code, logged = int(digits), SXID_GRADES.get(word.lower(), NOT_LISTED)
         grade = logged if logged[0] == FATAL else SXIDS.get(code, logged)
         yield Event(_slot("NVSwitch", bus), f"SXid {code}", code, *grade)
@@ -140,20 +142,23 @@ def _slot(part: str, device: str) -> str:
 
 
 def faults_among(events: Iterable[Event], stated: Mapping[str, str]) -> List[Event]:
-    """Returns the events that are not ignored, and of each device's code only the gravest.
+    """Returns the events that are not ignored. For each device and code, it keeps only the most severe.
 
-    `stated` has a profile's own severities: by code, by the name of a message, and for `unlisted`.
+        `stated` has the profile's own severities, by code, by message name, and for `unlisted`.
+    @1446d
     """
-    gravest: Dict[Tuple[str, str], Event] = {}
+    most_severe: Dict[Tuple[str, str], Event] = {}
     for event in events:
         usual = stated.get(UNLISTED, WARN) if event.severity == UNLISTED else event.severity
         severity = stated.get(event.name if event.code is None else str(event.code), usual)
         key = event.slot, event.name
-        if severity != IGNORE and (key not in gravest or event.severity == FATAL):
-            gravest[key] = event._replace(severity=severity)
-    return list(gravest.values())
+        if severity != IGNORE and (key not in most_severe or event.severity == FATAL):
+            most_severe[key] = event._replace(severity=severity)
+    return list(most_severe.values())
 
 
 def fatal_among(events: Iterable[Event], stated: Mapping[str, str]) -> List[str]:
     """Describes the events that make a node unfit."""
-    return [f"{each.slot} {each.name} {each.found}" for each in faults_among(events, stated) if each.severity == FATAL]
+    return [
+        f"{event.slot} {event.name} {event.found}" for event in faults_among(events, stated) if event.severity == FATAL
+    ]

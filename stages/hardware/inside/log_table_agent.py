@@ -1,4 +1,4 @@
-"""How grave each message of the kernel is. Scans, acceptance tests and Slurm's health check all judge by this table.
+"""The severity of each kernel message, for scans, acceptance tests and Slurm's health check.
 
 Standard library, Python 3.6 and up. NVIDIA's catalogue gives each Xid an action and no severity, so the action decides.
 """
@@ -25,7 +25,7 @@ _OF_COMMANDS = (8, 11, 13, 25, 31, 32, 69, 80, 94)
 _OF_COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
 _OF_VIDEO_ENGINES = (60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)
 
-# Left out are the codes that no GPU since the A100 logs, but for 61.
+# Codes that no GPU since the A100 logs are left out, except for 61.
 XIDS = _by_code(
     {
         (FATAL, "restart the machine"): (79, 151, 167, 173),
@@ -38,13 +38,13 @@ XIDS = _by_code(
     }
 )
 OFF_THE_BUS = 79
-# The errors of NVLink 5 carry a grade of their own, which goes before their code's.
+# NVLink 5 errors state their own severity, which takes precedence over that of their code.
 GRADED_XIDS = range(144, 151)
 XID_GRADES = {"fatal": RESET, "nonfatal": NO_ACTION}
-# This one tells what the driver now asks for. Any answer but `None` is fatal.
+# This Xid names the recovery action that the driver asks for. Any action but `None` is fatal.
 RECOVERY_XID = 154
 
-# An NVSwitch grades most errors itself. These it leaves ungraded, or rates below what its manual asks for.
+# An NVSwitch states the severity of most errors. For these it states none, or a lower one than its manual does.
 SXIDS = _by_code(
     {
         (FATAL, "restart the machine"): (10003, 10006, 10007, 10009, 12020, 19084, 22003, 22011, *range(23001, 23018)),
@@ -57,7 +57,7 @@ SXID_GRADES = {"fatal": (FATAL, "fatal"), "non-fatal": (IGNORE, "non-fatal"), "c
 
 
 class Message(NamedTuple):
-    """A message without a code. Its pattern may have one group, the device, and is fastest if it begins with text."""
+    """A kernel message without a code. Its pattern may capture the device, and is fastest if it begins with text."""
 
     severity: str
     part: str

@@ -1,4 +1,4 @@
-"""What a node has logged in this boot, and whether all of it could be read."""
+"""Parses a node's logs of this boot, and notes whether they are complete."""
 
 import re
 from dataclasses import dataclass
@@ -12,17 +12,19 @@ _SERIAL = re.compile(rf"NVRM: GPU at PCI:({BUS})\S*\nNVRM: GPU Board Serial Numb
 
 
 @dataclass(frozen=True, slots=True)
-class Logged:
+class LogReading:
+    """The events in a node's logs."""
+
     events: tuple[Event, ...] = ()
     serials: tuple[tuple[str, str], ...] = ()
-    """By slot. The driver logs one with a GPU's first Xid, which serves when nvidia-smi hangs."""
+    """GPU serials by slot. The driver logs one with a GPU's first Xid, which helps when nvidia-smi hangs."""
     was_read: bool = False
-    """Whether the kernel's log was."""
+    """Whether the kernel's log could be read."""
     problem: str | None = None
 
     @property
     def xids(self) -> list[Event]:
-        """Of GPUs and of NVSwitches."""
+        """The Xids of GPUs and the SXids of NVSwitches."""
         return [event for event in self.events if event.code is not None]
 
     @property
@@ -30,13 +32,13 @@ class Logged:
         return [event for event in self.events if event.code is None]
 
 
-def parse_logs(kernel: Any, switches: Any) -> Logged:
-    """Parses two parts of the agent's answer. One that is only text is why it could not be read."""
+def parse_logs(kernel: Any, switches: Any) -> LogReading:
+    """Parses the two log parts of the agent's answer. A part that is a string is an error message."""
     if isinstance(kernel, str):
-        return Logged(problem=one_line(kernel))
+        return LogReading(problem=one_line(kernel))
     ring, journal = Output(**kernel["ring"]), Output(**kernel["journal"]) if kernel["journal"] else None
     text = log_text(kernel, switches)
-    # To a user who may not read it, the journal is empty and gives no error.
+    # For a user without permission, the journal is empty and gives no error.
     has_journal = bool(journal and journal.status == 0 and not journal.silent)
     was_read = ring.status == 0 or has_journal
     problem = None
@@ -49,4 +51,4 @@ def parse_logs(kernel: Any, switches: Any) -> Logged:
     elif ring.status == 0 and journal and not has_journal:
         problem = "dmesg no longer reaches back to the boot, and the journal cannot be read"
     serials = tuple((gpu_slot(bus), serial) for bus, serial in _SERIAL.findall(text))
-    return Logged(tuple(events_in(text)), serials, was_read, problem)
+    return LogReading(tuple(events_in(text)), serials, was_read, problem)

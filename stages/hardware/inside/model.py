@@ -15,13 +15,14 @@ DEFAULT_TIMEOUT = 30.0
 
 Count = Annotated[int, Field(ge=0)]
 Codes = Annotated[list[Annotated[int, Field(ge=1)]], OneOrMany]
-# Pasted from a data sheet, it can hold no-break spaces.
+# A value that was pasted from a data sheet can contain no-break spaces.
 Label = Annotated[Line, AfterValidator(lambda text: " ".join(unicodedata.normalize("NFC", text).split()))]
 Version = Annotated[str, matching(r"\d+(\.\d+){0,3}", "a driver's version", "Write it like 580.105.08, or 580.")]
 Severity = Literal["fatal", "warn", "ignore"]
 
 
 def defaults_if_true(text: str) -> dict[str, Any]:
+    """Returns an empty mapping for `true`, so that all defaults apply. Raises ProblemError for any other text."""
     if text.lower() not in ("true", "yes", "on"):
         raise ProblemError(f"{text!r} is neither `true` nor a mapping", "Write `true`, give keys, or leave it out.")
     return {}
@@ -41,7 +42,7 @@ def _known_message(name: str) -> str:
 
 
 class Xids(Model):
-    """Codes to move out of their usual class."""
+    """Overrides the default severity of Xid codes."""
 
     fatal: Codes = []
     warn: Codes = []
@@ -57,9 +58,11 @@ class Xids(Model):
 
 
 class RdmaPorts(Model):
+    """The RDMA ports that must be active."""
+
     count: Count
     rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The least, in Gb/s."""
+    """The minimum rate, in Gb/s."""
     link_layer: Annotated[Literal["infiniband", "ethernet"], BeforeValidator(lambda v: str(v).lower())] | None = None
 
     @classmethod
@@ -68,7 +71,7 @@ class RdmaPorts(Model):
 
 
 class InBand(Model):
-    """What a node must report of itself. A value that is stated must be readable; a default is skipped on N/A."""
+    """The in-band checks of a profile. A stated value must be readable, while a default is skipped on N/A."""
 
     gpus: Count | None = None
     gpu_model: Annotated[list[Label], OneOrMany] = []
@@ -88,7 +91,7 @@ class InBand(Model):
 
     @property
     def severities(self) -> dict[str, str]:
-        """What it states of Xids and other messages, in the form that `faults_among` takes."""
+        """The profile's severities of Xids and kernel messages, in the form that `faults_among` takes."""
         xids = self.xids or Xids()
         classes = {FATAL: xids.fatal, WARN: xids.warn, IGNORE: xids.ignore}
         by_code = {str(code): severity for severity, codes in classes.items() for code in codes}
@@ -100,9 +103,10 @@ class InBand(Model):
 
 
 def resources(in_band: InBand, default_gpus: int | None, *, tracks_serials: bool = True) -> Document:
+    """Returns the read-only resources that stand for a profile's in-band checks."""
     rules = in_band.model_copy(update={"gpus": default_gpus}) if in_band.gpus is None else in_band
     has_gpus = rules.gpus != 0
-    judged = {
+    checked = {
         "gpus": True,
         "driver": has_gpus and bool(rules.driver or rules.vbios),
         "nvlink": has_gpus and rules.nvlinks != 0,
@@ -113,4 +117,4 @@ def resources(in_band: InBand, default_gpus: int | None, *, tracks_serials: bool
     }
     payload = {"rules": rules.model_dump_json(exclude_defaults=True), "tracks_serials": tracks_serials}
     resource = Resource({"health": "OK"}, payload, writable=False, needs_system=True)
-    return {(KIND, part): resource for part, is_judged in judged.items() if is_judged}
+    return {(KIND, part): resource for part, is_checked in checked.items() if is_checked}

@@ -1,4 +1,4 @@
-"""`nvidia-smi nvlink -s`."""
+"""Parses the output of `nvidia-smi nvlink -s`."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _HAS_NONE = re.compile(r"(?i)not supported|does not (have or )?support")
 
 @dataclass(frozen=True, slots=True)
 class Links:
-    """Of one GPU. `active` is None where it has none to tell of."""
+    """The NVLinks of one GPU. `active` is None if it reports no links."""
 
     slot: str
     active: int | None = None
@@ -25,27 +25,29 @@ class Links:
 
 @dataclass(frozen=True, slots=True)
 class NvLink:
+    """The NVLinks of all GPUs, or why they could not be read."""
+
     gpus: tuple[Links, ...] | None = None
     hangs: bool = False
     problem: str | None = None
 
 
-def parse_links(ran: Output, gpus: Sequence[Gpu]) -> NvLink:
-    if ran.status is None:
+def parse_links(output: Output, gpus: Sequence[Gpu]) -> NvLink:
+    if output.status is None:
         return NvLink(hangs=True)
-    _, *parts = _HEADING.split(ran.out)
+    _, *parts = _HEADING.split(output.out)
     sections = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
     if not sections:
-        has_none = _HAS_NONE.search(ran.text) or (ran.status == 0 and not ran.text.strip())
-        return NvLink(()) if has_none else NvLink(problem=ran.complaint)
+        has_none = _HAS_NONE.search(output.text) or (output.status == 0 and not output.text.strip())
+        return NvLink(()) if has_none else NvLink(problem=output.complaint)
     by_uuid = {gpu.uuid: gpu for gpu in gpus if gpu.uuid}
     found = []
     for position, (index, uuid, body) in enumerate(sections):
         gpu = by_uuid.get(uuid) or (gpus[position] if len(sections) == len(gpus) else None)
-        # The sentence that stands for a GPU's links may have gone to the other stream.
-        found.append(_links(gpu.slot if gpu else f"GPU {index}", body.strip() or ran.err, bool(gpu and gpu.mig)))
-    is_explained = not ran.status or any(each.active in (0, None) for each in found)
-    return NvLink(tuple(found), problem=None if is_explained else one_line(f"exit status {ran.status} {ran.err}"))
+        # A message in place of a GPU's links may have gone to stderr.
+        found.append(_links(gpu.slot if gpu else f"GPU {index}", body.strip() or output.err, bool(gpu and gpu.mig)))
+    is_explained = not output.status or any(links.active in (0, None) for links in found)
+    return NvLink(tuple(found), problem=None if is_explained else one_line(f"exit status {output.status} {output.err}"))
 
 
 def _links(slot: str, body: str, mig: bool) -> Links:

@@ -1,4 +1,4 @@
-"""What a tool on a node gave, and the names of the devices in it."""
+"""The output of a tool on a node, and the names of the devices in it."""
 
 import re
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ from lifecycle.stages.hardware.inside.tools_agent import BUS, pci_address
 
 @dataclass(frozen=True)
 class Output:
+    """How a tool ended, and what it printed."""
+
     status: int | None
-    """None if it did not end in time."""
+    """The exit status, or None if the tool timed out."""
     out: str
     err: str
     silent: bool = False
-    """Whether it printed nothing, as opposed to nothing that was kept."""
+    """Whether it printed nothing at all. `out` can also be empty because it was filtered."""
 
     @property
     def is_missing(self) -> bool:
@@ -25,6 +27,7 @@ class Output:
 
     @property
     def complaint(self) -> str:
+        """One line that says what went wrong."""
         if self.status is None:
             return "no answer in time"
         lines = (self.err.strip() or self.out.strip()).splitlines()
@@ -32,9 +35,10 @@ class Output:
 
 
 def one_line(text: object, most: int = 200) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in str(text)[: 4 * most]).split())[:most]
+    """Returns text from a device as one printable line of limited length."""
+    return " ".join("".join(char if char.isprintable() else " " for char in str(text)[: 4 * most]).split())[:most]
 
 
 def gpu_slot(bus: str) -> str:
-    """Not the index, which moves up when a GPU before it goes missing."""
+    """Returns a GPU's name by its PCI address. Its index would change when a GPU before it goes missing."""
     return f"GPU {pci_address(bus) if re.fullmatch(BUS, bus) else one_line(bus)}"

@@ -1,4 +1,4 @@
-"""Tells a node's rails, the ports of its compute fabric, from its ports for storage and management."""
+"""Finds a node's rails (the ports of its compute fabric) among its ports for storage and management."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +9,18 @@ from lifecycle.stages.hardware.inside.rdma import Port
 
 @dataclass(frozen=True)
 class Rails:
+    """The ports that are taken to be a node's rails."""
+
     rule: RdmaPorts
-    """With the rate and link layer of these ports."""
+    """The rule, completed with the rate and link layer of these ports."""
     active: int
     down: int
     """Ports of the same adapters that are not active. Some may be spare."""
     slow: int
 
 
-def flaw_of(port: Port, rule: RdmaPorts) -> str | None:
-    """Returns why the port does not count."""
+def why_not_counted(port: Port, rule: RdmaPorts) -> str | None:
+    """Returns why the port does not meet the rule, or None if it does."""
     if not port.is_active:
         return f"is {port.state or 'in no known state'}"
     if rule.link_layer and rule.link_layer != (port.link_layer or "").lower():
@@ -29,13 +31,13 @@ def flaw_of(port: Port, rule: RdmaPorts) -> str | None:
 
 
 def count_meeting(ports: Sequence[Port], rule: RdmaPorts) -> int:
-    return sum(flaw_of(port, rule) is None for port in ports)
+    return sum(why_not_counted(port, rule) is None for port in ports)
 
 
 def find_rails(ports: Sequence[Port], rule: RdmaPorts) -> Rails | None:
     """Returns the fastest kind of port that makes up most of the count, or else the most common kind.
 
-    A port that is down has no true rate, so it is taken for one of the linked ports that have the same adapter.
+    A port that is down reports no real rate, so it is counted with the linked ports of the same adapter type.
     """
     kinds: dict[tuple[float, str], list[Port]] = {}
     for port in ports:
@@ -58,9 +60,9 @@ def find_rails(ports: Sequence[Port], rule: RdmaPorts) -> Rails | None:
 
 
 def completed(rule: RdmaPorts, ports: Sequence[Port], gpus: int) -> RdmaPorts:
-    """Returns the rule with the rails' rate and link layer where it states none, so that no other port stands in."""
+    """Fills in the rails' rate and link layer where the rule has none, so that no other port can count as a rail."""
     rails = find_rails(ports, rule)
-    # Once each GPU has its rail, a higher count can only mean the other ports too.
+    # If each GPU has its rail, a higher count must be meant to include the other ports.
     if rails is None or (rule.count > gpus == rails.active and not rails.down):
         return rule
     return rails.rule
@@ -69,7 +71,7 @@ def completed(rule: RdmaPorts, ports: Sequence[Port], gpus: int) -> RdmaPorts:
 def down_and_maybe_rails(ports: Sequence[Port], rule: RdmaPorts) -> list[Port]:
     """Returns ports without a link that could be the rails, in place of those that `find_rails` takes for them.
 
-    Nothing on the node tells such ports from spare ones without cables.
+    The node itself cannot tell such ports from spare ones that have no cable.
     """
     if not rule.count or not (rails := find_rails(ports, rule)):
         return []
@@ -84,7 +86,7 @@ def down_and_maybe_rails(ports: Sequence[Port], rule: RdmaPorts) -> list[Port]:
 
 
 def learn_rails(ports: Sequence[Port], gpus: int) -> RdmaPorts | None:
-    """Returns the rule for these ports. Where rails seem to have failed it counts them too, so that the node fails."""
+    """Returns the rule for these ports. It also counts rails that seem to have failed, so that such a node fails."""
     # There is at least one rail for every two GPUs.
     rails = find_rails(ports, RdmaPorts(count=max(0, min(gpus, 8) - 1)))
     if rails is None or not rails.active:
@@ -93,7 +95,7 @@ def learn_rails(ports: Sequence[Port], gpus: int) -> RdmaPorts | None:
     whole = 1 << (rails.active - 1).bit_length()
     has_failed = rails.active != gpus and whole <= min(8, rails.active + rails.down + rails.slow)
     count = whole if has_failed else rails.active
-    # A bare count keeps the doubt, which these ports' rate and link layer would hide.
+    # With only a count, the check keeps reporting the doubt. These ports' rate and link layer would hide it.
     if count == rails.active and down_and_maybe_rails(ports, bare := RdmaPorts(count=count)):
         return bare
     return rails.rule.model_copy(update={"count": count})

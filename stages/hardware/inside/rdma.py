@@ -1,4 +1,4 @@
-"""`ibstat`."""
+"""Parses the output of `ibstat`."""
 
 import math
 import re
@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from lifecycle.stages.hardware.inside.output import Output, one_line
+from lifecycle.units import parse_quantity
 
 _ADAPTER = re.compile(r"^\s*(?:CA|Switch|Router|iWARP RNIC) '([^'\n]+)'", re.MULTILINE)
 _PORT = re.compile(r"^\s*Port (\d+):", re.MULTILINE)
@@ -30,6 +31,8 @@ _TOP_RATES = {
 
 @dataclass(frozen=True, slots=True)
 class Port:
+    """One port of an RDMA adapter. Its rate is in Gb/s."""
+
     name: str
     state: str | None
     physical_state: str | None
@@ -39,7 +42,7 @@ class Port:
 
     @property
     def has_link(self) -> bool:
-        """True also while it waits for a subnet manager."""
+        """Whether the link is up, even if the port still waits for a subnet manager."""
         return self.state in ("Active", "Armed", "Initializing")
 
     @property
@@ -48,30 +51,32 @@ class Port:
 
     @property
     def top_rate(self) -> float:
-        """The most that its type of adapter can do. Without a link, `rate` is only the driver's placeholder."""
+        """The highest rate of its adapter type. Without a link, `rate` is only the driver's placeholder."""
         return _TOP_RATES.get(self.adapter_type or "", math.inf)
 
 
 @dataclass(frozen=True, slots=True)
 class Rdma:
+    """A node's RDMA ports. `ports` is None if ibstat is not installed or has failed."""
+
     ports: tuple[Port, ...] | None = None
     panic: str | None = None
-    """It stops at the first adapter that does not answer, so those after it are not listed."""
+    """The error with which ibstat stopped at an adapter that did not answer. Later adapters are not listed."""
     problem: str | None = None
 
 
-def parse_ports(ran: Output) -> Rdma:
-    if ran.is_missing:
+def parse_ports(output: Output) -> Rdma:
+    if output.is_missing:
         return Rdma()
     ports = tuple(
         _port(f"{adapter}/{number}", body, section)
-        for adapter, section in _sections(_ADAPTER, ran.out)
+        for adapter, section in _sections(_ADAPTER, output.out)
         for number, body in _sections(_PORT, section)
     )
-    if panic := _PANIC.search(ran.text):
+    if panic := _PANIC.search(output.text):
         return Rdma(ports, panic=one_line(panic[1]))
-    if ran.status != 0 or (not ports and ran.out.strip()):
-        return Rdma(problem=re.sub(r"\[\d+\] ", "", ran.complaint))
+    if output.status != 0 or (not ports and output.out.strip()):
+        return Rdma(problem=re.sub(r"\[\d+\] ", "", output.complaint))
     return Rdma(ports)
 
 
@@ -83,13 +88,12 @@ def _sections(heading: re.Pattern[str], text: str) -> list[tuple[str, str]]:
 def _port(name: str, body: str, adapter: str) -> Port:
     pairs = (line.partition(":") for line in body.splitlines())
     values = {key.strip(): sys.intern(one_line(value)) for key, _, value in pairs}
-    rate = re.match(r"\d+(\.\d+)?", values.get("Rate", ""))
     layer, chip = values.get("Link layer"), re.search(r"CA type: *(\w+)", adapter)
     return Port(
         sys.intern(one_line(name)),
         values.get("State"),
         values.get("Physical state"),
-        float(rate[0]) if rate else None,
+        parse_quantity(values.get("Rate", "").partition(" ")[0], {"": 1}),
         "InfiniBand" if layer == "IB" else layer,
         sys.intern(chip[1]) if chip else None,
     )

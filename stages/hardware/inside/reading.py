@@ -1,4 +1,4 @@
-"""Reads nodes from inside, in one round trip each."""
+"""Reads nodes in-band, with one SSH round trip each."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from lifecycle.access.programs import read_program
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS
-from lifecycle.stages.hardware.inside.logs import Logged, parse_logs
+from lifecycle.stages.hardware.inside.logs import LogReading, parse_logs
 from lifecycle.stages.hardware.inside.nvlink import NvLink, parse_links
 from lifecycle.stages.hardware.inside.output import Output, gpu_slot, one_line
 from lifecycle.stages.hardware.inside.rdma import Rdma, parse_ports
@@ -26,41 +26,43 @@ class FabricManager:
 @dataclass(frozen=True, slots=True)
 class PciBus:
     slot_widths: Mapping[str, int | None] = field(default_factory=dict)
-    """Of the port above each GPU, by slot. Empty if the bus could not be read."""
+    """The width of the port above each GPU, by slot. Empty if the bus could not be read."""
     nvswitches: int = 0
 
 
 @dataclass(frozen=True, slots=True)
-class Inside:
+class InBandReading:
+    """All that was read in-band from one node."""
+
     report: Report
     loaded_driver: str | None
-    """Known also when nvidia-smi does not work."""
+    """The driver's version, which is known even if nvidia-smi does not work."""
     nvlink: NvLink
-    logged: Logged
+    logged: LogReading
     fabric_manager: FabricManager | None
     rdma: Rdma
     bus: PciBus
 
 
-def read_nodes(env: Environment, timeouts: Mapping[str, float]) -> dict[str, Inside | TargetError]:
-    """A node's timeout is for each tool."""
+def read_nodes(env: Environment, timeouts: Mapping[str, float]) -> dict[str, InBandReading | TargetError]:
+    """Returns each node's reading or its error. `timeouts` has, for each node, the seconds that one tool may take."""
     program = read_program(*LOG_AGENTS, AGENT)
 
-    async def read(node: str) -> Inside:
+    async def read(node: str) -> InBandReading:
         timeout = timeouts[node]
-        return digest(await env.connections.ssh.answer_of(node, program, timeout, 2 * timeout + 30), timeout)
+        return parse_answer(await env.connections.ssh.answer_of(node, program, timeout, 2 * timeout + 30), timeout)
 
     return env.connections.ssh.each(timeouts, read) if timeouts else {}
 
 
-def digest(answer: Mapping[str, Any], timeout: float) -> Inside:
-    """A part of the agent's answer that is only text is why that part could not be read."""
+def parse_answer(answer: Mapping[str, Any], timeout: float) -> InBandReading:
+    """Parses the agent's answer. A part that is a string is an error message."""
     gpus, rdma = answer["gpus"], answer["rdma"]
     if isinstance(gpus, str):
         report, module, links = Report(failure=Failure.UNREADABLE, problem=one_line(gpus)), None, None
     else:
         report, module, links = parse_report(Output(**gpus["query"]), timeout), gpus["module"], gpus["links"]
-    return Inside(
+    return InBandReading(
         report,
         report.driver or module or None,
         parse_links(Output(**links), report.gpus) if links and report.gpus else NvLink(),
@@ -80,8 +82,8 @@ def _pci_bus(answer: Any) -> PciBus:
 def _fabric_manager(answer: Any) -> FabricManager | None:
     if isinstance(answer, str):
         return FabricManager(problem=one_line(answer))
-    ran, service = Output(**answer["version"]), one_line(answer["service"]) or "inactive"
-    if ran.is_missing:
+    output, service = Output(**answer["version"]), one_line(answer["service"]) or "inactive"
+    if output.is_missing:
         return FabricManager(service=service) if service == "active" else None
-    version = re.search(r"version is\s*:\s*(\d+(\.\d+)+)", ran.text)
-    return FabricManager(version[1], service) if version else FabricManager(None, service, ran.complaint)
+    version = re.search(r"version is\s*:\s*(\d+(\.\d+)+)", output.text)
+    return FabricManager(version[1], service) if version else FabricManager(None, service, output.complaint)

@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`, as drivers from 384 on print it."""
+"""Parses the output of `nvidia-smi -q -x`, for drivers from version 384 on."""
 
 import re
 import sys
@@ -30,6 +30,8 @@ SLOWDOWNS = ("hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown", "s
 
 
 class Failure(Enum):
+    """Why nvidia-smi gave no report."""
+
     NOT_INSTALLED = auto()
     NO_DRIVER = auto()
     HANGS = auto()
@@ -39,7 +41,7 @@ class Failure(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """None is a value that the GPU does not have, unless `refused` has a reason for it."""
+    """One GPU. A field is None if the GPU does not have it, or if the driver refused it (see `refused`)."""
 
     bus: str
     model: str | None
@@ -70,7 +72,7 @@ class Gpu:
     fabric_status: str | None
     fabric_health: str | None
     refused: tuple[tuple[str, str], ...]
-    """Fields, with what stood in place of their values."""
+    """The fields that the driver refused, each with the text that it gave instead of a value."""
 
     @property
     def slot(self) -> str:
@@ -79,49 +81,51 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """The parsed report, or why there is none."""
+
     driver: str | None = None
     cuda: str | None = None
     gpus: tuple[Gpu, ...] | None = None
     unreachable: tuple[str | int, ...] = ()
-    """GPUs that the driver has no handle for, by slot, or by index where that is all it says."""
+    """GPUs that the driver has no handle for: their slot, or their index if it gives no address."""
     failure: Failure | None = None
     """Why `gpus` is None."""
     problem: str | None = None
     """The failure in words, or a bad exit status that nothing in the report explains."""
 
 
-def parse_report(ran: Output, timeout: float) -> Report:
-    if ran.status is None:
+def parse_report(output: Output, timeout: float) -> Report:
+    if output.status is None:
         return Report(failure=Failure.HANGS, problem=f"no answer within {timeout:g} s")
-    if ran.is_missing:
+    if output.is_missing:
         return Report(failure=Failure.NOT_INSTALLED, problem="not installed")
-    handles = [(index, bus) for index, bus in _NO_HANDLE.findall(ran.text) if index or bus]
+    handles = [(index, bus) for index, bus in _NO_HANDLE.findall(output.text) if index or bus]
     unreachable = tuple(dict.fromkeys(gpu_slot(bus) if bus else int(index) for index, bus in handles))
-    log = _log_in(_BAD_INFOROM.sub("", _NO_HANDLE.sub("", ran.out)))
+    log = _log_in(_BAD_INFOROM.sub("", _NO_HANDLE.sub("", output.out)))
     if log is None:
-        if lost := _NO_HANDLE.search(ran.text):
+        if lost := _NO_HANDLE.search(output.text):
             return Report(unreachable=unreachable, failure=Failure.LOST_GPU, problem=one_line(lost[0]))
-        if "No devices were found" in ran.text:
+        if "No devices were found" in output.text:
             return Report(gpus=())
-        if said := next(filter(_NO_DRIVER.search, ran.text.splitlines()), None):
-            return Report(failure=Failure.NO_DRIVER, problem=one_line(said))
-        problem = "its XML is cut short or malformed" if "<nvidia_smi_log" in ran.out else ran.complaint
+        if message := next(filter(_NO_DRIVER.search, output.text.splitlines()), None):
+            return Report(failure=Failure.NO_DRIVER, problem=one_line(message))
+        problem = "its XML is cut short or malformed" if "<nvidia_smi_log" in output.out else output.complaint
         return Report(failure=Failure.UNREADABLE, problem=problem)
-    corrupt = {gpu_slot(bus) for bus in _BAD_INFOROM.findall(ran.text)}
+    corrupt = {gpu_slot(bus) for bus in _BAD_INFOROM.findall(output.text)}
     gpus = tuple(_gpu(element, corrupt) for element in log.findall("gpu"))
-    is_explained = not ran.status or unreachable or any(gpu.lost or gpu.inforom_corrupt for gpu in gpus)
+    is_explained = not output.status or unreachable or any(gpu.lost or gpu.inforom_corrupt for gpu in gpus)
     top = _Values(log)
     return Report(
         top.text("driver", "driver_version"),
         top.text("cuda", "cuda_version"),
         gpus,
         unreachable,
-        problem=None if is_explained else one_line(f"exit status {ran.status} {ran.err}"),
+        problem=None if is_explained else one_line(f"exit status {output.status} {output.err}"),
     )
 
 
 def _log_in(text: str) -> ElementTree.Element | None:
-    """Warnings can stand on either side of it."""
+    """Returns the XML document in the output, which may have warnings before and after it."""
     start, end = text.find("<nvidia_smi_log"), text.rfind("</nvidia_smi_log>")
     try:
         return ElementTree.fromstring(f"{text[start:end]}</nvidia_smi_log>") if 0 <= start < end else None
@@ -142,11 +146,11 @@ class _Values:
 
     def total(self, field: str, *paths: str) -> int | None:
         found = self._all(field, paths, r"[0-9]{1,20}x?")
-        return sum(int(each.rstrip("x")) for each in found) if found else None
+        return sum(int(value.rstrip("x")) for value in found) if found else None
 
     def flag(self, field: str, *paths: str) -> bool | None:
         found = self._all(field, paths, r"Yes|No|Enabled|Disabled|Active|Not Active")
-        return any(each in ("Yes", "Enabled", "Active") for each in found) if found else None
+        return any(value in ("Yes", "Enabled", "Active") for value in found) if found else None
 
     def _all(self, field: str, paths: tuple[str, ...], form: str) -> list[str]:
         found = []
@@ -160,7 +164,7 @@ class _Values:
         return found
 
     def _at(self, path: str) -> str:
-        """One word can stand in place of a whole section."""
+        """Returns the text at a path. One word, such as N/A, can stand in place of a whole section."""
         element = self._element
         for tag in path.split("/"):
             if (child := element.find(tag)) is None:
@@ -172,7 +176,7 @@ class _Values:
 def _gpu(element: ElementTree.Element, corrupt: set[str]) -> Gpu:
     values, bus = _Values(element), one_line(element.get("id", "unknown"))
     text, total, flag = values.text, values.total, values.flag
-    words = {each.strip() for each in element.itertext()}
+    words = {word.strip() for word in element.itertext()}
     reasons = "clocks_event_reason" if element.find("clocks_event_reasons") is not None else "clocks_throttle_reason"
     slowdowns = {name: flag("throttled", f"{reasons}s/{reasons}_{name}") for name in SLOWDOWNS}
     resets = ("gpu_reset_status/reset_required", "gpu_reset_status/drain_and_reset_recommended")
@@ -218,7 +222,7 @@ def _gpu(element: ElementTree.Element, corrupt: set[str]) -> Gpu:
 
 
 def _fabric_health(values: _Values) -> str | None:
-    """Older drivers have the details, and no summary."""
+    """Returns the fabric's health. Older drivers report the details but no summary."""
     if values.text("fabric_health", "fabric/health/bandwidth") == "Degraded":
         return "Degraded"
     if values.text("fabric_health", "fabric/health/route_unhealthy") == "True":

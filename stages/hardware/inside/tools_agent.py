@@ -1,4 +1,4 @@
-"""Runs tools that may never end. Runs on the node. Standard library, Python 3.6 and up."""
+"""Runs tools on the node, including ones that may hang. Standard library, Python 3.6 and up."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import time
 from typing import Any, Dict, Iterator, List, Optional, Pattern, Sequence
 
 Ran = Dict[str, Any]
-"""`status` is None for a tool that ran out of time, and 127 for one that is not installed."""
+"""A tool's output. `status` is None if it timed out, and 127 if it is not installed."""
 
 BUS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
 
@@ -18,12 +18,12 @@ _SMI_CALLS = {
     "links": ["nvlink", "-s"],
     "jobs": ["--query-compute-apps=pid", "--format=csv,noheader"],
 }
-_ONLY_ASKING = frozenset(("-v", "--version", "-h", "--help"))
-_MOST_BYTES = 16 * 2**20
+_INFO_FLAGS = frozenset(("-v", "--version", "-h", "--help"))
+_MAX_OUTPUT_BYTES = 16 * 2**20
 
 
 def run_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]] = (), grace: float = 0) -> Ran:
-    """With `keep`, the output is only their matches. With `grace`, the tool is asked to end before it is killed."""
+    """Runs a tool. With `keep`, only matches of those patterns are kept. With `grace`, SIGTERM precedes SIGKILL."""
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
@@ -45,7 +45,7 @@ def run_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]]
         if status is None and grace:
             _signal_group(process.pid, signal.SIGTERM)
             _follow(process, streams, grace)
-        # It is not waited for: a process that is stuck in the driver outlives SIGKILL.
+        # Do not wait for it: a process that is stuck in the driver survives SIGKILL.
         _signal_group(process.pid, signal.SIGKILL)
     return {"status": status, "out": out.text(), "err": err.text()[-4000:], "silent": not out.size}
 
@@ -61,15 +61,15 @@ class _Output:
         self.size += len(data)
         self._held += data
         if self._keep:
-            self._sift(self._held.rfind(b"\n") + 1)
-        del self._held[:-_MOST_BYTES]
+            self._keep_matches(self._held.rfind(b"\n") + 1)
+        del self._held[:-_MAX_OUTPUT_BYTES]
 
     def text(self) -> str:
         if self._keep:
-            self._sift(len(self._held))
+            self._keep_matches(len(self._held))
         return (b"\n".join(self._matches) if self._keep else self._held).decode(errors="replace")
 
-    def _sift(self, end: int) -> None:
+    def _keep_matches(self, end: int) -> None:
         """Keeps each match once, in the place of its last occurrence."""
         lines = bytes(self._held[:end])
         for pattern in self._keep:
@@ -80,7 +80,7 @@ class _Output:
 
 
 def _follow(process: "subprocess.Popen[bytes]", streams: Dict[int, _Output], seconds: float) -> Optional[int]:
-    """Ends with the process, even if something that it started holds its output open."""
+    """Collects output until the process ends, even if a child keeps the pipes open. Returns None on a timeout."""
     deadline = time.monotonic() + seconds
     while True:
         status = process.poll()
@@ -109,7 +109,7 @@ def text_of(path: str) -> str:
 
 
 def pci_address(bus: str) -> str:
-    """Returns it as lspci has it. nvidia-smi pads the domain to eight digits, and an Xid has no function."""
+    """Returns an address in lspci's form. nvidia-smi pads the domain to eight digits, and Xids omit the function."""
     domain, rest = bus.upper().split(":", 1)
     return f"{int(domain, 16):04X}:{rest}{'' if '.' in rest else '.0'}"
 
@@ -119,24 +119,24 @@ def uptime() -> float:
 
 
 def _processes_named(name: str) -> Iterator[str]:
-    """Their folders in /proc. The kernel keeps 15 characters of a name."""
+    """Yields the /proc folders of the processes with this name. The kernel keeps only 15 characters of a name."""
     folders = ("/proc/" + entry for entry in os.listdir("/proc") if entry.isdigit())
     return (folder for folder in folders if text_of(folder + "/comm") == name[:15])
 
 
 def _arguments_of(folder: str) -> List[str]:
-    """Has none for a process that has ended, also if it is not yet reaped, and for one that is only just starting."""
-    return [each for each in text_of(folder + "/cmdline").split("\0") if each]
+    """Returns a process's arguments. A zombie has none, and neither has a process that is just starting."""
+    return [word for word in text_of(folder + "/cmdline").split("\0") if word]
 
 
 def is_running(daemon: str) -> bool:
-    """Another scan, or a person, may be asking the same program for its version just now."""
+    """Returns whether a daemon runs. A call that only asks the program for its version does not count."""
     calls = map(_arguments_of, _processes_named(daemon))
-    return any(arguments and _ONLY_ASKING.isdisjoint(arguments) for arguments in calls)
+    return any(arguments and _INFO_FLAGS.isdisjoint(arguments) for arguments in calls)
 
 
 def run_smi(call: str, seconds: float) -> Ran:
-    """Another call would only hang behind one that still does, and could not be killed either."""
+    """Runs nvidia-smi, unless an earlier call is stuck. A further one would hang too, and could not be killed."""
     if any(_is_stuck(folder, seconds) for folder in _processes_named("nvidia-smi")):
         return {"status": None, "out": "", "err": ""}
     return run_tool(["nvidia-smi", *_SMI_CALLS[call]], seconds)
@@ -151,7 +151,7 @@ def _is_stuck(folder: str, seconds: float) -> bool:
         return False
     if int(status.get("ShdPnd", "0"), 16) >> (signal.SIGKILL - 1) & 1:
         return True
-    # Others may rightly run for days, such as `nvidia-smi dmon`.
+    # Other calls, such as `nvidia-smi dmon`, are meant to run for days.
     arguments = _arguments_of(folder)
-    loops = any(each.startswith(("-l", "--loop")) for each in arguments)
+    loops = any(word.startswith(("-l", "--loop")) for word in arguments)
     return not loops and arguments[-2:] in _SMI_CALLS.values()

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from lifecycle.sdk.stage import Verdict
-from lifecycle.stages.hardware.acceptance.dcgm import judge_diag
+from lifecycle.stages.hardware.acceptance.dcgm import evaluate_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.inside.output import Output
@@ -42,12 +42,15 @@ def failing(**result):
 )
 def test_a_failed_diagnostic_names_test_and_gpu(text, detail):
     for status in (0, 226):
-        assert judge_diag(Output(status, f"A notice\n{text}\nAnother", "")) == (Verdict.FAILED, detail)
+        assert evaluate_diag(Output(status, f"A notice\n{text}\nAnother", "")) == (Verdict.FAILED, detail)
 
 
 def test_warnings_and_skips_are_told_with_a_pass():
     others = ({"name": name, "results": [{"status": status}]} for name, status in (("a", "Warn"), ("b", "Skip")))
-    assert judge_diag(Output(0, diag(PASSES, *others), "")) == (Verdict.PASSED, "passed 1 test, warned of a, skipped b")
+    assert evaluate_diag(Output(0, diag(PASSES, *others), "")) == (
+        Verdict.PASSED,
+        "passed 1 test, warned of a, skipped b",
+    )
 
 
 SKIPPED = {"name": "pcie", "results": [{"status": "Skip"}]}
@@ -70,7 +73,7 @@ ONLY_SOFTWARE = [{"category": "Deployment", "tests": [PASSES]}, {"category": "Ha
     ],
 )
 def test_a_diagnostic_that_shows_nothing_is_no_pass(status, text, detail):
-    verdict, said = judge_diag(Output(status, text, ""))
+    verdict, said = evaluate_diag(Output(status, text, ""))
     assert verdict is Verdict.UNKNOWN
     assert detail in said
 

@@ -6,8 +6,9 @@ import pytest
 from lifecycle.access.power import restart
 from lifecycle.errors import TargetError
 from lifecycle.stages.hardware.bmc import bios as module
-from lifecycle.stages.hardware.bmc.aliases import ALIASES
-from lifecycle.stages.hardware.bmc.bios import Bios, read_bios, reading, same_value, stage, translate
+from lifecycle.stages.hardware.bmc.aliases import ALIASES, same_value
+from lifecycle.stages.hardware.bmc.bios import read_bios, stage
+from lifecycle.stages.hardware.bmc.translation import Bios, read_setting, translate
 from tests.stages.hardware.bmcs import (
     CAPTURES,
     ROOT,
@@ -212,8 +213,8 @@ def test_an_alias_can_be_set_and_put_back_exactly(current, name, value, attribut
     changed = translate(name, value, Bios(current))
     assert list(changed.values()) == attributes
     after = current | changed
-    assert reading(name, after) == value != reading(name, current)
-    assert after | translate(name, reading(name, current), Bios(after)) == current
+    assert read_setting(name, after) == value != read_setting(name, current)
+    assert after | translate(name, read_setting(name, current), Bios(after)) == current
 
 
 def test_only_on_and_off_have_several_spellings():
@@ -245,13 +246,15 @@ def test_captures_read_change_and_go_back(tmp_path, name):
             return
         bios = on(access, read_bios)
         assert not [each for each in bios.current if "password" in each.lower()]
-        assert all(translate(each, reading(each, bios.current), bios) == {each: v} for each, v in bios.current.items())
+        assert all(
+            translate(each, read_setting(each, bios.current), bios) == {each: v} for each, v in bios.current.items()
+        )
         for alias, value in zip(ALIASES, expected, strict=True):
             if value is None:
                 with pytest.raises(TargetError, match="use the vendor's name"):
-                    reading(alias, bios.current)
+                    read_setting(alias, bios.current)
                 continue
-            assert reading(alias, bios.current) == value
+            assert read_setting(alias, bios.current) == value
             other = next(each for each in ALIASES[alias] if each != value)
-            assert reading(alias, bios.current | change(access, **{alias: other}).pending) == other
+            assert read_setting(alias, bios.current | change(access, **{alias: other}).pending) == other
             assert change(access, **{alias: value}) == bios

@@ -8,7 +8,7 @@ import pytest
 from lifecycle.access.redfish import client
 from lifecycle.errors import TargetError
 from lifecycle.sdk.document import Resource
-from lifecycle.stages.hardware import bios_change
+from lifecycle.stages.hardware.bios import change as bios_change
 from tests.stages.hardware.bmcs import CAPTURES, IN_POST, LoopbackBmc, capture, connected, site_with, small_server
 
 FACTORY = {"SRIOVEnable": "Disable", "SriovSupport": "Enabled", "Cores": 4, "Turbo": "Enabled"}

@@ -3,12 +3,13 @@
 import pytest
 
 from lifecycle.sdk.document import Resource
-from lifecycle.stages.hardware.bios_restore import effects
-from lifecycle.stages.hardware.bios_snapshot import snapshot
-from lifecycle.stages.hardware.bios_staging import Staging
-from lifecycle.stages.hardware.bmc.bios import Bios, read_bios
+from lifecycle.stages.hardware.bios.restore import effects
+from lifecycle.stages.hardware.bios.snapshot import snapshot
+from lifecycle.stages.hardware.bios.staging import Staging
+from lifecycle.stages.hardware.bmc.bios import read_bios
 from lifecycle.stages.hardware.bmc.dependencies import Dependencies
-from lifecycle.stages.hardware.bmc.volatile import is_reading, is_rewritten_at_boot
+from lifecycle.stages.hardware.bmc.translation import Bios
+from lifecycle.stages.hardware.bmc.volatile import is_rewritten_at_boot, is_status_value
 from tests.stages.hardware.bmcs import connected, on
 from tests.stages.hardware.firmware import EFFICIENT, FACTORY, HPC, REAL, BmcWithFirmware, pins, when
 
@@ -76,10 +77,10 @@ def declared(**settings):
 
 def converge(access, bmc, document):
     """Returns the number of boots."""
-    staging = Staging(document)
+    staging = Staging("n1", document)
     while on(access, staging.stage_next) or staging.awaited:
         bmc.boot(None)
-        assert staging.not_taken(on(access, read_bios)) == []
+        assert on(access, staging.read_back) == []
     return staging.boots
 
 
@@ -194,4 +195,4 @@ def test_the_locks_agree_with_the_flags_that_the_idrac_worked_out_itself(tmp_pat
     ],
 )
 def test_clocks_and_boot_lists_are_told_from_settings_with_like_names(name, value, changes_by_itself):
-    assert (is_reading(name, Bios({name: value})) or is_rewritten_at_boot(name)) is changes_by_itself
+    assert (is_status_value(name, Bios({name: value})) or is_rewritten_at_boot(name)) is changes_by_itself

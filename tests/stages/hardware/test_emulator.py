@@ -10,8 +10,9 @@ import pytest
 
 from lifecycle.access import power
 from lifecycle.errors import TargetError
-from lifecycle.stages.hardware.bmc.bios import read_bios, stage, translate
+from lifecycle.stages.hardware.bmc.bios import read_bios, stage
 from lifecycle.stages.hardware.bmc.inventory import read_server
+from lifecycle.stages.hardware.bmc.translation import translate
 from lifecycle.stages.hardware.server import Part, PartKind
 from lifecycle.stages.imaging.slots.power import boot_from_disk
 from tests.stages.hardware.bmcs import PASSWORD, USER, connected, on, site_with

@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from lifecycle.stages.hardware.inside.facts import FACTS, facts_of, learn, problem_of
-from lifecycle.stages.hardware.inside.judging import observe, serials
 from lifecycle.stages.hardware.inside.model import InBand, resources
-from lifecycle.stages.hardware.inside.reading import digest
+from lifecycle.stages.hardware.inside.reading import parse_answer
+from lifecycle.stages.hardware.inside.validation import observe, serials
 from tests.stages.hardware.inside_outputs import ecc, gpu, links, port, report, tags, width
 
 FIRST, SECOND = "GPU 0000:10:00.0", "GPU 0000:11:00.0"
@@ -32,7 +32,7 @@ def node(query=PAIR, nvlink="", dmesg="", journal=None, manager=MISSING, service
         "switches": [],
         "rdma": ran(ibstat),
     }
-    return digest(answer | parts, 30)
+    return parse_answer(answer | parts, 30)
 
 
 def judged(inside, known=None, **rules):

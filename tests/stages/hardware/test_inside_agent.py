@@ -12,7 +12,7 @@ from lifecycle.access.programs import answer_in, read_program, with_request
 from lifecycle.stages.hardware.inside import agent, log_agent, tools_agent
 from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS, TOOLS_AGENT
 from lifecycle.stages.hardware.inside.facts import facts_of
-from lifecycle.stages.hardware.inside.reading import digest
+from lifecycle.stages.hardware.inside.reading import parse_answer
 from lifecycle.stages.hardware.inside.smi import Failure
 from tests.hosts import host, network, wait_until  # noqa: F401
 from tests.stages.hardware.inside_outputs import gpu, install, port, printing, report, smi
@@ -29,7 +29,7 @@ def node(host):  # noqa: F811
 
 def read(node, timeout=20):
     output = node.sh("PATH=/usr/local/bin:$PATH python3 -I -S -", with_request(PROGRAM, timeout))
-    return digest(answer_in(f"\n{output}"), timeout)
+    return parse_answer(answer_in(f"\n{output}"), timeout)
 
 
 @pytest.mark.sshd
@@ -172,6 +172,6 @@ def test_the_programs_run_on_python_3_6(old_python, tmp_path):
 
     answer = ask(PROGRAM, 60)
     assert [part for part in answer.values() if isinstance(part, str)] == []
-    assert digest(answer, 60).report.driver == "580.10.01"
+    assert parse_answer(answer, 60).report.driver == "580.10.01"
     tester = read_program(TOOLS_AGENT, AGENT.parents[1] / "acceptance" / "agent.py")
     assert ask(tester, {"argv": ["echo", "{gpus}"], "timeout": 60, "patience": 60, "settle": 0})["test"]["out"] == "1\n"

@@ -165,7 +165,7 @@ def test_a_silent_bmc_is_a_fault_and_a_wrong_password_is_none(site, bmc):
     [
         ("bios: {sriov: maybe}", "sriov cannot be 'maybe'"),
         ("dimms: {count: 3, slots: [A, B]}", "`count` is 3, and `slots` has 2"),
-        ("firmware: {BMC: '> 1'}", "neither a version nor a least one"),
+        ("firmware: {BMC: '> 1'}", "neither a version nor a minimum version"),
     ],
 )
 def test_a_profile_that_cannot_hold_is_refused(tmp_path, bmc, keys, cause):
@@ -207,7 +207,7 @@ def test_a_learned_profile_passes_its_model_and_fails_another(tmp_path, bmc):
         ]
     assert "exists" in site.run("learn", "n1", "--out", str(file), code=1).err
     bmc["Drives/Bay1"]["Status"] = CRITICAL
-    assert "no good model: Bay1 (serial D1) health" in site.run("learn", "n1", code=1).err
+    assert "cannot learn from n1, because it is faulty: Bay1 (serial D1) health" in site.run("learn", "n1", code=1).err
 
 
 def test_what_a_profile_cannot_state_is_left_out_of_it_with_a_warning(tmp_path):
@@ -235,7 +235,7 @@ def test_captures_of_real_bmcs_give_their_facts_and_a_profile_that_they_meet(tmp
 
         learned = site.run("learn", "n1", "--json")
         if learned.code:
-            assert "is no good model" in learned.err
+            assert "because it is faulty" in learned.err
             assert faults(site.write(hardware="profiles: {p: {nodes: all}}").run("drift", "--json", code=2))
         else:
             (result,) = (
