@@ -38,7 +38,7 @@ def read_hardware(env: Environment, nodes: Sequence[str]) -> dict[str, HardwareR
 
 
 def hardware_facts(env: Environment, nodes: Sequence[str]) -> dict[str, tuple[dict[str, Any], str | None]]:
-    """Returns each node's facts and read errors. Being off, or having no BMC or driver, gives nulls and no error."""
+    """Returns each node's facts and read errors. Being off, or having no BMC or driver, only gives nulls."""
     found = {}
     for node, seen in read_hardware(env, nodes).items():
         server = seen.server if isinstance(seen.server, Server) else Server()

@@ -174,4 +174,6 @@ def test_the_programs_run_on_python_3_6(old_python, tmp_path):
     assert [part for part in answer.values() if isinstance(part, str)] == []
     assert parse_answer(answer, 60).report.driver == "580.10.01"
     tester = read_program(TOOLS_AGENT, AGENT.parents[1] / "acceptance" / "agent.py")
-    assert ask(tester, {"argv": ["echo", "{gpus}"], "timeout": 60, "smi_timeout": 60, "settle": 0})["test"]["out"] == "1\n"
+    assert (
+        ask(tester, {"argv": ["echo", "{gpus}"], "timeout": 60, "smi_timeout": 60, "settle": 0})["test"]["out"] == "1\n"
+    )
