@@ -9,10 +9,6 @@ class TargetError(LifecycleError):
     """One target could not be reached, read or changed. Other targets are not affected."""
 
 
-class NoDriverReason(str):
-    """The reason why a device has no facts, if that is because no package provides a driver for its platform."""
-
-
 class NeedsAPersonError(LifecycleError):
     """A run or a node is left unfinished, and an operator must decide how to go on."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.errors import NoDriverReason, TargetError
+from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.infiniband import discover
@@ -23,8 +23,7 @@ def switch_facts(env: Environment, switches: Sequence[str]) -> dict[str, _Facts]
     found = with_drivers(env, [name for name, platform in platforms.items() if has_driver(platform)], _of_switch)
     found |= _of_infiniband(env, infiniband) if infiniband else {}
     for name, platform in platforms.items():
-        if name not in found:
-            found[name] = dict(_NOTHING), NoDriverReason(f"there is no driver for its platform, {platform}")
+        found.setdefault(name, TargetError(f"there is no driver for its platform, {platform}"))
     return {
         name: (dict(_NOTHING), str(facts)) if isinstance(facts, TargetError) else facts for name, facts in found.items()
     }

@@ -68,7 +68,9 @@ class FrrDriver(Driver):
     def load(self, document: Document, revert_within: float | None) -> list[str]:
         commands = []
         with contextlib.suppress(TargetError):  # The log has the error, and `load` meets its cause again.
-            commands = self.commands(document)
+            # A second load is usually the idempotency check, which sends nothing.
+            if revert_within is not None or self.differing(document):
+                commands = self.commands(document)
         if revert_within is not None:
             self._call("arm", as_change(document) | {"seconds": revert_within})
         if commands:

@@ -5,14 +5,14 @@ import pytest
 from lifecycle.stages.fabric.driver import PortState
 
 
-def test_a_slow_link_is_named_once_against_the_stated_speed_or_its_like(build):
-    for intent, ending in (("speed: 400G", "should run at 400G"), ("", "similar links run at 400G")):
+def test_a_slow_link_is_named_once_against_the_stated_speed_or_similar_links(build):
+    for intent, ending in (("speed: 400G", "and should run at 400G"), ("", "while similar links run at 400G")):
         fabric = build(intent)
         for end in ("leaf1 swp2", "leaf2 swp5", "spine1 swp2"):
             fabric.set(end, speed_gbps=100)
         assert fabric.faults("speed") == {
-            "leaf1": f"leaf1 swp2 (for gpu02 rail0) runs at 100G, and {ending}",
-            "leaf2": f"leaf2 swp5 (for spine1 swp2) runs at 100G, and {ending}",
+            "leaf1": f"leaf1 swp2 (for gpu02 rail0) runs at 100G, {ending}",
+            "leaf2": f"leaf2 swp5 (for spine1 swp2) runs at 100G, {ending}",
             "spine1": "see leaf2",
         }
 

@@ -259,7 +259,7 @@ def test_handing_over_the_rest_later_puts_no_value_back():
         (leaf(lines=["router bgp 65000", "  isolate"]), "as `router bgp 65001`"),
         (leaf(lines=["interface Eth1/1", "  no priority-flow-control mode"]), "sets that already"),
         (leaf(lines=["interface Eth1/1", "  service-policy type queuing output OLD"]), "sets that already"),
-        (leaf(lines=["interface Eth1/6", "  ip address 10.1.1.300/24"]), "no IPv4 address"),
+        (leaf(lines=["interface Eth1/6", "  ip address 10.1.1.300/24"]), "not an IPv4 address"),
         (leaf(lines=["checkpoint mine"]), "not one line"),
         (leaf(lines=["hostname a > bootflash:b"]), "for a pipe"),
         (leaf(lines=["interface Eth1/1", "  mtu 1500"]), "sets that already"),
