@@ -66,7 +66,7 @@ def fault(
     yes: IgnoredYesOption = False,
 ) -> None:
     """Break a part of one of the lab's servers, or repair it."""
-    from lifecycle.lab import workshop
+    from lifecycle.lab import servers
     from lifecycle.lab.faults import FAULTS
     from lifecycle.report.lines import Line, table
 
@@ -77,12 +77,12 @@ def fault(
         if clear:
             if node is None or fault is not None:
                 raise LifecycleError("--clear takes a node and no fault: `lifecycle lab fault NODE --clear`.")
-            workshop.mend(root, node)
+            servers.clear_faults(root, node)
         elif node is not None and fault is not None:
-            workshop.inject(root, node, fault, slot, code)
+            servers.inject(root, node, fault, slot, code)
         else:
             lines += [*table(("fault", "effect"), ((name, kind.effect) for name, kind in FAULTS.items())), Line()]
-        injected = workshop.injected(root, node)
+        injected = servers.injected(root, node)
         rows = [(name, entry.fault, entry.detail) for name, faults in injected.items() for entry in faults]
         none = Line(f"No fault is injected{f' on {node}' if node else ''}.")
         lines += table(("node", "injected", "where"), rows) if rows else [none]
@@ -102,11 +102,11 @@ def swap(
     yes: IgnoredYesOption = False,
 ) -> None:
     """Put a factory-new server, GPU tray or data drive in the place of one of the lab's."""
-    from lifecycle.lab import workshop
+    from lifecycle.lab import servers
     from lifecycle.report.lines import Line
 
     with command(json) as terminal:
-        old, new = workshop.swap(site.absolute(), node, part)
+        old, new = servers.swap(site.absolute(), node, part)
         report = {"node": node, "part": part, "old_serial": old, "new_serial": new}
         terminal.report(report, [Line(f"{node}: {part} {old} is out, and {new} is in.")])
 
@@ -119,11 +119,11 @@ def usb(
     yes: IgnoredYesOption = False,
 ) -> None:
     """Boot one of the lab's servers once from a USB stick with the deploy image. One that runs loses power first."""
-    from lifecycle.lab import workshop
+    from lifecycle.lab import servers
     from lifecycle.report.lines import Line
 
     with command(json) as terminal:
-        workshop.boot_from_stick(site.absolute(), node)
+        servers.boot_from_stick(site.absolute(), node)
         terminal.report({"node": node}, [Line(f"{node} runs the deploy image.")])
 
 

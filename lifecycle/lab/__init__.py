@@ -1,1 +1,1 @@
-"""A virtual cluster built from a site's files. `api` is the only module that other packages use."""
+"""A virtual cluster that is built from a site's files. Only the lab's own commands import this package."""

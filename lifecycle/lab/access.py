@@ -1,4 +1,4 @@
-"""How the product and the user reach a lab: an SSH configuration, and the overlay that points the site at it."""
+"""Writes the lab's SSH configuration, and the overlay that points the site at the lab."""
 
 import shlex
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from lifecycle.host.files import write_durably
 from lifecycle.lab import proxy
 from lifecycle.lab.layout import IN_SITE, LabFolder
 from lifecycle.lab.spec import GATEWAY
@@ -20,20 +21,20 @@ def overlay_path(folder: LabFolder) -> Path:
 
 
 def has_lab_overlay(folder: LabFolder) -> bool:
+    """Returns whether the site's local.yaml exists and was written by the lab."""
     overlay = overlay_path(folder)
     return overlay.is_file() and overlay.read_bytes().startswith(_OVERLAY_HEADER.encode())
 
 
 def write_overlay(folder: LabFolder) -> None:
+    """Writes the local.yaml that makes all commands reach the lab instead of the real machines."""
     relative = LabFolder(IN_SITE)
     overlay = {
         "notice": "Commands reach the virtual lab, not real machines, until `lifecycle lab down`.",
         "state_dir": str(relative.state),
         "ssh": {"user": "root", "key": str(relative.client_key), "config": str(relative.ssh_config), "jump": GATEWAY},
     }
-    draft = folder.path / "local.yaml"
-    draft.write_text(_OVERLAY_HEADER + yaml.safe_dump(overlay, sort_keys=False, width=200))
-    draft.rename(overlay_path(folder))
+    write_durably(overlay_path(folder), _OVERLAY_HEADER + yaml.safe_dump(overlay, sort_keys=False, width=200), None)
 
 
 def write_ssh_config(folder: LabFolder) -> None:
@@ -54,6 +55,7 @@ Host *
 
 
 def ssh_argv(folder: LabFolder, address: str, command: Sequence[str]) -> list[str]:
+    """Returns the `ssh` command line that runs a command on a lab machine, through the gateway."""
     ssh = ["ssh", "-F", str(folder.ssh_config)]
     if address == GATEWAY:
         return [*ssh, "--", GATEWAY, *command]

@@ -1,4 +1,4 @@
-"""The lab as the command line uses it."""
+"""Starts, stops and logs in to a site's lab."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ __all__ = ["HOST_PACKAGES", "down", "is_up", "ssh_command", "unavailable_reason"
 
 
 def up(site: Site, progress: Callable[[str], None]) -> None:
-    """Start the site's lab, detached, and return once its gateway, switches and BMCs answer."""
+    """Starts the site's lab in the background, and returns once its gateway, switches and BMCs answer."""
     if reason := unavailable_reason():
         raise LifecycleError(f"Cannot start a lab here: {reason}")
     folder = LabFolder.of_site(site.root)
@@ -34,7 +34,7 @@ def up(site: Site, progress: Callable[[str], None]) -> None:
 
 
 def down(site_root: Path) -> bool:
-    """Remove the site's lab, or the remains of one. False if there was nothing to remove."""
+    """Removes the site's lab, or what is left of one. Returns False if there was nothing to remove."""
     folder = LabFolder.of_site(site_root)
     try:
         if not site_root.is_dir():
@@ -50,7 +50,7 @@ def is_up(site_root: Path) -> bool:
 
 
 def ssh_command(site: Site, name: str, command: Sequence[str]) -> list[str]:
-    """The argv of an `ssh` into a lab machine. As ever with ssh, the remote shell reads the words of `command`."""
+    """Returns the `ssh` command line for a lab machine. As always with ssh, the remote shell parses `command`."""
     folder = launcher.running_lab(site.root)
     spec = LabSpec.read(folder.spec)
     addresses = {device.name: device.address for device in spec.devices}
@@ -67,7 +67,7 @@ def _start(site: Site, folder: LabFolder, progress: Callable[[str], None]) -> No
     if launcher.remove(folder):
         progress("Removed the remains of an earlier lab")
     try:
-        # First the folder, because the site may refer to the BMC password in it.
+        # The folder comes first, because the site may refer to the BMC password in it.
         launcher.create_folder(folder)
         spec = from_site.describe(site)
         hardware = {name: from_site.hardware_of(site, name) for name in site.nodes}

@@ -1,4 +1,4 @@
-"""Unplugging, swapping and mending the cables of a running lab."""
+"""Unplugs, swaps and restores the cables of a running lab."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,24 +7,26 @@ from lifecycle.errors import LifecycleError
 from lifecycle.host.locking import locked
 from lifecycle.lab.launcher import running_lab
 from lifecycle.lab.spec import LabSpec, Port
-from lifecycle.lab.workshop import ask_supervisor
+from lifecycle.lab.supervisor_client import ask_supervisor
 from lifecycle.site.diagnostics import suggest
 
-_PORTS_TAKEN = {"unplug": 1, "swap": 2, "mend": 0}
+_PORTS_PER_ACTION = {"unplug": 1, "swap": 2, "mend": 0}
 
 
 class Misplaced(NamedTuple):
+    """A port that does not hold the planned cable."""
+
     port: str
     holds: str | None
-    """The port whose cable is in it."""
+    """The port whose cable is in it, or None if it is empty."""
 
 
 def recable(site_root: Path, action: str | None, ports: list[str]) -> list[Misplaced]:
-    """Returns the ports that are not as planned afterwards. Without an action, it changes nothing."""
-    if action is not None and action not in _PORTS_TAKEN:
-        raise LifecycleError(f"{action!r} is nothing to do with a cable. {suggest(action, _PORTS_TAKEN)}")
-    if len(ports) != _PORTS_TAKEN.get(action or "", 0):
-        usage = " DEVICE:PORT" * _PORTS_TAKEN[action or "mend"]
+    """Carries out the action, if there is one, and returns the ports that are not cabled as planned."""
+    if action is not None and action not in _PORTS_PER_ACTION:
+        raise LifecycleError(f"{action!r} is not a cable action. {suggest(action, _PORTS_PER_ACTION)}")
+    if len(ports) != _PORTS_PER_ACTION.get(action or "", 0):
+        usage = " DEVICE:PORT" * _PORTS_PER_ACTION[action or "mend"]
         raise LifecycleError(f"Write `lifecycle lab cable {action}{usage}`.")
     if len(set(ports)) < len(ports):
         raise LifecycleError(f"{ports[0]} cannot be swapped with itself.")

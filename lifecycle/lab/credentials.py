@@ -1,4 +1,4 @@
-"""The keys, certificates and password of one lab, and the pins by which the product trusts them."""
+"""Generates a lab's keys, certificates and password, and pins them so that commands trust them."""
 
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -9,16 +9,18 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from lifecycle.host.files import write_durably
 from lifecycle.host.programs import run
-from lifecycle.lab.layout import LabFolder, public_half
+from lifecycle.lab.layout import LabFolder, public_key_path
 from lifecycle.lab.spec import GATEWAY, Bmc, LabSpec, Node
 
 
 def generate_bmc_password(folder: LabFolder) -> None:
-    _write_private(folder.bmc_password, secrets.token_urlsafe(18).encode())
+    write_durably(folder.bmc_password, secrets.token_urlsafe(18))
 
 
 def generate_and_pin(folder: LabFolder, spec: LabSpec) -> None:
+    """Generates all SSH keys and BMC certificates, and pins those of the machines that run from the start."""
     folder.state.mkdir(mode=0o700)
     folder.certificates.mkdir(mode=0o700)
     _generate_ssh_key(folder.client_key)
@@ -35,7 +37,7 @@ def generate_and_pin(folder: LabFolder, spec: LabSpec) -> None:
 
 
 def renew(folder: LabFolder, node: Node) -> None:
-    """Give a server another host key and BMC certificate, and pin neither."""
+    """Gives a server a new host key and BMC certificate, and pins neither."""
     if not node.blank:
         folder.host_key(node.name).unlink(missing_ok=True)
         _generate_ssh_key(folder.host_key(node.name))
@@ -45,13 +47,13 @@ def renew(folder: LabFolder, node: Node) -> None:
 
 def _generate_bmc_identity(path: Path, bmc: Bmc) -> bytes:
     key, certificate = _self_signed(bmc)
-    _write_private(path, key + certificate)
+    write_durably(path, key + certificate)
     return certificate
 
 
 def _generate_ssh_key(path: Path) -> str:
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", path, purpose="generate an SSH key")
-    return public_half(path).read_text().strip()
+    return public_key_path(path).read_text().strip()
 
 
 def _self_signed(bmc: Bmc) -> tuple[bytes, bytes]:
@@ -72,8 +74,3 @@ def _self_signed(bmc: Bmc) -> tuple[bytes, bytes]:
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return private, certificate.public_bytes(pem)
-
-
-def _write_private(path: Path, content: bytes) -> None:
-    path.touch(mode=0o600)
-    path.write_bytes(content)

@@ -1,9 +1,8 @@
-"""The demo. It runs the ordinary commands, and stops if one does not do what is claimed of it."""
+"""The demo. It runs the ordinary commands, and stops if one of them does not have the expected result."""
 
 import json
 import shlex
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from lifecycle.errors import LifecycleError
+from lifecycle.host.programs import PIPE, ProgramResult, Stream, run_program
 from lifecycle.lab import api
 from lifecycle.paths import LOCAL_DIR, PACKAGE_DIR, private_dir
 
@@ -30,6 +30,7 @@ _JOB = "srun --chdir=/ --nodes=4 --gres=gpu:8 sh -c 'echo $(hostname) has $(nvid
 
 
 def run_demo(parent: Path, *, keep: bool) -> None:
+    """Runs the demo on a copy of the example site below `parent`. With `keep`, its lab stays up."""
     if reason := api.unavailable_reason():
         raise LifecycleError(f"Cannot start a lab here: {reason}")
     site = private_dir(parent / LOCAL_DIR) / "demo"
@@ -74,7 +75,9 @@ class _Demo:
         self._show("lab", "up")
         self._show("apply", "--yes", "--allow-irreversible", "all")
         output = self._on("head", _JOB)
-        _expect(sorted(output.splitlines()) == [f"gpu0{n} has 8 GPUs" for n in range(1, 5)], "a job on four nodes")
+        _expect(
+            sorted(output.splitlines()) == [f"gpu0{number} has 8 GPUs" for number in range(1, 5)], "a job on four nodes"
+        )
         self.say(f"Blank to job: {self.elapsed}")
 
     def apply_again(self) -> None:
@@ -89,7 +92,9 @@ class _Demo:
             self._on(target, command)
         self._show("drift", exits=2)
         found = [
-            (each["stage"], each["target"]) for each in self._json("drift")["results"] for _ in each["differences"]
+            (result["stage"], result["target"])
+            for result in self._json("drift")["results"]
+            for _ in result["differences"]
         ]
         _expect(sorted(found) == sorted(HAND_EDITS), "exactly those three differences")
         self.say("4/5  They are repaired")
@@ -109,30 +114,27 @@ class _Demo:
 
     def _show(self, *arguments: str, exits: int = 0) -> None:
         self._echo(arguments)
-        status = subprocess.run(self._argv(arguments), cwd=self._site, stdin=subprocess.DEVNULL).returncode
+        status = self._lifecycle(arguments, output=None).status
         _expect(status == exits, f"exit code {exits}, not {status}")
 
     def _on(self, target: str, command: str) -> str:
         arguments = ("lab", "ssh", target, "--", command)
         self._echo(arguments)
-        done = subprocess.run(
-            self._argv(arguments), cwd=self._site, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
-        print(done.stdout, end="", flush=True)
-        _expect(done.returncode == 0, f"the command to work, but it said: {done.stderr.strip()}")
-        return done.stdout.strip()
+        result = self._lifecycle(arguments)
+        print(result.stdout_text, end="", flush=True)
+        _expect(result.status == 0, f"the command to work, but it said: {result.stderr_text.strip()}")
+        return result.stdout_text.strip()
 
     def _json(self, command: str) -> dict[str, list[dict[str, str]]]:
-        done = subprocess.run(self._argv((command, "--json")), cwd=self._site, capture_output=True)
-        report: dict[str, list[dict[str, str]]] = json.loads(done.stdout)
+        report: dict[str, list[dict[str, str]]] = json.loads(self._lifecycle((command, "--json")).stdout)
         return report
 
     def _echo(self, arguments: tuple[str, ...]) -> None:
         self._console.print(Text(f"\n$ lifecycle {' '.join(arguments)}", "bold"))
 
-    @staticmethod
-    def _argv(arguments: tuple[str, ...]) -> list[str]:
-        return [sys.executable, "-P", "-m", "lifecycle", *arguments]
+    def _lifecycle(self, arguments: tuple[str, ...], output: Stream = PIPE) -> ProgramResult:
+        argv = [sys.executable, "-P", "-m", "lifecycle", *arguments]
+        return run_program(argv, cwd=self._site, check=False, stdout=output, stderr=output)
 
 
 def _expect(holds: bool, what: str) -> None:

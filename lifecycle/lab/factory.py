@@ -1,4 +1,4 @@
-"""Builds a server to a profile, with plausible values for what that leaves out."""
+"""Builds a simulated server that matches a hardware profile."""
 
 import uuid
 from collections.abc import Iterable
@@ -16,9 +16,10 @@ _DRIVER = ("550", "90", "07")
 
 
 def build(profile: Profile, identity: uuid.UUID) -> Hardware:
+    """Returns the hardware of a server, with plausible values for whatever the profile leaves out."""
     in_band = profile.in_band or InBand()
     gpu_model = profile.gpu_model or next(iter(in_band.gpu_model), None)
-    gpu_count = next((each for each in (profile.gpus, in_band.gpus) if each is not None), 8 if gpu_model else 0)
+    gpu_count = next((stated for stated in (profile.gpus, in_band.gpus) if stated is not None), 8 if gpu_model else 0)
     vbios = next(iter(in_band.vbios), "96.00.00.00.01")
     dimms = _dimms(profile.dimms or Dimms(), profile.memory_gib)
     free_slots = (slot for slot in _dimm_slots() if all(dimm.slot != slot for dimm in dimms))
@@ -45,7 +46,7 @@ def build(profile: Profile, identity: uuid.UUID) -> Hardware:
 
 
 def with_serials(hardware: Hardware, identity: uuid.UUID) -> Hardware:
-    """The same model of server, with every serial and UUID derived from `identity`."""
+    """Returns the same model of server, with every serial and UUID derived from `identity`."""
 
     def serial(prefix: str, slot: str) -> str:
         return prefix + uuid.uuid5(identity, f"{prefix} {slot}").hex[:10].upper()
@@ -88,7 +89,7 @@ def _parts(wanted: Parts | None, slot: str, usual_count: int, usual_model: str, 
 
 
 def _driver(allowed: list[str]) -> str:
-    """A branch, such as 580, is made a whole version."""
+    """Returns the first allowed driver. A branch, such as 580, is completed to a full version."""
     stated = allowed[0].split(".") if allowed else []
     return ".".join((*stated, *_DRIVER[len(stated) :]))
 

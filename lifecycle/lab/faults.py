@@ -1,4 +1,4 @@
-"""What can be broken in a lab's server, as pure functions of its hardware."""
+"""The faults that can be injected into a lab server, as pure functions of its hardware."""
 
 import re
 from collections.abc import Iterator
@@ -27,13 +27,17 @@ _XID_LINE = re.compile(r"Xid \(PCI:0000:([0-9a-f]{2}):00\): (\d+)")
 
 
 class Fault(NamedTuple):
+    """A kind of fault."""
+
     effect: str
     part: str | None = None
-    """What a slot number chooses."""
+    """The kind of part that `--slot` selects, or None for a fault of the whole server."""
     ends_at_boot: bool = False
 
 
 class Injected(NamedTuple):
+    """A fault that a server has."""
+
     fault: str
     slot: int | None = None
     detail: str = ""
@@ -52,7 +56,7 @@ FAULTS = {
     "hang": Fault("nvidia-smi hangs"),
     "slow": Fault("The GPUs' bus bandwidth is halved"),
 }
-OF_THE_BMC = ("bmc", "no-virtual-media")
+BMC_FAULTS = ("bmc", "no-virtual-media")
 _GPU_CHANGES: dict[str, dict[str, Any]] = {
     "lost-gpu": {"is_lost": True},
     "ecc": {"ecc_errors": 2},
@@ -61,7 +65,8 @@ _GPU_CHANGES: dict[str, dict[str, Any]] = {
 }
 
 
-def with_fault(hardware: Hardware, sound: Hardware, name: str, slot: int | None, code: int | None) -> Hardware:
+def with_fault(hardware: Hardware, healthy: Hardware, name: str, slot: int | None, code: int | None) -> Hardware:
+    """Returns the hardware with a fault added. `healthy` is the same server without faults. Raises LifecycleError."""
     _check(hardware, name, slot, code)
     match name:
         case "bmc":
@@ -71,13 +76,13 @@ def with_fault(hardware: Hardware, sound: Hardware, name: str, slot: int | None,
         case "hang":
             return replace(hardware, nvidia_smi_hangs=True)
         case "slow":
-            return replace(hardware, bus_bandwidth=sound.bus_bandwidth / 2)
+            return replace(hardware, bus_bandwidth=healthy.bus_bandwidth / 2)
         case "psu":
             supplies = list(hardware.power_supplies)
-            slot = _chosen(list(range(len(supplies))), slot, "power supply")
+            slot = _chosen_slot(list(range(len(supplies))), slot, "power supply")
             supplies[slot] = replace(supplies[slot], health="Critical")
             return replace(hardware, power_supplies=tuple(supplies))
-    slot = _chosen([gpu.position for gpu in hardware.gpus], slot, "GPU")
+    slot = _chosen_slot([gpu.position for gpu in hardware.gpus], slot, "GPU")
     if name == "missing-gpu":
         return replace(hardware, gpus=tuple(gpu for gpu in hardware.gpus if gpu.position != slot))
     gpus = (replace(gpu, **_GPU_CHANGES.get(name, {})) if gpu.position == slot else gpu for gpu in hardware.gpus)
@@ -85,11 +90,11 @@ def with_fault(hardware: Hardware, sound: Hardware, name: str, slot: int | None,
     return replace(hardware, gpus=tuple(gpus), kernel_log=(*hardware.kernel_log, *logged))
 
 
-def faults_in(hardware: Hardware, sound: Hardware) -> Iterator[Injected]:
-    """Read from the hardware itself, so that what a reboot or a swap has ended is not listed."""
-    fitted = {gpu.position: gpu for gpu in hardware.gpus}
-    for built in sound.gpus:
-        if gpu := fitted.get(built.position):
+def faults_in(hardware: Hardware, healthy: Hardware) -> Iterator[Injected]:
+    """Yields the faults that the hardware shows. One that a reboot or a swap has cleared is not listed."""
+    installed = {gpu.position: gpu for gpu in hardware.gpus}
+    for built in healthy.gpus:
+        if gpu := installed.get(built.position):
             names = [
                 name
                 for name, change in _GPU_CHANGES.items()
@@ -108,7 +113,7 @@ def faults_in(hardware: Hardware, sound: Hardware) -> Iterator[Injected]:
         "bmc": hardware.bmc_is_dead,
         "no-virtual-media": not hardware.has_virtual_media,
         "hang": hardware.nvidia_smi_hangs,
-        "slow": hardware.bus_bandwidth < sound.bus_bandwidth,
+        "slow": hardware.bus_bandwidth < healthy.bus_bandwidth,
     }
     yield from (Injected(name) for name, is_present in of_the_server.items() if is_present)
 
@@ -120,16 +125,16 @@ def _check(hardware: Hardware, name: str, slot: int | None, code: int | None) ->
         raise LifecycleError("it is a fault of the whole server. Leave out --slot.")
     if code is not None and name != "xid":
         raise LifecycleError("only xid takes --code.")
-    if name not in (*OF_THE_BMC, "psu") and not hardware.gpus:
+    if name not in (*BMC_FAULTS, "psu") and not hardware.gpus:
         raise LifecycleError("the node has no GPU.")
 
 
-def _chosen(fitted: list[int], slot: int | None, part: str) -> int:
-    if not fitted:
+def _chosen_slot(installed: list[int], slot: int | None, part: str) -> int:
+    if not installed:
         raise LifecycleError(f"the node has no {part}.")
-    if slot is not None and slot not in fitted:
-        raise LifecycleError(f"the node has no {part} in slot {slot}. Use one of: {', '.join(map(str, fitted))}.")
-    return fitted[0] if slot is None else slot
+    if slot is not None and slot not in installed:
+        raise LifecycleError(f"the node has no {part} in slot {slot}. Use one of: {', '.join(map(str, installed))}.")
+    return installed[0] if slot is None else slot
 
 
 def _xid_line(position: int, code: int) -> str:

@@ -1,4 +1,4 @@
-"""Translates a site into the lab that stands in for it, or refuses with every reason at once."""
+"""Translates a site into the description of its lab."""
 
 import re
 import uuid
@@ -24,12 +24,16 @@ _UNUSABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16"
 
 
 def check(site: Site) -> None:
+    """Raises LifecycleError, with all reasons at once, if the lab cannot simulate the site."""
     problems = list(_problems(site))
     if problems:
-        raise LifecycleError("The lab cannot stand in for this site:\n" + "\n".join(f"  {each}" for each in problems))
+        raise LifecycleError(
+            "The lab cannot stand in for this site:\n" + "\n".join(f"  {problem}" for problem in problems)
+        )
 
 
 def describe(site: Site) -> LabSpec:
+    """Returns the lab's machines, networks and cables. Raises LifecycleError."""
     check(site)
     deploy_url = _deploy_url(site)
     deploy_port = urlsplit(deploy_url).port or 80 if deploy_url else HTTP_PORT
@@ -47,7 +51,7 @@ def describe(site: Site) -> LabSpec:
 
 
 def hardware_of(site: Site, node: str) -> Hardware:
-    """What the node's profile declares, and plausible values for the rest."""
+    """Returns what the node's profile declares, with plausible values for the rest."""
     profile = profile_of(site, node) or Profile(nodes=node)
     return factory.build(profile, uuid.uuid5(uuid.NAMESPACE_DNS, f"{node}.{site.name}"))
 
@@ -89,7 +93,7 @@ def _address_problem(text: str | None) -> str | None:
 
 
 def _addresses(site: Site) -> Iterator[tuple[str, str | None, bool]]:
-    """Who has an address, which, and whether that is a BMC. BMCs may share one, on different ports."""
+    """Yields each address with its user, and whether that is a BMC. BMCs may share an address on different ports."""
     for name, device in site.devices.items():
         yield name, device.address, False
     for name, node in site.nodes.items():
@@ -111,7 +115,7 @@ def _deploy_host(site: Site) -> str | None:
 
 
 def _networks(site: Site) -> tuple[Network, ...]:
-    """One subnet for each first octet in use, with the one that holds the gateway's own address first."""
+    """Returns one subnet for each first octet in use. The one with the gateway's own address comes first."""
     taken = sorted({IPv4Address(address) for _, address, _ in _addresses(site)})
     deploy_host = _deploy_host(site)
     main_address = IPv4Address(deploy_host or next(iter(site.nodes.values())).address)
@@ -133,7 +137,7 @@ def _covering_subnet(addresses: list[IPv4Address]) -> IPv4Network:
 
 
 def _kubernetes_nodes(site: Site) -> list[str]:
-    """The controller comes first."""
+    """Returns the Kubernetes nodes, with the controller first."""
     config = site.configs["bootstrap"].kubernetes if "bootstrap" in site.configs else None
     return [config.controller, *site.select(config.nodes)] if config else []
 

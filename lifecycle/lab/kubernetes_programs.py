@@ -1,4 +1,4 @@
-"""Kubernetes and etcd, as conda-forge builds them."""
+"""Provides the programs of Kubernetes and etcd, as conda-forge builds them."""
 
 from pathlib import Path
 
@@ -9,5 +9,5 @@ _SPECS = (*(f"kubernetes-{part} =={VERSION}" for part in ("server", "node", "cli
 
 
 def kubernetes_programs() -> Path:
-    """The folder that has them. The first call downloads them."""
+    """Returns the folder with the programs. The first call downloads them."""
     return install_from_conda(f"kubernetes-{VERSION}", _SPECS) / "bin"

@@ -1,4 +1,4 @@
-"""Where the files of one lab live."""
+"""The paths of a lab's files."""
 
 from pathlib import Path
 from typing import Self
@@ -16,6 +16,8 @@ IS_CONTROL_PLANE = ON_NODE_SHARED / "control-plane"
 
 
 class LabFolder:
+    """The folder that holds all files of one lab."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.spec = path / "spec.json"
@@ -55,10 +57,11 @@ class LabFolder:
     def hardware(self, name: str) -> Path:
         return self.machine(name) / "hardware.json"
 
-    def sound_hardware(self, name: str) -> Path:
-        """The same server with no fault."""
+    def healthy_hardware(self, name: str) -> Path:
+        """Returns the file that describes the same server without faults."""
         return self.machine(name) / "sound-hardware.json"
 
 
-def public_half(private_key: Path) -> Path:
+def public_key_path(private_key: Path) -> Path:
+    """Returns the path of the public key."""
     return private_key.with_name(private_key.name + ".pub")

@@ -1,4 +1,4 @@
-"""What the lab needs from its host."""
+"""Checks that the host can run a lab."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _FIRST_KERNEL_WITH_CGROUP_KILL = (5, 14)
 
 
 def unavailable_reason() -> str | None:
-    """Why this host cannot run a lab, or None if it can."""
+    """Returns why this host cannot run a lab, or None if it can."""
     if sys.platform != "linux":
         return "the lab needs Linux"
     if os.geteuid() != 0:

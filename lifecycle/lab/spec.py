@@ -1,4 +1,7 @@
-"""What a lab consists of. It is written once, when the lab starts, and read by the supervisor inside."""
+"""The description of a lab. The commands write it, and the supervisor reads it.
+
+These are dataclasses and not pydantic models, because the supervisor has only the standard library.
+"""
 
 import hashlib
 import hmac
@@ -9,6 +12,8 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any, Self
 
+from lifecycle.host.files import write_durably
+
 GATEWAY = "lab-gateway"
 MANAGEMENT_PORT = "mgmt0"
 HTTP_PORT = 8080
@@ -17,9 +22,7 @@ _PART_LISTS = ("dimms", "nics", "drives", "power_supplies")
 
 class _Document:
     def write(self: Any, path: Path) -> None:
-        draft = path.with_suffix(".new")
-        draft.write_text(json.dumps(asdict(self), indent=2) + "\n")
-        draft.rename(path)
+        write_durably(path, json.dumps(asdict(self), indent=2) + "\n", mode=None)
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,9 @@ class Gpu:
     vbios_version: str
     health: str = "OK"
     position: int = 0
-    """Its place on the tray, which gives its slot, its bus address and its minor number."""
+    """Its place on the tray. That determines its slot, its bus address and its minor number."""
     ecc_errors: int = 0
-    """Uncorrectable ones, since the boot."""
+    """The uncorrectable errors since the last boot."""
     pcie_width: int = 16
     nvlinks_down: int = 0
     is_lost: bool = False
@@ -69,14 +72,14 @@ class Hardware(_Document):
     """What the GPU driver has logged, without timestamps."""
     nvidia_smi_hangs: bool = False
     bus_bandwidth: float = 480.0
-    """In GB/s, as an all-reduce over its GPUs measures it."""
+    """What an all-reduce over its GPUs measures, in GB/s."""
     tray_serial: str | None = None
     """None in a server that has no GPU tray."""
     dimms: tuple[Part, ...] = ()
     empty_dimm_slots: tuple[str, ...] = ()
     nics: tuple[Part, ...] = ()
     drives: tuple[Part, ...] = ()
-    """The first is the boot disk."""
+    """The first one is the boot disk."""
     power_supplies: tuple[Part, ...] = ()
     firmware: dict[str, str] = field(default_factory=dict)
     """Versions by name. The BIOS is listed at `bios_version` unless it is named here."""
@@ -98,6 +101,8 @@ class Hardware(_Document):
 
 @dataclass(frozen=True)
 class Bmc:
+    """A simulated BMC's address and login."""
+
     address: str
     port: int
     user: str
@@ -110,6 +115,7 @@ class Bmc:
 
 
 def hash_password(password: str, salt: str | None = None) -> str:
+    """Returns "salt:digest", with a new salt unless one is given."""
     salt = salt or secrets.token_hex(16)
     return f"{salt}:{hashlib.pbkdf2_hmac('sha256', password.encode(), salt.encode(), 10_000).hex()}"
 
@@ -149,13 +155,15 @@ class Network:
 
 @dataclass(frozen=True)
 class LabSpec(_Document):
-    # The first network's gateway address is the one that goes by the gateway's name.
+    """All machines, networks and cables of a lab."""
+
+    # The gateway's name resolves to its address in the first network.
     networks: tuple[Network, ...]
     nodes: tuple[Node, ...]
     switches: tuple[Device, ...] = ()
     cables: tuple[tuple[Port, Port], ...] = ()
     http_ports: tuple[int, ...] = (HTTP_PORT,)
-    # With one, every node can run containers: the site may add any of them to the cluster later.
+    # If this is set, every node can run containers, because the site may add any of them to the cluster later.
     kubernetes_controller: str | None = None
 
     @property
@@ -172,6 +180,7 @@ class LabSpec(_Document):
         return (self.gateway, *self.switches, *(node for node in self.nodes if not node.blank))
 
     def with_prefix_length(self, address: str) -> str:
+        """Returns an address in CIDR form, with the prefix length of its subnet."""
         subnets = (IPv4Network(network.prefix) for network in self.networks)
         return f"{address}/{next(subnet for subnet in subnets if IPv4Address(address) in subnet).prefixlen}"
 

@@ -63,8 +63,8 @@ def links_in(value):
     if isinstance(value, dict):
         yield from [value["@odata.id"].partition("#")[0]] if "@odata.id" in value else []
         value = list(value.values())
-    for each in value if isinstance(value, list) else []:
-        yield from links_in(each)
+    for item in value if isinstance(value, list) else []:
+        yield from links_in(item)
 
 
 @pytest.mark.parametrize("gpus", [0, 3])
@@ -99,7 +99,7 @@ def test_a_failed_supply_ends_redundancy_and_rolls_up(bmc):
     assert bmc.get("/Chassis/1/Power")["Redundancy"][0]["Status"]["Health"] == "OK"
     with_fault(SOUND, SOUND, "psu", 4, None).write(bmc.file)
     power = bmc.get("/Chassis/1/Power")
-    assert [each["Name"] for each in power["PowerSupplies"] if each["Status"]["Health"] != "OK"] == ["PSU4"]
+    assert [supply["Name"] for supply in power["PowerSupplies"] if supply["Status"]["Health"] != "OK"] == ["PSU4"]
     assert power["Redundancy"][0]["Status"]["Health"] == "Critical"
     assert bmc.get("/Systems/1")["Status"] == {"State": "Enabled", "Health": "OK", "HealthRollup": "Critical"}
 
@@ -110,7 +110,7 @@ def test_an_etag_holds_until_the_answer_changes(bmc):
     assert bmc.send("GET", path, headers=unless_same).status_code == 304
     replace(SOUND, bios_version="1.9").write(bmc.file)
     entries = bmc.send("GET", path, headers=unless_same).json()["Members"]
-    assert {each["Name"]: each["Version"] for each in entries} == {"BIOS": "1.9", "BMC": "1.0"}
+    assert {entry["Name"]: entry["Version"] for entry in entries} == {"BIOS": "1.9", "BMC": "1.0"}
 
 
 def test_expand_reaches_the_links_that_it_names(bmc):
@@ -141,7 +141,7 @@ def test_a_profile_forces_and_locks_the_c_states_as_the_registry_says(bmc):
     assert bmc.stage(SysProfile="Custom", ProcCStates="Disabled").ok
     file = bmc.get(f"/redfish/v1/Registries/{bmc.get(BIOS)['AttributeRegistry']}")
     dependencies = bmc.get(file["Location"][0]["Uri"])["RegistryEntries"]["Dependencies"]
-    assert {each["Dependency"]["MapToAttribute"] for each in dependencies} == {"ProcCStates"}
+    assert {entry["Dependency"]["MapToAttribute"] for entry in dependencies} == {"ProcCStates"}
 
 
 def test_a_bios_change_is_refused_whole(bmc):

@@ -15,15 +15,18 @@ def server(gpus):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_fault_is_listed_in_its_slot_and_no_other_is(name):
-    sound, slot = server(8), 3 if FAULTS[name].part else None
-    assert not list(faults_in(sound, sound))
-    listed = [(each.fault, each.slot) for each in faults_in(with_fault(sound, sound, name, slot, None), sound)]
+    healthy, slot = server(8), 3 if FAULTS[name].part else None
+    assert not list(faults_in(healthy, healthy))
+    listed = [
+        (injected.fault, injected.slot)
+        for injected in faults_in(with_fault(healthy, healthy, name, slot, None), healthy)
+    ]
     assert listed == [(name, slot), *([("xid", slot)] if name == "lost-gpu" else [])]
 
 
 def test_a_slot_is_a_position_also_beside_a_missing_gpu():
-    sound = server(12)
-    broken = with_fault(with_fault(sound, sound, "missing-gpu", None, None), sound, "xid", 10, None)
+    healthy = server(12)
+    broken = with_fault(with_fault(healthy, healthy, "missing-gpu", None, None), healthy, "xid", 10, None)
     assert broken.kernel_log[0].startswith("NVRM: Xid (PCI:0000:1a:00): 79, ")
 
 

@@ -16,8 +16,8 @@ import sushy
 
 from lifecycle.errors import LifecycleError
 from lifecycle.host.programs import run
-from lifecycle.lab import workshop
-from lifecycle.lab.layout import LabFolder, public_half
+from lifecycle.lab import servers
+from lifecycle.lab.layout import LabFolder, public_key_path
 from lifecycle.lab.spec import GATEWAY
 from lifecycle.site.site import Site
 from tests.commands import SiteFolder
@@ -72,7 +72,7 @@ def site(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Site]:
     with running(site):
         folder = LabFolder.of_site(root)
         with folder.known_hosts.open("a") as pins:
-            pins.write(f"{NODE} {public_half(folder.deploy_host_key).read_text()}")
+            pins.write(f"{NODE} {public_key_path(folder.deploy_host_key).read_text()}")
         yield site
 
 
@@ -122,10 +122,12 @@ def boot_deploy_image(site: Site, system: Any) -> str:
 def test_the_bmc_reports_the_declared_hardware(system: Any) -> None:
     assert (system.model, system.memory_summary.size_gib) == ("G2", 64)
     assert (system.power_state, system.status.health_rollup) == (sushy.PowerState.OFF, sushy.Health.OK)
-    processors = [(each.processor_type.value, each.model) for each in system.processors.get_members()]
+    processors = [(processor.processor_type.value, processor.model) for processor in system.processors.get_members()]
     assert processors == [("CPU", "Lab CPU")] * 2
     tray = system.root.get_system_collection().get_members()[0]
-    assert [(each.processor_type.value, each.model) for each in tray.processors.get_members()] == [("GPU", "H100")] * 2
+    assert [(processor.processor_type.value, processor.model) for processor in tray.processors.get_members()] == [
+        ("GPU", "H100")
+    ] * 2
 
 
 def test_the_bmc_says_when_it_closes_a_connection(site: Site, system: Any) -> None:
@@ -249,16 +251,16 @@ def test_bios_settings_wait_for_a_boot_even_of_nothing(system: Any) -> None:
 def test_faults_show_at_once_and_a_reboot_ends_only_the_volatile_ones(site: Site, system: Any) -> None:
     def lab_fault(*words: str) -> list[tuple[str, int | None]]:
         report = SiteFolder(site.root).run("lab", "fault", *words, "--json", "--yes", code=0).json
-        return [(each["fault"], each["slot"]) for each in report["injected"]]
+        return [(entry["fault"], entry["slot"]) for entry in report["injected"]]
 
     with pytest.raises(LifecycleError, match="the node is off"):
-        workshop.inject(site.root, "gpu01", "ecc", None, None)
+        servers.inject(site.root, "gpu01", "ecc", None, None)
     with pytest.raises(LifecycleError, match="Did you mean 'gpu01'"):
-        workshop.inject(site.root, "gpu1", "ecc", None, None)
+        servers.inject(site.root, "gpu1", "ecc", None, None)
     boot_deploy_image(site, system)
     system.bios.set_attribute(DELAY, 80)
     for fault in ("ecc", "pcie", "bmc"):
-        workshop.inject(site.root, "gpu01", fault, None, None)
+        servers.inject(site.root, "gpu01", fault, None, None)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((BMC, 443))
     listed = lab_fault("gpu01", "xid", "--code", "48", "--slot", "1")
@@ -266,7 +268,7 @@ def test_faults_show_at_once_and_a_reboot_ends_only_the_volatile_ones(site: Site
     assert "Xid (PCI:0000:11:00): 48," in seen_by(site, "gpu01")["kernel_log"][0]
 
     attempt(site, "gpu01", "systemctl reboot")
-    eventually(lambda: [each.fault for each in workshop.injected(site.root, None)["gpu01"]] == ["pcie", "bmc"])
+    eventually(lambda: [injected.fault for injected in servers.injected(site.root, None)["gpu01"]] == ["pcie", "bmc"])
     assert lab_fault("gpu01", "--clear") == []
     assert delays(system) == (80, None)
 
@@ -274,18 +276,18 @@ def test_faults_show_at_once_and_a_reboot_ends_only_the_volatile_ones(site: Site
 def test_a_swapped_tray_or_disk_changes_only_its_own_serials(site: Site) -> None:
     def changed_by(part: str) -> set[str]:
         before = seen_by(site, "ready01")
-        workshop.swap(site.root, "ready01", part)
+        servers.swap(site.root, "ready01", part)
         after = seen_by(site, "ready01")
         assert after["drives"][0] == before["drives"][0]
         return {field for field in before if before[field] != after[field]}
 
-    workshop.inject(site.root, "ready01", "missing-gpu", None, None)
-    workshop.inject(site.root, "ready01", "psu", None, None)
+    servers.inject(site.root, "ready01", "missing-gpu", None, None)
+    servers.inject(site.root, "ready01", "psu", None, None)
     assert changed_by("disk") == {"drives"}
     assert changed_by("gpu-tray") == {"tray_serial", "gpus"}
-    assert [each.fault for each in workshop.injected(site.root, "ready01")["ready01"]] == ["psu"]
+    assert [injected.fault for injected in servers.injected(site.root, "ready01")["ready01"]] == ["psu"]
     swapped = seen_by(site, "ready01")
-    workshop.mend(site.root, "ready01")
+    servers.clear_faults(site.root, "ready01")
     assert seen_by(site, "ready01")["gpus"] == swapped["gpus"]
 
 
@@ -295,7 +297,7 @@ def test_a_swapped_preinstalled_server_is_a_stranger(site: Site) -> None:
     report = SiteFolder(site.root).run("lab", "swap", "ready01", "server", "--json", code=0).json
     assert "HOST IDENTIFICATION HAS CHANGED" in attempt(site, "ready01", "true").stderr
     with folder.known_hosts.open("a") as pins:
-        pins.write(f"{READY} {public_half(folder.host_key('ready01')).read_text()}")
+        pins.write(f"{READY} {public_key_path(folder.host_key('ready01')).read_text()}")
     assert shell(site, "ready01", "test ! -e /root/used && cat /etc/machine-id") != machine_id
     assert (
         shell(site, "ready01", "cat /sys/class/dmi/id/product_serial") == report["new_serial"] != report["old_serial"]
@@ -311,9 +313,9 @@ def test_a_swapped_imaged_server_is_blank_off_and_not_pinned(site: Site, monkeyp
         old.bios.set_attribute(DELAY, 90)
         boot_deploy_image(site, old)
         shell(site, "gpu01", "echo 'label: gpt' | sfdisk -q /dev/vda")
-        workshop.inject(site.root, "gpu01", "psu", None, None)
+        servers.inject(site.root, "gpu01", "psu", None, None)
 
-        workshop.swap(site.root, "gpu01", "server")
+        servers.swap(site.root, "gpu01", "server")
         pin, presented = folder.certificates / f"{BMC}_443.pem", ssl.get_server_certificate((BMC, 443))
         assert pin.read_text() != presented
         pin.write_text(presented)

@@ -122,7 +122,7 @@ def test_some_models_have_no_mig(node):
 )
 def test_instances_are_placed_in_the_order_given(node, profiles, created, complaint):
     status, said = attempt(node, f"nvidia-smi -i 0 -mig 1; nvidia-smi mig -cgi {profiles}")
-    assert [int(each) for each in re.findall(r"created GPU instance ID +(\d+)", said)] == created
+    assert [int(number) for number in re.findall(r"created GPU instance ID +(\d+)", said)] == created
     assert (bool(status), said.partition("Failed to create GPU instances: ")[2]) == (bool(complaint), complaint)
 
 

@@ -1,4 +1,4 @@
-"""What the gateway serves: the node image and a flat apt repository."""
+"""Builds what the gateway serves: the node image and a flat apt repository."""
 
 import hashlib
 import os
@@ -7,12 +7,12 @@ from email.utils import formatdate
 from pathlib import Path
 
 from lifecycle.host.programs import run
+from lifecycle.units import MIB
 
 NODE_IMAGE = "node-v1.ext4.zst"
 NODE_IMAGE_DIGEST = "node-v1.sha256"
 
 _BLOCK = 4096
-_MIB = 1024 * 1024
 _FREE_MIB = 120
 _METADATA_MIB = 16
 _SPARE_INODES = 10_000
@@ -20,8 +20,9 @@ RECIPE = (NODE_IMAGE, _FREE_MIB, _METADATA_MIB, _SPARE_INODES)
 
 
 def make_node_image(root: Path, destination: Path) -> None:
+    """Writes a compressed ext4 image of `root`, and the digest of the uncompressed image."""
     sizes = [os.lstat(Path(folder, name)).st_size for folder, dirs, files in os.walk(root) for name in dirs + files]
-    used_mib = sum(-(-size // _BLOCK) for size in sizes) * _BLOCK // _MIB
+    used_mib = sum(-(-size // _BLOCK) for size in sizes) * _BLOCK // MIB
     image = destination / "node.ext4"
     run(
         *("mkfs.ext4", "-q", "-b", str(_BLOCK), "-m", "0", "-J", "size=8", "-N", str(len(sizes) + _SPARE_INODES)),
@@ -34,6 +35,7 @@ def make_node_image(root: Path, destination: Path) -> None:
 
 
 def make_apt_repository(packages: Path, destination: Path) -> None:
+    """Writes an unsigned flat repository of the .deb files in `packages`."""
     destination.mkdir()
     stanzas = []
     for package in sorted(packages.glob("*.deb")):

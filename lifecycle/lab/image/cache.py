@@ -1,4 +1,4 @@
-"""The cache of built images. An entry is named by its recipe, built under a lock, and appears whole or not at all."""
+"""The cache of built images. An entry is named by a digest of its recipe, and appears complete or not at all."""
 
 import hashlib
 import os
@@ -15,9 +15,11 @@ from lifecycle.paths import cache_dir
 
 @dataclass(frozen=True)
 class CachedImage:
+    """An entry of the cache."""
+
     path: Path
     extended: Path | None = None
-    """An entry whose root filesystem has more in it, and is booted in place of this one's."""
+    """An entry with a larger root filesystem, which is booted instead of this one's."""
 
     @property
     def rootfs(self) -> Path:
@@ -29,6 +31,7 @@ class CachedImage:
 
 
 def cached_image(progress: Callable[[str], None], *, with_kubernetes: bool = False) -> CachedImage:
+    """Returns the image from the cache, and builds it first if it is missing."""
     # Two entries, so that a change of configuration downloads nothing.
     debian_entry = _entry("debian", debian.RECIPE)
     image_entry = _entry("image", (debian.RECIPE, rootfs.RECIPE, artifacts.RECIPE))
@@ -47,7 +50,7 @@ def cached_image(progress: Callable[[str], None], *, with_kubernetes: bool = Fal
 
     if not image_entry.exists():
         image_entry.parent.parent.mkdir(parents=True, exist_ok=True)
-        # Private, because the root filesystem holds set-uid programs that get no updates.
+        # Private, because the root filesystem holds set-uid programs that get no security updates.
         image_entry.parent.mkdir(mode=0o700, exist_ok=True)
         with locked(image_entry.parent, lambda: progress("Waiting for another build of the lab's image")):
             _build_once(image_entry, build_image)

@@ -1,4 +1,4 @@
-"""The slow half of the build: fetching and installing Debian from the host's mirror."""
+"""Downloads and installs Debian from the host's mirror. This is the slow part of building the image."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ INSTALLED = (
     *("frr", "frr-pythontools", "nftables", "lldpd", "chrony", "dnsmasq-base"),
     *("munge", "slurmd", "slurmctld", "slurm-client"),
 )
-# Left out of the image and offered by the gateway, so that there is something real to install and the image is small.
+# These are not in the image, but on the gateway. That keeps the image small, and gives sites something to install.
 OFFERED = ("numactl", "tree", "irqbalance", "slurmdbd", "mariadb-server")
 DPKG_OPTIONS = (
     *(f"path-exclude=/usr/share/{folder}/*" for folder in ("doc", "man", "info", "locale")),
@@ -32,6 +32,7 @@ _DOWNLOAD_OFFERED = (
 
 
 def bootstrap(destination: Path) -> None:
+    """Writes the root filesystem as a tarball, and downloads the packages that the gateway offers."""
     packages = destination / PACKAGES
     (packages / "partial").mkdir(parents=True)
     run(
@@ -41,7 +42,7 @@ def bootstrap(destination: Path) -> None:
         *(f"--aptopt={option}" for option in apt.transport_options()),
         f"--customize-hook={_DOWNLOAD_OFFERED}",
         *(SUITE, destination / TARBALL, f"deb {_mirror()} {SUITE} main"),
-        # It works in the cache, because /tmp may be small or mounted nodev, and the cache clears away half a build.
+        # It works in the cache, because /tmp may be small or mounted nodev, and the cache removes a failed build.
         environment={"LAB_PACKAGES": str(packages), "TMPDIR": str(destination)},
         purpose="build the lab's Debian root filesystem",
     )

@@ -1,4 +1,4 @@
-"""Turning a fresh Debian into the one root filesystem that nodes, switches and the deploy image share."""
+"""Turns a fresh Debian into the root filesystem that nodes, switches and the deploy image share."""
 
 from pathlib import Path
 
@@ -73,6 +73,7 @@ RECIPE = (FILES, LINKS, REMOVED, COMMANDS)
 
 
 def prepare(tarball: Path, root: Path) -> None:
+    """Unpacks Debian into `root`, and configures it for the lab."""
     root.mkdir()
     run(
         *("tar", "--extract", "--file", tarball, "--directory", root),

@@ -1,5 +1,6 @@
-"""What runs inside the lab's namespaces.
+"""The supervisor and the simulators, which run inside the lab's namespaces.
 
-It runs on the root filesystem's own Python, so it may import only the standard library and the lab's `spec`,
-`layout`, `locking` and `cgroup` modules.
+They run on the root filesystem's own Python, from a copy of `lifecycle.lab` and `lifecycle.host`. So they may import
+only the standard library, the lab's `spec`, `layout` and `cgroup`, and the host's `files` and `locking`. That is why
+they run programs and wait by themselves, without the shared modules for that.
 """

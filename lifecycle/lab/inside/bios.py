@@ -1,9 +1,9 @@
-"""A server's BIOS settings, which change only at a boot."""
+"""Simulates a server's BIOS settings, which change only at a boot."""
 
 import threading
 from collections.abc import Mapping, Sequence
 
-# The first value of each is the factory's.
+# The first value of each attribute is the factory default.
 _CHOICES: dict[str, Sequence[str | int]] = {
     "SriovGlobalEnable": ("Enabled", "Disabled"),
     "ProcVirtualization": ("Enabled", "Disabled"),
@@ -18,18 +18,20 @@ _C_STATES = {"PerfOptimized": "Disabled", "PerfPerWattOptimizedDapc": "Enabled",
 
 
 class Bios:
+    """The current and pending settings of one server."""
+
     def __init__(self) -> None:
         self._current: dict[str, object] = {name: choices[0] for name, choices in _CHOICES.items()}
         self._pending: dict[str, object] = {}
         self._lock = threading.Lock()
 
     def values(self) -> tuple[dict[str, object], dict[str, object]]:
-        """All current values, and those that the next boot changes."""
+        """Returns all current values, and those that the next boot changes."""
         with self._lock:
             return dict(self._current), dict(self._pending)
 
     def stage(self, attributes: Mapping[str, object]) -> None:
-        """Take all of them, or raise ValueError and take none. The current value withdraws a pending one."""
+        """Stages all values, or raises ValueError and stages none. Staging the current value cancels a pending one."""
         for name, value in attributes.items():
             if name not in _CHOICES:
                 raise ValueError(f"The BIOS has no attribute {name}.")
@@ -44,6 +46,7 @@ class Bios:
             self._pending = {name: value for name, value in staged.items() if value != self._current[name]}
 
     def boot(self) -> None:
+        """Applies the pending values, and then those that the profile forces."""
         with self._lock:
             self._current |= self._pending
             self._pending = {}
@@ -64,7 +67,7 @@ def registry_entries() -> dict[str, list[dict[str, object]]]:
         "Attributes": [
             {"AttributeName": name, "Type": "Integer", "LowerBound": choices[0], "UpperBound": choices[-1]}
             if isinstance(choices, range)
-            else {"AttributeName": name, "Type": "Enumeration", "Value": [{"ValueName": each} for each in choices]}
+            else {"AttributeName": name, "Type": "Enumeration", "Value": [{"ValueName": choice} for choice in choices]}
             for name, choices in _CHOICES.items()
         ],
         "Dependencies": [

@@ -1,4 +1,4 @@
-"""Boot entries and their try counters, which live in file names as systemd-boot keeps them."""
+"""Parses boot entries and their try counters, which systemd-boot keeps in the file names."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class BootEntry:
 
 
 def choose(file_names: Iterable[str]) -> BootEntry | None:
-    """The highest generation. An entry with no tries left is taken only when there is no other."""
+    """Returns the entry with the highest generation. One with no tries left is chosen only if there is no other."""
     entries = [
         BootEntry(
             name=match[0],

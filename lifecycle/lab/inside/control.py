@@ -1,4 +1,4 @@
-"""The unix socket on which the lab's commands give the supervisor an order: a line of JSON each way."""
+"""The supervisor's control socket. A request and its answer are each one line of JSON."""
 
 import json
 import logging
@@ -14,16 +14,16 @@ class ControlServer(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, path: Path, obey: Callable[..., dict[str, object]]) -> None:
+    def __init__(self, path: Path, handle: Callable[..., dict[str, object]]) -> None:
         super().__init__(str(path), socketserver.BaseRequestHandler)
-        self._obey = obey
+        self._handle = handle
 
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)
         with request.makefile("rw") as stream:
             try:
-                answer = self._obey(*json.loads(stream.readline()))
+                answer = self._handle(*json.loads(stream.readline()))
             except Exception as error:
-                log.exception("an order failed")
+                log.exception("a request failed")
                 answer = {"error": str(error)}
             stream.write(json.dumps(answer) + "\n")

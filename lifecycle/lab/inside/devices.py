@@ -1,4 +1,4 @@
-"""What a machine finds beside its root filesystem, as options for systemd-nspawn.
+"""Provides the disks, devices and programs that a machine has besides its root filesystem, as systemd-nspawn options.
 
 A bind mount shows the name of the host's disk in /proc/mounts. If that is /dev/vda too, mkfs takes the node's disk
 to be mounted and refuses it. So nothing is bound straight from the lab's folder: small files are copied to memory,
@@ -9,6 +9,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+from lifecycle.host.files import write_durably
 from lifecycle.lab.inside.commands import CommandError, run
 from lifecycle.lab.inside.tools import bundle
 from lifecycle.lab.inside.tools.node import OWNS_DEVICES
@@ -22,11 +23,12 @@ log = logging.getLogger(__name__)
 
 
 def mount_disks(folder: LabFolder) -> None:
+    """Mounts the folder with the nodes' disks, through an overlay where possible."""
     empty, work = Path("/run/empty"), folder.disks.with_suffix(".work")
     for path in (empty, work, _DISKS):
         path.mkdir()
     try:
-        # The disks end with the lab, so `volatile` spares the host their flushes.
+        # The disks are deleted with the lab, so `volatile` can skip their flushes.
         options = f"lowerdir={empty},upperdir={folder.disks},workdir={work},volatile"
         run("mount", "-t", "overlay", "-o", options, "disks", _DISKS)
     except CommandError as error:
@@ -35,14 +37,12 @@ def mount_disks(folder: LabFolder) -> None:
 
 
 def share_hardware(folder: LabFolder, name: str) -> None:
-    """Bring the node's copy of its hardware file up to date."""
+    """Brings the node's copy of its hardware file up to date."""
     copy = _shared(name) / "hardware.json"
     with suppress(FileNotFoundError):
         content = folder.hardware(name).read_bytes()
         if not copy.exists() or copy.read_bytes() != content:
-            draft = copy.with_suffix(".new")
-            draft.write_bytes(content)
-            draft.rename(copy)
+            write_durably(copy, content, mode=None)
 
 
 def common_mounts(spec: LabSpec, name: str) -> list[str]:
@@ -70,8 +70,10 @@ def discard_containers(name: str) -> None:
 def _container_options(spec: LabSpec, name: str) -> list[str]:
     if name == spec.kubernetes_controller:
         (_shared(name) / IS_CONTROL_PLANE.name).touch()
-    # The node's root is an overlay, which cannot carry the overlays of containers.
-    folders = {_GENERATED / name / "containers" / each: f"/var/lib/{each}" for each in ("containerd", "kubelet")}
+    # The node's root is an overlay, and the containers' overlays cannot be mounted on top of that.
+    folders = {
+        _GENERATED / name / "containers" / program: f"/var/lib/{program}" for program in ("containerd", "kubelet")
+    }
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
         # The kubelet tells filesystems apart by their device.
@@ -116,5 +118,5 @@ def _program_mounts(folder: Path, hardware: Hardware) -> list[str]:
 
 def _gpu_mounts(name: str, hardware: Hardware) -> list[str]:
     (_shared(name) / OWNS_DEVICES.name).touch()
-    # Slurm wants character devices, and does not mind which. Those of MIG instances are made by nvidia-smi.
+    # Slurm needs character devices, and any will do. nvidia-smi creates those of MIG instances.
     return [f"--bind=/dev/null:/dev/nvidia{gpu.position}" for gpu in hardware.gpus]

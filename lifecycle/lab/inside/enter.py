@@ -1,6 +1,6 @@
 """The first process in the lab's new namespaces, started in the lab's folder: `enter ROOTFS APT_REPOSITORY`.
 
-It trades the host's file tree for the cached root filesystem. From then on the lab runs that filesystem's own
+It replaces the host's file tree with the cached root filesystem. From then on the lab runs that filesystem's own
 nspawn, ip and mtools, cannot reach the host's services through their sockets, and keeps no other mount busy.
 """
 

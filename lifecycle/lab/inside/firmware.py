@@ -1,4 +1,4 @@
-"""The stand-in for a server's firmware and boot loader: it decides which root filesystem starts."""
+"""Simulates a server's firmware and boot loader, which decide which root filesystem starts."""
 
 import json
 import logging
@@ -26,18 +26,21 @@ class _Partition:
 
 @dataclass
 class Firmware:
+    """One server's boot settings, virtual medium and BIOS."""
+
     disk: Path
     deploy_image: Callable[[], Root]
-    # What a node that was never blank boots while its disk has nothing to offer.
+    # What a preinstalled node boots as long as its disk has no boot entry.
     preinstalled: Root | None
     override_target: str = "None"
     override_enabled: str = "Disabled"
     medium: str | None = None
     stick_is_chosen: bool = False
-    """For one boot, a USB stick with the deploy image."""
+    """Whether the next boot is from a USB stick with the deploy image."""
     bios: Bios = field(default_factory=Bios)
 
     def select_root(self) -> Root | None:
+        """Runs the firmware for one boot, and returns the root filesystem to start, if there is any."""
         self.bios.boot()
         wants_cd = self.override_enabled != "Disabled" and self.override_target == "Cd"
         if self.override_enabled == "Once":

@@ -1,4 +1,4 @@
-"""One machine's power: starting its root filesystem with systemd-nspawn, and what follows when that ends."""
+"""Simulates a machine's power: it boots a root filesystem with systemd-nspawn, and reacts when that ends."""
 
 import logging
 import os
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Machine:
+    """A node, a switch or the gateway, which can be powered on and off."""
+
     def __init__(
         self, ports: Ports, select_root: Callable[[], Root | None], mounts: Callable[[], list[str]], console: Path
     ) -> None:
@@ -74,7 +76,7 @@ class Machine:
                 self.force_restart()
 
     def _press_power_button(self, restart: bool) -> bool:
-        """Ask the operating system to shut down, if one is running."""
+        """Asks the operating system to shut down. Returns False if none is running."""
         if self._process is None or self._process.returncode is not None:
             return False
         self._restart_after_shutdown = restart
@@ -114,7 +116,7 @@ class Machine:
                 self._panic(process, root)
 
     def _panic(self, process: subprocess.Popen[bytes], root: Root) -> None:
-        """A system that cannot start stays on and silent, unless its boot entry asks for a reboot."""
+        """Handles a system that cannot start. It stays on and silent, unless its boot entry asks for a reboot."""
         if root.panic_reboot_s and not self._changed.wait_for(
             lambda: self._process is not process, root.panic_reboot_s
         ):

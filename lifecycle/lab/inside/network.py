@@ -25,14 +25,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ports:
+    """The network ports of one machine."""
+
     machine: str
     parked_names: dict[str, str]
+    """Maps each port to the name that its link has while it is parked."""
 
     @property
     def namespace(self) -> Path:
         return Path("/run/netns", self.machine)
 
     def attach(self) -> None:
+        """Creates the machine's network namespace, and moves its ports into it."""
         run("ip", "netns", "add", self.machine)
         run("nsenter", f"--net={self.namespace}", "sysctl", "--write", *_FACTORY_SYSCTLS)
         self._move(
@@ -41,24 +45,28 @@ class Ports:
         )
 
     def park(self) -> None:
+        """Moves the ports back to the supervisor, and deletes the machine's network namespace."""
         moves = (f"link set dev {name} down netns 1 name {parked}" for name, parked in self.parked_names.items())
         self._move(moves, "-netns", self.machine)
         run("ip", "netns", "delete", self.machine)
 
     def pull(self, name: str) -> list[str]:
-        """Parks a port's plug. Returns the commands that give the next one the port's settings."""
+        """Takes the plug out of a port. Returns the `ip` commands that give the next plug the port's settings."""
         if not self.namespace.exists():
             return []
         (link,) = json.loads(run("ip", "-netns", self.machine, "-json", "address", "show", "dev", name))
         _ip([f"link set dev {name} down netns 1 name {self.parked_names[name]}"], "-netns", self.machine)
         state = "up" if "UP" in link["flags"] else "down"
-        addresses = (f"{each['local']}/{each['prefixlen']}" for each in link["addr_info"] if each["family"] == "inet")
+        addresses = (
+            f"{entry['local']}/{entry['prefixlen']}" for entry in link["addr_info"] if entry["family"] == "inet"
+        )
         return [
             f"link set dev {name} address {link['address']} mtu {link['mtu']} {state}",
             *(f"address replace {address} dev {name}" for address in addresses),
         ]
 
     def push(self, name: str, plug: str, settings: list[str]) -> None:
+        """Puts a plug into a port, with the settings that `pull` returned."""
         self.parked_names[name] = plug
         if self.namespace.exists():
             # The plug must arrive with the port's name: FRR 8.4 can lose all next hops when a running link is renamed.
@@ -75,7 +83,7 @@ class Ports:
 
 
 def wire(spec: LabSpec) -> dict[str, Ports]:
-    """Create every link, and return each machine's ports."""
+    """Creates all links, and returns each machine's ports."""
     ports = {device.name: Ports(device.name, {}) for device in spec.devices}
     # A bridge with no address of its own changes it as ports come and go.
     commands = ["link set dev lo up", f"link add {_BRIDGE} address 02:01:00:00:00:01 up type bridge"]

@@ -10,6 +10,8 @@ _CHUNK = 1 << 16
 
 
 class GatewayRelay(socketserver.ThreadingUnixStreamServer):
+    """Relays each connection to the gateway's sshd."""
+
     daemon_threads = True
     request_queue_size = 128
 

@@ -13,17 +13,17 @@ _OVERLAYS = Path("/run/overlays")
 
 @dataclass(frozen=True)
 class Root:
-    """Arguments for mount(8)."""
+    """A root filesystem, as arguments for mount(8)."""
 
     filesystem: str
     source: str
     options: str
-    # Seconds until a root that cannot start is given up for the next boot, as the kernel's `panic=` says. 0 is never.
+    # The seconds until a system that cannot start reboots, as with the kernel's `panic=`. 0 means never.
     panic_reboot_s: int = 0
 
 
 class Overlay:
-    """An in-memory layer over the cached root filesystem. Making one discards the last of the same name."""
+    """An in-memory layer over the cached root filesystem. Creating one discards an earlier one of the same name."""
 
     def __init__(self, name: str) -> None:
         folder = _OVERLAYS / name
@@ -51,7 +51,7 @@ class Overlay:
         return self._upper / name
 
     def _inherit(self, name: Path) -> None:
-        """Keep the owner and mode of what this path covers. A new path gets the owner of its folder."""
+        """Gives a path the owner and mode of the file that it covers. A new path gets the owner of its folder."""
         path, covered = self._upper / name, INSIDE_ROOTFS / name
         model = covered.stat() if covered.exists() else path.parent.stat()
         os.chown(path, model.st_uid, model.st_gid)

@@ -1,4 +1,4 @@
-"""One server in its rack: the machine, its firmware and its BMC."""
+"""Simulates a server, which consists of a machine, its firmware and its BMC."""
 
 import os
 import threading
@@ -40,7 +40,7 @@ class Server:
         self.refresh()
 
     def refresh(self) -> None:
-        """Make the node and the BMC follow the hardware file."""
+        """Brings the node and the BMC in line with the hardware file."""
         with self._servicing:
             self._share_hardware()
             if Hardware.read(self._hardware).bmc_is_dead:
@@ -51,7 +51,7 @@ class Server:
                 self._bmc = RedfishServer(bmc, self._folder.bmc_identity(self.node.name), service)
 
     def replace(self) -> None:
-        """Put a factory-new server in this one's place, with the hardware and keys that the lab's folder holds."""
+        """Replaces the server with a new one, which has the hardware and keys that are in the lab's folder."""
         with self._servicing:
             self._stop_bmc()
             self._machine.force_off()
@@ -64,7 +64,7 @@ class Server:
             self.start()
 
     def boot_from_stick(self) -> None:
-        """As somebody at the server would: power off, and pick the stick in the boot menu."""
+        """Powers the server off, and boots it from the USB stick."""
         with self._servicing:
             self._machine.force_off()
             self._firmware.stick_is_chosen = True

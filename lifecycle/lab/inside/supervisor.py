@@ -1,4 +1,4 @@
-"""The process that builds the lab inside its namespaces, and then plays the BMCs for as long as it runs."""
+"""The process that builds the lab inside its namespaces, and then runs its BMCs."""
 
 import logging
 import socket
@@ -13,7 +13,7 @@ from lifecycle.lab.inside import devices, network, systems
 from lifecycle.lab.inside.commands import CommandError
 from lifecycle.lab.inside.control import ControlServer
 from lifecycle.lab.inside.machine import Machine
-from lifecycle.lab.inside.patching import PatchPanel
+from lifecycle.lab.inside.patch_panel import PatchPanel
 from lifecycle.lab.inside.relay import GatewayRelay
 from lifecycle.lab.inside.roots import Root
 from lifecycle.lab.inside.server import Server
@@ -26,6 +26,8 @@ _DNS_PORT = 53
 
 
 class Supervisor:
+    """Owns all machines and links of a lab."""
+
     def __init__(self, folder: LabFolder) -> None:
         self._folder = folder
         self._spec = LabSpec.read(folder.spec)
@@ -36,6 +38,7 @@ class Supervisor:
         }
 
     def start(self) -> None:
+        """Starts all machines and sockets, and returns once the preinstalled machines answer."""
         folder, spec = self._folder, self._spec
         devices.mount_disks(folder)
         self._start_appliance(GATEWAY, systems.gateway(folder, spec), systems.gateway_mounts(folder))
@@ -43,7 +46,7 @@ class Supervisor:
             self._start_appliance(switch.name, systems.switch(folder, spec, switch), [])
         for server in self._servers.values():
             server.start()
-        _serve(ControlServer(folder.control_socket, self._obey))
+        _serve(ControlServer(folder.control_socket, self._handle))
         _serve(GatewayRelay(folder.socket, spec.gateway.address))
         deadline = time.monotonic() + _BOOT_TIMEOUT_S
         for port in (_DNS_PORT, *spec.http_ports):
@@ -52,19 +55,20 @@ class Supervisor:
             self._wait_for(device, _SSH_PORT, deadline)
 
     def keep_running(self) -> None:
+        """Marks the lab as ready, and keeps the servers in line with their hardware files."""
         self._folder.ready.touch()
-        # A lab whose folder was deleted is out of anyone's reach, so it ends.
+        # Nobody can reach or stop a lab whose folder was deleted, so it ends by itself.
         while self._folder.ready.exists():
             for server in self._servers.values():
-                # The file may be half written by hand, and then the next round finds it whole.
+                # Somebody may be editing the file. The next round reads it again.
                 with suppress(OSError, ValueError, TypeError, KeyError):
                     server.refresh()
             time.sleep(1)
 
-    def _obey(self, order: str, *arguments: Any) -> dict[str, object]:
-        if order == "cables":
+    def _handle(self, request: str, *arguments: Any) -> dict[str, object]:
+        if request == "cables":
             return {"misplaced": self._recable(*arguments)}
-        return {"powered": self._service(order, *arguments)}
+        return {"powered": self._act_on_server(request, *arguments)}
 
     def _recable(self, action: str | None, ports: list[dict[str, str]]) -> list[object]:
         actions: dict[str, Any] = {"unplug": self._panel.unplug, "swap": self._panel.swap, "mend": self._panel.mend}
@@ -72,11 +76,11 @@ class Supervisor:
             actions[action](*(Port(**port) for port in ports))
         return [(vars(port), home and vars(home)) for port, home in self._panel.misplaced().items()]
 
-    def _service(self, order: str, name: str) -> bool:
-        """Returns whether the server is on afterwards."""
+    def _act_on_server(self, request: str, name: str) -> bool:
+        """Carries out a request for one server, and returns whether it is on afterwards."""
         server = self._servers[name]
-        {"refresh": server.refresh, "replace": server.replace, "usb": server.boot_from_stick}[order]()
-        if order == "usb" or (order == "replace" and not server.node.blank):
+        {"refresh": server.refresh, "replace": server.replace, "usb": server.boot_from_stick}[request]()
+        if request == "usb" or (request == "replace" and not server.node.blank):
             self._wait_for(server.node, _SSH_PORT, time.monotonic() + _BOOT_TIMEOUT_S)
         return server.powered
 

@@ -1,4 +1,4 @@
-"""What makes the one root filesystem a gateway, a switch, a preinstalled node or the deploy image."""
+"""Configures the shared root filesystem as a gateway, a switch, a preinstalled node or the deploy image."""
 
 import uuid
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lifecycle.lab.inside.network import SUPERVISOR_ADDRESS
 from lifecycle.lab.inside.roots import Overlay, Root
-from lifecycle.lab.layout import INSIDE_APT, LabFolder, public_half
+from lifecycle.lab.layout import INSIDE_APT, LabFolder, public_key_path
 from lifecycle.lab.spec import MANAGEMENT_PORT, Device, LabSpec
 
 _WEB_ROOT = "/srv"
@@ -60,9 +60,9 @@ def _system(folder: LabFolder, device: Device, host_key: Path, overlay_name: str
     overlay.write("etc/hostname", f"{device.name}\n")
     overlay.write("etc/machine-id", f"{uuid.uuid4().hex}\n")
     overlay.write("etc/ssh/ssh_host_ed25519_key", host_key.read_text(), 0o600)
-    overlay.write("etc/ssh/ssh_host_ed25519_key.pub", public_half(host_key).read_text())
+    overlay.write("etc/ssh/ssh_host_ed25519_key.pub", public_key_path(host_key).read_text())
     for home in ("root", "home/ops"):
-        overlay.write(f"{home}/.ssh/authorized_keys", public_half(folder.client_key).read_text(), 0o600)
+        overlay.write(f"{home}/.ssh/authorized_keys", public_key_path(folder.client_key).read_text(), 0o600)
     return overlay
 
 
@@ -87,7 +87,7 @@ def _dnsmasq_configuration(spec: LabSpec) -> str:
     lines = ["no-resolv", "no-hosts", "local=/#/", "no-ping", "dhcp-authoritative", "leasefile-ro"]
     lines.append("dhcp-option=option:router")
     on_link = [f"{SUPERVISOR_ADDRESS}/32", *(network.prefix for network in spec.networks if len(spec.networks) > 1)]
-    lines.append("dhcp-option=option:classless-static-route," + ",".join(f"{each},0.0.0.0" for each in on_link))
+    lines.append("dhcp-option=option:classless-static-route," + ",".join(f"{prefix},0.0.0.0" for prefix in on_link))
     for network in spec.networks:
         subnet = IPv4Network(network.prefix)
         lines.append(f"dhcp-range={subnet.network_address},static,{subnet.netmask},infinite")

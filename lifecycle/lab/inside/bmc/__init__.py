@@ -1,1 +1,1 @@
-"""The stand-in for a server's management controller."""
+"""A simulated BMC, which speaks Redfish."""

@@ -1,4 +1,4 @@
-"""The Redfish documents of what is fitted in a server, as a pure function of its hardware."""
+"""Builds the Redfish documents of a server's parts, as a pure function of its hardware."""
 
 from lifecycle.lab.inside.bmc.shapes import ROOT, Document, collection, link, links, resource, status
 from lifecycle.lab.spec import Hardware, Part
@@ -21,7 +21,7 @@ _FIRMWARE = f"{UPDATE_SERVICE}/FirmwareInventory"
 
 def documents(hardware: Hardware) -> list[Document]:
     nics = [
-        resource(f"{_NETWORK_ADAPTERS}/{number}", "NetworkAdapter.v1_4_0", nic.slot) | _fitted(nic)
+        resource(f"{_NETWORK_ADAPTERS}/{number}", "NetworkAdapter.v1_4_0", nic.slot) | _part_fields(nic)
         for number, nic in enumerate(hardware.nics)
     ]
     return [
@@ -39,7 +39,7 @@ def documents(hardware: Hardware) -> list[Document]:
 def _cpus(hardware: Hardware) -> list[Document]:
     return [
         resource(f"{PROCESSORS}/CPU{number}", "Processor.v1_7_0", f"CPU{number}")
-        | _fitted(Part(f"CPU{number}", hardware.cpu_model), "Socket")
+        | _part_fields(Part(f"CPU{number}", hardware.cpu_model), "Socket")
         | {"ProcessorType": "CPU", "Socket": f"CPU{number}"}
         for number in range(hardware.cpus)
     ]
@@ -48,7 +48,7 @@ def _cpus(hardware: Hardware) -> list[Document]:
 def _gpus(hardware: Hardware) -> list[Document]:
     return [
         resource(f"{GPUS}/GPU{gpu.position}", "Processor.v1_7_0", f"GPU{gpu.position}")
-        | _fitted(Part(f"GPU{gpu.position}", gpu.model, gpu.serial, gpu.health), "Socket")
+        | _part_fields(Part(f"GPU{gpu.position}", gpu.model, gpu.serial, gpu.health), "Socket")
         | {"ProcessorType": "GPU", "UUID": gpu.uuid.removeprefix("GPU-"), "FirmwareVersion": gpu.vbios_version}
         for gpu in hardware.gpus
     ]
@@ -56,7 +56,7 @@ def _gpus(hardware: Hardware) -> list[Document]:
 
 def _dimms(hardware: Hardware) -> list[Document]:
     slots = {
-        dimm.slot: _fitted(dimm)
+        dimm.slot: _part_fields(dimm)
         | {"MemoryType": "DRAM", "PartNumber": dimm.model, "CapacityMiB": round(dimm.gib * 1024)}
         for dimm in hardware.dimms
     }
@@ -68,15 +68,15 @@ def _dimms(hardware: Hardware) -> list[Document]:
     ]
 
 
-def _storage(fitted: tuple[Part, ...]) -> list[Document]:
+def _storage(installed: tuple[Part, ...]) -> list[Document]:
     drives = [
         resource(f"{STORAGE}/1/Drives/{number}", "Drive.v1_9_0", drive.slot)
-        | _fitted(drive, "Bay", "PhysicalLocation")
+        | _part_fields(drive, "Bay", "PhysicalLocation")
         | {"MediaType": "SSD", "Protocol": "NVMe", "CapacityBytes": round(drive.gib * 1024**3)}
-        for number, drive in enumerate(fitted)
+        for number, drive in enumerate(installed)
     ]
     subsystem = resource(f"{STORAGE}/1", "Storage.v1_8_0", "NVMe") | {
-        "Status": status("OK", [drive.health for drive in fitted]),
+        "Status": status("OK", [drive.health for drive in installed]),
         "Drives": links(drives),
         "Drives@odata.count": len(drives),
     }
@@ -105,25 +105,25 @@ def _chassis(hardware: Hardware) -> list[Document]:
     return [tray, host] if hardware.tray_serial else [host]
 
 
-def _power(fitted: tuple[Part, ...]) -> Document:
+def _power(installed: tuple[Part, ...]) -> Document:
     supplies = [
         link(f"{_POWER}#/PowerSupplies/{number}")
         | {"MemberId": str(number), "Name": supply.slot}
-        | _fitted(supply, "Bay")
-        for number, supply in enumerate(fitted)
+        | _part_fields(supply, "Bay")
+        for number, supply in enumerate(installed)
     ]
     redundancy = link(f"{_POWER}#/Redundancy/0") | {
         "MemberId": "0",
         "Name": "Power Supply Redundancy",
         "Mode": "N+m",
-        "MinNumNeeded": len(fitted) - 1,
-        "MaxNumSupported": len(fitted),
+        "MinNumNeeded": len(installed) - 1,
+        "MaxNumSupported": len(installed),
         "RedundancySet": links(supplies),
-        "Status": status("Critical" if any(supply.health == "Critical" for supply in fitted) else "OK"),
+        "Status": status("Critical" if any(supply.health == "Critical" for supply in installed) else "OK"),
     }
     return resource(_POWER, "Power.v1_6_0", "Power") | {
         "PowerSupplies": supplies,
-        "Redundancy": [redundancy] if len(fitted) > 1 else [],
+        "Redundancy": [redundancy] if len(installed) > 1 else [],
     }
 
 
@@ -139,7 +139,7 @@ def _firmware(versions: dict[str, str]) -> list[Document]:
     return [service, *collection(_FIRMWARE, "SoftwareInventory", entries)]
 
 
-def _fitted(part: Part, kind_of_place: str = "Slot", location_property: str = "Location") -> Document:
+def _part_fields(part: Part, kind_of_place: str = "Slot", location_property: str = "Location") -> Document:
     identity = {"Model": part.model, "SerialNumber": part.serial or None, "Status": status(part.health)}
     return identity | _location(part.slot, kind_of_place, location_property)
 

@@ -63,7 +63,7 @@ def session(path: str, user: str) -> Document:
 
 
 def documents(hardware: Hardware, firmware: Firmware, powered: bool, sessions: list[Document]) -> dict[str, Document]:
-    # The tray comes first, so that a client which takes the first system for the server is found out.
+    # The tray comes first, to catch a client that assumes that the first system is the server.
     trays = [_tray(hardware, powered)] if hardware.tray_serial else []
     session_service = resource(SESSION_SERVICE, "SessionService.v1_1_0", "Session Service") | {
         "ServiceEnabled": True,
@@ -83,7 +83,7 @@ def documents(hardware: Hardware, firmware: Firmware, powered: bool, sessions: l
 
 
 def _system(hardware: Hardware, firmware: Firmware, powered: bool) -> Document:
-    fitted = (*hardware.dimms, *hardware.nics, *hardware.drives, *hardware.power_supplies)
+    installed = (*hardware.dimms, *hardware.nics, *hardware.drives, *hardware.power_supplies)
     return resource(SYSTEM, "ComputerSystem.v1_10_0", "System") | {
         "SystemType": "Physical",
         "Manufacturer": hardware.manufacturer,
@@ -91,7 +91,7 @@ def _system(hardware: Hardware, firmware: Firmware, powered: bool) -> Document:
         "SerialNumber": hardware.serial,
         "BiosVersion": hardware.bios_version,
         "PowerState": "On" if powered else "Off",
-        "Status": status(hardware.health, [part.health for part in fitted]),
+        "Status": status(hardware.health, [part.health for part in installed]),
         "ProcessorSummary": {"Count": hardware.cpus, "Model": hardware.cpu_model},
         "MemorySummary": {"TotalSystemMemoryGiB": hardware.memory_gib},
         "Processors": link(PROCESSORS),

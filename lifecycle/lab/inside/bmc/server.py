@@ -1,4 +1,4 @@
-"""HTTPS in front of a Redfish service."""
+"""Serves a Redfish service over HTTPS."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qsl
 
-from lifecycle.lab.inside.bmc.protocol import Refusal, Request, Response, error_document
+from lifecycle.lab.inside.bmc.protocol import RedfishError, Request, Response, error_document
 from lifecycle.lab.inside.bmc.service import RedfishService
 from lifecycle.lab.spec import Bmc
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class RedfishServer(ThreadingTCPServer):
-    """Serves from its creation until `stop`."""
+    """An HTTPS server that runs in its own thread, from its creation until `stop`."""
 
     daemon_threads = True
     allow_reuse_address = True
@@ -37,17 +37,17 @@ class RedfishServer(ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def stop(self) -> None:
-        """Refuse connections from here on, and cut those that are open."""
+        """Stops accepting connections, and closes those that are open."""
         self.shutdown()
         self.server_close()
         for connection in self._connections.copy():
             with suppress(OSError):
-                # Below TLS, whose state belongs to the connection's own thread.
+                # This bypasses the TLS layer, whose state only the connection's own thread may touch.
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, client = super().get_request()
-        # The handshake waits for the connection's own thread, so one silent client holds up no other.
+        # The handshake happens in the connection's own thread, so that a silent client blocks no other.
         stream = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
         self._connections.add(stream)
         return stream, client
@@ -68,8 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self) -> None:
         try:
             response = self.server.service.respond(self._read_request())
-        except Refusal as refusal:
-            response = refusal.response
+        except RedfishError as refused:
+            response = refused.response
         except Exception as error:
             log.exception("%s %s failed", self.command, self.path)
             response = Response(HTTPStatus.INTERNAL_SERVER_ERROR, error_document(str(error)))
@@ -81,9 +81,9 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         except ValueError as error:
-            raise Refusal("The request's body is not JSON.") from error
+            raise RedfishError("The request's body is not JSON.") from error
         if not isinstance(body, dict):
-            raise Refusal("The request's body is not a JSON object.")
+            raise RedfishError("The request's body is not a JSON object.")
         path, _, query = self.path.partition("?")
         return Request(
             method=self.command,

@@ -1,4 +1,4 @@
-"""What one BMC does with a Redfish request."""
+"""Handles the Redfish requests to one BMC."""
 
 import base64
 import http.client
@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from lifecycle.lab.inside.bmc import parts, protocol, resources
-from lifecycle.lab.inside.bmc.protocol import Refusal, Request, Response
+from lifecycle.lab.inside.bmc.protocol import RedfishError, Request, Response
 from lifecycle.lab.inside.bmc.shapes import ROOT, Document, by_path
 from lifecycle.lab.inside.firmware import Firmware
 from lifecycle.lab.inside.machine import Machine
@@ -21,12 +21,14 @@ _APPLY_TIME = "@Redfish.SettingsApplyTime"
 
 @lru_cache(maxsize=64)
 def _inventory(hardware_file: str) -> tuple[Hardware, dict[str, Document]]:
-    """Most documents follow from this text alone, so they are made once."""
+    """Returns the hardware and its documents. They depend only on the file's text, so they are cached."""
     hardware = Hardware.parse(hardware_file)
     return hardware, by_path(parts.documents(hardware))
 
 
 class RedfishService:
+    """One BMC's sessions, and its actions on the server."""
+
     def __init__(self, bmc: Bmc, machine: Machine, firmware: Firmware, hardware: Path, gateway_address: str) -> None:
         self._bmc = bmc
         self._machine = machine
@@ -59,9 +61,9 @@ class RedfishService:
                 return Response(HTTPStatus.NO_CONTENT)
         documents = self._documents()
         if request.path not in documents:
-            raise Refusal(f"There is no resource at {request.path}.", HTTPStatus.NOT_FOUND)
+            raise RedfishError(f"There is no resource at {request.path}.", HTTPStatus.NOT_FOUND)
         if request.method != "GET":
-            raise Refusal(f"{request.path} does not take {request.method}.", HTTPStatus.METHOD_NOT_ALLOWED)
+            raise RedfishError(f"{request.path} does not take {request.method}.", HTTPStatus.METHOD_NOT_ALLOWED)
         return protocol.read(request, documents)
 
     def _documents(self) -> dict[str, Document]:
@@ -72,7 +74,7 @@ class RedfishService:
     def _operate(self, request: Request) -> None:
         operation = self._operations[request.method, request.path]
         if request.path.startswith(resources.CD) and resources.CD not in self._documents():
-            raise Refusal(f"There is no resource at {request.path}.", HTTPStatus.NOT_FOUND)
+            raise RedfishError(f"There is no resource at {request.path}.", HTTPStatus.NOT_FOUND)
         if request.method != "PATCH":
             operation(request.body)
             return
@@ -93,7 +95,7 @@ class RedfishService:
 
     def _check_password(self, user: str, password: str) -> None:
         if not self._bmc.accepts(user, password):
-            raise Refusal("The user name or password is wrong.", HTTPStatus.UNAUTHORIZED)
+            raise RedfishError("The user name or password is wrong.", HTTPStatus.UNAUTHORIZED)
 
     def _log_in(self, body: Document) -> Response:
         self._check_password(str(body.get("UserName")), str(body.get("Password")))
@@ -105,10 +107,10 @@ class RedfishService:
     def _set_boot_override(self, body: Document) -> None:
         boot = body.get("Boot")
         if set(body) != {"Boot"} or not isinstance(boot, dict):
-            raise Refusal("Only Boot can be changed.")
+            raise RedfishError("Only Boot can be changed.")
         for name, value in boot.items():
             if value not in resources.BOOT_CHOICES.get(name, ()):
-                raise Refusal(f"{name} cannot be set to {value}.")
+                raise RedfishError(f"{name} cannot be set to {value}.")
         firmware = self._firmware
         firmware.override_target = boot.get("BootSourceOverrideTarget", firmware.override_target)
         firmware.override_enabled = boot.get("BootSourceOverrideEnabled", firmware.override_enabled)
@@ -116,14 +118,14 @@ class RedfishService:
     def _set_bios(self, body: Document) -> None:
         attributes = body.get("Attributes")
         if set(body) - {"Attributes", _APPLY_TIME} or not isinstance(attributes, dict):
-            raise Refusal("Only Attributes can be changed.")
+            raise RedfishError("Only Attributes can be changed.")
         apply_time = body.get(_APPLY_TIME, {})
         if not isinstance(apply_time, dict) or apply_time.get("ApplyTime", "OnReset") != "OnReset":
-            raise Refusal("ApplyTime must be OnReset.")
+            raise RedfishError("ApplyTime must be OnReset.")
         try:
             self._firmware.bios.stage(attributes)
         except ValueError as error:
-            raise Refusal(str(error)) from error
+            raise RedfishError(str(error)) from error
 
     def _reset(self, body: Document) -> None:
         actions = {
@@ -134,7 +136,7 @@ class RedfishService:
             "GracefulRestart": self._machine.restart,
         }
         if body.get("ResetType") not in resources.RESET_TYPES:
-            raise Refusal(f"ResetType must be one of {', '.join(resources.RESET_TYPES)}.")
+            raise RedfishError(f"ResetType must be one of {', '.join(resources.RESET_TYPES)}.")
         actions[body["ResetType"]]()
 
     def _insert_medium(self, body: Document) -> None:
@@ -142,9 +144,9 @@ class RedfishService:
         try:
             status = self._head(url)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Refusal(f"The image at {url} cannot be fetched: {error}.") from error
+            raise RedfishError(f"The image at {url} cannot be fetched: {error}.") from error
         if status != HTTPStatus.OK:
-            raise Refusal(f"The image at {url} cannot be fetched: HTTP status {status}.")
+            raise RedfishError(f"The image at {url} cannot be fetched: HTTP status {status}.")
         self._firmware.medium = url
 
     def _eject_medium(self, body: Document) -> None:

@@ -1,4 +1,4 @@
-"""What all Redfish documents are made of."""
+"""The building blocks of all Redfish documents."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ def resource(path: str, schema: str, name: str) -> Document:
 
 
 def collection(path: str, kind: str, members: list[Document]) -> list[Document]:
-    """The collection, followed by its members."""
+    """Returns the collection's document, followed by its members."""
     listing = {
         "@odata.id": path,
         "@odata.type": f"#{kind}Collection.{kind}Collection",
@@ -44,7 +44,7 @@ def status(health: str, of_dependents: Iterable[str] | None = None) -> Document:
     own = {"State": "Enabled", "Health": health}
     if of_dependents is None:
         return own
-    return own | {"HealthRollup": max((health, *of_dependents), key=lambda each: _SEVERITY.get(each, 2))}
+    return own | {"HealthRollup": max((health, *of_dependents), key=lambda state: _SEVERITY.get(state, 2))}
 
 
 def etag(document: Document) -> str:

@@ -1,1 +1,1 @@
-"""Stand-ins for the programs of a GPU node. They run on nodes, with the standard library and each other only."""
+"""Simulators for the programs of a GPU node. They run on nodes, and import only each other and the standard library."""

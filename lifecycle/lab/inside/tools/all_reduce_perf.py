@@ -1,4 +1,4 @@
-"""The stand-in for all_reduce_perf of nccl-tests, on one node."""
+"""Simulates all_reduce_perf of nccl-tests, on one node."""
 
 import os
 import re
@@ -25,8 +25,8 @@ _HEADING = """\
 def main(arguments: list[str]) -> int:
     given = _numbers(_DEFAULTS | read_options(arguments, *_OPTIONS))
     if given["-b"] > given["-e"]:
-        said = f"invalid sizes for 'minbytes' and 'maxbytes': {given['-b']} > {given['-e']}"
-        raise RefusedError(_EXIT_INTERNAL_ERROR, said)
+        message = f"invalid sizes for 'minbytes' and 'maxbytes': {given['-b']} > {given['-e']}"
+        raise RefusedError(_EXIT_INTERNAL_ERROR, message)
     step = f"{given['-f']}(factor)" if given["-f"] > 1 else f"{given['-i']}(bytes)"
     print(
         f"# nThread 1 nGpus {given['-g']} minBytes {given['-b']} maxBytes {given['-e']} step: {step} "

@@ -1,4 +1,4 @@
-"""Packs a stand-in into one executable file."""
+"""Packs a simulated program into one executable file."""
 
 import io
 import zipfile
@@ -12,6 +12,7 @@ _MAIN = "from {package} import command, {module}\ncommand.run({name!r}, {module}
 
 
 def program(name: str) -> bytes:
+    """Returns an executable zip archive that runs the simulator of this name."""
     packed = io.BytesIO(b"#!/usr/bin/python3 -IS\n")
     parts = _PACKAGE.split(".")
     with zipfile.ZipFile(packed, "a") as archive:

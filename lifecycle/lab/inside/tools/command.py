@@ -1,18 +1,18 @@
-"""What the stand-ins share: reading options, and the two ways to fail."""
+"""What the simulated programs share: option parsing and errors."""
 
 import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-# None of the real programs exits with this, so it cannot be taken for one of their answers.
+# None of the real programs exits with this status, so it cannot be mistaken for one of their answers.
 NOT_MODELLED = 64
 
 Options = dict[str, str]
 
 
 class RefusedError(Exception):
-    """The real program fails here too. Like it, the stand-in says so on standard output."""
+    """The real program would fail here too. Like that, the simulator prints the error on standard output."""
 
     def __init__(self, status: int, *lines: str) -> None:
         super().__init__("\n".join(lines))
@@ -20,10 +20,11 @@ class RefusedError(Exception):
 
 
 class NotModelledError(Exception):
-    """The stand-in does not know what the real program would do."""
+    """The simulator does not know what the real program would do."""
 
 
 def run(name: str, main: Callable[[list[str]], int]) -> NoReturn:
+    """Runs a simulator's `main`, and exits with its status."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         sys.exit(main(sys.argv[1:]))
@@ -36,8 +37,8 @@ def run(name: str, main: Callable[[list[str]], int]) -> NoReturn:
 
 
 def read_options(arguments: list[str], *known: str) -> Options:
-    """Options by their first spelling. `-i --id=` takes a value, `-cci?` may take one, and `-L` takes none."""
-    spellings = {spelling: each for each in known for spelling in each.rstrip("=?").split()}
+    """Returns the options by their first spelling. `-i --id=` takes a value, `-cci?` may, and `-L` takes none."""
+    spellings = {spelling: declaration for declaration in known for spelling in declaration.rstrip("=?").split()}
     options, rest = {}, list(arguments)
     while rest:
         given, equals, value = rest.pop(0).partition("=")

@@ -1,4 +1,4 @@
-"""The stand-in for `dcgmi diag -r N -j`, in the layout of DCGM 3.3."""
+"""Simulates `dcgmi diag -r N -j`, in the layout of DCGM 3.3."""
 
 import json
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _DEPLOYMENT = (
     *("Denylist", "NVML Library", "CUDA Main Library", "Permissions and OS Blocks", "Persistence Mode"),
     *("Environment Variables", "Page Retirement/Row Remap", "Graphics Processes", "Inforom"),
 )
-# The tests that run on each GPU, with the level from which they do.
+# The tests that run on each GPU, with the lowest level that includes them.
 _PLUGINS = {
     "Integration": {"PCIe": 2},
     "Hardware": {"GPU Memory": 2, "Diagnostic": 3, "Pulse Test": 4},
@@ -47,9 +47,9 @@ def main(arguments: list[str]) -> int:
         raise NotModelledError("anything but `diag -r LEVEL -j`")
     hardware = read_hardware()
     with locked_gpus(hardware) as gpus:
-        obstacle = _obstacle(gpus)
-    if obstacle:
-        _print({_ROOT: {"runtime_error": obstacle, "version": _VERSION}})
+        runtime_error = _runtime_error(gpus)
+    if runtime_error:
+        _print({_ROOT: {"runtime_error": runtime_error, "version": _VERSION}})
         return _EXIT_FAILED
     errors = [error for gpu in gpus for error in _errors(gpu)]
     categories = _categories(gpus, errors, _LEVELS[options["-r"]])
@@ -71,9 +71,9 @@ def _print(document: dict[str, Any]) -> None:
     print(json.dumps(document, indent="\t", separators=(",", " : "), sort_keys=True))
 
 
-def _obstacle(gpus: list[Gpu]) -> str | None:
+def _runtime_error(gpus: list[Gpu]) -> str | None:
     for gpu in gpus:
-        if gpu.mig and [each.profile.slices for each in gpu.mig_devices] not in ([], [7]):
+        if gpu.mig and [device.profile.slices for device in gpu.mig_devices] not in ([], [7]):
             return f"GPU {gpu.index}'s MIG configuration is incompatible with the diagnostic."
         if gpu.mig and len(gpus) > 1:
             return "Cannot run diagnostic: CUDA does not support enumerating GPUs with MIG mode enabled."
@@ -83,20 +83,20 @@ def _obstacle(gpus: list[Gpu]) -> str | None:
 def _errors(gpu: Gpu) -> list[_Error]:
     index, errors = gpu.index, []
     if gpu.is_lost:
-        said = "The number of devices NVML returns is different than the number of devices in /dev."
-        return [_Error(index, "Permissions and OS Blocks", 20, 8, _CONFIGURE, said)]
+        message = "The number of devices NVML returns is different than the number of devices in /dev."
+        return [_Error(index, "Permissions and OS Blocks", 20, 8, _CONFIGURE, message)]
     if not gpu.persistence:
-        said = f"Persistence mode for GPU {index} is disabled."
-        errors.append(_Error(index, "Persistence Mode", 29, 8, _CONFIGURE, said, "Warn"))
+        message = f"Persistence mode for GPU {index} is disabled."
+        errors.append(_Error(index, "Persistence Mode", 29, 8, _CONFIGURE, message, "Warn"))
     if gpu.ecc_errors:
-        said = f"GPU {index} had memory errors and row remappings are pending"
-        errors.append(_Error(index, "Page Retirement/Row Remap", 85, 10, _RESET, said))
-        said = f"Detected {gpu.ecc_errors} volatile double-bit ECC error(s) in GPU {index}."
-        errors.append(_Error(index, "GPU Memory", 4, 10, _ISOLATE, said))
+        message = f"GPU {index} had memory errors and row remappings are pending"
+        errors.append(_Error(index, "Page Retirement/Row Remap", 85, 10, _RESET, message))
+        message = f"Detected {gpu.ecc_errors} volatile double-bit ECC error(s) in GPU {index}."
+        errors.append(_Error(index, "GPU Memory", 4, 10, _ISOLATE, message))
     # DCGM itself accepts any width, unless `min_pci_width` is set.
     if gpu.pcie_width < 16:
-        said = f"GPU {index} is running at PCI link width {gpu.pcie_width}X, which is below the minimum of 16"
-        errors.append(_Error(index, "PCIe", 46, 13, _CONFIGURE, said))
+        message = f"GPU {index} is running at PCI link width {gpu.pcie_width}X, which is below the minimum of 16"
+        errors.append(_Error(index, "PCIe", 46, 13, _CONFIGURE, message))
     for link in range(gpu.model.nvlinks - gpu.nvlinks_down, gpu.model.nvlinks):
         errors.append(_Error(index, "PCIe", 14, 11, _TRIAGE, f"GPU {index}'s NvLink link {link} is currently down"))
     return errors
@@ -110,7 +110,7 @@ def _categories(gpus: list[Gpu], errors: list[_Error], level: int) -> list[dict[
             for name, lowest in plugins.items()
             if level >= lowest
         ]
-    return [{"category": category, "tests": each} for category, each in tests.items() if each]
+    return [{"category": category, "tests": entries} for category, entries in tests.items() if entries]
 
 
 def _node_result(test: str, errors: list[_Error]) -> dict[str, Any]:
@@ -118,7 +118,11 @@ def _node_result(test: str, errors: list[_Error]) -> dict[str, Any]:
     if not found:
         return {"status": "Pass"}
     # Unlike in a GPU's result, the GPU is a number here, and the text is under `warnings`.
-    return {"gpu_id": found[-1].gpu, "status": found[0].status, "warnings": [each.entry("warnings") for each in found]}
+    return {
+        "gpu_id": found[-1].gpu,
+        "status": found[0].status,
+        "warnings": [error.entry("warnings") for error in found],
+    }
 
 
 def _gpu_result(test: str, gpu: Gpu, errors: list[_Error]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The stand-in for dmesg. A node shares the host's kernel, whose log is none of its business."""
+"""Simulates dmesg. A node shares the host's kernel, and must not see that kernel's log."""
 
 import argparse
 import time

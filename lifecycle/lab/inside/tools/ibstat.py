@@ -1,4 +1,4 @@
-"""The stand-in for ibstat: one ConnectX-7 adapter for each RDMA port, all of them active."""
+"""Simulates ibstat, with one active ConnectX-7 adapter for each RDMA port."""
 
 import zlib
 

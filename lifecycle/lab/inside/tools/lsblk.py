@@ -1,4 +1,4 @@
-"""The stand-in for lsblk: the drives that the BMC lists, of which only the first is there to be opened."""
+"""Simulates lsblk. It lists the same drives as the BMC, but only the first one can be opened."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
         for letter, drive in zip(string.ascii_lowercase, drives, strict=False)
     ]
     columns = options["-o"].lower().split(",")
-    if unknown := [each for each in columns if each not in rows[0]]:
+    if unknown := [column for column in columns if column not in rows[0]]:
         raise NotModelledError(f"the column {unknown[0].upper()}")
-    print(json.dumps({"blockdevices": [{each: row[each] for each in columns} for row in rows]}))
+    print(json.dumps({"blockdevices": [{column: row[column] for column in columns} for row in rows]}))
     return 0

@@ -1,16 +1,18 @@
-"""What differs between GPU models. A name that is not recognised is an H100 80GB."""
+"""The properties of GPU models. A model that is not recognised is treated as an H100 80GB."""
 
 import re
 from typing import NamedTuple
 
 
 class Profile(NamedTuple):
+    """A MIG profile."""
+
     name: str
     id: int
     slices: int
     slots: int
     starts: tuple[int, ...]
-    """Where it may start, in the order in which the driver tries."""
+    """The slots in which it can start, in the order in which the driver tries them."""
     memory_mib: int
     multiprocessors: int
     compute_profile_id: int
@@ -43,7 +45,7 @@ class Model(NamedTuple):
 
     @property
     def keeps_mig_mode(self) -> bool:
-        """Whether the mode is stored on the GPU, and so takes a reset to change and outlasts a boot."""
+        """Whether the MIG mode is stored on the GPU. If so, it survives a boot, and changing it needs a reset."""
         return self.architecture == "Ampere"
 
     def engines(self, profile: Profile) -> Engines:

@@ -1,4 +1,4 @@
-"""The node as the stand-ins see it: its hardware file, and what has been set on its GPUs."""
+"""The state that the simulated programs share: the node's hardware file, and the settings of its GPUs."""
 
 import fcntl
 import json
@@ -12,7 +12,7 @@ from lifecycle.lab.inside.tools.models import Profile, model_named
 
 HARDWARE = Path("/run/lab/hardware.json")
 OWNS_DEVICES = HARDWARE.with_name("owns-devices")
-"""Exists where /dev is the node's own. Elsewhere it is left alone."""
+"""This file exists if /dev belongs to the node. Otherwise the simulators leave /dev alone."""
 VOLATILE = Path("/run/lab-gpus/settings.json")
 KEPT = Path("/var/lib/nvidia-lab/settings.json")
 IN_USE = VOLATILE.with_name("in-use")
@@ -24,6 +24,8 @@ _FIRST_MINOR, _MINORS_PER_INSTANCE, _INSTANCES_PER_GPU = 3, 9, 15
 
 
 class Instance(NamedTuple):
+    """A MIG GPU instance."""
+
     profile: Profile
     start: int
     has_compute: bool = False
@@ -34,6 +36,8 @@ class Instance(NamedTuple):
 
 
 class Gpu:
+    """One GPU, with its hardware and its settings."""
+
     def __init__(self, index: int, fields: dict[str, Any], volatile: dict[str, Any], kept: dict[str, Any]) -> None:
         self.index = index
         self.name: str = fields["model"]
@@ -49,7 +53,7 @@ class Gpu:
         self.bus_id = f"00000000:{0x10 + self.position:02X}:00.0"
         self.has_process = IN_USE.exists() and str(index) in IN_USE.read_text().split()
 
-        # A boot empties the volatile settings, and so makes current what was pending.
+        # A boot clears the volatile settings, and so applies the pending ones.
         self.pending_ecc: bool = kept.get("ecc", True)
         self.ecc: bool = volatile.get("ecc", self.pending_ecc)
         self.mig: bool = volatile.get("mig", kept.get("mig", False))
@@ -57,16 +61,19 @@ class Gpu:
         self.persistence: bool = volatile.get("persistence", False)
         self.power_limit: float = volatile.get("power_limit", self.model.max_watts)
         profiles = {profile.id: profile for profile in self.model.profiles}
-        self.instances = [Instance(profiles[each], *rest) for each, *rest in volatile.get("instances", [])]
+        self.instances = [Instance(profiles[profile_id], *rest) for profile_id, *rest in volatile.get("instances", [])]
 
     @property
     def mig_devices(self) -> list[Instance]:
-        return sorted((each for each in self.instances if each.has_compute), key=lambda each: each.id)
+        return sorted(
+            (instance for instance in self.instances if instance.has_compute), key=lambda instance: instance.id
+        )
 
     def free_starts(self, profile: Profile) -> list[int]:
-        if profile.has_media_engines and any(each.profile.has_media_engines for each in self.instances):
+        """Returns the slots in which a new instance of this profile can start."""
+        if profile.has_media_engines and any(instance.profile.has_media_engines for instance in self.instances):
             return []
-        taken = {each.start + slot for each in self.instances for slot in range(each.profile.slots)}
+        taken = {instance.start + slot for instance in self.instances for slot in range(instance.profile.slots)}
         return [start for start in profile.starts if taken.isdisjoint(range(start, start + profile.slots))]
 
     def volatile_settings(self) -> dict[str, Any]:
@@ -75,7 +82,7 @@ class Gpu:
             "mig": self.mig,
             "persistence": self.persistence,
             "power_limit": self.power_limit,
-            "instances": [(each.profile.id, each.start, each.has_compute) for each in self.instances],
+            "instances": [(instance.profile.id, instance.start, instance.has_compute) for instance in self.instances],
         }
 
     def kept_settings(self) -> dict[str, Any]:
@@ -94,7 +101,7 @@ def read_hardware() -> dict[str, Any]:
 
 @contextmanager
 def locked_gpus(hardware: dict[str, Any]) -> Iterator[list[Gpu]]:
-    """What is changed on them is saved, also when the command then fails halfway."""
+    """Yields the GPUs under a lock. Changes to them are saved, even if the command then fails halfway."""
     # The folder is the lock, because every user can open it and it is never replaced.
     lock = os.open(HARDWARE.parent, os.O_RDONLY)
     try:

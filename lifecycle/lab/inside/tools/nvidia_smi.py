@@ -1,4 +1,4 @@
-"""The stand-in for nvidia-smi: its command line, and its two plain listings."""
+"""Simulates nvidia-smi. This module has its command line and its two plain listings."""
 
 import signal
 import uuid
@@ -72,9 +72,9 @@ def _list(gpus: list[Gpu], links: bool) -> int:
 
 def _mig_devices(gpu: Gpu) -> list[str]:
     return [
-        f"  MIG {each.profile.name.removesuffix('+me'):<11} Device {index:2}: "
-        f"(UUID: MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu.uuid}/{each.profile.id}/{each.id}')})"
-        for index, each in enumerate(gpu.mig_devices)
+        f"  MIG {device.profile.name.removesuffix('+me'):<11} Device {index:2}: "
+        f"(UUID: MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu.uuid}/{device.profile.id}/{device.id}')})"
+        for index, device in enumerate(gpu.mig_devices)
     ]
 
 

@@ -1,4 +1,4 @@
-"""`nvidia-smi --query-gpu` and `--query-compute-apps`."""
+"""Simulates `nvidia-smi --query-gpu` and `--query-compute-apps`."""
 
 from lifecycle.lab.inside.tools import nvml
 from lifecycle.lab.inside.tools.command import NotModelledError

@@ -1,4 +1,4 @@
-"""`nvidia-smi mig`. A GPU instance holds at most one compute instance, which fills it."""
+"""Simulates `nvidia-smi mig`. A GPU instance holds at most one compute instance, which fills it."""
 
 import os
 
@@ -38,11 +38,15 @@ def _run_on_instances(gpus: list[Gpu], options: Options) -> None:
     action = " ".join(option for option in options if option not in ("-gi", "-ci"))
     if action not in ("-lgi", "-dgi", "-lci", "-cci", "-dci"):
         raise NotModelledError(f"`mig {' '.join(options)}`")
-    found = [(gpu, each) for gpu in gpus for each in gpu.instances if _is_among(each.id, options.get("-gi"))]
+    found = [
+        (gpu, candidate) for gpu in gpus for candidate in gpu.instances if _is_among(candidate.id, options.get("-gi"))
+    ]
     if not found:
         raise RefusedError(nvml.NOT_FOUND.code, f"No GPU instances found: {nvml.NOT_FOUND.text}")
     if action in ("-lci", "-dci"):
-        found = [(gpu, each) for gpu, each in found if each.has_compute and _is_among(0, options.get("-ci"))]
+        found = [
+            (gpu, candidate) for gpu, candidate in found if candidate.has_compute and _is_among(0, options.get("-ci"))
+        ]
         if not found:
             raise RefusedError(nvml.NOT_FOUND.code, f"No compute instances found: {nvml.NOT_FOUND.text}")
     if action in ("-lgi", "-lci"):
@@ -63,8 +67,8 @@ def _is_among(number: int, wanted: str | None) -> bool:
 
 def _list(found: list[tuple[Gpu, Instance]], compute: bool) -> None:
     if os.geteuid():
-        said = f"Failed to display {'compute' if compute else 'GPU'} instances: {nvml.NO_PERMISSION.text}"
-        raise RefusedError(nvml.NO_PERMISSION.code, said)
+        message = f"Failed to display {'compute' if compute else 'GPU'} instances: {nvml.NO_PERMISSION.text}"
+        raise RefusedError(nvml.NO_PERMISSION.code, message)
     found.sort(key=lambda pair: (pair[0].index, pair[0].model.profiles.index(pair[1].profile), pair[1].id))
     print(smi_mig_tables.compute_instances(found) if compute else smi_mig_tables.gpu_instances(found))
 
@@ -73,10 +77,10 @@ def _create(gpu: Gpu, wanted: str) -> Instance:
     attempt = f"create a GPU instance on GPU {gpu.index:2} using profile {wanted}", "create GPU instances"
     name, is_placed, start = wanted.removeprefix("MIG ").partition(":")
     _require_access(gpu, *attempt)
-    profile = next((each for each in gpu.model.profiles if name in (each.name, str(each.id))), None)
+    profile = next((candidate for candidate in gpu.model.profiles if name in (candidate.name, str(candidate.id))), None)
     if profile is None or (is_placed and start not in map(str, profile.starts)):
         raise _unable(*attempt, nvml.INVALID_ARGUMENT)
-    free = [each for each in gpu.free_starts(profile) if not is_placed or each == int(start)]
+    free = [slot for slot in gpu.free_starts(profile) if not is_placed or slot == int(start)]
     if not free:
         raise _unable(*attempt, nvml.NO_RESOURCES)
     instance = Instance(profile, free[0])

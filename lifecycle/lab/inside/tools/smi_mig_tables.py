@@ -1,4 +1,4 @@
-"""The listings of `nvidia-smi mig`."""
+"""Formats the tables of `nvidia-smi mig`."""
 
 from lifecycle.lab.inside.tools.models import Profile
 from lifecycle.lab.inside.tools.node import Gpu, Instance
@@ -41,10 +41,10 @@ def gpu_instances(found: list[tuple[Gpu, Instance]]) -> str:
     ]
     rows = [
         [
-            f"{gpu.index:3}  MIG {each.profile.name:<16}{each.profile.id:2}{each.id:9}"
-            f"{each.start:11}:{each.profile.slots}"
+            f"{gpu.index:3}  MIG {instance.profile.name:<16}{instance.profile.id:2}{instance.id:9}"
+            f"{instance.start:11}:{instance.profile.slots}"
         ]
-        for gpu, each in found
+        for gpu, instance in found
     ]
     return _table(53, heading, rows)
 
@@ -58,10 +58,10 @@ def compute_instances(found: list[tuple[Gpu, Instance]]) -> str:
     ]
     rows = [
         [
-            f"{gpu.index:3}{each.id:7}       MIG {each.profile.name.removesuffix('+me'):<16}"
-            f"{each.profile.compute_profile_id:2}         0          0:{each.profile.slices}"
+            f"{gpu.index:3}{instance.id:7}       MIG {instance.profile.name.removesuffix('+me'):<16}"
+            f"{instance.profile.compute_profile_id:2}         0          0:{instance.profile.slices}"
         ]
-        for gpu, each in found
+        for gpu, instance in found
     ]
     return _table(66, heading, rows)
 

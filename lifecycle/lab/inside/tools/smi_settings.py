@@ -1,4 +1,4 @@
-"""The options of nvidia-smi that change a GPU. They go through the GPUs in turn, and stop at the first error."""
+"""Simulates the options of nvidia-smi that change GPUs. They change one at a time, and stop at the first error."""
 
 import os
 from collections.abc import Callable
@@ -47,11 +47,11 @@ def _power_limit(gpu: Gpu, value: str) -> str:
             _STOPPING,
         )
     if os.geteuid():
-        said = f"Failed to set power management limit for GPU {gpu.bus_id}: {nvml.NO_PERMISSION.text}"
-        raise RefusedError(nvml.NO_PERMISSION.code, said, _STOPPING)
-    said = f"Power limit for GPU {gpu.bus_id} was set to {watts:.2f} W from {gpu.power_limit:.2f} W."
+        message = f"Failed to set power management limit for GPU {gpu.bus_id}: {nvml.NO_PERMISSION.text}"
+        raise RefusedError(nvml.NO_PERMISSION.code, message, _STOPPING)
+    message = f"Power limit for GPU {gpu.bus_id} was set to {watts:.2f} W from {gpu.power_limit:.2f} W."
     gpu.power_limit = watts
-    return said if gpu.persistence else f"{said}\n\nWarning: persistence mode is disabled on device {gpu.bus_id}."
+    return message if gpu.persistence else f"{message}\n\nWarning: persistence mode is disabled on device {gpu.bus_id}."
 
 
 def _ecc(gpu: Gpu, value: str) -> str:

@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`, with the element names of the node's driver: branch 550's, or those from 570 on."""
+"""Simulates `nvidia-smi -q -x`, with the element names of driver branch 550, or of 570 and later."""
 
 import time
 from collections.abc import Iterator
@@ -34,17 +34,17 @@ def report(gpus: list[Gpu], driver: str, attached: int) -> str:
 
 def _lines(tree: Tree, indent: str) -> Iterator[str]:
     for tag, content in tree.items():
-        for each in content if isinstance(content, list) else [content]:
-            if isinstance(each, dict):
-                yield from (f"{indent}<{tag}>", *_lines(each, indent + "\t"), f"{indent}</{tag}>")
+        for item in content if isinstance(content, list) else [content]:
+            if isinstance(item, dict):
+                yield from (f"{indent}<{tag}>", *_lines(item, indent + "\t"), f"{indent}</{tag}>")
             else:
-                yield f"{indent}<{tag}>{escape(str(each), quote=False)}</{tag}>"
+                yield f"{indent}<{tag}>{escape(str(item), quote=False)}</{tag}>"
 
 
 def _gpu(gpu: Gpu, is_recent: bool) -> Tree:
     mig = (nvml.mode(gpu.mig), nvml.mode(gpu.pending_mig)) if gpu.model.profiles else ("N/A", "N/A")
-    devices = [_mig_device(gpu, index, each) for index, each in enumerate(gpu.mig_devices)]
-    used = nvml.PROCESS_MIB * gpu.has_process
+    devices = [_mig_device(gpu, index, device) for index, device in enumerate(gpu.mig_devices)]
+    used = nvml.PROCESS_MIB if gpu.has_process else 0
     return {
         "product_name": gpu.name,
         "product_brand": "NVIDIA",
@@ -71,12 +71,12 @@ def _gpu(gpu: Gpu, is_recent: bool) -> Tree:
         "temperature": {"gpu_temp": _live(gpu, "31 C")},
         "gpu_power_readings": _power(gpu, is_recent),
         "fabric": _fabric(gpu),
-        "processes": {"process_info": [_process(gpu)] * gpu.has_process},
+        "processes": {"process_info": [_process(gpu)] if gpu.has_process else []},
     }
 
 
 def _live(gpu: Gpu, reading: object) -> object:
-    """A lost GPU keeps its identity and its settings, and has no readings."""
+    """Returns a reading, or the error that a lost GPU gives instead. Such a GPU keeps its identity and settings."""
     return nvml.LOST.text if gpu.is_lost else reading
 
 
