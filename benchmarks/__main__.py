@@ -16,7 +16,7 @@ from benchmarks.measurements import FILES, MEASUREMENTS, REPEATS, Bench
 from benchmarks.report import Report, progress_line
 from benchmarks.testbed import open_testbed
 
-_NAMES = [each.name for each in MEASUREMENTS]
+_NAMES = [measurement.name for measurement in MEASUREMENTS]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,8 +65,8 @@ def _hold(bench: Bench, hosts: int) -> NoReturn:
 
 
 def _measure(bench: Bench, options: argparse.Namespace) -> int:
-    chosen = [each for each in MEASUREMENTS if each.name in options.only - options.skip]
-    shrunk = options.max_hosts is not None and any(each.hosts > options.max_hosts for each in chosen)
+    chosen = [measurement for measurement in MEASUREMENTS if measurement.name in options.only - options.skip]
+    shrunk = options.max_hosts is not None and any(measurement.hosts > options.max_hosts for measurement in chosen)
     report = Report(describe_machine(), versions(bench.testbed), bench.files, trial=shrunk or bench.files != FILES)
 
     def save() -> None:
@@ -86,7 +86,7 @@ def _measure(bench: Bench, options: argparse.Namespace) -> int:
             save()
     finally:
         print(f"\n{report.to_markdown()}")
-    return 1 if report.errors else 2 if any(each.verdict == "MISSED" for each in report.standings) else 0
+    return 1 if report.errors else 2 if any(result.verdict == "MISSED" for result in report.target_results) else 0
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""What a run must have found for its time to count."""
+"""Checks that a timed command gave the right answer, since otherwise its time does not count."""
 
 Findings = set[tuple[str, str]]
 """Pairs of a host's name and a file's path."""
@@ -8,12 +8,14 @@ class InvalidRunError(Exception):
     """A tool failed or gave a wrong answer, so its time means nothing."""
 
 
-def require(condition: object, complaint: str) -> None:
+def require(condition: object, message: str) -> None:
+    """Raises InvalidRunError unless the condition holds."""
     if not condition:
-        raise InvalidRunError(complaint)
+        raise InvalidRunError(message)
 
 
 def require_findings(found: Findings, planted: Findings) -> None:
+    """Raises InvalidRunError unless a tool found exactly the planted changes."""
     for problem, wrong in (("missed", planted - found), ("reported but not planted", found - planted)):
         if wrong:
             host, path = min(wrong)

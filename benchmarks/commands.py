@@ -1,4 +1,4 @@
-"""Running a whole command, and taking its time and memory."""
+"""Runs a command, and measures its time and memory."""
 
 import contextlib
 import os
@@ -34,12 +34,15 @@ class Finished:
 
 @dataclass(frozen=True)
 class Command:
+    """A command with its whole environment. It is started directly, so that `wait4` can report its memory."""
+
     argv: list[str]
     environment: Mapping[str, str]
     folder: Path
 
     @contextlib.contextmanager
     def started(self, output: IO[str], errors: IO[str]) -> Iterator[subprocess.Popen[bytes]]:
+        """Yields the running process, and kills it and its children afterwards if it has not ended."""
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
         with subprocess.Popen(
             self.argv, env=self.environment, cwd=self.folder, start_new_session=True, **streams
@@ -51,6 +54,7 @@ class Command:
                     _kill_tree(process.pid)
 
     def run(self, *, code: int = 0) -> Finished:
+        """Runs the command to its end. Raises InvalidRunError if it exits with another code."""
         # Files, because a pipe stays open while an SSH master outlives the command.
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             start = time.perf_counter()
@@ -59,8 +63,8 @@ class Command:
                 seconds = time.perf_counter() - start
                 process.returncode = os.waitstatus_to_exitcode(status)
             printed = read_all(output)
-            said = f"{printed[-1000:]}\n{read_all(errors)[-1000:]}".strip()
-            require(process.returncode == code, f"exit code {process.returncode}, not {code}\n{said}")
+            last_output = f"{printed[-1000:]}\n{read_all(errors)[-1000:]}".strip()
+            require(process.returncode == code, f"exit code {process.returncode}, not {code}\n{last_output}")
         # The kernel's figure is exact but for one process only; the samples add up a tool's workers.
         return Finished(seconds, max([usage.ru_maxrss * 1024, *samples]), printed)
 
@@ -71,9 +75,9 @@ def read_all(stream: IO[str]) -> str:
 
 
 def _kill_tree(pid: int) -> None:
-    """Not by process group, since Ansible's workers leave theirs. A stopped process starts no new children."""
+    """Kills a process and its descendants. Ansible's workers leave their process group, so that is not enough."""
     with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGSTOP)
+        os.kill(pid, signal.SIGSTOP)  # So that it starts no new children.
         for child in _children(pid):
             _kill_tree(child)
         os.kill(pid, signal.SIGKILL)

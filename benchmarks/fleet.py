@@ -1,4 +1,4 @@
-"""Hosts and their managed files, which are written and checked on disk, behind every tool's back."""
+"""The hosts and their managed files. The files are written and checked directly on disk, without any tool."""
 
 import os
 import shutil
@@ -49,7 +49,7 @@ class Fleet:
             (folder / name).chmod(MODE)
 
     def plant(self, hosts: Iterable[str]) -> Findings:
-        """Edits one file on each host. Its size and time stay, so only reading it shows the change."""
+        """Edits one file on each host. Its size and mtime stay the same, so that a tool must read it to notice."""
         name = list(self.contents)[len(self.contents) // 2]
         planted = {(host, f"{self.folder(host)}/{name}") for host in hosts}
         for path in map(self.testbed.on_disk, {path for _, path in planted}):

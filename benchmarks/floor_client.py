@@ -1,4 +1,4 @@
-"""The least that an SSH tool can do: log in to each host and run one command. Prints each host's output as JSON."""
+"""The minimum that any SSH tool must do: log in to each host and run one command. Prints the outputs as JSON."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ async def visit_all(job: dict[str, Any]) -> dict[str, str]:
         async with slots, asyncssh.connect(address, job["port"], config=None, options=options) as connection:
             return name, str((await connection.run(command, check=True)).stdout)
 
-    return dict(await asyncio.gather(*(visit(*each) for each in job["visits"])))
+    return dict(await asyncio.gather(*(visit(*arguments) for arguments in job["visits"])))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What SSH alone costs, as whole commands."""
+"""Measures the floor: what SSH alone costs, timed as whole commands."""
 
 import hashlib
 import json
@@ -33,7 +33,7 @@ def _visit(fleet: Fleet, command_for: Callable[[str], str]) -> tuple[Finished, d
     visits = [(name, address, command_for(name)) for name, address in fleet.addresses.items()]
     job = testbed.new_folder() / "job.json"
     login = {"key": str(testbed.key), "host_key": testbed.host_key, "port": PORT}
-    # With the algorithms that make our own logins quick.
+    # It gets the same algorithms that make our own logins quick.
     job.write_text(json.dumps(login | {"ciphers": CIPHERS, "key_exchanges": KEY_EXCHANGES, "visits": visits}))
     finished = testbed.command(sys.executable, "-P", Path(__file__).with_name("floor_client.py"), job).run()
     outputs = json.loads(finished.output)

@@ -1,4 +1,4 @@
-"""The lab's site, with all six stages, grown to any number of nodes on eight rails."""
+"""Writes the lab's site, with all six stages, for any number of nodes on eight rails."""
 
 import math
 import shutil

@@ -38,7 +38,7 @@ class Bench:
         return Fleet(self.testbed, hosts, self.files, shared=shared)
 
     def site_to_scan(self, hosts: int) -> Site:
-        """In sync, and with a baseline. That costs a scan, so it is recorded once for each size."""
+        """Returns a site that is in sync and has a baseline. That costs a scan, so it is recorded once per size."""
         if hosts not in self._sites:
             site = Site(self.fleet(hosts, shared=True))
             site.record_baseline()
@@ -49,12 +49,15 @@ class Bench:
         return site
 
     def repeated(self, run: Callable[[], Timing]) -> list[Timing]:
+        """Returns the timings of several runs, or of just one if that is slow."""
         first = run()
         return [first, *(run() for _ in range(self._repeats - 1) if first.seconds < _QUICK_SECONDS)]
 
 
 @dataclass(frozen=True)
 class Figure:
+    """The result of one measurement."""
+
     hosts: int
     runs: list[Timing]
 
@@ -69,6 +72,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Measurement:
+    """One thing to time, on a given number of hosts."""
+
     kind: str
     hosts: int
     what: str
@@ -112,7 +117,7 @@ def _validate(bench: Bench, hosts: int) -> list[Timing]:
 
 
 def _render(bench: Bench, hosts: int) -> list[Timing]:
-    """Always of the whole example, which has no smaller size."""
+    """Times `render` on the whole example, which has no smaller size."""
     root = shutil.copytree(_LARGE_EXAMPLE, bench.testbed.new_folder() / "site")
 
     def run() -> Timing:
@@ -160,14 +165,14 @@ def _serve(bench: Bench, hosts: int) -> list[Timing]:
     return serving.repeat_scans(bench.site_to_scan(hosts))
 
 
-def _fill(fleet: Fleet, tool: Tool) -> Timing:
+def _time_first_apply(fleet: Fleet, tool: Tool) -> Timing:
     fleet.empty()
     finished = _checked(tool(fleet), fleet.everything())
     fleet.require_in_sync()
     return Timing(finished.seconds)
 
 
-def _mend(fleet: Fleet, tool: Tool) -> Timing:
+def _time_repair(fleet: Fleet, tool: Tool) -> Timing:
     fleet.put_in_sync()
     planted = fleet.plant(fleet.names[index * len(fleet.names) // _REPAIRED_HOSTS] for index in range(_REPAIRED_HOSTS))
     finished = _checked(tool(fleet), planted)
@@ -176,21 +181,23 @@ def _mend(fleet: Fleet, tool: Tool) -> Timing:
 
 
 def _first_apply(bench: Bench, hosts: int) -> list[Timing]:
-    return bench.repeated(lambda: _fill(bench.fleet(hosts, shared=False), lambda fleet: Site(fleet).apply()))
+    return bench.repeated(
+        lambda: _time_first_apply(bench.fleet(hosts, shared=False), lambda fleet: Site(fleet).apply())
+    )
 
 
 def _repair(bench: Bench, hosts: int) -> list[Timing]:
     site = Site(bench.fleet(hosts, shared=False))
     site.record_baseline()
-    return bench.repeated(lambda: _mend(site.fleet, lambda _: site.apply("--overwrite-drift")))
+    return bench.repeated(lambda: _time_repair(site.fleet, lambda _: site.apply("--overwrite-drift")))
 
 
 def _ansible_first_apply(bench: Bench, hosts: int) -> list[Timing]:
-    return [_fill(bench.fleet(hosts, shared=False), partial(peers.ansible, mitogen=False, check=False))]
+    return [_time_first_apply(bench.fleet(hosts, shared=False), partial(peers.ansible, mitogen=False, check=False))]
 
 
 def _mitogen_repair(bench: Bench, hosts: int) -> list[Timing]:
-    return [_mend(bench.fleet(hosts, shared=False), partial(peers.ansible, mitogen=True, check=False))]
+    return [_time_repair(bench.fleet(hosts, shared=False), partial(peers.ansible, mitogen=True, check=False))]
 
 
 _ansible_check = partial(_scan_with, partial(peers.ansible, mitogen=False, check=True))

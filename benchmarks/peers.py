@@ -1,4 +1,4 @@
-"""Ansible and pyinfra, set up as somebody who wants speed would set them up."""
+"""Runs Ansible and pyinfra, each tuned for speed."""
 
 import json
 import re
@@ -41,7 +41,9 @@ def ansible(fleet: Fleet, *, mitogen: bool, check: bool) -> tuple[Finished, Find
     if mitogen:
         plugins = Path(find_spec("ansible_mitogen").origin).parent / "plugins/strategy"
         settings |= {"STRATEGY": "mitogen_linear", "STRATEGY_PLUGINS": plugins}
-    argv = [BIN / "ansible-playbook", "-i", folder / "hosts.json", folder / "play.yaml", *["--check"] * check]
+    argv = [BIN / "ansible-playbook", "-i", folder / "hosts.json", folder / "play.yaml"]
+    if check:
+        argv.append("--check")
     finished = fleet.testbed.command(*argv, **{f"ANSIBLE_{key}": str(value) for key, value in settings.items()}).run()
     changed = re.findall(r"(?m)^changed: \[(\w+)\] => \(item=(.+)\)$", finished.output)
     return finished, {(host, f"{fleet.folder(host)}/{name}") for host, name in changed}

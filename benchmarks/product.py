@@ -1,4 +1,4 @@
-"""`lifecycle` itself, with a site for a fleet."""
+"""Runs `lifecycle` itself, on a site that describes a fleet."""
 
 import json
 from collections.abc import Collection
@@ -18,6 +18,8 @@ def lifecycle(testbed: Testbed, *arguments: str | Path) -> Command:
 
 
 class Site:
+    """A site that declares the fleet's files."""
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.root = fleet.testbed.new_folder()
@@ -30,7 +32,7 @@ class Site:
         (self.root / "inventory" / f"{name}.yaml").write_text(text)
 
     def route(self, *, jump: bool = False, hung: Collection[str] = ()) -> None:
-        """Says how the hosts are reached. What was recorded about them stays."""
+        """Writes site.yaml, with or without the jump host, and with these hosts hanging. The state is kept."""
         self._hung = set(hung)
         login = {
             "user": "root",
@@ -58,17 +60,20 @@ class Site:
     def drift(self) -> tuple[Finished, Findings]:
         finished = self.command("drift", "--json").run(code=2)
         results = json.loads(finished.output)["results"]
-        unknown = {each["target"]: each["reason"] for each in results if each["status"] == "unknown"}
+        unknown = {result["target"]: result["reason"] for result in results if result["status"] == "unknown"}
         reasons = "; ".join(sorted(set(unknown.values()))[:3])
         require(set(unknown) == self._hung, f"{len(unknown)} hosts are unknown and {len(self._hung)} hang: {reasons}")
-        differences = [(result["target"], each) for result in results for each in result["differences"]]
-        require(all(each["cause"] == "drift" for _, each in differences), "a difference is not put down to drift")
-        return finished, {(host, each["path"][1]) for host, each in differences}
+        differences = [(result["target"], difference) for result in results for difference in result["differences"]]
+        require(
+            all(difference["cause"] == "drift" for _, difference in differences),
+            "a difference is not put down to drift",
+        )
+        return finished, {(host, difference["path"][1]) for host, difference in differences}
 
     def apply(self, *flags: str) -> tuple[Finished, Findings]:
         finished = self.command("apply", "--yes", "--json", *flags).run()
         results = json.loads(finished.output)["results"]
-        return finished, {(result["target"], each["path"][1]) for result in results for each in result["changed"]}
+        return finished, {(result["target"], change["path"][1]) for result in results for change in result["changed"]}
 
     def _files_for(self, selector: str) -> str:
         return f"{selector}:\n  files:\n" + "".join(

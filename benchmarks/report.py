@@ -1,11 +1,11 @@
-"""The results, as Markdown and as JSON."""
+"""Formats the results as Markdown and as JSON."""
 
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from benchmarks.measurements import MEASUREMENTS, Figure
-from benchmarks.targets import Standing, judge
+from benchmarks.targets import TargetResult, compare_with_targets
 
 
 @dataclass
@@ -18,28 +18,30 @@ class Report:
     errors: dict[str, str] = field(default_factory=dict)
 
     @property
-    def standings(self) -> list[Standing]:
-        return judge(self.figures, trial=self.trial)
+    def target_results(self) -> list[TargetResult]:
+        return compare_with_targets(self.figures, trial=self.trial)
 
     def to_json(self) -> str:
-        figures = {name: {"seconds": each.seconds, **asdict(each)} for name, each in self.figures.items()}
-        return json.dumps(asdict(self) | {"figures": figures, "targets": list(map(asdict, self.standings))}, indent=2)
+        figures = {name: {"seconds": figure.seconds, **asdict(figure)} for name, figure in self.figures.items()}
+        return json.dumps(
+            asdict(self) | {"figures": figures, "targets": list(map(asdict, self.target_results))}, indent=2
+        )
 
     def to_markdown(self) -> str:
         measured = [
-            (each.name, each.what, *_cells(self.figures[each.name]))
-            for each in MEASUREMENTS
-            if each.name in self.figures
+            (measurement.name, measurement.what, *_cells(self.figures[measurement.name]))
+            for measurement in MEASUREMENTS
+            if measurement.name in self.figures
         ]
-        judged = [
-            (each.what, f"{each.value:.2f} {each.unit}", f"{each.bound} {each.limit:g}", each.verdict)
-            for each in self.standings
+        compared = [
+            (result.what, f"{result.value:.2f} {result.unit}", f"{result.bound} {result.limit:g}", result.verdict)
+            for result in self.target_results
         ]
         versions = ", ".join(f"{name} {number}" for name, number in self.versions.items())
         parts = [
             f"{self.machine}. {self.files} files on each host.\n{versions}.",
             _table(("Name", "Measurement", "Hosts", "Median", "Runs", "Range", "Peak memory"), measured),
-            _table(("Target", "Result", "Limit", "Verdict"), judged),
+            _table(("Target", "Result", "Limit", "Verdict"), compared),
             "\n".join(f"- ERROR in {name}: {error.splitlines()[0]}" for name, error in self.errors.items()),
         ]
         return "\n\n".join(filter(None, parts))

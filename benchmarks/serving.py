@@ -1,4 +1,4 @@
-"""Repeat scans under `lifecycle serve`, followed through its metrics."""
+"""Times repeat scans under `lifecycle serve`, by reading its metrics."""
 
 import contextlib
 import http.client
@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.checks import InvalidRunError, require
 from benchmarks.commands import Timing, read_all
 from benchmarks.product import Site
+from lifecycle.host.waiting import pause
 
 _PORT = 9464
 _REPEAT_SCANS = 5
@@ -30,7 +31,7 @@ class _Scan:
 
 
 def repeat_scans(site: Site) -> list[Timing]:
-    """The files must be in sync. They are changed after the first repeat scan, and all later ones must see that."""
+    """Times the scans of a site that is in sync. After the first repeat scan it plants drift, which they must find."""
     hosts = len(site.fleet.names)
     with _serving(site) as server:
         scans = _scans(site, server)
@@ -71,24 +72,25 @@ def _serving(site: Site) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _scans(site: Site, server: subprocess.Popen[bytes]) -> Iterator[tuple[_Scan, float]]:
-    """Each scan as it ends, with the earliest time at which it can have begun."""
+    """Yields each scan as it ends, with the earliest time at which it can have begun."""
     network = site.fleet.testbed.network
     seen = 0
-    last_news = last_poll = time.monotonic()
+    last_scan = last_poll = time.monotonic()
     while True:
         require(server.poll() is None, f"serve ended with exit code {server.returncode}")
         now = time.monotonic()
-        require(now - last_news < _SCAN_WITHIN, f"serve finished no scan in {_SCAN_WITHIN} s")
+        require(now - last_scan < _SCAN_WITHIN, f"serve finished no scan in {_SCAN_WITHIN} s")
         if network.inside(_latest_scan).number > seen:
             # Read again, since the counter may have moved before the gauges did.
             scan = network.inside(_latest_scan)
-            seen, last_news = scan.number, now
+            seen, last_scan = scan.number, now
             yield scan, last_poll - scan.seconds
         last_poll = now
-        time.sleep(_POLL_EVERY)
+        pause(_POLL_EVERY)
 
 
 def _latest_scan() -> _Scan:
+    # Not our HTTP client: it sends from a thread of its own and honours proxies, and this must stay in the namespace.
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", _PORT, timeout=_SCAN_WITHIN)) as connection:
         try:
             connection.request("GET", "/metrics")

@@ -1,4 +1,4 @@
-"""What the figures are held against."""
+"""The performance targets, and how the figures are compared with them."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ _BOUNDS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt
 
 @dataclass(frozen=True)
 class Target:
+    """A limit for a value that is computed from the measurements in `needs`."""
+
     what: str
     needs: tuple[str, ...]
     formula: Callable[..., float]
@@ -21,7 +23,9 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Standing:
+class TargetResult:
+    """How the figures compare with one target."""
+
     what: str
     value: float
     bound: str
@@ -105,12 +109,12 @@ TARGETS = [
 ]
 
 
-def judge(figures: Mapping[str, Figure], *, trial: bool) -> list[Standing]:
-    """The targets whose figures were all taken. A trial is smaller than the targets assume, so it gets no verdicts."""
-    standings = []
+def compare_with_targets(figures: Mapping[str, Figure], *, trial: bool) -> list[TargetResult]:
+    """Returns a result for each target whose figures were all taken. A trial is too small to get verdicts."""
+    target_results = []
     for target in TARGETS:
         if all(name in figures for name in target.needs):
             value = target.formula(*(figures[name] for name in target.needs))
             verdict = "trial" if trial else "met" if _BOUNDS[target.bound](value, target.limit) else "MISSED"
-            standings.append(Standing(target.what, value, target.bound, target.limit, target.unit, verdict))
-    return standings
+            target_results.append(TargetResult(target.what, value, target.bound, target.limit, target.unit, verdict))
+    return target_results

@@ -1,4 +1,4 @@
-"""One sshd that stands for many hosts, on a network with no way out."""
+"""One sshd that plays many hosts, in a network namespace with no route out."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ MaxStartups 8192
 
 
 class Testbed:
-    """The host's own sshd keeps its default limits and is the jump host. A second one answers for the fleet."""
+    """The benchmark's hosts. One sshd with default limits is the jump host, and a second answers for the fleet."""
 
     __test__ = False
 
@@ -45,17 +45,19 @@ class Testbed:
         self.host_key: str = self._host.sh("cat /etc/ssh/shared_key.pub")
 
     def on_disk(self, path: str) -> Path:
-        """A path of the hosts, as this process reaches it without SSH."""
+        """Returns the path by which this process reaches a file of the hosts without SSH."""
         return Path(f"/proc/{self._host.pid}/root{path}")
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder, prefix=""))
 
     def known_hosts(self, addresses: list[str]) -> str:
-        return self._host.known_as(JUMP_ADDRESS) + "".join(f"[{each}]:{PORT} {self.host_key}\n" for each in addresses)
+        return self._host.known_as(JUMP_ADDRESS) + "".join(
+            f"[{address}]:{PORT} {self.host_key}\n" for address in addresses
+        )
 
     def command(self, *argv: str | Path, **environment: str) -> Command:
-        """Runs in the network, with none of the caller's settings but PYTHONPATH, which can choose a checkout."""
+        """Returns a command that runs in the test network. It inherits only PYTHONPATH, which can select a checkout."""
         home = str(self._folder)
         common = {"PATH": f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": home, "TMPDIR": home, "LC_ALL": "C.UTF-8"}
         if checkouts := os.environ.get("PYTHONPATH"):
@@ -63,7 +65,7 @@ class Testbed:
         return Command([*self.network.enter, *map(str, argv)], common | environment, self._folder)
 
     def silent_listener(self) -> socket.socket:
-        """The kernel completes each TCP handshake, and then nobody speaks."""
+        """Returns a socket that completes each TCP handshake and then never answers."""
         return self.network.inside(lambda: socket.create_server(("", SILENT_PORT), backlog=4096))
 
 

@@ -1,4 +1,4 @@
-"""Scans one fleet directly and then through workers, and works out what a larger one needs."""
+"""Scans one fleet directly and then through workers, and estimates what a larger fleet needs."""
 
 import argparse
 import contextlib
@@ -20,27 +20,29 @@ from benchmarks.product import Site
 from benchmarks.testbed import open_testbed
 from lifecycle.names import fold
 from lifecycle.state.server import Server
+from lifecycle.units import MIB
 from tests.hosts import wait_until
 from tests.postgres import PostgresServer, execute
 
 LARGE = 16_384
-_MB = 2**20
 
 
 @dataclass(frozen=True)
 class Scan:
+    """What one scan cost."""
+
     seconds: float
     command_cpu: float
     command_megabytes: float
     workers_cpu: float
     worker_megabytes: float
-    """Of the largest, since its start."""
+    """The peak memory of the largest worker since its start."""
     log_megabytes: float
     connections: int
 
 
 class TeamSite(Site):
-    """On PostgreSQL, with or without zones."""
+    """A site with its state in PostgreSQL, with or without zones."""
 
     def __init__(self, fleet: Fleet, url: str) -> None:
         super().__init__(fleet)
@@ -50,7 +52,8 @@ class TeamSite(Site):
     def divide(self, zones: int) -> None:
         names = self.fleet.names
         parts = {
-            f"z{at}": fold(names[at * len(names) // zones : (at + 1) * len(names) // zones]) for at in range(zones)
+            f"z{zone}": fold(names[zone * len(names) // zones : (zone + 1) * len(names) // zones])
+            for zone in range(zones)
         }
         settings = f'state: {{url: "env:DB", key: "env:KEY"}}\nworkers: {json.dumps({"zones": parts})}\n'
         self.write("site", self._plain + settings)
@@ -78,9 +81,9 @@ def _workers(site: TeamSite, zones: int) -> Iterator[list[int]]:
 def _scan(site: TeamSite, workers: list[int]) -> Scan:
     def used() -> tuple[float, float, float]:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        ticks = sum(int(each) for pid in workers for each in _read(pid, "stat").rpartition(")")[2].split()[11:13])
+        ticks = sum(int(field) for pid in workers for field in _read(pid, "stat").rpartition(")")[2].split()[11:13])
         written = execute(site.url, "SELECT pg_current_wal_lsn() - '0/0'")[0][0]
-        return children.ru_utime + children.ru_stime, ticks / os.sysconf("SC_CLK_TCK"), float(written) / _MB
+        return children.ru_utime + children.ru_stime, ticks / os.sysconf("SC_CLK_TCK"), float(written) / MIB
 
     def count_connections() -> None:
         query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'lifecycle'"
@@ -98,7 +101,7 @@ def _scan(site: TeamSite, workers: list[int]) -> Scan:
     require_findings(found, planted)
     own_cpu, workers_cpu, written = (now - then for now, then in zip(used(), before, strict=True))
     peaks = [int(_read(pid, "status").partition("VmHWM:")[2].split()[0]) / 1024 for pid in workers]
-    peak = finished.peak_bytes / _MB
+    peak = finished.peak_bytes / MIB
     return Scan(finished.seconds, own_cpu, peak, workers_cpu, max(peaks, default=0), written, max(counts))
 
 
@@ -118,7 +121,7 @@ def measure(hosts: int, zones: int, files: int) -> tuple[Scan, Scan]:
 
 
 def report(hosts: int, zones: int, direct: Scan, zoned: Scan) -> dict[str, float]:
-    """For the larger fleet, zones are as large as here, and each worker has a core of its own."""
+    """Returns the ratios, and estimates for the larger fleet. Those assume equal zones, and a core per worker."""
     scale = LARGE / hosts
     return {
         "times as long": zoned.seconds / direct.seconds,

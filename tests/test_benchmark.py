@@ -10,7 +10,7 @@ from benchmarks.checks import InvalidRunError
 from benchmarks.commands import Timing
 from benchmarks.fleet import Fleet
 from benchmarks.measurements import MEASUREMENTS, Figure
-from benchmarks.targets import TARGETS, judge
+from benchmarks.targets import TARGETS, compare_with_targets
 from benchmarks.testbed import open_testbed
 
 TINY = ["--max-hosts", "2", "--files", "2", "--repeats", "1"]
@@ -72,4 +72,4 @@ def test_every_target_rests_on_measurements_that_exist():
 @pytest.mark.parametrize(("seconds", "verdict"), [(10, "met"), (11, "MISSED")])
 def test_a_verdict_follows_the_ratio(seconds, verdict):
     figures = {"pyinfra-256": Figure(256, [Timing(150)]), "drift-256": Figure(256, [Timing(seconds)])}
-    assert [each.verdict for each in judge(figures, trial=False)] == [verdict]
+    assert [each.verdict for each in compare_with_targets(figures, trial=False)] == [verdict]
