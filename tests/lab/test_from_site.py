@@ -48,7 +48,7 @@ def test_a_switch_that_is_not_frr_is_refused(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("action", "ports", "reason"),
     [
-        ("cut", ["a:b"], "'cut' is nothing"),
+        ("cut", ["a:b"], "'cut' is not a cable action"),
         ("swap", ["a:b"], "DEVICE:PORT DEVICE:PORT"),
         ("swap", ["a:b"] * 2, "itself"),
     ],
