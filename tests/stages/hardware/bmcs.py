@@ -45,7 +45,7 @@ IN_POST = refusal(400, "iLO.2.15.UnableToModifyDuringSystemPOST")
 
 
 def capture(name):
-    """`name` is a key of CAPTURES."""
+    """Returns the resources of a capture. `name` is a key of CAPTURES."""
     return json.loads((DEVICES / name).read_text())
 
 
@@ -130,7 +130,7 @@ class LoopbackBmc(ThreadingHTTPServer):
         self.stop()
 
     def stop(self):
-        """From here on connections are refused."""
+        """Stops the BMC, which then refuses connections."""
         self.shutdown()
         self.server_close()
         for connection in list(self.connections):
@@ -138,10 +138,10 @@ class LoopbackBmc(ThreadingHTTPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, *_):
-        """Clients hang up in the middle of answers."""
+        """Ignores errors, because clients hang up in the middle of answers."""
 
     def boot(self, system):
-        """Pending BIOS settings take effect."""
+        """Applies the pending BIOS settings."""
         bios = self.resources.get(_key(system.get("Bios", {}).get("@odata.id", "none")), {})
         if settings := self.resources.get(_key(_settings_path(bios))):
             bios["Attributes"] |= settings.get("Attributes") or {}
@@ -170,7 +170,7 @@ class LoopbackBmc(ThreadingHTTPServer):
         if method == "PATCH":
             return self._patch(path, body) if headers["If-Match"] == etag else (412, None, {})
         if expands and self.expand == "honour" and resource.get("Members"):
-            members = [each | self.resources.get(_key(each["@odata.id"]), {}) for each in resource["Members"]]
+            members = [member | self.resources.get(_key(member["@odata.id"]), {}) for member in resource["Members"]]
             resource = resource | {"Members": members}
         return (304, None, {}) if headers["If-None-Match"] == etag else (200, resource, {"ETag": etag})
 
@@ -183,7 +183,7 @@ class LoopbackBmc(ThreadingHTTPServer):
         return 201, {}, {"X-Auth-Token": token, "Location": f"{self.url}{sessions}/{token}"}
 
     def _patch(self, path, body):
-        owners = [each for each in self.resources.values() if _key(_settings_path(each)) == path]
+        owners = [document for document in self.resources.values() if _key(_settings_path(document)) == path]
         if not owners or not body["Attributes"].keys() <= owners[0]["Attributes"].keys():
             return 400, {"error": {"message": "There is no such attribute."}}, {}
         self.patches.append(body)
@@ -246,7 +246,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @functools.cache
 def _refusing_port():
-    """Held and never listened on, so that nothing else can answer there."""
+    """Holds a port without listening on it, so that every connection to it is refused."""
     held = socket.socket()
     held.bind(("", 0))
     atexit.register(held.close)
@@ -285,7 +285,7 @@ def connected(folder, *bmcs, **more):
 
 
 def on(access, work, *arguments):
-    """`work(redfish, *arguments)` on n1. Its failure is raised."""
+    """Returns `work(redfish, *arguments)` for n1, or raises its error."""
     result = access.each(["n1"], lambda _, redfish: work(redfish, *arguments))["n1"]
     if isinstance(result, TargetError):
         raise result

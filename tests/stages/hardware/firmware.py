@@ -31,7 +31,10 @@ FACTORY = {
 }
 SMALL = {
     "Attributes": [
-        {"AttributeName": "WorkloadProfile", "Value": [{"ValueName": each} for each in (HPC, EFFICIENT, "Custom")]},
+        {
+            "AttributeName": "WorkloadProfile",
+            "Value": [{"ValueName": profile} for profile in (HPC, EFFICIENT, "Custom")],
+        },
         {"AttributeName": "MemorySpeed", "ReadOnly": True, "Immutable": True},
         {"AttributeName": "SETUP001", "Type": "Password"},
         {"AttributeName": "TpmOperation", "WriteOnly": True},
@@ -116,22 +119,22 @@ class BmcWithFirmware(LoopbackBmc):
         values = self.attributes | changes
         # The dependencies of what was asked for go first, as when a person sets it in the menu.
         ordered = sorted(self._dependencies, key=lambda each: each["DependencyFor"] not in changes)
-        mappings = [each["Dependency"] for each in ordered if each["Dependency"]["MapToProperty"] == "CurrentValue"]
-        for each in mappings * 4:
-            if each["MapToAttribute"] in values and _is_met(each, values):
-                values[each["MapToAttribute"]] = each["MapToValue"]
+        mappings = [rule["Dependency"] for rule in ordered if rule["Dependency"]["MapToProperty"] == "CurrentValue"]
+        for rule in mappings * 4:
+            if rule["MapToAttribute"] in values and _is_met(rule, values):
+                values[rule["MapToAttribute"]] = rule["MapToValue"]
         return values
 
     def _having(self, prop, values):
-        mappings = (each["Dependency"] for each in self._dependencies)
-        return {each["MapToAttribute"] for each in mappings if each["MapToProperty"] == prop and _is_met(each, values)}
+        mappings = (dependency["Dependency"] for dependency in self._dependencies)
+        return {rule["MapToAttribute"] for rule in mappings if rule["MapToProperty"] == prop and _is_met(rule, values)}
 
 
 def _is_met(mapping, values):
     terms = mapping["MapFrom"]
     met = [
-        each["MapFromAttribute"] in values
-        and (values[each["MapFromAttribute"]] == each["MapFromValue"]) == (each["MapFromCondition"] == "EQU")
-        for each in terms
+        term["MapFromAttribute"] in values
+        and (values[term["MapFromAttribute"]] == term["MapFromValue"]) == (term["MapFromCondition"] == "EQU")
+        for term in terms
     ]
     return all(met) if terms[-1].get("MapTerms") == "AND" else any(met)

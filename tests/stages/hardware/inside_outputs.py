@@ -1,10 +1,10 @@
-"""What the tools on a node print, made to order."""
+"""Builds the output of the tools on a node."""
 
 import json
 
 
 def gpu(number, **sections):
-    """A sound GPU. Each keyword replaces the content of an element, and None drops it."""
+    """Returns a healthy GPU. Each keyword replaces the content of an element, and None drops it."""
     sound = {
         "product_name": "NVIDIA X1",
         "serial": f"77{number}",
@@ -35,11 +35,13 @@ def report(*gpus):
 
 
 def links(*bodies):
-    return "".join(f"GPU {each}: NVIDIA X1 (UUID: GPU-{each})\n{body}\n" for each, body in enumerate(bodies))
+    return "".join(f"GPU {index}: NVIDIA X1 (UUID: GPU-{index})\n{body}\n" for index, body in enumerate(bodies))
 
 
 def link_states(count, *inactive):
-    return "\n".join(f"\t Link {each}: {'<inactive>' if each in inactive else '26.562 GB/s'}" for each in range(count))
+    return "\n".join(
+        f"\t Link {index}: {'<inactive>' if index in inactive else '26.562 GB/s'}" for index in range(count)
+    )
 
 
 def port(adapter, state="Active", rate=400, layer="InfiniBand", chip="MT4129"):

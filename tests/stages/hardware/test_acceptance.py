@@ -23,11 +23,11 @@ def tools(bandwidth=400, **others):
 
 def accept(site, *arguments, code):
     checks = site.run("acceptance", "--yes", "--json", *arguments, code=code).json["checks"]
-    return {each["target"]: (each["verdict"], each["detail"]) for each in checks}
+    return {check["target"]: (check["verdict"], check["detail"]) for check in checks}
 
 
 def profiles(site, **tests):
-    by_name = {name: {"nodes": nodes, "acceptance": each} for name, (nodes, each) in tests.items()}
+    by_name = {name: {"nodes": nodes, "acceptance": acceptance} for name, (nodes, acceptance) in tests.items()}
     site.write(hardware=json.dumps({"profiles": by_name}))
 
 

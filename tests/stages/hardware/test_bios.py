@@ -245,9 +245,10 @@ def test_captures_read_change_and_go_back(tmp_path, name):
                 on(access, read_bios)
             return
         bios = on(access, read_bios)
-        assert not [each for each in bios.current if "password" in each.lower()]
+        assert not [attribute for attribute in bios.current if "password" in attribute.lower()]
         assert all(
-            translate(each, read_setting(each, bios.current), bios) == {each: v} for each, v in bios.current.items()
+            translate(attribute, read_setting(attribute, bios.current), bios) == {attribute: v}
+            for attribute, v in bios.current.items()
         )
         for alias, value in zip(ALIASES, expected, strict=True):
             if value is None:
@@ -255,6 +256,6 @@ def test_captures_read_change_and_go_back(tmp_path, name):
                     read_setting(alias, bios.current)
                 continue
             assert read_setting(alias, bios.current) == value
-            other = next(each for each in ALIASES[alias] if each != value)
+            other = next(choice for choice in ALIASES[alias] if choice != value)
             assert read_setting(alias, bios.current | change(access, **{alias: other}).pending) == other
             assert change(access, **{alias: value}) == bios

@@ -107,7 +107,9 @@ def test_what_the_bios_cannot_take_changes_nothing(tmp_path, bmc, settings, code
     assert (bmc.patches, bmc.resets) == ([], [])
 
 
-@pytest.mark.parametrize("name", [each for each in CAPTURES if "dell" in each or "supermicro" in each])
+@pytest.mark.parametrize(
+    "name", [capture_name for capture_name in CAPTURES if "dell" in capture_name or "supermicro" in capture_name]
+)
 def test_an_alias_goes_there_and_back_on_captures_of_real_bmcs(tmp_path, name):
     with LoopbackBmc(capture(name)) as bmc:
         site = site_with(tmp_path, bmc)

@@ -25,7 +25,7 @@ def bmc():
 
 def planned_side_effects(site):
     (result,) = site.run("plan", "--json", code=2).json["results"]
-    return {each["path"][1]: each["desired"] for each in result["side_effects"]}
+    return {effect["path"][1]: effect["desired"] for effect in result["side_effects"]}
 
 
 def once(**changes):
@@ -79,7 +79,7 @@ def test_a_setting_goes_back_before_the_one_that_locks_it_and_may_uncover_others
     site.run("apply", "--yes", code=0)
     assert bmc.attributes == FACTORY | {"Pxe": "Enabled", "Vlan": 5, "PxeRetries": 3}
     site.run("rollback", "--yes", code=0)
-    assert [each["Attributes"] for each in bmc.patches[1:]] == [{"Vlan": 1}, {"Pxe": "Disabled"}]
+    assert [patch["Attributes"] for patch in bmc.patches[1:]] == [{"Vlan": 1}, {"Pxe": "Disabled"}]
     assert (bmc.attributes, bmc["Systems/1"]["PowerState"]) == (FACTORY, "Off")
 
 
@@ -196,7 +196,7 @@ def test_what_changes_by_itself_raises_no_alarm_and_passwords_stay_out_of_everyt
 @pytest.mark.parametrize(("name", "profile", "count"), [(HPE, "performance", 11), (DELL, "balanced", 7)])
 def test_real_registries_force_what_the_plan_shows_and_all_of_it_goes_back(tmp_path, name, profile, count, locks):
     with BmcWithFirmware.real(name, locks) as bmc:
-        # The HPE was captured with an ailing drive, which would keep it out of a run.
+        # The HPE was captured with a failing drive, which would keep it out of a run.
         for body in bmc.resources.values():
             body.update({"Status": OK, "FailurePredicted": False} if "Status" in body else {})
         before = dict(bmc.attributes)

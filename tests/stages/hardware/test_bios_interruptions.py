@@ -52,14 +52,14 @@ def killed_in_the_reboot(site, bmc, command, **extra):
     booted.get()
 
 
-def said(site, *arguments, code):
+def output_of(site, *arguments, code):
     return " ".join(site.run(*arguments, code=code).text.split())
 
 
 def test_resume_fails_the_wave_by_name_and_puts_the_extra_change_back(tmp_path, bmc):
     site = declaring(tmp_path, bmc, "Pxe: Enabled")
     killed_in_the_reboot(site, bmc, "apply", Turbo="Disabled")
-    text = said(site, "resume", "--yes", code=3)
+    text = output_of(site, "resume", "--yes", code=3)
     assert f"changed outside the plan: {TURBO}" in text
     assert "meanwhile, the firmware changed bios PxeRetries" in text
     assert (bmc.attributes, bmc.pending) == (FACTORY, {})
@@ -88,7 +88,7 @@ def test_a_hold_keeps_what_somebody_has_changed_meanwhile(tmp_path, bmc, name):
         killed_in_the_reboot(site, bmc, "apply")
         bmc.attributes["Sriov"] = "Disabled"
         site.run("hold", "n2", f"bios:{name}", "--reason", "does not boot with it", code=0)
-        assert "changed 2 resources on 2 targets" in said(site, "resume", "--yes", code=2)
+        assert "changed 2 resources on 2 targets" in output_of(site, "resume", "--yes", code=2)
     assert bmc.attributes == FACTORY | {"Turbo": "Disabled", "Sriov": "Disabled"}
 
 
@@ -99,7 +99,9 @@ def test_a_rollback_names_an_extra_change_from_before_the_kill(tmp_path, bmc, ki
     if killed == "rollback":
         site.run("apply", "--yes", code=0)
     killed_in_the_reboot(site, bmc, killed, Turbo="Disabled")
-    assert f"changed during the run or its rollback, outside its plan: {TURBO}" in said(site, then, "--yes", code=5)
+    assert f"changed during the run or its rollback, outside its plan: {TURBO}" in output_of(
+        site, then, "--yes", code=5
+    )
     assert bmc.attributes == FACTORY | {"Turbo": "Disabled"}
 
 
@@ -109,7 +111,7 @@ def test_an_extra_change_that_was_found_just_before_the_kill_still_fails_the_wav
     bmc.at_boot = once(Turbo="Disabled")
     argv = [sys.executable, "-c", KILLED_BEFORE_THE_ROLLBACK, "apply", "--yes", "--site", site.root]
     assert subprocess.run(argv, env=os.environ | site.environment, capture_output=True).returncode == -9
-    assert "changed outside the plan, and not back: bios Turbo" in said(site, "resume", "--yes", code=3)
+    assert "changed outside the plan, and not back: bios Turbo" in output_of(site, "resume", "--yes", code=3)
     assert bmc.attributes == FACTORY
 
 
@@ -123,7 +125,7 @@ def test_nothing_is_staged_unless_all_attributes_were_read_first(tmp_path, bmc):
         return None
 
     bmc.intercept = refuse_once_the_step_has_begun
-    assert "cannot be read in full before the change" in said(site, "apply", "--yes", code=3)
+    assert "cannot be read in full before the change" in output_of(site, "apply", "--yes", code=3)
     assert (bmc.patches, bmc.resets) == ([], [])
 
 

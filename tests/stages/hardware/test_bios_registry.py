@@ -61,7 +61,7 @@ def test_two_ports_swap_and_a_circle_ends():
     ports = Dependencies({}, [pushes("A", "B"), pushes("B", "A")])
     assert ports.result({"A": 2, "B": 1}, {"A": 1}) == {"A": 1, "B": 2}
     steps = [("A", 1, "B", 1), ("B", 1, "A", 0), ("A", 0, "B", 0), ("B", 0, "A", 1)]
-    circle = Dependencies({}, [each for step in steps for each in pins(*step)])
+    circle = Dependencies({}, [dependency for step in steps for dependency in pins(*step)])
     assert circle.forced({"A": 0, "B": 0}, {"A": 1}).keys() == {"A", "B"}
 
 
@@ -94,7 +94,7 @@ def there_and_back(access, bmc, work):
     foreseen = {name: fields["value"] for (_, name), fields in taken.side_effects_of(work).items()}
     now = on(access, read_bios).current
     changed = {name: str(value) for name, value in now.items() if before.get(name, value) != value}
-    assert changed == foreseen | {name: each.fields["value"] for (_, name), each in work.items()}
+    assert changed == foreseen | {name: setting.fields["value"] for (_, name), setting in work.items()}
     converge(access, bmc, taken.resources)
     assert on(access, read_bios) == bios, work
     return True
@@ -151,7 +151,11 @@ def test_what_only_the_way_back_would_force_is_in_the_snapshot_too(tmp_path):
 def test_every_value_that_others_depend_on_goes_there_and_back(tmp_path, name, locks):
     with BmcWithFirmware.real(name, locks) as bmc, connected(tmp_path, bmc) as access:
         bios, entries = on(access, read_bios), bmc["R"]["RegistryEntries"]
-        sources = {it["MapFromAttribute"] for each in entries["Dependencies"] for it in each["Dependency"]["MapFrom"]}
+        sources = {
+            term["MapFromAttribute"]
+            for dependency in entries["Dependencies"]
+            for term in dependency["Dependency"]["MapFrom"]
+        }
         allowed = [
             there_and_back(access, bmc, declared(**{source: value}))
             for source in sorted(sources & bios.current.keys())
@@ -161,21 +165,25 @@ def test_every_value_that_others_depend_on_goes_there_and_back(tmp_path, name, l
     assert sum(allowed) > 30
 
 
-@pytest.mark.parametrize("name", [each for each in REAL if "dell" in each])
+@pytest.mark.parametrize("name", [capture_name for capture_name in REAL if "dell" in capture_name])
 def test_the_locks_agree_with_the_flags_that_the_idrac_worked_out_itself(tmp_path, name):
     with BmcWithFirmware.real(name) as bmc, connected(tmp_path, bmc) as access:
         bios, entries = on(access, read_bios), bmc["R"]["RegistryEntries"]
-    mappings = [each["Dependency"] for each in entries["Dependencies"]]
+    mappings = [dependency["Dependency"] for dependency in entries["Dependencies"]]
     lockable = {
-        each["MapToAttribute"]
-        for each in mappings
-        if each["MapToProperty"] == "ReadOnly" and all(it["MapFromAttribute"] in bios.current for it in each["MapFrom"])
+        rule["MapToAttribute"]
+        for rule in mappings
+        if rule["MapToProperty"] == "ReadOnly"
+        and all(term["MapFromAttribute"] in bios.current for term in rule["MapFrom"])
     }
-    flags = {each["AttributeName"]: each["ReadOnly"] for each in entries["Attributes"]}
-    ours = {each: bool(bios.dependencies.locked_by(each, bios.current)) for each in lockable & bios.current.keys()}
+    flags = {entry["AttributeName"]: entry["ReadOnly"] for entry in entries["Attributes"]}
+    ours = {
+        attribute: bool(bios.dependencies.locked_by(attribute, bios.current))
+        for attribute in lockable & bios.current.keys()
+    }
     # For these three, the iDRAC does not follow its own dependencies.
     odd = {"HttpDev1VlanId", "HttpDev1VlanPriority", "OneTimeUefiBootSeqDev"}
-    assert (len(ours), {each for each in ours if ours[each] != flags[each]}) == (130, odd)
+    assert (len(ours), {attribute for attribute in ours if ours[attribute] != flags[attribute]}) == (130, odd)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Going back to a profile that forces other attributes: over later edits, and from an earlier release's snapshot."""
+"""Rolling back to a profile that forces other attributes: after manual edits, and from an older snapshot."""
 
 from dataclasses import replace
 
@@ -27,7 +27,7 @@ def opened(site):
     return open_workspace(site.root, installed_stages(), Events())
 
 
-def said(ran):
+def output_of(ran):
     return " ".join(ran.text.split())
 
 
@@ -39,11 +39,11 @@ def edited_under_custom(folder, bmc):
 
 
 def as_the_release_saved_it(site):
-    """It saved only the declared settings, and nothing of what they force."""
+    """Rewrites the snapshots as the release stored them: the declared settings, without what they force."""
     with opened(site) as workspace:
-        (step,) = (each for each in workspace.store.steps(1) if each.changes)
+        (step,) = (step for step in workspace.store.steps(1) if step.changes)
         new = UndoRecord.load(workspace.store.vault, step.way_back)
-        snapshot = {at: new.snapshot[at] for at in new.intent}
+        snapshot = {address: new.snapshot[address] for address in new.intent}
         for resource in snapshot.values():
             del resource.payload["forced"]
         old = replace(new, snapshot=snapshot, expected={}, left={}, is_proved=False, has_side_effects_listed=False)
@@ -55,7 +55,7 @@ def test_a_rollback_needs_force_for_an_edit_that_the_restored_profile_would_wipe
     site = edited_under_custom(tmp_path, bmc)
     if is_old:
         as_the_release_saved_it(site)
-    refusal = said(site.run("rollback", "--yes", code=1))
+    refusal = output_of(site.run("rollback", "--yes", code=1))
     assert EDIT in refusal
     assert "Turbo" not in refusal
     assert (len(bmc.patches), len(bmc.resets)) == (1, 1)
@@ -72,12 +72,12 @@ def test_the_rollback_of_a_failed_wave_leaves_a_profile_that_would_wipe_an_edit(
 
     def is_rolling_back():
         with opened(site) as workspace:
-            return any(each.status.value == "rolling_back" for each in workspace.store.runs())
+            return any(run.status.value == "rolling_back" for run in workspace.store.runs())
 
     site = declaring(tmp_path, bmc, "WorkloadProfile: Custom")
     bmc.at_boot = lambda attributes: attributes.update(Turbo="Disabled")
     bmc.intercept = edit_once_the_failure_is_recorded
-    assert "restoring it would overwrite bios Regulator" in said(site.run("apply", "--yes", code=5))
+    assert "restoring it would overwrite bios Regulator" in output_of(site.run("apply", "--yes", code=5))
     assert (bmc.attributes["WorkloadProfile"], bmc.attributes["Regulator"]) == ("Custom", "Static")
 
 
@@ -86,14 +86,14 @@ def test_force_does_not_let_a_restored_profile_overwrite_a_held_setting(tmp_path
     site = edited_under_custom(tmp_path, bmc)
     declaring(tmp_path, bmc, "WorkloadProfile: Custom, Regulator: Static").run("apply", "--yes", code=0)
     site.run("hold", "n1", "Regulator", "--reason", "a trial", code=0)
-    assert "bios Regulator is held: a trial" in said(site.run("rollback", "1", "--yes", "--force", code=5))
+    assert "bios Regulator is held: a trial" in output_of(site.run("rollback", "1", "--yes", "--force", code=5))
     assert (bmc.attributes["Regulator"], len(bmc.resets)) == ("Static", 1)
 
 
 def test_dropping_a_profile_needs_consent_to_wipe_an_edit(tmp_path, bmc):
     edited_under_custom(tmp_path, bmc)
     site = declaring(tmp_path, bmc, "")
-    refusal = said(site.run("apply", "--yes", code=1))
+    refusal = output_of(site.run("apply", "--yes", code=1))
     assert "would overwrite bios Regulator, changed by hand (to go ahead, add --overwrite-drift)" in refusal
     assert len(bmc.resets) == 1
     site.run("apply", "--yes", "--overwrite-drift", code=0)
@@ -114,7 +114,7 @@ def test_what_an_earlier_release_forced_and_did_not_save_is_named_and_is_no_succ
     site = declaring(tmp_path, bmc, "power_profile: performance")
     site.run("apply", "--yes", code=0)
     as_the_release_saved_it(site)
-    text = said(site.run("rollback", "--yes", code=5))
+    text = output_of(site.run("rollback", "--yes", code=5))
     assert "the run forced bios Functions to 0, bios Sriov to Disabled, bios X2Apic to Auto" in text
     assert bmc.attributes == FACTORY | {"Functions": 0, "Sriov": "Disabled", "X2Apic": "Auto"}
 
@@ -129,7 +129,7 @@ def test_of_an_earlier_releases_run_only_what_the_old_profile_does_not_force_bac
         site = declaring(tmp_path, bmc, "power_profile: balanced")
         site.run("apply", "--yes", code=0)
         as_the_release_saved_it(site)
-        assert "the run forced bios ControlledTurbo to Disabled; an" in said(site.run("rollback", "--yes", code=5))
+        assert "the run forced bios ControlledTurbo to Disabled; an" in output_of(site.run("rollback", "--yes", code=5))
         assert bmc.attributes == before
 
 
@@ -139,7 +139,7 @@ def test_two_dropped_names_that_go_back_to_different_values_reboot_nothing(tmp_p
         declaring(tmp_path, bmc, settings).run("apply", "--yes", code=0)
     ran = declaring(tmp_path, bmc, "").run("apply", "--yes")
     assert (len(bmc.resets), ran.code != 0) == (1, True)
-    assert "go back to different values" in said(ran)
+    assert "go back to different values" in output_of(ran)
     for settings in ("sriov: disabled", ""):
         declaring(tmp_path, bmc, settings).run("apply", "--yes", code=0)
     assert bmc.attributes == FACTORY

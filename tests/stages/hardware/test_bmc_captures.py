@@ -25,7 +25,7 @@ REQUESTS = {
     "openbmc-stock": {"honour": (15, 11), "ignore": (15, 11)},
     "supermicro-sys-821ge-h100": {"honour": (40, 36), "ignore": (239, 119)},
 }
-# These were captured with ailing drives. A fault without a slot is that of the whole server.
+# These were captured with failing drives. A fault without a slot is that of the whole server.
 FAULTS = {
     "dmtf-rackmount1": {("SATA Bay 2", "health", "Warning")},
     "hpe-dl385-gen10plus": {(None, "health", "Critical"), ("Box 2:Bay 5", "health", "Critical")},
@@ -46,14 +46,14 @@ def stated(expected):
 
 @pytest.mark.parametrize("expand", ["honour", "ignore"])
 def test_each_gives_its_facts_and_faults_for_one_login_and_few_requests(tmp_path, expand):
-    expected = {Path(file).stem: each for file, each in CAPTURES.items()}
+    expected = {Path(file).stem: summary for file, summary in CAPTURES.items()}
     nodes = {name: f"n{number}" for number, name in enumerate(expected, 1)}
     with contextlib.ExitStack() as stack:
         bmcs = {Path(file).stem: stack.enter_context(LoopbackBmc(capture(file), expand=expand)) for file in CAPTURES}
         site = site_with(tmp_path, *bmcs.values())
 
         def run(command):
-            results = {each["target"]: each for each in site.run(command, "--json", code=2).json["results"]}
+            results = {entry["target"]: entry for entry in site.run(command, "--json", code=2).json["results"]}
             for name, bmc in bmcs.items():
                 assert len(set(bmc.requests)) == len(bmc.requests) <= REQUESTS[name][expand][command != "facts"], name
                 assert [method for method, _ in bmc.requests if method != "GET"] == ["POST", "DELETE"], name
@@ -62,7 +62,7 @@ def test_each_gives_its_facts_and_faults_for_one_login_and_few_requests(tmp_path
             return {name: results[node] for name, node in nodes.items()}
 
         def declare(**changes):
-            profiles = {name: {"nodes": nodes[name]} | stated(each) | changes for name, each in expected.items()}
+            profiles = {name: {"nodes": nodes[name]} | stated(want) | changes for name, want in expected.items()}
             site.write(hardware=json.dumps({"profiles": profiles}))
 
         reported = run("facts")
@@ -75,7 +75,7 @@ def test_each_gives_its_facts_and_faults_for_one_login_and_few_requests(tmp_path
         declare()
         for command in ("drift", "verify"):
             for name, result in run(command).items():
-                found = {(each["slot"], each["what"], each["found"]) for each in result["faults"]}
+                found = {(fault["slot"], fault["what"], fault["found"]) for fault in result["faults"]}
                 assert (result["status"], found) == (
                     "differs" if name in FAULTS else "in_sync",
                     FAULTS.get(name, set()),
@@ -83,10 +83,10 @@ def test_each_gives_its_facts_and_faults_for_one_login_and_few_requests(tmp_path
 
         declare(gpus=9)
         for name, result in run("drift").items():
-            counts = [each["found"] for each in result["faults"] if each["what"] == "count"]
+            counts = [fault["found"] for fault in result["faults"] if fault["what"] == "count"]
             if count := expected[name]["gpu_count"]:
                 assert counts == [str(count)], name
             elif name in are_off:
-                assert "none while the server is off" in [each["found"] for each in result["faults"]], name
+                assert "none while the server is off" in [fault["found"] for fault in result["faults"]], name
             else:
                 assert counts == ["0"] or "the BMC reports no gpus" in result["reason"], name

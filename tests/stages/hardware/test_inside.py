@@ -35,25 +35,25 @@ def node(query=PAIR, nvlink="", dmesg="", journal=None, manager=MISSING, service
     return parse_answer(answer | parts, 30)
 
 
-def judged(inside, known=None, **rules):
+def observed(reading, known=None, **rules):
     wanted = resources(InBand.model_validate(rules), None)
-    observation = observe(wanted, inside, known or {})
+    observation = observe(wanted, reading, known or {})
     assert sorted([*observation.state, *observation.unreadable]) == sorted(wanted)
     return [fault for faults in observation.faults.values() for fault in faults], list(observation.unreadable.values())
 
 
-def faults(inside, known=None, **rules):
-    found, unreadable = judged(inside, known, **rules)
+def faults(reading, known=None, **rules):
+    found, unreadable = observed(reading, known, **rules)
     assert unreadable == []
-    return [(each.slot, each.serial, each.what, each.expected, each.found) for each in found]
+    return [(fault.slot, fault.serial, fault.what, fault.expected, fault.found) for fault in found]
 
 
-def gravity(inside, **rules):
-    return [(each.unfit, each.blocks) for each in judged(inside, **rules)[0]]
+def severity_of(reading, **rules):
+    return [(fault.unfit, fault.blocks) for fault in observed(reading, **rules)[0]]
 
 
-def unreadable(inside, **rules):
-    found, reasons = judged(inside, **rules)
+def unreadable(reading, **rules):
+    found, reasons = observed(reading, **rules)
     assert found == []
     return reasons
 
@@ -92,7 +92,7 @@ def slowdown(name, word="event"):
 def test_a_broken_gpu_is_named_and_unfit(sections, what, found):
     ((slot, serial, *fault),) = faults(second(**sections))
     assert (slot, serial, fault[0], fault[2]) == (SECOND, "771", what, found)
-    assert gravity(second(**sections)) == [(True, True)]
+    assert severity_of(second(**sections)) == [(True, True)]
 
 
 @pytest.mark.parametrize(
@@ -118,15 +118,15 @@ def test_stated_values_and_limits():
         (SECOND, "771", "lifetime uncorrectable ECC errors", "at most 6", "7")
     ]
     assert faults(node(), driver="580.1") == [("GPU driver", None, "version", "580.1", "580.10.01")]
-    assert gravity(node(), driver="570") == [(False, False)]
-    assert gravity(second(vbios_version="95"), vbios="96.00.aa") == [(False, True)]
-    assert gravity(second(product_name="X2"), gpu_model="NVIDIA\xa0X1") == [(False, True)]
-    assert gravity(second(**slowdown("sw_thermal_slowdown"))) == [(False, False)]
+    assert severity_of(node(), driver="570") == [(False, False)]
+    assert severity_of(second(vbios_version="95"), vbios="96.00.aa") == [(False, True)]
+    assert severity_of(second(product_name="X2"), gpu_model="NVIDIA\xa0X1") == [(False, True)]
+    assert severity_of(second(**slowdown("sw_thermal_slowdown"))) == [(False, False)]
 
 
 def test_not_applicable_is_not_zero_and_a_refusal_is_not_not_applicable():
     without = second(ecc_errors=ecc("N/A"))
-    assert [each["ecc_uncorrected_volatile"] for each in facts_of(without)["gpu_devices"]] == [0, None]
+    assert [device["ecc_uncorrected_volatile"] for device in facts_of(without)["gpu_devices"]] == [0, None]
     assert unreadable(without, max_ecc_errors=0) == [f"{SECOND}: uncorrectable ECC errors: not reported"]
     assert unreadable(second(vbios_version="N/A"), vbios="96.00.AA") == [f"{SECOND}: VBIOS: not reported"]
     for word in ("Insufficient Permissions", "Unknown Error", "many"):
@@ -153,8 +153,8 @@ def test_a_missing_gpu_is_named_by_its_last_serial():
 @pytest.mark.parametrize("name", ["GPU 0000:11:00.0", "GPU0000:11:00.0", "GPU1: 0000:11:00.0", "GPU1"])
 @pytest.mark.parametrize("rest", ["", report(gpu(0))])
 def test_a_gpu_without_a_handle_is_lost(name, rest):
-    inside = node(ran(f"Unable to determine the device handle for {name}: Unknown Error\n{rest}", 255))
-    assert faults(inside, KNOWN, gpus=2) == [(SECOND, "771", "state", "present", "lost")]
+    reading = node(ran(f"Unable to determine the device handle for {name}: Unknown Error\n{rest}", 255))
+    assert faults(reading, KNOWN, gpus=2) == [(SECOND, "771", "state", "present", "lost")]
 
 
 def test_a_corrupt_inforom_and_a_bad_status_beside_a_whole_report():
@@ -174,22 +174,22 @@ def test_a_corrupt_inforom_and_a_bad_status_beside_a_whole_report():
     ],
 )
 def test_nvidia_smi_that_gives_nothing_is_one_fault(query, blocks, problem):
-    inside = node(query)
-    assert len(faults(inside, KNOWN, gpus=2, driver="580", nvlinks=2)) == 1
-    assert gravity(inside) == [(True, blocks)]
-    assert (facts_of(inside)["gpu_driver"], facts_of(inside)["gpu_devices"]) == (None, None)
-    assert problem in problem_of(inside) if problem else problem_of(inside) is None
+    reading = node(query)
+    assert len(faults(reading, KNOWN, gpus=2, driver="580", nvlinks=2)) == 1
+    assert severity_of(reading) == [(True, blocks)]
+    assert (facts_of(reading)["gpu_driver"], facts_of(reading)["gpu_devices"]) == (None, None)
+    assert problem in problem_of(reading) if problem else problem_of(reading) is None
 
 
 def test_nonsense_from_one_tool_loses_nothing_else():
     for query in (PAIR[:300], "\0\x1b[2J", ran("Failed to initialize NVML: Insufficient Permissions", 4), ""):
-        inside = node(query, dmesg="NVRM: Xid (PCI:0000:11:00): 79", ibstat=port("a"))
-        found, reasons = judged(inside, rdma_ports="1")
-        assert ([each.what for each in found], len(reasons)) == (["Xid 79"], 1)
+        reading = node(query, dmesg="NVRM: Xid (PCI:0000:11:00): 79", ibstat=port("a"))
+        found, reasons = observed(reading, rdma_ports="1")
+        assert ([fault.what for fault in found], len(reasons)) == (["Xid 79"], 1)
         assert reasons[0].isprintable()
-    inside = node(nvlink="what?", ibstat="what?", kernel="OSError: x", fabric="OSError: x")
-    assert len(unreadable(inside, rdma_ports="1")) == 4
-    assert len(facts_of(inside)["gpu_devices"]) == 2
+    reading = node(nvlink="what?", ibstat="what?", kernel="OSError: x", fabric="OSError: x")
+    assert len(unreadable(reading, rdma_ports="1")) == 4
+    assert len(facts_of(reading)["gpu_devices"]) == 2
 
 
 def test_a_node_without_gpus_needs_no_driver():
@@ -209,7 +209,7 @@ def test_nvlinks():
         assert faults(node(nvlink=nvlink)) == []
         assert "NVLink: not reported" in unreadable(node(nvlink=nvlink), nvlinks=2)[0]
     assert unreadable(node(nvlink=links(UP, "Link 0: Unknown Error"))) == [f"{SECOND}: NVLink: Link 0: Unknown Error"]
-    assert gravity(node(nvlink=HANGS)) == [(True, True)]
+    assert severity_of(node(nvlink=HANGS)) == [(True, True)]
 
 
 def test_only_cards_may_lack_their_nvlink_bridges():
@@ -225,7 +225,7 @@ def test_only_cards_may_lack_their_nvlink_bridges():
 
 
 def test_a_driver_that_fails_for_no_known_reason_takes_the_node_out():
-    assert gravity(node(ran("Failed to initialize NVML: Unknown Error", 255))) == [(True, False)]
+    assert severity_of(node(ran("Failed to initialize NVML: Unknown Error", 255))) == [(True, False)]
 
 
 def xids(*codes):
@@ -237,9 +237,9 @@ def test_xids_by_class():
     assert faults(node(dmesg=xids(45, 79, 79))) == [
         (SECOND, "771", "Xid 79", "none", "in this boot (restart the machine)")
     ]
-    assert gravity(node(dmesg=xids(48, 65, 119))) == [(True, True), (False, False), (True, True)]
+    assert severity_of(node(dmesg=xids(48, 65, 119))) == [(True, True), (False, False), (True, True)]
     rules = {"fatal": "92", "warn": ["48"], "ignore": ["109"], "unlisted": "ignore"}
-    assert gravity(node(dmesg=xids(48, 65, 92, 109)), xids=rules) == [(False, False), (True, True)]
+    assert severity_of(node(dmesg=xids(48, 65, 92, 109)), xids=rules) == [(False, False), (True, True)]
 
 
 def test_the_kernel_log_may_be_missing_but_not_refused():
@@ -265,37 +265,37 @@ def test_only_fatal_errors_of_switches_count_and_each_once():
 
 
 def test_fabric_manager():
-    same, other = (f"Fabric Manager version is : {each}\n" for each in ("580.10.01", "580.10.02"))
+    same, other = (f"Fabric Manager version is : {version}\n" for version in ("580.10.01", "580.10.02"))
     assert faults(node(manager=same, service="active"), fabric_manager=True) == []
     assert faults(node(manager=other, service="failed")) == [
         ("Fabric Manager", None, "version", "580.10.01 (the driver's)", "580.10.02"),
         ("Fabric Manager", None, "service", "running", "not running"),
     ]
     assert faults(node(manager=other, service="failed"), fabric_manager=False) == []
-    assert gravity(node(), fabric_manager=True) == [(True, False)]
+    assert severity_of(node(), fabric_manager=True) == [(True, False)]
     mismatched = node(ran("Driver/library version mismatch", 18), manager=other, service="active", module="580.10.01")
-    assert [each[2] for each in faults(mismatched)] == ["nvidia-smi", "version"]
+    assert [fault[2] for fault in faults(mismatched)] == ["nvidia-smi", "version"]
     assert faults(second(fabric=tags(state="Completed", status="Success"))) == []
     for fabric, found in {
         tags(state="In Progress", status="N/A"): "In Progress",
         tags(state="Completed", status="Unknown Error"): "Unknown Error",
         tags(state="Completed", status="Success", health=tags(bandwidth="Degraded")): "Degraded",
     }.items():
-        assert [(each[0], each[4]) for each in faults(second(fabric=fabric))] == [(SECOND, found)]
+        assert [(fault[0], fault[4]) for fault in faults(second(fabric=fabric))] == [(SECOND, found)]
 
 
 def test_rdma_ports():
-    inside = node(ibstat=port("a") + port("b", "Down") + port("c", layer="Ethernet") + port("d", rate=200))
-    assert faults(inside) == faults(inside, rdma_ports={"count": 2, "rate": 200}) == []
+    reading = node(ibstat=port("a") + port("b", "Down") + port("c", layer="Ethernet") + port("d", rate=200))
+    assert faults(reading) == faults(reading, rdma_ports={"count": 2, "rate": 200}) == []
     wanted = {"count": 2, "rate": 400, "link_layer": "InfiniBand"}
-    assert [each[3:] for each in faults(inside, rdma_ports=wanted)] == [
+    assert [fault[3:] for fault in faults(reading, rdma_ports=wanted)] == [
         ("2 (infiniband, 400 Gb/s)", "1 (b/1 is Down, c/1 is Ethernet, d/1 has 200 Gb/s)")
     ]
-    assert gravity(inside, rdma_ports=wanted) == [(True, False)]
+    assert severity_of(reading, rdma_ports=wanted) == [(True, False)]
     assert unreadable(node(), rdma_ports="1") == ["ibstat: not installed"]
     panic = node(ibstat=ran(port("a"), 255, "ibpanic: [4711] main: stat of IB device 'b' failed: Success"))
-    assert [each[4] for each in faults(panic, rdma_ports="1")] == ["stat of IB device 'b' failed: Success"]
-    assert gravity(panic, rdma_ports="1") == [(False, False)]
+    assert [fault[4] for fault in faults(panic, rdma_ports="1")] == ["stat of IB device 'b' failed: Success"]
+    assert severity_of(panic, rdma_ports="1") == [(False, False)]
 
 
 def test_a_learned_profile_fits_its_node_and_no_worse_one():

@@ -36,8 +36,8 @@ def read(node, timeout=20):
 def test_a_hanging_nvidia_smi_is_called_once_and_ended(node):
     install(node, "nvidia-smi", "echo $* >> /tmp/calls; sleep 600")
     install(node, "ibstat", printing(port("a")))
-    inside = read(node, 2)
-    assert (inside.report.failure, len(inside.rdma.ports)) == (Failure.HANGS, 1)
+    reading = read(node, 2)
+    assert (reading.report.failure, len(reading.rdma.ports)) == (Failure.HANGS, 1)
     assert node.sh("cat /tmp/calls") == "-q -x"
     wait_until(lambda: not node.sh("pgrep -f '^sleep 600' || true"), "its child has ended too")
 
@@ -73,7 +73,7 @@ def test_a_killed_process_that_lives_on_is_stuck(tmp_path, state, pending, is_st
 @pytest.mark.sshd
 def test_the_name_of_a_job_cannot_spoil_the_report(node):
     install(node, "nvidia-smi", smi(report(gpu(0, processes="<process_name>a & <b</process_name>"))))
-    assert [each.serial for each in read(node).report.gpus] == ["770"]
+    assert [device.serial for device in read(node).report.gpus] == ["770"]
 
 
 @pytest.mark.sshd
@@ -88,7 +88,7 @@ nvidia-nvswitch1: SXid (PCI:0000:c3:00.0): 20034, Fatal, Link 3"""
     assert facts_of(read(node))["xids"] == []
     install(node, "dmesg", "yes '[9.0] audit: noise' | head -n 100000; printf '[9.1] NVRM: Xid (0000:3b:00): 13, x'")
     logged = read(node).logged
-    assert [(each.slot[-7:], each.code) for each in logged.xids] == [
+    assert [(event.slot[-7:], event.code) for event in logged.xids] == [
         ("3B:00.0", 13),
         ("3B:00.0", 94),
         ("5D:00.0", 79),
@@ -134,7 +134,9 @@ def test_errors_of_switches_from_earlier_boots_are_left_out(tmp_path, monkeypatc
     error = "NVSwitch fatal error {} on fid 0 on NVSwitch pci bus id 00000000:c3:00.0"
     stamps = {20034: "Jan 02 2001 03:04:05", 22013: time.strftime("%b %d %Y %H:%M:%S")}
     log = tmp_path / "log"
-    log.write_text("".join(f"[{at}] [ERROR] [tid 1] detected {error.format(n)} port 3\n" for n, at in stamps.items()))
+    log.write_text(
+        "".join(f"[{stamp}] [ERROR] [tid 1] detected {error.format(n)} port 3\n" for n, stamp in stamps.items())
+    )
     monkeypatch.setattr(log_agent, "FABRIC_LOG", str(log))
     assert log_agent.read_fabric_log(1) == [error.format(22013)]
 

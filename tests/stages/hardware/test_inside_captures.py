@@ -38,37 +38,39 @@ def capture(name):
 
 
 def facts(site):
-    return {each["target"]: each["facts"] for each in site.run("facts", "--json", code=0).json["results"]}
+    return {entry["target"]: entry["facts"] for entry in site.run("facts", "--json", code=0).json["results"]}
 
 
 def faults(site, command="drift"):
     results = site.run(command, "--json", code=2).json["results"]
-    for each in results:
-        assert each["status"] == ("differs" if each["faults"] else "in_sync"), each
+    for entry in results:
+        assert entry["status"] == ("differs" if entry["faults"] else "in_sync"), entry
     return {
-        each["target"]: sorted((fault["slot"], fault["what"], fault["found"]) for fault in each["faults"])
-        for each in results
-        if each["faults"]
+        entry["target"]: sorted((fault["slot"], fault["what"], fault["found"]) for fault in entry["faults"])
+        for entry in results
+        if entry["faults"]
     }
 
 
 def profiles(site, key, by_node):
-    site.write(hardware=json.dumps({"profiles": {node: {"nodes": node, key: each} for node, each in by_node.items()}}))
+    site.write(
+        hardware=json.dumps({"profiles": {node: {"nodes": node, key: rules} for node, rules in by_node.items()}})
+    )
 
 
 def summary(of_node):
     devices = of_node["gpu_devices"]
 
     def total(name):
-        values = [each[name] for each in devices if each[name] is not None]
+        values = [device[name] for device in devices if device[name] is not None]
         return sum(values) if values else None
 
     return {
         "driver": of_node["gpu_driver"],
         "cuda": of_node["cuda"],
         "gpu_count": len(devices),
-        "product_names": [each["model"] for each in devices],
-        "mig_mode": [{True: "Enabled", False: "Disabled", None: None}[each["mig"]] for each in devices],
+        "product_names": [device["model"] for device in devices],
+        "mig_mode": [{True: "Enabled", False: "Disabled", None: None}[device["mig"]] for device in devices],
         "mig_devices": total("mig_devices"),
     } | {
         name: total(name)
@@ -78,7 +80,7 @@ def summary(of_node):
 
 def test_reports_of_every_driver(site, shared_host):
     listed = json.loads((DEVICES / "expected.json").read_text())["nvidia-smi"]
-    expected = {Path(name).stem: each for name, each in listed.items()}
+    expected = {Path(name).stem: shown for name, shown in listed.items()}
     assert set(expected) == {path.stem for path in DEVICES.glob("gpu-node/xml/*.xml")}
     populate(site, shared_host, {name: {"nvidia-smi": smi(capture(f"xml/{name}.xml"))} for name in expected})
     by_node = facts(site)
@@ -87,16 +89,16 @@ def test_reports_of_every_driver(site, shared_host):
         wanted["cuda"] = None if wanted["cuda"] == "Not Found" else wanted["cuda"]
         wanted["mig_mode"] = [None if mode == "N/A" else mode for mode in wanted["mig_mode"]]
         assert summary(by_node[name]) == wanted, name
-    rules = {name: {"gpus": each["gpu_count"], "gpu_model": each["product_names"]} for name, each in expected.items()}
+    rules = {name: {"gpus": want["gpu_count"], "gpu_model": want["product_names"]} for name, want in expected.items()}
     profiles(site, "in_band", rules)
     assert faults(site) == FAULTS
     results = site.run("drift", "--json", code=2).json["results"]
-    unfit = {each["target"] for each in results if any(fault["unfit"] for fault in each["faults"])}
+    unfit = {entry["target"] for entry in results if any(fault["unfit"] for fault in entry["faults"])}
     assert unfit == {"mocknvml-gb200-ecc-injected", "mocknvml-gb200-lost"}
     # In these virtual machines, only a profile can know that a link of x8 is meant.
     narrow = ("a10g", "tesla-t4", "l40s-1gpu")
     profiles(site, "in_band", rules | {name: rules[name] | {"pcie_width": 8} for name in narrow})
-    assert faults(site, "verify") == {name: each for name, each in FAULTS.items() if name not in narrow}
+    assert faults(site, "verify") == {name: want for name, want in FAULTS.items() if name not in narrow}
 
 
 def test_other_output_in_place_of_the_xml_is_unknown_and_not_a_node_without_gpus(site, shared_host):
@@ -105,7 +107,7 @@ def test_other_output_in_place_of_the_xml_is_unknown_and_not_a_node_without_gpus
     profiles(site, "in_band", dict.fromkeys(paths, True))
     ran = site.run("drift", "--json", code=2)
     assert ran.statuses() == dict.fromkeys(paths, "unknown")
-    assert all("nvidia-smi: " in each["reason"] and not each["faults"] for each in ran.json["results"])
+    assert all("nvidia-smi: " in entry["reason"] and not entry["faults"] for entry in ran.json["results"])
 
 
 def test_links_logs_and_ports(site, shared_host):
@@ -129,7 +131,7 @@ def test_links_logs_and_ports(site, shared_host):
     }
     populate(site, shared_host, {name: {"nvidia-smi": smi(one)} | tools for name, (tools, _) in cases.items()})
     found = facts(site)
-    assert [each["active"] for each in found["linked"]["nvlink"]] == [12] * 8
+    assert [links_of_gpu["active"] for links_of_gpu in found["linked"]["nvlink"]] == [12] * 8
     assert [len(found[name]["rdma_ports"]) for name in ("active", "panic", "down")] == [9, 8, 12]
     assert found["xid"]["xids"] == [{"slot": "GPU 0000:9B:00.0", "code": 119, "class": "reset the GPU"}]
     profiles(site, "in_band", {name: rules for name, (_, rules) in cases.items()})
@@ -147,10 +149,13 @@ def test_links_logs_and_ports(site, shared_host):
 
 def test_ports_for_storage_do_not_pass_for_rails_that_are_all_down():
     adapters = re.split(r"(?m)^(?=CA ')", capture("ib/ibstat-h100-some-down-polling.txt"))
-    down = next(each for each in adapters if "mlx5_11" in each)
-    text = "".join(down.replace("mlx5_11", f"rail{at}") if "MT4129" in it else it for at, it in enumerate(adapters))
-    inside = node(ibstat=text)
-    assert unreadable(inside, rdma_ports="4") == unreadable(inside, **learn(inside)) != []
+    down = next(adapter for adapter in adapters if "mlx5_11" in adapter)
+    text = "".join(
+        down.replace("mlx5_11", f"rail{index}") if "MT4129" in adapter else adapter
+        for index, adapter in enumerate(adapters)
+    )
+    reading = node(ibstat=text)
+    assert unreadable(reading, rdma_ports="4") == unreadable(reading, **learn(reading)) != []
 
 
 def test_the_log_of_fabric_manager(site, shared_host, request):

@@ -10,7 +10,7 @@ from lifecycle.stages.hardware.inside.model import InBand
 from tests.stages.hardware.inside_fleet import populate
 from tests.stages.hardware.inside_outputs import gpu, printing, report, smi
 from tests.stages.hardware.log_lines import FATAL, HARMLESS, NIC, VERDICTS, WARN, xid
-from tests.stages.hardware.test_inside import MISSING, SECOND, faults, gravity, node, ran, unreadable
+from tests.stages.hardware.test_inside import MISSING, SECOND, faults, node, ran, severity_of, unreadable
 
 GRAVITY = {"fatal": [(True, True)], "warn": [(False, False)], "ignore": []}
 DEAD_NIC = f"{NIC} health recovery failed"
@@ -18,7 +18,7 @@ DEAD_NIC = f"{NIC} health recovery failed"
 
 @pytest.mark.parametrize(("lines", "verdict"), VERDICTS.items())
 def test_each_message_has_its_verdict(lines, verdict):
-    assert gravity(node(dmesg=lines)) == GRAVITY[verdict]
+    assert severity_of(node(dmesg=lines)) == GRAVITY[verdict]
 
 
 def test_a_fault_names_its_device():
@@ -34,15 +34,15 @@ def test_a_fault_names_its_device():
 
 def test_a_profile_moves_codes_of_any_grade_and_messages():
     both = node(dmesg=xid("145, A Nonfatal\n") + xid("145, B Fatal"))
-    assert gravity(both, xids={"warn": "145"}) == GRAVITY["warn"]
-    assert gravity(node(dmesg=xid("145, A Nonfatal")), xids={"fatal": "145"}) == GRAVITY["fatal"]
-    assert gravity(node(dmesg=DEAD_NIC), kernel_messages={"nic-failed": "ignore"}) == []
+    assert severity_of(both, xids={"warn": "145"}) == GRAVITY["warn"]
+    assert severity_of(node(dmesg=xid("145, A Nonfatal")), xids={"fatal": "145"}) == GRAVITY["fatal"]
+    assert severity_of(node(dmesg=DEAD_NIC), kernel_messages={"nic-failed": "ignore"}) == []
     with pytest.raises(ValidationError, match="no kernel message is named 'nic-faild'"):
         InBand.model_validate({"kernel_messages": {"nic-faild": "warn"}})
 
 
 def test_the_log_of_a_node_without_gpus_is_judged_too():
-    assert gravity(node(MISSING, dmesg=DEAD_NIC), gpus=0) == GRAVITY["fatal"]
+    assert severity_of(node(MISSING, dmesg=DEAD_NIC), gpus=0) == GRAVITY["fatal"]
     assert unreadable(node(MISSING, dmesg=ran(status=1, err="refused"), journal=ran()), gpus=0) == ["dmesg: refused"]
 
 
@@ -56,6 +56,6 @@ def test_the_node_sends_all_that_the_verdicts_need(site, shared_host):
     populate(site, shared_host, {name: tools | {"dmesg": printing(log)} for name, log in stamped.items()})
     site.write(hardware=json.dumps({"profiles": {"p": {"nodes": "all", "in_band": True}}}))
     results = site.run("drift", "--json", code=2).json["results"]
-    found = {each["target"]: sorted((f["slot"], f["what"], f["found"]) for f in each["faults"]) for each in results}
+    found = {entry["target"]: sorted((f["slot"], f["what"], f["found"]) for f in entry["faults"]) for entry in results}
     assert found == {name: sorted((f[0], f[2], f[4]) for f in faults(node(dmesg=log))) for name, log in logs.items()}
     assert (found["harmless"], len(found["again"]), len(found["warn"])) == ([], 1, len(WARN))

@@ -4,7 +4,7 @@ import pytest
 
 from lifecycle.stages.hardware.inside.facts import learn
 from tests.stages.hardware.inside_outputs import gpu, link_states, links, port, report, tags, width
-from tests.stages.hardware.test_inside import FIRST, SECOND, faults, gravity, node, unreadable
+from tests.stages.hardware.test_inside import FIRST, SECOND, faults, node, severity_of, unreadable
 
 UNFIT = (True, False)
 BRIDGED = link_states(18, 4, 5, 10, 11, 16, 17)
@@ -19,11 +19,11 @@ def gpus(model, count=2, **sections):
 
 
 def pci(*slots, switches=0):
-    return {"slot_widths": {f"0000:1{number}:00.0": each for number, each in enumerate(slots)}, "nvswitches": switches}
+    return {"slot_widths": {f"0000:1{number}:00.0": slot for number, slot in enumerate(slots)}, "nvswitches": switches}
 
 
-def found(inside, **rules):
-    return [(slot, *rest) for slot, _, _, *rest in faults(inside, **rules)]
+def found(reading, **rules):
+    return [(slot, *rest) for slot, _, _, *rest in faults(reading, **rules)]
 
 
 @pytest.mark.parametrize("model", ["H100 NVL", "H100 PCIe"])
@@ -77,9 +77,9 @@ def test_fabric_manager_may_be_idle_without_nvswitches(query, bus):
     ids=["A100", "H100 on an unread bus", "B200", "GH200"],
 )
 def test_fabric_manager_must_run_with_nvswitches(query, bus):
-    inside = node(query, pci=bus, **IDLE)
-    assert ("Fabric Manager", "running", "not running") in found(inside)
-    assert found(inside, **learn(inside)) == found(inside)
+    reading = node(query, pci=bus, **IDLE)
+    assert ("Fabric Manager", "running", "not running") in found(reading)
+    assert found(reading, **learn(reading)) == found(reading)
 
 
 def test_nvswitches_need_fabric_manager_to_be_installed():
@@ -98,8 +98,8 @@ def test_nvswitches_need_fabric_manager_to_be_installed():
     ],
 )
 def test_a_tray_that_is_not_in_its_fabric_is_unfit(fabric, state):
-    inside = node(gpus("GB200", 1, fabric=fabric), **IDLE)
-    assert ([each[2] for each in found(inside)], gravity(inside)) == ([state], [UNFIT])
+    reading = node(gpus("GB200", 1, fabric=fabric), **IDLE)
+    assert ([fault[2] for fault in found(reading)], severity_of(reading)) == ([state], [UNFIT])
 
 
 def test_a_link_is_as_wide_as_its_slot():
@@ -109,7 +109,7 @@ def test_a_link_is_as_wide_as_its_slot():
     assert found(node(gpus("L40S", 1, pci=width("4x")), pci=pci(8))) == [(FIRST, "x8", "x4")]
     assert len(found(node(narrow, pci=pci(8, 8)), pcie_width=16)) == 2
     for unread in (pci(), pci(None, 0), "OSError: x"):
-        assert gravity(node(narrow, pci=unread)) == [(True, True)] * 2
+        assert severity_of(node(narrow, pci=unread)) == [(True, True)] * 2
 
 
 @pytest.mark.parametrize("emulated", [None, 1, 32])
@@ -117,14 +117,16 @@ def test_a_virtual_machine_hides_the_slot(emulated):
     def guest(model):
         return node(gpus(model, 1, pci=width("8x"), gpu_virtualization_mode=GUEST), pci=pci(emulated))
 
-    assert gravity(guest("A10G")) == [(False, False)]
+    assert severity_of(guest("A10G")) == [(False, False)]
     assert found(guest("A10G"), **learn(guest("A10G"))) == []
-    assert gravity(guest("A10G"), pcie_width=16) == gravity(guest("H100 80GB HBM3")) == [(True, True)]
+    assert severity_of(guest("A10G"), pcie_width=16) == severity_of(guest("H100 80GB HBM3")) == [(True, True)]
 
 
 def ports(*groups):
     """Each group is a count, and the keywords of its ports."""
-    return "".join(port(f"p{at}_{n}", **each) for at, (count, each) in enumerate(groups) for n in range(count))
+    return "".join(
+        port(f"p{group}_{n}", **keywords) for group, (count, keywords) in enumerate(groups) for n in range(count)
+    )
 
 
 RAIL, DOWN = {}, {"state": "Down", "rate": 40}
@@ -150,9 +152,9 @@ SLOW, ETHERNET = {"rate": 200, "chip": "MT4125"}, {"layer": "Ethernet", "chip": 
     ],
 )
 def test_other_ports_do_not_make_up_for_a_rail(count, rule, groups, active):
-    inside = node(gpus("X1", count), ibstat=ports(*groups))
-    assert [each[2].split()[0] for each in found(inside, rdma_ports=rule)] == [active]
-    assert gravity(inside, rdma_ports=rule) == [UNFIT]
+    reading = node(gpus("X1", count), ibstat=ports(*groups))
+    assert [fault[2].split()[0] for fault in found(reading, rdma_ports=rule)] == [active]
+    assert severity_of(reading, rdma_ports=rule) == [UNFIT]
 
 
 @pytest.mark.parametrize(
@@ -169,9 +171,9 @@ def test_other_ports_do_not_make_up_for_a_rail(count, rule, groups, active):
     ],
 )
 def test_spare_ports_and_those_for_storage_are_no_fault(rule, groups, learned):
-    inside = node(gpus("X1", 8), ibstat=ports(*groups))
-    assert found(inside, rdma_ports=rule) == found(inside, **learn(inside)) == []
-    assert tuple(learn(inside)["rdma_ports"].values())[:2] == learned
+    reading = node(gpus("X1", 8), ibstat=ports(*groups))
+    assert found(reading, rdma_ports=rule) == found(reading, **learn(reading)) == []
+    assert tuple(learn(reading)["rdma_ports"].values())[:2] == learned
 
 
 @pytest.mark.parametrize(
@@ -188,12 +190,12 @@ def test_spare_ports_and_those_for_storage_are_no_fault(rule, groups, learned):
     ],
 )
 def test_ports_that_are_down_and_may_be_the_rails_are_never_healthy(rule, groups):
-    inside = node(gpus("X1", 8), ibstat=ports(*groups))
-    (why,) = unreadable(inside, rdma_ports=rule)
+    reading = node(gpus("X1", 8), ibstat=ports(*groups))
+    (why,) = unreadable(reading, rdma_ports=rule)
     assert why.startswith("the rails may be the ports that are down (p0_0/1, ")
     assert why.endswith("state the rails' `count`, `rate` and `link_layer` under `rdma_ports`")
-    assert unreadable(inside, **learn(inside)) == [why]
-    assert gravity(inside, rdma_ports={"count": 8, "rate": 400, "link_layer": "infiniband"}) == [UNFIT]
+    assert unreadable(reading, **learn(reading)) == [why]
+    assert severity_of(reading, rdma_ports={"count": 8, "rate": 400, "link_layer": "infiniband"}) == [UNFIT]
 
 
 @pytest.mark.parametrize(
@@ -211,8 +213,8 @@ def test_ports_that_are_down_and_may_be_the_rails_are_never_healthy(rule, groups
     ],
 )
 def test_ports_that_are_down_and_cannot_be_the_rails_raise_no_doubt(rule, groups):
-    inside = node(gpus("X1", 8), ibstat=ports(*groups))
-    assert found(inside, rdma_ports=rule) == []
+    reading = node(gpus("X1", 8), ibstat=ports(*groups))
+    assert found(reading, rdma_ports=rule) == []
 
 
 @pytest.mark.parametrize(
@@ -226,8 +228,8 @@ def test_ports_that_are_down_and_cannot_be_the_rails_raise_no_doubt(rule, groups
     ],
 )
 def test_a_fault_is_not_learned_as_the_rule(parts, expected):
-    inside = node(**parts)
-    assert [each[1] for each in found(inside, **learn(inside))] == [expected]
+    reading = node(**parts)
+    assert [fault[1] for fault in found(reading, **learn(reading))] == [expected]
 
 
 def test_what_differs_by_design_is_learned():

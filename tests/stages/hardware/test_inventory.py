@@ -37,7 +37,7 @@ def read(tmp_path):
 
 
 def slots(server, kind):
-    return [each.slot for each in server.parts[kind]]
+    return [part.slot for part in server.parts[kind]]
 
 
 def in_chassis(resources, **properties):
@@ -145,7 +145,7 @@ def test_a_vendors_device_list_calls_the_baseboard_and_the_switch_gpus_too(read)
 
 def test_a_gpu_is_described_by_its_own_device_or_module_but_not_by_the_server(read):
     links = [{"PCIeDevice": link("D")}, {"Chassis": link("M")}, {"Chassis": link("Chassis/1"), "PCIeDevice": link("X")}]
-    more = collection("P", {str(n): {"ProcessorType": "GPU", "Links": each} for n, each in enumerate(links)})
+    more = collection("P", {str(n): {"ProcessorType": "GPU", "Links": member} for n, member in enumerate(links)})
     more["D"] = {"Name": "Card X1", "Model": "N/A", "Status": OK}
     more["M"] = {"ChassisType": "Module", "Model": "X2", "Links": {"Processors": [link("P/1")]}}
     server = read(in_chassis(small_server(more, Processors=link("P")), Model="G2", SerialNumber="S1"), "gpus")
@@ -157,7 +157,10 @@ def test_a_slot_keeps_its_name_when_its_namesake_on_another_module_is_gone(read)
         return GPU | {"Location": {"PartLocation": {"ServiceLabel": "GPU_0"}, "PartLocationContext": f"Tray/{name}"}}
 
     for processors, names in [("ab", ["a/GPU_0", "b/GPU_0"]), ("b", ["b/GPU_0"])]:
-        assert slots(read(with_baseboard({each: on_module(each) for each in processors}), "gpus"), "gpus") == names
+        assert (
+            slots(read(with_baseboard({processor: on_module(processor) for processor in processors}), "gpus"), "gpus")
+            == names
+        )
 
 
 def test_dimms_without_empty_slots_or_gpu_memory(read):
@@ -279,12 +282,12 @@ def test_captures_give_the_same_facts_with_and_without_expand(tmp_path, name):
     for fact in ("manufacturer", "model", "serial", "sku", "bios_version", "memory_gib"):
         assert getattr(server, fact) == host[fact]
     assert (server.cpus, server.gaps) == (host["cpu_count"], {})
-    assert sum(each.gib for each in server.parts["dimms"]) == (host["memory_modules_gib"] or 0)
+    assert sum(dimm.gib for dimm in server.parts["dimms"]) == (host["memory_modules_gib"] or 0)
     assert len(server.parts.get("gpus", ())) == (expected["gpu_count"] or 0)
-    assert all(len({each.slot for each in parts}) == len(parts) for parts in server.parts.values())
+    assert all(len({part.slot for part in parts}) == len(parts) for parts in server.parts.values())
     assert server.firmware
     assert PARTS[name.removeprefix("redfish/").removesuffix(".json")] == (
-        [bool(each.serial) for each in server.parts.get("gpu_trays", ())] == [True],
+        [bool(tray.serial) for tray in server.parts.get("gpu_trays", ())] == [True],
         *(len(server.parts.get(kind, ())) for kind in ("nics", "drives", "power_supplies")),
         server.power_redundancy,
     )

@@ -72,7 +72,7 @@ def bmc():
 
 @pytest.fixture
 def site(tmp_path, bmc):
-    """Whose one server has been seen whole."""
+    """A site whose one server has been scanned with all its parts in place."""
     folder = site_with(tmp_path, bmc).write(hardware=PROFILE)
     assert folder.run("drift", "--json", code=0).statuses() == {"n1": "in_sync"}
     assert (bmc.logins, bmc.sessions) == (1, set())
@@ -82,8 +82,8 @@ def site(tmp_path, bmc):
 def faults(ran):
     (result,) = ran.json["results"]
     return {
-        tuple(each[name] for name in ("slot", "serial", "what", "expected", "found", "unfit"))
-        for each in result["faults"]
+        tuple(fault[name] for name in ("slot", "serial", "what", "expected", "found", "unfit"))
+        for fault in result["faults"]
     }
 
 
@@ -188,7 +188,9 @@ def test_firmware_is_compared_among_peers(tmp_path):
     with contextlib.ExitStack() as stack:
         bmcs = [stack.enter_context(LoopbackBmc(server(version))) for version in ("7.0", "6.1", "7.0")]
         outliers = site_with(tmp_path, *bmcs).run("drift", "--outliers", "--json", code=2).json["outliers"]
-    assert [(each["folded"], each["path"], each["usual"]) for each in outliers] == [("n2", ["firmware", "BMC"], "7.0")]
+    assert [(outlier["folded"], outlier["path"], outlier["usual"]) for outlier in outliers] == [
+        ("n2", ["firmware", "BMC"], "7.0")
+    ]
 
 
 def test_a_learned_profile_passes_its_model_and_fails_another(tmp_path, bmc):
@@ -200,7 +202,7 @@ def test_a_learned_profile_passes_its_model_and_fails_another(tmp_path, bmc):
             "gib": 32,
             "slots": ["A0", "B0"],
         }
-        assert [each[1:3] for each in site.run("drift", "--json", code=2).differences()] == [
+        assert [difference[1:3] for difference in site.run("drift", "--json", code=2).differences()] == [
             ("n2", ("bios", "sriov", "after_reboot")),
             ("n2", ("bios", "sriov", "value")),
             ("n2", ("server", "system", "bios_version")),
@@ -214,7 +216,7 @@ def test_what_a_profile_cannot_state_is_left_out_of_it_with_a_warning(tmp_path):
     with LoopbackBmc(server("0\x14", Model="G\x072")) as bmc:
         learned = site_with(tmp_path, bmc).run("learn", "n1", "--json", code=0).json
     assert {"model", "cpus"} & learned["profiles"]["n1"].keys() == {"cpus"}
-    assert [each for each in learned["warnings"] if "cannot be written" in each] == [
+    assert [warning for warning in learned["warnings"] if "cannot be written" in warning] == [
         r"model: 'G\x072' cannot be written in a profile",
         r"firmware BMC: '0\x14' cannot be written in a profile",
     ]
@@ -230,7 +232,7 @@ def test_captures_of_real_bmcs_give_their_facts_and_a_profile_that_they_meet(tmp
         for key in ("manufacturer", "model", "serial", "sku", "bios_version"):
             assert facts[key] == ((host[key] or "").strip() or None)
         assert (facts["cpus"], facts["memory_gib"]) == (host["cpu_count"], host["memory_gib"])
-        assert sum(each["gib"] for each in facts["dimms"] or ()) == (host["memory_modules_gib"] or 0)
+        assert sum(dimm["gib"] for dimm in facts["dimms"] or ()) == (host["memory_modules_gib"] or 0)
         assert len(facts["gpus"] or ()) == (expected["gpu_count"] or 0)
 
         learned = site.run("learn", "n1", "--json")
@@ -243,7 +245,7 @@ def test_captures_of_real_bmcs_give_their_facts_and_a_profile_that_they_meet(tmp
                 .run("drift", "--json")
                 .json["results"]
             )
-            is_foreseen = any("will be unknown" in each for each in learned.json["warnings"])
+            is_foreseen = any("will be unknown" in warning for warning in learned.json["warnings"])
             assert (result["status"], result["differences"]) == ("unknown" if is_foreseen else "in_sync", [])
     assert bmc.sessions == set()
 
