@@ -73,7 +73,7 @@ def test_its_refusals_are_the_sites_errors(site):
 
 def test_a_platform_that_cannot_be_loaded_names_its_package_and_the_cause(site):
     module = site.root / "packages/lifecycle_acme.py"
-    module.write_text(module.read_text().replace("lifecycle.sdk.document", "lifecycle.engine.document"))
+    module.write_text(module.read_text().replace("from lifecycle.sdk ", "from lifecycle.engine.document "))
     said = " ".join(site.run("validate", code=1).text.split())
     assert "acme in lifecycle.switch_platforms, from the package lifecycle-acme, cannot be loaded" in said
     assert "No module named 'lifecycle.engine.document'" in said

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from lifecycle.sdk.document import Observation, Resource, Snapshot
+from lifecycle.sdk import Observation, Resource, Snapshot
 from lifecycle.stages.fabric.driver import Driver, Platform, PortState
 
 ECN = ("qos", "ecn")
