@@ -5,6 +5,7 @@ import graphlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from lifecycle.compile.scheduler_settings import load_scheduler_settings
 from lifecycle.errors import LifecycleError
 from lifecycle.own_stages.catalog import own_stages, own_stages_by_name
 from lifecycle.own_stages.model import OWN_STAGES
@@ -82,6 +83,7 @@ def stage_files(catalog: Catalog) -> StageFiles:
 def open_site(root: Path) -> Site:
     """Loads the site without compiling it. Raises SiteError."""
     site, diagnostics = load_site(root, stage_files(stages_of(root)))
+    diagnostics += load_scheduler_settings(site)
     if diagnostics:
         raise SiteError(diagnostics)
     return site

@@ -11,6 +11,7 @@ from lifecycle.compile.catalog import stage_files
 from lifecycle.compile.drift_file import check_drift_file
 from lifecycle.compile.gates import check_gates
 from lifecycle.compile.ownership import conflicts
+from lifecycle.compile.scheduler_settings import load_scheduler_settings
 from lifecycle.sdk.document import Desired
 from lifecycle.sdk.stage import Catalog, Inputs
 from lifecycle.site.diagnostics import Diagnostic, ProblemError, SiteError
@@ -47,6 +48,7 @@ class CompiledSite:
 def load_valid_site(root: Path, catalog: Catalog, *, needs_only_state: bool = False) -> Site:
     """Loads the site, or raises SiteError with all errors. With `needs_only_state`, only site.yaml must be valid."""
     site, diagnostics = load_site(root, stage_files(catalog))
+    diagnostics += load_scheduler_settings(site)
     if set(diagnostics).difference(*site.file_errors.values()) if needs_only_state else diagnostics:
         try:
             validate_offline(site, catalog)

@@ -3,18 +3,32 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, model_validator
+
 from lifecycle.state.rows import Hold
 
 
-@dataclass(frozen=True)
-class StoredScheduler:
-    """A scheduler as it was when a run began."""
+class StoredScheduler(BaseModel):
+    """A scheduler as a run found it, with all that its rollback needs to connect again."""
 
+    model_config = ConfigDict(frozen=True)
+
+    plugin: str
+    settings: dict[str, Any]
+    """The dump of the plug-in's settings model."""
     controller: str
     nodes: list[str]
     expected: list[str]
-    kubernetes: dict[str, Any] | None
-    """How the cluster is reached. None for Slurm."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_form_without_plugin(cls, stored: Any) -> Any:
+        """Older runs have the key `kubernetes` instead: that cluster's settings, or None for Slurm."""
+        if not isinstance(stored, dict) or "plugin" in stored:
+            return stored
+        if access := stored["kubernetes"]:
+            return stored | {"plugin": "kubernetes", "settings": access}
+        return stored | {"plugin": "slurm", "settings": {"controller": stored["controller"]}}
 
 
 @dataclass(frozen=True)

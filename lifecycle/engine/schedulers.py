@@ -4,15 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from lifecycle.engine.options import StoredScheduler
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.scheduler import Scheduler
+from lifecycle.sdk.scheduler import Scheduler, SchedulerError
+from lifecycle.sdk.scheduler_plugin import SCHEDULERS, connect_scheduler
 from lifecycle.sdk.several_schedulers import together
 from lifecycle.sdk.stage import Catalog
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.model import KubernetesAccess, SchedulerSettings
 
 
 def find_scheduler(env: Environment, catalog: Catalog, of_run: Sequence[StoredScheduler] | None) -> Scheduler | None:
-    """Returns all schedulers as one. A run can install one, so the result must not be cached."""
+    """Returns all schedulers as one. A run can install one, so the result must not be cached.
+
+    For a rollback, `of_run` has the schedulers that its run stored.
+    """
     found: list[Scheduler | None] = list(stated_schedulers(env))
     for name, stage in catalog.items():
         if stage.behaviour.scheduler and name in env.site.configs:
@@ -22,51 +25,51 @@ def find_scheduler(env: Environment, catalog: Catalog, of_run: Sequence[StoredSc
                 # A stored file can name nodes that have left site.yaml.
                 if of_run is None:
                     raise
-    today = together(found)
-    stored = list(filter(None, (_from_stored(env, scheduler) for scheduler in of_run or ())))
-    if not today or not stored:
-        return today or together(stored)
-    for part in today.parts:
-        # A slip in a selector must not let a node go undrained.
-        part.nodes = part.nodes.union(*(other.nodes - today.nodes for other in stored if type(other) is type(part)))
-    return together((today, *stored))
-
-
-def schedulers_to_store(env: Environment) -> Iterator[StoredScheduler]:
-    from lifecycle.schedulers.kubernetes.scheduler import Kubernetes
-
-    for part in whole.parts if (whole := env.scheduler()) else ():
-        access = part.access.model_dump(mode="json") if isinstance(part, Kubernetes) else None
-        yield StoredScheduler(part.controller, sorted(part.nodes), sorted(part.expected), access)
+    current = together(found)
+    stored = [_reconnect(env, scheduler) for scheduler in of_run or () if scheduler.controller in env.site.nodes]
+    if not current or not stored:
+        return current or together(stored)
+    for part in current.parts:
+        # A mistake in a selector must not let a node go undrained.
+        dropped = [other.nodes - current.nodes for other in stored if other.plugin == part.plugin]
+        part.nodes = part.nodes.union(*dropped)
+    return together((current, *stored))
 
 
 def stated_schedulers(env: Environment) -> Iterator[Scheduler]:
     """Yields the schedulers that site.yaml names."""
-    site = env.site
-
-    def pool(stated: SchedulerSettings | KubernetesAccess) -> tuple[str, list[str], list[str]]:
-        nodes = site.select(stated.nodes or "all")
-        return stated.controller, nodes, [node for node in nodes if stated.nodes or node != stated.controller]
-
-    if site.scheduler:
-        from lifecycle.schedulers.slurm.scheduler import Slurm
-
-        yield Slurm(env.connections.ssh, *pool(site.scheduler))
-    if site.kubernetes:
-        from lifecycle.schedulers.kubernetes.scheduler import Kubernetes
-
-        yield Kubernetes(env, site.kubernetes, *pool(site.kubernetes))
+    for plugin, settings in env.site.schedulers.items():
+        nodes = env.site.select(settings.nodes or "all")
+        # The controller need not run jobs, unless `nodes` selects it.
+        expected = [node for node in nodes if settings.nodes or node != settings.controller]
+        yield connect_scheduler(env, plugin, settings, nodes, expected)
 
 
-def _from_stored(env: Environment, stored: StoredScheduler) -> Scheduler | None:
-    nodes = env.site.nodes.keys()
-    if stored.controller not in nodes:
-        return None
-    pool = stored.controller, nodes & stored.nodes, nodes & stored.expected
-    if stored.kubernetes is None:
-        from lifecycle.schedulers.slurm.scheduler import Slurm
+def schedulers_to_store(env: Environment) -> Iterator[StoredScheduler]:
+    """Yields what a rollback needs to connect to the site's current schedulers."""
+    combined = env.scheduler()
+    for part in combined.parts if combined else ():
+        if part.plugin and part.settings:
+            yield StoredScheduler(
+                plugin=part.plugin,
+                settings=part.settings.model_dump(mode="json"),
+                controller=part.controller,
+                nodes=sorted(part.nodes),
+                expected=sorted(part.expected),
+            )
 
-        return Slurm(env.connections.ssh, *pool)
-    from lifecycle.schedulers.kubernetes.scheduler import Kubernetes
 
-    return Kubernetes(env, KubernetesAccess(**stored.kubernetes), *pool)
+def _reconnect(env: Environment, stored: StoredScheduler) -> Scheduler:
+    if stored.plugin not in SCHEDULERS:
+        raise SchedulerError(
+            f"the run used the scheduler {stored.plugin}, and no installed package provides it; install that package"
+        )
+    try:
+        settings = SCHEDULERS[stored.plugin].settings.model_validate(stored.settings)
+    except ValueError:
+        raise SchedulerError(
+            f"the plug-in for the scheduler {stored.plugin} does not accept the settings that the run stored; "
+            "install the version that the run used"
+        ) from None
+    nodes, expected = env.site.nodes.keys() & stored.nodes, env.site.nodes.keys() & stored.expected
+    return connect_scheduler(env, stored.plugin, settings, nodes, expected, controller=stored.controller)

@@ -6,11 +6,12 @@ from typing import Any
 
 from lifecycle.review.design.model import DesignFile, Equipment
 from lifecycle.review.gpus import Gpu, gpu_named
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access, kubernetes_nodes
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import Slurm
 from lifecycle.sdk.document import Desired
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.clusters import cabling, kubernetes_access, kubernetes_nodes
+from lifecycle.stages.bootstrap.clusters import cabling
 from lifecycle.stages.fabric.topology import Topology
 from lifecycle.stages.hardware.model import profile_names
 
@@ -115,7 +116,7 @@ class Cluster:
     @property
     def has_slurm(self) -> bool:
         scheduling = self.site.configs.get("scheduling")
-        return bool(self.slurm or self.site.scheduler or (scheduling and scheduling.controller))
+        return bool(self.slurm or "slurm" in self.site.schedulers or (scheduling and scheduling.controller))
 
     @cached_property
     def in_kubernetes(self) -> frozenset[str]:

@@ -34,6 +34,10 @@ Outcomes = dict[str, Outcome]
 """The outcomes by target."""
 
 
+class Loss(str):
+    """In what `Owner.destroys` returns, a whole sentence on the work that restoring a resource would lose."""
+
+
 class Owner(ABC):
     """The one tool that reads and writes for a stage.
 

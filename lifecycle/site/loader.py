@@ -100,7 +100,8 @@ def _check_schedulers(site: Site) -> None:
             source.report([key, "nodes"], error.cause, error.suggestion)
             setattr(site, key, None)  # Otherwise the stages would report it again.
     if len(pools) > 1 and (both := pools[0] & pools[1]):
-        cause = f"{fold(both)} would be in both Slurm and Kubernetes"
+        other = site.scheduler.type if site.scheduler and site.scheduler.type != "slurm" else "Slurm"
+        cause = f"{fold(both)} would be in both {other} and Kubernetes"
         source.report(["kubernetes", "nodes"], cause, "Give each scheduler `nodes` of its own.")
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import (
@@ -145,10 +145,13 @@ class Switch(Device):
 
 
 class SchedulerSettings(Model):
-    """An existing scheduler that no stage installed."""
+    """An existing scheduler that no stage installed. A scheduler's plug-in adds its own keys in a subclass."""
+
+    # The JSON schema must allow the keys of plug-ins.
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
 
     controller: Name
-    type: Literal["slurm"] = "slurm"
+    type: Name = "slurm"
     nodes: Line | None = None
 
 
@@ -190,6 +193,14 @@ class SiteFile(Model):
     scheduler: SchedulerSettings | None = None
     kubernetes: KubernetesAccess | None = None
     observe_only: Annotated[list[Name], OneOrMany] = []
+
+    @field_validator("scheduler", mode="before")
+    @classmethod
+    def _skip_keys_of_plugin(cls, value: Any) -> Any:
+        """The plug-in's own model checks them, once the plug-in is loaded."""
+        if isinstance(value, dict) and value.get("type", "slurm") != "slurm":
+            return {key: value[key] for key in value if key in SchedulerSettings.model_fields}
+        return value
 
     @model_validator(mode="before")
     @classmethod

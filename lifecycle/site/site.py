@@ -65,6 +65,12 @@ class Site(DeviceSet):
     assumed_os: str = OS_FAMILIES[0]
     """The family of nodes that declare none. Files with `os:` selectors are compiled once for each family."""
 
+    @property
+    def schedulers(self) -> dict[str, SchedulerSettings | KubernetesAccess]:
+        """The schedulers that site.yaml declares, by the name of their plug-in."""
+        declared = {self.scheduler.type: self.scheduler} if self.scheduler else {}
+        return {**declared, **({"kubernetes": self.kubernetes} if self.kubernetes else {})}
+
     @cached_property
     def stated_kubernetes_nodes(self) -> frozenset[str]:
         """The nodes of the Kubernetes cluster that site.yaml declares."""

@@ -1,6 +1,6 @@
 """systemd-networkd's configuration of a node's rails."""
 
-from lifecycle.stages.bootstrap.documents import HEADER
+from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.stages.fabric.intent import Link
 from lifecycle.stages.fabric.topology import Topology
 

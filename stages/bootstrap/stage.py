@@ -3,13 +3,22 @@
 from pathlib import Path
 
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, config_file, daemon, placed
+from lifecycle.schedulers.kubernetes.bootstrap import checks as kubernetes_checks
 from lifecycle.schedulers.kubernetes.bootstrap.documents import kubernetes_documents
+from lifecycle.schedulers.kubernetes.bootstrap.installed import installed_kubernetes
 from lifecycle.schedulers.slurm.bootstrap.documents import slurm_documents
+from lifecycle.schedulers.slurm.bootstrap.installed import installed_slurm
 from lifecycle.sdk.document import DRAINS, Document
-from lifecycle.sdk.stage import Behaviour, Check, Inputs, Stage, later
+from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.scheduler import Scheduler
+from lifecycle.sdk.several_schedulers import together
+from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.clusters import cabling, report_shared_nodes
-from lifecycle.stages.bootstrap.documents import HEADER, NAME, config_file, daemon, placed
+from lifecycle.stages.bootstrap.checks import time_sync
+from lifecycle.stages.bootstrap.clusters import cabling, leaves_by_node, report_shared_nodes
+from lifecycle.stages.bootstrap.health import health_inputs
 from lifecycle.stages.bootstrap.model import BootstrapFile
 from lifecycle.stages.bootstrap.rails import network_file
 from lifecycle.stages.fabric.topology import Topology
@@ -19,39 +28,40 @@ _NETWORKD = service_resource("systemd-networkd")
 
 def desired(inputs: Inputs) -> dict[str, Document]:
     site = inputs.site
-    config: BootstrapFile = site.configs[NAME]
+    config: BootstrapFile = site.configs[BOOTSTRAP]
     report_shared_nodes(site)
     topology = site.once(cabling)
-    common = placed(_time_sync(config), site.sources[NAME].place("time_servers"))
-    own = slurm_documents(inputs, config.slurm, topology) if config.slurm else {}
+    common = placed(_time_sync(config), site.sources[BOOTSTRAP].place("time_servers"))
+    documents: dict[str, Document] = {}
+    if slurm := config.slurm:
+        health = health_inputs(site) if slurm.health_check else None
+        documents = slurm_documents(inputs, slurm, site.once(leaves_by_node), health)
     if config.kubernetes:
         members = kubernetes_documents(inputs, config.kubernetes)
-        own = own | {node: own.get(node, {}) | document for node, document in members.items()}
-    distinct = {id(document): document for document in own.values()}
-    shared = {key: common | document for key, document in distinct.items()}
-    return {
-        node: shared[id(own[node])] | _rails(topology, node) if topology else shared[id(own[node])]
-        for node in site.nodes
-        if node in own
-    }
+        documents = documents | {node: documents.get(node, {}) | document for node, document in members.items()}
+    # Nodes that share a document keep sharing it, which saves time and memory in a large cluster.
+    distinct = {id(document): document for document in documents.values()}
+    merged = {key: common | document for key, document in distinct.items()}
+    by_node = {node: merged[id(documents[node])] for node in site.nodes if node in documents}
+    return {node: document | _rails(topology, node) for node, document in by_node.items()} if topology else by_node
 
 
 def _controllers(site: Site) -> list[str]:
-    config: BootstrapFile = site.configs[NAME]
+    config: BootstrapFile = site.configs[BOOTSTRAP]
     return [each.controller for each in (config.slurm, config.kubernetes) if each]
 
 
 def _without_slurm(site: Site) -> str | None:
-    return None if site.configs[NAME].slurm else "bootstrap.yaml has no `slurm`"
+    return None if site.configs[BOOTSTRAP].slurm else "bootstrap.yaml has no `slurm`"
 
 
 def _without_accounting(site: Site) -> str | None:
-    slurm = site.configs[NAME].slurm
+    slurm = site.configs[BOOTSTRAP].slurm
     return None if slurm and slurm.accounting else "bootstrap.yaml has no `slurm.accounting`"
 
 
 def _without_kubernetes(site: Site) -> str | None:
-    return None if site.configs[NAME].kubernetes else "bootstrap.yaml has no `kubernetes`"
+    return None if site.configs[BOOTSTRAP].kubernetes else "bootstrap.yaml has no `kubernetes`"
 
 
 def _time_sync(config: BootstrapFile) -> Document:
@@ -72,32 +82,42 @@ def _rails(topology: Topology, node: str) -> Document:
     return document
 
 
+def _scheduler(env: Environment) -> Scheduler | None:
+    return together((installed_slurm(env), installed_kubernetes(env)))
+
+
+# These import on first use, so that `validate` loads neither Ansible nor an SSH library.
+def _owner(env: Environment) -> Owner:
+    from lifecycle.stages.bootstrap.owner import BootstrapOwner
+
+    return BootstrapOwner(env)
+
+
+def _check_accounting(env: Environment, scope: CheckScope) -> list[Finding]:
+    from lifecycle.schedulers.slurm.bootstrap.checks import accounting
+
+    return accounting(env, scope)
+
+
+def _check_job(env: Environment, scope: CheckScope) -> list[Finding]:
+    from lifecycle.schedulers.slurm.bootstrap.checks import job
+
+    return job(env, scope)
+
+
 BEHAVIOUR = Behaviour(
     BootstrapFile,
     desired,
-    owner=later("lifecycle.schedulers.kubernetes.bootstrap.owner:KubernetesOwner", NAME),
+    owner=_owner,
     checks=(
-        Check("time", later("lifecycle.stages.bootstrap.checks:time_sync")),
-        Check(
-            "accounting", later("lifecycle.schedulers.slurm.bootstrap.checks:accounting"), obstacle=_without_accounting
-        ),
-        Check(
-            "job",
-            later("lifecycle.schedulers.slurm.bootstrap.checks:job"),
-            affected_by=("imaging",),
-            needs_service=True,
-            obstacle=_without_slurm,
-        ),
-        Check(
-            "ready",
-            later("lifecycle.schedulers.kubernetes.bootstrap.checks:ready"),
-            affected_by=("imaging",),
-            obstacle=_without_kubernetes,
-        ),
+        Check("time", time_sync),
+        Check("accounting", _check_accounting, obstacle=_without_accounting),
+        Check("job", _check_job, affected_by=("imaging",), needs_service=True, obstacle=_without_slurm),
+        Check("ready", kubernetes_checks.ready, affected_by=("imaging",), obstacle=_without_kubernetes),
     ),
     shares_nodes=True,
     repairable=("files", "packages", "services"),
     controllers=_controllers,
-    scheduler=later("lifecycle.stages.bootstrap.schedulers:installed"),
+    scheduler=_scheduler,
 )
 STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

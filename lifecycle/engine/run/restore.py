@@ -15,6 +15,7 @@ from lifecycle.sdk import answers
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import remaining
 from lifecycle.sdk.document import Address, Document, Work, describe
+from lifecycle.sdk.owner import Loss
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import StepRow, StepStatus
 
@@ -84,11 +85,15 @@ def what_would_be_destroyed(workspace: Workspace, stage: str, snapshots: Work, c
     """Why restoring these needs consent that the command does not have."""
     found = {} if consent.force_delete or not snapshots else workspace.owner(stage).destroys(snapshots)
     return {
-        target: "; ".join(f"{describe(address)} {in_use_by(what)}" for address, what in each.items())
+        target: "; ".join(f"{describe(address)} {_describe_loss(what)}" for address, what in each.items())
         + " (to go ahead, use `rollback --force-delete`)"
         for target, each in found.items()
         if each
     }
+
+
+def _describe_loss(what: str) -> str:
+    return f"cannot be restored safely: {what}" if isinstance(what, Loss) else in_use_by(what)
 
 
 class StageRestore:

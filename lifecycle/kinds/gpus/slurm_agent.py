@@ -6,6 +6,7 @@ import re
 import time
 from typing import Any, Dict, List, Optional
 
+from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
 from lifecycle.kinds.gpus.gres_agent import (
     GRES_CONF,
     SLURM_CONF,
@@ -18,7 +19,6 @@ from lifecycle.kinds.gpus.gres_agent import (
 )
 from lifecycle.kinds.gpus.settings_agent import GpuError
 from lifecycle.kinds.gpus.smi_agent import gpu_states
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, scontrol, slurm_command, slurm_records
 from lifecycle.sdk.probe import output_of, text_of
 
 _SECONDS_TO_REGISTER = 90

@@ -7,7 +7,7 @@ from lifecycle.names import count_of, fold
 from lifecycle.review.cluster import NO_GPUS, Cluster
 from lifecycle.review.formatting import number, percent
 from lifecycle.review.judgement import Judgement, exceeds, judge, not_reviewed
-from lifecycle.stages.bootstrap.clusters import kubernetes_access
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access
 
 _REMEDIES = {
     "node": "Add nodes, so that each is a smaller share.",
@@ -97,7 +97,7 @@ def _judge_loss(cluster: Cluster, domain: str, names: list[str], loss: _Loss) ->
 
 def _controllers(cluster: Cluster) -> Judgement:
     site, stated = cluster.site, cluster.design.failure.controllers
-    slurm_configs = (cluster.slurm, site.scheduler, site.configs.get("scheduling"))
+    slurm_configs = (cluster.slurm, site.schedulers.get("slurm"), site.configs.get("scheduling"))
     slurm = next((config.controller for config in slurm_configs if config), None)
     kubernetes = kubernetes_access(site)
     roles = [

@@ -27,16 +27,10 @@ _REASON = "lifecycle/drain-reason"
 
 
 class Kubernetes(Scheduler):
-    def __init__(
-        self,
-        env: Environment,
-        access: KubernetesAccess,
-        controller: str,
-        nodes: Collection[str],
-        expected: Collection[str] = (),
-    ) -> None:
-        self.access, self._api = access, kubernetes_api(env, access)
-        self.controller, self.nodes, self.expected = controller, frozenset(nodes), frozenset(expected)
+    """A client that drains nodes through the API server."""
+
+    def __init__(self, env: Environment, access: KubernetesAccess) -> None:
+        self._api = kubernetes_api(env, access)
 
     def states(self) -> dict[str, NodeState]:
         with self._errors():

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
+from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, slurm_complaint, slurm_records, table
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
 from lifecycle.errors import TargetError
 from lifecycle.names import expand_list, fold
 from lifecycle.schedulers.slurm import entry_agent as slurm_entry_agent
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, slurm_complaint, slurm_records, table
+from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
 
 _JOBS_AT_ONCE = 64
@@ -32,11 +33,10 @@ _ADDED_BY_A_REBOOT = re.compile(r" : (Not responding|Node unexpectedly rebooted)
 
 
 class Slurm(Scheduler):
-    def __init__(
-        self, transport: Transport, controller: str, nodes: Collection[str], expected: Collection[str] = ()
-    ) -> None:
-        self._transport = transport
-        self.controller, self.nodes, self.expected = controller, frozenset(nodes), frozenset(expected)
+    """A client that runs Slurm's commands on its controller, over SSH."""
+
+    def __init__(self, transport: Transport, controller: str) -> None:
+        self._transport, self.controller = transport, controller
 
     def states(self) -> dict[str, NodeState]:
         # Nodes first: one that reads as drained here can have no job that the later listing lacks.
@@ -192,9 +192,12 @@ class Slurm(Scheduler):
     def _ask(self, request: dict[str, Any], timeout: float) -> Any:
         program = read_program(Path(slurm_entry_agent.__file__))
         try:
-            return self._transport.ask(self.controller, program, request, timeout)
+            answer = self._transport.ask(self.controller, program, request, timeout)
         except TargetError as error:
             raise SchedulerError(f"{self.controller}: {error}") from None
+        if "argv" in request:  # The answer for canary jobs is keyed by node.
+            log_commands(self.controller, answer)
+        return answer
 
 
 def state_flags(node: SlurmRecord) -> set[str]:

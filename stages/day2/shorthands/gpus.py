@@ -11,6 +11,7 @@ from lifecycle.kinds.gpus.model import GpuEntry, parse_gpu_setting
 from lifecycle.kinds.gpus.models import KNOWN_MODELS, models_like, why_no_model_fits
 from lifecycle.kinds.gpus.values_agent import GpuValues
 from lifecycle.kinds.gpus.wording import describe_value, describe_values
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_nodes
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode
 from lifecycle.sdk.document import Document
@@ -18,7 +19,6 @@ from lifecycle.sdk.kind import BuildInputs, Declaration, Settings
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.clusters import kubernetes_nodes
 from lifecycle.stages.hardware.model import profile_names
 
 SettingName = Annotated[

@@ -13,9 +13,9 @@ from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
 from lifecycle.kinds.kubernetes.write_agent import kubeadm_complaint
-from lifecycle.schedulers.kubernetes.bootstrap import owner
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Resource
+from lifecycle.stages.bootstrap.owner import BootstrapOwner
 from tests.site.offline import OfflineSite
 
 CONTROL_PLANE, WORKER = ("kubernetes", "control-plane"), ("kubernetes", "worker")
@@ -95,7 +95,7 @@ class Cluster:
             desired={},
         )
         work = {node: {address: wanted or self.wanted(node, address)}}
-        snapshot = owner.KubernetesOwner(env, "bootstrap").snapshot(work)[node]
+        snapshot = BootstrapOwner(env).snapshot(work)[node]
         assert not snapshot.error
         return snapshot.refused.get(address)
 

@@ -14,7 +14,7 @@ import pytest
 from lifecycle.kinds.gpus import gres_agent
 from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, slurm_conf_with
 from lifecycle.schedulers.slurm.bootstrap import health_agent
-from lifecycle.schedulers.slurm.bootstrap.departures import fitted
+from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
 from lifecycle.schedulers.slurm.bootstrap.health import PROGRAM
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
 from lifecycle.schedulers.slurm.bootstrap.parsing import nodes_in
@@ -69,8 +69,10 @@ def health_check(compiled, tmp_path):
         scontrol = 'if [ "$1" = update ]; then echo "$@" > told; else echo "NodeName=gpu01 State=$(cat state) X=1"; fi'
         files = {"nvidia-smi": f"#!/bin/sh\n{nvidia_smi}\n", "scontrol": f"#!/bin/sh\n{scontrol}\n"}
         files |= {"dmesg": "#!/bin/sh\necho Linux version 6\n"}
-        files |= {"state": state, "told": "", "orders": text(node, health_agent.ORDERS)}
-        for name, content in (files | {"check": text(node, PROGRAM).replace(health_agent.ORDERS, "orders")}).items():
+        files |= {"state": state, "told": "", "orders": text(node, health_agent.HEALTH_SETTINGS)}
+        for name, content in (
+            files | {"check": text(node, PROGRAM).replace(health_agent.HEALTH_SETTINGS, "orders")}
+        ).items():
             (tmp_path / name).write_text(content)
             (tmp_path / name).chmod(0o755)
         environment = {"PATH": f"{tmp_path}:{os.defpath}", "SLURMD_NODENAME": "gpu01"}
@@ -124,15 +126,15 @@ def test_the_health_check_keeps_off_the_gpus_and_the_reason_of_a_drained_node(he
     ],
 )
 def test_a_node_that_leaves_is_set_aside_in_its_partitions_until_it_returns(line, without_n2):
-    assert fitted(f"{line}\n", lambda node: node in ("n1", "n3")) == f"{without_n2}\n"
-    assert fitted(without_n2, lambda node: node in ("n1", "n3")) == without_n2
-    assert fitted(without_n2, lambda _: True) == line
+    assert with_known_nodes(f"{line}\n", lambda node: node in ("n1", "n3")) == f"{without_n2}\n"
+    assert with_known_nodes(without_n2, lambda node: node in ("n1", "n3")) == without_n2
+    assert with_known_nodes(without_n2, lambda _: True) == line
 
 
 def test_a_node_that_leaves_is_found_on_a_continued_line():
     text = "PartitionName=a \\\n  Nodes=n1,\\\nn2 LLN=YES\nPartitionName=b \\\n Nodes=n1\n"
     expected = "PartitionName=a Nodes=n1 LLN=YES # not in Slurm: n2\nPartitionName=b \\\n Nodes=n1\n"
-    assert fitted(text, lambda node: node == "n1") == expected
+    assert with_known_nodes(text, lambda node: node == "n1") == expected
 
 
 @pytest.mark.parametrize(

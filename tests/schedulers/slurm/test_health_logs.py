@@ -8,7 +8,7 @@ import time
 import pytest
 
 from lifecycle.schedulers.slurm.bootstrap.health import PROGRAM
-from lifecycle.schedulers.slurm.bootstrap.health_agent import ORDERS
+from lifecycle.schedulers.slurm.bootstrap.health_agent import HEALTH_SETTINGS
 from lifecycle.stages.hardware.inside.log_agent import FABRIC_LOG
 from tests.schedulers.slurm.test_bootstrap import BOOTSTRAP, TWO_GPUS, text
 from tests.stages.hardware.log_lines import FATAL, HARMLESS, NIC, WARN, xid
@@ -22,9 +22,9 @@ def installed(compiled, old_python, tmp_path):
 
     def install(node="gpu01", **files):
         document = compiled(bootstrap=BOOTSTRAP + "health_check: {timeout: 4s}", **files)["bootstrap"][node]
-        program = text(document, PROGRAM).replace(ORDERS, "orders").replace(FABRIC_LOG, "fabric.log")
+        program = text(document, PROGRAM).replace(HEALTH_SETTINGS, "orders").replace(FABRIC_LOG, "fabric.log")
         (tmp_path / "check").write_text(program)
-        (tmp_path / "orders").write_text(text(document, ORDERS))
+        (tmp_path / "orders").write_text(text(document, HEALTH_SETTINGS))
         return run
 
     def run(log="", dmesg="echo Linux version 6; cat log", journalctl="exit 1"):

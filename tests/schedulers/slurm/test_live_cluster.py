@@ -8,13 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.access.programs import answer_in, with_request
+from lifecycle.engine.run.restore import what_would_be_destroyed
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.owners.nodes import NodeOwner
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF
 from lifecycle.schedulers.slurm.bootstrap.parsing import controller_in, nodes_in, setting_in
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Snapshot
+from lifecycle.sdk.document import DRAINS, Snapshot
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 BOOTSTRAP = "slurm: {controller: head, accounting: true, settings: %s, nodes: {gpu: {cpus: 1, memory_mib: 1, gpus: 2}}}"
@@ -66,8 +67,7 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
         (tmp_path / "outer.conf").write_text(f"include {tmp_path}/inner.conf\n")
         theirs = file_resource(address[1], f"Include {tmp_path}/outer.conf\n".encode())
         monkeypatch.setattr(NodeOwner, "snapshot", lambda *_: {"head": Snapshot(resources={address: theirs})})
-        owner = BootstrapOwner.__new__(BootstrapOwner)
-        owner._env = SimpleNamespace(
+        env = SimpleNamespace(
             connections=SimpleNamespace(
                 ssh=SimpleNamespace(
                     ask=ask,
@@ -78,7 +78,7 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
             desired={},
             scheduler=lambda: None,
         )
-        return owner.snapshot({"head": {address: wanted[address]}})["head"]
+        return BootstrapOwner(env).snapshot({"head": {address: wanted[address]}})["head"]
 
     return take
 
@@ -130,20 +130,36 @@ def test_a_file_that_includes_itself_is_an_error(replace_theirs, tmp_path):
         ("NodeName=n1 Gres=gpu:4\nStateSaveLocation=/empty", {"has_queue": False}, False, None),
     ],
 )
-def test_a_rollback_loses_no_job_unasked(monkeypatch, earlier, work, is_forced, error):
+def test_a_rollback_loses_no_job_unasked(earlier, work, is_forced, error):
+    refusals = refusals_of_rollback(earlier, work, {}, is_forced)
+    assert list(refusals) == (["head"] if error else [])
+    assert not error or error in refusals["head"]
+
+
+def test_a_rollback_waits_for_a_job_on_a_leaving_node_that_it_drains_but_not_on_one_that_stays():
+    work = {"jobs": [{"id": "7", "nodes": "n1"}]}
+    draining = {("files", "/etc/slurm/gres.conf"): file_resource("/etc/slurm/gres.conf", b"", also=(DRAINS,))}
+    assert refusals_of_rollback("NodeName=other", work, draining) == {}
+    assert refusals_of_rollback("NodeName=n1 Gres=gpu:8", work, draining) == {
+        "head": "files /etc/slurm/slurm.conf cannot be restored safely: slurmctld would kill job 7, as n1 leaves or "
+        "gets other GPUs; drain n1, and roll back when its jobs have ended (to go ahead, use `rollback --force-delete`)"
+    }
+
+
+def refusals_of_rollback(earlier, work, snapshots_of_node, is_forced=False):
+    """Asks as the engine does, before it changes anything. The cluster has the node n1, with four GPUs."""
     common = "ClusterName=pod1\nSlurmctldHost=head\nStateSaveLocation=/state\n"
     files = {CONF[1]: common + "NodeName=n1 Gres=gpu:4", "/state/clustername": "pod1"}
 
     def ask(_, __, request):
-        return work if request["work"] else {"files": {at: files.get(at) for at in request["files"]}, "saved_at": {}}
+        if request["work"] or request["queue"]:
+            return work
+        return {"files": {path: files.get(path) for path in request["files"]}, "saved_at": {}}
 
-    restored = []
-    monkeypatch.setattr(NodeOwner, "restore", lambda _, snapshots, consent: restored.extend(snapshots) or {})
-    owner = BootstrapOwner.__new__(BootstrapOwner)
-    owner._env = SimpleNamespace(
+    env = SimpleNamespace(
         connections=SimpleNamespace(ssh=SimpleNamespace(ask=ask)), site=SimpleNamespace(nodes={"head": None})
     )
-    snapshot = file_resource(CONF[1], (common + earlier).encode(), restart=["slurmctld"])
-    outcomes = owner.restore({"head": {CONF: snapshot}, "n1": {}}, Consent(force_delete=is_forced))
-    assert restored == (["n1"] if error else ["head", "n1"])
-    assert not error or error in outcomes["head"].error
+    conf = file_resource(CONF[1], (common + earlier).encode(), restart=["slurmctld"])
+    snapshots = {"head": {CONF: conf}, "n1": snapshots_of_node}
+    workspace = SimpleNamespace(owner=lambda _: BootstrapOwner(env))
+    return what_would_be_destroyed(workspace, "bootstrap", snapshots, Consent(force_delete=is_forced))

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lifecycle.access.slurm_agent import SlurmError, slurm_records
 from lifecycle.schedulers.slurm.bootstrap.includes_agent import config_text
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, slurm_records
 from lifecycle.schedulers.slurm.scheduling import partition_planning as planning
 from lifecycle.schedulers.slurm.scheduling.config_agent import read_config, save_text, with_lines
 from lifecycle.schedulers.slurm.scheduling.model import Partition

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.schedulers.slurm.commands_agent import slurm_command, slurm_records
+from lifecycle.access.slurm_agent import slurm_command, slurm_records
 from lifecycle.schedulers.slurm.scheduler import Slurm, node_states
 from lifecycle.sdk.scheduler import Job, NodeState, SchedulerError
 
@@ -55,7 +55,7 @@ def test_a_node_is_resumed_only_once_a_restarted_controller_has_heard_from_it():
         listing = f"NodeName=n1 State={next(states)}\nNodeName=n2 State=UNKNOWN\n" if "show" in argv else ""
         return {"done": [0, listing, ""]}
 
-    Slurm(SimpleNamespace(ask=ask), "n1", ["n1", "n2"]).undrain(["n1"])
+    Slurm(SimpleNamespace(ask=ask), "n1").undrain(["n1"])
     assert asked == ["nodes", "nodes", "State=RESUME"]
 
 
@@ -91,7 +91,7 @@ def test_only_batch_jobs_that_allow_it_are_requeued(fields, can_requeue):
 
 def test_a_job_that_has_gone_does_not_fail_a_requeue_but_a_refusal_does():
     def requeue(stderr):
-        slurm = Slurm(SimpleNamespace(ask=lambda *_: {"done": [1, "", stderr]}), "head", [])
+        slurm = Slurm(SimpleNamespace(ask=lambda *_: {"done": [1, "", stderr]}), "head")
         slurm.evict([Job("7", ""), Job("8", "")], requeue=True)
 
     requeue("Invalid job id specified for job 7\n")

@@ -5,17 +5,17 @@ from typing import Any
 
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes.probe import kubectl_argv
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.bootstrap.documents import NAME
 
 _PATIENCE_SECONDS = 180
 
 
 def ready(env: Environment, scope: CheckScope) -> list[Finding]:
-    config: Kubernetes = env.site.configs[NAME].kubernetes
+    config: Kubernetes = env.site.configs[BOOTSTRAP].kubernetes
     controller = config.controller
     members = {controller, *env.site.select(config.nodes)}
     nodes = [name for name in scope.targets if name in members]

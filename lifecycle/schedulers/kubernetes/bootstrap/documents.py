@@ -5,6 +5,7 @@ from lifecycle.kinds.kubernetes import kind
 from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, config_file, guarded, placed
 from lifecycle.schedulers.kubernetes.bootstrap import files
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.schedulers.kubernetes.bootstrap.overrides import yaml_mappings
@@ -12,14 +13,13 @@ from lifecycle.schedulers.kubernetes.bootstrap.validation import report_problems
 from lifecycle.sdk.document import DRAINS, Document
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.stages.bootstrap.documents import NAME, config_file, guarded, placed
 
 
 def kubernetes_documents(inputs: Inputs, config: Kubernetes) -> dict[str, Document]:
     site, controller = inputs.site, config.controller
     workers = site.select(config.nodes)
     report_problems(site, config, workers)
-    place = site.sources[NAME].place("kubernetes")
+    place = site.sources[BOOTSTRAP].place("kubernetes")
     by_role = {each: placed(_daemons(config, takes_work=each), place) for each in (True, False)}
 
     def document(node: str, membership: Document, *, takes_work: bool) -> Document:
@@ -80,5 +80,5 @@ def _cni(inputs: Inputs, config: Kubernetes) -> Document:
         # It may hold a Secret.
         return {("files", CNI_MANIFEST): file_resource(CNI_MANIFEST, manifest, mode="0600")} | kind.cni()
     except ProblemError as error:
-        inputs.site.sources[NAME].report(("kubernetes", "cni"), error.cause, error.suggestion)
+        inputs.site.sources[BOOTSTRAP].report(("kubernetes", "cni"), error.cause, error.suggestion)
         return {}

@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from lifecycle.kinds.kubernetes.probe import NO_SETTINGS
+from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.schedulers.kubernetes.bootstrap.overrides import Settings, merged
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.documents import HEADER
 
 # kubeadm owns /var/lib/kubelet/config.yaml, and writes it anew at every upgrade. These files are read after it.
 KUBELET_DROP_INS = "/etc/kubernetes/kubelet.conf.d"

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from ipaddress import IPv4Network, ip_address
 
 from lifecycle.names import fold
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.kubernetes.bootstrap.files import ip_of
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.documents import NAME
 
 _NODE_NAME = re.compile(r"(?=.{1,63}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 _NODE_PREFIX_LENGTH = 24
@@ -17,7 +17,7 @@ _SERVICE_PREFIX_LENGTHS = range(12, 29)
 
 def report_problems(site: Site, config: Kubernetes, workers: Collection[str]) -> None:
     def report(key: str, cause: str, suggestion: str) -> None:
-        site.sources[NAME].report(("kubernetes", key), cause, suggestion)
+        site.sources[BOOTSTRAP].report(("kubernetes", key), cause, suggestion)
 
     members = {config.controller, *workers}
     if misnamed := [name for name in members if not _NODE_NAME.fullmatch(name)]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.kubernetes.api import MANAGER, NAMESPACE, ApiError, Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access
 from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.scheduling import contents, side_effects, writing
 from lifecycle.schedulers.kubernetes.scheduling.comparing import manifest_to_apply, observed_fields
@@ -24,12 +25,11 @@ from lifecycle.schedulers.kubernetes.scheduling.objects import (
 from lifecycle.schedulers.kubernetes.scheduling.ownership import cut_to, managers_of, owned_by, owned_by_anybody, union
 from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast
 from lifecycle.schedulers.kubernetes.scheduling.unplanned import FORESEEN, ORDERS, Watch
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
-from lifecycle.stages.bootstrap.clusters import kubernetes_access
-from lifecycle.stages.scheduling import NAME
 
 ResultT = TypeVar("ResultT")
 _AT_ONCE = 8
@@ -55,7 +55,7 @@ class KubernetesBackend(Backend):
         # The namespace that is made with a cluster tells it from one that is built anew at the same address.
         cluster = self._api.request("GET", NAMESPACE.path(None, "kube-system"))
         observation = Observation(incarnation=cluster["metadata"]["uid"])
-        baseline = self._env.baselines(NAME, [self._node]).get(self._node, Baseline())
+        baseline = self._env.baselines(SCHEDULING, [self._node]).get(self._node, Baseline())
 
         def read(address: Address) -> None:
             try:

@@ -3,14 +3,14 @@
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
 from lifecycle.schedulers.kubernetes.api import Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access
 from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.objects import OBJECTS
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.bootstrap.clusters import kubernetes_access
-from lifecycle.stages.scheduling import NAME
 
 _PATIENCE_SECONDS = 300
 _KINDS = {name: Kind("apps/v1", name, f"{name.lower()}s", True) for name in ("Deployment", "StatefulSet", "DaemonSet")}
@@ -23,7 +23,7 @@ def workloads(env: Environment, scope: CheckScope) -> list[Finding]:
     node, api = access.controller, kubernetes_api(env, access)
     declared = {
         key: resource.payload["manifest"]
-        for (kind, key), resource in env.desired[NAME][node].items()
+        for (kind, key), resource in env.desired[SCHEDULING][node].items()
         if kind == OBJECTS and key.partition("/")[0] in _KINDS
     }
 

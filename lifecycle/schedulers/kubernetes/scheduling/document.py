@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from lifecycle.schedulers.bootstrapping import Leaves
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import built_kubernetes, kubernetes_access, kubernetes_nodes
 from lifecycle.schedulers.kubernetes.scheduling import charts, manifests
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.gpu_operator import with_quotas_enforced
@@ -16,14 +18,12 @@ from lifecycle.schedulers.kubernetes.scheduling.objects import (
     object_resource,
 )
 from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX, tenant_objects
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.document import Document, Resource
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
 from lifecycle.site.yaml_source import KeyPath
-from lifecycle.stages.bootstrap.clusters import built_kubernetes, cabling, kubernetes_access, kubernetes_nodes
-from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.model import SchedulingFile
 
 _SYSTEM_NAMESPACE = re.compile(r"default|kube-.*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
@@ -39,14 +39,14 @@ class _Batch:
 
 def kubernetes_pools(site: Site) -> dict[str, list[str]]:
     """Returns the tenants that Kubernetes has, each with those of its nodes that are in the cluster."""
-    nodes, tenants = kubernetes_nodes(site), site.configs[NAME].tenants
+    nodes, tenants = kubernetes_nodes(site), site.configs[SCHEDULING].tenants
     pools = {name: [node for node in site.select(each.nodes) if node in nodes] for name, each in tenants.items()}
     return {name: pool for name, pool in pools.items() if pool}
 
 
-def kubernetes_documents(inputs: Inputs) -> dict[str, Document]:
-    site, source = inputs.site, inputs.site.sources[NAME]
-    config: SchedulingFile = site.configs[NAME]
+def kubernetes_documents(inputs: Inputs, leaves: Leaves) -> dict[str, Document]:
+    site, source = inputs.site, inputs.site.sources[SCHEDULING]
+    config = site.configs[SCHEDULING]
     access, nodes = kubernetes_access(site), kubernetes_nodes(site)
     pools = kubernetes_pools(site)
     if not (pools or "kubernetes" in config.model_fields_set):
@@ -68,12 +68,12 @@ def kubernetes_documents(inputs: Inputs) -> dict[str, Document]:
     document = _objects(site, batches)
     # Unless it is said to be, the controller need not be a node of the cluster at all.
     known = nodes if built_kubernetes(site) or access.nodes else nodes - {access.controller}
-    document |= _nodes(site, known.union(*pools.values()), pools, config.kubernetes.taint)
+    document |= _nodes(site, leaves, known.union(*pools.values()), pools, config.kubernetes.taint)
     return {access.controller: document} if access.controller in site.nodes else {}
 
 
 def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]:
-    references, source, batches = inputs.references, inputs.site.sources[NAME], []
+    references, source, batches = inputs.references, inputs.site.sources[SCHEDULING], []
     path: KeyPath
     for index, entry in enumerate(settings.manifests):
         path = ("kubernetes", "manifests", index)
@@ -100,7 +100,7 @@ def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]
 
 
 def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
-    source, origins = site.sources[NAME], {}
+    source, origins = site.sources[SCHEDULING], {}
     document: Document = {}
     for batch in batches:
         for manifest in batch.objects:
@@ -116,15 +116,19 @@ def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
     return document
 
 
-def _nodes(site: Site, nodes: Collection[str], pools: Mapping[str, list[str]], taint: str | None) -> Document:
-    source, tenants = site.sources[NAME], dict[str, list[str]]()
+def _nodes(
+    site: Site, leaves: Leaves, nodes: Collection[str], pools: Mapping[str, list[str]], taint: str | None
+) -> Document:
+    source, tenants = site.sources[SCHEDULING], dict[str, list[str]]()
     for name, pool in pools.items():
         for node in pool:
             tenants.setdefault(node, []).append(name)
     document: Document = {}
     unfit = set()
     for node in (name for name in site.nodes if name in nodes):
-        labels = dict(_position(site, node)) | {POOL_LABEL_PREFIX + name: "true" for name in tenants.get(node, ())}
+        labels = dict(_position_labels(site, leaves, node)) | {
+            POOL_LABEL_PREFIX + name: "true" for name in tenants.get(node, ())
+        }
         unfit |= {value for value in labels.values() if not _LABEL_VALUE.fullmatch(value)}
         if labels:
             document[NODE_LABELS, node] = Resource(labels, place=source.place("tenants"))
@@ -136,9 +140,8 @@ def _nodes(site: Site, nodes: Collection[str], pools: Mapping[str, list[str]], t
     return document
 
 
-def _position(site: Site, node: str) -> Iterator[tuple[str, str]]:
+def _position_labels(site: Site, leaves: Leaves, node: str) -> Iterator[tuple[str, str]]:
     if rack := site.nodes[node].rack:
         yield "lifecycle/rack", rack
-    topology = site.once(cabling)
-    for link in topology.links_of(node) if topology else ():
-        yield f"lifecycle/rail-{link.rail}", link.b.device
+    for rail, leaf in leaves.get(node, {}).items():
+        yield f"lifecycle/rail-{rail}", leaf

@@ -8,19 +8,18 @@ from ipaddress import ip_address, ip_network
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
 from lifecycle.schedulers.kubernetes.api import Kind, KubernetesApi
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access
 from lifecycle.schedulers.kubernetes.client import kubernetes_api
 from lifecycle.schedulers.kubernetes.nodes import NodeList, readiness
 from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_pools
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.gpu_operator import ACCEPTS_VARIABLE, VISIBLE_DEVICES
-from lifecycle.schedulers.kubernetes.scheduling.model import Egress, port_parts
+from lifecycle.schedulers.kubernetes.scheduling.model import Egress, KubernetesTenant, port_parts
 from lifecycle.schedulers.kubernetes.scheduling.probes import OUTSIDE, NodeFullError, Probes, remove_leftovers
 from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
-from lifecycle.stages.bootstrap.clusters import kubernetes_access
-from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.model import Tenant
 
 _AT_ONCE = 8
 _RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", False)
@@ -48,7 +47,7 @@ _Outcome = tuple[Verdict, str]
 @dataclass(frozen=True)
 class _Trial:
     tenant: str
-    settings: Tenant
+    settings: KubernetesTenant
     node: Object
     api: KubernetesApi
     probes: Probes
@@ -66,13 +65,13 @@ def _for_each_tenant(
     env: Environment,
     scope: CheckScope,
     attempt: Callable[[_Trial], _Outcome],
-    depends_on: Callable[[str, Tenant], Hashable],
+    depends_on: Callable[[str, KubernetesTenant], Hashable],
 ) -> list[Finding]:
     """Tries one node of each pool, once for the tenants that are equal in `depends_on`. Folds those that fare alike."""
     site, access = env.site, kubernetes_access(env.site)
     if not scope.is_asked_for or not access or access.controller not in scope.targets:
         return []
-    api, config, pools = kubernetes_api(env, access), site.configs[NAME], kubernetes_pools(site)
+    api, config, pools = kubernetes_api(env, access), site.configs[SCHEDULING], kubernetes_pools(site)
     try:
         remove_leftovers(api)
         nodes = NodeList(api)
@@ -181,7 +180,7 @@ def _try_gpus(trial: _Trial) -> _Outcome:
     return Verdict.PASSED, f"{VISIBLE_DEVICES} gives a pod no GPU, with {' or '.join(pods)}"
 
 
-def _needs_gpus(tenant: Tenant) -> bool:
+def _needs_gpus(tenant: KubernetesTenant) -> bool:
     return bool(tenant.gpus or tenant.mig)
 
 

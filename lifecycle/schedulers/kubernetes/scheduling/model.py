@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from lifecycle.schedulers.model import BaseTenant
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Line, Model, OneOrMany, matching
 
@@ -62,6 +63,15 @@ class Egress(Model):
         if bool(self.network) == bool(self.namespace):
             raise ProblemError("an egress rule needs one destination", "Give either `network` or `namespace`.")
         return self
+
+
+class KubernetesTenant(BaseTenant):
+    """A tenant, with the keys that only Kubernetes reads."""
+
+    groups: Annotated[list[Line], OneOrMany] = []
+    egress: Annotated[list[Egress], OneOrMany] = []
+    limits: Quantities = {}
+    pod_security: PodSecurity = "baseline"
 
 
 class Chart(Model):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.kubernetes.api import NODE, ApiError, KubernetesApi
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import built_kubernetes
 from lifecycle.schedulers.kubernetes.nodes import NodeList, has_joined
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object, paths_of
 from lifecycle.schedulers.kubernetes.scheduling.objects import NODE_LABELS, manifest_for
@@ -12,7 +13,6 @@ from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast, Wr
 from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX
 from lifecycle.sdk.document import Address, Fields
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.clusters import built_kubernetes
 
 _OUR_PREFIXES = ("lifecycle/", POOL_LABEL_PREFIX)
 _TRIES = 10

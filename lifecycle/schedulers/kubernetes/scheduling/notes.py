@@ -2,19 +2,19 @@
 
 from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_pools
 from lifecycle.schedulers.kubernetes.scheduling.model import KubernetesSettings
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.site.site import Site
-from lifecycle.stages.scheduling import NAME
 
 
 def why_not_checked(check: str, site: Site) -> str | None:
     """For a check of the tenants' isolation."""
-    if reason := site.configs[NAME].kubernetes.waive.get(check):
+    if reason := site.configs[SCHEDULING].kubernetes.waive.get(check):
         return f"it is waived ({reason})"
     return None if kubernetes_pools(site) else "Kubernetes has no tenant"
 
 
 def kubernetes_notes(site: Site) -> list[str]:
-    settings: KubernetesSettings = site.configs[NAME].kubernetes
+    settings: KubernetesSettings = site.configs[SCHEDULING].kubernetes
     waived = [f"the check {check} is waived: {reason}" for check, reason in settings.waive.items()]
     return waived + [
         f"the chart {release} goes without its hooks {', '.join(skipped)}"

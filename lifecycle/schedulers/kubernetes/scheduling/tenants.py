@@ -5,9 +5,14 @@ from collections.abc import Iterator
 
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.gpu_operator import VISIBLE_DEVICES
-from lifecycle.schedulers.kubernetes.scheduling.model import Egress, KubernetesSettings, Kueue, port_parts
+from lifecycle.schedulers.kubernetes.scheduling.model import (
+    Egress,
+    KubernetesSettings,
+    KubernetesTenant,
+    Kueue,
+    port_parts,
+)
 from lifecycle.schedulers.kubernetes.scheduling.objects import KUEUE, manifest_for
-from lifecycle.stages.scheduling.model import Tenant
 
 TENANT_LABEL = "lifecycle/tenant"
 POOL_LABEL_PREFIX = "tenant.lifecycle/"
@@ -30,7 +35,7 @@ _RULES = (
 _WITHOUT_LIMIT = {"cpu": "1M", "memory": "1Ei", "ephemeral-storage": "1Ei"}
 
 
-def tenant_objects(name: str, tenant: Tenant, settings: KubernetesSettings) -> Iterator[Object]:
+def tenant_objects(name: str, tenant: KubernetesTenant, settings: KubernetesSettings) -> Iterator[Object]:
     tolerations = [{"key": settings.taint, "operator": "Exists", "effect": "NoSchedule"}] if settings.taint else []
     yield _namespace(name, tenant, tolerations)
     hard = {f"requests.{resource}": amount for resource, amount in _limits(tenant).items()}
@@ -47,17 +52,17 @@ def tenant_objects(name: str, tenant: Tenant, settings: KubernetesSettings) -> I
         yield from _queues(name, tenant, settings.kueue, tolerations)
 
 
-def gpu_resources(tenant: Tenant) -> dict[str, str]:
+def gpu_resources(tenant: KubernetesTenant) -> dict[str, str]:
     """By the names that the device plugin's `mixed` strategy gives."""
     migs = {f"nvidia.com/mig-{profile.replace('+', '.')}": str(count) for profile, count in sorted(tenant.mig.items())}
     return {"nvidia.com/gpu": str(tenant.gpus)} | migs
 
 
-def _limits(tenant: Tenant) -> dict[str, str]:
+def _limits(tenant: KubernetesTenant) -> dict[str, str]:
     return dict(sorted(tenant.limits.items())) | gpu_resources(tenant)
 
 
-def _namespace(name: str, tenant: Tenant, tolerations: list[dict[str, str]]) -> Object:
+def _namespace(name: str, tenant: KubernetesTenant, tolerations: list[dict[str, str]]) -> Object:
     namespace = manifest_for("v1", "Namespace", name)
     namespace["metadata"] |= {
         "labels": {TENANT_LABEL: name, "pod-security.kubernetes.io/enforce": tenant.pod_security},
@@ -95,7 +100,7 @@ def _in_namespace(name: str) -> Object:
     return {"namespaceSelector": {"matchLabels": {_NAMESPACE_NAME: name}}}
 
 
-def _access(name: str, tenant: Tenant) -> Iterator[Object]:
+def _access(name: str, tenant: KubernetesTenant) -> Iterator[Object]:
     rules = [{"apiGroups": groups, "resources": resources, "verbs": verbs} for groups, resources, verbs in _RULES]
     yield manifest_for(f"{_RBAC}/v1", "Role", _OWN, name, rules=rules)
     subjects = [
@@ -107,7 +112,7 @@ def _access(name: str, tenant: Tenant) -> Iterator[Object]:
     yield manifest_for(f"{_RBAC}/v1", "RoleBinding", _OWN, name, roleRef=role, subjects=subjects)
 
 
-def _admission(name: str, tenant: Tenant) -> Iterator[Object]:
+def _admission(name: str, tenant: KubernetesTenant) -> Iterator[Object]:
     """Closes what a quota leaves open: other pools, other priority classes, and GPUs by another name or way."""
     label, own, allowed = POOL_LABEL_PREFIX + name, f"{_OWN}-{name}", list(_limits(tenant))
     containers = "(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))"
@@ -140,7 +145,7 @@ def _admission(name: str, tenant: Tenant) -> Iterator[Object]:
     yield manifest_for(_ADMISSION, "ValidatingAdmissionPolicyBinding", own, spec=binding)
 
 
-def _queues(name: str, tenant: Tenant, kueue: Kueue, tolerations: list[dict[str, str]]) -> Iterator[Object]:
+def _queues(name: str, tenant: KubernetesTenant, kueue: Kueue, tolerations: list[dict[str, str]]) -> Iterator[Object]:
     version = f"{KUEUE}/{kueue.api_version}"
     flavor: Object = {"nodeLabels": {POOL_LABEL_PREFIX + name: "true"}}
     yield manifest_for(

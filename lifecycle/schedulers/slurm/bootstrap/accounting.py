@@ -8,13 +8,13 @@ from lifecycle.kinds.gpus.gres_agent import gres_type_of
 from lifecycle.kinds.gpus.models import models_like, offers_of
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, config_file, daemon, guarded
 from lifecycle.schedulers.slurm.bootstrap.files import settings_text
 from lifecycle.schedulers.slurm.bootstrap.model import Accounting, ComputeNode, DatabaseServer, Slurm
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.documents import HEADER, NAME, config_file, daemon, guarded
 
 SLURMDBD_CONF = "/etc/slurm/slurmdbd.conf"
 _DROP_IN = "/etc/systemd/system/{}.service.d/lifecycle.conf"
@@ -99,7 +99,9 @@ def _login(inputs: Inputs, server: DatabaseServer) -> dict[str, str]:
             cause = "slurmdbd.conf cannot hold a password with a space, '#', '\"' or a backslash"
             raise ProblemError(cause, "Give the database's user another.")
     except ProblemError as error:
-        inputs.site.sources[NAME].report(("slurm", "accounting", "server", "password"), error.cause, error.suggestion)
+        inputs.site.sources[BOOTSTRAP].report(
+            ("slurm", "accounting", "server", "password"), error.cause, error.suggestion
+        )
         password = ""
     return {
         "StorageHost": server.host,

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from lifecycle.kinds.gpus.gres_agent import MIG_TYPE, SLURM_CONF, gres_counts
+from lifecycle.access.slurm_agent import slurm_config
+from lifecycle.kinds.gpus.gres_agent import MIG_TYPE, gres_counts
 from lifecycle.names import count_of, fold
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
-from lifecycle.schedulers.slurm.bootstrap.parsing import nodes_in, text_in
-from lifecycle.schedulers.slurm.commands_agent import slurm_config
 from lifecycle.schedulers.slurm.scheduler import Slurm
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
@@ -20,30 +19,12 @@ _IDLE_BUT_RESERVED = "Slurm has it as reserved"
 _BUSY = ("allocated", "mixed", "completing", "reserved", "planned")
 
 
-def installed_slurm(env: Environment) -> Slurm | None:
-    if not (slurm := env.site.configs["bootstrap"].slurm):
-        return None
-    controller = slurm.controller
-    exists = controller in env.applied_to("bootstrap") or "bootstrap" in env.site.observe_only
-    if not exists:
-        return None
-    # A node that has been dropped from bootstrap.yaml runs jobs until the controller has been told.
-    return Slurm(env.connections.ssh, controller, {*compute_nodes(env.site), *_applied_nodes(env, controller)})
-
-
-def _applied_nodes(env: Environment, controller: str) -> list[str]:
-    baseline = env.baselines("bootstrap", [controller]).get(controller)
-    entry = baseline.entries.get(("files", SLURM_CONF)) if baseline else None
-    applied = env.stored_resource(entry.applied) if entry and entry.applied else None
-    return list(nodes_in(text_in(applied)))
-
-
 def accounting(env: Environment, scope: CheckScope) -> list[Finding]:
     """slurmctld starts without its database too, from a cache, and then records nothing."""
     controller = env.site.configs["bootstrap"].slurm.controller
     if controller not in scope.targets:
         return []
-    slurm = Slurm(env.connections.ssh, controller, ())
+    slurm = Slurm(env.connections.ssh, controller)
 
     def look() -> list[Finding]:
         try:
@@ -69,7 +50,7 @@ def job(env: Environment, scope: CheckScope) -> list[Finding]:
     if controller in scope.unsettled:
         return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
     in_slurm: dict[str, str] = {}
-    slurm = Slurm(env.connections.ssh, controller, nodes)
+    slurm = Slurm(env.connections.ssh, controller)
     states = patiently(scope, _PATIENCE_SECONDS, lambda: _node_states(slurm, list(nodes), in_slurm))
     # A node shows as reserved only some time after its reservation was made.
     idle = {each.target for each in states if each.verdict is Verdict.PASSED or each.detail == _IDLE_BUT_RESERVED}

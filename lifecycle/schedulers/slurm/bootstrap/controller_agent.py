@@ -3,8 +3,8 @@
 import os
 from typing import Any, Dict
 
+from lifecycle.access.slurm_agent import SlurmError, scontrol, slurm_command, slurm_records, table, with_commands_run
 from lifecycle.schedulers.slurm.bootstrap.includes_agent import as_one_file, with_includes
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_records, table
 from lifecycle.sdk.probe import UnreadableError, output_of, text_of
 
 _ON_A_NODE = "RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING"
@@ -12,19 +12,28 @@ _ON_A_NODE = "RUNNING,SUSPENDED,STOPPED,CONFIGURING,RESIZING"
 
 def answer_of_controller(request: Dict[str, Any]) -> Dict[str, Any]:
     try:
-        reading: Dict[str, Any] = {"files": {path: text_of(path) for path in request["files"]}}
-        reading["saved_at"] = {path: int(os.path.getmtime(path)) for path in request["times"] if os.path.exists(path)}
-        reading["whole"] = {path: as_one_file(with_includes(path, path, it)) for path, it in request["whole"].items()}
-        # Without a slurm.conf, Slurm's commands would look for a controller in DNS.
-        if request["work"] and os.path.exists("/etc/slurm/slurm.conf") and _is_running():
-            jobs = slurm_command("squeue", "--all", "--noheader", "--states=" + _ON_A_NODE, "--format=%i|%N")
-            reading["jobs"] = table(jobs, ["id", "nodes"])
-            reading["has_queue"] = bool(slurm_command("squeue", "--all", "--noheader", "--format=%i").strip())
-            reading["reservations"] = slurm_records(scontrol("--oneliner", "show", "reservation"), "ReservationName")
+        return with_commands_run(_read_controller(request))
     except (OSError, SlurmError, UnreadableError) as error:
-        return {"error": str(error)}
+        return with_commands_run({"error": str(error)})
+
+
+def _read_controller(request: Dict[str, Any]) -> Dict[str, Any]:
+    reading: Dict[str, Any] = {
+        "files": {path: text_of(path) for path in request["files"]},
+        "saved_at": {path: int(os.path.getmtime(path)) for path in request["times"] if os.path.exists(path)},
+        "whole": {path: as_one_file(with_includes(path, path, text)) for path, text in request["whole"].items()},
+    }
+    if request["work"] and _slurmctld_is_running():
+        jobs = slurm_command("squeue", "--all", "--noheader", "--states=" + _ON_A_NODE, "--format=%i|%N")
+        reading["jobs"] = table(jobs, ["id", "nodes"])
+        reading["reservations"] = slurm_records(scontrol("--oneliner", "show", "reservation"), "ReservationName")
+    if request["queue"] and _slurmctld_is_running():
+        reading["has_queue"] = bool(slurm_command("squeue", "--all", "--noheader", "--format=%i").strip())
     return reading
 
 
-def _is_running() -> bool:
+def _slurmctld_is_running() -> bool:
+    # Without a slurm.conf, Slurm's commands would look for a controller in DNS.
+    if not os.path.exists("/etc/slurm/slurm.conf"):
+        return False
     return output_of(["systemctl", "is-active", "slurmctld"], check=False).strip() == "active"

@@ -12,7 +12,7 @@ from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, pair_te
 DEPARTED = "# not in Slurm: "
 
 
-def fitted(partitions: str, is_known: Callable[[str], bool]) -> str:
+def with_known_nodes(partitions: str, is_known: Callable[[str], bool]) -> str:
     """Returns a file of partitions that names only the known nodes."""
 
     def fit(statement: Statement) -> str:

@@ -4,39 +4,41 @@ from dataclasses import replace
 
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, Leaves, config_file, daemon, guarded, placed
 from lifecycle.schedulers.slurm.bootstrap import accounting, files, health, memory
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
 from lifecycle.sdk.document import DRAINS, Document
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.stages.bootstrap.documents import NAME, config_file, daemon, guarded, placed
-from lifecycle.stages.fabric.topology import Topology
 
 _MUNGE_KEY_BYTES = range(32, 1025)
 
 
-def slurm_documents(inputs: Inputs, slurm: Slurm, topology: Topology | None) -> dict[str, Document]:
+def slurm_documents(
+    inputs: Inputs, slurm: Slurm, leaves: Leaves, health_inputs: health.HealthInputs | None
+) -> dict[str, Document]:
     """Nodes of one role share one document."""
-    site, source = inputs.site, inputs.site.sources[NAME]
+    site, source = inputs.site, inputs.site.sources[BOOTSTRAP]
     compute = site.once(files.compute_nodes)
     if not slurm.nodes:
         source.report(("slurm", "nodes"), "Slurm has no nodes", "Add a selector, with `cpus` and `memory_mib`.")
-    features = {"TopologyPlugin": "topology/tree"} if topology else {}
+    features = {"TopologyPlugin": "topology/tree"} if leaves else {}
     features |= accounting.slurm_settings(site, slurm, compute) | health.slurm_settings(slurm.health_check)
     features |= memory.slurm_settings(slurm, compute.values())
     cluster_files = {"slurm.conf": files.slurm_conf(site, slurm, compute, features)}
     cluster_files["cgroup.conf"] = files.cgroup_conf(slurm)
-    if topology:
-        cluster_files["topology.conf"] = files.topology_conf(topology, compute)
+    if leaves:
+        cluster_files["topology.conf"] = files.topology_conf(leaves, compute)
     munge = _munge(inputs, slurm)
     database = accounting.controller_document(inputs, slurm.accounting) if slurm.accounting else {}
 
     def document(is_controller: bool, size: ComputeNode | None, profile: str | None) -> Document:
-        check = health.node_document(site, slurm.health_check, size, profile) if slurm.health_check and size else {}
-        own = munge | (database if is_controller else {}) | check | _slurm(cluster_files, is_controller, size)
-        return placed(own, source.place("slurm"))
+        resources = munge | (database if is_controller else {})
+        if slurm.health_check and health_inputs and size:
+            resources |= health.node_document(slurm.health_check, health_inputs, size, profile)
+        return placed(resources | _slurm(cluster_files, is_controller, size), source.place("slurm"))
 
-    profiles = health.profiles_by_node(site, slurm.health_check)
+    profiles = health_inputs.profiles if health_inputs else {}
     roles = {
         node: (node == slurm.controller, compute.get(node), profiles.get(node))
         for node in site.nodes
@@ -53,7 +55,7 @@ def _munge(inputs: Inputs, slurm: Slurm) -> Document:
         if len(key) not in _MUNGE_KEY_BYTES and not inputs.references.offline:
             raise ProblemError("a munge key must have 32 to 1,024 bytes", "Make one with `mungekey`.")
     except ProblemError as error:
-        inputs.site.sources[NAME].report(("slurm", "munge_key"), error.cause, error.suggestion)
+        inputs.site.sources[BOOTSTRAP].report(("slurm", "munge_key"), error.cause, error.suggestion)
         key = b""
     resource = file_resource(path, key, mode="0600", owner="munge", group="munge", secret=True, restart=["munge"])
     return daemon("munge") | guarded({("files", path): resource})

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from lifecycle.names import fold
+from lifecycle.schedulers.bootstrapping import HEADER, Leaves
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.documents import HEADER
-from lifecycle.stages.fabric.topology import Topology
 
 PARTITIONS_FILE = "/etc/slurm/partitions.conf"
 CHECK_PARTITION = "lifecycle-check"
@@ -72,14 +71,13 @@ def gres_conf(size: ComputeNode) -> str:
     return HEADER + (f"Name=gpu{kind} File=/dev/nvidia{numbers}\n" if size.gpus else "")
 
 
-def topology_conf(topology: Topology, nodes: Mapping[str, ComputeNode]) -> str:
-    """Nodes that share leaves go under one switch, named for their first rail's. Listing spines only slows Slurm."""
+def topology_conf(leaves: Leaves, nodes: Mapping[str, ComputeNode]) -> str:
+    """Returns topology.conf, with each node under the leaf of its first rail. Listing spines only slows Slurm."""
     members: dict[str, list[str]] = {}
     for node in nodes:
-        links = topology.links_of(node)
-        members.setdefault(links[0].b.device if links else "no-fabric", []).append(node)
-    leaves = "".join(f"SwitchName={leaf} Nodes={fold(names)}\n" for leaf, names in members.items())
-    return f"{HEADER}{leaves}SwitchName=all-spines Switches={','.join(members)}\n"
+        members.setdefault(next(iter(leaves[node].values()), "no-fabric"), []).append(node)
+    switches = "".join(f"SwitchName={leaf} Nodes={fold(names)}\n" for leaf, names in members.items())
+    return f"{HEADER}{switches}SwitchName=all-spines Switches={','.join(members)}\n"
 
 
 def settings_text(defaults: Mapping[str, str], overrides: Mapping[str, str]) -> str:

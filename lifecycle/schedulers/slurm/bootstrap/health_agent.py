@@ -13,12 +13,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, slurm_command, slurm_records
-from lifecycle.stages.hardware.inside.log_agent import events_in, fatal_among, log_text, read_logs
+from lifecycle.access.slurm_agent import SlurmError, slurm_command, slurm_records
 
-ORDERS = "/etc/slurm/lifecycle-health.json"
+LogCheck = Callable[[Dict[str, Any]], List[str]]
+"""Takes the health check's settings, and returns the fatal events in the node's logs."""
+HEALTH_SETTINGS = "/etc/slurm/lifecycle-health.json"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SCONTROL_SECONDS = 5
 _LONGEST_REASON = 200
@@ -52,32 +53,26 @@ def is_in_service(node: str) -> bool:
     return not re.search("DRAIN|FAIL|REBOOT_ISSUED", state)
 
 
-def fatal_events(orders: Dict[str, Any]) -> List[str]:
-    """Returns what the logs hold that makes a node unfit in a scan. As there, an unread log drains nothing."""
-    events = events_in(log_text(*read_logs(orders["timeout"] / 2)))
-    return fatal_among(events, orders.get("severities", {}))
-
-
-def problems(orders: Dict[str, Any]) -> List[str]:
+def problems(settings: Dict[str, Any], check_logs: LogCheck) -> List[str]:
     """All checks run side by side, so that the time limit is one for all."""
-    deadline, found = time.monotonic() + orders["timeout"], []
-    listing = [("nvidia-smi", Command(["sh", "-c", "exec nvidia-smi -L"]))] if orders["gpus"] else []
-    own = [(name, Command(["sh", "-c", script])) for name, script in orders["commands"].items()]
-    logged = fatal_events(orders)
+    deadline, found = time.monotonic() + settings["timeout"], []
+    listing = [("nvidia-smi", Command(["sh", "-c", "exec nvidia-smi -L"]))] if settings["gpus"] else []
+    own = [(name, Command(["sh", "-c", script])) for name, script in settings["commands"].items()]
+    logged = check_logs(settings)
     for name, command in listing + own:
         status, output = command.result(deadline)
         last_line, gpus = output.strip().rpartition("\n")[2], len(re.findall(r"(?m)^GPU \d+:", output))
         if status is None:
-            found.append("{} did not finish within {:g} s".format(name, orders["timeout"]))
-        elif (name, command) in listing and gpus < orders["gpus"] and (gpus or not status):
-            found.append("nvidia-smi lists {} of {} GPUs".format(gpus, orders["gpus"]))
+            found.append("{} did not finish within {:g} s".format(name, settings["timeout"]))
+        elif (name, command) in listing and gpus < settings["gpus"] and (gpus or not status):
+            found.append("nvidia-smi lists {} of {} GPUs".format(gpus, settings["gpus"]))
         elif status:
             found.append(f"{name} failed: " + (last_line or f"exit status {status}"))
     return found + logged
 
 
-def check(node: str, orders: Dict[str, Any]) -> None:
-    found = problems(orders) if is_in_service(node) else []
+def drain_if_unhealthy(node: str, settings: Dict[str, Any], check_logs: LogCheck) -> None:
+    found = problems(settings, check_logs) if is_in_service(node) else []
     # Asked again, since a drain that began meanwhile may be the cause.
     if found and is_in_service(node):
         reason = " ".join(("health check: " + "; ".join(found)).replace('"', "'").split())[:_LONGEST_REASON]
@@ -86,10 +81,12 @@ def check(node: str, orders: Dict[str, Any]) -> None:
         sys.exit(reason)
 
 
-if __name__ == "__main__":
+def run_health_check(check_logs: LogCheck) -> None:
     os.environ.setdefault("PATH", _PATH)
-    with open(ORDERS) as stream:
-        try:
-            check(os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0], json.load(stream))
-        except SlurmError as error:
-            sys.exit(str(error))
+    node = os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+    with open(HEALTH_SETTINGS) as stream:
+        settings = json.load(stream)
+    try:
+        drain_if_unhealthy(node, settings, check_logs)
+    except SlurmError as error:
+        sys.exit(str(error))

@@ -4,8 +4,8 @@ import os
 import re
 from typing import Iterator, List, Tuple
 
+from lifecycle.access.slurm_agent import SlurmError
 from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, statements_in, subject_of
-from lifecycle.schedulers.slurm.commands_agent import SlurmError
 
 
 def config_text(path: str) -> str:

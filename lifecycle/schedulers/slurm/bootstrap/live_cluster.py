@@ -1,4 +1,4 @@
-"""What a change of Slurm's files would do to the cluster that runs on the present ones."""
+"""Finds what a change of Slurm's config files, or its rollback, would do to the running cluster."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -10,9 +10,10 @@ from lifecycle.errors import TargetError
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, gres_counts, slurm_conf_with
 from lifecycle.names import brief, expand_list, fold
+from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.schedulers.slurm.bootstrap import controller_agent
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
-from lifecycle.schedulers.slurm.bootstrap.departures import fitted
+from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
 from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
 from lifecycle.schedulers.slurm.bootstrap.parsing import (
     controller_in,
@@ -22,10 +23,10 @@ from lifecycle.schedulers.slurm.bootstrap.parsing import (
     text_in,
     values_in,
 )
+from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk import probe
 from lifecycle.sdk.document import Address, Document, Work
 from lifecycle.sdk.environment import Environment
-from lifecycle.stages.bootstrap.documents import HEADER
 
 Configs = dict[str, str]
 """The texts of slurm.conf and slurmdbd.conf, by path."""
@@ -34,152 +35,185 @@ CONF: Address = ("files", SLURM_CONF)
 _DBD_CONF: Address = ("files", SLURMDBD_CONF)
 _PARTITIONS: Address = ("files", PARTITIONS_FILE)
 # Not even --force-delete purges these: that deletes the queue or the logs, and for MariaDB perhaps every database.
-_KEEPING_DATA = (("packages", "slurmctld"), ("packages", "slurmdbd"), ("packages", "mariadb-server"))
+_NEVER_PURGED = (("packages", "slurmctld"), ("packages", "slurmdbd"), ("packages", "mariadb-server"))
 
 
-def is_controllers(document: Document) -> bool:
-    """Whether it has the slurm.conf that slurmctld reads."""
+def has_controller_conf(document: Document) -> bool:
+    """Returns whether the document has the slurm.conf that slurmctld reads."""
     return CONF in document and ("restart", "slurmctld") in document[CONF].triggers
 
 
-def sparing_data(document: Document) -> Document:
-    removed = (address for address in _KEEPING_DATA if address in document and document[address].payload.get("purge"))
+def without_purges(document: Document) -> Document:
+    """Returns the document so that removing the packages of slurmctld and its database keeps their data."""
+    purged = (address for address in _NEVER_PURGED if address in document and document[address].payload.get("purge"))
     return document | {
-        address: replace(document[address], payload=document[address].payload | {"purge": False}) for address in removed
+        address: replace(document[address], payload=document[address].payload | {"purge": False}) for address in purged
     }
 
 
 class _SavedState(NamedTuple):
+    """What a StateSaveLocation holds."""
+
     cluster: str
     saved_at: int
-    """When its queue was last written, in whole seconds, which is all that some copies keep."""
+    """When the queue was last written. It is in whole seconds, since some ways of copying keep no more."""
+
+
+class _Harm(NamedTuple):
+    """Something that another slurm.conf would lose."""
+
+    what: str
+    advice: str
+    """What to do before an apply."""
+    rollback_advice: str
 
 
 class LiveCluster:
-    """Methods raise TargetError."""
+    """Reads the running cluster to judge one change. Its methods raise TargetError."""
 
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._states: dict[tuple[str, str], _SavedState] = {}
 
-    def leaving(self, controller: str, wanted: Document) -> tuple[str, ...]:
-        return _leaving(self._present(controller), text_in(wanted[CONF]))
+    def leaving_nodes(self, controller: str, wanted: Document) -> tuple[str, ...]:
+        """Returns the nodes that are in the controller's slurm.conf, and not in the wanted one."""
+        old, new = self._present_conf(controller), text_in(wanted[CONF])
+        return tuple(sorted(nodes_in(old).keys() - nodes_in(new).keys())) if new.startswith(HEADER) else ()
 
     def configs(self, present: Work) -> dict[str, Configs | TargetError]:
         """Returns Slurm's config files on each target, with the files that they include in place."""
-        texts = {
-            target: {at[1]: text_in(document.get(at)) for at in (CONF, _DBD_CONF)}
-            for target, document in present.items()
-        }
-        requests = {
-            target: _request(whole=including)
-            for target, each in texts.items()
-            if (including := {path: text for path, text in each.items() if _includes_more(text)})
-        }
-        found: dict[str, Configs | TargetError] = dict(texts)
-        for target, answer in (self._env.connections.ssh.ask_each(_program(), requests) if requests else {}).items():
-            if isinstance(answer, TargetError):
-                found[target] = answer
-            elif "error" in answer:
-                found[target] = TargetError(f"{target}: {answer['error']}")
-            else:
-                found[target] = texts[target] | answer["whole"]
-        return found
+        return self._expand_includes(
+            {
+                target: {address[1]: text_in(document.get(address)) for address in (CONF, _DBD_CONF)}
+                for target, document in present.items()
+            }
+        )
 
-    def with_partitions_that_fit(self, controller: str, document: Document) -> Document:
+    def with_valid_partitions(self, controller: str, document: Document) -> Document:
+        """Adds the partitions file to the document, if its partitions have to follow nodes that leave or return."""
         conf = text_in(document[CONF])
         known = {*nodes_in(conf), *values_in(conf, "NodeSet")}
-        text = self._read(controller, [PARTITIONS_FILE])["files"][PARTITIONS_FILE] or ""
+        old = self._read(controller, [PARTITIONS_FILE])["files"][PARTITIONS_FILE] or ""
         # A slurm.conf that is not ours may have its nodes in other files.
-        fitting = fitted(text, lambda name: name in known or not conf.startswith(HEADER))
-        if fitting == text or (_PARTITIONS in document and document[_PARTITIONS].fields is None):
+        new = with_known_nodes(old, lambda name: name in known or not conf.startswith(HEADER))
+        if new == old or (_PARTITIONS in document and document[_PARTITIONS].fields is None):
             return document
-        return document | {_PARTITIONS: file_resource(PARTITIONS_FILE, fitting.encode())}
+        return document | {_PARTITIONS: file_resource(PARTITIONS_FILE, new.encode())}
 
     def refusals(self, target: str, wanted: Document, present: Configs) -> dict[Address, str]:
+        """Returns why the wanted config files must not replace the present ones."""
         reasons = {}
         if old := present[SLURMDBD_CONF]:
-            reasons[_DBD_CONF] = _other_database(old, text_in(wanted[_DBD_CONF]))
+            reasons[_DBD_CONF] = _lost_database(old, text_in(wanted[_DBD_CONF]))
         old, new = present[SLURM_CONF], text_in(wanted.get(CONF))
         if new.startswith(HEADER) and old != new:
-            found = list(self._lost_state(target, old, new))
-            if old and is_controllers(wanted) and not found:
+            harms = list(self._lost_state(target, old, new))
+            if old and has_controller_conf(wanted) and not harms:
                 scheduler = self._env.scheduler()
-                found += self._lost_work(target, old, new, to_be_drained=scheduler.nodes if scheduler else ())
-            reasons[CONF] = "; ".join(found)
+                harms += self._lost_work(target, old, new, to_be_drained=scheduler.nodes if scheduler else ())
+            reasons[CONF] = "; ".join(f"{harm.what}; {harm.advice}" for harm in harms)
         return {address: reason for address, reason in reasons.items() if reason}
 
-    def harm_of_restoring(self, controller: str, snapshots: Document) -> str:
-        """Returns the work that going back to the earlier slurm.conf would lose. Drains have happened by now."""
-        old, new = self._present(controller), self._whole(controller, text_in(snapshots[CONF]))
+    def rollback_loss(self, controller: str, snapshots: Document, to_be_drained: Collection[str]) -> str:
+        """Returns the work that restoring the earlier slurm.conf would lose, and what to do. Empty if there is none."""
+        old, new = self._present_conf(controller), self._whole_conf(controller, text_in(snapshots[CONF]))
         if not old or not new:
             return ""
-        found = list(self._lost_state(controller, old, new))
-        # A run may be all that has ever used the present state, and then nobody misses it.
-        if found and self._read(controller, work=True).get("has_queue"):
-            return "; ".join(found)
-        return "; ".join(self._lost_work(controller, old, new, to_be_drained=()))
+        harms = list(self._lost_state(controller, old, new))
+        # With an empty queue, nobody misses the present state. The run may be all that has ever used it.
+        if not harms or not self._read(controller, queue=True).get("has_queue"):
+            harms = list(self._lost_work(controller, old, new, to_be_drained))
+        return "; ".join(f"{harm.what}; {harm.rollback_advice}" for harm in harms)
 
-    def _present(self, host: str) -> str:
-        """Returns its slurm.conf, as it would be with whole GPUs."""
-        return self._whole(host, slurm_conf_with(self._read(host, [SLURM_CONF])["files"][SLURM_CONF] or "", {}))
+    def _present_conf(self, host: str) -> str:
+        """Returns the host's slurm.conf, as it would be with whole GPUs."""
+        text = self._read(host, [SLURM_CONF])["files"][SLURM_CONF] or ""
+        return self._whole_conf(host, slurm_conf_with(text, {}))
 
-    def _whole(self, host: str, conf: str) -> str:
-        return self._read(host, whole={SLURM_CONF: conf})["whole"][SLURM_CONF] if _includes_more(conf) else conf
+    def _whole_conf(self, host: str, conf: str) -> str:
+        configs = self._expand_includes({host: {SLURM_CONF: conf}})[host]
+        if isinstance(configs, TargetError):
+            raise configs
+        return configs[SLURM_CONF]
 
-    def _lost_state(self, target: str, old: str, new: str) -> Iterator[str]:
+    def _expand_includes(self, texts: dict[str, Configs]) -> dict[str, Configs | TargetError]:
+        """Returns the texts with their included files in place. It asks only the hosts whose texts include any."""
+        requests = {
+            host: _request(whole=including)
+            for host, configs in texts.items()
+            if (including := {path: text for path, text in configs.items() if _has_other_includes(text)})
+        }
+        expanded: dict[str, Configs | TargetError] = dict(texts)
+        for host, answer in (self._env.connections.ssh.ask_each(_program(), requests) if requests else {}).items():
+            try:
+                expanded[host] = texts[host] | _reading_in(host, answer)["whole"]
+            except TargetError as error:
+                expanded[host] = error
+        return expanded
+
+    def _lost_state(self, target: str, old: str, new: str) -> Iterator[_Harm]:
+        """Yields the harm if slurmctld would start from another saved state than the one that it runs on."""
         (old_host, old_folder), (host, folder) = _state_location(old), _state_location(new)
         has_moved = (old_host, old_folder) != (host, folder) and old_host in self._env.site.nodes
         if target != host and not (has_moved and old_host != host):
             return
-        # The present one first: if both are one folder, the later reading is then never the older.
-        running = self._state_in(old_host, old_folder) if has_moved else _SavedState("", 0)
-        name, found = setting_in(new, "ClusterName").lower(), self._state_in(host, folder)
-        if found.cluster and found.cluster != name:
-            yield (
-                f"{folder} on {host} holds the cluster {found.cluster}, which ClusterName={name} would make another; "
-                f"set `ClusterName: {found.cluster}` in `slurm.settings`"
+        # The present folder is read first. If both are the same folder, the second reading is then never older.
+        running = self._saved_state(old_host, old_folder) if has_moved else _SavedState("", 0)
+        name, saved = setting_in(new, "ClusterName").lower(), self._saved_state(host, folder)
+        if saved.cluster and saved.cluster != name:
+            yield _Harm(
+                f"{folder} on {host} holds the cluster {saved.cluster}, which ClusterName={name} would make another",
+                f"set `ClusterName: {saved.cluster}` in `slurm.settings`",
+                "wait until the queue is empty, and move that folder's content away",
             )
-        elif running.cluster and (not found.cluster or found.saved_at < running.saved_at):
-            loss = "from an older queue, without the newer jobs" if found.cluster else "without the jobs"
-            yield (
-                f"slurmctld would start {loss} of {running.cluster}, which are in {old_folder} on {old_host}; "
-                f"stop it and copy that folder to {folder} on {host}, or name the present place"
+        elif running.cluster and (not saved.cluster or saved.saved_at < running.saved_at):
+            loss = "from an older queue, without the newer jobs" if saved.cluster else "without the jobs"
+            copy = f"stop it and copy that folder to {folder} on {host}"
+            yield _Harm(
+                f"slurmctld would start {loss} of {running.cluster}, which are in {old_folder} on {old_host}",
+                f"{copy}, or name the present place",
+                f"{copy}, and roll back again",
             )
 
-    def _lost_work(self, controller: str, old: str, new: str, to_be_drained: Collection[str]) -> Iterator[str]:
+    def _lost_work(self, controller: str, old: str, new: str, to_be_drained: Collection[str]) -> Iterator[_Harm]:
+        """Yields the harm to jobs and reservations on nodes that leave Slurm or get other GPUs."""
         before, after = nodes_in(old), nodes_in(new)
         leaving = before.keys() - after.keys()
         # On a node without Gres, no job holds any.
-        refitted = {
+        with_other_gpus = {
             node for node in after if before.get(node) and gres_counts(before[node]) != gres_counts(after[node])
         }
-        if not leaving and not refitted:
+        if not leaving and not with_other_gpus:
             return
-        reading, undrained = self._read(controller, work=True), refitted | leaving.difference(to_be_drained)
+        reading, at_risk = self._read(controller, work=True), with_other_gpus | leaving.difference(to_be_drained)
         jobs = {job["id"]: expand_list(job["nodes"]) for job in reading.get("jobs", [])}
-        if doomed := [job for job, nodes in jobs.items() if undrained.intersection(nodes)]:
-            nodes = fold(undrained.intersection(node for job in doomed for node in jobs[job]))
-            yield f"slurmctld would kill job {brief(doomed)}, as {nodes} leaves or gets other GPUs; drain it first"
+        if killed := [job for job, nodes in jobs.items() if at_risk.intersection(nodes)]:
+            busy = fold(at_risk.intersection(node for job in killed for node in jobs[job]))
+            yield _Harm(
+                f"slurmctld would kill job {brief(killed)}, as {busy} leaves or gets other GPUs",
+                "drain it first",
+                f"drain {busy}, and roll back when its jobs have ended",
+            )
         for name, record in reading.get("reservations", {}).items():
-            named = leaving.intersection(expand_list(record["Nodes"]))
-            if named and "PART_NODES" not in record.get("Flags", ""):
-                yield f"the reservation {name} would lose {fold(named)} for good; take it out of that first"
+            reserved = leaving.intersection(expand_list(record["Nodes"]))
+            if reserved and "PART_NODES" not in record.get("Flags", ""):
+                yield _Harm(
+                    f"the reservation {name} would lose {fold(reserved)} for good",
+                    "take it out of that first",
+                    f"take {fold(reserved)} out of the reservation, and roll back again",
+                )
 
-    def _state_in(self, host: str, folder: str) -> _SavedState:
+    def _saved_state(self, host: str, folder: str) -> _SavedState:
         if (host, folder) not in self._states:
-            name, queue = f"{folder}/clustername", f"{folder}/job_state"
-            found = self._read(host, [name], times=[queue])
+            name_file, queue_file = f"{folder}/clustername", f"{folder}/job_state"
+            reading = self._read(host, [name_file], times=[queue_file])
             self._states[host, folder] = _SavedState(
-                (found["files"][name] or "").strip(), found["saved_at"].get(queue, 0)
+                (reading["files"][name_file] or "").strip(), reading["saved_at"].get(queue_file, 0)
             )
         return self._states[host, folder]
 
     def _read(self, host: str, files: Sequence[str] = (), **parts: Any) -> dict[str, Any]:
-        reading: dict[str, Any] = self._env.connections.ssh.ask(host, _program(), _request(files, **parts))
-        if "error" in reading:
-            raise TargetError(f"{host}: {reading['error']}")
-        return reading
+        return _reading_in(host, self._env.connections.ssh.ask(host, _program(), _request(files, **parts)))
 
 
 def _program() -> str:
@@ -188,25 +222,37 @@ def _program() -> str:
 
 
 def _request(
-    files: Sequence[str] = (), *, times: Sequence[str] = (), whole: Configs | None = None, work: bool = False
+    files: Sequence[str] = (),
+    *,
+    times: Sequence[str] = (),
+    whole: Configs | None = None,
+    work: bool = False,
+    queue: bool = False,
 ) -> dict[str, Any]:
-    return {"files": files, "times": times, "whole": whole or {}, "work": work}
+    return {"files": files, "times": times, "whole": whole or {}, "work": work, "queue": queue}
 
 
-def _includes_more(conf: str) -> bool:
-    """Whether it has more than its partitions in other files."""
+def _reading_in(host: str, answer: dict[str, Any] | TargetError) -> dict[str, Any]:
+    if isinstance(answer, TargetError):
+        raise answer
+    log_commands(host, answer)
+    if "error" in answer:
+        raise TargetError(f"{host}: {answer['error']}")
+    return answer
+
+
+def _has_other_includes(conf: str) -> bool:
+    """Returns whether the config includes any file besides that of the partitions."""
     return not includes_in(conf) <= {PARTITIONS_FILE}
-
-
-def _leaving(old: str, new: str) -> tuple[str, ...]:
-    return tuple(sorted(nodes_in(old).keys() - nodes_in(new).keys())) if new.startswith(HEADER) else ()
 
 
 def _state_location(conf: str) -> tuple[str, str]:
     return controller_in(conf), setting_in(conf, "StateSaveLocation", "/var/spool").rstrip("/")
 
 
-def _other_database(old: str, new: str) -> str:
+def _lost_database(old: str, new: str) -> str:
+    """Returns the refusal if the new slurmdbd.conf names another database. Empty if it names the same."""
+
     def database(conf: str) -> str:
         host = setting_in(conf, "StorageHost", "localhost").replace("127.0.0.1", "localhost")
         return f"{setting_in(conf, 'StorageLoc', 'slurm_acct_db')} on {host}"

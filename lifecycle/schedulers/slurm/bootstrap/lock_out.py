@@ -6,6 +6,7 @@ from lifecycle.access.programs import lean_program
 from lifecycle.names import brief
 from lifecycle.schedulers.slurm.bootstrap import users_agent
 from lifecycle.schedulers.slurm.bootstrap.parsing import setting_in
+from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk.environment import Environment
 
 # Each of these implies `associations`.
@@ -19,6 +20,7 @@ def locked_out(env: Environment, controller: str, old: str, new: str) -> str | N
         return None
     program = lean_program((Path(users_agent.__file__),), ("answer_of_users",)) + "\nanswer = answer_of_users"
     found = env.connections.ssh.ask(controller, program, None)
+    log_commands(controller, found)
     allowed = {"root", setting_in(new, "SlurmUser"), *found["in_accounts"], *_members_to_be(env, controller)}
     # Those with jobs come first, as they will notice first.
     users = [

@@ -6,6 +6,7 @@ from typing import List, NamedTuple, Tuple
 _CODE = re.compile(r"(?:[^\\#]|\\.?)*", re.DOTALL)
 _CONTINUED = re.compile(r"(?<!\\)((?:\\\\)*)\\\s*$")
 _PAIR = re.compile(r'\s*([\w.]+)\s*=\s*(?:"([^"]*)"(?!\S)|(\S+))')
+_OLD_CONTROLLERS = (("controlmachine", "controladdr"), ("backupcontroller", "backupaddr"))
 
 
 class Statement(NamedTuple):
@@ -35,6 +36,14 @@ def statements_in(text: str) -> List[Statement]:
 def pairs_in(code: str) -> List[Tuple[str, str]]:
     """Returns the names and values of a statement's settings, in order."""
     return [(name, quoted or plain) for name, quoted, plain in _PAIR.findall(code)]
+
+
+def controllers_in(settings: List[Tuple[str, str]]) -> List[List[str]]:
+    """Returns the name and the address of each controller, the primary first. `settings` has lower-case names."""
+    last = dict(settings)
+    hosts = [value.rstrip(")").split("(") for key, value in settings if key == "slurmctldhost"]
+    old_style = [[last[name], last.get(address, "")] for name, address in _OLD_CONTROLLERS if name in last]
+    return [[name, "".join(address)] for names, *address in hosts or old_style for name in names.split(",")]
 
 
 def pair_text(name: str, value: str) -> str:

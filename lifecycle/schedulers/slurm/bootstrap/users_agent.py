@@ -4,7 +4,7 @@ import pwd
 import re
 from typing import Any, Dict, List
 
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_config
+from lifecycle.access.slurm_agent import SlurmError, scontrol, slurm_command, slurm_config, with_commands_run
 from lifecycle.sdk.probe import text_of
 
 _NO_LOGIN = ("nologin", "false", "sync")
@@ -26,4 +26,5 @@ def answer_of_users(_: Any) -> Dict[str, Any]:
             in_accounts = slurm_command("sacctmgr", "--noheader", "--parsable2", *which).split()
     except SlurmError:
         pass  # A Slurm that is down can be mended only by this change, so the logins have to do.
-    return {"logins": logins, "with_jobs": with_jobs, "in_accounts": in_accounts, "directories": directories}
+    users = {"logins": logins, "with_jobs": with_jobs, "in_accounts": in_accounts, "directories": directories}
+    return with_commands_run(users)

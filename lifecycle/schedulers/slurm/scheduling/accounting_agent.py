@@ -7,8 +7,8 @@ import re
 import time
 from typing import Any, Dict, List, Optional
 
+from lifecycle.access.slurm_agent import SlurmError, scontrol, slurm_command, slurm_config, table
 from lifecycle.kinds.gpus.gres_agent import MIG_TYPE
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, scontrol, slurm_command, slurm_config, table
 from lifecycle.schedulers.slurm.scheduling.further_limits_agent import (
     FURTHER_OF_ASSOCIATIONS,
     FURTHER_OF_QOS,

@@ -7,11 +7,9 @@ from typing import Any
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
 from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
-from lifecycle.schedulers.slurm.scheduler import Slurm
 from lifecycle.schedulers.slurm.scheduling import reservations
 from lifecycle.schedulers.slurm.scheduling.accounting_agent import GPUS, NONE_OF, ONLY_FOR
 from lifecycle.schedulers.slurm.scheduling.controller import ask, tell
-from lifecycle.schedulers.slurm.scheduling.document import slurm_pools
 from lifecycle.schedulers.slurm.scheduling.jobs_agent import jobs_of
 from lifecycle.schedulers.slurm.scheduling.partition_backend import Partitions
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND, DECLARED
@@ -20,22 +18,10 @@ from lifecycle.schedulers.slurm.scheduling.tenants import OF_A_TENANT
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
-from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import identify
-from lifecycle.stages.scheduling import NAME
 
 Reading = dict[str, Any]
 _IN_THE_DATABASE = ("qos", "accounts", "members")
-
-
-def stated_slurm(env: Environment) -> Slurm | None:
-    """A Slurm that this stage was pointed at runs jobs on the nodes of its partitions and pools."""
-    site = env.site
-    if ("bootstrap" in site.configs and site.configs["bootstrap"].slurm) or not site.configs[NAME].controller:
-        return None
-    nodes = {node for each in site.configs[NAME].partitions.values() for node in site.select(each.nodes)}
-    nodes.update(*slurm_pools(site).values())
-    return Slurm(env.connections.ssh, site.configs[NAME].controller, site.nodes, expected=nodes)
 
 
 class SlurmBackend(Backend):

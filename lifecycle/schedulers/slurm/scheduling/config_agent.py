@@ -9,14 +9,19 @@ import socket
 import tempfile
 from typing import Any, Dict, List, Optional, Tuple
 
+from lifecycle.access.slurm_agent import SlurmError, run_slurm
 from lifecycle.kinds.files.module_utils.lifecycle_atomic import replace_file
 from lifecycle.schedulers.slurm.bootstrap.includes_agent import as_one_file, config_text, with_includes
-from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, pairs_in, statements_in, subject_of
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, run_slurm
+from lifecycle.schedulers.slurm.bootstrap.syntax_agent import (
+    Statement,
+    controllers_in,
+    pairs_in,
+    statements_in,
+    subject_of,
+)
 
 # A partition that does not state these has the cluster's.
 _CLUSTER_WIDE = ("preemptmode", "disablerootjobs")
-_OLD_CONTROLLERS = (("controlmachine", "controladdr"), ("backupcontroller", "backupaddr"))
 
 
 def main_config() -> str:
@@ -63,21 +68,13 @@ def read_config(file: str) -> Dict[str, Any]:
         "cluster_wide": [pair for pair in settings if pair[0] in _CLUSTER_WIDE],
         "nodes": nodes,
         "node_sets": node_sets,
-        "controllers": _controllers(settings),
+        "controllers": controllers_in(settings),
         "hostname": socket.gethostname(),
     }
 
 
 def _line(statement: Statement) -> str:
     return statement.written.rstrip("\r\n")
-
-
-def _controllers(settings: List[Tuple[str, str]]) -> List[List[str]]:
-    """Returns the name of each, and its address if that is given."""
-    last = dict(settings)
-    found = [value.rstrip(")").split("(") for key, value in settings if key == "slurmctldhost"]
-    old = [[last[name], last.get(address, "")] for name, address in _OLD_CONTROLLERS if name in last]
-    return [[name, "".join(address)] for names, *address in found or old for name in names.split(",")]
 
 
 def with_lines(text: str, lines: Dict[str, List[Optional[str]]]) -> str:

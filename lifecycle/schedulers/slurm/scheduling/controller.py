@@ -1,5 +1,8 @@
-"""Calls to the program on Slurm's controllers."""
+"""Calls the functions of entry_agent.py on Slurm's controllers, and logs each call with the commands that it ran."""
 
+import json
+import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,24 +10,38 @@ from lifecycle.access.programs import read_program
 from lifecycle.access.relay import ask_as_work
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
+from lifecycle.log import logged
+from lifecycle.schedulers.slurm.command_log import log_commands, without_passwords
 from lifecycle.schedulers.slurm.scheduling.jobs_agent import SECONDS_TO_END
+
+log = logging.getLogger(__name__)
+
+_WRITE_SECONDS = SECONDS_TO_END + 120
 
 
 def ask(transport: Transport, node: str, call: str, **arguments: Any) -> Any:
-    """Makes a call of entry_agent.py that only reads. Raises TargetError."""
-    return _result(transport.ask(node, _program(), {"call": call, "arguments": arguments}))
+    """Makes a call that only reads, and returns its result. Raises TargetError."""
+    return _call(node, call, arguments, lambda request: transport.ask(node, _program(), request))
 
 
 def tell(transport: Transport, node: str, call: str, **arguments: Any) -> None:
-    """Makes a call of entry_agent.py that changes something. Raises TargetError."""
-    _result(ask_as_work(transport, node, _program(), {"call": call, "arguments": arguments}, SECONDS_TO_END + 120))
+    """Makes a call that changes something. Raises TargetError."""
+    _call(node, call, arguments, lambda request: ask_as_work(transport, node, _program(), request, _WRITE_SECONDS))
+
+
+def _call(node: str, call: str, arguments: dict[str, Any], send: Callable[[Any], Any]) -> Any:
+    subject = [arguments[name] for name in ("kind", "key") if name in arguments]
+    with logged(log, node, " ".join(("Slurm:", call, *subject))) as exchange:
+        # These are settings, and the old and new lines of partitions. A result can hold other parts of slurm.conf.
+        exchange.detail = without_passwords(json.dumps(arguments))
+        answer = send({"call": call, "arguments": arguments})
+        log_commands(node, answer)
+        if "error" in answer:
+            exchange.result = f"failed: {without_passwords(answer['error'])}"
+    if "error" in answer:
+        raise TargetError(without_passwords(answer["error"]))
+    return answer["result"]
 
 
 def _program() -> str:
     return read_program(Path(__file__).with_name("entry_agent.py"))
-
-
-def _result(answer: dict[str, Any]) -> Any:
-    if "error" in answer:
-        raise TargetError(answer["error"])
-    return answer["result"]

@@ -4,8 +4,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lifecycle.names import fold
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, PARTITIONS_FILE, compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import Slurm
+from lifecycle.schedulers.slurm.plugin import SLURM
+from lifecycle.schedulers.slurm.scheduling.model import SlurmScheduling
 from lifecycle.schedulers.slurm.scheduling.partitions import partition_resource
 from lifecycle.schedulers.slurm.scheduling.reservations import reservation_resource
 from lifecycle.schedulers.slurm.scheduling.tenants import tenant_documents
@@ -13,46 +16,51 @@ from lifecycle.sdk.document import Document
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.site import Site
-from lifecycle.stages.bootstrap.clusters import kubernetes_nodes
-from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.model import SchedulingFile
 
 
-def _bootstrapped(site: Site) -> Slurm | None:
+def bootstrapped_slurm(site: Site) -> Slurm | None:
     return site.configs["bootstrap"].slurm if "bootstrap" in site.configs else None
 
 
 def slurm_controller(site: Site) -> str | None:
-    stated = (site.configs.get(NAME), _bootstrapped(site), site.scheduler)
-    return next((each.controller for each in stated if each and each.controller), None)
+    """Returns the controller that scheduling.yaml, bootstrap.yaml or site.yaml names, in that order."""
+    sections = (site.configs.get(SCHEDULING), bootstrapped_slurm(site), site.schedulers.get(SLURM))
+    return next((section.controller for section in sections if section and section.controller), None)
 
 
-def slurm_nodes(site: Site) -> Collection[str]:
-    """Those that Slurm may have."""
-    if _bootstrapped(site):
+def slurm_nodes(site: Site, elsewhere: Collection[str]) -> Collection[str]:
+    """Returns the nodes that Slurm may have. `elsewhere` has the nodes of the site's other schedulers."""
+    if bootstrapped_slurm(site):
         return site.once(compute_nodes)
     if not slurm_controller(site):
         return ()
-    if site.scheduler and site.scheduler.nodes:
-        return frozenset(site.select(site.scheduler.nodes))
-    return site.nodes.keys() - kubernetes_nodes(site)
+    if (stated := site.schedulers.get(SLURM)) and stated.nodes:
+        return frozenset(site.select(stated.nodes))
+    return site.nodes.keys() - elsewhere
 
 
-def slurm_pools(site: Site) -> dict[str, list[str]]:
-    """Of the tenants that have some of Slurm's nodes."""
-    in_slurm, pools = slurm_nodes(site), {}
-    for name, tenant in site.configs[NAME].tenants.items():
+def nodes_in_use(site: Site, elsewhere: Collection[str]) -> set[str]:
+    """Returns the nodes of the declared partitions, and of the tenants' pools in Slurm."""
+    partitions = site.configs[SCHEDULING].partitions.values()
+    nodes = {node for partition in partitions for node in site.select(partition.nodes)}
+    return nodes.union(*_tenant_pools(site, elsewhere).values())
+
+
+def _tenant_pools(site: Site, elsewhere: Collection[str]) -> dict[str, list[str]]:
+    """Returns each tenant's nodes in Slurm, for the tenants that have any."""
+    in_slurm, pools = slurm_nodes(site, elsewhere), {}
+    for name, tenant in site.configs[SCHEDULING].tenants.items():
         try:
             pools[name] = [node for node in site.select(tenant.nodes) if node in in_slurm]
         except ProblemError as error:
-            site.sources[NAME].report(("tenants", name, "nodes"), error.cause, error.suggestion)
+            site.sources[SCHEDULING].report(("tenants", name, "nodes"), error.cause, error.suggestion)
     return {name: pool for name, pool in pools.items() if pool}
 
 
-def slurm_documents(inputs: Inputs) -> dict[str, Document]:
-    site, source = inputs.site, inputs.site.sources[NAME]
-    config: SchedulingFile = site.configs[NAME]
-    bootstrap = _bootstrapped(site)
+def slurm_documents(inputs: Inputs, elsewhere: Collection[str]) -> dict[str, Document]:
+    site, source = inputs.site, inputs.site.sources[SCHEDULING]
+    config: SlurmScheduling = site.configs[SCHEDULING]
+    bootstrap = bootstrapped_slurm(site)
     in_slurm = compute_nodes(site) if bootstrap else site.nodes
     document: Document = {}
 
@@ -77,7 +85,7 @@ def slurm_documents(inputs: Inputs) -> dict[str, Document]:
         resource = partition_resource(name, partition, nodes_of(partition.nodes, *path), config.file)
         document["partitions", name] = replace(resource, place=source.place(*path))
 
-    pools = slurm_pools(site)
+    pools = _tenant_pools(site, elsewhere)
     document |= tenant_documents(site, bootstrap, pools)
     for name, reservation in config.reservations.items():
         path = ("reservations", name)

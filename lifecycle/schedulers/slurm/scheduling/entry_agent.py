@@ -2,7 +2,7 @@
 
 from typing import Any, Dict, List
 
-from lifecycle.schedulers.slurm.commands_agent import SlurmError
+from lifecycle.access.slurm_agent import SlurmError, with_commands_run
 from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     put_account,
     put_member,
@@ -85,6 +85,6 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
         "reconfigure": reconfigure,
     }
     try:
-        return {"result": calls[request["call"]](**request["arguments"])}
+        return with_commands_run({"result": calls[request["call"]](**request["arguments"])})
     except (SlurmError, OSError) as error:
-        return {"error": str(error)}
+        return with_commands_run({"error": str(error)})

@@ -3,7 +3,7 @@
 import time
 from typing import Dict, List
 
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, slurm_command, table
+from lifecycle.access.slurm_agent import SlurmError, slurm_command, table
 
 _COLUMNS = ["id", "state", "accounts", "user", "qos", "partitions", "reservations"]
 # Longer than Slurm's default KillWait and UnkillableStepTimeout together.

@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from lifecycle.kinds.files.model import FilePath
+from lifecycle.schedulers.model import BaseTenant
+from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
 from lifecycle.schedulers.slurm.bootstrap.model import SettingName
 from lifecycle.schedulers.slurm.scheduling.partition_settings import (
     FIELDS,
@@ -15,7 +18,7 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import (
 )
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import EmptyIsMapping, Model, Name, OneOrMany, matching, seconds_in
-from lifecycle.site.node_fields import Selector
+from lifecycle.site.node_fields import NodeName, Selector
 
 
 def _minutes(value: Any) -> float:
@@ -101,3 +104,25 @@ class Reservation(Model):
         if self.end <= self.start:
             raise ProblemError("the reservation ends before it starts", "Give a later `end`.")
         return self
+
+
+class SlurmTenant(BaseTenant):
+    """A tenant, with the keys that only Slurm reads."""
+
+    max_time: Minutes = math.inf
+    default_time: Minutes | None = None
+    reserved: bool = False
+    settings: FurtherSettings = {}
+    """Further settings of the tenant's partition."""
+
+
+class SlurmScheduling(Model):
+    """The top-level keys that only Slurm reads."""
+
+    controller: NodeName | None = None
+    file: FilePath = PARTITIONS_FILE
+    partitions: Annotated[dict[Name, Partition], EmptyIsMapping] = {}
+    reservations: Annotated[dict[Name, Reservation], EmptyIsMapping] = {}
+
+    def reserved_claims(self) -> tuple[str, ...]:
+        return (f"file:{self.file}",)

@@ -11,8 +11,8 @@ import re
 import time
 from typing import Dict, Iterator, List, Optional
 
+from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, scontrol, slurm_records
 from lifecycle.schedulers.slurm.bootstrap.includes_agent import config_text
-from lifecycle.schedulers.slurm.commands_agent import SlurmError, SlurmRecord, scontrol, slurm_records
 from lifecycle.schedulers.slurm.scheduling.config_agent import checked_text, save_text, whole_config
 
 

@@ -4,7 +4,7 @@ import re
 import time
 from typing import Any, Dict, Optional
 
-from lifecycle.schedulers.slurm.commands_agent import scontrol
+from lifecycle.access.slurm_agent import scontrol
 
 # To Slurm, an unlimited reservation lasts one year.
 _NEVER = "2099-01-01T00:00:00Z"

@@ -7,6 +7,7 @@ from typing import Any
 
 from lifecycle.kinds.gpus.gres_agent import gres_type_of
 from lifecycle.names import fold
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.schedulers.slurm.bootstrap.accounting import gpu_types
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import Slurm
@@ -18,13 +19,11 @@ from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     is_mig_type,
     limit_fields,
 )
-from lifecycle.schedulers.slurm.scheduling.model import USER_ADVICE, USER_PATTERN, Partition
+from lifecycle.schedulers.slurm.scheduling.model import USER_ADVICE, USER_PATTERN, Partition, SlurmTenant
 from lifecycle.schedulers.slurm.scheduling.partitions import DECLARED, partition_resource
 from lifecycle.schedulers.slurm.scheduling.reservations import standing_resource
 from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.site import Site
-from lifecycle.stages.scheduling import NAME
-from lifecycle.stages.scheduling.model import SchedulingFile, Tenant
 
 OF_A_TENANT = "of_a_tenant"
 """In the payload of a partition."""
@@ -32,8 +31,8 @@ _RESERVED_NAMES = ("root", "normal", "default", "all", CHECK_PARTITION)
 
 
 def tenant_documents(site: Site, bootstrap: Slurm | None, pools: Mapping[str, list[str]]) -> Document:
-    config: SchedulingFile = site.configs[NAME]
-    source, document = site.sources[NAME], Document()
+    config = site.configs[SCHEDULING]
+    source, document = site.sources[SCHEDULING], Document()
     named = {gres_type_of(profile) for name in pools for profile in config.tenants[name].mig}
     tracked = gpu_types(bootstrap.accounting, site.once(compute_nodes)) if bootstrap and bootstrap.accounting else None
     if pools and bootstrap and tracked is None and "accountingstoragetype" not in map(str.lower, bootstrap.settings):
@@ -46,7 +45,7 @@ def tenant_documents(site: Site, bootstrap: Slurm | None, pools: Mapping[str, li
     return document
 
 
-def gpu_limits(tenant: Tenant, types: Collection[str]) -> dict[str, dict[str, Any]]:
+def gpu_limits(tenant: SlurmTenant, types: Collection[str]) -> dict[str, dict[str, Any]]:
     """Returns the limits of the tenant's own QOS under "", and those of the QOS for each of its MIG types.
 
     To Slurm a MIG instance is a GPU of another type, and a type's limit holds only for jobs that name the type. So one
@@ -64,7 +63,7 @@ def gpu_limits(tenant: Tenant, types: Collection[str]) -> dict[str, dict[str, An
     return limits
 
 
-def _tenant(name: str, tenant: Tenant, pool: list[str], types: Collection[str], file: str) -> Document:
+def _tenant(name: str, tenant: SlurmTenant, pool: list[str], types: Collection[str], file: str) -> Document:
     # The QOS of a partition would otherwise replace these limits with its own.
     flags = {"priority": tenant.priority, "deny_on_limit": False, "over_partition_qos": True}
     qos = {"-".join(filter(None, (name, profile))): each | flags for profile, each in gpu_limits(tenant, types).items()}
@@ -91,8 +90,8 @@ def _tenant(name: str, tenant: Tenant, pool: list[str], types: Collection[str], 
 
 
 def _check(site: Site, name: str, pools: Mapping[str, list[str]], tracked: Collection[str] | None) -> None:
-    config: SchedulingFile = site.configs[NAME]
-    tenant, path, report = config.tenants[name], ("tenants", name), site.sources[NAME].report
+    config = site.configs[SCHEDULING]
+    tenant, path, report = config.tenants[name], ("tenants", name), site.sources[SCHEDULING].report
     if name in _RESERVED_NAMES:
         report(path, f"in Slurm, the name {name!r} is reserved", "Choose another.")
     if name in config.partitions:

@@ -3,7 +3,8 @@
 import os
 import re
 import subprocess
-from typing import Dict, List, Tuple
+import time
+from typing import Any, Dict, List, Tuple
 
 SlurmRecord = Dict[str, str]
 
@@ -16,9 +17,12 @@ _FREE_TEXT = r" (?=(?:Reason|Comment|Extra)=)"
 # Slurm adds who gave the reason, and when, to its first line.
 _REASON = r"Reason=(.*?)(?: \[[^][]*@[^][]*\](?= [A-Z]\w*=| {8}|\s*$)| Comment=| Extra=|\s*$)"
 
+_LOGGED_STDERR = 2000
+_COMMANDS_RUN: List[Dict[str, Any]] = []
+
 
 class SlurmError(Exception):
-    pass
+    """One of Slurm's commands failed, or its answer cannot be used."""
 
 
 def slurm_environment(program: str) -> Dict[str, str]:
@@ -34,6 +38,8 @@ def slurm_environment(program: str) -> Dict[str, str]:
 
 def run_slurm(argv: List[str], seconds: float) -> Tuple[int, str, str]:
     """Returns a command's exit status, output and error output. Raises SlurmError if it does not start or end."""
+    record: Dict[str, Any] = {"argv": argv, "result": "did not finish", "stderr": ""}
+    began = time.monotonic()
     try:
         done = subprocess.run(
             [word.encode() for word in argv],  # In the C locale, Python 3.6 would encode them as ASCII.
@@ -49,7 +55,21 @@ def run_slurm(argv: List[str], seconds: float) -> Tuple[int, str, str]:
         raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{argv[0]} did not finish within {seconds:g} s") from None
-    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    finally:
+        record["seconds"] = time.monotonic() - began
+        _COMMANDS_RUN.append(record)
+    stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    # sacctmgr prints some of its errors on stdout. Other output is not logged: it can hold the whole config.
+    said = stderr or (stdout if done.returncode else "")
+    record.update(result=f"exit {done.returncode}", stderr=said[-_LOGGED_STDERR:])
+    return done.returncode, stdout, stderr
+
+
+def with_commands_run(answer: Dict[str, Any]) -> Dict[str, Any]:
+    """Adds to an answer the commands that have run since the last one, for the log."""
+    commands = list(_COMMANDS_RUN)
+    del _COMMANDS_RUN[:]
+    return dict(answer, commands_run=commands)
 
 
 def slurm_complaint(status: int, stdout: str, stderr: str) -> str:

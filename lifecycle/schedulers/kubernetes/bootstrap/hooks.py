@@ -11,20 +11,19 @@ from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
 from lifecycle.kinds.probe_program import probe_program
 from lifecycle.names import fold
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, BootstrapHooks, Converge
+from lifecycle.schedulers.kubernetes.bootstrap.cluster import built_kubernetes, kubernetes_nodes
 from lifecycle.sdk.document import Observation, Snapshot, Work
 from lifecycle.sdk.kind import Reading
 from lifecycle.sdk.owner import Outcome, Outcomes
-from lifecycle.stages.bootstrap.clusters import built_kubernetes, kubernetes_nodes
-from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 _WORKER, _CONTROL_PLANE = (KIND, probe.WORKER), (KIND, probe.CONTROL_PLANE)
 _TOKEN_LIFE = "30m"
 _JOIN_COMMAND = re.compile(r"kubeadm join (\S+) --token (\S+)((?:\s+--discovery-token-ca-cert-hash \S+)+)")
 
 
-class KubernetesOwner(BootstrapOwner):
-    def observe(self, work: Work) -> dict[str, Observation]:
-        observations = super().observe(work)
+class KubernetesHooks(BootstrapHooks):
+    def amend_observations(self, work: Work, observations: dict[str, Observation]) -> None:
         members = _controllers_of({name: work[name] for name, each in observations.items() if each.state.get(_WORKER)})
         controllers = self._memberships(set(members.values()))
         for node, controller in members.items():
@@ -34,10 +33,8 @@ class KubernetesOwner(BootstrapOwner):
                 seen.unreadable[_WORKER] = f"{controller}: {theirs['unreadable']}"
             elif (fields := seen.state[_WORKER]) and fields["cluster"] == theirs["cluster"]:
                 seen.state[_WORKER] = fields | {"cluster": controller}
-        return observations
 
-    def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        snapshots = super().snapshot(work)
+    def amend_snapshots(self, work: Work, snapshots: dict[str, Snapshot]) -> None:
         workers = _controllers_of({name: work[name] for name, each in snapshots.items() if not each.error})
         found = self._memberships({*workers, *workers.values()})
         for node, controller in workers.items():
@@ -48,7 +45,6 @@ class KubernetesOwner(BootstrapOwner):
             is_new = before and before.fields is None and "documents" in work[node][_CONTROL_PLANE].payload
             if is_new and (why := self._why_no_new_cluster(node)):
                 snapshot.refused[_CONTROL_PLANE] = why
-        return snapshots
 
     def _why_not_touched(self, worker: Reading, controller: str, theirs: Reading) -> str | None:
         if "unreadable" in worker or (worker["cluster"] and "unreadable" in theirs):
@@ -65,7 +61,7 @@ class KubernetesOwner(BootstrapOwner):
     def _why_no_new_cluster(self, controller: str) -> str | None:
         """A controller that was reinstalled looks new. Only the workers can tell that it is not."""
         site = self._env.site
-        baselines = self._env.baselines(self._stage)
+        baselines = self._env.baselines(BOOTSTRAP)
         joined = {node for node, each in baselines.items() if _WORKER in each.entries and node in site.nodes}
         found = self._memberships({controller, *joined, *kubernetes_nodes(site)})
         own = found.pop(controller).get("cluster")
@@ -89,14 +85,8 @@ class KubernetesOwner(BootstrapOwner):
             each for each in (starting, {name: work[name] for name in work if name not in planes}, stopping) if each
         ]
 
-    def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
-        outcomes: Outcomes = {}
-        for part in [work] if check else self.in_turns(work):
-            outcomes |= self._converge_with_tokens(part, check, twice)
-        return outcomes
-
-    def _converge_with_tokens(self, work: Work, check: bool, twice: bool) -> Outcomes:
-        """What is added to a payload here is in no journal."""
+    def converge(self, work: Work, *, write: Converge, check: bool) -> Outcomes:
+        """Gives joining workers a token. It is added to their payloads only here, so no journal has it."""
         workers, ready = _controllers_of(work), dict(work)
         failed: Outcomes = {}
         found = self._memberships({*workers, *workers.values()})
@@ -115,7 +105,7 @@ class KubernetesOwner(BootstrapOwner):
                     resource = work[node][_WORKER]
                     ready[node] = work[node] | {_WORKER: replace(resource, payload=resource.payload | extra)}
             going = {name: each for name, each in ready.items() if name not in failed}
-            return failed | (super().converge(going, check=check, twice=twice) if going else {})
+            return failed | (write(going) if going else {})
 
     @contextlib.contextmanager
     def _invitation(self, controller: str) -> Iterator[dict[str, Any]]:
