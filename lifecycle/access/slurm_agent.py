@@ -11,7 +11,7 @@ SlurmRecord = Dict[str, str]
 # A login may set formats, filters and options, such as SLURM_TIME_FORMAT, SQUEUE_USERS or SLURM_PARTITION.
 _SLURM_VARIABLE = r"(SLURMD?|SCONTROL|SQUEUE|SINFO|SCANCEL|SACCT|SACCTMGR|SRUN|SBATCH|SALLOC|SSHARE|SPRIO|SSTAT)_"
 _FINDS_THE_CLUSTER = r"SLURM_(CONF|CONF_SERVER|JWT|SACK_\w+)$"
-_NOT_A_COMPLAINT = "s_p_parse_file"
+_HARMLESS_WARNING = "s_p_parse_file"
 # These come last in a record, and hold whatever somebody typed.
 _FREE_TEXT = r" (?=(?:Reason|Comment|Extra)=)"
 # Slurm adds who gave the reason, and when, to its first line.
@@ -74,7 +74,7 @@ def with_commands_run(answer: Dict[str, Any]) -> Dict[str, Any]:
 
 def slurm_complaint(status: int, stdout: str, stderr: str) -> str:
     """Returns why a command failed, in one line."""
-    lines = [line.strip() for line in stderr.splitlines() if line.strip() and _NOT_A_COMPLAINT not in line]
+    lines = [line.strip() for line in stderr.splitlines() if line.strip() and _HARMLESS_WARNING not in line]
     return " ".join(lines[-3:] or stdout.split())[:400] or f"exit status {status}"
 
 
@@ -87,6 +87,7 @@ def slurm_command(*argv: str, seconds: float = 45) -> str:
 
 
 def scontrol(*arguments: str) -> str:
+    """Returns the output of scontrol. Raises SlurmError if it fails."""
     return slurm_command("scontrol", *arguments)
 
 

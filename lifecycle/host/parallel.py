@@ -2,10 +2,12 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
+ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
 
@@ -32,3 +34,29 @@ def run_in_parallel(calls: Mapping[str, Callable[[], ResultT]]) -> dict[str, Res
     for thread in threads:
         thread.join()
     return {name: future.result() for name, future in futures.items()}
+
+
+def map_in_parallel(call: Callable[[ItemT], ResultT], items: Iterable[ItemT], at_once: int) -> list[ResultT]:
+    """Returns the result of `call` for each item, in their order, and makes at most `at_once` calls at a time.
+
+    After an error or Ctrl-C, no further call begins.
+    """
+    waiting = deque(enumerate(items))
+    results: dict[int, ResultT] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = call(item)
+        finally:
+            waiting.clear()
+
+    try:
+        run_in_parallel({f"parallel-{number}": work for number in range(min(at_once, len(waiting)))})
+    finally:
+        waiting.clear()
+    return [results[index] for index in sorted(results)]

@@ -1,1 +1,1 @@
-"""One package for each workload scheduler, with its client, drains, bootstrap and tenants."""
+"""The built-in workload schedulers. Each package has its client, its drains, its bootstrap and its tenants."""

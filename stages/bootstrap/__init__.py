@@ -1,1 +1,1 @@
-"""The bootstrap stage."""
+"""The bootstrap stage, which installs Slurm or Kubernetes, time synchronisation and the rails' addresses."""

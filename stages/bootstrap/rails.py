@@ -1,4 +1,4 @@
-"""systemd-networkd's configuration of a node's rails."""
+"""Renders systemd-networkd's configuration of a node's rails."""
 
 from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.stages.fabric.intent import Link
@@ -8,10 +8,10 @@ _FIRST_TABLE = 100
 
 
 def network_file(topology: Topology, link: Link) -> str:
-    """Traffic to a rail leaves by that rail, and so does all that comes from the rail's own address.
+    """Returns the .network file of one port. Traffic to its rail, and from its address, leaves by this port.
 
     The settings stay while the link is down. Otherwise a quick flap makes networkd add a route while it is still
-    removing the address, and it then gives the port up until it is restarted.
+    removing the address, and it then gives up on the port until it is restarted.
     """
     assert link.rail is not None
     gateway, table = link.b.ip, _FIRST_TABLE + link.rail

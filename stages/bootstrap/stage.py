@@ -1,4 +1,4 @@
-"""From bootstrap.yaml to a document for each node of the cluster."""
+"""Compiles bootstrap.yaml into a document for each node of the clusters."""
 
 from pathlib import Path
 
@@ -48,7 +48,7 @@ def desired(inputs: Inputs) -> dict[str, Document]:
 
 def _controllers(site: Site) -> list[str]:
     config: BootstrapFile = site.configs[BOOTSTRAP]
-    return [each.controller for each in (config.slurm, config.kubernetes) if each]
+    return [cluster.controller for cluster in (config.slurm, config.kubernetes) if cluster]
 
 
 def _without_slurm(site: Site) -> str | None:
@@ -73,8 +73,9 @@ def _time_sync(config: BootstrapFile) -> Document:
 
 
 def _rails(topology: Topology, node: str) -> Document:
+    """Returns the network files of the node's rails."""
     document: Document = {}
-    # Unless the fabric's ports are ours, it has addresses of its own.
+    # If the fabric stage does not manage the ports, their addresses come from elsewhere.
     for link in topology.links_of(node) if "ports" in topology.intent.manage else ():
         path = f"/etc/systemd/network/10-lifecycle-{link.a.port}.network"
         document |= config_file(path, network_file(topology, link), reload=["systemd-networkd"], also=(DRAINS,))

@@ -1,3 +1,5 @@
-"""The scheduling stage."""
+"""The scheduling stage, which manages partitions, tenants and Kubernetes objects."""
 
-NAME = "scheduling"
+from lifecycle.schedulers.model import SCHEDULING
+
+NAME = SCHEDULING

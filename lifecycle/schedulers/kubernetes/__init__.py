@@ -1,1 +1,1 @@
-"""Kubernetes' API, and the cluster as a scheduler."""
+"""Kubernetes: its API client, drains and canary jobs, and its parts of the bootstrap and scheduling stages."""

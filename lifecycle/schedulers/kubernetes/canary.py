@@ -1,42 +1,46 @@
-"""A gate's job, as one pod on each node."""
+"""Runs a gate's canary job as one pod on each node."""
 
 import math
 import re
-import time
 from collections.abc import Mapping
 
+from lifecycle.host.waiting import poll
 from lifecycle.schedulers.kubernetes.api import POD, KubernetesApi, Object
 from lifecycle.sdk.scheduler import Canary
 
 _NAMESPACE = "kube-system"
 _LABEL = "lifecycle/canary-of"
 _PAUSE_SECONDS = 0.3
-_GONE_WITHIN = 60
+_DELETION_SECONDS = 60
 
 
 def run_pods(api: KubernetesApi, nodes: Mapping[str, str], canary: Canary, run: str) -> dict[str, str | None]:
-    """`nodes` gives Kubernetes' name for each. A pod that names its node starts there despite a cordon."""
+    """Returns why each node's pod failed, or None. `nodes` has Kubernetes' name for each of the site's nodes.
+
+    A pod that names its node starts there despite a cordon.
+    """
     if not canary.image:
         return dict.fromkeys(nodes, "on Kubernetes the gate needs an `image` to run in")
     created = {
         node: api.request("POST", POD.path(_NAMESPACE), _pod(name, canary, run))["metadata"]["name"]
         for node, name in nodes.items()
     }
-    deadline = time.monotonic() + canary.timeout
-    while True:
-        statuses = {pod["metadata"]["name"]: pod["status"] for pod in _pods_of(api, run)}
-        if time.monotonic() > deadline or all(each["phase"] in ("Succeeded", "Failed") for each in statuses.values()):
-            return {node: _failure(statuses.get(name), canary.timeout) for node, name in created.items()}
-        time.sleep(_PAUSE_SECONDS)
+    statuses = poll(
+        lambda: {pod["metadata"]["name"]: pod["status"] for pod in _pods_of(api, run)},
+        until=lambda found: all(status["phase"] in ("Succeeded", "Failed") for status in found.values()),
+        every=_PAUSE_SECONDS,
+        timeout=canary.timeout,
+    )
+    return {node: _failure(statuses.get(name), canary.timeout) for node, name in created.items()}
 
 
 def remove_pods(api: KubernetesApi, run: str) -> None:
-    """Waits a while for them to go, since they hold GPUs. One on a dead node stays as long as that does."""
-    deadline = time.monotonic() + _GONE_WITHIN
-    for pod in (ending := [each for each in _pods_of(api, run) if "deletionTimestamp" not in each["metadata"]]):
+    """Deletes the run's canary pods, and waits a while for their GPUs to be free. A dead node's pod never goes."""
+    pods = [pod for pod in _pods_of(api, run) if "deletionTimestamp" not in pod["metadata"]]
+    for pod in pods:
         api.delete(POD, pod)
-    while ending and _pods_of(api, run) and time.monotonic() < deadline:
-        time.sleep(_PAUSE_SECONDS)
+    if pods:
+        poll(lambda: not _pods_of(api, run), every=_PAUSE_SECONDS, timeout=_DELETION_SECONDS)
 
 
 def _pods_of(api: KubernetesApi, run: str) -> list[Object]:
@@ -75,10 +79,12 @@ def _failure(status: Object | None, timeout: float) -> str | None:
         return "somebody deleted its pod"
     if status["phase"] == "Succeeded":
         return None
-    state: Object = next((each["state"] for each in status.get("containerStatuses", ())), {})
+    state: Object = next((container["state"] for container in status.get("containerStatuses", ())), {})
     if ended := state.get("terminated"):
         last_line = ended.get("message", "").strip().rpartition("\n")[2]
-        return f"exit code {ended['exitCode']}" + f": {last_line}" * bool(last_line)
-    said = state.get("waiting") or status
-    why = ": ".join(filter(None, (said.get("reason"), said.get("message"))))
-    return why if status["phase"] == "Failed" else f"did not finish within {timeout:g} s" + f" ({why})" * bool(why)
+        return f"exit code {ended['exitCode']}" + (f": {last_line}" if last_line else "")
+    source = state.get("waiting") or status
+    why = ": ".join(filter(None, (source.get("reason"), source.get("message"))))
+    if status["phase"] == "Failed":
+        return why or "its pod failed"
+    return f"did not finish within {timeout:g} s" + (f" ({why})" if why else "")

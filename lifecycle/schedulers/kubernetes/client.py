@@ -1,4 +1,4 @@
-"""The one client of the site's Kubernetes cluster that a command has."""
+"""Creates the client of the site's Kubernetes cluster, once for each command."""
 
 from collections.abc import Sequence
 from functools import partial

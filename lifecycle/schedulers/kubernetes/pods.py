@@ -1,4 +1,4 @@
-"""Which pods a drain waits for, and what keeps them where they are."""
+"""Finds the pods that a drain waits for, and the disruption budgets that block their eviction."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def pods_on_nodes(api: KubernetesApi) -> Iterator[Object]:
-    """Without those that belong to their node: a DaemonSet's and the kubelet's own."""
+    """Yields the unfinished pods that have a node, except those of a DaemonSet and the kubelet's static pods."""
     for pod in api.each(POD, fieldSelector=f"{UNFINISHED},spec.nodeName!="):
         if (controller_of(pod) or {}).get("kind") not in ("DaemonSet", "Node") and not _is_mirror(pod):
             yield pod
@@ -26,12 +26,12 @@ def controller_of(found: Object) -> Object | None:
 
 
 def runs_for_ever(pod: Object) -> bool:
-    """Whether it never ends by itself, and has a controller to start another."""
+    """Returns whether the pod never ends by itself, and has a controller that would start another."""
     return bool(controller_of(pod)) and pod["spec"].get("restartPolicy", "Always") == "Always"
 
 
 def budgets_holding(pod: Object, budgets: list[Object]) -> list[str]:
-    """Kubernetes evicts no pod that has two budgets, whatever they allow."""
+    """Returns the budgets that block the pod's eviction. Two budgets always do, whatever they allow."""
     if "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") == "Pending":
         return []
     covering = [
@@ -40,7 +40,7 @@ def budgets_holding(pod: Object, budgets: list[Object]) -> list[str]:
         if budget["metadata"]["namespace"] == pod["metadata"]["namespace"]
         and _selects(budget["spec"].get("selector"), pod["metadata"].get("labels", {}))
     ]
-    is_held = len(covering) > 1 or any(not each.get("status", {}).get("disruptionsAllowed") for each in covering)
+    is_held = len(covering) > 1 or any(not budget.get("status", {}).get("disruptionsAllowed") for budget in covering)
     return [name_of(budget) for budget in covering] if is_held else []
 
 

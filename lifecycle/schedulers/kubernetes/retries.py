@@ -1,4 +1,4 @@
-"""Whether a Job would start a pod again after its eviction, which it takes as a failure like any other."""
+"""Finds whether a Job would start a pod again after its eviction, which it counts as a failure."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -10,7 +10,7 @@ _JOB = Kind("batch/v1", "Job", "jobs", True)
 _NOT_COUNTED_YET = "batch.kubernetes.io/job-tracking"
 _FAILURES_OF_INDEX = "batch.kubernetes.io/job-index-failure-count"
 _ONCE_EVICTED = {"DisruptionTarget": "True", "Ready": "False", "ContainersReady": "False"}
-# Of a program that gives up on SIGTERM, is killed, or dies of SIGTERM.
+# The exit codes of a program that handles SIGTERM with an error, is killed, or dies of SIGTERM.
 _EXIT_CODES = (1, 137, 143)
 
 
@@ -21,7 +21,9 @@ class Retries:
         self._api = api
         self._jobs: dict[str, Object | None] = {}
         # Pods that are evicted together use up a retry each.
-        self._going = Counter(owner["uid"] for pod in pods if (owner := job_of(pod)) and _is_going(pod, drained))
+        self._being_evicted = Counter(
+            owner["uid"] for pod in pods if (owner := job_of(pod)) and _is_being_evicted(pod, drained)
+        )
 
     def why_not(self, pod: Object) -> str | None:
         """Returns why an eviction may end the pod's work for good, if it is a Job's."""
@@ -38,7 +40,9 @@ class Retries:
         failed = status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", ()))
         of_index = int(pod["metadata"].get("annotations", {}).get(_FAILURES_OF_INDEX, 0))
         is_last_of_index = "backoffLimitPerIndex" in spec and of_index >= spec["backoffLimitPerIndex"]
-        if "Count" in actions and (is_last_of_index or failed + self._going[owner["uid"]] > spec["backoffLimit"]):
+        if "Count" in actions and (
+            is_last_of_index or failed + self._being_evicted[owner["uid"]] > spec["backoffLimit"]
+        ):
             return "its Job has too few retries left"
         return None
 
@@ -54,25 +58,30 @@ class Retries:
 
 
 def job_of(pod: Object) -> Object | None:
-    """Returns the reference to it."""
+    """Returns the reference to the Job that controls the pod, if one does."""
     owner = controller_of(pod)
     return owner if owner and (owner["apiVersion"], owner["kind"]) == (_JOB.api_version, _JOB.name) else None
 
 
-def _is_going(pod: Object, drained: Collection[str]) -> bool:
+def _is_being_evicted(pod: Object, drained: Collection[str]) -> bool:
     if "deletionTimestamp" in pod["metadata"]:
         return _NOT_COUNTED_YET in pod["metadata"].get("finalizers", ())
     return pod["spec"]["nodeName"] in drained
 
 
 def _action(spec: Object, pod: Object, exit_code: int) -> str:
-    """The first rule that matches decides."""
-    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())} | _ONCE_EVICTED
+    """Returns what the Job's podFailurePolicy does on this exit code. The first rule that matches decides."""
+    conditions = {
+        condition["type"]: condition["status"] for condition in pod["status"].get("conditions", ())
+    } | _ONCE_EVICTED
 
     def matches(rule: Object) -> bool:
         if codes := rule.get("onExitCodes"):
             return bool((exit_code in codes["values"]) == (codes["operator"] == "In"))
-        return any(conditions.get(it["type"]) == it.get("status", "True") for it in rule.get("onPodConditions") or ())
+        return any(
+            conditions.get(pattern["type"]) == pattern.get("status", "True")
+            for pattern in rule.get("onPodConditions") or ()
+        )
 
     rules = spec.get("podFailurePolicy", {}).get("rules") or ()
     return next((rule["action"] for rule in rules if matches(rule)), "Count")

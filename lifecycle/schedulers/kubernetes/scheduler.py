@@ -34,7 +34,7 @@ class Kubernetes(Scheduler):
 
     def states(self) -> dict[str, NodeState]:
         with self._errors():
-            # Nodes first: one that reads as cordoned here is given no pod that the later listing lacks.
+            # Nodes are read first. Then a node that reads as cordoned gets no pod that the later list lacks.
             nodes, budgets = self._nodes(self.nodes), list(self._api.each(BUDGET))
             held: dict[str, list[Job]] = {}
             others: dict[str, list[Job]] = {}
@@ -42,19 +42,20 @@ class Kubernetes(Scheduler):
             pods = list(pods_on_nodes(self._api))
             services, retries = Services(self._api), Retries(self._api, pods, cordoned)
             for pod in pods:
-                holding, on = budgets_holding(pod, budgets), pod["spec"]["nodeName"]
-                job = _job(pod, holding, services, retries) if on in cordoned else _job(pod, holding)
-                (held if holding else others).setdefault(on, []).append(job)
-        # Messages name only the first few jobs.
-        return {
-            name: _state(node, (*held.get(its := node["metadata"]["name"], ()), *others.get(its, ())))
-            for name, node in nodes.items()
-        }
+                holding, host = budgets_holding(pod, budgets), pod["spec"]["nodeName"]
+                job = _job(pod, holding, services, retries) if host in cordoned else _job(pod, holding)
+                (held if holding else others).setdefault(host, []).append(job)
+        states = {}
+        for name, node in nodes.items():
+            host = node["metadata"]["name"]
+            # Pods that a budget holds come first, since messages name only the first few.
+            states[name] = _state(node, (*held.get(host, ()), *others.get(host, ())))
+        return states
 
     def drain(self, nodes: Collection[str], reason: str) -> None:
         with self._errors():
-            for node in self._all_of(nodes).values():
-                # With the uid, a node that has just been removed is not made anew.
+            for node in self._require_nodes(nodes).values():
+                # With the uid, a node that has just been removed is not created again.
                 metadata = {key: node["metadata"][key] for key in ("name", "uid")} | {"annotations": {_REASON: reason}}
                 cordoned = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"unschedulable": True}}
                 self._api.apply(NODE, cordoned, manager=_MANAGER)
@@ -62,7 +63,7 @@ class Kubernetes(Scheduler):
     def undrain(self, nodes: Collection[str]) -> None:
         patch = {"metadata": {"annotations": {_REASON: None}}, "spec": {"unschedulable": None}}
         with self._errors():
-            for node in self._all_of(nodes).values():
+            for node in self._require_nodes(nodes).values():
                 self._api.merge(NODE, node["metadata"]["name"], patch)
 
     def move_services(self, jobs: Collection[Job]) -> None:
@@ -93,19 +94,21 @@ class Kubernetes(Scheduler):
                 try:
                     self._api.request("POST", f"{POD.path(namespace, name)}/eviction", eviction)
                 except ApiError as error:
-                    # Gone, replaced, held by a budget, held by two, or going with its namespace. `states` tells.
-                    is_answer = error.code in (404, 409, 429) or "PodDisruptionBudget" in str(error)
-                    if not is_answer and not any(each.get("reason") == "NamespaceTerminating" for each in error.causes):
+                    # The pod is gone, replaced, held by budgets, or ends with its namespace. `states` shows which.
+                    is_expected = error.code in (404, 409, 429) or "PodDisruptionBudget" in str(error)
+                    if not is_expected and not any(
+                        cause.get("reason") == "NamespaceTerminating" for cause in error.causes
+                    ):
                         raise
 
     def _nodes(self, names: Collection[str]) -> dict[str, Object]:
         listed = NodeList(self._api) if names else None
         return {name: node for name in names if listed and (node := listed.get(name)) and has_joined(node)}
 
-    def _all_of(self, names: Collection[str]) -> dict[str, Object]:
+    def _require_nodes(self, names: Collection[str]) -> dict[str, Object]:
         found = self._nodes(names)
-        if strangers := set(names) - found.keys():
-            raise TargetError(f"it has no node {min(strangers)}")
+        if missing := set(names) - found.keys():
+            raise TargetError(f"it has no node {min(missing)}")
         return found
 
     @contextlib.contextmanager
@@ -117,7 +120,7 @@ class Kubernetes(Scheduler):
 
 
 def _job(pod: Object, budgets: list[str], services: Services | None = None, retries: Retries | None = None) -> Job:
-    """`services` and `retries` are given only where the node is being drained, since they cost requests."""
+    """Returns the pod as a job. `services` and `retries` cost requests, so they are given only for a drained node."""
     is_service, can_requeue = False, bool(controller_of(pod))
     remark: str | None = None
     if "deletionTimestamp" in pod["metadata"]:
@@ -146,7 +149,7 @@ def _state(node: Object, jobs: tuple[Job, ...]) -> NodeState:
 
 
 def _reason(node: Object) -> str | None:
-    """Our annotation outlasts `kubectl uncordon`, so it counts only while the cordon is ours too."""
+    """Returns why the node is cordoned. Our annotation outlasts `kubectl uncordon`, so the cordon must be ours too."""
     if not node["spec"].get("unschedulable"):
         return None
     managers = [

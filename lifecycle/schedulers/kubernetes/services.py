@@ -28,7 +28,7 @@ class Services:
 
     def __init__(self, api: KubernetesApi) -> None:
         self._api = api
-        self._doubts: dict[str, str | None] = {}
+        self._owner_problems: dict[str, str | None] = {}
 
     def why_not(self, pod: Object) -> str | None:
         """For a pod that its controller would start elsewhere, returns what an eviction may still lose."""
@@ -43,25 +43,30 @@ class Services:
             return "the login may not read its owner or its volumes"
 
     def _unknown_owner(self, found: Object) -> str | None:
-        """Follows the owners to the top, since operators run training and notebooks as StatefulSets."""
+        """Names an owner that is not a service's, up to the top one. Operators run training as StatefulSets."""
         if not (owner := controller_of(found)):
             return None
         uid = owner["uid"]
-        if uid not in self._doubts:
-            # Set first, which also ends a circle of owners.
-            self._doubts[uid] = f"its owner, a {owner['kind']}, is not known to be a service"
+        if uid not in self._owner_problems:
+            # Setting this first also ends the recursion if owners form a cycle.
+            self._owner_problems[uid] = f"its owner, a {owner['kind']}, is not known to be a service"
             kind = _SERVICE_OWNERS.get((owner["apiVersion"], owner["kind"]))
             live = self._api.get(kind, owner["name"], found["metadata"]["namespace"]) if kind else None
             if live and live["metadata"]["uid"] == uid:
-                self._doubts[uid] = self._unknown_owner(live)
-        return self._doubts[uid]
+                self._owner_problems[uid] = self._unknown_owner(live)
+        return self._owner_problems[uid]
 
     def _local_data(self, pod: Object) -> str | None:
         metadata, spec = pod["metadata"], pod["spec"]
         dispensable = {name.strip() for name in metadata.get("annotations", {}).get(_SAFE_VOLUMES, "").split(",")}
         containers = (*spec["containers"], *spec.get("initContainers", ()))
-        written = {it["name"] for each in containers for it in each.get("volumeMounts", ()) if not it.get("readOnly")}
-        for volume in (each for each in spec.get("volumes", ()) if each["name"] not in dispensable):
+        written = {
+            mount["name"]
+            for container in containers
+            for mount in container.get("volumeMounts", ())
+            if not mount.get("readOnly")
+        }
+        for volume in (volume for volume in spec.get("volumes", ()) if volume["name"] not in dispensable):
             claim = volume.get("persistentVolumeClaim", {}).get("claimName")
             if (
                 volume.keys() & {"emptyDir", "ephemeral"}
@@ -73,13 +78,13 @@ class Services:
 
     @cached_property
     def _local_claims(self) -> set[tuple[str, str]]:
-        specs = (each["spec"] for each in self._api.each(_VOLUME))
+        specs = (volume["spec"] for volume in self._api.each(_VOLUME))
         claims = (spec["claimRef"] for spec in specs if "claimRef" in spec and _is_on_one_node(spec))
         return {(claim.get("namespace"), claim.get("name")) for claim in claims}
 
 
 def _is_on_one_node(volume: Object) -> bool:
-    """CSI drivers of local disks tie a volume to its node, each by a label of its own."""
+    """Returns whether the volume is on a local disk. Each CSI driver ties that to its node by its own label."""
     terms = volume.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
     keys = (rule["key"] for term in terms for rule in term.get("matchExpressions", ()))
     return bool(volume.keys() & {"local", "hostPath"}) or any(map(_NAMES_A_NODE.search, keys))

@@ -1,4 +1,4 @@
-"""Runs Slurm's commands on its controller for `Slurm`. Standard library, Python 3.6 and up."""
+"""Runs Slurm's commands on its controller, for the client in scheduler.py. Standard library, Python 3.6 and up."""
 
 from typing import Any, Dict
 

@@ -1,9 +1,9 @@
 """Drains nodes and runs canary jobs through Slurm's own commands on its controller."""
 
 import contextlib
+import logging
 import math
 import re
-import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,25 @@ from lifecycle.access.programs import read_program
 from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, slurm_complaint, slurm_records, table
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import poll, retry
+from lifecycle.log import logged
 from lifecycle.names import expand_list, fold
 from lifecycle.schedulers.slurm import entry_agent as slurm_entry_agent
 from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
 
+log = logging.getLogger(__name__)
+
 _JOBS_AT_ONCE = 64
 _REGISTRATION_SECONDS = 60
 _SECONDS_TO_ANSWER = 15
-# A suspended job's node reads as idle.
+# Suspended jobs must be listed too, since their nodes read as idle.
 _ON_A_NODE = "RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING,RESIZING,SIGNALING,STAGE_OUT"
-# Not JobID, which for the tasks of an array is not the id that users see.
+# For the tasks of an array, JobID is not the id that users see.
 _JOB_COLUMNS = ["JobArrayID", "NodeList", "UserName", "State", "Requeue", "BatchFlag"]
 # What Slurm says of a job that ended, or was changed, after we listed it.
-_GONE_OR_CHANGED = ("Invalid job id", "already completing", "already finished", "presently disabled")
-_FAULT = ("DOWN", "FAIL", "ERROR", "INVALID_REG")
+_JOB_IS_GONE = ("Invalid job id", "already completing", "already finished", "presently disabled")
+_FAULT_FLAGS = ("DOWN", "FAIL", "ERROR", "INVALID_REG")
 _SLURMS_OWN_REASON = "Not responding"
 # Slurm adds these to a drained node's reason when it goes through a long reboot.
 _ADDED_BY_A_REBOOT = re.compile(r" : (Not responding|Node unexpectedly rebooted)")
@@ -39,7 +43,7 @@ class Slurm(Scheduler):
         self._transport, self.controller = transport, controller
 
     def states(self) -> dict[str, NodeState]:
-        # Nodes first: one that reads as drained here can have no job that the later listing lacks.
+        # Nodes are read first. Then a node that reads as drained has no job that squeue's later list lacks.
         records = self.node_records()
         return node_states(records, self._squeue(_ON_A_NODE, _JOB_COLUMNS))
 
@@ -49,7 +53,7 @@ class Slurm(Scheduler):
 
     def undrain(self, nodes: Collection[str]) -> None:
         if nodes:
-            self._await_registration(nodes)
+            self._wait_for_registration(nodes)
             self._run("scontrol", "update", f"NodeName={fold(nodes)}", "State=RESUME")
 
     def evict(self, jobs: Collection[Job], *, requeue: bool) -> None:
@@ -59,54 +63,47 @@ class Slurm(Scheduler):
         elif ids:
             # A heterogeneous job, such as 7+1, is requeued as a whole. Without Incomplete, one that has just ended
             # would run again.
-            whole = sorted({each.partition("+")[0] for each in ids})
-            self._run("scontrol", "requeue", "Incomplete", *whole, harmless=_GONE_OR_CHANGED)
+            whole = sorted({job_id.partition("+")[0] for job_id in ids})
+            self._run("scontrol", "requeue", "Incomplete", *whole, harmless=_JOB_IS_GONE)
 
     def has_waiting_jobs(self) -> bool:
-        """Whether jobs wait for room, so that Slurm may be keeping idle nodes for them."""
+        """Returns whether jobs wait for resources, so that Slurm may be keeping idle nodes for them."""
         return not {"Resources", "Priority"}.isdisjoint(row["Reason"] for row in self._squeue("PENDING", ["Reason"]))
 
     def run_canary(self, nodes: Collection[str], canary: Canary, drained_for: str) -> dict[str, str | None]:
         records = self.node_records()
         states = node_states(records, [])
-        ours = [node for node in nodes if node in states and states[node].reason == drained_for]
+        drained = [node for node in nodes if node in states and states[node].reason == drained_for]
         taken = {node for node, record in records.items() if "RESERVED" in state_flags(record)}
-        taken |= self.in_standing_reservations()  # A new one does not show in its nodes' state at once.
-        reserved = [node for node in nodes if node in taken and node not in ours]
-        loan = f"{_reservation(drained_for)}-loan"
-        commands = {}
-        for node, record in records.items():
-            if node in nodes:
-                commands[node] = [
-                    *("srun", "--nodes=1", f"--nodelist={node}", "--job-name=lifecycle-canary", "--chdir=/", "--quiet"),
-                    *(f"--immediate={math.ceil(canary.timeout)}", f"--time={math.ceil(canary.timeout / 60)}"),
-                    *[f"--partition={record.get('Partitions')}"] * bool(record.get("Partitions")),
-                    *[f"--gres=gpu:{canary.gpus}"] * bool(canary.gpus),
-                    *[f"--reservation={_reservation(drained_for)}"] * (node in ours),
-                    *[f"--reservation={loan}"] * (node in reserved),
-                    *("sh", "-c", canary.script),
-                ]
+        taken |= self.reserved_partition_nodes()  # A new reservation does not show in its nodes' state at once.
+        borrowed = [node for node in nodes if node in taken and node not in drained]
+        own, loan = _reservation_name(drained_for), f"{_reservation_name(drained_for)}-loan"
+        reservations = dict.fromkeys(drained, own) | dict.fromkeys(borrowed, loan)
+        commands = {
+            node: _canary_command(node, record.get("Partitions"), reservations.get(node), canary)
+            for node, record in records.items()
+            if node in nodes
+        }
+        seconds = (canary.timeout + _SECONDS_TO_ANSWER) * math.ceil(len(nodes) / _JOBS_AT_ONCE) + 30
         try:
-            if ours:
-                self._reserve(ours, drained_for)
-            request = {"commands": commands, "timeout": canary.timeout, "at_once": _JOBS_AT_ONCE}
-            patience = (canary.timeout + 15) * math.ceil(len(nodes) / _JOBS_AT_ONCE) + 30
-            with self.borrowing(reserved, loan, patience):
-                answers = self._ask(request, patience)
+            if drained:
+                self._reserve(drained, drained_for)
+            with self.borrow(borrowed, loan, seconds):
+                failures = self._run_jobs(commands, canary.timeout, seconds)
         finally:
-            if ours:
+            if drained:
                 self.tidy(drained_for)
-        return {node: answers.get(node, "Slurm does not know it") for node in nodes}
+        return {node: failures.get(node, "Slurm does not know it") for node in nodes}
 
     def tidy(self, drained_for: str) -> None:
-        name = _reservation(drained_for)
-        if found := self._reservations().get(name):
+        name = _reservation_name(drained_for)
+        if reservation := self._reservations().get(name):
             states = self.states()
-            self.drain([node for node in expand_list(found["Nodes"]) if not states[node].reason], drained_for)
+            self.drain([node for node in expand_list(reservation["Nodes"]) if not states[node].reason], drained_for)
             self._end_reservation(name)
 
-    def in_standing_reservations(self) -> set[str]:
-        """The nodes of partitions that are reserved as a whole, and not for maintenance."""
+    def reserved_partition_nodes(self) -> set[str]:
+        """Returns the nodes of partitions that are reserved as a whole, other than for maintenance."""
         return {
             node
             for record in self._reservations().values()
@@ -115,8 +112,11 @@ class Slurm(Scheduler):
         }
 
     @contextlib.contextmanager
-    def borrowing(self, nodes: Collection[str], name: str, seconds: float) -> Iterator[None]:
-        """Not even root may use another's reservation, so this lays one over it. If we are killed, it runs out."""
+    def borrow(self, nodes: Collection[str], name: str, seconds: float) -> Iterator[None]:
+        """Lets our jobs run on reserved nodes during the block, through a second reservation that overlaps.
+
+        Not even root may use somebody else's reservation. If this process is killed, ours ends by itself.
+        """
         if nodes:
             if name in self._reservations():
                 self._end_reservation(name)
@@ -127,6 +127,17 @@ class Slurm(Scheduler):
             if nodes:
                 self._end_reservation(name)
 
+    def _run_jobs(self, commands: dict[str, list[str]], job_seconds: float, seconds: float) -> dict[str, str | None]:
+        """Runs each node's srun command, and returns why it failed, or None."""
+        request = {"commands": commands, "timeout": job_seconds, "at_once": _JOBS_AT_ONCE}
+        with logged(log, self.controller, f"srun of the canary job on {fold(commands)}") as exchange:
+            failures: dict[str, str | None] = self._send(request, seconds)
+            if failed := [node for node, failure in failures.items() if failure]:
+                exchange.result = f"failed on {fold(failed)}"
+            # Without the site's script, which is the last argument.
+            exchange.detail = "\n".join(" ".join(argv[:-1]) for argv in commands.values())
+        return failures
+
     def _create_reservation(self, nodes: Collection[str], name: str, duration: str, flag: str) -> None:
         self._run(
             *("scontrol", "create", "reservation", f"ReservationName={name}", "StartTime=now", f"Duration={duration}"),
@@ -135,30 +146,30 @@ class Slurm(Scheduler):
 
     def _end_reservation(self, name: str) -> None:
         self._run("scancel", f"--reservation={name}")
-        for tries_left in reversed(range(60)):  # It is in use until its jobs have ended.
-            try:
-                self._run("scontrol", "delete", f"ReservationName={name}")
-                return
-            except SchedulerError:
-                if not tries_left:
-                    raise
-                time.sleep(0.5)
+        # The reservation is in use until its jobs have ended.
+        retry(
+            lambda: self._run("scontrol", "delete", f"ReservationName={name}"),
+            on=SchedulerError,
+            every=0.5,
+            attempts=60,
+        )
 
     def _reserve(self, nodes: list[str], drained_for: str) -> None:
-        """A drained node takes no job at all, so for the canary a reservation keeps other work off it."""
-        self._create_reservation(nodes, _reservation(drained_for), "UNLIMITED", "MAINT")
+        """Replaces the nodes' drain by a reservation, which keeps other jobs off them and lets the canary run."""
+        self._create_reservation(nodes, _reservation_name(drained_for), "UNLIMITED", "MAINT")
         self.undrain(nodes)
 
-    def _await_registration(self, nodes: Collection[str]) -> None:
-        """A controller that has just started resumes no node that it has yet to hear from."""
-        deadline = time.monotonic() + _REGISTRATION_SECONDS
-        while time.monotonic() < deadline:
+    def _wait_for_registration(self, nodes: Collection[str]) -> None:
+        """Waits until slurmctld has heard from the nodes. Just after its start, it cannot resume any other."""
+
+        def are_registered() -> bool:
             records = self.node_records()
-            if not any("UNKNOWN" in state_flags(records[node]) for node in nodes if node in records):
-                return
-            time.sleep(0.5)
+            return not any("UNKNOWN" in state_flags(records[node]) for node in nodes if node in records)
+
+        poll(are_registered, every=0.5, timeout=_REGISTRATION_SECONDS)
 
     def node_records(self) -> dict[str, SlurmRecord]:
+        """Returns what `scontrol show nodes` prints, by node."""
         return slurm_records(self._run("scontrol", "--all", "--oneliner", "show", "nodes"), "NodeName")
 
     def _squeue(self, states: str, columns: list[str]) -> list[SlurmRecord]:
@@ -175,13 +186,14 @@ class Slurm(Scheduler):
 
     def attempt(self, argv: Sequence[str], timeout: float = DEFAULT_TIMEOUT) -> Completed:
         """Runs a command on the controller, and returns its result even if it failed."""
-        answer = self._ask({"argv": argv, "timeout": timeout}, timeout + _SECONDS_TO_ANSWER)
+        answer = self._send({"argv": argv, "timeout": timeout}, timeout + _SECONDS_TO_ANSWER)
+        log_commands(self.controller, answer)
         if "error" in answer:
             raise SchedulerError(f"{self.controller}: {answer['error']}")
         return Completed(*answer["done"])
 
     def _run(self, *argv: str, harmless: tuple[str, ...] = ()) -> str:
-        """Returns a command's output. It may fail, if each line of its complaint has one of the `harmless` phrases."""
+        """Returns a command's output. A failure is ignored if each line of its error has a `harmless` phrase."""
         done = self.attempt(argv)
         serious = [line for line in done.stderr.splitlines() if not any(phrase in line for phrase in harmless)]
         if done.status and (serious or not done.stderr):
@@ -189,15 +201,24 @@ class Slurm(Scheduler):
             raise SchedulerError(f"{argv[0]} on {self.controller}: {complaint}")
         return done.stdout
 
-    def _ask(self, request: dict[str, Any], timeout: float) -> Any:
+    def _send(self, request: dict[str, Any], timeout: float) -> Any:
         program = read_program(Path(slurm_entry_agent.__file__))
         try:
-            answer = self._transport.ask(self.controller, program, request, timeout)
+            return self._transport.ask(self.controller, program, request, timeout)
         except TargetError as error:
             raise SchedulerError(f"{self.controller}: {error}") from None
-        if "argv" in request:  # The answer for canary jobs is keyed by node.
-            log_commands(self.controller, answer)
-        return answer
+
+
+def _canary_command(node: str, partitions: str | None, reservation: str | None, canary: Canary) -> list[str]:
+    argv = ["srun", "--nodes=1", f"--nodelist={node}", "--job-name=lifecycle-canary", "--chdir=/", "--quiet"]
+    argv += [f"--immediate={math.ceil(canary.timeout)}", f"--time={math.ceil(canary.timeout / 60)}"]
+    if partitions:
+        argv.append(f"--partition={partitions}")
+    if canary.gpus:
+        argv.append(f"--gres=gpu:{canary.gpus}")
+    if reservation:
+        argv.append(f"--reservation={reservation}")
+    return [*argv, "sh", "-c", canary.script]
 
 
 def state_flags(node: SlurmRecord) -> set[str]:
@@ -209,7 +230,7 @@ def node_states(nodes: dict[str, SlurmRecord], jobs: list[SlurmRecord]) -> dict[
     """Combines scontrol's records of nodes with squeue's of jobs."""
     running: dict[str, list[Job]] = {}
     for row in jobs:
-        # Slurm requeues only batch jobs that allow it. One that is ending holds nothing up.
+        # Slurm requeues only batch jobs that allow it. A job that is ending needs no requeue.
         can_requeue = row["State"] == "COMPLETING" or "0" not in (row["Requeue"], row["BatchFlag"])
         job = Job(row["JobArrayID"], f"job {row['JobArrayID']} of {row['UserName']}", can_requeue=can_requeue)
         for node in expand_list(row["NodeList"]):
@@ -217,16 +238,16 @@ def node_states(nodes: dict[str, SlurmRecord], jobs: list[SlurmRecord]) -> dict[
     states = {}
     for node, record in nodes.items():
         flags = state_flags(record)
-        out = not flags.isdisjoint(("DRAIN", *_FAULT))
+        is_out_of_service = not flags.isdisjoint(("DRAIN", *_FAULT_FLAGS))
         reason: str | None = _ADDED_BY_A_REBOOT.sub("", record.get("Reason", "no reason given"))
-        if not out or ("DRAIN" not in flags and reason == _SLURMS_OWN_REASON):
+        if not is_out_of_service or ("DRAIN" not in flags and reason == _SLURMS_OWN_REASON):
             reason = None
         busy = running.get(node, [])
         if not busy and not flags.isdisjoint(("ALLOCATED", "MIXED", "COMPLETING")):
             busy = [Job("", "a job that is ending, or that this user cannot see")]
-        states[node] = NodeState(not flags.isdisjoint(_FAULT), "NOT_RESPONDING" not in flags, reason, tuple(busy))
+        states[node] = NodeState(not flags.isdisjoint(_FAULT_FLAGS), "NOT_RESPONDING" not in flags, reason, tuple(busy))
     return states
 
 
-def _reservation(drained_for: str) -> str:
+def _reservation_name(drained_for: str) -> str:
     return re.sub(r"\W+", "-", drained_for)

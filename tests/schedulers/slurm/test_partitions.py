@@ -58,8 +58,8 @@ def test_an_edit_keeps_the_other_settings_and_the_comments(change):
         "PartitionName=p Nodes=n1 MaxTime=01:30:00 OverSubscribe=EXCLUSIVE DenyAccounts=guests new=x "
         "PriorityJobFactor=1 PriorityTier=1 # ask Ann"
     )
-    assert found.words() == ["MaxTime=01:30:00"]
-    assert change(found.new_line.text, found.as_it_is()).new_line.text == line
+    assert found.scontrol_arguments() == ["MaxTime=01:30:00"]
+    assert change(found.new_line.text, found.snapshot()).new_line.text == line
 
 
 def test_a_setting_that_is_no_longer_stated_goes_back_to_what_it_was(change):
@@ -67,12 +67,12 @@ def test_a_setting_that_is_no_longer_stated_goes_back_to_what_it_was(change):
     stated = change(line, shown="GraceTime=5", settings={"gracetime": "9", "LLN": "true"})
     dropped = change(stated.new_line.text, shown="GraceTime=9 LLN=YES")
     assert dropped.observed() == dropped.wanted.fields | {"GraceTime": "9", "LLN": "YES"}
-    assert (dropped.new_line.text, sorted(dropped.words())) == (line, ["GraceTime=5", "LLN=NO"])
+    assert (dropped.new_line.text, sorted(dropped.scontrol_arguments())) == (line, ["GraceTime=5", "LLN=NO"])
     assert sorted(planning.notes(dropped)) == ["GraceTime becomes 5 (it is 9)", "LLN becomes NO (it is YES)"]
 
 
 def test_a_restore_keeps_what_somebody_has_added_to_the_line_since(change):
-    snapshot = change("PartitionName=p Nodes=n1 MaxTime=60 LLN=YES", max_time=90).as_it_is()
+    snapshot = change("PartitionName=p Nodes=n1 MaxTime=60 LLN=YES", max_time=90).snapshot()
     restored = change("PartitionName=p Nodes=n1 MaxTime=90 DenyQos=low # mine", snapshot).new_line
     assert restored.text == "PartitionName=p Nodes=n1 MaxTime=60 DenyQos=low # mine"
 
@@ -92,13 +92,13 @@ def test_a_snapshot_from_the_release_brings_back_what_its_apply_had_dropped(chan
 def test_a_new_partition_runs_with_what_it_would_inherit_at_a_restart(change):
     found = change("", main="PartitionName=DEFAULT AllowAccounts=staff DenyQos=low ExclusiveUser=YES", shown=None)
     assert "AllowAccounts=ALL" in found.new_line.text
-    assert "DenyQos=low" in found.words()
+    assert "DenyQos=low" in found.scontrol_arguments()
     assert list(planning.notes(found)) == ["gets DenyQos=low"]
 
 
 def test_a_new_line_inherits_what_the_last_include_of_its_file_sets(change, tmp_path):
     (tmp_path / "last.conf").write_text("PartitionName=DEFAULT OverSubscribe=FORCE:2\n")
-    assert "OverSubscribe=FORCE:2" in change("Include last.conf\n", shown=None).words()
+    assert "OverSubscribe=FORCE:2" in change("Include last.conf\n", shown=None).scontrol_arguments()
 
 
 def test_the_plan_tells_of_an_edit_that_slurmctld_has_not_loaded(change):
@@ -110,13 +110,13 @@ def test_the_plan_tells_of_an_edit_that_slurmctld_has_not_loaded(change):
 
 @pytest.mark.parametrize(("saved", "shown"), [("DenyQos=a", ""), ("", "DenyQos=a"), ("DenyQos=a", "DenyQos=a")])
 def test_a_setting_that_somebody_gave_our_partition_shows_before_it_is_deleted(change, saved, shown):
-    snapshot = change("", shown=None).as_it_is()
+    snapshot = change("", shown=None).snapshot()
     found = change(f"PartitionName=p Nodes=n1 MaxTime=60 {saved}", snapshot, shown=shown).observed()
     assert found["settings made by hand"] == "DenyQos=a"
 
 
 def test_deleting_a_partition_changes_none_of_its_settings_outside_the_plan(change):
-    snapshot = change("", shown=None).as_it_is()
+    snapshot = change("", shown=None).snapshot()
     before, after = change("PartitionName=p Nodes=n1", snapshot, shown="LLN=YES"), change("", snapshot, shown=None)
     assert planning.listing(before.cluster, [before]) == planning.listing(after.cluster, [after]) != {}
 
@@ -151,7 +151,7 @@ def test_a_partition_reads_as_it_was_applied_until_this_stage_drops_a_node_that_
     found = change("PartitionName=p Nodes=n1 MaxTime=60 # not in Slurm: n[4-5]")
     assert (found.observed()["nodes"], "saved" in found.observed()) == ("n[1,4-5]", False)
     assert found.new_line.text == "PartitionName=p Nodes=n1 MaxTime=60"
-    assert change("PartitionName=p Nodes=n2", found.as_it_is(), shown="Nodes=n2").words() == ["Nodes=n1"]
+    assert change("PartitionName=p Nodes=n2", found.snapshot(), shown="Nodes=n2").scontrol_arguments() == ["Nodes=n1"]
 
 
 def test_slurm_26s_one_field_for_exclusive_use_reads_as_the_settings_behind_it():

@@ -1,1 +1,1 @@
-"""Kubernetes' part of bootstrap."""
+"""Installs Kubernetes with kubeadm, for the bootstrap stage."""

@@ -1,4 +1,4 @@
-"""Whether Kubernetes has its nodes as Ready."""
+"""Checks that Kubernetes reports its nodes as Ready."""
 
 import json
 from typing import Any
@@ -11,7 +11,7 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
-_PATIENCE_SECONDS = 180
+_WAIT_SECONDS = 180
 
 
 def ready(env: Environment, scope: CheckScope) -> list[Finding]:
@@ -22,23 +22,23 @@ def ready(env: Environment, scope: CheckScope) -> list[Finding]:
     if not nodes or controller in scope.unsettled:
         return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
 
-    def look() -> list[Finding]:
+    def check() -> list[Finding]:
         try:
             done = env.connections.ssh.run(controller, kubectl_argv("get", "--raw", "/api/v1/nodes"))
         except TargetError as error:
             return [Finding(node, Verdict.UNKNOWN, f"{controller}: {error}") for node in nodes]
         if done.status:
             return [Finding(node, Verdict.UNKNOWN, f"kubectl on {controller}: {done.complaint}") for node in nodes]
-        statuses = {each["metadata"]["name"]: each["status"] for each in json.loads(done.stdout)["items"]}
+        statuses = {item["metadata"]["name"]: item["status"] for item in json.loads(done.stdout)["items"]}
         return [finding(node, _problems(statuses.get(node)), "Kubernetes has it as Ready") for node in nodes]
 
-    return patiently(scope, _PATIENCE_SECONDS, look)
+    return patiently(scope, _WAIT_SECONDS, check)
 
 
 def _problems(status: dict[str, Any] | None) -> list[str]:
     if status is None:
         return ["Kubernetes has no such node"]
-    condition: dict[str, str] = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
+    condition: dict[str, str] = next((entry for entry in status.get("conditions", ()) if entry["type"] == "Ready"), {})
     if condition.get("status") == "True":
         return []
     return [f"Kubernetes has it as not Ready: {condition.get('message', 'its kubelet has not reported')}"]

@@ -1,4 +1,4 @@
-"""What each node of the Kubernetes cluster gets."""
+"""Builds the document of each node of the Kubernetes cluster."""
 
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.kubernetes import kind
@@ -16,14 +16,15 @@ from lifecycle.site.diagnostics import ProblemError
 
 
 def kubernetes_documents(inputs: Inputs, config: Kubernetes) -> dict[str, Document]:
+    """Returns the document of the controller and of each worker, and reports the errors in `config`."""
     site, controller = inputs.site, config.controller
     workers = site.select(config.nodes)
     report_problems(site, config, workers)
     place = site.sources[BOOTSTRAP].place("kubernetes")
-    by_role = {each: placed(_daemons(config, takes_work=each), place) for each in (True, False)}
+    by_role = {takes_work: placed(_daemons(config, takes_work=takes_work), place) for takes_work in (True, False)}
 
     def document(node: str, membership: Document, *, takes_work: bool) -> Document:
-        arguments = _for_kubelet("/etc/default/kubelet", files.kubelet_arguments(files.ip_of(site, node)))
+        arguments = _kubelet_file("/etc/default/kubelet", files.kubelet_arguments(files.ip_of(site, node)))
         return by_role[takes_work] | placed(guarded(arguments) | membership, place)
 
     documents = {
@@ -53,17 +54,17 @@ def _daemons(config: Kubernetes, *, takes_work: bool) -> Document:
     document |= config_file(files.CONTAINERD_START_PATH, files.CONTAINERD_START, restart=["containerd"], also=(DRAINS,))
     unit = "/etc/systemd/system/containerd.service.d/lifecycle.conf"
     document |= config_file(unit, files.CONTAINERD_UNIT, restart=["containerd"])
-    document |= _for_kubelet(
+    document |= _kubelet_file(
         f"{files.KUBELET_DROP_INS}/50-lifecycle.conf", files.kubelet_settings(config, takes_work=takes_work)
     )
     if takes_work:
         path = f"{files.KUBELET_DROP_INS}/51-lifecycle-cpu-manager.conf"
-        document |= _for_kubelet(path, files.cpu_manager_settings(config), kind.FORGETS_CPUS)
+        document |= _kubelet_file(path, files.cpu_manager_settings(config), kind.FORGETS_CPUS)
     return document
 
 
-def _for_kubelet(path: str, text: str, *also: tuple[str, str]) -> Document:
-    # A kubelet admits its pods anew when it starts, and ends those that its new settings reject.
+def _kubelet_file(path: str, text: str, *also: tuple[str, str]) -> Document:
+    # When a kubelet starts, it admits its pods again, and ends those that its new settings reject.
     return config_file(path, text, restart=["kubelet"], also=(DRAINS, *also))
 
 
@@ -73,7 +74,7 @@ def _cni(inputs: Inputs, config: Kubernetes) -> Document:
     try:
         manifest = inputs.references.read_file(config.cni)
         objects = yaml_mappings(manifest.decode(errors="replace"))
-        if not objects or not all("kind" in each and "apiVersion" in each for each in objects):
+        if not objects or not all("kind" in declared and "apiVersion" in declared for declared in objects):
             raise ProblemError(
                 f"{config.cni} is not a Kubernetes manifest", "Each object needs `apiVersion` and `kind`."
             )

@@ -1,4 +1,4 @@
-"""The configuration of containerd, the kubelet and kubeadm."""
+"""Renders the configuration of containerd, the kubelet and kubeadm."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from lifecycle.site.site import Site
 KUBELET_DROP_INS = "/etc/kubernetes/kubelet.conf.d"
 CONTAINERD_START_PATH = "/etc/containerd/lifecycle-start.sh"
 CONTAINERD_START = HEADER + Path(__file__).with_name("start-containerd.sh").read_text()
-# In the unit and not as sysctl resources, whose revert timer would have to outlast kubeadm.
+# These are not sysctl resources, because their revert timer would have to run for as long as kubeadm does.
 CONTAINERD_UNIT = f"""{HEADER}[Service]
 ExecStartPre=-/sbin/modprobe br_netfilter
 ExecStartPre=/sbin/sysctl --write net.ipv4.ip_forward=1
@@ -29,7 +29,7 @@ ExecStart=/bin/sh {CONTAINERD_START_PATH}
 """
 _KUBEADM_API = "kubeadm.k8s.io/v1beta4"
 _PLUGINS_FLAG = "enable-admission-plugins"
-# kubeadm's own, and the two that put a tenant's pods on its pool.
+# kubeadm's default plugin, and the two that put a tenant's pods on its pool.
 _PLUGINS = ("NodeRestriction", "PodNodeSelector", "PodTolerationRestriction")
 _RUNC = {"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": True}}
 _CONTAINERD = {
@@ -40,7 +40,10 @@ _CONTAINERD = {
 
 
 def containerd_config(config: Kubernetes) -> str:
-    """Returns it laid out as go-toml 1 does, with no comment: NVIDIA's toolkit rewrites it so, which would be drift."""
+    """Returns config.toml in the layout of go-toml 1, without comments.
+
+    NVIDIA's toolkit rewrites the file in that layout, so any other would show as drift.
+    """
     return "".join(_toml_table((), merged(_CONTAINERD, config.containerd_config)))
 
 
@@ -50,8 +53,8 @@ def _toml_table(path: tuple[str, ...], table: Mapping[str, Any]) -> Iterator[str
         name = ".".join(map(_toml_key, (*path, key)))
         if isinstance(value, dict):
             inner.append((f"[{name}]", key, value))
-        elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            inner += [(f"[[{name}]]", key, each) for each in value]
+        elif isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            inner += [(f"[[{name}]]", key, item) for item in value]
         else:
             yield f"{indent}{_toml_key(key)} = {_toml_value(value)}\n"
     for heading, key, value in inner:
@@ -65,14 +68,14 @@ def _toml_key(key: str) -> str:
 
 def _toml_value(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml_key(key)} = {_toml_value(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{_toml_key(key)} = {_toml_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_toml_value, value))}]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def ip_of(site: Site, node: str) -> str | None:
-    """None if the site reaches it by name. Kubernetes then takes the address of the default route."""
+    """Returns the node's IP address, or None if the site has only a name. Kubernetes then uses the default route's."""
     try:
         return str(ip_address(site.nodes[node].address or ""))
     except ValueError:
@@ -102,6 +105,7 @@ def _drop_in(settings: Mapping[str, Any]) -> str:
 
 
 def init_documents(site: Site, config: Kubernetes) -> list[Settings]:
+    """Returns the configuration for `kubeadm init`."""
     address = ip_of(site, config.controller)
     # kubeadm always makes a token, which nothing here uses.
     init = _registration(config.controller) | {"bootstrapTokens": [{"ttl": "1s"}]}
@@ -109,27 +113,30 @@ def init_documents(site: Site, config: Kubernetes) -> list[Settings]:
     networking = {"podSubnet": config.pod_network, "serviceSubnet": config.service_network}
     return [
         _kubeadm_document(config, "InitConfiguration", init),
-        _with_tenants_plugins(_kubeadm_document(config, "ClusterConfiguration", {"networking": networking})),
+        _with_admission_plugins(_kubeadm_document(config, "ClusterConfiguration", {"networking": networking})),
         _kubeadm_document(config, "KubeProxyConfiguration", {"apiVersion": "kubeproxy.config.k8s.io/v1alpha1"}),
     ]
 
 
-def _with_tenants_plugins(cluster: Settings) -> Settings:
-    """Beside the user's own arguments and plugins."""
+def _with_admission_plugins(cluster: Settings) -> Settings:
+    """Adds the admission plugins that tenants need, and keeps the user's own arguments and plugins."""
     arguments = cluster.get("apiServer", {}).get("extraArgs", [])
-    theirs = [name for each in arguments if each["name"] == _PLUGINS_FLAG for name in each["value"].split(",")]
+    theirs = [
+        name for argument in arguments if argument["name"] == _PLUGINS_FLAG for name in argument["value"].split(",")
+    ]
     plugins = {"name": _PLUGINS_FLAG, "value": ",".join(dict.fromkeys((*_PLUGINS, *theirs)))}
-    others = [each for each in arguments if each["name"] != _PLUGINS_FLAG]
+    others = [argument for argument in arguments if argument["name"] != _PLUGINS_FLAG]
     return merged(cluster, {"apiServer": {"extraArgs": [*others, plugins]}})
 
 
 def join_document(config: Kubernetes, node: str) -> Settings:
+    """Returns the configuration for `kubeadm join`, without the token."""
     return _kubeadm_document(config, "JoinConfiguration", _registration(node))
 
 
 def settings_digest(config: Kubernetes) -> str:
-    """Of what the user gave that counts only when a cluster is made."""
-    documents = {kind: each for kind, each in config.kubeadm_config.items() if kind != "JoinConfiguration"}
+    """Returns a digest of the user's settings that take effect only when the cluster is created."""
+    documents = {kind: document for kind, document in config.kubeadm_config.items() if kind != "JoinConfiguration"}
     if not documents and not config.kubeadm_patches:
         return NO_SETTINGS
     return hashlib.sha256(json.dumps([documents, config.kubeadm_patches], sort_keys=True).encode()).hexdigest()[:16]

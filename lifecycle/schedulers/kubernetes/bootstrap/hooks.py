@@ -1,4 +1,7 @@
-"""What takes two hosts in a Kubernetes cluster: whose cluster a worker is in, its token, and who goes first."""
+"""Kubernetes' hooks in the bootstrap stage, for all that involves both a worker and its controller.
+
+They find which cluster a worker is in, give it a token to join, and decide which nodes are changed first.
+"""
 
 import contextlib
 import re
@@ -24,21 +27,23 @@ _JOIN_COMMAND = re.compile(r"kubeadm join (\S+) --token (\S+)((?:\s+--discovery-
 
 class KubernetesHooks(BootstrapHooks):
     def amend_observations(self, work: Work, observations: dict[str, Observation]) -> None:
-        members = _controllers_of({name: work[name] for name, each in observations.items() if each.state.get(_WORKER)})
+        members = _controllers_of(
+            {name: work[name] for name, observation in observations.items() if observation.state.get(_WORKER)}
+        )
         controllers = self._memberships(set(members.values()))
         for node, controller in members.items():
-            seen, theirs = observations[node], controllers[controller]
-            if "unreadable" in theirs:
+            seen, of_controller = observations[node], controllers[controller]
+            if "unreadable" in of_controller:
                 del seen.state[_WORKER]
-                seen.unreadable[_WORKER] = f"{controller}: {theirs['unreadable']}"
-            elif (fields := seen.state[_WORKER]) and fields["cluster"] == theirs["cluster"]:
+                seen.unreadable[_WORKER] = f"{controller}: {of_controller['unreadable']}"
+            elif (fields := seen.state[_WORKER]) and fields["cluster"] == of_controller["cluster"]:
                 seen.state[_WORKER] = fields | {"cluster": controller}
 
     def amend_snapshots(self, work: Work, snapshots: dict[str, Snapshot]) -> None:
-        workers = _controllers_of({name: work[name] for name, each in snapshots.items() if not each.error})
+        workers = _controllers_of({name: work[name] for name, snapshot in snapshots.items() if not snapshot.error})
         found = self._memberships({*workers, *workers.values()})
         for node, controller in workers.items():
-            if why := self._why_not_touched(found[node], controller, found[controller]):
+            if why := self._why_worker_is_refused(found[node], controller, found[controller]):
                 snapshots[node].refused.setdefault(_WORKER, why)
         for node, snapshot in snapshots.items():
             before = snapshot.resources.get(_CONTROL_PLANE)
@@ -46,10 +51,10 @@ class KubernetesHooks(BootstrapHooks):
             if is_new and (why := self._why_no_new_cluster(node)):
                 snapshot.refused[_CONTROL_PLANE] = why
 
-    def _why_not_touched(self, worker: Reading, controller: str, theirs: Reading) -> str | None:
-        if "unreadable" in worker or (worker["cluster"] and "unreadable" in theirs):
-            return f"its cluster cannot be told: {worker.get('unreadable') or theirs['unreadable']}"
-        if worker["cluster"] and worker["cluster"] != theirs["cluster"]:
+    def _why_worker_is_refused(self, worker: Reading, controller: str, of_controller: Reading) -> str | None:
+        if "unreadable" in worker or (worker["cluster"] and "unreadable" in of_controller):
+            return f"cannot find out which cluster it is in: {worker.get('unreadable') or of_controller['unreadable']}"
+        if worker["cluster"] and worker["cluster"] != of_controller["cluster"]:
             return (
                 f"the node belongs to {worker['cluster']}, which is not {controller}'s; "
                 "if it is to leave that, drain it there and run `kubeadm reset` on it"
@@ -59,30 +64,32 @@ class KubernetesHooks(BootstrapHooks):
         return None
 
     def _why_no_new_cluster(self, controller: str) -> str | None:
-        """A controller that was reinstalled looks new. Only the workers can tell that it is not."""
+        """Returns why no cluster may be created. A reinstalled controller looks new, so its workers are asked."""
         site = self._env.site
         baselines = self._env.baselines(BOOTSTRAP)
-        joined = {node for node, each in baselines.items() if _WORKER in each.entries and node in site.nodes}
+        joined = {node for node, baseline in baselines.items() if _WORKER in baseline.entries and node in site.nodes}
         found = self._memberships({controller, *joined, *kubernetes_nodes(site)})
         own = found.pop(controller).get("cluster")
-        if others := [node for node, each in found.items() if each.get("cluster") not in (None, own)]:
+        if others := [node for node, membership in found.items() if membership.get("cluster") not in (None, own)]:
             return (
-                f"{fold(others)} still belong to a cluster that {controller} does not have; restore its "
+                f"{fold(others)} still belong to a cluster that {controller} does not have; restore own_workers "
                 "/etc/kubernetes and /var/lib/etcd, or give that cluster up with `kubeadm reset` on each of them"
             )
-        if not own and (silent := [node for node, each in found.items() if node in joined and "unreadable" in each]):
+        if not own and (
+            silent := [node for node, membership in found.items() if node in joined and "unreadable" in membership]
+        ):
             return f"{fold(silent)} had joined a cluster and cannot be asked: {found[silent[0]]['unreadable']}"
         return None
 
     def in_turns(self, work: Work) -> list[Work]:
-        """A control plane starts before its workers join, and stops after they have left."""
-        planes = {name: each[_CONTROL_PLANE] for name, each in work.items() if _CONTROL_PLANE in each}
+        """Starts a control plane before its workers join, and stops it after they have left."""
+        planes = {name: document[_CONTROL_PLANE] for name, document in work.items() if _CONTROL_PLANE in document}
         if not planes or not _controllers_of(work):
             return [work]
-        starting = {name: work[name] for name, each in planes.items() if each.fields}
-        stopping = {name: work[name] for name, each in planes.items() if not each.fields}
+        starting = {name: work[name] for name, plane in planes.items() if plane.fields}
+        stopping = {name: work[name] for name, plane in planes.items() if not plane.fields}
         return [
-            each for each in (starting, {name: work[name] for name in work if name not in planes}, stopping) if each
+            turn for turn in (starting, {name: work[name] for name in work if name not in planes}, stopping) if turn
         ]
 
     def converge(self, work: Work, *, write: Converge, check: bool) -> Outcomes:
@@ -92,48 +99,53 @@ class KubernetesHooks(BootstrapHooks):
         found = self._memberships({*workers, *workers.values()})
         with contextlib.ExitStack() as tokens:
             for controller in set(workers.values()):
-                its = [node for node in workers if workers[node] == controller]
+                own_workers = [node for node in workers if workers[node] == controller]
                 extra = {"cluster": found[controller].get("cluster")}
                 try:
                     if "unreadable" in found[controller]:
                         raise TargetError(found[controller]["unreadable"])
-                    if not check and any(work[node][_WORKER].fields and not found[node].get("joined") for node in its):
-                        extra["invitation"] = tokens.enter_context(self._invitation(controller))
+                    if not check and any(
+                        work[node][_WORKER].fields and not found[node].get("joined") for node in own_workers
+                    ):
+                        extra["invitation"] = tokens.enter_context(self._join_token(controller))
                 except TargetError as error:
-                    failed |= {node: Outcome(error=f"{controller}: {error}") for node in its}
-                for node in its:
+                    failed |= {node: Outcome(error=f"{controller}: {error}") for node in own_workers}
+                for node in own_workers:
                     resource = work[node][_WORKER]
                     ready[node] = work[node] | {_WORKER: replace(resource, payload=resource.payload | extra)}
-            going = {name: each for name, each in ready.items() if name not in failed}
-            return failed | (write(going) if going else {})
+            possible = {name: document for name, document in ready.items() if name not in failed}
+            return failed | (write(possible) if possible else {})
 
     @contextlib.contextmanager
-    def _invitation(self, controller: str) -> Iterator[dict[str, Any]]:
-        """kubeadm's `discovery.bootstrapToken`. The token is deleted afterwards, and expires if that fails."""
+    def _join_token(self, controller: str) -> Iterator[dict[str, Any]]:
+        """Yields kubeadm's `discovery.bootstrapToken`. The token is deleted afterwards, and expires if that fails."""
         transport, kubeconfig = self._env.connections.ssh, f"--kubeconfig={probe.ADMIN_CONF}"
         create = ["create", f"--ttl={_TOKEN_LIFE}", "--description=lifecycle", "--print-join-command", kubeconfig]
         done = transport.run(controller, ["kubeadm", "token", *create], timeout=120)
         if done.status or not (command := _JOIN_COMMAND.search(done.stdout)):
-            said = re.sub(r"(?m)^To see the stack trace.*", "", done.stderr)
-            raise TargetError(f"kubeadm made no token: {replace(done, stdout='', stderr=said).complaint}")
+            errors = re.sub(r"(?m)^To see the stack trace.*", "", done.stderr)
+            raise TargetError(f"kubeadm made no token: {replace(done, stdout='', stderr=errors).complaint}")
         endpoint, token, hashes = command.groups()
         try:
             yield {"apiServerEndpoint": endpoint, "token": token, "caCertHashes": hashes.split()[1::2]}
         finally:
             with contextlib.suppress(TargetError):
-                # By its public half, since sudo logs command lines.
+                # Name it by its public half, since sudo logs command lines.
                 transport.run(controller, ["kubeadm", "token", "delete", kubeconfig, token.partition(".")[0]])
 
     def _memberships(self, nodes: Collection[str]) -> dict[str, Reading]:
+        """Returns which cluster each node is in, or why it is `unreadable`."""
         request = {"kinds": {KIND: {probe.WORKER: None}}, "snapshot": False}
         requests = {node: request for node in nodes if node in self._env.site.nodes}
         answers = self._env.connections.ssh.ask_each(probe_program([KIND]), requests, 120) if requests else {}
         return {node: {"unreadable": "it is no longer in site.yaml"} for node in nodes} | {
-            node: {"unreadable": str(each)} if isinstance(each, TargetError) else each["kinds"][KIND][probe.WORKER]
-            for node, each in answers.items()
+            node: {"unreadable": str(answer)}
+            if isinstance(answer, TargetError)
+            else answer["kinds"][KIND][probe.WORKER]
+            for node, answer in answers.items()
         }
 
 
 def _controllers_of(work: Work) -> dict[str, str]:
-    """For the targets whose membership as a worker is in the work."""
-    return {name: each[_WORKER].payload["controller"] for name, each in work.items() if _WORKER in each}
+    """Returns the controller of each target whose membership as a worker is part of the work."""
+    return {name: document[_WORKER].payload["controller"] for name, document in work.items() if _WORKER in document}

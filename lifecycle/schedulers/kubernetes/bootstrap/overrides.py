@@ -22,11 +22,11 @@ _OWN_KEYS_FOR_THE_KUBELET = {
     "reservedSystemCPUs": "cpu_manager",
 }
 _GUARDED = "The guards against a second cluster rely on kubeadm's own place."
-_BY_US = "lifecycle sets it for each node."
-_KEPT_FROM_KUBEADM = {
+_SET_BY_LIFECYCLE = "lifecycle sets it for each node."
+_RESERVED_KUBEADM_KEYS = {
     "InitConfiguration": {
         "bootstrapTokens": "lifecycle makes a token for each join, and deletes it afterwards.",
-        "nodeRegistration.name": _BY_US,
+        "nodeRegistration.name": _SET_BY_LIFECYCLE,
         "patches": "Use `kubeadm_patches`.",
     },
     "ClusterConfiguration": {
@@ -38,27 +38,28 @@ _KEPT_FROM_KUBEADM = {
     },
     "JoinConfiguration": {
         "caCertPath": _GUARDED,
-        "controlPlane": "A cluster has one control-plane node.",
-        "discovery": _BY_US,
-        "nodeRegistration.name": _BY_US,
+        "controlPlane": "More than one control-plane node is not supported.",
+        "discovery": _SET_BY_LIFECYCLE,
+        "nodeRegistration.name": _SET_BY_LIFECYCLE,
     },
     "KubeProxyConfiguration": {},
 }
 _MAPPINGS = ("nodeRegistration", "localAPIEndpoint", "networking", "apiServer")
 
 
-def merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Settings:
-    """Mappings are merged key by key. Anything else of theirs replaces ours."""
-    both = (key for key, value in theirs.items() if isinstance(value, dict) and isinstance(ours.get(key), dict))
-    return {**ours, **theirs} | {key: merged(ours[key], theirs[key]) for key in both}
+def merged(defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """Returns the defaults with the overrides. Mappings are merged key by key, and any other value is replaced."""
+    both = (key for key, value in overrides.items() if isinstance(value, dict) and isinstance(defaults.get(key), dict))
+    return {**defaults, **overrides} | {key: merged(defaults[key], overrides[key]) for key in both}
 
 
 def yaml_mappings(text: str) -> list[Settings]:
+    """Returns the documents of a YAML text. Raises ProblemError unless each is a mapping."""
     try:
-        documents = [each for each in yaml.safe_load_all(text) if each is not None]
+        documents = [document for document in yaml.safe_load_all(text) if document is not None]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise ProblemError(f"this is not YAML: {' '.join(str(error).split())}", "Mend its syntax.") from None
-    if not all(isinstance(each, dict) for each in documents):
+        raise ProblemError(f"this is not YAML: {' '.join(str(error).split())}", "Fix its syntax.") from None
+    if not all(isinstance(document, dict) for document in documents):
         raise ProblemError("this YAML is not a mapping", "Write lines like `key: value`.")
     return documents
 
@@ -69,18 +70,18 @@ def _text(value: Any) -> str:
     return value
 
 
-def _plain(settings: Settings) -> Settings:
+def _as_json(settings: Settings) -> Settings:
     try:
         return dict(json.loads(json.dumps(settings, allow_nan=False)))
     except (TypeError, ValueError) as error:
-        raise ProblemError(f"a value is no text, number or boolean ({error})", "Quote it.") from None
+        raise ProblemError(f"a value is not text, a number or a boolean ({error})", "Quote it.") from None
 
 
 def _one_mapping(value: Any) -> Settings:
     documents = yaml_mappings(_text(value))
     if len(documents) > 1:
         raise ProblemError("this holds several YAML documents", "Merge them into one.")
-    return _plain(documents[0]) if documents else {}
+    return _as_json(documents[0]) if documents else {}
 
 
 def _kubelet(value: Any) -> Settings:
@@ -92,7 +93,7 @@ def _kubelet(value: Any) -> Settings:
 
 def _containerd(value: Any) -> Settings:
     try:
-        settings = _plain(tomllib.loads(_text(value)))
+        settings = _as_json(tomllib.loads(_text(value)))
     except tomllib.TOMLDecodeError as error:
         raise ProblemError(f"this is not TOML: {error}", "Write it as in containerd's config.toml.") from None
     if settings.get("version", 2) != 2:
@@ -102,16 +103,16 @@ def _containerd(value: Any) -> Settings:
 
 def _kubeadm(value: Any) -> dict[str, Settings]:
     by_kind: dict[str, Settings] = {}
-    for document in map(_plain, yaml_mappings(_text(value))):
+    for document in map(_as_json, yaml_mappings(_text(value))):
         kind = str(document.get("kind"))
         if kind == "KubeletConfiguration":
             raise ProblemError(f"a {kind} cannot be given here", "Use `kubelet_config`.")
-        if kind not in _KEPT_FROM_KUBEADM:
-            raise ProblemError(f"kubeadm has no document of kind {kind!r}", suggest(kind, _KEPT_FROM_KUBEADM))
-        for path, advice in _KEPT_FROM_KUBEADM[kind].items():
+        if kind not in _RESERVED_KUBEADM_KEYS:
+            raise ProblemError(f"kubeadm has no document of kind {kind!r}", suggest(kind, _RESERVED_KUBEADM_KEYS))
+        for path, advice in _RESERVED_KUBEADM_KEYS[kind].items():
             if _has(document, path):
                 raise ProblemError(f"{kind}'s {path} cannot be set here", advice)
-        for name in (each for each in _MAPPINGS if not isinstance(document.get(each, {}), dict)):
+        for name in (key for key in _MAPPINGS if not isinstance(document.get(key, {}), dict)):
             raise ProblemError(f"{kind}'s {name} must be a mapping", "Give it keys, or leave it out.")
         if not _are_arguments(document.get("apiServer", {}).get("extraArgs", [])):
             raise ProblemError(f"{kind}'s apiServer.extraArgs is malformed", 'Write it like [{name: v, value: "2"}].')
@@ -121,7 +122,8 @@ def _kubeadm(value: Any) -> dict[str, Settings]:
 
 def _are_arguments(value: Any) -> bool:
     return isinstance(value, list) and all(
-        isinstance(each, dict) and all(isinstance(each.get(key), str) for key in ("name", "value")) for each in value
+        isinstance(argument, dict) and all(isinstance(argument.get(key), str) for key in ("name", "value"))
+        for argument in value
     )
 
 

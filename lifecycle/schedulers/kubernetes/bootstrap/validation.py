@@ -1,4 +1,4 @@
-"""What is wrong with `kubernetes` that shows only beside the rest of the site."""
+"""Finds the errors in `kubernetes` of bootstrap.yaml that depend on the rest of the site."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ def report_problems(site: Site, config: Kubernetes, workers: Collection[str]) ->
     if misnamed := [name for name in members if not _NODE_NAME.fullmatch(name)]:
         report(
             "nodes" if misnamed != [config.controller] else "controller",
-            f"Kubernetes takes no node named {fold(misnamed)}",
+            f"Kubernetes does not accept a node named {fold(misnamed)}",
             "Use at most 63 lower-case letters, digits, '-' and '.'.",
         )
     pods, services = IPv4Network(config.pod_network), IPv4Network(config.service_network)
@@ -34,9 +34,13 @@ def report_problems(site: Site, config: Kubernetes, workers: Collection[str]) ->
         if inside := [name for name, address in addresses.items() if address in network]:
             report(key, f"the {key} {network} holds the address of {fold(inside)}", f"Set `{key}` to an unused one.")
     if services.prefixlen not in _SERVICE_PREFIX_LENGTHS:
-        report("service_network", f"kubeadm takes no service network of the size of {services}", "Use a /12 to a /28.")
-    is_divided_otherwise = "node-cidr-mask-size" in str(config.kubeadm_config)
-    if not is_divided_otherwise and (room := pods.num_addresses >> (32 - _NODE_PREFIX_LENGTH)) < len(members):
+        report(
+            "service_network",
+            f"kubeadm does not accept a service network of the size of {services}",
+            "Use a /12 to a /28.",
+        )
+    has_own_mask_size = "node-cidr-mask-size" in str(config.kubeadm_config)
+    if not has_own_mask_size and (room := pods.num_addresses >> (32 - _NODE_PREFIX_LENGTH)) < len(members):
         report(
             "pod_network",
             f"each of {len(members)} nodes takes a /{_NODE_PREFIX_LENGTH}, and {pods} has room for {room}",

@@ -1,1 +1,1 @@
-"""Kubernetes' part of scheduling."""
+"""Manages Kubernetes objects, tenants, and the nodes' labels and taints, for the scheduling stage."""

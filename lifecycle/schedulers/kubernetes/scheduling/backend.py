@@ -1,12 +1,12 @@
 """Reads and changes Kubernetes through its API."""
 
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from lifecycle.errors import TargetError
+from lifecycle.host.parallel import map_in_parallel
 from lifecycle.schedulers.kubernetes.api import MANAGER, NAMESPACE, ApiError, Kind, KubernetesApi
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_access
 from lifecycle.schedulers.kubernetes.client import kubernetes_api
@@ -38,6 +38,8 @@ _NOT_TRIED = Forecast(("Kubernetes refuses a dry run, so what else it changes is
 
 
 class KubernetesBackend(Backend):
+    """Manages objects with server-side apply, and the nodes' labels and taints with patches."""
+
     kinds = (OBJECTS, NODE_LABELS, NODE_TAINTS)
 
     @cached_property
@@ -52,7 +54,7 @@ class KubernetesBackend(Backend):
         return NodeMarks(self._api, self._env.site)
 
     def observe(self, document: Document) -> Observation:
-        # The namespace that is made with a cluster tells it from one that is built anew at the same address.
+        # The uid of kube-system tells this cluster from one that is rebuilt at the same address.
         cluster = self._api.request("GET", NAMESPACE.path(None, "kube-system"))
         observation = Observation(incarnation=cluster["metadata"]["uid"])
         baseline = self._env.baselines(SCHEDULING, [self._node]).get(self._node, Baseline())
@@ -64,20 +66,24 @@ class KubernetesBackend(Backend):
             except ApiError as error:
                 observation.unreadable[address] = str(error)
 
-        _on_each_object(document, read)
-        observation.state.update({each: self._marks.observed(each) for each in document if each[0] != OBJECTS})
+        _map_objects(document, read)
+        observation.state.update(
+            {address: self._marks.observed(address) for address in document if address[0] != OBJECTS}
+        )
         return observation
 
     def snapshot(self, document: Document) -> Snapshot:
         snapshot = Snapshot()
-        taken = _on_each_object(document, lambda address: self._snapshot(document[address]))
-        taken |= self._snapshot_marks({at: each.fields for at, each in document.items() if at not in taken})
+        taken = _map_objects(document, lambda address: self._snapshot(document[address]))
+        taken |= self._snapshot_marks(
+            {address: resource.fields for address, resource in document.items() if address not in taken}
+        )
         for address in document:
             before, forecast = taken[address]
             if isinstance(before, str):
                 snapshot.refused[address] = before
                 continue
-            # Also if it is None: what is dropped brings along the forecast of the day that it was adopted.
+            # None is set too, since a dropped resource still has the forecast from when it was adopted.
             foreseen = snapshot.instructions[address] = {FORESEEN: forecast.fields, ORDERS: forecast.orders}
             snapshot.resources[address] = replace(before, payload=before.payload | foreseen)
             snapshot.notes.update({address: forecast.notes} if forecast.notes else {})
@@ -85,8 +91,8 @@ class KubernetesBackend(Backend):
         return snapshot
 
     def list_all(self, document: Document) -> Listing:
-        watched = {address: each for address, each in document.items() if each.payload.get(FORESEEN)}
-        found = _on_each_object(watched, lambda address: self._live(document[address])[1])
+        watched = {address: resource for address, resource in document.items() if resource.payload.get(FORESEEN)}
+        found = _map_objects(watched, lambda address: self._live(document[address])[1])
         found |= {address: self._marks.node_of(address) for address in watched if address not in found}
         # A node's labels and its taints are resources of their own.
         objects: dict[Address, tuple[Object, set[str], dict[str, list[str]]]] = {}
@@ -100,16 +106,16 @@ class KubernetesBackend(Backend):
     def destroys(self, document: Document) -> dict[Address, str]:
         removed = {address for address, resource in document.items() if resource.fields is None}
 
-        def at_stake(address: Address) -> str | None:
+        def what_is_lost(address: Address) -> str | None:
             manifest = document[address].payload["manifest"]
             if manifest["kind"] not in contents.HOLDERS or not (live := self._live(document[address])[1]):
                 return None
             if address in removed:
                 return contents.held_by(self._api, live, removed)
-            stops_being_a_tenant = contents.is_a_tenants(live) and not contents.is_a_tenants(manifest)
+            stops_being_a_tenant = contents.is_tenant_namespace(live) and not contents.is_tenant_namespace(manifest)
             return contents.running_in(self._api, live) if stops_being_a_tenant else None
 
-        return {address: what for address, what in _on_each_object(document, at_stake).items() if what}
+        return {address: what for address, what in _map_objects(document, what_is_lost).items() if what}
 
     def rank(self, address: Address) -> int:
         return rank_of(address)
@@ -126,7 +132,7 @@ class KubernetesBackend(Backend):
     def _read(
         self, wanted: Resource, last_applied: Callable[[], Resource | None]
     ) -> tuple[Fields | None, frozenset[str]]:
-        """With the fields to hide."""
+        """Returns the observed fields, and the names of those that are secret."""
         kind, live = self._live(wanted)
         for _ in range(_READINGS):
             if not (kind and live) or wanted.fields is None:
@@ -155,7 +161,7 @@ class KubernetesBackend(Backend):
         if kind and wanted.fields is not None:
             manifest = manifest_to_apply(wanted, kind, live)
             try:
-                trial = writing.try_out(self._api, kind, live, wanted)
+                trial = writing.dry_run_apply(self._api, kind, live, wanted)
                 live, would_own = trial.before, owned_by(MANAGER, trial.after)
                 if live:
                     forecast = side_effects.of_update(trial, side_effects.declared_in(manifest, live))
@@ -177,7 +183,10 @@ class KubernetesBackend(Backend):
 
     def _snapshot_marks(self, wanted: dict[Address, Fields | None]) -> dict[Address, tuple[Resource | str, Forecast]]:
         marks = self._marks
-        found = {at: (fields and marks.obstacle(at)) or Resource(marks.observed(at)) for at, fields in wanted.items()}
+        found = {
+            address: (fields and marks.obstacle(address)) or Resource(marks.observed(address))
+            for address, fields in wanted.items()
+        }
 
         def with_forecast(address: Address) -> tuple[Resource | str, Forecast]:
             try:
@@ -185,20 +194,16 @@ class KubernetesBackend(Backend):
             except ApiError:
                 return found[address], _NOT_TRIED
 
-        return _on_each(wanted, with_forecast)
+        return _map_addresses(wanted, with_forecast)
 
 
 def _is_invalid(error: ApiError) -> bool:
     return error.code in (400, 422) or "failed to create typed patch object" in str(error)
 
 
-def _on_each_object(document: Document, call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
-    return _on_each([address for address in document if address[0] == OBJECTS], call)
+def _map_objects(document: Document, call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
+    return _map_addresses([address for address in document if address[0] == OBJECTS], call)
 
 
-def _on_each(addresses: Collection[Address], call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        return dict(zip(addresses, pool.map(call, addresses), strict=True))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _map_addresses(addresses: Collection[Address], call: Callable[[Address], ResultT]) -> dict[Address, ResultT]:
+    return dict(zip(addresses, map_in_parallel(call, addresses, _AT_ONCE), strict=True))

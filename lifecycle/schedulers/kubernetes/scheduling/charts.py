@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from functools import cache, partial
 from pathlib import Path
 
 from lifecycle.errors import LifecycleError
 from lifecycle.host.conda import install_from_conda, installed_from_conda
+from lifecycle.host.programs import ProgramError, run_program
 from lifecycle.paths import memory_dir
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.hooks import events_of, hooks_to_apply, is_part_of_release
@@ -19,27 +19,31 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
 from lifecycle.site.references import References
 
-_LONGEST_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def find_helm() -> str | None:
+    """Returns the path of helm, if it is on PATH or we have installed it."""
     prefix = installed_from_conda("helm")
     return shutil.which("helm") or (str(prefix / "bin/helm") if prefix else None)
 
 
 def can_render(chart: Chart, references: References) -> bool:
-    """Offline nothing is installed, and no secret is read."""
+    """Returns whether the chart can be rendered now. Offline, helm is not installed and no secret is read."""
     return not references.offline or (find_helm() is not None and not any(map(is_reference, chart.values)))
 
 
 def render(release: str, chart: Chart, references: References) -> list[Object]:
+    """Returns the chart's objects, or none if it cannot be rendered offline. Raises ProblemError."""
     if "://" in chart.chart or not references.path(chart.chart).exists():
         raise ProblemError(
             f"there is no chart at {chart.chart}",
             "Give the path of a folder or an archive in the site; `helm pull` fetches one.",
         )
     references.files_under(chart.chart)
-    values = [references.data(each) if is_reference(each) else references.read_file(each) for each in chart.values]
+    values = [
+        references.data(source) if is_reference(source) else references.read_file(source) for source in chart.values
+    ]
     if not can_render(chart, references):
         return []
     with tempfile.TemporaryDirectory(dir=memory_dir()) as folder:
@@ -54,19 +58,20 @@ def render(release: str, chart: Chart, references: References) -> list[Object]:
             return read(_output([*argv, *flags, "--", release, str(references.path(chart.chart))], folder, references))
 
         first, again = rendered(), rendered()
-        # Only helm can tell a hook: to it, the annotation means nothing in the chart's `crds` folder.
+        # Only helm knows what is a hook, since it ignores the annotation in the chart's `crds` folder.
         objects = rendered("--no-hooks") if any(map(events_of, first)) else first
-    hooks = [each for each in first if is_part_of_release(each) and each not in objects]
+    hooks = [manifest for manifest in first if is_part_of_release(manifest) and manifest not in objects]
     objects = [*objects, *hooks_to_apply(hooks, chart.hooks)]
-    if unsteady := next((each for each in objects if each not in again), None):
+    if unstable := next((manifest for manifest in objects if manifest not in again), None):
         raise ProblemError(
-            f"the chart renders {address_of(unsteady)[1]} differently each time, so it could never be in sync",
+            f"the chart renders {address_of(unstable)[1]} differently each time, so it could never be in sync",
             "Give it fixed values in place of the passwords, certificates or times that it makes up.",
         )
     return objects
 
 
 def install_helm() -> str:
+    """Returns the path of helm, and installs it first if it is missing. Raises ProblemError."""
     try:
         return find_helm() or str(install_from_conda("helm", ["kubernetes-helm >=3,<5"]) / "bin/helm")
     except LifecycleError as error:
@@ -74,16 +79,13 @@ def install_helm() -> str:
 
 
 def _output(argv: list[str], folder: str, references: References) -> bytes:
-    # None of the user's plugins or clusters may have a say in it.
+    # The user's helm plugins and clusters must not affect the result.
     environment = {"HOME": folder, "KUBECONFIG": os.devnull, "PATH": os.environ.get("PATH", os.defpath)}
     try:
-        done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, cwd=folder, env=environment, timeout=_LONGEST_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = error.strerror if isinstance(error, OSError) else f"it did not finish within {_LONGEST_SECONDS} s"
-        raise ProblemError(f"cannot run {argv[0]}: {cause}", "Try `helm template` on the chart.") from None
-    if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").partition("Use --debug")[0].split())
-        raise ProblemError(f"helm: {references.redact(said)[-500:]}", "Mend the chart or its values.")
+        done = run_program(argv, cwd=folder, env=environment, timeout=_TIMEOUT_SECONDS, check=False)
+    except ProgramError as error:
+        raise ProblemError(str(error), "Try `helm template` on the chart.") from None
+    if done.status:
+        errors = " ".join(done.stderr_text.partition("Use --debug")[0].split())
+        raise ProblemError(f"helm: {references.redact(errors)[-500:]}", "Fix the chart or its values.")
     return done.stdout

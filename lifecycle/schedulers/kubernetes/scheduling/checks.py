@@ -1,4 +1,4 @@
-"""Whether what the user's manifests and charts run has come up."""
+"""Checks that the workloads in the user's manifests and charts have rolled out."""
 
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
@@ -27,23 +27,25 @@ def workloads(env: Environment, scope: CheckScope) -> list[Finding]:
         if kind == OBJECTS and key.partition("/")[0] in _KINDS
     }
 
-    def look() -> list[Finding]:
+    def check() -> list[Finding]:
         try:
-            problems = [f"{key} {why}" for key, manifest in declared.items() if (why := _lack(api, manifest))]
+            problems = [
+                f"{key} {why}" for key, manifest in declared.items() if (why := _rollout_problem(api, manifest))
+            ]
         except TargetError as error:
             return [Finding(node, Verdict.UNKNOWN, str(error))]
         return [finding(node, problems, f"{count_of(len(declared), 'workload')} rolled out")]
 
-    return patiently(scope, _PATIENCE_SECONDS, look) if declared else []
+    return patiently(scope, _PATIENCE_SECONDS, check) if declared else []
 
 
-def _lack(api: KubernetesApi, manifest: Object) -> str | None:
+def _rollout_problem(api: KubernetesApi, manifest: Object) -> str | None:
     live = api.get(_KINDS[manifest["kind"]], manifest["metadata"]["name"], manifest["metadata"]["namespace"])
     if not live:
         return "does not exist"
     status, spec = live["status"], live["spec"]
     if status.get("observedGeneration", 0) < live["metadata"]["generation"]:
-        return "has not been taken up by its controller"
+        return "has not been processed by its controller yet"
     if manifest["kind"] == "DaemonSet":
         wanted = status["desiredNumberScheduled"]
         new, ready = status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)

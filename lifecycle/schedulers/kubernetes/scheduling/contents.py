@@ -1,4 +1,4 @@
-"""What would go along with an object, or lose its limits."""
+"""Finds what would be deleted along with an object, or would lose its limits."""
 
 from collections.abc import Collection, Iterator
 
@@ -15,23 +15,29 @@ _MADE_BY_KUBERNETES = ("Event", "Endpoints", "EndpointSlice", "Lease")
 _IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
 
 
-def is_a_tenants(namespace: Object) -> bool:
+def is_tenant_namespace(namespace: Object) -> bool:
     return namespace["kind"] == "Namespace" and TENANT_LABEL in namespace["metadata"].get("labels", {})
 
 
 def running_in(api: KubernetesApi, namespace: Object) -> str | None:
+    """Describes the namespace's unfinished pods. Returns None if it has none."""
     pods = [pod["metadata"]["name"] for pod in api.each(POD, namespace["metadata"]["name"], fieldSelector=UNFINISHED)]
     return f"{count_of(len(pods), 'running or waiting pod')} ({brief(pods)})" if pods else None
 
 
 def held_by(api: KubernetesApi, live: Object, also_removed: Collection[Address]) -> str | None:
+    """Describes what deleting the object would also delete, apart from `also_removed`. Returns None for nothing."""
     if live["kind"] == "Namespace":
-        if is_a_tenants(live) and (running := running_in(api, live)):
+        if is_tenant_namespace(live) and (running := running_in(api, live)):
             return running
-        # An API that goes too may be one that never came up, which is why it is being rolled back.
-        going = {key.partition(".")[2] for _, key in also_removed if key.startswith("APIService/")}
-        kinds = [it for it in api.deletable_kinds(going) if it.is_namespaced and it.name not in _MADE_BY_KUBERNETES]
-        found = [each for kind in kinds for each in _objects(api, kind, live["metadata"]["name"])]
+        # An API that is removed too may not answer. That may be the very reason for the rollback.
+        removed_groups = {key.partition(".")[2] for _, key in also_removed if key.startswith("APIService/")}
+        kinds = [
+            kind
+            for kind in api.deletable_kinds(removed_groups)
+            if kind.is_namespaced and kind.name not in _MADE_BY_KUBERNETES
+        ]
+        found = [content for kind in kinds for content in _objects(api, kind, live["metadata"]["name"])]
     elif live["kind"] == "CustomResourceDefinition":
         spec = live["spec"]
         served = [f"{spec['group']}/{version['name']}" for version in spec["versions"] if version["served"]]
@@ -41,7 +47,7 @@ def held_by(api: KubernetesApi, live: Object, also_removed: Collection[Address])
         return "a volume's data" if live.get("status", {}).get("phase") in ("Bound", "Released") else None
     # A kind whose scope was not known offline has the default namespace in its address.
     removed = {key for _, key in also_removed}
-    names = [key for key in (address_of(each)[1] for each in found) if not _is_among(key, removed)]
+    names = [key for key in (address_of(content)[1] for content in found) if not _is_among(key, removed)]
     return f"{brief(names)} in it" if names else None
 
 
@@ -50,8 +56,8 @@ def _is_among(key: str, keys: Collection[str]) -> bool:
 
 
 def _objects(api: KubernetesApi, kind: Kind, namespace: str | None) -> Iterator[Object]:
-    """Without those that another object has made."""
-    for each in api.each(kind, namespace):
-        metadata = each["metadata"]
+    """Yields the objects of this kind, except those that another object or Kubernetes itself has made."""
+    for content in api.each(kind, namespace):
+        metadata = content["metadata"]
         if not metadata.get("ownerReferences") and (kind.name, metadata["name"]) not in _IN_EVERY_NAMESPACE:
-            yield each | {"apiVersion": kind.api_version, "kind": kind.name}
+            yield content | {"apiVersion": kind.api_version, "kind": kind.name}

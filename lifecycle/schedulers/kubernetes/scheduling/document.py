@@ -1,4 +1,4 @@
-"""From scheduling.yaml to what Kubernetes is to have."""
+"""Compiles Kubernetes' part of scheduling.yaml into the document of its controller."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -31,6 +31,8 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 @dataclass(frozen=True)
 class _Batch:
+    """The objects from one tenant, manifest file or chart."""
+
     path: KeyPath
     origin: str
     objects: list[Object]
@@ -40,11 +42,12 @@ class _Batch:
 def kubernetes_pools(site: Site) -> dict[str, list[str]]:
     """Returns the tenants that Kubernetes has, each with those of its nodes that are in the cluster."""
     nodes, tenants = kubernetes_nodes(site), site.configs[SCHEDULING].tenants
-    pools = {name: [node for node in site.select(each.nodes) if node in nodes] for name, each in tenants.items()}
+    pools = {name: [node for node in site.select(tenant.nodes) if node in nodes] for name, tenant in tenants.items()}
     return {name: pool for name, pool in pools.items() if pool}
 
 
 def kubernetes_documents(inputs: Inputs, leaves: Leaves) -> dict[str, Document]:
+    """Returns the controller's document, or nothing if scheduling.yaml declares nothing for Kubernetes."""
     site, source = inputs.site, inputs.site.sources[SCHEDULING]
     config = site.configs[SCHEDULING]
     access, nodes = kubernetes_access(site), kubernetes_nodes(site)
@@ -63,16 +66,16 @@ def kubernetes_documents(inputs: Inputs, leaves: Leaves) -> dict[str, Document]:
         for name, tenant in config.tenants.items()
         if name in pools
     ]
-    for batch in _users_batches(inputs, config.kubernetes):
+    for batch in _manifests_and_charts(inputs, config.kubernetes):
         batches.append(replace(batch, objects=list(map(with_quotas_enforced, batch.objects))) if pools else batch)
     document = _objects(site, batches)
-    # Unless it is said to be, the controller need not be a node of the cluster at all.
+    # Unless `nodes` selects it, the controller need not be a node of the cluster.
     known = nodes if built_kubernetes(site) or access.nodes else nodes - {access.controller}
     document |= _nodes(site, leaves, known.union(*pools.values()), pools, config.kubernetes.taint)
     return {access.controller: document} if access.controller in site.nodes else {}
 
 
-def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]:
+def _manifests_and_charts(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]:
     references, source, batches = inputs.references, inputs.site.sources[SCHEDULING], []
     path: KeyPath
     for index, entry in enumerate(settings.manifests):
@@ -93,9 +96,10 @@ def _users_batches(inputs: Inputs, settings: KubernetesSettings) -> list[_Batch]
             )
         except ProblemError as error:
             source.report(path, error.cause, error.suggestion)
-    scopes = manifests.scopes_in(each for batch in batches for each in batch.objects)
+    scopes = manifests.scopes_in(manifest for batch in batches for manifest in batch.objects)
     return [
-        replace(each, objects=manifests.in_their_namespaces(each.objects, each.namespace, scopes)) for each in batches
+        replace(batch, objects=manifests.in_their_namespaces(batch.objects, batch.namespace, scopes))
+        for batch in batches
     ]
 
 
@@ -108,9 +112,9 @@ def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
             if address not in document:
                 document[address], origins[address] = object_resource(manifest, source.place(*batch.path)), batch.origin
             elif document[address].payload["manifest"] != manifest:
-                cause = f"{address[1]} of {batch.origin} is declared otherwise by {origins[address]}"
+                cause = f"{address[1]} of {batch.origin} is declared differently by {origins[address]}"
                 source.report(batch.path, cause, "Keep one of them.")
-    for batch in (each for each in batches if not _SYSTEM_NAMESPACE.fullmatch(each.namespace)):
+    for batch in (batch for batch in batches if not _SYSTEM_NAMESPACE.fullmatch(batch.namespace)):
         namespace = manifest_for("v1", "Namespace", batch.namespace)
         document.setdefault(address_of(namespace), object_resource(namespace, source.place(*batch.path)))
     return document
@@ -119,22 +123,23 @@ def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
 def _nodes(
     site: Site, leaves: Leaves, nodes: Collection[str], pools: Mapping[str, list[str]], taint: str | None
 ) -> Document:
+    """Returns the nodes' labels and taints."""
     source, tenants = site.sources[SCHEDULING], dict[str, list[str]]()
     for name, pool in pools.items():
         for node in pool:
             tenants.setdefault(node, []).append(name)
     document: Document = {}
-    unfit = set()
+    invalid = set()
     for node in (name for name in site.nodes if name in nodes):
         labels = dict(_position_labels(site, leaves, node)) | {
             POOL_LABEL_PREFIX + name: "true" for name in tenants.get(node, ())
         }
-        unfit |= {value for value in labels.values() if not _LABEL_VALUE.fullmatch(value)}
+        invalid |= {value for value in labels.values() if not _LABEL_VALUE.fullmatch(value)}
         if labels:
             document[NODE_LABELS, node] = Resource(labels, place=source.place("tenants"))
         if taint and node in tenants:
             document[NODE_TAINTS, f"{node}/{taint}"] = Resource({"effect": "NoSchedule"}, place=source.place("tenants"))
-    for value in sorted(unfit):
+    for value in sorted(invalid):
         advice = "Rename that rack or switch: up to 63 characters, the first and last a letter or digit."
         source.report([], f"{value!r} cannot be the value of a node's label", advice)
     return document

@@ -1,4 +1,4 @@
-"""A Kubernetes object as flat fields, such as `spec.template.spec.containers[plugin].image`."""
+"""Flattens a Kubernetes object into fields, such as `spec.template.spec.containers[plugin].image`."""
 
 import hashlib
 import json
@@ -7,40 +7,42 @@ from typing import Any
 
 Object = dict[str, Any]
 Path = tuple[str | tuple[str], ...]
-"""Keys, and in a tuple of its own the name of a list's item."""
+"""The steps to a field. A step is a key, or a tuple with the name of a list's item."""
 
-_THE_SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
+_SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 _IDENTITY = (("apiVersion",), ("metadata", "name"), ("metadata", "namespace"))
-_NOT_TAKEN_APART = "openAPIV3Schema"
+_KEPT_WHOLE = "openAPIV3Schema"
 _LONGEST_SHOWN = 400
 
 
 def cleaned(found: Object) -> Object:
-    """Without what only the server writes."""
-    metadata = {key: value for key, value in found["metadata"].items() if key not in _THE_SERVERS}
+    """Returns the object without the fields that only the server writes."""
+    metadata = {key: value for key, value in found["metadata"].items() if key not in _SERVER_METADATA}
     return {key: value for key, value in found.items() if key != "status"} | {"metadata": metadata}
 
 
 def identity_of(manifest: Object) -> Object:
+    """Returns a manifest with only the object's API version, kind, name and namespace."""
     metadata = {key: manifest["metadata"][key] for key in ("name", "namespace") if key in manifest["metadata"]}
     return {"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata}
 
 
 def paths_of(manifest: Object) -> dict[str, Path]:
-    """By the field's name."""
+    """Returns the path of each field, by the field's name."""
     paths: dict[str, Path] = {}
-    for path in (each for each in _leaves(manifest, ()) if each not in _IDENTITY):
+    for path in (path for path in _leaves(manifest, ()) if path not in _IDENTITY):
         # A key may have dots in it.
         paths[json.dumps(path) if (name := _name_of(path)) in paths else name] = path
     return paths
 
 
 def fields_of(manifest: Object) -> dict[str, Any]:
+    """Returns the value of each field, as `shown` gives it."""
     return {name: shown(manifest, path) for name, path in paths_of(manifest).items()}
 
 
 def orders_in(found: Object) -> dict[str, list[str]]:
-    """By the name of each list whose items have names, those in their order."""
+    """Returns the names of the items, in order, for each list whose items have names."""
     orders: dict[str, dict[str, None]] = {}
     for path in _leaves(found, ()):
         for depth, step in enumerate(path):
@@ -50,10 +52,12 @@ def orders_in(found: Object) -> dict[str, list[str]]:
 
 
 def hidden_in(manifest: Object) -> frozenset[str]:
+    """Returns the names of the fields that are secret."""
     return frozenset(name for name, path in paths_of(manifest).items() if _is_secret(manifest, path))
 
 
 def value_at(found: Any, path: Path) -> Any:
+    """Returns the value at the path, or None if there is none."""
     for step in path:
         if isinstance(step, tuple):
             items = found if isinstance(found, list) else ()
@@ -64,7 +68,7 @@ def value_at(found: Any, path: Path) -> Any:
 
 
 def shown(found: Object, path: Path) -> Any:
-    """The value, or its digest if it is long or a secret."""
+    """Returns the value at the path, or its digest if it is long or a secret."""
     value = value_at(found, path)
     text = json.dumps(value, sort_keys=True)
     if value is None or (len(text) <= _LONGEST_SHOWN and not _is_secret(found, path)):
@@ -73,7 +77,7 @@ def shown(found: Object, path: Path) -> Any:
 
 
 def contains(found: Any, declared: Any) -> bool:
-    """Allowing for the defaults that the server adds, and for the empty values that it drops."""
+    """Returns whether `found` has all that is declared. The server may add defaults, and drop empty values."""
     if found is None:
         return not declared
     if isinstance(declared, dict) and isinstance(found, dict):
@@ -89,7 +93,7 @@ def _is_secret(manifest: Object, path: Path) -> bool:
 
 
 def _leaves(value: Any, path: Path) -> Iterator[Path]:
-    if isinstance(value, dict) and value and path[-1:] != (_NOT_TAKEN_APART,):
+    if isinstance(value, dict) and value and path[-1:] != (_KEPT_WHOLE,):
         for key, inner in value.items():
             yield from _leaves(inner, (*path, key))
     elif _has_named_items(value):

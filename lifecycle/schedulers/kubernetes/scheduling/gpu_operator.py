@@ -17,7 +17,7 @@ _NATIVE_CDI = (25, 10)
 
 
 def with_quotas_enforced(manifest: Object) -> Object:
-    """Returns a ClusterPolicy with the settings that this takes, and any other object as it is.
+    """Returns a ClusterPolicy with the settings that enforce GPU quotas, and any other object as it is.
 
     Nothing is added where the site has chosen for itself, or where pods might then get no GPU at all.
     """
@@ -40,21 +40,22 @@ def with_quotas_enforced(manifest: Object) -> Object:
         uses_cdi = is_native
     if uses_cdi is not False and not is_native:
         return manifest
-    closed = _with_default(manifest, "toolkit", ACCEPTS_VARIABLE, "false")
+    enforced = _with_default(manifest, "toolkit", ACCEPTS_VARIABLE, "false")
     if uses_cdi and "volume-mounts" not in str(strategy):
-        return closed
+        return enforced
     # Without CDI the device plugin names the GPUs in that same variable, so it needs another way.
-    closed = _with_default(closed, "toolkit", _ACCEPTS_MOUNTS, "true")
-    return _with_default(closed, "devicePlugin", _STRATEGY, "volume-mounts")
+    enforced = _with_default(enforced, "toolkit", _ACCEPTS_MOUNTS, "true")
+    return _with_default(enforced, "devicePlugin", _STRATEGY, "volume-mounts")
 
 
 def _release_of(policy: Object) -> tuple[int, ...]:
-    """Returns the operator's year and month, as its chart labels them, or nothing."""
+    """Returns the operator's year and month from its chart's label. It is empty if there is no such label."""
     found = re.match(r"v?(\d+)\.(\d+)", str(value_at(policy, ("metadata", "labels", "app.kubernetes.io/version"))))
     return tuple(map(int, found.groups())) if found else ()
 
 
 def _with_default(policy: Object, part: str, name: str, value: str) -> Object:
+    """Returns the policy with this environment variable in one of its parts, unless that sets it already."""
     spec = policy.get("spec", {})
     settings = spec.get(part, {}) if isinstance(spec, dict) else None
     variables = settings.get("env", []) if isinstance(settings, dict) else None

@@ -1,4 +1,4 @@
-"""A chart's hooks, which Helm would make at some moment of a release. Here the site decides on each."""
+"""Handles a chart's hooks, which Helm would create at some point of a release. Here the site decides on each."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -11,13 +11,14 @@ _RUNNING_ONCE = ("Job", "Pod")
 
 
 def events_of(manifest: Object) -> list[str]:
+    """Returns the events, such as `pre-install`, on which Helm runs the object. It is empty if that is no hook."""
     annotations = manifest["metadata"].get("annotations")
     stated = annotations.get(_ANNOTATION, "") if isinstance(annotations, dict) else ""
     return [event.strip() for event in str(stated).split(",") if event.strip()]
 
 
 def is_part_of_release(hook: Object) -> bool:
-    """Whether Helm would make it at any other time than in `helm test`."""
+    """Returns whether Helm would create the hook at any other time than in `helm test`."""
     return any(not event.startswith("test") for event in events_of(hook))
 
 
@@ -26,7 +27,7 @@ def name_of(hook: Object) -> str:
 
 
 def hooks_to_apply(hooks: Sequence[Object], decisions: Mapping[str, str]) -> list[Object]:
-    """Returns those that are to be ordinary objects. Raises ProblemError unless every hook has a decision."""
+    """Returns the hooks to apply as ordinary objects. Raises ProblemError unless every hook has a decision."""
     for pattern in decisions:
         if not any(fnmatchcase(name_of(hook), pattern) for hook in hooks):
             known = ", ".join(map(name_of, hooks)) or "none"
@@ -47,5 +48,7 @@ def hooks_to_apply(hooks: Sequence[Object], decisions: Mapping[str, str]) -> lis
 
 
 def _decision(name: str, decisions: Mapping[str, str]) -> str | None:
-    """A hook's own name counts before a pattern, and then the first pattern that matches."""
-    return decisions.get(name) or next((it for pattern, it in decisions.items() if fnmatchcase(name, pattern)), None)
+    """Returns the decision for the hook's own name, or else for the first pattern that matches."""
+    return decisions.get(name) or next(
+        (choice for pattern, choice in decisions.items() if fnmatchcase(name, pattern)), None
+    )

@@ -16,16 +16,16 @@ from lifecycle.schedulers.kubernetes.scheduling.ownership import (
 
 
 def without_items(found: Object, items: Collection[Member]) -> list[Object]:
-    """Returns its entries, with those items of lists no longer ours."""
+    """Returns the object's `managedFields`, in which these items of lists are not ours."""
     ours = members(owned_by(MANAGER, found))
-    kept = {each for each in ours if not any(each[: len(item)] == item for item in items)}
+    kept = {member for member in ours if not any(member[: len(item)] == item for item in items)}
     return [*managers_of(found, but=MANAGER), *_ours(found, kept)]
 
 
 def handed_back(found: Object, ours_before: FieldSet, earlier: Collection[Object]) -> list[Object]:
-    """Returns its entries, with each field of ours given to those who had it among the `earlier` entries."""
+    """Returns the object's `managedFields`, with each field of ours given back to its `earlier` managers."""
     ours = members(owned_by(MANAGER, found))
-    entries = {_identity(each): each for each in managers_of(found, but=MANAGER)}
+    entries = {_identity(entry): entry for entry in managers_of(found, but=MANAGER)}
     for entry in earlier:
         if returned := ours & members(entry.get("fieldsV1", {})):
             now = entries.get(_identity(entry), entry | {"fieldsV1": {}})
@@ -34,8 +34,8 @@ def handed_back(found: Object, ours_before: FieldSet, earlier: Collection[Object
 
 
 def _ours(found: Object, fields: set[Member]) -> list[Object]:
-    entries = (each for each in managers_of(found) if is_apply_of(MANAGER, each))
-    return [each | {"fieldsV1": field_set(fields)} for each in entries if fields]
+    entries = (entry for entry in managers_of(found) if is_apply_of(MANAGER, entry))
+    return [entry | {"fieldsV1": field_set(fields)} for entry in entries if fields]
 
 
 def _identity(entry: Object) -> tuple[str | None, ...]:

@@ -37,18 +37,21 @@ for _tag in ("int", "float"):
 
 
 def files_in(references: References, name: str) -> list[str]:
-    """The file, or those of a folder and its subfolders."""
+    """Returns the file, or the manifest files in the folder and its subfolders. Raises ProblemError if it has none."""
     folder = references.path(name)
     if not folder.is_dir():
         return [name]
     found = references.files_under(name)
-    if not (found := [each for each in found if each.lower().endswith(_SUFFIXES) and "/." not in each[len(name) :]]):
+    if not (found := [path for path in found if path.lower().endswith(_SUFFIXES) and "/." not in path[len(name) :]]):
         raise ProblemError(f"{name} has no YAML or JSON file", "Put manifests there, or remove it from the list.")
     return found
 
 
 def objects_in(raw: bytes, origin: str, *, is_chart: bool = False) -> list[Object]:
-    """Charts often repeat a key, and helm takes the last. Their hooks may have only a prefix for a name."""
+    """Returns the objects in a YAML or JSON file. Raises ProblemError.
+
+    A chart's output may repeat a key, of which helm takes the last, and its hooks may have only a prefix for a name.
+    """
     try:
         nodes = compose_all(decode_text(raw))
         for node in () if is_chart else nodes:
@@ -61,28 +64,29 @@ def objects_in(raw: bytes, origin: str, *, is_chart: bool = False) -> list[Objec
     except (yaml.YAMLError, ValueError):
         raise ProblemError(f"{origin} has a YAML tag or a key that JSON cannot hold", "Remove it.") from None
     plain = [(line, _as_json(document)) for line, document in documents]
-    for metadata in (each.get("metadata") for _, each in plain if is_chart and isinstance(each, dict)):
+    for metadata in (document.get("metadata") for _, document in plain if is_chart and isinstance(document, dict)):
         if isinstance(metadata, dict) and "generateName" in metadata and events_of({"metadata": metadata}):
             metadata.setdefault("name", metadata["generateName"])
-    return [each for line, document in plain for each in _objects(document, f"{origin}:{line}")]
+    return [manifest for line, document in plain for manifest in _objects(document, f"{origin}:{line}")]
 
 
 def in_their_namespaces(objects: Iterable[Object], default: str, scopes: dict[tuple[str, str], bool]) -> list[Object]:
-    """`scopes` says by group and kind whether custom objects have a namespace."""
+    """Gives each namespaced object a namespace, and the others none. `scopes` is from `scopes_in`."""
 
     def placed(manifest: Object) -> Object:
         metadata = dict(manifest["metadata"])
         stated = metadata.pop("namespace", None)
         custom = scopes.get((manifest["apiVersion"].rpartition("/")[0], manifest["kind"]))
         known = _is_namespaced(manifest["apiVersion"], manifest["kind"]) if custom is None else custom
-        # Where the server has none for this kind, it is dropped again.
+        # If the server says that this kind has no namespace, it is dropped before the apply.
         return manifest | {"metadata": metadata | ({} if known is False else {"namespace": stated or default})}
 
-    return [placed(each) for each in objects]
+    return [placed(manifest) for manifest in objects]
 
 
 def scopes_in(objects: Iterable[Object]) -> dict[tuple[str, str], bool]:
-    specs = (each.get("spec", {}) for each in objects if each["kind"] == "CustomResourceDefinition")
+    """Returns, by group and kind, whether the objects of each CRD among `objects` have a namespace."""
+    specs = (manifest.get("spec", {}) for manifest in objects if manifest["kind"] == "CustomResourceDefinition")
     return {(spec.get("group"), spec.get("names", {}).get("kind")): spec.get("scope") != "Cluster" for spec in specs}
 
 
@@ -135,7 +139,7 @@ def _is_list(document: Any) -> bool:
 
 
 def _without_string_data(manifest: Object, origin: str) -> Object:
-    """The server never gives `stringData` back, so it could not be compared."""
+    """Moves a Secret's `stringData` to `data`. The server never returns the first, so it could not be compared."""
     if manifest["kind"] != "Secret" or "stringData" not in manifest:
         return manifest
     plain, data = manifest.pop("stringData"), manifest.get("data", {})
@@ -145,7 +149,7 @@ def _without_string_data(manifest: Object, origin: str) -> Object:
 
 
 def _as_json(value: Any) -> Any:
-    """To an apply, null says the same as leaving the key out."""
+    """Returns the value with keys as text, and without nulls. To an apply, null is the same as a missing key."""
     if isinstance(value, dict):
         keys = (str(key).lower() if isinstance(key, bool) else str(key) for key in value)
         return {key: _as_json(inner) for key, inner in zip(keys, value.values(), strict=True) if inner is not None}

@@ -29,7 +29,7 @@ def _network(text: str) -> str:
 
 
 def port_parts(text: str) -> tuple[int, int, str]:
-    """The first port, the last, and the protocol."""
+    """Returns the first port, the last port and the protocol."""
     numbers, _, protocol = text.partition("/")
     first, _, last = numbers.partition("-")
     return int(first), int(last or first), protocol.upper() or "TCP"
@@ -78,10 +78,10 @@ class Chart(Model):
     chart: Line
     namespace: DnsLabel
     values: Annotated[list[Line], OneOrMany] = []
-    """Files, and not inline values: a site's YAML has no types, and a chart's values need them."""
+    """Files of values. They cannot be inline, since a site's YAML has no types and a chart's values need them."""
     kube_version: Annotated[str, matching(r"v?1\.\d+(\.\d+)?", "a version", "Write it like 1.34.")] | None = None
     hooks: Annotated[dict[Line, Literal["skip", "apply"]], EmptyIsMapping] = {}
-    """By `Kind/name`, or a pattern of it."""
+    """What to do with each hook, by its `Kind/name` or a pattern of that."""
 
 
 class Kueue(Model):
@@ -89,16 +89,18 @@ class Kueue(Model):
     other_resources: Annotated[list[QualifiedName], OneOrMany] = []
 
 
-def _switched(value: Any) -> Any:
-    """`true` stands for the defaults."""
+def _optional_section(value: Any) -> Any:
+    """Reads `true` as the defaults, and `false` as no section."""
     switches: dict[str, Any] = {"true": {}, "yes": {}, "false": None, "no": None}
     return switches.get(value.lower(), value) if isinstance(value, str) else value
 
 
 class KubernetesSettings(Model):
+    """The section `kubernetes` of scheduling.yaml."""
+
     manifests: Annotated[list[Line], OneOrMany] = []
     charts: Annotated[dict[DnsLabel, Chart], EmptyIsMapping] = {}
-    kueue: Annotated[Kueue | None, BeforeValidator(_switched)] = None
+    kueue: Annotated[Kueue | None, BeforeValidator(_optional_section)] = None
     pool_taint: QualifiedName = "nvidia.com/gpu"
     admission_policy: bool = True
     check_image: Line = "docker.io/library/busybox:1.37"

@@ -1,4 +1,4 @@
-"""Labels and taints on nodes. They are patched, since to an apply all of a node's taints are one field."""
+"""Reads and writes our labels and taints on nodes. It uses patches, since to an apply all taints are one field."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -11,14 +11,17 @@ from lifecycle.schedulers.kubernetes.scheduling.fields import Object, paths_of
 from lifecycle.schedulers.kubernetes.scheduling.objects import NODE_LABELS, manifest_for
 from lifecycle.schedulers.kubernetes.scheduling.side_effects import Forecast, Write, of_update
 from lifecycle.schedulers.kubernetes.scheduling.tenants import POOL_LABEL_PREFIX
+from lifecycle.schedulers.kubernetes.scheduling.writing import write_if_unchanged
 from lifecycle.sdk.document import Address, Fields
 from lifecycle.site.site import Site
 
 _OUR_PREFIXES = ("lifecycle/", POOL_LABEL_PREFIX)
-_TRIES = 10
+_ATTEMPTS = 10
 
 
 class NodeMarks:
+    """The labels and taints of all nodes. Its methods raise TargetError."""
+
     def __init__(self, api: KubernetesApi, site: Site) -> None:
         self._api = api
         self._may_register = built_kubernetes(site) is not None and "bootstrap" not in site.observe_only
@@ -37,6 +40,7 @@ class NodeMarks:
         return {"effect": "NoSchedule"} if _without(node, taint) != node["spec"].get("taints", []) else None
 
     def obstacle(self, address: Address) -> str | None:
+        """Returns why the label or taint cannot be set, if its node is missing and may not be registered."""
         name = address[1].partition("/")[0]
         if self._nodes.get(name) or self._may_register:
             return None
@@ -46,7 +50,10 @@ class NodeMarks:
         return self._nodes.get(address[1].partition("/")[0])
 
     def forecast(self, address: Address, fields: Fields | None) -> Forecast:
-        """Raises ApiError. A node that has not joined is only a place for its marks, and may go with them."""
+        """Returns what else the change would do, from a dry run. Raises ApiError.
+
+        A node that has not joined only holds its labels and taints, and may be deleted with them.
+        """
         node, taint = self.node_of(address), address[1].partition("/")[2]
         if not (node and has_joined(node)) or self.observed(address) == fields:
             return Forecast()
@@ -66,20 +73,14 @@ class NodeMarks:
                 self._api.delete(NODE, write.after)
 
     def _merge(self, node: Object | None, taint: str, fields: Fields | None, *, dry_run: bool = False) -> Write | None:
-        for tries_left in reversed(range(_TRIES)):
-            if not node:
-                break
-            name = node["metadata"]["name"]
-            try:
-                return Write(node, self._api.merge(NODE, name, _patch(node, taint, fields), dry_run=dry_run))
-            except ApiError as error:
-                if error.code != 409 or not tries_left:
-                    raise
-            node = self._api.get(NODE, name)
-        return None
+        def send(live: Object, version: Object) -> Object:
+            patch = _patch(live, version, taint, fields)
+            return self._api.merge(NODE, live["metadata"]["name"], patch, dry_run=dry_run)
+
+        return write_if_unchanged(self._api, NODE, node, send, _ATTEMPTS)
 
     def _register(self, address: Address, name: str) -> Object | None:
-        """It is down, or was left out of this run. When it joins, it is in its pool from the start."""
+        """Creates the Node object of a node that is down or left out of this run, so that it joins with its marks."""
         if obstacle := self.obstacle(address):
             raise TargetError(obstacle)
         try:
@@ -90,12 +91,11 @@ class NodeMarks:
         return self._api.get(NODE, name)
 
 
-def _patch(node: Object, taint: str, fields: Fields | None) -> Object:
-    as_read = {"resourceVersion": node["metadata"]["resourceVersion"]}
+def _patch(node: Object, version: Object, taint: str, fields: Fields | None) -> Object:
     if not taint:
-        return {"metadata": as_read | {"labels": dict.fromkeys(_our_labels(node)) | (fields or {})}}
+        return {"metadata": version | {"labels": dict.fromkeys(_our_labels(node)) | (fields or {})}}
     taints = _without(node, taint) + ([{"key": taint, "value": "present", **fields}] if fields else [])
-    return {"metadata": as_read, "spec": {"taints": taints}}
+    return {"metadata": version, "spec": {"taints": taints}}
 
 
 def _our_labels(node: Object) -> Fields:
@@ -103,4 +103,6 @@ def _our_labels(node: Object) -> Fields:
 
 
 def _without(node: Object, taint: str) -> list[Object]:
-    return [each for each in node["spec"].get("taints", ()) if (each["key"], each["effect"]) != (taint, "NoSchedule")]
+    return [
+        other for other in node["spec"].get("taints", ()) if (other["key"], other["effect"]) != (taint, "NoSchedule")
+    ]

@@ -1,4 +1,4 @@
-"""What a site has chosen to go without."""
+"""Reports the checks and the chart hooks that a site has chosen to skip."""
 
 from lifecycle.schedulers.kubernetes.scheduling.document import kubernetes_pools
 from lifecycle.schedulers.kubernetes.scheduling.model import KubernetesSettings
@@ -7,7 +7,7 @@ from lifecycle.site.site import Site
 
 
 def why_not_checked(check: str, site: Site) -> str | None:
-    """For a check of the tenants' isolation."""
+    """Returns why this check of the tenants' isolation does not run, or None if it does."""
     if reason := site.configs[SCHEDULING].kubernetes.waive.get(check):
         return f"it is waived ({reason})"
     return None if kubernetes_pools(site) else "Kubernetes has no tenant"

@@ -1,4 +1,4 @@
-"""Kubernetes objects as resources, and the order in which they are made."""
+"""Kubernetes objects as resources, and the order in which they are created."""
 
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object, fields_of, hidden_in
 from lifecycle.sdk.document import Address, Resource
@@ -15,29 +15,31 @@ _ORDER = (
     *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
     *(NODE_LABELS, NODE_TAINTS),
     *("ServiceAccount", "Secret", "ConfigMap", "ClusterRole", "Role"),
-    # A tenant's members get in once its limits stand, and are out before they go.
+    # A tenant's members get access after its limits exist, and lose it before those are deleted.
     *("ClusterRoleBinding", "RoleBinding"),
     _BUILT_IN,
     *("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     _CUSTOM,
-    # Kueue lets none of these go while a later one refers to it.
+    # Kueue blocks the deletion of each of these while a later one refers to it.
     *(f"{kind}.{KUEUE}" for kind in ("ResourceFlavor", "ClusterQueue", "LocalQueue")),
 )
 
 
 def is_built_in(manifest: Object) -> bool:
+    """Returns whether the object's kind is one of Kubernetes' own."""
     group = manifest["apiVersion"].rpartition("/")[0]
     return "." not in group or group.endswith(".k8s.io")
 
 
 def address_of(manifest: Object) -> Address:
-    """Like `ResourceQuota/vision/tenant` and `ClusterQueue.kueue.x-k8s.io/vision`."""
+    """Returns the object's address, with a key like `ResourceQuota/vision/tenant` or `ClusterQueue.GROUP/vision`."""
     metadata, group = manifest["metadata"], manifest["apiVersion"].rpartition("/")[0]
     kind = manifest["kind"] if is_built_in(manifest) else f"{manifest['kind']}.{group}"
     return OBJECTS, "/".join(filter(None, (kind, metadata.get("namespace"), metadata["name"])))
 
 
 def rank_of(address: Address) -> int:
+    """Returns the resource's place in the order of creation."""
     kind = address[1].partition("/")[0] if address[0] == OBJECTS else address[0]
     return _ORDER.index(kind if kind in _ORDER else _CUSTOM if "." in kind else _BUILT_IN)
 

@@ -23,22 +23,23 @@ from lifecycle.schedulers.kubernetes.scheduling.ownership import (
 )
 
 Items = dict[str, Object]
-"""By their keys in a FieldSet."""
+"""The items of a list, by their keys in a FieldSet."""
 _KEY_DEFAULTS = {"protocol": "TCP"}
 _REFERENCE = re.compile(r"\$\(([^()]+)\)")
 
 
 class Request:
-    """A manifest as it is sent. `earlier` is the object whose order is to come back, if any."""
+    """A manifest with its lists arranged for an apply. In a restore, `earlier` has the order to go back to."""
 
     def __init__(self, manifest: Object, live: Object | None, earlier: Object | None = None) -> None:
+        self.manifest = manifest
         self.borrowed: list[Member] = []
-        """The items that it names only for their place."""
+        """Other managers' items, which the request names only to keep their position."""
         self._restores = earlier is not None
         self._ours: FieldSet = {}
         self._theirs: FieldSet = {}
         if live:
-            theirs = union(*(each.get("fieldsV1", {}) for each in managers_of(live, but=MANAGER)))
+            theirs = union(*(entry.get("fieldsV1", {}) for entry in managers_of(live, but=MANAGER)))
             self._ours, self._theirs = field_set(members(owned_by(MANAGER, live))), field_set(members(theirs))
         self.body: Object = self._arranged(manifest, live, earlier, ())
 
@@ -46,8 +47,8 @@ class Request:
         if isinstance(stated, dict) and isinstance(live, dict):
             was = earlier if isinstance(earlier, dict) else {}
             return {
-                key: self._arranged(each, live.get(key), was.get(key), (*at, f"f:{key}"))
-                for key, each in stated.items()
+                key: self._arranged(value, live.get(key), was.get(key), (*at, f"f:{key}"))
+                for key, value in stated.items()
             }
         if isinstance(stated, list) and isinstance(live, list):
             return self._arranged_list(stated, live, earlier, at)
@@ -55,13 +56,17 @@ class Request:
 
     def _arranged_list(self, stated: list[Any], live: list[Any], earlier: Any, at: Member) -> list[Any]:
         ours, theirs = _below(self._ours, at), _below(self._theirs, at)
-        keys: Object = next((json.loads(each[2:]) for each in (*ours, *theirs) if each.startswith("k:")), {})
+        keys: Object = next((json.loads(name[2:]) for name in (*ours, *theirs) if name.startswith("k:")), {})
         declared, found, was = _by_key(stated, keys), _by_key(live, keys), _by_key(earlier, keys)
         if not (declared and found):
             return stated
-        # An item that only we have set goes when it is no longer declared.
-        staying = {key: each for key, each in found.items() if key in declared or key in theirs or key not in ours}
-        order = _as_it_was(list(was), staying, declared) if self._restores else _as_needed(at[-1], staying, declared)
+        # An item that only we have set is removed when it is no longer declared.
+        staying = {key: item for key, item in found.items() if key in declared or key in theirs or key not in ours}
+        order = (
+            _restored_order(list(was), staying, declared)
+            if self._restores
+            else _required_order(at[-1], staying, declared)
+        )
         if order == list(staying):
             order = [key for key in order if key in declared]
         self.borrowed += [(*at, key) for key in order if key not in declared]
@@ -73,16 +78,17 @@ class Request:
         ]
 
 
-def _as_it_was(was: list[str], staying: Items, declared: Items) -> list[str]:
-    """What has been added since stays behind all that it follows now."""
+def _restored_order(was: list[str], staying: Items, declared: Items) -> list[str]:
+    """Returns the earlier order. An item that was added since stays behind all that it follows now."""
     order, now = [key for key in was if key in staying or key in declared], list(staying)
-    for key in (each for each in staying | declared if each not in was):
+    for key in (key for key in staying | declared if key not in was):
         ahead = now[: now.index(key)] if key in staying else order
         order.insert(max(map(order.index, ahead), default=-1) + 1, key)
     return order
 
 
-def _as_needed(field: str, staying: Items, declared: Items) -> list[str]:
+def _required_order(field: str, staying: Items, declared: Items) -> list[str]:
+    """Returns the present order, changed only as far as init containers and variables depend on one another."""
     if staying.keys() <= declared.keys():
         return list(declared)
     items = staying | declared
@@ -95,7 +101,7 @@ def _as_needed(field: str, staying: Items, declared: Items) -> list[str]:
         # A variable sees only those that come before it.
         used = _REFERENCE.findall(str((staying.get(key, {}) | items[key]).get("value")))
         ahead = (*_ahead_of(key, staying), *_ahead_of(key, declared))
-        return [each for each in ahead if items[each].get("name") in used]
+        return [other for other in ahead if items[other].get("name") in used]
 
     return _sorted(items, must_follow, set())
 
@@ -114,12 +120,12 @@ def _ahead_of(key: str, items: Items) -> list[str]:
 
 
 def _by_key(items: Any, keys: Mapping[str, Any]) -> Items:
-    """Empty unless the keys tell all the items apart."""
-    if not (keys and isinstance(items, list) and all(isinstance(each, dict) for each in items)):
+    """Returns a list's items by their keys. It is empty unless the keys tell all items apart."""
+    if not (keys and isinstance(items, list) and all(isinstance(item, dict) for item in items)):
         return {}
-    values = [{key: each.get(key, _KEY_DEFAULTS.get(key)) for key in keys} for each in items]
+    values = [{key: item.get(key, _KEY_DEFAULTS.get(key)) for key in keys} for item in items]
     found = dict(zip(map(item_key, values), items, strict=True))
-    return found if len(found) == len(items) and not any(None in each.values() for each in values) else {}
+    return found if len(found) == len(items) and not any(None in value.values() for value in values) else {}
 
 
 def _below(fields: FieldSet, at: Member) -> FieldSet:

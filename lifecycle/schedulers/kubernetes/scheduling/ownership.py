@@ -12,12 +12,12 @@ from lifecycle.schedulers.kubernetes.scheduling.fields import Object, identity_o
 
 FieldSet = dict[str, Any]
 Member = tuple[str, ...]
-"""The way to one field of a FieldSet."""
+"""The path to one field of a FieldSet."""
 
 
 def managers_of(found: Object, but: str | None = None) -> list[Object]:
-    """Returns its entries, without that of the applies of `but`."""
-    return [each for each in found["metadata"].get("managedFields", ()) if not (but and is_apply_of(but, each))]
+    """Returns the entries of the object's `managedFields`, except that for the applies of the manager `but`."""
+    return [entry for entry in found["metadata"].get("managedFields", ()) if not (but and is_apply_of(but, entry))]
 
 
 def is_apply_of(manager: str, entry: Object) -> bool:
@@ -25,16 +25,17 @@ def is_apply_of(manager: str, entry: Object) -> bool:
 
 
 def owned_by(manager: str, found: Object) -> FieldSet:
-    return union(*(each.get("fieldsV1", {}) for each in managers_of(found) if is_apply_of(manager, each)))
+    """Returns the fields that the manager has applied."""
+    return union(*(entry.get("fieldsV1", {}) for entry in managers_of(found) if is_apply_of(manager, entry)))
 
 
 def owned_by_anybody(found: Object) -> FieldSet:
-    return union(*(each.get("fieldsV1", {}) for each in managers_of(found)))
+    return union(*(entry.get("fieldsV1", {}) for entry in managers_of(found)))
 
 
 def union(*sets: FieldSet) -> FieldSet:
-    keys = dict.fromkeys(key for each in sets for key in each)
-    return {key: union(*(each[key] for each in sets if key in each)) for key in keys}
+    keys = dict.fromkeys(key for fields in sets for key in fields)
+    return {key: union(*(fields[key] for fields in sets if key in fields)) for key in keys}
 
 
 def item_key(keys: Object) -> str:
@@ -42,7 +43,7 @@ def item_key(keys: Object) -> str:
 
 
 def members(fields: FieldSet) -> set[Member]:
-    """Keys are spelt as by `item_key`, whatever the server has escaped."""
+    """Returns the path of each field. List keys are written as `item_key` does, whatever the server has escaped."""
     return {
         () if key == "." else (item_key(json.loads(key[2:])) if key.startswith("k:") else key, *rest)
         for key, inner in fields.items()
@@ -51,14 +52,15 @@ def members(fields: FieldSet) -> set[Member]:
 
 
 def field_set(given: Iterable[Member]) -> FieldSet:
+    """Returns the tree with these paths. It is the reverse of `members`."""
     below: dict[str, list[Member]] = {}
-    for each in sorted(given):
-        below.setdefault(each[0] if each else ".", []).append(each[1:])
+    for member in sorted(given):
+        below.setdefault(member[0] if member else ".", []).append(member[1:])
     return {key: {} if rest == [()] else field_set(rest) for key, rest in below.items()}
 
 
 def cut_to(found: Object, fields: FieldSet) -> Object:
-    """A manifest that sets those of the fields that `found` has, to the values that it has."""
+    """Returns a manifest with only these fields of the object."""
     part, identity = _cut(found, fields) if fields else {}, identity_of(found)
     manifest: Object = identity | part
     return manifest | {"metadata": identity["metadata"] | part.get("metadata", {})}

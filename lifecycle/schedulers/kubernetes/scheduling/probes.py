@@ -1,12 +1,12 @@
-"""Short-lived pods with which a check tries something out. They ask for no resources, so a full node has room."""
+"""Short-lived pods for the isolation checks. They ask for no resources, so a full node has room."""
 
 import contextlib
 import secrets
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import poll
 from lifecycle.schedulers.kubernetes.api import POD, KubernetesApi
 from lifecycle.schedulers.kubernetes.pods import name_of
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object
@@ -15,10 +15,16 @@ OUTSIDE = "kube-system"
 """The namespace of pods that belong to no tenant."""
 _LABEL = "lifecycle/probe"
 _NAME = "probe"
-_PATIENCE_SECONDS = 120
+_WAIT_SECONDS = 120
 _LONGEST_LIFE = timedelta(minutes=10)
 _PAUSE_SECONDS = 0.3
-_HOPELESS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_CANNOT_START = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+)
 # What the Pod Security level `restricted` asks for.
 _UNPRIVILEGED = {
     "runAsNonRoot": True,
@@ -34,7 +40,7 @@ class NodeFullError(TargetError):
 
 
 class Probes:
-    """Pods on one node. Methods raise TargetError."""
+    """Starts pods on one node, and deletes them at the end of a `with` block. Its methods raise TargetError."""
 
     def __init__(self, api: KubernetesApi, image: str, node: str) -> None:
         self._api, self._image, self._node = api, image, node
@@ -50,7 +56,7 @@ class Probes:
                 self._api.delete(POD, pod)
 
     def start(self, namespace: str, script: str, container: Object | None = None, **spec: object) -> Object:
-        """`container` and `spec` are added to the pod's own."""
+        """Starts a pod that runs the script, and returns it. `container` and `spec` are added to its own settings."""
         own = {
             "name": _NAME,
             "image": self._image,
@@ -59,7 +65,7 @@ class Probes:
             "resources": {"requests": {"cpu": "0", "memory": "0"}},
             "securityContext": _UNPRIVILEGED,
         }
-        # Not `nodeName`, which is invalid beside the scheduling gate that Kueue adds.
+        # `nodeName` would be invalid together with the scheduling gate that Kueue adds.
         here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self._node]}]}
         spec |= {
             "affinity": {
@@ -77,30 +83,37 @@ class Probes:
         return self._started[-1]
 
     def address_of(self, pod: Object) -> str:
-        """Waits until it is ready."""
+        """Waits until the pod is ready, and returns its IP address."""
         status = self._await(pod, lambda status: bool(_container(status).get("ready") and status.get("podIP")))
         return str(status["podIP"])
 
     def exit_code_of(self, pod: Object) -> int:
-        """Waits until its script has ended. A sidecar that a webhook added may run on."""
-        status = self._await(pod, lambda status: _ending(status).get("reason") in ("Completed", "Error"))
-        return int(_ending(status)["exitCode"])
+        """Waits until the pod's script has ended, and returns its exit code. A webhook's sidecar may run on."""
+        status = self._await(pod, lambda status: _termination(status).get("reason") in ("Completed", "Error"))
+        return int(_termination(status)["exitCode"])
 
-    def _await(self, pod: Object, is_there: Callable[[Object], bool]) -> Object:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while live := self._api.get(POD, pod["metadata"]["name"], pod["metadata"]["namespace"]):
-            status: Object = live["status"]
-            if is_there(status):
-                return status
-            why = ": ".join(next(filter(None, _explanations(status)), ["it is " + status["phase"]]))
-            if "Too many pods" in why:
-                raise NodeFullError(f"{self._node} has no room for another pod")
-            if why.startswith(_HOPELESS):
-                raise TargetError(f"its pod cannot start ({why}); `check_image` must name a BusyBox that nodes can get")
-            if _ending(status) or status["phase"] == "Failed" or time.monotonic() > deadline:
-                raise TargetError(f"its pod in {pod['metadata']['namespace']} did not get through ({why})")
-            time.sleep(_PAUSE_SECONDS)
-        raise TargetError(f"somebody deleted its pod {name_of(pod)}")
+    def _await(self, pod: Object, is_done: Callable[[Object], bool]) -> Object:
+        status = poll(lambda: self._status(pod, is_done), until=is_done, every=_PAUSE_SECONDS, timeout=_WAIT_SECONDS)
+        if not is_done(status):
+            raise _did_not_finish(pod, status)
+        return status
+
+    def _status(self, pod: Object, is_done: Callable[[Object], bool]) -> Object:
+        """Returns the pod's status. Raises TargetError if waiting any longer cannot help."""
+        if not (live := self._api.get(POD, pod["metadata"]["name"], pod["metadata"]["namespace"])):
+            raise TargetError(f"somebody deleted its pod {name_of(pod)}")
+        status: Object = live["status"]
+        if is_done(status):
+            return status
+        explanation = _explanation(status)
+        if any("Too many pods" in part for part in explanation):
+            raise NodeFullError(f"{self._node} has no room for another pod")
+        if explanation[0] in _CANNOT_START:
+            why = ": ".join(explanation)
+            raise TargetError(f"its pod cannot start ({why}); `check_image` must name a BusyBox that nodes can get")
+        if _termination(status) or status["phase"] == "Failed":
+            raise _did_not_finish(pod, status)
+        return status
 
 
 def remove_leftovers(api: KubernetesApi) -> None:
@@ -111,15 +124,22 @@ def remove_leftovers(api: KubernetesApi) -> None:
 
 
 def _container(status: Object) -> Object:
-    return next((each for each in status.get("containerStatuses", ()) if each["name"] == _NAME), {})
+    return next((container for container in status.get("containerStatuses", ()) if container["name"] == _NAME), {})
 
 
-def _ending(status: Object) -> Object:
+def _termination(status: Object) -> Object:
     ending: Object = _container(status).get("state", {}).get("terminated", {})
     return ending
 
 
-def _explanations(status: Object) -> Iterator[list[str]]:
-    unscheduled = (each for each in status.get("conditions", ()) if each["type"] == "PodScheduled")
-    for said in (status, *_container(status).get("state", {}).values(), *unscheduled):
-        yield [said[key] for key in ("reason", "message") if said.get(key)]
+def _did_not_finish(pod: Object, status: Object) -> TargetError:
+    return TargetError(f"its pod in {pod['metadata']['namespace']} did not finish ({': '.join(_explanation(status))})")
+
+
+def _explanation(status: Object) -> list[str]:
+    """Returns Kubernetes' reason and message for the pod's state, as far as it gives them."""
+    scheduling = (condition for condition in status.get("conditions", ()) if condition["type"] == "PodScheduled")
+    for source in (status, *_container(status).get("state", {}).values(), *scheduling):
+        if parts := [source[key] for key in ("reason", "message") if source.get(key)]:
+            return parts
+    return [f"it is {status['phase']}"]

@@ -1,4 +1,4 @@
-"""What a request does to a live object besides setting the declared fields."""
+"""Finds what a request does to a live object, besides setting the declared fields."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class Write:
-    """An object right before a request of ours, and as that left it. A dry run has defaults and webhooks too."""
+    """An object just before one of our requests, and just after it. A dry run includes defaults and webhooks too."""
 
     before: Object | None
     after: Object
@@ -34,7 +34,7 @@ class Write:
         changed = {name: path for name, path in paths.items() if value_at(before, path) != value_at(after, path)}
         if self.is_alone:
             return changed
-        # What admission adds has no manager.
+        # A field that an admission webhook adds has no manager.
         owned = cut_to(self.after, owned_by_anybody(self.after))
         ours = cut_to(self.after, owned_by(MANAGER, self.after))
         return {
@@ -45,10 +45,10 @@ class Write:
 
     @cached_property
     def orders(self) -> dict[str, tuple[list[str], list[str]]]:
-        """By list, the items that it has both before and after, in the one order and in the other."""
+        """For each list, its order before and after. Only the items that it has both times count."""
         before, after = orders_in(whole(self.before)) if self.before else {}, orders_in(whole(self.after))
         return {
-            name: ([each for each in items if each in after[name]], [each for each in after[name] if each in items])
+            name: ([item for item in items if item in after[name]], [item for item in after[name] if item in items])
             for name, items in before.items()
             if name in after
         }
@@ -56,14 +56,16 @@ class Write:
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a change is expected to do to an object."""
+
     notes: tuple[str, ...] = ()
-    """For the plan."""
+    """The lines for the plan."""
     fields: list[str] | None = None
-    """The names of all that the change and its rollback may alter, if those are known."""
+    """The names of all fields that the change and its rollback may alter, or None if they are not known."""
     undeclared: tuple[str, ...] = ()
     """The fields and lists that the notes name."""
     orders: dict[str, list[str]] = field(default_factory=dict)
-    """By list, the items that are to keep their order."""
+    """For each list, the items that must keep their order."""
 
 
 def whole(found: Object) -> Object:
@@ -74,7 +76,7 @@ def whole(found: Object) -> Object:
         result["metadata"]["annotations"] = kept
     if (found["apiVersion"], found["kind"]) == ("v1", "Node"):
         spec = dict(result.pop("spec", {}))
-        if taints := {f"{each['key']}:{each['effect']}": each.get("value", "") for each in spec.pop("taints", ())}:
+        if taints := {f"{taint['key']}:{taint['effect']}": taint.get("value", "") for taint in spec.pop("taints", ())}:
             spec["taints"] = taints
         result |= {"spec": spec} if spec else {}
     return result
@@ -85,20 +87,24 @@ def declared_in(manifest: Object, live: Object) -> dict[str, Path]:
     return paths_of(whole(cut_to(live, owned_by(MANAGER, live)))) | paths_of(whole(manifest))
 
 
-def of_update(trial: Write, declared: dict[str, Path]) -> Forecast:
+def of_update(dry_run: Write, declared: dict[str, Path]) -> Forecast:
+    """Returns the forecast from the dry run of an update."""
     notes: tuple[str, ...] = ()
-    if others := _undeclared(trial.changed, declared.values()):
+    if others := _undeclared(dry_run.changed, declared.values()):
         notes += (f"also changes {brief(others, _MOST_NAMED)}",)
-    moved = {name: both for name, both in sorted(trial.orders.items()) if both[0] != both[1]}
+    moved = {name: both for name, both in sorted(dry_run.orders.items()) if both[0] != both[1]}
     notes += tuple(f"also reorders {name}: {', '.join(old)} -> {', '.join(new)}" for name, (old, new) in moved.items())
-    rolls = trial.after["kind"] in _ROLLING and value_at(trial.after, ("spec", "updateStrategy", "type")) != "OnDelete"
-    if rolls and any(name.startswith("spec.template.") for name in (*trial.changed, *moved)):
+    rolls = (
+        dry_run.after["kind"] in _ROLLING and value_at(dry_run.after, ("spec", "updateStrategy", "type")) != "OnDelete"
+    )
+    if rolls and any(name.startswith("spec.template.") for name in (*dry_run.changed, *moved)):
         notes += ("also replaces its pods",)
-    kept = {name: old for name, (old, new) in trial.orders.items() if old == new and len(old) > 1}
-    return Forecast(notes, sorted(declared | trial.changed), (*others, *moved), kept)
+    kept = {name: old for name, (old, new) in dry_run.orders.items() if old == new and len(old) > 1}
+    return Forecast(notes, sorted(declared | dry_run.changed), (*others, *moved), kept)
 
 
 def of_replacement(live: Object, manifest: Object) -> Forecast:
+    """Returns the forecast for an object that has to be deleted and created again."""
     declared = declared_in(manifest, live)
     # The server's defaults come back, but it has none among the metadata.
     stated = cut_to(live, owned_by_anybody(live)) | {"metadata": live["metadata"]}

@@ -1,4 +1,4 @@
-"""The objects that a tenant becomes."""
+"""Turns each tenant into a namespace with its quota, network policy, roles, admission policy and queues."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _RBAC, _ADMISSION = "rbac.authorization.k8s.io", "admissionregistration.k8s.io/v1"
 _READ = ["get", "list", "watch"]
 _WRITE = [*_READ, "create", "update", "patch", "delete", "deletecollection"]
-# Not the built-in role `edit`, with which a member could delete the network policy.
+# With the built-in role `edit`, a member could delete the network policy.
 _RULES = (
     ([""], ["pods", "services", "configmaps", "secrets", "persistentvolumeclaims", "serviceaccounts"], _WRITE),
     ([""], ["pods/exec", "pods/attach", "pods/portforward"], ["get", "create"]),
@@ -53,7 +53,7 @@ def tenant_objects(name: str, tenant: KubernetesTenant, settings: KubernetesSett
 
 
 def gpu_resources(tenant: KubernetesTenant) -> dict[str, str]:
-    """By the names that the device plugin's `mixed` strategy gives."""
+    """Returns the tenant's GPU quotas, under the resource names of the device plugin's `mixed` strategy."""
     migs = {f"nvidia.com/mig-{profile.replace('+', '.')}": str(count) for profile, count in sorted(tenant.mig.items())}
     return {"nvidia.com/gpu": str(tenant.gpus)} | migs
 
@@ -104,16 +104,16 @@ def _access(name: str, tenant: KubernetesTenant) -> Iterator[Object]:
     rules = [{"apiGroups": groups, "resources": resources, "verbs": verbs} for groups, resources, verbs in _RULES]
     yield manifest_for(f"{_RBAC}/v1", "Role", _OWN, name, rules=rules)
     subjects = [
-        {"apiGroup": _RBAC, "kind": kind, "name": each}
+        {"apiGroup": _RBAC, "kind": kind, "name": subject}
         for kind, names in (("User", tenant.members), ("Group", tenant.groups))
-        for each in sorted(set(names))
+        for subject in sorted(set(names))
     ]
     role = {"apiGroup": _RBAC, "kind": "Role", "name": _OWN}
     yield manifest_for(f"{_RBAC}/v1", "RoleBinding", _OWN, name, roleRef=role, subjects=subjects)
 
 
 def _admission(name: str, tenant: KubernetesTenant) -> Iterator[Object]:
-    """Closes what a quota leaves open: other pools, other priority classes, and GPUs by another name or way."""
+    """Yields a policy against what a quota allows: other pools, other priority classes, and other ways to get GPUs."""
     label, own, allowed = POOL_LABEL_PREFIX + name, f"{_OWN}-{name}", list(_limits(tenant))
     containers = "(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))"
     rules = {

@@ -1,1 +1,1 @@
-"""Slurm's part of bootstrap."""
+"""Installs and configures Slurm, for the bootstrap stage."""

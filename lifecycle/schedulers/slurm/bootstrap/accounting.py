@@ -1,4 +1,4 @@
-"""slurmdbd and its database, on the controller."""
+"""The packages, files and settings of slurmdbd and its database, which run on the controller."""
 
 import re
 from collections.abc import Mapping
@@ -21,8 +21,8 @@ _DROP_IN = "/etc/systemd/system/{}.service.d/lifecycle.conf"
 # Read before Debian's 50-server.cnf, so that any tuning of the user's wins.
 _MARIADB_CONF = "/etc/mysql/mariadb.conf.d/40-lifecycle-slurm.cnf"
 _MARIADB_TUNING = f"{HEADER}[mysqld]\ninnodb_buffer_pool_size=1G\ninnodb_lock_wait_timeout=900\n"
-# slurmctld's first start is fatal unless slurmdbd answers. One that takes hours to convert its tables is not killed.
-_AWAIT_SLURMDBD = (
+# slurmctld's first start fails unless slurmdbd answers. No timeout applies, as it may convert its tables for hours.
+_WAIT_FOR_SLURMDBD = (
     "TimeoutStartSec=infinity\n"
     "ExecStartPost=/bin/sh -c 'for try in $$(seq 120); do timeout 5 sacctmgr -n show cluster >/dev/null 2>&1 && break; "
     "kill -0 $$MAINPID || exit 1; sleep 0.5; done'\n"
@@ -30,13 +30,14 @@ _AWAIT_SLURMDBD = (
 
 
 def gpu_types(accounting: Accounting, nodes: Mapping[str, ComputeNode]) -> list[str]:
-    """With every MIG profile that such GPUs have, so that a new layout restarts nothing."""
+    """Returns the GPU types to track. They include every possible MIG profile, so a new layout restarts nothing."""
     whole = sorted({size.gpu_type for size in nodes.values() if size.gpus and size.gpu_type})
     profiles = {profile for name in whole for model in models_like(name) for profile in offers_of(model)}
     return list(dict.fromkeys((*whole, *sorted(map(gres_type_of, profiles)), *accounting.gpu_types)))
 
 
 def slurm_settings(site: Site, slurm: Slurm, nodes: Mapping[str, ComputeNode]) -> dict[str, str]:
+    """Returns the settings for slurm.conf."""
     if not slurm.accounting:
         return {}
     typed = (f"gres/gpu:{name}" for name in gpu_types(slurm.accounting, nodes))
@@ -53,6 +54,7 @@ def slurm_settings(site: Site, slurm: Slurm, nodes: Mapping[str, ComputeNode]) -
 
 
 def controller_document(inputs: Inputs, accounting: Accounting) -> Document:
+    """Returns slurmdbd, and also MariaDB unless the site names a database server."""
     settings = {
         "AuthType": "auth/munge",
         "DbdHost": "localhost",
@@ -82,22 +84,23 @@ def controller_document(inputs: Inputs, accounting: Accounting) -> Document:
 
 def _slurmdbd_unit(accounting: Accounting) -> str:
     if accounting.server:
-        return f"{HEADER}[Service]\n{_AWAIT_SLURMDBD}"
+        return f"{HEADER}[Service]\n{_WAIT_FOR_SLURMDBD}"
     # MariaDB knows the user at the other end of its socket, so there is no password. slurmdbd makes the database.
     grant = (
         "CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket; "
         f"GRANT ALL ON `{accounting.database}`.* TO slurm@localhost"
     )
     start = f'ExecStartPre=/usr/bin/mariadb --execute "{grant}"\n'
-    return f"{HEADER}[Unit]\nWants=mariadb.service\n\n[Service]\n{start}{_AWAIT_SLURMDBD}"
+    return f"{HEADER}[Unit]\nWants=mariadb.service\n\n[Service]\n{start}{_WAIT_FOR_SLURMDBD}"
 
 
 def _login(inputs: Inputs, server: DatabaseServer) -> dict[str, str]:
+    """Returns the settings with which slurmdbd logs in to the site's database server."""
     try:
         password = inputs.references.text(server.password)
         if re.search(r"""[\s#"\\]""", password) and not inputs.references.offline:
             cause = "slurmdbd.conf cannot hold a password with a space, '#', '\"' or a backslash"
-            raise ProblemError(cause, "Give the database's user another.")
+            raise ProblemError(cause, "Give the database's user another password.")
     except ProblemError as error:
         inputs.site.sources[BOOTSTRAP].report(
             ("slurm", "accounting", "server", "password"), error.cause, error.suggestion

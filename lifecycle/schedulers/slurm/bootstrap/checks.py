@@ -1,11 +1,13 @@
-"""Whether Slurm can run work."""
+"""Checks that Slurm records its jobs, and that it can run one on every node."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lifecycle.access.slurm_agent import slurm_config
 from lifecycle.kinds.gpus.gres_agent import MIG_TYPE, gres_counts
 from lifecycle.names import count_of, fold
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
 from lifecycle.schedulers.slurm.scheduler import Slurm
 from lifecycle.sdk.environment import Environment
@@ -13,121 +15,132 @@ from lifecycle.sdk.findings import finding, patiently
 from lifecycle.sdk.scheduler import SchedulerError
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
-_PATIENCE_SECONDS = 90
+_WAIT_SECONDS = 90
 _JOB_SECONDS = 180
-_IDLE_BUT_RESERVED = "Slurm has it as reserved"
 _BUSY = ("allocated", "mixed", "completing", "reserved", "planned")
 
 
+@dataclass(frozen=True)
+class _NodeStatus:
+    """What sinfo shows of a node."""
+
+    finding: Finding
+    """It has passed if the node is idle."""
+    gres: str = ""
+    is_only_reserved: bool = False
+    """Whether the node has no jobs, and is in a reservation."""
+
+
 def accounting(env: Environment, scope: CheckScope) -> list[Finding]:
-    """slurmctld starts without its database too, from a cache, and then records nothing."""
-    controller = env.site.configs["bootstrap"].slurm.controller
+    """Checks that slurmctld has registered with slurmdbd. It also starts without it, and then records nothing."""
+    controller = env.site.configs[BOOTSTRAP].slurm.controller
     if controller not in scope.targets:
         return []
     slurm = Slurm(env.connections.ssh, controller)
 
-    def look() -> list[Finding]:
+    def check() -> list[Finding]:
         try:
             config = slurm.attempt(["scontrol", "show", "config"])
-            listed = slurm.attempt(["sacctmgr", "-nP", "show", "cluster", "format=Cluster,ControlPort"])
+            clusters = slurm.attempt(["sacctmgr", "-nP", "show", "cluster", "format=Cluster,ControlPort"])
         except SchedulerError as error:
             return [Finding(controller, Verdict.UNKNOWN, str(error))]
-        problems = [each.complaint for each in (config, listed) if each.status]
+        problems = [result.complaint for result in (config, clusters) if result.status]
         name = slurm_config(config.stdout).get("ClusterName", "")
-        if not problems and not re.search(rf"(?m)^{re.escape(name)}\|[1-9]", listed.stdout):
+        if not problems and not re.search(rf"(?m)^{re.escape(name)}\|[1-9]", clusters.stdout):
             problems.append(f"the controller of {name} has not registered with slurmdbd")
         return [finding(controller, problems, f"slurmdbd answers, and the controller of {name} has registered")]
 
-    return patiently(scope, _PATIENCE_SECONDS, look)
+    return patiently(scope, _WAIT_SECONDS, check)
 
 
 def job(env: Environment, scope: CheckScope) -> list[Finding]:
-    """One job across all like nodes, with all their GPUs and MIG instances. A node with other work is left alone."""
-    controller = env.site.configs["bootstrap"].slurm.controller
-    nodes = {name: size for name, size in compute_nodes(env.site).items() if name in scope.targets}
-    if not nodes:
+    """Runs one job across all idle nodes with the same GPUs, which asks for all their GPUs and MIG instances."""
+    controller = env.site.configs[BOOTSTRAP].slurm.controller
+    sizes = {name: size for name, size in compute_nodes(env.site).items() if name in scope.targets}
+    if not sizes:
         return []
     if controller in scope.unsettled:
-        return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in nodes]
-    in_slurm: dict[str, str] = {}
+        return [Finding(node, Verdict.UNKNOWN, f"the controller {controller} is not ready") for node in sizes]
     slurm = Slurm(env.connections.ssh, controller)
-    states = patiently(scope, _PATIENCE_SECONDS, lambda: _node_states(slurm, list(nodes), in_slurm))
-    # A node shows as reserved only some time after its reservation was made.
-    idle = {each.target for each in states if each.verdict is Verdict.PASSED or each.detail == _IDLE_BUT_RESERVED}
+    statuses: dict[str, _NodeStatus] = {}
+
+    def read_statuses() -> list[Finding]:
+        statuses.update(_node_statuses(slurm, list(sizes)))
+        return [status.finding for status in statuses.values()]
+
+    idle = {found.target for found in patiently(scope, _WAIT_SECONDS, read_statuses) if found.verdict is Verdict.PASSED}
+    # A reserved node still shows as idle for some time after its reservation was made.
+    without_jobs = idle.union(node for node, status in statuses.items() if status.is_only_reserved)
+    findings: list[Finding] = []
     try:
-        lent = idle & slurm.in_standing_reservations() if idle else set()
-        findings = [each for each in states if each.verdict is not Verdict.PASSED and each.target not in lent]
-        like: dict[tuple[str, bool], list[str]] = {}
-        for node in (each.target for each in states if each.verdict is Verdict.PASSED or each.target in lent):
-            like.setdefault((_all_of(nodes[node].gpus, in_slurm[node]), node in lent), []).append(node)
-        for (gres, is_lent), names in like.items():
-            with slurm.borrowing(names * is_lent, CHECK_PARTITION, _JOB_SECONDS):
-                findings += _run_job(slurm, names, gres, is_lent)
+        reserved = without_jobs & slurm.reserved_partition_nodes() if without_jobs else set()
+        groups: dict[tuple[str, bool], list[str]] = {}
+        for node, status in statuses.items():
+            if node in idle or node in reserved:
+                groups.setdefault((_gres_to_request(sizes[node].gpus, status.gres), node in reserved), []).append(node)
+            else:
+                findings.append(status.finding)
+        for (gres, is_reserved), nodes in groups.items():
+            with slurm.borrow(nodes if is_reserved else [], CHECK_PARTITION, _JOB_SECONDS):
+                findings += _run_job(slurm, nodes, gres, is_reserved)
     except SchedulerError as error:
-        return [Finding(node, Verdict.UNKNOWN, str(error)) for node in nodes]
+        return [Finding(node, Verdict.UNKNOWN, str(error)) for node in sizes]
     return findings
 
 
-def _all_of(gpus: int, in_slurm: str) -> str:
-    """What to ask for. A layout changes wave by wave, so it is Slurm that knows which one a node has."""
-    if re.search(f"gpu:{MIG_TYPE}", in_slurm):
-        return ",".join(f"gpu:{name}:{count}" for name, count in sorted(gres_counts(in_slurm).items()))
+def _gres_to_request(gpus: int, gres_in_slurm: str) -> str:
+    """Returns all of a node's GPUs. A MIG layout changes wave by wave, so only Slurm knows which one a node has."""
+    if re.search(f"gpu:{MIG_TYPE}", gres_in_slurm):
+        return ",".join(f"gpu:{name}:{count}" for name, count in sorted(gres_counts(gres_in_slurm).items()))
     return f"gpu:{gpus}" if gpus else ""
 
 
-def _node_states(slurm: Slurm, nodes: Sequence[str], gres: dict[str, str]) -> list[Finding]:
-    """Also fills in each node's `gres`."""
+def _node_statuses(slurm: Slurm, nodes: Sequence[str]) -> dict[str, _NodeStatus]:
     argv = ["sinfo", "--Node", "--noheader", f"--partition={CHECK_PARTITION}", "--format=%N|%T|%G|%E"]
     try:
         done = slurm.attempt(argv)
     except SchedulerError as error:
-        return [Finding(node, Verdict.UNKNOWN, str(error)) for node in nodes]
+        return {node: _NodeStatus(Finding(node, Verdict.UNKNOWN, str(error))) for node in nodes}
     if done.status:
-        return [Finding(node, Verdict.FAILED, f"sinfo: {done.complaint}") for node in nodes]
+        return {node: _NodeStatus(Finding(node, Verdict.FAILED, f"sinfo: {done.complaint}")) for node in nodes}
     rows = {row[0]: row[1:] for line in done.stdout.splitlines() if len(row := line.split("|", 3)) == 4}
-    findings = []
+    statuses = {}
     for node in nodes:
-        state, gres[node], reason = rows.get(node, ("not known", "", "none"))
+        state, gres, reason = rows.get(node, ("not known", "", "none"))
         verdict = Verdict.PASSED if state == "idle" else Verdict.BUSY if state.rstrip("+-") in _BUSY else Verdict.FAILED
-        findings.append(
-            Finding(node, verdict, f"Slurm has it as {state}" + ("" if reason == "none" else f" ({reason})"))
-        )
-    return findings
+        detail = f"Slurm has it as {state}" + ("" if reason == "none" else f" ({reason})")
+        statuses[node] = _NodeStatus(Finding(node, verdict, detail), gres, (state, reason) == ("reserved", "none"))
+    return statuses
 
 
-def _run_job(slurm: Slurm, names: list[str], gres: str, is_lent: bool) -> list[Finding]:
-    gpus, is_divided = sum(gres_counts(gres).values()), gres.count(":") > 1
-    argv = ["srun", f"--partition={CHECK_PARTITION}", f"--nodes={len(names)}", f"--nodelist={fold(names)}"]
-    argv += [
-        "--job-name=lifecycle-check",
-        "--immediate=30",
-        "--time=2",
-        "--chdir=/",
-        *[f"--gres={gres}"] * bool(gpus),
-        *["--mem=256M"] * is_divided,  # A default for each instance may not fit.
-        *[f"--reservation={CHECK_PARTITION}"] * is_lent,
-    ]
+def _run_job(slurm: Slurm, nodes: list[str], gres: str, is_reserved: bool) -> list[Finding]:
+    gpus, has_mig = sum(gres_counts(gres).values()), gres.count(":") > 1
+    argv = ["srun", f"--partition={CHECK_PARTITION}", f"--nodes={len(nodes)}", f"--nodelist={fold(nodes)}"]
+    argv += ["--job-name=lifecycle-check", "--immediate=30", "--time=2", "--chdir=/"]
+    if gpus:
+        argv.append(f"--gres={gres}")
+    if has_mig:
+        argv.append("--mem=256M")  # The default memory, once for each instance, may not fit.
+    if is_reserved:
+        argv.append(f"--reservation={CHECK_PARTITION}")
     try:
         done = slurm.attempt([*argv, "sh", "-c", 'echo "$SLURMD_NODENAME ${SLURM_GPUS_ON_NODE:-0}"'], _JOB_SECONDS)
     except SchedulerError as error:
-        return [Finding(node, Verdict.UNKNOWN, str(error)) for node in names]
-    # srun says the same of any job that did not start in time.
+        return [Finding(node, Verdict.UNKNOWN, str(error)) for node in nodes]
+    # srun says this of any job that did not start in time, whatever the cause.
     if done.status and "nodes are busy" in done.stderr:
-        if _has_other_work(slurm, names):
-            return [Finding(node, Verdict.BUSY, "other work was ahead of the job") for node in names]
+        if _has_other_work(slurm, nodes):
+            return [Finding(node, Verdict.BUSY, "other work was ahead of the job") for node in nodes]
         return [
-            Finding(node, Verdict.FAILED, "the job did not start, though no work was ahead of it") for node in names
+            Finding(node, Verdict.FAILED, "the job did not start, though no work was ahead of it") for node in nodes
         ]
-    ran = set(done.stdout.splitlines())
-    each = gres if is_divided else count_of(gpus, "GPU")
-    summary = f"ran one job on {count_of(len(names), 'node')}, with {each} each"
-    return [
-        finding(
-            node, [] if not done.status and f"{node} {gpus}" in ran else [f"the job failed: {done.complaint}"], summary
-        )
-        for node in names
-    ]
+    lines = set() if done.status else set(done.stdout.splitlines())
+    summary = f"ran one job on {count_of(len(nodes), 'node')}, with {gres if has_mig else count_of(gpus, 'GPU')} each"
+    failure = f"the job failed: {done.complaint}"
+    return [finding(node, [] if f"{node} {gpus}" in lines else [failure], summary) for node in nodes]
 
 
-def _has_other_work(slurm: Slurm, names: list[str]) -> bool:
-    return slurm.has_waiting_jobs() or any(each.verdict is Verdict.BUSY for each in _node_states(slurm, names, {}))
+def _has_other_work(slurm: Slurm, nodes: list[str]) -> bool:
+    return slurm.has_waiting_jobs() or any(
+        status.finding.verdict is Verdict.BUSY for status in _node_statuses(slurm, nodes).values()
+    )

@@ -1,7 +1,7 @@
-"""Nodes that have left Slurm while partitions still name them, which slurmctld would refuse to start with.
+"""Takes nodes that have left Slurm out of the partitions, since slurmctld does not start while a partition names one.
 
-They move from the partition's line to a comment on it. Nothing is lost that way: the scheduling stage reads the line
-as it wrote it, and the nodes move back if they return.
+The nodes move from the partition's line to a comment on that line. So the scheduling stage still reads the line as it
+wrote it, and the nodes move back if they return.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ DEPARTED = "# not in Slurm: "
 def with_known_nodes(partitions: str, is_known: Callable[[str], bool]) -> str:
     """Returns a file of partitions that names only the known nodes."""
 
-    def fit(statement: Statement) -> str:
+    def rewrite(statement: Statement) -> str:
         pairs = pairs_in(statement.code)
         present = next((value for name, value in reversed(pairs) if name.lower() == "nodes"), None)
         if present is None or not subject_of(statement.code, "PartitionName"):
@@ -25,12 +25,12 @@ def with_known_nodes(partitions: str, is_known: Callable[[str], bool]) -> str:
             names = expand_list(",".join((*present.split(), departed)))
         except ValueError:
             return statement.written
-        gone = [name for name in names if name.upper() != "ALL" and not is_known(name)]
-        if not gone and not departed:
+        unknown = [name for name in names if name.upper() != "ALL" and not is_known(name)]
+        if not unknown and not departed:
             return statement.written
-        staying = fold(set(names).difference(gone))
+        staying = fold(set(names).difference(unknown))
         words = [pair_text(name, staying if name.lower() == "nodes" else value) for name, value in pairs]
-        comments = (comment.strip(), DEPARTED + fold(gone) if gone else "")
+        comments = (comment.strip(), DEPARTED + fold(unknown) if unknown else "")
         return " ".join((*words, *filter(None, comments))) + statement.written[len(statement.written.rstrip()) :]
 
-    return "".join(map(fit, statements_in(partitions)))
+    return "".join(map(rewrite, statements_in(partitions)))

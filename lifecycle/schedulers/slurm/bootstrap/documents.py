@@ -1,4 +1,4 @@
-"""What each node of the Slurm cluster gets."""
+"""Builds the document of each node of the Slurm cluster."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ _MUNGE_KEY_BYTES = range(32, 1025)
 def slurm_documents(
     inputs: Inputs, slurm: Slurm, leaves: Leaves, health_inputs: health.HealthInputs | None
 ) -> dict[str, Document]:
-    """Nodes of one role share one document."""
+    """Returns the document of the controller and of each compute node. Nodes with the same role share one."""
     site, source = inputs.site, inputs.site.sources[BOOTSTRAP]
     compute = site.once(files.compute_nodes)
     if not slurm.nodes:
@@ -62,7 +62,7 @@ def _munge(inputs: Inputs, slurm: Slurm) -> Document:
 
 
 def _slurm(cluster_files: dict[str, str], is_controller: bool, size: ComputeNode | None) -> Document:
-    daemons = ["slurmctld"] * is_controller + ["slurmd"] * (size is not None)
+    daemons = [name for name, runs_here in (("slurmctld", is_controller), ("slurmd", size)) if runs_here]
     document: Document = {("packages", "slurm-client"): package_resource("slurm-client")}
     for name, text in cluster_files.items():
         document |= guarded(config_file(f"/etc/slurm/{name}", text, restart=daemons))
@@ -71,7 +71,7 @@ def _slurm(cluster_files: dict[str, str], is_controller: bool, size: ComputeNode
         document |= guarded(
             config_file("/etc/slurm/gres.conf", files.gres_conf(size), restart=["slurmd"], also=(DRAINS,))
         )
-    # Slurm needs the file to exist. What the controller's copy holds is for a later stage to say.
+    # Slurm needs the file to exist. The scheduling stage owns the content of the controller's copy.
     placeholder = file_resource(files.PARTITIONS_FILE)
     document["files", files.PARTITIONS_FILE] = replace(placeholder, claims=()) if is_controller else placeholder
     for name in daemons:

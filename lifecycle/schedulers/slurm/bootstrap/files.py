@@ -1,9 +1,9 @@
-"""Slurm's configuration files."""
+"""Renders Slurm's config files."""
 
 from collections.abc import Mapping
 
 from lifecycle.names import fold
-from lifecycle.schedulers.bootstrapping import HEADER, Leaves
+from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, Leaves
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site
@@ -33,17 +33,23 @@ _DEFAULTS = {
 
 
 def compute_nodes(site: Site) -> dict[str, ComputeNode]:
-    slurm: Slurm | None = site.configs["bootstrap"].slurm
+    """Returns the size of each compute node in bootstrap.yaml. The most specific selector wins."""
+    slurm: Slurm | None = site.configs[BOOTSTRAP].slurm
     if not slurm:
         return {}
-    source = site.sources["bootstrap"]
-    settings = {each: Setting(size, each, ("slurm", "nodes", each)) for each, size in slurm.nodes.items()}
-    matches = selectors_by_node(site, source, {each: setting.path for each, setting in settings.items()})
-    return {node: most_specific(site, source, map(settings.__getitem__, each)).value for node, each in matches.items()}
+    source = site.sources[BOOTSTRAP]
+    settings = {
+        selector: Setting(size, selector, ("slurm", "nodes", selector)) for selector, size in slurm.nodes.items()
+    }
+    matches = selectors_by_node(site, source, {selector: setting.path for selector, setting in settings.items()})
+    return {
+        node: most_specific(site, source, map(settings.__getitem__, selectors)).value
+        for node, selectors in matches.items()
+    }
 
 
 def slurm_conf(site: Site, slurm: Slurm, nodes: Mapping[str, ComputeNode], features: Mapping[str, str]) -> str:
-    """`features` are the settings for topology, accounting, the health check and jobs' memory."""
+    """Returns slurm.conf. `features` has the settings for topology, accounting, the health check and jobs' memory."""
     address = site.nodes[slurm.controller].address
     derived = {
         "ClusterName": site.name.lower(),
@@ -81,6 +87,7 @@ def topology_conf(leaves: Leaves, nodes: Mapping[str, ComputeNode]) -> str:
 
 
 def settings_text(defaults: Mapping[str, str], overrides: Mapping[str, str]) -> str:
+    """Returns a config file with the defaults and the site's overrides. Slurm ignores the case of names."""
     overridden = {name.lower() for name in overrides}
     merged = {name: value for name, value in defaults.items() if name.lower() not in overridden} | dict(overrides)
     return HEADER + "".join(f"{name}={value}\n" for name, value in merged.items())

@@ -1,7 +1,7 @@
-"""Slurm's HealthCheckProgram. Drains its node if a check fails. Standard library, Python 3.6 and up.
+"""Slurm's HealthCheckProgram, which drains its node if a check fails. Standard library, Python 3.6 and up.
 
-It leaves alone a node that is out of service: the reason is somebody else's, and nvidia-smi would hold open the GPUs
-that they may be resetting. For the same reason it returns no node.
+It does not check a node that is out of service. Somebody else has drained that node and may be resetting its GPUs,
+which nvidia-smi would hold open. For the same reason, it never undrains a node.
 """
 
 import contextlib
@@ -26,15 +26,17 @@ _LONGEST_REASON = 200
 
 
 class Command:
+    """A check that runs in the background."""
+
     def __init__(self, argv: List[str]) -> None:
-        # Not a pipe, which a child that cannot be killed would keep open.
+        # A pipe would stay open for as long as a child that cannot be killed.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=self._output, stderr=subprocess.STDOUT, start_new_session=True
         )
 
     def result(self, deadline: float) -> Tuple[Optional[int], str]:
-        """The status is None if it has not ended by then."""
+        """Returns the exit status and the output. At the deadline it kills the command, and the status is None."""
         try:
             status: Optional[int] = self._process.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
@@ -54,7 +56,7 @@ def is_in_service(node: str) -> bool:
 
 
 def problems(settings: Dict[str, Any], check_logs: LogCheck) -> List[str]:
-    """All checks run side by side, so that the time limit is one for all."""
+    """Returns what is wrong with the node. The checks run in parallel, under one time limit."""
     deadline, found = time.monotonic() + settings["timeout"], []
     listing = [("nvidia-smi", Command(["sh", "-c", "exec nvidia-smi -L"]))] if settings["gpus"] else []
     own = [(name, Command(["sh", "-c", script])) for name, script in settings["commands"].items()]
@@ -73,7 +75,7 @@ def problems(settings: Dict[str, Any], check_logs: LogCheck) -> List[str]:
 
 def drain_if_unhealthy(node: str, settings: Dict[str, Any], check_logs: LogCheck) -> None:
     found = problems(settings, check_logs) if is_in_service(node) else []
-    # Asked again, since a drain that began meanwhile may be the cause.
+    # Ask again: somebody may have drained the node meanwhile, and their work may be what failed the check.
     if found and is_in_service(node):
         reason = " ".join(("health check: " + "; ".join(found)).replace('"', "'").split())[:_LONGEST_REASON]
         words = (f"NodeName={node}", "State=DRAIN", f"Reason={reason}")

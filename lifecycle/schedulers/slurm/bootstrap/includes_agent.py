@@ -9,7 +9,7 @@ from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, stateme
 
 
 def config_text(path: str) -> str:
-    """Returns a file so that it is written back byte for byte, whatever its comments are encoded in."""
+    """Returns a file's text, or "" if it is missing. Writing it back gives the same bytes, in any encoding."""
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
             return stream.read()
@@ -18,7 +18,7 @@ def config_text(path: str) -> str:
 
 
 def included_by(statement: Statement) -> str:
-    """Returns the file that it includes, or nothing."""
+    """Returns the file that the statement includes, or "" if it is no Include."""
     return "".join(re.findall(r"(?i)^include\s+([^\s*]+)(?!\S)", statement.code))
 
 
@@ -43,4 +43,5 @@ def with_includes(main: str, file: str, text: str) -> List[Tuple[str, Statement]
 
 
 def as_one_file(config: List[Tuple[str, Statement]]) -> str:
+    """Joins the result of `with_includes` into one text."""
     return "".join(statement.written.rstrip("\r\n") + "\n" for _, statement in config)

@@ -1,4 +1,4 @@
-"""The users who can start no more jobs once Slurm lets in only the members of an account."""
+"""Finds the users who can no longer start jobs once Slurm accepts only the members of an account."""
 
 from pathlib import Path
 
@@ -19,16 +19,18 @@ def locked_out(env: Environment, controller: str, old: str, new: str) -> str | N
     if not old or _enforces(old) or not _enforces(new):
         return None
     program = lean_program((Path(users_agent.__file__),), ("answer_of_users",)) + "\nanswer = answer_of_users"
-    found = env.connections.ssh.ask(controller, program, None)
-    log_commands(controller, found)
-    allowed = {"root", setting_in(new, "SlurmUser"), *found["in_accounts"], *_members_to_be(env, controller)}
-    # Those with jobs come first, as they will notice first.
+    users_on_host = env.connections.ssh.ask(controller, program, None)
+    log_commands(controller, users_on_host)
+    allowed = {"root", setting_in(new, "SlurmUser"), *users_on_host["in_accounts"], *_future_members(env, controller)}
+    # Users with jobs are named first, as they will notice first.
     users = [
-        name for name in dict.fromkeys(sorted(found["with_jobs"]) + sorted(found["logins"])) if name not in allowed
+        name
+        for name in dict.fromkeys(sorted(users_on_host["with_jobs"]) + sorted(users_on_host["logins"]))
+        if name not in allowed
     ]
     who = [brief(users, _MOST_NAMED)] if users else []
-    # A directory may not list its users.
-    who += [f"any other user of {each} who is in no account" for each in found["directories"][:1]]
+    # A directory service such as LDAP may not list its users.
+    who += [f"any other user of {directory} who is in no account" for directory in users_on_host["directories"][:1]]
     return ", and ".join(who) or None
 
 
@@ -36,7 +38,7 @@ def _enforces(conf: str) -> bool:
     return not _ENFORCING.isdisjoint(setting_in(conf, "AccountingStorageEnforce").lower().split(","))
 
 
-def _members_to_be(env: Environment, controller: str) -> list[str]:
+def _future_members(env: Environment, controller: str) -> list[str]:
     """Returns the users whom a later stage puts into an account."""
     documents = (
         by_target.get(controller, {}) for stage, by_target in env.desired.items() if stage not in env.site.observe_only

@@ -1,4 +1,4 @@
-"""The memory that a job gets if it asks for none. Slurm's own default is all of its node's."""
+"""Computes the memory that a job gets if it asks for none. By Slurm's own default, it gets all of its node's."""
 
 from collections.abc import Collection
 
@@ -7,14 +7,14 @@ from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
 
 
 def slurm_settings(slurm: Slurm, sizes: Collection[ComputeNode]) -> dict[str, str]:
-    """Returns a GPU's and a CPU's share on the node where each is smallest, so that a job for a whole node fits any."""
+    """Returns the smallest share of a GPU and of a CPU on any node, so that a job for a whole node always fits."""
     own = {name.lower(): value.lower() for name, value in (slurm.settings | slurm.cgroup).items()}
     has_own_policy = any(name.startswith(("defmemper", "maxmemper")) for name in own)
     shares_memory = "cons_tres" in own.get("selecttype", "cons_tres")
     shares_memory &= "memory" in own.get("selecttypeparameters", "memory")
     if has_own_policy or not shares_memory or not sizes:
         return {}
-    # To Slurm, 0 is all of it.
+    # To Slurm, 0 means all of the node's memory.
     settings = {"DefMemPerCPU": str(max(1, min(size.memory_mib // size.cpus for size in sizes)))}
     if shares := [size.memory_mib // size.gpus for size in sizes if size.gpus]:
         # Where the default is also a limit, MIG on one node must not lower it for the jobs of all others.

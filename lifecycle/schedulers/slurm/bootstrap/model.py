@@ -14,7 +14,7 @@ SettingName = Annotated[str, matching(r"[A-Za-z]\w*", "a Slurm setting", "Use it
 _LONGEST_CHECK_SECONDS = 40
 
 
-def _differing_by_more_than_case(settings: dict[str, str]) -> dict[str, str]:
+def _without_duplicates(settings: dict[str, str]) -> dict[str, str]:
     spellings: dict[str, str] = {}
     for name in settings:
         if (first := spellings.setdefault(name.lower(), name)) != name:
@@ -22,13 +22,13 @@ def _differing_by_more_than_case(settings: dict[str, str]) -> dict[str, str]:
     return settings
 
 
-def _switch(value: Any) -> Any:
-    """A section that needs no key may be empty, `true` or `false`."""
+def _optional_section(value: Any) -> Any:
+    """Reads an empty section or `true` as the defaults, and `false` as no section."""
     word = str(value).lower() if value is None or isinstance(value, str | bool) else None
     return {} if word in ("none", "true", "yes", "on") else None if word in ("false", "no", "off") else value
 
 
-Settings = Annotated[dict[SettingName, Line], EmptyIsMapping, AfterValidator(_differing_by_more_than_case)]
+Settings = Annotated[dict[SettingName, Line], EmptyIsMapping, AfterValidator(_without_duplicates)]
 
 
 class ComputeNode(Model):
@@ -62,12 +62,12 @@ class HealthCheck(Model):
     commands: Annotated[dict[Name, str], EmptyIsMapping] = {}
 
     @model_validator(mode="after")
-    def _fits_slurm(self) -> Self:
+    def _is_within_slurms_limits(self) -> Self:
         if self.timeout > _LONGEST_CHECK_SECONDS:
             cause = "Slurm would kill the health check before it could drain the node"
             raise ProblemError(cause, f"Give a timeout of at most {_LONGEST_CHECK_SECONDS}s.")
         if self.interval > 65533:
-            raise ProblemError("Slurm takes no interval that long", "Give one of at most 18h.")
+            raise ProblemError("Slurm does not accept an interval that long", "Give one of at most 18h.")
         return self
 
 
@@ -77,8 +77,8 @@ class Slurm(Model):
     controller: NodeName
     nodes: dict[Selector, ComputeNode]
     munge_key: SecretReference | None = None
-    accounting: Annotated[Accounting | None, BeforeValidator(_switch)] = None
-    health_check: Annotated[HealthCheck | None, BeforeValidator(_switch)] = None
+    accounting: Annotated[Accounting | None, BeforeValidator(_optional_section)] = None
+    health_check: Annotated[HealthCheck | None, BeforeValidator(_optional_section)] = None
     settings: Settings = {}
     cgroup: Settings = {}
 

@@ -1,4 +1,4 @@
-"""The syntax of slurm.conf, as Slurm's own parser reads it. Standard library, Python 3.6 and up."""
+"""Parses slurm.conf as Slurm's own parser does. Standard library, Python 3.6 and up."""
 
 import re
 from typing import List, NamedTuple, Tuple
@@ -14,12 +14,12 @@ class Statement(NamedTuple):
 
     written: str
     code: str
-    """On one line, without comments and escapes."""
+    """The statement on one line, without comments and escapes."""
     comments: List[str]
 
 
 def statements_in(text: str) -> List[Statement]:
-    """Splits a file, so that the `written` parts add up to it."""
+    """Splits a file into statements. Their `written` parts, joined, give the file again."""
     found: List[Statement] = []
     is_continued = False
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
@@ -47,11 +47,12 @@ def controllers_in(settings: List[Tuple[str, str]]) -> List[List[str]]:
 
 
 def pair_text(name: str, value: str) -> str:
+    """Returns `name=value`, quoted and escaped as Slurm needs."""
     escaped = re.sub(r"([\\#])", r"\\\1", value)
     return f"{name}={escaped}" if re.fullmatch(r"\S+", value) else f'{name}="{escaped}"'
 
 
 def subject_of(code: str, kind: str) -> str:
-    """Returns the name in a statement like `PartitionName=NAME ...`, or nothing if it is of another kind."""
+    """Returns the name in a statement like `PartitionName=NAME ...`, or "" for another kind of statement."""
     first = _PAIR.match(code)
     return first.group(2) or first.group(3) or "" if first and first.group(1).lower() == kind.lower() else ""

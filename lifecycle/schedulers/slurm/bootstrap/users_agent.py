@@ -13,9 +13,11 @@ _LOCAL_SOURCES = ("files", "compat", "systemd", "altfiles", "cache", "db")
 
 def answer_of_users(_: Any) -> Dict[str, Any]:
     first_uid = int((*re.findall(r"(?m)^UID_MIN\s+(\d+)", text_of("/etc/login.defs") or ""), 1000)[0])
-    logins = [it.pw_name for it in pwd.getpwall() if it.pw_uid >= first_uid and not it.pw_shell.endswith(_NO_LOGIN)]
+    logins = [
+        user.pw_name for user in pwd.getpwall() if user.pw_uid >= first_uid and not user.pw_shell.endswith(_NO_LOGIN)
+    ]
     sources = "".join(re.findall(r"(?m)^passwd:([^#\n]*)", text_of("/etc/nsswitch.conf") or ""))
-    directories = [each for each in re.sub(r"\[.*?\]", "", sources).split() if each not in _LOCAL_SOURCES]
+    directories = [source for source in re.sub(r"\[.*?\]", "", sources).split() if source not in _LOCAL_SOURCES]
     with_jobs: List[str] = []
     in_accounts: List[str] = []
     try:
@@ -25,6 +27,6 @@ def answer_of_users(_: Any) -> Dict[str, Any]:
             which = ("show", "association", "Cluster=" + config["ClusterName"], "format=User")
             in_accounts = slurm_command("sacctmgr", "--noheader", "--parsable2", *which).split()
     except SlurmError:
-        pass  # A Slurm that is down can be mended only by this change, so the logins have to do.
+        pass  # This change may be what repairs a Slurm that is down, so go on with the logins alone.
     users = {"logins": logins, "with_jobs": with_jobs, "in_accounts": in_accounts, "directories": directories}
     return with_commands_run(users)

@@ -1,1 +1,1 @@
-"""Slurm's part of scheduling."""
+"""Manages Slurm's partitions, QOS, accounts and reservations, for the scheduling stage."""

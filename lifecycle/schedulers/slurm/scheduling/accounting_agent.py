@@ -1,11 +1,11 @@
 """Reads and writes QOS, accounts and users' associations through sacctmgr. Standard library only.
 
-The database may serve other clusters too, so all that is about associations names ours.
+The database may serve other clusters too, so every command about associations names our cluster.
 """
 
 import re
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence
 
 from lifecycle.access.slurm_agent import SlurmError, scontrol, slurm_command, slurm_config, table
 from lifecycle.kinds.gpus.gres_agent import MIG_TYPE
@@ -18,7 +18,7 @@ from lifecycle.schedulers.slurm.scheduling.further_limits_agent import (
 Record = Dict[str, Any]
 GPUS, NONE_OF, INHERITED = "gres/gpu", "none_of", "inherited"
 ONLY_FOR, MOST_PER_JOB = "only_for", "most_per_job"
-"""Of a QOS for one MIG profile: the type that a job must name, and perhaps a limit on its GPUs."""
+"""Fields of the QOS for one MIG profile: the GPU type that a job must name, and a limit on each job's GPUs."""
 _FLAGS = {"deny_on_limit": "DenyOnLimit", "over_partition_qos": "OverPartQOS"}
 _SECONDS_TO_ARRIVE = 15
 
@@ -33,15 +33,16 @@ def _change(*arguments: str) -> None:
 
 
 def running_config() -> Dict[str, str]:
+    """Returns the settings of the running slurmctld that tenants depend on. It leaves out the password."""
     config = slurm_config(scontrol("show", "config"))
     return {name: config[name] for name in config if re.match("ClusterName|AccountingStorage(?!Pass)|Priority", name)}
 
 
 def limit_fields(limits: Dict[str, int]) -> Record:
-    """The types of which it may have none are many, and share a field."""
-    barred = sorted(name.partition(":")[2] for name, most in limits.items() if not most and name != GPUS)
+    """Returns a QOS's limits as fields. The GPU types with a limit of 0 are many, so they share one field."""
+    forbidden = sorted(name.partition(":")[2] for name, most in limits.items() if not most and name != GPUS)
     fields: Record = {name: most for name, most in limits.items() if most or name == GPUS}
-    return {**fields, NONE_OF: " ".join(barred)} if barred else fields
+    return {**fields, NONE_OF: " ".join(forbidden)} if forbidden else fields
 
 
 def _limits_of(fields: Record) -> Dict[str, int]:
@@ -50,7 +51,7 @@ def _limits_of(fields: Record) -> Dict[str, int]:
 
 
 def _limits_in(tres: str) -> Dict[str, int]:
-    """Those on GPUs. Slurm writes 2048 as 2K."""
+    """Returns the limits on GPUs in a TRES list. Slurm writes 2048 as 2K."""
     found = re.findall(r"(gres/gpu(?::[^=,]+)?)=(\d+)([KM]?)", tres)
     return {name: int(number) << {"": 0, "K": 10, "M": 20}[unit] for name, number, unit in found}
 
@@ -66,23 +67,41 @@ def _job_limit_fields(row: Dict[str, str]) -> Record:
     return {field: value for field, value in fields.items() if value is not None}
 
 
-def _job_limit_settings(wanted: Record, now: Record) -> List[str]:
-    least = {**dict.fromkeys(now.get(ONLY_FOR, "").split(), -1), **dict.fromkeys(wanted.get(ONLY_FOR, "").split(), 1)}
+def _job_limit_settings(wanted: Record, current: Record) -> List[str]:
+    least = {
+        **dict.fromkeys(current.get(ONLY_FOR, "").split(), -1),
+        **dict.fromkeys(wanted.get(ONLY_FOR, "").split(), 1),
+    }
     settings = ["MinTRESPerJob=" + ",".join(f"{GPUS}:{name}={count}" for name, count in least.items())] if least else []
-    if wanted.get(MOST_PER_JOB) != now.get(MOST_PER_JOB):
+    if wanted.get(MOST_PER_JOB) != current.get(MOST_PER_JOB):
         settings.append(f"MaxTRESPerJob={GPUS}={wanted.get(MOST_PER_JOB, -1)}")
     return settings
 
 
 def _limits_in_force() -> Dict[str, Dict[str, int]]:
-    """slurmctld keeps a copy, which misses a change if slurmdbd cannot reach it."""
+    """Returns slurmctld's own copy of the limits, which misses a change if slurmdbd cannot reach it."""
     blocks = re.split(r"(?m)^QOS=", scontrol("show", "assoc_mgr", "flags=qos"))[1:]
-    return {each.partition("(")[0]: _limits_in("".join(re.findall(r"\sGrpTRES=(\S+)", each))) for each in blocks}
+    return {block.partition("(")[0]: _limits_in("".join(re.findall(r"\sGrpTRES=(\S+)", block))) for block in blocks}
 
 
-def read_qos() -> Dict[str, Record]:
+def read_database(cluster: str, with_further: bool) -> Dict[str, Any]:
+    """Returns the QOS, accounts and members, and on request their `further` settings, with one query for each table."""
+    qos_rows = _qos_rows(FURTHER_OF_QOS if with_further else ())
+    association_rows = _associations(f"Cluster={cluster}", further=FURTHER_OF_ASSOCIATIONS if with_further else ())
+    reading = dict(_association_records(association_rows), qos=_qos_records(qos_rows))
+    if with_further:
+        reading["further"] = _further_settings(qos_rows, association_rows)
+    return reading
+
+
+def _qos_rows(further: Sequence[str] = ()) -> List[Dict[str, str]]:
+    columns = ["Name", "Priority", "GrpTRES", "Flags", "MinTRES", "MaxTRES"]
+    return _show("qos", columns + [name for name in further if name not in columns])
+
+
+def _qos_records(rows: List[Dict[str, str]]) -> Dict[str, Record]:
     records, in_force = {}, _limits_in_force()
-    for row in _show("qos", ["Name", "Priority", "GrpTRES", "Flags", "MinTRES", "MaxTRES"]):
+    for row in rows:
         limits = _limits_in(row["GrpTRES"])
         flags = {field: flag in row["Flags"].split(",") for field, flag in _FLAGS.items()}
         records[row["Name"]] = {**limit_fields(limits), "priority": int(row["Priority"] or 0), **flags}
@@ -92,18 +111,17 @@ def read_qos() -> Dict[str, Record]:
     return records
 
 
-def read_further(cluster: str) -> Dict[str, Dict[str, Dict[str, str]]]:
-    """Returns, by kind and key, the settings that the records above leave out."""
+def _further_settings(qos_rows: List[Dict[str, str]], association_rows: List[Dict[str, str]]) -> Dict[str, Any]:
+    """Returns the settings that the site has no keys for, by kind and key."""
     found: Dict[str, Dict[str, Dict[str, str]]] = {"qos": {}, "accounts": {}, "members": {}}
-    for row in _show("qos", ["Name", *FURTHER_OF_QOS]):
+    for row in map(dict, qos_rows):
         ours = {"GrpTRES": GPUS, "Flags": "|".join(_FLAGS.values())}
         if _job_limit_fields(row):
             ours.update(MinTRES=f"{GPUS}:{MIG_TYPE}", MaxTRES=GPUS + "=")
         for column, pattern in ours.items():
-            row[column] = ",".join(each for each in row[column].split(",") if not re.match(pattern, each))
+            row[column] = ",".join(item for item in row[column].split(",") if not re.match(pattern, item))
         found["qos"][row["Name"]] = further_in({name: row[name] for name in FURTHER_OF_QOS})
-    columns = ["Account", "User", "ParentName", *FURTHER_OF_ASSOCIATIONS]
-    for row in _show("association", columns, "WOPLimits", f"Cluster={cluster}"):
+    for row in association_rows:
         further = further_in({name: row[name] for name in FURTHER_OF_ASSOCIATIONS})
         if row["User"]:
             found["members"]["{Account}/{User}".format(**row)] = further
@@ -113,29 +131,29 @@ def read_further(cluster: str) -> Dict[str, Dict[str, Dict[str, str]]]:
     return found
 
 
-def _as_arguments(further: Dict[str, str]) -> List[str]:
-    return [f"{name}{'+' * (name == 'Flags')}={value}" for name, value in further.items()]
+def _sacctmgr_arguments(further: Dict[str, str]) -> List[str]:
+    return [f"Flags+={value}" if name == "Flags" else f"{name}={value}" for name, value in further.items()]
 
 
 def put_qos(name: str, wanted: Optional[Record], further: Dict[str, str]) -> None:
-    """`further` is for one that is created again, as with accounts and members."""
-    now = read_qos().get(name)
+    """Creates or updates the QOS, or deletes it if `wanted` is None. Only a new one gets the `further` settings."""
+    current = _qos_records(_qos_rows()).get(name)
     if wanted is None:
-        if now is not None:
+        if current is not None:
             _change("delete", "qos", "where", f"Name={name}")
         return
-    limits = {**dict.fromkeys(_limits_of(now or {}), -1), **_limits_of(wanted)}
-    settings = [f"Priority={wanted['priority']}", *_job_limit_settings(wanted, now or {})]
+    limits = {**dict.fromkeys(_limits_of(current or {}), -1), **_limits_of(wanted)}
+    settings = [f"Priority={wanted['priority']}", *_job_limit_settings(wanted, current or {})]
     settings += ["GrpTRES=" + ",".join(f"{tres}={most}" for tres, most in limits.items())] if limits else []
-    if now is None:
+    if current is None:
         flags = ",".join(flag for field, flag in _FLAGS.items() if wanted[field])
         _change("add", "qos", f"Name={name}", *settings, *([f"Flags={flags}"] if flags else []))
         if further:
-            _change("modify", "qos", "where", f"Name={name}", "set", *_as_arguments(further))
+            _change("modify", "qos", "where", f"Name={name}", "set", *_sacctmgr_arguments(further))
     else:
         _change("modify", "qos", "where", f"Name={name}", "set", *settings)
         for field, flag in _FLAGS.items():
-            if now[field] != wanted[field]:
+            if current[field] != wanted[field]:
                 _change("modify", "qos", "where", f"Name={name}", "set", f"Flags{'+' if wanted[field] else '-'}={flag}")
     deadline = time.monotonic() + _SECONDS_TO_ARRIVE
     while _limits_in_force().get(name) != _limits_of(wanted):
@@ -144,9 +162,9 @@ def put_qos(name: str, wanted: Optional[Record], further: Dict[str, str]) -> Non
         time.sleep(0.3)
 
 
-def _associations(*conditions: str) -> List[Dict[str, str]]:
-    """With only what each sets itself."""
-    columns = ["Account", "User", "Partition", "ParentName", "QOS", "DefaultQOS"]
+def _associations(*conditions: str, further: Sequence[str] = ()) -> List[Dict[str, str]]:
+    """Returns the matching associations, each with only the settings that it does not inherit."""
+    columns = ["Account", "User", "Partition", "ParentName", "QOS", "DefaultQOS", *further]
     return _show("association", columns, "WOPLimits", "WithRawQOSLevel", *conditions)
 
 
@@ -154,21 +172,22 @@ def _qos_fields(row: Dict[str, str]) -> Record:
     return {"qos": ",".join(sorted(row["QOS"].split(","))) or INHERITED, "default_qos": row["DefaultQOS"] or INHERITED}
 
 
-def _qos_settings(wanted: Record, now: Optional[Record]) -> List[str]:
-    """In one command, since Slurm takes no list that lacks the default."""
-    spelt = {"qos": ("QOS", ""), "default_qos": ("DefaultQOS", "-1")}
+def _qos_settings(wanted: Record, current: Optional[Record]) -> List[str]:
+    """Returns the arguments that change the QOS list and its default. Slurm needs both in one command."""
+    spellings = {"qos": ("QOS", ""), "default_qos": ("DefaultQOS", "-1")}
     return [
         f"{setting}={cleared if wanted[field] == INHERITED else wanted[field]}"
-        for field, (setting, cleared) in spelt.items()
-        if wanted[field] != (now[field] if now else INHERITED)
+        for field, (setting, cleared) in spellings.items()
+        if wanted[field] != (current[field] if current else INHERITED)
     ]
 
 
-def read_associations(cluster: str) -> Dict[str, Any]:
+def _association_records(rows: List[Dict[str, str]]) -> Dict[str, Any]:
+    """Returns the `accounts`, the `members`, and what is `below` each account."""
     accounts: Dict[str, Record] = {}
     members: Dict[str, Record] = {}
     below: Dict[str, List[str]] = {}
-    for row in _associations(f"Cluster={cluster}"):
+    for row in rows:
         if not row["User"]:
             accounts[row["Account"]] = _qos_fields(row)
             below.setdefault(row["ParentName"], []).append(row["Account"])
@@ -182,6 +201,7 @@ def read_associations(cluster: str) -> Dict[str, Any]:
 
 
 def read_entities(cluster: str) -> Dict[str, Any]:
+    """Returns the accounts of all clusters in the database, and each user's default account in ours."""
     users = _show("user", ["User", "DefaultAccount"], f"Cluster={cluster}")
     return {
         "known_accounts": [row["Account"] for row in _show("account", ["Account"])],
@@ -190,37 +210,42 @@ def read_entities(cluster: str) -> Dict[str, Any]:
 
 
 def put_account(cluster: str, name: str, wanted: Optional[Record], was_known: bool, further: Dict[str, str]) -> None:
-    associations, which = read_associations(cluster), (f"Name={name}", f"Cluster={cluster}")
-    now = associations["accounts"].get(name)
+    """Creates, updates or deletes the account. One that is deleted leaves the database too, unless it `was_known`."""
+    associations = _association_records(_associations(f"Cluster={cluster}"))
+    which = (f"Name={name}", f"Cluster={cluster}")
+    current = associations["accounts"].get(name)
     if wanted is None:
         for key in associations["members"]:
             if key.partition("/")[0] == name:
                 put_member(cluster, key, None, False, {})
-        if now is not None:
+        if current is not None:
             _change("delete", "account", "where", *which)
         if not was_known and not _associations(f"Account={name}") and _show("account", ["Account"], f"Name={name}"):
             _change("delete", "account", "where", f"Name={name}")
-    elif now is None:
-        _change("add", "account", *which, *_qos_settings(wanted, None), *_as_arguments(further))
-    elif _qos_settings(wanted, now):
-        _change("modify", "account", "where", *which, "set", *_qos_settings(wanted, now))
+    elif current is None:
+        _change("add", "account", *which, *_qos_settings(wanted, None), *_sacctmgr_arguments(further))
+    elif _qos_settings(wanted, current):
+        _change("modify", "account", "where", *which, "set", *_qos_settings(wanted, current))
 
 
 def put_member(cluster: str, key: str, wanted: Optional[Record], is_default: bool, further: Dict[str, str]) -> None:
+    """Creates, updates or deletes the association `account/user`. `is_default` applies only to a new one."""
     account, _, user = key.partition("/")
     rows = _associations(f"Cluster={cluster}", f"User={user}")
-    now = next((_qos_fields(row) for row in rows if row["Account"] == account), None)
+    current = next((_qos_fields(row) for row in rows if row["Account"] == account), None)
     others = sorted(row["Account"] for row in rows if row["Account"] != account)
     whose = (f"Name={user}", f"Cluster={cluster}")
     if wanted is None:
-        if now is not None:
-            # Or the user would be left with a default that is gone, and could submit no job without naming another.
+        if current is not None:
+            # Otherwise the user's default account would be gone, and each of their jobs would have to name another.
             if others and _show("user", ["DefaultAccount"], *whose) == [{"DefaultAccount": account}]:
                 _change("modify", "user", "where", *whose, "set", f"DefaultAccount={others[0]}")
             _change("delete", "user", "where", *whose, f"Account={account}")
-    elif now is None:
-        _change("add", "user", *whose, f"Account={account}", *_qos_settings(wanted, None), *_as_arguments(further))
+    elif current is None:
+        _change(
+            "add", "user", *whose, f"Account={account}", *_qos_settings(wanted, None), *_sacctmgr_arguments(further)
+        )
         if is_default and others:
             _change("modify", "user", "where", *whose, "set", f"DefaultAccount={account}")
-    elif _qos_settings(wanted, now):
-        _change("modify", "user", "where", *whose, f"Account={account}", "set", *_qos_settings(wanted, now))
+    elif _qos_settings(wanted, current):
+        _change("modify", "user", "where", *whose, f"Account={account}", "set", *_qos_settings(wanted, current))

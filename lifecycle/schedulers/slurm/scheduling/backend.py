@@ -25,79 +25,87 @@ _IN_THE_DATABASE = ("qos", "accounts", "members")
 
 
 class SlurmBackend(Backend):
+    """Manages partitions, reservations and the accounting database."""
+
     kinds = (*_IN_THE_DATABASE, "partitions", "reservations")
     exclusive_kinds = ("reservations",)
     _to_put: Partitions
     """As `compared` found them."""
 
     def observe(self, document: Document) -> Observation:
-        is_earlier_state = bool(document) and not any(DECLARED in each.payload for each in document.values())
-        deletes = any(kind in _IN_THE_DATABASE and not each.fields for (kind, _), each in document.items())
-        reading = self._read(document, *["further"] * deletes, may_be_down=is_earlier_state)
+        is_earlier_state = bool(document) and not any(DECLARED in resource.payload for resource in document.values())
+        deletes = any(kind in _IN_THE_DATABASE and not resource.fields for (kind, _), resource in document.items())
+        reading = self._read(document, *(["further"] if deletes else []), may_be_down=is_earlier_state)
         incarnation = identify(self._env, {self._node: reading["machine"]})[self._node]
         if isinstance(incarnation, TargetError):
             raise incarnation
         # While slurmctld is down, the files are enough to restore partitions by.
-        seen = Observation(incarnation=incarnation, unchecked=reading.get("no_answer"))
+        observation = Observation(incarnation=incarnation, unchecked=reading.get("no_answer"))
         for address, wanted in document.items():
-            if address[0] != "partitions" and seen.unchecked:
-                seen.unreadable[address] = seen.unchecked
+            if address[0] != "partitions" and observation.unchecked:
+                observation.unreadable[address] = observation.unchecked
             elif address[0] != "partitions":
-                found = seen.state[address] = _observed(address, wanted, reading)
+                found = observation.state[address] = _observed(address, wanted, reading)
                 if found and wanted.fields is None and (further := _further(address, reading)):
-                    seen.state[address] = found | {BY_HAND: " ".join(map("=".join, further.items()))}
-        changes = {("partitions", name): each for name, each in self._partitions(document, reading).changes.items()}
-        seen.state.update((address, change.observed()) for address, change in changes.items())
-        return replace(seen, damaged=frozenset(address for address, each in changes.items() if each.is_half_made))
+                    observation.state[address] = found | {BY_HAND: " ".join(map("=".join, further.items()))}
+        changes = {("partitions", name): change for name, change in self._partitions(document, reading).changes.items()}
+        observation.state.update((address, change.observed()) for address, change in changes.items())
+        return replace(
+            observation, damaged=frozenset(address for address, change in changes.items() if change.is_partly_applied)
+        )
 
     def snapshot(self, document: Document) -> Snapshot:
         snapshot, reading = Snapshot(), self._read(document, "entities", "further")
-        self._partitions(document, reading).add_to(snapshot)
-        for address in (each for each in document if each[0] != "partitions"):
+        self._partitions(document, reading).add_to_snapshot(snapshot)
+        for address in (address for address in document if address[0] != "partitions"):
             if refusal := _refusal(address, reading):
                 snapshot.refused[address] = refusal
             else:
-                present, further = _as_it_is(address, document[address], reading), _further(address, reading)
+                present, further = _snapshot_of(address, document[address], reading), _further(address, reading)
                 snapshot.instructions[address] = {"further": further} if further else {}
                 snapshot.resources[address] = replace(present, payload=present.payload | snapshot.instructions[address])
         return snapshot
 
     def list_all(self, document: Document) -> Listing:
         reading = self._read(document, "further")
-        listed = self._partitions(document, reading).listing() if any(at[0] == "partitions" for at in document) else {}
+        listed = (
+            self._partitions(document, reading).listing() if any(kind == "partitions" for kind, _ in document) else {}
+        )
         for address, wanted in document.items():
             if address[0] != "partitions":
-                retain_on_delete = _stays(address, wanted, reading)
-                further = _further(address, reading) if retain_on_delete else wanted.payload.get("further", {})
+                stays = _stays(address, wanted, reading)
+                further = _further(address, reading) if stays else wanted.payload.get("further", {})
                 listed[f"settings of {address[0]}", address[1]] = further
         return Listing(listed)
 
     def before_restoring(self, snapshots: Document) -> None:
-        partitions = {address: each for address, each in snapshots.items() if address[0] == "partitions"}
+        partitions = {address: resource for address, resource in snapshots.items() if address[0] == "partitions"}
         reading = self._read(partitions, may_be_down=True)
         if cause := reading.get("no_answer"):
             restored = self._partitions(partitions, reading).restore_lines()
-            done = f"restored {brief(restored)} in {_file(partitions)}, and " * bool(restored)
+            done = f"restored {brief(restored)} in {_file(partitions)}, and " if restored else ""
             raise TargetError(f"{done}cannot go on until slurmctld answers; start it, and roll back again ({cause})")
 
     def destroys(self, document: Document) -> dict[Address, str]:
-        going = [address for address, resource in document.items() if _ends_jobs(address, resource)]
-        if not going:
+        removed = [address for address, resource in document.items() if _ends_jobs(address, resource)]
+        if not removed:
             return {}
-        # A removal waits for slurmctld, and looks for jobs again. Only what is below an account is told just here.
-        reading = self._read(document, "jobs", may_be_down=all(kind != "accounts" for kind, _ in going))
+        # The removal checks for jobs again, so slurmctld may be down now. Only here are an account's members checked.
+        reading = self._read(document, "jobs", may_be_down=all(kind != "accounts" for kind, _ in removed))
         if "no_answer" in reading:
             return {}
-        found, told = {}, set[str]()
-        # A tenant's jobs are told once, with its account.
-        for kind, key in sorted(going, key=lambda address: address[0] != "accounts"):
+        found, reported = {}, set[str]()
+        # A tenant's jobs are reported once, with its account.
+        for kind, key in sorted(removed, key=lambda address: address[0] != "accounts"):
             if not _exists((kind, key), document[kind, key], reading):
                 continue
-            jobs = {job["id"] for job in jobs_of(reading["jobs"], kind, key) if job["state"] != "COMPLETING"} - told
-            told |= jobs
-            what = [f"{count_of(len(jobs), 'job')} running or pending ({brief(sorted(jobs, key=int))})"] * bool(jobs)
+            jobs = {job["id"] for job in jobs_of(reading["jobs"], kind, key) if job["state"] != "COMPLETING"} - reported
+            reported |= jobs
+            what = []
+            if jobs:
+                what.append(f"{count_of(len(jobs), 'job')} running or pending ({brief(sorted(jobs, key=int))})")
             below = reading["below"].get(key, ()) if kind == "accounts" else ()
-            if others := sorted({each for each in below if ("members", each) not in going}):
+            if others := sorted({child for child in below if ("members", child) not in removed}):
                 what.append(f"associations that the site does not declare ({brief(others)})")
             if what:
                 found[kind, key] = " and ".join(what)
@@ -127,27 +135,31 @@ class SlurmBackend(Backend):
 
     def _read(self, document: Document, *parts: str, may_be_down: bool = False) -> Reading:
         kinds = {kind for kind, _ in document}
-        asked = [*parts, *kinds, *["accounting"] * (not kinds.isdisjoint(_IN_THE_DATABASE))]
+        asked = [*parts, *kinds, *(["accounting"] if kinds.intersection(_IN_THE_DATABASE) else [])]
         reading: Reading = ask(self._env.connections.ssh, self._node, "read", file=_file(document), parts=asked)
         if "no_answer" in reading and may_be_down:
             return reading
-        # As an error, it makes the stage wait for a bootstrap that is about to change this.
-        if obstacle := reading.get("no_answer") or next(_obstacles(document, reading), None):
-            raise TargetError(obstacle)
+        # Raising makes this stage wait for a bootstrap change in the same run, which may solve the problem.
+        if problem := reading.get("no_answer") or next(_unmet_requirements(document, reading), None):
+            raise TargetError(problem)
         return reading
 
 
 def _file(document: Document) -> str:
-    return str(next((each.payload["file"] for each in document.values() if "file" in each.payload), PARTITIONS_FILE))
+    return str(
+        next(
+            (resource.payload["file"] for resource in document.values() if "file" in resource.payload), PARTITIONS_FILE
+        )
+    )
 
 
 def _ends_jobs(address: Address, resource: Resource) -> bool:
-    """A partition that is no tenant's is never emptied: Slurm refuses to drop it while it has jobs."""
+    """Returns whether the change may have to cancel jobs. Of the partitions, only a tenant's is ever emptied."""
     return resource.fields is None and (address[0] != "partitions" or OF_A_TENANT in resource.payload)
 
 
-def _obstacles(document: Document, reading: Reading) -> Iterator[str]:
-    """Why Slurm, as it runs, would not hold tenants to what is declared."""
+def _unmet_requirements(document: Document, reading: Reading) -> Iterator[str]:
+    """Yields why the running Slurm would not enforce the tenants' quotas and priorities."""
     if "qos" not in reading:
         if any(kind in _IN_THE_DATABASE and resource.fields for (kind, _), resource in document.items()):
             yield "tenants need accounting, and this Slurm runs without slurmdbd (AccountingStorageType)"
@@ -157,17 +169,17 @@ def _obstacles(document: Document, reading: Reading) -> Iterator[str]:
     for (kind, name), resource in document.items():
         if kind != "qos" or DECLARED not in resource.payload or not (fields := resource.fields):
             continue
-        if lacking := _lacking(("limits", "qos"), config["AccountingStorageEnforce"].split(",")):
-            yield f"Slurm would not enforce a quota: AccountingStorageEnforce lacks {lacking}"
-        barred = (f"{GPUS}:{each}" for field in (NONE_OF, ONLY_FOR) for each in fields.get(field, "").split())
-        if lacking := _lacking([*(each for each in fields if each.startswith(GPUS)), *barred], tracked):
-            yield f"Slurm would not count the GPUs of {name}: AccountingStorageTRES lacks {lacking}"
+        if missing := _missing(("limits", "qos"), config["AccountingStorageEnforce"].split(",")):
+            yield f"Slurm would not enforce a quota: AccountingStorageEnforce lacks {missing}"
+        types = (f"{GPUS}:{gpu_type}" for field in (NONE_OF, ONLY_FOR) for gpu_type in fields.get(field, "").split())
+        if missing := _missing([*(field for field in fields if field.startswith(GPUS)), *types], tracked):
+            yield f"Slurm would not count the GPUs of {name}: AccountingStorageTRES lacks {missing}"
         if fields["priority"] and not int(config.get("PriorityWeightQOS", 0)):
             yield f"the priority of {name} needs PriorityType=priority/multifactor and a PriorityWeightQOS"
 
 
-def _lacking(needed: Collection[str], present: Collection[str]) -> str:
-    return ",".join(each for each in needed if each not in present)
+def _missing(needed: Collection[str], present: Collection[str]) -> str:
+    return ",".join(name for name in needed if name not in present)
 
 
 def _observed(address: Address, wanted: Resource, reading: Reading) -> Fields | None:
@@ -179,6 +191,7 @@ def _observed(address: Address, wanted: Resource, reading: Reading) -> Fields | 
 
 
 def _further(address: Address, reading: Reading) -> dict[str, str]:
+    """Returns the resource's settings that the site has no keys for."""
     kind, key = address
     return dict(reading.get("further", {}).get(kind, {}).get(key, {}))
 
@@ -189,7 +202,7 @@ def _exists(address: Address, wanted: Resource, reading: Reading) -> bool:
 
 
 def _stays(address: Address, wanted: Resource, reading: Reading) -> bool:
-    """Whether it exists, and the change does not remove it."""
+    """Returns whether the resource exists, and the change does not remove it."""
     if not wanted.fields or (address[0] == "reservations" and is_over(wanted.fields, reading["now"])):
         return False
     return _exists(address, wanted, reading)
@@ -202,7 +215,7 @@ def _refusal(address: Address, reading: Reading) -> str | None:
     return None
 
 
-def _as_it_is(address: Address, wanted: Resource, reading: Reading) -> Resource:
+def _snapshot_of(address: Address, wanted: Resource, reading: Reading) -> Resource:
     kind, key = address
     if kind == "reservations":
         return Resource(reservations.present(key, reading))

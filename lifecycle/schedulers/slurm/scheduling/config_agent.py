@@ -25,6 +25,7 @@ _CLUSTER_WIDE = ("preemptmode", "disablerootjobs")
 
 
 def main_config() -> str:
+    """Returns the path of slurm.conf. Raises SlurmError if there is none."""
     path = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf")
     if not os.path.exists(path):  # scontrol would go and look for a controller in DNS.
         raise SlurmError(f"there is no {path}")
@@ -37,7 +38,7 @@ def whole_config(file: str, text: str) -> List[Tuple[str, Statement]]:
 
 
 def read_config(file: str) -> Dict[str, Any]:
-    """Returns what a restart of slurmctld would make of the partitions."""
+    """Returns the partitions as slurmctld would read them at a restart, and the lines that `file` has."""
     text = config_text(file)
     definitions: Dict[str, List[Dict[str, Any]]] = {}
     inherited: List[Tuple[str, str]] = []
@@ -59,7 +60,7 @@ def read_config(file: str) -> Dict[str, Any]:
         else:
             settings += [(key.lower(), value) for key, value in pairs_in(statement.code)]
         at_the_end = inherited if path == file else at_the_end
-    own = [(subject_of(each.code, "PartitionName"), _line(each)) for each in statements_in(text)]
+    own = [(subject_of(statement.code, "PartitionName"), _line(statement)) for statement in statements_in(text)]
     return {
         "lines": {name: line for name, line in reversed(own) if name},
         "definitions": definitions,
@@ -91,7 +92,7 @@ def with_lines(text: str, lines: Dict[str, List[Optional[str]]]) -> str:
         parts.append("" if new is None else new + statement.written[len(_line(statement)) :])
     added = "".join(f"{new}\n" for _, new in missing.values() if new is not None)
     kept = "".join(parts)
-    # A last line that lacks its end, or is continued, would swallow what comes after it.
+    # If the last line has no line break, or ends in a backslash, the added lines would become part of it.
     while added and len(statements_in(kept + "x")) == len(statements_in(kept)):
         kept += "\n"
     return kept + added
@@ -110,7 +111,9 @@ def config_error(file: str, text: str, names: List[str]) -> Optional[str]:
         # This command parses the config, and asks no daemon.
         status, _, errors = run_slurm(["env", f"SLURM_CONF={copy.name}", "scontrol", "show", "hostnames", "a"], 45)
     causes = re.findall(r"(?m)^scontrol: (?:error|fatal): (.*)", errors)
-    causes = [each for each in causes if copy.name not in each and not re.search("(?i)deprecated|defunct|ignor", each)]
+    causes = [
+        cause for cause in causes if copy.name not in cause and not re.search("(?i)deprecated|defunct|ignor", cause)
+    ]
     return "Slurm's parser says: " + "; ".join(causes[:3] or [errors.strip()]) if status else None
 
 
@@ -125,5 +128,6 @@ def checked_text(file: str, lines: Dict[str, List[Optional[str]]]) -> str:
 
 
 def save_text(file: str, text: str) -> None:
+    """Replaces the file atomically, unless it has this text already."""
     if text != config_text(file):
         replace_file(os.fsencode(os.path.realpath(file)), text.encode(errors="surrogateescape"), 0o644)

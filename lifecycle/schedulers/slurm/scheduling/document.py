@@ -1,4 +1,4 @@
-"""From scheduling.yaml to what there is to be on Slurm's controller."""
+"""Compiles Slurm's part of scheduling.yaml into the document of its controller."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,6 +19,7 @@ from lifecycle.site.site import Site
 
 
 def bootstrapped_slurm(site: Site) -> Slurm | None:
+    """Returns `slurm` of bootstrap.yaml, if there is one."""
     return site.configs["bootstrap"].slurm if "bootstrap" in site.configs else None
 
 
@@ -58,6 +59,7 @@ def _tenant_pools(site: Site, elsewhere: Collection[str]) -> dict[str, list[str]
 
 
 def slurm_documents(inputs: Inputs, elsewhere: Collection[str]) -> dict[str, Document]:
+    """Returns the controller's document, or nothing if the site has no Slurm. `elsewhere` is as for `slurm_nodes`."""
     site, source = inputs.site, inputs.site.sources[SCHEDULING]
     config: SlurmScheduling = site.configs[SCHEDULING]
     bootstrap = bootstrapped_slurm(site)
@@ -70,8 +72,8 @@ def slurm_documents(inputs: Inputs, elsewhere: Collection[str]) -> dict[str, Doc
         except ProblemError as error:
             source.report((*path, "nodes"), error.cause, error.suggestion)
             return []
-        if strangers := [node for node in nodes if node not in in_slurm]:
-            cause = f"{fold(strangers)} is not among Slurm's nodes"
+        if unknown := [node for node in nodes if node not in in_slurm]:
+            cause = f"{fold(unknown)} is not among Slurm's nodes"
             source.report((*path, "nodes"), cause, "Add it in bootstrap.yaml, or narrow the selector.")
         return nodes
 
@@ -89,8 +91,10 @@ def slurm_documents(inputs: Inputs, elsewhere: Collection[str]) -> dict[str, Doc
     document |= tenant_documents(site, bootstrap, pools)
     for name, reservation in config.reservations.items():
         path = ("reservations", name)
-        if strangers := [each for each in reservation.tenants if each not in pools]:
-            source.report((*path, "tenants"), f"{strangers[0]} is no tenant in Slurm", "Name one with Slurm's nodes.")
+        if unknown := [tenant for tenant in reservation.tenants if tenant not in pools]:
+            source.report(
+                (*path, "tenants"), f"{unknown[0]} is not a tenant in Slurm", "Name one that has Slurm nodes."
+            )
         if ("reservations", name) in document:
             source.report(path, f"the tenant {name} has a reservation of that name", "Choose another.")
         resource = reservation_resource(name, reservation, nodes_of(reservation.nodes, *path))

@@ -7,14 +7,12 @@ from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     put_account,
     put_member,
     put_qos,
-    read_associations,
+    read_database,
     read_entities,
-    read_further,
-    read_qos,
     running_config,
 )
 from lifecycle.schedulers.slurm.scheduling.config_agent import checked_text, read_config
-from lifecycle.schedulers.slurm.scheduling.jobs_agent import make_way, read_jobs
+from lifecycle.schedulers.slurm.scheduling.jobs_agent import clear_jobs, read_jobs
 from lifecycle.schedulers.slurm.scheduling.partitions_agent import (
     files_not_loaded,
     put_partition,
@@ -27,6 +25,7 @@ from lifecycle.sdk.probe import machine
 
 
 def _read(file: str, parts: List[str]) -> Dict[str, Any]:
+    """Returns the partitions and the `parts` that are asked for. If slurmctld is down, `no_answer` says why."""
     reading: Dict[str, Any] = {"machine": machine(), "saved": read_config(file)}
     try:
         reading["running"] = running_partitions()
@@ -35,12 +34,14 @@ def _read(file: str, parts: List[str]) -> Dict[str, Any]:
     if "accounting" in parts:
         config = reading["config"] = running_config()
         if config["AccountingStorageType"].endswith("slurmdbd"):
-            reading.update(read_associations(config["ClusterName"]), qos=read_qos())
-            reading.update({"further": read_further(config["ClusterName"])} if "further" in parts else {})
-            reading.update(read_entities(config["ClusterName"]) if "entities" in parts else {})
+            reading.update(read_database(config["ClusterName"], "further" in parts))
+            if "entities" in parts:
+                reading.update(read_entities(config["ClusterName"]))
     if "reservations" in parts:
         found = read_reservations()
-        reading.setdefault("further", {})["reservations"] = {name: each.pop("further") for name, each in found.items()}
+        reading.setdefault("further", {})["reservations"] = {
+            name: record.pop("further") for name, record in found.items()
+        }
         reading.update(reservations=found, now=time_now())
     if "jobs" in parts:
         reading["jobs"] = read_jobs()
@@ -48,9 +49,10 @@ def _read(file: str, parts: List[str]) -> Dict[str, Any]:
 
 
 def _put(kind: str, key: str, fields: Any, payload: Dict[str, Any], may_cancel: Any) -> None:
+    """Writes one resource. `may_cancel` is None unless the change would end jobs."""
     further = payload.get("further", {})
     if may_cancel is not None:
-        make_way(kind, key, may_cancel)
+        clear_jobs(kind, key, may_cancel)
     if kind == "partitions":
         put_partition(payload["file"], key, fields, payload["lines"])
     elif kind == "reservations":
@@ -64,7 +66,7 @@ def _put(kind: str, key: str, fields: Any, payload: Dict[str, Any], may_cancel: 
 
 
 def _rejected(file: str, lines: Dict[str, Any]) -> Dict[str, str]:
-    """Returns, for those of the partitions' new lines that Slurm would not start with, why."""
+    """Returns the reason for each of the partitions' new lines that Slurm would not start with."""
     try:
         checked_text(file, lines)
     except SlurmError as error:

@@ -1,4 +1,4 @@
-"""The jobs that depend on a tenant's resources. Standard library only."""
+"""Finds and cancels the jobs that depend on a tenant's resources. Standard library, Python 3.6 and up."""
 
 import time
 from typing import Dict, List
@@ -11,18 +11,22 @@ SECONDS_TO_END = 100
 
 
 def read_jobs() -> List[Dict[str, str]]:
-    """Those that have not ended."""
+    """Returns the jobs that have not ended."""
     return table(slurm_command("squeue", "--all", "--noheader", "--format=%F|%T|%a|%u|%q|%P|%v"), _COLUMNS)
 
 
 def jobs_of(jobs: List[Dict[str, str]], kind: str, key: str) -> List[Dict[str, str]]:
+    """Returns the jobs that use the resource."""
     if kind == "members":
         return [job for job in jobs if "{accounts}/{user}".format(**job) == key]
     return [job for job in jobs if key in job[kind].split(",")]
 
 
-def make_way(kind: str, key: str, may_cancel: bool) -> None:
-    """For a removal. Jobs may have come since the plan was made."""
+def clear_jobs(kind: str, key: str, may_cancel: bool) -> None:
+    """Waits until no job uses a resource that is to be removed. Jobs may have come since the plan was made.
+
+    It cancels them if it `may_cancel`, and otherwise raises SlurmError.
+    """
     deadline = time.monotonic() + SECONDS_TO_END
     while True:
         jobs = jobs_of(read_jobs(), kind, key)

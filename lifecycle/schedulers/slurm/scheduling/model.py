@@ -22,7 +22,7 @@ from lifecycle.site.node_fields import NodeName, Selector
 
 
 def _minutes(value: Any) -> float:
-    """A bare number is minutes, as in Slurm."""
+    """Returns a time limit in minutes. A bare number is minutes, as in Slurm."""
     minutes = minutes_in(str(value))
     if minutes is None:
         minutes = math.ceil(seconds_in(value) / 60)
@@ -31,7 +31,7 @@ def _minutes(value: Any) -> float:
     return minutes
 
 
-def _moment(value: Any) -> datetime:
+def _timestamp(value: Any) -> datetime:
     try:
         moment = datetime.fromisoformat(str(value))
     except ValueError:
@@ -42,14 +42,14 @@ def _moment(value: Any) -> datetime:
 
 
 def _further_settings(settings: dict[str, str]) -> dict[str, str]:
-    """Returns them under our spelling of their names."""
+    """Validates a partition's `settings`, and returns them with our spelling of their names."""
     keys = {name: key for key, name in FIELDS.items()} | {"priority": "priority_tier"}
     spellings: dict[str, str] = {}
     for written in settings:
         if (name := setting_name(written)) in keys:
             raise ProblemError(f"{written} has a key of its own", f"Use `{keys[name]}`, beside `settings`.")
         if name in ("partitionname", "nodename", "nodeset", "include"):
-            raise ProblemError(f"{written} is no setting of a partition", "Remove it.")
+            raise ProblemError(f"{written} is not a setting of a partition", "Remove it.")
         if spellings.setdefault(name, written) != written:
             raise ProblemError(f"{spellings[name]} and {written} are the same setting to Slurm", "Keep one.")
     for name, other in OVERRIDDEN_BY.items():
@@ -63,8 +63,8 @@ SettingValue = Annotated[
 ]
 FurtherSettings = Annotated[dict[SettingName, SettingValue], EmptyIsMapping, AfterValidator(_further_settings)]
 Minutes = Annotated[float, BeforeValidator(_minutes)]
-Moment = Annotated[datetime, BeforeValidator(_moment)]
-# sacctmgr turns a name into lower case, after which it is another user's.
+Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
+# sacctmgr turns a name into lower case, which would make it another user's.
 USER_PATTERN = r"[a-z0-9_][a-z0-9_.@-]{0,63}"
 USER_ADVICE = "Use lower-case letters, digits, '.', '_', '@' and '-'."
 
@@ -92,8 +92,8 @@ class Partition(Model):
 
 class Reservation(Model):
     nodes: Selector
-    start: Moment
-    end: Moment
+    start: Timestamp
+    end: Timestamp
     tenants: Annotated[list[Name], OneOrMany] = []
     users: Annotated[list[Annotated[str, matching(USER_PATTERN, "a user's name", USER_ADVICE)]], OneOrMany] = []
 

@@ -19,7 +19,7 @@ KIND = "partitions"
 
 
 class Partitions:
-    """The partitions of a document, as one reading of the controller found them. Methods raise TargetError."""
+    """The partitions of a document, as one reading of the controller found them. Its methods raise TargetError."""
 
     def __init__(self, env: Environment, node: str, file: str, document: Document, reading: Mapping[str, Any]) -> None:
         self._env, self._node, self._file, self._reading = env, node, file, reading
@@ -29,9 +29,9 @@ class Partitions:
     def changes(self) -> dict[str, PartitionChange]:
         return {name: PartitionChange(self._cluster, name, wanted) for name, wanted in self._wanted.items()}
 
-    def add_to(self, snapshot: Snapshot) -> None:
-        """Adds the partitions as they are, and what the plan has to say of changing them."""
-        refused = {name: planning.refusal(each, self._cluster, self.changes) for name, each in self.changes.items()}
+    def add_to_snapshot(self, snapshot: Snapshot) -> None:
+        """Adds the partitions as they are now, with the refusals and the plan's notes for changing them."""
+        refused = {name: planning.refusal(change, self._cluster, self.changes) for name, change in self.changes.items()}
         possible = [change for name, change in self.changes.items() if not refused[name]]
         for node in self._cluster.saved if possible else ():
             if lines := _differing_lines(possible, node):
@@ -40,27 +40,35 @@ class Partitions:
             if reason := refused[name] or self._why_not_reconfigure(change):
                 snapshot.refused[KIND, name] = reason
                 continue
-            snapshot.resources[KIND, name] = change.as_it_is()
-            snapshot.instructions[KIND, name] = change.watching
+            snapshot.resources[KIND, name] = change.snapshot()
+            snapshot.instructions[KIND, name] = change.watched_settings
             snapshot.notes[KIND, name] = tuple(planning.notes(change))
-            if further := {key: it for key, it in change.changes.items() if key not in ALWAYS_MANAGED}:
+            if further := {key: value for key, value in change.changes.items() if key not in ALWAYS_MANAGED}:
                 snapshot.expected[KIND, name] = further
 
     def listing(self) -> dict[Address, Fields]:
+        """Returns the settings of all partitions that the changes must leave alone."""
         return planning.listing(self._cluster, self.changes.values())
 
     def compared(self, name: str) -> tuple[Any, Any]:
-        """Returns what is wanted and what is found, with the lines, so that a change of only those is made too."""
+        """Returns the wanted and the found partition, each with its saved lines, so that a difference there counts."""
         change = self.changes[name]
         found, wanted = ({node: pair[side] for node, pair in change.lines.items() if pair[side]} for side in (0, 1))
         return _with_lines(change.wanted.fields, wanted), _with_lines(change.fields, found)
 
     def put(self, name: str, may_cancel: bool | None) -> None:
+        """Changes the partition in slurmctld and in all files. `may_cancel` is None unless jobs would end."""
         change, transport = self.changes[name], self._env.connections.ssh
         if reason := self._why_not_reconfigure(change):
             raise TargetError(reason)
         payload = {"file": self._file, "lines": change.lines[self._node]}
-        arguments = {"kind": KIND, "key": name, "fields": change.words(), "payload": payload, "may_cancel": may_cancel}
+        arguments = {
+            "kind": KIND,
+            "key": name,
+            "fields": change.scontrol_arguments(),
+            "payload": payload,
+            "may_cancel": may_cancel,
+        }
         tell(transport, self._node, "put", **arguments)
         for node in self._cluster.saved.keys() - {self._node}:
             self._save([change], node)
@@ -68,9 +76,10 @@ class Partitions:
             tell(transport, self._node, "reconfigure")
 
     def restore_lines(self) -> list[str]:
-        """Puts the saved lines back without slurmctld. Returns the partitions whose lines are now as they were.
+        """Restores the saved lines without slurmctld, and returns the partitions whose lines it restored.
 
-        One that would be defined nowhere keeps its line: it may have jobs, which slurmctld would kill as it starts.
+        A partition that would be defined nowhere keeps its line. It may have jobs, which slurmctld would kill at its
+        start.
         """
         safe = [
             change
@@ -90,15 +99,16 @@ class Partitions:
             raise TargetError(f"{node}: {error}") from None
 
     def _why_not_reconfigure(self, change: PartitionChange) -> str | None:
-        if not (names := change.reconfigured_for) or not self._harm_of_a_reconfigure:
+        if not (names := change.reconfigured_for) or not self._reconfigure_side_effect:
             return None
         return (
-            f"only `scontrol reconfigure` sets {brief(names)}, and that {self._harm_of_a_reconfigure}; "
+            f"only `scontrol reconfigure` sets {brief(names)}, and that {self._reconfigure_side_effect}; "
             "save what is to stay, and run it yourself first"
         )
 
     @cached_property
-    def _harm_of_a_reconfigure(self) -> str | None:
+    def _reconfigure_side_effect(self) -> str | None:
+        """What else `scontrol reconfigure` would do now, if anything."""
         if edited := ask(self._env.connections.ssh, self._node, "files_not_loaded", file=self._file):
             return f"would also load the edits in {brief(edited)}"
         return planning.lost_in_a_reconfigure(self._cluster)
@@ -116,13 +126,15 @@ class Partitions:
 
 
 def other_controllers(site: Site, node: str, config: Mapping[str, Any]) -> list[str]:
-    """Returns the site's other nodes that slurm.conf runs slurmctld on. Raises TargetError if it lacks one."""
+    """Returns the other nodes that slurmctld can run on. Raises TargetError if site.yaml lacks one of them."""
     found = []
     for host, address in config["controllers"]:
         if _short(host) in (_short(node), _short(config["hostname"])):
             continue
         by_name = (name for name in site.nodes if _short(name) == _short(host))
-        by_address = (name for name, each in site.nodes.items() if each.address and each.address in (host, address))
+        by_address = (
+            name for name, device in site.nodes.items() if device.address and device.address in (host, address)
+        )
         if other := host if host in site.nodes else next(by_address, None) or next(by_name, None):
             found.append(other)
         elif len(config["controllers"]) > 1:

@@ -1,4 +1,4 @@
-"""How a partition stands against a resource, in slurmctld and in each controller's files, and what has to change."""
+"""Compares a partition with its resource, in slurmctld and in each controller's files, and finds what must change."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,26 +16,28 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import (
     folded,
     from_record,
     needs_reconfigure,
-    update_words,
+    update_arguments,
 )
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND, DECLARED, fields_of, settings_in
 from lifecycle.schedulers.slurm.scheduling.saved_partitions import SavedPartitions
 from lifecycle.sdk.document import Fields, Resource
 
 WATCHED = "watched"
-"""In a journalled payload: the partition's settings that the change must leave alone."""
+"""The key, in a journalled payload, of the partition's settings that the change must leave alone."""
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """All partitions, as they run and as they are saved."""
+
     controller: str
     saved: Mapping[str, SavedPartitions]
-    """For each machine that slurmctld may run on, `controller` first."""
+    """The config of each node that slurmctld may run on, with `controller` first."""
     records: Mapping[str, Mapping[str, str]] | None
     """The running partitions. None if slurmctld does not answer."""
 
     def running(self, name: str) -> Settings | None:
-        """Returns a partition's settings. While slurmctld is down, those that it would start with."""
+        """Returns a partition's settings. While slurmctld is down, it returns those that it would start with."""
         saved = self.saved[self.controller]
         after_restart = saved.after_restart(name)
         if self.records is None or name not in self.records:
@@ -47,6 +49,8 @@ class Cluster:
 
 
 class PartitionChange:
+    """The change that takes one partition to the `wanted` resource, which is declared or a snapshot."""
+
     def __init__(self, cluster: Cluster, name: str, wanted: Resource) -> None:
         self.name, self.wanted, self._cluster = name, wanted, cluster
         self.saved = cluster.saved[cluster.controller]
@@ -69,11 +73,11 @@ class PartitionChange:
 
     @property
     def fields(self) -> Fields | None:
-        """Of the running partition."""
+        """The fields of the running partition."""
         return self._fields(self.running)
 
     @property
-    def is_half_made(self) -> bool:
+    def is_partly_applied(self) -> bool:
         """Whether slurmctld has what the site declares and a file does not, as when an apply is killed between them."""
         is_running = DECLARED in self.wanted.payload and self.fields == self.wanted.fields
         return is_running and any(old != new for old, new in self.lines.values())
@@ -91,12 +95,14 @@ class PartitionChange:
             found[BY_HAND] = by_hand
         return found or None
 
-    def as_it_is(self) -> Resource:
-        """Returns the snapshot."""
+    def snapshot(self) -> Resource:
+        """Returns the resource that restores the partition as it is now."""
         lines = {node: old for node, (old, _) in self.lines.items()}
         own = {name: value for name, value in self.wanted.payload.items() if name != DECLARED}
         line = lines.pop(self._cluster.controller)
-        return Resource(self.fields, own | {"line": line, "backups": lines, "running": self.running} | self.watching)
+        return Resource(
+            self.fields, own | {"line": line, "backups": lines, "running": self.running} | self.watched_settings
+        )
 
     @cached_property
     def target(self) -> Settings | None:
@@ -111,8 +117,8 @@ class PartitionChange:
             earlier = self.wanted.payload.get("running") or {}
             return self.running | {name: earlier.get(name, DEFAULTS.get(name, NONE)) for name in added} | self._stated
         before = self.saved.settings_of(self.old_line)
-        moved = [name for name in before | after if before.get(name) != after.get(name) or name in self._managed]
-        return self.running | {name: after.get(name, NONE) for name in moved} | self._stated
+        affected = [name for name in before | after if before.get(name) != after.get(name) or name in self._managed]
+        return self.running | {name: after.get(name, NONE) for name in affected} | self._stated
 
     @cached_property
     def changes(self) -> Settings:
@@ -121,15 +127,15 @@ class PartitionChange:
         return {name: value for name, value in (self.target or {}).items() if now.get(name, NONE) != value}
 
     @property
-    def watching(self) -> dict[str, Settings]:
-        """Of a partition that comes or goes, only the settings whose defaults we know."""
-        is_there_throughout = self.running and self.target
-        changing = {*self.changes, *self._managed} if is_there_throughout else {*ALWAYS_MANAGED}
+    def watched_settings(self) -> dict[str, Settings]:
+        """The settings that must not change. For a new or deleted partition, only those whose defaults we know."""
+        exists_throughout = self.running and self.target
+        changing = {*self.changes, *self._managed} if exists_throughout else {*ALWAYS_MANAGED}
         settings = self.running or self.target or {}
-        known = (name for name in settings if is_there_throughout or name in DEFAULTS)
+        known = (name for name in settings if exists_throughout or name in DEFAULTS)
         return {WATCHED: {name: settings[name] for name in known if name not in changing}}
 
-    def words(self) -> list[str] | None:
+    def scontrol_arguments(self) -> list[str] | None:
         """Returns the arguments for scontrol, or None to delete the partition."""
         if self.target is None:
             return None
@@ -148,7 +154,7 @@ class PartitionChange:
             is_as_saved = self.saved.settings_of(self.new_line)["Nodes"] == changes["Nodes"]
             as_saved = is_as_saved and ",".join(self.new_line.settings.get("Nodes", "").split())
             changes["Nodes"] = as_saved or fold(set(expand_list(changes["Nodes"])).difference(self.new_line.departed))
-        return update_words(changes, self.target)
+        return update_arguments(changes, self.target)
 
     @property
     def reconfigured_for(self) -> list[str]:
@@ -164,13 +170,15 @@ class PartitionChange:
         if DECLARED in payload:
             if line is None and node != self._cluster.controller:
                 line = self.new_line
-            return saved.stating(line or self._first_line(asked), self._stated)
+            return saved.with_settings(line or self._first_line(asked), self._stated)
         if line and "running" not in payload:
-            # Stored by a release that wrote whole lines, and so dropped whatever else this one had.
-            lost = {name: it for name, it in asked.settings.items() if name not in (*line.settings, *ALWAYS_MANAGED)}
+            # The snapshot is from a release that replaced whole lines, and so dropped their other settings.
+            lost = {
+                name: value for name, value in asked.settings.items() if name not in (*line.settings, *ALWAYS_MANAGED)
+            }
             whole = replace(line, settings=line.settings | lost, comment=line.comment or asked.comment, written=None)
             line = line if whole == line else whole
-        return line.back_to(asked) if line else asked
+        return line.restored_to(asked) if line else asked
 
     def _first_line(self, declared: PartitionLine) -> PartitionLine:
         """Returns a line for a partition that has none, with what only the running slurmctld knows of it."""
@@ -183,6 +191,7 @@ class PartitionChange:
         return settings and fields_of(settings) | {name: settings.get(name, NONE) for name in further}
 
     def _saved_problem(self, node: str) -> str | None:
+        """Returns how the node's config would give another partition after a restart, if it would."""
         saved = self._cluster.saved[node]
         files, (old, new) = saved.files_defining(self.name), self.lines[node]
         if len(files) > 1:

@@ -18,7 +18,7 @@ _REPLACED = "# before lifecycle: "
 class PartitionLine:
     name: str
     settings: Settings = field(default_factory=dict)
-    """As they are written."""
+    """The values as they are written."""
     replaced: Settings = field(default_factory=dict)
     """The earlier values of further settings that the site has changed. Empty where the line had none."""
     comment: str = ""
@@ -40,9 +40,9 @@ class PartitionLine:
     def text(self) -> str:
         if self.written is not None:
             return self.written
-        replaced = self.replaced and _REPLACED + _words(self.replaced)
+        replaced = self.replaced and _REPLACED + _pairs_text(self.replaced)
         departed = self.departed and DEPARTED + fold(self.departed)
-        parts = (_words({"PartitionName": self.name} | self.settings), self.comment, replaced, departed)
+        parts = (_pairs_text({"PartitionName": self.name} | self.settings), self.comment, replaced, departed)
         return " ".join(str(part) for part in parts if part)
 
     def with_setting(self, name: str, value: str | None) -> "PartitionLine":
@@ -51,26 +51,26 @@ class PartitionLine:
         replaced = self.replaced | {name: earlier}
         if name in ALWAYS_MANAGED or earlier == (value or ""):
             del replaced[name]
-        settings = {key: it for key, it in (self.settings | {name: value}).items() if it is not None}
+        settings = {key: text for key, text in (self.settings | {name: value}).items() if text is not None}
         departed = () if name == "Nodes" else self.departed
         return replace(self, settings=settings, replaced=replaced, departed=departed, written=None)
 
-    def without_ours(self, name: str) -> "PartitionLine":
+    def with_original(self, name: str) -> "PartitionLine":
         """Returns the line with a further setting as it was before the site changed it."""
         return self.with_setting(name, self.replaced[name] or None)
 
-    def back_to(self, earlier: "PartitionLine") -> "PartitionLine":
+    def restored_to(self, earlier: "PartitionLine") -> "PartitionLine":
         """Returns the line with what the site manages as in `earlier`, and all else as it is now."""
         line = self
         for name in self.replaced:
-            line = line.without_ours(name)
+            line = line.with_original(name)
         managed = {*ALWAYS_MANAGED, *earlier.replaced}
-        kept = {name: it for name, it in line.settings.items() if name not in managed}
-        settings = kept | {name: it for name, it in earlier.settings.items() if name in managed}
+        kept = {name: value for name, value in line.settings.items() if name not in managed}
+        settings = kept | {name: value for name, value in earlier.settings.items() if name in managed}
         ordered = {name: settings[name] for name in earlier.settings | self.settings if name in settings}
         line = replace(earlier, settings=ordered, comment=self.comment, written=None)
         return self if line == self else earlier if line == earlier else line
 
 
-def _words(settings: Settings) -> str:
+def _pairs_text(settings: Settings) -> str:
     return " ".join(pair_text(name, value) for name, value in settings.items())

@@ -1,4 +1,4 @@
-"""What a plan says of a change to a partition, and which changes it refuses."""
+"""Finds the refusals and the plan's notes for a change of a partition."""
 
 from collections.abc import Collection, Iterator
 
@@ -66,7 +66,7 @@ def notes(change: PartitionChange) -> Iterator[str]:
         elif name not in stated:
             yield f"gets {name}={value}"
     if change.old_line is None and change.running:
-        if kept := _words({name: it for name, it in change.new_line.settings.items() if name not in stated}):
+        if kept := _pairs_text({name: value for name, value in change.new_line.settings.items() if name not in stated}):
             yield f"also saves {kept}, which only the running slurmctld has"
     else:
         saved = change.saved.settings_of(change.new_line)
@@ -93,5 +93,5 @@ def listing(cluster: Cluster, changes: Collection[PartitionChange]) -> dict[Addr
     return {(_LISTED, name): settings for name, settings in found.items()}
 
 
-def _words(settings: Settings) -> str:
+def _pairs_text(settings: Settings) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())

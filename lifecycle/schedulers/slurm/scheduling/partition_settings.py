@@ -1,4 +1,4 @@
-"""A partition's settings, in one spelling, whether they come from the site, from slurm.conf or from scontrol."""
+"""Normalises a partition's settings, whether they come from the site, from slurm.conf or from scontrol."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ FIELDS = {
 """The keys that every partition has in scheduling.yaml, with Slurm's names for them."""
 ALWAYS_MANAGED = tuple(FIELDS.values())
 
-_SWITCHES = [
+_BOOLEANS = [
     "Default",
     "DisableRootJobs",
     "ExclusiveTopo",
@@ -39,16 +39,16 @@ _MEMORY = ["DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode"]
 _POWER_SAVING = ("ResumeTimeout", "SuspendTime", "SuspendTimeout")
 _JOB_DEFAULTS = ("DefCpuPerGPU", "DefMemPerGPU")
 _LOWER_CASE_LISTS = ("AllowAccounts", "AllowQos", "DenyAccounts", "DenyQos")
-_CLEARED_BY_NOTHING = ("DenyAccounts", "DenyQos", "QOS", "Topology", "TRESBillingWeights")
+_CLEARED_BY_EMPTY_VALUE = ("DenyAccounts", "DenyQos", "QOS", "Topology", "TRESBillingWeights")
 
 DEFAULTS = {
     "Nodes": "",
     "State": "UP",
-    **dict.fromkeys(_SWITCHES, "NO"),
+    **dict.fromkeys(_BOOLEANS, "NO"),
     **dict.fromkeys(("AllocNodes", "AllowAccounts", "AllowGroups", "AllowQos"), "ALL"),
     **dict.fromkeys(("MaxTime", "MaxNodes", "MaxCPUsPerNode", "MaxCPUsPerSocket", *_MEMORY), UNLIMITED),
     **dict.fromkeys(("DefaultTime", "Alternate", "CpuBind", "OverTimeLimit", "SelectTypeParameters"), NONE),
-    **dict.fromkeys((*_CLEARED_BY_NOTHING, *_JOB_DEFAULTS), NONE),
+    **dict.fromkeys((*_CLEARED_BY_EMPTY_VALUE, *_JOB_DEFAULTS), NONE),
     **dict.fromkeys(_POWER_SAVING, "GLOBAL"),
     **dict.fromkeys(("GraceTime", "MinNodes"), "0"),
     **dict.fromkeys(("PriorityJobFactor", "PriorityTier"), "1"),
@@ -67,7 +67,7 @@ NOT_INHERITED = (
     *("DisableRootJobs", "ExclusiveTopo", "ExclusiveUser"),
     *("PowerDownOnIdle", "SelectTypeParameters", "SuspendTime"),
 )
-"""Slurm takes these on PartitionName=DEFAULT, and gives them to no partition."""
+"""Slurm accepts these on PartitionName=DEFAULT, but no partition inherits them."""
 
 _NAMES = {name.lower(): name for name in DEFAULTS} | {"shared": "OverSubscribe"}
 _COMPUTED = ("partitionname", "totalcpus", "totalnodes", "tres", "nodesets", "jobdefaults", "nodeindices")
@@ -88,10 +88,12 @@ def minutes_in(text: str) -> float | None:
 
 
 def time_text(minutes: float) -> str:
+    """Returns minutes as Slurm prints a time limit."""
     if minutes == math.inf:
         return UNLIMITED
     days, rest = divmod(int(minutes), 1440)
-    return f"{days}-" * bool(days) + f"{rest // 60:02}:{rest % 60:02}:00"
+    clock = f"{rest // 60:02}:{rest % 60:02}:00"
+    return f"{days}-{clock}" if days else clock
 
 
 def setting_name(name: str) -> str:
@@ -126,7 +128,7 @@ def normal(name: str, value: str) -> str:
         return ",".join(sorted((value if name == "AllowGroups" else value.lower()).split(",")))
     if name in ("Alternate", "QOS", "Topology", "TRESBillingWeights"):
         return value
-    if name in _SWITCHES:
+    if name in _BOOLEANS:
         return _YES_OR_NO.get(upper, upper)
     if name == "OverSubscribe":
         return {"YES": "YES:4", "TRUE": "YES:4", "FORCE": "FORCE:4", "YES:1": "NO", "FALSE": "NO"}.get(upper, upper)
@@ -140,7 +142,7 @@ def normal(name: str, value: str) -> str:
 
 
 def in_effect(written: Settings) -> Settings:
-    """Returns all the settings of a partition that has these."""
+    """Returns all settings of a partition whose line has the `written` ones."""
     settings = DEFAULTS | {name: normal(name, value) for name, value in written.items()}
     settings |= {name: DEFAULTS[name] for name, other in OVERRIDDEN_BY.items() if settings[other] != DEFAULTS[other]}
     if settings["DefaultTime"] == NONE:  # Slurm then uses the maximum.
@@ -150,7 +152,7 @@ def in_effect(written: Settings) -> Settings:
 
 def from_record(record: Mapping[str, str]) -> Settings:
     """Returns the settings in a record of `scontrol show partition`."""
-    job_defaults = (each.split("=") for each in record.get("JobDefaults", "").split(",") if each)
+    job_defaults = (pair.split("=") for pair in record.get("JobDefaults", "").split(",") if pair)
     shown = by_setting((*(pair for pair in record.items() if pair[0].lower() not in _COMPUTED), *job_defaults))
     # From 26.05, one field stands for three settings.
     exclusive = shown.get("exclusive")
@@ -163,24 +165,26 @@ def as_written(name: str, value: str) -> str:
     """Returns a value as slurm.conf and scontrol take it."""
     if value != DEFAULTS.get(name):
         return "INFINITE" if value == UNLIMITED and name in _POWER_SAVING else value
-    return "" if name in _CLEARED_BY_NOTHING else "0" if name in _MEMORY else "off" if name == "CpuBind" else value
+    return "" if name in _CLEARED_BY_EMPTY_VALUE else "0" if name in _MEMORY else "off" if name == "CpuBind" else value
 
 
 def needs_reconfigure(name: str, value: str) -> bool:
-    """Whether `scontrol update` cannot give a partition this setting."""
+    """Returns whether only `scontrol reconfigure`, and not `scontrol update`, can give a partition this setting."""
     is_fixed = name not in DEFAULTS or name in (*_POWER_SAVING, "SelectTypeParameters")
     return is_fixed or (name, value) == ("OverTimeLimit", NONE)
 
 
-def update_words(changes: Settings, whole: Settings) -> list[str]:
+def update_arguments(changes: Settings, whole: Settings) -> list[str]:
     """Returns the arguments for `scontrol update` that make `changes`, after which the partition is `whole`."""
-    words = {}
+    arguments = {}
     # Two settings can share a place in Slurm, so the one that goes is cleared before the other is set.
     for name, value in sorted(changes.items(), key=lambda pair: pair[1] != DEFAULTS.get(pair[0])):
         if name in _JOB_DEFAULTS:
-            words["JobDefaults"] = ",".join(f"{each}={whole[each]}" for each in _JOB_DEFAULTS if whole[each] != NONE)
+            arguments["JobDefaults"] = ",".join(
+                f"{default}={whole[default]}" for default in _JOB_DEFAULTS if whole[default] != NONE
+            )
         elif name in _MEMORY and value == UNLIMITED:
-            words[name.replace("CPU", "Node")] = "0"
+            arguments[name.replace("CPU", "Node")] = "0"
         elif not needs_reconfigure(name, value):
-            words[name] = as_written(name, value)
-    return [f"{name}={value}" for name, value in words.items()]
+            arguments[name] = as_written(name, value)
+    return [f"{name}={value}" for name, value in arguments.items()]

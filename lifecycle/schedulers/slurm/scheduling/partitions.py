@@ -11,9 +11,9 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import FIELDS, UNL
 from lifecycle.sdk.document import Fields, Resource
 
 DECLARED = "declared"
-"""In a payload: the resource comes from the site, and is no earlier state."""
+"""This key in a payload means that the resource comes from the site, and is not a snapshot."""
 BY_HAND = "settings made by hand"
-"""A field of what is to be deleted, and has settings that the site did not give it."""
+"""The field that a resource gets if it is to be deleted, and has settings that the site did not give it."""
 
 
 def partition_resource(name: str, partition: Partition, nodes: list[str], file: str) -> Resource:

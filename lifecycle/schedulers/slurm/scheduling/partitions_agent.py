@@ -17,6 +17,7 @@ from lifecycle.schedulers.slurm.scheduling.config_agent import checked_text, sav
 
 
 def running_partitions() -> Dict[str, SlurmRecord]:
+    """Returns what `scontrol show partition` prints, by partition."""
     return slurm_records(scontrol("--all", "--oneliner", "show", "partition"), "PartitionName")
 
 
@@ -43,25 +44,26 @@ def _locked(file: str) -> Iterator[None]:
 
 
 def save_partitions(file: str, lines: Dict[str, List[Optional[str]]]) -> None:
+    """Replaces partitions' lines in the file, and leaves slurmctld alone. `lines` has each old and new line."""
     with _locked(file):
         save_text(file, checked_text(file, lines))
 
 
-def put_partition(file: str, name: str, words: Optional[List[str]], lines: List[Optional[str]]) -> None:
-    """Sends `words` to the running partition, or deletes it for None. Then replaces its old line by the new one.
+def put_partition(file: str, name: str, arguments: Optional[List[str]], lines: List[Optional[str]]) -> None:
+    """Sends `arguments` to the running partition, or deletes it for None. Then replaces its old line by the new one.
 
     slurmctld goes first, since only it can tell an unknown node, QOS or resource, or that there are jobs.
     """
     with _locked(file):
         text, which = checked_text(file, {name: lines}), f"PartitionName={name}"
         exists = name in running_partitions()
-        if words is None and exists:
+        if arguments is None and exists:
             scontrol("delete", which)
-        elif words:
-            scontrol("update" if exists else "create", which, *words)
+        elif arguments:
+            scontrol("update" if exists else "create", which, *arguments)
         save_text(file, text)
 
 
 def reconfigure() -> None:
     scontrol("reconfigure")
-    running_partitions()  # It may have stopped.
+    running_partitions()  # This raises if slurmctld has stopped.

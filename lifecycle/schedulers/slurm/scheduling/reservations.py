@@ -1,4 +1,4 @@
-"""Reservations as resources. Without a `start` one has begun, and without an `end` it stands."""
+"""Reservations as resources. One without a `start` has begun, and one without an `end` never ends."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,11 +22,12 @@ def reservation_resource(name: str, reservation: Reservation, nodes: list[str]) 
 
 
 def standing_resource(tenant: str) -> Resource:
-    """It follows the tenant's partition as nodes come and go. Magnetic, it need not be named by a job."""
+    """Returns the permanent reservation of a tenant's partition. It is magnetic, so jobs need not name it."""
     return Resource({"partition": tenant, "accounts": tenant, "magnetic": True}, claims=(f"reservation:{tenant}",))
 
 
 def present(name: str, reading: Mapping[str, Any]) -> Fields | None:
+    """Returns the fields of the reservation, or None if it does not exist or is over."""
     found: Fields | None = reading["reservations"].get(name)
     if not found or is_over(found, reading["now"]):
         return None
@@ -34,7 +35,10 @@ def present(name: str, reading: Mapping[str, Any]) -> Fields | None:
 
 
 def observed(name: str, wanted: Resource, reading: Mapping[str, Any]) -> Fields | None:
-    """Slurm starts no reservation in the past, and forgets one that is over. Neither is a difference."""
+    """Returns the fields to compare with `wanted`.
+
+    Slurm starts no reservation in the past, and forgets one that is over. Neither counts as a difference.
+    """
     found, now = present(name, reading), reading["now"]
     if not found:
         return wanted.fields if wanted.fields and is_over(wanted.fields, now) else None

@@ -27,7 +27,7 @@ class SavedPartitions:
 
     @cached_property
     def defaults(self) -> Settings:
-        """Those of a partition that scontrol creates."""
+        """The settings of a partition that scontrol creates."""
         return in_effect(by_setting(self._config["cluster_wide"]))
 
     def line(self, name: str) -> PartitionLine | None:
@@ -36,7 +36,7 @@ class SavedPartitions:
         return PartitionLine.parse(text) if text else None
 
     def files_defining(self, name: str) -> list[str]:
-        return [each["file"] for each in self._config["definitions"].get(name, ())]
+        return [definition["file"] for definition in self._config["definitions"].get(name, ())]
 
     def after_restart(self, name: str) -> Settings | None:
         """Returns the settings that slurmctld would start the partition with."""
@@ -53,7 +53,7 @@ class SavedPartitions:
     def _node_lists(self, partition: str, written: str) -> list[str]:
         """Returns the lists of nodes that `Nodes=` stands for, which can name all nodes, or node sets."""
         if written == "ALL":
-            return [each for each in self._config["nodes"] if each != "DEFAULT"]
+            return [nodes for nodes in self._config["nodes"] if nodes != "DEFAULT"]
         sets, record = self._config["node_sets"], self._running.get(partition, {})
         names = expand_list(written) if sets else []
         if not (named := {name for name in names if name in sets}):
@@ -63,27 +63,30 @@ class SavedPartitions:
         return [sets.get(name) or name for name in names]
 
     def names_its_nodes(self, name: str) -> bool:
-        """Whether the partition's nodes are listed, and are not all nodes or a node set, which can grow unasked."""
-        lines = (PartitionLine.parse(each["line"]) for each in self._config["definitions"].get(name, ()))
+        """Returns whether the partition lists its nodes. `ALL` and node sets can grow without any change to it."""
+        lines = (PartitionLine.parse(definition["line"]) for definition in self._config["definitions"].get(name, ()))
         is_all = any(line.settings.get("Nodes", "").upper() == "ALL" for line in lines)
         return not is_all and not self._running.get(name, {}).get("NodeSets")
 
     def unknown_nodes(self, line: PartitionLine) -> list[str]:
+        """Returns the nodes on the line that slurm.conf does not define."""
         names = expand_list(normal("Nodes", line.settings.get("Nodes", "")))
         return [name for name in names if name not in self._nodes and name not in ("ALL", *self._config["node_sets"])]
 
-    def stating(self, line: PartitionLine, wanted: Settings) -> PartitionLine:
+    def with_settings(self, line: PartitionLine, wanted: Settings) -> PartitionLine:
         """Returns the line with as few edits as give it these settings."""
-        for name in [each for each in line.replaced if each not in wanted]:
-            line = line.without_ours(name)
+        for name in [setting for setting in line.replaced if setting not in wanted]:
+            line = line.with_original(name)
         present = self.settings_of(line)
         for name, value in wanted.items():
             if present.get(name) == value:
                 continue
-            edits = [line.with_setting(name, as_written(name, value))]
-            edits[:0] = [line.with_setting(name, None)] if value == DEFAULTS.get(name) else []
-            edits[:0] = [line.without_ours(name)] if name in line.replaced else []
-            line = next((each for each in edits[:-1] if self.settings_of(each).get(name) == value), edits[-1])
+            # Going back to the original value is best, then leaving the setting out, and then stating it.
+            edits = [line.with_original(name)] if name in line.replaced else []
+            if value == DEFAULTS.get(name):
+                edits.append(line.with_setting(name, None))
+            stated = line.with_setting(name, as_written(name, value))
+            line = next((edit for edit in edits if self.settings_of(edit).get(name) == value), stated)
             present = self.settings_of(line)
         return line
 
@@ -94,4 +97,4 @@ class SavedPartitions:
 
     @cached_property
     def _nodes(self) -> frozenset[str]:
-        return frozenset(name for each in self._config["nodes"] for name in expand_list(each)) - {"DEFAULT"}
+        return frozenset(name for nodes in self._config["nodes"] for name in expand_list(nodes)) - {"DEFAULT"}

@@ -1,4 +1,4 @@
-"""What a tenant becomes in Slurm: a QOS, an account, an association for each member, and a partition."""
+"""Turns each tenant into a QOS, an account, an association for each member, and a partition."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -26,22 +26,27 @@ from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.site import Site
 
 OF_A_TENANT = "of_a_tenant"
-"""In the payload of a partition."""
+"""This key in a partition's payload means that the partition belongs to a tenant."""
 _RESERVED_NAMES = ("root", "normal", "default", "all", CHECK_PARTITION)
 
 
 def tenant_documents(site: Site, bootstrap: Slurm | None, pools: Mapping[str, list[str]]) -> Document:
+    """Returns the resources of the tenants in `pools`, and reports their errors."""
     config = site.configs[SCHEDULING]
     source, document = site.sources[SCHEDULING], Document()
     named = {gres_type_of(profile) for name in pools for profile in config.tenants[name].mig}
     tracked = gpu_types(bootstrap.accounting, site.once(compute_nodes)) if bootstrap and bootstrap.accounting else None
     if pools and bootstrap and tracked is None and "accountingstoragetype" not in map(str.lower, bootstrap.settings):
         advice = "Add `accounting: true` under `slurm` in bootstrap.yaml."
-        source.report(["tenants"], "Slurm can hold tenants to a quota only with accounting", advice)
+        source.report(["tenants"], "Slurm can enforce tenants' quotas only with accounting", advice)
     for name in pools:
-        _check(site, name, pools, tracked)
-        own = _tenant(name, config.tenants[name], pools[name], named if tracked is None else tracked, config.file)
-        document |= {address: replace(each, place=source.place("tenants", name)) for address, each in own.items()}
+        _report_errors(site, name, pools, tracked)
+        own = _tenant_document(
+            name, config.tenants[name], pools[name], named if tracked is None else tracked, config.file
+        )
+        document |= {
+            address: replace(resource, place=source.place("tenants", name)) for address, resource in own.items()
+        }
     return document
 
 
@@ -58,15 +63,17 @@ def gpu_limits(tenant: SlurmTenant, types: Collection[str]) -> dict[str, dict[st
     for profile in (name for name, count in instances.items() if count):
         others = {f"{GPUS}:{name}": 0 for name in types if name != profile}
         limits[profile] = limit_fields({GPUS: instances[profile]} | others) | {ONLY_FOR: profile}
-        # Or a job could name a type that has no limit, besides the one that it must name.
+        # Otherwise a job could ask for a type that has no limit, in addition to the one that it must name.
         limits[profile] |= {} if knows_whole_types else {MOST_PER_JOB: 1}
     return limits
 
 
-def _tenant(name: str, tenant: SlurmTenant, pool: list[str], types: Collection[str], file: str) -> Document:
+def _tenant_document(name: str, tenant: SlurmTenant, pool: list[str], types: Collection[str], file: str) -> Document:
     # The QOS of a partition would otherwise replace these limits with its own.
     flags = {"priority": tenant.priority, "deny_on_limit": False, "over_partition_qos": True}
-    qos = {"-".join(filter(None, (name, profile))): each | flags for profile, each in gpu_limits(tenant, types).items()}
+    qos = {
+        "-".join(filter(None, (name, profile))): fields | flags for profile, fields in gpu_limits(tenant, types).items()
+    }
     limits = Partition.model_construct(
         max_time=tenant.max_time,
         default_time=tenant.default_time,
@@ -89,7 +96,7 @@ def _tenant(name: str, tenant: SlurmTenant, pool: list[str], types: Collection[s
     return document
 
 
-def _check(site: Site, name: str, pools: Mapping[str, list[str]], tracked: Collection[str] | None) -> None:
+def _report_errors(site: Site, name: str, pools: Mapping[str, list[str]], tracked: Collection[str] | None) -> None:
     config = site.configs[SCHEDULING]
     tenant, path, report = config.tenants[name], ("tenants", name), site.sources[SCHEDULING].report
     if name in _RESERVED_NAMES:
