@@ -174,3 +174,120 @@ def test_its_probe_fragment_cannot_disturb_those_of_other_kinds(site, kind_folde
     assert ran.statuses("day2") == {"gpu01": "unknown"}
     assert "alternatives toolkit: read_alternatives failed with KeyError" in json.dumps(ran.json)
     assert ran.differences() == [("day2", "gpu01", ("files", "/etc/motd", "content"), "drift")]
+
+
+SPOOL = "scheduler: {type: spool, controller: gpu01, nodes: gpu, folder: /srv/queue}\n"
+DISRUPTIVE = "all: {files: {/srv/x: {content: x, disruption: drain}}}"
+
+
+@pytest.fixture
+def spool_site(site, node):
+    """A site whose one node runs the package's scheduler, with the job 7."""
+    node.sh(
+        "mkdir -p /srv/queue; cd /srv/queue; mkdir nodes running waiting; touch nodes/gpu01; echo gpu01 > running/7"
+    )
+    with (site.root / "inventory/site.yaml").open("a") as file:
+        file.write(SPOOL)
+    return site
+
+
+def drain_reason(node):
+    return node.sh("cat /srv/queue/nodes/gpu01").strip()
+
+
+def is_changed(node):
+    return node.sh("cat /srv/x 2>/dev/null || true").strip() == "x"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (
+            "controller: gpu01\n  type: pbs",
+            "no installed package provides the scheduler 'pbs' Install a package that provides it, "
+            "or use one of these types: slurm, spool.",
+        ),
+        ("controller: gpu01\n  type: kubernetes", "Kubernetes has its own key in site.yaml"),
+        ("{type: spool, controller: gpu01,\n  folder: queue}", "scheduler > folder: this is not an absolute path"),
+        ("{type: spool, controller: gpu01,\n  foldre: /queue}", "Did you mean 'folder'?"),
+        ("{type: slurm, controller: gpu01,\n  folder: /queue}", "the key 'folder' is not supported in scheduler"),
+    ],
+)
+def test_bad_settings_of_a_scheduler_fail_at_their_line(offline_site, settings, message):
+    offline_site.write(site=f"name: pod1\nnodes: {{gpu01: {{}}}}\nscheduler:\n  {settings}")
+    said = words_of(offline_site.run("validate", code=1))
+    assert said.count("site.yaml:") == said.count("site.yaml:5") == 1
+    assert message in said
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {"bootstrap": "slurm: {controller: head, nodes: {all: {cpus: 1, memory_mib: 1}}}"},
+            "both Slurm and spool would hand out the GPUs of gpu01",
+        ),
+        (
+            {"scheduling": "{controller: head, partitions: {p: {nodes: gpu01}}}"},
+            "partitions are only supported for Slurm, and gpu01 is in spool",
+        ),
+        ({"scheduling": "tenants: {a: {nodes: gpu01, gpus: 1}}"}, "gpu01 is in neither Slurm nor Kubernetes"),
+    ],
+)
+def test_its_scheduler_is_not_taken_for_slurm(offline_site, files, message):
+    offline_site.write(site="name: pod1\nnodes: {head: {}, gpu01: {groups: gpu}}\n" + SPOOL, **files)
+    assert message in words_of(offline_site.run("validate", code=1))
+
+
+@pytest.mark.sshd
+def test_a_disruptive_change_and_its_rollback_wait_for_the_job_of_its_scheduler(spool_site, node, packages, tmp_path):
+    def waits_for_the_job(*command, was_changed):
+        with spool_site.started(*command, "--yes") as process:
+            output = []
+            for line in process.stdout:
+                output.append(line)
+                if "job 7" in line and drain_reason(node):
+                    break
+            assert drain_reason(node).startswith("lifecycle run "), "".join(output)
+            assert is_changed(node) is was_changed
+            node.sh("rm /srv/queue/running/7")
+            output.append(process.stdout.read())
+            assert process.wait() == 0, "".join(output)
+        assert (is_changed(node), drain_reason(node)) == (not was_changed, "")
+
+    spool_site.write(day2=DISRUPTIVE, rollout="gates: [{name: canary, job: 'cp /srv/queue/nodes/gpu01 /srv/canary'}]")
+    waits_for_the_job("apply", was_changed=False)
+    assert node.sh("cat /srv/canary").strip() == "lifecycle run 1"
+
+    # The run has stored its scheduler, with that scheduler's own settings.
+    edit(spool_site.root / "inventory/site.yaml", SPOOL, "")
+    spool_site.write(rollout="{}")
+    shutil.move(packages, tmp_path / "uninstalled")
+    missing = "the run used the scheduler spool, and no installed package provides it"
+    assert missing in words_of(spool_site.run("rollback", "--yes", code=5))
+    assert is_changed(node)
+    shutil.move(tmp_path / "uninstalled", packages)
+    node.sh("echo gpu01 > /srv/queue/running/7")
+    waits_for_the_job("rollback", "1", was_changed=True)
+
+
+@pytest.mark.sshd
+def test_its_scheduler_requeues_a_job_and_its_canary_can_fail_a_gate(spool_site, node):
+    rollout = "{drain: {timeout: 1s, on_timeout: requeue}, gates: [{name: canary, job: exit 3}]}"
+    assert "exit code 3" in words_of(spool_site.write(day2=DISRUPTIVE, rollout=rollout).run("apply", "--yes", code=3))
+    assert node.sh("cd /srv/queue; echo running/* waiting/*").split() == ["running/*", "waiting/7"]
+    assert (is_changed(node), drain_reason(node)) == (False, "")
+
+
+@pytest.mark.sshd
+def test_a_node_is_quarantined_in_its_scheduler(spool_site, node):
+    node.sh("rm /srv/queue/running/7")
+    spool_site.run("retire", "gpu01", "--yes", code=0)
+    assert drain_reason(node).startswith("lifecycle retire")
+
+
+@pytest.mark.sshd
+def test_doctor_asks_its_scheduler(spool_site, node):
+    assert "it lists its nodes and jobs" in words_of(spool_site.run("doctor"))
+    node.sh("rm -r /srv/queue")
+    assert "the queue on gpu01 cannot be used" in words_of(spool_site.run("doctor"))

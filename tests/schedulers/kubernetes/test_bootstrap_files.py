@@ -130,7 +130,9 @@ def test_bad_input_is_named_with_its_line(site, more, message):
 
 
 def test_a_name_that_kubernetes_would_not_take_is_refused(site):
-    declare(site.edit("site", "gpu[01-04]", "GPU_[01-04]")).expect(("bootstrap.yaml:3", "no node named GPU_[01-04]"))
+    declare(site.edit("site", "gpu[01-04]", "GPU_[01-04]")).expect(
+        ("bootstrap.yaml:3", "does not accept a node named GPU_[01-04]")
+    )
 
 
 def test_slurm_and_kubernetes_share_a_controller_but_no_worker(site):

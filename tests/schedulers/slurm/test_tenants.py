@@ -101,7 +101,7 @@ DAY = "nodes: gpu, start: 2030-01-01T00:00Z, end: 2030-01-02T00:00Z"
             "tenants: {a: {nodes: gpu, gpus: 1, reserved: true}, b: {nodes: gpu04, gpus: 1}}",
             "gpu04 is in the pool of b",
         ),
-        (f"reservations: {{r: {{{DAY}, tenants: nobody}}}}", "nobody is no tenant"),
+        (f"reservations: {{r: {{{DAY}, tenants: nobody}}}}", "nobody is not a tenant"),
         (f"reservations: {{r: {{{DAY}}}}}", "for tenants or for users"),
         (f"reservations: {{r: {{{DAY.replace('02T00:00Z', '02T00:00')}, users: a}}}}", "not a time with its zone"),
         (f"reservations: {{r: {{{DAY.replace('2030-01-02', '2029-01-02')}, users: a}}}}", "ends before it starts"),

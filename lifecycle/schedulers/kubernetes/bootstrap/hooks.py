@@ -72,7 +72,7 @@ class KubernetesHooks(BootstrapHooks):
         own = found.pop(controller).get("cluster")
         if others := [node for node, membership in found.items() if membership.get("cluster") not in (None, own)]:
             return (
-                f"{fold(others)} still belong to a cluster that {controller} does not have; restore own_workers "
+                f"{fold(others)} still belong to a cluster that {controller} does not have; restore its "
                 "/etc/kubernetes and /var/lib/etcd, or give that cluster up with `kubeadm reset` on each of them"
             )
         if not own and (
