@@ -17,13 +17,15 @@ def main(flag, path, *_command):
     root = tomllib.loads(Path(path).read_text())
     imported = [Path(name) for pattern in root.get("imports", ()) for name in sorted(glob.glob(pattern))]
     image, runtimes = "registry.k8s.io/pause:3.10", {"runc"}
-    for each in (root, *(tomllib.loads(file.read_text()) for file in imported)):
-        version, plugins = each.get("version", 0), each.get("plugins", {})
+    for source_config in (root, *(tomllib.loads(file.read_text()) for file in imported)):
+        version, plugins = source_config.get("version", 0), source_config.get("plugins", {})
         if version > root["version"]:
             sys.exit(f"containerd: drop-in config version {version} higher than root config version {root['version']}")
         old = plugins.get(OLD, {}) if version < 3 else {}
         image = plugins.get(IMAGES, {}).get("pinned_images", {}).get("sandbox", old.get("sandbox_image", image))
-        runtimes.update(*(it.get("containerd", {}).get("runtimes", ()) for it in (old, plugins.get(RUNTIME, {}))))
+        runtimes.update(
+            *(section.get("containerd", {}).get("runtimes", ()) for section in (old, plugins.get(RUNTIME, {})))
+        )
     print(f"version = 4\nimports = {json.dumps(root.get('imports', []))}")
     print(f"[plugins.'{IMAGES}'.pinned_images]\nsandbox = '{image}'")
     for name in sorted(runtimes):

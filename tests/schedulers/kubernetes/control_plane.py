@@ -21,7 +21,7 @@ class RefusedError(Exception):
 def _free_ports(count):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+        return [listener.getsockname()[1] for listener in sockets]
 
 
 class ControlPlane:
@@ -89,7 +89,7 @@ class ControlPlane:
         return None
 
     def get(self, *arguments):
-        """None if there is no such object."""
+        """Returns the object, or None if there is none."""
         return json.loads(self.kubectl("get", "--ignore-not-found", "-o=json", *arguments) or "null")
 
     def create(self, manifest, *arguments):
@@ -121,7 +121,9 @@ class ControlPlane:
             },
         ]
         config = self._folder / "kubeadm.yaml"
-        config.write_text(yaml.safe_dump_all({"apiVersion": "kubeadm.k8s.io/v1beta4"} | each for each in documents))
+        config.write_text(
+            yaml.safe_dump_all({"apiVersion": "kubeadm.k8s.io/v1beta4"} | manifest for manifest in documents)
+        )
         for phase in (["certs", "all"], ["kubeconfig", "super-admin", f"--kubeconfig-dir={self._folder}"]):
             argv = [self._bin / "kubeadm", "init", "phase", *phase, f"--config={config}"]
             done = subprocess.run(argv, capture_output=True, text=True)

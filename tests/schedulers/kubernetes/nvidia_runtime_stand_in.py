@@ -13,7 +13,7 @@ from pathlib import Path
 if "create" in sys.argv:
     file = Path(sys.argv[sys.argv.index("--bundle") + 1], "config.json")
     spec = json.loads(file.read_text())
-    asked = dict(each.split("=", 1) for each in spec["process"]["env"]).get("NVIDIA_VISIBLE_DEVICES")
+    asked = dict(variable.split("=", 1) for variable in spec["process"]["env"]).get("NVIDIA_VISIBLE_DEVICES")
     settings = Path("/etc/nvidia-container-runtime/config.toml").read_text()
     is_accepted = "accept-nvidia-visible-devices-envvar-when-unprivileged = false" not in settings
     is_privileged = "CAP_SYS_ADMIN" in spec["process"].get("capabilities", {}).get("bounding", ())

@@ -21,7 +21,7 @@ _NUMBERS = itertools.count(1)
 
 
 class ClusterSite(OfflineSite):
-    """Its `name` is free as a namespace, and it has three nodes of its own. Nothing answers SSH."""
+    """A site with three nodes of its own, whose `name` is free to use as a namespace. Nothing answers SSH."""
 
     def __init__(self, root, kubernetes):
         super().__init__(root)
@@ -59,10 +59,13 @@ class ClusterSite(OfflineSite):
             return result
 
     def differences(self):
-        """By object and field, the cause and what was observed."""
+        """Returns the cause and the observed value of each difference, by object and field."""
         result = self.plan()
         assert not result.reason
-        return {(each.address[1], each.field): (each.cause, each.observed) for each in result.differences}
+        return {
+            (difference.address[1], difference.field): (difference.cause, difference.observed)
+            for difference in result.differences
+        }
 
     def apply(self, expected=RunStatus.APPLIED, after_the_plan=lambda: None):
         with self.open() as workspace, sole_writer(workspace, "apply"):
@@ -79,7 +82,7 @@ class ClusterSite(OfflineSite):
 
 @contextlib.contextmanager
 def without_pulumi(_workspace, _stage, _target, items):
-    """For tests of what is written, where Pulumi's ten seconds would add nothing."""
+    """Writes without Pulumi, whose ten seconds would add nothing to a test of what is written."""
 
     class Direct:
         def preview(self):

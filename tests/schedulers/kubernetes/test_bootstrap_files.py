@@ -83,14 +83,16 @@ def test_overrides_keep_their_types_and_text_and_our_other_settings(site):
         "runc": {"runtime_type": "io.containerd.runc.v2", "options": {"SystemdCgroup": True}},
         "nvidia": {"options": {"BinaryName": 'a "b" \\c é'}, "list": [{"a": 1}, {"b.c": False}]},
     }
-    init = {each["kind"]: each for each in documents["head"][CONTROL_PLANE].payload["documents"]}
+    init = {document["kind"]: document for document in documents["head"][CONTROL_PLANE].payload["documents"]}
     assert init["InitConfiguration"]["localAPIEndpoint"] == {"advertiseAddress": "192.0.2.10"}
     assert init["ClusterConfiguration"]["networking"] == {
         "podSubnet": "10.244.0.0/16",
         "serviceSubnet": "10.96.0.0/12",
         "dnsDomain": "pod.example",
     }
-    assert {each["name"]: each["value"] for each in init["ClusterConfiguration"]["apiServer"]["extraArgs"]} == {
+    assert {
+        argument["name"]: argument["value"] for argument in init["ClusterConfiguration"]["apiServer"]["extraArgs"]
+    } == {
         "v": "2",
         "enable-admission-plugins": "NodeRestriction,PodNodeSelector,PodTolerationRestriction,AlwaysPullImages",
     }
@@ -142,7 +144,7 @@ def test_slurm_and_kubernetes_share_a_controller_but_no_worker(site):
     )
 
     documents = declare(site, nodes="gpu[03-04]", before=slurm).desired()["bootstrap"]
-    services = {node: {key for kind, key in each if kind == "services"} for node, each in documents.items()}
+    services = {node: {key for kind, key in document if kind == "services"} for node, document in documents.items()}
     assert services["gpu02"] == {"chrony", "munge", "slurmd"}
     assert services["gpu03"] == {"chrony", "containerd", "kubelet"}
     assert services["head"] == {"chrony", "munge", "slurmctld", "containerd", "kubelet"}

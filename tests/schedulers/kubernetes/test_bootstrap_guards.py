@@ -126,7 +126,7 @@ def test_blank_nodes_and_a_whole_cluster_with_its_api_down_are_not_refused(clust
 
 @pytest.mark.parametrize("path", OF_A_CONTROL_PLANE)
 def test_a_control_plane_that_lacks_one_part_is_refused(cluster, path):
-    cluster.nodes.put("head", {each: text for each, text in OF_A_CONTROL_PLANE.items() if each != path})
+    cluster.nodes.put("head", {file: text for file, text in OF_A_CONTROL_PLANE.items() if file != path})
     assert f"lacks {cluster.nodes.path('head', path)}, and is never initialised" in cluster.refusal(
         "head", CONTROL_PLANE
     )

@@ -61,7 +61,7 @@ class Node:
         return file
 
     def add_runtime(self, file, name, version):
-        """As NVIDIA's toolkit writes it."""
+        """Adds a drop-in, as NVIDIA's toolkit writes it."""
         plugin = "io.containerd.grpc.v1.cri" if version == 2 else "io.containerd.cri.v1.runtime"
         runtime = f'[plugins."{plugin}".containerd.runtimes.{name}]\nruntime_type = "io.containerd.runc.v2"\n'
         self.put(f"/etc/containerd/conf.d/{file}", f"version = {version}\n\n{runtime}")

@@ -31,7 +31,7 @@ def put(site, name, content):
 
 def manifests(site):
     document = site.desired()["scheduling"]["head"]
-    return {key: each.payload["manifest"] for (kind, key), each in document.items() if kind == "objects"}
+    return {key: resource.payload["manifest"] for (kind, key), resource in document.items() if kind == "objects"}
 
 
 def test_a_tenants_egress_and_mig_names(site):
@@ -165,8 +165,10 @@ def test_with_tenants_the_gpu_operator_gives_no_gpu_for_a_variable(site, tenants
     metadata = f"{{name: a, labels: {{app.kubernetes.io/version: {release}}}}}"
     put(site, "a.yaml", f"{{apiVersion: nvidia.com/v1, kind: ClusterPolicy, metadata: {metadata}, spec: {{{spec}}}}}")
     site.write(scheduling=f"kubernetes: {{manifests: a.yaml}}\n{tenants}")
-    (policy,) = (each for each in manifests(site).values() if each["kind"] == "ClusterPolicy")
-    assert {it["name"]: it["value"] for part in policy["spec"].values() for it in part.get("env", ())} == variables
+    (policy,) = (manifest for manifest in manifests(site).values() if manifest["kind"] == "ClusterPolicy")
+    assert {
+        variable["name"]: variable["value"] for part in policy["spec"].values() for variable in part.get("env", ())
+    } == variables
 
 
 @pytest.mark.parametrize(
@@ -206,7 +208,7 @@ def test_every_number_in_a_manifest_is_in_one_field(spec):
 def test_which_pods_a_budget_holds(selector, holds):
     pod = {"metadata": {"namespace": "a", "labels": {"app": "web"}}, "status": {"phase": "Running"}}
     budget = {"metadata": {"namespace": "a", "name": "b"}, "spec": {"selector": selector}, "status": {}}
-    assert budgets_holding(pod, [budget]) == ["a/b"] * holds
+    assert budgets_holding(pod, [budget]) == (["a/b"] if holds else [])
 
 
 def test_each_of_two_schedulers_is_asked_about_its_own_nodes_and_jobs(tmp_path):

@@ -40,7 +40,7 @@ def test_a_full_node_and_a_spent_quota_are_busy_and_no_finding(tenant, kubernete
         "label", f"namespace/{tenant.name}", "--overwrite", "pod-security.kubernetes.io/enforce=restricted"
     )
     verification = verified(tenant)
-    assert [each.verdict for each in verification.checks if "isolation" in each.check] == ["busy", "busy"]
+    assert [check.verdict for check in verification.checks if "isolation" in check.check] == ["busy", "busy"]
     assert verification.passed
     assert probes(kubernetes) == []
 
@@ -51,7 +51,7 @@ def test_tenants_that_share_a_node_share_the_trial_of_its_runtime(site, monkeypa
     monkeypatch.setattr(Probes, "exit_code_of", lambda *_: 0)
     pools = f"{site.name}: {{nodes: pool, gpus: 8}}, {site.name}-b: {{nodes: pool, gpus: 4}}"
     site.write(scheduling=f"{{tenants: {{{pools}}}, kubernetes: {{waive: {{network-isolation: not tried here}}}}}}")
-    (check,) = (each for each in verified(site).checks if each.check == "gpu-isolation")
+    (check,) = (check for check in verified(site).checks if check.check == "gpu-isolation")
     assert (check.verdict, check.detail.partition(":")[0], len(started)) == ("passed", f"{site.name}, {site.name}-b", 1)
 
 
@@ -61,10 +61,10 @@ def test_an_image_that_cannot_be_pulled_is_unknown_and_says_so(tenant, kubernete
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(verified, tenant)
         while not running.done():
-            for metadata in (each["metadata"] for each in probes(kubernetes)):
+            for metadata in (probe["metadata"] for probe in probes(kubernetes)):
                 where = (f"pod/{metadata['name']}", "-n", metadata["namespace"], "--subresource=status")
                 kubernetes.succeeds("patch", *where, "--type=merge", "-p", json.dumps(status))
-    found = [(each.verdict, "`check_image`" in each.detail) for each in running.result().checks[1:]]
+    found = [(check.verdict, "`check_image`" in check.detail) for check in running.result().checks[1:]]
     assert found == [("unknown", True)] * 2
     assert not running.result().passed
     assert probes(kubernetes) == []

@@ -37,7 +37,7 @@ class KubernetesLab(LabSite):
         return json.loads(self.kubectl(f"get {what} -o json"))
 
     def nodes(self):
-        return {each["metadata"]["name"]: each for each in self.get("nodes")["items"]}
+        return {item["metadata"]["name"]: item for item in self.get("nodes")["items"]}
 
     def start_pod(self, name, gpus):
         manifest = pod(name, {"nvidia.com/gpu": gpus})
@@ -61,7 +61,7 @@ def isolation(lab, code):
     finally:
         lab.write(scheduling=declared)
     assert "lifecycle-probe" not in lab.kubectl("get pods -A")
-    return {each["check"]: f"{each['verdict']}: {each['detail']}" for each in checks}
+    return {check["check"]: f"{check['verdict']}: {check['detail']}" for check in checks}
 
 
 @contextlib.contextmanager
@@ -75,7 +75,9 @@ def filtering(lab, rules):
         while not stop.wait(0.2):
             addresses = lab.kubectl("get pods -n vision -o 'jsonpath={.items[*].status.podIP}'").split()
             if addresses != known:
-                lines = "\n".join(["*filter", ":POLICY -", *(f"-A POLICY {it}" for it in rules(addresses)), "COMMIT"])
+                lines = "\n".join(
+                    ["*filter", ":POLICY -", *(f"-A POLICY {rule}" for rule in rules(addresses)), "COMMIT"]
+                )
                 lab.on("gpu02", f"echo {shlex.quote(lines)} | iptables-restore --noflush")
                 known = addresses
 
@@ -124,7 +126,7 @@ def test_rolling_back_a_new_control_plane_stops_it_and_keeps_etcd(lab, request):
 
 def test_the_first_apply_brings_the_cluster_up(cluster):
     assert "gpu[01-02],head: Kubernetes has it as Ready" in cluster.first_apply.text
-    gpus = {name: each["status"]["allocatable"].get("nvidia.com/gpu") for name, each in cluster.nodes().items()}
+    gpus = {name: node["status"]["allocatable"].get("nvidia.com/gpu") for name, node in cluster.nodes().items()}
     assert gpus == {"head": None, "gpu01": "8", "gpu02": "8"}
     config = cluster.kubelet_config("gpu01")
     assert (config["topologyManagerPolicy"], config["topologyManagerScope"]) == ("best-effort", "pod")
@@ -268,7 +270,7 @@ def test_a_node_that_left_comes_back_into_its_pool_by_a_rollback(cluster):
     back = cluster.nodes()["gpu03"]
     assert back["status"]["nodeInfo"]["kubeletVersion"]
     assert (back["metadata"]["labels"]["tenant.lifecycle/vision"], back["spec"].get("unschedulable")) == ("true", None)
-    assert "nvidia.com/gpu" in [each["key"] for each in back["spec"]["taints"]]
+    assert "nvidia.com/gpu" in [taint["key"] for taint in back["spec"]["taints"]]
     cluster.run("apply", "--yes", code=0)
     assert sorted(cluster.nodes()) == ["gpu01", "gpu02", "head"]
 

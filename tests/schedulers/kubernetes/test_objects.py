@@ -1,4 +1,4 @@
-"""Drift, adoption and the way back of single objects, against the real API server."""
+"""Drift, adoption and rollback of single objects, against the real API server."""
 
 import json
 
@@ -85,8 +85,8 @@ def test_every_way_around_a_tenants_limits_is_drift_and_is_undone(site, kubernet
         (f"{node}/nvidia.com/gpu", None): "drift",
     }
     site.apply()
-    assert [each["name"] for each in kubernetes.get("rolebinding/tenant", "-n", name)["subjects"]] == ["alice"]
-    assert [each["key"] for each in kubernetes.get(f"node/{node}")["spec"]["taints"]] == ["theirs", "nvidia.com/gpu"]
+    assert [subject["name"] for subject in kubernetes.get("rolebinding/tenant", "-n", name)["subjects"]] == ["alice"]
+    assert [taint["key"] for taint in kubernetes.get(f"node/{node}")["spec"]["taints"]] == ["theirs", "nvidia.com/gpu"]
     assert kubernetes.get(f"namespace/{name}")["metadata"]["labels"]["theirs"] == "yes"
 
 
@@ -102,7 +102,7 @@ def test_what_existed_is_adopted_and_goes_back_to_how_it_was(site, kubernetes, w
         found = kubernetes.get(f"namespace/{name}", "quota/tenant", "rolebinding/tenant", "-n", name)["items"]
         found += kubernetes.get("node", *site.nodes)["items"]
         keep = ("uid", "labels", "annotations")
-        return [(each.get("spec"), each.get("subjects"), *map(each["metadata"].get, keep)) for each in found]
+        return [(item.get("spec"), item.get("subjects"), *map(item["metadata"].get, keep)) for item in found]
 
     before = state()
     site.write(scheduling=f"tenants: {{{name}: {{nodes: pool, gpus: 8, members: alice}}}}").apply()
@@ -137,13 +137,13 @@ def test_a_rollback_gives_fields_back_to_their_managers(site, kubernetes, monkey
 
     def managers():
         entries = kubernetes.get(f"configmap/{site.name}", "--show-managed-fields")["metadata"]["managedFields"]
-        return {(each["manager"], each["operation"]): each["fieldsV1"] for each in entries}
+        return {(entry["manager"], entry["operation"]): entry["fieldsV1"] for entry in entries}
 
     def without_managers(backend, document, snapshot=KubernetesBackend.snapshot):
         taken = snapshot(backend, document)
-        for each in taken.resources.values():
-            each.payload.pop("managers", None)
-            each.payload.pop("orders", None)
+        for resource in taken.resources.values():
+            resource.payload.pop("managers", None)
+            resource.payload.pop("orders", None)
         return taken
 
     if not knows_managers:
@@ -208,7 +208,7 @@ def test_a_chart_brings_the_definitions_that_the_tenants_queues_need(site, kuber
     chart = f"{{chart: chart, namespace: {site.name}-system, values: values.yaml}}"
     tenant = f"{site.name}: {{nodes: pool, gpus: 8}}"
     site.write(scheduling=f"{{tenants: {{{tenant}}}, kubernetes: {{kueue: true, charts: {{queues: {chart}}}}}}}")
-    assert [each.detail for each in site.apply().checks] == ["1 workload rolled out"]
+    assert [check.detail for check in site.apply().checks] == ["1 workload rolled out"]
     assert site.differences() == {}
     (group,) = kubernetes.get(f"clusterqueue/{site.name}")["spec"]["resourceGroups"]
     assert {"name": "nvidia.com/gpu", "nominalQuota": "8"} in group["flavors"][0]["resources"]
@@ -277,7 +277,7 @@ def test_the_plan_says_what_else_an_apply_does_to_an_object(site, kubernetes):
 
     def notes(*replacement):
         site.declare(declared.replace(*replacement))
-        return [note for each in site.plan().snapshot.notes.values() for note in each]
+        return [note for notes in site.plan().snapshot.notes.values() for note in notes]
 
     assert notes("labels: {tier: one}, ", "") == []
     assert notes("plugin:1", "plugin:2") == ["also replaces its pods"]

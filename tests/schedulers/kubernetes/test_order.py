@@ -18,7 +18,7 @@ def deployment(site, **pod):
 
 
 def create(site, kubernetes, **pod):
-    found = deployment(site, **{key: [each | {"image": "a"} for each in items] for key, items in pod.items()})
+    found = deployment(site, **{key: [item | {"image": "a"} for item in items] for key, items in pod.items()})
     found["spec"] |= {"replicas": 0, "selector": {"matchLabels": {"app": site.name}}}
     found["spec"]["template"]["metadata"] = {"labels": {"app": site.name}}
     kubernetes.create(found)
@@ -34,11 +34,11 @@ def pod_of(site, kubernetes):
 
 
 def names(items):
-    return " ".join(each["name"] for each in items)
+    return " ".join(item["name"] for item in items)
 
 
 def reorderings(site):
-    return [note for each in site.plan().snapshot.notes.values() for note in each if "reorders" in note]
+    return [note for notes in site.plan().snapshot.notes.values() for note in notes if "reorders" in note]
 
 
 def test_a_change_leaves_the_order_of_what_exists_alone(site, kubernetes):
@@ -49,7 +49,7 @@ def test_a_change_leaves_the_order_of_what_exists_alone(site, kubernetes):
     containers = pod_of(site, kubernetes)["containers"]
     assert (names(containers), names(containers[0]["env"])) == ("c d e", "HOST URL MODE NEW")
     entries = kubernetes.get(f"deployment/{site.name}", "--show-managed-fields")["metadata"]["managedFields"]
-    assert "URL" not in str([each for each in entries if each["manager"] == "lifecycle"])
+    assert "URL" not in str([entry for entry in entries if entry["manager"] == "lifecycle"])
     assert site.roll_back() == []
     assert pod_of(site, kubernetes) == before
 
@@ -95,5 +95,5 @@ def test_ports_keep_their_order_though_their_key_has_a_default(site, kubernetes)
     kubernetes.kubectl("create", "service", "clusterip", site.name, "--tcp=1:1,2:2,3:3")
     ports = "[{port: 4, name: new}, {port: 3}, {port: 1, targetPort: 9}]"
     site.declare(f"{{apiVersion: v1, kind: Service, metadata: {{name: NS}}, spec: {{ports: {ports}}}}}").apply()
-    assert [each["port"] for each in kubernetes.get(f"service/{site.name}")["spec"]["ports"]] == [1, 2, 3, 4]
+    assert [port["port"] for port in kubernetes.get(f"service/{site.name}")["spec"]["ports"]] == [1, 2, 3, 4]
     assert site.roll_back() == []

@@ -61,7 +61,7 @@ class WithJobs(Drained):
         self.kubernetes.patch(f"pod/{name}", {"status": status}, "-n", self.name, "--subresource=status")
 
     def requeueable(self):
-        """The names of the pods."""
+        """Returns the names of the pods that can be requeued."""
         with self.open() as workspace:
             workspace.scheduler().drain([self.first], "a test")
             return {job.id.split("/")[1] for job in workspace.scheduler().states()[self.first].jobs if job.can_requeue}
@@ -117,6 +117,8 @@ def test_the_job_controller_does_as_these_tests_expect(site, kubernetes, job):
     for name in pods:
         site.end(name, "Failed", 143)
     if job in FAILING:
-        wait_until(lambda: any("Fail" in each["type"] for each in site.status(job).get("conditions", ())), "it fails")
+        wait_until(
+            lambda: any("Fail" in condition["type"] for condition in site.status(job).get("conditions", ())), "it fails"
+        )
     else:
         wait_until(lambda: set(site.pods()) - set(pods), "it starts another pod")

@@ -153,7 +153,7 @@ def test_users_in_no_account_are_named_when_slurm_starts_to_turn_them_away(old, 
         desired={"scheduling": {"head": {("members", "vision/ann"): None}}},
         site=SimpleNamespace(observe_only=()),
     )
-    assert locked_out(env, "head", *(f"AccountingStorageEnforce={each}" for each in (old, new))) == who
+    assert locked_out(env, "head", *(f"AccountingStorageEnforce={conf}" for conf in (old, new))) == who
 
 
 def test_nodes_are_read_from_any_slurm_conf():

@@ -71,7 +71,9 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
             connections=SimpleNamespace(
                 ssh=SimpleNamespace(
                     ask=ask,
-                    ask_each=lambda program, requests: {at: ask(at, program, it) for at, it in requests.items()},
+                    ask_each=lambda program, requests: {
+                        host: ask(host, program, request) for host, request in requests.items()
+                    },
                 )
             ),
             site=SimpleNamespace(nodes={"head": None}, observe_only=()),

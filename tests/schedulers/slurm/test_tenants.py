@@ -164,7 +164,7 @@ def test_a_removal_names_the_jobs_and_the_strangers_that_would_go_with_it():
     ],
 )
 def test_the_passing_of_time_is_no_drift_of_a_reservation(wanted, found, differs):
-    fields, live = (each and {"start": each[0], "end": each[1]} for each in (wanted, found))
+    fields, live = (fields and {"start": fields[0], "end": fields[1]} for fields in (wanted, found))
     reading = {"now": "2030-06", "reservations": {"r": live} if live else {}}
     assert (reservations.observed("r", Resource(fields), reading) != fields) == differs
 
@@ -199,9 +199,9 @@ def test_what_somebody_has_set_on_a_reservation_is_read_and_given_to_it_again(mo
     sent = []
     monkeypatch.setattr(reservations_agent, "scontrol", lambda *words: sent.extend(words) or "")
     reservations_agent.put_reservation("r", found | {"end": "2098-01-01T00:00:00Z"}, further)
-    settings = dict(each.split("=", 1) for each in sent if "=" in each)
+    settings = dict(argument.split("=", 1) for argument in sent if "=" in argument)
     assert settings.pop("Flags") == ",".join(filter(None, ("IGNORE_JOBS", further.get("Flags"), "MAGNETIC")))
-    assert settings.items() >= {name: it for name, it in further.items() if name != "Flags"}.items()
+    assert settings.items() >= {name: value for name, value in further.items() if name != "Flags"}.items()
 
 
 @pytest.mark.parametrize(("end", "listed"), [("2031", {"Flags": "MAINT"}), ("2030-02", {})])

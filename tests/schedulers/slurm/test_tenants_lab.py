@@ -122,7 +122,7 @@ class TestALiveCluster:
     def test_a_job_past_the_quota_is_held_while_one_within_it_runs(self, lab):
         within = lab.submit("ann", "-p vision --gres=gpu:3")
         lab.await_job(within, "RUNNING")
-        past = [lab.submit("ann", each) for each in ("-p vision --gres=gpu:2", "-p shared --gres=gpu:h100:2")]
+        past = [lab.submit("ann", options) for options in ("-p vision --gres=gpu:2", "-p shared --gres=gpu:h100:2")]
         for job in past:
             lab.await_job(job, "PENDING QOSGrpGRES")
         for elsewhere in ("-p vision --qos=normal", "-p vision --qos=speech", "-p shared -A speech"):
@@ -294,7 +294,7 @@ class TestRarerTenants:
             eventually(lambda: lab.succeeds("head", "srun --immediate=5 --chdir=/ -p lifecycle-check -w gpu01 true"))
 
         tenants = "tenants: {vision: {nodes: gpu01, gpus: 1, mig: {1g.10gb: 2}, members: [ann]}}"
-        lab.write(scheduling=tenants + "\ncontroller: head" * (not is_ours))
+        lab.write(scheduling=tenants + ("" if is_ours else "\ncontroller: head"))
         if not is_ours:
             (lab.root / "inventory/bootstrap.yaml").unlink()
         lab.run("apply", "--yes", "--stage", "scheduling", code=0)
@@ -331,7 +331,7 @@ class TestRarerTenants:
             "account speech set Fairshare=40",
             "user bob set MaxJobs=5",
         )
-        lab.on("head", " && ".join(f"sacctmgr -i modify {each}" for each in edits))
+        lab.on("head", " && ".join(f"sacctmgr -i modify {change}" for change in edits))
         edited = lab.on("head", whole)
         lab.run("drift", code=0)
         lab.write(scheduling="tenants: {vision: {nodes: gpu01, gpus: 4, members: [ann], priority: 10, max_time: 2d}}")
