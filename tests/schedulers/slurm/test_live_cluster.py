@@ -19,6 +19,7 @@ from lifecycle.sdk.document import DRAINS, Snapshot
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 BOOTSTRAP = "slurm: {controller: head, accounting: true, settings: %s, nodes: {gpu: {cpus: 1, memory_mib: 1, gpus: 2}}}"
+DRAINING = {("files", "/etc/slurm/gres.conf"): file_resource("/etc/slurm/gres.conf", b"", also=(DRAINS,))}
 DBD_CONF = ("files", SLURMDBD_CONF)
 
 
@@ -140,12 +141,22 @@ def test_a_rollback_loses_no_job_unasked(earlier, work, is_forced, error):
 
 def test_a_rollback_waits_for_a_job_on_a_leaving_node_that_it_drains_but_not_on_one_that_stays():
     work = {"jobs": [{"id": "7", "nodes": "n1"}]}
-    draining = {("files", "/etc/slurm/gres.conf"): file_resource("/etc/slurm/gres.conf", b"", also=(DRAINS,))}
-    assert refusals_of_rollback("NodeName=other", work, draining) == {}
-    assert refusals_of_rollback("NodeName=n1 Gres=gpu:8", work, draining) == {
+    assert refusals_of_rollback("NodeName=other", work, DRAINING) == {}
+    assert refusals_of_rollback("NodeName=n1 Gres=gpu:8", work, DRAINING) == {
         "head": "files /etc/slurm/slurm.conf cannot be restored safely: slurmctld would kill job 7, as n1 leaves or "
         "gets other GPUs; drain n1, and roll back when its jobs have ended (to go ahead, use `rollback --force-delete`)"
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "snapshots_of_node", "is_refused"),
+    [("theirs", DRAINING, True), ("ours", DRAINING, False), ("ours", {}, True)],
+)
+def test_a_declared_reservation_stops_a_rollback_only_if_it_is_still_there_at_the_end(
+    name, snapshots_of_node, is_refused
+):
+    refusals = refusals_of_rollback("NodeName=other", {"reservations": {name: {"Nodes": "n1"}}}, snapshots_of_node)
+    assert (f"the reservation {name} would lose n1 for good" in refusals.get("head", "")) is is_refused
 
 
 def refusals_of_rollback(earlier, work, snapshots_of_node, is_forced=False):
@@ -159,7 +170,9 @@ def refusals_of_rollback(earlier, work, snapshots_of_node, is_forced=False):
         return {"files": {path: files.get(path) for path in request["files"]}, "saved_at": {}}
 
     env = SimpleNamespace(
-        connections=SimpleNamespace(ssh=SimpleNamespace(ask=ask)), site=SimpleNamespace(nodes={"head": None})
+        connections=SimpleNamespace(ssh=SimpleNamespace(ask=ask)),
+        site=SimpleNamespace(nodes={"head": None}),
+        baselines=lambda *_: {"head": SimpleNamespace(entries=[("reservations", "ours")])},
     )
     conf = file_resource(CONF[1], (common + earlier).encode(), restart=["slurmctld"])
     snapshots = {"head": {CONF: conf}, "n1": snapshots_of_node}

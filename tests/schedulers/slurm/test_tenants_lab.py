@@ -421,7 +421,8 @@ class TestRarerAccounting:
         lab.run("apply", "--yes", code=0)
         job = lab.submit("ann", "-p vision --gres=gpu:4 --no-requeue")
         lab.await_job(job, "RUNNING")
-        ran = lab.run("rollback", "--yes", code=5)
+        ran = lab.run("rollback", "--yes", code=1)
+        assert "nothing was changed" in ran.err
         assert (f"slurmctld would kill job {job}," in ran.text, lab.job(job)) == (True, "RUNNING None")
         lab.cancel(job)
         lab.run("rollback", "--yes", code=0)
@@ -443,7 +444,7 @@ class TestRarerAccounting:
         lab.on("head", copy(usual, other))
         lab.run("apply", "--yes", "--stage", "bootstrap", "--overwrite-drift", code=0)
         second = queue_a_job(other, usual)
-        assert "would start from an older queue" in lab.run("rollback", "--yes", code=5).text
+        assert "would start from an older queue" in lab.run("rollback", "--yes", code=1).err
         lab.on("head", copy(other, usual))
         lab.run("rollback", "--yes", "--skip-drain", code=0)
         lab.on("head", f"systemctl start slurmctld; rm -r {other}; grep -x StateSaveLocation={usual} {SLURM_CONF}")

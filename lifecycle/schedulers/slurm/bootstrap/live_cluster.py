@@ -11,6 +11,7 @@ from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, gres_counts, slurm_conf_with
 from lifecycle.names import brief, expand_list, fold
 from lifecycle.schedulers.bootstrapping import HEADER
+from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.schedulers.slurm.bootstrap import controller_agent
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
@@ -122,8 +123,14 @@ class LiveCluster:
         harms = list(self._lost_state(controller, old, new))
         # With an empty queue, nobody misses the present state. The run may be all that has ever used it.
         if not harms or not self._read(controller, queue=True).get("has_queue"):
-            harms = list(self._lost_work(controller, old, new, to_be_drained))
+            # While nodes are still to be drained, the rollback may also have yet to undo the site's reservations.
+            declared = self._declared_reservations(controller) if to_be_drained else ()
+            harms = list(self._lost_work(controller, old, new, to_be_drained, ignored_reservations=declared))
         return "; ".join(f"{harm.what}; {harm.rollback_advice}" for harm in harms)
+
+    def _declared_reservations(self, controller: str) -> list[str]:
+        baseline = self._env.baselines(SCHEDULING, [controller]).get(controller)
+        return [name for kind, name in baseline.entries if kind == "reservations"] if baseline else []
 
     def _present_conf(self, host: str) -> str:
         """Returns the host's slurm.conf, as it would be with whole GPUs."""
@@ -175,7 +182,14 @@ class LiveCluster:
                 f"{copy}, and roll back again",
             )
 
-    def _lost_work(self, controller: str, old: str, new: str, to_be_drained: Collection[str]) -> Iterator[_Harm]:
+    def _lost_work(
+        self,
+        controller: str,
+        old: str,
+        new: str,
+        to_be_drained: Collection[str],
+        ignored_reservations: Collection[str] = (),
+    ) -> Iterator[_Harm]:
         """Yields the harm to jobs and reservations on nodes that leave Slurm or get other GPUs."""
         before, after = nodes_in(old), nodes_in(new)
         leaving = before.keys() - after.keys()
@@ -196,7 +210,7 @@ class LiveCluster:
             )
         for name, record in reading.get("reservations", {}).items():
             reserved = leaving.intersection(expand_list(record["Nodes"]))
-            if reserved and "PART_NODES" not in record.get("Flags", ""):
+            if reserved and "PART_NODES" not in record.get("Flags", "") and name not in ignored_reservations:
                 yield _Harm(
                     f"the reservation {name} would lose {fold(reserved)} for good",
                     "take it out of that first",
