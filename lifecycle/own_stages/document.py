@@ -1,4 +1,4 @@
-"""From a manifest to one opaque resource on each of its targets."""
+"""Turns a manifest into one opaque resource on each of its targets."""
 
 import base64
 import hashlib
@@ -26,6 +26,7 @@ def address_of(stage: str) -> Address:
 
 
 def desired(name: str, inputs: Inputs) -> dict[str, Document]:
+    """Returns the document of each target. Its one field is a digest of the program, its variables and its files."""
     site, references = inputs.site, inputs.references
     config: OwnStageFile = site.configs[name]
     source, key = site.sources[name], config.tool
@@ -36,7 +37,7 @@ def desired(name: str, inputs: Inputs) -> dict[str, Document]:
             key = "way_back"
             check_entry(references, config.tool, config.undo)
         key = "secrets"
-        secrets = {variable: references.text(each) for variable, each in config.secrets.items()}
+        secrets = {variable: references.text(reference) for variable, reference in config.secrets.items()}
         key = "switches" if config.switches else config.tool
         targets = _targets(site, config)
     except ProblemError as error:
@@ -56,20 +57,21 @@ def desired(name: str, inputs: Inputs) -> dict[str, Document]:
         disruption=_DISRUPTIONS[config.disruption],
         claims=(
             *(f"{_CLAIMS[kind]}:{key}" for kind, key in config.owns.readable),
-            *(f"other:{each}" for each in config.owns.other),
+            *(f"other:{claim}" for claim in config.owns.other),
         ),
         reserves=tuple(f"file:{pattern}" for pattern in config.owns.patterns),
         place=source.place("owns"),
-        retain_on_delete=config.way == NONE,
+        retain_on_delete=config.rollback_method == NONE,
     )
     shared = {address_of(name): resource}
     return dict.fromkeys(targets, shared)
 
 
 def programs(name: str, site: Site, references: References) -> dict[str, bytes]:
+    """Returns the site's files that the stage and its rollback run."""
     config: OwnStageFile = site.configs[name]
     undo = [file_of(config.undo)] if config.undo and not config.pulumi else []
-    return source_files(references, config) | {os.path.normpath(each): references.read_file(each) for each in undo}
+    return source_files(references, config) | {os.path.normpath(path): references.read_file(path) for path in undo}
 
 
 def _targets(site: Site, config: OwnStageFile) -> list[str]:
@@ -78,15 +80,17 @@ def _targets(site: Site, config: OwnStageFile) -> list[str]:
     if not config.switches:
         return site.select(config.nodes or "all")
     by_role = [name for name, switch in site.switches.items() if switch.role == config.switches]
-    if not (chosen := [it for it in by_role or site.select_devices(config.switches) if it in site.switches]):
+    if not (
+        chosen := [device for device in by_role or site.select_devices(config.switches) if device in site.switches]
+    ):
         raise ProblemError(f"{config.switches!r} matches no switch", "Name a role, a switch, a range or a group.")
     return chosen
 
 
 def _typed(value: Any) -> Any:
-    """Only what reads back the same, so that 550.90 and 0644 stay as they were typed."""
+    """Turns text into booleans and integers where nothing is lost, so that 550.90 and 0644 stay as written."""
     if isinstance(value, dict):
-        return {name: _typed(each) for name, each in value.items()}
+        return {name: _typed(item) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(_typed, value))
     if isinstance(value, str) and re.fullmatch(r"true|false|0|-?[1-9]\d{0,17}", value, re.ASCII):

@@ -21,15 +21,17 @@ VariableName = Annotated[str, matching(r"[A-Za-z_]\w*(:\w+)?", "a variable's nam
 
 
 def _has_values(value: Any) -> Any:
-    """A tool would write None, null or nothing in its place."""
+    """Refuses a variable that has an empty part, for which a tool would write None, null or nothing."""
     if value is None:
         raise ProblemError("it has no value, or a part of it has none", 'Give one, or remove it. Empty text is "".')
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _has_values(each)
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _has_values(item)
     return value
 
 
 class Owns(Model):
+    """What a stage claims on its targets, so that no other stage manages it."""
+
     files: Annotated[list[FilePath], OneOrMany] = []
     packages: Annotated[list[PackageName], OneOrMany] = []
     services: Annotated[list[UnitName], OneOrMany] = []
@@ -42,6 +44,7 @@ class Owns(Model):
 
     @property
     def readable(self) -> list[tuple[str, str]]:
+        """The kind and key of each resource that the probe can read."""
         named = {"files": self.files, "packages": self.packages, "services": self.services, "sysctl": self.sysctl}
         return [(kind, key) for kind, keys in named.items() for key in dict.fromkeys(keys) if "*" not in key]
 
@@ -80,13 +83,14 @@ class OwnStageFile(Model):
         return str(getattr(self, self.tool))
 
     @property
-    def way(self) -> str:
-        """`none`, `restore`, `earlier`, or the playbook or task that undoes it."""
+    def rollback_method(self) -> str:
+        """`none`, `restore`, `earlier`, or the playbook or task that undoes the stage."""
         return self.way_back or (EARLIER if self.pulumi else NONE)
 
     @property
     def undo(self) -> str | None:
-        return None if self.way in (NONE, RESTORE, EARLIER) else self.way
+        """The playbook or task that undoes the stage, if it has one."""
+        return None if self.rollback_method in (NONE, RESTORE, EARLIER) else self.rollback_method
 
     @property
     def has_check_mode(self) -> bool:
@@ -98,11 +102,11 @@ class OwnStageFile(Model):
             raise ProblemError(
                 "a stage needs exactly one of playbook, nornir and pulumi", "Give each its own manifest."
             )
-        unfit = ("nodes", "switches") if self.pulumi else ("controller", "stack")
-        if key := next((each for each in unfit if getattr(self, each)), None):
-            raise ProblemError(f"`{key}` does not go with `{self.tool}`", "Remove it.")
+        wrong_keys = ("nodes", "switches") if self.pulumi else ("controller", "stack")
+        if key := next((name for name in wrong_keys if getattr(self, name)), None):
+            raise ProblemError(f"`{key}` cannot be used with `{self.tool}`", "Remove it.")
         if key := next(
-            (each for each in ("nodes", "switches") if each in self.model_fields_set and not getattr(self, each)), None
+            (name for name in ("nodes", "switches") if name in self.model_fields_set and not getattr(self, name)), None
         ):
             raise ProblemError(
                 f"`{key}` has no value, so the stage would run on all nodes", "Name them, or write `nodes: all`."
@@ -121,8 +125,10 @@ class OwnStageFile(Model):
     def _check_way_back(self) -> None:
         undoing = {"playbook": "undo.yaml", "nornir": "tasks.py:undo", "pulumi": EARLIER}[self.tool]
         pattern = {"playbook": r".+\.ya?ml", "nornir": r".+\.py:\w+", "pulumi": EARLIER}[self.tool]
-        if self.way not in (NONE, RESTORE) and not re.fullmatch(pattern, self.way):
-            raise ProblemError(f"`way_back` does not go with `{self.tool}`", f"Write none, restore, or {undoing}.")
-        if self.way == RESTORE and (self.pulumi or self.owns.patterns or self.owns.other):
+        if self.rollback_method not in (NONE, RESTORE) and not re.fullmatch(pattern, self.rollback_method):
+            raise ProblemError(
+                f"this `way_back` cannot be used with `{self.tool}`", f"Write none, restore, or {undoing}."
+            )
+        if self.rollback_method == RESTORE and (self.pulumi or self.owns.patterns or self.owns.other):
             cause = "`way_back: restore` can put back only files, packages, services and sysctl that are named"
             raise ProblemError(cause, f"Name each of them, or write {undoing}.")

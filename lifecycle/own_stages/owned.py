@@ -1,4 +1,4 @@
-"""The files, packages, services and kernel parameters that a stage lists as its own, read by the probe."""
+"""Reads and restores the files, packages, services and kernel parameters that a stage lists as its own."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -19,74 +19,80 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 
 Saved = list[list[Any]]
-"""Resources as JSON, each after its kind and key."""
+"""A kind, a key and the resource as JSON, for each resource."""
 
 
 @dataclass(frozen=True)
-class Sight:
+class OwnedState:
+    """What a stage owns on one target: the probe's readings, and a digest of each."""
+
     incarnation: str | None
     readings: dict[Address, Reading]
     digests: dict[str, str]
 
 
-class Owned:
+class OwnedResources:
     def __init__(self, env: Environment, stage: str) -> None:
         self._env, self._stage = env, stage
         self._config = env.site.configs[stage]
 
-    def look(self, targets: Collection[str], *, with_content: bool = False) -> Mapping[str, Sight | TargetError]:
+    def read(self, targets: Collection[str], *, with_content: bool = False) -> Mapping[str, OwnedState | TargetError]:
         addresses = self._config.owns.readable
         # A switch may have no shell, and a Pulumi program's target is only a name.
         if not addresses and (self._config.switches or self._config.pulumi):
-            return dict.fromkeys(targets, Sight(None, {}, {}))
+            return dict.fromkeys(targets, OwnedState(None, {}, {}))
         return {
-            target: each if isinstance(each, TargetError) else Sight(*each, self._digests(each[1]))
-            for target, each in read_nodes(self._env, targets, addresses, with_content=with_content).items()
+            target: answer if isinstance(answer, TargetError) else OwnedState(*answer, self._digests(answer[1]))
+            for target, answer in read_nodes(self._env, targets, addresses, with_content=with_content).items()
         }
 
     def _digests(self, readings: Mapping[Address, Reading]) -> dict[str, str]:
-        def essence(kind: str, reading: Reading) -> Any:
+        def compared_fields(kind: str, reading: Reading) -> Any:
             if kind == "files":
                 return [reading.get(name) for name in ("type", "link", "content", "mode", "uid", "gid")]
             if kind == "services":
                 return KINDS[kind].snapshot(Resource(None), reading).resource.fields
             return reading["builds" if kind == "packages" else "value"]
 
-        name_of = self._env.digest
-        return {describe(address): name_of(essence(address[0], each))[:16] for address, each in readings.items()}
+        digest = self._env.digest
+        return {
+            describe(address): digest(compared_fields(address[0], reading))[:16]
+            for address, reading in readings.items()
+        }
 
-    def save(self, sight: Sight) -> tuple[Saved, str | None]:
-        """And why that is not all."""
-        taken = {address: _as_it_is(address, reading) for address, reading in sight.readings.items()}
-        lost = [f"{describe(address)}: {each.refused}" for address, each in taken.items() if each.refused]
-        return [[*at, each.resource.to_json()] for at, each in taken.items() if not each.refused], next(
-            iter(lost), None
-        )
+    def save(self, state: OwnedState) -> tuple[Saved, str | None]:
+        """Returns snapshots of the resources, and the reason if one of them cannot be saved."""
+        snapshots = {address: _snapshot_of(address, reading) for address, reading in state.readings.items()}
+        saved = [[*address, taken.resource.to_json()] for address, taken in snapshots.items() if not taken.refused]
+        refusals = (f"{describe(address)}: {taken.refused}" for address, taken in snapshots.items() if taken.refused)
+        return saved, next(refusals, None)
 
     def restore(self, saved: Mapping[str, Saved], consent: Consent) -> dict[str, str]:
-        """Says why it could not. A file that changes restarts the stage's services."""
+        """Restores what `save` returned, and returns the errors. A file that changes restarts the stage's services."""
         owner = NodeOwner(self._env, self._stage)
         restarts = tuple(("restart", unit) for unit in self._config.owns.services)
-        whole = {name: {(kind, key): Resource.from_json(it) for kind, key, it in its} for name, its in saved.items()}
+        whole = {
+            name: {(kind, key): Resource.from_json(data) for kind, key, data in rows} for name, rows in saved.items()
+        }
         errors, work = {}, dict[str, Document]()
         for target, observation in answers.observe(owner, whole).items():
-            differing = {each.address for each in compare(whole[target], observation)}
+            differing = {difference.address for difference in compare(whole[target], observation)}
             if why := answers.why_unknown(observation):
                 errors[target] = why
             elif differing:
                 work[target] = {
-                    address: replace(each, triggers=restarts) if address[0] == "files" else each
-                    for address, each in whole[target].items()
+                    address: replace(resource, triggers=restarts) if address[0] == "files" else resource
+                    for address, resource in whole[target].items()
                     if address in differing or address[0] == "services"
                 }
         return errors | {
-            name: each.error
-            for name, each in answers.outcomes(partial(owner.restore, consent=consent), work).items()
-            if each.error
+            name: outcome.error
+            for name, outcome in answers.outcomes(partial(owner.restore, consent=consent), work).items()
+            if outcome.error
         }
 
 
-def _as_it_is(address: Address, reading: Reading) -> ResourceSnapshot:
+def _snapshot_of(address: Address, reading: Reading) -> ResourceSnapshot:
     kind, key = address
     if kind == "packages" and len(versions := {version for _, version, _ in reading["builds"]}) == 1:
         return ResourceSnapshot(package_resource(key, versions.pop()))

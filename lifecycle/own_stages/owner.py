@@ -1,17 +1,18 @@
-"""The owner of a site's own stage. Its program is opaque, so a note on each target says which one last ran there."""
+"""The owner of a site's own stage. The program is opaque, so the state records which one last ran on each target."""
 
-import pkgutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
 
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.names import brief
 from lifecycle.own_stages.document import PROGRAM, SOURCE, address_of
 from lifecycle.own_stages.model import EARLIER, NONE, RESTORE, OwnStageFile
-from lifecycle.own_stages.owned import Owned, Sight
-from lifecycle.own_stages.tool import Program, Ran
+from lifecycle.own_stages.owned import OwnedResources, OwnedState
+from lifecycle.own_stages.tool import Program, Ran, Tool
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Fields, Observation, Resource, Snapshot, Work
@@ -19,56 +20,92 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.site.diagnostics import SiteError
 
-Note = dict[str, Any]
-"""The `source` that ran, the `incarnation` that it ran on, and the digests of what it `owned` afterwards."""
+if TYPE_CHECKING:
+    from lifecycle.own_stages.pulumi_program import PulumiProgram
+
 _NEVER, _UNFINISHED, _WAY_BACK = "never applied", "not applied to its end", "way_back"
-_TOOLS = {"playbook": "playbook:Playbook", "nornir": "nornir_task:NornirTask", "pulumi": "pulumi_program:PulumiProgram"}
-_NOT_WATCHED = "drift cannot be seen, as its manifest has neither `drift: check_mode` nor `drift: owns`"
+_NOT_WATCHED = "drift cannot be seen, since its manifest has neither `drift: check_mode` nor `drift: owns`"
 
 
-class OwnOwner(Owner):
+class _LastRun(BaseModel):
+    """The note that is stored for a target: which program last ran there, and what it left."""
+
+    source: str
+    incarnation: str | None = None
+    """The installation that it ran on. A note without this field holds for any."""
+    owned: dict[str, str] = {}
+    """A digest of each resource that the stage owns, as it was afterwards."""
+
+    @classmethod
+    def of(cls, resource: Resource, state: OwnedState) -> "_LastRun":
+        return cls(source=(resource.fields or {})[SOURCE], incarnation=state.incarnation, owned=state.digests)
+
+    def holds_for(self, state: OwnedState) -> bool:
+        return "incarnation" not in self.model_fields_set or self.incarnation == state.incarnation
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class OwnStageOwner(Owner):
     def __init__(self, env: Environment, stage: str) -> None:
         self._env, self._stage, self._address = env, stage, address_of(stage)
         if stage not in env.site.configs:  # Only for a run that stored no settings.
             raise SiteError(env.site.file_errors[stage])
         self._config: OwnStageFile = env.site.configs[stage]
-        self._topic, self._owned = f"own stage {stage}", Owned(env, stage)
-        self._unconfirmed: dict[str, Note] = {}
-        """Until it has passed the proof and the gates, a run counts only for this command."""
+        self._topic, self._owned = f"own stage {stage}", OwnedResources(env, stage)
+        self._unconfirmed: dict[str, Any] = {}
+        """Notes, as JSON, that count only for this command until the change has passed its proof and gates."""
 
     @cached_property
-    def _tool(self) -> Any:
-        return pkgutil.resolve_name(f"lifecycle.own_stages.{_TOOLS[self._config.tool]}")(self._env, self._stage)
+    def _tool(self) -> Tool:
+        # Each tool's library is slow to import, so only the one in use is.
+        if self._config.playbook:
+            from lifecycle.own_stages.playbook import Playbook
+
+            return Playbook(self._env, self._stage)
+        if self._config.nornir:
+            from lifecycle.own_stages.nornir_task import NornirTask
+
+            return NornirTask(self._env, self._stage)
+        return self._pulumi
+
+    @cached_property
+    def _pulumi(self) -> "PulumiProgram":
+        from lifecycle.own_stages.pulumi_program import PulumiProgram
+
+        return PulumiProgram(self._env, self._stage)
 
     def memories(self) -> tuple[dict[str, Any], ...]:
         return (self._unconfirmed,)
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        wanted, sights = self._resources(work), self._owned.look(work)
-        seen = {target: each for target, each in sights.items() if isinstance(each, Sight)}
+        wanted, states = self._resources(work), self._owned.read(work)
+        seen = {target: state for target, state in states.items() if isinstance(state, OwnedState)}
         notes = self._notes(seen)
-        # The site's files can be checked only against the resource that they make now.
+        # Check mode runs the site's present files, so it says nothing about an earlier version of the resource.
         current = {name: wanted[name] for name in seen if self._is_declared(name, wanted[name])}
         checks = self._run(current, check=True) if self._config.has_check_mode else {}
-        observations = {target: Observation(error=str(each)) for target, each in sights.items() if target not in seen}
+        observations = {target: Observation(error=str(state)) for target, state in states.items() if target not in seen}
         renewed = {}
-        for target, sight in seen.items():
+        for target, state in seen.items():
             resource, note, ran = wanted[target], notes.get(target), checks.get(target)
-            if ran == Ran() and target not in self._unconfirmed and note != (proved := _note(resource, sight)):
-                note = renewed[target] = proved
-            observations[target] = self._observation(resource, sight, note, ran)
+            if ran == Ran() and target not in self._unconfirmed and note != (proved := _LastRun.of(resource, state)):
+                note, renewed[target] = proved, proved.to_json()
+            observations[target] = self._observation(resource, state, note, ran)
         self._env.set_notes(self._topic, renewed)
         return observations
 
-    def _observation(self, wanted: Resource, sight: Sight, note: Note | None, ran: Ran | None) -> Observation:
+    def _observation(self, wanted: Resource, state: OwnedState, note: _LastRun | None, ran: Ran | None) -> Observation:
         if ran and ran.is_unreached:
             return Observation(error=ran.failure)
-        source, is_way_back = note[SOURCE] if note else _NEVER, _WAY_BACK in wanted.payload
+        source, is_way_back = note.source if note else _NEVER, _WAY_BACK in wanted.payload
         if self._stage in self._env.site.observe_only and wanted.fields:
             source = wanted.fields[SOURCE]
-        before = wanted.payload["owned"] if is_way_back else (note or {}).get("owned", {})
-        differing = {name: digest for name, digest in sight.digests.items() if before.get(name, digest) != digest}
-        # With its digest, a rollback can tell how the program left it from a later edit.
+        last_owned = note.owned if note else {}
+        before = wanted.payload["owned"] if is_way_back else last_owned
+        differing = {name: digest for name, digest in state.digests.items() if before.get(name, digest) != digest}
+        # The digest lets a rollback tell what the program left from a later edit.
         edits = {
             name: f"not as it was before (now {digest[:8]})" if is_way_back else "changed since the stage last ran"
             for name, digest in differing.items()
@@ -76,12 +113,12 @@ class OwnOwner(Owner):
         tasks = {f"task {name}": "would change" for name in (ran.changed if ran else ())}
         fields: Fields = {SOURCE: source} | ({} if ran == Ran() else edits) | tasks
         is_new = wanted.fields is not None and source != wanted.fields[SOURCE]
-        foreseen = fields if is_way_back else [SOURCE, *tasks] * is_new
-        # A program's own marks, and those of one that was cut short, are nobody's hand edit.
-        is_ours = differing.items() <= (note or {}).get("owned", {}).items() if is_way_back else is_new
+        foreseen = fields if is_way_back else [SOURCE, *tasks] if is_new else []
+        # What the program itself changed, even in an interrupted run, is not a manual edit.
+        is_ours = differing.items() <= last_owned.items() if is_way_back else is_new
         return Observation(
             {self._address: fields},
-            incarnation=sight.incarnation,
+            incarnation=state.incarnation,
             unchecked=None if is_way_back else self._why_unchecked(ran),
             foreseen=frozenset((self._address, name) for name in foreseen),
             damaged=frozenset([self._address] if is_ours else ()),
@@ -90,68 +127,92 @@ class OwnOwner(Owner):
     def _why_unchecked(self, ran: Ran | None) -> str | None:
         if ran is None:
             return None if self._config.drift == "owns" else _NOT_WATCHED
-        reasons = [f"cannot be checked: {brief(ran.unchecked, 5)}"] * bool(ran.unchecked)
-        return "; ".join([*reasons, *([f"the check stopped at {ran.failure}"] if ran.failure else ())]) or None
+        reasons = [f"cannot be checked: {brief(ran.unchecked, 5)}"] if ran.unchecked else []
+        if ran.failure:
+            reasons.append(f"the check stopped at {ran.failure}")
+        return "; ".join(reasons) or None
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        wanted, sights = self._resources(work), self._owned.look(work, with_content=self._config.way == RESTORE)
-        notes = self._notes({target: each for target, each in sights.items() if isinstance(each, Sight)})
+        wanted, states = (
+            self._resources(work),
+            self._owned.read(work, with_content=self._config.rollback_method == RESTORE),
+        )
+        notes = self._notes({target: state for target, state in states.items() if isinstance(state, OwnedState)})
         earlier = self._last_applied(work)
         return {
-            target: Snapshot(error=str(sight))
-            if isinstance(sight, TargetError)
-            else self._snapshot(wanted[target], sight, notes.get(target), earlier.get(target))
-            for target, sight in sights.items()
+            target: Snapshot(error=str(state))
+            if isinstance(state, TargetError)
+            else self._snapshot(wanted[target], state, notes.get(target), earlier.get(target))
+            for target, state in states.items()
         }
 
-    def _snapshot(self, wanted: Resource, sight: Sight, note: Note | None, earlier: Program | None) -> Snapshot:
+    def _snapshot(
+        self, wanted: Resource, state: OwnedState, note: _LastRun | None, earlier: Program | None
+    ) -> Snapshot:
         config, why = self._config, None
-        payload: dict[str, Any] = {_WAY_BACK: config.way, "note": note, "owned": sight.digests}
-        if config.way == NONE:
+        payload: dict[str, Any] = {
+            _WAY_BACK: config.rollback_method,
+            "note": note and note.to_json(),
+            "owned": state.digests,
+        }
+        if config.rollback_method == NONE:
             why = "its manifest declares none"
-        elif config.way == RESTORE:
-            payload["saved"], why = self._owned.save(sight)
-        elif config.way == EARLIER:
+        elif config.rollback_method == RESTORE:
+            payload["saved"], why = self._owned.save(state)
+        elif config.rollback_method == EARLIER:
             payload[PROGRAM] = earlier or wanted.payload[PROGRAM] | {"is_emptied": True}
             try:
-                if not earlier and self._tool.resources_in_stack(payload[PROGRAM]):
+                if not earlier and self._pulumi.resources_in_stack(payload[PROGRAM]):
                     why = "the stack has resources from a program that this site did not apply"
             except LifecycleError as error:
                 return Snapshot(error=str(error))
         elif _WAY_BACK in wanted.payload:
-            why = f"nothing undoes {config.way}"
+            why = f"nothing undoes {config.rollback_method}"
         else:
             program = wanted.payload[PROGRAM]
             variables = program["vars"] | {"lifecycle_earlier": earlier and earlier["vars"]}
-            payload[PROGRAM] = program | {"entry": config.way, "vars": variables}
-        resource = Resource({SOURCE: note[SOURCE] if note else _NEVER}, payload, disruption=wanted.disruption)
+            payload[PROGRAM] = program | {"entry": config.rollback_method, "vars": variables}
+        resource = Resource({SOURCE: note.source if note else _NEVER}, payload, disruption=wanted.disruption)
         return Snapshot({self._address: resource}, irreversible={self._address: why} if why else {})
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         # A plan does not show the data of what the stage owns, so only a rollback may delete that.
-        return self.restore(work)
+        return self._converge(work, NO_CONSENT)
 
-    def restore(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+    def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
+        return self._converge(snapshots, consent)
+
+    def _converge(self, work: Work, consent: Consent) -> Outcomes:
+        """Runs each target's program, or restores what its snapshot has saved, and records the result.
+
+        An apply has snapshots too, for a target that was dropped from the stage.
+        """
         wanted = self._resources(work)
-        self._forget(work)
-        saved = {target: each.payload["saved"] for target, each in wanted.items() if "saved" in each.payload}
+        self._mark_unfinished(work)
+        saved = {
+            target: resource.payload["saved"] for target, resource in wanted.items() if "saved" in resource.payload
+        }
         errors = self._owned.restore(saved, consent) if saved else {}
-        runs = self._run({target: each for target, each in wanted.items() if PROGRAM in each.payload}, check=False)
-        errors |= {target: each.failure for target, each in runs.items() if each.failure}
+        runs = self._run(
+            {target: resource for target, resource in wanted.items() if PROGRAM in resource.payload}, check=False
+        )
+        errors |= {target: result.failure for target, result in runs.items() if result.failure}
         earlier = {
-            name: it for name, it in wanted.items() if it.payload.get(_WAY_BACK) == EARLIER and name not in errors
+            name: resource
+            for name, resource in wanted.items()
+            if resource.payload.get(_WAY_BACK) == EARLIER and name not in errors
         }
         for target, ran in self._run(earlier, check=True).items():
             if ran != Ran():
                 errors[target] = ran.failure or f"the earlier program would still {brief(ran.changed)}"
         done = [target for target in work if target not in errors]
-        gone_back = {target: wanted[target].payload["note"] for target in done if _WAY_BACK in wanted[target].payload}
-        self._env.set_notes(self._topic, gone_back)
-        for target, sight in self._owned.look([each for each in done if each not in gone_back]).items():
-            if isinstance(sight, TargetError):
-                errors[target] = f"cannot be read back: {sight}"
+        rolled_back = {target: wanted[target].payload["note"] for target in done if _WAY_BACK in wanted[target].payload}
+        self._env.set_notes(self._topic, rolled_back)
+        for target, state in self._owned.read([name for name in done if name not in rolled_back]).items():
+            if isinstance(state, TargetError):
+                errors[target] = f"cannot be read back: {state}"
             else:
-                self._unconfirmed[target] = _note(wanted[target], sight)
+                self._unconfirmed[target] = _LastRun.of(wanted[target], state).to_json()
         return {name: Outcome(tuple(runs[name].changed if name in runs else ()), errors.get(name)) for name in work}
 
     def confirm(self, work: Work) -> Outcomes:
@@ -163,7 +224,7 @@ class OwnOwner(Owner):
         if not self._config.has_check_mode:
             return dict.fromkeys(work, Outcome(error="without `drift: check_mode`, only an apply can prove it"))
         runs = self._run(self._resources(work), check=True)
-        return {target: Outcome(tuple(each.changed), self._why_unchecked(each)) for target, each in runs.items()}
+        return {target: Outcome(tuple(result.changed), self._why_unchecked(result)) for target, result in runs.items()}
 
     def check_tools(self) -> None:
         if self._config.pulumi:
@@ -186,10 +247,11 @@ class OwnOwner(Owner):
         return bool(declared and declared.fields == resource.fields)
 
     def _run(self, resources: Mapping[str, Resource], *, check: bool) -> dict[str, Ran]:
+        """Runs each distinct program once, on all the targets that have it."""
         programs: list[tuple[Program, list[str]]] = []
         for target, resource in resources.items():
             program = resource.payload[PROGRAM]
-            if (targets := next((its for each, its in programs if each == program), None)) is None:
+            if (targets := next((names for known, names in programs if known == program), None)) is None:
                 programs.append((program, targets := []))
             targets.append(target)
         redact = self._env.references.redact
@@ -199,18 +261,16 @@ class OwnOwner(Owner):
             for target, ran in self._tool.run(program, targets, check=check).items()
         }
 
-    def _notes(self, sights: Mapping[str, Sight]) -> dict[str, Note]:
-        notes = self._env.notes(self._topic, sights) | self._unconfirmed
-        return {
-            target: note
-            for target, sight in sights.items()
-            if (note := notes.get(target)) and note.get("incarnation", sight.incarnation) == sight.incarnation
-        }
+    def _notes(self, states: Mapping[str, OwnedState]) -> dict[str, _LastRun]:
+        """Returns the targets' notes, except those that are about an earlier installation."""
+        stored = self._env.notes(self._topic, states) | self._unconfirmed
+        notes = {target: _LastRun.model_validate(stored[target]) for target in states if stored.get(target)}
+        return {target: note for target, note in notes.items() if note.holds_for(states[target])}
 
-    def _forget(self, targets: Collection[str]) -> None:
+    def _mark_unfinished(self, targets: Collection[str]) -> None:
         for target in targets:
             self._unconfirmed.pop(target, None)
-        self._env.set_notes(self._topic, {target: {SOURCE: _UNFINISHED} for target in targets})
+        self._env.set_notes(self._topic, dict.fromkeys(targets, _LastRun(source=_UNFINISHED).to_json()))
 
     def _last_applied(self, targets: Collection[str]) -> dict[str, Program]:
         return {
@@ -218,7 +278,3 @@ class OwnOwner(Owner):
             for target, baseline in self._env.baselines(self._stage, targets).items()
             if (entry := baseline.entries.get(self._address)) and entry.applied
         }
-
-
-def _note(resource: Resource, sight: Sight) -> Note:
-    return {**(resource.fields or {}), "incarnation": sight.incarnation, "owned": sight.digests}

@@ -14,7 +14,7 @@ from lifecycle.site.inventories.variables import GROUP_VARS, HOST_VARS
 from lifecycle.site.inventory import INVENTORY
 from lifecycle.site.references import References
 
-_MOST_FILES, _MOST_BYTES = 10_000, 64 * 2**20
+_MAX_FILES, _MAX_BYTES = 10_000, 64 * 2**20
 _BESIDE_A_PLAYBOOK = ("roles", "tasks", "handlers", "templates", "files", "vars", "library", GROUP_VARS, HOST_VARS)
 _NOT_SOURCE = ("__pycache__", "node_modules", "venv")
 
@@ -24,7 +24,7 @@ def file_of(entry: str) -> str:
 
 
 def check_entry(references: References, tool: str, entry: str) -> None:
-    """Runs none of it."""
+    """Checks a playbook, task or program without running it. Raises ProblemError."""
     if tool == "pulumi":
         project_of(references.read_file(f"{entry}/Pulumi.yaml"))
     content = references.read_file(f"{entry}/__main__.py" if tool == "pulumi" else file_of(entry))
@@ -33,18 +33,18 @@ def check_entry(references: References, tool: str, entry: str) -> None:
     try:
         tree = ast.parse(content)
     except (SyntaxError, ValueError) as error:
-        raise ProblemError(f"{file_of(entry)} is not Python: {error}", "Mend it.") from None
+        raise ProblemError(f"{file_of(entry)} is not Python: {error}", "Fix it.") from None
     if tool == "pulumi" and not tree.body:
         advice = "Restore the file. If that is meant, make it say `pass`."
         raise ProblemError(f"{entry}/__main__.py is empty, so an apply would delete all that the stack has", advice)
-    names = {getattr(each, "asname", None) or getattr(each, "name", None) for each in ast.walk(tree)}
-    names |= {each.id for each in ast.walk(tree) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    names = {getattr(node, "asname", None) or getattr(node, "name", None) for node in ast.walk(tree)}
+    names |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     if tool == "nornir" and (task := entry.rpartition(":")[2]) not in names:
         raise ProblemError(f"{file_of(entry)} has no task {task}", suggest(task, filter(None, names)))
 
 
 def project_of(content: bytes) -> tuple[str, str | None]:
-    """From Pulumi.yaml, the project's name and its virtual environment."""
+    """Returns the project's name and virtual environment from Pulumi.yaml. Raises ProblemError."""
     try:
         project = yaml.safe_load(content)
         runtime = project["runtime"] if isinstance(project["runtime"], dict) else {"name": project["runtime"]}
@@ -55,31 +55,31 @@ def project_of(content: bytes) -> tuple[str, str | None]:
         ) from None
     if language != "python":
         raise ProblemError(
-            f"the program is in {language}, and only Python is run", "Port it, or run it from a playbook."
+            f"the program is in {language}, and only Python is supported", "Port it, or run it from a playbook."
         )
     return str(name), environment
 
 
 def source_files(references: References, config: OwnStageFile) -> dict[str, bytes]:
-    """A change to any of them is a change to the stage."""
+    """Returns the content of the program's files. A change to any of them is a change to the stage."""
     main = file_of(config.entry)
     folder = os.path.normpath(main if config.pulumi else os.path.dirname(main))
     tops = [folder] if config.pulumi else [main, *config.files]
     if not config.pulumi and not config.files:
-        beside = [each for each in _BESIDE_A_PLAYBOOK if config.playbook and references.path(each).is_dir()]
+        beside = [name for name in _BESIDE_A_PLAYBOOK if config.playbook and references.path(name).is_dir()]
         tops += beside if folder == "." else [folder]
     if config.playbook:
-        tops += [name for each in (GROUP_VARS, HOST_VARS) if references.path(name := f"{INVENTORY}/{each}").is_dir()]
+        tops += [name for kind in (GROUP_VARS, HOST_VARS) if references.path(name := f"{INVENTORY}/{kind}").is_dir()]
     found, size = dict[str, bytes](), 0
-    for name in (each for top in tops for each in _under(references, top)):
+    for name in (file for top in tops for file in _files_under(references, top)):
         size += len(found.setdefault(os.path.normpath(name), references.read_file(name)))
-        if len(found) > _MOST_FILES or size > _MOST_BYTES:
-            cause = f"the stage has over {_MOST_FILES:,} files or {_MOST_BYTES >> 20} MiB"
+        if len(found) > _MAX_FILES or size > _MAX_BYTES:
+            cause = f"the stage has over {_MAX_FILES:,} files or {_MAX_BYTES >> 20} MiB"
             raise ProblemError(cause, "Give it a folder of its own, or list its `files`.")
     return found
 
 
-def _under(references: References, top: str) -> Iterator[str]:
+def _files_under(references: References, top: str) -> Iterator[str]:
     if not (start := references.path(top)).is_dir():
         yield top
         return

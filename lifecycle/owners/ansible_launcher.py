@@ -1,4 +1,4 @@
-"""`ansible-playbook`, without the collections of garbage that would take a fifth of a short run."""
+"""Runs `ansible-playbook` with less garbage collection, which would take a fifth of a short run."""
 
 import atexit
 import gc
@@ -6,7 +6,7 @@ import json
 import os
 
 ENVIRONMENT_FILE = "LIFECYCLE_ENVIRONMENT"
-"""Names a file with more variables, which ansible-runner thus does not get to copy."""
+"""Names a file with more environment variables, so that ansible-runner cannot copy them into its artifacts."""
 
 if __name__ == "__main__":
     if path := os.environ.pop(ENVIRONMENT_FILE, None):

@@ -1,4 +1,4 @@
-"""Adds to scans and snapshots what the programs that read a node's files make of them."""
+"""Asks the programs that read a node's config files whether they accept and use them, for scans and snapshots."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,8 +10,8 @@ from lifecycle.sdk.document import Document, Fields, Lacking, Observation, Resou
 from lifecycle.sdk.environment import Environment
 
 NOT_IN_EFFECT = "not in effect"
-"""The field that a declared file has, besides its own, while its program skips or overrides it."""
-_QUESTION = (KIND.name, "in effect")
+"""An extra field that a declared file has while its program skips or overrides it."""
+_IN_EFFECT = (KIND.name, "in effect")
 _CAN_BE_IGNORED = (
     "/etc/ssh/sshd_config",
     "/etc/sudoers",
@@ -26,23 +26,23 @@ class ConfigChecks:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self.managed: dict[str, list[str]] = {}
-        """By node, its declared files that can be ignored. A snapshot is given only those that change."""
+        """Each node's declared files that a program could ignore. A snapshot is given only the files that change."""
 
     def observe(self, work: Work, read: Callable[[Work], dict[str, Observation]]) -> dict[str, Observation]:
-        """Calls `read` with one more question, so that it takes no further round trip."""
+        """Calls `read`, and finds in the same round trip which declared files are not in effect."""
         distinct = {id(document): document for document in work.values()}
         paths = {key: _declared(document) for key, document in distinct.items()}
         if not any(paths.values()):
             return read(work)
         asked = {
-            key: document | {_QUESTION: Resource({}, {"paths": paths[key]})} if paths[key] else document
+            key: document | {_IN_EFFECT: Resource({}, {"paths": paths[key]})} if paths[key] else document
             for key, document in distinct.items()
         }
         observations = read({target: asked[id(document)] for target, document in work.items()})
-        for target, found in observations.items():
-            if its := paths[id(work[target])]:
-                self.managed[target] = sorted({*self.managed.get(target, ()), *its})
-                _move_answer_to_files(found, its)
+        for target, observation in observations.items():
+            if own_paths := paths[id(work[target])]:
+                self.managed[target] = sorted({*self.managed.get(target, ()), *own_paths})
+                _move_answer_to_files(observation, own_paths)
         return observations
 
     def add_to(self, snapshots: dict[str, Snapshot], work: Work) -> dict[str, Snapshot]:
@@ -60,7 +60,7 @@ class ConfigChecks:
                 _add_verdicts(snapshots[target], work[target], answer)
         for target, document in work.items():
             for path in (path for _, paths in activations(document) for path in paths):
-                _instruct(snapshots[target], path, [])
+                _attach_checks(snapshots[target], path, [])
         return snapshots
 
     def _request(self, target: str, document: Document) -> dict[str, Any]:
@@ -69,8 +69,8 @@ class ConfigChecks:
         return {
             "checks": [validator.to_json() for validator in validators_for(document)],
             "files": [
-                {"path": path, "fields": each.fields, "data": each.payload.get("content")}
-                for path, each in files.items()
+                {"path": path, "fields": resource.fields, "data": resource.payload.get("content")}
+                for path, resource in files.items()
             ],
             "managed": [*_declared(document), *unchanged],
         }
@@ -80,13 +80,13 @@ def _declared(document: Document) -> list[str]:
     """Returns the files that could be ignored. A snapshot, which has no claims, may put back one that was."""
     return [
         path
-        for (kind, path), each in document.items()
-        if path.startswith(_CAN_BE_IGNORED) and kind == "files" and each.claims and each.fields
-        if _is_in_question(path, each.fields)
+        for (kind, path), resource in document.items()
+        if path.startswith(_CAN_BE_IGNORED) and kind == "files" and resource.claims and resource.fields
+        if _could_be_ignored(path, resource.fields)
     ]
 
 
-def _is_in_question(path: str, fields: Fields) -> bool:
+def _could_be_ignored(path: str, fields: Fields) -> bool:
     if path.startswith("/etc/ssh/"):
         return "content" in fields or "link" in fields
     if path.startswith("/etc/systemd/"):  # udev, which is root, reads the .link files.
@@ -95,12 +95,12 @@ def _is_in_question(path: str, fields: Fields) -> bool:
 
 
 def _move_answer_to_files(observation: Observation, paths: list[str]) -> None:
-    observation.hidden.pop(_QUESTION, None)
-    if why := observation.unreadable.pop(_QUESTION, None):
+    observation.hidden.pop(_IN_EFFECT, None)
+    if why := observation.unreadable.pop(_IN_EFFECT, None):
         for address in (("files", path) for path in paths):
             observation.state.pop(address, None)
             observation.unreadable.setdefault(address, why)
-    for path, why in (observation.state.pop(_QUESTION, None) or {}).items():
+    for path, why in (observation.state.pop(_IN_EFFECT, None) or {}).items():
         if fields := observation.state.get(("files", path)):
             observation.state["files", path] = fields | {NOT_IN_EFFECT: why}
 
@@ -115,21 +115,21 @@ def _add_verdicts(snapshot: Snapshot, document: Document, answer: Mapping[str, A
                     ("files", path), (Lacking if validator.names_accounts else str)(verdict["error"])
                 )
             elif verdict["error"]:
-                _note(snapshot, path, f"fails unless the rest of the change cures this: {verdict['error']}")
+                _add_note(snapshot, path, f"fails unless the rest of the change cures this: {verdict['error']}")
             elif verdict["known"]:
-                _note(snapshot, path, f"{validator.program} has an error elsewhere already: {verdict['known'][0]}")
+                _add_note(snapshot, path, f"{validator.program} has an error elsewhere already: {verdict['known'][0]}")
     for ignored, why in answer["ignored"].items():
         if ("files", ignored) in document:
             snapshot.refused.setdefault(("files", ignored), f"it would not be in effect: {why}")
-        for path in (path for path in checks if path != ignored and f" of {path}," in why):
-            snapshot.refused.setdefault(("files", path), f"{ignored} would not be in effect: {why}")
-    for path, its in checks.items():
-        _instruct(snapshot, path, its)
+        if (winner := answer["overridden_by"].get(ignored)) in checks and winner != ignored:
+            snapshot.refused.setdefault(("files", winner), f"{ignored} would not be in effect: {why}")
+    for path, file_checks in checks.items():
+        _attach_checks(snapshot, path, file_checks)
 
 
-def _instruct(snapshot: Snapshot, path: str, checks: list[dict[str, Any]]) -> None:
+def _attach_checks(snapshot: Snapshot, path: str, checks: list[dict[str, Any]]) -> None:
     snapshot.instructions["files", path] = {CHECKS: checks} | snapshot.instructions.get(("files", path), {})
 
 
-def _note(snapshot: Snapshot, path: str, text: str) -> None:
+def _add_note(snapshot: Snapshot, path: str, text: str) -> None:
     snapshot.notes["files", path] = (*snapshot.notes.get(("files", path), ()), text)

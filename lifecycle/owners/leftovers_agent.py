@@ -9,12 +9,15 @@ REBOOT_UNIT = "lifecycle-reboot"
 
 
 def running_work() -> List[str]:
-    """A daemon that the work started has the variable too, but has left the session that it names."""
+    """Returns the processes of our work that still run.
+
+    A daemon that the work started has the variable too, but it has left the session that the variable names.
+    """
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         try:
             with open(f"/proc/{pid}/environ", "rb") as stream:
-                variables = dict(each.partition("=")[::2] for each in stream.read().decode("latin-1").split("\0"))
+                variables = dict(entry.partition("=")[::2] for entry in stream.read().decode("latin-1").split("\0"))
             with open(f"/proc/{pid}/comm", "rb") as stream:
                 name = stream.read().decode(errors="replace").strip()
             # apt gives dpkg a session of its own.

@@ -1,4 +1,4 @@
-"""Tells changes of packages, accounts and mounts what else the site manages on their node, which must not be upset."""
+"""Tells a change of packages, accounts or mounts what else the site manages on the node, so that it is kept."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -26,9 +26,11 @@ def managed_on(env: Environment, nodes: Collection[str]) -> dict[str, dict[str, 
         node: {
             "files": [key for kind, key in state if kind == "files"],
             "absent_files": {
-                key: it.triggers for (kind, key), it in state.items() if kind == "files" and it.fields is None
+                key: resource.triggers
+                for (kind, key), resource in state.items()
+                if kind == "files" and resource.fields is None
             },
-            "packages": {key: it.fields for (kind, key), it in state.items() if kind == "packages"},
+            "packages": {key: resource.fields for (kind, key), resource in state.items() if kind == "packages"},
         }
         for node, state in found.items()
     }
@@ -39,12 +41,15 @@ def with_declared_dependents(env: Environment, work: Work) -> Work:
     if env.needs_only_state:
         return work
     stages = env.desired.values()
-    return {node: with_dependent_files(it, [each.get(node, {}) for each in stages]) for node, it in work.items()}
+    return {
+        node: with_dependent_files(document, [documents.get(node, {}) for documents in stages])
+        for node, document in work.items()
+    }
 
 
 def with_managed(env: Environment, work: Work) -> Work:
     """Returns the work with `managed` in the payload of one of each node's packages."""
-    first = {node: next((at for at in document if at[0] == "packages"), None) for node, document in work.items()}
+    first = {node: next((key for key in document if key[0] == "packages"), None) for node, document in work.items()}
     chosen = {node: address for node, address in first.items() if address}
     changed = dict(work)
     for node, managed in managed_on(env, chosen).items() if chosen else ():

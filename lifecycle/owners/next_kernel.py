@@ -13,14 +13,14 @@ PARTS = (Path(lifecycle_next_kernel.__file__), Path(__file__).with_name("next_ke
 _SECONDS = 120
 
 
-def losing_their_driver(env: Environment, nodes: Collection[str]) -> dict[str, str]:
-    """Returns why nodes must not be rebooted. One that does not answer is left to the reboot to report."""
+def would_lose_gpu_driver(env: Environment, nodes: Collection[str]) -> dict[str, str]:
+    """Returns the reason for each node that must not be rebooted. The reboot reports one that does not answer."""
     if not nodes:
         return {}
     program = lean_program((Path(probe.__file__), *PARTS), ("check_next_kernel",)) + "\nanswer = check_next_kernel"
     answers = env.connections.ssh.ask_each(program, {node: {} for node in nodes}, _SECONDS)
     return {
-        node: f"a reboot would load no GPU driver: {each['why']}"
-        for node, each in answers.items()
-        if not isinstance(each, TargetError) and each["why"]
+        node: f"a reboot would load no GPU driver: {answer['why']}"
+        for node, answer in answers.items()
+        if not isinstance(answer, TargetError) and answer["why"]
     }

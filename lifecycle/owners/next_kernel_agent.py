@@ -18,31 +18,31 @@ def next_kernel() -> Optional[str]:
 
 
 def check_next_kernel(_: Any) -> Dict[str, Optional[str]]:
-    """For a reboot that is not meant to change the driver."""
+    """Checks a reboot that is not meant to change the driver."""
     is_at_risk = os.path.isdir("/sys/module/nvidia") and next_kernel() != os.uname().release
     return {"why": why_no_driver_after_reboot(None) if is_at_risk else None}
 
 
 def why_no_driver_after_reboot(driver: Optional[str]) -> Optional[str]:
-    """Returns why the next kernel would not load that version of the driver, or with None any."""
+    """Returns why the next kernel would not load that version of the driver. None stands for any version."""
     kernel = next_kernel()
     if kernel is None:
         return None
-    files = [os.path.join(at, name) for at, _, names in os.walk("/lib/modules/" + kernel) for name in names]
-    modules = [it for it in files if re.fullmatch(_MODULE_FILE, os.path.basename(it)) and os.path.exists(it)]
-    lacks = "the next kernel, " + kernel + ", has "
+    files = [os.path.join(folder, name) for folder, _, names in os.walk("/lib/modules/" + kernel) for name in names]
+    modules = [path for path in files if re.fullmatch(_MODULE_FILE, os.path.basename(path)) and os.path.exists(path)]
+    prefix = "the next kernel, " + kernel + ", has "
     if not modules:
-        return lacks + "no NVIDIA module"
+        return prefix + "no NVIDIA module"
     name = os.path.basename(modules[0]).partition(".")[0]
-    # By name first, for the one that modprobe would take.
-    module = next((each for each in (name, *modules) if _module_info(kernel, each, "version")), None)
+    # The name is tried first, since it gives the module that modprobe would load.
+    module = next((candidate for candidate in (name, *modules) if _module_info(kernel, candidate, "version")), None)
     if module is None:
-        return lacks + "an NVIDIA module whose version cannot be read" if shutil.which("modinfo") else None
+        return prefix + "an NVIDIA module whose version cannot be read" if shutil.which("modinfo") else None
     version = _module_info(kernel, module, "version")
     if driver and _numbers_in(version) != _numbers_in(driver):
-        return lacks + "the NVIDIA module " + version + ", not " + driver
+        return prefix + "the NVIDIA module " + version + ", not " + driver
     if (text_of(_SECURE_BOOT) or "").endswith("\x01") and not _module_info(kernel, module, "signer"):
-        return lacks + "an unsigned NVIDIA module, which Secure Boot would not load"
+        return prefix + "an unsigned NVIDIA module, which Secure Boot would not load"
     return None
 
 

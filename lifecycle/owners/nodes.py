@@ -9,7 +9,7 @@ from lifecycle.kinds.registry import KINDS, ansible_folders_of, task_files_of
 from lifecycle.owners import revert_timer
 from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.config_checks import ConfigChecks
-from lifecycle.owners.elsewhere import Split
+from lifecycle.owners.delegation import DelegatedWork
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import with_declared_dependents, with_managed
 from lifecycle.owners.probing import NodeProbe
@@ -45,23 +45,23 @@ class NodeOwner(Owner):
         self._configs = ConfigChecks(env)
         self._timers = revert_timer.RevertTimers(env)
         self._waited_for: set[str] = set()
-        """Nodes that have had their time to come back from a reboot."""
+        """The nodes whose reboot has timed out, and that `recover` does not wait for again."""
 
     def memories(self) -> tuple[dict[str, Any], ...]:
         return self._timers.tokens, self._configs.managed
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        split = Split.of(work)
+        split = DelegatedWork.of(work)
         own = self._configs.observe(split.own, self._probe.observe)
-        return split.observations(own, self._probe.observe(split.for_hosts()) if split.kept else {})
+        return split.observations(own, self._probe.observe(split.for_hosts()) if split.delegated else {})
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        split = Split.of(work)
+        split = DelegatedWork.of(work)
         own = self._configs.add_to(self._probe.snapshot(with_declared_dependents(self._env, split.own)), split.own)
-        if not split.kept:
+        if not split.delegated:
             return own
-        hosts, held = self._probe.snapshot(kept := split.for_hosts()), self._env.held_targets()
-        for host, document in kept.items():
+        hosts, held = self._probe.snapshot(delegated := split.for_hosts()), self._env.held_targets()
+        for host, document in delegated.items():
             if host in held:
                 hosts[host].refused.update(dict.fromkeys(document, held[host]))
         return split.snapshots(own, hosts)
@@ -70,7 +70,11 @@ class NodeOwner(Owner):
         return self._probe.list_all(work)
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
-        return {at: it for kind in KINDS.values() for at, it in kind.implied_fields(changes, before).items()}
+        return {
+            address: fields
+            for kind in KINDS.values()
+            for address, fields in kind.implied_fields(changes, before).items()
+        }
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
         return KINDS[address[0]].when_dropped(original, declared)
@@ -85,12 +89,12 @@ class NodeOwner(Owner):
 
     @cached_property
     def _logins(self) -> set[str]:
-        """Those of today: a rollback may reach an account that has become our login since its run."""
+        """The accounts that we log in as now. A rollback may reach one that has become our login since its run."""
         endpoints = self._env.connections.ssh.endpoints
         return {"root", *(endpoints.of(name).user for name in self._env.site.nodes)}
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """A revert timer stays armed, and is prolonged, until `confirm`."""
+        """Makes the changes. A revert timer stays armed, and is prolonged, until `confirm`."""
         work = _deleting_data(work) if consent.force_delete else work
         return self._apply_in_groups(work, self._timers.keep_waiting)
 
@@ -102,46 +106,52 @@ class NodeOwner(Owner):
         snapshots = _deleting_data(snapshots) if consent.force_delete else snapshots
         return self._apply_in_groups(snapshots, self._timers.confirm)
 
-    def _apply_in_groups(self, work: Work, once_made: _TimerStep) -> Outcomes:
+    def _apply_in_groups(self, work: Work, after_change: _TimerStep) -> Outcomes:
         # A node's timer runs until the slowest node of its Ansible run is done, so such runs are kept small.
         size = _TIMED_AT_ONCE if any(map(self.may_lock_out, work.values())) else max(1, len(work))
         targets, outcomes = list(work), {}
         for start in range(0, len(targets), size):
-            outcomes.update(self._apply({target: work[target] for target in targets[start : start + size]}, once_made))
+            outcomes.update(
+                self._apply({target: work[target] for target in targets[start : start + size]}, after_change)
+            )
         return outcomes
 
     def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        # A second run proves more after a reboot, and must not eat into a revert timer's time.
-        if any(self.may_lock_out(each) or _reboots(each) for each in work.values()):
+        # A second run proves more after a reboot, and must not use up a revert timer's time.
+        if any(self.may_lock_out(document) or _reboots(document) for document in work.values()):
             return self.apply(work, consent)
         return self.converge(_deleting_data(work) if consent.force_delete else work, check=False, twice=True)
 
-    def _apply(self, work: Work, once_made: _TimerStep) -> Outcomes:
+    def _apply(self, work: Work, after_change: _TimerStep) -> Outcomes:
         # The second run of a proof is made under the timer of the first.
         unarmed = {target: document for target, document in work.items() if target not in self._timers.tokens}
         risky = {target: document for target, document in unarmed.items() if self.may_lock_out(document)}
         errors = self._timers.arm(risky)
         outcomes = answers.outcomes(
-            lambda ready: self.converge(ready, check=False), {t: each for t, each in work.items() if t not in errors}
+            lambda ready: self.converge(ready, check=False),
+            {target: document for target, document in work.items() if target not in errors},
         )
-        errors |= {target: each.error for target, each in outcomes.items() if each.error}
+        errors |= {target: outcome.error for target, outcome in outcomes.items() if outcome.error}
         rebooting = [target for target, document in work.items() if _reboots(document) and target not in errors]
-        errors |= (silent := reboot_for(self._env, self._stage, work, rebooting))
-        self._waited_for.update(silent)
-        errors |= once_made([target for target in risky if target not in errors])
+        reboot_errors = reboot_for(self._env, self._stage, work, rebooting)
+        errors |= reboot_errors
+        self._waited_for.update(reboot_errors)
+        errors |= after_change([target for target in risky if target not in errors])
         self._timers.abandon(errors)
         return {target: replace(outcomes.get(target, Outcome()), error=errors.get(target)) for target in work}
 
     def recover(self, interrupted: Work) -> Outcomes:
-        """A node may be silent because it reboots, or because it waits for its timer to let us in again."""
-        # Where this command's change still lets us in, the restore undoes it, which also minds holds and packages.
+        """Waits for nodes that may be rebooting or waiting for their revert timer, and undoes unconfirmed changes."""
+        # If this command's change still lets us in, it is left to `restore`, which also handles holds and packages.
         self._timers.confirm([target for target in interrupted if target in self._timers.tokens])
-        policy, patience = self._env.site.rollout, {}
+        policy, timeouts = self._env.site.rollout, {}
         for target, document in interrupted.items():
             reboots, is_timed = _reboots(document), self.may_lock_out(document)
-            patience[target] = policy.reboot_within * (reboots and (is_timed or target not in self._waited_for))
-            patience[target] += (policy.revert_within + _REVERT_SECONDS) * is_timed
-        errors = {name: why for name, why in await_quiet(self._env, self._stage, patience).items() if why}
+            waits_for_reboot = reboots and (is_timed or target not in self._waited_for)
+            timeouts[target] = policy.reboot_within if waits_for_reboot else 0
+            if is_timed:
+                timeouts[target] += policy.revert_within + _REVERT_SECONDS
+        errors = {name: why for name, why in await_quiet(self._env, self._stage, timeouts).items() if why}
         errors |= self._timers.revert_now([target for target in interrupted if target not in errors])
         return {target: Outcome(error=errors.get(target)) for target in interrupted}
 
@@ -153,19 +163,21 @@ class NodeOwner(Owner):
         return self.converge(work, check=True)
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
-        """All writing goes through here."""
+        """Runs Ansible on the nodes and on the hosts that they delegate to. All writes go through here."""
         work = with_managed(self._env, work)
-        split = Split.of(work)
-        own = self._run({t: each for t, each in split.own.items() if each or not work[t]}, check, twice)
-        kept = self._env.call_in_zones(
-            _run_on_keepers,
+        split = DelegatedWork.of(work)
+        own = self._run(
+            {target: document for target, document in split.own.items() if document or not work[target]}, check, twice
+        )
+        delegated = self._env.call_in_zones(
+            _run_on_delegates,
             split.for_hosts(without=own),
             self._stage,
             check,
             twice,
             lost=lambda why: Outcome(error=why),
         )
-        return split.outcomes(own, kept)
+        return split.outcomes(own, delegated)
 
     def _run(self, work: Work, check: bool, twice: bool) -> Outcomes:
         if not work:
@@ -174,7 +186,11 @@ class NodeOwner(Owner):
         second = {target: _variables(without_triggers(document)) for target, document in work.items() if twice}
         hosts = {
             target: variables
-            | {"lifecycle_second_variables": {k: v for k, v in second.get(target, {}).items() if v != variables[k]}}
+            | {
+                "lifecycle_second_variables": {
+                    name: value for name, value in second.get(target, {}).items() if value != variables[name]
+                }
+            }
             for target, variables in first.items()
         }
         return run_playbook(
@@ -191,7 +207,7 @@ class NodeOwner(Owner):
         )
 
 
-def _run_on_keepers(env: Environment, work: Work, stage: str, check: bool, twice: bool) -> Outcomes:
+def _run_on_delegates(env: Environment, work: Work, stage: str, check: bool, twice: bool) -> Outcomes:
     return NodeOwner(env, stage)._run(work, check, twice)
 
 
@@ -207,7 +223,7 @@ def _variables(document: Document) -> dict[str, Any]:
 
 
 def _in_use(hosts: Collection[Mapping[str, Any]]) -> list[Kind]:
-    return [kind for name, kind in KINDS.items() if any(each[f"lifecycle_{name}"] for each in hosts)]
+    return [kind for name, kind in KINDS.items() if any(variables[f"lifecycle_{name}"] for variables in hosts)]
 
 
 def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:

@@ -10,7 +10,7 @@ from lifecycle.errors import TargetError
 from lifecycle.kinds.probe_program import listing_program, probe_program
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.managed import with_managed
-from lifecycle.owners.next_kernel import losing_their_driver
+from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.sdk.document import (
     REBOOTS,
     Address,
@@ -29,17 +29,17 @@ from lifecycle.sdk.machines import identified, identify
 
 _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
-"""That includes refreshing package lists."""
+"""Long enough to refresh package lists."""
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
 def read_nodes(
     env: Environment, nodes: Collection[str], addresses: Collection[Address], *, with_content: bool
 ) -> dict[str, tuple[str | None, dict[Address, Reading]] | TargetError]:
-    """Each node's incarnation, and the probe's own words for these resources."""
+    """Returns each node's incarnation, and the probe's raw readings of these resources."""
     asked = {address: Resource(None) for address in addresses}
-    files = {address: each for address, each in asked.items() if address[0] == "files" and with_content}
-    requests = [_request(asked, snapshot=False), *[_request(files, snapshot=True)] * bool(files)]
+    files = {address: resource for address, resource in asked.items() if address[0] == "files" and with_content}
+    requests = [_request(asked, snapshot=False), *([_request(files, snapshot=True)] if files else [])]
     program, transport = _program_for({"": asked}), env.connections.ssh
     machines = {}
 
@@ -74,7 +74,7 @@ class NodeProbe:
         machines = {}
 
         async def read(target: str) -> Observation:
-            # Made as each answer comes in: those of thousands of nodes would not fit in memory together.
+            # Each answer is converted as it comes in, since those of thousands of nodes would not fit in memory.
             request = _request(work[target], snapshot=False)
             answer = await transport.answer_of(target, program, request, _PROBE_TIMEOUT)
             machines[target] = answer["machine"]
@@ -84,9 +84,10 @@ class NodeProbe:
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         work = with_managed(self._env, work)
-        also_disturbs = {target: _bystanders(document) for target, document in work.items()}
+        also_disturbs = {target: _also_disturbed(document) for target, document in work.items()}
         asked = {
-            target: {address: Resource(None) for each in also_disturbs[target].values() for address in each} | document
+            target: {address: Resource(None) for disturbed in also_disturbs[target].values() for address in disturbed}
+            | document
             for target, document in work.items()
         }
         requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
@@ -104,12 +105,12 @@ class NodeProbe:
             if not snapshots[target].error and not KINDS["packages"].resources_in(document)
             if (addresses := [address for address, resource in document.items() if REBOOTS in resource.triggers])
         }
-        for target, why in losing_their_driver(self._env, rebooting).items():
+        for target, why in would_lose_gpu_driver(self._env, rebooting).items():
             snapshots[target].refused.update(dict.fromkeys(rebooting[target], Lacking(why)))
         return snapshots
 
     def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
-        """A node sends a list again only if it has changed."""
+        """Lists everything of the kinds that can be listed. A node sends a list again only if it has changed."""
         listed = [name for name, kind in KINDS.items() if kind.lists_all]
         program = listing_program(listed)
 
@@ -122,16 +123,20 @@ class NodeProbe:
             found = answer["kinds"]
             # Interned, since most nodes of a fleet have the same list.
             known.update(
-                {k: (it["stamp"], sys.intern(it["items"])) for k, it in found.items() if it["items"] is not None}
+                {
+                    kind: (listing["stamp"], sys.intern(listing["items"]))
+                    for kind, listing in found.items()
+                    if listing["items"] is not None
+                }
             )
             return Listing(
                 _listed_state(tuple((kind, known[kind][1]) for kind in listed)),
-                {(kind, key): who for kind, each in found.items() for key, who in each["by_others"].items()},
+                {(kind, key): who for kind, listing in found.items() for key, who in listing["by_others"].items()},
             )
 
         return {
-            node: Listing(error=str(each)) if isinstance(each, TargetError) else each
-            for node, each in self._env.connections.ssh.each(nodes, read).items()
+            node: Listing(error=str(result)) if isinstance(result, TargetError) else result
+            for node, result in self._env.connections.ssh.each(nodes, read).items()
         }
 
 
@@ -155,9 +160,9 @@ def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
     return {"kinds": kinds, "snapshot": False}
 
 
-def _bystanders(document: Document) -> dict[Address, list[Address]]:
+def _also_disturbed(document: Document) -> dict[Address, list[Address]]:
     return {
-        address: [each for kind in KINDS.values() for each in kind.also_disturbs(resource)]
+        address: [other for kind in KINDS.values() for other in kind.also_disturbs(resource)]
         for address, resource in document.items()
     }
 

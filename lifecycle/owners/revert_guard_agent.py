@@ -1,4 +1,4 @@
-"""Runs on the node. Tells what a run wrote from what somebody has changed since. Standard library only."""
+"""Tells a run's own writes from later changes by somebody else. Runs on the node. Standard library only."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any, Collection, Dict, Optional
 
 from lifecycle.kinds.files.probe import read_files
 
-# How long after the last sign of a run's work a change is still taken for the run's.
+# How long after the last sign of a run's work a change still counts as the run's.
 GRACE_SECONDS = 10
 ACCOUNT_TABLES = tuple("/etc/" + name for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
 
@@ -44,8 +44,8 @@ def is_as_the_run_left_it(path: str, copy: str, expected: Optional[Dict[str, Any
     return all(now[name] in (before.get(name), after.get(name)) for name in names if name in now)
 
 
-class Writes:
-    """What a run has made of the things whose new state no plan knows, such as /etc/passwd.
+class RunWrites:
+    """Records how a run has changed the things whose new state no plan knows, such as /etc/passwd.
 
     A change counts as the run's while its work is seen on the node, and so does the first change of each thing that
     it was going to change. Nothing counts any more once the run has said that it is done.
@@ -65,13 +65,15 @@ class Writes:
     def is_done(self) -> bool:
         return bool(self._record["done"])
 
-    def note(self, before: Dict[str, Any], now: Dict[str, Any], bystanders: Collection[str], is_working: bool) -> None:
+    def record(
+        self, before: Dict[str, Any], now: Dict[str, Any], side_effects: Collection[str], is_working: bool
+    ) -> None:
         states = self._record["states"]
         is_recent = is_working or time.time() < self._record["until"]
         changed = {
             name: state
             for name, state in now.items()
-            if state != states.get(name, before[name]) and (is_recent or not (name in states or name in bystanders))
+            if state != states.get(name, before[name]) and (is_recent or not (name in states or name in side_effects))
         }
         if changed or is_working:
             self._save(states=dict(states, **changed), until=time.time() + GRACE_SECONDS)
@@ -90,7 +92,7 @@ class Writes:
 
 
 def without_the_runs_lines(before: str, written: str, now: str, is_table: bool) -> str:
-    """Takes a run's lines out of `now`, and puts back those that it replaced. A table's lines go by their name."""
+    """Removes a run's lines from `now`, and restores those that it replaced. A table's lines are matched by name."""
 
     def name_of(line: str) -> str:
         return line.partition(":")[0] if is_table else line

@@ -14,7 +14,7 @@ from lifecycle.host.waiting import pause_async, poll_async, retry_async
 from lifecycle.kinds.configs.kind import ACTIVATION_PARTS, activations
 from lifecycle.kinds.files.module_utils import lifecycle_copies
 from lifecycle.kinds.registry import KINDS
-from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent
+from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent, revert_state_agent, revert_undo_agent
 from lifecycle.sdk.document import MAY_LOCK_OUT, Document, Work
 from lifecycle.sdk.environment import Environment
 
@@ -154,6 +154,14 @@ def _order(document: Document) -> dict[str, Any]:
 def _program() -> str:
     files = KINDS["files"]
     own = (
-        Path(str(module.__file__)) for module in (lifecycle_copies, leftovers_agent, revert_guard_agent, revert_agent)
+        Path(str(module.__file__))
+        for module in (
+            lifecycle_copies,
+            leftovers_agent,
+            revert_guard_agent,
+            revert_state_agent,
+            revert_undo_agent,
+            revert_agent,
+        )
     )
     return read_program(*ACTIVATION_PARTS, *(files.folder / part for part in files.probe_files), *own)

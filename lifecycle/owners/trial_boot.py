@@ -14,7 +14,7 @@ from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
 from lifecycle.kinds.modules.kind import asks_for_trial
 from lifecycle.names import fold
 from lifecycle.owners.leftovers import activity_on, await_quiet
-from lifecycle.owners.next_kernel import losing_their_driver
+from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.owners.reboot import try_reboot
 from lifecycle.sdk.document import Work
 from lifecycle.sdk.environment import Environment
@@ -31,7 +31,7 @@ if [ -e "$4" ]; then rm "$4"; fi
 def reboot_for(env: Environment, stage: str, work: Work, nodes: Collection[str]) -> dict[str, str]:
     """Reboots the nodes for their work. Returns the reason for each one that is not back as its work asks."""
     trials = _on_trial(env, work, nodes)
-    errors = {node: f"not rebooted: {why}" for node, why in losing_their_driver(env, nodes).items()}
+    errors = {node: f"not rebooted: {why}" for node, why in would_lose_gpu_driver(env, nodes).items()}
     failures = try_reboot(env, stage, [node for node in nodes if node not in errors])
     errors |= {node: failure.reason for node, failure in failures.items()}
     keep = ["sh", "-c", _KEEP, "sh", FELL_BACK, FALLBACK_FILE, FALLBACK_HEADING.strip(), EARLIER_MODULES_UNIT]

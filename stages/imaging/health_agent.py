@@ -14,7 +14,7 @@ def _output_within_time(argv: List[str]) -> Optional[str]:
     try:
         return tool.communicate(timeout=_SECONDS)[0].decode(errors="replace")
     except subprocess.TimeoutExpired:
-        tool.kill()  # It is not waited for: one that hangs in the driver cannot be killed.
+        tool.kill()  # It is not waited for, since a process that hangs in the driver cannot be killed.
         return None
 
 

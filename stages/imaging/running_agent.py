@@ -21,7 +21,7 @@ def _text_in(path: str) -> str:
 
 
 def loaded_driver() -> Optional[str]:
-    """The module's own version, which new packages do not change until it is loaded again."""
+    """Returns the version of the loaded module, which new packages do not change until it is loaded again."""
     version = _text_in("/sys/module/nvidia/version")
     # Where the module does not show, as in a container, only the tool can say. Without a device it would load one.
     if version or not (glob.glob("/dev/nvidia[0-9]*") and shutil.which("nvidia-smi")):
@@ -31,7 +31,7 @@ def loaded_driver() -> Optional[str]:
     try:
         found = re.search(r"(?m)^\d+(\.\d+)+$", tool.communicate(timeout=_SMI_SECONDS)[0].decode(errors="replace"))
     except subprocess.TimeoutExpired:
-        tool.kill()  # It is not waited for: one that hangs in the driver cannot be killed.
+        tool.kill()  # It is not waited for, since a process that hangs in the driver cannot be killed.
         raise OSError(f"nvidia-smi did not answer within {_SMI_SECONDS} s") from None
     return found.group() if found else None
 
@@ -45,5 +45,5 @@ def has_gpus() -> bool:
 
 
 def running_stack() -> Dict[str, Any]:
-    """Raises OSError if the driver's version cannot be told."""
+    """Returns the running kernel and driver. Raises OSError if the driver's version cannot be read."""
     return {"kernel": os.uname().release, "driver": loaded_driver(), "has_gpus": has_gpus()}

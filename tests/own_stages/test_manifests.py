@@ -56,7 +56,7 @@ def test_what_it_owns_no_other_stage_can(site, owned):
         (f"playbook: none.yaml\n{OWNS}", "cannot read none.yaml"),
         (f"nornir: tasks.py:configur\n{OWNS}", "Did you mean 'configure'"),
         (f"pulumi: infra\n{OWNS}", "cannot read infra/Pulumi.yaml"),
-        (f"playbook: app.yaml\nway_back: earlier\n{OWNS}", "does not go with `playbook`"),
+        (f"playbook: app.yaml\nway_back: earlier\n{OWNS}", "cannot be used with `playbook`"),
         ("playbook: app.yaml\nway_back: restore\nowns: {other: DNS}", "can put back only"),
         (f"playbook: app.yaml\nneeds: day3\n{OWNS}", "Did you mean 'day2'"),
         (f"playbook: app.yaml\nswitches: gpu\n{OWNS}", "matches no switch"),

@@ -16,7 +16,7 @@ from lifecycle.kinds.configs.activation_agent import (
     unloaded_profiles,
 )
 from lifecycle.kinds.configs.preview_agent import in_preview
-from lifecycle.kinds.configs.probe import ignored_files
+from lifecycle.kinds.configs.probe import OverrideReason, ignored_files
 from lifecycle.sdk.probe import UnreadableError
 
 _CHECK_SECONDS = 45
@@ -59,15 +59,17 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     rewritten = [item["path"] for item in files if _changes_content(item)]
 
     def run_checks() -> Dict[str, Any]:
-        return {"errors": list(map(validator_errors, checks)), "ignored": ignored_files(request["managed"], False)}
+        errors, ignored = list(map(validator_errors, checks)), ignored_files(request["managed"], False)
+        overridden_by = {path: why.by for path, why in ignored.items() if isinstance(why, OverrideReason)}
+        return {"errors": errors, "ignored": ignored, "overridden_by": overridden_by}
 
-    after = in_preview(files, run_checks) or {"errors": [None] * len(checks), "ignored": {}}
+    after = in_preview(files, run_checks) or {"errors": [None] * len(checks), "ignored": {}, "overridden_by": {}}
     results = []
     for check, errors in zip(checks, after["errors"]):
         before = validator_errors(check) if errors != [] and not check["is_strict"] else []
         known = [line for line in before if not any(path + ":" in line for path in rewritten)]
         results.append({"known": known, "error": _verdict(check, errors or [], known)})
-    return {"checks": results, "ignored": after["ignored"]}
+    return {"checks": results, "ignored": after["ignored"], "overridden_by": after["overridden_by"]}
 
 
 def _activation_errors(program: str, paths: List[str], is_rollback: bool) -> List[str]:

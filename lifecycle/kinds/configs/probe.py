@@ -15,6 +15,12 @@ _CUMULATIVE_KEYWORDS = (
 )
 
 
+class OverrideReason(str):
+    """Why a file is not in effect, when the cause is a setting in the file `by`."""
+
+    by = ""
+
+
 def read_configs(keys: Dict[str, Any], snapshot: bool) -> Readings:
     return one_by_one(keys, lambda key: {"ignored": ignored_files(keys[key], with_socket=True)})
 
@@ -92,7 +98,9 @@ def _ignored_by_sshd(managed: List[str], with_socket: bool) -> Dict[str, str]:
         is_meant = path == SSHD_CONFIG and winner[0] != path and winner[0] in managed
         is_overridden = keyword.lower() not in _CUMULATIVE_KEYWORDS and winner[4] != value and not is_meant
         if is_overridden and _differs_to_sshd(keyword, value, winner[4]):
-            reasons[path] = f"sshd takes {keyword} from line {winner[1]} of {winner[0]}, which it reads first"
+            reason = OverrideReason(f"sshd takes {keyword} from line {winner[1]} of {winner[0]}, which it reads first")
+            reason.by = winner[0]
+            reasons[path] = reason
         elif (
             keyword.lower() == "port"
             and with_socket

@@ -1,11 +1,11 @@
 """What goes into a root image, and into the deploy image."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from lifecycle.stages.imaging.build.recipe import IDENTITY, Ingredients
+from lifecycle.stages.imaging.build.recipe import IDENTITY, BuildInputs
 from lifecycle.stages.imaging.build.sources import apt_sources, distribution
 
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key"
@@ -112,7 +112,7 @@ class File(NamedTuple):
 class Command(NamedTuple):
     script: str
     name: str
-    """What a failure calls it."""
+    """The name of the step in an error message."""
 
 
 @dataclass
@@ -121,47 +121,47 @@ class Contents:
     sources: str
     packages: list[str]
     steps: list[File | Command]
-    excluded: tuple[str, ...] = field(default=())
+    excluded: tuple[str, ...] = ()
 
 
-def root_contents(ingredients: Ingredients) -> Contents:
-    recipe = ingredients.recipe
+def root_contents(inputs: BuildInputs) -> Contents:
+    recipe = inputs.recipe
     steps = [
         *_common_steps(recipe.login.user),
         *(File(path, text.encode()) for path, text in _ROOT_FILES.items()),
         File("/etc/systemd/system-generators/lifecycle-data", _DATA_GENERATOR.encode(), "0755"),
         File("/etc/kernel/cmdline", f"{' '.join(recipe.kernel_args)}\n".encode()),
         Command("mkdir -p /data; systemctl enable lifecycle-grow-root.service", "setting up the disk"),
-        *(File(path, body, recipe.files[path].mode) for path, body in ingredients.files.items()),
+        *(File(path, body, recipe.files[path].mode) for path, body in inputs.files.items()),
         *(
-            Command(script, f"the command at {ingredients.source.place('commands', index)}")
+            Command(script, f"the command at {inputs.source.place('commands', index)}")
             for index, script in enumerate(recipe.commands)
         ),
         Command('for kernel in /boot/vmlinuz-*; do update-initramfs -c -k "${kernel#*-}"; done', "making the initrd"),
-        _FORGET_THE_BUILD,
+        _REMOVE_BUILD_TRACES,
     ]
-    packages = [*_PACKAGES, _kernel(ingredients), *_ROOT_PACKAGES, *recipe.packages]
-    return Contents(recipe.release, apt_sources(ingredients, with_repositories=True), packages, steps)
+    packages = [*_PACKAGES, _kernel(inputs), *_ROOT_PACKAGES, *recipe.packages]
+    return Contents(recipe.release, apt_sources(inputs, with_repositories=True), packages, steps)
 
 
-def deploy_contents(ingredients: Ingredients, host_key: Path) -> Contents:
-    recipe, user = ingredients.recipe, ingredients.recipe.login.user
+def deploy_contents(inputs: BuildInputs, host_key: Path) -> Contents:
+    recipe, user = inputs.recipe, inputs.recipe.login.user
     folder = "/root/.ssh" if user == "root" else f"/home/{user}/.ssh"
     steps = [
         *_common_steps(user),
-        _FORGET_THE_BUILD,
+        _REMOVE_BUILD_TRACES,
         File(HOST_KEY, host_key, "0600"),
         File(f"{HOST_KEY}.pub", host_key.with_suffix(".pub")),
-        File(f"{folder}/authorized_keys", (ingredients.authorized_keys or "").encode(), "0600"),
+        File(f"{folder}/authorized_keys", (inputs.authorized_keys or "").encode(), "0600"),
         Command(f"chmod 0700 {folder}; chown -R {user}: {folder}", "authorizing the key"),
         Command("ln -s sbin/init /init", "making it run from memory"),
     ]
-    packages = [*_PACKAGES, _kernel(ingredients), *recipe.deploy.packages]
-    return Contents(recipe.release, apt_sources(ingredients, with_repositories=False), packages, steps, _NOT_DEPLOYED)
+    packages = [*_PACKAGES, _kernel(inputs), *recipe.deploy.packages]
+    return Contents(recipe.release, apt_sources(inputs, with_repositories=False), packages, steps, _NOT_DEPLOYED)
 
 
-def _kernel(ingredients: Ingredients) -> str:
-    return ingredients.recipe.kernel or distribution(ingredients.recipe.distribution).kernel
+def _kernel(inputs: BuildInputs) -> str:
+    return inputs.recipe.kernel or distribution(inputs.recipe.distribution).kernel
 
 
 def _common_steps(user: str) -> list[File | Command]:
@@ -175,7 +175,7 @@ def _common_steps(user: str) -> list[File | Command]:
     return steps
 
 
-_FORGET_THE_BUILD = Command(
+_REMOVE_BUILD_TRACES = Command(
     f"rm -f /etc/ssh/ssh_host_* /var/lib/systemd/random-seed /var/lib/dbus/machine-id {IDENTITY}\n"
     "rm -f /etc/apt/apt.conf.d/99mmdebstrap /etc/dpkg/dpkg.cfg.d/99mmdebstrap /etc/.resolv.conf.systemd-resolved.bak\n"
     ": >/etc/machine-id\n"

@@ -1,4 +1,4 @@
-"""What an installed system holds, and the versions that imaging.yaml names."""
+"""Lists the packages of an installed system, and finds in them the versions that imaging.yaml names."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ def manifest_text(manifest: Manifest) -> str:
 
 
 def gpu_stack(manifest: Manifest) -> GpuStack:
-    """Raises LifecycleError for a set that cannot work."""
+    """Returns the versions of the GPU software. Raises LifecycleError if they cannot work together."""
     stack = GpuStack(
         driver=_newest(manifest, _DRIVER, _FULL_VERSION),
         cuda=_newest(manifest, _CUDA, r"\d{1,2}\.\d{1,2}"),
@@ -54,13 +54,13 @@ def gpu_stack(manifest: Manifest) -> GpuStack:
 def _newest(manifest: Manifest, names: tuple[str, ...], version: str) -> str | None:
     for pattern in names:
         versions = (text for name, text in manifest.items() if re.fullmatch(pattern, name))
-        if found := [each[1] for text in versions if (each := re.match(rf"(?:\d+:)?({version})(?!\d)", text))]:
+        if found := [match[1] for text in versions if (match := re.match(rf"(?:\d+:)?({version})(?!\d)", text))]:
             return max(found, key=numbers_of)
     return None
 
 
 def kernel_of(root: Path) -> str:
-    """The newest, which is the one that a slot boots."""
+    """Returns the release of the newest kernel, which is the one that a slot boots."""
     releases = [path.name.removeprefix("vmlinuz-") for path in root.glob("boot/vmlinuz-*")]
     if not releases:
         raise LifecycleError("the image has no kernel in /boot; check `kernel` in the recipe")

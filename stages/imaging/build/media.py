@@ -9,12 +9,12 @@ from lifecycle.host.programs import run
 from lifecycle.stages.imaging.build.manifest import kernel_of
 from lifecycle.stages.imaging.build.sources import this_machine
 from lifecycle.stages.imaging.build.tree import boot_loader
+from lifecycle.units import MIB
 
-MIB = 2**20
 _BLOCK = 4096
 _INODE_BYTES = 256
 _JOURNAL_MIB = 64
-# Spelt out, because a newer host's defaults include features that an older image's tools refuse.
+# Listed in full, because a newer host's defaults include features that an older image's tools refuse.
 _FEATURES = (
     "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,"
     "sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
@@ -23,7 +23,7 @@ _FEATURES = (
 
 def make_filesystem(root: Path, image: Path, free_mib: int) -> None:
     found = [os.lstat(Path(folder, name)) for folder, folders, files in os.walk(root) for name in folders + files]
-    sizes = {each.st_ino: each.st_size for each in found}.values()
+    sizes = {status.st_ino: status.st_size for status in found}.values()
     used = sum(-(-size // _BLOCK) for size in sizes) * _BLOCK + free_mib * MIB
     inodes = max(len(sizes) + 4096, used // 16384)
     # The last part is for bitmaps, and for the descriptors that let it grow.
@@ -45,7 +45,10 @@ def compress(image: Path, destination: Path) -> None:
 
 
 def make_iso(root: Path, kernel_args: Sequence[str], iso: Path) -> None:
-    """The whole system is the initrd, so the medium is not read again once the kernel runs. Uses up `root`."""
+    """Packs `root` as a bootable ISO, and damages `root` in doing so.
+
+    The whole system is the initrd, so the medium is not read again once the kernel runs.
+    """
     work = root.parent
     esp, fat, empty = work / "esp", work / "esp.img", work / "empty"
     for folder in (esp / "EFI/BOOT", esp / "loader/entries", empty):

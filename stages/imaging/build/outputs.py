@@ -4,11 +4,12 @@ import contextlib
 import os
 import shutil
 import signal
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from lifecycle.host.files import flush_to_disk, move_durably
 from lifecycle.host.locking import locked
+from lifecycle.host.waiting import poll
 
 ISO = "deploy.iso"
 DEPLOY_MANIFEST = "deploy.manifest"
@@ -26,8 +27,8 @@ class RootFiles:
 
 
 @contextlib.contextmanager
-def workshop(out: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
-    """A folder on the filesystem of `out`, for one build at a time."""
+def work_folder(out: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
+    """Yields a scratch folder on the file system of `out`, for one build at a time."""
     _make_folder(out)
     work = out / ".building"
     with locked(out, on_wait):
@@ -44,19 +45,18 @@ def workshop(out: Path, on_wait: Callable[[], None]) -> Iterator[Path]:
 
 
 def publish(made: Path, out: Path, names: Sequence[str]) -> list[Path]:
-    """Moves the files in, in this order. One that was not made this time is removed: it belongs to an older build."""
+    """Moves the files to `out`, in order. A file that was not made this time is from an older build, and is removed."""
     present, owner = [name for name in names if (made / name).exists()], out.stat()
     for name in present:
-        with (made / name).open("rb") as file:
-            # Under sudo, they are for whoever owns the folder.
-            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-            os.fsync(file.fileno())
+        # Under sudo, the files go to the owner of the folder.
+        os.chown(made / name, owner.st_uid, owner.st_gid)
+        flush_to_disk(made / name)  # Beforehand, since this is slow and signals are blocked during the moves.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
     try:
         for name in set(names) - set(present):
             (out / name).unlink(missing_ok=True)
         for name in present:
-            (made / name).replace(out / name)
+            move_durably(made / name, out / name)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return [out / name for name in present]
@@ -71,9 +71,9 @@ def _make_folder(path: Path) -> None:
 
 
 def _clear(work: Path) -> None:
-    # The processes of an interrupted build take a moment to end, and write until then.
-    for _ in range(20):
+    def is_removed() -> bool:
         shutil.rmtree(work, ignore_errors=True)
-        if not work.exists():
-            return
-        time.sleep(0.1)
+        return not work.exists()
+
+    # The processes of an interrupted build take a moment to end, and write until then.
+    poll(is_removed, every=0.1, attempts=20)

@@ -25,7 +25,9 @@ _PUBLIC_KEY_TAGS = (0x98, 0x99, 0x9A, 0xC6)
 
 
 @dataclass
-class Ingredients:
+class BuildInputs:
+    """A recipe, with the keys and files that it names."""
+
     recipe: Recipe
     source: Source
     keyring: bytes | None = None
@@ -35,37 +37,37 @@ class Ingredients:
     signing_key: Path | None = None
 
 
-def read_recipe(path: Path) -> Ingredients:
-    """Raises SiteError. Paths in the recipe are relative to its folder."""
+def read_recipe(path: Path) -> BuildInputs:
+    """Returns a recipe with its inputs. Raises SiteError. Paths in the recipe are relative to its folder."""
     source = read_source(path, str(path))
     recipe = validate_source(source, Recipe)
     if recipe is None:
         raise SiteError(source.diagnostics)
-    found, references = Ingredients(recipe, source), References(path.absolute().parent)
+    found, references = BuildInputs(recipe, source), References(path.absolute().parent)
 
     @contextlib.contextmanager
-    def at(*keys: str) -> Iterator[None]:
+    def reporting_at(*keys: str) -> Iterator[None]:
         try:
             yield
         except ProblemError as error:
             source.report(keys, error.cause, error.suggestion)
 
     if recipe.keyring:
-        with at("keyring"):
+        with reporting_at("keyring"):
             found.keyring = _openpgp_keys(references, recipe.keyring)
     for name, repository in recipe.repositories.items():
-        with at("repositories", name, "key"):
+        with reporting_at("repositories", name, "key"):
             found.repository_keys[name] = _openpgp_keys(references, repository.key)
     for target, file in recipe.files.items():
-        with at("files", target):
+        with reporting_at("files", target):
             if target in (IDENTITY, "/etc/machine-id") or target.startswith("/etc/ssh/ssh_host_"):
                 raise ProblemError(f"each node gets its own {target} when it is imaged", "Remove it.")
             found.files[target] = _readable(references, file.source) if file.source else (file.content or "").encode()
     if recipe.login.authorized_key:
-        with at("login", "authorized_key"):
+        with reporting_at("login", "authorized_key"):
             found.authorized_keys = _ssh_keys(references, recipe.login.authorized_key)
     if recipe.signing_key:
-        with at("signing_key"):
+        with reporting_at("signing_key"):
             found.signing_key = _usable_key(_readable(references, recipe.signing_key))
     if source.diagnostics:
         raise SiteError(source.diagnostics)
@@ -97,7 +99,7 @@ def _openpgp_keys(references: References, name: str) -> bytes:
 
 
 def _ssh_keys(references: References, value: str) -> str:
-    """`value` is a key, or the name of a file of keys."""
+    """Returns the lines for authorized_keys. `value` is a key, or the name of a file of keys."""
     is_inline = value.startswith(("ssh-", "ecdsa-", "sk-")) and " " in value
     if not is_inline:
         _readable(references, value)

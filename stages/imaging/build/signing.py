@@ -10,7 +10,7 @@ NAMESPACE = "lifecycle-image"
 
 def sign(file: Path, key: Path) -> None:
     """Writes FILE.sig."""
-    # Away from the terminal, so that a key with a passphrase fails and does not prompt.
+    # Without a terminal, so that a key with a passphrase fails and does not prompt.
     run(
         *("setsid", "--wait", "ssh-keygen", "-Y", "sign", "-n", NAMESPACE, "-f", key, file),
         environment={"SSH_ASKPASS_REQUIRE": "never"},
@@ -19,6 +19,7 @@ def sign(file: Path, key: Path) -> None:
 
 
 def check(key: Path) -> None:
+    """Raises ProgramError if `key` cannot sign."""
     with tempfile.TemporaryDirectory() as folder:
         (trial := Path(folder, "trial")).touch()
         sign(trial, key)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lifecycle.errors import LifecycleError
 from lifecycle.host import apt
-from lifecycle.stages.imaging.build.recipe import Ingredients
+from lifecycle.stages.imaging.build.recipe import BuildInputs
 
 KEYRINGS = Path("/usr/share/keyrings")
 
@@ -45,11 +45,11 @@ def distribution(name: str) -> Distribution:
     return Distribution("Ubuntu", mirror, None, ("main", "restricted", "universe"), "linux-image-generic")
 
 
-def apt_sources(ingredients: Ingredients, *, with_repositories: bool) -> str:
-    """In deb822 form. Keys are written into it, so that it holds both during the build and on a node."""
-    recipe = ingredients.recipe
+def apt_sources(inputs: BuildInputs, *, with_repositories: bool) -> str:
+    """Returns apt's sources in deb822 form. They include the keys, so they work in the build and on a node."""
+    recipe = inputs.recipe
     known = distribution(recipe.distribution)
-    components, key = recipe.components or known.components, ingredients.keyring or _keyring(recipe.distribution)
+    components, key = recipe.components or known.components, inputs.keyring or _keyring(recipe.distribution)
     mirror = recipe.mirror or _hosts_mirror(known.origin, known.origin) or known.mirror
     suites = [recipe.release, f"{recipe.release}-updates"] if recipe.updates else [recipe.release]
     stanzas = [_stanza(mirror, suites, components, key)]
@@ -58,8 +58,8 @@ def apt_sources(ingredients: Ingredients, *, with_repositories: bool) -> str:
         stanzas.append(
             _stanza(recipe.security_mirror or usual or mirror, [f"{recipe.release}-security"], components, key)
         )
-    for name, each in recipe.repositories.items() if with_repositories else ():
-        stanzas.append(_stanza(each.url, [each.suite], each.components, ingredients.repository_keys[name]))
+    for name, repository in recipe.repositories.items() if with_repositories else ():
+        stanzas.append(_stanza(repository.url, [repository.suite], repository.components, inputs.repository_keys[name]))
     return "\n".join(stanzas)
 
 

@@ -25,9 +25,9 @@ def boot_loader() -> str:
 
 
 def install(contents: Contents, folder: Path, purpose: str) -> Path:
-    """Works in `folder`, which it makes, and returns the system's root."""
+    """Installs a system in the new `folder`, and returns the system's root."""
     folder.mkdir()
-    # The kernel's packages would make an initrd at every turn. A root image gets one at the end.
+    # The kernel's packages would make an initrd again and again. A root image gets one at the end.
     environment = {"LIFECYCLE_STEPS": str(folder / "steps"), "TMPDIR": str(folder), "INITRD": "No"}
     run(*prepare(contents, folder), environment=environment, purpose=purpose)
     return folder / "root"
@@ -39,7 +39,7 @@ def prepare(contents: Contents, folder: Path) -> list[str]:
     (folder / "lifecycle.sources").write_text(contents.sources)
     # In a file, because a proxy's URL may hold a password.
     (folder / "apt.conf").write_text("".join(f"{line}\n" for line in apt.transport_options()))
-    # The user's environment stays out of the image's commands, but for the way to the network.
+    # The user's environment stays out of the image's commands, except for the proxy settings.
     proxies = " ".join(f'${{{name}:+"{name}=${name}"}}' for name in _PROXIES)
     environment = f"env -i PATH={SYSTEM_PATH} HOME=/root LC_ALL=C.UTF-8 DEBIAN_FRONTEND=noninteractive {proxies}"
     return [
@@ -58,7 +58,7 @@ def prepare(contents: Contents, folder: Path) -> list[str]:
 
 
 def _write_steps(contents: Contents, folder: Path) -> None:
-    """Files are put in place from inside, where a link in their path cannot lead to the host."""
+    """Writes the script that runs the steps inside the image, where a symlink cannot lead to the host."""
     folder.mkdir()
     lines = ['fail() { printf "%s failed\\n" "$1" >&2; exit 1; }']
     for number, step in enumerate(contents.steps):
@@ -75,8 +75,8 @@ def _write_steps(contents: Contents, folder: Path) -> None:
 
 
 def check(root: Path) -> None:
-    """A recipe's commands and packages can remove what an image needs to be upgraded from."""
-    folders = [root / each.lstrip("/") for each in SYSTEM_PATH.split(":")]
+    """Raises LifecycleError if the recipe has removed a tool that imaging needs."""
+    folders = [root / path.lstrip("/") for path in SYSTEM_PATH.split(":")]
     missing = [name for name in _NEEDED if not any(os.path.lexists(folder / name) for folder in folders)]
     missing += [] if (root / boot_loader()).exists() else ["systemd-boot"]
     if missing:

@@ -1,4 +1,4 @@
-"""What a node with a stack of packages must be, and a node's status in the same terms."""
+"""Builds the desired document of a node with a stack of packages, and turns its status into the same fields."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,15 +29,15 @@ NOT_LOADED = "not loaded"
 RUNNING = ("loaded driver", "fabric manager", "peer memory")
 """The fields that only a reboot changes."""
 KERNEL_PINS = "kernel pins"
-CALM = ("pins", KERNEL_PINS, "at boot")
-"""The fields that change while jobs run."""
+IN_PLACE = ("pins", KERNEL_PINS, "at boot")
+"""The fields that can be changed while jobs run."""
 Status = dict[str, Any]
-"""What status_agent.py answers."""
+"""The answer of status_agent.py."""
 
 _RESERVED = (
-    *(f"package:{each}" for each in DRIVER_PACKAGES),
-    # Where the pins and the way back are kept.
-    *(f"file:{each}" for each in (DNF_SETTINGS, "/etc/yum.conf", "/var/lib/dpkg/status", FOLDER, f"{FOLDER}/*")),
+    *(f"package:{pattern}" for pattern in DRIVER_PACKAGES),
+    # These hold the pins, and the packages that a rollback needs.
+    *(f"file:{path}" for path in (DNF_SETTINGS, "/etc/yum.conf", "/var/lib/dpkg/status", FOLDER, f"{FOLDER}/*")),
 )
 
 
@@ -49,10 +49,10 @@ def stack_documents(site: Site, stack_of: Mapping[str, str]) -> dict[str, Docume
 
 def _resource(site: Site, name: str, stack: PackageStack) -> Resource:
     asked = {"driver": stack.driver, "install": stack.versions}
-    fields: Fields = {f"package {each}": asked_of(each, asked) for each in stack.versions}
+    fields: Fields = {f"package {package}": asked_of(package, asked) for package in stack.versions}
     fields |= {"installed driver": stack.driver, "loaded driver": stack.driver, "pins": "all", "at boot": "all"}
     fields[KERNEL_PINS] = "all"
-    claims, at_boot = [f"package:{each}" for each in stack.versions], {}
+    claims, at_boot = [f"package:{package}" for package in stack.versions], {}
     if stack.fabric_manager:
         fields["fabric manager"], at_boot["fabric_manager"] = stack.driver, True
         claims.append(f"service:{FABRIC_MANAGER}")
@@ -63,7 +63,7 @@ def _resource(site: Site, name: str, stack: PackageStack) -> Resource:
         fields,
         {"stack": asked, "at_boot": at_boot},
         disruption=Disruption.REBOOT,
-        updatable_in_place=CALM,
+        updatable_in_place=IN_PLACE,
         claims=tuple(claims),
         reserves=_RESERVED,
         place=site.sources[NAME].place("packages", name),
@@ -72,23 +72,29 @@ def _resource(site: Site, name: str, stack: PackageStack) -> Resource:
 
 
 def stack_fields(status: Status, wanted: Resource) -> Fields:
+    """Returns the observed fields of the stack, limited to those that `wanted` has."""
     stack = wanted.payload["stack"]
     members, unfinished = builds_in(status["members"]), builds_in(status["unfinished"])
     fields: Fields = {}
     for name in stack["install"]:
-        versions = (as_asked(it, stack) + ", unfinished" * (it in unfinished) for it in members if it.name == name)
+        versions = (
+            as_asked(build, stack) + (", unfinished" if build in unfinished else "")
+            for build in members
+            if build.name == name
+        )
         fields[f"package {name}"] = ", ".join(dict.fromkeys(versions)) or "absent"
-    loose = [each.name for each in members if list(each) not in status["pinned"]]
-    loose_kernel = [each[0] for each in status["kernel"] if each not in status["pinned"]]
-    unset = [each.replace("_", " ") for each in wanted.payload["at_boot"] if not status["at_boot"][each]]
+    unpinned = [build.name for build in members if list(build) not in status["pinned"]]
+    unpinned_kernel = [build[0] for build in status["kernel"] if build not in status["pinned"]]
+    unset = [name.replace("_", " ") for name in wanted.payload["at_boot"] if not status["at_boot"][name]]
     manager = status["fabric_manager"]
     fields |= {
         "installed driver": installed_driver(status, stack),
-        "loaded driver": loaded_driver(status, stack) + ", from before the packages changed" * status["is_stale"],
+        "loaded driver": loaded_driver(status, stack)
+        + (", from before the packages changed" if status["is_stale"] else ""),
         "fabric manager": (driver_in(manager, stack["driver"]) or manager) if manager else "not running",
         "peer memory": "loaded" if status["peer_memory"] else NOT_LOADED,
-        "pins": f"none on {brief(loose)}" if loose else "all",
-        KERNEL_PINS: f"none on {brief(loose_kernel)}" if loose_kernel else "all",
+        "pins": f"none on {brief(unpinned)}" if unpinned else "all",
+        KERNEL_PINS: f"none on {brief(unpinned_kernel)}" if unpinned_kernel else "all",
         "at boot": f"without {' and '.join(unset)}" if unset else "all",
     }
     return {name: fields[name] for name in wanted.fields or ()}
@@ -99,12 +105,12 @@ def loaded_driver(status: Status, stack: dict[str, Any]) -> str:
 
 
 def installed_driver(status: Status, stack: dict[str, Any]) -> str:
-    """One version, if all of the driver's packages have it."""
+    """Returns the version of the driver's packages. If they differ, it lists the packages of each version."""
     names: dict[str, list[str]] = {}
     unfinished = builds_in(status["unfinished"])
-    for build in (each for each in builds_in(status["members"]) if must_match(each, stack)):
+    for build in (member for member in builds_in(status["members"]) if must_match(member, stack)):
         version = "unfinished" if build in unfinished else driver_in(build.version, stack["driver"]) or build.version
         names.setdefault(version, []).append(build.name)
     if len(names) > 1:
-        return "; ".join(f"{version}: {brief(each)}" for version, each in sorted(names.items()))
+        return "; ".join(f"{version}: {brief(packages)}" for version, packages in sorted(names.items()))
     return next(iter(names), "none")

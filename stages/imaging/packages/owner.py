@@ -1,14 +1,11 @@
-"""Takes nodes to their stack of packages: saved and downloaded while they work, then one transaction and a reboot."""
+"""Changes a node's GPU packages: saves and downloads them while jobs run, then makes one transaction and reboots."""
 
 from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import lean_program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.packages.builds_agent import (
-    builds_in,
-    describe_builds,
-)
+from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds
 from lifecycle.kinds.packages.kind import KIND as PACKAGES
 from lifecycle.kinds.packages.kind import NODE_PARTS
 from lifecycle.owners import next_kernel
@@ -32,10 +29,10 @@ _PARTS = (
     *NODE_PARTS,
     *next_kernel.PARTS,
     _HERE.parent / "running_agent.py",
-    *(_HERE / f"{each}_agent.py" for each in ("stack", "shelf", "planning", "status", "write")),
+    *(_HERE / f"{name}_agent.py" for name in ("stack", "move_store", "planning", "status", "write")),
 )
 _NO_STACK = Resource({}, {"stack": {"driver": "", "install": {}}})
-_READ_SECONDS, _FORESEE_SECONDS = 120, 900
+_READ_SECONDS, _PLAN_SECONDS = 120, 900
 
 
 def status_program() -> str:
@@ -47,7 +44,7 @@ class PackageOwner(Owner):
         self._env = env
         self._probe = NodeProbe(env)
         self._waited_for: set[str] = set()
-        """Nodes that have had their time to come back from a reboot."""
+        """The nodes whose reboot has timed out, and that `recover` does not wait for again."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
         statuses = self._statuses(work)
@@ -61,59 +58,61 @@ class PackageOwner(Owner):
             node: Snapshot(error=str(status))
             if isinstance(status, TargetError)
             else snapshot_of(status, work[node][STACK])
-            for node, status in self._statuses(work, foresee=True).items()
+            for node, status in self._statuses(work, plan_move=True).items()
         }
 
     def list_all(self, work: Work) -> dict[str, Listing]:
         return self._probe.list_all(work)
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        return self._play("prepare", work, forks=self._env.site.configs[NAME].transfers.at_once)
+        return self._run_action("prepare", work, forks=self._env.site.configs[NAME].transfers.at_once)
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        return self._reboot_where_due(work, self._play("apply", work))
+        return self._reboot_where_due(work, self._run_action("apply", work))
 
     def dry_run(self, work: Work) -> Outcomes:
-        return self._play("apply", work, check=True)
+        return self._run_action("apply", work, check=True)
 
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
         return {
             node: f"the saved copy of {describe_builds(builds_in(status['unsaved']))} is gone or damaged"
-            for node, status in self._statuses(_drained(snapshots), saved=True).items()
+            for node, status in self._statuses(_needing_drain(snapshots), saved=True).items()
             if not isinstance(status, TargetError) and status["unsaved"]
         }
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        return self._reboot_where_due(snapshots, self._play("restore", snapshots, deletes=consent.force_delete))
+        return self._reboot_where_due(snapshots, self._run_action("restore", snapshots, deletes=consent.force_delete))
 
     def recover(self, interrupted: Work) -> Outcomes:
         seconds = self._env.site.rollout.reboot_within
-        patience = {node: seconds if each and node not in self._waited_for else 0 for node, each in interrupted.items()}
-        return {node: Outcome(error=why) for node, why in await_quiet(self._env, NAME, patience).items()}
+        timeouts = {
+            node: seconds if document and node not in self._waited_for else 0 for node, document in interrupted.items()
+        }
+        return {node: Outcome(error=why) for node, why in await_quiet(self._env, NAME, timeouts).items()}
 
     def _statuses(
-        self, work: Work, *, foresee: bool = False, saved: bool = False, to_reboot: bool = False
+        self, work: Work, *, plan_move: bool = False, saved: bool = False, to_reboot: bool = False
     ) -> dict[str, Status | TargetError]:
-        """With `saved`, `work` is snapshots, and the nodes also check the files that those would need."""
+        """Returns each node's status. With `saved`, `work` has snapshots, and the nodes check the files they need."""
         requests = {
             node: {
                 "stack": order["stack"],
                 "packages": order["packages"],
-                "foresee": foresee,
+                "plan_move": plan_move,
                 "earlier": order["earlier"] if saved else [],
                 "to_load": order["to_load"] if to_reboot else None,
             }
-            for node, order in ((node, _order(each)) for node, each in work.items())
+            for node, order in ((node, _order(document)) for node, document in work.items())
         }
         answers = self._env.connections.ssh.ask_each(
-            status_program(), requests, _FORESEE_SECONDS if foresee or saved else _READ_SECONDS
+            status_program(), requests, _PLAN_SECONDS if plan_move or saved else _READ_SECONDS
         )
         return {
-            node: each if isinstance(each, TargetError) or "error" not in each else TargetError(each["error"])
-            for node, each in answers.items()
+            node: answer if isinstance(answer, TargetError) or "error" not in answer else TargetError(answer["error"])
+            for node, answer in answers.items()
         }
 
-    def _play(
+    def _run_action(
         self, action: str, work: Work, *, check: bool = False, forks: int = FORKS, deletes: bool = False
     ) -> Outcomes:
         hosts = {
@@ -130,10 +129,10 @@ class PackageOwner(Owner):
         )
 
     def _reboot_where_due(self, work: Work, outcomes: Outcomes) -> Outcomes:
-        """The node knows if its packages changed in this boot, so a resumed run still makes the reboot that it owes."""
-        changed = {node: each for node, each in _drained(work).items() if not outcomes[node].error}
+        """Reboots the nodes that need it. A node knows if its packages changed, so a resumed run reboots it too."""
+        changed = {node: document for node, document in _needing_drain(work).items() if not outcomes[node].error}
         statuses = self._statuses(changed, to_reboot=True)
-        errors = {node: str(each) for node, each in statuses.items() if isinstance(each, TargetError)}
+        errors = {node: str(status) for node, status in statuses.items() if isinstance(status, TargetError)}
         due = []
         for node, status in statuses.items():
             if not isinstance(status, TargetError) and _needs_reboot(status, work[node][STACK]):
@@ -141,17 +140,19 @@ class PackageOwner(Owner):
                     errors[node] = f"it was not rebooted, since {why}"
                 else:
                     due.append(node)
-        silent = reboot(self._env, NAME, due)
-        self._waited_for.update(silent)
-        errors |= silent
+        reboot_errors = reboot(self._env, NAME, due)
+        self._waited_for.update(reboot_errors)
+        errors |= reboot_errors
         return {
-            node: Outcome((*each.changed, *["a reboot"] * (node in due)), each.error or errors.get(node))
-            for node, each in outcomes.items()
+            node: Outcome(
+                (*outcome.changed, "a reboot") if node in due else outcome.changed, outcome.error or errors.get(node)
+            )
+            for node, outcome in outcomes.items()
         }
 
 
 def _order(document: Document) -> dict[str, Any]:
-    """Returns what the node is told of a change or a snapshot."""
+    """Returns the request that tells a node about a change or a snapshot."""
     stack = document.get(STACK, _NO_STACK)
     payload, fields = stack.payload, stack.fields or {}
     order = {name: payload.get(name) for name in ("stack", "at_boot", "earlier", "pinned", "move", "is_calm")}
@@ -161,43 +162,47 @@ def _order(document: Document) -> dict[str, Any]:
     return order | {
         "pins_kernel": KERNEL_PINS in fields,
         "to_load": fields.get("loaded driver"),
-        "packages": {key: PACKAGES.snapshot_request(each) for key, each in PACKAGES.resources_in(document).items()},
+        "packages": {
+            key: PACKAGES.snapshot_request(resource) for key, resource in PACKAGES.resources_in(document).items()
+        },
     }
 
 
-def _drained(work: Work) -> Work:
-    return {node: each for node, each in work.items() if STACK in each and not _order(each)["is_calm"]}
+def _needing_drain(work: Work) -> Work:
+    return {node: document for node, document in work.items() if STACK in document and not _order(document)["is_calm"]}
 
 
 def _observation(status: Status, wanted: Document) -> Observation:
-    readings = {(PACKAGES.name, key): each for key, each in status["packages"].items()}
-    state = {address: PACKAGES.observed(wanted[address], each) for address, each in readings.items()}
-    kept = {address: what for address, each in readings.items() if (what := PACKAGES.data_left(wanted[address], each))}
-    damaged = {address for address, each in readings.items() if PACKAGES.is_damaged(each)}
+    readings = {(PACKAGES.name, key): reading for key, reading in status["packages"].items()}
+    state = {address: PACKAGES.observed(wanted[address], reading) for address, reading in readings.items()}
+    kept = {
+        address: what for address, reading in readings.items() if (what := PACKAGES.data_left(wanted[address], reading))
+    }
+    damaged = {address for address, reading in readings.items() if PACKAGES.is_damaged(reading)}
     if STACK in wanted:
-        state[STACK] = _seen(status, wanted[STACK])
+        state[STACK] = _observed_fields(status, wanted[STACK])
         if status["is_half_made"] or status["fabric_manager_failed"] or not status["driver"]:
             damaged.add(STACK)
     return Observation(state, damaged=frozenset(damaged), kept=kept)
 
 
 def _is_untouched(status: Status, wanted: Resource) -> bool:
-    """Whether `wanted` is a snapshot, and the node has neither changed packages nor rebooted since."""
+    """Returns whether `wanted` is a snapshot, and the node has neither changed packages nor rebooted since."""
     if wanted.payload.get("boot_id") != status["boot_id"]:
         return False
     then = wanted.payload["running"]
     return bool(stack_fields(status, Resource(then, wanted.payload)) == then)
 
 
-def _seen(status: Status, wanted: Resource) -> Fields:
+def _observed_fields(status: Status, wanted: Resource) -> Fields:
     fields = stack_fields(status, wanted)
     if _is_untouched(status, wanted):
-        # A snapshot says what runs after a reboot. A node that was never disturbed is as it was without one.
+        # A snapshot says what runs after a reboot. A node that was never changed needs none.
         fields |= {name: value for name, value in (wanted.fields or {}).items() if name in RUNNING}
     return fields
 
 
 def _needs_reboot(status: Status, wanted: Resource) -> bool:
-    seen = _seen(status, wanted)
+    seen = _observed_fields(status, wanted)
     differs = any(seen[name] != value for name, value in (wanted.fields or {}).items() if name in RUNNING)
     return differs or (status["is_stale"] and not _is_untouched(status, wanted))

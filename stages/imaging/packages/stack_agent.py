@@ -14,7 +14,7 @@ NVLINK_PACKAGES = "nvlink5*"
 PREBUILT_MODULES = r"linux-modules-nvidia-(\d{3}(?:-server)?(?:-open)?)-(.+)"
 """Ubuntu's signed modules: the driver's branch and variant, then a kernel's release or a metapackage's flavour."""
 
-# They come with a driver, and yet distributions ship them at a version of their own.
+# They come with a driver, but distributions give them a version of their own.
 _AT_ANY_VERSION = (
     *("nvidia-modprobe", "nvidia-persistenced", "nvidia-settings", "nvidia-xconfig", "nvidia-legacy-check"),
     *("libxnvctrl*", "nvidia-libXNVCtrl*", "nvidia-egl-common", "nvidia-opencl-common", "nvidia-vulkan-common"),
@@ -34,17 +34,17 @@ DRIVER_PACKAGES = (*_AT_THE_DRIVERS_VERSION, *_AT_ANY_VERSION, *_BESIDE_THE_DRIV
 """All that a move may remove, and that no other stage may manage."""
 
 
-def driver_in(version: str, spelt: str = "") -> Optional[str]:
-    """570.124.06 of 3:570.124.06-1.el9. If that is the driver `spelt`, then in its spelling."""
+def driver_in(version: str, spelling: str = "") -> Optional[str]:
+    """Returns 570.124.06 for 3:570.124.06-1.el9. If that is the same version as `spelling`, returns `spelling`."""
     found = re.match(r"(?:\d+:)?(\d{3,4}(?:\.\d+){1,2})(?![\d.])", version)
     if not found:
         return None
-    is_same = spelt and list(map(int, found.group(1).split("."))) == list(map(int, spelt.split(".")))
-    return spelt if is_same else found.group(1)
+    is_same = spelling and list(map(int, found.group(1).split("."))) == list(map(int, spelling.split(".")))
+    return spelling if is_same else found.group(1)
 
 
 def as_asked(build: Build, stack: Dict[str, Any]) -> str:
-    """Its version, in as much detail as the stack gives it. It is as asked if that equals `asked_of`."""
+    """Returns a build's version in as much detail as the stack gives it, for comparing with `asked_of`."""
     asked = stack["install"].get(build.name)
     if not asked:
         return driver_in(build.version, stack["driver"]) or build.version
@@ -54,11 +54,12 @@ def as_asked(build: Build, stack: Dict[str, Any]) -> str:
 
 
 def asked_of(name: str, stack: Dict[str, Any]) -> str:
+    """Returns the version that the stack asks of a package."""
     return str(stack["install"].get(name) or stack["driver"])
 
 
 def is_member(build: Build, stack: Dict[str, Any]) -> bool:
-    """Members are pinned, and a rollback returns all of them to their earlier builds."""
+    """Returns whether a build is part of the stack. Members are pinned, and a rollback restores all of them."""
     is_the_drivers = name_matches(build.name, _AT_THE_DRIVERS_VERSION + _AT_ANY_VERSION) and driver_in(build.version)
     return build.name in stack["install"] or (bool(is_the_drivers) and not _is_left_out(build, stack))
 
@@ -69,24 +70,25 @@ def _is_left_out(build: Build, stack: Dict[str, Any]) -> bool:
 
 def kernel_packages(installed: List[Build]) -> List[Build]:
     """Returns what must be pinned with prebuilt modules: a new kernel would come without them."""
-    modules = [each for each in installed if re.fullmatch(PREBUILT_MODULES, each.name)]
-    found = (re.fullmatch(r"linux-image-((?!unsigned-\d)\D.*)", each.name) for each in installed)
-    names = {part + each.group(1) for each in found if each for part in ("linux-", "linux-image-", "linux-headers-")}
-    return modules + [each for each in installed if each.name in names] if modules else []
+    modules = [build for build in installed if re.fullmatch(PREBUILT_MODULES, build.name)]
+    found = (re.fullmatch(r"linux-image-((?!unsigned-\d)\D.*)", build.name) for build in installed)
+    names = {part + match.group(1) for match in found if match for part in ("linux-", "linux-image-", "linux-headers-")}
+    return modules + [build for build in installed if build.name in names] if modules else []
 
 
 def must_match(build: Build, stack: Dict[str, Any]) -> bool:
-    """Whether it has to have the driver's version."""
+    """Returns whether a build must have the driver's version."""
     if build.name in stack["install"]:
         return not stack["install"][build.name]
     return name_matches(build.name, _AT_THE_DRIVERS_VERSION) and is_member(build, stack)
 
 
 def is_stray(build: Build, stack: Dict[str, Any]) -> bool:
+    """Returns whether a build has another version than the stack asks of it."""
     is_asked_of = build.name in stack["install"] or must_match(build, stack)
     return is_asked_of and as_asked(build, stack) != asked_of(build.name, stack)
 
 
 def is_installed(stack: Dict[str, Any], installed: List[Build]) -> bool:
-    names = {each.name for each in installed}
-    return names.issuperset(stack["install"]) and not any(is_stray(each, stack) for each in installed)
+    names = {build.name for build in installed}
+    return names.issuperset(stack["install"]) and not any(is_stray(build, stack) for build in installed)

@@ -18,8 +18,8 @@ from lifecycle.kinds.packages.managers_agent import (
 from lifecycle.kinds.packages.probe import package_reading
 from lifecycle.owners.next_kernel_agent import why_no_driver_after_reboot
 from lifecycle.sdk.probe import UnreadableError, machine, output_of, text_of
+from lifecycle.stages.imaging.packages.move_store_agent import MoveStore, name_of_move
 from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
-from lifecycle.stages.imaging.packages.shelf_agent import Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (
     CHANGED_IN_THIS_BOOT,
     FABRIC_MANAGER,
@@ -43,12 +43,12 @@ def _version_of_fabric_manager() -> Optional[str]:
     return found.group() if found else "running, and does not tell its version"
 
 
-def _foreseen(node: Installed, stack: Dict[str, Any]) -> Dict[str, Any]:
-    """A move that is prepared needs no repository."""
+def _planned_move(node: Installed, stack: Dict[str, Any]) -> Dict[str, Any]:
+    """Returns the move to the stack and its effects, or why it is refused. A prepared move needs no repository."""
     if is_installed(stack, node.installed) and not node.unfinished:
         return {"no_driver_after_reboot": why_no_driver_after_reboot(stack["driver"])}
     name = name_of_move(node.installed, stack)
-    move = None if node.unfinished else Shelf(node).move(name)
+    move = None if node.unfinished else MoveStore(node).move(name)
     try:
         if not move:
             with repositories_for(node, stack) as repositories:
@@ -67,18 +67,18 @@ def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
         return {"error": "driver packages need systemd on the node"}
     try:
         node = packages_of_node()
-        members = [each for each in node.installed if is_member(each, request["stack"])]
-        kernel = [each for each in kernel_packages(node.installed) if each not in members]
+        members = [build for build in node.installed if is_member(build, request["stack"])]
+        kernel = [build for build in kernel_packages(node.installed) if build not in members]
         manager = fabric_manager_is("active")
         status = {
             "machine": machine(),
             "boot_id": text_of("/proc/sys/kernel/random/boot_id"),
             "python": sys.version_info[:2],
             "members": members,
-            "unfinished": [each for each in members if each in node.unfinished],
+            "unfinished": [build for build in members if build in node.unfinished],
             "kernel": kernel,
-            "pinned": [each for each in members + kernel if node.is_pinned(each)],
-            "packages": {key: package_reading(node, key, each) for key, each in request["packages"].items()},
+            "pinned": [build for build in members + kernel if node.is_pinned(build)],
+            "packages": {key: package_reading(node, key, asked) for key, asked in request["packages"].items()},
             "has_gpus": has_gpus(),
             "driver": loaded_driver(),
             "is_stale": os.path.exists(CHANGED_IN_THIS_BOOT),
@@ -91,10 +91,10 @@ def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
                 "peer_memory": text_of(PEER_MEMORY_FILE) == PEER_MEMORY + "\n",
             },
         }
-        to_put_back = (each for each in builds_in(request["earlier"]) if each not in node.installed)
-        status["unsaved"] = [each for each in to_put_back if not Shelf(node).find(each)]
+        to_put_back = (build for build in builds_in(request["earlier"]) if build not in node.installed)
+        status["unsaved"] = [build for build in to_put_back if not MoveStore(node).find(build)]
         if request["to_load"]:
             status["no_driver_after_reboot"] = why_no_driver_after_reboot(request["to_load"])
-        return dict(status, **_foreseen(node, request["stack"])) if request["foresee"] else status
+        return dict(status, **_planned_move(node, request["stack"])) if request["plan_move"] else status
     except (OSError, PackageError, UnreadableError) as error:
         return {"error": str(error)}

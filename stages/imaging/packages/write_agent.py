@@ -1,4 +1,4 @@
-"""Saves, moves and puts back a node's GPU stack, under Ansible. It never reboots. Standard library only."""
+"""Saves, changes and restores a node's GPU stack, under Ansible. It never reboots. Standard library only."""
 
 import contextlib
 import json
@@ -27,8 +27,8 @@ from lifecycle.kinds.packages.records_agent import note_staying
 from lifecycle.kinds.packages.solving_agent import is_met
 from lifecycle.owners.next_kernel_agent import why_no_driver_after_reboot
 from lifecycle.sdk.probe import UnreadableError, text_of
+from lifecycle.stages.imaging.packages.move_store_agent import Move, MoveStore, name_of_move
 from lifecycle.stages.imaging.packages.planning_agent import Planner, repositories_for
-from lifecycle.stages.imaging.packages.shelf_agent import Move, Shelf, name_of_move
 from lifecycle.stages.imaging.packages.stack_agent import (
     CHANGED_IN_THIS_BOOT,
     FABRIC_MANAGER,
@@ -49,15 +49,15 @@ class Mover:
     def __init__(self, node: Installed, order: Dict[str, Any], check: bool) -> None:
         self._order, self._stack, self._check = order, order["stack"], check
         self._node = node
-        self._shelf = Shelf(node)
+        self._store = MoveStore(node)
         self._name = order.get("move") or name_of_move(self._node.installed, self._stack)
         self.changed: List[str] = []
 
     def prepare(self) -> None:
-        """Disturbs nothing. Afterwards neither the move nor the way back needs a repository."""
-        node, shelf = self._node, self._shelf
+        """Saves the old packages and downloads the new. After that, neither move nor rollback needs a repository."""
+        node, store = self._node, self._store
         is_begun = self._name != name_of_move(node.installed, self._stack) or node.unfinished
-        if self._order["is_calm"] or is_installed(self._stack, node.installed) or (is_begun and shelf.move(self._name)):
+        if self._order["is_calm"] or is_installed(self._stack, node.installed) or (is_begun and store.move(self._name)):
             return
         with repositories_for(node, self._stack) as repositories:
             move = Planner(node, repositories, self._stack).plan()
@@ -66,15 +66,15 @@ class Mover:
                 ("incoming", "a download failed"),
             ):
                 try:
-                    shelf.save(move[part], repositories, may_be_cached=part == "leaving")
+                    store.save(move[part], repositories, may_be_cached=part == "leaving")
                 except (OSError, PackageError) as error:
-                    shelf.tidy()
+                    store.remove_old_moves()
                     raise PackageError(failure + ", so nothing was changed: " + str(error)) from None
-        shelf.record(self._name, move)
-        shelf.tidy()
+        store.record(self._name, move)
+        store.remove_old_moves()
 
     def apply(self) -> None:
-        move = self._shelf.move(self._name)
+        move = self._store.move(self._name)
         is_due = not is_installed(self._stack, self._node.installed) or (move and self._node.unfinished)
         if is_due and not self._order["is_calm"]:
             if self._check:
@@ -82,12 +82,12 @@ class Mover:
                 return
             if not move:
                 self.prepare()
-                move = self._shelf.move(self._name)
+                move = self._store.move(self._name)
             assert move
-            # The files were whole before the drain, which may have been days ago.
-            self._files([each for each in move["leaving"] if each in self._node.installed])
+            # The files were last checked before the drain, which may have begun days ago.
+            self._files([build for build in move["leaving"] if build in self._node.installed])
             with self._keeping_files([]) as keeper:
-                self._arrive(keeper, move["incoming"], move["leaving"], move["automatic"])
+                self._change_packages(keeper, move["incoming"], move["leaving"], move["automatic"])
         self._pin(self._to_pin(), move or _NO_MOVE)
         self._start_at_boot()
 
@@ -96,17 +96,17 @@ class Mover:
             for key, request in self._order["packages"].items():
                 note_staying(self._node, key, request, "the GPU stack stays")
             return
-        move = self._shelf.move(self._name)
+        move = self._store.move(self._name)
         if not self._order["is_calm"]:
             self._put_back(builds_in(self._order["earlier"]), move or _NO_MOVE)
         self._pin(builds_in(self._order["pinned"]), move or _NO_MOVE)
         self._start_at_boot()
         if move:
-            self._shelf.note_undone(self._name)
-        self._spare_a_harmful_reboot()
+            self._store.mark_undone(self._name)
+        self._skip_harmful_reboot()
 
-    def _spare_a_harmful_reboot(self) -> None:
-        """A node that still runs the restored driver is better off as it is than on a kernel without one."""
+    def _skip_harmful_reboot(self) -> None:
+        """Cancels the reboot if the restored driver is still loaded and the next kernel would have none."""
         driver = self._order["to_load"]
         is_loaded = (
             driver and os.path.exists(CHANGED_IN_THIS_BOOT) and driver_in(loaded_driver() or "", driver) == driver
@@ -124,80 +124,90 @@ class Mover:
 
     def _put_back(self, earlier: List[Build], move: Move) -> None:
         node, requests = self._node, self._order["packages"]
-        ours = move["incoming"] + move["leaving"] + [each for each in node.installed if node.key_of(each) in requests]
+        ours = (
+            move["incoming"] + move["leaving"] + [build for build in node.installed if node.key_of(build) in requests]
+        )
         # A dependency that somebody has upgraded since stays as it is, unless the rollback lists it.
-        theirs = {node.place_of(each) for each in node.installed if each not in ours}
+        theirs = {node.place_of(build) for build in node.installed if build not in ours}
         wanted = earlier + [
-            each for each in move["leaving"] if each not in earlier and node.place_of(each) not in theirs
+            build for build in move["leaving"] if build not in earlier and node.place_of(build) not in theirs
         ]
         places = set(map(node.place_of, wanted))
-        doomed = [each for each in node.installed if (each in ours or each in self._members()) and each not in wanted]
-        added = [each for each in doomed if node.place_of(each) not in places and not is_member(each, self._stack)]
+        unwanted = [
+            build for build in node.installed if (build in ours or build in self._members()) and build not in wanted
+        ]
+        added = [
+            build for build in unwanted if node.place_of(build) not in places and not is_member(build, self._stack)
+        ]
         with self._keeping_files(wanted) as keeper:
-            self._arrive(keeper, wanted, doomed, move["automatic"], may_stay=added)
+            self._change_packages(keeper, wanted, unwanted, move["automatic"], may_stay=added)
             new = set(map(node.place_of, move["new"]))
-            left = [each for each in node.states if each not in node.installed and node.place_of(each) in new]
+            left = [build for build in node.states if build not in node.installed and node.place_of(build) in new]
             keeper.purge(left, with_scripts=self._order["deletes_data"])
-        for key in {node.key_of(each) for each in added}.intersection(requests):
+        for key in {node.key_of(build) for build in added}.intersection(requests):
             if not is_met(node, key, requests[key]):
                 note_staying(node, key, requests[key], "another package needs it")
 
-    def _arrive(
+    def _change_packages(
         self,
         keeper: FileKeeper,
         wanted: List[Build],
-        doomed: List[Build],
+        unwanted: List[Build],
         automatic: List[Build],
         may_stay: Sequence[Build] = (),
     ) -> None:
-        """In one transaction, from however far an earlier one got. `may_stay` does if others have come to need it."""
+        """Installs and removes builds in one transaction, even after an interrupted one.
+
+        A build in `may_stay` is kept if another package has come to need it.
+        """
         node, places = self._node, set(map(self._node.place_of, wanted))
         self._files(missing_builds(node, wanted))  # Before anything is touched.
-        going = [each for each in doomed if node.place_of(each) not in places]
-        keeper.before_leaving([each for each in doomed if each in node.unfinished], going)
-        if node.finish(doomed):
-            self._note_change()
+        going = [build for build in unwanted if node.place_of(build) not in places]
+        keeper.before_leaving([build for build in unwanted if build in node.unfinished], going)
+        if node.finish(unwanted):
+            self._record_change()
         files = self._files(missing_builds(node, wanted))
-        removed = [each for each in going if each in node.installed and each not in may_stay]
+        removed = [build for build in going if build in node.installed and build not in may_stay]
         with repositories_of(node) as repositories:
-            spare = [each for each in may_stay if each in node.installed]
+            spare = [build for build in may_stay if build in node.installed]
             removed += removable(repositories, list(files.values()), removed, spare)
         if files or removed:
             node.check(files, removed)
-            self._note_change()
+            self._record_change()
             moving = set(map(node.place_of, [*files, *removed]))
-            leaving = [each for each in node.installed if node.place_of(each) in moving]
+            leaving = [build for build in node.installed if node.place_of(build) in moving]
             keeper.before_leaving(leaving, removed)
             keeper.before_arriving(files)
             node.pin([], leaving)
             run_transaction(node, files, removed, automatic)
 
-    def _note_change(self) -> None:
+    def _record_change(self) -> None:
         write_whole(CHANGED_IN_THIS_BOOT, "")
-        self.changed += ["packages"] * ("packages" not in self.changed)
+        if "packages" not in self.changed:
+            self.changed.append("packages")
 
     def _files(self, builds: List[Build]) -> Dict[Build, str]:
-        files = {each: self._shelf.find(each) for each in builds}
-        lost = [each for each in builds if not files[each]]
+        files = {build: self._store.find(build) for build in builds}
+        lost = [build for build in builds if not files[build]]
         if lost:
             raise PackageError("the saved copy of " + describe_builds(lost) + " is gone or damaged")
-        return {each: path for each, path in files.items() if path}
+        return {build: path for build, path in files.items() if path}
 
     def _members(self) -> List[Build]:
-        return [each for each in self._node.installed if is_member(each, self._stack)]
+        return [build for build in self._node.installed if is_member(build, self._stack)]
 
     def _to_pin(self) -> List[Build]:
         return self._members() + (kernel_packages(self._node.installed) if self._order["pins_kernel"] else [])
 
     def _pin(self, builds: List[Build], move: Move) -> None:
-        """Besides `builds`, what the move found pinned stays so."""
-        node, names = self._node, {each.name for each in builds + move["pinned"]}
-        pinned = [each for each in node.installed if each.name in names]
-        free = [each for each in self._to_pin() + move["incoming"] + move["leaving"] if each not in pinned]
-        before = [node.is_pinned(each) for each in pinned + free]
+        """Pins `builds`, and keeps the pins that the move found."""
+        node, names = self._node, {build.name for build in builds + move["pinned"]}
+        pinned = [build for build in node.installed if build.name in names]
+        free = [build for build in self._to_pin() + move["incoming"] + move["leaving"] if build not in pinned]
+        before = [node.is_pinned(build) for build in pinned + free]
         if not self._check:
             node.pin(pinned, free)
-        if before != [node.is_pinned(each) for each in pinned + free] or not all(before[: len(pinned)]):
+        if before != [node.is_pinned(build) for build in pinned + free] or not all(before[: len(pinned)]):
             self.changed.append("pins")
 
     def _start_at_boot(self) -> None:
@@ -217,7 +227,7 @@ class Mover:
 
 
 def carry_out() -> None:
-    """Prints what changed."""
+    """Runs the action that is requested on standard input, and prints what changed."""
     request = json.load(sys.stdin)
     try:
         node, action = packages_of_node(), request["action"]
@@ -228,5 +238,5 @@ def carry_out() -> None:
             getattr(mover, action)()
     except (OSError, PackageError, UnreadableError) as error:
         sys.exit(str(error))
-    for each in mover.changed:
-        print(each)
+    for change in mover.changed:
+        print(change)

@@ -19,7 +19,7 @@ RUNNING, IDLE = "running", "idle"
 MANAGED = "managed_files"
 """In a snapshot's payload: a rollback takes back the baselines that would tell which files are the stages'."""
 _SECONDS = 600
-_MOST_PLACES = 12
+_MAX_PLACES = 12
 
 
 class SlotData:
@@ -79,4 +79,4 @@ def _in_words(places: Any, names: Mapping[str, str]) -> str:
         return f"files that cannot be searched ({places['unreadable']})"
     named = [f"{name} in {place}" for place, name in names.items() if place in places]
     others = [place if place.isprintable() else ascii(place) for place in places if place not in names]
-    return brief([*named, *others], _MOST_PLACES)
+    return brief([*named, *others], _MAX_PLACES)

@@ -32,12 +32,14 @@ class Item(NamedTuple):
 
 
 class RunningSlot:
-    """Never enters a mount, whose data is elsewhere and whose server may be dead."""
+    """Reads the root file system. It never enters a mount, whose data is elsewhere and whose server may be dead."""
 
     def __init__(self) -> None:
         with open("/proc/self/mountinfo", "rb") as stream:
             points = [line.split(b" ")[4] for line in stream]
-        self._mounts = {os.fsdecode(re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), each)) for each in points}
+        self._mounts = {
+            os.fsdecode(re.sub(rb"\\(\d{3})", lambda match: bytes([int(match[1], 8)]), point)) for point in points
+        }
 
     def items_in(self, folders: List[Item]) -> Iterator[Item]:
         for folder in folders:
@@ -56,7 +58,7 @@ class RunningSlot:
             return []
 
     def change_times(self, files: List[Item]) -> List[int]:
-        return [self._change_time(each.path) for each in files]
+        return [self._change_time(file.path) for file in files]
 
     def _change_time(self, path: str) -> int:
         try:
@@ -66,25 +68,25 @@ class RunningSlot:
 
     def read(self, files: List[Item]) -> bytes:
         content = b""
-        for each in files:
-            with open(each.path, "rb") as stream:
+        for file in files:
+            with open(file.path, "rb") as stream:
                 content += stream.read()
         return content
 
 
 class IdleSlot:
-    """Read with debugfs, by inode number, so that no name needs quotes."""
+    """Reads the slot that is not running, with debugfs. It goes by inode number, so that no name needs quotes."""
 
     def __init__(self, disk: Disk) -> None:
         self._device = f"{disk.path}?offset={disk.slot(disk.idle_slot()).offset}"
 
     def _ask(self, command: str, items: List[Item]) -> bytes:
-        commands = "".join(f"{command} <{each.inode}>\n" for each in items).encode()
+        commands = "".join(f"{command} <{item.inode}>\n" for item in items).encode()
         # -c leaves out the bitmaps, which fail their checksums on a slot that was not unmounted.
         return run("debugfs", "-c", "-f", "-", self._device, stdin=commands) if items else b""
 
     def items_in(self, folders: List[Item]) -> Iterator[Item]:
-        paths, parent = {each.inode: each.path for each in folders}, ""
+        paths, parent = {item.inode: item.path for item in folders}, ""
         for inode, mode, name, size in re.findall(rb"/(\d+)/(\d+)/\d+/\d+/([^/]*)/(\d*)/", self._ask("ls -p", folders)):
             if name == b".":
                 parent = paths.pop(int(inode))
@@ -97,7 +99,7 @@ class IdleSlot:
         times = re.findall(rb"(?m)^ ?ctime: 0x([0-9a-f]{8})", self._ask("stat", files))
         if len(times) != len(files):
             raise DiskError("debugfs cannot read all of its files")
-        return [int(each, 16) for each in times]
+        return [int(time, 16) for time in times]
 
     def read(self, files: List[Item]) -> bytes:
         return re.sub(rb"debugfs: cat <\d+>\n", b"", self._ask("cat", files))
@@ -111,9 +113,9 @@ def _files_in(slot: Any, path: str) -> List[Item]:
     files: List[Item] = []
     folders = [_ROOT]
     while folders:
-        items = [each for each in slot.items_in(folders) if _is_within(path, each.path) or _is_within(each.path, path)]
-        files += [each for each in items if not each.is_folder]
-        folders = [each for each in items if each.is_folder]
+        items = [item for item in slot.items_in(folders) if _is_within(path, item.path) or _is_within(item.path, path)]
+        files += [item for item in items if not item.is_folder]
+        folders = [item for item in items if item.is_folder]
     return files
 
 
@@ -122,20 +124,20 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _matcher(patterns: Iterable[str]) -> Callable[[str], Any]:
-    """A pattern covers all that is under what it matches. One with no leading slash matches in any folder."""
-    parts = (re.escape(each if each[0] == "/" else "/**/" + each) for each in patterns)
-    either = "|".join(each.replace(r"\*\*", ".*").replace(r"\*", "[^/]*") for each in parts) or "(?!)"
+    """Returns a test for paths. A pattern covers all below it, and matches in any folder without a leading slash."""
+    parts = (re.escape(pattern if pattern[0] == "/" else "/**/" + pattern) for pattern in patterns)
+    either = "|".join(pattern.replace(r"\*\*", ".*").replace(r"\*", "[^/]*") for pattern in parts) or "(?!)"
     return re.compile(f"(?s)(?:{either})(?:/|$)").match
 
 
 def _changed_since(slot: Any, files: List[Item], installed: int) -> List[Item]:
-    """By ctime, which tar, rsync and mv cannot set back."""
-    return [each for each, time in zip(files, slot.change_times(files)) if time >= installed]
+    """Returns the files that changed after the installation, by ctime, which tar, rsync and mv cannot set back."""
+    return [file for file, time in zip(files, slot.change_times(files)) if time >= installed]
 
 
 def _of_packages(slot: Any, installed: int) -> Set[str]:
     """Returns the files of the packages that came after the image. Only the running slot's RPMs can be asked for."""
-    lists = [each for each in _files_in(slot, _DPKG_LISTS) if each.path.endswith(".list")]
+    lists = [file for file in _files_in(slot, _DPKG_LISTS) if file.path.endswith(".list")]
     text = slot.read(_changed_since(slot, lists, installed))
     if not lists and shutil.which("rpm"):
         text = run("rpm", "--query", "--all", "--list", check=False)
@@ -153,28 +155,28 @@ def data_on(slot: Any, request: Dict[str, Any]) -> List[str]:
     """Returns the places that hold data. Each is searched only up to its first such file."""
     (installed,) = slot.change_times(_files_in(slot, IDENTITY))
     ours = _of_packages(slot, installed).union(request["managed"])
-    skeleton = {each.path[len(_SKELETON) :]: each for each in _files_in(slot, _SKELETON)}
+    skeleton = {item.path[len(_SKELETON) :]: item for item in _files_in(slot, _SKELETON)}
     is_of_the_system, is_disposable = _matcher(request["of_the_system"]), _matcher(request["disposable"])
     notable, found = request["notable"], set()
 
     def is_searched(path: str) -> bool:
-        is_notable = any(_is_within(path, each) or _is_within(each, path) for each in notable)
+        is_notable = any(_is_within(path, folder) or _is_within(folder, path) for folder in notable)
         return not is_disposable(path) and (is_notable or not is_of_the_system(path))
 
     def is_data(file: Item) -> bool:
         if file.path in ours or (not file.size and file.path.startswith(_MAILBOXES)):
             return False
-        models = (each for name, each in skeleton.items() if file.path.endswith(name) and file.size == each.size)
-        return all(slot.read([each]) != slot.read([file]) for each in models)
+        models = (item for name, item in skeleton.items() if file.path.endswith(name) and file.size == item.size)
+        return all(slot.read([item]) != slot.read([file]) for item in models)
 
     folders = [_ROOT]
     while folders:
-        items = [each for each in slot.items_in(folders) if is_searched(each.path)]
-        for file in _changed_since(slot, [each for each in items if not each.is_folder], installed):
+        items = [item for item in slot.items_in(folders) if is_searched(item.path)]
+        for file in _changed_since(slot, [item for item in items if not item.is_folder], installed):
             place = _place_of(file.path, notable)
             if place not in found and is_data(file):
                 found.add(place)
-        folders = [each for each in items if each.is_folder and _place_of(each.path, notable) not in found]
+        folders = [item for item in items if item.is_folder and _place_of(item.path, notable) not in found]
     return sorted(found)
 
 

@@ -31,7 +31,7 @@ def _is_starting() -> bool:
 
 
 def slurm_state_on_root(config: str = "/etc/slurm/slurm.conf", root: str = "/") -> Optional[str]:
-    """The folder with the controller's queue, if this node has it and a new image would not."""
+    """Returns the folder with the Slurm controller's queue, if it is on the root file system."""
     try:
         named = re.findall(r'(?im)^\s*StateSaveLocation\s*=\s*"?([^\s"#]+)', Path(config).read_text(errors="replace"))
         folder = named[-1] if named else "/var/spool"
@@ -57,7 +57,7 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
             status["committed"] = bool(entry and entry.committed)
             status["next_slot"] = list(entries)[-1] if entries else None
             status["next_is_committed"] = bool(entries) and entries[status["next_slot"]].committed
-            status["has_committed_slot"] = any(each.committed for each in entries.values())
+            status["has_committed_slot"] = any(other.committed for other in entries.values())
             if request.get("slots"):
                 status["idle"] = disk.identity(disk.idle_slot())
                 status["slurm_state"] = slurm_state_on_root()

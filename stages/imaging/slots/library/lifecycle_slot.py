@@ -19,12 +19,12 @@ def is_running(field: str, value: str) -> bool:
 
 
 def is_wanted_running(parameters: Parameters) -> bool:
-    """`afresh` is for an image that was altered after it was installed."""
+    """Returns whether the wanted image runs. `afresh` says that it was altered, and must be written again."""
     return is_running("digest", parameters["digest"]) and not parameters.get("afresh")
 
 
 def unbooted_mark(slot: str) -> str:
-    """A file with the digest of an image that was verified and has not run since."""
+    """Returns the path of a file with the digest of an image that was verified and has not run since."""
     return f"::/{slot}/unbooted"
 
 
@@ -33,7 +33,7 @@ def fetched(parameters: Parameters) -> Any:
 
 
 def write(disk: Any, parameters: Parameters) -> bool:
-    """Write the image to the idle slot, without making it boot."""
+    """Writes the image to the idle slot, without making it boot."""
     if is_wanted_running(parameters):
         return False
     running = running_identity()
@@ -48,15 +48,15 @@ def write(disk: Any, parameters: Parameters) -> bool:
         lasting = lasting_files_in(disk, ours[0]) if ours else {}
     slot, digest = disk.idle_slot(), parameters["digest"]
 
-    def give_up_the_slot() -> None:
+    def invalidate_slot() -> None:
         disk.esp("mdel", unbooted_mark(slot), check=False)
         remove_entry(disk, slot)
 
-    # A run that waited for a drain comes by again, and need not fetch the image twice.
+    # A run that waited for a drain writes again, and need not fetch the image twice.
     if slot in disk.entries() or disk.esp("mtype", unbooted_mark(slot), check=False) != digest.encode():
         with fetched(parameters) as chunks:
-            write_image(chunks, disk.path, disk.slot(slot).offset, disk.slot(slot).size, digest, give_up_the_slot)
-    give_up_the_slot()
+            write_image(chunks, disk.path, disk.slot(slot).offset, disk.slot(slot).size, digest, invalidate_slot)
+    invalidate_slot()
     copy_boot_files(disk, slot, parameters.get("kernel"))
     write_identity(disk, slot, parameters, lasting)
     disk.sync()
@@ -69,7 +69,7 @@ def is_this_nodes(disk: Any, slot: str, parameters: Parameters) -> bool:
 
 
 def take_over(disk: Any, parameters: Parameters) -> Any:
-    """From the deploy image. A disk that has the layout keeps it, and so its data partition."""
+    """Prepares the disk from the deploy image. A disk that has our layout keeps it, with its data partition."""
     if not disk.partitions:
         return lay_out(disk, parameters)
 
@@ -98,6 +98,7 @@ def take_over(disk: Any, parameters: Parameters) -> Any:
 
 
 def lay_out(disk: Any, parameters: Parameters) -> Any:
+    """Partitions a disk that is blank, or that may be wiped."""
     held = contents_of(disk.path)
     if "gpt" in held and not disk.uuid:
         raise DiskError(f"sfdisk cannot list the partitions of {disk.path}, which may be ours, so it was left alone")
@@ -106,36 +107,39 @@ def lay_out(disk: Any, parameters: Parameters) -> Any:
             f"{disk.path} is not blank (it holds {', '.join(held)}), so it was left alone; "
             f"`--wipe {parameters['hostname']}` erases it"
         )
-    # The slots' size is for good, and what the disk holds should not go for an image that cannot be had.
+    # The slot size cannot be changed later, and the disk must not be erased for an image that cannot be fetched.
     with fetched(parameters) as chunks:
         check_head(next(chunks, b""), parameters["slot_size_mib"] * MIB)
     return partition(disk.path, parameters["slot_size_mib"])
 
 
 def try_new(disk: Any, parameters: Parameters) -> bool:
+    """Makes the slot with the new image boot once."""
     if is_wanted_running(parameters):
         return False
-    slot = holding(disk, "digest", parameters["digest"])
+    slot = idle_slot_holding(disk, "digest", parameters["digest"])
     disk.esp("mdel", unbooted_mark(slot), check=False)
     put_first(disk, slot, "+1")
     return True
 
 
 def try_earlier(disk: Any, parameters: Parameters) -> bool:
+    """Makes the slot with the earlier installation boot next."""
     entries, idle = disk.entries(), disk.idle_slot()
     if is_running("installation", parameters["installation"]):
-        # Already there, but the other slot may be about to have its try.
+        # It runs already, but the other slot may be set to boot once.
         if idle in entries and not entries[idle].committed:
             remove_entry(disk, idle)
         return False
-    holding(disk, "installation", parameters["installation"])
+    idle_slot_holding(disk, "installation", parameters["installation"])
     # After a trial that was not committed it boots next anyway, and stays the one slot that is committed.
     if list(entries)[-1:] != [idle]:
         put_first(disk, idle, "+1")
     return True
 
 
-def holding(disk: Any, field: str, value: str) -> str:
+def idle_slot_holding(disk: Any, field: str, value: str) -> str:
+    """Returns the idle slot if it holds the image with this value in `field`. Raises DiskError if not."""
     slot: str = disk.idle_slot()
     if (disk.identity(slot) or {}).get(field) != value:
         raise DiskError(f"slot {slot} does not hold that image any more")
@@ -143,13 +147,14 @@ def holding(disk: Any, field: str, value: str) -> str:
 
 
 def commit(disk: Any, parameters: Parameters) -> bool:
+    """Makes the running slot the default."""
     if not is_running("installation", parameters["installation"]):
         raise DiskError("the node does not run that image; it has fallen back to the other slot")
     return bool(put_first(disk, OTHER[disk.idle_slot()], ""))
 
 
 def put_entry_back(disk: Any, parameters: Parameters) -> bool:
-    """Undoes a commit that was a change by itself."""
+    """Undoes a commit that was made without a new image."""
     slot = OTHER[disk.idle_slot()]
     if parameters["entry"]:
         return bool(rename_entry(disk, slot, parameters["entry"]))
@@ -159,7 +164,7 @@ def put_entry_back(disk: Any, parameters: Parameters) -> bool:
 
 
 def act(action: Any, parameters: Parameters) -> bool:
-    # A new connection may have reached another server than the one that was looked at.
+    # A new connection may have reached another server than the one that was identified.
     if boot_id() != parameters["boot_id"]:
         raise DiskError("it has rebooted since it was identified, or another server has its address")
     running = running_identity()
@@ -170,7 +175,7 @@ def act(action: Any, parameters: Parameters) -> bool:
 
 
 def main() -> None:
-    actions = {each.__name__: each for each in (write, try_new, try_earlier, commit, put_entry_back)}
+    actions = {function.__name__: function for function in (write, try_new, try_earlier, commit, put_entry_back)}
     module = AnsibleModule({"action": {"choices": list(actions)}, "image": {"type": "dict"}}, supports_check_mode=True)
     parameters = module.params["image"]
     try:

@@ -26,7 +26,7 @@ def put_file(disk: Any, name: str, content: bytes) -> None:
 
 
 def copy_boot_files(disk: Any, letter: str, declared: Optional[str]) -> None:
-    """The declared kernel, or else the slot's newest, with its initrd. Also the loader, if the disk has none yet."""
+    """Copies the declared kernel, or else the newest, with its initrd. Copies the loader if the disk has none."""
     names = disk.names_in(letter, "/boot")
     releases = [name[len("vmlinuz-") :] for name in names if name.startswith("vmlinuz-")]
     # A container, as in the lab, is started without a loader or a kernel.
@@ -35,11 +35,11 @@ def copy_boot_files(disk: Any, letter: str, declared: Optional[str]) -> None:
         raise DiskError("the image has no /boot/vmlinuz-RELEASE; was its /boot a partition of its own?")
     if declared and releases and declared not in releases:
         raise DiskError(f"the image has the kernel {', '.join(releases)}, not {declared}")
-    release = declared or max(releases, key=lambda each: list(map(int, re.findall(r"\d+", each))), default="")
+    release = declared or max(releases, key=lambda text: list(map(int, re.findall(r"\d+", text))), default="")
     sources = {"linux": [f"vmlinuz-{release}"], "initrd": [f"initrd.img-{release}", f"initramfs-{release}.img"]}
     for target, choices in sources.items():
         disk.esp("mdel", f"::/{letter}/{target}", check=False)
-        for name in [each for each in choices if each in names][:1]:
+        for name in [choice for choice in choices if choice in names][:1]:
             put_file(disk, f"::/{letter}/{target}", disk.read(letter, f"/boot/{name}"))
     for machine, target in _LOADERS.items():
         loader = f"{_LOADER_FOLDER}/systemd-boot{machine}.efi"
@@ -64,7 +64,7 @@ def rename_entry(disk: Any, letter: str, name: str) -> bool:
 
 
 def put_first(disk: Any, letter: str, counter: str) -> bool:
-    """Makes the slot the one that boots next: for good, or with a `counter` of +1, once."""
+    """Makes the slot boot next: permanently, or once if `counter` is +1. Returns whether that changed anything."""
     entries = disk.entries()
     others = [entry.generation for slot, entry in entries.items() if slot != letter]
     generation = max(max(others, default=0) + 1, entries[letter].generation if letter in entries else 0)

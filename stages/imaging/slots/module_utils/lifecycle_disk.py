@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 PARTITIONS = ("esp", "slot-a", "slot-b")
-"""What follows them is the user's, who may rename or divide it."""
+"""The rest of the disk belongs to the user, who may rename or divide it."""
 IDENTITY = "/etc/lifecycle/image.json"
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key"
 ENTRIES = "::/loader/entries"
@@ -57,8 +57,8 @@ class Disk:
         table = json.loads(listing[listing.find("{") :] if "{" in listing else "{}").get("partitiontable", {})
         sector = table.get("sectorsize", 512)
         found = {
-            each.get("name"): Partition(each["start"] * sector, each["size"] * sector, each.get("uuid", "").lower())
-            for each in table.get("partitions", [])[: len(PARTITIONS)]
+            part.get("name"): Partition(part["start"] * sector, part["size"] * sector, part.get("uuid", "").lower())
+            for part in table.get("partitions", [])[: len(PARTITIONS)]
         }
         self.uuid: str = table.get("id", "").lower()
         self.partitions: Dict[str, Partition] = found if tuple(found) == PARTITIONS else {}
@@ -76,18 +76,18 @@ class Disk:
             os.fsync(stream.fileno())
 
     def entries(self) -> Dict[str, Entry]:
-        """By slot, with the one that boots next at the end."""
+        """Returns the boot entries by slot. The one that boots next is last."""
         names = self.esp("mdir", "-b", "-/", "::").decode(errors="replace").split() if self.partitions else []
         parts = (re.fullmatch(ENTRIES + r"/(os-(\d+)-([ab])(?:\+(\d+)(?:-\d+)?)?\.conf)", name) for name in names)
-        found = [(each[3], Entry(each[1], int(each[2]), not each[4], each[4] == "0")) for each in parts if each]
+        found = [(match[3], Entry(match[1], int(match[2]), not match[4], match[4] == "0")) for match in parts if match]
         by_slot: Dict[str, Entry] = {}
-        for slot, entry in sorted(found, key=lambda each: (not each[1].spent, each[1].generation)):
+        for slot, entry in sorted(found, key=lambda pair: (not pair[1].spent, pair[1].generation)):
             by_slot.pop(slot, None)
             by_slot[slot] = entry
         return by_slot
 
     def idle_slot(self) -> str:
-        """The one to write: not the running one, and from the deploy image, not the one that is known to boot."""
+        """Returns the slot to write: the one that is not running, or in the deploy image, not known to boot."""
         running = running_identity()
         if running:
             return OTHER[running["slot"]]
@@ -95,9 +95,9 @@ class Disk:
         return OTHER[committed[-1]] if committed else "a"
 
     def debugfs(self, letter: str, commands: List[str], write: bool = False) -> None:
-        """debugfs exits with 0 whatever happens, so callers read back what they did."""
+        """Runs debugfs on a slot. It exits with 0 whatever happens, so callers read back what they did."""
         device = f"{self.path}?offset={self.slot(letter).offset}"
-        run("debugfs", *["-w"] * write, "-f", "-", device, stdin="\n".join(commands).encode() + b"\n")
+        run("debugfs", *(["-w"] if write else []), "-f", "-", device, stdin="\n".join(commands).encode() + b"\n")
 
     def query(self, letter: str, command: str) -> bytes:
         return run("debugfs", "-R", command, f"{self.path}?offset={self.slot(letter).offset}", check=False)
@@ -127,11 +127,11 @@ def running_identity() -> Optional[Dict[str, str]]:
 
 
 def disk_of(identity: Dict[str, str], drives: Callable[[], List[Any]]) -> Disk:
-    """The disk that an image was installed on. Its path can be another after any boot."""
+    """Returns the disk that an image was installed on. Its path can change with any boot."""
     usual = Disk(identity["disk_path"])
     if usual.uuid == identity["disk_uuid"]:
         return usual
-    found = [disk for disk in (Disk(each.path) for each in drives()) if disk.uuid == identity["disk_uuid"]]
+    found = [disk for disk in (Disk(drive.path) for drive in drives()) if disk.uuid == identity["disk_uuid"]]
     if len(found) != 1:
         raise DiskError(f"{len(found)} disks have the partition table {identity['disk_uuid']} that it was installed on")
     return found[0]

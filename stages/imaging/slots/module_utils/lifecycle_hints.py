@@ -34,22 +34,25 @@ def list_drives() -> List[Drive]:
 
 
 def drives_in(listing: str) -> List[Drive]:
-    """Before util-linux 2.33, numbers and flags are strings."""
+    """Returns the writable disks in the output of lsblk. Before util-linux 2.33, numbers and flags are strings."""
     return [
         Drive(
-            each["name"],
-            (each["serial"] or "").strip(),
-            (each["model"] or "").strip(),
-            int(each["size"]),
-            bool(int(each["rm"])) or each["tran"] == "usb",
+            device["name"],
+            (device["serial"] or "").strip(),
+            (device["model"] or "").strip(),
+            int(device["size"]),
+            bool(int(device["rm"])) or device["tran"] == "usb",
         )
-        for each in json.loads(listing or "{}").get("blockdevices", ())
-        if each["type"] == "disk" and int(each["size"] or 0) and not int(each["ro"]) and "/zram" not in each["name"]
+        for device in json.loads(listing or "{}").get("blockdevices", ())
+        if device["type"] == "disk"
+        and int(device["size"] or 0)
+        and not int(device["ro"])
+        and "/zram" not in device["name"]
     ]
 
 
 def meets(drive: Drive, hints: Dict[str, Any]) -> bool:
-    # The deploy image's own stick must not be taken for its size.
+    # The USB stick with the deploy image must not be chosen because its size fits.
     return (
         (not drive.is_removable or "serial" in hints or "path" in hints)
         and os.path.realpath(hints.get("path", drive.path)) == os.path.realpath(drive.path)
@@ -60,16 +63,17 @@ def meets(drive: Drive, hints: Dict[str, Any]) -> bool:
 
 
 def choose(drives: List[Drive], hints: Dict[str, Any]) -> str:
-    matching = [each for each in drives if meets(each, hints)]
+    """Returns the path of the one disk that meets the hints. Raises OSError if none or several do."""
+    matching = [drive for drive in drives if meets(drive, hints)]
     if len(matching) == 1:
         return matching[0].path
-    told = ", ".join(
+    described = ", ".join(
         f"{name} {value:g}" if name.endswith("gib") else f"{name} {value}" for name, value in hints.items()
     )
     listed = "; ".join(map(str, matching or drives)) or "none"
     if matching:
-        raise OSError(f"{len(matching)} disks meet the hints ({told}), so none was written: {listed}")
-    raise OSError(f"no disk meets the hints ({told}). Its disks: {listed}")
+        raise OSError(f"{len(matching)} disks meet the hints ({described}), so none was written: {listed}")
+    raise OSError(f"no disk meets the hints ({described}). Its disks: {listed}")
 
 
 def disk_by_hints(hints: Dict[str, Any]) -> str:

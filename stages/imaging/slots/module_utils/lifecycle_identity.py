@@ -1,4 +1,4 @@
-"""Puts into a slot what makes it this node's: its name, machine id, host keys and login. Runs on the node."""
+"""Writes a node's identity into a slot: its name, machine id, host keys and login. Runs on the node."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def _completed(lasting: Dict[str, bytes], hostname: str, folder: str) -> Dict[st
 
 
 def write_identity(disk: Any, letter: str, image: Dict[str, Any], lasting: Dict[str, bytes]) -> None:
-    """`lasting` has the machine id and host keys that the node had. What it lacks is made."""
+    """Writes the identity. `lasting` has the node's earlier machine id and host keys. Missing ones are created."""
     identity = {
         **{name: image[name] for name in ("name", "digest", "hostname")},
         "slot": letter,
@@ -58,7 +58,7 @@ def write_identity(disk: Any, letter: str, image: Dict[str, Any], lasting: Dict[
     }
     with tempfile.TemporaryDirectory() as folder:
         lasting = _completed(lasting, image["hostname"], folder)
-        # Keys that came with the image are those of every other node too.
+        # Keys that came with the image would be shared by all nodes.
         shared = [path for path in _lasting_paths(disk.names_in(letter, _KEY_FOLDER)) if path not in lasting]
         disk.debugfs(letter, [f'rm "{path}"' for path in shared], write=True)
         items = [
@@ -66,7 +66,7 @@ def write_identity(disk: Any, letter: str, image: Dict[str, Any], lasting: Dict[
             Item("/etc/hostname", f"{image['hostname']}\n".encode()),
             Item(INSTALLATION, f"{identity['installation']}\n".encode()),
             _authorized_keys(disk, letter, image["user"]),
-            # Last: a slot that has one is complete.
+            # This is written last, so a slot that has it is complete.
             Item(IDENTITY, json.dumps(identity).encode()),
         ]
         for item in filter(None, items):
@@ -78,7 +78,7 @@ def _mode_of(path: str) -> int:
 
 
 def _authorized_keys(disk: Any, letter: str, user: str) -> Optional[Item]:
-    """Whoever can log in now as the site's user can do so on the new image."""
+    """Returns the keys of the site's user, so that whoever can log in now can do so on the new image."""
     present = Path(pwd.getpwnam(user).pw_dir, ".ssh/authorized_keys")
     rows = (line.split(":") for line in disk.read(letter, "/etc/passwd").decode(errors="replace").splitlines())
     account = next((row for row in rows if row[0] == user), None)

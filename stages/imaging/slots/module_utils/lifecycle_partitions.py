@@ -14,7 +14,7 @@ _BLKSSZGET = 0x1268
 
 
 def contents_of(path: str) -> List[str]:
-    """What the disk is seen to hold. Empty if it is blank."""
+    """Returns the kinds of data that are found on the disk. The list is empty if it is blank."""
     signatures = run("wipefs", "--no-act", "--noheadings", "--output", "TYPE", path).decode().split()
     with open(path, "rb") as stream:
         is_erased = set(stream.read(MIB)) in ({0}, {255})

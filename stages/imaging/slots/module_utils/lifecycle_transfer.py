@@ -14,7 +14,7 @@ from typing import Any, Callable, Generator, Iterator, List, Optional
 
 CHUNK = 4 * 2**20
 PAUSES = (1, 2, 4, 8)
-"""Between tries that bring nothing new."""
+"""The seconds between attempts that receive nothing."""
 STALL_SECONDS = 60
 _FLUSH_EVERY = 16 * CHUNK
 _EXT_MAGIC = (slice(1080, 1082), b"\x53\xef")
@@ -25,7 +25,7 @@ class TransferError(OSError):
 
 
 def fetch(url: str, direct: bool, mib_per_second: Optional[float]) -> Iterator[bytes]:
-    """A transfer that is cut goes on where it stopped. `direct` passes over the node's proxy settings."""
+    """Yields the content at `url`, and resumes a transfer that is cut. `direct` ignores the node's proxy."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if direct else None))
     received, pauses = 0, list(PAUSES)
     while True:
@@ -99,6 +99,7 @@ def unpacked(pieces: Iterator[bytes]) -> Generator[bytes, None, None]:
 
 
 def check_head(head: bytes, room: int) -> None:
+    """Raises TransferError unless `head` begins an ext4 file system that fits into `room` bytes."""
     if head[_EXT_MAGIC[0]] != _EXT_MAGIC[1]:
         raise TransferError("the image is not an ext4 filesystem, plain or zstd-compressed; nothing was written")
     if _filesystem_size(head) > room:
@@ -108,7 +109,10 @@ def check_head(head: bytes, room: int) -> None:
 def write_image(
     chunks: Iterator[bytes], path: str, offset: int, room: int, digest: str, before_writing: Callable[[], None]
 ) -> None:
-    """The head, with the superblock, goes on last. So what is cut short or has another digest is no filesystem."""
+    """Writes an image, and reads it back.
+
+    The superblock is written last, so an image that is cut short or has a wrong digest is not a file system.
+    """
     head = next(chunks, b"")
     check_head(head, room)
     before_writing()
@@ -137,12 +141,12 @@ def write_image(
 
 
 def _filesystem_size(head: bytes) -> int:
-    blocks, block_shift = (int.from_bytes(head[at : at + 4], "little") for at in (1028, 1048))
+    blocks, block_shift = (int.from_bytes(head[start : start + 4], "little") for start in (1028, 1048))
     return blocks * 1024 << min(block_shift, 6)
 
 
 def _flush(stream: Any, offset: int, length: int) -> None:
-    """Also empties the cache: running jobs need the memory, and the read-back has to come from the disk."""
+    """Flushes and empties the cache: running jobs need the memory, and the read-back must come from the disk."""
     stream.flush()
     os.fsync(stream.fileno())
     os.posix_fadvise(stream.fileno(), offset, length, os.POSIX_FADV_DONTNEED)

@@ -1,4 +1,4 @@
-"""What a node keeps for a move and its way back: package files, and the move's record. Standard library only."""
+"""Keeps what a move between GPU stacks and its rollback need: package files and a record. Standard library only."""
 
 import glob
 import hashlib
@@ -19,16 +19,16 @@ from lifecycle.sdk.probe import text_of
 from lifecycle.stages.imaging.packages.stack_agent import FOLDER
 
 Move = Dict[str, List[Build]]
-"""`incoming` and `leaving`, and those of them that are `automatic`, `new` to the node, or were `pinned`."""
+"""The `incoming` and `leaving` packages, and which of them are `automatic`, `new` to the node, or were `pinned`."""
 _MOVES_KEPT = 3
 
 
 def name_of_move(installed: List[Build], stack: Dict[str, Any]) -> str:
-    """A move holds for as long as no package on the node changes."""
+    """Returns a name that stays the same for as long as no package on the node changes."""
     return hashlib.sha256(json.dumps([installed, stack], sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Shelf(PackageStore):
+class MoveStore(PackageStore):
     def __init__(self, node: Installed) -> None:
         super().__init__(node, FOLDER)
 
@@ -42,18 +42,18 @@ class Shelf(PackageStore):
     def record(self, name: str, move: Move) -> None:
         write_whole(self._record(name), json.dumps(move))
 
-    def note_undone(self, name: str) -> None:
-        """It goes first, so that failed tries do not push out the way back from a move that stands."""
+    def mark_undone(self, name: str) -> None:
+        """Makes this move the first to be removed, so that failed tries do not push out a move that is in effect."""
         os.utime(self._record(name), (0, 0))
 
-    def tidy(self) -> None:
+    def remove_old_moves(self) -> None:
         """Keeps the latest moves and their files."""
         records = sorted(glob.glob(self._record("*")), key=os.path.getmtime, reverse=True)
         for path in records[_MOVES_KEPT:]:
             os.remove(path)
-        moves = filter(None, (self.move(os.path.basename(each)[: -len(".json")]) for each in records))
+        moves = filter(None, (self.move(os.path.basename(name)[: -len(".json")]) for name in records))
         needed = {self.path_of(build) for move in moves for build in move["incoming"] + move["leaving"]}
-        for path in set(glob.glob(FOLDER + "/files/*")) - needed - {each + ".sha256" for each in needed}:
+        for path in set(glob.glob(FOLDER + "/files/*")) - needed - {name + ".sha256" for name in needed}:
             os.remove(path)
         self.empty_tray()
 

@@ -1,4 +1,4 @@
-"""Resources of a node that another host keeps, as the scheduler's controller keeps what it expects of the node."""
+"""Handles a node's resources that live on another host, such as its entry on the scheduler's controller."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,33 +9,37 @@ from lifecycle.sdk.owner import Outcome, Outcomes
 
 
 @dataclass(frozen=True)
-class Split:
+class DelegatedWork:
+    """Work that is split by the host on which each resource lives. Its methods merge the hosts' results."""
+
     own: Work
-    """Every target's document, without what other hosts keep."""
-    kept: Mapping[str, Mapping[str, Document]]
-    """By host and target. The addresses differ from target to target."""
+    """Each target's document, without the resources that live on other hosts."""
+    delegated: Mapping[str, Mapping[str, Document]]
+    """The other resources, by host and target. No two targets have the same address."""
 
     @classmethod
-    def of(cls, work: Work) -> "Split":
+    def of(cls, work: Work) -> "DelegatedWork":
         own = dict(work)
-        kept: dict[str, dict[str, Document]] = {}
+        delegated: dict[str, dict[str, Document]] = {}
         for target, document in work.items():
-            if away := {address: each for address, each in document.items() if DELEGATE_TO in each.payload}:
-                own[target] = {address: each for address, each in document.items() if address not in away}
-                for address, resource in away.items():
-                    kept.setdefault(resource.payload[DELEGATE_TO], {}).setdefault(target, {})[address] = resource
-        return cls(own, kept)
+            if elsewhere := {
+                address: resource for address, resource in document.items() if DELEGATE_TO in resource.payload
+            }:
+                own[target] = {address: resource for address, resource in document.items() if address not in elsewhere}
+                for address, resource in elsewhere.items():
+                    delegated.setdefault(resource.payload[DELEGATE_TO], {}).setdefault(target, {})[address] = resource
+        return cls(own, delegated)
 
     def for_hosts(self, without: Mapping[str, Outcome] | None = None) -> Work:
-        """Leaves out the targets whose outcome is an error."""
+        """Returns the work for the other hosts, except that of the targets which have failed in `without`."""
         work: dict[str, Document] = {}
-        for host, target, document in self._shares():
+        for host, target, document in self._parts():
             if not (without and without.get(target, Outcome()).error):
                 work.setdefault(host, {}).update(document)
         return work
 
     def observations(self, own: dict[str, Observation], hosts: Mapping[str, Observation]) -> dict[str, Observation]:
-        for host, target, document in self._shares():
+        for host, target, document in self._parts():
             for address in () if own[target].error else document:
                 if address in hosts[host].state:
                     own[target].state[address] = hosts[host].state[address]
@@ -44,7 +48,7 @@ class Split:
         return own
 
     def snapshots(self, own: dict[str, Snapshot], hosts: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
-        for host, target, document in self._shares():
+        for host, target, document in self._parts():
             if hosts[host].error:
                 own[target] = Snapshot(error=own[target].error or f"{host}: {hosts[host].error}")
             for address in () if own[target].error else document:
@@ -57,7 +61,7 @@ class Split:
         return own
 
     def outcomes(self, own: Outcomes, hosts: Outcomes) -> Outcomes:
-        for host, target, document in self._shares():
+        for host, target, document in self._parts():
             if (first := own.get(target, Outcome(changed_again=()))).error:
                 continue
             second, names = hosts[host], {" ".join(address) for address in document}
@@ -68,5 +72,5 @@ class Split:
             own[target] = replace(merged, error=second.error and f"{host}: {second.error}")
         return own
 
-    def _shares(self) -> Iterator[tuple[str, str, Document]]:
-        return ((host, *share) for host, shares in self.kept.items() for share in shares.items())
+    def _parts(self) -> Iterator[tuple[str, str, Document]]:
+        return ((host, *part) for host, parts in self.delegated.items() for part in parts.items())
