@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lifecycle.review.reviewing import Review
     from lifecycle.site.diagnostics import Diagnostic
     from lifecycle.site.site import Site as LoadedSite
-    from lifecycle.stages.imaging.build.builder import Built, Part
+    from lifecycle.stages.imaging.build.builder import BuildResult, Part
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ class SiteFiles(SiteBase):
         only: Part | None = None,
         force: bool = False,
         on_progress: Callable[[str], None] = lambda text: None,
-    ) -> Built:
+    ) -> BuildResult:
         """Builds a root image in the folder `out`, and the deploy ISO if there is none. It needs root."""
         from lifecycle.stages.imaging.build.builder import Builder
         from lifecycle.stages.imaging.build.recipe import read_recipe

@@ -43,7 +43,7 @@ def test_each_goes_in_waves_past_gates_shows_drift_and_rolls_back(lab):
     lab.on("leaf1", "echo edited > /etc/issue.net")
     lab.on("head", "chmod 777 /srv/projects/vision")
     found = {(target, path[2], cause) for _, target, path, cause in lab.run("drift", "--json", code=2).differences()}
-    assert {each for each in found if each[1].startswith("task")} == {
+    assert {difference for difference in found if difference[1].startswith("task")} == {
         ("gpu02", "task Write nccl.conf", "drift"),
         ("leaf1", "task configure", "drift"),
         ("head", "task update vision", "drift"),

@@ -68,7 +68,9 @@ def test_check_mode_finds_drift_and_names_what_it_cannot_check(site, host):  # n
     site.write(site=(site.root / "inventory/site.yaml").read_text() + "observe_only: all")
     (result,) = site.run("drift", "--json", code=2).json["results"]
     assert (result["status"], result["reason"]) == ("unknown", "cannot be checked: Append a line, Each, Avoided")
-    assert [(each["path"][2], each["cause"]) for each in result["differences"]] == [("task Write it", "drift")]
+    assert [(difference["path"][2], difference["cause"]) for difference in result["differences"]] == [
+        ("task Write it", "drift")
+    ]
     assert not host.exists("/etc/app.conf")
 
 
@@ -104,7 +106,8 @@ def test_a_play_on_localhost_runs_and_is_proved_too(site, host):  # noqa: F811
     declare(site, [], way_back="restore")
     here = {"name": "Note it", "shell": f"echo line >> {site.root}/notes"}
     plays = [
-        {"hosts": hosts, "gather_facts": False, "tasks": [it]} for hosts, it in (("localhost", here), ("gpu", WRITE))
+        {"hosts": hosts, "gather_facts": False, "tasks": [task]}
+        for hosts, task in (("localhost", here), ("gpu", WRITE))
     ]
     site.put("playbooks/app.yaml", json.dumps(plays))
     assert "not idempotent: a second run changed Note it\n" in site.run("apply", "--yes", code=3).out

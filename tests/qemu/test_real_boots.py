@@ -94,7 +94,15 @@ class OneNode(SiteFolder):
     def attempt(self, script, known_hosts=None):
         """Through OpenSSH, which accepts only the host key that the product pinned."""
         options = (f"UserKnownHostsFile={known_hosts or self.root / 'known_hosts'}", "BatchMode=yes")
-        argv = ["ssh", "-F", "none", "-i", self.folder / "login", *(f"-o{each}" for each in options), f"{LOGIN}@{NODE}"]
+        argv = [
+            "ssh",
+            "-F",
+            "none",
+            "-i",
+            self.folder / "login",
+            *(f"-o{option}" for option in options),
+            f"{LOGIN}@{NODE}",
+        ]
         return subprocess.run([*argv, "sudo sh -e"], input=script, capture_output=True, text=True, timeout=300)
 
     def on(self, script):

@@ -40,7 +40,7 @@ exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module,-sys_rawio,-mknod,-s
 def add_network_tools(host):
     if not _TOOLS.exists():
         pytest.skip(f"{_TOOLS} is missing; `make test` makes it")
-    archive = run("tar", "-c", "-C", _TOOLS, *(each.name for each in _TOOLS.iterdir()))
+    archive = run("tar", "-c", "-C", _TOOLS, *(tool.name for tool in _TOOLS.iterdir()))
     host.sh("tar -x --keep-directory-symlink -C /; ldconfig", stdin=archive)
 
 

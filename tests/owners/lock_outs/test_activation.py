@@ -15,7 +15,7 @@ _NETWORK_MANAGER = "[main]\ndns=none\nauth-polkit=false\nno-auto-default=*\n[dev
 
 
 def declare(site, rollout="", **files):
-    day2 = {node: {"files": {path: {"content": text} for path, text in its.items()}} for node, its in files.items()}
+    day2 = {node: {"files": {path: {"content": text} for path, text in texts.items()}} for node, texts in files.items()}
     return site.write(day2=json.dumps(day2), rollout=f"waves: [100%]\n{rollout}")
 
 
@@ -26,9 +26,9 @@ def greeting(host, port=PORT):
 
 def addresses(host):
     return {
-        each["local"]
-        for each in json.loads(host.sh("ip -j address show eth0"))[0]["addr_info"]
-        if each["family"] == "inet"
+        address["local"]
+        for address in json.loads(host.sh("ip -j address show eth0"))[0]["addr_info"]
+        if address["family"] == "inet"
     }
 
 
@@ -56,20 +56,22 @@ def test_a_socket_that_moves_away_or_ignores_the_port_fails_the_change(boot, sit
     assert "does not listen on port 2200" in site.run("apply", "--yes", code=3).text
 
 
-def networkd(*its):
+def networkd(*own_addresses):
     return {
         "/etc/systemd/network/10-eth0.network": "[Match]\nName=eth0\n[Network]\n"
-        + "".join(f"Address={each}/24\n" for each in its)
+        + "".join(f"Address={address}/24\n" for address in own_addresses)
     }
 
 
-def netplan(*its):
-    config = {"network": {"version": 2, "ethernets": {"eth0": {"addresses": [f"{each}/24" for each in its]}}}}
+def netplan(*own_addresses):
+    config = {
+        "network": {"version": 2, "ethernets": {"eth0": {"addresses": [f"{address}/24" for address in own_addresses]}}}
+    }
     return {"/etc/netplan/50-eth0.yaml": json.dumps(config)}
 
 
-def network_manager(*its):
-    listed = "".join(f"address{number}={each}/24\n" for number, each in enumerate(its, 1))
+def network_manager(*own_addresses):
+    listed = "".join(f"address{number}={address}/24\n" for number, address in enumerate(own_addresses, 1))
     link = "[connection]\nid=eth0\ntype=ethernet\ninterface-name=eth0\n"
     text = f"{link}[ipv4]\nmethod=manual\n{listed}[ipv6]\nmethod=ignore\n"
     return {"/etc/NetworkManager/system-connections/eth0.nmconnection": text}
@@ -102,7 +104,7 @@ def managed_by(boot, manager):
 
 
 def test_each_network_manager_loads_a_change_and_its_rollback_on_a_drained_node(boot, site):
-    managers = {each.__name__.replace("_", "-"): each for each in (networkd, netplan, network_manager)}
+    managers = {manager.__name__.replace("_", "-"): manager for manager in (networkd, netplan, network_manager)}
     hosts = {name: managed_by(boot, manager) for name, manager in managers.items()}
     declare(site.manage(**hosts), **{name: managers[name](host.address, "10.99.0.1") for name, host in hosts.items()})
     assert site.run("apply", "--yes", code=0).out.count("(drain)") == len(hosts)

@@ -14,7 +14,9 @@ LISTING = "find /etc /run /tmp /var -xdev ! -type d ! -path '/run/layers/*' -pri
 
 
 def declare(site, **files):
-    return site.write(day2=json.dumps({node: {"files": its} for node, its in files.items()}), rollout="waves: [100%]")
+    return site.write(
+        day2=json.dumps({node: {"files": by_path} for node, by_path in files.items()}), rollout="waves: [100%]"
+    )
 
 
 def refusals(ran):
@@ -59,12 +61,15 @@ def test_the_plan_refuses_what_a_program_rejects_or_ignores_and_writes_nothing(n
         "/etc/nftables.conf": ({"content": "table inet t { chain c { dorp } }\n"}, "syntax error"),
         "/etc/iptables/rules.v4": ({"content": "*filter\n-A INPUT --dorp\nCOMMIT\n"}, "dorp"),
     }
-    declare(site, **{node: {path: each[0] for path, each in its.items()} for node, its in expected.items()})
+    declare(
+        site,
+        **{node: {path: expectation[0] for path, expectation in by_path.items()} for node, by_path in expected.items()},
+    )
     before = [host.sh(LISTING) for host in hosts.values()]
 
     ran = site.run("apply", "--yes", code=1)
-    for node, its in expected.items():
-        for path, (_, why) in its.items():
+    for node, by_path in expected.items():
+        for path, (_, why) in by_path.items():
             said = [line for line in refusals(ran) if f"{node}: day2 files {path} is refused" in line]
             assert [why in line for line in said] == ([True] if why else []), (path, ran.text)
     assert "hunter2" not in ran.text

@@ -115,7 +115,7 @@ def test_a_timer_that_the_release_armed_is_still_reverted(network, site):
     ],
 )
 def test_only_the_lines_of_the_run_are_taken_back(before, written, now, is_table, after):
-    texts = (each.replace(" ", "\n") for each in (before, written, now))
+    texts = (text.replace(" ", "\n") for text in (before, written, now))
     assert without_the_runs_lines(*texts, is_table).split() == after.split()
 
 
@@ -125,5 +125,5 @@ def test_the_files_of_logins_directories_and_firewalls_get_a_timer():
         *("sysconfig/nftables.conf", "sysconfig/firewalld", "krb5.conf", "krb5.conf.d/site", "krb5.keytab"),
         *("openldap/ldap.conf", "ldap/ldap.conf", "nslcd.conf", "pam_ldap.conf", "motd", "chrony/chrony.conf"),
     )
-    untimed = [each for each in paths if not may_lock_out({("files", f"/etc/{each}"): file_resource(f"/etc/{each}")})]
+    untimed = [name for name in paths if not may_lock_out({("files", f"/etc/{name}"): file_resource(f"/etc/{name}")})]
     assert untimed == ["motd", "chrony/chrony.conf"]

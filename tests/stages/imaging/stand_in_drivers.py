@@ -67,7 +67,7 @@ def debs(driver, build_script=""):
     """The branch is in each name. From 570 on, the driver needs one more package that is not NVIDIA's."""
     branch, version = driver[:3], f"{driver}-0ubuntu1"
     settings = {f"/etc/modprobe.d/nvidia-{branch}.conf": "blacklist nouveau\n"}
-    module_needs = ["dkms", *["egl-helper"] * (branch >= "570")]
+    module_needs = ["dkms", *(["egl-helper"] if branch >= "570" else [])]
     driver_needs = [f"nvidia-dkms-{branch} = {version}", f"libnvidia-compute-{branch} >= {version}"]
     return [
         Package(f"nvidia-driver-{branch}", version, driver_needs),
@@ -144,7 +144,7 @@ def rpms_of(driver):
     version = f"3:{driver}-1.el9"
     needs = [f"nvidia-kmod = {version}", f"nvidia-driver-cuda-libs >= {version}"]
     return [
-        Package("nvidia-driver-cuda", version, needs + ["egl-helper"] * (driver >= "570")),
+        Package("nvidia-driver-cuda", version, needs + (["egl-helper"] if driver >= "570" else [])),
         Package("nvidia-driver-cuda-libs", version),
         Package(f"kmod-nvidia-{driver}-5.14.0", version, [], _module(driver), f"nvidia-kmod = {version}"),
         Package(f"libnvidia-nscq-{driver[:3]}", f"{driver}-1"),
@@ -164,21 +164,24 @@ def put(path, text):
 def apt_repository(*packages):
     """A shell script that adds the packages to /opt/repository, and makes that apt's only source."""
     script = ["set -e; mkdir -p /opt/repository; cd /opt/repository"]
-    for each in packages:
+    for package in packages:
         needs = ", ".join(
-            f"{name} ({rest})" if rest else name for name, _, rest in (n.partition(" ") for n in each.needs)
+            f"{name} ({rest})" if rest else name for name, _, rest in (n.partition(" ") for n in package.needs)
         )
-        control = {"Package": each.name, "Version": each.version, "Architecture": "all", "Depends": needs}
-        control |= dict.fromkeys(("Provides", "Conflicts"), each.one_of) | {"Maintainer": "test", "Description": "tiny"}
-        control["Provides"] = ", ".join(filter(None, (each.one_of, each.provides)))
-        files = each.files | {
-            "/DEBIAN/control": "".join(f"{key}: {value}\n" for key, value in control.items() if value),
-            "/DEBIAN/conffiles": "".join(f"{path}\n" for path in each.files if path.startswith("/etc")),
-            "/DEBIAN/postinst": f"#!/bin/sh\n{each.script}\n",
+        control = {"Package": package.name, "Version": package.version, "Architecture": "all", "Depends": needs}
+        control |= dict.fromkeys(("Provides", "Conflicts"), package.one_of) | {
+            "Maintainer": "test",
+            "Description": "tiny",
         }
-        if each.removal_script:
-            files["/DEBIAN/prerm"] = f"#!/bin/sh\n{each.removal_script}\n"
-        deb = f"{each.name}_{each.version}_all.deb"
+        control["Provides"] = ", ".join(filter(None, (package.one_of, package.provides)))
+        files = package.files | {
+            "/DEBIAN/control": "".join(f"{key}: {value}\n" for key, value in control.items() if value),
+            "/DEBIAN/conffiles": "".join(f"{path}\n" for path in package.files if path.startswith("/etc")),
+            "/DEBIAN/postinst": f"#!/bin/sh\n{package.script}\n",
+        }
+        if package.removal_script:
+            files["/DEBIAN/prerm"] = f"#!/bin/sh\n{package.removal_script}\n"
+        deb = f"{package.name}_{package.version}_all.deb"
         script += [
             "rm -rf /tmp/tree",
             *(put(f"/tmp/tree{path}", text) for path, text in files.items()),
@@ -196,16 +199,16 @@ def withdraw_debs(pattern):
 
 def dnf_repository(*packages):
     script = ["set -e; mkdir -p /opt/repository"]
-    for each in packages:
-        epoch, _, rest = each.version.rpartition(":")
+    for package in packages:
+        epoch, _, rest = package.version.rpartition(":")
         tags = dict(zip(("Version", "Release"), rest.split("-"), strict=True))
-        tags |= {"Name": each.name, "Epoch": epoch, "Requires": ", ".join(each.needs), "Provides": each.one_of}
+        tags |= {"Name": package.name, "Epoch": epoch, "Requires": ", ".join(package.needs), "Provides": package.one_of}
         tags |= {"Summary": "tiny", "License": "MIT", "AutoReqProv": "no", "BuildArch": "noarch"}
         spec = [*(f"{tag}: {value}" for tag, value in tags.items() if value), "%description", "%install"]
-        spec += ["cp -a /tmp/tree/. %{buildroot}", "%files", *each.files]
+        spec += ["cp -a /tmp/tree/. %{buildroot}", "%files", *package.files]
         script += [
             "rm -rf /tmp/tree; mkdir /tmp/tree",
-            *(put(f"/tmp/tree{path}", text) for path, text in each.files.items()),
+            *(put(f"/tmp/tree{path}", text) for path, text in package.files.items()),
             put("/tmp/tiny.spec", "\n".join(spec) + "\n"),
             "rpmbuild --quiet -bb --define '_rpmdir /opt/repository' /tmp/tiny.spec",
         ]

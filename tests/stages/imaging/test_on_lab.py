@@ -74,7 +74,7 @@ class TwoNodes(LabSite):
 
     def changed_by_apply(self):
         results = self.run("apply", "--yes", "--limit", "n1", "--json", code=0).json["results"]
-        return [change for each in results for change in each["changed"]]
+        return [change for result in results for change in result["changed"]]
 
     def still_boots(self, expected):
         self.reboot("n1")
@@ -135,7 +135,9 @@ def test_a_run_that_changed_image_and_day2_goes_back_with_one_reboot(two):
     two.run("rollback", "--yes", code=0)
     assert log.read_text().count("n1: booting") == boots + 1
     assert (two.running(), two.on("n1", "cat /etc/release"), two.on("n1", IDENTITY)) == (("v1", "a"), "one", identity)
-    assert {each[3] for each in two.run("drift", "--limit", "n1", "--json", code=0).differences()} == {"pending"}
+    assert {difference[3] for difference in two.run("drift", "--limit", "n1", "--json", code=0).differences()} == {
+        "pending"
+    }
     two.still_boots(("v1", "a"))
 
 
@@ -230,7 +232,10 @@ def test_a_rollback_to_a_slot_that_was_written_since_is_refused_at_once(two):
 def test_drift_shows_the_slot_the_kernel_and_the_driver_and_an_uncommitted_slot_blocks_writes(two):
     def drift():
         (result,) = two.run("drift", "--stage", "imaging", "--limit", "n1", "--json").json["results"]
-        return {each["path"][-1]: (each["observed"], each["cause"]) for each in result["differences"]}
+        return {
+            difference["path"][-1]: (difference["observed"], difference["cause"])
+            for difference in result["differences"]
+        }
 
     versions = {"v1": {"kernel": os.uname().release, "driver": "550.90.07"}}
     two.declare(images=versions)

@@ -52,7 +52,10 @@ class Node:
 
     def drift(self):
         (result,) = self.run("drift", "--json").json["results"]
-        return {each["path"][-1]: (each["observed"], each["cause"]) for each in result["differences"]}
+        return {
+            difference["path"][-1]: (difference["observed"], difference["cause"])
+            for difference in result["differences"]
+        }
 
 
 @pytest.fixture
@@ -258,7 +261,7 @@ def ubuntu(network, site):  # noqa: F811
     """A B200 with prebuilt modules. A newer kernel is on offer, for which only the newest driver is built."""
     node = Node(network.host(), site, "debian")
     node.sh("mount -t tmpfs tmpfs /boot; " + drivers.put("/usr/bin/stand-in-kernel", drivers.NEWEST_KERNEL))
-    fabric = [each for driver in (OLD, NEW) for each in (*debs(driver)[3:], drivers.nvlink5(driver))]
+    fabric = [package for driver in (OLD, NEW) for package in (*debs(driver)[3:], drivers.nvlink5(driver))]
     node.publish(
         *drivers.ubuntu_kernel(55), *drivers.ubuntu_driver(OLD, 55), *fabric, Package("nvlsm", "2025.1.5"), *OTHERS
     )

@@ -33,7 +33,7 @@ def with_stack(site, stack=R570, chosen="r570"):
 
 
 def test_packages_need_no_deploy_image_disk_or_bmc(site):
-    assert [list(each) for each in with_stack(site).desired()["imaging"].values()] == [[STACK], [STACK]]
+    assert [list(document) for document in with_stack(site).desired()["imaging"].values()] == [[STACK], [STACK]]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_site_can_mix_both_modes_but_not_their_names(mixed):
 def test_day2_may_not_touch_the_stack_or_its_pins(mixed, entry):
     errors = mixed.write(day2=f"gpu01:\n  {entry}\n").errors()
     assert errors
-    assert all("imaging.yaml" in each and "day2.yaml:2" in each for each in errors)
+    assert all("imaging.yaml" in error and "day2.yaml:2" in error for error in errors)
 
 
 @pytest.mark.parametrize("entry", ["packages: {linux-image-amd64: present}", "files: {/etc/machine-id: {content: x}}"])

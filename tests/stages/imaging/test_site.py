@@ -51,7 +51,7 @@ def with_image(site, extra="", rest="disk: /dev/sda", sha256=DIGEST):
 )
 def test_versions_that_cannot_work_together_are_refused(site, versions, gpu, error):
     with_image(site, versions).write(hardware=f"profiles: {{p: {{nodes: gpu, gpu_model: {gpu}}}}}")
-    site.expect(*[("imaging.yaml:2", error)] * bool(error))
+    site.expect(*([("imaging.yaml:2", error)] if error else []))
 
 
 @pytest.mark.parametrize(

@@ -34,11 +34,13 @@ class SmallLab(LabSite):
 
     def findings(self, *arguments, code):
         found = self.run("doctor", "--json", *arguments, code=code).json["findings"]
-        return {(each["check"], each["target"]): each for each in found}
+        return {(finding["check"], finding["target"]): finding for finding in found}
 
 
 def trouble(findings):
-    return {key: each["level"] for key, each in findings.items() if each["level"] != "ok" and key[0] != "pulumi"}
+    return {
+        key: finding["level"] for key, finding in findings.items() if finding["level"] != "ok" and key[0] != "pulumi"
+    }
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def installed(monkeypatch):
             "boot/vmlinuz-6.1.0-9-amd64": "old",
             "boot/vmlinuz-6.1.0-10-amd64": "new",
             "usr/lib/os-release": 'ID=debian\nVERSION_ID="12"\n',
-            "var/lib/dpkg/status": "".join(status.format(*each) for each in packages.items()),
+            "var/lib/dpkg/status": "".join(status.format(*package) for package in packages.items()),
         }
         for name, text in files.items():
             (folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -94,9 +94,9 @@ def test_the_iso_is_a_cd_and_a_disk_with_one_boot_partition(recipe, installed, t
     build(recipe(kernel_args=["console=ttyS0"]), "deploy")
     iso = tmp_path / "images/deploy.iso"
     table = json.loads(subprocess.check_output(["/usr/sbin/sfdisk", "--json", iso]))["partitiontable"]
-    (start,) = (each["start"] for each in table["partitions"] if each["type"].startswith("C12A7328"))
+    (start,) = (partition["start"] for partition in table["partitions"] if partition["type"].startswith("C12A7328"))
     as_cd = subprocess.check_output(["xorriso", "-indev", iso, "-report_el_torito"], text=True, stderr=subprocess.PIPE)
-    (line,) = (each.split() for each in as_cd.splitlines() if each.startswith("El Torito boot img"))
+    (line,) = (row.split() for row in as_cd.splitlines() if row.startswith("El Torito boot img"))
     assert ("UEFI" in line, int(line[-1]) * 4) == (True, start)
     read = ("mtype", "-i", f"{iso}@@{start * 512}")
     assert subprocess.check_output([*read, "::/linux"]) == b"new"
