@@ -68,9 +68,9 @@ def test_a_job_that_cannot_be_requeued_defers_its_node_and_no_other(lab, movable
     lab.append("day2", DRAINING_CHANGE.replace("gpu01", "gpu[01-03]"))
     lab.write(rollout="{waves: [1, 100%], drain: {timeout: 1s, on_timeout: requeue}}")
     deferred = apply(lab, code=4)["deferred"]
-    assert {node: why.partition("; ")[2] for node, why in deferred.items()} == {
+    assert {node: why.rpartition("; ")[2] for node, why in deferred.items()} == {
         "gpu02": f"job {fixed} of root cannot be requeued",
-        "gpu03": f"job {shell} of root cannot be requeued",
+        "gpu03": f"busy with job {shell} of root, which cannot be requeued",
     }
     assert (sorted(running(lab)), lab.drained()) == (sorted([fixed, beside, shell]), {})
     assert "Restarts=1" in lab.on("head", f"scontrol show job {moved}")

@@ -216,7 +216,9 @@ class DrainManager:
                 blocked[target] = busy[target]
             # With one job that stays, the others would lose their work for nothing.
             elif staying := [job.description for job in jobs if requeue and not job.can_requeue]:
-                blocked[target] = f"{busy[target]}; {brief(staying)} cannot be requeued"
+                named_already = len(staying) == len(jobs)
+                detail = ", which" if named_already else f"; {brief(staying)}"
+                blocked[target] = f"{busy[target]}{detail} cannot be requeued"
             else:
                 to_evict[target] = jobs
         self._progress.mark_reasons(RunEventKind.EVICTED, wave, {target: busy[target] for target in to_evict})

@@ -235,7 +235,7 @@ def test_a_node_with_a_job_that_cannot_be_requeued_is_deferred_at_once(scheduled
     scheduled.not_requeueable.add(7)
     new_driver(scheduled, on_timeout="requeue")
     result = scheduled.apply()
-    assert (result.status, result.deferred) == ("paused", {"n2": "busy with job 7; job 7 cannot be requeued"})
+    assert (result.status, result.deferred) == ("paused", {"n2": "busy with job 7, which cannot be requeued"})
     assert (scheduled.values("driver"), scheduled.evicted) == (["new", None, "new", "new"], [(8, True)])
 
 

@@ -77,7 +77,7 @@ def test_a_node_is_deferred_rather_than_a_job_failed_for_good(site, monkeypatch)
     pods = site.submit({"train": FAILING["once"]})
     paused = site.change("requeue")
     assert (paused.status, site.pods(), site.written_to()) == (RunStatus.PAUSED, pods, set())
-    assert "(its Job has too few retries left) cannot be requeued" in paused.deferred[site.first]
+    assert "(its Job has too few retries left), which cannot be requeued" in paused.deferred[site.first]
 
 
 def test_a_pod_can_be_requeued_only_if_its_job_is_seen_to_allow_it(site, monkeypatch):
