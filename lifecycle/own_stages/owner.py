@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -193,9 +193,8 @@ class OwnStageOwner(Owner):
             target: resource.payload["saved"] for target, resource in wanted.items() if "saved" in resource.payload
         }
         errors = self._owned.restore(saved, consent) if saved else {}
-        runs = self._run(
-            {target: resource for target, resource in wanted.items() if PROGRAM in resource.payload}, check=False
-        )
+        programs = {target: resource for target, resource in wanted.items() if PROGRAM in resource.payload}
+        runs = self._run(programs, check=False, consent=consent)
         errors |= {target: result.failure for target, result in runs.items() if result.failure}
         earlier = {
             name: resource
@@ -246,7 +245,7 @@ class OwnStageOwner(Owner):
         declared = self._env.desired[self._stage].get(target, {}).get(self._address)
         return bool(declared and declared.fields == resource.fields)
 
-    def _run(self, resources: Mapping[str, Resource], *, check: bool) -> dict[str, Ran]:
+    def _run(self, resources: Mapping[str, Resource], *, check: bool, consent: Consent = NO_CONSENT) -> dict[str, Ran]:
         """Runs each distinct program once, on all the targets that have it."""
         programs: list[tuple[Program, list[str]]] = []
         for target, resource in resources.items():
@@ -255,10 +254,11 @@ class OwnStageOwner(Owner):
                 programs.append((program, targets := []))
             targets.append(target)
         redact = self._env.references.redact
+        run = partial(self._tool.run, check=True) if check else partial(self._tool.change, consent=consent)
         return {
             target: replace(ran, changed=list(map(redact, ran.changed)))
             for program, targets in programs
-            for target, ran in self._tool.run(program, targets, check=check).items()
+            for target, ran in run(program, targets).items()
         }
 
     def _notes(self, states: Mapping[str, OwnedState]) -> dict[str, _LastRun]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lifecycle.own_stages.model import OwnStageFile
+from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.environment import Environment
 
 Program = dict[str, Any]
@@ -34,6 +35,10 @@ class Tool(ABC):
     @abstractmethod
     def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
         """Runs the program, and returns a result for every target. With `check`, it changes nothing."""
+
+    def change(self, program: Program, targets: Collection[str], consent: Consent) -> dict[str, Ran]:
+        """Runs the program for real. A tool that can tell what its program deletes overrides this to honour consent."""
+        return self.run(program, targets, check=False)
 
     def _reachable(self, targets: Collection[str]) -> frozenset[str]:
         others = self._config.delegates_to

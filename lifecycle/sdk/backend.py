@@ -1,4 +1,4 @@
-"""What the stage's owner needs of each scheduler."""
+"""The interface through which the scheduling stage, and a site's Pulumi program, read and change a scheduler."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -10,28 +10,36 @@ from lifecycle.sdk.environment import Environment
 
 
 class Backend(ABC):
-    """One scheduler, at its controller. Each call of the owner makes a new one. Methods raise LifecycleError."""
+    """Reads and writes the resources of one scheduler, at its controller. Methods raise LifecycleError.
+
+    Each call of the owner makes a new one, so it may cache what it reads. Each of its kinds has a model of
+    `lifecycle.sdk.properties.Properties`, which is how Pulumi sees it.
+    """
 
     kinds: ClassVar[tuple[str, ...]]
     exclusive_kinds: ClassVar[tuple[str, ...]] = ()
-    """Those whose removals come before all else, since they make room for others."""
+    """The kinds whose removals come before all other changes, since they make room for others."""
+    writes_on_node: ClassVar[bool] = False
+    """Whether it writes through a program on the controller, which may outlive an interrupted command."""
 
     def __init__(self, env: Environment, node: str, memory: dict[str, Any] | None = None) -> None:
-        """`memory` outlasts the call."""
+        """`memory` is kept from one call of the owner to the next."""
         self._env, self._node, self._memory = env, node, {} if memory is None else memory
 
     @abstractmethod
-    def observe(self, document: Document) -> Observation: ...
+    def observe(self, document: Document) -> Observation:
+        """Returns the document's resources as they are, in the same terms as their `fields`."""
 
     @abstractmethod
-    def snapshot(self, document: Document) -> Snapshot: ...
+    def snapshot(self, document: Document) -> Snapshot:
+        """Returns what it would take to undo the document, and which of its changes are refused."""
 
     @abstractmethod
     def put(self, address: Address, resource: Resource, consent: Consent) -> None:
-        """Makes it so, whether it exists or not. Only Pulumi's provider calls this."""
+        """Creates, changes or deletes a resource. Only Pulumi's provider calls this, after `compared` has read it."""
 
     def destroys(self, document: Document) -> dict[Address, str]:
-        """The work or data that would go along with what `document` removes, like "2 jobs".
+        """Returns the work or data that the document's removals would take along, like "2 jobs".
 
         The engine then asks for --force-delete, in an apply and in a rollback.
         """
@@ -42,14 +50,14 @@ class Backend(ABC):
         """Returns what changing `document` must leave as it is."""
 
     def before_restoring(self, snapshots: Document) -> None:  # noqa: B027
-        """Restores what needs no running scheduler, if that is down, and then raises LifecycleError."""
+        """If the scheduler is down, restores what can be restored without it, and raises LifecycleError."""
 
     def rank(self, address: Address) -> int:
-        """Resources are put in this order, and then removed in the opposite one."""
+        """Returns a resource's place in the order of writing. Removals go in the opposite order."""
         return self.kinds.index(address[0])
 
     def compared(self, document: Document) -> dict[Address, tuple[Any, Any]]:
-        """What is wanted and what is found, as JSON. Pulumi puts those that are unequal. None means absent."""
+        """Returns each resource's wanted and found state, as JSON, with None for absent. Unequal ones are written."""
         observation = self.observe(document)
         if observation.unreadable:
             raise LifecycleError(min(observation.unreadable.values()))

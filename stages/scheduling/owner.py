@@ -1,4 +1,4 @@
-"""Reads straight from the schedulers, and changes them through Pulumi."""
+"""The scheduling stage's owner."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,8 +6,8 @@ from typing import Any
 
 from lifecycle.errors import LifecycleError
 from lifecycle.owners.leftovers import await_quiet
-from lifecycle.owners.pulumi import Item, install_pulumi, open_stack
-from lifecycle.schedulers.kubernetes.scheduling.backend import KubernetesBackend
+from lifecycle.owners.pulumi import Change, install_pulumi
+from lifecycle.schedulers.backends import BACKENDS, RESOURCE_TYPES
 from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
 from lifecycle.schedulers.slurm.scheduling.document import slurm_controller
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND
@@ -22,16 +22,16 @@ from lifecycle.sdk.document import (
     Resource,
     Snapshot,
     Work,
-    describe,
 )
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.properties import Properties
 from lifecycle.stages.scheduling import NAME
-
-_BACKENDS: tuple[type[Backend], ...] = (SlurmBackend, KubernetesBackend)
 
 
 class SchedulingOwner(Owner):
+    """Reads the schedulers directly, and changes them through Pulumi. Its targets are their controllers."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._memory: dict[str, dict[str, Any]] = {}
@@ -46,7 +46,7 @@ class SchedulingOwner(Owner):
         return {node: self._list_all(node, document) for node, document in work.items()}
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
-        """Deleting what somebody has given settings of their own is overwriting a hand edit."""
+        """Returns the original. If somebody has added settings to a Slurm resource, that counts as a hand edit."""
         return replace(original, as_left={BY_HAND: None}) if address[0] in SlurmBackend.kinds else original
 
     def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
@@ -72,8 +72,12 @@ class SchedulingOwner(Owner):
         return {node: self._restore(node, document, consent) for node, document in snapshots.items()}
 
     def recover(self, interrupted: Work) -> Outcomes:
-        """Only Slurm is changed by a program on its controller, which may outlive us."""
-        changing = [node for node, document in interrupted.items() if _part_for(SlurmBackend, document)]
+        """Waits for the programs that an interrupted command left running on a controller."""
+        changing = [
+            node
+            for node, document in interrupted.items()
+            if any(backend.writes_on_node and _part_for(backend, document) for backend in BACKENDS)
+        ]
         errors = await_quiet(self._env, NAME, dict.fromkeys(changing, 0))
         return {node: Outcome(error=errors.get(node)) for node in interrupted}
 
@@ -81,8 +85,10 @@ class SchedulingOwner(Owner):
         return {node: self._through_pulumi(node, document, NO_CONSENT, dry_run=True) for node, document in work.items()}
 
     def _parts(self, node: str, document: Document) -> list[tuple[Backend, Document]]:
+        """Returns each backend that has resources in the document, with those resources."""
         memory = self._memory.setdefault(node, {})
-        return [(each(self._env, node, memory), part) for each in _BACKENDS if (part := _part_for(each, document))]
+        parts = ((backend, _part_for(backend, document)) for backend in BACKENDS)
+        return [(backend(self._env, node, memory), part) for backend, part in parts if part]
 
     def _observe(self, node: str, document: Document) -> Observation:
         parts = self._parts(node, document)
@@ -105,9 +111,9 @@ class SchedulingOwner(Owner):
         except LifecycleError as error:
             return Listing(error=str(error))
         return Listing(
-            {address: fields for each in parts for address, fields in each.state.items()},
-            {address: who for each in parts for address, who in each.by_others.items()},
-            hidden=frozenset().union(*(each.hidden for each in parts)),
+            {address: fields for part in parts for address, fields in part.state.items()},
+            {address: who for part in parts for address, who in part.by_others.items()},
+            hidden=frozenset().union(*(part.hidden for part in parts)),
         )
 
     def _restore(self, node: str, snapshots: Document, consent: Consent) -> Outcome:
@@ -131,30 +137,38 @@ class SchedulingOwner(Owner):
             return Snapshot(error=str(error))
 
     def _through_pulumi(self, node: str, document: Document, consent: Consent, *, dry_run: bool) -> Outcome:
+        # Pulumi's SDK takes a second to import, and a scan does not need it.
+        from lifecycle.owners.pulumi_stack import open_stack
+
         try:
-            items = [
-                item for backend, part in self._parts(node, document) for item in self._items(backend, part, consent)
-            ]
-            with open_stack(self._env, NAME, node, items) as stack:
+            parts = self._parts(node, document)
+            changes = [change for backend, part in parts for change in _changes(backend, part, consent)]
+            with open_stack(self._env, NAME, node, RESOURCE_TYPES, changes) as stack:
                 return Outcome(tuple(stack.preview() if dry_run else stack.up()))
         except LifecycleError as error:
             return Outcome(error=str(error))
 
-    def _items(self, backend: Backend, document: Document, consent: Consent) -> list[Item]:
-        """In the order in which they are to be put."""
-        compared, ranked = backend.compared(document), sorted(document, key=backend.rank)
-        staying = [address for address in ranked if document[address].fields is not None]
-        going = [address for address in reversed(ranked) if document[address].fields is None]
-        items = []
-        making_room = [address for address in going if address[0] in backend.exclusive_kinds]
-        for address in dict.fromkeys((*making_room, *staying, *going)):
-            wanted, found = compared[address]
-            if document[address].hidden:
-                wanted, found = (each and self._env.digest(each) for each in (wanted, found))
-            items.append(
-                Item(describe(address), wanted, found, partial(backend.put, address, document[address], consent))
-            )
-        return items
+
+def _changes(backend: Backend, document: Document, consent: Consent) -> list[Change]:
+    """Returns the document's resources as Pulumi gets them, in the order in which they are to be written."""
+    compared, ranked = backend.compared(document), sorted(document, key=backend.rank)
+    staying = [address for address in ranked if document[address].fields is not None]
+    going = [address for address in reversed(ranked) if document[address].fields is None]
+    making_room = [address for address in going if address[0] in backend.exclusive_kinds]
+
+    def write(address: Address, properties: Properties | None) -> None:
+        journalled = document[address]
+        backend.put(address, properties.applied_to(journalled) if properties else journalled, consent)
+
+    changes = []
+    for address in dict.fromkeys((*making_room, *staying, *going)):
+        kind, key = address
+        wanted, found = (
+            None if state is None else RESOURCE_TYPES[kind].from_state(key, state, document[address])
+            for state in compared[address]
+        )
+        changes.append(Change(address, wanted, found, partial(write, address), address in making_room))
+    return changes
 
 
 def _part_for(backend: type[Backend], document: Document) -> Document:

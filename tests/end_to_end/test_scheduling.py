@@ -11,7 +11,7 @@ def in_the_stack(lab):
     return sorted(
         each["id"].removeprefix("partitions ")
         for each in json.loads(stack.read_text())["checkpoint"]["latest"]["resources"]
-        if each["type"] == "lifecycle:index:Resource"
+        if each["type"] == "lifecycle:slurm:Partition"
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.lab_site import LabSite
+from tests.schedulers.slurm.test_tenants_lab import STATE, blank_cluster
 
 pytestmark = pytest.mark.lab
 EXAMPLE = Path(__file__).parents[2] / "examples/own-stages"
@@ -66,3 +67,32 @@ def test_a_change_is_pending_and_goes_back_to_the_earlier_program(lab):
     assert state(lab) == APPLIED
     lab.on("gpu02", "chmod 600 /etc/nccl.conf")
     assert "changed after run 1" in lab.run("rollback", "1", "--yes", code=1).err
+
+
+@pytest.mark.soak
+def test_a_program_declares_slurms_resources_and_ends_no_job_unasked(tmp_path):
+    with blank_cluster(tmp_path) as lab:
+        lab.run("apply", "--yes", code=0)
+        before = lab.on("head", STATE)
+        shutil.copytree(EXAMPLE.with_name("slurm-program"), lab.root, dirs_exist_ok=True)
+        lab.run("apply", "--yes", code=0)
+        applied = lab.on("head", STATE)
+        for line in ("course|0|gres/gpu=2|", "course|cy|", "PartitionName=course ", "ReservationName=exam "):
+            assert line in applied
+
+        lab.on("head", "scontrol update PartitionName=course State=DOWN")
+        drifted = {path[2] for _, _, path, _ in lab.run("drift", "--stage", "course", "--json", code=2).differences()}
+        assert drifted == {"task update course"}
+        lab.on("head", "scontrol update PartitionName=course State=UP")
+        change(lab, "course", "1h", "2h")
+        lab.run("apply", "--yes", code=0)
+        assert lab.on("head", "sinfo -h -p course -o %l") == "2:00:00"
+        lab.run("rollback", "--yes", code=0)
+        assert lab.on("head", "sinfo -h -p course -o %l") == "1:00:00"
+
+        job = lab.submit("cy", "-A course -p course")
+        lab.await_job(job, "RUNNING")
+        assert "1 job running or pending" in " ".join(lab.run("rollback", "2", "--yes", code=5).text.split())
+        assert lab.job(job).startswith("RUNNING")
+        lab.run("rollback", "2", "--yes", "--force-delete", code=0)
+        assert lab.on("head", STATE) == before

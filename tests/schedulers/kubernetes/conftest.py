@@ -22,6 +22,6 @@ def cluster_site(tmp_path, kubernetes):
 
 @pytest.fixture
 def site(cluster_site, monkeypatch):
-    monkeypatch.setattr("lifecycle.stages.scheduling.owner.open_stack", without_pulumi)
+    monkeypatch.setattr("lifecycle.owners.pulumi_stack.open_stack", without_pulumi)
     monkeypatch.setattr("lifecycle.stages.scheduling.owner.install_pulumi", lambda _: None)
     return cluster_site

@@ -13,6 +13,7 @@ from lifecycle.engine.runs import latest_change, sole_writer
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.consent import Consent
+from lifecycle.sdk.document import describe
 from lifecycle.sdk.events import Events
 from lifecycle.state.rows import RunStatus
 from tests.site.offline import OfflineSite
@@ -81,14 +82,16 @@ class ClusterSite(OfflineSite):
 
 
 @contextlib.contextmanager
-def without_pulumi(_workspace, _stage, _target, items):
+def without_pulumi(_env, _stage, _target, _models, changes):
     """Writes without Pulumi, whose ten seconds would add nothing to a test of what is written."""
+
+    differing = [change for change in changes if change.wanted != change.found]
 
     class Direct:
         def preview(self):
-            return [item.name for item in items if item.wanted != item.found]
+            return [describe(change.address) for change in differing]
 
         def up(self):
-            return [item.put() or item.name for item in items if item.wanted != item.found]
+            return [change.write(change.wanted) or describe(change.address) for change in differing]
 
     yield Direct()

@@ -29,6 +29,7 @@ class SlurmBackend(Backend):
 
     kinds = (*_IN_THE_DATABASE, "partitions", "reservations")
     exclusive_kinds = ("reservations",)
+    writes_on_node = True
     _to_put: Partitions
     """As `compared` found them."""
 
@@ -125,7 +126,7 @@ class SlurmBackend(Backend):
         (kind, key), env = address, self._env
         may_cancel = consent.force_delete if _ends_jobs(address, resource) else None
         if kind == "partitions":
-            self._to_put.put(key, may_cancel)
+            self._to_put.put(key, resource, may_cancel)
         else:
             change = {"kind": kind, "key": key, "fields": resource.fields, "payload": resource.payload}
             tell(env.connections.ssh, self._node, "put", may_cancel=may_cancel, **change)

@@ -11,7 +11,7 @@ from lifecycle.schedulers.slurm.scheduling.controller import ask, tell
 from lifecycle.schedulers.slurm.scheduling.partition_changes import Cluster, PartitionChange
 from lifecycle.schedulers.slurm.scheduling.partition_settings import ALWAYS_MANAGED
 from lifecycle.schedulers.slurm.scheduling.saved_partitions import SavedPartitions
-from lifecycle.sdk.document import Address, Document, Fields, Snapshot
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Snapshot
 from lifecycle.sdk.environment import Environment
 from lifecycle.site.site import Site
 
@@ -56,9 +56,9 @@ class Partitions:
         found, wanted = ({node: pair[side] for node, pair in change.lines.items() if pair[side]} for side in (0, 1))
         return _with_lines(change.wanted.fields, wanted), _with_lines(change.fields, found)
 
-    def put(self, name: str, may_cancel: bool | None) -> None:
+    def put(self, name: str, wanted: Resource, may_cancel: bool | None) -> None:
         """Changes the partition in slurmctld and in all files. `may_cancel` is None unless jobs would end."""
-        change, transport = self.changes[name], self._env.connections.ssh
+        change, transport = PartitionChange(self._cluster, name, wanted), self._env.connections.ssh
         if reason := self._why_not_reconfigure(change):
             raise TargetError(reason)
         payload = {"file": self._file, "lines": change.lines[self._node]}

@@ -1,0 +1,2 @@
+name: course
+runtime: python
