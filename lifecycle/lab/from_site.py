@@ -16,7 +16,7 @@ from lifecycle.site.references import References
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.topology import build_topology
 from lifecycle.stages.hardware.model import Profile, profile_of
-from lifecycle.stages.imaging.stage import choices
+from lifecycle.stages.imaging.choices import choices
 
 MAX_DEVICES = 64
 _HOST_NAME = re.compile(r"(?=.{1,63}$)[A-Za-z0-9]+([.-]-*[A-Za-z0-9]+)*")

@@ -1,4 +1,4 @@
-"""Whether a node is fit to keep its new image or driver."""
+"""The health gate, which decides whether a node may keep its new image or driver."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -15,7 +15,7 @@ from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
 
 HEALTH_BEFORE = "health_before"
-"""In a snapshot's payload, so that a resumed run knows it too."""
+"""The key in a snapshot's payload for the health before the change. A resumed run finds it there."""
 Health = dict[str, Any]
 _SECONDS = 150
 
@@ -25,11 +25,13 @@ def _program() -> str:
 
 
 def health_of(env: Environment, nodes: Collection[str]) -> dict[str, Health | TargetError]:
+    """Returns each node's `failed` units and number of `gpus`."""
     return env.connections.ssh.ask_each(_program(), dict.fromkeys(nodes), _SECONDS)
 
 
 def healthy(env: Environment, scope: CheckScope) -> list[Finding]:
-    patience = env.site.configs[NAME].boot_within
+    """Checks that each node has started, with no newly failed unit and no GPU lost."""
+    timeout = env.site.configs[NAME].boot_within
     before = {
         node: resource.payload[HEALTH_BEFORE]
         for node, snapshot in scope.snapshots().items()
@@ -37,19 +39,19 @@ def healthy(env: Environment, scope: CheckScope) -> list[Finding]:
         if HEALTH_BEFORE in resource.payload
     }
 
-    async def look(node: str) -> Finding:
-        state = await env.connections.ssh.execute(node, ["systemctl", "is-system-running", "--wait"], b"", patience)
+    async def check_node(node: str) -> Finding:
+        state = await env.connections.ssh.execute(node, ["systemctl", "is-system-running", "--wait"], b"", timeout)
         now: Health = await env.connections.ssh.answer_of(node, _program(), None, _SECONDS)
-        then = before.get(node, {"failed": [], "gpus": 0})
-        new = [unit for unit in now["failed"] if unit not in then["failed"]]
+        earlier = before.get(node, {"failed": [], "gpus": 0})
+        new = [unit for unit in now["failed"] if unit not in earlier["failed"]]
         is_as_before = state.stdout.strip() == "degraded" and now["failed"] and not new
         problems = []
         if state.status and not is_as_before:
             problems.append(f"systemd is {state.complaint}" + (f", as {', '.join(new)} failed" if new else ""))
-        # An image may be meant to have no driver. A stack of packages is one.
-        if now["gpus"] < then["gpus"] and STACK in env.desired[NAME].get(node, ()):
-            problems.append(f"nvidia-smi lists {count_of(now['gpus'], 'GPU')}, and listed {then['gpus']} before")
+        # An image may be meant to have no driver, but a stack of packages always has one.
+        if now["gpus"] < earlier["gpus"] and STACK in env.desired[NAME].get(node, ()):
+            problems.append(f"nvidia-smi lists {count_of(now['gpus'], 'GPU')}, and listed {earlier['gpus']} before")
         old = f" but {', '.join(now['failed'])}, as before the change" if is_as_before else ""
         return finding(node, problems, f"started, with no failed unit{old}")
 
-    return findings_of(env.connections.ssh.each(scope.targets, look))
+    return findings_of(env.connections.ssh.each(scope.targets, check_node))

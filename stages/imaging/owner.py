@@ -1,4 +1,4 @@
-"""Sends each node to the owner of its mode: images in slots, or packages."""
+"""Passes each node to the owner for its mode: images in slots, or packages."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,10 +11,10 @@ from lifecycle.sdk.document import Document, Listing, Observation, Snapshot, Wor
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcomes, Owner
 from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
+from lifecycle.stages.imaging.choices import choices
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
 from lifecycle.stages.imaging.packages.owner import PackageOwner
-from lifecycle.stages.imaging.stage import choices
 
 AnswerT = TypeVar("AnswerT")
 
@@ -38,16 +38,21 @@ class ImagingOwner(Owner):
         return self._by_mode(work, lambda owner: owner.observe)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
-        """With what already ails each running system, for which the health gate does not blame the change."""
+        """Also records the failed units of each running system, so that the health gate does not blame the change."""
         snapshots = self._by_mode(work, lambda owner: owner.snapshot)
-        running = [node for node, each in snapshots.items() if any(it.fields for it in each.resources.values())]
+        running = [
+            node
+            for node, snapshot in snapshots.items()
+            if any(resource.fields for resource in snapshot.resources.values())
+        ]
         for node, health in health_of(self._env, running).items():
             resources = snapshots[node].resources
             if isinstance(health, TargetError):
                 snapshots[node] = Snapshot(error=str(health))
             else:
                 resources |= {
-                    at: replace(it, payload=it.payload | {HEALTH_BEFORE: health}) for at, it in resources.items()
+                    address: replace(resource, payload=resource.payload | {HEALTH_BEFORE: health})
+                    for address, resource in resources.items()
                 }
         return snapshots
 
@@ -83,10 +88,10 @@ class ImagingOwner(Owner):
         return {**(method(self._slots)(images) if images else {}), **(method(self._packages)(stacks) if stacks else {})}
 
     def _has_packages(self, node: str, document: Document) -> bool:
-        """The document decides, since a rollback must not depend on what imaging.yaml says by then."""
+        """Returns whether the node is in package mode. The document decides, since imaging.yaml may have changed."""
         if document:
             return STACK in document or all(kind == "packages" for kind, _ in document)
-        # With nothing under way either owner only waits, and that of slots needs a BMC for it.
+        # With no change in progress, either owner only waits. The owner of slots needs a BMC for that.
         site = self._env.site
         config = site.configs.get(NAME)
         return bool(config and site.once(choices).get(node) in config.packages) or not site.nodes[node].bmc

@@ -1,4 +1,4 @@
-"""The versions that belong together on a GPU node, and the sets of them that cannot work."""
+"""The versions that must match on a GPU node, and the combinations that cannot work."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,8 +11,8 @@ DriverVersion = Annotated[
 ]
 CudaVersion = Annotated[str, matching(r"\d{1,2}\.\d{1,2}(\.\d{1,4})?", "a version of CUDA", "Write it like 12.8.")]
 
-# A toolkit runs, with fewer features, on any driver from its family's floor on.
-_CUDA_FLOORS = {9: "384.81", 10: "410.48", 11: "450.80.02", 12: "525.60.13", 13: "580.65.06"}
+# The oldest driver for each major version of CUDA. Later toolkits of that version run on it with fewer features.
+_OLDEST_DRIVERS = {9: "384.81", 10: "410.48", 11: "450.80.02", 12: "525.60.13", 13: "580.65.06"}
 # The first data-centre branch that knows each GPU. Some boards of a model need a later release.
 _FIRST_BRANCHES = {
     "V100": 384,
@@ -43,6 +43,8 @@ class GpuStack(Model):
 
 
 class Clash(NamedTuple):
+    """A version that cannot work, with the key in imaging.yaml at which to report it."""
+
     key: str
     cause: str
     remedy: str
@@ -53,7 +55,7 @@ def numbers_of(version: str) -> tuple[int, ...]:
 
 
 def clashes(stack: GpuStack, gpu_models: Collection[tuple[str, str]] = ()) -> Iterator[Clash]:
-    """`gpu_models` has each model that the stack must drive, with the nodes that have it."""
+    """Yields the conflicts in a stack. `gpu_models` has each GPU model that it must drive, with its nodes."""
     if stack.driver is None:
         if stack.fabric_manager:
             yield Clash("fabric_manager", "Fabric Manager is named without a driver", "Add `driver`.")
@@ -63,11 +65,11 @@ def clashes(stack: GpuStack, gpu_models: Collection[tuple[str, str]] = ()) -> It
         cause = f"Fabric Manager {stack.fabric_manager} refuses to start on driver {stack.driver}"
         yield Clash("fabric_manager", cause, "The two must have the same full version.")
     if stack.cuda:
-        family = numbers_of(stack.cuda)[0]
-        # A family newer than the table needs at least what the newest known one does.
-        floor = _CUDA_FLOORS.get(min(family, max(_CUDA_FLOORS)))
-        if floor and driver < numbers_of(floor):
-            cause = f"CUDA {stack.cuda} needs driver {floor} or later, and the driver is {stack.driver}"
+        major = numbers_of(stack.cuda)[0]
+        # A CUDA that is newer than the table needs at least what the newest known one does.
+        oldest = _OLDEST_DRIVERS.get(min(major, max(_OLDEST_DRIVERS)))
+        if oldest and driver < numbers_of(oldest):
+            cause = f"CUDA {stack.cuda} needs driver {oldest} or later, and the driver is {stack.driver}"
             yield Clash("driver", cause, "Take a newer driver, or an older CUDA.")
     for model, nodes in gpu_models:
         branch = max((_FIRST_BRANCHES.get(word, 0) for word in re.findall(r"[A-Z\d]+", model.upper())), default=0)

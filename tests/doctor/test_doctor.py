@@ -220,5 +220,7 @@ def test_imaging_misses_its_files_its_address_and_virtual_media(offline, monkeyp
         assert "Address already in use | Give another `port`" in said(with_serve(serve), "image server")
     found = with_serve(serve)
     assert said(found, "image server").startswith("ok: it can listen")
-    assert said(found, "virtual media", "n1").startswith("problem: its BMC has none | Write the deploy image to a USB")
+    assert said(found, "virtual media", "n1").startswith(
+        "problem: its BMC has no virtual media | Write the deploy image to a USB"
+    )
     assert (offline.bmc.resets, (offline.root / ".lifecycle").exists()) == ([], False)

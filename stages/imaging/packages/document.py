@@ -11,7 +11,6 @@ from lifecycle.names import brief
 from lifecycle.sdk.document import Disruption, Document, Fields, Resource
 from lifecycle.site.site import Site
 from lifecycle.stages.imaging.model import NAME
-from lifecycle.stages.imaging.packages.model import PackageStack
 from lifecycle.stages.imaging.packages.stack_agent import (
     DRIVER_PACKAGES,
     FABRIC_MANAGER,
@@ -23,6 +22,7 @@ from lifecycle.stages.imaging.packages.stack_agent import (
     driver_in,
     must_match,
 )
+from lifecycle.stages.imaging.stack_model import PackageStack
 
 STACK = ("gpu", "stack")
 NOT_LOADED = "not loaded"

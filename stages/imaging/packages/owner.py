@@ -5,7 +5,10 @@ from typing import Any
 
 from lifecycle.access.programs import lean_program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds
+from lifecycle.kinds.packages.builds_agent import (
+    builds_in,
+    describe_builds,
+)
 from lifecycle.kinds.packages.kind import KIND as PACKAGES
 from lifecycle.kinds.packages.kind import NODE_PARTS
 from lifecycle.owners import next_kernel

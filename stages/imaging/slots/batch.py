@@ -1,4 +1,4 @@
-"""Nodes going through several steps together. One that fails a step takes no part in the rest."""
+"""Takes nodes through several steps together. A node that fails a step is left out of the later ones."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -22,28 +22,37 @@ class Batch:
         self.errors: dict[str, str] = {}
         self.changed: dict[str, tuple[str, ...]] = {}
         self.statuses: dict[str, Status] = {}
-        """The latest of each node. The module acts only on the boot that gave it."""
+        """The latest status of each node. The Ansible module acts only if the node has not rebooted since."""
 
-    def going(self, among: Collection[str] | None = None) -> Work:
-        return {n: each for n, each in self._work.items() if n not in self.errors and (among is None or n in among)}
+    def remaining(self, among: Collection[str] | None = None) -> Work:
+        """Returns the work of the nodes that have not failed."""
+        return {
+            node: document
+            for node, document in self._work.items()
+            if node not in self.errors and (among is None or node in among)
+        }
 
-    def keep(self, results: Mapping[str, ValueT | TargetError]) -> dict[str, ValueT]:
-        self.errors |= {node: str(each) for node, each in results.items() if isinstance(each, TargetError)}
-        return {node: each for node, each in results.items() if not isinstance(each, TargetError)}
+    def successes(self, results: Mapping[str, ValueT | TargetError]) -> dict[str, ValueT]:
+        """Records the errors among `results`, and returns the rest."""
+        self.errors |= {node: str(result) for node, result in results.items() if isinstance(result, TargetError)}
+        return {node: result for node, result in results.items() if not isinstance(result, TargetError)}
 
-    def see(self, statuses: Mapping[str, Status | TargetError]) -> dict[str, Status]:
-        seen = self.keep(statuses)
+    def record(self, statuses: Mapping[str, Status | TargetError]) -> dict[str, Status]:
+        """Records the nodes' statuses or errors, and returns the statuses."""
+        seen = self.successes(statuses)
         self.statuses |= seen
         return seen
 
     def outcomes(self) -> Outcomes:
         return {node: Outcome(self.changed.get(node, ()), self.errors.get(node)) for node in self._work}
 
-    def play(
-        self, action: str, extras: Mapping[str, Mapping[str, Any]], *, check: bool = False, at_once: int = FORKS
+    def run_action(
+        self, action: str, parameters: Mapping[str, Mapping[str, Any]], *, check: bool = False, at_once: int = FORKS
     ) -> None:
-        """On the nodes in `extras` that are still going."""
-        hosts = {node: {"lifecycle_image": {**self._image(node), **extras[node]}} for node in self.going(extras)}
+        """Runs an action of the slot module on the nodes in `parameters` that have not failed."""
+        hosts = {
+            node: {"lifecycle_image": {**self._image(node), **parameters[node]}} for node in self.remaining(parameters)
+        }
         if not hosts:
             return
         outcomes = run_playbook(
@@ -61,6 +70,7 @@ class Batch:
         self.errors |= {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
 
     def _image(self, node: str) -> dict[str, Any]:
+        """Returns the module's parameters for a node."""
         document, status = self._work[node], self.statuses[node]
         wanted = document.get(ROOT) or document[SLOT]
         return {

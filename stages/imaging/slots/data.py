@@ -1,4 +1,4 @@
-"""Says which data a node's slots hold, besides their images and what the stages put there."""
+"""Finds the data on a node's slots: the files that came neither with the image nor from a stage."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from lifecycle.stages.imaging.slots.nodes import DISK_READERS
 
 RUNNING, IDLE = "running", "idle"
 MANAGED = "managed_files"
-"""In a snapshot's payload: a rollback takes back the baselines that would tell which files are the stages'."""
+"""The key in a snapshot's payload for the stages' files. A rollback replaces the baselines that list them."""
 _SECONDS = 600
 _MAX_PLACES = 12
 
@@ -40,13 +40,13 @@ class SlotData:
             for node in nodes:
                 entries = applied[node].entries if node in applied else {}
                 paths[node] |= _written_by(entries) | _written_by(declared.get(node, {}))
-        return {node: sorted(each) for node, each in paths.items()}
+        return {node: sorted(files) for node, files in paths.items()}
 
     def find(
         self, managed: Mapping[str, list[str]], slots: Sequence[str], statuses: Mapping[str, Status] | None = None
     ) -> dict[str, dict[str, str]]:
-        """Returns, by node and slot, its data in words, or "" for none. What cannot be searched counts as data."""
-        queues = {node: each["slurm_state"] for node, each in (statuses or {}).items() if each.get("slurm_state")}
+        """Returns a description of the data by node and slot, or "" for none. A slot that cannot be read has data."""
+        queues = {node: status["slurm_state"] for node, status in (statuses or {}).items() if status.get("slurm_state")}
         names = dict.fromkeys(managed, data_paths.NOTABLE)
         names |= {node: {folder.rstrip("/"): data_paths.QUEUE} | data_paths.NOTABLE for node, folder in queues.items()}
         requests = {
@@ -59,7 +59,7 @@ class SlotData:
             places = (
                 {slot: {"unreadable": str(answer)} for slot in slots} if isinstance(answer, TargetError) else answer
             )
-            found[node] = {slot: _in_words(places[slot], names[node]) for slot in slots}
+            found[node] = {slot: _describe_places(places[slot], names[node]) for slot in slots}
         return found
 
 
@@ -67,14 +67,14 @@ def _written_by(resources: Mapping[Address, Entry | Resource]) -> set[str]:
     """Returns the files that these claim. One with only a mode or an owner has somebody else's content."""
     return {
         claim.removeprefix("file:")
-        for (kind, _), each in resources.items()
-        if kind != "files" or "content" in (each.fields or ())
-        for claim in each.claims
+        for (kind, _), resource in resources.items()
+        if kind != "files" or "content" in (resource.fields or ())
+        for claim in resource.claims
         if claim.startswith("file:")
     }
 
 
-def _in_words(places: Any, names: Mapping[str, str]) -> str:
+def _describe_places(places: Any, names: Mapping[str, str]) -> str:
     if isinstance(places, dict):
         return f"files that cannot be searched ({places['unreadable']})"
     named = [f"{name} in {place}" for place, name in names.items() if place in places]

@@ -16,7 +16,7 @@ NOTABLE = {
     "/var/lib/docker/volumes": "Docker's volumes",
     "/var/lib/containers/storage/volumes": "Podman's volumes",
 }
-"""What a finding calls these. They are searched also where they lie in a folder of the system."""
+"""Well-known data, with its name in reports. It is searched for even inside a system folder."""
 
 _IN_VAR_LIB = """
     alternatives apport apt authselect boltd calico chrony cloud cni command-not-found containerd containers dbus
@@ -35,7 +35,7 @@ OF_THE_SYSTEM = (
     *(f"/var/lib/{name}" for name in _IN_VAR_LIB.split()),
     "/var/lib/slurm*/slurmd",
 )
-"""Software, configuration, logs, caches, and the state that a node's own services make anew."""
+"""Software, configuration, logs, caches, and the state that a node's own services create again."""
 
 DISPOSABLE = (
     # What a login leaves in a home.

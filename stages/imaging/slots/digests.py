@@ -1,4 +1,4 @@
-"""The digest of each image, from imaging.yaml or from a checksum file that may have to be signed."""
+"""Reads the digest of each image, from imaging.yaml or from a checksum file that may have to be signed."""
 
 import re
 from pathlib import PurePosixPath
@@ -6,14 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.diagnostics import ProblemError
+from lifecycle.stages.imaging.image_model import DIGEST_PATTERN, Image
 from lifecycle.stages.imaging.model import NAME, ImagingFile
-from lifecycle.stages.imaging.slots.model import DIGEST_PATTERN, Image
 from lifecycle.stages.imaging.slots.signatures import is_signed
 
 _DIGEST = re.compile(rf"\b{DIGEST_PATTERN}\b", re.ASCII)
 
 
 def digest_of(inputs: Inputs, name: str) -> str:
+    """Returns an image's digest. After reporting an error, or if it cannot be read offline, returns ""."""
     config: ImagingFile = inputs.site.configs[NAME]
     image, references = config.images[name], inputs.references
     try:
@@ -28,8 +29,11 @@ def digest_of(inputs: Inputs, name: str) -> str:
 
 
 def digest_in(checksums: str, image: Image) -> str:
-    """A digest alone, or what sha256sum writes. Of several lines, the one that names the uncompressed image counts."""
-    # Without its NULs, UTF-16 is the ASCII that matters here.
+    """Returns the digest in a text that is a bare digest or the output of sha256sum. Raises ProblemError.
+
+    Of several lines, the one that names the uncompressed image counts.
+    """
+    # Removing the NULs turns UTF-16, which PowerShell writes, into ASCII.
     lines = [line for line in checksums.replace("\0", "").splitlines() if _DIGEST.search(line)]
     if not lines:
         raise ProblemError(f"{image.sha256} does not hold a SHA-256 digest", "Put 64 hex digits there.")
@@ -43,7 +47,7 @@ def digest_in(checksums: str, image: Image) -> str:
 
 
 def _signed_checksums(inputs: Inputs, config: ImagingFile, image: Image) -> bytes:
-    """These files are no secrets, so they are read offline too."""
+    """Returns the checksum file if its signature is valid. These files are not secret, so this works offline."""
     if not config.signed_by:
         raise ProblemError("nothing says whose signature this must be", "Add `signed_by`, with the public key's file.")
     if not image.signature:
@@ -51,8 +55,8 @@ def _signed_checksums(inputs: Inputs, config: ImagingFile, image: Image) -> byte
     if not image.sha256.startswith("file:"):
         raise ProblemError("a signature is of the checksum file", "Write `sha256: file:PATH`.")
     checksums, signature, keys = (
-        inputs.references.read_file(each.removeprefix("file:"))
-        for each in (image.sha256, image.signature, config.signed_by)
+        inputs.references.read_file(reference.removeprefix("file:"))
+        for reference in (image.sha256, image.signature, config.signed_by)
     )
     if not is_signed(checksums, signature, keys):
         raise ProblemError(

@@ -1,4 +1,4 @@
-"""What a node that runs one of the site's images must be, and a node's status in the same terms."""
+"""Builds the desired document of a node that runs an image, and turns a node's status into the same fields."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,21 +8,22 @@ from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resour
 from lifecycle.sdk.stage import Inputs
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.site.site import Site
+from lifecycle.stages.imaging.image_model import DiskHints
 from lifecycle.stages.imaging.model import NAME, ImagingFile
 from lifecycle.stages.imaging.slots.digests import digest_of
-from lifecycle.stages.imaging.slots.model import DiskHints
 from lifecycle.stages.imaging.versions import numbers_of
 
 ROOT = ("image", "root")
 SLOT = ("image", "slot")
-"""Apart from the image, because a commit by itself needs no reboot and leaves later stages' work in place."""
+"""A resource of its own, because a commit alone needs no reboot and leaves later stages' work in place."""
 SETTLED = {"state": "settled"}
 _NOT_LOADED = "not loaded"
 Status = dict[str, Any]
-"""What status_agent.py answers."""
+"""The answer of status_agent.py."""
 
 
 def image_documents(inputs: Inputs, image_of: Mapping[str, str]) -> dict[str, Document]:
+    """Returns the desired document of each node, given the name of its image."""
     site = inputs.site
     config: ImagingFile = site.configs[NAME]
     digests = {name: digest_of(inputs, name) for name in config.images}
@@ -35,9 +36,12 @@ def image_documents(inputs: Inputs, image_of: Mapping[str, str]) -> dict[str, Do
 
 def _hints(site: Site, config: ImagingFile) -> dict[str, DiskHints]:
     source = site.sources[NAME]
-    settings = {each: Setting(hints, each, ("disks", each)) for each, hints in config.disks.items()}
-    matches = selectors_by_node(site, source, {each: setting.path for each, setting in settings.items()})
-    return {node: most_specific(site, source, map(settings.__getitem__, each)).value for node, each in matches.items()}
+    settings = {selector: Setting(hints, selector, ("disks", selector)) for selector, hints in config.disks.items()}
+    matches = selectors_by_node(site, source, {selector: setting.path for selector, setting in settings.items()})
+    return {
+        node: most_specific(site, source, (settings[key] for key in selectors)).value
+        for node, selectors in matches.items()
+    }
 
 
 def _report_gaps(site: Site, config: ImagingFile, nodes: Mapping[str, str], hints: Mapping[str, DiskHints]) -> None:
@@ -49,7 +53,7 @@ def _report_gaps(site: Site, config: ImagingFile, nodes: Mapping[str, str], hint
     if nodes and not config.deploy:
         report(["nodes"], "a first image needs the deploy image", "Add `deploy`, with its `host_key`.")
     media = {("deploy",): config.deploy} | {("images", name): image for name, image in config.images.items()}
-    for path in [path for path, each in media.items() if each and each.file and not config.serve][:1]:
+    for path in [path for path, medium in media.items() if medium and medium.file and not config.serve][:1]:
         report([*path, "file"], "nothing says where to serve this file", "Add `serve`, with the management address.")
 
 
@@ -71,8 +75,9 @@ def _document(config: ImagingFile, name: str, digest: str, disk: DiskHints | Non
 
 
 def root_fields(status: Status, wanted: Resource) -> Fields:
+    """Returns the observed fields of the image, limited to those that are declared."""
     running, asked = status["running"], wanted.fields or {}
-    # The digest is the image. Giving it another name reboots nothing.
+    # The digest identifies the image, so renaming it causes no reboot.
     name = asked["name"] if running["digest"] == asked.get("digest") else running["name"]
     fields = {"name": name, "digest": running["digest"]}
     if "kernel" in asked:
@@ -86,11 +91,12 @@ def _driver(status: Status, asked: str) -> str:
     if not (loaded := status["driver"]):
         # One image also serves nodes without GPUs, which load no driver.
         return _NOT_LOADED if status["has_gpus"] else asked
-    is_plain = all(part.isdecimal() for each in (loaded, asked) for part in each.split("."))
+    is_plain = all(part.isdecimal() for version in (loaded, asked) for part in version.split("."))
     return asked if is_plain and numbers_of(loaded) == numbers_of(asked) else str(loaded)
 
 
 def slot_fields(status: Status) -> Fields:
+    """Returns whether the running slot is committed and boots next, as the slot's fields."""
     slot = status["running"]["slot"]
     if not status["committed"]:
         return {"state": f"slot {slot} is not committed"}
@@ -100,7 +106,7 @@ def slot_fields(status: Status) -> Fields:
 
 
 def is_damaged(address: Address, fields: Fields, status: Status) -> bool:
-    """Whether nobody chose this state: a driver that did not load, or a switch of slots that was cut short."""
+    """Returns whether this state is a fault and not an edit: an unloaded driver, or an interrupted slot change."""
     if address == ROOT:
         return fields.get("driver") == _NOT_LOADED
     return not (status["committed"] and status["next_is_committed"])

@@ -1,6 +1,7 @@
 """Asks nodes which image they run, and waits for them to boot."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -10,8 +11,10 @@ import asyncssh
 
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
+from lifecycle.access.power import power_cycle
 from lifecycle.access.programs import read_program
 from lifecycle.errors import LifecycleError, TargetError
+from lifecycle.host.waiting import poll
 from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.site.diagnostics import ProblemError
@@ -21,25 +24,31 @@ from lifecycle.stages.imaging.slots import power, status_agent
 from lifecycle.stages.imaging.slots.document import ROOT, Status
 from lifecycle.stages.imaging.slots.pacing import Pace
 
+log = logging.getLogger(__name__)
+
 ValueT = TypeVar("ValueT")
 Statuses = dict[str, Status | TargetError]
 MODULE_UTILS = Path(__file__).with_name("module_utils")
 DISK_READERS = (MODULE_UTILS / "lifecycle_disk.py", MODULE_UTILS / "lifecycle_hints.py")
+_POLL_SECONDS = 0.5
 _OFF: Status = {"running": None, "in_deploy": False}
 _NOT_OURS = (
     "it runs a system that was not installed from an image of this site; "
     "power it off to have it imaged, or give it `packages`"
 )
-_NOT_UNDER_ITSELF = (
+_IS_THE_CONTROLLER = (
     f"{IS_THIS_MACHINE}, so it cannot get a first image; leave it out of imaging.yaml, or image it from another machine"
 )
 
 
 def boot_within(document: Document) -> float:
-    return max((each.payload["boot_within"] for each in document.values()), default=0)
+    """Returns the seconds that a node has to boot."""
+    return max((resource.payload["boot_within"] for resource in document.values()), default=0)
 
 
 class Nodes:
+    """Reads the nodes that run images, over SSH and through their BMCs."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._transport = env.connections.ssh
@@ -51,14 +60,16 @@ class Nodes:
 
     @contextlib.contextmanager
     def deploy_image_trusted(self, nodes: Collection[str]) -> Iterator[None]:
-        """The deploy image's key is shared by all nodes, so it counts for imaging alone, which sends no secret."""
+        """Accepts the deploy image's host key. All nodes share it, so only imaging does, which sends no secret."""
         with self._transport.also_trusting(nodes, self._deploy_key) if self._deploy_key else contextlib.nullcontext():
             yield
 
-    def bmc(self, nodes: Collection[str], action: Callable[[Redfish], ValueT]) -> dict[str, ValueT | TargetError]:
+    def on_bmcs(self, nodes: Collection[str], action: Callable[[Redfish], ValueT]) -> dict[str, ValueT | TargetError]:
         return self._env.connections.bmcs.each(nodes, lambda _, redfish: action(redfish))
 
     def statuses(self, work: Work, *, host_key: bool = False, start: bool = False, slots: bool = False) -> Statuses:
+        """Asks the nodes for their status. The flags add the new host key, systemd's state and the idle slot."""
+
         async def ask(node: str) -> Status:
             root = work[node].get(ROOT)
             request = {
@@ -76,72 +87,84 @@ class Nodes:
 
         return self._transport.each(work, ask)
 
-    def look(self, work: Work, just_imaged: Collection[str] = (), *, slots: bool = False) -> Statuses:
-        """A node that we never imaged is taken for blank if it is off. Its disk is checked before it is written."""
+    def scan(self, work: Work, just_imaged: Collection[str] = (), *, slots: bool = False) -> Statuses:
+        """Returns each node's status. A node that we never imaged counts as blank if it is off.
+
+        Its disk is still checked before it is written.
+        """
         imaged = self._env.applied_to(NAME).union(just_imaged)
-        new = self.bmc([node for node in work if node not in imaged], power.is_off)
+        new = self.on_bmcs([node for node in work if node not in imaged], power.is_off)
         statuses: Statuses = {node: _OFF for node, off in new.items() if off is True}
         asked = {node: document for node, document in work.items() if node not in statuses}
         with self.deploy_image_trusted(asked):
             statuses |= self.statuses(asked, slots=slots)
         silent = [node for node in asked if isinstance(statuses[node], TargetError)]
-        for node, off in (new | self.bmc([node for node in silent if node not in new], power.is_off)).items():
+        for node, off in (new | self.on_bmcs([node for node in silent if node not in new], power.is_off)).items():
             if node in silent and off:
                 statuses[node] = TargetError("it is powered off" if off is True else f"{statuses[node]}; {off}")
         for node in asked:
             status = statuses[node]
             if not isinstance(status, TargetError) and not status["running"] and not status["in_deploy"]:
-                statuses[node] = TargetError(_NOT_UNDER_ITSELF if is_own_boot(status["boot_id"]) else _NOT_OURS)
+                statuses[node] = TargetError(_IS_THE_CONTROLLER if is_own_boot(status["boot_id"]) else _NOT_OURS)
         return statuses
 
-    def in_turns(self, nodes: Collection[str], switch_on: Callable[[Redfish], None]) -> dict[str, TargetError | None]:
+    def power_cycle_in_turns(self, nodes: Collection[str]) -> dict[str, TargetError | None]:
         turns = self._pace.turns(nodes, len(nodes))
-        return {node: result for turn in turns for node, result in self.bmc(turn, switch_on).items()}
+        return {node: error for turn in turns for node, error in self.on_bmcs(turn, power_cycle).items()}
 
     def wait_for(
         self,
         work: Work,
         what: str,
         arrived: Callable[[str, Status], bool],
-        switch_on: Callable[[Redfish], None] | None = None,
+        power_on: Callable[[list[str]], Mapping[str, TargetError | None]] | None = None,
         is_on_trial: Callable[[str, Status], bool] = lambda _node, _status: False,
     ) -> Statuses:
-        """With `switch_on`, only so many nodes are on their way at once, since each one is fetching its medium.
+        """Waits until each node's status has `arrived`, and returns that status or an error.
 
-        A system that is still starting may lack its disks or its driver. At the deadline it will do, unless on trial.
+        `power_on` starts the nodes, a few at a time, since each one downloads what it boots. A system that is still
+        starting may lack its disks or its driver, so it is accepted only at the deadline, and never if it is on trial.
         """
         results: Statuses = {}
         began: dict[str, float] = {}
 
-        def set_off(started: Mapping[str, TargetError | None]) -> None:
-            for node, error in started.items():
+        def start_clocks(errors: Mapping[str, TargetError | None]) -> None:
+            for node, error in errors.items():
                 if error:
                     results[node] = error
                 else:
                     began[node] = time.monotonic()
                     self._env.events.working(NAME, node, f"wait for {what}")
 
-        set_off({} if switch_on else dict.fromkeys(work))
-        while len(results) < len(work):
-            if switch_on:
+        def have_all_ended() -> bool:
+            if power_on:
                 queue = [node for node in work if node not in results and node not in began]
                 for turn in self._pace.turns(queue, self.config.transfers.at_once - len(began)):
-                    set_off(self.bmc(turn, switch_on))
+                    start_clocks(power_on(turn))
             self._transport.disconnect(began)
             for node, status in self.statuses({node: work[node] for node in began}, start=True).items():
-                limit = boot_within(work[node])
-                is_late = time.monotonic() - began[node] > limit
+                limit, seconds = boot_within(work[node]), time.monotonic() - began[node]
+                is_late = seconds > limit
                 if (
                     not isinstance(status, TargetError)
                     and arrived(node, status)
                     and (not status["is_starting"] or (is_late and not is_on_trial(node, status)))
                 ):
-                    results[node] = status
+                    results[node], result = status, f"booted, with boot id {status['boot_id']}"
                     self._env.events.working(NAME, node, "booted")
                 elif is_late:
-                    results[node] = TargetError(f"{what} did not come up within {limit:g} s{_last_seen(status)}")
-            began = {node: since for node, since in began.items() if node not in results}
-            time.sleep(0.5 if began else 0)
+                    result = f"{what} did not come up within {limit:g} s{_last_seen(status)}"
+                    results[node] = TargetError(result)
+                else:
+                    continue
+                log.info("%s: wait for %s -> %s (%.2f s)", node, what, result, seconds)
+                del began[node]
+            return len(results) == len(work)
+
+        if not power_on:
+            start_clocks(dict.fromkeys(work))
+        if work:
+            poll(have_all_ended, every=_POLL_SECONDS)
         return results
 
 

@@ -1,9 +1,9 @@
-"""Takes nodes to their image: written beside the running one, booted once, and committed when healthy."""
+"""Changes a node's image: writes it beside the running one, boots it once, and commits it if the node is healthy."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from lifecycle.access.power import power_cycle, power_off
+from lifecycle.access.power import power_off
 from lifecycle.errors import TargetError
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.sdk.consent import NO_CONSENT, Consent
@@ -24,7 +24,7 @@ _UNCOMMITTED = (
 )
 _NEVER_COMMITTED = "its first image never passed its checks; power the node off to have it imaged again"
 _POWER_CYCLES = 2
-"""A node that hung on its way down has not had its try, and takes it after the first."""
+"""A node that hung while shutting down has not tried the new slot yet, and does so after the first power cycle."""
 
 
 class SlotOwner(Owner):
@@ -39,13 +39,15 @@ class SlotOwner(Owner):
 
     def observe(self, work: Work) -> dict[str, Observation]:
         observations = {
-            node: Observation(error=str(status)) if isinstance(status, TargetError) else self._seen(node, status, work)
-            for node, status in self._nodes.look(work, self._on_trial).items()
+            node: Observation(error=str(status))
+            if isinstance(status, TargetError)
+            else self._observation(node, status, work)
+            for node, status in self._nodes.scan(work, self._on_trial).items()
         }
         # Only a snapshot names an installation, so these nodes have been rolled back.
         returned = {
             node: document[ROOT].payload.get(MANAGED, [])
-            for node, document in _of_images(work).items()
+            for node, document in _with_images(work).items()
             if document[ROOT].payload.get("installation", "") == observations[node].incarnation
         }
         for node, places in self._data.find(returned, [IDLE]).items():
@@ -53,25 +55,32 @@ class SlotOwner(Owner):
                 observations[node].kept[ROOT] = f"{places[IDLE]} on the idle slot, where the node no longer sees it"
         return observations
 
-    def _seen(self, node: str, status: Status, work: Work) -> Observation:
+    def _observation(self, node: str, status: Status, work: Work) -> Observation:
         if not (running := status["running"]):
-            return Observation({at: SETTLED if at == SLOT else None for at in work[node]}, in_service=False)
+            return Observation(
+                {address: SETTLED if address == SLOT else None for address in work[node]}, in_service=False
+            )
         slot = SETTLED if self._on_trial.get(node) == running["installation"] else slot_fields(status)
-        state = {at: slot if at == SLOT else root_fields(status, each) for at, each in work[node].items()}
-        damaged = frozenset(at for at, fields in state.items() if is_damaged(at, fields, status))
+        state = {
+            address: slot if address == SLOT else root_fields(status, resource)
+            for address, resource in work[node].items()
+        }
+        damaged = frozenset(address for address, fields in state.items() if is_damaged(address, fields, status))
         return Observation(dict(state), incarnation=running["installation"], damaged=damaged)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         batch = Batch(self._env, work)
-        statuses = batch.see(self._nodes.look(work, self._on_trial, slots=True))
+        statuses = batch.record(self._nodes.scan(work, self._on_trial, slots=True))
         off = [node for node, status in statuses.items() if not status["running"] and not status["in_deploy"]]
-        batch.errors |= self._writer.why_cannot_boot(off)
+        methods = batch.successes(self._writer.choose_methods(off))
         snapshots = {node: Snapshot(error=why) for node, why in batch.errors.items()}
-        for node, document in batch.going().items():
+        for node, document in batch.remaining().items():
             snapshots[node] = _snapshot(statuses[node], document)
-            if ROOT in document and (why := self._writer.why_cannot_serve(document[ROOT], is_off=node in off)):
+            if ROOT in document and (why := self._writer.why_cannot_serve(document[ROOT], methods.get(node))):
                 snapshots[node].refused[ROOT] = why
-        managed = self._data.managed_files([node for node in _of_images(batch.going()) if statuses[node]["running"]])
+        managed = self._data.managed_files(
+            [node for node in _with_images(batch.remaining()) if statuses[node]["running"]]
+        )
         for node, places in self._data.find(managed, [RUNNING, IDLE], statuses).items():
             snapshots[node].resources[ROOT].payload[MANAGED] = managed[node]
             if lost := _what_is_lost(places):
@@ -80,11 +89,13 @@ class SlotOwner(Owner):
         return snapshots
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        batch = Batch(self._env, _of_images(work))
-        batch.see(self._nodes.look(batch.going(), self._on_trial))
-        # The plan may not have seen the node, and the run's own snapshot comes only after the slot is written.
-        unasked = [n for n in batch.going() if batch.statuses[n]["running"] and n not in consent.wipe]
-        for node, places in self._data.find(self._data.managed_files(unasked), [IDLE]).items():
+        batch = Batch(self._env, _with_images(work))
+        batch.record(self._nodes.scan(batch.remaining(), self._on_trial))
+        # The plan may not have reached the node, and the run takes its own snapshot only after the slot is written.
+        without_consent = [
+            node for node in batch.remaining() if batch.statuses[node]["running"] and node not in consent.wipe
+        ]
+        for node, places in self._data.find(self._data.managed_files(without_consent), [IDLE]).items():
             if lost := _what_is_lost(places):
                 batch.errors[node] = f"the image loses {lost} (to go ahead, add --wipe '{node}')"
         self._writer.write(batch, consent.wipe)
@@ -93,61 +104,61 @@ class SlotOwner(Owner):
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         batch = Batch(self._env, work)
         self._boot(batch, "try_new", "digest")
-        self._on_trial |= {node: batch.statuses[node]["running"]["installation"] for node in batch.going()}
+        self._on_trial |= {node: batch.statuses[node]["running"]["installation"] for node in batch.remaining()}
         return batch.outcomes()
 
     def dry_run(self, work: Work) -> Outcomes:
         batch = Batch(self._env, work)
-        batch.see(self._nodes.statuses(work))
-        batch.play("try_new", {node: {} for node in _of_images(work)}, check=True)
+        batch.record(self._nodes.statuses(work))
+        batch.run_action("try_new", {node: {} for node in _with_images(work)}, check=True)
         return batch.outcomes()
 
     def confirm(self, work: Work) -> Outcomes:
         batch = Batch(self._env, work)
-        batch.see(self._nodes.statuses(work))
+        batch.record(self._nodes.statuses(work))
         self._commit(batch, {node: self._on_trial.pop(node, "") for node in work})
         return batch.outcomes()
 
     def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
         return {
             node: f"the other slot no longer holds {(snapshots[node][ROOT].fields or {})['name']}"
-            for node, status in self._nodes.statuses(_of_images(snapshots), slots=True).items()
+            for node, status in self._nodes.statuses(_with_images(snapshots), slots=True).items()
             if not isinstance(status, TargetError)
             and status["running"]
             and snapshots[node][ROOT].payload["installation"]
-            not in [each["installation"] for each in (status["running"], status["idle"]) if each]
+            not in [identity["installation"] for identity in (status["running"], status["idle"]) if identity]
         }
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         for node in snapshots:
             self._on_trial.pop(node, None)
-        batch, images = Batch(self._env, snapshots), _of_images(snapshots)
+        batch, images = Batch(self._env, snapshots), _with_images(snapshots)
         self._boot(batch, "try_earlier", "installation")
-        self._commit(batch, {node: each[ROOT].payload["installation"] for node, each in images.items()})
-        batch.play("put_entry_back", {node: {} for node in snapshots if node not in images})
+        self._commit(batch, {node: document[ROOT].payload["installation"] for node, document in images.items()})
+        batch.run_action("put_entry_back", {node: {} for node in snapshots if node not in images})
         return batch.outcomes()
 
     def recover(self, interrupted: Work) -> Outcomes:
-        """A node that was being imaged gets its time to boot. If it stays silent, it is sent back to its old slot."""
-        off = {node for node, is_off in self._nodes.bmc(interrupted, power.is_off).items() if is_off is True}
-        patience = {
+        """Gives a node that was being imaged its time to boot, and power-cycles it if it stays unreachable."""
+        off = {node for node, is_off in self._nodes.on_bmcs(interrupted, power.is_off).items() if is_off is True}
+        timeouts = {
             node: boot_within(document) if ROOT in document and node not in self._waited_for else 0
             for node, document in interrupted.items()
             if node not in off
         }
-        with self._nodes.deploy_image_trusted(patience):
-            errors = await_quiet(self._env, NAME, patience)
+        with self._nodes.deploy_image_trusted(timeouts):
+            errors = await_quiet(self._env, NAME, timeouts)
         imaged = self._env.applied_to(NAME)
-        booting = {node: seconds for node, seconds in patience.items() if seconds and errors[node] and node in imaged}
-        hung = [node for node, each in activity_on(self._env, booting).items() if isinstance(each, TargetError)]
-        self._nodes.in_turns(hung, power_cycle)
+        booting = {node: seconds for node, seconds in timeouts.items() if seconds and errors[node] and node in imaged}
+        hung = [node for node, answer in activity_on(self._env, booting).items() if isinstance(answer, TargetError)]
+        self._nodes.power_cycle_in_turns(hung)
         errors |= await_quiet(self._env, NAME, {node: booting[node] for node in hung})
         errors |= dict.fromkeys(off, "it is powered off")
         # A first image starts from whatever state the node is in.
         return {node: Outcome(error=errors[node] if node in imaged else None) for node in interrupted}
 
     def _boot(self, batch: Batch, action: str, field: str) -> None:
-        """Give the other slot one try, and see that the node then runs what has the wanted value in `field`."""
+        """Boots the other slot once, and checks that the node then runs an image with the wanted value in `field`."""
 
         def started(node: str, status: Status) -> bool:
             return bool(status["boot_id"] != before[node]["boot_id"])
@@ -155,13 +166,13 @@ class SlotOwner(Owner):
         def is_new(node: str, status: Status) -> bool:
             return action == "try_new" and _has(status, field, wanted[node])
 
-        with self._nodes.deploy_image_trusted(batch.going()):
-            before = batch.see(self._nodes.statuses(batch.going()))
-            wanted = {node: each[ROOT] for node, each in _of_images(batch.going()).items()}
-            batch.play(action, {node: {} for node in wanted})
-            rebooting = batch.going([node for node, changed in batch.changed.items() if changed])
-            booted = batch.see(self._nodes.wait_for(rebooting, "the image", started, is_on_trial=is_new))
-        for node in batch.going():
+        with self._nodes.deploy_image_trusted(batch.remaining()):
+            before = batch.record(self._nodes.statuses(batch.remaining()))
+            wanted = {node: document[ROOT] for node, document in _with_images(batch.remaining()).items()}
+            batch.run_action(action, {node: {} for node in wanted})
+            rebooting = batch.remaining([node for node, changed in batch.changed.items() if changed])
+            booted = batch.record(self._nodes.wait_for(rebooting, "the image", started, is_on_trial=is_new))
+        for node in batch.remaining():
             status = batch.statuses[node]
             if status["in_deploy"]:
                 batch.errors[node] = "it started the deploy image, not its disk; take the medium out and reboot it"
@@ -169,41 +180,47 @@ class SlotOwner(Owner):
                 batch.errors[node] = "the image did not start, and the node fell back to its other slot"
             elif not status["running"]:
                 batch.errors[node] = "it runs none of the site's images"
-        self._bring_back(batch, [node for node in rebooting if node not in booted], rebooting)
+        self._power_cycle_back(batch, [node for node in rebooting if node not in booted], rebooting)
 
-    def _bring_back(self, batch: Batch, late: Collection[str], work: Work) -> None:
-        """The try is spent, so after a power cycle a node starts the slot that it came from."""
+    def _power_cycle_back(self, batch: Batch, late: Collection[str], work: Work) -> None:
+        """Power-cycles nodes that did not come up. Their one try is used up, so they boot the earlier slot."""
         before = batch.statuses
-        self._nodes.bmc([node for node in late if before[node]["in_deploy"]], power_off)
-        silent, told = [node for node in late if not before[node]["in_deploy"]], dict[str, str]()
+        self._nodes.on_bmcs([node for node in late if before[node]["in_deploy"]], power_off)
+        silent, reports = [node for node in late if not before[node]["in_deploy"]], dict[str, str]()
         for _ in range(_POWER_CYCLES):
-            cycled = self._nodes.in_turns(silent, power_cycle)
-            told |= {node: f"it could not be power-cycled: {error}" for node, error in cycled.items() if error}
+            cycled = self._nodes.power_cycle_in_turns(silent)
+            reports |= {node: f"it could not be power-cycled: {error}" for node, error in cycled.items() if error}
             back = self._nodes.wait_for(
                 {node: work[node] for node, error in cycled.items() if not error},
                 "the other slot",
                 lambda node, status: status["boot_id"] != before[node]["boot_id"],
             )
-            for node, seen in back.items():
-                result = seen if isinstance(seen, TargetError) else f"it runs {(seen['running'] or {}).get('name')}"
-                told[node] = f"it was power-cycled, and {result}"
-            silent = [node for node, seen in back.items() if isinstance(seen, TargetError)]
-        for node, text in told.items():
+            for node, status in back.items():
+                result = (
+                    status if isinstance(status, TargetError) else f"it runs {(status['running'] or {}).get('name')}"
+                )
+                reports[node] = f"it was power-cycled, and {result}"
+            silent = [node for node, status in back.items() if isinstance(status, TargetError)]
+        for node, text in reports.items():
             batch.errors[node] += f"; {text}"
         self._waited_for.update(late)
 
     def _commit(self, batch: Batch, installations: dict[str, str]) -> None:
-        batch.play("commit", {node: {"installation": each} for node, each in installations.items()})
-        for node, status in batch.see(self._nodes.statuses(batch.going(installations))).items():
+        """Makes the running slot the default, and reads that back."""
+        batch.run_action(
+            "commit", {node: {"installation": installation} for node, installation in installations.items()}
+        )
+        for node, status in batch.record(self._nodes.statuses(batch.remaining(installations))).items():
             if not status["running"] or slot_fields(status) != SETTLED:
                 batch.errors[node] = "the slot does not read back as committed"
 
 
-def _of_images(work: Work) -> Work:
+def _with_images(work: Work) -> Work:
     return {node: document for node, document in work.items() if ROOT in document}
 
 
 def _has(status: Status, field: str, wanted: Resource) -> bool:
+    """Returns whether the running image has the wanted value in `field`."""
     return bool((status["running"] or {}).get(field) == {**wanted.payload, **(wanted.fields or {})}[field])
 
 
@@ -212,6 +229,7 @@ def _is_same(status: Status, before: Status) -> bool:
 
 
 def _what_is_lost(places: Mapping[str, str]) -> str:
+    """Describes the data that a new image would lose, or returns "" if there is none."""
     fates = {RUNNING: "left behind on the running slot", IDLE: "erased from the idle slot"}
     return "; and ".join(f"{data}, {fates[slot]}" for slot, data in places.items() if data)
 
@@ -220,7 +238,7 @@ def _snapshot(status: Status, document: Document) -> Snapshot:
     if not (running := status["running"]):
         if ROOT not in document:
             return Snapshot(error="it runs none of the site's images")
-        absent = {address: Resource(None, each.payload) for address, each in document.items()}
+        absent = {address: Resource(None, resource.payload) for address, resource in document.items()}
         return Snapshot(absent, irreversible=dict.fromkeys(document, "a first image partitions its disk"))
     snapshot = Snapshot()
     if root := document.get(ROOT):
@@ -233,7 +251,7 @@ def _snapshot(status: Status, document: Document) -> Snapshot:
         if idle := status["idle"]:
             snapshot.notes[ROOT] = (f"overwrites {idle['name']} on the idle slot",)
     if slot := document.get(SLOT):
-        # The way back from a new image ends with a commit.
+        # The rollback of a new image ends with a commit.
         fields = SETTLED if root else slot_fields(status)
         snapshot.resources[SLOT] = Resource(fields, slot.payload | {"entry": status["entry"]})
     return snapshot

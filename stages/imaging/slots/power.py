@@ -1,7 +1,6 @@
-"""What imaging asks of a BMC."""
+"""The requests that imaging makes of a BMC."""
 
 import contextlib
-import time
 from typing import Any
 
 import sushy
@@ -12,11 +11,12 @@ from lifecycle.access.redfish.documents import at, objects
 from lifecycle.access.redfish.errors import UnreadableError
 from lifecycle.access.redfish.sushy_system import sushy_system
 from lifecycle.errors import TargetError
+from lifecycle.host.waiting import poll
 from lifecycle.stages.imaging.slots.proof import ServerIdentity
 
 _OPTICAL = {sushy.VirtualMediaType.CD, sushy.VirtualMediaType.DVD}
 _DELL_BOOT = {"ServerBoot.1.BootOnce": "Enabled", "ServerBoot.1.FirstBootDevice": "VCD-DVD"}
-INSERT_PAUSES = (0, 1, 2, 4, 8, 15, 30, 60)
+INSERT_PAUSES = (1, 2, 4, 8, 15, 30, 60)
 
 
 def is_off(redfish: Redfish) -> bool:
@@ -24,7 +24,7 @@ def is_off(redfish: Redfish) -> bool:
 
 
 def identity_of(redfish: Redfish) -> ServerIdentity:
-    """False if the BMC gives nothing to know the server by. Dell's service tag is in the SKU."""
+    """Returns the serials and UUID that the BMC reports. Dell's service tag is in the SKU."""
     host = redfish.host()
     return ServerIdentity.of([host.get("SerialNumber"), host.get("SKU") if _is_dell(host) else None], host.get("UUID"))
 
@@ -35,6 +35,7 @@ def has_virtual_media(redfish: Redfish) -> bool:
 
 
 def boot_deploy_image(redfish: Redfish, url: str) -> None:
+    """Inserts the ISO at `url` as a virtual CD, and power-cycles the server to boot it once."""
     with sushy_system(redfish) as system:
         if (drive := _drive(system)) is None:
             raise TargetError("it has no virtual CD drive")
@@ -48,7 +49,10 @@ def boot_deploy_image(redfish: Redfish, url: str) -> None:
 
 
 def boot_from_disk(redfish: Redfish, *, for_good: bool) -> None:
-    """Some BMCs take "once" for "always", and some have only that. One without virtual media may have neither."""
+    """Sets the server to boot from its disk, and ejects the virtual CD.
+
+    Some BMCs treat "once" as "always", and some have only "once". One without virtual media may refuse both.
+    """
     with sushy_system(redfish) as system:
         drive, refusals = _drive(system), (TargetError, sushy.exceptions.SushyError)
         is_set = False
@@ -70,15 +74,12 @@ def _override(system: Any, target: sushy.BootSource, how_long: sushy.BootSourceO
 
 
 def _await_insertion(redfish: Redfish, drive: str) -> None:
-    for pause in INSERT_PAUSES:
-        time.sleep(pause)
-        if redfish.get(drive, fresh=True).get("Inserted") is not False:
-            return
-    raise TargetError(f"its BMC took the deploy image's URL, and has no medium {sum(INSERT_PAUSES)} s later")
+    if not poll(lambda: redfish.get(drive, fresh=True).get("Inserted") is not False, every=INSERT_PAUSES):
+        raise TargetError(f"its BMC accepted the deploy image's URL, but has no medium {sum(INSERT_PAUSES)} s later")
 
 
 def _boot_dell_from_virtual_cd(redfish: Redfish) -> bool:
-    """To an iDRAC, the standard `Cd` is a physical drive. False on any other BMC."""
+    """Sets an iDRAC to boot its virtual CD, since `Cd` means a physical drive. Returns False for other BMCs."""
     host = redfish.host()
     for manager in objects(at(host, "Links", "ManagedBy")) if _is_dell(host) else ():
         path = f"{manager['@odata.id']}/Attributes"
@@ -95,6 +96,7 @@ def _is_dell(host: dict[str, Any]) -> bool:
 
 
 def _drive(system: Any) -> Any:
+    """Returns the server's virtual CD drive, or None."""
     # Newer services put virtual media under the system, older ones under its manager.
     holders = [system]
     with contextlib.suppress(sushy.exceptions.MissingAttributeError):
@@ -102,7 +104,7 @@ def _drive(system: Any) -> Any:
     for holder in holders:
         with contextlib.suppress(sushy.exceptions.MissingAttributeError, sushy.exceptions.ResourceNotFoundError):
             # In this order, Lenovo's EXT drives come before those that take only small uploads.
-            for drive in sorted(holder.virtual_media.get_members(), key=lambda each: str(each.identity)):
+            for drive in sorted(holder.virtual_media.get_members(), key=lambda member: str(member.identity)):
                 if _OPTICAL.intersection(drive.media_types or ()):
                     return drive
     return None

@@ -1,6 +1,7 @@
 """Serves images to BMCs and nodes, for as long as they are being written."""
 
 import contextlib
+import logging
 import os
 import re
 import secrets
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.errors import TargetError
+
+log = logging.getLogger(__name__)
 
 
 def _family(address: str) -> socket.AddressFamily:
@@ -31,7 +34,7 @@ def why_cannot_listen(address: str) -> str | None:
 
 @contextlib.contextmanager
 def serving(address: str, port: int, files: Collection[Path]) -> Iterator[dict[Path, str]]:
-    """Yields each file's URL. They cannot be guessed, as the deploy image holds a host key."""
+    """Serves the files, and yields the URL of each. The URLs cannot be guessed, since the deploy image holds a key."""
     # BMCs are particular about the characters in a URL, and some want it to end in .iso.
     paths = {file: f"/{secrets.token_hex(12)}/{re.sub(r'[^A-Za-z0-9.-]', '_', file.name)}" for file in files}
     try:
@@ -44,7 +47,7 @@ def serving(address: str, port: int, files: Collection[Path]) -> Iterator[dict[P
         try:
             yield {file: f"http://{host}:{server.socket.getsockname()[1]}{path}" for file, path in paths.items()}
         finally:
-            server.files.clear()  # For connections that are kept open.
+            server.files.clear()  # Connections that are kept open must get nothing more.
             server.shutdown()
 
 
@@ -57,16 +60,16 @@ class _Server(socketserver.ThreadingTCPServer):
         super().__init__((address, port), _Handler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        with contextlib.suppress(OSError):  # Whoever was cut off asks again.
+        with contextlib.suppress(OSError):  # A client that was cut off asks again.
             super().finish_request(request, client_address)
 
 
-def span_asked_for(header: str | None, size: int) -> range | None:
-    """None for the whole file, which is also the right answer to several ranges or a malformed one."""
+def requested_range(header: str | None, size: int) -> range | None:
+    """Returns the bytes that a Range header asks for. None means all, also for several ranges or a malformed one."""
     found = re.fullmatch(r"bytes=(\d{0,20})-(\d{0,20})", (header or "").strip(), re.ASCII | re.IGNORECASE)
     if not found or not any(found.groups()):
         return None
-    first, last = (int(each) if each else None for each in found.groups())
+    first, last = (int(number) if number else None for number in found.groups())
     if first is None:
         return range(max(0, size - (last or 0)), size)
     if last is None:
@@ -81,31 +84,40 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = 600
 
+    _logged_path: str | None = None
+
     def log_message(self, format: str, *args: Any) -> None:
-        pass
+        """Logs nothing, since the standard message has the secret URL."""
+
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """Logs only the first request for each file on a connection."""
+        if (path := getattr(self, "path", "")) != self._logged_path:
+            self._logged_path, file = path, self.server.files.get(path)
+            name = file.name if file else "an unknown path"
+            log.debug("%s: asks the image server for %s -> HTTP %s", self.client_address[0], name, code)
 
     def do_GET(self) -> None:
         file = self.server.files.get(self.path)
         if file is None:
-            return self._begin(HTTPStatus.NOT_FOUND, 0, {})
+            return self._send_headers(HTTPStatus.NOT_FOUND, 0, {})
         with file.open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size
-            span = span_asked_for(self.headers.get("Range"), size)
+            span = requested_range(self.headers.get("Range"), size)
             if span is None:
                 span = range(size)
-                self._begin(HTTPStatus.OK, size, {})
+                self._send_headers(HTTPStatus.OK, size, {})
             elif span:
-                told = f"bytes {span[0]}-{span[-1]}/{size}"
-                self._begin(HTTPStatus.PARTIAL_CONTENT, len(span), {"Content-Range": told})
+                content_range = f"bytes {span[0]}-{span[-1]}/{size}"
+                self._send_headers(HTTPStatus.PARTIAL_CONTENT, len(span), {"Content-Range": content_range})
             else:
-                self._begin(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, 0, {"Content-Range": f"bytes */{size}"})
+                self._send_headers(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, 0, {"Content-Range": f"bytes */{size}"})
             if span and self.command == "GET" and self.connection.sendfile(stream, span[0], len(span)) < len(span):
                 self.close_connection = True
         return None
 
     do_HEAD = do_GET
 
-    def _begin(self, status: HTTPStatus, length: int, headers: dict[str, str]) -> None:
+    def _send_headers(self, status: HTTPStatus, length: int, headers: dict[str, str]) -> None:
         self.send_response(status)
         always = {"Content-Type": "application/octet-stream", "Accept-Ranges": "bytes", "Content-Length": str(length)}
         for name, value in (always | headers).items():

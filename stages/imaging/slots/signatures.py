@@ -3,10 +3,10 @@
 import base64
 import binascii
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
+from lifecycle.host.programs import ProgramStartError, run_program
 from lifecycle.site.diagnostics import ProblemError
 
 SSH_NAMESPACES = ("lifecycle-image", "file")
@@ -15,7 +15,7 @@ _ARMOURED_KEY = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----.*?\n\s*\n(.*?
 
 
 def is_signed(data: bytes, signature: bytes, keys: bytes) -> bool:
-    """Whether one of `keys` made `signature` of `data`."""
+    """Returns whether one of `keys` made `signature` of `data`. Raises ProblemError."""
     if b"PRIVATE KEY" in keys:
         raise ProblemError("`signed_by` names a private key", "Name the public half, and keep this one elsewhere.")
     signature = signature.removeprefix(b"\xef\xbb\xbf")
@@ -45,8 +45,9 @@ def _by_openpgp_key(data: bytes, signature: bytes, keys: bytes) -> bool:
         Path(folder, "signature").write_bytes(signature)
         argv = ["gpgv", "--homedir", folder, "--status-fd", "1", "--keyring", "keys.gpg", f"{folder}/signature", "-"]
         try:
-            done = subprocess.run(argv, input=data, capture_output=True)
-        except FileNotFoundError:
-            raise ProblemError("the signature is no SSH signature, and gpgv is not installed", "Install it.") from None
+            done = run_program(argv, input=data, check=False)
+        except ProgramStartError as error:
+            reason = "is not installed" if error.is_missing else f"cannot be run: {error.reason}"
+            raise ProblemError(f"the signature is not an SSH signature, and gpgv {reason}", "Install it.") from None
     # The exit status would also pass a key that has expired, and fail for a second signature by an unknown key.
     return re.search(rb"(?m)^\[GNUPG:\] GOODSIG ", done.stdout) is not None

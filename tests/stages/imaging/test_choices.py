@@ -102,8 +102,8 @@ def test_a_uuid_that_differs_forbids_a_wipe():
 
 def test_one_node_of_a_rack_is_switched_on_at_a_time(monkeypatch):
     clock = [50.0]
-    stand_in = SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda seconds: clock.append(clock.pop() + seconds))
-    monkeypatch.setattr(pacing, "time", stand_in)
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(pacing, "pause", lambda seconds: clock.append(clock.pop() + max(0, seconds)))
     racks = {"a1": "a", "a2": "a", "a3": "a", "b1": "b", "x": None, "y": None}
     pace = pacing.Pace(racks, 5)
     assert [(clock[0], turn) for turn in pace.turns(racks, 4)] == [(50, ["a1", "b1", "x"]), (55, ["a2"])]

@@ -46,7 +46,7 @@ class Medium(Model):
 
 
 class Deploy(Medium):
-    """With neither a file nor a URL, it is only ever booted by hand."""
+    """The deploy image. With neither a file nor a URL, it cannot be booted by virtual media."""
 
     host_key: KeyLine
 
@@ -65,7 +65,7 @@ class Image(Medium, GpuStack):
 
 
 class DiskHints(Model):
-    """Exactly one of a node's disks must meet all of them."""
+    """Describes the disk that gets the image. Exactly one of a node's disks must match all the hints."""
 
     path: DiskPath | None = None
     serial: Line | None = None
@@ -97,6 +97,8 @@ def _one_interface(text: str) -> str:
 
 
 class Serve(Model):
+    """Where this machine serves images to nodes and BMCs."""
+
     address: Annotated[str, AfterValidator(_one_interface)]
     port: Port = 8480
 
@@ -106,5 +108,7 @@ class Serve(Model):
 
 
 class Transfers(Model):
+    """Limits on image downloads. The rate is for each node."""
+
     at_once: Annotated[int, Field(ge=1, le=256)] = 32
     mib_per_second: Annotated[float, Field(ge=0.1)] | None = None

@@ -25,12 +25,12 @@ class PackageStack(GpuStack):
 
     @property
     def versions(self) -> dict[str, str | None]:
-        """By package. None stands for the driver's."""
-        return {name: version or None for name, _, version in (each.partition("=") for each in self.install)}
+        """The version of each package. None stands for the driver's version."""
+        return {name: version or None for name, _, version in (package.partition("=") for package in self.install)}
 
     @model_validator(mode="after")
     def _names_each_package_once(self) -> Self:
-        names = [each.partition("=")[0] for each in self.install]
+        names = [package.partition("=")[0] for package in self.install]
         if not names:
             raise ProblemError("`install` names no package", "Name the driver's, such as nvidia-driver-570-server.")
         if twice := [name for name in self.versions if names.count(name) > 1]:
