@@ -45,7 +45,7 @@ def _settings(site: Site, source: Source, name: str, data: Any) -> Any:
     """Returns a method's settings, or None if they have an error."""
     # They are validated at their full path, so that each error gets the right line.
     part = replace(source, data={"methods": {name: data}}, diagnostics=[], left_out=set())
-    model = RootModel[dict[str, dict[str, IMAGING_METHODS[name].settings_model]]]  # type: ignore[valid-type,misc]
+    model: Any = RootModel[dict[str, dict[str, IMAGING_METHODS[name].settings_model]]]  # type: ignore[misc]
     valid = validate_source(part, model, site)
     source.diagnostics += part.diagnostics
     return None if valid is None or part.diagnostics else valid.root.get("methods", {}).get(name)

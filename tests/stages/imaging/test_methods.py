@@ -9,8 +9,8 @@ import pytest
 from lifecycle.errors import TargetError
 from lifecycle.sdk.imaging_method import BootConfig, Booter, BootSupport, ImagingMethod
 from lifecycle.stages.imaging.slots.booting import Method, choose_methods
-from tests.hosts import make_key
-from tests.stages.hardware.bmcs import LoopbackBmc, site_with, small_server
+from tests.hosts import PORT, Site, make_key, network  # noqa: F401
+from tests.stages.hardware.bmcs import PASSWORD, USER, LoopbackBmc, site_with, small_server
 
 PLUGIN = """
 import contextlib, json, urllib.request
@@ -78,25 +78,33 @@ def bmcs():
 
 
 @pytest.fixture
-def site(tmp_path, bmcs):
+def packages(tmp_path):
+    """A folder in which the outside package is installed."""
     metadata = tmp_path / "packages/lifecycle_netboot-1.dist-info"
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: lifecycle-netboot\nVersion: 1\n")
     entries = "[lifecycle.imaging_methods]\nnetboot = lifecycle_netboot:METHOD\nbroken = lifecycle_netboot:MISSING\n"
     (metadata / "entry_points.txt").write_text(entries)
     (metadata.parent / "lifecycle_netboot.py").write_text(PLUGIN)
+    return str(metadata.parent)
+
+
+@pytest.fixture
+def site(tmp_path, bmcs, packages):
     made = site_with(tmp_path / "site", *bmcs)
-    made.environment["PYTHONPATH"] = str(metadata.parent)
+    made.environment["PYTHONPATH"] = packages
     make_key(made.root / "key")
     (made.root / "loader.efi").write_text("a loader")
     return made
 
 
-def declare(site, **settings):
+def declare(site, boot_within="0.1s", **settings):
     with socket.create_server(("127.0.0.1", 0)) as free:
         serve = {"address": "127.0.0.1", "port": free.getsockname()[1]}
     methods = {"virtual-media": None, "netboot": {"loader": "loader.efi", "port": 6969, "cabled": ["n1"]} | settings}
-    site.write(imaging=f"{IMAGING}serve: {json.dumps(serve)}\nmethods: {json.dumps(methods)}\n")
+    site.write(
+        imaging=f"{IMAGING.replace('0.1s', boot_within)}serve: {json.dumps(serve)}\nmethods: {json.dumps(methods)}\n"
+    )
 
 
 def calls(site):
@@ -134,6 +142,26 @@ def test_a_node_that_does_not_come_up_is_cleaned_up_and_powered_off(site, bmcs):
     assert "the deploy image did not come up within 0.1 s" in site.run(*FIRST_IMAGE, code=5).out
     assert calls(site) == [["start", ["n1"], 6969, "a loader"], ["boot", ["n1"]], ["stop"], ["clean up", ["n1"]]]
     assert [bmc.resets for bmc in bmcs] == [["On", "ForceOff"], []]
+
+
+@pytest.mark.sshd
+def test_nothing_is_written_if_the_deploy_image_answers_from_another_server(network, tmp_path, packages):  # noqa: F811
+    host, site = network.host(), Site(network, tmp_path, PYTHONPATH=packages, BMC_PASSWORD=PASSWORD)
+    site.put("key.pub", host.key)
+    site.put("loader.efi", "a loader")
+    with network.inside(lambda: LoopbackBmc(small_server(PowerState="Off", Name="S"))) as bmc:
+        node = {"address": host.address, "bmc": {"url": bmc.url, "user": USER, "password": "env:BMC_PASSWORD"}}
+        ssh = {"user": "root", "port": PORT, "key": "keys/id_ed25519"}
+        declare(site.write(site=json.dumps({"name": "x", "ssh": ssh, "nodes": {"n1": node}})), boot_within="1m")
+        report = " ".join(site.run(*FIRST_IMAGE, code=5).out.split())
+    assert re.search("the server at its address has .*, and its BMC's has .*; nothing was written", report), report
+    log = site.run("runs", "1", "--log", code=0).out
+    assert ("n1: wait for the deploy image -> booted" in log, "playbook imaging.yaml" in log) == (True, False)
+    assert ("asks the image server for loader.efi" in log, "/loader.efi" in log) == (True, False)
+    assert ([call[0] for call in calls(site)], bmc.resets) == (
+        ["start", "boot", "stop", "clean up"],
+        ["On", "ForceOff"],
+    )
 
 
 def test_no_node_is_started_if_the_methods_services_are_not(site, bmcs):
