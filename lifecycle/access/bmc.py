@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.errors import UnresponsiveError
 from lifecycle.access.redfish.cache import Cache
 from lifecycle.access.redfish.channel import Channel
 from lifecycle.access.redfish.client import Redfish
@@ -22,7 +22,7 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.references import References
 from lifecycle.site.site import Site
 
-__all__ = ["Bmcs", "Redfish", "SilentBmcError"]
+__all__ = ["Bmcs", "Redfish", "UnresponsiveError"]
 
 ResultT = TypeVar("ResultT")
 CLOSING_SECONDS = 10.0
@@ -54,7 +54,7 @@ class Bmcs:
             if node not in sessions:
                 raise TargetError("site.yaml gives it no `bmc`")
             try:
-                with self._transport.pool.one_try_per_scan(("bmc", node), SilentBmcError, then=SilentBmcError):
+                with self._transport.pool.one_try_per_scan(("bmc", node), UnresponsiveError, then=UnresponsiveError):
                     return work(node, Redfish(node, sessions[node], self._cache, interrupted, self._transport.lease))
             except TargetError as error:
                 raise type(error)(f"BMC: {error}") from None
@@ -90,7 +90,7 @@ class Bmcs:
                 while time.monotonic() < deadline:
                     waiting.get_nowait().log_out()
 
-        count = min(waiting.qsize(), _LOGOUTS_AT_ONCE, self._transport.allowance.in_use)
+        count = min(waiting.qsize(), _LOGOUTS_AT_ONCE, self._transport.file_budget.in_use)
         threads = [threading.Thread(target=log_out, name="bmc-logout", daemon=True) for _ in range(count)]
         for thread in threads:
             thread.start()

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
-from lifecycle.access.far import Far
 from lifecycle.access.own_machine import OwnMachine
+from lifecycle.access.zones import ZoneWorkers
 from lifecycle.host.lease import Lease
 from lifecycle.paths import memory_dir
 from lifecycle.site.references import References
@@ -45,7 +45,7 @@ class Connections:
         *,
         most_kept: int | None = None,
         shared_pins: Callable[[], "SharedFiles"] | None = None,
-        workers: Callable[[], Far] | None = None,
+        workers: Callable[[], ZoneWorkers] | None = None,
     ) -> None:
         self.lease = lease
         """Nothing is sent to a device while this is not valid."""

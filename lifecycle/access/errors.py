@@ -11,7 +11,7 @@ class UntrustedError(TargetError):
     """The host answered with a key or certificate that is not trusted."""
 
 
-class SilentBmcError(TargetError):
+class UnresponsiveError(TargetError):
     """A BMC or a switch's API does not answer at all: the connection is refused or reset, or time runs out."""
 
 

@@ -5,14 +5,14 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-from lifecycle.access.far import Command, Far
+from lifecycle.access.zones import Command, ZoneWorkers
 from lifecycle.errors import TargetError
 
 
 class Forwarder:
     """Collects the commands for each zone. It must be used from one event loop only."""
 
-    def __init__(self, workers: Far) -> None:
+    def __init__(self, workers: ZoneWorkers) -> None:
         self._workers = workers
         self._batches: dict[str, tuple[dict[str, list[Command]], asyncio.Future[Any]]] = {}
 

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.errors import UnresponsiveError
 from lifecycle.access.own_machine import is_own_server
 from lifecycle.access.redfish import client
 from lifecycle.access.redfish.channel import Answer
@@ -17,7 +17,7 @@ from lifecycle.host.waiting import poll, retry
 POWER_SECONDS = 90.0
 SHUTDOWN_SECONDS = 300.0
 POLL_SECONDS = 1.0
-_TEMPORARY_ERRORS = (SilentBmcError, UnreadableError, FailingBmcError)
+_TEMPORARY_ERRORS = (UnresponsiveError, UnreadableError, FailingBmcError)
 _RESTARTS_GENTLEST_FIRST = ("GracefulRestart", "GracefulShutdown", "ForceRestart")
 
 

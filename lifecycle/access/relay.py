@@ -31,7 +31,7 @@ _MARK_AS_CHANGE = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
-def ask_as_work(transport: Transport, target: str, program: str, request: Any, timeout: float = 120) -> Any:
+def ask_for_change(transport: Transport, target: str, program: str, request: Any, timeout: float = 120) -> Any:
     """Does the same as `Transport.ask` for a program that changes things, so that a later run can wait for it."""
     argv = ["sh", "-c", f'{_MARK_AS_CHANGE}; exec "$0" -I -B -', transport.python(target)]
     stdin = with_request(program, request)
@@ -55,12 +55,12 @@ def write_ssh_stand_in(bin_dir: Path) -> Path:
     return write_launcher(bin_dir / "lifecycle-ssh", "-I", "-S", relay_client.__file__)
 
 
-def write_tethered(path: Path, program: str) -> Path:
+def write_watchdog_launcher(path: Path, program: str) -> Path:
     """Writes an executable that runs `program` under the watchdog, and returns its path."""
-    return write_launcher(path, *tethered([program])[1:])
+    return write_launcher(path, *with_watchdog([program])[1:])
 
 
-def tethered(command: Sequence[str]) -> list[str]:
+def with_watchdog(command: Sequence[str]) -> list[str]:
     """Returns `command` under a watchdog that ends it when the relay ends, also if this process is killed."""
     return [sys.executable, "-I", "-S", watchdog.__file__, relay_client.SOCKET_VARIABLE, *command]
 

@@ -10,7 +10,7 @@ import ssl
 import asyncssh
 
 from lifecycle.access.endpoints import Endpoint
-from lifecycle.access.errors import SilentBmcError, UntrustedError, failure_reason
+from lifecycle.access.errors import UnresponsiveError, UntrustedError, failure_reason
 from lifecycle.access.pins import certificate_fingerprint
 from lifecycle.access.transport import Transport
 from lifecycle.access.tunnel import open_through_jump_host
@@ -72,9 +72,9 @@ class Sockets:
             else:
                 stream = socket.create_connection((route.host, route.port), pool.timeout)
         except (OSError, asyncssh.Error) as error:
-            raise SilentBmcError(f"cannot connect: {failure_reason(error, pool.timeout)}") from None
+            raise UnresponsiveError(f"cannot connect: {failure_reason(error, pool.timeout)}") from None
         except TargetError as error:
-            raise SilentBmcError(str(error)) from None
+            raise UnresponsiveError(str(error)) from None
         stream.settimeout(pool.timeout)
         return stream
 
@@ -103,10 +103,10 @@ class Sockets:
 
     def _tls_failure(self, error: OSError) -> TargetError:
         if isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
-            return SilentBmcError("TLS failed: the connection was closed")
+            return UnresponsiveError("TLS failed: the connection was closed")
         if isinstance(error, ssl.SSLError):
             return TargetError(f"TLS failed: {error}")
-        return SilentBmcError(f"TLS failed: {failure_reason(error, self._transport.pool.timeout)}")
+        return UnresponsiveError(f"TLS failed: {failure_reason(error, self._transport.pool.timeout)}")
 
 
 def _unverified_context() -> ssl.SSLContext:

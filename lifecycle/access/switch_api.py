@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.errors import UnresponsiveError
 from lifecycle.access.sockets import Sockets
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
@@ -76,7 +76,7 @@ class SwitchApis:
             with self._transport.logged(switch, f"POST {path}"):
                 return self._transport.workers.post(switch, path, request, timeout)
         try:
-            with self._transport.pool.one_try_per_scan(("api", switch), SilentBmcError):
+            with self._transport.pool.one_try_per_scan(("api", switch), UnresponsiveError):
                 answer = self._send(switch, path, request, timeout)
         except TargetError as error:
             raise TargetError(f"API: {error}") from None
@@ -108,7 +108,7 @@ class SwitchApis:
                     "POST", path, timeout=timeout, headers=headers, json=request, max_bytes=_MAX_ANSWER
                 )
             except (http.HttpTimeoutError, http.ConnectionLostError) as error:
-                raise SilentBmcError(str(error)) from None
+                raise UnresponsiveError(str(error)) from None
             except http.HttpError as error:
                 raise TargetError(f"{path}: {error}") from None
             finally:

@@ -16,13 +16,13 @@ from lifecycle.access.concurrency import ConcurrencyLimit, FileBudget
 from lifecycle.access.endpoints import Endpoint, Endpoints
 from lifecycle.access.errors import ProcessLostError, ProcessTimeoutError, UntrustedError
 from lifecycle.access.event_loop import EventLoopThread
-from lifecycle.access.far import Command, Far, needs_direct_access
 from lifecycle.access.forwarder import Forwarder
 from lifecycle.access.interpreter import Interpreter, interpreter_command, python_is_missing
 from lifecycle.access.pins import Pins, SharedFiles
 from lifecycle.access.pool import Pool
 from lifecycle.access.programs import answer_in, program_name, with_request, without_answer
 from lifecycle.access.shell import CONNECTION_LOST, Completed, NotStartedError, Process, connection_lost, start_command
+from lifecycle.access.zones import Command, ZoneWorkers, needs_direct_access
 from lifecycle.errors import TargetError
 from lifecycle.host.lease import Lease
 from lifecycle.log import Exchange, logged
@@ -51,7 +51,7 @@ class Transport:
         most_kept: int | None = None,
         lease: Lease | None = None,
         shared_pins: Callable[[], SharedFiles] | None = None,
-        workers: Far | None = None,
+        workers: ZoneWorkers | None = None,
     ) -> None:
         self.lease = lease or Lease()
         self.workers = workers
@@ -63,14 +63,14 @@ class Transport:
         # All routes are resolved here, because a bad setting is an error of the site and not of one target.
         routes = [self.endpoints.of(name) for name in site.devices if name not in self.zone_of]
         to_services = [self.endpoints.route_to_service(name) for name in site.services if name not in self.zone_of]
-        self.allowance = FileBudget.of(
+        self.file_budget = FileBudget.of(
             _KEPT_CONNECTIONS if most_kept is None else most_kept,
             proxied=any(route.proxy_command for route in (*routes, *to_services)),
             tunnelled=any(route.jump for route in to_services),
         )
-        self.pool = Pool(self.pins, site.ssh.timeout, self.allowance)
+        self.pool = Pool(self.pins, site.ssh.timeout, self.file_budget)
         self.is_scanning = False
-        self._limit = ConcurrencyLimit(self.allowance.in_use, site.ssh.timeout)
+        self._limit = ConcurrencyLimit(self.file_budget.in_use, site.ssh.timeout)
         self._loop = EventLoopThread("transport")
 
     def close(self) -> None:
@@ -119,7 +119,7 @@ class Transport:
             # If `work` calls `each`, the context tells the concurrency limit whose slot to lend.
             return asyncio.wrap_future(threads.submit(contextvars.copy_context().run, work, target))
 
-        with ThreadPoolExecutor(self.allowance.in_use if self.is_scanning else at_once) as threads:
+        with ThreadPoolExecutor(self.file_budget.in_use if self.is_scanning else at_once) as threads:
             try:
                 return self.each(targets, in_thread)
             finally:

@@ -26,7 +26,7 @@ from lifecycle.sdk.document import Address, Resource, describe
 from lifecycle.sdk.kind import Reading
 from lifecycle.site.inventories.site_entries import valid_name
 from lifecycle.site.inventory import INVENTORY
-from lifecycle.site.selectors import names_os
+from lifecycle.site.selectors import selects_by_os
 from lifecycle.stages.day2.model import KEYS
 from lifecycle.stages.day2.stage import NAME
 
@@ -84,7 +84,7 @@ def plan_adoption(
     if isinstance(answer := read_nodes(workspace.env, [node], addresses, with_content=True)[node], TargetError):
         raise LifecycleError(f"cannot read {node}: {answer}")
     readings = answer[1]
-    if any(map(names_os, (*declared, selector or ""))):
+    if any(map(selects_by_os, (*declared, selector or ""))):
         workspace.families.look_up([node])
     for kind, key in addresses:
         entries = _entries_by_selector(declared, kind, key)

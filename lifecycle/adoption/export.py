@@ -10,8 +10,8 @@ from typing import Any
 from lifecycle.errors import LifecycleError
 from lifecycle.host.files import write_durably
 from lifecycle.site.inventories.ansible import read_ansible
+from lifecycle.site.inventories.ansible_export import all_devices, ansible_inventory, own_groups
 from lifecycle.site.inventories.ansible_hosts import CONNECTION_VARIABLES
-from lifecycle.site.inventories.exporting import all_devices, ansible_inventory, own_groups
 from lifecycle.site.inventories.found import Variables
 from lifecycle.site.inventories.live import inventory_path
 from lifecycle.site.inventories.secret_filter import SecretFilter, SecretVariables, is_left_out

@@ -67,7 +67,7 @@ class _InputSchemaGenerator(GenerateJsonSchema):
 
 def models() -> dict[str, type[BaseModel]]:
     """Returns the model of each file that has a schema."""
-    stages = {name: stage.behaviour.model for name, stage in installed_stages().items()}
+    stages = {name: stage.code.model for name, stage in installed_stages().items()}
     return {
         "site": SiteFile,
         **stages,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.plan.plan import Plan as EnginePlan
     from lifecycle.engine.run.apply import Applied
-    from lifecycle.engine.scan.scan import Result
+    from lifecycle.engine.scan.result import TargetResult
     from lifecycle.engine.workspace import Workspace
     from lifecycle.state.rows import RunRow
 
@@ -43,7 +43,7 @@ class Changes(SiteBase):
         accept the returned object.
         """
         from lifecycle.engine.plan.plan import make_plan, with_commands
-        from lifecycle.engine.plan.saved_plan import seal
+        from lifecycle.engine.plan.saved_plan import sign_plan
         from lifecycle.engine.scan.selection import select_in_use
         from lifecycle.report import plan_file
 
@@ -53,10 +53,12 @@ class Changes(SiteBase):
             plan = replace(_plan_of(workspace, details), notes=stage_notes(workspace))
             if out and not plan.is_refused:
                 text = plan.markdown() if plan_file.is_markdown(Path(out)) else plan.text()
-                plan_file.write_plan(Path(out), seal(workspace, details, text.split("\n"), include_down=include_down))
+                plan_file.write_plan(
+                    Path(out), sign_plan(workspace, details, text.split("\n"), include_down=include_down)
+                )
             if only_to_read:
                 return plan
-            return replace(plan, _sealed=seal(workspace, details, [], include_down=include_down))
+            return replace(plan, _sealed=sign_plan(workspace, details, [], include_down=include_down))
 
     def apply(
         self,
@@ -85,7 +87,7 @@ class Changes(SiteBase):
         """
         from lifecycle.engine.plan.consent import Waivers
         from lifecycle.engine.plan.plan import make_plan
-        from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, refuse_if_unfinished
         from lifecycle.engine.scan.selection import select_in_use
 
         with self._open("apply", keeps_log=True, message=message) as workspace:
@@ -95,7 +97,7 @@ class Changes(SiteBase):
                 )
             selection = select_in_use(workspace, stages, limit)
             consent = resolve_consent(workspace, consent)
-            with sole_writer(workspace, "apply"):
+            with exclusive_writer(workspace, "apply"):
                 refuse_if_unfinished(workspace)
                 if plan is None:
                     details = make_plan(workspace, selection, include_down=include_down)
@@ -117,10 +119,10 @@ class Changes(SiteBase):
         `retry` includes what an earlier repair refused or failed at.
         """
         from lifecycle.drift.repair import carry_out, plan_repair
-        from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, refuse_if_unfinished
 
         with self._open("repair", keeps_log=True, message=message) as workspace:
-            with sole_writer(workspace, "repair"):
+            with exclusive_writer(workspace, "repair"):
                 refuse_if_unfinished(workspace)
                 repair = plan_repair(workspace, retry=retry)
                 plan = _plan_of(workspace, repair.plan) if repair.plan and repair.chosen else None
@@ -183,10 +185,13 @@ class Changes(SiteBase):
         """
         from lifecycle.engine.run.later_changes import refuse_harmful_rollback
         from lifecycle.engine.run.rollback import roll_back
-        from lifecycle.engine.runs import interruptible, refuse_if_a_stage_is_gone, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, interruptible, refuse_if_a_stage_is_gone
         from lifecycle.state.rows import RunStatus
 
-        with self._open("rollback", needs_only_state=True, keeps_log=True) as opened, sole_writer(opened, "rollback"):
+        with (
+            self._open("rollback", despite_file_errors=True, keeps_log=True) as opened,
+            exclusive_writer(opened, "rollback"),
+        ):
             workspace, chosen = _run_to_undo(opened, run)
             redact = workspace.references.redact
             if chosen.status is RunStatus.ROLLED_BACK:
@@ -213,10 +218,13 @@ class Changes(SiteBase):
         Returns the run, and a line for each reason why nodes stay drained. A run that is rolled back stays so.
         """
         from lifecycle.engine.run.resume import abandon
-        from lifecycle.engine.runs import find_run, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, find_run
         from lifecycle.state.rows import RunStatus
 
-        with self._open("abandon", needs_only_state=True, keeps_log=True) as opened, sole_writer(opened, "rollback"):
+        with (
+            self._open("abandon", despite_file_errors=True, keeps_log=True) as opened,
+            exclusive_writer(opened, "rollback"),
+        ):
             workspace, chosen = _run_to_undo(opened, run)
             left = []
             if chosen.status is not RunStatus.ROLLED_BACK:
@@ -267,10 +275,10 @@ class Changes(SiteBase):
         force: bool = False,
     ) -> RunResult:
         from lifecycle.engine.run.resume import resume, waves_to_come
-        from lifecycle.engine.runs import find_run, latest_unfinished, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, find_run, latest_unfinished
 
         verb = "approve" if approving else "resume"
-        with self._open(verb, keeps_log=True) as workspace, sole_writer(workspace, verb):
+        with self._open(verb, keeps_log=True) as workspace, exclusive_writer(workspace, verb):
             chosen = latest_unfinished(workspace) if run is None else find_run(workspace, run)
             workspace.hooks.run_started(chosen.id)
             waves = waves_to_come(workspace, chosen, approving=approving)
@@ -301,14 +309,14 @@ def _plan_of(workspace: Workspace, details: EnginePlan) -> Plan:
 
 def _plan_again(workspace: Workspace, earlier: Plan | Path | str) -> EnginePlan:
     """Returns the plan as it stands now. Raises LifecycleError if that is not what was planned earlier."""
-    from lifecycle.engine.plan.saved_plan import plan_again
+    from lifecycle.engine.plan.saved_plan import replan_saved
     from lifecycle.report.plan_file import read_plan
 
     if not isinstance(earlier, Plan):
-        return plan_again(workspace, read_plan(Path(earlier)), str(earlier))
+        return replan_saved(workspace, read_plan(Path(earlier)), str(earlier))
     if earlier._sealed is None:
         raise LifecycleError("this plan is only to be read; make one with Site.plan, without only_to_read")
-    return plan_again(workspace, earlier._sealed, "this Plan object")
+    return replan_saved(workspace, earlier._sealed, "this Plan object")
 
 
 def _run_to_undo(workspace: Workspace, run: int | None) -> tuple[Workspace, RunRow]:
@@ -331,7 +339,7 @@ def _preview_undoing(workspace: Workspace, run: RunRow, on_run: Callable[[RunPre
     return preview
 
 
-def _result(workspace: Workspace, applied: Applied, planned: list[Result] | None) -> RunResult:
+def _result(workspace: Workspace, applied: Applied, planned: list[TargetResult] | None) -> RunResult:
     if applied.run:
         left = applied.rollback.left if applied.rollback else applied.left
         _log_outcome(applied.run, applied.status, [applied.failure or str(applied.paused or ""), *left])

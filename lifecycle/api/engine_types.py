@@ -6,8 +6,8 @@ from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.run.later_changes import HarmfulRollbackError
 from lifecycle.engine.runs import UnfinishedRunError
 from lifecycle.engine.scan.checks import CheckResult
-from lifecycle.engine.scan.scan import Result, Status
-from lifecycle.engine.stopping import Stopping
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.stopping import StopSignal
 from lifecycle.sdk.diagnosis import Diagnosis
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError
@@ -21,13 +21,13 @@ __all__ = [
     "Identity",
     "LockedError",
     "LogEntry",
-    "Result",
     "RunOrigin",
     "RunStatus",
     "StalePlanError",
     "StateError",
     "Status",
-    "Stopping",
+    "StopSignal",
+    "TargetResult",
     "UnfinishedRunError",
     "Wave",
 ]

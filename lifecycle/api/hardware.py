@@ -15,11 +15,11 @@ from lifecycle.sdk.consent import NO_CONSENT, Consent
 
 if TYPE_CHECKING:
     from lifecycle.access.trust import Identity
-    from lifecycle.engine.drain.quarantine import Why
+    from lifecycle.engine.drain.quarantine import QuarantineReason
     from lifecycle.engine.plan.consent import Waivers
     from lifecycle.engine.scan.checks import CheckResult
     from lifecycle.engine.workspace import Workspace
-    from lifecycle.servicing.acceptance import Tested
+    from lifecycle.servicing.acceptance import AcceptanceResult
     from lifecycle.state.rows import Hold
 
 
@@ -123,32 +123,32 @@ class Hardware(Changes):
                     on_pinned(to_pin)
             return seen
 
-    def acceptance(self, *, limit: str | None = None, confirm: Confirm | None = None) -> Tested:
+    def acceptance(self, *, limit: str | None = None, confirm: Confirm | None = None) -> AcceptanceResult:
         """Drains the idle nodes and runs their acceptance tests. A node that fails stays out of service."""
-        from lifecycle.engine.runs import sole_writer
+        from lifecycle.engine.runs import exclusive_writer
         from lifecycle.engine.scan.selection import select
         from lifecycle.names import fold
-        from lifecycle.servicing.acceptance import nodes_with_tests, put_to_the_test
+        from lifecycle.servicing.acceptance import nodes_with_tests, run_acceptance_tests
 
-        with self._open("acceptance") as workspace, sole_writer(workspace, "acceptance"):
+        with self._open("acceptance") as workspace, exclusive_writer(workspace, "acceptance"):
             if not (nodes := nodes_with_tests(workspace, select(workspace, (), limit).targets)):
                 raise LifecycleError("none of these nodes has acceptance tests; add `acceptance` to their profile")
             ask(confirm, f"Drain those of {fold(nodes)} that are idle, and test them?", nodes)
-            return put_to_the_test(workspace, nodes)
+            return run_acceptance_tests(workspace, nodes)
 
     def retire(
         self, node: str, *, reason: str | None = None, skip_drain: bool = False, confirm: Confirm | None = None
     ) -> Replacement:
         """Drains a node and holds it for good: no run touches it again, and no scan waits for it."""
-        from lifecycle.engine.drain.quarantine import Why
-        from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+        from lifecycle.engine.drain.quarantine import QuarantineReason
+        from lifecycle.engine.runs import exclusive_writer, refuse_if_unfinished
         from lifecycle.servicing import replacement
 
-        with self._open("retire") as workspace, sole_writer(workspace, "retire"):
+        with self._open("retire") as workspace, exclusive_writer(workspace, "retire"):
             replacement.one_node(workspace, node)
             refuse_if_unfinished(workspace)
             ask(confirm, f"Drain {node} and hold it?", node)
-            if busy := self._drain(workspace, node, Why.RETIRED, reason or "no reason given", skip_drain):
+            if busy := self._drain(workspace, node, QuarantineReason.RETIRED, reason or "no reason given", skip_drain):
                 return busy
             replacement.retire(workspace, node, reason)
             return Replacement(node, ServerState.RETIRED, holds=workspace.store.holds())
@@ -170,14 +170,17 @@ class Hardware(Changes):
 
         `blank` says that its boot disk is new. Once the node is drained, any error is a NeedsAPersonError.
         """
-        from lifecycle.engine.drain.quarantine import Why
+        from lifecycle.engine.drain.quarantine import QuarantineReason
         from lifecycle.engine.plan.consent import Waivers
-        from lifecycle.engine.runs import refuse_if_unfinished, sole_writer
+        from lifecycle.engine.runs import exclusive_writer, refuse_if_unfinished
         from lifecycle.engine.scan.selection import select_in_use
         from lifecycle.servicing import replacement
 
         observer = observer or ReplaceObserver()
-        with self._open("replace", keeps_log=True, message=message) as workspace, sole_writer(workspace, "replace"):
+        with (
+            self._open("replace", keeps_log=True, message=message) as workspace,
+            exclusive_writer(workspace, "replace"),
+        ):
             replacement.one_node(workspace, node)
             select_in_use(workspace)
             consent = resolve_consent(workspace, consent)
@@ -187,7 +190,7 @@ class Hardware(Changes):
                 replacement.refuse_to_blank_own_node(workspace, node)
             refuse_if_unfinished(workspace)
             ask(confirm, f"Drain {node}, and take the server in its place as new?", node)
-            if busy := self._drain(workspace, node, Why.SWAP, "not yet back", skip_drain):
+            if busy := self._drain(workspace, node, QuarantineReason.SWAP, "not yet back", skip_drain):
                 return busy
             try:
                 observer.drained()
@@ -203,13 +206,15 @@ class Hardware(Changes):
                 cause = str(error) or "interrupted"
                 raise NeedsAPersonError(None, f"{node} stays out of service: {cause}\n{again}") from None
 
-    def _drain(self, workspace: Workspace, node: str, why: Why, detail: str, skip_drain: bool) -> Replacement | None:
+    def _drain(
+        self, workspace: Workspace, node: str, why: QuarantineReason, detail: str, skip_drain: bool
+    ) -> Replacement | None:
         """Drains the node. Returns the call's result if it has to wait for the node's jobs."""
         from lifecycle.sdk.scheduler import SchedulerError
-        from lifecycle.servicing.replacement import keep_out
+        from lifecycle.servicing.replacement import drain_for_service
 
         try:
-            jobs = keep_out(workspace, node, why, detail)
+            jobs = drain_for_service(workspace, node, why, detail)
         except SchedulerError as error:
             if not skip_drain:
                 raise LifecycleError(f"{node} cannot be drained: {error} (or add --skip-drain)") from None
@@ -245,7 +250,7 @@ class Hardware(Changes):
 def _enroll(
     workspace: Workspace, node: str, observer: ReplaceObserver, confirm: Confirm | None, *, blank: bool
 ) -> None:
-    from lifecycle.servicing.replacement import Newcomer
+    from lifecycle.servicing.replacement import ReplacementServer
 
     def pin(identity: Identity) -> None:
         observer.untrusted(identity)
@@ -254,21 +259,21 @@ def _enroll(
         identity.pin()
         observer.pinned(identity)
 
-    observer.swapped(Newcomer(workspace, node, pin).take_in(blank=blank).changes)
+    observer.swapped(ReplacementServer(workspace, node, pin).enroll(blank=blank).changes)
 
 
 def _test_and_return(
     workspace: Workspace, node: str, observer: ReplaceObserver, *, skip_acceptance: bool
 ) -> Replacement:
-    from lifecycle.engine.drain.quarantine import Why
+    from lifecycle.engine.drain.quarantine import QuarantineReason
     from lifecycle.servicing import replacement
     from lifecycle.servicing.acceptance import run_tests
 
-    why = replacement.not_ready(workspace, node)
+    why = replacement.why_not_ready(workspace, node)
     tests = [] if why or skip_acceptance else run_tests(workspace, [node])
     observer.tested(tests, is_ready=not why)
     if why := why or "; ".join(test.detail for test in tests if not test.passed):
-        replacement.keep_out(workspace, node, Why.SWAP, why)
+        replacement.drain_for_service(workspace, node, QuarantineReason.SWAP, why)
     else:
         checks, why = replacement.return_to_service(workspace, node)
         observer.returned(checks)

@@ -18,24 +18,25 @@ class History(SiteBase):
         """Returns the runs, newest first. A run whose process has died is `interrupted`."""
         from lifecycle.engine.runs import history
 
-        with self._open("runs", needs_only_state=True) as workspace:
+        with self._open("runs", despite_file_errors=True) as workspace:
             store = workspace.store
             return [
-                Run(run, store.steps(run.id), store.marks(run.id) if with_events else ()) for run in history(workspace)
+                Run(run, store.steps(run.id), store.run_events(run.id) if with_events else ())
+                for run in history(workspace)
             ]
 
     def run(self, number: int) -> Run:
         """Returns one run. Raises LifecycleError if there is no such run."""
         from lifecycle.engine.runs import find_run
 
-        with self._open("runs", needs_only_state=True) as workspace:
-            return Run(find_run(workspace, number), workspace.store.steps(number), workspace.store.marks(number))
+        with self._open("runs", despite_file_errors=True) as workspace:
+            return Run(find_run(workspace, number), workspace.store.steps(number), workspace.store.run_events(number))
 
     def log(self, run: int) -> list[LogEntry]:
         """Returns all that the commands which worked on a run have logged, oldest first."""
         from lifecycle.engine.runs import find_run
 
-        with self._open("runs", needs_only_state=True) as workspace:
+        with self._open("runs", despite_file_errors=True) as workspace:
             return list(workspace.store.log(find_run(workspace, run).id))
 
     def write_overwritten(self, run: int, folder: Path | str) -> list[Path]:
@@ -43,12 +44,12 @@ class History(SiteBase):
         from lifecycle.engine.run.overwritten import write_overwritten
         from lifecycle.engine.runs import find_run
 
-        with self._open("runs", needs_only_state=True) as workspace:
+        with self._open("runs", despite_file_errors=True) as workspace:
             return write_overwritten(workspace, find_run(workspace, run).id, Path(folder))
 
     def holds(self) -> list[Hold]:
         """Returns all holds, including those that have expired."""
-        with self._open("holds", needs_only_state=True) as workspace:
+        with self._open("holds", despite_file_errors=True) as workspace:
             return workspace.store.holds()
 
     def hold(self, targets: str, path: str | None = None, *, reason: str, expires: str | None = None) -> list[Hold]:
@@ -59,11 +60,11 @@ class History(SiteBase):
         """
         from lifecycle.engine.scan.holds import place_holds
         from lifecycle.engine.scan.selection import select_targets
-        from lifecycle.site.fields import seconds_in
+        from lifecycle.site.fields import parse_duration
 
-        with self._open("hold", needs_only_state=True) as workspace:
+        with self._open("hold", despite_file_errors=True) as workspace:
             with errors_of("--for"):
-                seconds = None if expires is None else seconds_in(expires)
+                seconds = None if expires is None else parse_duration(expires)
             self._follow_renames(workspace)
             place_holds(workspace, select_targets(workspace, targets, "TARGET"), path, reason, seconds)
             return workspace.store.holds()
@@ -73,7 +74,7 @@ class History(SiteBase):
         from lifecycle.engine.scan.holds import release_holds
         from lifecycle.engine.scan.selection import select_targets
 
-        with self._open("release", needs_only_state=True) as workspace:
+        with self._open("release", despite_file_errors=True) as workspace:
             self._follow_renames(workspace)
             # A target that has left site.yaml can still be released by its name.
             is_held = any(hold.target == targets for hold in workspace.store.holds())

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lifecycle.engine.plan.waves import Wave
     from lifecycle.engine.run.apply import Applied
     from lifecycle.engine.run.rollback import Rollback
-    from lifecycle.engine.scan.scan import Result
+    from lifecycle.engine.scan.result import TargetResult
     from lifecycle.report.lines import Line
     from lifecycle.site.rollout import RolloutFile
     from lifecycle.state.drift_log import Episode
@@ -40,17 +40,17 @@ class Plan:
     _sealed: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[TargetResult]:
         """How each target stands in each stage."""
         return self.details.results
 
     @property
-    def steps(self) -> list[Result]:
+    def steps(self) -> list[TargetResult]:
         """The results that an apply would change."""
         return self.details.steps
 
     @property
-    def left_out(self) -> list[Result]:
+    def left_out(self) -> list[TargetResult]:
         """The results that differ or are unknown, and that an apply would not fix."""
         return self.details.left_out
 
@@ -102,7 +102,7 @@ class RunResult:
     """How a run stands after an apply, a resume, an approval or a repair."""
 
     details: Applied = field(repr=False)
-    planned: Sequence[Result] | None = field(repr=False)
+    planned: Sequence[TargetResult] | None = field(repr=False)
     """The results of the plan. None if the call took up an earlier run."""
     _redact: Redact = field(repr=False)
 

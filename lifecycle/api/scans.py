@@ -158,11 +158,11 @@ class Scans(SiteBase):
         with self._open("facts") as workspace:
             catalog = workspace.catalog
             if not (gathered := gather(workspace, select(workspace, stages, limit))):
-                offered = ", ".join(name for name, stage in catalog.items() if stage.behaviour.facts)
+                offered = ", ".join(name for name, stage in catalog.items() if stage.code.facts)
                 raise LifecycleError(f"there are no facts for this selection; the stages that have facts are {offered}")
             return FactsReport(
                 [replace(entry, reason=entry.reason and self.redact(entry.reason)) for entry in gathered],
-                {name: stage.behaviour.fact_columns for name, stage in catalog.items()},
+                {name: stage.code.fact_columns for name, stage in catalog.items()},
             )
 
     def doctor(self, *, limit: str | None = None) -> list[Diagnosis]:
@@ -192,14 +192,14 @@ class Scans(SiteBase):
             findings = [Diagnosis.problem("doctor", THIS_MACHINE, describe_error(error), "Fix that, and run it again.")]
         writer.add("doctor.txt", plain_text(doctor_lines(findings), self.redact), "what doctor found")
         try:
-            with self._open("bundle", needs_only_state=True) as workspace:
+            with self._open("bundle", despite_file_errors=True) as workspace:
                 state, store = check_state(workspace)
                 if not store:
                     writer.leave_out(f"the runs: {state.detail}")
                 else:
                     for run in history(workspace)[: writer.MAX_RUNS]:
                         lines = (entry_line(entry).text for entry in store.log(run.id))
-                        writer.add_run(run.id, run_json(run, store.steps(run.id), store.marks(run.id)), lines)
+                        writer.add_run(run.id, run_json(run, store.steps(run.id), store.run_events(run.id)), lines)
         except Exception as error:
             writer.leave_out(f"the runs: {describe_error(error).splitlines()[0]}")
         return writer.write(findings)

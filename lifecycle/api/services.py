@@ -18,7 +18,7 @@ class Services(SiteBase):
 
         `say` gets a line for each scan and problem. `token` is a reference, and is needed on any address but loopback.
         """
-        from lifecycle.engine.locks import sole_holder
+        from lifecycle.engine.locks import exclusive_lock
         from lifecycle.serve.daemon import Daemon
         from lifecycle.serve.watched_site import WatchedSite
         from lifecycle.serve.web import serving
@@ -31,7 +31,7 @@ class Services(SiteBase):
                 secret = workspace.references.text(token).strip() if token else None
             daemon = Daemon(watched, lambda text: say(watched.workspace.references.redact(text)))
             with (
-                sole_holder(workspace, "serve", "serve", "the site is served"),
+                exclusive_lock(workspace, "serve", "serve", "the site is served"),
                 serving(daemon.cache, address, secret) as bound,
                 contextlib.suppress(KeyboardInterrupt),
             ):

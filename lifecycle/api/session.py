@@ -18,7 +18,7 @@ from lifecycle.sdk.events import Event, Events
 from lifecycle.site.diagnostics import ProblemError
 
 if TYPE_CHECKING:
-    from lifecycle.engine.stopping import Stopping
+    from lifecycle.engine.stopping import StopSignal
     from lifecycle.engine.workspace import Workspace
     from lifecycle.sdk.stage import Catalog
     from lifecycle.site.references import References
@@ -38,7 +38,7 @@ class Observer:
     def warning(self, text: str) -> None:
         """Called with a problem that does not stop the call."""
 
-    def running(self, stopping: Stopping) -> contextlib.AbstractContextManager[object]:
+    def running(self, stopping: StopSignal) -> contextlib.AbstractContextManager[object]:
         """Returns a context for the part of a call that makes changes. The commands catch signals in it."""
         return contextlib.nullcontext()
 
@@ -108,9 +108,9 @@ class SiteBase:
 
     @contextlib.contextmanager
     def _open(
-        self, command: str, *, needs_only_state: bool = False, keeps_log: bool = False, message: str | None = None
+        self, command: str, *, despite_file_errors: bool = False, keeps_log: bool = False, message: str | None = None
     ) -> Iterator[Workspace]:
-        """Loads the site for one call. With `needs_only_state`, errors outside site.yaml are only warnings."""
+        """Loads the site for one call. With `despite_file_errors`, errors outside site.yaml are only warnings."""
         from lifecycle.compile.catalog import stages_of
         from lifecycle.engine.workspace import open_workspace
         from lifecycle.logs.command_log import CommandLog, log_event
@@ -120,10 +120,10 @@ class SiteBase:
         command_log = CommandLog(self._caller or f"API call {command}", is_kept=keeps_log, message=message)
         events = Events(log_event, self._pass_on)
         self.changes = events.changes
-        catalog = self._catalog or stages_of(self.root, despite_errors=needs_only_state)
+        catalog = self._catalog or stages_of(self.root, despite_errors=despite_file_errors)
         with self._reporting_changes(events), contextlib.ExitStack() as stack:
             workspace = stack.enter_context(
-                open_workspace(self.root, catalog, events, needs_only_state=needs_only_state, hooks=command_log)
+                open_workspace(self.root, catalog, events, despite_file_errors=despite_file_errors, hooks=command_log)
             )
             self._references[command] = workspace.references
             self._open_workspaces.append(workspace)
@@ -178,8 +178,8 @@ class SiteBase:
 
 def stage_notes(workspace: Workspace) -> list[str]:
     """Returns what the stages in use have to say about a valid site."""
-    in_use = (stage.behaviour for name, stage in workspace.catalog.items() if name in workspace.site.configs)
-    return [note for behaviour in in_use if behaviour.notes for note in behaviour.notes(workspace.site)]
+    in_use = (stage.code for name, stage in workspace.catalog.items() if name in workspace.site.configs)
+    return [note for code in in_use if code.notes for note in code.notes(workspace.site)]
 
 
 def require_one_node(workspace: Workspace, node: str) -> None:

@@ -15,7 +15,7 @@ from lifecycle.errors import LifecycleError
 if TYPE_CHECKING:
     from lifecycle.adoption.adopting import Adoption
     from lifecycle.adoption.export import Exported
-    from lifecycle.adoption.importing import Imported
+    from lifecycle.adoption.importer import Imported
     from lifecycle.adoption.sources import NetBoxAccess
     from lifecycle.compile.rendering import Written
     from lifecycle.review.reviewing import Review
@@ -91,10 +91,10 @@ class SiteFiles(SiteBase):
         """Writes each switch's config and the cabling list, offline. `force` overwrites files that were edited."""
         from lifecycle.compile.rendering import render
         from lifecycle.engine.scan.selection import select
-        from lifecycle.site.selectors import names_os
+        from lifecycle.site.selectors import selects_by_os
 
         with self._open("render") as workspace:
-            if limit and names_os(limit):
+            if limit and selects_by_os(limit):
                 raise LifecycleError("--limit: render works offline, so it cannot select by OS family")
             chosen, is_limited = select(workspace, stages, limit), bool(stages or limit)
             files = render(
@@ -128,7 +128,7 @@ class SiteFiles(SiteBase):
         `link` points at one Ansible inventory and copies nothing. `token` is a reference to NetBox's token, and
         `filters` are like "site=pod1". `nodes` has patterns for the servers, and `keep_vars` for variables to copy.
         """
-        from lifecycle.adoption.importing import import_found, link_to
+        from lifecycle.adoption.importer import import_found, link_to
         from lifecycle.adoption.new_files import name_for
         from lifecycle.adoption.sources import format_of, is_url, read_sources
 

@@ -10,10 +10,10 @@ from lifecycle.errors import LifecycleError
 class State(SiteBase):
     def export_state(self, file: Path | str) -> tuple[int, str]:
         """Writes the whole state to a new, encrypted file. Returns the number of runs, and where its key is."""
+        from lifecycle.state.export import export_state
         from lifecycle.state.local import KEY_FILE, is_unused
-        from lifecycle.state.moving import export_state
 
-        with self._open("state export", needs_only_state=True) as workspace:
+        with self._open("state export", despite_file_errors=True) as workspace:
             site = workspace.site
             has_state = workspace.state.server().has_state() if site.state.url else not is_unused(site.state_dir)
             if not has_state:
@@ -30,12 +30,12 @@ class State(SiteBase):
         """
         from lifecycle.engine.locks import lock_state
         from lifecycle.paths import private_dir
-        from lifecycle.state.local import KEY_FILE, to_fill
-        from lifecycle.state.moving import import_state
+        from lifecycle.state.export import import_state
+        from lifecycle.state.local import KEY_FILE, open_or_recreate
         from lifecycle.state.vault import generated_key
 
         file = Path(file)
-        with self._open("state import", needs_only_state=True) as workspace:
+        with self._open("state import", despite_file_errors=True) as workspace:
             if key is not None:
                 require_reference("--key", key)
             folder, is_shared = private_dir(workspace.site.state_dir), bool(workspace.site.state.url)
@@ -45,7 +45,7 @@ class State(SiteBase):
             name, local = from_site or workspace.site.name, None if is_shared else folder
             with (
                 lock_state(workspace, "state import"),
-                contextlib.nullcontext(workspace.state.postgres) if is_shared else to_fill(folder) as database,
+                contextlib.nullcontext(workspace.state.postgres) if is_shared else open_or_recreate(folder) as database,
             ):
                 new_key = workspace.state.passphrase() or generated_key(folder / KEY_FILE)
                 runs = import_state(database, name, file, [new_key, *old_keys], new_key, local)
@@ -54,12 +54,12 @@ class State(SiteBase):
     def new_state(self, *, confirm: Confirm | None = None) -> Path:
         """Starts with an empty state after the site's was lost, and returns its file. Refuses if it is not lost."""
         from lifecycle.engine.locks import lock_state
-        from lifecycle.state.local import DATABASE, is_lost, to_fill
+        from lifecycle.state.local import DATABASE, is_lost, open_or_recreate
 
-        with self._open("state new", needs_only_state=True) as workspace, lock_state(workspace, "state new"):
+        with self._open("state new", despite_file_errors=True) as workspace, lock_state(workspace, "state new"):
             site = workspace.site
             if site.state.url or not is_lost(site.state_dir):
                 raise LifecycleError(f"the state of the site {site.name} is not lost, and is left as it is")
             ask(confirm, "Start without the earlier runs, holds and baselines?")
-            with to_fill(site.state_dir):
+            with open_or_recreate(site.state_dir):
                 return site.state_dir / DATABASE

@@ -52,7 +52,7 @@ class Terminal(api.Observer):
     def warning(self, text: str) -> None:
         self.note(f"warning: {text}", "yellow")
 
-    def running(self, stopping: "api.Stopping") -> contextlib.AbstractContextManager[object]:
+    def running(self, stopping: "api.StopSignal") -> contextlib.AbstractContextManager[object]:
         self._progress.log_activities = True
         notice = "Stopping at the next safe point. Ctrl-C again stops at once, with changes half made."
         return stopping.on_signal(lambda: self.note(notice, "yellow"))

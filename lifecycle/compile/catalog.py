@@ -77,7 +77,7 @@ def all_needs(catalog: Catalog, name: str) -> set[str]:
 
 def stage_files(catalog: Catalog) -> StageFiles:
     """Returns each stage's file name and model, for the site's loader."""
-    return {name: (stage.manifest.source, stage.behaviour.model) for name, stage in catalog.items()}
+    return {name: (stage.manifest.source, stage.code.model) for name, stage in catalog.items()}
 
 
 def open_site(root: Path) -> Site:

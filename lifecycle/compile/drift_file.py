@@ -13,7 +13,7 @@ def check_drift_file(site: Site, catalog: Catalog) -> None:
     """Reports each unknown name as an error in that file."""
     if DRIFT not in site.sources:
         return
-    settings, repairable = site.drift, {kind for stage in catalog.values() for kind in stage.behaviour.repairable}
+    settings, repairable = site.drift, {kind for stage in catalog.values() for kind in stage.code.repairable}
 
     def must_be(name: str, what: str, known: Collection[str], path: KeyPath) -> None:
         if name not in known:

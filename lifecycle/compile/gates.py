@@ -11,7 +11,7 @@ def checks_by_name(site: Site, catalog: Catalog) -> dict[str, list[tuple[str, Ch
     """Returns stages and checks by the name that a gate can use: `stage.check`, or `stage` for all routine ones."""
     named: dict[str, list[tuple[str, Check]]] = {}
     for stage in (name for name in catalog if name in site.sources):
-        for check in catalog[stage].behaviour.checks:
+        for check in catalog[stage].code.checks:
             if stage in site.configs and not check.applies_to(site):
                 continue
             if check.is_routine:
@@ -55,7 +55,7 @@ def seconds_for_gates(site: Site, catalog: Catalog, stage: str) -> float:
 def has_scheduler(site: Site, catalog: Catalog) -> bool:
     """Returns whether the site's files declare a scheduler. It may not be installed yet."""
     return bool(site.scheduler or site.kubernetes) or any(
-        stage.behaviour.scheduler for name, stage in catalog.items() if name in site.sources
+        stage.code.scheduler for name, stage in catalog.items() if name in site.sources
     )
 
 
@@ -68,7 +68,7 @@ def check_gates(site: Site, catalog: Catalog) -> None:
     obstacles = {
         f"{stage}.{check.name}": check.obstacle(site)
         for stage in in_use
-        for check in catalog[stage].behaviour.checks
+        for check in catalog[stage].code.checks
         if check.obstacle and stage in site.configs
     }
     for index, gate in enumerate(site.rollout.gates):

@@ -95,7 +95,7 @@ def render(
 def _files(
     compiled: CompiledSite, stages: Collection[str], targets: Collection[str], in_use: Collection[str], is_limited: bool
 ) -> dict[str, tuple[str, Rendered]]:
-    renderers = {name: stage.behaviour.render for name, stage in compiled.catalog.items() if stage.behaviour.render}
+    renderers = {name: stage.code.render for name, stage in compiled.catalog.items() if stage.code.render}
     files = [
         (stage, rendered)
         for stage, renderer in renderers.items()

@@ -15,7 +15,7 @@ from lifecycle.compile.scheduler_settings import load_scheduler_settings
 from lifecycle.sdk.document import Desired
 from lifecycle.sdk.stage import Catalog, Inputs
 from lifecycle.site.diagnostics import Diagnostic, ProblemError, SiteError
-from lifecycle.site.follow_ons import without_follow_ons
+from lifecycle.site.follow_on_errors import drop_follow_on_errors
 from lifecycle.site.loader import load_site
 from lifecycle.site.references import References
 from lifecycle.site.selectors import OS_FAMILIES
@@ -30,7 +30,7 @@ class CompiledSite:
     catalog: Catalog
     references: References
     derive_secret: Callable[[str], bytes]
-    needs_only_state: bool = False
+    despite_file_errors: bool = False
     """Whether the command goes on although files besides site.yaml have errors."""
 
     @cached_property
@@ -45,11 +45,11 @@ class CompiledSite:
         return "by_family" in vars(self)
 
 
-def load_valid_site(root: Path, catalog: Catalog, *, needs_only_state: bool = False) -> Site:
-    """Loads the site, or raises SiteError with all errors. With `needs_only_state`, only site.yaml must be valid."""
+def load_valid_site(root: Path, catalog: Catalog, *, despite_file_errors: bool = False) -> Site:
+    """Loads the site, or raises SiteError with all errors. With `despite_file_errors`, only site.yaml must be valid."""
     site, diagnostics = load_site(root, stage_files(catalog))
     diagnostics += load_scheduler_settings(site)
-    if set(diagnostics).difference(*site.file_errors.values()) if needs_only_state else diagnostics:
+    if set(diagnostics).difference(*site.file_errors.values()) if despite_file_errors else diagnostics:
         try:
             validate_offline(site, catalog)
         except SiteError as error:
@@ -120,17 +120,17 @@ def compile_site(inputs: Inputs, catalog: Catalog, ready: Desired | None = None)
             source = site.sources[name]
             known = len(source.diagnostics)
             try:
-                desired[name] = stage.behaviour.desired(inputs)
+                desired[name] = stage.code.desired(inputs)
             except ProblemError as error:
                 source.report([], error.cause, error.suggestion)
-            source.diagnostics[known:] = without_follow_ons(site.configs[name], source, source.diagnostics[known:])
+            source.diagnostics[known:] = drop_follow_on_errors(site.configs[name], source, source.diagnostics[known:])
         elif name in site.drafts:
             # The file has errors, so only its claims count. Further errors may follow from those, and are discarded.
             copies = {key: replace(source, diagnostics=[], left_out=set()) for key, source in site.sources.items()}
             draft = replace(site, configs=site.configs | site.drafts, sources=copies)
             # It may name a device that an error has left out of the site.
             with contextlib.suppress(ProblemError, KeyError):
-                desired[name] = stage.behaviour.desired(replace(inputs, site=draft))
+                desired[name] = stage.code.desired(replace(inputs, site=draft))
     check_gates(site, catalog)
     check_drift_file(site, catalog)
     diagnostics = [

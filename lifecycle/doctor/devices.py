@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lifecycle.access.bmc import SilentBmcError
+from lifecycle.access.bmc import UnresponsiveError
 from lifecycle.access.power import power_state
 from lifecycle.access.programs import read_program
 from lifecycle.doctor import node_agent
@@ -96,7 +96,7 @@ def _log_in_to_bmcs(
         if isinstance(state, TargetError):
             remedy = (
                 "Check its `url` and the route to it, and that Redfish is switched on."
-                if isinstance(state, SilentBmcError)
+                if isinstance(state, UnresponsiveError)
                 else "Check `url`, `user` and `password` under `bmc`. Many BMCs lock an account after a few refusals. "
                 "One that takes no sessions needs `auth: basic`."
             )
@@ -109,7 +109,7 @@ def _log_in_to_bmcs(
 
 def check_switches(workspace: Workspace, switches: Sequence[str]) -> list[Diagnosis]:
     """Returns a finding for each switch. It reads their facts, since only a stage knows how to talk to them."""
-    readers = (stage.behaviour.facts for stage in workspace.catalog.values() if stage.manifest.scope == "switch")
+    readers = (stage.code.facts for stage in workspace.catalog.values() if stage.manifest.scope == "switch")
     return [
         _judge_switch(name, workspace.site.switches[name].platform, facts, reason)
         for read in readers

@@ -18,10 +18,10 @@ from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.parallel import run_in_parallel
-from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, Examination, Level
+from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis, DoctorInputs, Level
 from lifecycle.sdk.document import Desired, Work
 from lifecycle.sdk.scheduler import SchedulerError
-from lifecycle.sdk.several_schedulers import together
+from lifecycle.sdk.several_schedulers import combine_schedulers
 from lifecycle.state.store import Store
 
 
@@ -83,10 +83,10 @@ def _check_devices(
     ]
     calls = {}
     for stage, documents in desired.items():
-        if workspace.catalog[stage].behaviour.diagnose:
+        if workspace.catalog[stage].code.diagnose:
             work = {name: documents[name] for name in targets if documents.get(name)}
             applied_to = frozenset(store.baselines(stage) if store else ())
-            calls[stage] = partial(_check_stage, workspace, stage, Examination(work, applied_to, power, own))
+            calls[stage] = partial(_check_stage, workspace, stage, DoctorInputs(work, applied_to, power, own))
     stage_findings = [finding for found in run_in_parallel(calls).values() for finding in found]
     replaced = {(finding.check, finding.target) for finding in stage_findings}
     return [finding for finding in general if (finding.check, finding.target) not in replaced] + stage_findings
@@ -99,7 +99,7 @@ def _own_node(node: str) -> Diagnosis:
 
 def _scheduler(workspace: Workspace, answering: set[str], *, has_state: bool) -> Iterator[Diagnosis]:
     """Yields a finding for each scheduler. Without a state, only those that site.yaml names are known."""
-    schedulers = workspace.scheduler() if has_state else together(stated_schedulers(workspace.env))
+    schedulers = workspace.scheduler() if has_state else combine_schedulers(stated_schedulers(workspace.env))
     access = workspace.site.kubernetes
     answering = answering | ({access.controller} if access and access.kubeconfig else set())
     for scheduler in (part for part in (schedulers.parts if schedulers else ()) if part.controller in answering):
@@ -112,7 +112,7 @@ def _scheduler(workspace: Workspace, answering: set[str], *, has_state: bool) ->
             yield Diagnosis.ok("scheduler", scheduler.controller, "it lists its nodes and jobs")
 
 
-def _check_stage(workspace: Workspace, stage: str, examination: Examination) -> list[Diagnosis]:
+def _check_stage(workspace: Workspace, stage: str, examination: DoctorInputs) -> list[Diagnosis]:
     def lost(why: str) -> list[Diagnosis]:
         return [Diagnosis.problem(stage, THIS_MACHINE, why, "Fix that, so that its checks can finish.")]
 
@@ -123,13 +123,13 @@ def _check_stage(workspace: Workspace, stage: str, examination: Examination) -> 
 
 
 def _check_stage_in_zone(
-    env: ZoneEnvironment, desired: Work, stage: str, known: Examination
+    env: ZoneEnvironment, desired: Work, stage: str, known: DoctorInputs
 ) -> dict[str, list[Diagnosis]]:
     return {min(desired, default=THIS_MACHINE): _diagnose(env, stage, replace(known, desired=desired))}
 
 
-def _diagnose(env: ZoneEnvironment, stage: str, examination: Examination) -> list[Diagnosis]:
-    diagnose, found = env.compiled.catalog[stage].behaviour.diagnose, list[Diagnosis]()
+def _diagnose(env: ZoneEnvironment, stage: str, examination: DoctorInputs) -> list[Diagnosis]:
+    diagnose, found = env.compiled.catalog[stage].code.diagnose, list[Diagnosis]()
     assert diagnose is not None
     try:
         for finding in diagnose(env, examination):

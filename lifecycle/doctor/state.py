@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from lifecycle.engine.locks import has_writer
-from lifecycle.engine.runs import ways_on
+from lifecycle.engine.runs import next_steps
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.sdk.diagnosis import THIS_MACHINE, Diagnosis
@@ -62,5 +62,5 @@ def _check_runs(workspace: Workspace) -> Diagnosis:
         return Diagnosis.note(_CHECK, THIS_MACHINE, detail, "Run doctor again when it has ended.")
     if run:
         detail = f"run {run.id} is unfinished, so no other can start"
-        return Diagnosis.problem(_CHECK, THIS_MACHINE, detail, ways_on(run, workspace.progress_of(run.id)))
+        return Diagnosis.problem(_CHECK, THIS_MACHINE, detail, next_steps(run, workspace.progress_of(run.id)))
     return Diagnosis.ok(_CHECK, THIS_MACHINE, "it opens, and no run is unfinished")

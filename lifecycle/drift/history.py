@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from lifecycle.drift.notifications import Change, announce
+from lifecycle.drift.notifications import Change, queue_notification
 from lifecycle.engine.locks import has_writer
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.diff import Cause
 from lifecycle.site.site import Site
-from lifecycle.state.drift_log import DriftLog, Ending, Episode, RepairState, Subject
+from lifecycle.state.drift_log import DriftLog, Episode, EpisodeOutcome, RepairState, Subject
 
 
 def recent_episodes(log: DriftLog, site: Site) -> list[Episode]:
@@ -27,7 +27,9 @@ def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
     return {subject for subject, number in times.items() if number >= site.drift.flapping.times}
 
 
-def record(workspace: Workspace, selection: Selection, results: Sequence[Result], started: datetime) -> list[Episode]:
+def record(
+    workspace: Workspace, selection: Selection, results: Sequence[TargetResult], started: datetime
+) -> list[Episode]:
     """Updates the episodes from a scan, and queues notifications. Returns the episodes that the scan has ended."""
     site = workspace.site
     found = dict.fromkeys(subject for result in results for subject in _findings(result))
@@ -58,7 +60,7 @@ def record(workspace: Workspace, selection: Selection, results: Sequence[Result]
         ]
         log.begin(new)
         log.update(again, last_seen=started)
-        for ending in Ending:
+        for ending in EpisodeOutcome:
             log.update((episode for episode in ended if episode.outcome is ending), ended=now, outcome=ending)
         _notify(log, site, recent_episodes(log, site) if new or again or ended else recent, now)
         if selection.targets.issuperset(site.devices):
@@ -106,10 +108,10 @@ def _notify(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime)
     ]
     log.update(announced, announced=True)
     log.update([*back, *over], announced=False)
-    announce(log, site, [*changes, *map(_cleared, over)])
+    queue_notification(log, site, [*changes, *map(_cleared, over)])
 
 
-def _findings(result: Result) -> Iterator[Subject]:
+def _findings(result: TargetResult) -> Iterator[Subject]:
     """Yields each drifted resource. A target that could not be read has an empty kind and key."""
     if result.is_unread:
         yield result.stage, result.target, "", ""
@@ -118,36 +120,38 @@ def _findings(result: Result) -> Iterator[Subject]:
             yield result.stage, result.target, *difference.address
 
 
-def _ending(workspace: Workspace, selection: Selection, episode: Episode, result: Result | None) -> Ending | None:
+def _ending(
+    workspace: Workspace, selection: Selection, episode: Episode, result: TargetResult | None
+) -> EpisodeOutcome | None:
     """Returns how an episode that the scan did not find again has ended. None if the scan could not tell."""
     if result is None:
         was_looked_for = episode.stage in selection.stages and episode.target in selection.targets
         is_gone = episode.stage not in workspace.desired or episode.target not in workspace.site.devices
-        return Ending.UNMANAGED if was_looked_for or is_gone else None
+        return EpisodeOutcome.UNMANAGED if was_looked_for or is_gone else None
     address = episode.kind, episode.key
     if result.status is Status.HELD and not result.wanted and not result.held:
-        return Ending.HELD
+        return EpisodeOutcome.HELD
     if result.in_flight or result.observation.error or address in result.observation.unreadable:
         return None
     if address in result.held:
         is_as_declared = address in result.observation.state and not any(
             difference.address == address for difference in result.held_differences
         )
-        return Ending.RESOLVED if is_as_declared else Ending.HELD
+        return EpisodeOutcome.RESOLVED if is_as_declared else EpisodeOutcome.HELD
     if any(difference.address == address for difference, _ in result.ignored):
-        return Ending.IGNORED
+        return EpisodeOutcome.IGNORED
     was_applied = result.baseline and address in result.baseline.entries
     if not was_applied and any(difference.address == address for difference in result.differences):
-        return Ending.PENDING
-    return Ending.RESOLVED if not episode.kind or address in result.wanted else Ending.UNMANAGED
+        return EpisodeOutcome.PENDING
+    return EpisodeOutcome.RESOLVED if not episode.kind or address in result.wanted else EpisodeOutcome.UNMANAGED
 
 
 def _cleared(episode: Episode) -> Change:
-    if episode.outcome == Ending.RESOLVED:
+    if episode.outcome == EpisodeOutcome.RESOLVED:
         return Change("cleared" if episode.kind else "readable", episode)
     return Change(str(episode.outcome), episode)
 
 
-def _is_complete_enough(results: Sequence[Result]) -> bool:
+def _is_complete_enough(results: Sequence[TargetResult]) -> bool:
     """Returns whether the scan read at least half of its targets. One dead node must not spoil every scan."""
     return 2 * sum(result.is_unread for result in results) <= len(results)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.sdk.diff import Cause
 from lifecycle.sdk.document import Address, spellings_of
 from lifecycle.site.site import Site
@@ -34,7 +34,7 @@ class IgnoreRules:
                 return rule.reason
         return None
 
-    def set_aside(self, results: Iterable[Result]) -> None:
+    def move_ignored(self, results: Iterable[TargetResult]) -> None:
         """Moves the drift that a rule matches from each result's `differences` to its `ignored`."""
         for result in results if self._rules else ():
             reported = []

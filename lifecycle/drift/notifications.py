@@ -44,7 +44,7 @@ class NotificationModel(StoredModel):
     changes: list[ChangeGroup]
 
 
-def announce(log: DriftLog, site: Site, changes: Iterable[Change] = (), notice: str | None = None) -> None:
+def queue_notification(log: DriftLog, site: Site, changes: Iterable[Change] = (), notice: str | None = None) -> None:
     """Queues one notification for each of the site's channels, unless there is nothing to say.
 
     Call it in the transaction that records the changes, so that a crash can neither lose nor repeat it.
@@ -65,4 +65,4 @@ def announce(log: DriftLog, site: Site, changes: Iterable[Change] = (), notice: 
             for (event, stage, path, note), targets in groups.items()
         ],
     )
-    log.owe(site.drift.notify, notification.to_json())
+    log.enqueue(site.drift.notify, notification.to_json())

@@ -89,7 +89,7 @@ def _read(workspace: Workspace, nodes: list[str]) -> dict[str, Traits]:
 
 
 def _traits_of(env: ZoneEnvironment, nodes: list[str]) -> dict[str, Traits]:
-    readers = {name: stage.behaviour.traits for name, stage in env.compiled.catalog.items()}
+    readers = {name: stage.code.traits for name, stage in env.compiled.catalog.items()}
     parts = run_in_parallel({name: partial(read, env, nodes) for name, read in readers.items() if read}).values()
     return {
         node: Traits(

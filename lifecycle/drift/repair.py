@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 from lifecycle.drift.history import flapping_among, recent_episodes
 from lifecycle.drift.ignoring import IgnoreRules
-from lifecycle.drift.notifications import Change, announce
+from lifecycle.drift.notifications import Change, queue_notification
 from lifecycle.engine.options import RunOptions
 from lifecycle.engine.plan.consent import objections
 from lifecycle.engine.plan.plan import Plan, make_plan
 from lifecycle.engine.run.apply import Applied, apply_plan
-from lifecycle.engine.scan.scan import Result, Status, scan
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
@@ -20,7 +21,7 @@ from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import Cause
 from lifecycle.site.rollout import Amount
 from lifecycle.site.windows import next_opening
-from lifecycle.state.drift_log import Ending, Episode, RepairState, Subject
+from lifecycle.state.drift_log import Episode, EpisodeOutcome, RepairState, Subject
 from lifecycle.state.lock import actor
 from lifecycle.state.rows import Hold, RunStatus
 
@@ -56,7 +57,7 @@ def awaiting_repair(workspace: Workspace, episodes: Iterable[Episode], *, retry:
         episode
         for episode in still_open
         if (retry or not episode.repair) and episode.stage in stages and episode.target in site.devices
-        if episode.kind in policy.kinds and episode.kind in workspace.catalog[episode.stage].behaviour.repairable
+        if episode.kind in policy.kinds and episode.kind in workspace.catalog[episode.stage].code.repairable
         if (episode.stage, episode.target) not in unread
     ]
 
@@ -116,7 +117,7 @@ def carry_out(workspace: Workspace, repair: Repair) -> Applied | None:
 def _still_drifting(workspace: Workspace, episodes: Sequence[Episode], repair: Repair) -> list[Episode]:
     """Returns the episodes that a new scan confirms. The site's files may have adopted the edit since."""
     results, due = _scan(workspace, episodes), []
-    IgnoreRules(workspace.site).set_aside(results.values())
+    IgnoreRules(workspace.site).move_ignored(results.values())
     for episode in episodes:
         result, address = results.get((episode.stage, episode.target)), (episode.kind, episode.key)
         if not result or result.status is not Status.DIFFERS:
@@ -158,7 +159,7 @@ def _selection(workspace: Workspace, episodes: Sequence[Episode]) -> Selection:
     return Selection(tuple(stage for stage in workspace.desired if stage in stages), targets)
 
 
-def _scan(workspace: Workspace, episodes: Sequence[Episode]) -> dict[tuple[str, str], Result]:
+def _scan(workspace: Workspace, episodes: Sequence[Episode]) -> dict[tuple[str, str], TargetResult]:
     return {(result.stage, result.target): result for result in scan(workspace, _selection(workspace, episodes))}
 
 
@@ -194,7 +195,7 @@ def _plan(workspace: Workspace, repair: Repair) -> None:
     repair.chosen = [episode for episode in repair.chosen if episode not in repair.refused]
 
 
-def _subjects(step: Result) -> set[Subject]:
+def _subjects(step: TargetResult) -> set[Subject]:
     addresses = (
         step.wanted if step.status is Status.WAITING else (difference.address for difference in step.differences)
     )
@@ -205,11 +206,11 @@ def _record_outcome(workspace: Workspace, state: RepairState, notes: dict[Episod
     if not notes:
         return
     is_repaired = state is RepairState.REPAIRED
-    ending = {"ended": datetime.now(UTC), "outcome": Ending.RESOLVED, "announced": False} if is_repaired else {}
+    ending = {"ended": datetime.now(UTC), "outcome": EpisodeOutcome.RESOLVED, "announced": False} if is_repaired else {}
     with workspace.store.drift_log(writing=True) as log:
         for note in set(notes.values()):
             log.update(
                 (episode for episode in notes if notes[episode] == note), repair=state, repair_note=note, **ending
             )
         event = "repaired" if is_repaired else "not_repaired"
-        announce(log, workspace.site, (Change(event, episode, note) for episode, note in notes.items()))
+        queue_notification(log, workspace.site, (Change(event, episode, note) for episode, note in notes.items()))

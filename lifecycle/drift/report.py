@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from lifecycle.drift.history import flapping_among, recent_episodes, record
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.drift.outliers import Comparison
-from lifecycle.engine.scan.scan import Result, scan
+from lifecycle.engine.scan.result import TargetResult
+from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.site.drift import IgnoreRule
@@ -17,24 +18,24 @@ from lifecycle.state.rows import Hold
 
 
 @dataclass(frozen=True)
-class Scanned:
+class DriftScan:
     """One finished drift scan."""
 
     selection: Selection
     started: datetime
     seconds: float = 0.0
-    results: Sequence[Result] = ()
+    results: Sequence[TargetResult] = ()
     ended: Sequence[Episode] = ()
     """The episodes that the scan has ended."""
 
 
-def scan_and_record(workspace: Workspace, selection: Selection) -> Scanned:
+def scan_and_record(workspace: Workspace, selection: Selection) -> DriftScan:
     """Scans the selection, applies the ignore rules, and updates the history."""
     started, began = datetime.now(UTC), time.monotonic()
     results = scan(workspace, selection)
-    IgnoreRules(workspace.site).set_aside(results)
+    IgnoreRules(workspace.site).move_ignored(results)
     ended = record(workspace, selection, results, started)
-    return Scanned(selection, started, time.monotonic() - began, results, ended)
+    return DriftScan(selection, started, time.monotonic() - began, results, ended)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class DriftReport:
     """The state of the cluster after the latest scan of each stage."""
 
     site: str
-    latest: dict[str, Scanned]
-    results: list[Result]
+    latest: dict[str, DriftScan]
+    results: list[TargetResult]
     open_episodes: dict[Subject, Episode]
     flapping: set[Subject]
     scans: dict[str, StageScans]
@@ -59,13 +60,13 @@ class DriftReport:
     def of(
         cls,
         workspace: Workspace,
-        latest: dict[str, Scanned],
+        latest: dict[str, DriftScan],
         comparison: Comparison | None = None,
         errors: dict[str, str] | None = None,
     ) -> "DriftReport":
         site = workspace.site
         with workspace.store.drift_log() as log:
-            recent, scans, queued = recent_episodes(log, site), log.scans(), log.owed()
+            recent, scans, queued = recent_episodes(log, site), log.scans(), log.queued()
         in_order = [stage for stage in workspace.catalog if stage in latest]
         return cls(
             site.name,

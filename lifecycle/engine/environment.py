@@ -39,7 +39,7 @@ class EngineEnvironment(ZoneEnvironment):
     ) -> None:
         self.compiled, self.connections, self.events, self.options = compiled, connections, events, options
         self.site, self.references, self.stages = compiled.site, compiled.references, tuple(compiled.catalog)
-        self.needs_only_state = compiled.needs_only_state
+        self.despite_file_errors = compiled.despite_file_errors
         self._state, self._zones, self._desired = state, zones, desired
         self._owners: dict[str, Owner] = {}
 
@@ -91,13 +91,13 @@ class EngineEnvironment(ZoneEnvironment):
 
     def owner(self, stage: str) -> Owner:
         if stage not in self._owners:
-            self._owners[stage] = self.compiled.catalog[stage].behaviour.owner(self)
+            self._owners[stage] = self.compiled.catalog[stage].code.owner(self)
         return self._owners[stage]
 
-    def take_over_memories(self, earlier: "EngineEnvironment") -> None:
+    def copy_owner_caches(self, earlier: "EngineEnvironment") -> None:
         """Copies what the owners of `earlier` have cached about their targets to this environment's owners."""
         for stage, owner in earlier._owners.items():
-            for memory, earlier_memory in zip(self.owner(stage).memories(), owner.memories(), strict=True):
+            for memory, earlier_memory in zip(self.owner(stage).target_caches(), owner.target_caches(), strict=True):
                 memory.update(earlier_memory)
 
     def scheduler(self) -> Scheduler | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.resources import load_resource
-from lifecycle.sdk.baseline import Entry
+from lifecycle.sdk.baseline import BaselineEntry
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, Address, Desired, Document, Resource, validates
 from lifecycle.site.site import Site
 
@@ -27,7 +27,7 @@ def last_applied(site: Site, declared: Desired, store: "Store") -> Desired:
     return desired
 
 
-def _applied_document(store: "Store", entries: dict[Address, Entry], declared: Document) -> Document:
+def _applied_document(store: "Store", entries: dict[Address, BaselineEntry], declared: Document) -> Document:
     document = {}
     for address, entry in entries.items():
         if entry.applied:

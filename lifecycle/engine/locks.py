@@ -78,12 +78,12 @@ def has_writer(workspace: Workspace) -> bool:
     return workspace.state.postgres.is_held(WRITER)
 
 
-def sole_holder(
+def exclusive_lock(
     workspace: Workspace, name: str, command: str, refusal: str
 ) -> contextlib.AbstractContextManager[object]:
     """Returns a lock with this name, for work that should not run twice at once. Raises LockedError."""
     if not workspace.site.state.url:
-        return lock.sole_holder(private_dir(workspace.site.state_dir) / f"{name}.lock", command, refusal)
+        return lock.exclusive_lock(private_dir(workspace.site.state_dir) / f"{name}.lock", command, refusal)
     from lifecycle.state.shared_lock import shared_lock
 
     return shared_lock(workspace.state.postgres.server, name, command, refusal)

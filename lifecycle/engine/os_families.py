@@ -14,12 +14,12 @@ from lifecycle.site.selectors import OS_FAMILIES
 _TOPIC = "os family"
 
 
-class Families:
+class OsFamilies:
     """The nodes' OS families, and the desired documents that depend on them."""
 
     def __init__(self, compiled: CompiledSite, connections: Connections, state: SiteState) -> None:
         self._compiled, self._site, self._connections, self._state = compiled, compiled.site, connections, state
-        self.maybe_not_meant: dict[str, str] = {}
+        self.uncertain_matches: dict[str, str] = {}
         """Nodes that `--limit` may or may not match, and why. No stage may touch them."""
 
     def of(self, node: str) -> str | None:
@@ -43,7 +43,7 @@ class Families:
 
         It is called before every scan of a node, since a new image can change its family at any time.
         """
-        errors = {target: self.maybe_not_meant[target] for target in targets if target in self.maybe_not_meant}
+        errors = {target: self.uncertain_matches[target] for target in targets if target in self.uncertain_matches}
         if is_repair or not (nodes := self.needed_by(stage).intersection(targets) - set(errors)):
             return errors
         unreachable, wrong = self._read(nodes)
@@ -58,7 +58,7 @@ class Families:
         unreachable, wrong = self._read(nodes)
         return wrong | {node: why for node, why in unreachable.items() if not self.of(node)}
 
-    def in_any_case(self, desired: Desired, *, is_repair: bool) -> Desired:
+    def for_all_families(self, desired: Desired, *, is_repair: bool) -> Desired:
         """Returns the documents for all families together, so that they do not change when a node's is learned."""
         if is_repair:
             return desired

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from lifecycle.engine.records.undo import UndoRecordModel
 from lifecycle.engine.workspace import Workspace
-from lifecycle.sdk.machines import Machine, Record, address_of, load_records, read_machines, save_records
+from lifecycle.sdk.machines import Machine, MachineRecord, address_of, load_records, read_machines, save_records
 
 _INSTALLATION_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -18,7 +18,7 @@ class Renames:
     """What has to be stored so that the state matches the names in site.yaml."""
 
     workspace: Workspace
-    records: dict[str, Record] = field(default_factory=dict)
+    records: dict[str, MachineRecord] = field(default_factory=dict)
     """The machine records that are new or changed, under their old names."""
     names: dict[str, str] = field(default_factory=dict)
     """The new name for each old one."""
@@ -37,9 +37,9 @@ class Renames:
     def _updated_undo_records(self) -> dict[int, str]:
         """Returns updated undo records, by step, that drain both names. The scheduler may still use the old one."""
         store, found = self.workspace.store, {}
-        for step in store.standing_steps():
+        for step in store.steps_not_undone():
             if step.changes and (step.target in self.names or step.target not in self.workspace.site.nodes):
-                undo = UndoRecordModel.from_json(store.vault.get(step.way_back))
+                undo = UndoRecordModel.from_json(store.vault.get(step.undo_record))
                 if renamed := {self.names[node] for node in undo.disturbs if node in self.names}:
                     both = tuple(sorted(renamed.union(undo.disturbs)))
                     found[step.id] = store.vault.put(undo.model_copy(update={"disturbs": both}).to_json())
@@ -84,27 +84,27 @@ def find(workspace: Workspace) -> Renames:
             records[old] = records[old].at_address(addresses[new])
     for name in set(unconfirmed) - set(names.values()) - names.keys():
         if name not in records or not records[name].address or not records[name].machine:
-            records[name] = records.get(name, Record()).at_address(addresses[name])
+            records[name] = records.get(name, MachineRecord()).at_address(addresses[name])
     changed = {name: record for name, record in records.items() if record != stored.get(name)}
     return Renames(workspace, changed, {old: new for old, new in names.items() if old != new})
 
 
-def _is_at(record: Record | None, address: str) -> bool:
+def _is_at(record: MachineRecord | None, address: str) -> bool:
     return record is not None and record.machine is not None and record.address == address
 
 
-def _from_baselines(workspace: Workspace) -> dict[str, Record]:
+def _from_baselines(workspace: Workspace) -> dict[str, MachineRecord]:
     """Returns records for nodes that only the first release has seen. It stored no more than an incarnation."""
-    found: dict[str, Record] = {}
+    found: dict[str, MachineRecord] = {}
     for stage in (name for name, declared in workspace.catalog.items() if declared.manifest.scope == "node"):
         for name, baseline in workspace.store.baselines(stage).items():
             if _INSTALLATION_ID.fullmatch(baseline.incarnation or ""):
-                found.setdefault(name, Record(machines={"": Machine(baseline.incarnation)}))
+                found.setdefault(name, MachineRecord(machines={"": Machine(baseline.incarnation)}))
     return found
 
 
 def _by_machine(
-    seen: Mapping[str, Machine], moved: Mapping[str, Record], addresses: Mapping[str, str]
+    seen: Mapping[str, Machine], moved: Mapping[str, MachineRecord], addresses: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns new names by old ones, for the machines that answered. The most certain matches are made first."""
     known = {name: record.machine for name, record in moved.items() if record.machine}
@@ -137,8 +137,8 @@ def _by_machine(
 def _by_address(
     names: Mapping[str, str],
     silent: Mapping[str, str],
-    moved: Mapping[str, Record],
-    records: Mapping[str, Record],
+    moved: Mapping[str, MachineRecord],
+    records: Mapping[str, MachineRecord],
     addresses: Mapping[str, str],
 ) -> dict[str, str]:
     """Returns new names by old ones, for nodes that did not answer. Each gets the unclaimed record of its address."""

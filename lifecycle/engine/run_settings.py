@@ -47,7 +47,7 @@ def for_rollback_of(workspace: Workspace, run: RunRow) -> Workspace:
         if name == ROLLOUT:
             site.rollout = validate_source(source, RolloutFile) or site.rollout
         elif name in workspace.catalog:
-            config = validate_source(source, workspace.catalog[name].behaviour.model)
+            config = validate_source(source, workspace.catalog[name].code.model)
             if config is not None:
                 site.configs[name], site.sources[name] = config, source
     return workspace.with_options(RunOptions(settings_of_run=run.id, stored_schedulers=tuple(settings.schedulers)))

@@ -20,7 +20,7 @@ class UnfinishedRunError(LifecycleError):
 
 
 @contextlib.contextmanager
-def sole_writer(workspace: Workspace, command: str) -> Iterator[None]:
+def exclusive_writer(workspace: Workspace, command: str) -> Iterator[None]:
     """Holds the writer's lock. A run that is still marked as active has lost its process, and is marked interrupted."""
     with writer_lock(workspace, command):
         for run in workspace.store.runs():
@@ -96,7 +96,7 @@ def refuse_if_unfinished(workspace: Workspace, besides: int | None = None) -> No
     """Raises UnfinishedRunError if any run other than `besides` is unfinished."""
     for run in workspace.store.runs():
         if run.status.unfinished and run.id != besides:
-            raise UnfinishedRunError(f"run {run.id} is {run.status}. {ways_on(run, workspace.progress_of(run.id))}")
+            raise UnfinishedRunError(f"run {run.id} is {run.status}. {next_steps(run, workspace.progress_of(run.id))}")
 
 
 def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
@@ -111,7 +111,7 @@ def refuse_if_a_stage_is_gone(workspace: Workspace, run: RunRow) -> None:
         )
 
 
-def ways_on(run: RunRow, progress: RunProgress) -> str:
+def next_steps(run: RunRow, progress: RunProgress) -> str:
     """Returns a sentence with the commands that can end an unfinished run."""
     verb = "approve" if progress.awaiting else "resume"
     forwards = f"Finish it with `lifecycle {verb} {run.id}`, undo" if progress.rolling_back is None else "Undo"

@@ -6,7 +6,7 @@ from lifecycle.engine.options import StoredScheduler
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.scheduler import Scheduler, SchedulerError
 from lifecycle.sdk.scheduler_plugin import SCHEDULERS, connect_scheduler
-from lifecycle.sdk.several_schedulers import together
+from lifecycle.sdk.several_schedulers import combine_schedulers
 from lifecycle.sdk.stage import Catalog
 from lifecycle.site.diagnostics import ProblemError
 
@@ -18,22 +18,22 @@ def find_scheduler(env: Environment, catalog: Catalog, of_run: Sequence[StoredSc
     """
     found: list[Scheduler | None] = list(stated_schedulers(env))
     for name, stage in catalog.items():
-        if stage.behaviour.scheduler and name in env.site.configs:
+        if stage.code.scheduler and name in env.site.configs:
             try:
-                found.append(stage.behaviour.scheduler(env))
+                found.append(stage.code.scheduler(env))
             except ProblemError:
                 # A stored file can name nodes that have left site.yaml.
                 if of_run is None:
                     raise
-    current = together(found)
+    current = combine_schedulers(found)
     stored = [_reconnect(env, scheduler) for scheduler in of_run or () if scheduler.controller in env.site.nodes]
     if not current or not stored:
-        return current or together(stored)
+        return current or combine_schedulers(stored)
     for part in current.parts:
         # A mistake in a selector must not let a node go undrained.
         dropped = [other.nodes - current.nodes for other in stored if other.plugin == part.plugin]
         part.nodes = part.nodes.union(*dropped)
-    return together((current, *stored))
+    return combine_schedulers((current, *stored))
 
 
 def stated_schedulers(env: Environment) -> Iterator[Scheduler]:

@@ -64,7 +64,7 @@ class SiteState:
             return Store(folder, passphrase)
         store, local = Store(folder, passphrase, self.postgres), folder / DATABASE
         if local.exists():
-            from lifecycle.state.moving import has_runs
+            from lifecycle.state.export import has_runs
 
             # Starting afresh would lose every undo record, and derive another munge key.
             if has_runs(local) and not store.runs():

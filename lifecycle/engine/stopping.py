@@ -15,7 +15,7 @@ class StopRequested(KeyboardInterrupt):
     """Raised at a safe point, where no change is half made."""
 
 
-class Stopping:
+class StopSignal:
     """Holds a request to stop until the run reaches a safe point."""
 
     def __init__(self) -> None:

@@ -12,12 +12,12 @@ from lifecycle.compile.site import CompiledSite, load_valid_site
 from lifecycle.engine.environment import EngineEnvironment
 from lifecycle.engine.last_applied import last_applied
 from lifecycle.engine.options import RunOptions
-from lifecycle.engine.os_families import Families
+from lifecycle.engine.os_families import OsFamilies
 from lifecycle.engine.records.holds import Holds
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.run_hooks import NO_HOOKS, RunHooks
 from lifecycle.engine.state import SiteState
-from lifecycle.engine.stopping import Stopping
+from lifecycle.engine.stopping import StopSignal
 from lifecycle.engine.zones.commands import Forwarding
 from lifecycle.engine.zones.owner import ZonedOwner
 from lifecycle.engine.zones.routing import WorkerRole, Zones
@@ -42,8 +42,8 @@ class Workspace:
     connections: Connections
     state: SiteState
     events: Events
-    stopping: Stopping
-    families: Families
+    stopping: StopSignal
+    families: OsFamilies
     zones: Zones
     options: RunOptions
     repair_goal: Desired | None = None
@@ -86,7 +86,7 @@ class Workspace:
         if options.is_repair:
             goal = self.repair_goal or last_applied(self.site, self.desired, self.store)
         derived = replace(self, options=options, repair_goal=goal)
-        derived.env.take_over_memories(self.env)
+        derived.env.copy_owner_caches(self.env)
         return derived
 
     def owner(self, stage: str) -> Owner:
@@ -129,20 +129,22 @@ def open_workspace(
     catalog: Catalog,
     events: Events,
     *,
-    needs_only_state: bool = False,
+    despite_file_errors: bool = False,
     is_serving: bool = False,
     worker: WorkerRole | None = None,
     hooks: RunHooks = NO_HOOKS,
 ) -> Iterator[Workspace]:
     """Loads the site in `root`. Raises SiteError.
 
-    With `needs_only_state`, errors outside site.yaml are raised only if something asks for `desired`.
+    With `despite_file_errors`, errors outside site.yaml are raised only if something asks for `desired`.
     With `is_serving`, as many connections stay open between scans as drift.yaml says.
     """
-    site = load_valid_site(root, catalog, needs_only_state=needs_only_state)
+    site = load_valid_site(root, catalog, despite_file_errors=despite_file_errors)
     references = References(site.root, vault_password=site.ansible.vault_password)
     state = SiteState(site, references)
-    compiled = CompiledSite(site, catalog, references, lambda label: state.store.vault.derive(label), needs_only_state)
+    compiled = CompiledSite(
+        site, catalog, references, lambda label: state.store.vault.derive(label), despite_file_errors
+    )
     zones = Zones(compiled, state, worker, is_serving=is_serving)
     connections = Connections(
         site,
@@ -152,9 +154,9 @@ def open_workspace(
         shared_pins=(lambda: state.store.files) if site.state.url else None,
         workers=lambda: Forwarding(workspace.env, zones.zone_of),
     )
-    families = Families(compiled, connections, state)
+    families = OsFamilies(compiled, connections, state)
     workspace: Workspace = Workspace(
-        compiled, connections, state, events, Stopping(), families, zones, RunOptions(), hooks=hooks
+        compiled, connections, state, events, StopSignal(), families, zones, RunOptions(), hooks=hooks
     )
     with contextlib.closing(state), contextlib.closing(connections):
         yield workspace

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 from lifecycle.lab.spec import Gpu, Hardware, Part
-from lifecycle.stages.hardware.inside.model import InBand
+from lifecycle.stages.hardware.in_band.model import InBand
 from lifecycle.stages.hardware.model import Dimms, Drives, Parts, Profile
 
 _DIMMS = 32

@@ -10,7 +10,7 @@ from lifecycle.own_stages.document import desired, programs
 from lifecycle.own_stages.model import EARLIER, NONE, OWN_STAGES, OWNERS, RESTORE, OwnStageFile
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Behaviour, Catalog, Manifest, Stage
+from lifecycle.sdk.stage import Catalog, Manifest, Stage, StageCode
 from lifecycle.site.diagnostics import Diagnostic, Place, SiteError, suggest
 from lifecycle.site.yaml_source import read_source
 
@@ -78,8 +78,8 @@ def _stage(name: str, path: str, data: dict[str, Any]) -> Stage:
         needs=tuple(need for need in stated or () if isinstance(need, str)) or (_DEFAULT_NEEDS[scope],),
         way_back=_WAY_BACK_TEXTS.get(rollback_method, rollback_method),
     )
-    behaviour = Behaviour(OwnStageFile, partial(desired, name), partial(_owner, name), programs=partial(programs, name))
-    return Stage(name, manifest, behaviour)
+    code = StageCode(OwnStageFile, partial(desired, name), partial(_owner, name), programs=partial(programs, name))
+    return Stage(name, manifest, code)
 
 
 def _owner(stage: str, env: Environment) -> Owner:

@@ -15,7 +15,7 @@ from nornir.core.plugins.connections import ConnectionPluginRegister
 from nornir.core.task import AggregatedResult, MultiResult, Result, Task
 
 from lifecycle.errors import TargetError
-from lifecycle.own_stages.tool import Program, Ran, Tool
+from lifecycle.own_stages.tool import Program, Tool, ToolResult
 from lifecycle.owners.ansible_log import one_line
 from lifecycle.owners.nornir import nornir_of
 from lifecycle.site.diagnostics import ProblemError
@@ -27,7 +27,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class NornirTask(Tool):
-    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
+    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, ToolResult]:
         file, _, name = program["entry"].rpartition(":")
         path, data = self._env.references.path(file), program["vars"] | program["secrets"]
         groups = Groups({group: Group(group) for group in self._env.site.groups})
@@ -37,9 +37,9 @@ class NornirTask(Tool):
                 hosts = [self._host(target, groups, data) for target in targets]
                 ConnectionPluginRegister.auto_register()
             except ProblemError as error:
-                return {target: Ran(failure=error.cause, is_unreached=True) for target in targets}
+                return {target: ToolResult(failure=error.cause, is_unreached=True) for target in targets}
             except (Exception, SystemExit) as error:
-                return {target: Ran(failure=f"{file}: {error!r}", is_unreached=True) for target in targets}
+                return {target: ToolResult(failure=f"{file}: {error!r}", is_unreached=True) for target in targets}
             nornir = nornir_of(self._env, hosts, groups, dry_run=check)
             try:
                 results = nornir.with_processors([_TaskLog(self._env.references.redact)]).run(task)
@@ -111,9 +111,9 @@ class _TaskLog:
         self.task_instance_completed(task, host, result)
 
 
-def _result_of(results: MultiResult, redact: Callable[[str], str]) -> Ran:
+def _result_of(results: MultiResult, redact: Callable[[str], str]) -> ToolResult:
     """Returns the result on one host. A subtask's failure does not count if the task has handled it."""
-    summary = Ran(list(dict.fromkeys(str(result.name) for result in results if result.changed)))
+    summary = ToolResult(list(dict.fromkeys(str(result.name) for result in results if result.changed)))
     if results[0].failed:
         last = [result for result in results if result.failed][-1]
         summary.failure = f"{last.name}: {_failure_reason(last, redact)}"

@@ -12,12 +12,14 @@ from lifecycle.names import brief
 from lifecycle.own_stages.document import PROGRAM, SOURCE, address_of
 from lifecycle.own_stages.model import EARLIER, NONE, RESTORE, OwnStageFile
 from lifecycle.own_stages.owned import OwnedResources, OwnedState
-from lifecycle.own_stages.tool import Program, Ran, Tool
+from lifecycle.own_stages.tool import Program, Tool, ToolResult
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import Fields, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.site.diagnostics import SiteError
 
 if TYPE_CHECKING:
@@ -76,7 +78,7 @@ class OwnStageOwner(Owner):
 
         return PulumiProgram(self._env, self._stage)
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
         return (self._unconfirmed,)
 
     def observe(self, work: Work) -> dict[str, Observation]:
@@ -90,13 +92,19 @@ class OwnStageOwner(Owner):
         renewed = {}
         for target, state in seen.items():
             resource, note, ran = wanted[target], notes.get(target), checks.get(target)
-            if ran == Ran() and target not in self._unconfirmed and note != (proved := _LastRun.of(resource, state)):
+            if (
+                ran == ToolResult()
+                and target not in self._unconfirmed
+                and note != (proved := _LastRun.of(resource, state))
+            ):
                 note, renewed[target] = proved, proved.to_json()
             observations[target] = self._observation(resource, state, note, ran)
         self._env.set_notes(self._topic, renewed)
         return observations
 
-    def _observation(self, wanted: Resource, state: OwnedState, note: _LastRun | None, ran: Ran | None) -> Observation:
+    def _observation(
+        self, wanted: Resource, state: OwnedState, note: _LastRun | None, ran: ToolResult | None
+    ) -> Observation:
         if ran and ran.is_unreached:
             return Observation(error=ran.failure)
         source, is_way_back = note.source if note else _NEVER, _WAY_BACK in wanted.payload
@@ -111,7 +119,7 @@ class OwnStageOwner(Owner):
             for name, digest in differing.items()
         }
         tasks = {f"task {name}": "would change" for name in (ran.changed if ran else ())}
-        fields: Fields = {SOURCE: source} | ({} if ran == Ran() else edits) | tasks
+        fields: Fields = {SOURCE: source} | ({} if ran == ToolResult() else edits) | tasks
         is_new = wanted.fields is not None and source != wanted.fields[SOURCE]
         foreseen = fields if is_way_back else [SOURCE, *tasks] if is_new else []
         # What the program itself changed, even in an interrupted run, is not a manual edit.
@@ -124,7 +132,7 @@ class OwnStageOwner(Owner):
             damaged=frozenset([self._address] if is_ours else ()),
         )
 
-    def _why_unchecked(self, ran: Ran | None) -> str | None:
+    def _why_unchecked(self, ran: ToolResult | None) -> str | None:
         if ran is None:
             return None if self._config.drift == "owns" else _NOT_WATCHED
         reasons = [f"cannot be checked: {brief(ran.unchecked, 5)}"] if ran.unchecked else []
@@ -202,7 +210,7 @@ class OwnStageOwner(Owner):
             if resource.payload.get(_WAY_BACK) == EARLIER and name not in errors
         }
         for target, ran in self._run(earlier, check=True).items():
-            if ran != Ran():
+            if ran != ToolResult():
                 errors[target] = ran.failure or f"the earlier program would still {brief(ran.changed)}"
         done = [target for target in work if target not in errors]
         rolled_back = {target: wanted[target].payload["note"] for target in done if _WAY_BACK in wanted[target].payload}
@@ -240,12 +248,14 @@ class OwnStageOwner(Owner):
         return {target: document[self._address] for target, document in work.items()}
 
     def _is_declared(self, target: str, resource: Resource) -> bool:
-        if _WAY_BACK in resource.payload or self._env.needs_only_state:
+        if _WAY_BACK in resource.payload or self._env.despite_file_errors:
             return False
         declared = self._env.desired[self._stage].get(target, {}).get(self._address)
         return bool(declared and declared.fields == resource.fields)
 
-    def _run(self, resources: Mapping[str, Resource], *, check: bool, consent: Consent = NO_CONSENT) -> dict[str, Ran]:
+    def _run(
+        self, resources: Mapping[str, Resource], *, check: bool, consent: Consent = NO_CONSENT
+    ) -> dict[str, ToolResult]:
         """Runs each distinct program once, on all the targets that have it."""
         programs: list[tuple[Program, list[str]]] = []
         for target, resource in resources.items():

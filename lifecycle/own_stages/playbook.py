@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lifecycle.names import fold
-from lifecycle.own_stages.tool import Program, Ran, Tool
+from lifecycle.own_stages.tool import Program, Tool, ToolResult
 from lifecycle.owners import ansible
 from lifecycle.owners.ansible_launcher import ENVIRONMENT_FILE
 from lifecycle.owners.ansible_log import AnsibleEvent, PlaybookLog, one_line
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.inventories.exporting import ansible_inventory
+from lifecycle.site.inventories.ansible_export import ansible_inventory
 from lifecycle.site.inventories.live import inventory_path
 from lifecycle.site.inventories.variables import GROUP_VARS, HOST_VARS
 from lifecycle.site.inventory import INVENTORY
@@ -31,13 +31,15 @@ class _TaskRecord(NamedTuple):
 
 
 class Playbook(Tool):
-    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
+    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, ToolResult]:
         env, site = self._env, self._env.site
         playbook, variables = env.references.path(program["entry"]), program["vars"] | program["secrets"]
         try:
             password = env.references.text(site.ansible.vault_password) if site.ansible.vault_password else None
         except ProblemError as error:
-            return {target: Ran(failure=f"vault_password: {error.cause}", is_unreached=True) for target in targets}
+            return {
+                target: ToolResult(failure=f"vault_password: {error.cause}", is_unreached=True) for target in targets
+            }
         inventory = ansible_inventory(site, self._login)
         inventory["all"]["vars"] = {"lifecycle_vars": variables}
         # Extra variables override all others. They refer to the inventory, so that no value is on a command line.
@@ -117,11 +119,11 @@ def _has_finished(records: list[_TaskRecord]) -> bool:
     return any(record.status == "finished" for record in records)
 
 
-def _result_of(records: list[_TaskRecord], ansible_error: str, failed_targets: list[str], check: bool) -> Ran:
+def _result_of(records: list[_TaskRecord], ansible_error: str, failed_targets: list[str], check: bool) -> ToolResult:
     def tasks(*statuses: str) -> list[str]:
         return list(dict.fromkeys(record.task for record in records if record.status in statuses))
 
-    result = Ran(tasks("changed"), tasks("skipped", "ignored") if check else [])
+    result = ToolResult(tasks("changed"), tasks("skipped", "ignored") if check else [])
     if _has_finished(records):
         if not tasks("matched"):
             result.failure, result.is_unreached = "no play of the playbook has it among its `hosts`", True

@@ -11,13 +11,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from lifecycle.access.relay import relay, tethered, write_launcher, write_ssh_stand_in
+from lifecycle.access.relay import relay, with_watchdog, write_launcher, write_ssh_stand_in
 from lifecycle.errors import LifecycleError
 from lifecycle.host.programs import run_program
 from lifecycle.own_stages.pulumi_messages import Action, Answer, Request
 from lifecycle.own_stages.pulumi_resources import ProgramProvider
 from lifecycle.own_stages.sources import project_of
-from lifecycle.own_stages.tool import Program, Ran, Tool
+from lifecycle.own_stages.tool import Program, Tool, ToolResult
 from lifecycle.owners.pulumi import PulumiSetup, set_up_pulumi, update_topic
 from lifecycle.owners.pulumi_provider import serving
 from lifecycle.schedulers.pulumi import ACCESS_VARIABLE
@@ -33,10 +33,10 @@ _DYNAMIC_PROVIDER = "pulumi-resource-pulumi-python"
 class PulumiProgram(Tool):
     """Runs `pulumi up`, or `pulumi preview` for a check."""
 
-    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
+    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, ToolResult]:
         return _for_each(targets, self._call(program, targets, "preview" if check else "up"))
 
-    def change(self, program: Program, targets: Collection[str], consent: Consent) -> dict[str, Ran]:
+    def change(self, program: Program, targets: Collection[str], consent: Consent) -> dict[str, ToolResult]:
         return _for_each(targets, self._call(program, targets, "up", consent))
 
     def resources_in_stack(self, program: Program) -> int:
@@ -97,7 +97,7 @@ class PulumiProgram(Tool):
         )
         try:
             result = run_program(
-                tethered([sys.executable, "-P", str(_CHILD), str(log_file)]),
+                with_watchdog([sys.executable, "-P", str(_CHILD), str(log_file)]),
                 input=json.dumps(asdict(request)),
                 cwd=folder,
                 env={**os.environ, **setup.variables, **variables},
@@ -125,5 +125,5 @@ class PulumiProgram(Tool):
         return project, {"LIFECYCLE_SSH": str(write_ssh_stand_in(bin_dir)), "PYTHONPATH": search_path}
 
 
-def _for_each(targets: Collection[str], answer: Answer) -> dict[str, Ran]:
-    return {target: Ran(answer.changed, failure=answer.failure) for target in targets}
+def _for_each(targets: Collection[str], answer: Answer) -> dict[str, ToolResult]:
+    return {target: ToolResult(answer.changed, failure=answer.failure) for target in targets}

@@ -133,7 +133,7 @@ class ProgramProvider(Provider):
 
     def _delete(self, address: Address) -> None:
         backend, removal = self._backend(address), Resource(None, self._claims[address].removal)
-        if not self._consent.force_delete and (what := backend.destroys({address: removal}).get(address)):
+        if not self._consent.force_delete and (what := backend.removes_in_use({address: removal}).get(address)):
             raise LifecycleError(
                 f"deleting it would take along {what}; remove that first. Only `rollback` takes --force-delete for it"
             )
@@ -186,7 +186,7 @@ class ProgramProvider(Provider):
         """What scheduling.yaml declares, and what its stage has applied and not yet released."""
         baselines = self._env.baselines(SCHEDULING).values()
         applied = {address for baseline in baselines for address, entry in baseline.entries.items() if entry.applied}
-        documents = {} if self._env.needs_only_state else self._env.desired.get(SCHEDULING, {})
+        documents = {} if self._env.despite_file_errors else self._env.desired.get(SCHEDULING, {})
         return applied.union(*documents.values())
 
     def _backend(self, address: Address) -> Backend:

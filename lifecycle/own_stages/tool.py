@@ -14,7 +14,7 @@ Program = dict[str, Any]
 
 
 @dataclass
-class Ran:
+class ToolResult:
     """The result of a program on one target."""
 
     changed: list[str] = field(default_factory=list)
@@ -33,10 +33,10 @@ class Tool(ABC):
         self._config: OwnStageFile = env.site.configs[stage]
 
     @abstractmethod
-    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, Ran]:
+    def run(self, program: Program, targets: Collection[str], *, check: bool) -> dict[str, ToolResult]:
         """Runs the program, and returns a result for every target. With `check`, it changes nothing."""
 
-    def change(self, program: Program, targets: Collection[str], consent: Consent) -> dict[str, Ran]:
+    def change(self, program: Program, targets: Collection[str], consent: Consent) -> dict[str, ToolResult]:
         """Runs the program for real. A tool that can tell what its program deletes overrides this to honour consent."""
         return self.run(program, targets, check=False)
 

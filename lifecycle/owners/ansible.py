@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from lifecycle.access.relay import relay, tethered, write_ssh_stand_in
+from lifecycle.access.relay import relay, with_watchdog, write_ssh_stand_in
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.names import fold
@@ -132,7 +132,7 @@ def run_playbook(
     with playbook_folder(env, frozenset(runs), groups) as (folder, settings):
         settings |= _isolation_settings(folder, modules, module_utils)
         # Mitogen keeps every host's connection open to the end. Plain Ansible has one for each fork.
-        if len(runs) <= env.connections.ssh.allowance.relayed:
+        if len(runs) <= env.connections.ssh.file_budget.relayed:
             settings |= _mitogen_settings(few_tasks)
         playbook_log = PlaybookLog(playbook, env.references.redact, names_items=True)
         arguments = ["--check"] if check else []
@@ -214,7 +214,7 @@ def launch(
         suppress_output_file=True,
     )
     config.prepare()
-    config.command = tethered([sys.executable, "-P", ansible_launcher.__file__, *config.command[1:]])
+    config.command = with_watchdog([sys.executable, "-P", ansible_launcher.__file__, *config.command[1:]])
     # ansible-runner passes on our whole environment, and copies it into its artifacts. It may hold secrets.
     config.env = {
         key: value

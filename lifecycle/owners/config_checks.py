@@ -6,8 +6,10 @@ from typing import Any
 from lifecycle.errors import TargetError
 from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
 from lifecycle.kinds.configs.validators import validators_for
-from lifecycle.sdk.document import Document, Fields, Lacking, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 
 NOT_IN_EFFECT = "not in effect"
 """An extra field that a declared file has while its program skips or overrides it."""
@@ -112,7 +114,7 @@ def _add_verdicts(snapshot: Snapshot, document: Document, answer: Mapping[str, A
             checks.setdefault(path, []).append(validator.to_json() | {"known": verdict["known"]})
             if verdict["error"] and not validator.must_wait_for(document):
                 snapshot.refused.setdefault(
-                    ("files", path), (Lacking if validator.names_accounts else str)(verdict["error"])
+                    ("files", path), (MissingPrerequisite if validator.names_accounts else str)(verdict["error"])
                 )
             elif verdict["error"]:
                 _add_note(snapshot, path, f"fails unless the rest of the change cures this: {verdict['error']}")

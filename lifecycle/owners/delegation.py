@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from lifecycle.sdk.document import Document, Observation, Snapshot, Work
+from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.kind import DELEGATE_TO
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.sdk.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

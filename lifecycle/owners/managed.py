@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.kinds.dependent_files import with_dependent_files
-from lifecycle.sdk.baseline import Entry
+from lifecycle.sdk.baseline import BaselineEntry
 from lifecycle.sdk.document import Address, Resource, Work
 from lifecycle.sdk.environment import Environment
 
 
 def managed_on(env: Environment, nodes: Collection[str]) -> dict[str, dict[str, Any]]:
     """Returns the paths of each node's files, and the fields of its packages. A rollback goes by what was applied."""
-    found: dict[str, dict[Address, Resource | Entry]] = {node: {} for node in nodes}
-    if env.needs_only_state:
+    found: dict[str, dict[Address, Resource | BaselineEntry]] = {node: {} for node in nodes}
+    if env.despite_file_errors:
         for stage in env.stages:
             baselines = env.baselines(stage, nodes)
             for node in found.keys() & baselines.keys():
@@ -38,7 +38,7 @@ def managed_on(env: Environment, nodes: Collection[str]) -> dict[str, dict[str, 
 
 def with_declared_dependents(env: Environment, work: Work) -> Work:
     """Returns the work with the declared files that depend on each account and mount. A rollback has none."""
-    if env.needs_only_state:
+    if env.despite_file_errors:
         return work
     stages = env.desired.values()
     return {

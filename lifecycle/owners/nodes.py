@@ -16,21 +16,12 @@ from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 from lifecycle.sdk import answers
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import (
-    REBOOTS,
-    Address,
-    Document,
-    Fields,
-    Listing,
-    Observation,
-    Resource,
-    Snapshot,
-    Work,
-    without_triggers,
-)
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work, without_triggers
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Kind
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 
 _REVERT_SECONDS = 15
 _TIMED_AT_ONCE = 64
@@ -47,7 +38,7 @@ class NodeOwner(Owner):
         self._waited_for: set[str] = set()
         """The nodes whose reboot has timed out, and that `recover` does not wait for again."""
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
         return self._timers.tokens, self._configs.managed
 
     def observe(self, work: Work) -> dict[str, Observation]:

@@ -11,21 +11,12 @@ from lifecycle.kinds.probe_program import listing_program, probe_program
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
-from lifecycle.sdk.document import (
-    REBOOTS,
-    Address,
-    Document,
-    Fields,
-    Lacking,
-    Listing,
-    Observation,
-    Resource,
-    Snapshot,
-    Work,
-)
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 from lifecycle.sdk.machines import identified, identify
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 
 _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
@@ -106,7 +97,7 @@ class NodeProbe:
             if (addresses := [address for address, resource in document.items() if REBOOTS in resource.triggers])
         }
         for target, why in would_lose_gpu_driver(self._env, rebooting).items():
-            snapshots[target].refused.update(dict.fromkeys(rebooting[target], Lacking(why)))
+            snapshots[target].refused.update(dict.fromkeys(rebooting[target], MissingPrerequisite(why)))
         return snapshots
 
     def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from lifecycle.access.relay import write_tethered
+from lifecycle.access.relay import write_watchdog_launcher
 from lifecycle.errors import LifecycleError
 from lifecycle.host.conda import install_from_conda, installed_from_conda
 from lifecycle.paths import private_dir
@@ -77,7 +77,7 @@ def set_up_pulumi(env: Environment, scratch: Path, variables: Mapping[str, str])
     """Prepares `scratch` for running Pulumi. `variables` are added to its environment, and must name a relay."""
     bin_dir = env.site.state_dir / "bin"
     # Under the watchdog, Pulumi dies with the relay, and Ctrl-C does not reach it.
-    launcher = write_tethered(bin_dir / "pulumi-tethered", str(Path(install_pulumi(env)).resolve()))
+    launcher = write_watchdog_launcher(bin_dir / "pulumi-tethered", str(Path(install_pulumi(env)).resolve()))
     (private_dir(scratch / "bin") / "pulumi").symlink_to(launcher)
     state = None if env.site.state.pulumi.backend else env.pulumi_state(scratch)
     settings = {

@@ -12,7 +12,7 @@ from lifecycle.report.source_notes import note_lines, notes_json
 
 if TYPE_CHECKING:
     from lifecycle.adoption.adopting import Adoption
-    from lifecycle.adoption.importing import Imported
+    from lifecycle.adoption.importer import Imported
 
 
 def written_lines(names: Sequence[str]) -> list[Line]:

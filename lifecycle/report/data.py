@@ -8,11 +8,12 @@ from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.run.apply import Applied
 from lifecycle.engine.run.rollback import Rollback
 from lifecycle.engine.scan.checks import CheckResult
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.report.differences import side_effects
 from lifecycle.sdk.diff import Difference
-from lifecycle.sdk.document import Address, Fault, to_rows
+from lifecycle.sdk.document import Address, to_rows
+from lifecycle.sdk.observation import Fault
 from lifecycle.state.rows import RunEvent, RunEventKind, RunOrigin, RunRow, StepRow
 
 Json = dict[str, Any]
@@ -49,7 +50,7 @@ def quarantine_json(quarantine: Quarantine, redact: Redact) -> Json:
     }
 
 
-def result_json(result: Result, redact: Redact) -> Json:
+def result_json(result: TargetResult, redact: Redact) -> Json:
     return {
         "stage": result.stage,
         "target": result.target,
@@ -87,7 +88,7 @@ def plan_json(plan: Plan, redact: Redact) -> Json:
     } | quarantine_json(plan.quarantine, redact)
 
 
-def _commands_json(plan: Plan, result: Result, redact: Redact) -> Json:
+def _commands_json(plan: Plan, result: TargetResult, redact: Redact) -> Json:
     if not (sent := plan.commands.get((result.stage, result.target))):
         return {}
     return {
@@ -96,7 +97,7 @@ def _commands_json(plan: Plan, result: Result, redact: Redact) -> Json:
     }
 
 
-def _step_json(result: Result, redact: Redact) -> Json:
+def _step_json(result: TargetResult, redact: Redact) -> Json:
     entry = result_json(result, redact)
     if result.planned:
         disruptions = result.disruptions
@@ -120,7 +121,7 @@ def _step_json(result: Result, redact: Redact) -> Json:
     }
 
 
-def applied_json(planned: Sequence[Result], applied: Applied, redact: Redact) -> Json:
+def applied_json(planned: Sequence[TargetResult], applied: Applied, redact: Redact) -> Json:
     """Returns a run's report. A target whose change was kept is shown as it is now, and any other as planned."""
     kept = {(row.stage, row.target) for row in applied.steps}
     changed = {(step.stage, step.target): step for step in applied.changed if (step.stage, step.target) in kept}
@@ -174,7 +175,7 @@ def event_json(mark: RunEvent) -> Json:
     }
 
 
-def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent]) -> Json:
+def run_json(run: RunRow, steps: Sequence[StepRow], run_events: Sequence[RunEvent]) -> Json:
     origin = run.origin or RunOrigin()
     return {name: getattr(run, name) for name in ("id", "status", "actor", "plan_digest", "message")} | {
         "started": run.started.isoformat(timespec="seconds"),
@@ -186,6 +187,6 @@ def run_json(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent]) -
         "commit": origin.commit,
         "clean": origin.is_clean,
         "user_message": origin.message,
-        "approvals": [event_json(mark) for mark in marks if mark.kind is RunEventKind.APPROVED],
-        "events": list(map(event_json, marks)),
+        "approvals": [event_json(mark) for mark in run_events if mark.kind is RunEventKind.APPROVED],
+        "events": list(map(event_json, run_events)),
     }

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.sdk.diff import Cause, Difference, compare
-from lifecycle.sdk.document import Address, Disruption, Observation, Resource, describe
+from lifecycle.sdk.document import Address, Disruption, Resource, describe
+from lifecycle.sdk.observation import Observation
 
 HistoryLines = Callable[[str, Address, Sequence[str]], Iterable[Line]]
 """Returns lines about the history of a stage's resource on some targets."""
@@ -18,7 +19,9 @@ MAX_DIFF_LINES = 200
 _STYLE = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
 
 
-def stage_lines(results: Sequence[Result], *, as_plan: bool, history: HistoryLines | None = None) -> Iterator[Line]:
+def stage_lines(
+    results: Sequence[TargetResult], *, as_plan: bool, history: HistoryLines | None = None
+) -> Iterator[Line]:
     """Yields one stage's results. A plan shows "observed -> desired", and a scan "observed, expected desired"."""
     stage = results[0].stage
     if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
@@ -47,7 +50,7 @@ def stage_lines(results: Sequence[Result], *, as_plan: bool, history: HistoryLin
         yield Line(f"{stage}  {names}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
-def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Address, tuple[Line, ...]]]:
+def _blocks(result: TargetResult, as_plan: bool) -> Iterator[tuple[Address, tuple[Line, ...]]]:
     disruptions = result.disruptions if as_plan and result.differences else {}
     for address, differences in grouped(
         result.differences + result.held_differences, lambda difference: difference.address
@@ -56,7 +59,7 @@ def _blocks(result: Result, as_plan: bool) -> Iterator[tuple[Address, tuple[Line
         yield address, tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
 
 
-def _reason(result: Result) -> str | None:
+def _reason(result: TargetResult) -> str | None:
     if result.status is Status.WAITING and result.planned and not result.spared:
         kinds = grouped(result.wanted, lambda address: address[0])
         return f"{result.reason}, then {', '.join(f'{kind} ({len(addresses)})' for kind, addresses in kinds.items())}"
@@ -64,7 +67,7 @@ def _reason(result: Result) -> str | None:
 
 
 def _resource_lines(
-    result: Result, address: Address, differences: list[Difference], as_plan: bool, disruption: Disruption | None
+    result: TargetResult, address: Address, differences: list[Difference], as_plan: bool, disruption: Disruption | None
 ) -> Iterator[Line]:
     wanted, first = result.held.get(address) or result.wanted[address], differences[0]
     sign = "!" if not wanted.writable else "~" if first.field else "+" if first.observed is None else "-"
@@ -107,7 +110,7 @@ def _resource_lines(
         yield Line(f"      refused: {reason}", "bold red")
 
 
-def side_effects(result: Result, cause: Address | None = None) -> list[Difference]:
+def side_effects(result: TargetResult, cause: Address | None = None) -> list[Difference]:
     """Returns what else the result's changes will alter, or those of them that `cause` is the first to bring about."""
     snapshot = result.snapshot
     if not snapshot.side_effects:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from lifecycle.engine.drain.quarantine import Quarantine
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.names import fold
 from lifecycle.report.lines import Line, folded, grouped, table
 
 
-def fault_lines(results: Sequence[Result]) -> Iterator[Line]:
+def fault_lines(results: Sequence[TargetResult]) -> Iterator[Line]:
     faults = [(result.target, address, fault) for result in results for address, fault in result.faults]
     if not faults:
         return

@@ -13,7 +13,7 @@ _WORDING = {
     RunEventKind.RETURNED: "returned {targets}",
     RunEventKind.NOT_RETURNED: "did not return {targets}, whose reason is now: {detail}",
     RunEventKind.DEFERRED: "{wave}: deferred {targets}: {detail}",
-    RunEventKind.KEPT_OUT: "{wave}: kept {targets} out of later stages: {detail}",
+    RunEventKind.FAILED_VALIDATION: "{wave}: kept {targets} out of later stages: {detail}",
     RunEventKind.GATE: "{wave}: {detail}",
     RunEventKind.FINISHED: "{wave}: finished {targets}",
     RunEventKind.AWAITING_APPROVAL: "{wave}: waits for approval",
@@ -68,7 +68,7 @@ def _summary(steps: Sequence[StepRow]) -> str:
     return f"{resources} on {fold({step.target for step in changing})} ({stages})"
 
 
-def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent] = ()) -> Iterator[Line]:
+def run_lines(run: RunRow, steps: Sequence[StepRow], run_events: Sequence[RunEvent] = ()) -> Iterator[Line]:
     yield Line(f"Run {run.id}, {run.status}, by {run.actor} at {run.started:%Y-%m-%d %H:%M:%S} UTC", "bold")
     yield from _origin_lines(run.origin) if run.origin else ()
     yield from (Line(f"  {line}", "red") for line in run.message.splitlines())
@@ -81,7 +81,7 @@ def run_lines(run: RunRow, steps: Sequence[StepRow], marks: Sequence[RunEvent] =
         yield Line(f"  wave {wave}  {stage}  {targets}  {status}: {', '.join(changes)}")
         if message:
             yield Line(f"    {message}", "red")
-    shown = (mark for mark in marks if mark.kind in _WORDING)
+    shown = (mark for mark in run_events if mark.kind in _WORDING)
     for (at, kind, wave, actor, detail), same in grouped(shown, _group_key).items():
         targets = fold({mark.target for mark in same if mark.target})
         text = _WORDING[kind].format(

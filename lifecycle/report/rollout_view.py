@@ -9,7 +9,7 @@ from typing import Any
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.progress import WHOLE_RUN
-from lifecycle.engine.runs import history, ways_on
+from lifecycle.engine.runs import history, next_steps
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.report.lines import grouped
@@ -67,7 +67,7 @@ class _RunView:
         self._drained_for = {target for targets in progress.drained.values() for target in targets}
         self._at_fault = None
         if run.status not in (RunStatus.RUNNING, RunStatus.APPLIED):
-            self._at_fault = _wave_at_fault(workspace.store.marks(run.id), steps, progress.tolerated)
+            self._at_fault = _wave_at_fault(workspace.store.run_events(run.id), steps, progress.tolerated)
         # A controller is in two waves, and the progress keeps drains and deferrals by target only.
         self._next_wave_of = {
             target: wave.number
@@ -88,7 +88,7 @@ class _RunView:
             "ended": _time(run.ended),
             "message": run.message,
             "waits_for": self._waits_for(),
-            "ways_on": ways_on(run, progress) if needs_a_person else None,
+            "ways_on": next_steps(run, progress) if needs_a_person else None,
             "drained": fold(progress.drained.keys() | {node for node, is_out in progress.set_aside.items() if is_out}),
             "gates": [gate.name for gate in self._workspace.site.rollout.gates],
             "waves": [self._wave_json(wave) for wave in self._waves],
@@ -174,13 +174,13 @@ class _RunView:
         return Progress.PREPARING if is_running and is_next and target in progress.preparing else Progress.TO_COME, ""
 
 
-def _wave_at_fault(marks: Sequence[RunEvent], steps: Sequence[StepRow], tolerated: Collection[str]) -> int | None:
+def _wave_at_fault(run_events: Sequence[RunEvent], steps: Sequence[StepRow], tolerated: Collection[str]) -> int | None:
     """Returns the wave that failed. None if none did, if it has passed since, or if the journal does not tell."""
     # A rollback that a person asked for has no reason in its detail.
-    failure = next((mark for mark in reversed(marks) if mark.kind is RunEventKind.ROLLBACK and mark.detail), None)
+    failure = next((mark for mark in reversed(run_events) if mark.kind is RunEventKind.ROLLBACK and mark.detail), None)
     if failure is None:
         return None
-    earlier = [mark for mark in marks if mark.id < failure.id]
+    earlier = [mark for mark in run_events if mark.id < failure.id]
     last = next((mark for mark in reversed(earlier) if mark.kind in (RunEventKind.GATE, RunEventKind.PASSED)), None)
     finished = {(mark.wave, mark.target) for mark in earlier if mark.kind is RunEventKind.FINISHED}
     unfinished = [
@@ -194,7 +194,9 @@ def _wave_at_fault(marks: Sequence[RunEvent], steps: Sequence[StepRow], tolerate
         wave = unfinished[-1]
     else:
         return None
-    has_passed = any(mark.kind is RunEventKind.PASSED and mark.wave == wave and mark.id > failure.id for mark in marks)
+    has_passed = any(
+        mark.kind is RunEventKind.PASSED and mark.wave == wave and mark.id > failure.id for mark in run_events
+    )
     return None if has_passed else wave
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.scan.checks import CheckResult
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.scan.verify import Verification
 from lifecycle.names import count_of, fold
 from lifecycle.report.differences import HistoryLines, stage_lines
@@ -18,7 +18,7 @@ from lifecycle.site.rollout import RolloutFile
 
 
 def result_lines(
-    results: Sequence[Result], *, as_plan: bool = False, history: HistoryLines | None = None
+    results: Sequence[TargetResult], *, as_plan: bool = False, history: HistoryLines | None = None
 ) -> Iterator[Line]:
     for stage_results in grouped(results, lambda result: result.stage).values():
         yield from stage_lines(stage_results, as_plan=as_plan, history=history)
@@ -72,7 +72,7 @@ def _action(difference: Difference) -> str:
     return "to remove" if difference.field is None and difference.desired is None else "to change"
 
 
-def _all_match(results: Sequence[Result]) -> str:
+def _all_match(results: Sequence[TargetResult]) -> str:
     if not any(result.wanted or result.held or result.status is Status.HELD for result in results):
         return "Nothing is declared to compare, and nothing was read. `lifecycle verify` runs the checks."
     ignored = len(
@@ -88,7 +88,7 @@ def _all_match(results: Sequence[Result]) -> str:
     )
 
 
-def drift_lines(results: Sequence[Result], history: HistoryLines | None = None) -> Iterator[Line]:
+def drift_lines(results: Sequence[TargetResult], history: HistoryLines | None = None) -> Iterator[Line]:
     yield from result_lines(results, history=history)
     if all(result.is_settled for result in results):
         yield Line(f"No drift. {_all_match(results)}", "bold green")

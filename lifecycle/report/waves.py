@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from lifecycle.engine.plan.plan import Plan
-from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import Role
 from lifecycle.names import fold
 from lifecycle.report.lines import Line
 from lifecycle.sdk.document import Disruption

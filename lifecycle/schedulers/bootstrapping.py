@@ -7,9 +7,11 @@ from typing import Any
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
-from lifecycle.sdk.document import Address, Document, Observation, Snapshot, Work
+from lifecycle.sdk.document import Address, Document, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcomes
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.site.diagnostics import Place
 
 BOOTSTRAP = "bootstrap"
@@ -31,11 +33,11 @@ class BootstrapHooks:
     def amend_snapshots(self, work: Work, snapshots: dict[str, Snapshot]) -> None:
         """Corrects, in place, the snapshots for `work`, and adds the reasons to refuse it."""
 
-    def destroys(self, snapshots: Work) -> dict[str, dict[Address, str]]:
+    def removes_in_use(self, snapshots: Work) -> dict[str, dict[Address, str]]:
         """Returns the work that restoring the snapshots would lose."""
         return {}
 
-    def in_turns(self, work: Work) -> list[Work]:
+    def ordered_batches(self, work: Work) -> list[Work]:
         """Splits `work` into parts that must be written one after another."""
         return [work]
 

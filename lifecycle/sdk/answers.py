@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from lifecycle.sdk.document import Listing, Observation, Snapshot, Work, describe
+from lifecycle.sdk.document import Work, describe
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 
 AnswerT = TypeVar("AnswerT", Observation, Snapshot, Listing, Outcome)
 AskedT = TypeVar("AskedT", bound=Collection[str])

@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 
 from lifecycle.errors import LifecycleError
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Address, Document, Listing, Observation, Resource, Snapshot
+from lifecycle.sdk.document import Address, Document, Resource
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import Snapshot
 
 
 class Backend(ABC):
@@ -38,7 +40,7 @@ class Backend(ABC):
     def put(self, address: Address, resource: Resource, consent: Consent) -> None:
         """Creates, changes or deletes a resource. Only Pulumi's provider calls this, after `compared` has read it."""
 
-    def destroys(self, document: Document) -> dict[Address, str]:
+    def removes_in_use(self, document: Document) -> dict[Address, str]:
         """Returns the work or data that the document's removals would take along, like "2 jobs".
 
         The engine then asks for --force-delete, in an apply and in a rollback.

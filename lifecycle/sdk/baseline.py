@@ -6,7 +6,7 @@ from lifecycle.sdk.document import Address, Fields
 
 
 @dataclass(frozen=True)
-class Entry:
+class BaselineEntry:
     """What a baseline knows of one resource."""
 
     fields: Fields | None
@@ -18,15 +18,15 @@ class Entry:
     claims: tuple[str, ...] = ()
     applied: str | None = field(default=None, compare=False)
     """The vault's name for the resource as it was applied. A repair returns it to that."""
-    handed_over: tuple[str, ...] = ()
-    """The parts that the stage managed when it applied this. See `Behaviour.handed_over`."""
-    formerly: Fields = field(default_factory=dict)
+    managed_parts: tuple[str, ...] = ()
+    """The parts that the stage managed when it applied this. See `StageCode.managed_parts`."""
+    dropped_fields: Fields = field(default_factory=dict)
     """Fields that were declared earlier and have been dropped, with their last values."""
 
     @property
     def ever_declared(self) -> Fields | None:
         """All fields that were ever declared, with their last values. None if it is declared to be absent."""
-        return self.fields and self.formerly | self.fields
+        return self.fields and self.dropped_fields | self.fields
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class Baseline:
 
     incarnation: str | None = None
     """Identifies the machine and its installation. The baseline does not count for any other."""
-    entries: dict[Address, Entry] = field(default_factory=dict)
+    entries: dict[Address, BaselineEntry] = field(default_factory=dict)

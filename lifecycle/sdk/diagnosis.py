@@ -50,8 +50,8 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Examination:
-    """What `doctor` already knows when it calls `Behaviour.diagnose`.
+class DoctorInputs:
+    """What `doctor` already knows when it calls `StageCode.diagnose`.
 
     The stage's findings replace earlier ones with the same check and target.
     """

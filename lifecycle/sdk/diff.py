@@ -7,7 +7,8 @@ from typing import Any
 
 from lifecycle.sdk import answers
 from lifecycle.sdk.baseline import Baseline
-from lifecycle.sdk.document import Address, Document, Fault, Fields, Observation, Resource
+from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.observation import Fault, Observation
 from lifecycle.sdk.values import NestedDifference, is_equal, is_same, nested_differences
 
 HIDDEN = "(hidden)"
@@ -100,7 +101,7 @@ def list_differences(differences: Iterable[Difference], contrast: str = "not") -
 
     def text(difference: Difference) -> str:
         if difference.fault:
-            return difference.fault.told(difference.address)
+            return difference.fault.as_text(difference.address)
         observed, desired = value_text(difference, difference.observed), value_text(difference, difference.desired)
         return f"{' '.join(difference.path)} is {observed}, {contrast} {desired}"
 
@@ -116,15 +117,17 @@ def _compare_resource(
 ) -> Iterator[Difference]:
     entry = baseline.entries.get(address) if baseline else None
     hidden = resource.hidden.union(observation.hidden.get(address, ()), entry.hidden if entry else ())
-    as_left = resource.as_left or {}
+    last_written = resource.last_written or {}
     for field, desired, observed in _unequal(resource.fields, observation.state[address]):
         was_applied = entry is not None and _was_applied(entry.fields, field, desired)
         is_foreseen = (address, field) in observation.foreseen
         if not (managed and resource.writable):
             is_pending = False
-        elif field is not None and field in as_left:
-            was_applied, is_pending = True, is_same(observed, as_left[field])
-        elif resource.fields is None and not all(is_same(observed.get(name), left) for name, left in as_left.items()):
+        elif field is not None and field in last_written:
+            was_applied, is_pending = True, is_same(observed, last_written[field])
+        elif resource.fields is None and not all(
+            is_same(observed.get(name), left) for name, left in last_written.items()
+        ):
             was_applied, is_pending = True, False
         elif is_foreseen:
             is_pending = True

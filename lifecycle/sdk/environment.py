@@ -41,7 +41,7 @@ class Environment(ABC):
     """Where to report progress."""
     stages: Sequence[str]
     """The names of all stages, in their order."""
-    needs_only_state: bool
+    despite_file_errors: bool
     """Whether the command, such as a rollback, must work despite errors in stage files. If so, avoid `desired`."""
 
     @property

@@ -9,7 +9,7 @@ from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 _PAUSE_SECONDS = 0.5
 
 
-def patiently(scope: CheckScope, seconds: float, look: Callable[[], list[Finding]]) -> list[Finding]:
+def poll_findings(scope: CheckScope, seconds: float, look: Callable[[], list[Finding]]) -> list[Finding]:
     """Calls `look` until nothing is wrong or the time is up, and returns its last findings.
 
     Unless something has just changed, it calls it only once.
@@ -28,7 +28,7 @@ def finding(target: str, problems: list[str], otherwise: str) -> Finding:
     )
 
 
-def findings_of(results: Mapping[str, Finding | TargetError]) -> list[Finding]:
+def as_findings(results: Mapping[str, Finding | TargetError]) -> list[Finding]:
     """Returns the findings. A target that has an error in place of one is unknown."""
     return [
         Finding(name, Verdict.UNKNOWN, str(result)) if isinstance(result, TargetError) else result

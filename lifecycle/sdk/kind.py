@@ -24,7 +24,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from lifecycle.sdk.document import DRAINS, REBOOTS, Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import DRAINS, REBOOTS, Address, Disruption, Document, Fields, Resource
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Model, matching
 from lifecycle.site.references import References
@@ -42,7 +43,7 @@ __all__ = [
     "Entry",
     "Fields",
     "Kind",
-    "Lacking",
+    "MissingPrerequisite",
     "ProblemError",
     "Reading",
     "Resource",
@@ -126,7 +127,7 @@ class ResourceSnapshot:
     irreversible: str | None = None
     """Why applying `resource` could not undo the change. The change then needs the user's consent."""
     refused: str | None = None
-    """Why the change must not be made. Wrap it in `Lacking` if an earlier stage of the same run may fix the cause."""
+    """Why the change must not be made. Wrap it in `MissingPrerequisite` if an earlier stage may fix the cause."""
     side_effects: Mapping[Address, SideEffect] = field(default_factory=dict)
     disruption: Disruption = Disruption.HARMLESS
     """How much the change disturbs this node, if that is more than the declared resource says."""

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import Field
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Observation
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.stored import StoredModel
 from lifecycle.site.model import Node
 
@@ -49,7 +49,7 @@ class Machine:
         return self.installation == other.installation and any(changed <= kinds for kinds in _CHANGED_TOGETHER)
 
 
-class Record(StoredModel):
+class MachineRecord(StoredModel):
     """The machines that have been seen under one device's name."""
 
     address: str | None = None
@@ -67,7 +67,7 @@ class Record(StoredModel):
     def incarnation(self) -> str | None:
         return (self.machines[self.current].installation or "") + self.current or None
 
-    def having_seen(self, seen: Machine, *, is_another: bool = False) -> "Record":
+    def with_machine(self, seen: Machine, *, is_another: bool = False) -> "MachineRecord":
         """Returns the record with `seen` as its current machine.
 
         A clone gets a suffix of its own, so that no baseline or snapshot of the previous machine is used for it.
@@ -79,7 +79,7 @@ class Record(StoredModel):
             suffix = next(known, f"/{_suffix_of(seen)}" if is_clone or is_another else suffix)
         return self.model_copy(update={"machines": self.machines | {suffix: seen}, "current": suffix})
 
-    def at_address(self, address: str) -> "Record":
+    def at_address(self, address: str) -> "MachineRecord":
         return self.model_copy(update={"address": address})
 
     def to_json(self) -> dict[str, Any]:
@@ -96,14 +96,17 @@ def address_of(name: str, node: Node) -> str:
     return f"{node.address or name}:{node.ssh.port or ''}"
 
 
-def load_records(env: Environment, among: Collection[str] | None = None, topic: str = TOPIC) -> dict[str, Record]:
+def load_records(
+    env: Environment, among: Collection[str] | None = None, topic: str = TOPIC
+) -> dict[str, MachineRecord]:
     """Returns the stored records, by device. Raises DamagedRecordError."""
     return {
-        name: Record.from_json(note, f"the stored identity of {name}") for name, note in env.notes(topic, among).items()
+        name: MachineRecord.from_json(note, f"the stored identity of {name}")
+        for name, note in env.notes(topic, among).items()
     }
 
 
-def save_records(env: Environment, records: Mapping[str, Record], topic: str = TOPIC) -> None:
+def save_records(env: Environment, records: Mapping[str, MachineRecord], topic: str = TOPIC) -> None:
     env.set_notes(topic, {name: record.to_json() for name, record in records.items()})
 
 
@@ -130,11 +133,11 @@ def identify(env: Environment, answers: Mapping[str, Mapping[str, Any]]) -> dict
         return found
     records, others, changed = load_records(env, nodes), _OtherNodes(env), {}
     for name, machine in nodes.items():
-        record = records.get(name, Record())
+        record = records.get(name, MachineRecord())
         if other := others.known_as(name, record, machine):
             found[name] = TargetError(_wrong_machine_error(env, name, other))
             continue
-        updated = record.having_seen(machine).at_address(address_of(name, env.site.nodes[name]))
+        updated = record.with_machine(machine).at_address(address_of(name, env.site.nodes[name]))
         found[name] = updated.incarnation
         if updated != record:
             changed[name] = updated
@@ -147,7 +150,7 @@ def identify_switches(env: Environment, seen: Mapping[str, Machine]) -> dict[str
     if not seen or not env.has_state:
         return {name: machine.installation for name, machine in seen.items()}
     records = load_records(env, seen, _SWITCH_TOPIC)
-    updated = {name: records.get(name, Record()).having_seen(machine) for name, machine in seen.items()}
+    updated = {name: records.get(name, MachineRecord()).with_machine(machine) for name, machine in seen.items()}
     save_records(env, {name: record for name, record in updated.items() if record != records.get(name)}, _SWITCH_TOPIC)
     return {name: record.incarnation for name, record in updated.items()}
 
@@ -170,9 +173,9 @@ def identified(
 def accept(env: Environment, node: str) -> None:
     """Records whatever answers at the node's address as that node, even if it was known under another name."""
     if machine := read_machines(env, [node]).get(node):
-        record = load_records(env, [node]).get(node, Record())
+        record = load_records(env, [node]).get(node, MachineRecord())
         is_another = bool(_OtherNodes(env).known_as(node, record, machine))
-        save_records(env, {node: record.having_seen(machine, is_another=is_another)})
+        save_records(env, {node: record.with_machine(machine, is_another=is_another)})
 
 
 class _OtherNodes:
@@ -190,7 +193,7 @@ class _OtherNodes:
                     found.setdefault(machine.installation, []).append((name, machine))
         return found
 
-    def known_as(self, name: str, record: Record, seen: Machine) -> str | None:
+    def known_as(self, name: str, record: MachineRecord, seen: Machine) -> str | None:
         """Returns another name under which the machine is recorded, if that is a conflict.
 
         There is no conflict if `name` is new and the other name is still in the site: a machine may have two names.

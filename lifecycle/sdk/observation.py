@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.sdk.resource import Address, Fields
+from lifecycle.sdk.document import Address, Fields
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Fault:
         """The name under which it is reported. Without a slot, this can be one of the resource's own fields."""
         return f"{self.slot} {self.what}".strip()
 
-    def told(self, address: Address) -> str:
+    def as_text(self, address: Address) -> str:
         """Returns the fault as one line of text."""
         serial = f" (serial {self.serial})" if self.serial else ""
         return f"{self.slot or address[1]}{serial} {self.what}: expected {self.expected}, found {self.found}"
@@ -52,7 +52,7 @@ class Observation:
     """False for a target that does no work yet, such as a blank node. Changing it needs no drain."""
     faults: dict[Address, list[Fault]] = field(default_factory=dict)
     """The faults of resources that are only validated. One that is not in `state` is too faulty to be read."""
-    dismisses: dict[Address, tuple[str, ...]] = field(default_factory=dict)
+    removes_nodes: dict[Address, tuple[str, ...]] = field(default_factory=dict)
     """By resource, the nodes that changing it removes from the cluster. They are drained first."""
     unchecked: str | None = None
     """Why this observation is enough for a plan, but cannot prove that nothing has drifted."""
@@ -78,7 +78,7 @@ class Listing:
     """Why it could not be read."""
     hidden: frozenset[str] = frozenset()
     """Fields whose values must not be shown."""
-    is_kept: bool = False
+    is_changed_only_by_us: bool = False
     """Whether only our changes alter these resources, as with BIOS settings. That has two effects.
 
     The listing from before a change is stored, and is still compared after an interruption. And if that listing has an
@@ -88,5 +88,5 @@ class Listing:
     """Whether a change may begin despite the `error`, since the change may be what fixes it."""
     aliases: Mapping[Address, Address] = field(default_factory=dict)
     """For a listed resource, another address under which a site may manage it."""
-    varied_by: str | None = None
+    added_and_removed_by: str | None = None
     """Who adds and removes these resources, if a change never does. That is then reported, and fails nothing."""

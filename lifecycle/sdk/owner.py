@@ -6,17 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import (
-    Address,
-    Document,
-    Fields,
-    Listing,
-    Observation,
-    Resource,
-    RestoreEffects,
-    Snapshot,
-    Work,
-)
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ Outcomes = dict[str, Outcome]
 
 
 class Loss(str):
-    """In what `Owner.destroys` returns, a whole sentence on the work that restoring a resource would lose."""
+    """In what `Owner.removes_in_use` returns, a whole sentence on the work that restoring a resource would lose."""
 
 
 class Owner(ABC):
@@ -84,11 +76,11 @@ class Owner(ABC):
         """Returns whether these changes could cut off our access, and so will be made under a revert timer."""
         return False
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
         """Returns the dicts, keyed by target, in which it keeps data for later calls. They are sent to workers."""
         return ()
 
-    def in_turns(self, work: Work) -> list[Work]:
+    def ordered_batches(self, work: Work) -> list[Work]:
         """Splits `work` into parts that must be applied one after another, also by different workers."""
         return [work]
 
@@ -122,16 +114,16 @@ class Owner(ABC):
         """Makes a change permanent, once it has passed its gates."""
         return dict.fromkeys(work, Outcome())
 
-    def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
+    def why_not_restorable(self, snapshots: Work) -> dict[str, str]:
         """Returns the targets on which something that `restore` needs is gone, with the reason. Writes nothing."""
         return {}
 
-    def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
-        """Returns `Snapshot.destroys` by target, for a rollback, which takes no snapshot. Raises LifecycleError."""
+    def removes_in_use(self, work: Work) -> dict[str, dict[Address, str]]:
+        """Returns `Snapshot.removes_in_use` by target, for a rollback. Raises LifecycleError."""
         return {}
 
     def restore_effects(self, snapshots: Work) -> dict[str, RestoreEffects]:
-        """Predicts what else `restore` would change. `as_left` holds what the step asked for. Writes nothing."""
+        """Predicts what else `restore` would change. `last_written` holds what the step asked for. Writes nothing."""
         return {}
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
@@ -141,7 +133,7 @@ class Owner(ABC):
     def recover(self, interrupted: Work) -> Outcomes:
         """Waits for, or clears, what an earlier call left behind, so that the targets can be read and changed.
 
-        A target's document is what was under way on it, and is empty if nothing was. A resource's `checked` is
+        A target's document is what was under way on it, and is empty if nothing was. A resource's `last_observed` is
         what was in its place before.
         """
         return dict.fromkeys(interrupted, Outcome())

@@ -3,7 +3,7 @@
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.diagnosis import Diagnosis, Examination
+from lifecycle.sdk.diagnosis import Diagnosis, DoctorInputs
 from lifecycle.sdk.document import (
     ANY_VALUE,
     DRAINS,
@@ -12,25 +12,20 @@ from lifecycle.sdk.document import (
     Address,
     Disruption,
     Document,
-    Fault,
     Fields,
-    Lacking,
-    Listing,
-    Observation,
     Presumed,
     Resource,
-    RestoreEffects,
-    Snapshot,
     Work,
 )
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.events import Event, Events
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, ResourceSnapshot, RevertScope, SideEffect
+from lifecycle.sdk.observation import Fault, Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.plugins import PluginError
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
+from lifecycle.sdk.snapshot import MissingPrerequisite, RestoreEffects, Snapshot
 from lifecycle.sdk.stage import (
-    Behaviour,
     Check,
     CheckScope,
     Finding,
@@ -38,6 +33,7 @@ from lifecycle.sdk.stage import (
     Manifest,
     Rendered,
     Stage,
+    StageCode,
     Swap,
     Traits,
     Verdict,
@@ -54,7 +50,6 @@ __all__ = [
     "REBOOTS",
     "Address",
     "Baseline",
-    "Behaviour",
     "BuildInputs",
     "Canary",
     "Check",
@@ -63,22 +58,22 @@ __all__ = [
     "Declaration",
     "Diagnosis",
     "Disruption",
+    "DoctorInputs",
     "Document",
     "Entry",
     "Environment",
     "Event",
     "Events",
-    "Examination",
     "Fault",
     "Fields",
     "Finding",
     "Inputs",
     "Job",
     "Kind",
-    "Lacking",
     "LifecycleError",
     "Listing",
     "Manifest",
+    "MissingPrerequisite",
     "Model",
     "NodeState",
     "Observation",
@@ -99,6 +94,7 @@ __all__ = [
     "Site",
     "Snapshot",
     "Stage",
+    "StageCode",
     "Swap",
     "TargetError",
     "Traits",

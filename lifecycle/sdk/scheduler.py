@@ -115,5 +115,5 @@ class Scheduler(ABC):
         A node that is drained with the reason `drained_for` must take this job and no other, and stay drained.
         """
 
-    def tidy(self, drained_for: str) -> None:  # noqa: B027
+    def clean_up_canary(self, drained_for: str) -> None:  # noqa: B027
         """Removes what an interrupted `run_canary` left behind, such as a reservation or a pod."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler
 
 
-def together(schedulers: Iterable[Scheduler | None]) -> Scheduler | None:
+def combine_schedulers(schedulers: Iterable[Scheduler | None]) -> Scheduler | None:
     """Returns one scheduler that stands for the first of each type, or None if there is none."""
     by_type: dict[type, Scheduler] = {}
     for part in (part for scheduler in schedulers if scheduler for part in scheduler.parts):
@@ -62,9 +62,9 @@ class _CombinedScheduler(Scheduler):
             failures |= part.run_canary(own_nodes, canary, drained_for)
         return failures
 
-    def tidy(self, drained_for: str) -> None:
+    def clean_up_canary(self, drained_for: str) -> None:
         for part in self._parts:
-            part.tidy(drained_for)
+            part.clean_up_canary(drained_for)
 
     def _split_nodes(self, nodes: Collection[str]) -> Iterator[tuple[Scheduler, list[str]]]:
         for part in self._parts:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lifecycle.sdk.resource import Address, Disruption, Document, Fields
+from lifecycle.sdk.document import Address, Disruption, Document, Fields
 
 
 @dataclass(frozen=True)
 class RestoreEffects:
     """What a restore will do to resources other than those in its snapshots."""
 
-    overwrites: dict[Address, Document] = field(default_factory=dict)
+    overwrites_edits: dict[Address, Document] = field(default_factory=dict)
     """For a restored resource, the hand edits elsewhere that it overwrites, with what they will become."""
     not_put_back: dict[Address, str] = field(default_factory=dict)
     """Resources that the step changed without saving them, and that keep that value, with the value."""
@@ -18,7 +18,7 @@ class RestoreEffects:
     """Why the effects cannot be predicted."""
 
 
-class Lacking(str):
+class MissingPrerequisite(str):
     """A reason in `Snapshot.refused` that an earlier stage of the same run may remove, such as a missing user."""
 
 
@@ -42,13 +42,13 @@ class Snapshot:
     """Changes that must not be made, with the reason."""
     error: str | None = None
     """Why no snapshot could be taken. The target is then not changed."""
-    loses: dict[Address, str] = field(default_factory=dict)
+    erases: dict[Address, str] = field(default_factory=dict)
     """Changes that erase data on a disk, and which data. They need `--wipe`."""
-    destroys: dict[Address, str] = field(default_factory=dict)
+    removes_in_use: dict[Address, str] = field(default_factory=dict)
     """Removals of something that has running work or data, and what it has. They need `--force-delete`."""
-    locks_out: dict[Address, str] = field(default_factory=dict)
+    blocks_jobs_of: dict[Address, str] = field(default_factory=dict)
     """Changes that stop some users' jobs from starting, and whose. They need `--lock-out-users`."""
-    overwrites: dict[Address, str] = field(default_factory=dict)
+    overwrites_edits: dict[Address, str] = field(default_factory=dict)
     """Changes that undo hand edits of other resources, and of which. They need `--overwrite-drift`."""
     side_effects: dict[Address, dict[Address, Fields | None]] = field(default_factory=dict)
     """For a change, the others in `resources` that the tool will change with it, and what they will then be."""
@@ -58,7 +58,7 @@ class Snapshot:
     """Further lines that the plan shows for a change."""
     expected: dict[Address, Fields] = field(default_factory=dict)
     """Undeclared fields that a change is known to set, such as the mode of a new file."""
-    unpredictable: dict[Address, tuple[str, ...]] = field(default_factory=dict)
+    unpredictable_fields: dict[Address, tuple[str, ...]] = field(default_factory=dict)
     """Undeclared fields that a change is known to alter, to values that are not known beforehand."""
     instructions: dict[Address, dict[str, Any]] = field(default_factory=dict)
     """What the owner wants added to a change's payload, such as which packages to save first.

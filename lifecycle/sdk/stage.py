@@ -1,6 +1,5 @@
 """Stages: their manifest, their code and their checks."""
 
-import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lifecycle.sdk.diagnosis import Diagnosis, Examination
+from lifecycle.sdk.diagnosis import Diagnosis, DoctorInputs
 from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
@@ -20,11 +19,6 @@ from lifecycle.site.references import References
 from lifecycle.site.site import Site
 from lifecycle.site.validation import validate_source
 from lifecycle.site.yaml_source import read_source
-
-
-def later(name: str, *arguments: Any) -> Callable[..., Any]:
-    """The callable `module:name`, imported when it is first called, so that `validate` loads no device library."""
-    return lambda *first: pkgutil.resolve_name(name)(*first, *arguments)
 
 
 class Manifest(Model):
@@ -161,7 +155,7 @@ class Rendered:
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class StageCode:
     """The code of a stage: its file's model, its desired documents, its owner, and optional hooks."""
 
     model: type[BaseModel]
@@ -179,7 +173,7 @@ class Behaviour:
     """Returns what is compared to find outliers among nodes. It must work without the stage's file."""
     swap: Callable[[Environment, str], Swap] | None = None
     """Compares a replacement node with the old one. Raises TargetError. It must work without the stage's file."""
-    handed_over: Callable[[Site], tuple[str, ...]] = lambda _: ()
+    managed_parts: Callable[[Site], tuple[str, ...]] = lambda _: ()
     """Returns the parts that the site lets the stage manage. A part that is taken back is left as it is."""
     shares_nodes: bool = False
     """Whether its resources are read before and after every change by the same tool, to find side effects."""
@@ -201,7 +195,7 @@ class Behaviour:
     """Returns notes for `validate` on where a valid site gets less than it asks for."""
     programs: Callable[[Site, References], Mapping[str, bytes]] | None = None
     """Returns the site's files that the owner runs in place, by path. A worker must have the same ones."""
-    diagnose: Callable[[Environment, Examination], Iterable[Diagnosis]] | None = None
+    diagnose: Callable[[Environment, DoctorInputs], Iterable[Diagnosis]] | None = None
     """Returns the stage's own findings for `doctor`. It only reads, and the site may have no state yet."""
 
 
@@ -211,16 +205,16 @@ class Stage:
 
     name: str
     manifest: Manifest
-    behaviour: Behaviour
+    code: StageCode
 
     @classmethod
-    def from_folder(cls, folder: Path, behaviour: Behaviour) -> "Stage":
+    def from_folder(cls, folder: Path, code: StageCode) -> "Stage":
         """Returns the stage that is named after the folder, with the manifest in its stage.yaml."""
         source = read_source(folder / "stage.yaml", f"stages/{folder.name}/stage.yaml")
         manifest = validate_source(source, Manifest)
         if manifest is None or source.diagnostics:
             raise SiteError(source.diagnostics)
-        return cls(folder.name, manifest, behaviour)
+        return cls(folder.name, manifest, code)
 
 
 Catalog = dict[str, Stage]

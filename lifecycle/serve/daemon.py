@@ -9,10 +9,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
-from lifecycle.drift.notifications import announce
+from lifecycle.drift.notifications import queue_notification
 from lifecycle.drift.outliers import compare_peers
-from lifecycle.drift.report import Scanned, scan_and_record
-from lifecycle.engine.drain.quarantine import decide, enact
+from lifecycle.drift.report import DriftScan, scan_and_record
+from lifecycle.engine.drain.quarantine import apply_quarantine, plan_quarantine
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.scan.selection import select
 from lifecycle.engine.workspace import Workspace
@@ -119,10 +119,10 @@ class Daemon:
             with self._reporting_errors("drain"):
                 self._drain_faulty(scanned)
 
-    def _drain_faulty(self, scanned: Scanned) -> None:
+    def _drain_faulty(self, scanned: DriftScan) -> None:
         """Drains faulty nodes. It never undrains one, so a fault that comes and goes cannot kill jobs twice."""
         workspace = self._watched.workspace
-        done = enact(workspace, decide(workspace, scanned.results, returning=False))
+        done = apply_quarantine(workspace, plan_quarantine(workspace, scanned.results, returning=False))
         notices = [f"Drained {node} until it is repaired: {why}" for node, why in done.out.items()]
         if done.trouble and done.trouble != self._last_errors.get("faulty"):
             notices.append(f"{done.trouble}.")
@@ -143,7 +143,7 @@ class Daemon:
             self._record(OUTLIERS)
             self._say(f"{OUTLIERS}: {count_of(len(comparison.outliers), 'finding')}")
 
-    def _record(self, stage: str, scanned: Scanned | None = None, error: Exception | None = None) -> None:
+    def _record(self, stage: str, scanned: DriftScan | None = None, error: Exception | None = None) -> None:
         """Stores a scan's results or its error. After an error, the earlier results are not shown."""
         findings = self.cache.findings
         latest = {name: scan for name, scan in findings.latest.items() if name != stage}
@@ -182,7 +182,7 @@ class Daemon:
     def _announce(self, notice: str) -> None:
         workspace = self._watched.workspace
         with workspace.store.drift_log(writing=True) as log:
-            announce(log, workspace.site, notice=notice)
+            queue_notification(log, workspace.site, notice=notice)
 
     def _keep_delivering(self, stopped: threading.Event) -> None:
         while not stopped.wait(_TICK_SECONDS):

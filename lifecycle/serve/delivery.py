@@ -4,7 +4,7 @@ import contextlib
 import logging
 from functools import partial
 
-from lifecycle.engine.locks import sole_holder
+from lifecycle.engine.locks import exclusive_lock
 from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.log import logged
@@ -13,7 +13,7 @@ from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.drift import Channel
 from lifecycle.site.fields import is_reference
 from lifecycle.site.references import References
-from lifecycle.state.drift_log import Message
+from lifecycle.state.drift_log import QueuedNotification
 from lifecycle.state.lock import LockedError
 
 log = logging.getLogger(__name__)
@@ -34,24 +34,24 @@ def deliver(workspace: Workspace, channel: str) -> str | None:
     """Empties a channel's queue. Returns at the first error, so that "cleared" never overtakes "appeared"."""
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(sole_holder(workspace, f"notify-{channel[:200]}", "notify", "the channel is served"))
+            stack.enter_context(exclusive_lock(workspace, f"notify-{channel[:200]}", "notify", "the channel is served"))
         except LockedError:
             return None  # Another process is delivering them.
         while True:
             with workspace.store.drift_log() as drift_log:
-                message = drift_log.next_owed(channel)
+                message = drift_log.next_queued(channel)
             if message is None:
                 return None
             # Resolved anew for each message, so that a replaced token works without a restart.
             references = References(workspace.site.root, vault_password=workspace.site.ansible.vault_password)
             error = _send(workspace.site.drift.notify[channel], references, message)
             with workspace.store.drift_log(writing=True) as drift_log:
-                drift_log.settle(message, error)
+                drift_log.record_delivery(message, error)
             if error:
                 return error
 
 
-def _send(channel: Channel, references: References, message: Message) -> str | None:
+def _send(channel: Channel, references: References, message: QueuedNotification) -> str | None:
     try:
         if channel.apprise:
             return _through_apprise(references.text(channel.apprise), message)
@@ -62,7 +62,7 @@ def _send(channel: Channel, references: References, message: Message) -> str | N
         return error.cause
 
 
-def _through_apprise(urls: str, message: Message) -> str | None:
+def _through_apprise(urls: str, message: QueuedNotification) -> str | None:
     import apprise
 
     services = apprise.Apprise()
@@ -77,7 +77,7 @@ def _through_apprise(urls: str, message: Message) -> str | None:
     return None if sent else "Apprise could not deliver it"
 
 
-def _post(url: str, token: str | None, message: Message) -> str | None:
+def _post(url: str, token: str | None, message: QueuedNotification) -> str | None:
     from lifecycle.host import http
 
     title, text, _ = notification(message.payload)

@@ -31,7 +31,7 @@ class Notifier:
         if not workspace.site.drift.notify:
             return
         with workspace.store.drift_log() as log:
-            waiting = log.owed().keys() & workspace.site.drift.notify.keys()
+            waiting = log.queued().keys() & workspace.site.drift.notify.keys()
         for channel in waiting:
             state = self._channels.setdefault(channel, _Channel())
             if time.monotonic() >= state.not_before and not (state.thread and state.thread.is_alive()):

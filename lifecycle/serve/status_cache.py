@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from lifecycle.drift.outliers import Comparison
-from lifecycle.drift.report import DriftReport, Scanned
+from lifecycle.drift.report import DriftReport, DriftScan
 from lifecycle.engine.workspace import Workspace
 from lifecycle.report.data import Json
 from lifecycle.report.drift.metrics import metrics
@@ -32,7 +32,7 @@ class Findings:
     """The latest results. They are replaced as a whole, so they always belong to this version of the site."""
 
     workspace: Workspace
-    latest: dict[str, Scanned] = field(default_factory=dict)
+    latest: dict[str, DriftScan] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     comparison: Comparison | None = None
     next_scans: Mapping[str, datetime | None] = field(default_factory=dict)

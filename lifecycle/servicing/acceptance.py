@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lifecycle.engine.drain.nodes import states_of
 from lifecycle.engine.drain.quarantine import (
     Quarantine,
-    Why,
+    QuarantineReason,
     describe_not_in_sync,
     end_quarantine,
     join_problems,
@@ -24,7 +24,7 @@ from lifecycle.sdk.stage import Check, CheckScope, Verdict
 
 
 @dataclass(frozen=True)
-class Tested:
+class AcceptanceResult:
     """The results of acceptance tests, and the nodes that were quarantined or returned because of them."""
 
     checks: list[CheckResult]
@@ -35,7 +35,7 @@ def _tests(workspace: Workspace, among: Collection[str]) -> list[tuple[str, Chec
     return [
         (stage, check, [node for node in check.on_request(workspace.site) if node in among])
         for stage in workspace.desired
-        for check in workspace.catalog[stage].behaviour.checks
+        for check in workspace.catalog[stage].code.checks
         if check.on_request
     ]
 
@@ -53,7 +53,7 @@ def run_tests(workspace: Workspace, idle: Collection[str]) -> list[CheckResult]:
     ]
 
 
-def put_to_the_test(workspace: Workspace, nodes: Collection[str]) -> Tested:
+def run_acceptance_tests(workspace: Workspace, nodes: Collection[str]) -> AcceptanceResult:
     """Drains the idle nodes, tests them, and returns those that pass. The caller holds the writer's lock.
 
     A node that fails stays drained until it passes.
@@ -64,12 +64,15 @@ def put_to_the_test(workspace: Workspace, nodes: Collection[str]) -> Tested:
     scheduled = [node for node in nodes if node in states]
     reasons = {node: states[node].reason or "" for node in scheduled}
     already_quarantined = {
-        node: why for node in scheduled for why in (Why.TEST, Why.FAULT) if reasons[node].startswith(why)
+        node: why
+        for node in scheduled
+        for why in (QuarantineReason.TEST, QuarantineReason.FAULT)
+        if reasons[node].startswith(why)
     }
     free = [node for node in scheduled if not states[node].jobs and not states[node].down and not states[node].reason]
     try:
         if scheduler:
-            free = quarantine_nodes(workspace, scheduler, Why.TEST, dict.fromkeys(free, "under test"))
+            free = quarantine_nodes(workspace, scheduler, QuarantineReason.TEST, dict.fromkeys(free, "under test"))
             # Read again, since a job may have started before the drain.
             states = scheduler.states()
             jobs = {node: [job.description for job in states[node].jobs] for node in scheduled if node in states}
@@ -80,7 +83,7 @@ def put_to_the_test(workspace: Workspace, nodes: Collection[str]) -> Tested:
             for stage, check, untested in _tests(workspace, skipped)
             for node in untested
         ]
-        return Tested(
+        return AcceptanceResult(
             checks,
             _act_on_results(workspace, scheduler, checks, free, already_quarantined) if scheduler else Quarantine(),
         )
@@ -99,7 +102,7 @@ def _act_on_results(
     scheduler: Scheduler,
     checks: list[CheckResult],
     drained: list[str],
-    already_quarantined: dict[str, Why],
+    already_quarantined: dict[str, QuarantineReason],
 ) -> Quarantine:
     """Quarantines the nodes that failed, and returns the others to service.
 
@@ -110,13 +113,15 @@ def _act_on_results(
     }
     not_passed = {result.target for result in checks if not result.passed}
     end_quarantine(workspace, scheduler, [node for node in drained if node not in failed])
-    passed = sorted(node for node, why in already_quarantined.items() if why is Why.TEST and node not in not_passed)
+    passed = sorted(
+        node for node, why in already_quarantined.items() if why is QuarantineReason.TEST and node not in not_passed
+    )
     behind = not_in_sync(workspace, passed)
-    quarantine_nodes(workspace, scheduler, Why.FAULT, behind)
+    quarantine_nodes(workspace, scheduler, QuarantineReason.FAULT, behind)
     back = end_quarantine(workspace, scheduler, [node for node in passed if node not in behind])
     new = [node for node in drained if node in failed]
     if excess := why_too_many(workspace, scheduler, scheduler.states(), new):
         end_quarantine(workspace, scheduler, new)
     out = {node: why for node, why in failed.items() if node in already_quarantined or (node in new and not excess)}
-    quarantine_nodes(workspace, scheduler, Why.TEST, out)
+    quarantine_nodes(workspace, scheduler, QuarantineReason.TEST, out)
     return Quarantine(out, back, join_problems(excess, describe_not_in_sync(behind)))

@@ -9,7 +9,7 @@ from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.access.trust import BMC_CERTIFICATE, HOST_KEY, Identity, TrustStatus
 from lifecycle.engine.drain.nodes import states_of
-from lifecycle.engine.drain.quarantine import TOPIC, Why, end_quarantine, may_be_faulty, quarantine_nodes
+from lifecycle.engine.drain.quarantine import TOPIC, QuarantineReason, end_quarantine, may_be_faulty, quarantine_nodes
 from lifecycle.engine.records.holds import WHOLE, describe_hold
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
@@ -47,7 +47,7 @@ def one_node(workspace: Workspace, name: str) -> str:
     return name
 
 
-def keep_out(workspace: Workspace, node: str, why: Why, detail: str) -> str | None:
+def drain_for_service(workspace: Workspace, node: str, why: QuarantineReason, detail: str) -> str | None:
     """Drains the node, also if somebody else has drained it. Returns the jobs that still run on it, as text."""
     scheduler = workspace.scheduler()
     if not scheduler or not quarantine_nodes(workspace, scheduler, why, {node: detail}, take_over=True):
@@ -71,14 +71,14 @@ def retire(workspace: Workspace, node: str, reason: str | None) -> None:
     workspace.store.change_holds(add=[Hold(node, *WHOLE, hold_reason, actor(), datetime.now(UTC), None, retired=True)])
 
 
-class Newcomer:
+class ReplacementServer:
     """The server that has taken a node's place. Methods raise TargetError."""
 
     def __init__(self, workspace: Workspace, node: str, pin: Callable[[Identity], None]) -> None:
         """`pin` pins an identity that is not trusted yet, or raises."""
         self._workspace, self._node, self._pin = workspace, node, pin
 
-    def take_in(self, *, blank: bool) -> Swap:
+    def enroll(self, *, blank: bool) -> Swap:
         """Trusts the server, and forgets what was stored about another installation. Returns which parts are new.
 
         The server is left running, or powered off if it is to be imaged.
@@ -106,7 +106,7 @@ class Newcomer:
         with workspace.connections.ssh.scanning():
             outdated = _stages_of_another_installation(workspace, node, blank=blank)
         workspace.store.void(node, outdated)
-        workspace.store.forget_notes(node, lambda topic, note: _survives_replacement(topic, note, blank=blank))
+        workspace.store.delete_notes(node, lambda topic, note: _survives_replacement(topic, note, blank=blank))
         if hold := workspace.holds().on_whole(node):
             workspace.store.change_holds(remove=[hold])
         return swap
@@ -143,19 +143,19 @@ def _stages_of_another_installation(workspace: Workspace, node: str, *, blank: b
     A stage that cannot be read keeps them, unless the disk is new.
     """
     store = workspace.store
-    newest = {step.stage: step for step in store.standing_steps() if step.target == node}
+    newest = {step.stage: step for step in store.steps_not_undone() if step.target == node}
     found = []
     for stage in workspace.catalog:
         if baseline := store.baselines(stage, [node]).get(node):
             then = baseline.incarnation
         elif stage in newest:
-            then = UndoRecord.load(store.vault, newest[stage].way_back).incarnation
+            then = UndoRecord.load(store.vault, newest[stage].undo_record).incarnation
         else:
             continue
         documents = workspace.desired.get(stage, {})
         document = documents.get(node)
         if not document and stage in newest and stage in workspace.desired:
-            document = UndoRecord.load(store.vault, newest[stage].way_back).intent
+            document = UndoRecord.load(store.vault, newest[stage].undo_record).intent
         # Only a stage that validates the server has anything that outlasts its disk.
         can_tell = not blank or validates(documents)
         now = answers.observe(workspace.owner(stage), {node: document})[node] if document and can_tell else None
@@ -171,7 +171,7 @@ def _survives_replacement(topic: str, note: object, *, blank: bool) -> bool:
 
 
 def _swaps(env: ZoneEnvironment, nodes: list[str]) -> dict[str, list[Swap]]:
-    readers = [stage.behaviour.swap for stage in env.compiled.catalog.values() if stage.behaviour.swap]
+    readers = [stage.code.swap for stage in env.compiled.catalog.values() if stage.code.swap]
     return {node: [read(env, node) for read in readers] for node in nodes}
 
 
@@ -190,7 +190,7 @@ def is_installed_by_us(workspace: Workspace, node: str) -> bool:
     return any(resource.reimages for documents in managed for resource in documents.get(node, {}).values())
 
 
-def not_ready(workspace: Workspace, node: str) -> str | None:
+def why_not_ready(workspace: Workspace, node: str) -> str | None:
     """Scans the node, and returns how it differs from the site. An observed stage counts only if it validates."""
     stages = tuple(
         stage
@@ -234,5 +234,5 @@ def return_to_service(workspace: Workspace, node: str) -> tuple[list[CheckResult
     if state.reason or state.down or not state.responding:
         problems.insert(0, f"the scheduler has it out of service ({state.reason or 'not responding'})")
     if problems:
-        quarantine_nodes(workspace, scheduler, Why.SWAP, {node: "; ".join(problems)})
+        quarantine_nodes(workspace, scheduler, QuarantineReason.SWAP, {node: "; ".join(problems)})
     return checks, "; ".join(problems) or None

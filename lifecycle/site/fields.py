@@ -46,7 +46,7 @@ def matching(pattern: str, what: str, suggestion: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def seconds_in(value: Any, *, allow_zero: bool = False) -> float:
+def parse_duration(value: Any, *, allow_zero: bool = False) -> float:
     """Returns a duration such as `10m` in seconds. Raises ProblemError if `value` is not one."""
     seconds = parse_quantity(value, SECONDS, below=1e9)
     if seconds is None or not (seconds or allow_zero):
@@ -80,7 +80,7 @@ Name = Annotated[str, matching(NAME_PATTERN, "a valid name", "Use ASCII letters,
 _ONE_LINE = matching(r"[^\x00-\x08\x0a-\x1f]+", "one line of text", "Give some text, with no line breaks.")
 Line = Annotated[str, _ONE_LINE]
 KeyLine = Annotated[str, AfterValidator(_no_private_key), _ONE_LINE]
-Duration = Annotated[float, BeforeValidator(seconds_in)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
 SecretReference = Annotated[str, AfterValidator(_reference)]
 # Lets a list of one be written without brackets, and an empty mapping as nothing at all.
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.fields import Duration, Line, Model, Name, OneOrMany, SecretReference, matching, seconds_in
+from lifecycle.site.fields import Duration, Line, Model, Name, OneOrMany, SecretReference, matching, parse_duration
 from lifecycle.site.node_fields import Selector
 from lifecycle.units import PERCENT, parse_quantity
 
@@ -40,7 +40,7 @@ def _script(text: str) -> str:
 Number = Annotated[float, BeforeValidator(_number)]
 Ratio = Annotated[float, BeforeValidator(_ratio)]
 Script = Annotated[str, AfterValidator(_script)]
-DurationOrZero = Annotated[float, BeforeValidator(lambda value: seconds_in(value, allow_zero=True))]
+DurationOrZero = Annotated[float, BeforeValidator(lambda value: parse_duration(value, allow_zero=True))]
 Url = Annotated[str, matching(r"https?://[^\s@/]+(/\S*)?", "an HTTP or HTTPS URL", "Give it with no login in it.")]
 
 

@@ -12,7 +12,7 @@ from lifecycle.site.devices import expand_devices, with_parent_groups
 from lifecycle.site.diagnostics import Diagnostic, Place, ProblemError, SiteError, suggest
 from lifecycle.site.drift import DRIFT, DriftFile
 from lifecycle.site.files import Stamp
-from lifecycle.site.follow_ons import can_be_checked
+from lifecycle.site.follow_on_errors import can_be_checked
 from lifecycle.site.inventory import INVENTORY, find_files
 from lifecycle.site.model import LocalFile, Login, SiteFile, StateSettings, WorkerSettings
 from lifecycle.site.rollout import ROLLOUT, RolloutFile

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.fields import seconds_in
+from lifecycle.site.fields import parse_duration
 
 _ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 _ADVICE = 'Write five cron fields in quotes, like "*/15 * * * *", an interval like 10m, or `never`.'
@@ -39,13 +39,13 @@ class Schedule:
         return next((due for due in times if due > now), None)
 
 
-def schedule_in(value: Any) -> Schedule:
+def parse_schedule(value: Any) -> Schedule:
     """Parses a cron expression, an interval or `never`. Raises ProblemError."""
     text = " ".join(value.split()) if isinstance(value, str) else ""
     if text.lower() == "never":
         return Schedule("never")
     if re.fullmatch(r"[\d.]+( ?[a-z]\S*)", text):
-        if not 1 <= (seconds := seconds_in(text)) <= _LONGEST_INTERVAL:
+        if not 1 <= (seconds := parse_duration(text)) <= _LONGEST_INTERVAL:
             raise ProblemError(f"{text} is not between a second and a year", _ADVICE)
         return Schedule(text, seconds=seconds)
     from cronsim import CronSim, CronSimError
@@ -60,4 +60,4 @@ def schedule_in(value: Any) -> Schedule:
     return Schedule(text, cron=cron)
 
 
-AnySchedule = Annotated[Schedule, PlainValidator(schedule_in)]
+AnySchedule = Annotated[Schedule, PlainValidator(parse_schedule)]

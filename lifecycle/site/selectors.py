@@ -30,7 +30,7 @@ class Specificity(IntEnum):
     HOST_AND_OS = 7
 
 
-def names_os(selector: str) -> bool:
+def selects_by_os(selector: str) -> bool:
     """Returns whether `selector` has an `os:` part."""
     return any(part.startswith(_OS_PREFIX) for term in split_list(selector) for part in _parts(term))
 
@@ -108,7 +108,7 @@ class DeviceSet:
 
     def _level_of_term(self, term: str) -> Specificity:
         level = max(map(self._level_of_part, _parts(term)))
-        return Specificity(level + 1) if names_os(term) else level
+        return Specificity(level + 1) if selects_by_os(term) else level
 
     def _level_of_part(self, part: str) -> Specificity:
         if part == "all" or part.startswith(_OS_PREFIX):

@@ -72,7 +72,7 @@ class Site(DeviceSet):
         return {**declared, **({"kubernetes": self.kubernetes} if self.kubernetes else {})}
 
     @cached_property
-    def stated_kubernetes_nodes(self) -> frozenset[str]:
+    def declared_kubernetes_nodes(self) -> frozenset[str]:
         """The nodes of the Kubernetes cluster that site.yaml declares."""
         return frozenset(self.select(self.kubernetes.nodes or "all") if self.kubernetes else ())
 

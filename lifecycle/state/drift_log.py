@@ -18,7 +18,7 @@ Subject = tuple[str, str, str, str]
 """Stage, target, kind and key. The last two are empty for a target that cannot be read."""
 
 
-class Ending(StrEnum):
+class EpisodeOutcome(StrEnum):
     """Why an episode ended."""
 
     RESOLVED = "resolved"
@@ -49,7 +49,7 @@ class Episode:
     first_seen: datetime
     last_seen: datetime
     ended: datetime | None = None
-    outcome: Ending | None = None
+    outcome: EpisodeOutcome | None = None
     announced: bool = False
     """Whether its start has been announced, and its end has not."""
     repair: RepairState | None = None
@@ -77,7 +77,7 @@ class StageScans:
 
 
 @dataclass(frozen=True)
-class Message:
+class QueuedNotification:
     """A notification that is waiting to be delivered to one channel."""
 
     id: int
@@ -142,23 +142,23 @@ class DriftLog:
         values = {"number": before.number + 1, "started": started, "last_good": last_good}
         self._connection.execute(scans.insert().values(stage=stage, **values))
 
-    def owe(self, channels: Iterable[str], payload: Mapping[str, Any]) -> None:
+    def enqueue(self, channels: Iterable[str], payload: Mapping[str, Any]) -> None:
         """Queues a notification for each channel."""
         for channel in channels:
             values = {"channel": channel, "news": payload, "made": datetime.now(UTC), "failures": 0}
             self._connection.execute(outbox.insert().values(values))
 
-    def next_owed(self, channel: str) -> Message | None:
+    def next_queued(self, channel: str) -> QueuedNotification | None:
         """Returns the oldest notification that is queued for a channel."""
         query = sa.select(outbox).filter_by(channel=channel).order_by(outbox.c.id).limit(1)
-        return next(iter(self._read(Message, query)), None)
+        return next(iter(self._read(QueuedNotification, query)), None)
 
-    def owed(self) -> dict[str, tuple[int, str | None]]:
+    def queued(self) -> dict[str, tuple[int, str | None]]:
         """Returns for each channel the number of queued notifications, and the error of its last failed delivery."""
         query = sa.select(outbox.c.channel, sa.func.count(), sa.func.max(outbox.c.error)).group_by(outbox.c.channel)
         return {channel: (number, error) for channel, number, error in self._connection.execute(query)}
 
-    def settle(self, message: Message, error: str | None) -> None:
+    def record_delivery(self, message: QueuedNotification, error: str | None) -> None:
         """Records an attempt at delivery: removes the notification, or with `error` counts a failure."""
         failed = outbox.update().values(failures=outbox.c.failures + 1, error=error)
         self._connection.execute((failed if error else outbox.delete()).where(outbox.c.id == message.id))

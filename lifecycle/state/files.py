@@ -14,7 +14,7 @@ PULUMI = "pulumi"
 _PATTERNS = ("known_hosts", "certificates/*.pem", f"{PULUMI}/.pulumi/meta.yaml", f"{PULUMI}/.pulumi/stacks/**/*.json")
 
 
-def worth_sharing(folder: Path) -> Iterator[tuple[str, bytes]]:
+def shareable_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     """Yields the name and content of each file to share, from a folder that is laid out like `.lifecycle/`."""
     for pattern in _PATTERNS:
         for path in sorted(folder.glob(pattern)):

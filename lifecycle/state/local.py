@@ -41,7 +41,7 @@ def is_lost(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def to_fill(folder: Path) -> Iterator[Database]:
+def open_or_recreate(folder: Path) -> Iterator[Database]:
     """Yields the state, or a new one if there is none or it is lost. A new one is kept only if the block succeeds."""
     with locked(folder):
         if not _is_empty(folder / DATABASE):

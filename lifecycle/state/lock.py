@@ -45,11 +45,11 @@ def wait_for_lock(path: Path) -> Iterator[None]:
 
 def writer_lock(state_dir: Path, command: str) -> contextlib.AbstractContextManager[None]:
     """Takes the lock that lets one command at a time change the site. Raises LockedError if it is held."""
-    return sole_holder(private_dir(state_dir) / _WRITER_LOCK, command, "the site is locked")
+    return exclusive_lock(private_dir(state_dir) / _WRITER_LOCK, command, "the site is locked")
 
 
 @contextlib.contextmanager
-def sole_holder(path: Path, command: str, refusal: str) -> Iterator[None]:
+def exclusive_lock(path: Path, command: str, refusal: str) -> Iterator[None]:
     """Locks `path` for `command`. If it is held, raises a LockedError that begins with `refusal`."""
     with path.open("a+") as stream:
         try:

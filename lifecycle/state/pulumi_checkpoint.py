@@ -6,7 +6,7 @@ An update that is killed then saves nothing. The next one refreshes, and adopts 
 from pathlib import Path
 
 from lifecycle.paths import private_dir
-from lifecycle.state.files import PULUMI, SharedFiles, worth_sharing
+from lifecycle.state.files import PULUMI, SharedFiles, shareable_files
 
 
 class LocalCheckpoint:
@@ -32,6 +32,6 @@ class SharedCheckpoint:
 
     def save(self) -> None:
         """Writes the files that have changed to the shared state."""
-        current = dict(worth_sharing(self._scratch))
+        current = dict(shareable_files(self._scratch))
         self._files.write({name: content for name, content in current.items() if self._saved.get(name) != content})
         self._saved = current

@@ -57,11 +57,11 @@ class RunEventKind(StrEnum):
     DRAINED = "drained"
     """The run is about to drain the node. The detail names the target whose change needs that."""
     IDLE = "idle"
-    OPENING = "opening"
+    UNDRAINING = "opening"
     """The node is about to accept jobs again, so it no longer counts as idle."""
-    AILING = "ailing"
+    ALREADY_UNHEALTHY = "ailing"
     """The node was out of service before its change, for a reason other than the run."""
-    SET_ASIDE = "set_aside"
+    FAILURE_HANDLED = "set_aside"
     """A node whose failure is tolerated has been handled. The detail says whether it is drained."""
     RETURNED = "returned"
     NOT_RETURNED = "not_returned"
@@ -75,7 +75,7 @@ class RunEventKind(StrEnum):
     """The wave has passed its soak, with the targets that are finished so far."""
     AWAITING_APPROVAL = "awaiting_approval"
     APPROVED = "approved"
-    KEPT_OUT = "kept_out"
+    FAILED_VALIDATION = "kept_out"
     """The node failed validation after its installation, so its later stages were skipped."""
     TOLERATED = "tolerated"
     UNDOING = "undoing"
@@ -105,7 +105,7 @@ class StepRow:
     target: str
     changes: list[str]
     """The names of the resources that change."""
-    way_back: str
+    undo_record: str
     """The name in the vault of the undo record."""
     status: StepStatus = StepStatus.STARTED
     message: str = ""

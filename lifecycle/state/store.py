@@ -101,14 +101,14 @@ class Store:
         with self._writing() as connection:
             connection.execute(tables.runs.update().filter_by(id=run).values(values))
 
-    def marks(self, run: int, after: int = 0) -> list[RunEvent]:
+    def run_events(self, run: int, after: int = 0) -> list[RunEvent]:
         """Returns a run's events with an id above `after`, oldest first."""
         events = tables.run_events
         columns = [column for column in events.c if column.name != "run"]
         query = sa.select(*columns).where(events.c.run == run, events.c.id > after).order_by(events.c.id)
         return [RunEvent(**row) for row in self._rows(query)]
 
-    def add_marks(self, run: int, events: Iterable[RunEvent]) -> None:
+    def add_run_events(self, run: int, events: Iterable[RunEvent]) -> None:
         """Appends events to a run, with the current user and time."""
         common = {"run": run, "actor": actor(), "at": datetime.now(UTC)}
         rows = [
@@ -138,7 +138,7 @@ class Store:
         query = _select(tables.steps, among).filter_by(run=run).order_by(tables.steps.c.id)
         return [_step_from(row) for row in self._rows(query)]
 
-    def standing_steps(self) -> list[StepRow]:
+    def steps_not_undone(self) -> list[StepRow]:
         """Returns the steps of all runs that have not been undone, oldest first."""
         query = sa.select(tables.steps).where(_IS_NOT_UNDONE).order_by(tables.steps.c.id)
         return [_step_from(row) for row in self._rows(query)]
@@ -168,7 +168,7 @@ class Store:
                     connection.execute(tables.baselines.insert().values(stage=stage, target=target, **asdict(baseline)))
 
     @_retried
-    def set_ways_back(self, undo_records: Mapping[int, str]) -> None:
+    def set_undo_records(self, undo_records: Mapping[int, str]) -> None:
         """Replaces steps' undo records. `undo_records` maps a step's id to a name in the vault."""
         with self._writing() as connection:
             _update_undo_records(connection, undo_records)
@@ -225,7 +225,7 @@ class Store:
                     connection.execute(tables.notes.insert().values(topic=topic, target=target, value=value))
 
     @_retried
-    def forget_notes(self, target: str, keep: Callable[[str, Any], bool]) -> None:
+    def delete_notes(self, target: str, keep: Callable[[str, Any], bool]) -> None:
         """Deletes a target's notes, except those for which `keep(topic, value)` is true."""
         notes = tables.notes
         with self._writing() as connection:
@@ -264,7 +264,7 @@ def _step_from(row: sa.RowMapping) -> StepRow:
         stage=row["stage"],
         target=row["target"],
         changes=row["changes"],
-        way_back=row["way_back"],
+        undo_record=row["way_back"],
         status=row["status"],
         message=row["message"],
         id=row["id"],
@@ -278,7 +278,7 @@ def _step_values(run: int, step: StepRow) -> dict[str, Any]:
         "stage": step.stage,
         "target": step.target,
         "changes": step.changes,
-        "way_back": step.way_back,
+        "way_back": step.undo_record,
         "status": step.status,
         "message": step.message,
     }

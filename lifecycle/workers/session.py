@@ -48,9 +48,9 @@ class CommandSession:
             workspace = cleanup.enter_context(
                 open_workspace(
                     root,
-                    stages_of(root, despite_errors=first.needs_only_state),
+                    stages_of(root, despite_errors=first.despite_file_errors),
                     Events(self._keep_note),
-                    needs_only_state=first.needs_only_state,
+                    despite_file_errors=first.despite_file_errors,
                     is_serving=first.is_serving,
                     worker=WorkerRole(zone, first.caller),
                 )

@@ -1,7 +1,7 @@
 """Checks that the nodes' clocks are synchronised."""
 
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, findings_of, patiently
+from lifecycle.sdk.findings import as_findings, finding, poll_findings
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
 _WAIT_SECONDS = 90
@@ -16,4 +16,4 @@ def time_sync(env: Environment, scope: CheckScope) -> list[Finding]:
         problems = ["chrony has no usable time source"] if fields[-1] == "Not synchronised" else []
         return finding(node, problems, f"chrony follows {fields[1]}")
 
-    return patiently(scope, _WAIT_SECONDS, lambda: findings_of(env.connections.ssh.each(scope.targets, check)))
+    return poll_findings(scope, _WAIT_SECONDS, lambda: as_findings(env.connections.ssh.each(scope.targets, check)))

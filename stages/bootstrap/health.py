@@ -6,7 +6,7 @@ from lifecycle.access.programs import read_program
 from lifecycle.schedulers.slurm.bootstrap.health import HealthInputs
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap import health_agent
-from lifecycle.stages.hardware.inside.model import InBand
+from lifecycle.stages.hardware.in_band.model import InBand
 from lifecycle.stages.hardware.model import profile_names
 
 

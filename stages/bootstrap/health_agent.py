@@ -3,7 +3,7 @@
 from typing import Any, Dict, List
 
 from lifecycle.schedulers.slurm.bootstrap.health_agent import run_health_check
-from lifecycle.stages.hardware.inside.log_agent import events_in, fatal_among, log_text, read_logs
+from lifecycle.stages.hardware.in_band.log_agent import events_in, fatal_among, log_text, read_logs
 
 
 def fatal_events(settings: Dict[str, Any]) -> List[str]:

@@ -6,9 +6,11 @@ from lifecycle.owners.nodes import NodeOwner
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, BootstrapHooks, Converge
 from lifecycle.schedulers.kubernetes.bootstrap.hooks import KubernetesHooks
 from lifecycle.schedulers.slurm.bootstrap.hooks import SlurmHooks
-from lifecycle.sdk.document import Address, Observation, Snapshot, Work
+from lifecycle.sdk.document import Address, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcomes
+from lifecycle.sdk.snapshot import Snapshot
 
 
 class BootstrapOwner(NodeOwner):
@@ -28,17 +30,17 @@ class BootstrapOwner(NodeOwner):
             hooks.amend_snapshots(work, snapshots)
         return snapshots
 
-    def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
+    def removes_in_use(self, work: Work) -> dict[str, dict[Address, str]]:
         losses: dict[str, dict[Address, str]] = {}
         for hooks in self._hooks:
-            for target, by_address in hooks.destroys(work).items():
+            for target, by_address in hooks.removes_in_use(work).items():
                 losses.setdefault(target, {}).update(by_address)
         return losses
 
-    def in_turns(self, work: Work) -> list[Work]:
+    def ordered_batches(self, work: Work) -> list[Work]:
         turns = [work]
         for hooks in self._hooks:
-            turns = [part for turn in turns for part in hooks.in_turns(turn)]
+            turns = [part for turn in turns for part in hooks.ordered_batches(turn)]
         return turns
 
     def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
@@ -46,6 +48,6 @@ class BootstrapOwner(NodeOwner):
         for hooks in self._hooks:
             write = partial(hooks.converge, write=write, check=check)
         outcomes: Outcomes = {}
-        for turn in [work] if check else self.in_turns(work):
+        for turn in [work] if check else self.ordered_batches(work):
             outcomes |= write(turn)
         return outcomes

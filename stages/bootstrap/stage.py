@@ -13,8 +13,8 @@ from lifecycle.sdk.document import DRAINS, Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
-from lifecycle.sdk.several_schedulers import together
-from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage
+from lifecycle.sdk.several_schedulers import combine_schedulers
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.checks import time_sync
 from lifecycle.stages.bootstrap.clusters import cabling, leaves_by_node, report_shared_nodes
@@ -84,7 +84,7 @@ def _rails(topology: Topology, node: str) -> Document:
 
 
 def _scheduler(env: Environment) -> Scheduler | None:
-    return together((installed_slurm(env), installed_kubernetes(env)))
+    return combine_schedulers((installed_slurm(env), installed_kubernetes(env)))
 
 
 # These import on first use, so that `validate` loads neither Ansible nor an SSH library.
@@ -106,7 +106,7 @@ def _check_job(env: Environment, scope: CheckScope) -> list[Finding]:
     return job(env, scope)
 
 
-BEHAVIOUR = Behaviour(
+BEHAVIOUR = StageCode(
     BootstrapFile,
     desired,
     owner=_owner,

@@ -8,7 +8,7 @@ from lifecycle.kinds.registry import GROUP, KINDS
 from lifecycle.sdk.kind import Declaration
 from lifecycle.sdk.plugins import PluginError
 from lifecycle.site.fields import EmptyIsMapping, Model
-from lifecycle.site.selectors import names_os
+from lifecycle.site.selectors import selects_by_os
 from lifecycle.stages.day2.shorthands import dcgm_exporter, gpus, limits, nics
 
 _SHORTHANDS = {
@@ -49,4 +49,4 @@ class Day2File(RootModel[dict[str, Section]]):
     """The whole file: a section for each selector."""
 
     def os_selectors(self) -> list[str]:
-        return list(filter(names_os, self.root))
+        return list(filter(selects_by_os, self.root))

@@ -13,7 +13,7 @@ from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, REBOOTS, Address, Docum
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import BuildInputs, Entry
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Behaviour, Inputs, Stage
+from lifecycle.sdk.stage import Inputs, Stage, StageCode
 from lifecycle.site.diagnostics import Place, ProblemError
 from lifecycle.site.layering import Setting, most_specific, selectors_by_node
 from lifecycle.stages.day2.model import KEYS, Day2File, Section
@@ -138,7 +138,7 @@ def _owner(env: Environment) -> Owner:
     return NodeOwner(env, NAME)
 
 
-BEHAVIOUR = Behaviour(
+BEHAVIOUR = StageCode(
     Day2File,
     desired,
     owner=_owner,

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.machines import Machine
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.intent import SwitchIntent
 
 if TYPE_CHECKING:

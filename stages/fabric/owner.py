@@ -10,10 +10,12 @@ from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.diff import compare, remaining
-from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import Machine, identify_switches
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.stages.fabric.diversion import Diversion, LastSpineError, end_diversion
 from lifecycle.stages.fabric.driver import Driver
@@ -38,8 +40,8 @@ class FabricOwner(Owner):
         self._env = env
         self.unconfirmed = UnconfirmedChanges(env)
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
-        return self.unconfirmed.memories()
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
+        return self.unconfirmed.target_caches()
 
     def before_repeating(self, work: Work) -> Outcomes:
         """Reverts what a lost call left half done. A change that an earlier call finished stays, under its timer."""
@@ -251,7 +253,11 @@ class FabricOwner(Owner):
         """Returns whether the interrupted change needed the spine's traffic moved."""
         if spine in self.unconfirmed.was_diverted:
             return self.unconfirmed.was_diverted[spine]
-        before = {at: resource.checked or None for at, resource in interrupted.items() if resource.checked is not None}
+        before = {
+            at: resource.last_observed or None
+            for at, resource in interrupted.items()
+            if resource.last_observed is not None
+        }
         return bool(before) and _is_disruptive(interrupted, Observation(before))
 
     @contextlib.contextmanager

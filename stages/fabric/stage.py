@@ -8,7 +8,7 @@ from typing import Any
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Behaviour, Inputs, Rendered, Stage
+from lifecycle.sdk.stage import Inputs, Rendered, Stage, StageCode
 from lifecycle.site.files import stamp_of
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.cabling_file import cabling_csv
@@ -82,13 +82,13 @@ def _facts(env: Environment, switches: Sequence[str]) -> Mapping[str, tuple[dict
     return switch_facts(env, switches)
 
 
-BEHAVIOUR = Behaviour(
+BEHAVIOUR = StageCode(
     FabricFile,
     desired,
     owner=_owner,
     checks=CHECKS,
     repairable=("config", "ports"),
-    handed_over=_handed_over,
+    managed_parts=_handed_over,
     render=_render,
     notes=lossy_notes,
     links=_cabled_pairs,

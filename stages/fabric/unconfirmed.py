@@ -10,8 +10,9 @@ from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.names import brief
 from lifecycle.sdk.diff import remaining
-from lifecycle.sdk.document import Document, Observation
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.stages.fabric.diversion import established
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.platforms import with_drivers
@@ -44,8 +45,8 @@ class UnconfirmedChanges:
     def __contains__(self, switch: str) -> bool:
         return switch in self.sessions_before
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
-        """Returns what `Owner.memories` does."""
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
+        """Returns what `Owner.target_caches` does."""
         return self.sessions_before, self._reverts_at, self.was_diverted, self.never_saved
 
     def load(self, driver: Driver, document: Document, timer_seconds: float) -> list[str]:

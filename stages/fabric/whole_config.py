@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from lifecycle.sdk.document import Listing
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Listing
 from lifecycle.stages.fabric.driver import Driver
 from lifecycle.stages.fabric.vendor_config.secrets import digest
 

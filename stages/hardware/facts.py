@@ -8,8 +8,8 @@ from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.inventory import read_server
-from lifecycle.stages.hardware.inside import facts as in_band_facts
-from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
+from lifecycle.stages.hardware.in_band import facts as in_band_facts
+from lifecycle.stages.hardware.in_band.reading import InBandReading, read_nodes
 from lifecycle.stages.hardware.model import tool_timeouts
 from lifecycle.stages.hardware.server import PartKind, Server
 

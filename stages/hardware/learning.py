@@ -5,20 +5,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lifecycle.access.bmc import Redfish, SilentBmcError
+from lifecycle.access.bmc import Redfish, UnresponsiveError
 from lifecycle.errors import LifecycleError, TargetError
-from lifecycle.sdk.document import Document, Observation
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.stages.hardware.addresses import FIRMWARE
 from lifecycle.stages.hardware.bmc.aliases import ALIASES
 from lifecycle.stages.hardware.bmc.bios import read_bios
 from lifecycle.stages.hardware.bmc.translation import read_setting
 from lifecycle.stages.hardware.bmc.volatile import is_status_value
 from lifecycle.stages.hardware.facts import read_hardware
-from lifecycle.stages.hardware.inside import facts as in_band_facts
-from lifecycle.stages.hardware.inside import validation as in_band_validation
-from lifecycle.stages.hardware.inside.model import resources
-from lifecycle.stages.hardware.inside.reading import InBandReading
+from lifecycle.stages.hardware.in_band import facts as in_band_facts
+from lifecycle.stages.hardware.in_band import validation as in_band_validation
+from lifecycle.stages.hardware.in_band.model import resources
+from lifecycle.stages.hardware.in_band.reading import InBandReading
 from lifecycle.stages.hardware.model import Profile
 from lifecycle.stages.hardware.serials import SerialRecord
 from lifecycle.stages.hardware.server import PartKind, Server
@@ -86,7 +87,7 @@ def _drop_invalid_values(keys: dict[str, Any]) -> list[str]:
 
 def _require_no_faults(node: str, observation: Observation) -> list[str]:
     """Raises LifecycleError if the node has faults. Otherwise returns a note on each unreadable resource."""
-    if faults := [fault.told(address) for address, found in observation.faults.items() for fault in found]:
+    if faults := [fault.as_text(address) for address, found in observation.faults.items() for fault in found]:
         raise LifecycleError(f"cannot learn from {node}, because it is faulty: {'; '.join(faults)}")
     return [f"{' '.join(address)} will be unknown: {why}" for address, why in observation.unreadable.items()]
 
@@ -139,6 +140,6 @@ def _settings(env: Environment, node: str, every_setting: bool) -> dict[str, str
         return found
 
     found = env.connections.bmcs.each([node], read)[node]
-    if isinstance(found, TargetError) and (every_setting or isinstance(found, SilentBmcError)):
+    if isinstance(found, TargetError) and (every_setting or isinstance(found, UnresponsiveError)):
         raise LifecycleError(f"{node}: {found}")
     return {} if isinstance(found, TargetError) else found

@@ -14,7 +14,7 @@ from lifecycle.site.node_fields import Selector
 from lifecycle.site.site import Site
 from lifecycle.stages.hardware.acceptance.model import Acceptance
 from lifecycle.stages.hardware.bmc.aliases import ALIASES
-from lifecycle.stages.hardware.inside.model import DEFAULT_TIMEOUT, InBand
+from lifecycle.stages.hardware.in_band.model import DEFAULT_TIMEOUT, InBand
 
 Count = Annotated[int, Field(ge=0)]
 # A value that was pasted from a data sheet can contain no-break spaces or combining accents.

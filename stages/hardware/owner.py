@@ -4,33 +4,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.access.bmc import Redfish, SilentBmcError
+from lifecycle.access.bmc import Redfish, UnresponsiveError
 from lifecycle.errors import TargetError
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import (
-    ANY_VALUE,
-    Address,
-    Document,
-    Fault,
-    Fields,
-    Listing,
-    Observation,
-    RestoreEffects,
-    Snapshot,
-    Work,
-)
+from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Fault, Listing, Observation
 from lifecycle.sdk.owner import Outcomes, Owner
+from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 from lifecycle.stages.hardware import serials
 from lifecycle.stages.hardware.addresses import BIOS, PARTS_OF, SERIALS, SYSTEM
 from lifecycle.stages.hardware.bios import notes as bios_notes
 from lifecycle.stages.hardware.bios import settings as bios_settings
 from lifecycle.stages.hardware.bios.change import BiosChange
 from lifecycle.stages.hardware.bmc.inventory import read_server
-from lifecycle.stages.hardware.inside import validation as in_band_validation
-from lifecycle.stages.hardware.inside.model import KIND
-from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
+from lifecycle.stages.hardware.in_band import validation as in_band_validation
+from lifecycle.stages.hardware.in_band.model import KIND
+from lifecycle.stages.hardware.in_band.reading import InBandReading, read_nodes
 from lifecycle.stages.hardware.validation import validate_server, what_to_read
 
 _GPUS = (KIND, "gpus")
@@ -52,7 +43,9 @@ class HardwareOwner(Owner):
             node: seconds for node, document in work.items() if (seconds := in_band_validation.timeout_of(document))
         }
         with_bmc = [
-            node for node, document in work.items() if not all(resource.needs_system for resource in document.values())
+            node
+            for node, document in work.items()
+            if not all(resource.needs_running_os for resource in document.values())
         ]
 
         def read_bmc(node: str, redfish: Redfish) -> Observation:
@@ -119,7 +112,7 @@ def _observe_through_bmc(
 
 
 def _bmc_failure(error: TargetError, wanted: Document, record: serials.SerialRecord) -> Observation:
-    if not isinstance(error, SilentBmcError) or SYSTEM not in wanted:
+    if not isinstance(error, UnresponsiveError) or SYSTEM not in wanted:
         return Observation(error=str(error))
     drains = wanted[SYSTEM].payload["silent_bmc"] == "drain"
     fault = Fault("BMC", "answer", "one", "none", record.identity, unfit=drains)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pydantic import RootModel
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Fault
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Fault
 from lifecycle.sdk.stage import Swap
 from lifecycle.stages.hardware.bmc.inventory import read_server
 from lifecycle.stages.hardware.server import Part, PartKind, Server

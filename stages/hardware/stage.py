@@ -8,9 +8,9 @@ from lifecycle.names import fold
 from lifecycle.sdk.document import Disruption, Document, Resource
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage, Swap, Traits
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode, Swap, Traits
 from lifecycle.stages.hardware.addresses import BIOS, FIRMWARE, NAME, SERIALS, SERVER, SYSTEM
-from lifecycle.stages.hardware.inside.model import resources
+from lifecycle.stages.hardware.in_band.model import resources
 from lifecycle.stages.hardware.model import (
     Dimms,
     Drives,
@@ -119,7 +119,7 @@ def _swap(env: Environment, node: str) -> Swap:
     return swap_of(env, node)
 
 
-BEHAVIOUR = Behaviour(
+BEHAVIOUR = StageCode(
     HardwareFile,
     desired,
     owner=_owner,

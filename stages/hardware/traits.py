@@ -9,8 +9,8 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Traits
 from lifecycle.stages.hardware.addresses import FIRMWARE, NAME
 from lifecycle.stages.hardware.bmc.inventory import read_server
-from lifecycle.stages.hardware.inside.facts import problem_of
-from lifecycle.stages.hardware.inside.reading import InBandReading, read_nodes
+from lifecycle.stages.hardware.in_band.facts import problem_of
+from lifecycle.stages.hardware.in_band.reading import InBandReading, read_nodes
 from lifecycle.stages.hardware.model import profile_names, tool_timeouts
 
 

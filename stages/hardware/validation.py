@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.sdk.document import Address, Document, Fault, Fields, Observation, Resource
+from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.observation import Fault, Observation
 from lifecycle.site.diagnostics import suggest
 from lifecycle.stages.hardware.addresses import FIRMWARE, PARTS_OF, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.serials import TRACKED, SerialRecord, missing_slots, swaps

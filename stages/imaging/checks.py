@@ -8,7 +8,7 @@ from lifecycle.access.programs import read_program
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, findings_of
+from lifecycle.sdk.findings import as_findings, finding
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.imaging import health_agent
 from lifecycle.stages.imaging.model import NAME
@@ -54,4 +54,4 @@ def healthy(env: Environment, scope: CheckScope) -> list[Finding]:
         old = f" but {', '.join(now['failed'])}, as before the change" if is_as_before else ""
         return finding(node, problems, f"started, with no failed unit{old}")
 
-    return findings_of(env.connections.ssh.each(scope.targets, check_node))
+    return as_findings(env.connections.ssh.each(scope.targets, check_node))

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from lifecycle.errors import TargetError
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import Document, Listing, Observation, Snapshot, Work
+from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.checks import HEALTH_BEFORE, health_of
 from lifecycle.stages.imaging.choices import choices
 from lifecycle.stages.imaging.model import NAME
@@ -31,7 +33,7 @@ class ImagingOwner(Owner):
 
         return SlotOwner(self._env, self._on_trial)
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
         return (self._on_trial,)
 
     def observe(self, work: Work) -> dict[str, Observation]:
@@ -71,8 +73,8 @@ class ImagingOwner(Owner):
     def confirm(self, work: Work) -> Outcomes:
         return self._by_mode(work, lambda owner: owner.confirm)
 
-    def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
-        return self._by_mode(snapshots, lambda owner: owner.lost_ways_back)
+    def why_not_restorable(self, snapshots: Work) -> dict[str, str]:
+        return self._by_mode(snapshots, lambda owner: owner.why_not_restorable)
 
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         return self._by_mode(snapshots, lambda owner: partial(owner.restore, consent=consent))

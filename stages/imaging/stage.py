@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lifecycle.names import fold
-from lifecycle.sdk.diagnosis import Diagnosis, Examination
+from lifecycle.sdk.diagnosis import Diagnosis, DoctorInputs
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.hardware.model import profile_names
 from lifecycle.stages.imaging.choices import choices
@@ -57,11 +57,11 @@ def _healthy(env: Environment, scope: CheckScope) -> list[Finding]:
     return healthy(env, scope)
 
 
-def _diagnose(env: Environment, examination: Examination) -> Iterator[Diagnosis]:
+def _diagnose(env: Environment, examination: DoctorInputs) -> Iterator[Diagnosis]:
     from lifecycle.stages.imaging.slots.diagnosis import diagnose
 
     return diagnose(env, examination)
 
 
-BEHAVIOUR = Behaviour(ImagingFile, desired, _owner, checks=(Check("health", _healthy, gate=True),), diagnose=_diagnose)
+BEHAVIOUR = StageCode(ImagingFile, desired, _owner, checks=(Check("health", _healthy, gate=True),), diagnose=_diagnose)
 STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -13,19 +13,12 @@ from lifecycle.schedulers.slurm.scheduling.document import slurm_controller
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import (
-    Address,
-    Document,
-    Fields,
-    Listing,
-    Observation,
-    Resource,
-    Snapshot,
-    Work,
-)
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.properties import Properties
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.scheduling import NAME
 
 
@@ -47,19 +40,19 @@ class SchedulingOwner(Owner):
 
     def when_dropped(self, address: Address, original: Resource, declared: Fields | None) -> Resource:
         """Returns the original. If somebody has added settings to a Slurm resource, that counts as a hand edit."""
-        return replace(original, as_left={BY_HAND: None}) if address[0] in SlurmBackend.kinds else original
+        return replace(original, last_written={BY_HAND: None}) if address[0] in SlurmBackend.kinds else original
 
-    def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
+    def removes_in_use(self, work: Work) -> dict[str, dict[Address, str]]:
         return {
             node: {
                 address: what
                 for backend, part in self._parts(node, document)
-                for address, what in backend.destroys(part).items()
+                for address, what in backend.removes_in_use(part).items()
             }
             for node, document in work.items()
         }
 
-    def memories(self) -> tuple[dict[str, Any], ...]:
+    def target_caches(self) -> tuple[dict[str, Any], ...]:
         return (self._memory,)
 
     def check_tools(self) -> None:
@@ -132,7 +125,7 @@ class SchedulingOwner(Owner):
                 for name, values in vars(taken).items():
                     if isinstance(values, dict):
                         getattr(whole, name).update(values)
-            return replace(whole, destroys=self.destroys({node: document})[node])
+            return replace(whole, removes_in_use=self.removes_in_use({node: document})[node])
         except LifecycleError as error:
             return Snapshot(error=str(error))
 

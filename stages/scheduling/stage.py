@@ -19,7 +19,7 @@ from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
-from lifecycle.sdk.stage import Behaviour, Check, CheckScope, Finding, Inputs, Stage
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import leaves_by_node, plugin_nodes
 from lifecycle.stages.scheduling import NAME
@@ -103,7 +103,7 @@ def _check_gpu_isolation(env: Environment, scope: CheckScope) -> list[Finding]:
     return gpu_isolation(env, scope)
 
 
-BEHAVIOUR = Behaviour(
+BEHAVIOUR = StageCode(
     SchedulingFile,
     desired,
     owner=_owner,

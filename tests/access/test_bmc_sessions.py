@@ -10,7 +10,7 @@ import pytest
 
 from lifecycle.access import bmc as bmc_module
 from lifecycle.access import power
-from lifecycle.access.bmc import SilentBmcError
+from lifecycle.access.bmc import UnresponsiveError
 from lifecycle.access.power import power_cycle, power_on, power_state, restart
 from lifecycle.access.redfish import cache, channel, client, session
 from lifecycle.errors import TargetError
@@ -245,7 +245,7 @@ def test_a_silent_bmc_costs_a_scan_one_timeout(tmp_path, scheme):
         bmc = SimpleNamespace(url=f"{scheme}://127.0.0.1:{mute.getsockname()[1]}")
         with connected(tmp_path, bmc, ssh={"timeout": "1s"}) as access, access.transport.scanning():
             for _ in range(3):
-                with pytest.raises(SilentBmcError, match="no answer within"):
+                with pytest.raises(UnresponsiveError, match="no answer within"):
                     on(access, model)
         mute.setblocking(False)
         mute.accept()[0].close()
@@ -259,7 +259,7 @@ def test_a_bmc_that_dies_is_silent_and_not_a_server_without_parts(bmc, access):
         bmc.stop()
         return redfish.listing([link("Chassis/1")])
 
-    with pytest.raises(SilentBmcError, match="refused"):
+    with pytest.raises(UnresponsiveError, match="refused"):
         on(access, work)
 
 

@@ -90,7 +90,7 @@ def test_slots_nest_to_any_depth_and_within_the_limit(workspace, outer, is_scan)
     with transport.scanning() if is_scan else contextlib.nullcontext():
         found = unless_it_hangs(lambda: each(NODES, after_the_slots_are_taken(transport, work)))
     assert found == {node: [f"{node} {end}" for end in ("left a", "left b", "right a", "right b")] for node in NODES}
-    assert 1 < overlap.most <= transport.allowance.in_use
+    assert 1 < overlap.most <= transport.file_budget.in_use
 
 
 @pytest.mark.parametrize(("nodes", "has_mitogen"), [(32, True), (96, False)])

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from lifecycle.access.programs import lean_program, program_name, read_program
-from lifecycle.access.relay import ask_as_work, relay, write_ssh_stand_in
+from lifecycle.access.relay import ask_for_change, relay, write_ssh_stand_in
 from lifecycle.access.transport import Transport
 from lifecycle.compile.catalog import open_site
 from lifecycle.errors import TargetError
@@ -68,7 +68,7 @@ def test_a_program_is_logged_by_name_and_without_its_request_and_answer(transpor
     (path := tmp_path / "echo_agent.py").write_text("def answer(request):\n    return request['echo']\n")
     with transport.scanning() if is_scan else contextlib.nullcontext():
         assert transport.ask("gpu01", read_program(path), {"echo": SECRET}) == SECRET
-        assert ask_as_work(transport, "gpu01", read_program(path), {"echo": SECRET}) == SECRET
+        assert ask_for_change(transport, "gpu01", read_program(path), {"echo": SECRET}) == SECRET
         with pytest.raises(TargetError):
             transport.ask("gpu01", read_program(path), {"other": SECRET})
     results = [line.partition(" -> ")[2] for line in lines_at(caplog, logging.INFO).splitlines() if path.name in line]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.adoption.importing import import_found
+from lifecycle.adoption.importer import import_found
 from lifecycle.adoption.sources import NetBoxAccess, read_sources
 from lifecycle.names import fold
 from tests.site.offline import OfflineSite

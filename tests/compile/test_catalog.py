@@ -9,7 +9,7 @@ def stage(name, *needs, source=None):
     manifest = Manifest(
         summary=name, owner="nornir", source=source or f"{name}.yaml", scope="node", needs=needs, way_back="none"
     )
-    return Stage(name, manifest, installed_stages()["day2"].behaviour)
+    return Stage(name, manifest, installed_stages()["day2"].code)
 
 
 def test_each_built_in_stage_comes_after_all_that_it_needs():

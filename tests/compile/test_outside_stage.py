@@ -10,7 +10,7 @@ from tests.commands import SiteFolder
 MODULE = '''
 import json
 
-from lifecycle.sdk import Behaviour, Manifest, Model, Observation, Outcome, Owner, Resource, Snapshot, Stage
+from lifecycle.sdk import StageCode, Manifest, Model, Observation, Outcome, Owner, Resource, Snapshot, Stage
 
 TAG = ("assets", "tag")
 
@@ -49,7 +49,7 @@ def desired(inputs):
 
 
 manifest = Manifest(summary="Tags", owner="redfish", source="assets.yaml", scope="node", way_back="the earlier tag")
-behaviour = Behaviour(AssetsFile, desired, AssetsOwner)
+behaviour = StageCode(AssetsFile, desired, AssetsOwner)
 ASSETS = Stage("assets", manifest, behaviour)
 SECOND_DAY2 = Stage("day2", manifest, behaviour)
 '''

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.drift.fleet import metric
-from tests.stages.hardware.inside_outputs import gpu, install, report, smi
+from tests.stages.hardware.in_band_outputs import gpu, install, report, smi
 
 pytestmark = pytest.mark.sshd
 DEAD = "  dead: {address: 127.0.0.1, ssh: {port: 1}}\n"

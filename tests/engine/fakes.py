@@ -18,23 +18,25 @@ from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.run.resume import resume
 from lifecycle.engine.run.rollback import roll_back
 from lifecycle.engine.runs import (
+    exclusive_writer,
     history,
     interruptible,
     latest_change,
     latest_unfinished,
     refuse_if_unfinished,
-    sole_writer,
 )
 from lifecycle.engine.scan.holds import place_holds, release_holds
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import Workspace, open_workspace
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import DRAINS, REBOOTS, Disruption, Observation, Resource, Snapshot
+from lifecycle.sdk.document import DRAINS, REBOOTS, Disruption, Resource
 from lifecycle.sdk.events import Events
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Owner
 from lifecycle.sdk.scheduler import Job, NodeState, Scheduler, SchedulerError
-from lifecycle.sdk.stage import Behaviour, Check, Finding, Manifest, Stage, Verdict
+from lifecycle.sdk.snapshot import Snapshot
+from lifecycle.sdk.stage import Check, Finding, Manifest, Stage, StageCode, Verdict
 
 NEEDS = {"wiring": (), "parts": (), "image": ("parts",), "config": ("image",)}
 ANYTHING_GOES = Consent(overwrite_drift=True, irreversible_on=frozenset(f"n{number}" for number in range(1, 100)))
@@ -173,7 +175,7 @@ class FakeScheduler(Scheduler):
     def run_canary(self, nodes, canary, drained_for):
         return {node: self.cluster.called("scheduler", "canary", [node]) for node in nodes}
 
-    def tidy(self, drained_for):
+    def clean_up_canary(self, drained_for):
         pass
 
     def _job(self, node):
@@ -264,20 +266,20 @@ class Cluster:
             return make_plan(workspace, select_in_use(workspace, stages, limit))
 
     def apply(self, consent=ANYTHING_GOES, stages=(), limit=None, waivers=NO_WAIVERS):
-        with self.open() as workspace, sole_writer(workspace, "apply"):
+        with self.open() as workspace, exclusive_writer(workspace, "apply"):
             refuse_if_unfinished(workspace)
             return apply_plan(
                 workspace, make_plan(workspace, select_in_use(workspace, stages, limit)), consent, waivers
             )
 
     def rollback(self, run=None, force=False):
-        with self.open() as workspace, sole_writer(workspace, "rollback"):
+        with self.open() as workspace, exclusive_writer(workspace, "rollback"):
             run = run or latest_change(workspace).id
             with interruptible(workspace, run):
                 return roll_back(workspace, run, consent=Consent(overwrite_drift=force))
 
     def resume(self, approving=False, waivers=NO_WAIVERS, force=False):
-        with self.open() as workspace, sole_writer(workspace, "resume"):
+        with self.open() as workspace, exclusive_writer(workspace, "resume"):
             return resume(workspace, latest_unfinished(workspace), waivers, approving=approving, force=force)
 
     def approve(self):
@@ -305,7 +307,7 @@ class Cluster:
             return DriftReport.of(workspace, dict.fromkeys(selection.stages, scan_and_record(workspace, selection)))
 
     def repair(self, retry=False):
-        with self.open() as workspace, sole_writer(workspace, "repair"):
+        with self.open() as workspace, exclusive_writer(workspace, "repair"):
             refuse_if_unfinished(workspace)
             return carry_out(workspace, plan_repair(workspace, retry=retry))
 
@@ -317,11 +319,11 @@ class Cluster:
         """Returns the changes that are queued for the channel `ops`, and empties the queue."""
         taken = []
         with self.open() as workspace, workspace.store.drift_log(writing=True) as log:
-            while message := log.next_owed("ops"):
+            while message := log.next_queued("ops"):
                 taken += [
                     (change["event"], change["targets"], *change["path"][1:]) for change in message.payload["changes"]
                 ]
-                log.settle(message, None)
+                log.record_delivery(message, None)
         return taken
 
     def causes(self):
@@ -344,7 +346,7 @@ class Cluster:
                                 drains_nodes=("n1", "n2") if key == "uplink" else None,
                                 disruption=Disruption.REBOOT if name == "image" else Disruption.HARMLESS,
                                 writable=name != "parts",
-                                needs_system=key == "inside",
+                                needs_running_os=key == "inside",
                                 reimages=name == "image",
                             )
                             for key, value in values.items()
@@ -373,7 +375,7 @@ class Cluster:
             needs=NEEDS[name],
             way_back="",
         )
-        behaviour = Behaviour(
+        code = StageCode(
             File,
             desired,
             lambda _: FakeOwner(self, name),
@@ -392,7 +394,7 @@ class Cluster:
             profiles=lambda _: self.profiles,
             scheduler=(lambda _: FakeScheduler(self)) if self.has_scheduler and name == "config" else None,
         )
-        return Stage(name, manifest, behaviour)
+        return Stage(name, manifest, code)
 
 
 def crash():

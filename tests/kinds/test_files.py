@@ -223,7 +223,9 @@ def test_a_writer_that_is_killed_leaves_no_secret_behind(network, site, dies_in)
 )
 def test_unexpected_content_fails_a_write_unless_the_step_may_have_made_it(first, if_it_was_there, if_it_is_new):
     found = {"/there": {"content": "sha256:00"}, "/new": {}}
-    work = {("files", path): replace(file_resource(path, b"ours"), checked=reading) for path, reading in found.items()}
+    work = {
+        ("files", path): replace(file_resource(path, b"ours"), last_observed=reading) for path, reading in found.items()
+    }
     items = KIND.variables(work | {address: Resource(fields) for address, fields in first.items()})
     guards = [(item["only_if"], item.get("else_copy_to")) for item in items]
     assert guards == [("sha256:00", if_it_was_there), ("none", if_it_is_new)]

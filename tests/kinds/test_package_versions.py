@@ -3,9 +3,9 @@
 import pytest
 
 from lifecycle.kinds.packages.kind import KIND, package_resource
-from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.diff import compare
-from lifecycle.sdk.document import Observation
+from lifecycle.sdk.observation import Observation
 
 APP = ("packages", "app")
 
@@ -29,6 +29,6 @@ def test_another_spelling_is_neither_a_difference_nor_a_hand_edit(family, instal
     builds = [["app", *version.split("/")] for version in installed.split()]
     wanted = package_resource("app", declared)
     observed = KIND.observed(wanted, {"family": family, "status": "installed", "builds": builds})
-    baseline = Baseline(entries={APP: Entry(package_resource("app", applied).fields)})
+    baseline = Baseline(entries={APP: BaselineEntry(package_resource("app", applied).fields)})
     differences = compare({APP: wanted}, Observation({APP: observed}), baseline)
     assert [difference.cause for difference in differences] == ([cause] if cause else [])

@@ -47,7 +47,7 @@ def test_a_change_is_refused_where_python_is_too_old_for_ansible(old_python, tmp
     address = ("files", str(tmp_path / "new"))
     owner = NodeOwner(
         SimpleNamespace(
-            connections=SimpleNamespace(ssh=transport), has_state=False, needs_only_state=False, desired={}
+            connections=SimpleNamespace(ssh=transport), has_state=False, despite_file_errors=False, desired={}
         ),
         "day2",
     )

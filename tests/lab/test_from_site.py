@@ -8,7 +8,7 @@ from lifecycle.lab import api, factory
 from lifecycle.lab.cables import recable
 from lifecycle.lab.from_site import describe, hardware_of
 from lifecycle.lab.spec import Hardware, LabSpec, Network
-from lifecycle.stages.hardware.inside.model import InBand
+from lifecycle.stages.hardware.in_band.model import InBand
 from lifecycle.stages.hardware.model import Profile
 from tests.lab.sites import imaging_file, make_site
 

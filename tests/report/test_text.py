@@ -1,15 +1,16 @@
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
 from lifecycle.sdk.diff import compare
-from lifecycle.sdk.document import Observation, Snapshot
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 
 MOTD = ("files", "/etc/motd")
 
 
 def changing(target, before, after):
     differences = compare({MOTD: after}, Observation({MOTD: before.fields}))
-    return Result(
+    return TargetResult(
         "day2", target, Status.DIFFERS, {MOTD: after}, differences=differences, snapshot=Snapshot({MOTD: before})
     )
 

@@ -7,7 +7,7 @@ import pytest
 from lifecycle.engine.options import StoredScheduler
 from lifecycle.engine.schedulers import find_scheduler, schedulers_to_store
 from lifecycle.sdk.scheduler import Job, NodeState, SchedulerError
-from lifecycle.sdk.several_schedulers import together
+from lifecycle.sdk.several_schedulers import combine_schedulers
 from lifecycle.site.model import KubernetesAccess
 from tests.engine.fakes import Cluster, FakeScheduler
 
@@ -44,4 +44,6 @@ def test_a_node_that_two_schedulers_have_is_busy_with_the_jobs_of_either(tmp_pat
 
     first, second = Cluster(tmp_path / "first"), Cluster(tmp_path / "second")
     first.jobs = {"n1": 1}
-    assert together([FakeScheduler(first), Other(second)]).states()["n1"] == NodeState(jobs=(Job("n1", "job 1"),))
+    assert combine_schedulers([FakeScheduler(first), Other(second)]).states()["n1"] == NodeState(
+        jobs=(Job("n1", "job 1"),)
+    )

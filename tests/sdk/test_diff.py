@@ -2,12 +2,13 @@ import json
 
 import pytest
 
-from lifecycle.engine.scan.result import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.report.data import difference_json
 from lifecycle.report.differences import stage_lines
-from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.diff import compare, list_differences
-from lifecycle.sdk.document import Listing, Observation, Resource
+from lifecycle.sdk.document import Resource
+from lifecycle.sdk.observation import Listing, Observation
 from tests.engine.fakes import Cluster, FakeOwner
 
 MOTD = ("files", "/etc/motd")
@@ -15,7 +16,9 @@ NEVER, NOT_THIS = object(), object()
 
 
 def differences(desired, observed, applied, **options):
-    baseline = None if applied is NEVER else Baseline(entries={} if applied is NOT_THIS else {MOTD: Entry(applied)})
+    baseline = (
+        None if applied is NEVER else Baseline(entries={} if applied is NOT_THIS else {MOTD: BaselineEntry(applied)})
+    )
     found = compare({MOTD: Resource(desired)}, Observation({MOTD: observed}), baseline, **options)
     return [(difference.field, difference.cause, difference.hand_edit) for difference in found]
 
@@ -60,7 +63,7 @@ def test_an_unreadable_resource_is_not_taken_for_an_absent_one():
 
 
 def test_a_field_stays_hidden_once_it_has_held_a_secret():
-    baseline = Baseline(entries={MOTD: Entry({"content": "s"}, hidden=frozenset({"content"}))})
+    baseline = Baseline(entries={MOTD: BaselineEntry({"content": "s"}, hidden=frozenset({"content"}))})
     (difference,) = compare({MOTD: Resource({"content": "p"})}, Observation({MOTD: {"content": "s"}}), baseline)
     assert difference.shown(difference.observed) == "(hidden)"
 
@@ -113,7 +116,7 @@ def test_only_the_inner_keys_and_items_that_differ_are_listed(desired, observed,
 
 
 def lines_of(difference, *, as_plan):
-    result = Result("day2", "n1", Status.DIFFERS, {MOTD: Resource({})}, differences=[difference])
+    result = TargetResult("day2", "n1", Status.DIFFERS, {MOTD: Resource({})}, differences=[difference])
     return [line.text.strip() for line in stage_lines([result], as_plan=as_plan)][2:]
 
 

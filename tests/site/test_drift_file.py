@@ -6,7 +6,7 @@ import pytest
 from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.site.diagnostics import SiteError
-from lifecycle.site.schedules import schedule_in
+from lifecycle.site.schedules import parse_schedule
 from tests.commands import SiteFolder
 
 
@@ -71,4 +71,4 @@ def test_a_rule_lasts_to_the_end_of_its_day_in_the_zone(tmp_path):
 )
 def test_times_that_a_scan_has_outlasted_are_skipped(text, began, now, due):
     began, now, due = (datetime.fromisoformat(f"{text}Z") for text in (began, now, due))
-    assert schedule_in(text).next_after(began, now, ZoneInfo("Europe/Berlin")) == due
+    assert parse_schedule(text).next_after(began, now, ZoneInfo("Europe/Berlin")) == due

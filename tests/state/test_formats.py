@@ -16,7 +16,7 @@ from lifecycle.state.rows import Hold, StepRow, StoredBaseline
 from tests.postgres import execute
 from tests.state.conftest import Place
 from tests.state.samples import NOON, ODD, ORIGIN, contents, fill
-from tests.state.test_moving import imported
+from tests.state.test_export import imported
 
 RELEASED = Path(__file__).with_name("released")
 ESCAPED = r"é \x00 \udcff"

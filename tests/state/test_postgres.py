@@ -7,8 +7,8 @@ import threading
 import psycopg
 import pytest
 
-from lifecycle.engine.locks import has_writer, sole_holder
-from lifecycle.engine.runs import sole_writer
+from lifecycle.engine.locks import exclusive_lock, has_writer
+from lifecycle.engine.runs import exclusive_writer
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError
@@ -76,11 +76,11 @@ def test_a_database_that_cannot_hold_any_text_is_refused(postgres_server):
 def test_locks_name_their_holder_to_other_checkouts(team):
     mine, yours = team
     with mine.open() as workspace, yours.open() as other:
-        with sole_writer(workspace, "apply"), sole_holder(workspace, "serve", "serve", "the site is served"):
+        with exclusive_writer(workspace, "apply"), exclusive_lock(workspace, "serve", "serve", "the site is served"):
             assert has_writer(other)
             with pytest.raises(LockedError, match=r"locked by `apply` of \S+@\S+ \(pid \d+\) since"):
                 yours.apply()
-            with pytest.raises(LockedError, match="served by `serve`"), sole_holder(other, "serve", "", "served"):
+            with pytest.raises(LockedError, match="served by `serve`"), exclusive_lock(other, "serve", "", "served"):
                 pass
         assert not has_writer(other)
     assert yours.apply().status == "applied"
@@ -104,7 +104,7 @@ def test_a_controller_that_has_lost_the_lock_writes_and_changes_nothing_more(tea
 
 def test_a_write_is_fenced_before_the_holder_has_noticed_anything(team, database, monkeypatch):
     monkeypatch.setattr("lifecycle.state.shared_lock.RENEW_SECONDS", 3600)
-    with team[0].open() as workspace, sole_writer(workspace, "apply"):
+    with team[0].open() as workspace, exclusive_writer(workspace, "apply"):
         workspace.connections.lease.wait()
         take_the_lock_away(database)
         with pytest.raises(LockLostError):
@@ -160,7 +160,7 @@ def test_a_commit_that_gets_no_answer_counts_exactly_once(team, database, monkey
             connection.execute("SELECT 1")
         real_commit(connection)
 
-    with team[0].open() as workspace, sole_writer(workspace, "apply"):
+    with team[0].open() as workspace, exclusive_writer(workspace, "apply"):
         monkeypatch.setattr(psycopg.Connection, "commit", commit)
         run = workspace.store.start_run("digest")
         assert next(calls) > 1

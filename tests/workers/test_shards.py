@@ -10,8 +10,9 @@ from lifecycle.engine.zones.declared import DeclaredContent
 from lifecycle.engine.zones.owner import ZonedOwner
 from lifecycle.engine.zones.shard import Reply, pack, unpack
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Listing, Observation, RestoreEffects
 from lifecycle.sdk.events import Events
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import RestoreEffects
 from tests.commands import SiteFolder
 
 STATE = 'state: {url: "env:DB", key: "env:KEY"}'
@@ -69,10 +70,10 @@ def test_a_workers_errors_leave_without_its_secrets():
 
 def test_the_parts_of_a_change_go_to_their_zones_one_after_another():
     class Ordered:
-        def in_turns(self, work):
+        def ordered_batches(self, work):
             return [{name: work[name]} for name in ("head", "gpu1")]
 
-        def memories(self):
+        def target_caches(self):
             return ()
 
     sent = []

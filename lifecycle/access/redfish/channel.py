@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.access.errors import SilentBmcError
+from lifecycle.access.errors import UnresponsiveError
 from lifecycle.access.redfish.documents import at, objects, request_target
 from lifecycle.access.redfish.errors import UnreadableError
 from lifecycle.access.redfish.redaction import Redaction, message_ids
@@ -70,7 +70,7 @@ class Channel:
                 log_answer=describe_error,
             )
         except (http.HttpTimeoutError, http.ConnectionLostError) as error:
-            raise SilentBmcError(str(error)) from None
+            raise UnresponsiveError(str(error)) from None
         except http.HttpError as error:
             raise UnreadableError(f"{path}: {error}") from None
         return Answer(response.status, response.headers, response.body)

@@ -94,7 +94,7 @@ class Redfish:
         self._session.host_path = path_of(systems[0])
         return systems
 
-    def lost_systems(self) -> list[str]:
+    def system_errors(self) -> list[str]:
         """Returns the errors that may have left some systems out of `systems`."""
         return self.listing(self.service.get("Systems")).gaps
 
@@ -102,7 +102,7 @@ class Redfish:
         """Returns the system that is the server itself."""
         return self.get(self._session.host_path or self.systems()[0]["@odata.id"], fresh=fresh)
 
-    def once_for_all(self, key: Hashable, load: Callable[[], ValueT]) -> ValueT:
+    def load_once(self, key: Hashable, load: Callable[[], ValueT]) -> ValueT:
         """Returns something that is the same on many BMCs. Only the first caller for each `key` runs `load`."""
         return self._cache.load_once(key, load)
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from lifecycle.access.errors import COMMAND_IS_ENDING, SilentBmcError
+from lifecycle.access.errors import COMMAND_IS_ENDING, UnresponsiveError
 from lifecycle.access.redfish.channel import Answer, Channel
 from lifecycle.access.redfish.documents import Resource, at, path_of
 from lifecycle.errors import TargetError
@@ -141,7 +141,7 @@ class Session:
         with self._lock:
             self._check_usable()
             if self._unanswered_at > queued_at:
-                raise SilentBmcError(self._unanswered_reason)
+                raise UnresponsiveError(self._unanswered_reason)
             yield
 
     def _check_usable(self) -> None:
@@ -222,7 +222,7 @@ class Session:
                 if answer.status not in redirects or "Location" not in answer.headers:
                     break
                 link = answer.headers["Location"]
-        except SilentBmcError as error:
+        except UnresponsiveError as error:
             self.is_unresponsive = True
             self._unanswered_at, self._unanswered_reason = time.monotonic(), str(error)
             raise

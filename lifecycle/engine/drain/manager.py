@@ -83,7 +83,7 @@ class DrainManager:
             with self._workspace.events.activity("scheduler", nodes, "return"):
                 # A node with another reason by now is one that somebody else wants drained.
                 ours = self._drained_by_run(scheduler, nodes)
-                progress.mark(RunEventKind.OPENING, targets=sorted(progress.idle.intersection(ours)))
+                progress.mark(RunEventKind.UNDRAINING, targets=sorted(progress.idle.intersection(ours)))
                 still_out = drain_reasons(undrain(scheduler, ours, partial(self._states, scheduler)), nodes)
                 if failed := [node for node, reason in still_out.items() if reason == self._reason]:
                     raise SchedulerError(f"{fold(failed)} still reads as drained after it was returned")
@@ -118,7 +118,7 @@ class DrainManager:
     def record_unhealthy(self, nodes: Collection[str]) -> None:
         """Records which nodes are out of service before their change, so that the change is not blamed for it."""
         scheduler = self._workspace.scheduler() if nodes else None
-        if not scheduler or not (to_check := scheduler.nodes.intersection(nodes) - self._progress.ailing):
+        if not scheduler or not (to_check := scheduler.nodes.intersection(nodes) - self._progress.already_unhealthy):
             return
         states: States = {}
         # The scheduler may be what the change is to repair. But without an answer no node is checked after its
@@ -126,14 +126,16 @@ class DrainManager:
         with contextlib.suppress(SchedulerError):
             states = retry(partial(self._ask, scheduler), on=SchedulerError, every=_FIRST_POLL, attempts=_ATTEMPTS)
         unhealthy = (node for node in sorted(to_check) if _why_unusable(states.get(node), own_reason=self._reason))
-        self._progress.mark(RunEventKind.AILING, targets=unhealthy)
+        self._progress.mark(RunEventKind.ALREADY_UNHEALTHY, targets=unhealthy)
 
     def wait_until_in_service(self, nodes: Collection[str]) -> dict[str, str]:
         """Waits for changed nodes to be usable again. Returns those that are not, with the reason."""
         scheduler = self._workspace.scheduler() if nodes else None
         if not scheduler:
             return {}
-        expected = sorted(scheduler.nodes.intersection(nodes) - self._progress.ailing - self._progress.drained.keys())
+        expected = sorted(
+            scheduler.nodes.intersection(nodes) - self._progress.already_unhealthy - self._progress.drained.keys()
+        )
         if not expected:
             return {}
 
@@ -159,7 +161,7 @@ class DrainManager:
             }
             drained = drain_reasons(drain(scheduler, reasons, partial(self._states, scheduler)), errors)
         self._progress.add(
-            RunEvent(RunEventKind.SET_ASIDE, 0, node, "drained" if node in drained else "") for node in errors
+            RunEvent(RunEventKind.FAILURE_HANDLED, 0, node, "drained" if node in drained else "") for node in errors
         )
 
     def run_canary(self, nodes: Collection[str], canary: Canary) -> dict[str, str | None]:
@@ -176,13 +178,13 @@ class DrainManager:
         out_of_service = {node: reason for node, reason in reasons.items() if reason not in (None, self._reason)}
         chosen = [node for node in known if node not in out_of_service]
         idle = sorted(self._progress.idle.intersection(chosen))
-        self._progress.mark(RunEventKind.OPENING, targets=idle)
+        self._progress.mark(RunEventKind.UNDRAINING, targets=idle)
         results = scheduler.run_canary(chosen, canary, self._reason) if chosen else {}
         self._progress.mark(RunEventKind.IDLE, targets=idle)
         return results | {
             node: f"it is out of service ({reason})"
             for node, reason in out_of_service.items()
-            if node not in self._progress.ailing
+            if node not in self._progress.already_unhealthy
         }
 
     def _scheduler_of(self, nodes: Collection[str]) -> Scheduler | None:
@@ -191,7 +193,7 @@ class DrainManager:
         site, scheduler = workspace.site, workspace.scheduler()
         if self._progress.has_drained and not scheduler and not has_scheduler(site, workspace.catalog):
             raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
-        stages = (name for name, stage in workspace.catalog.items() if stage.behaviour.scheduler)
+        stages = (name for name, stage in workspace.catalog.items() if stage.code.scheduler)
         stored = site.configs if workspace.options.stored_schedulers is not None else ()
         broken = [site.sources[name].name for name in stages if name in site.file_errors and name not in stored]
         if broken and not (scheduler and scheduler.nodes.issuperset(nodes)):
@@ -317,7 +319,7 @@ class DrainManager:
 
     def _ask(self, scheduler: Scheduler) -> States:
         if not self._has_cleaned_up:
-            scheduler.tidy(self._reason)
+            scheduler.clean_up_canary(self._reason)
             self._has_cleaned_up = True
         return scheduler.states()
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from lifecycle.engine.drain.nodes import drain, drain_reasons, states_of, undrain
-from lifecycle.engine.scan.scan import Result, Status, scan
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
@@ -17,7 +18,7 @@ _LEFT_OUT_SHARE, _LEFT_OUT_ALWAYS = Amount(10, is_share=True), 2
 TOPIC = "sidelined"
 
 
-class Why(StrEnum):
+class QuarantineReason(StrEnum):
     """Why a node is quarantined. The drain reason begins with it, and it decides which command may return the node."""
 
     FAULT = "lifecycle fault"
@@ -46,18 +47,22 @@ class Quarantine:
         return Quarantine(out, [node for node in later.back if node not in self.out], later.trouble or self.trouble)
 
 
-def quarantined(workspace: Workspace, *reasons: Why) -> set[str]:
+def quarantined(workspace: Workspace, *reasons: QuarantineReason) -> set[str]:
     """Returns the nodes that are quarantined for one of these reasons. Without reasons, returns all."""
     notes = workspace.store.notes(TOPIC)
-    return {node for node, why in notes.items() if node in workspace.site.nodes and why in (reasons or tuple(Why))}
+    return {
+        node
+        for node, why in notes.items()
+        if node in workspace.site.nodes and why in (reasons or tuple(QuarantineReason))
+    }
 
 
 def is_quarantined(state: NodeState) -> bool:
     """Returns whether the scheduler's reason for the drain is a quarantine's."""
-    return (state.reason or "").startswith(tuple(Why))
+    return (state.reason or "").startswith(tuple(QuarantineReason))
 
 
-def may_be_faulty(result: Result) -> bool:
+def may_be_faulty(result: TargetResult) -> bool:
     """Returns whether the node has a fault, or may have one. A hold or a server that is off can hide a fault."""
     may_hide_fault = not result.observation.in_service or (
         result.status is Status.HELD and any(not resource.writable for resource in result.held.values())
@@ -75,7 +80,7 @@ def not_in_sync(workspace: Workspace, nodes: Collection[str]) -> dict[str, str]:
     return found
 
 
-def decide(workspace: Workspace, results: Sequence[Result], *, returning: bool = True) -> Quarantine:
+def plan_quarantine(workspace: Workspace, results: Sequence[TargetResult], *, returning: bool = True) -> Quarantine:
     """Returns which nodes to quarantine and which to return, given the results of validation. Changes nothing."""
     validated = [
         result
@@ -85,7 +90,7 @@ def decide(workspace: Workspace, results: Sequence[Result], *, returning: bool =
     ]
     unfit = {result.target: why for result in validated if (why := result.why_unfit)}
     healthy = {result.target for result in validated} - {result.target for result in validated if may_be_faulty(result)}
-    repaired = healthy & quarantined(workspace, Why.FAULT) if healthy and returning else set()
+    repaired = healthy & quarantined(workspace, QuarantineReason.FAULT) if healthy and returning else set()
     if not (unfit or repaired) or not (scheduler := workspace.scheduler()):
         return Quarantine()
     try:
@@ -125,7 +130,9 @@ def why_too_many(
     Many faults at once are more likely a wrong profile or a dead management network than broken servers.
     """
     already = {
-        node for node in quarantined(workspace, Why.FAULT, Why.TEST) if node in states and is_quarantined(states[node])
+        node
+        for node in quarantined(workspace, QuarantineReason.FAULT, QuarantineReason.TEST)
+        if node in states and is_quarantined(states[node])
     }
     total, limit = len(already.difference(besides).union(more)), most_left_out(workspace, len(scheduler.nodes))
     if not more or total <= limit:
@@ -136,13 +143,13 @@ def why_too_many(
     )
 
 
-def enact(workspace: Workspace, decided: Quarantine) -> Quarantine:
+def apply_quarantine(workspace: Workspace, decided: Quarantine) -> Quarantine:
     """Drains and returns the nodes as decided. Returns what was seen to happen."""
     done = Quarantine(trouble=decided.trouble)
     if not decided or not (scheduler := workspace.scheduler()):
         return done
     try:
-        taken = quarantine_nodes(workspace, scheduler, Why.FAULT, decided.out)
+        taken = quarantine_nodes(workspace, scheduler, QuarantineReason.FAULT, decided.out)
         done = replace(done, out={node: decided.out[node] for node in taken})
         behind = not_in_sync(workspace, decided.back)
         back = end_quarantine(workspace, scheduler, [node for node in decided.back if node not in behind])
@@ -152,7 +159,12 @@ def enact(workspace: Workspace, decided: Quarantine) -> Quarantine:
 
 
 def quarantine_nodes(
-    workspace: Workspace, scheduler: Scheduler, why: Why, details: Mapping[str, str], *, take_over: bool = False
+    workspace: Workspace,
+    scheduler: Scheduler,
+    why: QuarantineReason,
+    details: Mapping[str, str],
+    *,
+    take_over: bool = False,
 ) -> list[str]:
     """Drains the nodes, and returns those that it drained. One that somebody else has drained needs `take_over`."""
     if not details:

@@ -8,7 +8,8 @@ from lifecycle.engine.drain.manager import DrainManager
 from lifecycle.engine.failures import NO_TARGET, Failures
 from lifecycle.engine.gates.evaluate import GateEvaluator, Subject
 from lifecycle.engine.plan.eligible import EligibleTargets
-from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import Role
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.workspace import Workspace
 from lifecycle.host.waiting import pause, poll
@@ -90,7 +91,7 @@ class Gatekeeper:
     def _nodes_below(self, switch: str) -> set[str]:
         """Returns the nodes that are cabled to the switch, or else to its neighbours."""
         site = self._workspace.site
-        hooks = (self._workspace.catalog[stage].behaviour.links for stage in self._wave.targets)
+        hooks = (self._workspace.catalog[stage].code.links for stage in self._wave.targets)
         cables = [cable for links in hooks if links for cable in links(site)]
         near = {end for cable in cables if switch in cable for end in cable}
         further = (end for cable in cables if not near.isdisjoint(cable) for end in cable)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from lifecycle.engine.drain.quarantine import most_left_out
 from lifecycle.engine.plan.waves import Wave
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.scheduler import NodeState, Scheduler, SchedulerError
@@ -20,7 +20,7 @@ class Availability:
     error: str | None = None
 
     @classmethod
-    def of(cls, workspace: Workspace, steps: Sequence[Result]) -> "Availability":
+    def of(cls, workspace: Workspace, steps: Sequence[TargetResult]) -> "Availability":
         """Returns the availability for a plan. The scheduler is asked only if the steps affect its nodes."""
         scheduler = workspace.scheduler() if steps else None
         if not scheduler or not any(step.target in scheduler.nodes or step.disturbs for step in steps):
@@ -67,7 +67,7 @@ class Availability:
         return []
 
 
-def leave_out_down_nodes(workspace: Workspace, results: Sequence[Result], availability: Availability) -> set[str]:
+def leave_out_down_nodes(workspace: Workspace, results: Sequence[TargetResult], availability: Availability) -> set[str]:
     """Takes the nodes that the scheduler has as down out of the plan, and returns them.
 
     A node stays in if the plan would bring it up, by installing it or by repairing its scheduler.
@@ -78,7 +78,7 @@ def leave_out_down_nodes(workspace: Workspace, results: Sequence[Result], availa
     down = {step.target for step in steps if (state := availability.states.get(step.target)) and state.down}
     for step in steps:
         repairs = step.baseline is None or any(difference.hand_edit for difference in step.differences)
-        sets_up = workspace.catalog[step.stage].behaviour.scheduler and step.status is Status.DIFFERS and repairs
+        sets_up = workspace.catalog[step.stage].code.scheduler and step.status is Status.DIFFERS and repairs
         if sets_up or not step.observation.in_service:
             down.discard(step.target)
     for step in steps:
@@ -88,12 +88,12 @@ def leave_out_down_nodes(workspace: Workspace, results: Sequence[Result], availa
     return down
 
 
-def too_many_left_out(workspace: Workspace, results: Sequence[Result], down: Collection[str]) -> str | None:
+def too_many_left_out(workspace: Workspace, results: Sequence[TargetResult], down: Collection[str]) -> str | None:
     """Returns why the plan must not be applied, if more targets are unknown or down than rollout.yaml allows."""
     managed = [result for result in results if result.stage not in workspace.site.observe_only]
-    missing = {result.target for result in managed if result.status is Status.UNKNOWN and result.is_obstacle}.union(
-        down
-    )
+    missing = {
+        result.target for result in managed if result.status is Status.UNKNOWN and result.blocks_later_stages
+    }.union(down)
     whole = len({result.target for result in managed})
     limit = most_left_out(workspace, whole)
     if len(missing) <= limit:

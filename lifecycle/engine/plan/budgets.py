@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from lifecycle.engine.plan.availability import Availability
-from lifecycle.engine.plan.waves import Limit, Role, Wave, budgets
-from lifecycle.engine.scan.scan import Status, assess
+from lifecycle.engine.plan.waves import Limit, Wave, budgets
+from lifecycle.engine.records.plan import Role
+from lifecycle.engine.scan.result import Status
+from lifecycle.engine.scan.scan import scan_stage
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import TargetError
 from lifecycle.host.waiting import poll
@@ -29,7 +31,7 @@ def already_out(workspace: Workspace, taken: TakenOut, availability: Availabilit
     return (members & availability.out_of_service) | _unreachable(workspace, unscheduled)
 
 
-def no_room(site: Site, taken: TakenOut, out: set[str]) -> list[str]:
+def budget_obstacles(site: Site, taken: TakenOut, out: set[str]) -> list[str]:
     """Returns why some targets cannot be changed at all while the nodes in `out` are out of service."""
     limits = [limit for limit in _budgets_used(site, taken) if not out.isdisjoint(limit.members)]
     by_reason: dict[str, list[str]] = {}
@@ -84,7 +86,7 @@ def _unreachable(workspace: Workspace, nodes: set[str]) -> set[str]:
     found = set()
     for stage, documents in workspace.desired.items():
         if nodes and workspace.catalog[stage].manifest.scope == "node" and not validates(documents):
-            results = assess(workspace, stage, sorted(node for node in nodes if documents.get(node)))
+            results = scan_stage(workspace, stage, sorted(node for node in nodes if documents.get(node)))
             found |= {
                 result.target
                 for result in results

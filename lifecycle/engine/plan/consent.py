@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.names import fold
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import describe
@@ -30,14 +30,16 @@ def in_use_by(what: str) -> str:
     return f"would be removed while it has {what}"
 
 
-def objections(steps: Iterable[Result], consent: Consent, *, just_installed: frozenset[str] = frozenset()) -> list[str]:
+def objections(
+    steps: Iterable[TargetResult], consent: Consent, *, just_installed: frozenset[str] = frozenset()
+) -> list[str]:
     """Returns why `steps` cannot be carried out with this consent, one line for each distinct reason.
 
     On targets in `just_installed`, files that came with the new image may be replaced without consent.
     """
     found: dict[tuple[str, str], list[str]] = {}
 
-    def object_to(step: Result, what: str, remedy: str) -> None:
+    def object_to(step: TargetResult, what: str, remedy: str) -> None:
         found.setdefault((f"{step.stage} {what}", remedy), []).append(step.target)
 
     for step in steps:
@@ -47,16 +49,16 @@ def objections(steps: Iterable[Result], consent: Consent, *, just_installed: fro
             for address, reason in step.snapshot.irreversible.items():
                 object_to(step, f"{describe(address)} has no way back: {reason}", "--allow-irreversible")
         if step.target not in consent.wipe:
-            for address, what in step.snapshot.loses.items():
+            for address, what in step.snapshot.erases.items():
                 object_to(step, f"{describe(address)} loses {what}", "--wipe")
         if not consent.force_delete:
-            for address, what in step.snapshot.destroys.items():
+            for address, what in step.snapshot.removes_in_use.items():
                 object_to(step, f"{describe(address)} {in_use_by(what)}", "--force-delete")
         if not consent.lock_out_users:
-            for address, who in step.snapshot.locks_out.items():
+            for address, who in step.snapshot.blocks_jobs_of.items():
                 object_to(step, f"{describe(address)} would stop the jobs of {who} from starting", "--lock-out-users")
         if not consent.overwrite_drift:
-            for address, what in step.snapshot.overwrites.items():
+            for address, what in step.snapshot.overwrites_edits.items():
                 object_to(step, f"{describe(address)} would overwrite {what}, changed by hand", "--overwrite-drift")
         for difference in step.differences:
             address = difference.address

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from lifecycle.engine.plan.stored_plan import StoredPlan
-from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import Role
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.workspace import Workspace
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.records.plan import Digests, FingerprintModel
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
 from lifecycle.sdk.diff import list_differences
@@ -28,7 +28,7 @@ class Fingerprint:
     """By stage and target, a digest of each differing value. None if it waits for an earlier stage."""
 
     @classmethod
-    def of(cls, workspace: Workspace, results: Iterable[Result]) -> "Fingerprint":
+    def of(cls, workspace: Workspace, results: Iterable[TargetResult]) -> "Fingerprint":
         observed: dict[str, dict[str, Digests | None]] = {}
         for result in results:
             seen = None if result.status is Status.WAITING else _observed_digests(workspace.store.vault, result)
@@ -57,7 +57,7 @@ class Fingerprint:
                 lines.append(f"{path}, or a file or secret that it refers to, has changed: {details}")
         return lines
 
-    def surprise(self, vault: Vault, result: Result, *, exact: bool = False) -> str | None:
+    def stale_reason(self, vault: Vault, result: TargetResult, *, exact: bool = False) -> str | None:
         """Returns how the target has changed since the plan. A difference that has gone counts only if `exact`."""
         planned = self.observed.get(result.stage, {}).get(result.target, {})
         if planned is None or (result.status is Status.HELD and not exact):
@@ -77,12 +77,12 @@ class Fingerprint:
             return f"changed since the plan was made: {brief(gone)} no longer differs"
         return None
 
-    def surprises(self, vault: Vault, results: Iterable[Result], *, exact: bool = False) -> list[str]:
-        """Returns the reasons of `surprise` as lines, with equal ones folded over their targets."""
+    def stale_reasons(self, vault: Vault, results: Iterable[TargetResult], *, exact: bool = False) -> list[str]:
+        """Returns the reasons of `stale_reason` as lines, with equal ones folded over their targets."""
         by_stage: dict[str, dict[str, str]] = {}
         for result in results:
-            if surprise := self.surprise(vault, result, exact=exact):
-                by_stage.setdefault(result.stage, {})[result.target] = surprise
+            if stale_reason := self.stale_reason(vault, result, exact=exact):
+                by_stage.setdefault(result.stage, {})[result.target] = stale_reason
         return [line for stage, reasons in by_stage.items() for line in fold_reasons(stage, reasons)]
 
 
@@ -90,20 +90,20 @@ def _digest(vault: Vault, value: Any) -> str:
     return vault.name_of(value)[:_DIGEST_LENGTH]
 
 
-def _observed_digests(vault: Vault, result: Result) -> Digests:
+def _observed_digests(vault: Vault, result: TargetResult) -> Digests:
     certain = (difference for difference in result.differences if not difference.is_forecast)
     digests = {" ".join(difference.path): _digest(vault, difference.observed) for difference in certain}
     return digests | _side_effect_digests(vault, result)
 
 
-def _side_effect_digests(vault: Vault, result: Result) -> Digests:
+def _side_effect_digests(vault: Vault, result: TargetResult) -> Digests:
     effects = result.snapshot.side_effects_of(result.changes) if result.snapshot.side_effects else {}
     digests = {f"also {describe(address)}": _digest(vault, fields) for address, fields in effects.items()}
-    if unpredictable := result.snapshot.unpredictable:
+    if unpredictable_fields := result.snapshot.unpredictable_fields:
         digests |= {
             f"also {describe(address)} {name}": ""
             for address in result.changes
-            for name in unpredictable.get(address, ())
+            for name in unpredictable_fields.get(address, ())
         }
     return digests | {_NOT_SIMULATED: ""} if result.snapshot.is_partial else digests
 
@@ -133,7 +133,7 @@ def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
         sources["rollout.yaml"] = {"what": digests(stated), "where": {}}
     # Most nodes share their resources, so each is hashed once.
     hashed: dict[int, str] = {}
-    desired = workspace.families.in_any_case(workspace.desired, is_repair=workspace.options.is_repair)
+    desired = workspace.families.for_all_families(workspace.desired, is_repair=workspace.options.is_repair)
     for stage, documents in desired.items():
         what: dict[str, set[str]] = {}
         where: dict[str, dict[str, str]] = {}

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.undo import UndoRecord
-from lifecycle.engine.scan.scan import Result, Status, assess
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan_stage
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import compare
@@ -13,7 +14,7 @@ from lifecycle.sdk.document import Disruption, Document
 from lifecycle.state.rows import StepStatus
 
 
-def rebooted_by(workspace: Workspace, results: Iterable[Result]) -> set[str]:
+def rebooted_by(workspace: Workspace, results: Iterable[TargetResult]) -> set[str]:
     """Returns this machine's names among the targets that `results` would reboot."""
     rebooting = [result for result in results if result.reboots]
     silent = {
@@ -22,7 +23,7 @@ def rebooted_by(workspace: Workspace, results: Iterable[Result]) -> set[str]:
     return workspace.own_nodes([result.target for result in rebooting], silent)
 
 
-def rebooted_by_the_rest_of(workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan) -> set[str]:
+def rebooted_by_remaining_waves(workspace: Workspace, progress: RunProgress, stored_plan: StoredPlan) -> set[str]:
     """Returns this machine's names among the targets that a run has yet to reboot. It may have begun elsewhere."""
     holds = workspace.holds()
     remaining = {
@@ -37,8 +38,8 @@ def rebooted_by_the_rest_of(workspace: Workspace, progress: RunProgress, stored_
     def is_rebooted(node: str) -> bool:
         begun = (row for row in progress.steps({node}) if row.status is StepStatus.STARTED)
         stages = {stage for wave in stored_plan.waves for stage, targets in wave.targets.items() if node in targets}
-        results = (result for stage in stages for result in assess(workspace, stage, [node]))
-        return any(may_reboot(UndoRecord.load(workspace.store.vault, row.way_back).intent) for row in begun) or any(
+        results = (result for stage in stages for result in scan_stage(workspace, stage, [node]))
+        return any(may_reboot(UndoRecord.load(workspace.store.vault, row.undo_record).intent) for row in begun) or any(
             may_reboot(result.wanted) if result.status is Status.UNKNOWN else result.reboots for result in results
         )
 

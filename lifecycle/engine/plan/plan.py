@@ -4,19 +4,21 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from lifecycle.compile.catalog import all_needs
-from lifecycle.engine.drain.quarantine import Quarantine, decide
+from lifecycle.engine.drain.quarantine import Quarantine, plan_quarantine
 from lifecycle.engine.locks import follow_renames
 from lifecycle.engine.plan.availability import Availability, leave_out_down_nodes, too_many_left_out
-from lifecycle.engine.plan.budgets import already_out, no_room
+from lifecycle.engine.plan.budgets import already_out, budget_obstacles
 from lifecycle.engine.plan.own_node import rebooted_by
 from lifecycle.engine.plan.waves import Wave, arrange, over_budget
-from lifecycle.engine.scan.scan import Result, Status, assess, earlier_results, spare
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import earlier_results, leave_out_reboots, scan_stage
 from lifecycle.engine.scan.selection import Selection, targets_of
-from lifecycle.engine.scan.validation import known_faults, may_be_cured, why_blocked
+from lifecycle.engine.scan.validation import known_faults, may_be_fixed_later, why_blocked
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
-from lifecycle.sdk.document import Document, Lacking, Snapshot, to_rows, validates
+from lifecycle.sdk.document import Document, to_rows, validates
 from lifecycle.sdk.owner import Outcome
+from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 from lifecycle.state.rows import Hold
 
 
@@ -25,7 +27,7 @@ class Plan:
     """What an apply would do."""
 
     selection: Selection
-    results: list[Result]
+    results: list[TargetResult]
     """One for each selected stage and target, whether or not it changes."""
     waves: list[Wave]
     digest: str
@@ -44,23 +46,23 @@ class Plan:
     """The commands that would be sent, by stage and target. Only `with_commands` fills it in."""
 
     @property
-    def steps(self) -> list[Result]:
+    def steps(self) -> list[TargetResult]:
         """The results that an apply will work on."""
         return [result for result in self.results if result.planned]
 
     @property
-    def left_out(self) -> list[Result]:
+    def left_out(self) -> list[TargetResult]:
         """The results that differ or are unknown, are not held, and will still be so after an apply."""
         changing = {step.target for step in self.steps}
         return [
             result
             for result in self.results
             if result.spared or not (result.is_settled or result.planned)
-            if result.spared or not (result.target in changing and may_be_cured(result))
+            if result.spared or not (result.target in changing and may_be_fixed_later(result))
         ]
 
     @property
-    def refused(self) -> list[Result]:
+    def refused(self) -> list[TargetResult]:
         """The steps with a change that their owner refuses to make."""
         return [result for result in self.steps if result.snapshot.refused]
 
@@ -84,7 +86,7 @@ def make_plan(
 
     `leave_out` has pairs of a stage and a target that a saved plan left out, and that nobody has reviewed.
     """
-    results: list[Result] = []
+    results: list[TargetResult] = []
     spared = set(not_to_reboot)
     with workspace.connections.ssh.scanning():
         follow_renames(workspace)
@@ -101,7 +103,7 @@ def make_plan(
     steps = [result for result in results if result.planned]
     for step in steps:
         step.revert_timer = step.observation.in_service and workspace.owner(step.stage).may_lock_out(step.changes)
-    quarantine = decide(workspace, results)
+    quarantine = plan_quarantine(workspace, results)
     # A node that gets only part of the change would prove too little.
     poor_canaries = availability.out_of_service.union(
         quarantine.out, (result.target for result in results if result.spared)
@@ -118,7 +120,11 @@ def make_plan(
         _digest_of(workspace, steps),
         availability,
         too_many_left_out(workspace, scanned, down) if steps else None,
-        [*availability.obstacles(waves), *over_budget(workspace.site, waves), *no_room(workspace.site, taken, out)],
+        [
+            *availability.obstacles(waves),
+            *over_budget(workspace.site, waves),
+            *budget_obstacles(workspace.site, taken, out),
+        ],
         holds,
         quarantine,
         known_faults(scanned),
@@ -135,7 +141,7 @@ def with_commands(workspace: Workspace, plan: Plan) -> Plan:
     return replace(plan, commands={(stage, target): answered[stage][target] for stage, target in steps})
 
 
-def _digest_of(workspace: Workspace, steps: list[Result]) -> str:
+def _digest_of(workspace: Workspace, steps: list[TargetResult]) -> str:
     return workspace.store.vault.name_of(
         [
             [
@@ -163,25 +169,25 @@ def _stages_to_scan(workspace: Workspace, selection: Selection) -> dict[str, Sel
 
 
 def _plan_stage(
-    workspace: Workspace, stage: str, targets: list[str], before: list[Result], not_to_reboot: set[str]
-) -> list[Result]:
+    workspace: Workspace, stage: str, targets: list[str], before: list[TargetResult], not_to_reboot: set[str]
+) -> list[TargetResult]:
     """Plans one stage. If it would reboot the machine that this runs on, that is added to `not_to_reboot`."""
     managed = stage not in workspace.site.observe_only
     earlier = earlier_results(workspace, stage, before)
-    results: dict[str, Result] = {}
+    results: dict[str, TargetResult] = {}
     holds, reimaged = workspace.holds(), set()
     for target in (name for name in targets if not holds.on_whole(name)):
         declared = workspace.desired[stage].get(target, {})
         if obstacle := next(filter(None, map(_why_kept_out, earlier.get(target, ()))), None):
-            results[target] = Result(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
+            results[target] = TargetResult(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
         elif imaging := next(
             (needed for needed in earlier.get(target, ()) if needed.planned and needed.reimages), None
         ):
             reimaged.add(target)
             reason = f"after {imaging.stage}"
-            results[target] = Result(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
+            results[target] = TargetResult(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
 
-    for result in assess(workspace, stage, [target for target in targets if target not in results]):
+    for result in scan_stage(workspace, stage, [target for target in targets if target not in results]):
         awaited = next((needed for needed in earlier.get(result.target, ()) if needed.planned), None)
         if result.observation.error and awaited:
             result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
@@ -195,13 +201,15 @@ def _plan_stage(
     not_to_reboot |= rebooted_by(workspace, planned)
     for result in planned:
         if result.target in not_to_reboot:
-            spare(result)
+            leave_out_reboots(result)
 
     _take_snapshots(workspace, stage, results, before)
     return [results[target] for target in targets]
 
 
-def _take_snapshots(workspace: Workspace, stage: str, results: dict[str, Result], before: list[Result]) -> None:
+def _take_snapshots(
+    workspace: Workspace, stage: str, results: dict[str, TargetResult], before: list[TargetResult]
+) -> None:
     """Takes snapshots for the plan to show diffs, side effects and risks from. An apply takes its own."""
     work = {
         target: result.changes
@@ -224,11 +232,11 @@ def _take_snapshots(workspace: Workspace, stage: str, results: dict[str, Result]
 
 def _with_refusals_deferred(snapshot: Snapshot) -> Snapshot:
     """Turns the refusals that an earlier stage may remove into notes. The run checks them again after that stage."""
-    lacking = {address: why for address, why in snapshot.refused.items() if isinstance(why, Lacking)}
+    lacking = {address: why for address, why in snapshot.refused.items() if isinstance(why, MissingPrerequisite)}
     notes = {address: (f"cannot be simulated before the earlier stages: {why}",) for address, why in lacking.items()}
     refused = {address: why for address, why in snapshot.refused.items() if address not in lacking}
     return replace(snapshot, refused=refused, notes=snapshot.notes | notes, is_partial=bool(lacking))
 
 
-def _why_kept_out(earlier: Result) -> str | None:
-    return f"{earlier.stage}: {why_blocked(earlier)}" if earlier.is_obstacle else None
+def _why_kept_out(earlier: TargetResult) -> str | None:
+    return f"{earlier.stage}: {why_blocked(earlier)}" if earlier.blocks_later_stages else None

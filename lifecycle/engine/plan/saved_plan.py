@@ -26,7 +26,7 @@ class StalePlanError(LifecycleError):
     """The targets or the site's files have changed since the plan was made."""
 
 
-def seal(workspace: Workspace, plan: Plan, text: list[str], *, include_down: bool) -> dict[str, Any]:
+def sign_plan(workspace: Workspace, plan: Plan, text: list[str], *, include_down: bool) -> dict[str, Any]:
     """Returns the JSON of a plan file, signed with the site's key.
 
     `text` is what the reviewer reads. The signature covers it, so what was read is what is applied.
@@ -51,7 +51,7 @@ def seal(workspace: Workspace, plan: Plan, text: list[str], *, include_down: boo
     return content | {_SIGNATURE: workspace.store.vault.name_of(content)}
 
 
-def plan_again(workspace: Workspace, saved: Mapping[str, Any], name: str) -> Plan:
+def replan_saved(workspace: Workspace, saved: Mapping[str, Any], name: str) -> Plan:
     """Plans again, and returns that plan with the waves of the plan file `name`, whose JSON is `saved`.
 
     Raises LifecycleError if the file was edited, or if the new plan is not the one that was reviewed.
@@ -73,7 +73,7 @@ def plan_again(workspace: Workspace, saved: Mapping[str, Any], name: str) -> Pla
         _raise_if_stale(
             name, [f"it reboots {fold(own_nodes)}, and {IS_THIS_MACHINE}; only another machine can apply it"]
         )
-    _raise_if_stale(name, fingerprint.surprises(workspace.store.vault, reviewed, exact=True))
+    _raise_if_stale(name, fingerprint.stale_reasons(workspace.store.vault, reviewed, exact=True))
     if file.commands:
         current = set(_command_digests(workspace, with_commands(workspace, plan)))
         if changed := [shown.target for shown in file.commands if shown not in current]:

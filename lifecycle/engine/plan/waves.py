@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lifecycle.engine.records.plan import Role as Role
-from lifecycle.engine.records.plan import WaveModel
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.records.plan import Role, WaveModel
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import count_of
 from lifecycle.sdk.document import Disruption
@@ -114,7 +113,7 @@ def over_budget(site: Site, waves: Sequence[Wave]) -> list[str]:
 
 def arrange(
     workspace: Workspace,
-    steps: Sequence[Result],
+    steps: Sequence[TargetResult],
     drainable: Collection[str],
     down: Collection[str],
     out: Collection[str] = (),
@@ -127,7 +126,7 @@ def arrange(
     order, already = list(workspace.desired), set(out)
     waves: list[Wave] = []
     for scope in ("switch", "node", "cluster"):
-        by_target: dict[str, list[Result]] = {name: [] for name in workspace.site.devices}
+        by_target: dict[str, list[TargetResult]] = {name: [] for name in workspace.site.devices}
         for step in steps:
             if workspace.catalog[step.stage].manifest.scope == scope:
                 by_target[step.target].append(step)
@@ -163,7 +162,7 @@ def arrange(
 
 def profiles_of(workspace: Workspace) -> dict[str, str]:
     """Returns each node's hardware profile, if a stage in use knows it."""
-    readers = (workspace.catalog[name].behaviour.profiles for name in workspace.desired)
+    readers = (workspace.catalog[name].code.profiles for name in workspace.desired)
     return {node: profile for read in readers if read for node, profile in read(workspace.site).items()}
 
 
@@ -187,14 +186,14 @@ class _Grouper:
         self._taken, self._out = taken, out
         self._workspace, self._drains, self._new, self._down = workspace, drains, new, down
         self._rollout = workspace.site.rollout
-        self._behaviours = [workspace.catalog[name].behaviour for name in workspace.desired]
+        self._behaviours = [workspace.catalog[name].code for name in workspace.desired]
         new_targets = set(new)
         self._in_service = [name for name in drains if name not in new_targets]
         self._controllers = {
             settings.controller for settings in (workspace.site.scheduler, workspace.site.kubernetes) if settings
         }
-        for behaviour in self._behaviours:
-            self._controllers.update(behaviour.controllers(workspace.site) if behaviour.controllers and drains else ())
+        for code in self._behaviours:
+            self._controllers.update(code.controllers(workspace.site) if code.controllers and drains else ())
 
     def groups(self, scope: str) -> Iterator[_Group]:
         if not self._drains:
@@ -252,9 +251,7 @@ class _Grouper:
         if not targets:
             return []
         site = self._workspace.site
-        redundant = (
-            members for behaviour in self._behaviours if behaviour.redundant for members in behaviour.redundant(site)
-        )
+        redundant = (members for code in self._behaviours if code.redundant for members in code.redundant(site))
         stated = budgets(site)
         limits = [*stated, *(Limit("", members, 1) for members in redundant)]
         limits_on = _indices_by_member(limits)

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, RootModel, ValidationError
 
-from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Address, Fields, to_rows
 from lifecycle.sdk.stored import DamagedRecordError
 from lifecycle.state.rows import StoredBaseline
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from lifecycle.state.vault import Vault
 
 # A scan asks for each baseline more than once, and what is stored under a name never changes.
-_LOADED: WeakKeyDictionary["Vault", dict[str, dict[Address, Entry]]] = WeakKeyDictionary()
+_LOADED: WeakKeyDictionary["Vault", dict[str, dict[Address, BaselineEntry]]] = WeakKeyDictionary()
 
 
 class _EntryRow(NamedTuple):
-    """An `Entry` as it is stored: a list of its address and its fields. The last is left off if it is empty."""
+    """An `BaselineEntry` as it is stored: a list of its address and its fields. The last is left off if it is empty."""
 
     kind: str
     key: str
@@ -30,11 +30,11 @@ class _EntryRow(NamedTuple):
     hidden: tuple[str, ...]
     claims: tuple[str, ...]
     applied: str | None
-    handed_over: tuple[str, ...]
-    formerly: Fields | None = None
+    managed_parts: tuple[str, ...]
+    dropped_fields: Fields | None = None
 
     @classmethod
-    def of(cls, kind: str, key: str, entry: Entry) -> "_EntryRow":
+    def of(cls, kind: str, key: str, entry: BaselineEntry) -> "_EntryRow":
         return cls(
             kind=kind,
             key=key,
@@ -44,20 +44,20 @@ class _EntryRow(NamedTuple):
             hidden=tuple(sorted(entry.hidden)),
             claims=entry.claims,
             applied=entry.applied,
-            handed_over=entry.handed_over,
-            formerly=entry.formerly,
+            managed_parts=entry.managed_parts,
+            dropped_fields=entry.dropped_fields,
         )
 
-    def to_entry(self) -> Entry:
-        return Entry(
+    def to_entry(self) -> BaselineEntry:
+        return BaselineEntry(
             self.fields,
             self.original,
             self.triggers,
             frozenset(self.hidden),
             self.claims,
             self.applied,
-            self.handed_over,
-            self.formerly or {},
+            self.managed_parts,
+            self.dropped_fields or {},
         )
 
 
@@ -68,7 +68,7 @@ class _BaselineModel(RootModel[list[_EntryRow]]):
 def save_baseline(baseline: Baseline, vault: "Vault") -> StoredBaseline:
     """Puts the baseline's entries into the vault, and returns the row that refers to them."""
     rows = (_EntryRow.of(kind, key, entry) for kind, key, entry in to_rows(baseline.entries))
-    return StoredBaseline(baseline.incarnation, vault.put([row if row.formerly else row[:-1] for row in rows]))
+    return StoredBaseline(baseline.incarnation, vault.put([row if row.dropped_fields else row[:-1] for row in rows]))
 
 
 def load_baseline(vault: "Vault", stored: StoredBaseline) -> Baseline:
@@ -84,7 +84,7 @@ def load_baselines(store: "Store", stage: str, among: Collection[str] | None = N
     }
 
 
-def _shared_entries(vault: "Vault", name: str) -> dict[Address, Entry]:
+def _shared_entries(vault: "Vault", name: str) -> dict[Address, BaselineEntry]:
     loaded = _LOADED.setdefault(vault, {})
     if name not in loaded:
         try:

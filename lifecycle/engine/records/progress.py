@@ -32,7 +32,7 @@ class RunProgress:
         self.idle: set[str] = set()
         """Drained nodes that have no running work left."""
         self.has_drained = False
-        self.ailing: set[str] = set()
+        self.already_unhealthy: set[str] = set()
         """Nodes that were already unhealthy before their change."""
         self.set_aside: dict[str, bool] = {}
         """Tolerated nodes that have been handled, and whether each was taken out of service."""
@@ -60,7 +60,7 @@ class RunProgress:
 
     def add(self, events: Iterable[RunEvent]) -> None:
         """Stores the events, and updates the attributes."""
-        self._store.add_marks(self.run, events)
+        self._store.add_run_events(self.run, events)
         self._read()
 
     def steps(self, among: Collection[str] | None = None) -> list[StepRow]:
@@ -78,7 +78,7 @@ class RunProgress:
         }
 
     def _read(self) -> None:
-        for event in self._store.marks(self.run, after=self._last):
+        for event in self._store.run_events(self.run, after=self._last):
             self._last = event.id
             self._apply(event)
 
@@ -90,11 +90,11 @@ class RunProgress:
             case RunEventKind.DRAINED:
                 self.drained.setdefault(target, set()).add(event.detail)
                 self.has_drained = True
-            case RunEventKind.OPENING:
+            case RunEventKind.UNDRAINING:
                 self.idle.discard(target)
-            case RunEventKind.AILING:
-                self.ailing.add(target)
-            case RunEventKind.SET_ASIDE:
+            case RunEventKind.ALREADY_UNHEALTHY:
+                self.already_unhealthy.add(target)
+            case RunEventKind.FAILURE_HANDLED:
                 self.set_aside[target] = bool(event.detail)
             case RunEventKind.IDLE:
                 self.idle.add(target)
@@ -105,7 +105,7 @@ class RunProgress:
                     self.not_returned.add(target)
             case RunEventKind.DEFERRED:
                 self.deferred[target] = event.detail
-            case RunEventKind.KEPT_OUT:
+            case RunEventKind.FAILED_VALIDATION:
                 self.kept_out[target] = event.detail
             case RunEventKind.GATE:
                 self.gates.append(event)

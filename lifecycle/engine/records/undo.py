@@ -71,7 +71,7 @@ class UndoRecord:
     def interrupted_work(self) -> Document:
         """The changes for an owner's `recover`, each with what was in its place before the step."""
         return {
-            address: replace(resource, checked=self.snapshot[address].fields or {})
+            address: replace(resource, last_observed=self.snapshot[address].fields or {})
             if address in self.snapshot
             else resource
             for address, resource in self.intent.items()
@@ -148,7 +148,7 @@ class UndoRecordModel(StoredModel):
     has_side_effects_listed: bool = False
 
 
-def save_ways_back(store: Store, records: Mapping[int, UndoRecord]) -> None:
+def save_undo_records(store: Store, records: Mapping[int, UndoRecord]) -> None:
     """Stores updated undo records, by step. Their snapshots stay as they were taken."""
     if records:
-        store.set_ways_back({step: record.save(store.vault) for step, record in records.items()})
+        store.set_undo_records({step: record.save(store.vault) for step, record in records.items()})

@@ -3,13 +3,20 @@
 import contextlib
 from dataclasses import dataclass, field, replace
 
-from lifecycle.engine.drain.quarantine import Quarantine, Why, decide, enact, quarantined
+from lifecycle.engine.drain.quarantine import (
+    Quarantine,
+    QuarantineReason,
+    apply_quarantine,
+    plan_quarantine,
+    quarantined,
+)
 from lifecycle.engine.failures import RegressionError, cause_of
 from lifecycle.engine.plan.consent import NO_WAIVERS, Waivers
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.plan.stored_plan import StoredPlan
-from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import Role
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
 from lifecycle.engine.run.cluster_checks import check_after, passing_before, refuse_regressions, with_returned
 from lifecycle.engine.run.journal import next_baseline, record_in_sync
@@ -17,8 +24,8 @@ from lifecycle.engine.run.rollback import Rollback, roll_back
 from lifecycle.engine.run.rollout import PausedError, Rollout
 from lifecycle.engine.runs import interruptible
 from lifecycle.engine.scan.checks import CheckResult
-from lifecycle.engine.scan.scan import Result
-from lifecycle.engine.scan.validation import seen_from_inside, validate
+from lifecycle.engine.scan.result import TargetResult
+from lifecycle.engine.scan.validation import validate, validated_from_os
 from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
@@ -34,7 +41,7 @@ class Applied:
     run: int | None = None
     """None if there was nothing to change or record."""
     status: RunStatus = RunStatus.APPLIED
-    changed: list[Result] = field(default_factory=list)
+    changed: list[TargetResult] = field(default_factory=list)
     """The changes that this command has made."""
     steps: list[StepRow] = field(default_factory=list)
     """The run's steps that are applied, also by earlier commands."""
@@ -55,7 +62,7 @@ class Applied:
     """What a person has to deal with."""
     quarantine: Quarantine = field(default_factory=Quarantine)
     """The nodes that were quarantined or returned to service."""
-    validated: list[Result] = field(default_factory=list)
+    validated: list[TargetResult] = field(default_factory=list)
     """The validation at the end of the run, of nodes whose result may differ from the plan's."""
 
     @property
@@ -74,16 +81,16 @@ def apply_plan(workspace: Workspace, plan: Plan, consent: Consent, waivers: Waiv
         workspace.owner(stage).check_tools()
     unrecorded = _unrecorded(workspace, plan)
     if not plan.steps and not unrecorded:
-        return Applied(quarantine=enact(workspace, plan.quarantine))
+        return Applied(quarantine=apply_quarantine(workspace, plan.quarantine))
     # A repaired node stays drained until the run has brought it in sync.
-    taken_out = enact(workspace, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
+    taken_out = apply_quarantine(workspace, Quarantine(plan.quarantine.out, trouble=plan.quarantine.trouble))
     applied = _start(workspace, plan, unrecorded, consent, waivers)
     applied.quarantine = taken_out.then(applied.quarantine)
     return applied
 
 
 def _start(
-    workspace: Workspace, plan: Plan, unrecorded: dict[str, list[Result]], consent: Consent, waivers: Waivers
+    workspace: Workspace, plan: Plan, unrecorded: dict[str, list[TargetResult]], consent: Consent, waivers: Waivers
 ) -> Applied:
     """Stores the plan as a run, records the baselines of what is in sync already, and goes on with the waves."""
     # A node that is only spared a reboot works as before, so the checks still count on it.
@@ -115,10 +122,10 @@ def _start(
         workspace.hooks.run_started(run)
         for stage, results in unrecorded.items():
             record_in_sync(workspace, run, stage, results)
-    return carry_on(workspace, run, stored_plan, waivers)
+    return continue_run(workspace, run, stored_plan, waivers)
 
 
-def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
+def continue_run(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: Waivers) -> Applied:
     """Takes a stored run through its remaining waves and the final checks, and rolls back if one fails."""
     with interruptible(workspace, run):
         workspace = workspace.with_options(stored_plan.options)
@@ -174,17 +181,19 @@ def carry_on(workspace: Workspace, run: int, stored_plan: StoredPlan, waivers: W
 
 def _validate_again(workspace: Workspace, stored_plan: StoredPlan, applied: Applied) -> None:
     """Validates the nodes on which the run may have cured or exposed a fault, and updates their quarantine."""
-    new = seen_from_inside(
+    new = validated_from_os(
         workspace, [name for wave in stored_plan.waves if wave.role is Role.NEW for name in wave.all_targets]
     )
     nodes = stored_plan.selection.targets.intersection(
-        (*new, *stored_plan.known_faults, *quarantined(workspace, Why.FAULT))
+        (*new, *stored_plan.known_faults, *quarantined(workspace, QuarantineReason.FAULT))
     )
     applied.validated = validate(workspace, nodes, stored_plan.selection.stages)
     applied.left_out |= {result.target for result in applied.validated if not result.is_settled}
-    decided = decide(workspace, applied.validated)
+    decided = plan_quarantine(workspace, applied.validated)
     behind = {node for node in decided.back if node in applied.tolerated or node in applied.left_out}
-    applied.quarantine = enact(workspace, replace(decided, back=[node for node in decided.back if node not in behind]))
+    applied.quarantine = apply_quarantine(
+        workspace, replace(decided, back=[node for node in decided.back if node not in behind])
+    )
 
 
 def _summarize(applied: Applied, progress: RunProgress, rollout: Rollout, stored_plan: StoredPlan) -> None:
@@ -224,9 +233,9 @@ def _rollback_scope(workspace: Workspace, progress: RunProgress, waves: list[Wav
     return WHOLE_RUN
 
 
-def _unrecorded(workspace: Workspace, plan: Plan) -> dict[str, list[Result]]:
+def _unrecorded(workspace: Workspace, plan: Plan) -> dict[str, list[TargetResult]]:
     """Returns, by stage, the results that are in sync and whose baseline does not say so yet."""
-    by_stage: dict[str, list[Result]] = {}
+    by_stage: dict[str, list[TargetResult]] = {}
     for result in plan.results:
         # If all is held and nothing was ever applied, a baseline would make a blank node count as installed.
         has_entries = result.wanted or (result.held and result.baseline)

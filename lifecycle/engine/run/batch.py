@@ -8,11 +8,12 @@ from lifecycle.engine.failures import Failures
 from lifecycle.engine.gates.keeper import Gatekeeper
 from lifecycle.engine.plan.eligible import EligibleTargets
 from lifecycle.engine.plan.stored_plan import StoredPlan
-from lifecycle.engine.plan.waves import Role, Wave
+from lifecycle.engine.plan.waves import Wave
+from lifecycle.engine.records.plan import Role
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.step import StageSteps
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.scan.validation import blocked_once_installed, new_faults
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk.document import Address, Disruption
@@ -46,7 +47,7 @@ class Batches:
                 on_start = partial(self._progress.mark, RunEventKind.PREPARING, self._wave.number, detail=stage)
                 self._prepared[stage] = self._steps_of(stage).prepare(first, on_start)
 
-    def change(self, batch: Sequence[str], proved: dict[str, set[Address]], changed: list[Result]) -> list[str]:
+    def change(self, batch: Sequence[str], proved: dict[str, set[Address]], changed: list[TargetResult]) -> list[str]:
         """Applies each stage to the batch, runs the gates, and confirms. Returns the targets that it finished.
 
         Gates run before a target's last stage is confirmed. Earlier stages are confirmed at once, because an image
@@ -56,7 +57,7 @@ class Batches:
         rows = [row for row in self._progress.steps(going) if row.wave == self._wave.number]
         live = {(row.stage, row.target): row for row in rows if row.status in (StepStatus.STARTED, StepStatus.APPLIED)}
         vault = self._workspace.store.vault
-        installed = {row.target for row in live.values() if UndoRecord.load(vault, row.way_back).reimages}
+        installed = {row.target for row in live.values() if UndoRecord.load(vault, row.undo_record).reimages}
         stages_begun: list[StageSteps] = []
         validated: set[str] = set()
         for stage, staged in self._wave.targets.items():
@@ -92,7 +93,7 @@ class Batches:
     def _exclude_faulty(self, just_installed: Collection[str]) -> set[str]:
         """Validates newly imaged nodes from inside. Returns the faulty ones, which must not hold up the others."""
         reasons = blocked_once_installed(self._workspace, just_installed)
-        self._progress.mark_reasons(RunEventKind.KEPT_OUT, self._wave.number, reasons)
+        self._progress.mark_reasons(RunEventKind.FAILED_VALIDATION, self._wave.number, reasons)
         return set(reasons)
 
     def _fail_on_new_faults(self, targets: Collection[str]) -> None:

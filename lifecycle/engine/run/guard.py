@@ -3,24 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.records.undo import UndoRecord, save_undo_records
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import compare
-from lifecycle.sdk.document import (
-    ANY_VALUE,
-    Address,
-    Document,
-    Fields,
-    Observation,
-    Presumed,
-    Resource,
-    RestoreEffects,
-    Work,
-    describe,
-)
+from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Presumed, Resource, Work, describe
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.snapshot import RestoreEffects
 
 Edits = dict[Address, list[str]]
 """Resources that somebody else has changed, with the fields. None are named if the resource is gone."""
@@ -41,7 +32,7 @@ class Inspection:
 
 def inspect(
     owner: Owner,
-    ways_back: Mapping[str, UndoRecord],
+    undo_records: Mapping[str, UndoRecord],
     addresses: Mapping[str, Collection[Address]],
     *,
     under_way: Collection[str],
@@ -58,9 +49,9 @@ def inspect(
 
     # A node that is half way to another image may be unreachable, and still has to be sent back.
     work = {
-        target: {address: ways_back[target].snapshot[address] for address in chosen}
+        target: {address: undo_records[target].snapshot[address] for address in chosen}
         for target, chosen in addresses.items()
-        if chosen and not ways_back[target].reimages
+        if chosen and not undo_records[target].reimages
     }
     observations = observe(work)
     # The snapshot of what did not exist says little, so what was asked for is read in its own terms too.
@@ -69,23 +60,25 @@ def inspect(
         for target, chosen in addresses.items()
         if not observations.get(target, Observation()).error
         if (
-            intent := {address: resource for address, resource in ways_back[target].intent.items() if address in chosen}
+            intent := {
+                address: resource for address, resource in undo_records[target].intent.items() if address in chosen
+            }
         )
     }
     as_asked = observe(asked)
     return {
         target: _inspection(
-            owner, ways_back[target], observations.get(target, Observation()), as_asked.get(target, Observation())
+            owner, undo_records[target], observations.get(target, Observation()), as_asked.get(target, Observation())
         )
         for target in addresses
     }
 
 
-def restore_effects(owner: Owner, ways_back: Mapping[str, UndoRecord], snapshots: Work) -> dict[str, RestoreEffects]:
+def restore_effects(owner: Owner, undo_records: Mapping[str, UndoRecord], snapshots: Work) -> dict[str, RestoreEffects]:
     """Returns what restoring these snapshots of each target's step does to other resources."""
     work = {
         target: {
-            address: replace(resource, as_left=ways_back[target].intent.get(address, Resource(None)).fields)
+            address: replace(resource, last_written=undo_records[target].intent.get(address, Resource(None)).fields)
             for address, resource in document.items()
         }
         for target, document in snapshots.items()
@@ -102,29 +95,29 @@ def _without(names: Collection[str], seen: Observation) -> Observation:
     return replace(seen, state=state)
 
 
-def _inspection(owner: Owner, way_back: UndoRecord, now: Observation, as_asked: Observation) -> Inspection:
+def _inspection(owner: Owner, undo_record: UndoRecord, now: Observation, as_asked: Observation) -> Inspection:
     if now.error:
         return Inspection(now, error=now.error)
-    if not way_back.reimages and now.incarnation != way_back.incarnation:
+    if not undo_record.reimages and now.incarnation != undo_record.incarnation:
         return Inspection(now, error="it has been reinstalled since, and the snapshot is of the earlier installation")
-    implied = owner.implied_fields(way_back.intent, way_back.snapshot)
-    changed = [address for address, fields in now.state.items() if fields != way_back.snapshot[address].fields]
+    implied = owner.implied_fields(undo_record.intent, undo_record.snapshot)
+    changed = [address for address, fields in now.state.items() if fields != undo_record.snapshot[address].fields]
     edits: Edits = {}
     for address in (address for address in changed if address not in now.damaged):
         names = _edited_fields(
-            way_back, address, now.state[address], as_asked.state.get(address), implied.get(address, {})
+            undo_record, address, now.state[address], as_asked.state.get(address), implied.get(address, {})
         )
         if names is not None:
             edits[address] = names
-    differences = compare(way_back.intent, as_asked)
+    differences = compare(undo_record.intent, as_asked)
     for difference in differences:
-        has_gone_wrong = difference.address in way_back.left and not way_back.is_proved
+        has_gone_wrong = difference.address in undo_record.left and not undo_record.is_proved
         is_in_question = (
             not has_gone_wrong
             and difference.address not in as_asked.damaged
-            and (way_back.reimages or difference.address in changed)
+            and (undo_record.reimages or difference.address in changed)
         )
-        before = way_back.snapshot[difference.address].fields
+        before = undo_record.snapshot[difference.address].fields
         if (
             is_in_question
             and difference.field is not None
@@ -139,22 +132,22 @@ def _inspection(owner: Owner, way_back: UndoRecord, now: Observation, as_asked: 
     return Inspection(now, edits, {address: names for address, names in edits.items() if address in written})
 
 
-def taken_over(way_back: UndoRecord, found: Inspection) -> UndoRecord:
+def taken_over(undo_record: UndoRecord, found: Inspection) -> UndoRecord:
     """Returns the undo record of a step that may overwrite what is in its way."""
     left = {address: found.observation.state[address] for address in found.in_the_way}
-    return replace(way_back, left=way_back.left | left, is_proved=False)
+    return replace(undo_record, left=undo_record.left | left, is_proved=False)
 
 
 def _edited_fields(
-    way_back: UndoRecord, address: Address, now: Fields | None, as_asked: Fields | None, implied: Fields
+    undo_record: UndoRecord, address: Address, now: Fields | None, as_asked: Fields | None, implied: Fields
 ) -> list[str] | None:
     """Returns the fields that somebody else has changed, or None if the step explains the resource's whole state."""
-    before, asked = way_back.snapshot[address].fields, way_back.asked_of(address)
-    was_read = address in way_back.left
-    known = [before, asked, way_back.left[address]] if was_read else [before, asked]
+    before, asked = undo_record.snapshot[address].fields, undo_record.asked_of(address)
+    was_read = address in undo_record.left
+    known = [before, asked, undo_record.left[address]] if was_read else [before, asked]
     if now is None:
         return None if None in known else []
-    if now == way_back.left.get(address) and any(address in saved for saved in way_back.overwritten):
+    if now == undo_record.left.get(address) and any(address in saved for saved in undo_record.overwritten):
         return None  # It has been saved, and taken over.
 
     def is_accounted_for(name: str) -> bool:
@@ -175,15 +168,17 @@ def _edited_fields(
     return sorted(name for name in now.keys() | (before or {}).keys() if not is_accounted_for(name)) or None
 
 
-def describe_edits(edits: Edits, way_back: UndoRecord, run: int) -> str:
+def describe_edits(edits: Edits, undo_record: UndoRecord, run: int) -> str:
     """Returns the edits as text."""
-    return "; ".join(f"{describe(address)} {describe_edit(address, edits, way_back, run)}" for address in edits)
+    return "; ".join(f"{describe(address)} {describe_edit(address, edits, undo_record, run)}" for address in edits)
 
 
-def describe_edit(address: Address, edits: Edits, way_back: UndoRecord, run: int) -> str:
+def describe_edit(address: Address, edits: Edits, undo_record: UndoRecord, run: int) -> str:
     """Returns what happened to one resource, with the fields if it has more than one."""
     names = edits[address]
-    has_several = len({*(way_back.snapshot[address].fields or ()), *(way_back.asked_of(address) or ()), *names}) > 1
+    has_several = (
+        len({*(undo_record.snapshot[address].fields or ()), *(undo_record.asked_of(address) or ()), *names}) > 1
+    )
     return f"changed after run {run}" + (f" ({brief(names, 5)})" if names and has_several else "")
 
 
@@ -194,16 +189,16 @@ def save_before_overwriting(
 
     Returns the steps' new undo records, and why resources could not be saved.
     """
-    ways_back, unsaved = {}, dict[str, dict[Address, str]]()
+    undo_records, unsaved = {}, dict[str, dict[Address, str]]()
     for target, taken in answers.snapshot(workspace.owner(stage), work).items():
         reasons = {
             address: taken.error or taken.refused[address] for address in work[target] if address not in taken.resources
         }
         saved: Document = {address: taken.resources[address] for address in work[target] if address not in reasons}
-        _, way_back = steps[target]
-        ways_back[target] = replace(
-            way_back, overwritten=(*way_back.overwritten, saved) if saved else way_back.overwritten
+        _, undo_record = steps[target]
+        undo_records[target] = replace(
+            undo_record, overwritten=(*undo_record.overwritten, saved) if saved else undo_record.overwritten
         )
         unsaved[target] = reasons
-    save_ways_back(workspace.store, {steps[target][0]: record for target, record in ways_back.items()})
-    return ways_back, unsaved
+    save_undo_records(workspace.store, {steps[target][0]: record for target, record in undo_records.items()})
+    return undo_records, unsaved

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from lifecycle.engine.records.baselines import load_baseline, save_baseline
 from lifecycle.engine.records.undo import UndoRecord
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
-from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Address, Document, describe
 from lifecycle.sdk.owner import Owner
 from lifecycle.state.rows import StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
 
-def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
+def take_snapshots(owner: Owner, results: Sequence[TargetResult]) -> None:
     """Sets each result's snapshot: of what changes, and of what becomes managed."""
     work = {result.target: document for result in results if (document := result.changes | newly_managed(result))}
     snapshots = answers.snapshot(owner, work)
@@ -26,27 +26,29 @@ def take_snapshots(owner: Owner, results: Sequence[Result]) -> None:
                 snapshot,
                 irreversible={address: why for address, why in snapshot.irreversible.items() if address in changes},
                 refused={address: why for address, why in snapshot.refused.items() if address in changes},
-                loses={address: what for address, what in snapshot.loses.items() if address in changes},
-                destroys={address: what for address, what in snapshot.destroys.items() if address in changes},
-                locks_out={address: who for address, who in snapshot.locks_out.items() if address in changes},
+                erases={address: what for address, what in snapshot.erases.items() if address in changes},
+                removes_in_use={
+                    address: what for address, what in snapshot.removes_in_use.items() if address in changes
+                },
+                blocks_jobs_of={address: who for address, who in snapshot.blocks_jobs_of.items() if address in changes},
             )
 
 
 def start_steps(
-    workspace: Workspace, run: int, wave: int, stage: str, results: Sequence[Result]
+    workspace: Workspace, run: int, wave: int, stage: str, results: Sequence[TargetResult]
 ) -> list[tuple[int, UndoRecord]]:
     """Journals a step for each result. Returns their ids and undo records, once they are on disk."""
     store = workspace.store
     baselines = store.baselines(stage, [result.target for result in results])
-    ways_back = [_undo_record_of(result, baselines.get(result.target), store.vault) for result in results]
+    undo_records = [_undo_record_of(result, baselines.get(result.target), store.vault) for result in results]
     rows = [
-        StepRow(wave, stage, result.target, list(map(describe, way_back.intent)), way_back.save(store.vault))
-        for result, way_back in zip(results, ways_back, strict=True)
+        StepRow(wave, stage, result.target, list(map(describe, undo_record.intent)), undo_record.save(store.vault))
+        for result, undo_record in zip(results, undo_records, strict=True)
     ]
-    return list(zip(store.start_steps(run, rows), ways_back, strict=True))
+    return list(zip(store.start_steps(run, rows), undo_records, strict=True))
 
 
-def record_in_sync(workspace: Workspace, run: int, stage: str, results: Sequence[Result]) -> None:
+def record_in_sync(workspace: Workspace, run: int, stage: str, results: Sequence[TargetResult]) -> None:
     """Records what is already as declared in the baseline, as steps that change nothing."""
     take_snapshots(workspace.owner(stage), results)
     readable = [result for result in results if not result.snapshot.error]
@@ -54,13 +56,13 @@ def record_in_sync(workspace: Workspace, run: int, stage: str, results: Sequence
     workspace.store.set_steps(
         {step: (StepStatus.APPLIED, "") for step, _ in steps},
         {
-            (stage, result.target): way_back.baseline_after
-            for result, (_, way_back) in zip(readable, steps, strict=True)
+            (stage, result.target): undo_record.baseline_after
+            for result, (_, undo_record) in zip(readable, steps, strict=True)
         },
     )
 
 
-def _undo_record_of(result: Result, baseline: StoredBaseline | None, vault: Vault) -> UndoRecord:
+def _undo_record_of(result: TargetResult, baseline: StoredBaseline | None, vault: Vault) -> UndoRecord:
     changes, taken = result.changes, result.snapshot.resources
     adopted = {address: taken[address] for address in newly_managed(result) if address in taken}
     affected = result.snapshot.affected_by(changes)
@@ -84,7 +86,7 @@ def _undo_record_of(result: Result, baseline: StoredBaseline | None, vault: Vaul
     )
 
 
-def newly_managed(result: Result) -> Document:
+def newly_managed(result: TargetResult) -> Document:
     """Returns the resources whose present state must be kept, for the day that they are dropped from the source."""
     known = result.baseline.entries if result.baseline else {}
     return {
@@ -94,13 +96,13 @@ def newly_managed(result: Result) -> Document:
     }
 
 
-def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
+def next_baseline(result: TargetResult, found: Document, vault: Vault) -> Baseline:
     """Returns the baseline after `result` is applied. `found` has the snapshots of what is newly managed."""
     known = result.baseline.entries if result.baseline else {}
     changes = result.changes
     entries = {address: known[address] for address in result.held if address in known}
     for address, resource in result.wanted.items():
-        if address in result.released or resource.needs_system:
+        if address in result.released or resource.needs_running_os:
             continue
         if address in known:
             original = known[address].original
@@ -113,56 +115,58 @@ def next_baseline(result: Result, found: Document, vault: Vault) -> Baseline:
         applied = known[address].applied if is_as_before else None
         if resource.writable and not applied:
             applied = vault.put_once(resource, resource.to_json)
-        ever = known[address].formerly | (known[address].fields or {}) if address in known and original else {}
-        entries[address] = Entry(
+        ever = known[address].dropped_fields | (known[address].fields or {}) if address in known and original else {}
+        entries[address] = BaselineEntry(
             resource.fields,
             original,
             resource.triggers,
             resource.hidden,
             resource.claims,
             applied,
-            result.handed_over,
+            result.managed_parts,
             {name: value for name, value in ever.items() if name not in (resource.fields or ())},
         )
     return Baseline(result.observation.incarnation, entries)
 
 
-def baseline_without_step(way_back: UndoRecord, current: StoredBaseline | None, vault: Vault) -> StoredBaseline | None:
+def baseline_without_step(
+    undo_record: UndoRecord, current: StoredBaseline | None, vault: Vault
+) -> StoredBaseline | None:
     """Returns the current baseline with this step's part taken back. What later runs recorded stays."""
-    before, after = way_back.baseline_before, way_back.baseline_after
+    before, after = undo_record.baseline_before, undo_record.baseline_after
     if current is None or current == before:
         return current
-    if way_back.reimages:
-        return current if way_back.irreversible else before
-    if current.entries == after.entries and not way_back.irreversible:
+    if undo_record.reimages:
+        return current if undo_record.irreversible else before
+    if current.entries == after.entries and not undo_record.irreversible:
         return before
-    earlier = load_baseline(vault, before).entries if before and before.incarnation == way_back.incarnation else {}
+    earlier = load_baseline(vault, before).entries if before and before.incarnation == undo_record.incarnation else {}
     recorded = load_baseline(vault, after).entries
     entries = load_baseline(vault, current).entries
-    for address in (earlier.keys() | recorded.keys()) - way_back.irreversible.keys():
+    for address in (earlier.keys() | recorded.keys()) - undo_record.irreversible.keys():
         if address not in earlier:
             entries.pop(address, None)
-        elif earlier[address] != recorded.get(address) or address in way_back.intent:
+        elif earlier[address] != recorded.get(address) or address in undo_record.intent:
             entries[address] = earlier[address]
     return save_baseline(Baseline(current.incarnation, entries), vault)
 
 
 def baseline_with_part_of_step(
-    way_back: UndoRecord, staying: Collection[Address], current: StoredBaseline | None, vault: Vault
+    undo_record: UndoRecord, staying: Collection[Address], current: StoredBaseline | None, vault: Vault
 ) -> StoredBaseline | None:
     """Returns the baseline with the changes that stay although their step was never confirmed.
 
     Without them, the next apply would take a hand edit of one for the node's original state, and overwrite it.
     """
-    if not staying or way_back.reimages or (current and current.incarnation != way_back.incarnation):
+    if not staying or undo_record.reimages or (current and current.incarnation != undo_record.incarnation):
         return current
     earlier, recorded, entries = (
         load_baseline(vault, stored).entries if stored else {}
-        for stored in (way_back.baseline_before, way_back.baseline_after, current)
+        for stored in (undo_record.baseline_before, undo_record.baseline_after, current)
     )
     unrecorded = {
         address: recorded[address]
         for address in staying
         if address in recorded and entries.get(address) == earlier.get(address)
     }
-    return save_baseline(Baseline(way_back.incarnation, entries | unrecorded), vault) if unrecorded else current
+    return save_baseline(Baseline(undo_record.incarnation, entries | unrecorded), vault) if unrecorded else current

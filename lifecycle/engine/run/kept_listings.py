@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 
 from pydantic import BaseModel
 
-from lifecycle.sdk.document import Listing, to_rows
+from lifecycle.sdk.document import to_rows
+from lifecycle.sdk.observation import Listing
 from lifecycle.state.store import Store
 
 
@@ -29,7 +30,7 @@ class KeptListings:
             stored = _StoredListing.model_validate(note)
             if target in targets and stored.step == self._steps[target]:
                 rows = json.loads(self._store.vault.cipher.unseal(self._topic, base64.b64decode(stored.sealed)))
-                found[target] = Listing({(kind, key): fields for kind, key, fields in rows}, is_kept=True)
+                found[target] = Listing({(kind, key): fields for kind, key, fields in rows}, is_changed_only_by_us=True)
         return found
 
     def save(self, listings: Mapping[str, Listing]) -> None:

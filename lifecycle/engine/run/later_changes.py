@@ -6,14 +6,15 @@ from itertools import count
 
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.records.progress import WHOLE_RUN, RunProgress
-from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.records.undo import UndoRecord, save_undo_records
 from lifecycle.engine.run.guard import describe_edits, inspect, restore_effects, save_before_overwriting, taken_over
 from lifecycle.engine.run.restore import OpenStep, open_steps, what_would_be_destroyed
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import brief
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Address, Document, RestoreEffects, describe
+from lifecycle.sdk.document import Address, Document, describe
+from lifecycle.sdk.snapshot import RestoreEffects
 from lifecycle.state.rows import RunRow, StepStatus
 
 
@@ -52,7 +53,9 @@ def changed_since(workspace: Workspace, run: int, wave: int = WHOLE_RUN) -> list
 
 
 def _lost_ways_back(workspace: Workspace, run: int) -> list[str]:
-    lost = {stage: workspace.owner(stage).lost_ways_back(work) for stage, work in _to_restore(workspace, run).items()}
+    lost = {
+        stage: workspace.owner(stage).why_not_restorable(work) for stage, work in _to_restore(workspace, run).items()
+    }
     return [line for stage, reasons in lost.items() for line in fold_reasons(stage, reasons)]
 
 
@@ -78,15 +81,15 @@ def _by_later_runs(workspace: Workspace, run: int, steps: list[OpenStep]) -> Ite
     restoring: dict[str, set[str]] = {}
     for step in steps:
         restoring.setdefault(step.row.target, set()).update(
-            map(describe, step.to_restore.keys() & {*step.way_back.intent, *step.way_back.expected})
+            map(describe, step.to_restore.keys() & {*step.undo_record.intent, *step.undo_record.expected})
         )
     # Going back to the old image loses all that was put on the new one.
-    reimaged = {step.row.target for step in steps if step.way_back.reimages}
+    reimaged = {step.row.target for step in steps if step.undo_record.reimages}
     for later in (row.id for row in reversed(workspace.store.runs()) if row.id > run):
         lost: dict[str, dict[str, str]] = {}
         for row in workspace.store.steps(later):
             if row.target in restoring and row.changes and not row.status.undone:
-                everything = row.target in reimaged or UndoRecord.load(workspace.store.vault, row.way_back).reimages
+                everything = row.target in reimaged or UndoRecord.load(workspace.store.vault, row.undo_record).reimages
                 if names := [name for name in row.changes if everything or name in restoring[row.target]]:
                     lost.setdefault(row.stage, {})[row.target] = (
                         f"{brief(names)} changed after run {run}, by run {later}"
@@ -107,28 +110,28 @@ def _by_hand(workspace: Workspace, run: int, steps: list[OpenStep]) -> Iterator[
             free = next(turn for turn in count() if target not in rounds.get((step.row.stage, turn), ()))
             rounds.setdefault((step.row.stage, free), {})[target] = step, addresses
     for (stage, _), of_round in reversed(rounds.items()):
-        ways_back = {target: step.way_back for target, (step, _) in reversed(of_round.items())}
-        asked = {target: of_round[target][1] for target in ways_back}
+        undo_records = {target: step.undo_record for target, (step, _) in reversed(of_round.items())}
+        asked = {target: of_round[target][1] for target in undo_records}
         under_way = {target for target, (step, _) in of_round.items() if step.is_under_way}
-        found = inspect(workspace.owner(stage), ways_back, asked, under_way=under_way)
+        found = inspect(workspace.owner(stage), undo_records, asked, under_way=under_way)
         reasons = {
-            name: describe_edits(inspection.edits, ways_back[name], run)
+            name: describe_edits(inspection.edits, undo_records[name], run)
             for name, inspection in found.items()
             if inspection.edits
         }
         yield from fold_reasons(stage, reasons)
         snapshots = {
-            target: {address: ways_back[target].snapshot[address] for address in addresses}
+            target: {address: undo_records[target].snapshot[address] for address in addresses}
             for target, addresses in asked.items()
         }
-        effects, holds = restore_effects(workspace.owner(stage), ways_back, snapshots), workspace.holds()
+        effects, holds = restore_effects(workspace.owner(stage), undo_records, snapshots), workspace.holds()
         wiped = {target: _wiped(effect, holds.addresses(target), run) for target, effect in effects.items()}
         yield from fold_reasons(stage, {target: why for target, why in wiped.items() if why})
 
 
 def _wiped(effects: RestoreEffects, held: Collection[Address], run: int) -> str:
     """Returns the edits that a restore's side effects would overwrite. The restore itself spares held ones."""
-    causes = {address: cause for cause, others in reversed(effects.overwrites.items()) for address in others}
+    causes = {address: cause for cause, others in reversed(effects.overwrites_edits.items()) for address in others}
     return "; ".join(
         f"{describe(address)} changed after run {run}, and restoring {describe(cause)} would overwrite it"
         for address, cause in causes.items()
@@ -152,26 +155,28 @@ def edits_in_the_way(workspace: Workspace, progress: RunProgress, *, force: bool
     lines = []
     for stage in dict.fromkeys(step.row.stage for step in steps):
         of_stage = {step.row.target: step for step in steps if step.row.stage == stage}
-        ways_back = {target: step.way_back for target, step in of_stage.items()}
+        undo_records = {target: step.undo_record for target, step in of_stage.items()}
         addresses = {target: step.to_restore for target, step in of_stage.items()}
-        found = inspect(workspace.owner(stage), ways_back, addresses, under_way=of_stage)
+        found = inspect(workspace.owner(stage), undo_records, addresses, under_way=of_stage)
         edits = {target: inspection.in_the_way for target, inspection in found.items() if inspection.in_the_way}
-        reasons = {target: describe_edits(edited, ways_back[target], progress.run) for target, edited in edits.items()}
+        reasons = {
+            target: describe_edits(edited, undo_records[target], progress.run) for target, edited in edits.items()
+        }
         if force:
             work = {
-                target: {address: ways_back[target].intent[address] for address in edited}
+                target: {address: undo_records[target].intent[address] for address in edited}
                 for target, edited in edits.items()
             }
             ids = {target: of_stage[target].row.id for target in edits}
             saved, unsaved = save_before_overwriting(
-                workspace, stage, {target: (ids[target], ways_back[target]) for target in edits}, work
+                workspace, stage, {target: (ids[target], undo_records[target]) for target in edits}, work
             )
             reasons = {
                 target: f"{reasons[target]}, and cannot be saved: {brief(list(failures.values()))}"
                 for target, failures in unsaved.items()
                 if failures
             }
-            save_ways_back(
+            save_undo_records(
                 workspace.store,
                 {ids[target]: taken_over(saved[target], found[target]) for target in edits if target not in reasons},
             )

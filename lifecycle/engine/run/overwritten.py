@@ -20,7 +20,7 @@ def write_overwritten(workspace: Workspace, run: int, folder: Path) -> list[Path
     files: dict[Path, bytes] = {}
     times: dict[str, int] = {}
     for row in workspace.store.steps(run):
-        for saved in UndoRecord.load(workspace.store.vault, row.way_back).overwritten:
+        for saved in UndoRecord.load(workspace.store.vault, row.undo_record).overwritten:
             times[row.target] = times.get(row.target, 0) + 1
             name = row.target if times[row.target] == 1 else f"{row.target}.{times[row.target]}"
             fields = {describe(address): resource.fields for address, resource in saved.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lifecycle.engine.failures import cause_of
 from lifecycle.engine.plan.consent import in_use_by
 from lifecycle.engine.records.holds import describe_hold
-from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.records.undo import UndoRecord, save_undo_records
 from lifecycle.engine.run.guard import Inspection, describe_edit, inspect, restore_effects, save_before_overwriting
 from lifecycle.engine.run.journal import baseline_with_part_of_step, baseline_without_step
 from lifecycle.engine.run.unplanned import Surroundings
@@ -23,14 +23,14 @@ from lifecycle.state.rows import StepRow, StepStatus
 @dataclass(frozen=True)
 class OpenStep:
     row: StepRow
-    way_back: UndoRecord
+    undo_record: UndoRecord
     void: bool
     """Made on a new image that the rollback leaves behind, so there is nothing to restore."""
     held: dict[Address, str]
 
     @property
     def to_restore(self) -> Document:
-        restorable = {} if self.void else self.way_back.restorable
+        restorable = {} if self.void else self.undo_record.restorable
         return {address: resource for address, resource in restorable.items() if address not in self.held}
 
     @property
@@ -40,14 +40,16 @@ class OpenStep:
     @property
     def can_be_checked(self) -> bool:
         """Whether later changes can be told from its own: a node half way to another image can be in any state."""
-        return not self.way_back.reimages or self.row.status in (StepStatus.APPLIED, StepStatus.HELD)
+        return not self.undo_record.reimages or self.row.status in (StepStatus.APPLIED, StepStatus.HELD)
 
     @property
     def at_stake(self) -> Document:
         """Those of its changes that undoing it, or clearing up after it, works on."""
         is_under_way = self.row.status is not StepStatus.APPLIED and not self.void and not self.held
         restored = self.to_restore
-        return {address: each for address, each in self.way_back.intent.items() if is_under_way or address in restored}
+        return {
+            address: each for address, each in self.undo_record.intent.items() if is_under_way or address in restored
+        }
 
 
 @dataclass
@@ -71,19 +73,21 @@ def open_steps(workspace: Workspace, rows: Sequence[StepRow]) -> list[OpenStep]:
     renewed: dict[str, str | None] = {}
     for row in rows:
         if not row.status.undone:
-            way_back = UndoRecord.load(workspace.store.vault, row.way_back)
-            held = {address: describe_hold(each) for address, each in holds.on(row.target, way_back.snapshot).items()}
+            undo_record = UndoRecord.load(workspace.store.vault, row.undo_record)
+            held = {
+                address: describe_hold(each) for address, each in holds.on(row.target, undo_record.snapshot).items()
+            }
             if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
-                held = dict.fromkeys(way_back.snapshot, kept_image)
-            steps.append(OpenStep(row, way_back, row.target in renewed and not kept_image, held))
-            if way_back.reimages and not way_back.irreversible:
+                held = dict.fromkeys(undo_record.snapshot, kept_image)
+            steps.append(OpenStep(row, undo_record, row.target in renewed and not kept_image, held))
+            if undo_record.reimages and not undo_record.irreversible:
                 renewed[row.target] = next(iter(held.values()), None)
     return steps
 
 
 def what_would_be_destroyed(workspace: Workspace, stage: str, snapshots: Work, consent: Consent) -> dict[str, str]:
     """Why restoring these needs consent that the command does not have."""
-    found = {} if consent.force_delete or not snapshots else workspace.owner(stage).destroys(snapshots)
+    found = {} if consent.force_delete or not snapshots else workspace.owner(stage).removes_in_use(snapshots)
     return {
         target: "; ".join(f"{describe(address)} {_describe_loss(what)}" for address, what in each.items())
         + " (to go ahead, use `rollback --force-delete`)"
@@ -112,7 +116,9 @@ class StageRestore:
         ready = {target: step for target, step in self._steps.items() if target not in blocked}
         self._workspace.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready.values()})
         touched = [
-            name for name, it in ready.items() if it.way_back.intent and not it.void and (it.to_restore or not it.held)
+            name
+            for name, it in ready.items()
+            if it.undo_record.intent and not it.void and (it.to_restore or not it.held)
         ]
         devices = self._workspace.site.devices
         self._fail({target: "it is no longer in site.yaml" for target in touched if target not in devices})
@@ -136,7 +142,7 @@ class StageRestore:
         workspace, owner = self._workspace, self._workspace.owner(self._stage)
         steps = {target: self._steps[target] for target in targets}
         under_way = {
-            name: {} if it.row.status is StepStatus.APPLIED else it.way_back.interrupted_work
+            name: {} if it.row.status is StepStatus.APPLIED else it.undo_record.interrupted_work
             for name, it in steps.items()
         }
         self._fail({target: each.error for target, each in answers.outcomes(owner.recover, under_way).items()})
@@ -150,29 +156,31 @@ class StageRestore:
         work = self._work()
         for target, observation in answers.observe(owner, work).items():
             # What changed outside the plan and does not go back is named below, and trying again would not help.
-            planned = {at: it for at, it in work[target].items() if at not in steps[target].way_back.unplanned}
+            planned = {at: it for at, it in work[target].items() if at not in steps[target].undo_record.unplanned}
             self._fail({target: remaining(planned, observation, "still differs after the restore")})
             self._results[target].kept = [f"{describe(address)}: {what}" for address, what in observation.kept.items()]
-        ways_back = {
-            target: replace(step.way_back, snapshot=work.get(target, {}) | step.way_back.snapshot)
+        undo_records = {
+            target: replace(step.undo_record, snapshot=work.get(target, {}) | step.undo_record.snapshot)
             for target, step in steps.items()
             if not self._results[target].error
         }
-        for target, found in surroundings.compare(ways_back).items():
+        for target, found in surroundings.compare(undo_records).items():
             still_off = list(map(describe, found.still_off))
             when = "the run or its rollback" if target in surroundings.interrupted else "the rollback"
             self._results[target].not_undone = [
                 *[f"{', '.join(still_off)} changed during the run, outside its plan, and stays so"] * bool(still_off),
                 *filter(None, [found.problem(f"changed during {when}, outside its plan")]),
             ]
-        self._report_unsaved({target: each for target, each in ways_back.items() if not each.has_side_effects_listed})
+        self._report_unsaved(
+            {target: each for target, each in undo_records.items() if not each.has_side_effects_listed}
+        )
         self._fail(unread)
         self._surroundings = surroundings
 
-    def _report_unsaved(self, ways_back: Mapping[str, UndoRecord]) -> None:
+    def _report_unsaved(self, undo_records: Mapping[str, UndoRecord]) -> None:
         """Names what these steps forced without a snapshot, and their restore has not put back."""
-        written = {target: self._results[target].written for target in ways_back}
-        for target, found in restore_effects(self._workspace.owner(self._stage), ways_back, written).items():
+        written = {target: self._results[target].written for target in undo_records}
+        for target, found in restore_effects(self._workspace.owner(self._stage), undo_records, written).items():
             self._fail({target: found.error and f"cannot be read back: {found.error}"})
             if forced := ", ".join(f"{describe(at)} to {value}" for at, value in found.not_put_back.items()):
                 self._results[target].not_undone.append(
@@ -182,17 +190,17 @@ class StageRestore:
     def _guard(self) -> dict[str, str]:
         """Takes others' work out of what is to be written. Returns why targets could not wholly be checked."""
         work, owner = self._work(), self._workspace.owner(self._stage)
-        ways_back = {target: self._steps[target].way_back for target in work}
-        checked = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
-        under_way = {target for target in checked if self._steps[target].is_under_way}
-        inspections = inspect(owner, ways_back, checked, under_way=under_way)
+        undo_records = {target: self._steps[target].undo_record for target in work}
+        last_observed = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
+        under_way = {target for target in last_observed if self._steps[target].is_under_way}
+        inspections = inspect(owner, undo_records, last_observed, under_way=under_way)
         self._fail({target: each.error for target, each in inspections.items()})
         inspections = {target: each for target, each in inspections.items() if not each.error}
         to_save = {
             target: {at: work[target][at] for at in self._not_ours(target, each)}
             for target, each in inspections.items()
         }
-        steps = {target: (self._steps[target].row.id, ways_back[target]) for target in inspections}
+        steps = {target: (self._steps[target].row.id, undo_records[target]) for target in inspections}
         saved, unsaved = save_before_overwriting(
             self._workspace, self._stage, steps, {t: it for t, it in to_save.items() if it}
         )
@@ -200,42 +208,44 @@ class StageRestore:
         for target, found in inspections.items():
             result, seen = self._results[target], found.observation
             for address in found.edits:
-                edit = describe_edit(address, found.edits, ways_back[target], self._run)
+                edit = describe_edit(address, found.edits, undo_records[target], self._run)
                 if not self._force:
                     result.spared[address] = edit
                 elif why := unsaved[target].get(address):
                     result.spared[address] = f"{edit}, and cannot be saved first: {why}"
             # What a failed change has left unreadable may need its restore to be read again.
-            unchecked = seen.unreadable if ways_back[target].is_proved and not self._force else {}
+            unchecked = seen.unreadable if undo_records[target].is_proved and not self._force else {}
             if unchecked:
                 unread[target] = f"cannot be checked for later changes: {answers.why_unknown(seen)}"
             result.written = {
-                address: replace(resource, checked=seen.state[address] or {}) if address in seen.state else resource
+                address: replace(resource, last_observed=seen.state[address] or {})
+                if address in seen.state
+                else resource
                 for address, resource in result.written.items()
                 if address not in result.spared and address not in unchecked
             }
-        self._guard_side_effects({target: saved.get(target, ways_back[target]) for target in inspections})
+        self._guard_side_effects({target: saved.get(target, undo_records[target]) for target in inspections})
         return unread
 
-    def _guard_side_effects(self, ways_back: Mapping[str, UndoRecord]) -> None:
+    def _guard_side_effects(self, undo_records: Mapping[str, UndoRecord]) -> None:
         """Spares the snapshots whose side effects would overwrite others' work. With `force`, saves that work."""
         workspace, holds = self._workspace, self._workspace.holds()
-        written = {target: self._results[target].written for target in ways_back}
-        effects = restore_effects(workspace.owner(self._stage), ways_back, written)
+        written = {target: self._results[target].written for target in undo_records}
+        effects = restore_effects(workspace.owner(self._stage), undo_records, written)
         self._fail({target: each.error for target, each in effects.items()})
         to_save: dict[str, Document] = {}
         for target, found in effects.items():
-            for cause, others in found.overwrites.items():
+            for cause, others in found.overwrites_edits.items():
                 if held := holds.on(target, others):
                     self._spare(target, cause, held, "; ".join(map(describe_hold, held.values())))
                 elif not self._force:
                     self._spare(target, cause, others, f"changed after run {self._run}")
                 else:
                     to_save.setdefault(target, {}).update(others)
-        steps = {target: (self._steps[target].row.id, ways_back[target]) for target in to_save}
+        steps = {target: (self._steps[target].row.id, undo_records[target]) for target in to_save}
         for target, unsaved in save_before_overwriting(workspace, self._stage, steps, to_save)[1].items():
             result = self._results[target]
-            for cause, others in effects[target].overwrites.items():
+            for cause, others in effects[target].overwrites_edits.items():
                 if lost := [address for address in others if address in unsaved]:
                     self._spare(target, cause, lost, f"cannot be saved first: {unsaved[lost[0]]}")
                 elif cause in result.written:
@@ -249,28 +259,28 @@ class StageRestore:
     def _record_half_restored(self, targets: Collection[str]) -> None:
         """Journals what a failed restore has brought in, such as a package's file, so that nobody is blamed for it."""
         absent = {
-            target: {at: it for at, it in self._results[target].written.items() if it.fields and not it.checked}
+            target: {at: it for at, it in self._results[target].written.items() if it.fields and not it.last_observed}
             for target in targets
-            if not self._steps[target].way_back.reimages
+            if not self._steps[target].undo_record.reimages
         }
-        store, ways_back = self._workspace.store, {}
+        store, undo_records = self._workspace.store, {}
         found = answers.observe(self._workspace.owner(self._stage), {t: each for t, each in absent.items() if each})
         for row in store.steps(self._run, found) if found else ():
             if row.target in found and row.id == self._steps[row.target].row.id:
                 # Read again, since the guard may have added to it.
-                way_back = UndoRecord.load(store.vault, row.way_back)
-                ways_back[row.id] = replace(way_back, left=way_back.left | found[row.target].state)
-        save_ways_back(store, ways_back)
+                undo_record = UndoRecord.load(store.vault, row.undo_record)
+                undo_records[row.id] = replace(undo_record, left=undo_record.left | found[row.target].state)
+        save_undo_records(store, undo_records)
 
     def _not_ours(self, target: str, found: Inspection) -> set[Address]:
         """Returns what is about to be overwritten, although the step did not ask for its present state."""
-        way_back, seen = self._steps[target].way_back, found.observation
+        undo_record, seen = self._steps[target].undo_record, found.observation
         odd = {
             address
             for address, fields in seen.state.items()
-            if fields and address in way_back.left and not way_back.is_proved and address not in seen.damaged
-            for name, value in (way_back.asked_of(address) or {}).items()
-            if fields.get(name, value) not in (value, (way_back.snapshot[address].fields or {}).get(name))
+            if fields and address in undo_record.left and not undo_record.is_proved and address not in seen.damaged
+            for name, value in (undo_record.asked_of(address) or {}).items()
+            if fields.get(name, value) not in (value, (undo_record.snapshot[address].fields or {}).get(name))
         }
         return odd | found.edits.keys() if self._force else odd - found.edits.keys()
 
@@ -290,12 +300,12 @@ class StageRestore:
         current = store.baselines(self._stage, list(self._steps))
         statuses, baselines = {}, {}
         for target, step in self._steps.items():
-            result, way_back = self._results[target], step.way_back
+            result, undo_record = self._results[target], step.undo_record
             if result.error:
                 statuses[step.row.id] = (StepStatus.RESTORING, result.error)
                 continue
-            held = {address: why for address, why in step.held.items() if address in way_back.intent} | result.spared
-            irreversible = {} if step.void else way_back.irreversible
+            held = {address: why for address, why in step.held.items() if address in undo_record.intent} | result.spared
+            irreversible = {} if step.void else undo_record.irreversible
             lost = [*(f"{describe(at)} has no way back: {why}" for at, why in irreversible.items()), *result.not_undone]
             if held:
                 by_reason = {why: [describe(at) for at in held if held[at] == why] for why in held.values()}
@@ -304,9 +314,9 @@ class StageRestore:
             else:
                 status, lines = (StepStatus.KEPT, [*lost, *result.kept]) if lost else (StepStatus.RESTORED, result.kept)
             statuses[step.row.id] = (status, redact("; ".join(lines)))
-            staying = replace(way_back, irreversible=way_back.irreversible | held)
+            staying = replace(undo_record, irreversible=undo_record.irreversible | held)
             baseline = baseline_without_step(staying, current.get(target), store.vault)
             # What is held was not read, and an unproved step may never have written it.
-            written = staying.irreversible if way_back.is_proved and not step.void else result.spared
-            baselines[self._stage, target] = baseline_with_part_of_step(way_back, written, baseline, store.vault)
+            written = staying.irreversible if undo_record.is_proved and not step.void else result.spared
+            baselines[self._stage, target] = baseline_with_part_of_step(undo_record, written, baseline, store.vault)
         store.set_steps(statuses, baselines)

@@ -6,18 +6,19 @@ from lifecycle.access.own_machine import IS_THIS_MACHINE
 from lifecycle.engine.drain.manager import DrainManager
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.plan.consent import NO_WAIVERS, Waivers
-from lifecycle.engine.plan.own_node import rebooted_by_the_rest_of
+from lifecycle.engine.plan.own_node import rebooted_by_remaining_waves
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.records.undo import UndoRecord
-from lifecycle.engine.run.apply import Applied, carry_on
+from lifecycle.engine.run.apply import Applied, continue_run
 from lifecycle.engine.run.journal import baseline_with_part_of_step
 from lifecycle.engine.run.later_changes import changed_since, edits_in_the_way
 from lifecycle.engine.run.restore import OpenStep, open_steps
 from lifecycle.engine.run.rollback import roll_back
-from lifecycle.engine.runs import interruptible, refuse_if_a_stage_is_gone, ways_on
-from lifecycle.engine.scan.scan import Status, assess
+from lifecycle.engine.runs import interruptible, next_steps, refuse_if_a_stage_is_gone
+from lifecycle.engine.scan.result import Status
+from lifecycle.engine.scan.scan import scan_stage
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, NeedsAPersonError
 from lifecycle.names import fold
@@ -63,7 +64,7 @@ def resume(
             "keep what it did) and apply anew."
         )
     _refuse(run, changed, approving)
-    if own := fold(rebooted_by_the_rest_of(workspace, progress, stored_plan)):
+    if own := fold(rebooted_by_remaining_waves(workspace, progress, stored_plan)):
         raise LifecycleError(
             f"run {run.id} has yet to reboot {own}, and {IS_THIS_MACHINE}. Nothing was changed. "
             f"Run this from another machine, or `lifecycle hold {own}` to go on without it."
@@ -75,7 +76,7 @@ def resume(
     if approving and progress.awaiting:
         progress.mark(RunEventKind.APPROVED, progress.awaiting)
     workspace.store.set_run(run.id, RunStatus.RUNNING, "")
-    return carry_on(workspace, run.id, stored_plan, waivers)
+    return continue_run(workspace, run.id, stored_plan, waivers)
 
 
 def waves_to_come(workspace: Workspace, run: RunRow, *, approving: bool) -> list[Wave]:
@@ -97,7 +98,9 @@ def _check_resumable(run: RunRow, progress: RunProgress, *, approving: bool) -> 
             f"run {run.id} is {run.status}, so there is nothing to {'approve' if approving else 'resume'}"
         )
     if approving and not progress.awaiting:
-        raise LifecycleError(f"run {run.id} is {run.status} and does not wait for approval. {ways_on(run, progress)}")
+        raise LifecycleError(
+            f"run {run.id} is {run.status} and does not wait for approval. {next_steps(run, progress)}"
+        )
     if run.stored_plan is None and progress.rolling_back is None:
         raise LifecycleError(f"run {run.id} did not keep its plan, so it can only be rolled back or abandoned")
 
@@ -125,7 +128,7 @@ def _record_what_stays(workspace: Workspace, run: int) -> None:
     unfinished = [row for row in store.steps(run) if row.status in (StepStatus.STARTED, StepStatus.RESTORING)]
     for step in open_steps(workspace, unfinished):
         is_known = step.row.stage in workspace.catalog and step.row.target in workspace.site.devices
-        if is_known and step.to_restore and not step.way_back.reimages:
+        if is_known and step.to_restore and not step.undo_record.reimages:
             by_stage.setdefault(step.row.stage, {})[step.row.target] = step
     for stage, steps in by_stage.items():
         current, baselines = store.baselines(stage, list(steps)), {}
@@ -137,9 +140,9 @@ def _record_what_stays(workspace: Workspace, run: int) -> None:
                     for address, snapshot in work[target].items()
                     if seen.state.get(address, snapshot.fields) != snapshot.fields
                 ]
-                way_back = steps[target].way_back
+                undo_record = steps[target].undo_record
                 baselines[stage, target] = baseline_with_part_of_step(
-                    way_back, changed, current.get(target), store.vault
+                    undo_record, changed, current.get(target), store.vault
                 )
         store.set_steps({}, baselines)
 
@@ -172,7 +175,7 @@ def _recover(workspace: Workspace, progress: RunProgress) -> None:
     for row in progress.steps():
         if row.status is StepStatus.STARTED and row.changes:
             under_way.setdefault(row.stage, {})[row.target] = UndoRecord.load(
-                workspace.store.vault, row.way_back
+                workspace.store.vault, row.undo_record
             ).interrupted_work
     lines = []
     for stage, work in under_way.items():
@@ -210,8 +213,8 @@ def _changed_state(workspace: Workspace, progress: RunProgress, stored_plan: Sto
             for _, target in staged
             if target not in skipped and (approving if target in done else seen[target] is not None)
         ]
-        results = assess(workspace, stage, targets)
-        lines += stored_plan.fingerprint.surprises(
+        results = scan_stage(workspace, stage, targets)
+        lines += stored_plan.fingerprint.stale_reasons(
             workspace.store.vault, (result for result in results if result.target not in done)
         )
         undone = {

@@ -99,7 +99,7 @@ def step_messages(steps: Sequence[StepRow]) -> list[str]:
 
 
 def _overwritten_by(workspace: Workspace, step: StepRow) -> str:
-    saved = UndoRecord.load(workspace.store.vault, step.way_back).overwritten
+    saved = UndoRecord.load(workspace.store.vault, step.undo_record).overwritten
     return ", ".join(dict.fromkeys(describe(address) for document in saved for address in document))
 
 
@@ -157,7 +157,7 @@ class Restorer:
             for step in (step for step in by_target.pop(node) if step.to_restore or step.at_stake):
                 self._leave(step, f"that takes a reboot, and {IS_THIS_MACHINE}; roll back from another machine")
         waiting: dict[str, set[str]] = {
-            target: {node for step in steps if step.to_restore for node in step.way_back.disturbs}
+            target: {node for step in steps if step.to_restore for node in step.undo_record.disturbs}
             for target, steps in by_target.items()
         } | {target: set() for target in self.stuck.intersection(by_target)}
         blocked: dict[str, str] = {}
@@ -228,7 +228,7 @@ class Restorer:
             if result.error:
                 self.stuck.add(step.row.target)
                 self._leave(step, result.error)
-            elif undone := [describe(address) for address in step.way_back.intent if address in result.written]:
+            elif undone := [describe(address) for address in step.undo_record.intent if address in result.written]:
                 self.restored.append(replace(step.row, changes=undone))
 
     def _leave(self, step: OpenStep, why: str) -> None:

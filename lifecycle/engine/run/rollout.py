@@ -9,11 +9,12 @@ from lifecycle.engine.plan.budgets import beyond_budgets
 from lifecycle.engine.plan.consent import Waivers
 from lifecycle.engine.plan.eligible import EligibleTargets
 from lifecycle.engine.plan.stored_plan import StoredPlan
-from lifecycle.engine.plan.waves import Role, Wave, profiles_of
+from lifecycle.engine.plan.waves import Wave, profiles_of
+from lifecycle.engine.records.plan import Role
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.engine.run.batch import Batches
 from lifecycle.engine.run.rollback import Restorer, step_messages
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.sdk.document import Address, Disruption
@@ -39,7 +40,7 @@ class Rollout:
         self.eligible = EligibleTargets(workspace, progress, stored_plan)
         self.wave: int | None = None
         """The number of the wave in progress."""
-        self.changed: list[Result] = []
+        self.changed: list[TargetResult] = []
         self.unrestored: list[str] = []
         """What is left to do on tolerated nodes."""
         self._spared: list[str] = []

@@ -9,18 +9,20 @@ from lifecycle.engine.failures import ChangeFailedError, Failures
 from lifecycle.engine.plan.consent import objections
 from lifecycle.engine.plan.own_node import rebooted_by
 from lifecycle.engine.plan.stored_plan import StoredPlan
-from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.records.undo import UndoRecord, save_undo_records
 from lifecycle.engine.run.guard import Edits, Inspection, describe_edits, inspect
 from lifecycle.engine.run.journal import start_steps, take_snapshots
 from lifecycle.engine.run.unplanned import Comparison, Surroundings
 from lifecycle.engine.scan.checks import run_check
-from lifecycle.engine.scan.scan import Result, Status, assess
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan_stage
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import fold
 from lifecycle.sdk import answers
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import remaining
-from lifecycle.sdk.document import Address, Document, Fields, Observation, Resource, Work, describe, without_triggers
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work, describe, without_triggers
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.state.rows import StepRow, StepStatus
@@ -31,8 +33,8 @@ class _Step:
     """One target's journalled step."""
 
     id: int
-    way_back: UndoRecord
-    result: Result
+    undo_record: UndoRecord
+    result: TargetResult
     found: Mapping[Address, Fields | None]
     """What was last seen in the place of its resources."""
     edits: Edits = field(default_factory=dict)
@@ -42,14 +44,16 @@ class _Step:
     def work(self) -> Document:
         """All changes that were journalled, also those that a resume finds done: their restarts may still be due."""
         return {
-            address: resource for address, resource in self.way_back.intent.items() if address not in self.result.held
+            address: resource
+            for address, resource in self.undo_record.intent.items()
+            if address not in self.result.held
         }
 
     @property
     def checked_work(self) -> Document:
         """The changes, each with what was last seen in its place, so that the owner overwrites no later edit."""
         return {
-            address: replace(resource, checked=self.found[address] or {}) if address in self.found else resource
+            address: replace(resource, last_observed=self.found[address] or {}) if address in self.found else resource
             for address, resource in self.work.items()
         }
 
@@ -57,7 +61,7 @@ class _Step:
         """Returns what was observed, with the earlier values where it is somebody else's work."""
         state = {address: fields for address, fields in seen.state.items() if address not in self.result.held}
         for address, names in self.edits.items():
-            before = self.way_back.snapshot[address].fields
+            before = self.undo_record.snapshot[address].fields
             state[address] = (
                 (state.get(address) or {}) | {name: (before or {}).get(name) for name in names} if names else before
             )
@@ -66,7 +70,9 @@ class _Step:
     def wrong_side_effects(self, seen: Observation) -> str | None:
         """Returns why the side effects are not seen to be those that the plan showed."""
         shown = {
-            address: fields for address, fields in self.way_back.expected.items() if address not in self.way_back.intent
+            address: fields
+            for address, fields in self.undo_record.expected.items()
+            if address not in self.undo_record.intent
         }
         read = {address: fields for address, fields in seen.state.items() if address in shown}
         cut = {
@@ -84,7 +90,7 @@ class _Step:
         names = [
             describe(address)
             for address in found.still_off
-            if address in self.way_back.snapshot and address not in self.result.held
+            if address in self.undo_record.snapshot and address not in self.result.held
         ]
         return f"changed outside the plan, and not back: {', '.join(names)}" if names else None
 
@@ -116,7 +122,7 @@ class StageSteps:
         return self._steps.keys()
 
     @property
-    def changed(self) -> list[Result]:
+    def changed(self) -> list[TargetResult]:
         return [self._steps[target].result for target in self._work()]
 
     def prepare(self, targets: Sequence[str], on_start: Callable[[Collection[str]], None]) -> set[str]:
@@ -132,36 +138,39 @@ class StageSteps:
         take_snapshots(self._owner, results)
         self._fail({result.target: result.snapshot.error for result in results})
         results = [result for result in results if not result.snapshot.error]
-        surprises = self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results)
-        if refusals := surprises or objections(results, self._stored_plan.consent, just_installed=just_installed):
+        stale_reasons = self._stored_plan.fingerprint.stale_reasons(self._workspace.store.vault, results)
+        if refusals := stale_reasons or objections(results, self._stored_plan.consent, just_installed=just_installed):
             raise ChangeFailedError("\n".join(refusals))
         started = start_steps(self._workspace, self._run, self._wave, self._stage, results)
-        for result, (step, way_back) in zip(results, started, strict=True):
-            found = {address: resource.fields for address, resource in way_back.restorable.items()}
-            self._steps[result.target] = _Step(step, way_back, result, found)
+        for result, (step, undo_record) in zip(results, started, strict=True):
+            found = {address: resource.fields for address, resource in undo_record.restorable.items()}
+            self._steps[result.target] = _Step(step, undo_record, result, found)
 
     def resume(self, rows: Sequence[StepRow]) -> None:
         """Continues steps that an earlier process began. Their snapshots are not taken again."""
-        ways_back = {row.target: UndoRecord.load(self._workspace.store.vault, row.way_back) for row in rows}
-        results = {result.target: result for result in assess(self._workspace, self._stage, list(ways_back))}
+        undo_records = {row.target: UndoRecord.load(self._workspace.store.vault, row.undo_record) for row in rows}
+        results = {result.target: result for result in scan_stage(self._workspace, self._stage, list(undo_records))}
         errors = {target: result.reason for target, result in results.items() if result.status is Status.UNKNOWN}
         free = {
             target: []
             if record.reimages
             else [address for address in record.restorable if address not in results[target].held]
-            for target, record in ways_back.items()
+            for target, record in undo_records.items()
             if target not in errors and (results[target].wanted or results[target].status is not Status.HELD)
         }
         inspections = inspect(
-            self._owner, ways_back, {name: addresses for name, addresses in free.items() if addresses}, under_way=free
+            self._owner,
+            undo_records,
+            {name: addresses for name, addresses in free.items() if addresses},
+            under_way=free,
         )
         for row in (row for row in rows if row.target not in errors):
-            way_back, found = ways_back[row.target], inspections.get(row.target, Inspection(Observation()))
+            undo_record, found = undo_records[row.target], inspections.get(row.target, Inspection(Observation()))
             if found.error or found.in_the_way:
-                errors[row.target] = found.error or describe_edits(found.in_the_way, way_back, self._run)
+                errors[row.target] = found.error or describe_edits(found.in_the_way, undo_record, self._run)
             else:
                 state = found.observation.state
-                self._steps[row.target] = _Step(row.id, way_back, results[row.target], state, found.edits)
+                self._steps[row.target] = _Step(row.id, undo_record, results[row.target], state, found.edits)
         self._fail(errors)
 
     def apply(self, prepared: Collection[str], proved: set[Address], unsettled: frozenset[str]) -> None:
@@ -183,14 +192,14 @@ class StageSteps:
         self._fail(self._record_effects(begun, surroundings, proved=self._work()))
         proved.update(name for work in self._work().values() for item in work.items() for name in _names_of(*item))
         scope = CheckScope((), unsettled)
-        for check in self._workspace.catalog[self._stage].behaviour.checks:
+        for check in self._workspace.catalog[self._stage].code.checks:
             if check.gate and check.applies_to(self._workspace.site):
                 results = run_check(self._workspace, self._stage, check, replace(scope, targets=list(self._work())))
                 self._fail(
                     {result.target: f"check {check.name}: {result.detail}" for result in results if not result.passed}
                 )
 
-    def confirm(self, targets: Collection[str]) -> list[Result]:
+    def confirm(self, targets: Collection[str]) -> list[TargetResult]:
         """Makes the changes permanent, and stores the new baselines. Returns the results of the changed targets."""
         self._act(
             "confirm",
@@ -202,7 +211,7 @@ class StageSteps:
             {step.id: (StepStatus.APPLIED, "") for step in steps},
             {
                 (self._stage, step.result.target): replace(
-                    step.way_back.baseline_after, incarnation=step.result.observation.incarnation
+                    step.undo_record.baseline_after, incarnation=step.result.observation.incarnation
                 )
                 for step in steps
             },
@@ -230,21 +239,21 @@ class StageSteps:
         steps = {
             target: self._steps[target]
             for target, work in begun.items()
-            if not self._steps[target].way_back.reimages and (target in proved or not self._owner.may_lock_out(work))
+            if not self._steps[target].undo_record.reimages and (target in proved or not self._owner.may_lock_out(work))
         }
-        comparisons = surroundings.compare({target: step.way_back for target, step in steps.items()})
+        comparisons = surroundings.compare({target: step.undo_record for target, step in steps.items()})
         extra = {target: self._owner.undo_unplanned(comparison.before) for target, comparison in comparisons.items()}
-        snapshots = {target: extra[target] | step.way_back.restorable for target, step in steps.items()}
+        snapshots = {target: extra[target] | step.undo_record.restorable for target, step in steps.items()}
         observations = answers.observe(
             self._owner, {target: document for target, document in snapshots.items() if document}
         )
-        ways_back, errors = {}, {}
+        undo_records, errors = {}, {}
         for target, step in steps.items():
             seen, found = observations.get(target, Observation()), comparisons[target]
-            ways_back[step.id] = replace(
-                step.way_back,
-                snapshot=extra[target] | step.way_back.snapshot,
-                left=step.way_back.left | step.own_part_of(seen),
+            undo_records[step.id] = replace(
+                step.undo_record,
+                snapshot=extra[target] | step.undo_record.snapshot,
+                left=step.undo_record.left | step.own_part_of(seen),
                 is_proved=target in proved,
                 unplanned=found.before | found.still_off,
             )
@@ -252,13 +261,13 @@ class StageSteps:
                 errors[target] = (
                     step.wrong_side_effects(seen) or found.problem("changed outside the plan") or step.not_back(found)
                 )
-        save_ways_back(self._workspace.store, ways_back)
+        save_undo_records(self._workspace.store, undo_records)
         surroundings.settle()
         return errors
 
-    def _observe_again(self, targets: Sequence[str]) -> list[Result]:
+    def _observe_again(self, targets: Sequence[str]) -> list[TargetResult]:
         """Scans the targets once more. Raises ChangeFailedError if they are no longer as the plan found them."""
-        results = assess(self._workspace, self._stage, targets)
+        results = scan_stage(self._workspace, self._stage, targets)
         self._fail({result.target: result.reason for result in results if result.status is Status.UNKNOWN})
         results = [
             result
@@ -266,8 +275,8 @@ class StageSteps:
             if result.status is not Status.UNKNOWN and (result.wanted or result.status is not Status.HELD)
         ]
         # No tolerance covers this: the node has not failed, somebody is working on it.
-        if surprises := self._stored_plan.fingerprint.surprises(self._workspace.store.vault, results):
-            raise ChangeFailedError("\n".join(surprises))
+        if stale_reasons := self._stored_plan.fingerprint.stale_reasons(self._workspace.store.vault, results):
+            raise ChangeFailedError("\n".join(stale_reasons))
         # It may have been unreachable when the plan was made.
         if own := rebooted_by(self._workspace, results):
             raise ChangeFailedError(f"{fold(own)} is not rebooted: {IS_THIS_MACHINE}; plan again")

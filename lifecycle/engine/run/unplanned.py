@@ -10,7 +10,8 @@ from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import Difference, compare, list_differences
-from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Work, describe
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work, describe
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.values import is_equal, is_same
 
 _Observations = dict[str, dict[str, Observation]]
@@ -56,12 +57,11 @@ class Surroundings:
         self._managed = {
             other: self._besides_work(declared if other == stage and declared else self._last_applied(other))
             for other, definition in workspace.catalog.items()
-            if definition.behaviour.shares_nodes
-            and workspace.catalog[stage].manifest.owner == definition.manifest.owner
+            if definition.code.shares_nodes and workspace.catalog[stage].manifest.owner == definition.manifest.owner
         }
         self._listed, self._seen = self._read(self._work)
         self._kept, self._compared = KeptListings(workspace.store, stage, steps), set[str]()
-        to_keep = {target: listing for target, listing in self._listed.items() if listing.is_kept}
+        to_keep = {target: listing for target, listing in self._listed.items() if listing.is_changed_only_by_us}
         earlier = self._kept.load(to_keep)
         self._kept.save(
             {target: listing for target, listing in to_keep.items() if target not in earlier and not listing.error}
@@ -74,26 +74,28 @@ class Surroundings:
             if listing.error and not listing.is_optional
         }
 
-    def compare(self, ways_back: Mapping[str, UndoRecord]) -> dict[str, Comparison]:
+    def compare(self, undo_records: Mapping[str, UndoRecord]) -> dict[str, Comparison]:
         """Reads the targets of these steps again. What somebody else has changed is only reported."""
-        targets = [target for target in ways_back if target in self._work]
+        targets = [target for target in undo_records if target in self._work]
         listed, seen = self._read(targets)
-        self._compared.update(target for target, listing in listed.items() if listing.is_kept and not listing.error)
-        return dict.fromkeys(ways_back, Comparison()) | {
-            target: self._compare(target, ways_back[target], listed[target], seen) for target in targets
+        self._compared.update(
+            target for target, listing in listed.items() if listing.is_changed_only_by_us and not listing.error
+        )
+        return dict.fromkeys(undo_records, Comparison()) | {
+            target: self._compare(target, undo_records[target], listed[target], seen) for target in targets
         }
 
     def settle(self) -> None:
         """Deletes the stored listings that were compared. Call it once the outcome is journalled."""
         self._kept.forget(self._compared)
 
-    def _compare(self, target: str, way_back: UndoRecord, listed: Listing, seen: _Observations) -> Comparison:
-        earlier, planned = self._listed[target], way_back.planned
-        errors = [earlier.error if earlier.is_kept else None] if earlier.error else [listed.error]
-        is_comparable = way_back.has_side_effects_listed and not earlier.error and not listed.error
+    def _compare(self, target: str, undo_record: UndoRecord, listed: Listing, seen: _Observations) -> Comparison:
+        earlier, planned = self._listed[target], undo_record.planned
+        errors = [earlier.error if earlier.is_changed_only_by_us else None] if earlier.error else [listed.error]
+        is_comparable = undo_record.has_side_effects_listed and not earlier.error and not listed.error
         before = _changed(earlier, listed) if is_comparable else {}
-        kinds = {kind for kind, _ in listed.state} if way_back.unplanned else ()
-        asked = (*before, *(address for address in way_back.unplanned if address[0] in kinds))
+        kinds = {kind for kind, _ in listed.state} if undo_record.unplanned else ()
+        asked = (*before, *(address for address in undo_record.unplanned if address[0] in kinds))
         after = Observation({address: listed.state.get(address) for address in asked})
         for stage in (stage for stage, documents in self._managed.items() if target in documents):
             then, now = self._seen[stage][target], seen[stage][target]
@@ -114,18 +116,18 @@ class Surroundings:
         )
         is_back = {
             address
-            for address, fields in way_back.unplanned.items()
+            for address, fields in undo_record.unplanned.items()
             if address in after.state and is_same(after.state[address], fields)
         }
         excused = planned | by_others.keys() | is_back
         if target in self.interrupted:
             # Somebody may have worked on it meanwhile, and a forced rollback may have overwritten more than the step.
-            excused.update(self._workspace.holds().addresses(target), *way_back.overwritten)
+            excused.update(self._workspace.holds().addresses(target), *undo_record.overwritten)
         excused |= {address for address, alias in listed.aliases.items() if alias in excused}
         unplanned = {address: before[address] for address in sorted(before.keys() - excused)}
         return Comparison(
             compare(unplanned, after),
-            {address: fields for address, fields in way_back.unplanned.items() if address not in is_back},
+            {address: fields for address, fields in undo_record.unplanned.items() if address not in is_back},
             {address: resource.fields for address, resource in unplanned.items()},
             next(filter(None, errors), None),
         )
@@ -168,7 +170,7 @@ class Surroundings:
 
 
 def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:
-    who = later.varied_by
+    who = later.added_and_removed_by
     return later.by_others | (dict.fromkeys(sorted(earlier.state.keys() ^ later.state.keys()), who) if who else {})
 
 

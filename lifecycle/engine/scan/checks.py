@@ -38,7 +38,7 @@ def checks_of(workspace: Workspace, stages: Collection[str], *, also_affected: b
     return [
         (stage, check)
         for stage in workspace.desired
-        for check in workspace.catalog[stage].behaviour.checks
+        for check in workspace.catalog[stage].code.checks
         if check.is_routine and check.applies_to(workspace.site)
         if stage in stages or (also_affected and any(other in stages for other in check.affected_by))
     ]
@@ -81,4 +81,4 @@ def _snapshots(workspace: Workspace, stage: str, targets: Collection[str]) -> di
     store = workspace.store
     runs = [run.id for run in store.runs()[:1] if run.status is RunStatus.RUNNING]
     steps = [row for run in runs for row in store.steps(run, targets) if row.stage == stage and row.changes]
-    return {row.target: UndoRecord.load(store.vault, row.way_back).snapshot for row in steps}
+    return {row.target: UndoRecord.load(store.vault, row.undo_record).snapshot for row in steps}

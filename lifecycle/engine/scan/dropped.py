@@ -21,7 +21,7 @@ def dropped_resources(
     dropped = {
         address: entry
         for address, entry in (baseline.entries if baseline else {}).items()
-        if address not in declared and all(part in parts for part in entry.handed_over)
+        if address not in declared and all(part in parts for part in entry.managed_parts)
     }
     if not dropped:
         return {}

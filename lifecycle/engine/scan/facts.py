@@ -29,7 +29,7 @@ def gather(workspace: Workspace, selection: Selection) -> list[Facts]:
         # For a device that site.yaml has no login for, only the stage's file can say where to get facts.
         known = devices if name in workspace.site.configs else workspace.site.reached
         targets = [target for target in devices if target in selection.targets and target in known]
-        if stage.behaviour.facts and targets:
+        if stage.code.facts and targets:
             with workspace.events.activity(name, targets, "read facts"), workspace.connections.ssh.scanning():
                 found = _read_in_zones(workspace, targets, name)
             gathered += [Facts(name, target, *found[target]) for target in targets]
@@ -45,6 +45,6 @@ def _read_in_zones(workspace: Workspace, targets: Sequence[str], stage: str) -> 
 
 
 def _read(env: ZoneEnvironment, targets: Sequence[str], stage: str) -> Mapping[str, Any]:
-    read = env.compiled.catalog[stage].behaviour.facts
+    read = env.compiled.catalog[stage].code.facts
     assert read is not None
     return read(env, targets)

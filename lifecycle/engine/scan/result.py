@@ -5,7 +5,9 @@ from enum import StrEnum
 
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.diff import Cause, Difference
-from lifecycle.sdk.document import Address, Disruption, Document, Fault, Observation, Snapshot
+from lifecycle.sdk.document import Address, Disruption, Document
+from lifecycle.sdk.observation import Fault, Observation
+from lifecycle.sdk.snapshot import Snapshot
 
 
 class Status(StrEnum):
@@ -22,7 +24,7 @@ class Status(StrEnum):
 
 
 @dataclass
-class Result:
+class TargetResult:
     """The state of one target in one stage, and what an apply would change there."""
 
     stage: str
@@ -52,7 +54,7 @@ class Result:
     """Whether it will be changed under a revert timer."""
     ignored: list[tuple[Difference, str]] = field(default_factory=list)
     """Drift that an ignore rule keeps out of the report, with the rule's reason."""
-    handed_over: tuple[str, ...] = ()
+    managed_parts: tuple[str, ...] = ()
     """The parts that the site lets the stage manage."""
 
     @property
@@ -90,13 +92,16 @@ class Result:
     @property
     def disruption(self) -> Disruption:
         """The greatest disruption of its changes."""
-        return max((*self.disruptions.values(), Disruption.DRAIN if self.dismisses else Disruption.HARMLESS))
+        return max((*self.disruptions.values(), Disruption.DRAIN if self.removes_nodes else Disruption.HARMLESS))
 
     @property
-    def dismisses(self) -> set[str]:
+    def removes_nodes(self) -> set[str]:
         """The nodes that its changes remove from the cluster."""
         return {
-            node for address, nodes in self.observation.dismisses.items() if address in self.changes for node in nodes
+            node
+            for address, nodes in self.observation.removes_nodes.items()
+            if address in self.changes
+            for node in nodes
         }
 
     @property
@@ -113,7 +118,7 @@ class Result:
         """The nodes that must be idle while it changes."""
         if not self.observation.in_service:
             return []
-        nodes = self.dismisses
+        nodes = self.removes_nodes
         for address, level in self.disruptions.items():
             if level >= Disruption.DRAIN:
                 stated = self.wanted[address].drains_nodes
@@ -141,7 +146,7 @@ class Result:
         return bool(self.blockers)
 
     @property
-    def is_obstacle(self) -> bool:
+    def blocks_later_stages(self) -> bool:
         """Whether it keeps the target out of later stages, because it failed validation or is unknown.
 
         Resources that can only be read from the running OS do not count: a later stage may install the tool for that.
@@ -150,7 +155,7 @@ class Result:
         lacks_a_tool = (
             not self.observation.error
             and unreadable
-            and all(self.wanted[address].needs_system for address in unreadable)
+            and all(self.wanted[address].needs_running_os for address in unreadable)
         )
         return self.failed_validation or (self.status is Status.UNKNOWN and not lacks_a_tool)
 
@@ -167,7 +172,7 @@ class Result:
     @property
     def why_unfit(self) -> str:
         """The faults for which it should take no work, as text. Empty if there are none."""
-        return "; ".join(fault.told(address) for address, fault in self.faults if fault.unfit)
+        return "; ".join(fault.as_text(address) for address, fault in self.faults if fault.unfit)
 
     @property
     def is_unread(self) -> bool:

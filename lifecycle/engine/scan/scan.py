@@ -12,32 +12,32 @@ from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.holds import Holds, describe_hold
 from lifecycle.engine.scan.dropped import dropped_resources
 from lifecycle.engine.scan.in_flight import InFlightWatch
-from lifecycle.engine.scan.result import Result as Result
-from lifecycle.engine.scan.result import Status as Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.scan.selection import Selection, targets_of
 from lifecycle.engine.workspace import Workspace
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.names import brief
 from lifecycle.sdk import answers
 from lifecycle.sdk.diff import Cause, compare
-from lifecycle.sdk.document import Address, Document, Observation, Work, describe
+from lifecycle.sdk.document import Address, Document, Work, describe
+from lifecycle.sdk.observation import Observation
 from lifecycle.state.rows import Hold
 
 log = logging.getLogger(__name__)
 
 
-def scan(workspace: Workspace, selection: Selection) -> list[Result]:
+def scan(workspace: Workspace, selection: Selection) -> list[TargetResult]:
     """Returns a result for each selected stage and target. The stages are read in parallel, and no target changes."""
     watch = InFlightWatch(workspace)
     with workspace.connections.ssh.scanning():
         follow_renames(workspace)
         by_stage = run_in_parallel(
             {
-                stage: partial(assess, workspace, stage, targets_of(workspace, stage, selection))
+                stage: partial(scan_stage, workspace, stage, targets_of(workspace, stage, selection))
                 for stage in selection.stages
             }
         )
-    results: list[Result] = []
+    results: list[TargetResult] = []
     for stage in selection.stages:
         earlier = earlier_results(workspace, stage, results)
         for result in by_stage[stage]:
@@ -51,7 +51,9 @@ def scan(workspace: Workspace, selection: Selection) -> list[Result]:
     return results
 
 
-def assess(workspace: Workspace, stage: str, targets: Collection[str], activity: str = "observe") -> list[Result]:
+def scan_stage(
+    workspace: Workspace, stage: str, targets: Collection[str], activity: str = "observe"
+) -> list[TargetResult]:
     """Observes the targets in one stage, and returns a result for each. `activity` names that in progress events."""
     if not targets:
         return []
@@ -60,7 +62,7 @@ def assess(workspace: Workspace, stage: str, targets: Collection[str], activity:
     not_held = [target for target in targets if not holds.on_whole(target)]
     family_errors = workspace.families.settle(stage, not_held, is_repair=workspace.options.is_repair)
     declared = _declared(workspace, stage, targets)
-    parts = workspace.catalog[stage].behaviour.handed_over(workspace.site)
+    parts = workspace.catalog[stage].code.managed_parts(workspace.site)
     dropped = {
         target: dropped_resources(workspace, stage, target, declared[target], baselines.get(target), parts)
         for target in targets
@@ -75,14 +77,14 @@ def assess(workspace: Workspace, stage: str, targets: Collection[str], activity:
     for target, wanted in work.items():
         baseline = baselines.get(target)
         if hold := holds.on_whole(target):
-            results.append(Result(stage, target, Status.HELD, {}, reason=describe_hold(hold), baseline=baseline))
+            results.append(TargetResult(stage, target, Status.HELD, {}, reason=describe_hold(hold), baseline=baseline))
             continue
         # A target with nothing left to manage is not read. All that remains is to forget its baseline.
         observation = observations.get(target) or Observation(incarnation=baseline.incarnation if baseline else None)
         if baseline and not observation.error and baseline.incarnation != observation.incarnation:
             # The baseline belongs to an earlier installation of this node.
             baseline, wanted = None, declared[target]
-        result = Result(
+        result = TargetResult(
             stage,
             target,
             Status.IN_SYNC,
@@ -91,7 +93,7 @@ def assess(workspace: Workspace, stage: str, targets: Collection[str], activity:
             differences=compare(wanted, observation, baseline, managed=is_managed),
             baseline=baseline,
             observation=observation,
-            handed_over=parts,
+            managed_parts=parts,
         )
         _leave_out_held(result, _holds_on(result, holds))
         if reason := answers.why_unknown(result.observation):
@@ -99,28 +101,28 @@ def assess(workspace: Workspace, stage: str, targets: Collection[str], activity:
         elif result.differences:
             result.status, result.reason = Status.DIFFERS, None
             if is_managed and target in workspace.options.not_to_reboot:
-                spare(result)
+                leave_out_reboots(result)
         results.append(result)
     counts = Counter(result.status for result in results)
     log.info("%s: %s: %s", stage, activity, ", ".join(f"{count} {status}" for status, count in counts.items()))
     return results
 
 
-def earlier_results(workspace: Workspace, stage: str, results: Iterable[Result]) -> dict[str, list[Result]]:
+def earlier_results(workspace: Workspace, stage: str, results: Iterable[TargetResult]) -> dict[str, list[TargetResult]]:
     """Returns each target's results in the stages that `stage` needs."""
     needs = all_needs(workspace.catalog, stage)
-    by_target: dict[str, list[Result]] = {}
+    by_target: dict[str, list[TargetResult]] = {}
     for result in results:
         if result.stage in needs:
             by_target.setdefault(result.target, []).append(result)
     return by_target
 
 
-def spare(result: Result) -> None:
+def leave_out_reboots(result: TargetResult) -> None:
     """Takes the changes that would reboot the target out of the result's work. The target still differs in them."""
     if not (rebooting := result.reboots):
         return
-    left_out = {*rebooting, *(result.wanted[address].tries_out for address in rebooting)}
+    left_out = {*rebooting, *(result.wanted[address].tested_on_reboot for address in rebooting)}
     result.held = result.held | {
         address: resource for address, resource in result.wanted.items() if address in left_out
     }
@@ -138,10 +140,10 @@ def _declared(workspace: Workspace, stage: str, targets: Collection[str]) -> dic
     """Returns each target's document. One that is not installed yet is not asked for what needs a running OS."""
     declared = {target: workspace.desired[stage].get(target, {}) for target in targets}
     distinct = {id(document): document for document in declared.values()}.values()
-    if any(resource.needs_system for document in distinct for resource in document.values()):
+    if any(resource.needs_running_os for document in distinct for resource in document.values()):
         for target in workspace.env.not_installed(targets):
             declared[target] = {
-                address: resource for address, resource in declared[target].items() if not resource.needs_system
+                address: resource for address, resource in declared[target].items() if not resource.needs_running_os
             }
     return declared
 
@@ -158,7 +160,7 @@ def _observe(
     return observations
 
 
-def _holds_on(result: Result, holds: Holds) -> dict[Address, Hold]:
+def _holds_on(result: TargetResult, holds: Holds) -> dict[Address, Hold]:
     """Returns the hold that keeps each of the result's resources from changing."""
     held = holds.on(result.target, result.wanted)
     on_image = next((hold for address, hold in held.items() if result.wanted[address].reimages), None)
@@ -168,7 +170,7 @@ def _holds_on(result: Result, holds: Holds) -> dict[Address, Hold]:
     return held
 
 
-def _leave_out_held(result: Result, holds: Mapping[Address, Hold]) -> None:
+def _leave_out_held(result: TargetResult, holds: Mapping[Address, Hold]) -> None:
     """Takes the held resources out of the result's work."""
     if not holds:
         return
@@ -188,7 +190,7 @@ def _leave_out_held(result: Result, holds: Mapping[Address, Hold]) -> None:
         result.reason = "; ".join(dict.fromkeys(describe_hold(holds[address]) for address in affected))
 
 
-def _mark_in_flight(results: Iterable[Result], runs: Mapping[str, int]) -> None:
+def _mark_in_flight(results: Iterable[TargetResult], runs: Mapping[str, int]) -> None:
     """Marks the targets that these runs were changing during the scan, so that a half-made change is no drift."""
     for result in results:
         if result.target not in runs or result.is_settled:

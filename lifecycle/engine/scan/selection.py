@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lifecycle.engine.records.baselines import load_baselines
-from lifecycle.engine.scan.truncated_files import refuse_if_cut_short
+from lifecycle.engine.scan.truncated_files import refuse_truncated_files
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
 from lifecycle.names import expand_list, fold
 from lifecycle.site.diagnostics import ProblemError, suggest
-from lifecycle.site.selectors import names_os
+from lifecycle.site.selectors import selects_by_os
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def select_targets(workspace: Workspace, selector: str, option: str, *, with_unk
     """
     site, families = workspace.site, workspace.families
     try:
-        unsure = families.look_up(site.depending_on_os(selector)) if names_os(selector) else {}
+        unsure = families.look_up(site.depending_on_os(selector)) if selects_by_os(selector) else {}
         chosen = frozenset(site.select_devices(selector, lambda node: None if node in unsure else families.of(node)))
     except ProblemError as error:
         raise LifecycleError(f"{option}: {error.cause}. {error.suggestion}") from None
@@ -47,7 +47,7 @@ def select_targets(workspace: Workspace, selector: str, option: str, *, with_unk
         raise LifecycleError(f"{option}: {selector!r} may or may not match {fold(unsure)}: {unsure[min(unsure)]}")
     if not chosen:
         raise LifecycleError(f"{option}: {selector!r} matches no node or switch")
-    families.maybe_not_meant |= unsure
+    families.uncertain_matches |= unsure
     return chosen
 
 
@@ -73,7 +73,7 @@ def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str
     in_use = Selection(tuple(name for name in selection.stages if name in workspace.desired), selection.targets)
     if not in_use.stages:
         raise LifecycleError("no stage is in use; `lifecycle stages` lists the file that each one reads")
-    refuse_if_cut_short(workspace, in_use.stages)
+    refuse_truncated_files(workspace, in_use.stages)
     if limit is not None and not any(targets_of(workspace, name, in_use) for name in in_use.stages):
         raise LifecycleError(f"--limit: {limit!r} matches no target of {', '.join(in_use.stages)}")
     return in_use

@@ -15,7 +15,7 @@ from lifecycle.site.rollout import ROLLOUT
 from lifecycle.site.yaml_source import KeyPath
 
 
-def refuse_if_cut_short(workspace: Workspace, stages: Collection[str]) -> None:
+def refuse_truncated_files(workspace: Workspace, stages: Collection[str]) -> None:
     """Raises SiteError for a file that looks truncated, but only if an apply would undo something because of it."""
     managed = (stage for stage in stages if stage not in workspace.site.observe_only)
     if errors := list(

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from lifecycle.engine.scan.scan import Result, Status, assess
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan_stage
 from lifecycle.engine.workspace import Workspace
 from lifecycle.host.waiting import poll
 from lifecycle.sdk.diff import list_differences
@@ -14,19 +15,21 @@ _SETTLING_SECONDS = 120
 _PAUSE_SECONDS = 3
 
 
-def may_be_cured(result: Result) -> bool:
+def may_be_fixed_later(result: TargetResult) -> bool:
     """Returns whether a later stage may fix all that is wrong or unknown."""
-    is_read = result.status in (Status.DIFFERS, Status.UNKNOWN) and not result.is_obstacle
+    is_read = result.status in (Status.DIFFERS, Status.UNKNOWN) and not result.blocks_later_stages
     return is_read and all(difference.fault for difference in result.differences)
 
 
-def why_blocked(result: Result) -> str:
+def why_blocked(result: TargetResult) -> str:
     """Returns why the result keeps its target out of later stages."""
     unknown = result.reason if result.status is Status.UNKNOWN else None
     return "; ".join(filter(None, (unknown, list_differences(result.blockers, "expected"))))
 
 
-def validate(workspace: Workspace, targets: Collection[str], among: Collection[str] | None = None) -> list[Result]:
+def validate(
+    workspace: Workspace, targets: Collection[str], among: Collection[str] | None = None
+) -> list[TargetResult]:
     """Scans the targets in the stages that validate, or only in those of them that are `among` these."""
     results = []
     for stage, documents in workspace.desired.items() if targets else ():
@@ -35,26 +38,28 @@ def validate(workspace: Workspace, targets: Collection[str], among: Collection[s
         }
         if (among is None or stage in among) and validates(selected):
             with workspace.connections.ssh.scanning():
-                results += assess(workspace, stage, list(selected), "validate")
+                results += scan_stage(workspace, stage, list(selected), "validate")
     return results
 
 
-def seen_from_inside(workspace: Workspace, targets: Collection[str]) -> set[str]:
+def validated_from_os(workspace: Workspace, targets: Collection[str]) -> set[str]:
     """Returns the targets that have resources which are validated from their running OS."""
     return {
         target
         for documents in workspace.desired.values()
         for target in targets
-        if any(resource.needs_system for resource in documents.get(target, {}).values())
+        if any(resource.needs_running_os for resource in documents.get(target, {}).values())
     }
 
 
-def known_faults(results: Iterable[Result]) -> dict[str, list[str]]:
+def known_faults(results: Iterable[TargetResult]) -> dict[str, list[str]]:
     """Returns, by target, the paths of its faults and of what cannot be read from its running OS."""
     known: dict[str, list[str]] = {}
     for result in results:
         names = [" ".join((*address, fault.field)) for address, fault in result.faults]
-        names += [describe(address) for address in result.observation.unreadable if result.wanted[address].needs_system]
+        names += [
+            describe(address) for address in result.observation.unreadable if result.wanted[address].needs_running_os
+        ]
         if names:
             known.setdefault(result.target, []).extend(names)
     return known
@@ -63,10 +68,10 @@ def known_faults(results: Iterable[Result]) -> dict[str, list[str]]:
 def blocked_once_installed(workspace: Workspace, targets: Collection[str]) -> dict[str, str]:
     """Validates newly installed nodes. Returns those that must be kept out of later stages, and why."""
 
-    def problem(result: Result) -> str | None:
-        return why_blocked(result) if result.is_obstacle else None
+    def problem(result: TargetResult) -> str | None:
+        return why_blocked(result) if result.blocks_later_stages else None
 
-    found = _once_settled(workspace, seen_from_inside(workspace, targets), problem)
+    found = _once_settled(workspace, validated_from_os(workspace, targets), problem)
     return {target: f"{stage}: {why}" for stage, reasons in found.items() for target, why in reasons.items()}
 
 
@@ -75,7 +80,7 @@ def new_faults(
 ) -> dict[str, dict[str, str]]:
     """Returns, by stage and target, what is wrong after a change and was not among the `known` faults before it."""
 
-    def problem(result: Result) -> str | None:
+    def problem(result: TargetResult) -> str | None:
         before = known.get(result.target, ())
         if result.observation.error or any(
             describe(address) not in before for address in result.observation.unreadable
@@ -89,7 +94,7 @@ def new_faults(
 
 
 def _once_settled(
-    workspace: Workspace, targets: Collection[str], problem: Callable[[Result], str | None]
+    workspace: Workspace, targets: Collection[str], problem: Callable[[TargetResult], str | None]
 ) -> dict[str, dict[str, str]]:
     """Returns each problem by stage and target. A target that cannot be read yet is given time to settle."""
     deadline = time.monotonic() + _SETTLING_SECONDS

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
-from lifecycle.engine.scan.scan import Result, Status, scan
+from lifecycle.engine.scan.result import Status, TargetResult
+from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection
 from lifecycle.engine.workspace import Workspace
 from lifecycle.sdk import answers
@@ -15,7 +16,7 @@ from lifecycle.sdk.stage import CheckScope, Verdict
 class Verification:
     """The scan and the checks of one `verify`."""
 
-    results: list[Result]
+    results: list[TargetResult]
     checks: list[CheckResult]
 
     @property
@@ -39,7 +40,7 @@ def verify(workspace: Workspace, selection: Selection) -> Verification:
     return Verification(results, checks)
 
 
-def _dry_run(workspace: Workspace, stage: str, results: list[Result]) -> list[CheckResult]:
+def _dry_run(workspace: Workspace, stage: str, results: list[TargetResult]) -> list[CheckResult]:
     """Asks the stage's owner what it would change on the targets that are in sync. Any change is a failure."""
     in_sync = (result for result in results if result.stage == stage and result.status is Status.IN_SYNC)
     work = {result.target: document for result in in_sync if (document := without_triggers(result.wanted))}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lifecycle.access.far import Commands
+from lifecycle.access.zones import Commands
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
 

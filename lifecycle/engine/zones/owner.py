@@ -12,21 +12,13 @@ from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError
 from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import (
-    Address,
-    Document,
-    Fields,
-    Listing,
-    Observation,
-    Resource,
-    RestoreEffects,
-    Snapshot,
-    Work,
-)
+from lifecycle.sdk.document import Address, Document, Fields, Resource, Work
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 
 Memory = dict[int, Any]
-"""What an owner remembers about one target, by position in the owner's `memories`."""
+"""What an owner remembers about one target, by position in the owner's `target_caches`."""
 Requests = Mapping[str, tuple[Any, Memory]]
 _WRITING_METHODS = ("prepare", "apply", "apply_twice", "restore")
 
@@ -101,13 +93,13 @@ class ZonedOwner(Owner):
     def confirm(self, work: Work) -> Outcomes:
         return self._call_unless_inherited("confirm", work)
 
-    def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
-        return self._call("lost_ways_back", snapshots, lambda _: None)
+    def why_not_restorable(self, snapshots: Work) -> dict[str, str]:
+        return self._call("why_not_restorable", snapshots, lambda _: None)
 
-    def destroys(self, work: Work) -> dict[str, dict[Address, str]]:
-        if self._is_inherited("destroys"):
+    def removes_in_use(self, work: Work) -> dict[str, dict[Address, str]]:
+        if self._is_inherited("removes_in_use"):
             return {}
-        found = self._call("destroys", work, LifecycleError)
+        found = self._call("removes_in_use", work, LifecycleError)
         if error := next((result for result in found.values() if isinstance(result, LifecycleError)), None):
             raise error
         return found
@@ -125,7 +117,7 @@ class ZonedOwner(Owner):
 
     def _in_turns(self, method: str, work: Work, consent: Consent) -> Outcomes:
         outcomes: Outcomes = {}
-        for part in self._local.in_turns(work):
+        for part in self._local.ordered_batches(work):
             outcomes |= self._call(method, part, _failed, consent)
         return outcomes
 
@@ -177,11 +169,13 @@ def _failed(reason: str) -> Outcome:
 
 
 def _memory_of(owner: Owner, target: str) -> Memory:
-    return {position: by_target[target] for position, by_target in enumerate(owner.memories()) if target in by_target}
+    return {
+        position: by_target[target] for position, by_target in enumerate(owner.target_caches()) if target in by_target
+    }
 
 
 def _set_memory(owner: Owner, target: str, memory: Memory) -> None:
-    for position, by_target in enumerate(owner.memories()):
+    for position, by_target in enumerate(owner.target_caches()):
         if position in memory:
             by_target[target] = memory[position]
         else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.access.far import ZONE_VARIABLE
+from lifecycle.access.zones import ZONE_VARIABLE
 from lifecycle.compile.site import CompiledSite
 from lifecycle.engine.state import SiteState
 from lifecycle.engine.zones.environment import ZoneEnvironment
@@ -135,7 +135,7 @@ class Zones:
             epoch=fence.epoch if fence else None,
             files=self.file_digests(env),
             options=env.options,
-            needs_only_state=env.needs_only_state,
+            despite_file_errors=env.despite_file_errors,
             is_serving=self._is_serving,
             is_scanning=env.connections.ssh.is_scanning,
             log_level=worker_log.wanted_level(),

@@ -21,10 +21,11 @@ from lifecycle.engine.options import RunOptions
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
 from lifecycle.paths import PACKAGE_DIR
-from lifecycle.sdk.document import Listing, Observation, RestoreEffects, Snapshot
 from lifecycle.sdk.events import Event
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome
 from lifecycle.sdk.plugins import outside_packages
+from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.state.rows import StepRow
 
@@ -42,7 +43,7 @@ class Shard:
     files: dict[str, str]
     """The digests of the command's site files, by name."""
     options: RunOptions
-    needs_only_state: bool
+    despite_file_errors: bool
     is_serving: bool
     is_scanning: bool
     log_level: int
@@ -112,14 +113,14 @@ def digests_of_files(compiled: CompiledSite, steps: Sequence[StepRow]) -> dict[s
     """
     site = compiled.site
     sources, stages = list(site.sources.values()), set(site.configs)
-    if compiled.needs_only_state:
+    if compiled.despite_file_errors:
         sources, stages = [site.sources["site"]], stages & {step.stage for step in steps}
     parsed = {source.place().file: source.data for source in sources}
     if site.ansible.inventory:
         parsed[site.ansible.inventory] = {name: device.model_dump() for name, device in site.devices.items()}
     contents = {name: json.dumps(data, default=str).encode() for name, data in parsed.items()}
     for name in sorted(stages):
-        if programs := compiled.catalog[name].behaviour.programs:
+        if programs := compiled.catalog[name].code.programs:
             with contextlib.suppress(ProblemError):  # A rollback continues even if they are broken.
                 contents = {**programs(site, compiled.references), **contents}
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

@@ -11,8 +11,9 @@ from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRI
 from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.resource import is_world_readable
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS
-from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Lacking, Presumed, Resource
+from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Presumed, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.units import MIB
 
 _NUMBERS = {"owner": "uid", "group": "gid"}
@@ -40,11 +41,11 @@ def _write_guard(resource: Resource, changing_first: set[str]) -> dict[str, str]
     """
     if resource.payload.get("only_if_empty"):
         return {"only_if": _EMPTY}
-    if resource.checked is None:
+    if resource.last_observed is None:
         return {}
-    guard = {"only_if": str(resource.checked.get("content", "none"))}
+    guard = {"only_if": str(resource.last_observed.get("content", "none"))}
     # A package or a new home comes with files, and a package's script or a service that stops may write any.
-    if not resource.checked and changing_first - {"services"}:
+    if not resource.last_observed and changing_first - {"services"}:
         return guard | {"else_copy_to": BROUGHT}
     return guard | {"else_copy_to": OVERWRITTEN} if changing_first - {"users"} else guard
 
@@ -76,7 +77,7 @@ class Files(Kind):
             return None
         names: Collection[str] = wanted.fields or ("type", "link", "content", "mode")
         # Restoring a snapshot replaces all that is there, so all of it counts.
-        is_snapshot = wanted.as_left is None and ("remove_parents" in wanted.payload or "uid" in names)
+        is_snapshot = wanted.last_written is None and ("remove_parents" in wanted.payload or "uid" in names)
         if is_snapshot and reading["type"] != (wanted.fields or {}).get("type"):
             names = dict.fromkeys((*names, *_EXACT.get(reading["type"], ())))
         fields = {name: reading[name] for name in names if name in reading}
@@ -150,7 +151,7 @@ class Files(Kind):
                 refused[path] = why
             elif fields and reading["unknown"] and not may_bring_accounts:
                 name = reading["unknown"][0]
-                refused[path] = Lacking(f"there is no {'user' if name == 'owner' else name} {fields[name]}")
+                refused[path] = MissingPrerequisite(f"there is no {'user' if name == 'owner' else name} {fields[name]}")
         return {(self.name, path): why for path, why in refused.items()}
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
@@ -164,21 +165,23 @@ class Files(Kind):
             if address[0] != self.name or not (fields := resource.fields) or address not in before:
                 continue
             earlier = before[address].fields
-            unpredictable = [number for name, number in _NUMBERS.items() if name in fields]
+            unpredictable_fields = [number for name, number in _NUMBERS.items() if name in fields]
             if earlier and earlier["type"] != fields["type"]:
-                unpredictable += _ATTRIBUTES
+                unpredictable_fields += _ATTRIBUTES
             # The kernel keeps some extended attributes up to date by itself.
             known = {
-                name: value for name, value in (earlier or {}).items() if name not in (*unpredictable, "xattrs", *_BODY)
+                name: value
+                for name, value in (earlier or {}).items()
+                if name not in (*unpredictable_fields, "xattrs", *_BODY)
             }
-            implied[address] = dict.fromkeys(unpredictable, ANY_VALUE) | (known | fields if is_alone else {})
+            implied[address] = dict.fromkeys(unpredictable_fields, ANY_VALUE) | (known | fields if is_alone else {})
             if earlier is None and _is_attributes_only(fields):
                 implied[address]["content"] = Presumed(_EMPTY) if may_exist_by_then else _EMPTY
         return implied
 
     def when_dropped(self, original: Resource, declared: Fields | None) -> Resource:
-        """Returns the snapshot with `as_left`, so that a hand edit of a field that was not declared is seen."""
-        original = replace(original, as_left={})
+        """Returns the snapshot with `last_written`, so that a hand edit of a field that was not declared is seen."""
+        original = replace(original, last_written={})
         if declared is None:
             return original
         if original.fields is None:
@@ -187,9 +190,12 @@ class Files(Kind):
             return original
         # A mode also sets the mask of an access control list, which is an extended attribute.
         also_set = {"owner": "uid", "group": "gid", "mode": "xattrs"}
-        unpredictable = {other for name, other in also_set.items() if name in declared}
-        as_left = original.fields | declared
-        return replace(original, as_left={name: as_left[name] for name in original.fields if name not in unpredictable})
+        unpredictable_fields = {other for name, other in also_set.items() if name in declared}
+        last_written = original.fields | declared
+        return replace(
+            original,
+            last_written={name: last_written[name] for name in original.fields if name not in unpredictable_fields},
+        )
 
     def variables(self, work: Document) -> list[dict[str, Any]]:
         first = _changing_first(work)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.access.programs import lean_program
-from lifecycle.kinds.gpus.models import models_like, why_no_model_fits
+from lifecycle.kinds.gpus.known_models import models_like, why_no_model_fits
 from lifecycle.kinds.gpus.placement_agent import why_mig_does_not_fit
 from lifecycle.kinds.gpus.values_agent import GpuValues, current_gpu_values, gpu_has, gpus_have, value_for_gpu
 from lifecycle.kinds.gpus.wording import describe_values

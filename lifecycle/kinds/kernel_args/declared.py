@@ -63,7 +63,7 @@ def _declared_argument(typed: str, settings: Settings, _: BuildInputs) -> Docume
         claims=(f"kernel_arg:{name}", f"file:{kernel_argument_file(name)}"),
     )
     payload = {"declared": True, "trial": settings.get("trial_boot", True)}
-    running = Resource({"running": argument_text(words)}, payload, (REBOOTS,), tries_out=(NAME, name))
+    running = Resource({"running": argument_text(words)}, payload, (REBOOTS,), tested_on_reboot=(NAME, name))
     return {(NAME, name): at_boot, (NAME, f"{name}/running"): running}
 
 

@@ -311,12 +311,10 @@ def _kubeadm(arguments: List[str], documents: Sequence[Dict[str, Any]] = ()) -> 
         except subprocess.TimeoutExpired:
             raise NotWrittenError(f"kubeadm {arguments[0]} did not finish within {_KUBEADM_SECONDS} s") from None
     if done.returncode:
-        raise NotWrittenError(
-            f"kubeadm {arguments[0]} failed: {kubeadm_complaint(done.stderr.decode(errors='replace'))}"
-        )
+        raise NotWrittenError(f"kubeadm {arguments[0]} failed: {kubeadm_errors(done.stderr.decode(errors='replace'))}")
 
 
-def kubeadm_complaint(output: str) -> str:
+def kubeadm_errors(output: str) -> str:
     """Returns the error lines in kubeadm's output, with any token masked."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and "stack trace" not in line]
     errors = [line for line in lines if "[ERROR" in line] or [line for line in lines if line.startswith("error")]

@@ -51,7 +51,7 @@ def _config(name: str, lines: list[str]) -> Document:
 
 def _blocked(name: str) -> Document:
     payload, config = {"declared": True, "blocked": True}, ("files", module_config_file(name))
-    unloaded = Resource({"loaded": False}, payload, (REBOOTS,), claims=(f"module:{name}",), tries_out=config)
+    unloaded = Resource({"loaded": False}, payload, (REBOOTS,), claims=(f"module:{name}",), tested_on_reboot=config)
     # `blacklist` alone lets it be loaded by name, or as another module's dependency.
     return _config(name, [f"blacklist {name}", f"install {name} /bin/false"]) | {(NAME, f"{name}/blocked"): unloaded}
 
@@ -70,7 +70,7 @@ def _loaded(name: str, options: dict[str, str]) -> Document:
     config = ("files", module_config_file(name))
     for option, value in plain.items():
         payload = {"declared": True, "option": option, "options": {option: value}}
-        document[NAME, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,), tries_out=config)
+        document[NAME, f"{name}/{option}"] = Resource({"running": value}, payload, (REBOOTS,), tested_on_reboot=config)
     return document
 
 

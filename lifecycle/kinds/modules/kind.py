@@ -12,8 +12,9 @@ from lifecycle.kinds.modules.declared import DECLARATION
 from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
 from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_loaded_with_file
 from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
-from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.units import MIB
 
 _NEXT_BOOT = ("modules", NEXT_BOOT)
@@ -58,13 +59,13 @@ def _conflicting_rule(wanted: Resource, reading: Reading) -> str | None:
 def _refusal(wanted: Resource, reading: Reading) -> str | None:
     options, is_blocked = wanted.payload.get("options", {}), wanted.payload.get("blocked")
     if reading["state"] == "missing":
-        return Lacking("the running kernel has no such module; if a package brings it, apply that first")
+        return MissingPrerequisite("the running kernel has no such module; if a package brings it, apply that first")
     if reading["state"] == "built in":
         if is_blocked:
             return "it is built into the kernel, and cannot be blocked"
         return "it is built into the kernel; set its options as MODULE.OPTION under kernel_args" if options else None
     if unknown := [option for option in options if option not in (*reading["accepts"], *_COMMON_OPTIONS)]:
-        return Lacking(f"the module has no option {', '.join(unknown)}")
+        return MissingPrerequisite(f"the module has no option {', '.join(unknown)}")
     if is_blocked and reading["drives"]:
         return f"it drives {', '.join(reading['drives'])}, so blocking it could make the node unreachable"
     if reading["in_fixed_initramfs"] and (options or is_blocked):

@@ -15,8 +15,9 @@ from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
 )
 from lifecycle.kinds.mounts.resource import NAME, at_boot_text, line_texts, mount_resource, required_by_field
 from lifecycle.names import brief
-from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.snapshot import MissingPrerequisite
 
 
 def _drop_ins(resource: Resource) -> dict[str, str]:
@@ -163,7 +164,7 @@ class Mounts(Kind):
                     if other.fields is not None and address != (self.name, path)
                 )
                 if not any(_may_bring(address, what, spec) for address in coming):
-                    refused[self.name, path] = Lacking(why)
+                    refused[self.name, path] = MissingPrerequisite(why)
             if why_not := _out_of_order(path, work, readings):
                 refused[self.name, path] = why_not
         return refused

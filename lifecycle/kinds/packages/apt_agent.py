@@ -18,7 +18,7 @@ from lifecycle.kinds.packages.builds_agent import (
     Transaction,
     describe_builds,
     is_locked,
-    said_by,
+    run_package_tool,
     wait_for_lock,
 )
 from lifecycle.kinds.packages.database_agent import DpkgDatabase, apt_records, with_arch
@@ -80,24 +80,30 @@ class Dpkg(DpkgDatabase):
         self._mark("auto", builds)
 
     def files_of(self, build: Build) -> List[str]:
-        return re.findall(r"(?m)^/(?!\.$).*", said_by(["dpkg-query", "--listfiles", with_arch(build)], check=False))
+        return re.findall(
+            r"(?m)^/(?!\.$).*", run_package_tool(["dpkg-query", "--listfiles", with_arch(build)], check=False)
+        )
 
     def conffiles_of(self, build: Build) -> List[str]:
-        output = said_by(["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", with_arch(build)], check=False)
+        output = run_package_tool(
+            ["dpkg-query", "--show", "--showformat", "${Conffiles}\\n", with_arch(build)], check=False
+        )
         return re.findall(r"(?m)^ (/.*?) (?:[0-9a-f]{32}|newconffile)\b", output)
 
     def edited_files_of(self, build: Build) -> List[str]:
-        return re.findall(r"(?m)^..5\S* +(?:c )?(/.*)", said_by(["dpkg", "--verify", with_arch(build)], check=False))
+        return re.findall(
+            r"(?m)^..5\S* +(?:c )?(/.*)", run_package_tool(["dpkg", "--verify", with_arch(build)], check=False)
+        )
 
     def scripts_of(self, build: Build) -> Dict[str, str]:
-        paths = said_by(["dpkg-query", "--control-path", with_arch(build)], check=False).split()
+        paths = run_package_tool(["dpkg-query", "--control-path", with_arch(build)], check=False).split()
         names = {path.rpartition(".")[2]: path for path in paths}
         return {name: text_of(names[name]) or "" for name in ("preinst", "postinst", "postrm") if name in names}
 
     def unowned(self, paths: List[str]) -> List[str]:
         """Returns the paths that belong to no installed package."""
         patterns = [re.sub(r"([][*?\\])", r"\\\1", path) for path in paths]
-        output = said_by(["dpkg-query", "--search", *patterns], check=False) if paths else ""
+        output = run_package_tool(["dpkg-query", "--search", *patterns], check=False) if paths else ""
         names = {build.name for build in self.installed}
         owners = {path: re.findall(r"([^\s,:]+)[^\s,]*", who) for who, path in re.findall(r"(?m)^(.*?): (/.*)", output)}
         return [path for path in paths if names.isdisjoint(owners.get(path, ()))]
@@ -107,7 +113,7 @@ class Dpkg(DpkgDatabase):
         return ["/" + row for row in found]
 
     def conffiles_in(self, path: str) -> List[str]:
-        return re.findall(r"(?m)^/.*", said_by(["dpkg-deb", "--info", path, "conffiles"], check=False))
+        return re.findall(r"(?m)^/.*", run_package_tool(["dpkg-deb", "--info", path, "conffiles"], check=False))
 
     def cached_files(self, build: Build) -> List[str]:
         """Returns the package's files in apt's cache, of any version, so that one that was copied there counts too."""
@@ -135,22 +141,22 @@ class Dpkg(DpkgDatabase):
         broken = [build for build in leaving_builds if build in self.unfinished]
         if broken:
             force = "--force-remove-reinstreq,depends,hold"
-            said_by(["dpkg", "--remove", force, *map(with_arch, broken)], check=False)
-        said_by(["dpkg", "--configure", "--pending", "--force-confdef,confold"], check=False)
+            run_package_tool(["dpkg", "--remove", force, *map(with_arch, broken)], check=False)
+        run_package_tool(["dpkg", "--configure", "--pending", "--force-confdef,confold"], check=False)
         self.read()
         return True
 
     def check(self, files: Dict[Build, str], removed: List[Build]) -> None:
         """Raises PackageError unless `transact` would do just this."""
         argv = [*self._transaction(files, removed), "--simulate", "--allow-change-held-packages"]
-        steps = self.transaction_in(said_by(argv))
+        steps = self.transaction_in(run_package_tool(argv))
         others = set(steps.incoming).difference(files) | set(steps.removed).difference(removed)
         if others:
             raise PackageError("apt would also change " + describe_builds(others))
 
     def transact(self, files: Dict[Build, str], removed: List[Build]) -> None:
         try:
-            said_by(self._transaction(files, removed))
+            run_package_tool(self._transaction(files, removed))
         finally:
             self.read()
 
@@ -161,11 +167,11 @@ class Dpkg(DpkgDatabase):
             build for build, state in self.states.items() if state == "config-files" and self.place_of(build) in places
         ]
         if left:
-            said_by(["dpkg", "--purge", *map(with_arch, left)])
+            run_package_tool(["dpkg", "--purge", *map(with_arch, left)])
             self.read()
 
     def drop_purge_script(self, build: Build) -> None:
-        for path in said_by(["dpkg-query", "--control-path", with_arch(build), "postrm"]).split():
+        for path in run_package_tool(["dpkg-query", "--control-path", with_arch(build), "postrm"]).split():
             os.remove(path)
 
     def transaction_in(self, simulation: str) -> Transaction:
@@ -177,7 +183,7 @@ class Dpkg(DpkgDatabase):
         return Transaction(incoming, [build for build in removed if self.place_of(build) not in places], replaced)
 
     def _contents(self, path: str) -> str:
-        return said_by(["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path])
+        return run_package_tool(["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path])
 
     def _installed_as(self, names: List[str]) -> List[Build]:
         places = {self.place_of(Build(name, "", arch)) for name, _, arch in (spec.partition(":") for spec in names)}
@@ -192,7 +198,7 @@ class Dpkg(DpkgDatabase):
 
     def _mark(self, how: str, builds: List[Build]) -> None:
         if builds:
-            said_by(["apt-mark", *_APT_OFFLINE, *_APT_HAS_THE_LOCK, how, *map(with_arch, builds)])
+            run_package_tool(["apt-mark", *_APT_OFFLINE, *_APT_HAS_THE_LOCK, how, *map(with_arch, builds)])
 
 
 class AptRepositories:
@@ -240,7 +246,7 @@ class AptRepositories:
     def spec_of_latest(self, build: Build, key: str) -> str:
         return with_arch(build)
 
-    def offers(self, keys: Iterable[str], past_pins: bool = False) -> List[Build]:
+    def offers(self, keys: Iterable[str], ignore_pins: bool = False) -> List[Build]:
         """Returns all builds that the names could stand for, the best first."""
         names = {key.partition(":")[0] for key in keys}
         arches = [self._node.native, *output_of(["dpkg", "--print-foreign-architectures"]).split()]
@@ -269,18 +275,18 @@ class AptRepositories:
             for build, record in records.items()
         }
 
-    def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
+    def solve(self, specs: List[str], removed: List[Build], ignore_pins: bool = False) -> Transaction:
         """Returns the transaction that apt would run. `specs` can also be files. Raises PackageError if apt refuses."""
         argv = ["apt-get", *self._options, *_APT_INSTALL, "--simulate"]
-        argv += ["--ignore-hold", "--allow-change-held-packages"] if past_pins else []
+        argv += ["--ignore-hold", "--allow-change-held-packages"] if ignore_pins else []
         argv += [*specs, *(with_arch(build) + "-" for build in removed)]
-        return self._node.transaction_in(said_by(argv))
+        return self._node.transaction_in(run_package_tool(argv))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
         argv = ["apt-get", *self._options, "--simulate", "autoremove"]
-        before = self._node.transaction_in(said_by(argv)).removed
-        after = self._node.transaction_in(said_by([*argv, *map(with_arch, removed)])).removed
+        before = self._node.transaction_in(run_package_tool(argv)).removed
+        after = self._node.transaction_in(run_package_tool([*argv, *map(with_arch, removed)])).removed
         return [build for build in after if build not in before + removed]
 
     def download(self, builds: List[Build], folder: str) -> None:
-        said_by(["apt-get", *self._options, "download", *map(self.spec, builds)], folder=folder)
+        run_package_tool(["apt-get", *self._options, "download", *map(self.spec, builds)], folder=folder)

@@ -64,7 +64,7 @@ def version_text(builds: Iterable[Sequence[str]]) -> str:
     return ", ".join(version for _, version, _ in rows)
 
 
-def said_by(argv: List[str], check: bool = True, folder: Optional[str] = None) -> str:
+def run_package_tool(argv: List[str], check: bool = True, folder: Optional[str] = None) -> str:
     """Runs a tool and returns both outputs. There is no time limit: a transaction must not be cut short."""
     environment = dict(os.environ, LC_ALL="C", DEBIAN_FRONTEND="noninteractive", UCF_FORCE_CONFFOLD="1")
     # needrestart would restart every daemon that uses an upgraded library.

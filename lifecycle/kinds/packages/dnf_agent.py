@@ -21,7 +21,7 @@ from lifecycle.kinds.packages.builds_agent import (
     failure_cause_in,
     is_locked,
     name_matches,
-    said_by,
+    run_package_tool,
     wait_for_lock,
     write_whole,
 )
@@ -32,13 +32,13 @@ DNF_SETTINGS = "/etc/dnf/dnf.conf"
 RPM_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
 OUR_DNF_RUN = "lifecycle-transaction-"
 """In the name of the shell's script, by which our runs are known in dnf's history."""
-_DNF_PAST_PINS = ["--disableexcludes=main", "--disableplugin=versionlock"]
+_DNF_IGNORE_PINS = ["--disableexcludes=main", "--disableplugin=versionlock"]
 # With a limit, installing one kernel would remove another.
 _DNF = ["dnf", "--color=never", "--setopt=install_weak_deps=0", "--setopt=installonly_limit=0"]
 _DNF += ["--setopt=clean_requirements_on_remove=0", "--setopt=exit_on_lock=0"]
 # These two plugins rewrite files in /etc whenever dnf runs.
 _DNF += ["--disableplugin=subscription-manager,product-id"]
-_DNF_OFFLINE = [*_DNF, "--disablerepo=*", *_DNF_PAST_PINS]
+_DNF_OFFLINE = [*_DNF, "--disablerepo=*", *_DNF_IGNORE_PINS]
 _DNF_REFRESH_SECONDS = 90
 _MAIN_SECTION = r"(?ms)^\[main\][^\n]*\n?(.*?)(?=^\[|\Z)"
 _LIST_SETTING = r"(?m)^{}[ \t]*=(.*(?:\n[ \t]+\S.*)*)\n?"
@@ -60,7 +60,7 @@ def _in_shell(dnf: List[str], installs: Iterable[str], removed: List[Build]) -> 
         script.writelines(" ".join(map(shlex.quote, command)) + "\n" for command in commands if command[1:])
         script.write("run\n")
         script.flush()
-        return said_by([*dnf, "--allowerasing", "shell", script.name])
+        return run_package_tool([*dnf, "--allowerasing", "shell", script.name])
 
 
 class Rpm(RpmDatabase):
@@ -119,7 +119,7 @@ class Rpm(RpmDatabase):
 
     def mark_automatic(self, builds: List[Build]) -> None:
         if builds:
-            said_by([*_DNF_OFFLINE, "--assumeyes", "mark", "remove", *map(_nevra, builds)])
+            run_package_tool([*_DNF_OFFLINE, "--assumeyes", "mark", "remove", *map(_nevra, builds)])
 
     def files_of(self, build: Build) -> List[str]:
         return self._paths("--list", _nevra(build))
@@ -128,16 +128,16 @@ class Rpm(RpmDatabase):
         return self._paths("--configfiles", _nevra(build))
 
     def edited_files_of(self, build: Build) -> List[str]:
-        output = said_by(["rpm", "--verify", "--nodeps", "--noscripts", _nevra(build)], check=False)
+        output = run_package_tool(["rpm", "--verify", "--nodeps", "--noscripts", _nevra(build)], check=False)
         return re.findall(r"(?m)^(?:..5\S* +(?:[a-z] )?|\S*[MUG]\S* +c )(/.*)", output)
 
     def scripts_of(self, build: Build) -> Dict[str, str]:
-        output = said_by(["rpm", "--query", "--scripts", _nevra(build)], check=False)
+        output = run_package_tool(["rpm", "--query", "--scripts", _nevra(build)], check=False)
         return {"postinst": output} if re.search(r"(?m)^p(re|ost)(install|trans) scriptlet", output) else {}
 
     def unowned(self, paths: List[str]) -> List[str]:
         """Returns the paths that belong to no installed package."""
-        output = said_by(["rpm", "--query", "--file", *paths], check=False) if paths else ""
+        output = run_package_tool(["rpm", "--query", "--file", *paths], check=False) if paths else ""
         return re.findall(r"(?m)^file (.*) is not owned by any package$", output)
 
     def files_in(self, path: str) -> List[str]:
@@ -157,7 +157,11 @@ class Rpm(RpmDatabase):
         return next(iter(rpm_builds(output_of(argv, check=False))), None)
 
     def is_whole(self, path: str) -> bool:
-        return said_by(["rpm", "--checksig", "--nosignature", path], check=False).rstrip().endswith(": digests OK")
+        return (
+            run_package_tool(["rpm", "--checksig", "--nosignature", path], check=False)
+            .rstrip()
+            .endswith(": digests OK")
+        )
 
     def finish(self, leaving_builds: List[Build]) -> bool:
         """Removes the duplicate builds that an interrupted transaction leaves. Returns whether there were any."""
@@ -166,7 +170,7 @@ class Rpm(RpmDatabase):
             build for build in leaving_builds if build in self.installed and places.count(self.place_of(build)) > 1
         ]
         if doubles:
-            said_by(["rpm", "--erase", "--nodeps", "--noscripts", *map(_nevra, doubles)])
+            run_package_tool(["rpm", "--erase", "--nodeps", "--noscripts", *map(_nevra, doubles)])
             self.read()
         return bool(doubles)
 
@@ -210,7 +214,7 @@ class Rpm(RpmDatabase):
         )
 
     def _paths(self, *arguments: str) -> List[str]:
-        return re.findall(r"(?m)^/.*", said_by(["rpm", "--query", *arguments], check=False))
+        return re.findall(r"(?m)^/.*", run_package_tool(["rpm", "--query", *arguments], check=False))
 
 
 class DnfRepositories:
@@ -242,10 +246,10 @@ class DnfRepositories:
     def spec_of_latest(self, build: Build, key: str) -> str:
         return key
 
-    def offers(self, keys: Iterable[str], past_pins: bool = False) -> List[Build]:
+    def offers(self, keys: Iterable[str], ignore_pins: bool = False) -> List[Build]:
         """Returns all builds that the names could stand for, the best first."""
         keys = list(keys)
-        offered = self._query(keys, past_pins=past_pins) if keys else []
+        offered = self._query(keys, ignore_pins=ignore_pins) if keys else []
         offered += [build for key in keys for build in self._node.named(key, self._node.installed)]
         return sorted(dict.fromkeys(offered), key=_rpm_order, reverse=True)
 
@@ -263,17 +267,17 @@ class DnfRepositories:
         """Returns the bytes of each one's file, and the bytes that it takes when installed."""
         unknown = [_nevra(build) for build in builds if build not in self._sizes]
         if unknown:
-            self._query(unknown, past_pins=True)
+            self._query(unknown, ignore_pins=True)
         return {build: self._sizes[build] for build in builds if build in self._sizes}
 
     def automatic(self) -> List[Build]:
-        argv = [*self._dnf(past_pins=True), "repoquery", "--installed", "--queryformat", "%{name} %{arch} %{reason}"]
-        found = re.findall(r"(?m)^(\S+) (\S+) (?:weak-)?dependency$", said_by(argv))
+        argv = [*self._dnf(ignore_pins=True), "repoquery", "--installed", "--queryformat", "%{name} %{arch} %{reason}"]
+        found = re.findall(r"(?m)^(\S+) (\S+) (?:weak-)?dependency$", run_package_tool(argv))
         return [build for build in self._node.installed if (build.name, build.arch) in found]
 
-    def solve(self, specs: List[str], removed: List[Build], past_pins: bool = False) -> Transaction:
+    def solve(self, specs: List[str], removed: List[Build], ignore_pins: bool = False) -> Transaction:
         """Returns the transaction that dnf would run. `specs` can also be files. Raises PackageError if dnf refuses."""
-        return self._node.transaction_in(_in_shell([*self._dnf(past_pins), "--verbose"], specs, removed))
+        return self._node.transaction_in(_in_shell([*self._dnf(ignore_pins), "--verbose"], specs, removed))
 
     def orphaned_by(self, removed: List[Build]) -> List[Build]:
         dnf = [argument.replace("_on_remove=0", "_on_remove=1") for argument in self._dnf()]
@@ -286,18 +290,18 @@ class DnfRepositories:
             specs = [_nevra(build) for build in builds if (build in self._node.installed) == are_installed]
             ignore_streams = ["--setopt=*.module_hotfixes=1"] if are_installed else []
             if specs:
-                said_by([*dnf, *ignore_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
+                run_package_tool([*dnf, *ignore_streams, "--downloadonly", "--destdir=" + folder, verb, *specs])
 
-    def _dnf(self, past_pins: bool = False) -> List[str]:
-        return [*self._own, "--assumeno", *self._sources, *(_DNF_PAST_PINS if past_pins else ())]
+    def _dnf(self, ignore_pins: bool = False) -> List[str]:
+        return [*self._own, "--assumeno", *self._sources, *(_DNF_IGNORE_PINS if ignore_pins else ())]
 
     def _copy(self, real: str, name: str) -> None:
         if os.path.isdir(real):
             shutil.copytree(real, self._folder + "/" + name, ignore=shutil.ignore_patterns("packages", "*.pid"))
 
-    def _query(self, arguments: List[str], past_pins: bool = False) -> List[Build]:
+    def _query(self, arguments: List[str], ignore_pins: bool = False) -> List[Build]:
         form = "found %{name} %{evr} %{arch} %{downloadsize} %{installsize}"
-        argv = [*self._dnf(past_pins), "--quiet", "repoquery", "--queryformat", form, *arguments]
+        argv = [*self._dnf(ignore_pins), "--quiet", "repoquery", "--queryformat", form, *arguments]
         rows = re.findall(r"(?m)^found (\S+) (\S+) (\S+) (\d+) (\d+)$", output_of(argv, seconds=_DNF_REFRESH_SECONDS))
         found = {Build(*row[:3]): (int(row[3]), int(row[4])) for row in rows if row[2] != "src"}
         self._sizes.update(found)

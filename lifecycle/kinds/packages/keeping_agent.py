@@ -10,7 +10,7 @@ from typing import Any, Dict, Iterable, List, Optional, Set
 
 from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN, keep_copy
 from lifecycle.kinds.packages.apt_agent import Dpkg
-from lifecycle.kinds.packages.builds_agent import Build, file_sha256, said_by, write_whole
+from lifecycle.kinds.packages.builds_agent import Build, file_sha256, run_package_tool, write_whole
 from lifecycle.kinds.packages.managers_agent import Installed
 from lifecycle.kinds.packages.records_agent import record_of, write_record
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
@@ -69,7 +69,7 @@ def _copy_file(source: str, target: str, path: str) -> None:
             os.chown(target + parent, status.st_uid, status.st_gid)
             shutil.copystat(source + parent, target + parent)
     draft = target + path + ".lifecycle-new"
-    said_by(["cp", "--archive", "--no-target-directory", "--remove-destination", source + path, draft])
+    run_package_tool(["cp", "--archive", "--no-target-directory", "--remove-destination", source + path, draft])
     os.replace(draft, target + path)
 
 

@@ -21,8 +21,9 @@ from typing import Annotated, Any, ClassVar
 from lifecycle.access.programs import lean_program
 from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, version_text, versions_met
 from lifecycle.kinds.probe_program import PROBE
-from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, Settings, SideEffect
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.fields import matching
 
 _HERE = Path(__file__).parent
@@ -207,7 +208,7 @@ class Packages(Kind):
                 before, refused=f"dpkg left it {reading['status']}; run `dpkg --configure -a` first"
             )
         if reading.get("needs_repository"):
-            return ResourceSnapshot(before, refused=Lacking(reading["refused"]))
+            return ResourceSnapshot(before, refused=MissingPrerequisite(reading["refused"]))
         return (
             self._with_move(wanted, before, reading)
             if move

@@ -89,14 +89,14 @@ def running_services(node: Installed, build: Build) -> List[str]:
 def removable(repositories: Repositories, specs: List[str], removed: List[Build], spare: List[Build]) -> List[Build]:
     """Returns those of `spare` that can go along with a transaction, since nothing that stays needs them."""
     try:
-        anyway = repositories.solve(specs, removed, past_pins=True) if specs and spare else Transaction([], [], [])
+        anyway = repositories.solve(specs, removed, ignore_pins=True) if specs and spare else Transaction([], [], [])
     except PackageError:
         anyway = Transaction([], [], [])
     allowed: Set[Build] = {*removed, *spare, *anyway.removed, *anyway.incoming}
 
     def is_possible(builds: List[Build]) -> bool:
         try:
-            steps = repositories.solve(specs, removed + builds, past_pins=True)
+            steps = repositories.solve(specs, removed + builds, ignore_pins=True)
         except PackageError:
             return False
         return allowed.issuperset(steps.removed + steps.incoming)

@@ -135,7 +135,7 @@ class MovePlanner:
         return {key: _package_refusal(error) for key, error in refusals.items()}
 
     def _solve(self, requests: Requests, is_dropping: bool) -> Tuple[Transaction, Requests]:
-        first, second = (self._with_dependencies(requests, is_dropping, as_left) for as_left in (True, False))
+        first, second = (self._with_dependencies(requests, is_dropping, last_written) for last_written in (True, False))
         try:
             return self._solver.solve(first), first
         except PackageError:

@@ -26,7 +26,7 @@ def write_record(key: str, record: Dict[str, Any]) -> None:
         write_whole(_record_path(key), json.dumps(record))
 
 
-def note_staying(node: PackageDatabase, key: str, request: Dict[str, Any], why: str) -> None:
+def record_not_restored(node: PackageDatabase, key: str, request: Dict[str, Any], why: str) -> None:
     """Records why a dependency was not restored."""
     write_record(key, dict(record_of(key), stays=[*_state_of(node, key, request), why]))
 

@@ -52,7 +52,7 @@ class PackageStore:
         if not builds:
             return {}
         self.create()
-        self.empty_tray()
+        self.clear_downloads()
         os.mkdir(self._downloads)
         copies = {build: cached_copy(self._node, build) if may_be_cached else None for build in builds}
         for path in filter(None, copies.values()):
@@ -70,7 +70,7 @@ class PackageStore:
         os.makedirs(os.path.dirname(self.folder), mode=0o755, exist_ok=True)
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
 
-    def empty_tray(self) -> None:
+    def clear_downloads(self) -> None:
         shutil.rmtree(self._downloads, ignore_errors=True)
 
     def note_use(self, build: Build, needed: Iterable[Build]) -> None:

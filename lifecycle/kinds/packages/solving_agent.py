@@ -165,7 +165,7 @@ class Solver:
             steps, is_blocked = self._repositories.solve(specs, removed), False
         except PackageError as error:
             try:
-                steps, is_blocked = self._repositories.solve(specs, removed, past_pins=True), True
+                steps, is_blocked = self._repositories.solve(specs, removed, ignore_pins=True), True
             except PackageError:
                 raise self._explained(error, bool(specs)) from None
         moving = steps.removed + steps.replaced + steps.incoming
@@ -190,7 +190,7 @@ class Solver:
             return [build for build in builds if not version or version in versions_met(node.family, [build])]
 
         if not fitting(offers):
-            if node.family == "rhel" and fitting(node.named(key, repositories.offers([key], past_pins=True))):
+            if node.family == "rhel" and fitting(node.named(key, repositories.offers([key], ignore_pins=True))):
                 raise PackageError(key + " is excluded or locked in dnf's settings")
             providers = [] if offers else repositories.providers(key)
             if providers:

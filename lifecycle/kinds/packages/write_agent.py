@@ -7,7 +7,14 @@ import sys
 import time
 from typing import Any, Dict, Iterable, List, Optional
 
-from lifecycle.kinds.packages.builds_agent import Build, PackageError, builds_in, describe_builds, said_by, write_whole
+from lifecycle.kinds.packages.builds_agent import (
+    Build,
+    PackageError,
+    builds_in,
+    describe_builds,
+    run_package_tool,
+    write_whole,
+)
 from lifecycle.kinds.packages.keeping_agent import FileKeeper
 from lifecycle.kinds.packages.managers_agent import (
     Installed,
@@ -18,7 +25,7 @@ from lifecycle.kinds.packages.managers_agent import (
     run_transaction,
 )
 from lifecycle.kinds.packages.moves_agent import Move, MovePlanner
-from lifecycle.kinds.packages.records_agent import note_staying, record_of, why_it_stayed
+from lifecycle.kinds.packages.records_agent import record_not_restored, record_of, why_it_stayed
 from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.kinds.packages.solving_agent import Requests, is_met
 from lifecycle.sdk.probe import UnreadableError, text_of
@@ -59,13 +66,13 @@ class PackageWriter:
             self._make(move)
         finally:
             unwanted = self._keeper.finish(builds_in(move["returning"]) if move else [])
-            self._store.empty_tray()
+            self._store.clear_downloads()
         for action, unit in sorted(
             {tuple(trigger) for path in unwanted for trigger in self._order["absent_files"][path]}
         ):
             _run_absent_trigger(action, unit, start)
         for key in (key for key in move["staying"] if key in self._requests):
-            note_staying(self._node, key, self._requests[key], move["staying"][key])
+            record_not_restored(self._node, key, self._requests[key], move["staying"][key])
 
     def _finish(self, move: Optional[Move]) -> None:
         node = self._node
@@ -138,11 +145,11 @@ def _run_absent_trigger(action: str, unit: str, start: float) -> None:
     """
     if not unit or not os.path.isdir("/run/systemd/system"):
         return
-    shown = said_by(["systemctl", "show", "--property=ActiveState,InactiveExitTimestampMonotonic", "--", unit])
+    shown = run_package_tool(["systemctl", "show", "--property=ActiveState,InactiveExitTimestampMonotonic", "--", unit])
     state = dict(line.partition("=")[::2] for line in shown.splitlines())
     was_started = int(state["InactiveExitTimestampMonotonic"]) >= start * 1e6
     if state["ActiveState"] not in ("inactive", "failed") and (was_started or action == "reload"):
-        said_by(["systemctl", action, "--", unit])
+        run_package_tool(["systemctl", action, "--", unit])
 
 
 def _removed_with_leftovers(node: Installed, keys: Iterable[str]) -> List[Build]:

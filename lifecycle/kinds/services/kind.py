@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
-from lifecycle.sdk.document import Address, Disruption, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.fields import matching
 
 UnitName = Annotated[
@@ -120,7 +121,9 @@ class Services(Kind):
                 if is_own and reading["LoadState"] == "masked" and not _has_unit_file(work, unit):
                     refused[address] = f"the unit {unit} is masked; if it is to run, `systemctl unmask {unit}`"
                 elif _is_missing(reading) and not _may_bring_unit(work, unit):
-                    refused[address] = Lacking(f"there is no unit {unit}, and nothing in this change installs one")
+                    refused[address] = MissingPrerequisite(
+                        f"there is no unit {unit}, and nothing in this change installs one"
+                    )
         return refused
 
     def also_disturbs(self, changing: Resource) -> list[Address]:

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 from lifecycle.kinds.dependent_files import unchanged_dependent_files, why_files_lose_owner
 from lifecycle.kinds.users.declared import DECLARATION
 from lifecycle.kinds.writing import writer_variables
-from lifecycle.sdk.document import Address, Document, Fields, Lacking, Resource
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.sdk.snapshot import MissingPrerequisite
 
 _WRITER = ("groups/probe.py", "users/probe.py", "users/write_agent.py")
 _TABLES = tuple(f"/etc/{name}" for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
@@ -94,9 +95,11 @@ class Users(Kind):
             if remote := [group for group in reading["remote_groups"] if group not in missing]:
                 refused[self.name, name] = f"the group {remote[0]} comes from a directory; add the user to it there"
             elif (lacking := [group for group in missing if group not in coming]) and not has_packages:
-                refused[self.name, name] = Lacking(f"there is no group {lacking[0]}; declare it under `groups`")
+                refused[self.name, name] = MissingPrerequisite(
+                    f"there is no group {lacking[0]}; declare it under `groups`"
+                )
             elif reading["lacks_shell"] and not has_packages and ("files", shell) not in present:
-                refused[self.name, name] = Lacking(f"the shell {shell} is not installed")
+                refused[self.name, name] = MissingPrerequisite(f"the shell {shell} is not installed")
         return refused
 
     def implied_fields(self, changes: Document, before: Document) -> dict[Address, Fields]:
@@ -120,7 +123,7 @@ class Users(Kind):
         """
         if _is_undoing(original) and declared is not None:
             has_groups = "groups" in declared or original.payload.get("gets_groups")
-            return replace(original, as_left={"password": None} | ({} if has_groups else {"groups": []}))
+            return replace(original, last_written={"password": None} | ({} if has_groups else {"groups": []}))
         if original.fields is None or declared is None or "password" in original.fields:
             return original
         fields = {name: value for name, value in original.fields.items() if name in declared}

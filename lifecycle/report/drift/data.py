@@ -6,7 +6,7 @@ from datetime import datetime
 
 from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport
-from lifecycle.engine.scan.scan import Result, Status
+from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.names import fold
 from lifecycle.report.data import Json, Redact, difference_json, nested_json, result_json
 from lifecycle.report.holds import holds_json
@@ -18,7 +18,7 @@ STATES = ("drift", "unknown", "waiting", "pending", "held", "in_sync")
 """The states of a target, from worst to best."""
 
 
-def state_of(result: Result) -> str:
+def state_of(result: TargetResult) -> str:
     if any(difference.cause is Cause.DRIFT for difference in result.differences):
         return "drift"
     return "pending" if result.status is Status.DIFFERS else result.status.value
@@ -43,7 +43,7 @@ def drift_json(drift: DriftReport, redact: Redact) -> Json:
     return report
 
 
-def _result_json(drift: DriftReport, result: Result, redact: Redact) -> Json:
+def _result_json(drift: DriftReport, result: TargetResult, redact: Redact) -> Json:
     drifted = dict.fromkeys(difference.address for difference in result.differences if difference.cause is Cause.DRIFT)
     subjects = [(result.stage, result.target, *address) for address in drifted]
     return result_json(result, redact) | {
@@ -74,7 +74,7 @@ def groups_json(drift: DriftReport) -> list[Json]:
     return list(groups.values())
 
 
-def _groups_of(result: Result) -> Iterator[Json]:
+def _groups_of(result: TargetResult) -> Iterator[Json]:
     labelled: list[tuple[Difference, str, str | None]] = [
         *((difference, difference.cause, None) for difference in result.differences),
         *((difference, difference.cause, result.reason) for difference in result.held_differences),

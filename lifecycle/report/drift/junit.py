@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport
-from lifecycle.engine.scan.scan import Result
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.names import brief
 from lifecycle.report.data import Redact
 from lifecycle.report.drift.data import stamp, state_of
@@ -48,7 +48,7 @@ def _suite(root: Element, name: str, cases: list[_Case], text: Callable[[str], s
     return suite
 
 
-def _result_case(result: Result) -> _Case:
+def _result_case(result: TargetResult) -> _Case:
     state = state_of(result)
     details = "\n".join(f"{difference.cause}: {list_differences([difference])}" for difference in result.differences)
     resources = brief(list(dict.fromkeys(describe(difference.address) for difference in result.differences)))

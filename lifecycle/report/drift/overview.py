@@ -33,7 +33,7 @@ def overview(workspace: Workspace, drift: DriftReport, next_scans: Mapping[str, 
         lambda result: (result.stage, result.status, result.reason),
     )
     judgements, review_notices = _review(workspace)
-    cables = (workspace.catalog[stage].behaviour.links for stage in workspace.desired)
+    cables = (workspace.catalog[stage].code.links for stage in workspace.desired)
     return {
         "schema": 1,
         "site": site.name,

@@ -11,7 +11,7 @@ from lifecycle.report.holds import hold_lines
 from lifecycle.report.lines import Line, fenced, folded, grouped, table
 from lifecycle.report.text import drift_lines
 from lifecycle.sdk.document import Address, describe
-from lifecycle.state.drift_log import Ending, Episode, Subject
+from lifecycle.state.drift_log import Episode, EpisodeOutcome, Subject
 
 _UNREAD = "(could not be read)"
 
@@ -37,7 +37,7 @@ def report_lines(drift: DriftReport) -> Iterator[Line]:
 
 def _ended_lines(ended: Iterable[Episode]) -> Iterator[Line]:
     resolved = sorted(
-        (episode for episode in ended if episode.outcome == Ending.RESOLVED and episode.kind),
+        (episode for episode in ended if episode.outcome == EpisodeOutcome.RESOLVED and episode.kind),
         key=lambda episode: episode.id,
     )
     for (stage, what), targets in folded(

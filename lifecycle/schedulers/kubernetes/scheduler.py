@@ -81,7 +81,7 @@ class Kubernetes(Scheduler):
                 canaries.remove_pods(self._api, drained_for)
         return {node: answers.get(node, "Kubernetes does not know it") for node in nodes}
 
-    def tidy(self, drained_for: str) -> None:
+    def clean_up_canary(self, drained_for: str) -> None:
         with self._errors():
             canaries.remove_pods(self._api, drained_for)
 

@@ -92,10 +92,10 @@ class Slurm(Scheduler):
                 failures = self._run_jobs(commands, canary.timeout, seconds)
         finally:
             if drained:
-                self.tidy(drained_for)
+                self.clean_up_canary(drained_for)
         return {node: failures.get(node, "Slurm does not know it") for node in nodes}
 
-    def tidy(self, drained_for: str) -> None:
+    def clean_up_canary(self, drained_for: str) -> None:
         name = _reservation_name(drained_for)
         if reservation := self._reservations().get(name):
             states = self.states()

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from lifecycle.kinds.gpus.gres_agent import GRES_OF, gres_type_of
 from lifecycle.kinds.gpus.kind import NAME, gres_resource, setting_resource
+from lifecycle.kinds.gpus.known_models import KNOWN_MODELS, models_like, why_no_model_fits
 from lifecycle.kinds.gpus.model import GpuEntry, parse_gpu_setting
-from lifecycle.kinds.gpus.models import KNOWN_MODELS, models_like, why_no_model_fits
 from lifecycle.kinds.gpus.values_agent import GpuValues
 from lifecycle.kinds.gpus.wording import describe_value, describe_values
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_nodes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lifecycle.errors import TargetError
-from lifecycle.stages.hardware.inside.output import one_line
+from lifecycle.stages.hardware.in_band.output import one_line
 
 _NODE = re.compile(r'(Switch|Ca|Rt)\s+(\d+) "[SHR]-([0-9a-f]+)"\s+# "(.*)"')
 _PORT = re.compile(

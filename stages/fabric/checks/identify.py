@@ -10,7 +10,7 @@ from lifecycle.stages.fabric.checks.nics import Nic
 from lifecycle.stages.fabric.intent import End
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.topology import Topology
-from lifecycle.stages.hardware.inside.output import one_line
+from lifecycle.stages.hardware.in_band.output import one_line
 
 _NO_NAMES = ("", "null", "none", "not advertised", "localhost", "localhost.localdomain")
 _HARDWARE_ID = re.compile(r"[0-9a-f]{12}|[0-9a-f]{16}")

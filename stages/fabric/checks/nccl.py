@@ -7,7 +7,7 @@ from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 from lifecycle.stages.fabric.checks.view import FabricView
 from lifecycle.stages.fabric.checks_model import NcclRun
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
-from lifecycle.stages.hardware.inside.output import Output
+from lifecycle.stages.hardware.in_band.output import Output
 
 _SECONDS_TO_END = 5
 _TIMED_OUT = (124, 137)

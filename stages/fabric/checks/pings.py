@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of, fold
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, findings_of
+from lifecycle.sdk.findings import as_findings, finding
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks.view import FabricView, readable
 from lifecycle.stages.fabric.driver import Driver
@@ -47,7 +47,7 @@ def reach(env: Environment, scope: CheckScope) -> list[Finding]:
         paths = view.paths(view.targets) if waiting else {}
         errors = {name: reading for name, reading in paths.items() if isinstance(reading, TargetError)}
         routes, asked = readable(paths), [name for name in view.targets if name not in errors]
-        return findings_of(with_drivers(env, asked, lambda driver: ping(driver, routes.get(driver.name, {}))) | errors)
+        return as_findings(with_drivers(env, asked, lambda driver: ping(driver, routes.get(driver.name, {}))) | errors)
 
     return view.until_converged(findings)
 
@@ -77,7 +77,7 @@ def rails(env: Environment, scope: CheckScope) -> list[Finding]:
                 lost.append(f"{mtu} bytes from {source.port} do not reach {destination.device} {destination.port}")
         return finding(node, lost, f"{mtu}-byte pings pass on every rail")
 
-    return view.until_converged(lambda: findings_of(env.connections.ssh.each(paths, ping)))
+    return view.until_converged(lambda: as_findings(env.connections.ssh.each(paths, ping)))
 
 
 def _ping_paths(topology: Topology, node: str, peer: str) -> Iterator[tuple[End, End]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of, fold
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, findings_of
+from lifecycle.sdk.findings import as_findings, finding
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric.checks.view import ESTABLISHED, FabricView, peer_of
 
@@ -17,7 +17,7 @@ def bgp(env: Environment, scope: CheckScope) -> list[Finding]:
 
     def findings() -> list[Finding]:
         readings = view.sessions(view.targets).items()
-        return findings_of(
+        return as_findings(
             {
                 name: states if isinstance(states, TargetError) else judge(view, name, states)
                 for name, states in readings

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import patiently
+from lifecycle.sdk.findings import poll_findings
 from lifecycle.sdk.stage import CheckScope, Finding
 from lifecycle.stages.fabric import waiting
 from lifecycle.stages.fabric.checks.nics import Nic, read_nics
@@ -70,7 +70,7 @@ class FabricView:
             return judge()
 
         whole = waiting.CONVERGENCE_SECONDS
-        return patiently(self.scope, max(whole - waited, whole / 4), attempt)
+        return poll_findings(self.scope, max(whole - waited, whole / 4), attempt)
 
     @cached_property
     def sessions_before(self) -> Mapping[str, Collection[str]]:

@@ -76,7 +76,7 @@ class Commit:
         if seconds:
             # A release that refuses this keeps the timer of the diversion, which is a little longer.
             clock = time.strftime("%H:%M:%S", time.gmtime(seconds))
-            self._eapi.run_if_taken(f"configure session {self._timed} commit timer {clock}")
+            self._eapi.run_ignoring_refusal(f"configure session {self._timed} commit timer {clock}")
         if not Commit(self._eapi).is_armed:
             raise TargetError("the commit timer fired before the change")
         self._eapi.configure(lines)

@@ -9,8 +9,10 @@ from ipaddress import IPv4Address
 from nornir.core.task import Task
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.machines import Machine
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.blank import is_in_service
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.eos import maintenance, state
@@ -125,12 +127,12 @@ class EosDriver(Driver):
     def bgp_states(self) -> dict[str, str]:
         # Older releases, and the routing model `ribd`, have no summary of all families. The latter has no EVPN either.
         lacking = (_NO_BGP, "Not supported")
-        if whole := self._eapi.show_if_offered("show bgp summary vrf all", none_if=lacking):
+        if whole := self._eapi.show_if_supported("show bgp summary vrf all", none_if=lacking):
             return state.bgp_states(whole)
         return state.bgp_states(
             self._eapi.json_or_text("show ip bgp summary vrf all", none_if=[_NO_BGP]),
             self._eapi.json_or_text("show ipv6 bgp summary vrf all", none_if=[_NO_BGP]),
-            self._eapi.show_if_offered("show bgp evpn summary", none_if=lacking),
+            self._eapi.show_if_supported("show bgp evpn summary", none_if=lacking),
         )
 
     def paths(self, addresses: Collection[str]) -> dict[str, set[str]]:
@@ -154,7 +156,7 @@ class EosDriver(Driver):
 
     def ports(self) -> dict[str, PortState]:
         interfaces = self._eapi.json_or_text("show interfaces", "show interfaces status")
-        return state.ports(interfaces, self._eapi.show_if_offered("show priority-flow-control counters"))
+        return state.ports(interfaces, self._eapi.show_if_supported("show priority-flow-control counters"))
 
     def _running(self) -> Tree:
         return read_config(self._eapi.config("running"))

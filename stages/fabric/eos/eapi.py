@@ -34,7 +34,7 @@ class Eapi:
         with self.translating_errors(commands):
             return list(self.napalm.device.run_commands([command.strip() for command in commands], encoding))
 
-    def run_if_taken(self, command: str) -> None:
+    def run_ignoring_refusal(self, command: str) -> None:
         """Runs a command, and ignores a refusal."""
         with self.translating_errors(), suppress(CommandError):
             self.napalm.device.run_commands([command], "text")
@@ -47,7 +47,7 @@ class Eapi:
         """Returns a command's JSON."""
         return self.run(command, encoding="json")[0]
 
-    def show_if_offered(self, command: str, *, none_if: Sequence[str] = ()) -> Any:
+    def show_if_supported(self, command: str, *, none_if: Sequence[str] = ()) -> Any:
         """Returns a command's JSON, or None if the switch lacks the command or its error has a phrase of `none_if`."""
         with self.translating_errors():
             try:

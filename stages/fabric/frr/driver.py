@@ -14,8 +14,10 @@ from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.owners.nornir import shell_of
 from lifecycle.paths import PACKAGE_DIR
-from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.document import Document
 from lifecycle.sdk.machines import Machine
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.frr.answers import bgp_states_in, neighbours_in, port_state
 from lifecycle.stages.fabric.frr.config_agent import masked

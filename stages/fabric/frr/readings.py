@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.sdk.document import Address, Document, Fields, Observation, Resource, Snapshot, describe
+from lifecycle.sdk.document import Address, Document, Fields, Resource, describe
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.blank import is_in_service
 from lifecycle.stages.fabric.frr.acls import acl_resource
 from lifecycle.stages.fabric.frr.agent import DIVERSION, Change, edited, kernel_commands

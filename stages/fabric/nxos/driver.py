@@ -9,7 +9,9 @@ from ipaddress import IPv4Address
 from nornir.core.task import Task
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Document, Observation, Snapshot
+from lifecycle.sdk.document import Document
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.blank import is_in_service
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.nxos import state

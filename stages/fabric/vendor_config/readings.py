@@ -1,6 +1,8 @@
 """Implements a driver's `observe`, `snapshot` and `differing` on a parsed config."""
 
-from lifecycle.sdk.document import Address, Document, Observation, Snapshot, describe
+from lifecycle.sdk.document import Address, Document, describe
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect
 from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section
 from lifecycle.stages.fabric.vendor_config.resources import part_of, resource_of

@@ -3,7 +3,7 @@
 import time
 from typing import Any, Dict
 
-from lifecycle.stages.hardware.inside.tools_agent import run_smi, run_tool
+from lifecycle.stages.hardware.in_band.tools_agent import run_smi, run_tool
 
 # Killed outright, dcgmi would leave its diagnostic running in the host engine.
 _GRACE_SECONDS = 10

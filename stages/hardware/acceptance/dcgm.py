@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.sdk.stage import Verdict
-from lifecycle.stages.hardware.inside.output import Output, one_line
+from lifecycle.stages.hardware.in_band.output import Output, one_line
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
 _STATUSES = ("pass", "fail", "warn", "skip", "not run")

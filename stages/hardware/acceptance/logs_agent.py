@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lifecycle.stages.hardware.inside.log_agent import read_logs
+from lifecycle.stages.hardware.in_band.log_agent import read_logs
 
 
 def answer(seconds: float) -> Any:

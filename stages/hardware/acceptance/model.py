@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import Duration, Line, Model
-from lifecycle.stages.hardware.inside.model import defaults_if_true
+from lifecycle.stages.hardware.in_band.model import defaults_if_true
 from lifecycle.units import PERCENT, parse_quantity
 
 _DCGM_TIMEOUTS = {1: 300.0, 2: 1200.0, 3: 3600.0, 4: 14400.0}

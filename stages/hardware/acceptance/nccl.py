@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from lifecycle.sdk.stage import Verdict
-from lifecycle.stages.hardware.inside.output import Output, one_line
+from lifecycle.stages.hardware.in_band.output import Output, one_line
 from lifecycle.units import KIB
 
 # The line prefixes of `mpirun --tag-output` and `srun --label`.

@@ -16,11 +16,11 @@ from lifecycle.stages.hardware.acceptance.dcgm import evaluate_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance, Nccl
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.addresses import NAME
-from lifecycle.stages.hardware.inside.agents import LOG_AGENTS, TOOLS_AGENT
-from lifecycle.stages.hardware.inside.log_agent import fatal_among
-from lifecycle.stages.hardware.inside.logs import parse_logs
-from lifecycle.stages.hardware.inside.model import DEFAULT_TIMEOUT, InBand
-from lifecycle.stages.hardware.inside.output import Output
+from lifecycle.stages.hardware.in_band.agents import LOG_AGENTS, TOOLS_AGENT
+from lifecycle.stages.hardware.in_band.log_agent import fatal_among
+from lifecycle.stages.hardware.in_band.logs import parse_logs
+from lifecycle.stages.hardware.in_band.model import DEFAULT_TIMEOUT, InBand
+from lifecycle.stages.hardware.in_band.output import Output
 
 TOPIC = "bus_bandwidth"
 _MIN_PEERS = 2

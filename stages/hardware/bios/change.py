@@ -13,9 +13,11 @@ from lifecycle.host.waiting import backoff, poll
 from lifecycle.names import brief, fold
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.reboot import reboot
-from lifecycle.sdk.document import Document, Listing, RestoreEffects, Snapshot, Work
+from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Listing
 from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 from lifecycle.stages.hardware.addresses import NAME
 from lifecycle.stages.hardware.bios import notes
 from lifecycle.stages.hardware.bios import restore as bios_restore
@@ -58,7 +60,7 @@ class BiosChange:
         """Returns all BIOS attributes of each node, so that unplanned changes can be found."""
         errors: dict[str, str] = {}
         listings = self._on_bmcs(work, errors, lambda _, redfish: bios_settings.listing(read_bios(redfish)))
-        return listings | {node: Listing(error=why, is_kept=True) for node, why in errors.items()}
+        return listings | {node: Listing(error=why, is_changed_only_by_us=True) for node, why in errors.items()}
 
     def restore_effects(self, snapshots: Work) -> dict[str, RestoreEffects]:
         """Returns what else each node's BIOS would change if its snapshots were restored."""

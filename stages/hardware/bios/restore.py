@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import replace
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Document, RestoreEffects
+from lifecycle.sdk.document import Document
+from lifecycle.sdk.snapshot import RestoreEffects
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios.settings import snapshot_setting
 from lifecycle.stages.hardware.bios.target_values import (
@@ -30,7 +31,7 @@ def effects(bios: Bios, snapshots: Document, declared: Document) -> RestoreEffec
         attributes = [other for other in names if names[other] == name] or [attribute]
         # A forced attribute cannot be restored without the setting that forced it.
         for setting in (cause, *(other for other in settings[cause].payload.get("forced", ()) if other in settings)):
-            found.overwrites.setdefault((BIOS, setting), {})[BIOS, name] = snapshot_setting(
+            found.overwrites_edits.setdefault((BIOS, setting), {})[BIOS, name] = snapshot_setting(
                 name, attributes, after, is_reachable=False
             )
     return found
@@ -40,9 +41,9 @@ def _forced_and_not_saved(snapshots: Document, target: TargetValues, bios: Bios)
     """Returns attributes that still have the value that a run of an earlier release forced, and did not save."""
     changes: Attributes = {}
     for name, resource in settings_in(snapshots).items():
-        if resource.as_left and "now" in resource.payload and "forced" not in resource.payload:
+        if resource.last_written and "now" in resource.payload and "forced" not in resource.payload:
             with contextlib.suppress(TargetError):  # A BIOS update has removed the value.
-                changes |= translate(name, resource.as_left["value"], bios)
+                changes |= translate(name, resource.last_written["value"], bios)
     before = bios.current | target.now
     forced = bios.dependencies.forced(before, changes, whole_chains=True)
     # An attribute that the earlier value forces to the same value cannot have changed.

@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from lifecycle.access.bmc import Redfish, SilentBmcError
+from lifecycle.access.bmc import Redfish, UnresponsiveError
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Disruption, Document, Fields, Listing, Observation, Resource
+from lifecycle.sdk.document import Disruption, Document, Fields, Resource
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios.target_values import Attributes, settings_in
 from lifecycle.stages.hardware.bmc.aliases import ALIASES, attributes_of, same_value
@@ -37,7 +38,7 @@ def observe(redfish: Redfish, wanted: Document, into: Observation, intermediate:
         return into
     try:
         bios = read_bios(redfish)
-    except SilentBmcError:
+    except UnresponsiveError:
         raise
     except TargetError as error:
         into.unreadable.update({(BIOS, name): str(error) for name in settings})
@@ -98,8 +99,8 @@ def listing(bios: Bios) -> Listing:
             if not is_status_value(name, bios)
         },
         {(BIOS, name): _FIRMWARE for name in sorted(filter(is_rewritten_at_boot, bios.current))},
-        is_kept=True,
+        is_changed_only_by_us=True,
         aliases={(BIOS, attribute): (BIOS, alias) for alias in ALIASES for attribute in _attributes(alias, bios)},
         # A BIOS hides attributes that do not apply at present, such as the ports of a disabled controller.
-        varied_by=_FIRMWARE,
+        added_and_removed_by=_FIRMWARE,
     )

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Document, Snapshot, describe
+from lifecycle.sdk.document import Document, describe
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.hardware.addresses import BIOS
 from lifecycle.stages.hardware.bios.settings import snapshot_setting
 from lifecycle.stages.hardware.bios.target_values import (
@@ -61,7 +62,7 @@ def snapshot(bios: Bios, work: Document, declared: Document, last_set: Attribute
     _add_side_effects(taken, target, combined, bios, is_reachable=is_reachable)
     taken.notes.update({(BIOS, name): (note,) for name, note in _notes(target, bios).items()})
     for name, edits in _overwritten_edits(work, combined, bios, last_set).items():
-        taken.overwrites[BIOS, name] = edits
+        taken.overwrites_edits[BIOS, name] = edits
         taken.notes[BIOS, name] = (*taken.notes.get((BIOS, name), ()), f"overwrites {edits}, changed by hand")
     return taken
 

@@ -19,7 +19,7 @@ _GPU_CLASSES = ("DisplayController", "ProcessingAccelerators")
 
 def find_gpus(search: Search) -> list[Part] | None:
     """Returns the GPUs from the first place that lists any, because most vendors list each GPU in several places."""
-    search.gaps += search.redfish.lost_systems()
+    search.gaps += search.redfish.system_errors()
     processors = search.members(*(system.get("Processors") for system in search.systems)) or []
     distinct = {
         _identity_key(processor): processor for processor in processors if processor.get("ProcessorType") == "GPU"
@@ -41,7 +41,7 @@ def find_gpus(search: Search) -> list[Part] | None:
 
 def find_trays(search: Search) -> list[Part] | None:
     """Returns the GPU trays (baseboards), or None if the BMC lists none."""
-    search.gaps += search.redfish.lost_systems()
+    search.gaps += search.redfish.system_errors()
     if boards := [device for device in _oem_devices(search) if _TRAY.search(_names(device))]:
         return installed((board, part(board, label(board), _model(board))) for board in boards)
     baseboards = [system for system in search.systems[1:] if "Bios" not in system]

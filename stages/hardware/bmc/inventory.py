@@ -72,7 +72,7 @@ def _identity_without_serial(search: Search) -> str | None:
 def _health(redfish: Redfish) -> str | None:
     systems = redfish.systems()
     found = worst(text(at(system, "Status", name)) for system in systems for name in ("Health", "HealthRollup"))
-    return None if redfish.lost_systems() and found == "OK" else found
+    return None if redfish.system_errors() and found == "OK" else found
 
 
 def _summary(reasons: list[str]) -> str:

@@ -38,7 +38,7 @@ def read_registry(redfish: Redfish, bios: Resource) -> Registry:
     if not isinstance(name, str) or not name:
         return _parse({})
     key = (name, *(str(host.get(field)) for field in ("Manufacturer", "Model", "BiosVersion")))
-    return redfish.once_for_all(key, lambda: _parse(_registry(redfish, name)))
+    return redfish.load_once(key, lambda: _parse(_registry(redfish, name)))
 
 
 def _registry(redfish: Redfish, name: str) -> Resource:

@@ -55,7 +55,7 @@ class MoveStore(PackageStore):
         needed = {self.path_of(build) for move in moves for build in move["incoming"] + move["leaving"]}
         for path in set(glob.glob(FOLDER + "/files/*")) - needed - {name + ".sha256" for name in needed}:
             os.remove(path)
-        self.empty_tray()
+        self.clear_downloads()
 
     def _record(self, name: str) -> str:
         return FOLDER + "/moves/" + name + ".json"

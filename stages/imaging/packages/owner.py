@@ -18,10 +18,12 @@ from lifecycle.owners.managed import managed_on
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import Document, Fields, Listing, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.machines import identified
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import KERNEL_PINS, RUNNING, STACK, Status, stack_fields
 from lifecycle.stages.imaging.packages.snapshots import snapshot_of
@@ -76,7 +78,7 @@ class PackageOwner(Owner):
     def dry_run(self, work: Work) -> Outcomes:
         return self._run_action("apply", work, check=True)
 
-    def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
+    def why_not_restorable(self, snapshots: Work) -> dict[str, str]:
         return {
             node: f"the saved copy of {describe_builds(builds_in(status['unsaved']))} is gone or damaged"
             for node, status in self._statuses(_needing_drain(snapshots), saved=True).items()

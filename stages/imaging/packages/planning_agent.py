@@ -127,12 +127,12 @@ class Planner:
         return wanted
 
     def _offers(self, names: List[str]) -> List[Build]:
-        return [offer for offer in self._repositories.offers(names, past_pins=True) if offer.name in names]
+        return [offer for offer in self._repositories.offers(names, ignore_pins=True) if offer.name in names]
 
     def _simulate(self, wanted: List[Build], removed: List[Build]) -> Tuple[List[Build], List[Build]]:
         if not removed and set(self._node.installed).issuperset(wanted):
             return [], []
-        steps = self._repositories.solve(list(map(self._repositories.spec, wanted)), removed, past_pins=True)
+        steps = self._repositories.solve(list(map(self._repositories.spec, wanted)), removed, ignore_pins=True)
         return steps.incoming, steps.removed
 
     def _solve(self, wanted: List[Build]) -> Tuple[List[Build], List[Build]]:

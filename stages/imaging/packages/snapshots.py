@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from lifecycle.kinds.packages.kind import side_effects
-from lifecycle.sdk.document import Fields, Resource, Snapshot
+from lifecycle.sdk.document import Fields, Resource
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.packages.document import (
     IN_PLACE,
     NOT_LOADED,

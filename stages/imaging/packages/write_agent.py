@@ -11,7 +11,7 @@ from lifecycle.kinds.packages.builds_agent import (
     PackageError,
     builds_in,
     describe_builds,
-    said_by,
+    run_package_tool,
     write_whole,
 )
 from lifecycle.kinds.packages.keeping_agent import FileKeeper
@@ -23,7 +23,7 @@ from lifecycle.kinds.packages.managers_agent import (
     repositories_of,
     run_transaction,
 )
-from lifecycle.kinds.packages.records_agent import note_staying
+from lifecycle.kinds.packages.records_agent import record_not_restored
 from lifecycle.kinds.packages.solving_agent import is_met
 from lifecycle.owners.next_kernel_agent import why_no_driver_after_reboot
 from lifecycle.sdk.probe import UnreadableError, text_of
@@ -94,7 +94,7 @@ class Mover:
     def restore(self) -> None:
         if self._order["earlier"] is None:
             for key, request in self._order["packages"].items():
-                note_staying(self._node, key, request, "the GPU stack stays")
+                record_not_restored(self._node, key, request, "the GPU stack stays")
             return
         move = self._store.move(self._name)
         if not self._order["is_calm"]:
@@ -146,7 +146,7 @@ class Mover:
             keeper.purge(left, with_scripts=self._order["deletes_data"])
         for key in {node.key_of(build) for build in added}.intersection(requests):
             if not is_met(node, key, requests[key]):
-                note_staying(node, key, requests[key], "another package needs it")
+                record_not_restored(node, key, requests[key], "another package needs it")
 
     def _change_packages(
         self,
@@ -216,7 +216,7 @@ class Mover:
         if enabled is not None and enabled != (fabric_manager_is("enabled") == "enabled"):
             self.changed.append("Fabric Manager's start at boot")
             if not self._check:
-                said_by(["systemctl", "enable" if enabled else "disable", FABRIC_MANAGER + ".service"])
+                run_package_tool(["systemctl", "enable" if enabled else "disable", FABRIC_MANAGER + ".service"])
         loading = PEER_MEMORY + "\n" if at_boot.get("peer_memory") else None
         if "peer_memory" in at_boot and text_of(PEER_MEMORY_FILE) != loading:
             self.changed.append(PEER_MEMORY_FILE)

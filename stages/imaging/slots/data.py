@@ -7,7 +7,7 @@ from typing import Any
 from lifecycle.access.programs import read_program
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
-from lifecycle.sdk.baseline import Entry
+from lifecycle.sdk.baseline import BaselineEntry
 from lifecycle.sdk.document import Address, Resource
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.imaging.model import ImagingFile
@@ -36,7 +36,7 @@ class SlotData:
         paths: dict[str, set[str]] = {node: set() for node in nodes}
         for stage in env.stages if nodes else ():
             applied = env.baselines(stage, nodes)
-            declared = {} if env.needs_only_state else env.desired.get(stage, {})
+            declared = {} if env.despite_file_errors else env.desired.get(stage, {})
             for node in nodes:
                 entries = applied[node].entries if node in applied else {}
                 paths[node] |= _written_by(entries) | _written_by(declared.get(node, {}))
@@ -63,7 +63,7 @@ class SlotData:
         return found
 
 
-def _written_by(resources: Mapping[Address, Entry | Resource]) -> set[str]:
+def _written_by(resources: Mapping[Address, BaselineEntry | Resource]) -> set[str]:
     """Returns the files that these claim. One with only a mode or an owner has somebody else's content."""
     return {
         claim.removeprefix("file:")

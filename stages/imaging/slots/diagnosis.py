@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from lifecycle.errors import TargetError
-from lifecycle.sdk.diagnosis import SSH, THIS_MACHINE, Diagnosis, Examination
+from lifecycle.sdk.diagnosis import SSH, THIS_MACHINE, Diagnosis, DoctorInputs
 from lifecycle.sdk.document import Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.imaging_method import BootSupport
@@ -20,7 +20,7 @@ _FILE, _SERVE, _IDENTITY = "image file", "image server", "identity"
 _BY_HAND = "Write the deploy image to a USB stick and boot the node from it by hand, once; then apply."
 
 
-def diagnose(env: Environment, examination: Examination) -> Iterator[Diagnosis]:
+def diagnose(env: Environment, examination: DoctorInputs) -> Iterator[Diagnosis]:
     work = {node: document for node, document in examination.desired.items() if ROOT in document}
     if not work or NAME in env.site.observe_only:
         return

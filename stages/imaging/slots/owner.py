@@ -7,9 +7,11 @@ from lifecycle.access.power import power_off
 from lifecycle.errors import TargetError
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import Document, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import Document, Resource, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.batch import Batch
@@ -84,7 +86,7 @@ class SlotOwner(Owner):
         for node, places in self._data.find(managed, [RUNNING, IDLE], statuses).items():
             snapshots[node].resources[ROOT].payload[MANAGED] = managed[node]
             if lost := _what_is_lost(places):
-                snapshots[node].loses[ROOT] = lost
+                snapshots[node].erases[ROOT] = lost
                 snapshots[node].notes[ROOT] = (*snapshots[node].notes.get(ROOT, ()), f"loses {lost} (needs --wipe)")
         return snapshots
 
@@ -119,7 +121,7 @@ class SlotOwner(Owner):
         self._commit(batch, {node: self._on_trial.pop(node, "") for node in work})
         return batch.outcomes()
 
-    def lost_ways_back(self, snapshots: Work) -> dict[str, str]:
+    def why_not_restorable(self, snapshots: Work) -> dict[str, str]:
         return {
             node: f"the other slot no longer holds {(snapshots[node][ROOT].fields or {})['name']}"
             for node, status in self._nodes.statuses(_with_images(snapshots), slots=True).items()

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.engine.drain.quarantine import Why, decide, enact
-from lifecycle.sdk.document import Fault
+from lifecycle.engine.drain.quarantine import QuarantineReason, apply_quarantine, plan_quarantine
+from lifecycle.sdk.observation import Fault
 from lifecycle.sdk.scheduler import SchedulerError
 from lifecycle.sdk.stage import Verdict
-from lifecycle.servicing.acceptance import put_to_the_test
-from lifecycle.servicing.replacement import keep_out, not_ready, retire, return_to_service
+from lifecycle.servicing.acceptance import run_acceptance_tests
+from lifecycle.servicing.replacement import drain_for_service, retire, return_to_service, why_not_ready
 from lifecycle.state.rows import RunStatus
 from tests.engine import fakes
 
@@ -35,7 +35,7 @@ def nothing_settles(monkeypatch):
 
 def burn_in(cluster):
     with cluster.open() as workspace:
-        tested = put_to_the_test(workspace, list(cluster.nodes))
+        tested = run_acceptance_tests(workspace, list(cluster.nodes))
     return {each.target: each.verdict for each in tested.checks}, tested.quarantine
 
 
@@ -118,7 +118,7 @@ def test_a_disruptive_change_that_brings_a_fault_stops_at_its_canary(scheduled, 
     scheduled.declare(config={"all": {"motd": "v1", "driver": "2"}})
     applied = scheduled.apply()
     assert applied.status is RunStatus.ROLLED_BACK
-    assert f"parts on n1: since the change: {fault.told(('parts', 'inside'))}" == applied.failure
+    assert f"parts on n1: since the change: {fault.as_text(('parts', 'inside'))}" == applied.failure
     assert (scheduled.written_to(), scheduled.values("driver"), scheduled.drained) == ({"n1"}, [None] * 4, {})
 
 
@@ -267,21 +267,21 @@ def test_a_hold_on_a_fault_does_not_mend_it(scheduled):
     scheduled.apply()
     assert scheduled.drained == {"n3": TOLD}
     with scheduled.open() as workspace:
-        assert "inside is held" in not_ready(workspace, "n3")
+        assert "inside is held" in why_not_ready(workspace, "n3")
 
 
 def test_passing_faults_do_not_add_up_past_the_limit_where_nothing_returns_a_node(scheduled):
     for pair in (("n1", "n2"), ("n3", "n4")):
         results = validated(scheduled, **dict.fromkeys(pair, ECC)).scan()
         with scheduled.open() as workspace:
-            done = enact(workspace, decide(workspace, results, returning=False))
+            done = apply_quarantine(workspace, plan_quarantine(workspace, results, returning=False))
     assert (sorted(scheduled.drained), "the limit is 2" in done.trouble) == (["n1", "n2"], True)
 
 
 def test_replace_keeps_a_persons_words_and_returns_no_node_that_another_has_taken_since(scheduled):
     scheduled.drained["n2"] = "smoke"
     with scheduled.open() as workspace:
-        keep_out(workspace, "n2", Why.SWAP, "not yet back")
+        drain_for_service(workspace, "n2", QuarantineReason.SWAP, "not yet back")
         assert scheduled.drained == {"n2": "lifecycle replace: not yet back (before: smoke)"}
         scheduled.drained["n2"] = "too few GPUs"
         assert return_to_service(workspace, "n2")[1] == "the scheduler has it out of service (too few GPUs)"
@@ -293,7 +293,7 @@ def test_a_node_that_the_scheduler_knows_by_another_name_is_not_taken_for_idle(s
     monkeypatch.setattr(fakes.FakeScheduler, "states", lambda it: {f"{n}.pod": s for n, s in states(it).items()})
     monkeypatch.setattr(fakes.FakeScheduler, "expected", frozenset(scheduled.nodes))
     with scheduled.open() as workspace, pytest.raises(SchedulerError, match="does not know n2"):
-        keep_out(workspace, "n2", Why.RETIRED, "sold")
+        drain_for_service(workspace, "n2", QuarantineReason.RETIRED, "sold")
     with pytest.raises(SchedulerError, match="does not know"):
         burn_in(validated(scheduled))
     assert "n3 cannot be drained" in validated(scheduled, n3=ECC).apply().quarantine.trouble

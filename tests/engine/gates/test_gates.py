@@ -84,7 +84,7 @@ def test_approval_pauses_blocks_applies_and_records_who(applied):
     assert (applied.approve().status, applied.values("motd")) == ("paused", ["v2", "v2", "v1", "v1"])
     assert (applied.approve().status, applied.values("motd")) == ("applied", ["v2"] * 4)
     with applied.open() as workspace:
-        approvals = [(mark.wave, mark.actor) for mark in workspace.store.marks(2) if mark.kind == "approved"]
+        approvals = [(mark.wave, mark.actor) for mark in workspace.store.run_events(2) if mark.kind == "approved"]
     assert approvals == [(1, actor()), (2, actor())]
 
 

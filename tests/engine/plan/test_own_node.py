@@ -3,7 +3,7 @@
 import pytest
 
 from lifecycle.engine.plan.plan import make_plan
-from lifecycle.engine.plan.saved_plan import plan_again, seal
+from lifecycle.engine.plan.saved_plan import replan_saved, sign_plan
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.errors import LifecycleError
@@ -23,12 +23,12 @@ def on_n1(applied):
 
 def saved_plan(cluster):
     with cluster.open() as workspace:
-        return seal(workspace, make_plan(workspace, select_in_use(workspace)), [], include_down=False)
+        return sign_plan(workspace, make_plan(workspace, select_in_use(workspace)), [], include_down=False)
 
 
 def apply_saved(cluster, saved):
     with cluster.open() as workspace:
-        return apply_plan(workspace, plan_again(workspace, saved, "p"), ANYTHING_GOES)
+        return apply_plan(workspace, replan_saved(workspace, saved, "p"), ANYTHING_GOES)
 
 
 def test_its_reboot_is_left_out_and_all_else_goes_ahead(scheduled, on_n1):

@@ -3,7 +3,7 @@ import pytest
 from lifecycle.engine.plan.consent import objections
 from lifecycle.errors import LifecycleError
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Lacking
+from lifecycle.sdk.snapshot import MissingPrerequisite
 from tests.engine.fakes import Cluster, FakeOwner
 
 
@@ -103,7 +103,9 @@ def test_a_selection_with_nothing_in_it_is_an_error(cluster, stages, limit, mess
         cluster.plan(stages, limit)
 
 
-@pytest.mark.parametrize(("why", "refused"), [(Lacking("no user"), ["n2"]), ("a folder is there", ["n1", "n2"])])
+@pytest.mark.parametrize(
+    ("why", "refused"), [(MissingPrerequisite("no user"), ["n2"]), ("a folder is there", ["n1", "n2"])]
+)
 def test_what_is_lacking_is_refused_only_where_no_earlier_stage_may_bring_it(cluster, monkeypatch, why, refused):
     take = FakeOwner.snapshot
 

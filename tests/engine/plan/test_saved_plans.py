@@ -2,7 +2,7 @@ import pytest
 
 from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.plan.plan import make_plan
-from lifecycle.engine.plan.saved_plan import plan_again, seal
+from lifecycle.engine.plan.saved_plan import replan_saved, sign_plan
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.errors import LifecycleError
@@ -17,13 +17,13 @@ def save(cluster, name="plan.json"):
     with cluster.open() as workspace:
         plan = make_plan(workspace, select_in_use(workspace))
         text = markdown("x", plan, ["      +``` v2"]) if name.endswith(".md") else ["v2"]
-        write_plan(cluster.root / name, seal(workspace, plan, text, include_down=False))
+        write_plan(cluster.root / name, sign_plan(workspace, plan, text, include_down=False))
     return cluster.root / name
 
 
 def carry_out(cluster, path):
     with cluster.open() as workspace:
-        return apply_plan(workspace, plan_again(workspace, read_plan(path), "p"), ANYTHING_GOES)
+        return apply_plan(workspace, replan_saved(workspace, read_plan(path), "p"), ANYTHING_GOES)
 
 
 @pytest.mark.parametrize("name", ["plan.json", "plan.md"])

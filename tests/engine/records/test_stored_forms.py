@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.engine.plan.saved_plan import plan_again
+from lifecycle.engine.plan.saved_plan import replan_saved
 from lifecycle.engine.plan.stored_plan import StoredPlan
 from lifecycle.engine.records.baselines import load_baseline, save_baseline
 from lifecycle.engine.records.plan import PlanFileModel, StoredPlanModel
@@ -17,7 +17,7 @@ from lifecycle.engine.records.undo import UndoRecord, UndoRecordModel
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.report.plan_file import read_plan
 from lifecycle.sdk import machines
-from lifecycle.sdk.baseline import Baseline, Entry
+from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Disruption, Resource
 from lifecycle.sdk.stored import DamagedRecordError
 from lifecycle.state.rows import StoredBaseline
@@ -57,8 +57,8 @@ def test_the_records_of_the_release_are_written_back_under_the_same_digests(rele
         steps = [*store.steps(1), *store.steps(2)]
         assert len(steps) == 5
         for step in steps:
-            model = UndoRecordModel.from_json(vault.get(step.way_back))
-            assert vault.name_of(model.to_json()) == step.way_back
+            model = UndoRecordModel.from_json(vault.get(step.undo_record))
+            assert vault.name_of(model.to_json()) == step.undo_record
             assert save_baseline(load_baseline(vault, model.baseline_after), vault) == model.baseline_after
             for _, _, name in model.intent + model.snapshot:
                 assert vault.name_of(load_resource(vault, name).to_json()) == name
@@ -85,7 +85,7 @@ def test_the_runs_of_the_release_are_rolled_back(released):
 def test_a_plan_file_of_the_release_is_applied(released):
     released.rollback(2)
     with released.open() as workspace:
-        plan = plan_again(workspace, read_plan(RELEASED / "plan.json"), "plan.json")
+        plan = replan_saved(workspace, read_plan(RELEASED / "plan.json"), "plan.json")
         assert apply_plan(workspace, plan, ANYTHING_GOES).status == "paused"
     assert released.values("motd") == ["v2", "v1", "v1", "v1"]
 
@@ -97,7 +97,7 @@ def test_the_keys_that_came_after_the_release_keep_their_names(released):
     with released.open() as workspace:
         store, vault = workspace.store, workspace.store.vault
         old_plan, new_plan = (vault.get(row.stored_plan) for row in store.runs()[1::-1])
-        old_undo, new_undo = (vault.get(store.steps(number)[0].way_back) for number in (1, run))
+        old_undo, new_undo = (vault.get(store.steps(number)[0].undo_record) for number in (1, run))
     added = {"expected", "left", "is_proved", "unplanned", "overwritten", "has_side_effects_listed"}
     assert new_undo.keys() ^ old_undo.keys() == added
     assert new_plan.keys() ^ old_plan.keys() == {"settings"}
@@ -119,7 +119,7 @@ def test_a_resource_keeps_its_stored_form_with_any_text():
         drains_nodes=("n2", "n1"),
         follows=frozenset("dc"),
         reimages=True,
-        tries_out=kernel,
+        tested_on_reboot=kernel,
     )
     stored = {
         "fields": fields,
@@ -135,12 +135,14 @@ def test_a_resource_keeps_its_stored_form_with_any_text():
     }
     assert json.dumps(resource.to_json()) == json.dumps(stored)
     assert Resource.from_json(stored) == resource
-    assert stored.keys() - replace(resource, tries_out=None).to_json().keys() == {"tries_out"}
+    assert stored.keys() - replace(resource, tested_on_reboot=None).to_json().keys() == {"tries_out"}
 
 
 def test_a_baseline_keeps_its_stored_form(applied):
-    entry = Entry({"a": ODD}, "before", (("restart", "x"),), frozenset("ba"), ("claim",), "after", ("part",), {"b": 1})
-    baseline = Baseline("id", {("files", ODD): entry, ("files", "gone"): Entry(None)})
+    entry = BaselineEntry(
+        {"a": ODD}, "before", (("restart", "x"),), frozenset("ba"), ("claim",), "after", ("part",), {"b": 1}
+    )
+    baseline = Baseline("id", {("files", ODD): entry, ("files", "gone"): BaselineEntry(None)})
     with applied.open() as workspace:
         vault = workspace.store.vault
         stored = save_baseline(baseline, vault)
@@ -164,7 +166,7 @@ def test_a_baseline_keeps_its_stored_form(applied):
 
 
 def test_a_machine_record_keeps_its_stored_form(applied):
-    record = machines.Record().having_seen(machines.Machine("id", {"disks": [ODD]}))
+    record = machines.MachineRecord().with_machine(machines.Machine("id", {"disks": [ODD]}))
     with applied.open() as workspace:
         machines.save_records(workspace.env, {"n1": record})
         stored = {"address": None, "machines": {"": {"installation": "id", "parts": {"disks": [ODD]}}}, "current": ""}

@@ -9,7 +9,7 @@ from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.scan.verify import verify
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Listing
+from lifecycle.sdk.observation import Listing
 from tests.engine.fakes import FakeOwner
 
 

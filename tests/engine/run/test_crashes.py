@@ -117,7 +117,7 @@ class Trial:
     def _check_the_end(self, run):
         cluster = self.cluster
         with cluster.open() as workspace:
-            tolerated = {mark.target for mark in workspace.store.marks(run.id) if mark.kind == "tolerated"}
+            tolerated = {mark.target for mark in workspace.store.run_events(run.id) if mark.kind == "tolerated"}
         assert cluster.harmed == []
         assert set(cluster.drained) <= tolerated
         if run.id == 2 and run.status == "applied":

@@ -212,8 +212,8 @@ def test_a_step_that_the_release_stored_is_guarded_and_restored(applied):
     released = ("intent", "snapshot", "irreversible", "incarnation", "baseline_before", "baseline_after", "disturbs")
     with applied.open() as workspace:
         vault = workspace.store.vault
-        stored = {row.id: vault.get(row.way_back) for row in workspace.store.steps(1)}
-        workspace.store.set_ways_back(
+        stored = {row.id: vault.get(row.undo_record) for row in workspace.store.steps(1)}
+        workspace.store.set_undo_records(
             {step: vault.put({key: it[key] for key in released}) for step, it in stored.items()}
         )
     applied.nodes["n2"].config["motd"] = "fix"

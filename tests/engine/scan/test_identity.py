@@ -6,7 +6,7 @@ from lifecycle.engine import renames
 from lifecycle.engine.locks import follow_renames, lock_state
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.sdk import machines
-from lifecycle.sdk.machines import Machine, Record
+from lifecycle.sdk.machines import Machine, MachineRecord
 from lifecycle.sdk.probe import disk_ids
 from lifecycle.state.lock import LockedError
 
@@ -30,10 +30,10 @@ def machine(name):
     ],
 )
 def test_one_repair_keeps_the_incarnation_and_a_clone_gets_its_own(new, is_same):
-    first = Record().having_seen(Machine("id", PARTS))
-    second = first.having_seen(Machine("id", PARTS | new))
+    first = MachineRecord().with_machine(Machine("id", PARTS))
+    second = first.with_machine(Machine("id", PARTS | new))
     assert (first.incarnation, second.incarnation == "id") == ("id", is_same)
-    assert second.having_seen(Machine("id", PARTS)).incarnation == "id"
+    assert second.with_machine(Machine("id", PARTS)).incarnation == "id"
 
 
 def test_disks_are_found_under_a_logical_volume_on_partitions(tmp_path):
@@ -105,7 +105,7 @@ def test_a_rollback_drains_a_renamed_node_under_its_new_name(scheduled, answerin
     names_after(scheduled, x="a1", n2="a2")
     with scheduled.open() as workspace:
         (step,) = workspace.store.steps(run)
-        assert (step.target, UndoRecord.load(workspace.store.vault, step.way_back).disturbs) == ("x", ("n1", "x"))
+        assert (step.target, UndoRecord.load(workspace.store.vault, step.undo_record).disturbs) == ("x", ("n1", "x"))
 
 
 def test_no_state_moves_under_a_command_that_has_the_lock(applied, answering):

@@ -9,7 +9,7 @@ from lifecycle.engine.plan.consent import NO_WAIVERS
 from lifecycle.engine.plan.plan import make_plan
 from lifecycle.engine.run.apply import apply_plan
 from lifecycle.engine.run.rollback import roll_back
-from lifecycle.engine.runs import latest_change, sole_writer
+from lifecycle.engine.runs import exclusive_writer, latest_change
 from lifecycle.engine.scan.selection import select_in_use
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.consent import Consent
@@ -69,7 +69,7 @@ class ClusterSite(OfflineSite):
         }
 
     def apply(self, expected=RunStatus.APPLIED, after_the_plan=lambda: None):
-        with self.open() as workspace, sole_writer(workspace, "apply"):
+        with self.open() as workspace, exclusive_writer(workspace, "apply"):
             plan = make_plan(workspace, select_in_use(workspace, (), None))
             after_the_plan()
             applied = apply_plan(workspace, plan, Consent(overwrite_drift=True), NO_WAIVERS)
@@ -77,7 +77,7 @@ class ClusterSite(OfflineSite):
         return applied
 
     def roll_back(self, force_delete=False):
-        with self.open() as workspace, sole_writer(workspace, "rollback"):
+        with self.open() as workspace, exclusive_writer(workspace, "rollback"):
             return roll_back(workspace, latest_change(workspace).id, consent=Consent(force_delete=force_delete)).left
 
 

@@ -12,7 +12,7 @@ from lifecycle.access.programs import answer_in, with_request
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
-from lifecycle.kinds.kubernetes.write_agent import kubeadm_complaint
+from lifecycle.kinds.kubernetes.write_agent import kubeadm_errors
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Resource
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
@@ -91,7 +91,7 @@ class Cluster:
             connections=SimpleNamespace(ssh=self.nodes),
             has_state=False,
             baselines=self.baselines,
-            needs_only_state=False,
+            despite_file_errors=False,
             desired={},
         )
         work = {node: {address: wanted or self.wanted(node, address)}}
@@ -218,4 +218,4 @@ def test_an_init_that_failed_is_tried_again_without_a_reset_or_a_version_lookup(
 
 def test_a_complaint_names_the_cause_and_no_token():
     said = "[WARNING a]: b\nerror: cannot use abcdef.0123456789abcdef here\nTo see the stack trace of this error\n"
-    assert kubeadm_complaint(said) == "error: cannot use (token) here"
+    assert kubeadm_errors(said) == "error: cannot use (token) here"

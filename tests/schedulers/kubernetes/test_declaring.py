@@ -12,7 +12,7 @@ from lifecycle.schedulers.kubernetes.scheduling import charts
 from lifecycle.schedulers.kubernetes.scheduling.fields import paths_of, value_at
 from lifecycle.schedulers.kubernetes.scheduling.objects import manifest_for, rank_of
 from lifecycle.sdk.scheduler import Job, NodeState
-from lifecycle.sdk.several_schedulers import together
+from lifecycle.sdk.several_schedulers import combine_schedulers
 from tests.engine.fakes import Cluster, FakeScheduler
 from tests.site.offline import SMALL, OfflineSite
 
@@ -219,7 +219,7 @@ def test_each_of_two_schedulers_is_asked_about_its_own_nodes_and_jobs(tmp_path):
     parts = FakeScheduler(first), Other(second)
     parts[0].nodes, parts[1].nodes = frozenset(["n1"]), frozenset(["n2"])
     first.jobs, second.jobs = {"n1": 1}, {"n2": 2}
-    both = together([*parts, None, FakeScheduler(second)])
+    both = combine_schedulers([*parts, None, FakeScheduler(second)])
     both.drain(["n1", "n2"], "why")
     assert (first.drained, second.drained) == ({"n1": "why"}, {"n2": "why"})
     assert both.states()["n2"] == NodeState(reason="why", jobs=(Job("n2", "job 2"),))

@@ -15,7 +15,8 @@ from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF
 from lifecycle.schedulers.slurm.bootstrap.parsing import controller_in, nodes_in, setting_in
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import DRAINS, Snapshot
+from lifecycle.sdk.document import DRAINS
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
 
 BOOTSTRAP = "slurm: {controller: head, accounting: true, settings: %s, nodes: {gpu: {cpus: 1, memory_mib: 1, gpus: 2}}}"
@@ -114,7 +115,7 @@ def test_the_records_are_not_left_behind_in_a_database_that_an_included_file_nam
 
 @pytest.mark.parametrize(("enforced", "locked_out"), [("limits", {}), ("none", {CONF: "ann"})])
 def test_nobody_is_locked_out_whom_an_included_file_turns_away_already(replace_theirs, enforced, locked_out):
-    assert replace_theirs(CONF, f"AccountingStorageEnforce={enforced}\n").locks_out == locked_out
+    assert replace_theirs(CONF, f"AccountingStorageEnforce={enforced}\n").blocks_jobs_of == locked_out
 
 
 def test_a_file_that_includes_itself_is_an_error(replace_theirs, tmp_path):

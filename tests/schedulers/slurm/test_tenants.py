@@ -146,7 +146,7 @@ def test_a_removal_names_the_jobs_and_the_strangers_that_would_go_with_it():
         jobs=[job("9", "a", "ann"), job("10", "a", "eve"), job("11", "b", "bob")],
     )
     going = [("qos", "a"), ("accounts", "a"), ("members", "a/ann"), ("members", "b/bob"), ("members", "b/cy")]
-    assert backend.destroys(dict.fromkeys(going, Resource(None))) == {
+    assert backend.removes_in_use(dict.fromkeys(going, Resource(None))) == {
         ("accounts", "a"): "2 jobs running or pending (9, 10) and associations that the site does not declare (a/eve)",
         ("members", "b/bob"): "1 job running or pending (11)",
     }

@@ -14,7 +14,7 @@ from lifecycle.kinds.gpus.gres_agent import (
     gres_devices_in,
     slurm_conf_with,
 )
-from lifecycle.kinds.gpus.models import models_like, offers_of
+from lifecycle.kinds.gpus.known_models import models_like, offers_of
 from lifecycle.kinds.gpus.placement_agent import place_mig
 from lifecycle.sdk.document import Disruption
 from lifecycle.site.diagnostics import SiteError

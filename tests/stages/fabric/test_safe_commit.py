@@ -9,8 +9,10 @@ from lifecycle.engine.run.unplanned import Surroundings
 from lifecycle.engine.scan.holds import place_holds
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Disruption, Observation, Resource, Snapshot
+from lifecycle.sdk.document import Disruption, Resource
 from lifecycle.sdk.events import Events
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric import diversion, owner, platforms, unconfirmed, waiting
 from tests.commands import SiteFolder
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.hosts import wait_until
-from tests.stages.hardware.inside_fleet import populate
-from tests.stages.hardware.inside_outputs import diag, gpu, printing, report, smi, table
+from tests.stages.hardware.in_band_fleet import populate
+from tests.stages.hardware.in_band_outputs import diag, gpu, printing, report, smi, table
 from tests.stages.hardware.log_lines import xid
 
 pytestmark = pytest.mark.sshd

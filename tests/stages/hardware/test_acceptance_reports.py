@@ -9,8 +9,8 @@ from lifecycle.sdk.stage import Verdict
 from lifecycle.stages.hardware.acceptance.dcgm import evaluate_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
-from lifecycle.stages.hardware.inside.output import Output
-from tests.stages.hardware.inside_outputs import diag, table
+from lifecycle.stages.hardware.in_band.output import Output
+from tests.stages.hardware.in_band_outputs import diag, table
 
 PASSES = {"name": "memory", "results": [{"status": "Pass"}]}
 OLDER = "DCGM GPU Diagnostic"

@@ -126,7 +126,7 @@ def test_a_snapshot_that_holds_only_the_profile_still_goes_back_and_says_so(tmp_
     old = Resource(
         {"value": "balanced", "after_reboot": "balanced"},
         {"now": values, "after_reboot": values, "was_reachable": False},
-        as_left={"value": "performance"},
+        last_written={"value": "performance"},
     )
     with BmcWithFirmware.small() as bmc, connected(tmp_path, bmc) as access:
         converge(access, bmc, declared(power_profile="performance"))

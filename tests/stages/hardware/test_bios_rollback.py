@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from lifecycle.compile.catalog import installed_stages
-from lifecycle.engine.records.undo import UndoRecord, save_ways_back
+from lifecycle.engine.records.undo import UndoRecord, save_undo_records
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from tests.stages.hardware.bmcs import OK
@@ -42,12 +42,12 @@ def as_the_release_saved_it(site):
     """Rewrites the snapshots as the release stored them: the declared settings, without what they force."""
     with opened(site) as workspace:
         (step,) = (step for step in workspace.store.steps(1) if step.changes)
-        new = UndoRecord.load(workspace.store.vault, step.way_back)
+        new = UndoRecord.load(workspace.store.vault, step.undo_record)
         snapshot = {address: new.snapshot[address] for address in new.intent}
         for resource in snapshot.values():
             del resource.payload["forced"]
         old = replace(new, snapshot=snapshot, expected={}, left={}, is_proved=False, has_side_effects_listed=False)
-        save_ways_back(workspace.store, {step.id: old})
+        save_undo_records(workspace.store, {step.id: old})
 
 
 @pytest.mark.parametrize("is_old", [False, pytest.param(True, marks=soak)])

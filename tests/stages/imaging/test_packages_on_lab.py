@@ -25,7 +25,7 @@ slurm:
   settings: {ProctrackType: proctrack/linuxproc, TaskPlugin: task/none, SlurmdParameters: config_overrides}
   cgroup: {CgroupPlugin: cgroup/v1}
 """
-AILING = "[Service]\nType=oneshot\nExecStart=/bin/false\n[Install]\nWantedBy=multi-user.target\n"
+ALREADY_UNHEALTHY = "[Service]\nType=oneshot\nExecStart=/bin/false\n[Install]\nWantedBy=multi-user.target\n"
 PACKAGES = "dpkg-query -W -f '${db:Status-Abbrev} ${Package} ${Version}\\n' | grep -v '^un'; apt-mark showauto"
 RUNNING = "cat /sys/module/nvidia/version; nv-fabricmanager --version; systemctl is-active nvidia-fabricmanager"
 APPLY = ("apply", "--yes", "--stage", "imaging")
@@ -50,7 +50,7 @@ def cluster(tmp_path_factory):
             drivers.apt_repository(*debs(OLD), *debs(NEW), *debs(BROKEN), *OTHERS),
             "apt-get install -y nvidia-driver-550 nvidia-fabricmanager-550 libnvidia-nscq-550",
             drivers.STAND_IN_KERNEL,
-            drivers.put("/etc/systemd/system/ailing.service", AILING),
+            drivers.put("/etc/systemd/system/ailing.service", ALREADY_UNHEALTHY),
             "systemctl enable --now stand-in-kernel nvidia-fabricmanager",
             "systemctl enable ailing; ! systemctl start ailing",
         ]

@@ -8,7 +8,7 @@ from lifecycle.kinds.kubernetes.probe import kubectl_argv
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, patiently
+from lifecycle.sdk.findings import finding, poll_findings
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
 _WAIT_SECONDS = 180
@@ -32,7 +32,7 @@ def ready(env: Environment, scope: CheckScope) -> list[Finding]:
         statuses = {item["metadata"]["name"]: item["status"] for item in json.loads(done.stdout)["items"]}
         return [finding(node, _problems(statuses.get(node)), "Kubernetes has it as Ready") for node in nodes]
 
-    return patiently(scope, _WAIT_SECONDS, check)
+    return poll_findings(scope, _WAIT_SECONDS, check)
 
 
 def _problems(status: dict[str, Any] | None) -> list[str]:

@@ -21,4 +21,4 @@ def kubernetes_nodes(site: Site) -> frozenset[str]:
     """Returns the nodes that may run pods."""
     if built := built_kubernetes(site):
         return frozenset(site.select(built.nodes))
-    return site.stated_kubernetes_nodes
+    return site.declared_kubernetes_nodes

@@ -16,9 +16,11 @@ from lifecycle.kinds.probe_program import probe_program
 from lifecycle.names import fold
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, BootstrapHooks, Converge
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import built_kubernetes, kubernetes_nodes
-from lifecycle.sdk.document import Observation, Snapshot, Work
+from lifecycle.sdk.document import Work
 from lifecycle.sdk.kind import Reading
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.sdk.snapshot import Snapshot
 
 _WORKER, _CONTROL_PLANE = (KIND, probe.WORKER), (KIND, probe.CONTROL_PLANE)
 _TOKEN_LIFE = "30m"
@@ -81,7 +83,7 @@ class KubernetesHooks(BootstrapHooks):
             return f"{fold(silent)} had joined a cluster and cannot be asked: {found[silent[0]]['unreadable']}"
         return None
 
-    def in_turns(self, work: Work) -> list[Work]:
+    def ordered_batches(self, work: Work) -> list[Work]:
         """Starts a control plane before its workers join, and stops it after they have left."""
         planes = {name: document[_CONTROL_PLANE] for name, document in work.items() if _CONTROL_PLANE in document}
         if not planes or not _controllers_of(work):

@@ -29,7 +29,9 @@ from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
+from lifecycle.sdk.document import Address, Document, Fields, Resource
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import Snapshot
 
 ResultT = TypeVar("ResultT")
 _AT_ONCE = 8
@@ -87,7 +89,7 @@ class KubernetesBackend(Backend):
             foreseen = snapshot.instructions[address] = {FORESEEN: forecast.fields, ORDERS: forecast.orders}
             snapshot.resources[address] = replace(before, payload=before.payload | foreseen)
             snapshot.notes.update({address: forecast.notes} if forecast.notes else {})
-            snapshot.unpredictable.update({address: forecast.undeclared} if forecast.undeclared else {})
+            snapshot.unpredictable_fields.update({address: forecast.undeclared} if forecast.undeclared else {})
         return snapshot
 
     def list_all(self, document: Document) -> Listing:
@@ -103,7 +105,7 @@ class KubernetesBackend(Backend):
                 orders.update(document[address].payload.get(ORDERS, {}))
         return Watch(self._memory).listing(objects.values())
 
-    def destroys(self, document: Document) -> dict[Address, str]:
+    def removes_in_use(self, document: Document) -> dict[Address, str]:
         removed = {address for address, resource in document.items() if resource.fields is None}
 
         def what_is_lost(address: Address) -> str | None:

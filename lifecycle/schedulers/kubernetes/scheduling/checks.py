@@ -9,7 +9,7 @@ from lifecycle.schedulers.kubernetes.scheduling.fields import Object
 from lifecycle.schedulers.kubernetes.scheduling.objects import OBJECTS
 from lifecycle.schedulers.model import SCHEDULING
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, patiently
+from lifecycle.sdk.findings import finding, poll_findings
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
 _PATIENCE_SECONDS = 300
@@ -36,7 +36,7 @@ def workloads(env: Environment, scope: CheckScope) -> list[Finding]:
             return [Finding(node, Verdict.UNKNOWN, str(error))]
         return [finding(node, problems, f"{count_of(len(declared), 'workload')} rolled out")]
 
-    return patiently(scope, _PATIENCE_SECONDS, check) if declared else []
+    return poll_findings(scope, _PATIENCE_SECONDS, check) if declared else []
 
 
 def _rollout_problem(api: KubernetesApi, manifest: Object) -> str | None:

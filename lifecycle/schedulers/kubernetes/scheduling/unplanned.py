@@ -9,7 +9,8 @@ from typing import Any
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object, fields_of, hidden_in, orders_in
 from lifecycle.schedulers.kubernetes.scheduling.objects import address_of
 from lifecycle.schedulers.kubernetes.scheduling.side_effects import Write, whole
-from lifecycle.sdk.document import Address, Fields, Listing
+from lifecycle.sdk.document import Address, Fields
+from lifecycle.sdk.observation import Listing
 
 FORESEEN = "foreseen"
 """The key in a payload for the forecast's fields. Without them the object is not compared."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.gpus.gres_agent import gres_type_of
-from lifecycle.kinds.gpus.models import models_like, offers_of
+from lifecycle.kinds.gpus.known_models import models_like, offers_of
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, config_file, daemon, guarded

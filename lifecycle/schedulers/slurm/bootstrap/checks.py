@@ -11,7 +11,7 @@ from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
 from lifecycle.schedulers.slurm.scheduler import Slurm
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.findings import finding, patiently
+from lifecycle.sdk.findings import finding, poll_findings
 from lifecycle.sdk.scheduler import SchedulerError
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
@@ -50,7 +50,7 @@ def accounting(env: Environment, scope: CheckScope) -> list[Finding]:
             problems.append(f"the controller of {name} has not registered with slurmdbd")
         return [finding(controller, problems, f"slurmdbd answers, and the controller of {name} has registered")]
 
-    return patiently(scope, _WAIT_SECONDS, check)
+    return poll_findings(scope, _WAIT_SECONDS, check)
 
 
 def job(env: Environment, scope: CheckScope) -> list[Finding]:
@@ -68,7 +68,9 @@ def job(env: Environment, scope: CheckScope) -> list[Finding]:
         statuses.update(_node_statuses(slurm, list(sizes)))
         return [status.finding for status in statuses.values()]
 
-    idle = {found.target for found in patiently(scope, _WAIT_SECONDS, read_statuses) if found.verdict is Verdict.PASSED}
+    idle = {
+        found.target for found in poll_findings(scope, _WAIT_SECONDS, read_statuses) if found.verdict is Verdict.PASSED
+    }
     # A reserved node still shows as idle for some time after its reservation was made.
     without_jobs = idle.union(node for node, status in statuses.items() if status.is_only_reserved)
     findings: list[Finding] = []

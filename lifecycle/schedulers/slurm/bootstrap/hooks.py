@@ -17,8 +17,10 @@ from lifecycle.schedulers.bootstrapping import BootstrapHooks, Converge
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF, LiveCluster, has_controller_conf, without_purges
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
 from lifecycle.schedulers.slurm.bootstrap.parsing import text_in
-from lifecycle.sdk.document import DRAINS, Address, Document, Observation, Resource, Snapshot, Work
+from lifecycle.sdk.document import DRAINS, Address, Document, Resource, Work
+from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Loss, Outcome, Outcomes
+from lifecycle.sdk.snapshot import Snapshot
 
 _Marks = Mapping[str, Any]
 """The MIG edits of the `nodes` and the `devices`, and the digest of each file when it is `unmarked`."""
@@ -42,7 +44,7 @@ class SlurmHooks(BootstrapHooks):
                     observation.state["files", path] = fields | {"content": digest}
             if has_controller_conf(work[target]) and _differs(CONF, observation, work[target]):
                 try:
-                    observation.dismisses[CONF] = LiveCluster(self._env).leaving_nodes(target, work[target])
+                    observation.removes_nodes[CONF] = LiveCluster(self._env).leaving_nodes(target, work[target])
                 except TargetError as error:
                     observations[target] = Observation(error=str(error))
 
@@ -63,7 +65,7 @@ class SlurmHooks(BootstrapHooks):
             except TargetError as error:
                 snapshots[target] = Snapshot(error=str(error))
 
-    def destroys(self, snapshots: Work) -> dict[str, dict[Address, str]]:
+    def removes_in_use(self, snapshots: Work) -> dict[str, dict[Address, str]]:
         # Before a rollback begins, the engine asks about all its targets, and the nodes among them are still to be
         # drained. Later it asks again about the controller alone, and then every job counts.
         to_be_drained = [
@@ -99,7 +101,7 @@ class SlurmHooks(BootstrapHooks):
 
     def _add_lock_out(self, controller: str, old_conf: str, wanted: Document, snapshot: Snapshot) -> None:
         if users := locked_out(self._env, controller, old_conf, text_in(wanted[CONF])):
-            snapshot.locks_out[CONF] = users
+            snapshot.blocks_jobs_of[CONF] = users
             note = f"only members of an account can then start jobs, and not {users} (needs --lock-out-users)"
             snapshot.notes[CONF] = (*snapshot.notes.get(CONF, ()), note)
 
@@ -131,10 +133,10 @@ def _without_passed_checks(document: Document, marks: _Marks) -> Document:
     The file was read without its marks. The write would compare it with them, and so always see a change.
     """
     return document | {
-        address: replace(document[address], checked=None)
+        address: replace(document[address], last_observed=None)
         for address in _MIG_FILES
         if address in document and address[1] in marks["unmarked"]
-        if (document[address].checked or {}).get("content") == marks["unmarked"][address[1]]
+        if (document[address].last_observed or {}).get("content") == marks["unmarked"][address[1]]
     }
 
 

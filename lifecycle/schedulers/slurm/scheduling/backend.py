@@ -17,8 +17,10 @@ from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
 from lifecycle.schedulers.slurm.scheduling.tenants import OF_A_TENANT
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import Consent
-from lifecycle.sdk.document import Address, Document, Fields, Listing, Observation, Resource, Snapshot
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.machines import identify
+from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.snapshot import Snapshot
 
 Reading = dict[str, Any]
 _IN_THE_DATABASE = ("qos", "accounts", "members")
@@ -87,7 +89,7 @@ class SlurmBackend(Backend):
             done = f"restored {brief(restored)} in {_file(partitions)}, and " if restored else ""
             raise TargetError(f"{done}cannot go on until slurmctld answers; start it, and roll back again ({cause})")
 
-    def destroys(self, document: Document) -> dict[Address, str]:
+    def removes_in_use(self, document: Document) -> dict[Address, str]:
         removed = [address for address, resource in document.items() if _ends_jobs(address, resource)]
         if not removed:
             return {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lifecycle.access.programs import read_program
-from lifecycle.access.relay import ask_as_work
+from lifecycle.access.relay import ask_for_change
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
@@ -26,7 +26,7 @@ def ask(transport: Transport, node: str, call: str, **arguments: Any) -> Any:
 
 def tell(transport: Transport, node: str, call: str, **arguments: Any) -> None:
     """Makes a call that changes something. Raises TargetError."""
-    _call(node, call, arguments, lambda request: ask_as_work(transport, node, _program(), request, _WRITE_SECONDS))
+    _call(node, call, arguments, lambda request: ask_for_change(transport, node, _program(), request, _WRITE_SECONDS))
 
 
 def _call(node: str, call: str, arguments: dict[str, Any], send: Callable[[Any], Any]) -> Any:

@@ -17,7 +17,7 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import (
     setting_name,
 )
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.site.fields import EmptyIsMapping, Model, Name, OneOrMany, matching, seconds_in
+from lifecycle.site.fields import EmptyIsMapping, Model, Name, OneOrMany, matching, parse_duration
 from lifecycle.site.node_fields import NodeName, Selector
 
 
@@ -25,7 +25,7 @@ def _minutes(value: Any) -> float:
     """Returns a time limit in minutes. A bare number is minutes, as in Slurm."""
     minutes = minutes_in(str(value))
     if minutes is None:
-        minutes = math.ceil(seconds_in(value) / 60)
+        minutes = math.ceil(parse_duration(value) / 60)
     if not minutes:
         raise ProblemError("a time limit cannot be zero", "Give one like 30m, 4h, 2-00:00:00 or unlimited.")
     return minutes

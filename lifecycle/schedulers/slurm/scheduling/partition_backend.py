@@ -11,8 +11,9 @@ from lifecycle.schedulers.slurm.scheduling.controller import ask, tell
 from lifecycle.schedulers.slurm.scheduling.partition_changes import Cluster, PartitionChange
 from lifecycle.schedulers.slurm.scheduling.partition_settings import ALWAYS_MANAGED
 from lifecycle.schedulers.slurm.scheduling.saved_partitions import SavedPartitions
-from lifecycle.sdk.document import Address, Document, Fields, Resource, Snapshot
+from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.site.site import Site
 
 KIND = "partitions"

@@ -12,7 +12,8 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import (
     Settings,
 )
 from lifecycle.schedulers.slurm.scheduling.partitions import DECLARED, settings_in
-from lifecycle.sdk.document import Address, Fields, Lacking
+from lifecycle.sdk.document import Address, Fields
+from lifecycle.sdk.snapshot import MissingPrerequisite
 
 _LISTED = "settings of partition"
 
@@ -31,7 +32,7 @@ def refusal(change: PartitionChange, cluster: Cluster, changing: Collection[str]
     if not change.new_line or not change.wanted.fields:
         return None
     if unknown := change.saved.unknown_nodes(change.new_line):
-        return Lacking(f"slurm.conf has no node {fold(unknown)}")
+        return MissingPrerequisite(f"slurm.conf has no node {fold(unknown)}")
     if DECLARED in change.wanted.payload:
         after = change.saved.settings_of(change.new_line)
         for name, value in settings_in(change.wanted.fields).items():

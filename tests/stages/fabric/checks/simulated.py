@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from lifecycle.engine.scan.checks import checks_of, run_check
 from lifecycle.errors import TargetError
-from lifecycle.sdk.document import Observation, Snapshot
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.stages.fabric.checks.nics import Nic
 from lifecycle.stages.fabric.driver import Neighbour, PortState

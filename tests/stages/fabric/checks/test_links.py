@@ -116,7 +116,7 @@ def test_without_a_plan_the_ports_that_count_are_watched_and_none_is_unknown(bui
 def test_facts_survive_a_part_that_cannot_be_read(fabric):
     fabric.silent = {"spine1", ("leaf2", "neighbours")}
     fabric.unplug("leaf1 swp5")
-    facts = fabric.workspace.catalog["fabric"].behaviour.facts(fabric.workspace.env, ["leaf1", "leaf2", "spine1"])
+    facts = fabric.workspace.catalog["fabric"].code.facts(fabric.workspace.env, ["leaf1", "leaf2", "spine1"])
     leaf, reason = facts["leaf1"]
     assert (reason, leaf["version"], leaf["ports_up"], leaf["neighbour_count"]) == (None, "1.0", 5, 5)
     assert (leaf["bgp_established"], leaf["bgp"]) == (1, {"swp5": "Active", "swp6": "Established"})

@@ -30,7 +30,7 @@ def leaf(ports=("Ethernet1/1", "Ethernet1/2", "Ethernet1/3", "Ethernet1/4"), roc
     )
 
 
-def handed_over(names, *stated, **values):
+def managed_parts(names, *stated, **values):
     return SwitchIntent(
         "leaf1", "leaf", (), None, lossless=replace(ROCE, names=names, stated=frozenset(stated), **values)
     )

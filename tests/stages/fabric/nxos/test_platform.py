@@ -13,7 +13,7 @@ from lifecycle.stages.fabric.nxos.dialect import NXOS
 from lifecycle.stages.fabric.nxos.platform import PLATFORM
 from lifecycle.stages.fabric.vendor_config import readings
 from tests.stages.fabric.nxos.cli import CliError, Config
-from tests.stages.fabric.nxos.intents import KB, ROCE, carry_out, handed_over, leaf, read, refused
+from tests.stages.fabric.nxos.intents import KB, ROCE, carry_out, leaf, managed_parts, read, refused
 from tests.stages.fabric.nxos.stand_in import FACTORY, SECRETS
 
 NAMES = {"queuing": "OUT", "classification": "IN", "network_qos": "NET", "data_class": "DATA", "cnp_class": "CNP"}
@@ -168,7 +168,7 @@ def test_what_suits_the_cable_and_somebodys_maintenance_mode_stay():
 
 def test_two_thresholds_are_one_command_and_drain_nothing():
     config = Config(IN_USE)
-    document = PLATFORM.document(handed_over(NAMES, "ecn.min", "ecn.max", ecn=Ecn(950 * KB, 3000 * KB, 7)))
+    document = PLATFORM.document(managed_parts(NAMES, "ecn.min", "ecn.max", ecn=Ecn(950 * KB, 3000 * KB, 7)))
     assert {each.disruption for each in document.values()} == {Disruption.HARMLESS}
     assert refused(config, document) == []
     sent, way_back = carry_out(config, document)
@@ -198,7 +198,7 @@ def test_two_thresholds_are_one_command_and_drain_nothing():
     ],
 )
 def test_a_value_that_is_handed_over_changes_nothing_else(key, commands):
-    config, document = Config(IN_USE), PLATFORM.document(handed_over(NAMES, key))
+    config, document = Config(IN_USE), PLATFORM.document(managed_parts(NAMES, key))
     assert refused(config, document) == []
     assert ", ".join(line for line in carry_out(config, document)[0] if line != "exit") == commands
 
@@ -206,13 +206,13 @@ def test_a_value_that_is_handed_over_changes_nothing_else(key, commands):
 @pytest.mark.parametrize(
     ("intent", "why"),
     [
-        (handed_over({"queuing": "TYPO"}, "ecn.min"), "has no `policy-map type queuing TYPO`"),
-        (handed_over({"queuing": "SPARE"}, "ecn.min"), "nothing on the switch uses SPARE"),
-        (handed_over(NAMES, "ecn.min", ecn=Ecn(950 * KB, 3000 * KB, 7)), "from 950 kbytes to 400 kbytes"),
-        (handed_over(NAMES, "ecn.min", ecn=Ecn(99, 3000 * KB, 7)), "from 99 bytes to 400 kbytes"),
-        (handed_over(NAMES, "ecn.min", priority=7), "has no ecn min"),
-        (handed_over(NAMES, "bandwidth", bandwidth=71), "101%"),
-        (handed_over(NAMES, "cnp_dscp"), "has no dscp"),
+        (managed_parts({"queuing": "TYPO"}, "ecn.min"), "has no `policy-map type queuing TYPO`"),
+        (managed_parts({"queuing": "SPARE"}, "ecn.min"), "nothing on the switch uses SPARE"),
+        (managed_parts(NAMES, "ecn.min", ecn=Ecn(950 * KB, 3000 * KB, 7)), "from 950 kbytes to 400 kbytes"),
+        (managed_parts(NAMES, "ecn.min", ecn=Ecn(99, 3000 * KB, 7)), "from 99 bytes to 400 kbytes"),
+        (managed_parts(NAMES, "ecn.min", priority=7), "has no ecn min"),
+        (managed_parts(NAMES, "bandwidth", bandwidth=71), "101%"),
+        (managed_parts(NAMES, "cnp_dscp"), "has no dscp"),
         (leaf(("Ethernet1/1", "Ethernet1/3", "Ethernet1/9")), "has no interface Ethernet1/9"),
         (leaf(("Ethernet1/1", "Ethernet1/2", "Ethernet1/4")), "overlaps 10.144.0.2/31 on interface Ethernet1/3"),
     ],
@@ -223,11 +223,11 @@ def test_what_this_switch_cannot_take_is_refused_beforehand(intent, why):
 
 def test_a_queue_that_drops_is_not_taken_for_one_that_marks():
     config = Config(IN_USE.replace("weight 3 ecn", "weight 3"))
-    assert "has no ecn max" in refused(config, PLATFORM.document(handed_over(NAMES, "ecn.max")))[0]
+    assert "has no ecn max" in refused(config, PLATFORM.document(managed_parts(NAMES, "ecn.max")))[0]
 
 
 def test_handing_over_the_rest_later_puts_no_value_back():
-    alone = PLATFORM.document(handed_over(NAMES, "ecn.min", "dscp", "mtu", "bandwidth", "cnp_queue"))
+    alone = PLATFORM.document(managed_parts(NAMES, "ecn.min", "dscp", "mtu", "bandwidth", "cnp_queue"))
     claimed = {
         claim for each in PLATFORM.document(leaf(roce=replace(ROCE, names=NAMES))).values() for claim in each.claims
     }
@@ -348,7 +348,7 @@ def test_a_ports_own_queuing_policy_does_not_override_ours(buffers, kept):
 
 
 def test_two_thresholds_are_rendered_as_one_line():
-    text = PLATFORM.render(handed_over(NAMES, "ecn.min", "ecn.max", ecn=Ecn(950 * KB, 3000 * KB, 7)))
+    text = PLATFORM.render(managed_parts(NAMES, "ecn.min", "ecn.max", ecn=Ecn(950 * KB, 3000 * KB, 7)))
     assert [line.strip() for line in text.splitlines() if "random-detect" in line] == [
         "random-detect minimum-threshold 950 kbytes maximum-threshold 3000 kbytes "
         "drop-probability <probability> weight <weight> ecn"

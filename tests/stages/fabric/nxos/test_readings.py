@@ -16,7 +16,7 @@ from lifecycle.stages.fabric.nxos.dialect import NXOS
 from lifecycle.stages.fabric.nxos.platform import PLATFORM
 from lifecycle.stages.fabric.vendor_config import readings
 from tests.stages.fabric.nxos.cli import Config
-from tests.stages.fabric.nxos.intents import KB, carry_out, handed_over, leaf, read, refused
+from tests.stages.fabric.nxos.intents import KB, carry_out, leaf, managed_parts, read, refused
 
 CAPTURES = Path(os.environ.get("LIFECYCLE_DEVICE_DATA", "unset"), "switch", "nxos")
 needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="LIFECYCLE_DEVICE_DATA names no folder of captures")
@@ -114,7 +114,7 @@ def test_captured_ports_counters_and_version():
 @needs_captures
 def test_captured_policies():
     shown = text("n9k-10-show-class-map.txt") + text("n9k-10-show-policy-map.txt")
-    intent = handed_over(AZURE, "ecn.min", "ecn.max", "ecn.probability", "bandwidth", "priority", "mtu")
+    intent = managed_parts(AZURE, "ecn.min", "ecn.max", "ecn.probability", "bandwidth", "priority", "mtu")
     for config in (shown, text("n93180-roce-pfc.cfg")):
         tree = read_config(config, PortDefaults(is_switched=False, is_switched_shut=True))
         found = readings.observation(NXOS, PLATFORM.document(intent), tree).state
@@ -134,7 +134,7 @@ def test_captured_policies():
 @needs_captures
 def test_two_thresholds_on_the_captured_roce_switch():
     config = Config(text("n93180-roce-pfc.cfg"))
-    document = PLATFORM.document(handed_over(AZURE, "ecn.min", "ecn.max", ecn=Ecn(150 * KB, 3000 * KB, 7)))
+    document = PLATFORM.document(managed_parts(AZURE, "ecn.min", "ecn.max", ecn=Ecn(150 * KB, 3000 * KB, 7)))
     assert refused(config, document) == []
     assert carry_out(config, document)[0] == [
         *("policy-map type queuing QOS_EGRESS_PORT", "class type queuing c-out-8q-q3"),

@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any, Dict, Iterable, Iterator, List, Mapping, NamedTuple, Optional, Tuple, Union
 
-from lifecycle.stages.hardware.inside.log_table_agent import (
+from lifecycle.stages.hardware.in_band.log_table_agent import (
     FATAL,
     GRADED_XIDS,
     IGNORE,
@@ -21,7 +21,7 @@ from lifecycle.stages.hardware.inside.log_table_agent import (
     XID_GRADES,
     XIDS,
 )
-from lifecycle.stages.hardware.inside.tools_agent import BUS, pci_address, run_tool, uptime
+from lifecycle.stages.hardware.in_band.tools_agent import BUS, pci_address, run_tool, uptime
 
 FABRIC_LOG = "/var/log/fabricmanager.log"
 _LOG_TAIL = 8 * 2**20

@@ -19,7 +19,7 @@ Commands = Mapping[str, list[Command]]
 """The commands for each target."""
 
 
-class Far(Protocol):
+class ZoneWorkers(Protocol):
     """The workers of the zones that this process does not reach itself."""
 
     @property

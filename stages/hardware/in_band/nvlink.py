@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lifecycle.stages.hardware.inside.output import Output, one_line
-from lifecycle.stages.hardware.inside.smi import Gpu
+from lifecycle.stages.hardware.in_band.output import Output, one_line
+from lifecycle.stages.hardware.in_band.smi import Gpu
 
 _HEADING = re.compile(r"^GPU (\d+): .*?(?:\(UUID: ([\w-]+)\))?[ \t\r]*$", re.MULTILINE)
 _LINK = re.compile(r"Link (\d+): (.*)")

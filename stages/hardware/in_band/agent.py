@@ -6,8 +6,8 @@ import re
 import threading
 from typing import Any, Callable, Dict
 
-from lifecycle.stages.hardware.inside.log_agent import read_fabric_log, read_kernel_log
-from lifecycle.stages.hardware.inside.tools_agent import is_running, run_smi, run_tool, text_of
+from lifecycle.stages.hardware.in_band.log_agent import read_fabric_log, read_kernel_log
+from lifecycle.stages.hardware.in_band.tools_agent import is_running, run_smi, run_tool, text_of
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 _NVIDIA, _DISPLAY, _OTHER_BRIDGE = "0x10de", "0x03", "0x0680"

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from lifecycle.stages.hardware.inside.machines import has_hidden_slot, usual_links, usual_width
-from lifecycle.stages.hardware.inside.rails import learn_rails
-from lifecycle.stages.hardware.inside.reading import InBandReading
-from lifecycle.stages.hardware.inside.smi import Failure
+from lifecycle.stages.hardware.in_band.machines import has_hidden_slot, usual_links, usual_width
+from lifecycle.stages.hardware.in_band.rails import learn_rails
+from lifecycle.stages.hardware.in_band.reading import InBandReading
+from lifecycle.stages.hardware.in_band.smi import Failure
 
 FACTS = ("gpu_driver", "gpu_devices", "cuda", "nvlink", "xids", "kernel_messages", "fabric_manager", "rdma_ports")
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.stages.hardware.inside_outputs import install
+from tests.stages.hardware.in_band_outputs import install
 
 TOOLS = ("nvidia-smi", "dmesg", "journalctl", "ibstat", "dcgmi", "all_reduce_perf")
 _DISPATCH = """\

@@ -2,9 +2,9 @@
 
 import re
 
-from lifecycle.stages.hardware.inside.nvlink import Links
-from lifecycle.stages.hardware.inside.reading import InBandReading
-from lifecycle.stages.hardware.inside.smi import Gpu
+from lifecycle.stages.hardware.in_band.nvlink import Links
+from lifecycle.stages.hardware.in_band.reading import InBandReading
+from lifecycle.stages.hardware.in_band.smi import Gpu
 
 # Cards sit in slots of any width, and have NVLink only through a bridge, which many servers lack.
 _CARD = re.compile(r"(?i)PCIe|\b(NVL|RTX|A2|A10G?|A16|A30|A40|L4|L20|L40S?|T4|Quadro|GeForce|TITAN)\b")

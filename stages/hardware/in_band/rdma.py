@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 
-from lifecycle.stages.hardware.inside.output import Output, one_line
+from lifecycle.stages.hardware.in_band.output import Output, one_line
 from lifecycle.units import parse_quantity
 
 _ADAPTER = re.compile(r"^\s*(?:CA|Switch|Router|iWARP RNIC) '([^'\n]+)'", re.MULTILINE)

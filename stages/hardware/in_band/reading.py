@@ -8,12 +8,12 @@ from typing import Any
 from lifecycle.access.programs import read_program
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
-from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS
-from lifecycle.stages.hardware.inside.logs import LogReading, parse_logs
-from lifecycle.stages.hardware.inside.nvlink import NvLink, parse_links
-from lifecycle.stages.hardware.inside.output import Output, gpu_slot, one_line
-from lifecycle.stages.hardware.inside.rdma import Rdma, parse_ports
-from lifecycle.stages.hardware.inside.smi import Failure, Report, parse_report
+from lifecycle.stages.hardware.in_band.agents import AGENT, LOG_AGENTS
+from lifecycle.stages.hardware.in_band.logs import LogReading, parse_logs
+from lifecycle.stages.hardware.in_band.nvlink import NvLink, parse_links
+from lifecycle.stages.hardware.in_band.output import Output, gpu_slot, one_line
+from lifecycle.stages.hardware.in_band.rdma import Rdma, parse_ports
+from lifecycle.stages.hardware.in_band.smi import Failure, Report, parse_report
 
 
 @dataclass(frozen=True, slots=True)

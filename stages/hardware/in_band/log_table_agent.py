@@ -5,7 +5,7 @@ Standard library, Python 3.6 and up. NVIDIA's catalogue gives each Xid an action
 
 from typing import Dict, Iterable, NamedTuple, Tuple
 
-from lifecycle.stages.hardware.inside.tools_agent import BUS
+from lifecycle.stages.hardware.in_band.tools_agent import BUS
 
 FATAL, WARN, IGNORE, UNLISTED = "fatal", "warn", "ignore", "unlisted"
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from lifecycle.access.programs import answer_in, read_program, with_request
-from lifecycle.stages.hardware.inside import agent, log_agent, tools_agent
-from lifecycle.stages.hardware.inside.agents import AGENT, LOG_AGENTS, TOOLS_AGENT
-from lifecycle.stages.hardware.inside.facts import facts_of
-from lifecycle.stages.hardware.inside.reading import parse_answer
-from lifecycle.stages.hardware.inside.smi import Failure
+from lifecycle.stages.hardware.in_band import agent, log_agent, tools_agent
+from lifecycle.stages.hardware.in_band.agents import AGENT, LOG_AGENTS, TOOLS_AGENT
+from lifecycle.stages.hardware.in_band.facts import facts_of
+from lifecycle.stages.hardware.in_band.reading import parse_answer
+from lifecycle.stages.hardware.in_band.smi import Failure
 from tests.hosts import host, network, wait_until  # noqa: F401
-from tests.stages.hardware.inside_outputs import gpu, install, port, printing, report, smi
+from tests.stages.hardware.in_band_outputs import gpu, install, port, printing, report, smi
 
 PROGRAM = read_program(*LOG_AGENTS, AGENT)
 

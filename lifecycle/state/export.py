@@ -14,7 +14,7 @@ from lifecycle.host.files import move_durably, write_durably
 from lifecycle.paths import private_dir
 from lifecycle.state import tables
 from lifecycle.state.database import Database, Sqlite, StateError
-from lifecycle.state.files import worth_sharing
+from lifecycle.state.files import shareable_files
 from lifecycle.state.local import DATABASE, read_only
 from lifecycle.state.store import Store
 from lifecycle.state.vault import Cipher, unlock, wrapped_under
@@ -153,7 +153,7 @@ def _copy(table: sa.Table, source: sa.Connection, target: sa.Connection, *condit
 
 
 def _add_files(connection: sa.Connection, cipher: Cipher, folder: Path) -> None:
-    for name, content in worth_sharing(folder):
+    for name, content in shareable_files(folder):
         connection.execute(tables.files.insert().values(name=name, sealed=cipher.seal(name, content)))
 
 

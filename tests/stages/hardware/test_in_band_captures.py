@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.stages.hardware.inside.facts import learn
-from tests.stages.hardware.inside_fleet import populate
-from tests.stages.hardware.inside_outputs import gpu, install, printing, report, smi
-from tests.stages.hardware.test_inside import node, unreadable
+from lifecycle.stages.hardware.in_band.facts import learn
+from tests.stages.hardware.in_band_fleet import populate
+from tests.stages.hardware.in_band_outputs import gpu, install, printing, report, smi
+from tests.stages.hardware.test_in_band import node, unreadable
 
 DEVICES = Path(os.environ.get("LIFECYCLE_DEVICE_DATA", "unset"))
 # Not the marker `sshd`, under which a skip for want of captures would count as a failure.

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, OneOrMany, matching
-from lifecycle.stages.hardware.inside.log_table_agent import FATAL, IGNORE, MESSAGES, UNLISTED, WARN
+from lifecycle.stages.hardware.in_band.log_table_agent import FATAL, IGNORE, MESSAGES, UNLISTED, WARN
 
 KIND = "node"
 DEFAULT_TIMEOUT = 30.0
@@ -116,5 +116,5 @@ def resources(in_band: InBand, default_gpus: int | None, *, tracks_serials: bool
         "rdma": rules.rdma_ports is not None,
     }
     payload = {"rules": rules.model_dump_json(exclude_defaults=True), "tracks_serials": tracks_serials}
-    resource = Resource({"health": "OK"}, payload, writable=False, needs_system=True)
+    resource = Resource({"health": "OK"}, payload, writable=False, needs_running_os=True)
     return {(KIND, part): resource for part, is_checked in checked.items() if is_checked}

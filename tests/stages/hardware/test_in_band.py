@@ -5,11 +5,11 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from lifecycle.stages.hardware.inside.facts import FACTS, facts_of, learn, problem_of
-from lifecycle.stages.hardware.inside.model import InBand, resources
-from lifecycle.stages.hardware.inside.reading import parse_answer
-from lifecycle.stages.hardware.inside.validation import observe, serials
-from tests.stages.hardware.inside_outputs import ecc, gpu, links, port, report, tags, width
+from lifecycle.stages.hardware.in_band.facts import FACTS, facts_of, learn, problem_of
+from lifecycle.stages.hardware.in_band.model import InBand, resources
+from lifecycle.stages.hardware.in_band.reading import parse_answer
+from lifecycle.stages.hardware.in_band.validation import observe, serials
+from tests.stages.hardware.in_band_outputs import ecc, gpu, links, port, report, tags, width
 
 FIRST, SECOND = "GPU 0000:10:00.0", "GPU 0000:11:00.0"
 PAIR = report(gpu(0), gpu(1))

@@ -1,8 +1,8 @@
 """Checks what `nvidia-smi -q -x` reports."""
 
-from lifecycle.stages.hardware.inside.machines import has_hidden_slot, usual_width
-from lifecycle.stages.hardware.inside.resource_check import ResourceCheck
-from lifecycle.stages.hardware.inside.smi import Failure, Gpu
+from lifecycle.stages.hardware.in_band.machines import has_hidden_slot, usual_width
+from lifecycle.stages.hardware.in_band.resource_check import ResourceCheck
+from lifecycle.stages.hardware.in_band.smi import Failure, Gpu
 
 _MUST_BE_NO = {
     "remap_failed": "row remapping failed",

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lifecycle.stages.hardware.inside.facts import learn
-from tests.stages.hardware.inside_outputs import gpu, link_states, links, port, report, tags, width
-from tests.stages.hardware.test_inside import FIRST, SECOND, faults, node, severity_of, unreadable
+from lifecycle.stages.hardware.in_band.facts import learn
+from tests.stages.hardware.in_band_outputs import gpu, link_states, links, port, report, tags, width
+from tests.stages.hardware.test_in_band import FIRST, SECOND, faults, node, severity_of, unreadable
 
 UNFIT = (True, False)
 BRIDGED = link_states(18, 4, 5, 10, 11, 16, 17)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lifecycle.stages.hardware.inside.model import RdmaPorts
-from lifecycle.stages.hardware.inside.rdma import Port
+from lifecycle.stages.hardware.in_band.model import RdmaPorts
+from lifecycle.stages.hardware.in_band.rdma import Port
 
 
 @dataclass(frozen=True)

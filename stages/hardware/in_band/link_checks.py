@@ -1,9 +1,9 @@
 """Checks the links between GPUs: NVLink, Fabric Manager and the RDMA ports."""
 
 from lifecycle.names import brief
-from lifecycle.stages.hardware.inside.machines import needs_fabric_manager, usual_links
-from lifecycle.stages.hardware.inside.rails import completed, count_meeting, down_and_maybe_rails, why_not_counted
-from lifecycle.stages.hardware.inside.resource_check import ResourceCheck
+from lifecycle.stages.hardware.in_band.machines import needs_fabric_manager, usual_links
+from lifecycle.stages.hardware.in_band.rails import completed, count_meeting, down_and_maybe_rails, why_not_counted
+from lifecycle.stages.hardware.in_band.resource_check import ResourceCheck
 
 
 def check_nvlink(check: ResourceCheck) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 from lifecycle.state.database import StateError
-from lifecycle.state.moving import export_state, import_state
+from lifecycle.state.export import export_state, import_state
 from lifecycle.state.rows import Hold
 from tests.commands import SiteFolder
 from tests.state.conftest import Place

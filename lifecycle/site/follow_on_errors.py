@@ -21,7 +21,7 @@ def can_be_checked(config: BaseModel, source: Source) -> bool:
     return all(any(fnmatchcase(path, pattern) for pattern in patterns) for path in paths)
 
 
-def without_follow_ons(config: BaseModel, source: Source, errors: Iterable[Diagnostic]) -> list[Diagnostic]:
+def drop_follow_on_errors(config: BaseModel, source: Source, errors: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Drops the errors in entries that an invalid section might have overridden or completed."""
     if not source.left_out or not isinstance(config, RootModel):
         return list(errors)

@@ -5,12 +5,12 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from lifecycle.stages.hardware.inside.facts import facts_of
-from lifecycle.stages.hardware.inside.model import InBand
-from tests.stages.hardware.inside_fleet import populate
-from tests.stages.hardware.inside_outputs import gpu, printing, report, smi
+from lifecycle.stages.hardware.in_band.facts import facts_of
+from lifecycle.stages.hardware.in_band.model import InBand
+from tests.stages.hardware.in_band_fleet import populate
+from tests.stages.hardware.in_band_outputs import gpu, printing, report, smi
 from tests.stages.hardware.log_lines import FATAL, HARMLESS, NIC, VERDICTS, WARN, xid
-from tests.stages.hardware.test_inside import MISSING, SECOND, faults, node, ran, severity_of, unreadable
+from tests.stages.hardware.test_in_band import MISSING, SECOND, faults, node, ran, severity_of, unreadable
 
 GRAVITY = {"fatal": [(True, True)], "warn": [(False, False)], "ignore": []}
 DEAD_NIC = f"{NIC} health recovery failed"

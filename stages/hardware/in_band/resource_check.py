@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.sdk.document import Fault
-from lifecycle.stages.hardware.inside.model import InBand
-from lifecycle.stages.hardware.inside.reading import InBandReading
-from lifecycle.stages.hardware.inside.smi import Gpu
+from lifecycle.sdk.observation import Fault
+from lifecycle.stages.hardware.in_band.model import InBand
+from lifecycle.stages.hardware.in_band.reading import InBandReading
+from lifecycle.stages.hardware.in_band.smi import Gpu
 
 
 @dataclass
