@@ -33,7 +33,7 @@ def test_a_refused_change_of_a_partition_is_logged_with_its_command_and_its_erro
         argv = [sys.executable, "-I", "-"]
         return answer_in(subprocess.check_output(argv, input=with_request(program, request), env=environment).decode())
 
-    monkeypatch.setattr(controller, "ask_as_work", run_here)
+    monkeypatch.setattr(controller, "ask_for_change", run_here)
     payload = {"file": str(file), "lines": [OLD, NEW]}
     with caplog.at_level(logging.DEBUG, "lifecycle"), pytest.raises(TargetError, match="Invalid qos"):
         controller.tell(
