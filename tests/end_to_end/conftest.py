@@ -1,15 +1,36 @@
 import pytest
 
 from tests.end_to_end.lab_site import LabSite
+from tests.end_to_end.tutorial import Reader
+
+
+def pytest_collection_modifyitems(items):
+    """Makes the tutorial the first test on the shared lab, since it names runs by number."""
+    places = [place for place, item in enumerate(items) if "running_cluster" in getattr(item, "fixturenames", ())]
+    for place in places:
+        if items[place].path.name == "test_tutorial.py":
+            items.insert(places[0], items.pop(place))
 
 
 @pytest.fixture(scope="package")
-def running_cluster(tmp_path_factory):
-    site = LabSite(tmp_path_factory.mktemp("lab") / "a site")
-    site.reset_files()
-    with site.up():
-        site.run("apply", "--yes", "--allow-irreversible", "all", code=0)
+def tutorial_reader(tmp_path_factory):
+    return Reader(tmp_path_factory.mktemp("lab") / "a site")
+
+
+@pytest.fixture(scope="package")
+def running_cluster(tutorial_reader):
+    """The default site on a lab, which the tutorial's own steps bring up and remove."""
+    site = LabSite(tutorial_reader.folder)
+    lab_down = tutorial_reader.remaining[-1]
+    try:
+        tutorial_reader.follow_through("lifecycle apply")
+        site.attach()
         yield site
+    finally:
+        # The output so far is for test_tutorial.py to judge.
+        last_reader = Reader(site.root)
+        last_reader.carry_out(lab_down)
+    last_reader.assert_output_was_as_shown()
 
 
 @pytest.fixture

@@ -98,11 +98,15 @@ class LabSite(SiteFolder):
             driving.eventually(lambda: apply.poll() is not None or condition(), within_s=120)
             assert apply.poll() is None, "the apply ended before it could be killed"
 
+    def attach(self):
+        """Finds the way to the devices of a lab that is up."""
+        self._site = open_site(self.root)
+
     @contextlib.contextmanager
     def up(self):
         try:
             self.run("lab", "up", code=0)
-            self._site = open_site(self.root)
+            self.attach()
             yield self
         finally:
             self.run("lab", "down", code=0)
