@@ -91,7 +91,7 @@ class Batches:
         return finished
 
     def _exclude_faulty(self, just_installed: Collection[str]) -> set[str]:
-        """Validates newly imaged nodes from inside. Returns the faulty ones, which must not hold up the others."""
+        """Validates newly imaged nodes in-band. Returns the faulty ones, which must not hold up the others."""
         reasons = blocked_once_installed(self._workspace, just_installed)
         self._progress.mark_reasons(RunEventKind.FAILED_VALIDATION, self._wave.number, reasons)
         return set(reasons)

@@ -1,4 +1,4 @@
-"""Puts one stage's snapshots back. Every rollback comes through here, so none can miss the guard."""
+"""Restores one stage's snapshots. Every rollback comes through here, so none can miss the guard."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,11 +22,14 @@ from lifecycle.state.rows import StepRow, StepStatus
 
 @dataclass(frozen=True)
 class OpenStep:
+    """A journalled step that is not undone yet."""
+
     row: StepRow
     undo_record: UndoRecord
     void: bool
-    """Made on a new image that the rollback leaves behind, so there is nothing to restore."""
+    """Whether it was made on a new image that the rollback leaves behind, so that there is nothing to restore."""
     held: dict[Address, str]
+    """The resources that a hold keeps from being restored, with the reason."""
 
     @property
     def to_restore(self) -> Document:
@@ -39,26 +42,28 @@ class OpenStep:
 
     @property
     def can_be_checked(self) -> bool:
-        """Whether later changes can be told from its own: a node half way to another image can be in any state."""
+        """Whether later changes can be told from the step's own. A half-imaged node can be in any state."""
         return not self.undo_record.reimages or self.row.status in (StepStatus.APPLIED, StepStatus.HELD)
 
     @property
     def at_stake(self) -> Document:
-        """Those of its changes that undoing it, or clearing up after it, works on."""
+        """The step's changes that undoing it, or cleaning up after it, works on."""
         is_under_way = self.row.status is not StepStatus.APPLIED and not self.void and not self.held
         restored = self.to_restore
         return {
-            address: each for address, each in self.undo_record.intent.items() if is_under_way or address in restored
+            address: resource
+            for address, resource in self.undo_record.intent.items()
+            if is_under_way or address in restored
         }
 
 
 @dataclass
 class Restored:
-    """What became of one step."""
+    """The result of restoring one step."""
 
     written: Document
     error: str | None = None
-    """Why it has to be tried again."""
+    """Why the restore failed, and has to be tried again."""
     spared: dict[Address, str] = field(default_factory=dict)
     """What was left as it is because of somebody else's work, with the reason."""
     not_undone: list[str] = field(default_factory=list)
@@ -68,31 +73,31 @@ class Restored:
 
 
 def open_steps(workspace: Workspace, rows: Sequence[StepRow]) -> list[OpenStep]:
-    """Those of a run's steps that are not undone, oldest first."""
+    """Returns the steps among `rows` that are not undone, oldest first."""
     holds, steps = workspace.holds(), []
-    renewed: dict[str, str | None] = {}
+    reimaged: dict[str, str | None] = {}
     for row in rows:
         if not row.status.undone:
             undo_record = UndoRecord.load(workspace.store.vault, row.undo_record)
             held = {
-                address: describe_hold(each) for address, each in holds.on(row.target, undo_record.snapshot).items()
+                address: describe_hold(hold) for address, hold in holds.on(row.target, undo_record.snapshot).items()
             }
-            if kept_image := renewed.get(row.target):  # While the new image stays, so does what was put on it.
+            if kept_image := reimaged.get(row.target):  # While the new image stays, so does what was put on it.
                 held = dict.fromkeys(undo_record.snapshot, kept_image)
-            steps.append(OpenStep(row, undo_record, row.target in renewed and not kept_image, held))
+            steps.append(OpenStep(row, undo_record, row.target in reimaged and not kept_image, held))
             if undo_record.reimages and not undo_record.irreversible:
-                renewed[row.target] = next(iter(held.values()), None)
+                reimaged[row.target] = next(iter(held.values()), None)
     return steps
 
 
 def what_would_be_destroyed(workspace: Workspace, stage: str, snapshots: Work, consent: Consent) -> dict[str, str]:
-    """Why restoring these needs consent that the command does not have."""
+    """Returns, by target, the running work or data that restoring would remove without consent."""
     found = {} if consent.force_delete or not snapshots else workspace.owner(stage).removes_in_use(snapshots)
     return {
-        target: "; ".join(f"{describe(address)} {_describe_loss(what)}" for address, what in each.items())
+        target: "; ".join(f"{describe(address)} {_describe_loss(what)}" for address, what in losses.items())
         + " (to go ahead, use `rollback --force-delete`)"
-        for target, each in found.items()
-        if each
+        for target, losses in found.items()
+        if losses
     }
 
 
@@ -101,7 +106,7 @@ def _describe_loss(what: str) -> str:
 
 
 class StageRestore:
-    """Of one step on each of some targets. Later work is spared, or with consent saved and overwritten."""
+    """Restores one step on each of some targets. Later work is spared or, with consent, saved and overwritten."""
 
     def __init__(self, workspace: Workspace, run: int, stage: str, steps: Sequence[OpenStep], consent: Consent) -> None:
         self._workspace, self._run, self._stage, self._force = workspace, run, stage, consent.overwrite_drift
@@ -110,15 +115,15 @@ class StageRestore:
         self._results = {target: Restored(step.to_restore) for target, step in self._steps.items()}
         self._surroundings: Surroundings | None = None
 
-    def carry_out(self, blocked: Mapping[str, str]) -> dict[str, Restored]:
+    def run(self, blocked: Mapping[str, str]) -> dict[str, Restored]:
         """Restores the targets that are not `blocked`, and records how all the steps stand."""
         self._fail(blocked)
         ready = {target: step for target, step in self._steps.items() if target not in blocked}
         self._workspace.store.set_steps({step.row.id: (StepStatus.RESTORING, "") for step in ready.values()})
         touched = [
             name
-            for name, it in ready.items()
-            if it.undo_record.intent and not it.void and (it.to_restore or not it.held)
+            for name, step in ready.items()
+            if step.undo_record.intent and not step.void and (step.to_restore or not step.held)
         ]
         devices = self._workspace.site.devices
         self._fail({target: "it is no longer in site.yaml" for target in touched if target not in devices})
@@ -132,31 +137,40 @@ class StageRestore:
                     self._workspace.stopping.unless_interrupted()
                     self._fail(dict.fromkeys(targets, cause_of(error)))
                 results = ((target, self._results[target]) for target in targets)
-                failed.update(target for target, each in results if each.error or each.spared or each.not_undone)
+                failed.update(
+                    target for target, result in results if result.error or result.spared or result.not_undone
+                )
         self._record()
         if self._surroundings:
             self._surroundings.settle()
         return self._results
 
     def _restore(self, targets: list[str]) -> None:
+        """Waits for interrupted work, guards later edits, restores through the owner, and reads everything back."""
         workspace, owner = self._workspace, self._workspace.owner(self._stage)
         steps = {target: self._steps[target] for target in targets}
         under_way = {
-            name: {} if it.row.status is StepStatus.APPLIED else it.undo_record.interrupted_work
-            for name, it in steps.items()
+            name: {} if step.row.status is StepStatus.APPLIED else step.undo_record.interrupted_work
+            for name, step in steps.items()
         }
-        self._fail({target: each.error for target, each in answers.outcomes(owner.recover, under_way).items()})
+        self._fail({target: outcome.error for target, outcome in answers.outcomes(owner.recover, under_way).items()})
         unread = self._guard()
         self._fail(what_would_be_destroyed(workspace, self._stage, self._work(), self._consent))
-        written = {target: self._results[target].written for target in self._going(targets)}
-        surroundings = Surroundings(workspace, self._stage, written, {name: it.row.id for name, it in steps.items()})
+        written = {target: self._results[target].written for target in self._without_errors(targets)}
+        surroundings = Surroundings(
+            workspace, self._stage, written, {name: step.row.id for name, step in steps.items()}
+        )
         outcomes = answers.outcomes(lambda work: owner.restore(work, self._consent), self._work())
-        self._fail(errors := {target: each.error for target, each in outcomes.items() if each.error})
+        self._fail(errors := {target: outcome.error for target, outcome in outcomes.items() if outcome.error})
         self._record_half_restored(errors)
         work = self._work()
         for target, observation in answers.observe(owner, work).items():
             # What changed outside the plan and does not go back is named below, and trying again would not help.
-            planned = {at: it for at, it in work[target].items() if at not in steps[target].undo_record.unplanned}
+            planned = {
+                address: resource
+                for address, resource in work[target].items()
+                if address not in steps[target].undo_record.unplanned
+            }
             self._fail({target: remaining(planned, observation, "still differs after the restore")})
             self._results[target].kept = [f"{describe(address)}: {what}" for address, what in observation.kept.items()]
         undo_records = {
@@ -167,12 +181,13 @@ class StageRestore:
         for target, found in surroundings.compare(undo_records).items():
             still_off = list(map(describe, found.still_off))
             when = "the run or its rollback" if target in surroundings.interrupted else "the rollback"
-            self._results[target].not_undone = [
-                *[f"{', '.join(still_off)} changed during the run, outside its plan, and stays so"] * bool(still_off),
-                *filter(None, [found.problem(f"changed during {when}, outside its plan")]),
-            ]
+            not_undone = self._results[target].not_undone
+            if still_off:
+                not_undone.append(f"{', '.join(still_off)} changed during the run, outside its plan, and stays so")
+            if problem := found.problem(f"changed during {when}, outside its plan"):
+                not_undone.append(problem)
         self._report_unsaved(
-            {target: each for target, each in undo_records.items() if not each.has_side_effects_listed}
+            {target: record for target, record in undo_records.items() if not record.has_side_effects_listed}
         )
         self._fail(unread)
         self._surroundings = surroundings
@@ -182,7 +197,7 @@ class StageRestore:
         written = {target: self._results[target].written for target in undo_records}
         for target, found in restore_effects(self._workspace.owner(self._stage), undo_records, written).items():
             self._fail({target: found.error and f"cannot be read back: {found.error}"})
-            if forced := ", ".join(f"{describe(at)} to {value}" for at, value in found.not_put_back.items()):
+            if forced := ", ".join(f"{describe(address)} to {value}" for address, value in found.not_put_back.items()):
                 self._results[target].not_undone.append(
                     f"the run forced {forced}; an earlier release made it, and did not save what was there before"
                 )
@@ -191,18 +206,18 @@ class StageRestore:
         """Takes others' work out of what is to be written. Returns why targets could not wholly be checked."""
         work, owner = self._work(), self._workspace.owner(self._stage)
         undo_records = {target: self._steps[target].undo_record for target in work}
-        last_observed = {target: each for target, each in work.items() if self._steps[target].can_be_checked}
+        last_observed = {target: document for target, document in work.items() if self._steps[target].can_be_checked}
         under_way = {target for target in last_observed if self._steps[target].is_under_way}
         inspections = inspect(owner, undo_records, last_observed, under_way=under_way)
-        self._fail({target: each.error for target, each in inspections.items()})
-        inspections = {target: each for target, each in inspections.items() if not each.error}
+        self._fail({target: inspection.error for target, inspection in inspections.items()})
+        inspections = {target: inspection for target, inspection in inspections.items() if not inspection.error}
         to_save = {
-            target: {at: work[target][at] for at in self._not_ours(target, each)}
-            for target, each in inspections.items()
+            target: {address: work[target][address] for address in self._written_by_others(target, inspection)}
+            for target, inspection in inspections.items()
         }
         steps = {target: (self._steps[target].row.id, undo_records[target]) for target in inspections}
         saved, unsaved = save_before_overwriting(
-            self._workspace, self._stage, steps, {t: it for t, it in to_save.items() if it}
+            self._workspace, self._stage, steps, {target: document for target, document in to_save.items() if document}
         )
         unread = {}
         for target, found in inspections.items():
@@ -232,7 +247,7 @@ class StageRestore:
         workspace, holds = self._workspace, self._workspace.holds()
         written = {target: self._results[target].written for target in undo_records}
         effects = restore_effects(workspace.owner(self._stage), undo_records, written)
-        self._fail({target: each.error for target, each in effects.items()})
+        self._fail({target: effect.error for target, effect in effects.items()})
         to_save: dict[str, Document] = {}
         for target, found in effects.items():
             for cause, others in found.overwrites_edits.items():
@@ -254,17 +269,23 @@ class StageRestore:
     def _spare(self, target: str, cause: Address, others: Collection[Address], why: str) -> None:
         result = self._results[target]
         result.spared[cause] = f"restoring it would overwrite {', '.join(map(describe, others))} ({why})"
-        result.written = {address: each for address, each in result.written.items() if address != cause}
+        result.written = {address: resource for address, resource in result.written.items() if address != cause}
 
     def _record_half_restored(self, targets: Collection[str]) -> None:
         """Journals what a failed restore has brought in, such as a package's file, so that nobody is blamed for it."""
         absent = {
-            target: {at: it for at, it in self._results[target].written.items() if it.fields and not it.last_observed}
+            target: {
+                address: resource
+                for address, resource in self._results[target].written.items()
+                if resource.fields and not resource.last_observed
+            }
             for target in targets
             if not self._steps[target].undo_record.reimages
         }
         store, undo_records = self._workspace.store, {}
-        found = answers.observe(self._workspace.owner(self._stage), {t: each for t, each in absent.items() if each})
+        found = answers.observe(
+            self._workspace.owner(self._stage), {target: document for target, document in absent.items() if document}
+        )
         for row in store.steps(self._run, found) if found else ():
             if row.target in found and row.id == self._steps[row.target].row.id:
                 # Read again, since the guard may have added to it.
@@ -272,7 +293,7 @@ class StageRestore:
                 undo_records[row.id] = replace(undo_record, left=undo_record.left | found[row.target].state)
         save_undo_records(store, undo_records)
 
-    def _not_ours(self, target: str, found: Inspection) -> set[Address]:
+    def _written_by_others(self, target: str, found: Inspection) -> set[Address]:
         """Returns what is about to be overwritten, although the step did not ask for its present state."""
         undo_record, seen = self._steps[target].undo_record, found.observation
         odd = {
@@ -284,11 +305,13 @@ class StageRestore:
         }
         return odd | found.edits.keys() if self._force else odd - found.edits.keys()
 
-    def _going(self, targets: Sequence[str]) -> list[str]:
+    def _without_errors(self, targets: Sequence[str]) -> list[str]:
         return [target for target in targets if not self._results[target].error]
 
     def _work(self) -> dict[str, Document]:
-        return {target: each.written for target, each in self._results.items() if each.written and not each.error}
+        return {
+            target: result.written for target, result in self._results.items() if result.written and not result.error
+        }
 
     def _fail(self, errors: Mapping[str, str | None]) -> None:
         for target, error in errors.items():
@@ -296,6 +319,7 @@ class StageRestore:
             result.error = result.error or (error and self._workspace.references.redact(error))
 
     def _record(self) -> None:
+        """Stores each step's new status, and takes the step out of its target's baseline."""
         store, redact = self._workspace.store, self._workspace.references.redact
         current = store.baselines(self._stage, list(self._steps))
         statuses, baselines = {}, {}
@@ -306,9 +330,14 @@ class StageRestore:
                 continue
             held = {address: why for address, why in step.held.items() if address in undo_record.intent} | result.spared
             irreversible = {} if step.void else undo_record.irreversible
-            lost = [*(f"{describe(at)} has no way back: {why}" for at, why in irreversible.items()), *result.not_undone]
+            lost = [
+                *(f"{describe(address)} has no way back: {why}" for address, why in irreversible.items()),
+                *result.not_undone,
+            ]
             if held:
-                by_reason = {why: [describe(at) for at in held if held[at] == why] for why in held.values()}
+                by_reason = {
+                    why: [describe(address) for address in held if held[address] == why] for why in held.values()
+                }
                 spared = [f"{', '.join(names)} not restored: {why}" for why, names in by_reason.items()]
                 status, lines = StepStatus.HELD, [*spared, *result.not_undone]
             else:

@@ -220,7 +220,7 @@ class Restorer:
         blocked = (step.row.target for step in steps if step.row.target in self.stuck and step.to_restore)
         errors = dict.fromkeys(blocked, "a later step on it is not restored")
         restore = StageRestore(self._workspace, self._progress.run, stage, steps, self._consent)
-        results = restore.carry_out(errors)
+        results = restore.run(errors)
         for step in steps:
             result = results[step.row.target]
             if not result.error and (result.spared or result.not_undone):
