@@ -81,7 +81,9 @@ def lean_program(paths: tuple[Path, ...], needed: tuple[str, ...]) -> str:
         kept.update(new)
         names.update(node.id for statement in new for node in ast.walk(statement) if isinstance(node, ast.Name))
     program = "\n".join(ast.unparse(statement) for statement in statements if statement in kept)
-    _NAMES[program] = f"{_short_path(paths[-1])} ({', '.join(needed)})"
+    # The kinds' probes are fragments of the first one, and the last says nothing about the whole.
+    main = paths[0] if paths[-1].name == paths[0].name else paths[-1]
+    _NAMES[program] = f"{_short_path(main)} ({', '.join(needed)})"
     return program
 
 

@@ -4,8 +4,8 @@ So it works over the command's own connections and under its lease, no credentia
 written once the command is dead. The SDK's provider base class cannot be attached to, so this implements Pulumi's
 provider protocol directly.
 
-Pulumi reaches providers over a loopback port that is open to every local user. So a `Provider` must not trust a
-request: each implementation says what it accepts.
+Pulumi reaches providers over a loopback port that is open to every local user. So reads and writes are taken only
+from this user's processes. Pulumi's own ports are open too, so each `Provider` also says which requests it accepts.
 """
 
 import contextlib
@@ -27,6 +27,7 @@ from pulumi.runtime.proto import provider_pb2_grpc
 from pydantic import ValidationError
 
 from lifecycle.errors import LifecycleError
+from lifecycle.host.peers import is_another_user
 from lifecycle.log import logged
 from lifecycle.owners.pulumi_schema import PACKAGE, VERSION, package_schema
 from lifecycle.sdk.document import Address, describe
@@ -142,6 +143,13 @@ class _Worker(Executor):
                 future.set_exception(error)
 
 
+def _refuse_other_users(context: Any) -> None:
+    _, address, port = context.peer().split(":")
+    if is_another_user(address, int(port)):
+        log.warning("pulumi: refused a request from another local user's process")
+        context.abort(grpc.StatusCode.PERMISSION_DENIED, "this provider serves only the user who started it")
+
+
 class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
     """Translates between Pulumi's messages and a `Provider`, and logs each step."""
 
@@ -195,6 +203,7 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
             )
 
     def Read(self, request: Any, context: Any) -> Any:
+        _refuse_other_users(context)
         with self._reporting(context, request.id):
             found = self._provider.read(address_in(request.id), _decoded(request.properties), _decoded(request.inputs))
             if found is None:
@@ -229,6 +238,7 @@ class _Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     @contextlib.contextmanager
     def _writing(self, context: Any, action: str, resource_id: str) -> Iterator[None]:
+        _refuse_other_users(context)
         with self._reporting(context, resource_id), logged(log, "pulumi", f"{action} {resource_id}"):
             if self._provider.is_read_only or self._provider.failure:
                 raise LifecycleError("no change is allowed at this point")

@@ -33,14 +33,16 @@ def _run_lines(applied: Applied) -> Iterator[Line]:
     yield from _tolerated_lines(applied.tolerated, applied.out_of_service)
     for why, targets in folded((why, target) for target, why in applied.deferred.items()).items():
         yield Line(f"Deferred {targets}: {why}", "yellow")
-    resources = count_of(sum(len(step.changes) for step in applied.steps), "resource")
+    changes = sum(len(step.changes) for step in applied.steps)
+    resources = count_of(changes, "resource")
     done = f"changed {resources} on {count_of(len({step.target for step in applied.steps}), 'target')}"
     if applied.paused:
         verb = "approve" if applied.paused.kind == "approval" else "resume"
         yield Line(f"Run {run} is paused: {applied.paused}. So far it has {done}.", "bold yellow")
         yield Line(f"`lifecycle {verb} {run}` goes on, and `lifecycle rollback {run}` undoes it.")
     else:
-        yield Line(f"Run {run}: {done}, and read them back as declared.", "bold green")
+        pronoun = "it" if changes == 1 else "them"
+        yield Line(f"Run {run}: {done}, and read {pronoun} back as declared.", "bold green")
     if failing := sum(check.is_finding for check in applied.checks):
         yield Line(
             f"{count_of(failing, 'check')} did not pass. The changes stay; `lifecycle rollback` undoes them.", "red"

@@ -7,8 +7,12 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import grpc
 import pytest
+from pulumi.runtime import proto
+from pulumi.runtime.proto import provider_pb2_grpc
 
 from lifecycle.errors import LifecycleError
 from lifecycle.owners.pulumi import install_pulumi
@@ -183,6 +187,24 @@ def test_a_failed_write_stops_the_update_and_is_not_tried_again_by_the_next(site
         site.pulumi("up", failing, site.change(Qos(name="b"), None), site.change(None, Qos(name="c")))
     assert site.written == []
     assert site.pulumi("up", site.change(Qos(name="d"), None)) == ["qos d"]
+
+
+def test_another_local_user_can_neither_read_nor_delete(monkeypatch):
+    provider = Mock(models={}, is_read_only=False, failure=None, **{"read.return_value": None})
+    with serving(provider) as variables:
+        port = variables["PULUMI_DEBUG_PROVIDERS"].rpartition(":")[2]
+        with grpc.insecure_channel(f"127.0.0.1:{port}", options=[("grpc.enable_http_proxy", 0)]) as channel:
+            stub = provider_pb2_grpc.ResourceProviderStub(channel)
+            calls = [(stub.Read, proto.ReadRequest(id="qos a")), (stub.Delete, proto.DeleteRequest(id="qos a"))]
+            with monkeypatch.context() as patch:
+                patch.setattr(os, "geteuid", Mock(return_value=os.geteuid() + 1))
+                for call, request in calls:
+                    with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
+                        call(request)
+            assert (provider.read.call_count, provider.delete.call_count, provider.failure) == (0, 0, None)
+            for call, request in calls:
+                call(request)
+    assert (provider.read.call_count, provider.delete.call_count) == (1, 1)
 
 
 def test_pulumi_accepts_the_providers_schema(site):
