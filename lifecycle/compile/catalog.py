@@ -60,7 +60,7 @@ def in_order(stages: Iterable[Stage]) -> Catalog:
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
-        raise LifecycleError(f"stages need one another in a circle: {' > '.join(error.args[1])}") from None
+        raise LifecycleError(f"the `needs` of these stages form a cycle: {' > '.join(error.args[1])}") from None
     ordered: list[str] = []
     while ready := sorter.get_ready():
         # Of the stages that are ready, cluster stages come first: they finish the setup, and node stages maintain it.

@@ -73,7 +73,7 @@ def check_gates(site: Site, catalog: Catalog) -> None:
     }
     for index, gate in enumerate(site.rollout.gates):
         if obstacle := obstacles.get(gate.check or ""):
-            cause = f"the check {gate.check} has nothing to look at: {obstacle}"
+            cause = f"the check {gate.check} has nothing to check: {obstacle}"
             source.report(("gates", index, "check"), cause, "Change that, or remove the gate.")
         elif gate.check and gate.check not in checks:
             cause = f"no stage in use has the check {gate.check!r}"

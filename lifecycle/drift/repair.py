@@ -66,7 +66,7 @@ def plan_repair(workspace: Workspace, *, retry: bool = False) -> Repair:
     """Plans the repair of the drift that scans have recorded. The caller holds the writer's lock."""
     site, now = workspace.site, datetime.now(UTC)
     if not site.drift.repair.kinds:
-        raise LifecycleError("no kind may be repaired; name those that may under `repair` in inventory/drift.yaml")
+        raise LifecycleError("no kind may be repaired; list the kinds under `repair` in inventory/drift.yaml")
     with workspace.store.drift_log() as log:
         recent, lately = recent_episodes(log, site), log.episodes(ended_after=now - _COUNTED_FOR)
     repair, flapping = Repair(), set() if retry else flapping_among(recent, site)
@@ -127,7 +127,7 @@ def _still_drifting(workspace: Workspace, episodes: Sequence[Episode], repair: R
         ):
             continue
         if not result.baseline or address not in result.baseline.entries:
-            repair.refused[episode] = "nothing was applied that it could return to"
+            repair.refused[episode] = "it was never applied, so there is no state to return it to"
         elif any(difference.address == address for difference, _ in result.ignored):
             repair.refused[episode] = "that would overwrite a difference that is ignored"
         else:
@@ -191,7 +191,7 @@ def _plan(workspace: Workspace, repair: Repair) -> None:
         elif blocked:
             repair.refused[episode] = "too many targets are down, or it cannot be drained; see `lifecycle plan`"
         elif episode.subject not in planned:
-            repair.refused[episode] = "its target is left out, or it would disturb something that is not to be touched"
+            repair.refused[episode] = "its target is left out, or the repair would disturb a resource that is on hold"
     repair.chosen = [episode for episode in repair.chosen if episode not in repair.refused]
 
 

@@ -35,7 +35,7 @@ def check_entry(references: References, tool: str, entry: str) -> None:
     except (SyntaxError, ValueError) as error:
         raise ProblemError(f"{file_of(entry)} is not Python: {error}", "Fix it.") from None
     if tool == "pulumi" and not tree.body:
-        advice = "Restore the file. If that is meant, make it say `pass`."
+        advice = "Restore the file. If this is intended, make it say `pass`."
         raise ProblemError(f"{entry}/__main__.py is empty, so an apply would delete all that the stack has", advice)
     names = {getattr(node, "asname", None) or getattr(node, "name", None) for node in ast.walk(tree)}
     names |= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}

@@ -210,7 +210,7 @@ class _Expander:
             cause = f"{fold(clashes)} has the {what} of {fold(clashes.values())}"
             advice = "Give each its own."
             if what == "address":
-                advice += " If that is meant, add `shares_address: true`."
+                advice += " If this is intended, add `shares_address: true`."
             self._source.report(path, cause, advice)
 
 

@@ -27,8 +27,8 @@ def test_order_follows_the_manifests_and_not_the_names():
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ([stage("a", "b"), stage("b", "a")], "in a circle: a > b > a"),
-        ([stage("a", "a")], "in a circle: a > a"),
+        ([stage("a", "b"), stage("b", "a")], "form a cycle: a > b > a"),
+        ([stage("a", "a")], "form a cycle: a > a"),
         ([stage("a", "storage")], "a needs storage, which does not exist"),
         ([stage("a"), stage("b", source="a.yaml")], "a and b both have a.yaml"),
         ([stage("a"), stage("a", source="b.yaml")], "two stages are named a"),

@@ -78,7 +78,7 @@ def test_what_was_never_applied_is_not_touched(cluster):
     cluster.declare(drift=POLICY, config={"all": {"motd": "v1"}})
     cluster.drift()
     assert cluster.repair() is None
-    assert notes(cluster) == ["nothing was applied that it could return to"]
+    assert notes(cluster) == ["it was never applied, so there is no state to return it to"]
 
 
 def test_a_reinstalled_node_is_not_touched(drifted):

@@ -38,7 +38,7 @@ def budget_obstacles(site: Site, taken: TakenOut, out: set[str]) -> list[str]:
     for target, nodes in taken.items():
         if why := _why_over_budget(limits, nodes, out):
             by_reason.setdefault(why, []).append(target)
-    remedy = "see to that first, use --limit, or raise the budget"
+    remedy = "return those nodes to service, use --limit, or raise the budget"
     return [f"{fold(targets)} cannot be changed: {why}; {remedy}" for why, targets in by_reason.items()]
 
 

@@ -12,6 +12,7 @@ from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Presume
 from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.snapshot import RestoreEffects
+from lifecycle.sdk.values import is_same
 
 Edits = dict[Address, list[str]]
 """Resources that somebody else has changed, with the fields. None are named if the resource is gone."""
@@ -101,7 +102,9 @@ def _inspection(owner: Owner, undo_record: UndoRecord, now: Observation, as_aske
     if not undo_record.reimages and now.incarnation != undo_record.incarnation:
         return Inspection(now, error="it has been reinstalled since, and the snapshot is of the earlier installation")
     implied = owner.implied_fields(undo_record.intent, undo_record.snapshot)
-    changed = [address for address, fields in now.state.items() if fields != undo_record.snapshot[address].fields]
+    changed = [
+        address for address, fields in now.state.items() if not is_same(fields, undo_record.snapshot[address].fields)
+    ]
     edits: Edits = {}
     for address in (address for address in changed if address not in now.damaged):
         names = _edited_fields(
@@ -121,7 +124,7 @@ def _inspection(owner: Owner, undo_record: UndoRecord, now: Observation, as_aske
         if (
             is_in_question
             and difference.field is not None
-            and difference.observed != (before or {}).get(difference.field)
+            and not is_same(difference.observed, (before or {}).get(difference.field))
         ):
             edits[difference.address] = sorted({*edits.get(difference.address, ()), difference.field})
     written = {
@@ -147,7 +150,7 @@ def _edited_fields(
     known = [before, asked, undo_record.left[address]] if was_read else [before, asked]
     if now is None:
         return None if None in known else []
-    if now == undo_record.left.get(address) and any(address in saved for saved in undo_record.overwritten):
+    if is_same(now, undo_record.left.get(address)) and any(address in saved for saved in undo_record.overwritten):
         return None  # It has been saved, and taken over.
 
     def is_accounted_for(name: str) -> bool:
@@ -155,14 +158,14 @@ def _edited_fields(
         if isinstance(certain, Presumed):
             certain = ANY_VALUE if was_read else certain.value
         if certain is not ANY_VALUE:
-            return value in (certain, (before or {}).get(name))
-        if any(fields is not None and fields.get(name) == value for fields in known):
+            return is_same(value, certain) or is_same(value, (before or {}).get(name))
+        if any(fields is not None and is_same(fields.get(name), value) for fields in known):
             return True
         if was_read:
             return False
         # The step ended before it could read what it had made.
         if asked and name in asked:
-            return bool(as_asked and as_asked.get(name) == asked[name])
+            return bool(as_asked and is_same(as_asked.get(name), asked[name]))
         return before is None or name in implied
 
     return sorted(name for name in now.keys() | (before or {}).keys() if not is_accounted_for(name)) or None

@@ -31,7 +31,7 @@ def _error_in_rollout(workspace: Workspace) -> Diagnostic | None:
     if not latest or not (earlier := stored_file(workspace, latest, ROLLOUT)):
         return None
     cause = f"the file is empty, so an apply would go without the {brief(list(earlier))} that run {latest.id} had"
-    return Diagnostic(source.place(), cause, "Restore the file. If that is meant, make it say just `{}`.")
+    return Diagnostic(source.place(), cause, "Restore the file. If this is intended, make it say just `{}`.")
 
 
 def _error_in(workspace: Workspace, stage: str) -> Diagnostic | None:
@@ -39,14 +39,14 @@ def _error_in(workspace: Workspace, stage: str) -> Diagnostic | None:
     leaves = list(_leaves(source.data, ()))
     last, value = leaves[-1]
     declares = any(any(desired[stage].values()) for desired in workspace.compiled.by_family.values())
-    advice = f"Restore the file. If that is meant, make it say just `{'all: {}' if by_selector else '{}'}`."
+    advice = f"Restore the file. If this is intended, make it say just `{'all: {}' if by_selector else '{}'}`."
     if not last and value is None:
         cause = "the file is empty"
     # Deeper in the file, a key without a value is the short form of an entry, such as a package.
     elif value is None and len(last) <= 1 + by_selector:
         cause = f"the file ends at `{last[-1]}:`, which has no value"
         if declares:
-            advice = f"Restore the rest of the file. If that is meant, remove `{last[-1]}:`."
+            advice = f"Restore the rest of the file. If this is intended, remove `{last[-1]}:`."
     elif not declares and not any(leaf in ({}, []) for _, leaf in leaves):
         cause = "the file declares nothing"
     else:

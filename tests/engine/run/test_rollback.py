@@ -39,6 +39,15 @@ def test_what_changed_after_the_run_is_named_before_a_rollback(applied):
         assert changed_since(workspace, 1) == ["config on n2: config motd changed after run 1"]
 
 
+def test_an_edit_to_true_is_not_taken_for_the_earlier_1(cluster):
+    cluster.nodes["n2"].config["motd"] = 1
+    cluster.declare(config={"all": {"motd": "v1"}})
+    cluster.apply()
+    cluster.nodes["n2"].config["motd"] = True
+    with cluster.open() as workspace:
+        assert changed_since(workspace, 1) == ["config on n2: config motd changed after run 1"]
+
+
 def test_a_dead_node_is_named_and_restored_once_it_is_back(applied):
     applied.on_call = lambda stage, action, targets: applied.down.add("n1") if action == "confirm" else None
     applied.healthy = lambda name: name != "n4"

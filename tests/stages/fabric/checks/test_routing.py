@@ -138,7 +138,7 @@ def test_a_pause_storm_after_a_qos_change_is_reverted_before_it_is_confirmed(bui
 @pytest.mark.parametrize(
     ("intent", "check", "cause"),
     [
-        ("", "pfc", r"rollout.yaml:1.*fabric.pfc has nothing to look at: no switch of the site has PFC"),
+        ("", "pfc", r"rollout.yaml:1.*fabric.pfc has nothing to check: no switch of the site has PFC"),
         ("", "nccl", "fabric.yaml has no `checks.nccl`"),
         ("manage: [ports]", "ecmp", "routing is not handed over"),
         ("checks: {skip: mtu}", "mtu", "`checks.skip` in fabric.yaml names it"),
