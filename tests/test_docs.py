@@ -46,7 +46,12 @@ def test_the_index_lists_every_page():
     assert [page for page in (ROOT / "docs").rglob("*.md") if page not in listed and page != index] == []
 
 
-def test_the_files_that_the_development_page_names_exist():
-    named = re.findall(r"`([\w/]+/\w+\.py)`", (ROOT / "docs/development.md").read_text())
-    assert named
-    assert [name for name in named if not any((ROOT / top / name).exists() for top in ("", "lifecycle"))] == []
+def test_the_files_and_functions_that_the_development_page_names_exist():
+    named = re.findall(r"([\w/]+/\w+\.py)(?:: (\w+))?", (ROOT / "docs/development.md").read_text())
+    assert any(function for _, function in named)
+    missing = []
+    for name, function in named:
+        file = next((path for path in (ROOT / name, ROOT / "lifecycle" / name) if path.exists()), None)
+        if not file or (function and f"def {function}(" not in file.read_text()):
+            missing.append((name, function))
+    assert missing == []
