@@ -46,6 +46,7 @@ class ChangesBegunError(NeedsAPersonError):
 def describe_error(error: BaseException, subject: str = "the site's files", *, has_changed: bool = False) -> str:
     """Returns the message that a command shows for an exception. `subject` is what a SiteError is about."""
     from lifecycle.names import count_of
+    from lifecycle.sdk.plugins import describe_bug, plugin_origin
 
     match error:
         case SiteError():
@@ -56,7 +57,8 @@ def describe_error(error: BaseException, subject: str = "the site's files", *, h
         case KeyboardInterrupt():
             return "interrupted"
         case OSError():
-            return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            return cause + plugin_origin(error)
     if os.environ.get("LIFECYCLE_DEBUG"):
         return "".join(traceback.format_exception(error))
-    return f"internal error: {error!r}. LIFECYCLE_DEBUG=1 shows where."
+    return f"{describe_bug(error)}. LIFECYCLE_DEBUG=1 shows where."

@@ -161,6 +161,8 @@ class SiteBase:
             self._warn(f"the end of the run's log could not be stored: {error}")
 
     def _warn_of_files(self, workspace: Workspace) -> None:
+        from lifecycle.sdk.scheduler_plugin import SCHEDULERS
+
         site = workspace.site
         if site.notice:
             self._observer.notice(site.notice)
@@ -168,6 +170,8 @@ class SiteBase:
             self._warn(str(unread))
         for first in sorted(map(min, site.file_errors.values())):
             self._warn(f"going on without {first.place.file}, which has errors; see `lifecycle validate`")
+        if site.scheduler and site.scheduler.type not in SCHEDULERS:
+            self._warn(f"going on without the scheduler {site.scheduler.type}, which no installed package provides")
 
     def _send_notifications(self, workspace: Workspace) -> None:
         from lifecycle.serve.delivery import deliver_all

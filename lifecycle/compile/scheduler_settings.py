@@ -12,9 +12,12 @@ from lifecycle.site.validation import validate_source
 _KEY = "scheduler"
 
 
-def load_scheduler_settings(site: Site) -> list[Diagnostic]:
-    """Replaces `site.scheduler` by the plug-in's own settings. Returns the new errors. Raises PluginError."""
-    if not site.scheduler:
+def load_scheduler_settings(site: Site, *, may_be_missing: bool = False) -> list[Diagnostic]:
+    """Replaces `site.scheduler` by the plug-in's own settings. Returns the new errors. Raises PluginError.
+
+    With `may_be_missing`, a plug-in that is not installed is no error until something asks for the scheduler.
+    """
+    if not site.scheduler or (may_be_missing and site.scheduler.type not in SCHEDULERS):
         return []
     name, source = site.scheduler.type, site.sources["site"]
     known_errors = list(source.diagnostics)

@@ -48,7 +48,7 @@ class CompiledSite:
 def load_valid_site(root: Path, catalog: Catalog, *, despite_file_errors: bool = False) -> Site:
     """Loads the site, or raises SiteError with all errors. With `despite_file_errors`, only site.yaml must be valid."""
     site, diagnostics = load_site(root, stage_files(catalog))
-    diagnostics += load_scheduler_settings(site)
+    diagnostics += load_scheduler_settings(site, may_be_missing=despite_file_errors)
     if set(diagnostics).difference(*site.file_errors.values()) if despite_file_errors else diagnostics:
         try:
             validate_offline(site, catalog)

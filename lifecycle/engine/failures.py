@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from lifecycle.engine.records.progress import RunProgress
 from lifecycle.errors import LifecycleError
 from lifecycle.names import count_of, fold
+from lifecycle.sdk.plugins import describe_bug
 from lifecycle.state.rows import RunEventKind
 
 log = logging.getLogger(__name__)
@@ -70,4 +71,4 @@ def fold_reasons(source: str, reasons: Mapping[str, str]) -> list[str]:
 
 def cause_of(error: Exception) -> str:
     """Returns the error as a message for the user."""
-    return str(error) if isinstance(error, LifecycleError) else f"internal error: {error!r}"
+    return str(error) if isinstance(error, LifecycleError) else describe_bug(error)

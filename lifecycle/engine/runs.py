@@ -11,6 +11,7 @@ from lifecycle.engine.stopping import StopRequested
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.own_stages.model import OWN_STAGES
+from lifecycle.sdk.plugins import describe_bug, plugin_origin
 from lifecycle.state.database import StateError
 from lifecycle.state.rows import RunRow, RunStatus
 
@@ -39,6 +40,8 @@ def interruptible(workspace: Workspace, run: int) -> Iterator[None]:
         with contextlib.suppress(StateError):
             workspace.store.set_run(run, RunStatus.INTERRUPTED)
         cause = "by a signal" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
+        if not isinstance(error, KeyboardInterrupt | LifecycleError) and plugin_origin(error):
+            cause = describe_bug(error)
         is_safe = isinstance(error, StopRequested)
         raise RunInterruptedError(run, None if is_safe else workspace.references.redact(cause)) from error
 

@@ -37,8 +37,12 @@ def find_scheduler(env: Environment, catalog: Catalog, of_run: Sequence[StoredSc
 
 
 def stated_schedulers(env: Environment) -> Iterator[Scheduler]:
-    """Yields the schedulers that site.yaml names."""
+    """Yields the schedulers that site.yaml names. Raises SchedulerError if one's plug-in is not installed."""
     for plugin, settings in env.site.schedulers.items():
+        if plugin not in SCHEDULERS:
+            raise SchedulerError(
+                f"site.yaml names the scheduler {plugin}, and no installed package provides it; install that package"
+            )
         nodes = env.site.select(settings.nodes or "all")
         # The controller need not run jobs, unless `nodes` selects it.
         expected = [node for node in nodes if settings.nodes or node != settings.controller]

@@ -14,6 +14,7 @@ from nornir.core.task import AggregatedResult, Task
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
 from lifecycle.errors import TargetError
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.plugins import plugin_origin
 
 log = logging.getLogger(__name__)
 
@@ -98,5 +99,5 @@ def on_switches(
             results[name] = error
         else:
             log.debug("%s: %s in:\n%s", name, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-            results[name] = TargetError(f"unexpected answer ({error!r})")
+            results[name] = TargetError(f"unexpected answer ({error!r}{plugin_origin(error)})")
     return results

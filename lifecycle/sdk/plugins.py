@@ -1,8 +1,9 @@
 """Finds plug-ins through entry points. The built-in ones register in the same way as an outside package's."""
 
 import functools
+import traceback
 from collections.abc import Iterator, Mapping
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import Distribution, EntryPoint, EntryPoints, entry_points
 from typing import Generic, TypeVar, cast
 
 from lifecycle.errors import LifecycleError
@@ -52,7 +53,8 @@ class Plugins(Mapping[str, PluginT], Generic[PluginT]):
         try:
             plugin = entry.load()
         except Exception as error:
-            raise PluginError(f"{plugin_name}, from the package {packages}, cannot be loaded: {error!r}") from error
+            cause = f"{error!r}, at {found[1]}" if (found := _last_plugin_frame(error)) else repr(error)
+            raise PluginError(f"{plugin_name}, from the package {packages}, cannot be loaded: {cause}") from error
         if not isinstance(plugin, self._expected_type):
             expected = self._expected_type.__name__
             raise PluginError(f"{plugin_name}, from the package {packages}, is not an instance of {expected}")
@@ -61,10 +63,45 @@ class Plugins(Mapping[str, PluginT], Generic[PluginT]):
 
 def outside_packages() -> list[str]:
     """Returns the name and version of each other package that provides a plug-in."""
+    return sorted({f"{package.name} {package.version}" for _, package in _outside_modules()})
+
+
+def plugin_origin(error: BaseException) -> str:
+    """Returns ", in the plug-in package NAME, at FILE:LINE" if the error passed through one's code, or else ""."""
+    found = _last_plugin_frame(error)
+    return f", in the plug-in package {found[0]}, at {found[1]}" if found else ""
+
+
+def describe_bug(error: BaseException) -> str:
+    """Returns the message for an exception that nothing expected."""
+    return f"internal error: {error!r}{plugin_origin(error)}"
+
+
+def _last_plugin_frame(error: BaseException) -> tuple[str, str] | None:
+    """Returns the package and the FILE:LINE of the innermost frame that belongs to an outside plug-in."""
+    packages = {parent: package for module, package in _outside_modules() for parent in _with_parents(module)}
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        # Packages can share a namespace, so the longest name decides.
+        for name in _with_parents(str(frame.f_globals.get("__name__"))):
+            if name in packages and name.partition(".")[0] != "lifecycle":
+                return packages[name].name, f"{frame.f_code.co_filename}:{line}"
+    return None
+
+
+def _with_parents(module: str) -> Iterator[str]:
+    """Yields "a.b.c", "a.b" and "a"."""
+    while module:
+        yield module
+        module = module.rpartition(".")[0]
+
+
+def _outside_modules() -> Iterator[tuple[str, Distribution]]:
+    """Yields each module in which another package publishes a plug-in, with that package."""
     installed = _installed()
-    groups = (group for group in installed.groups if group.startswith("lifecycle."))
-    packages = {entry.dist for group in groups for entry in installed.select(group=group) if entry.dist}
-    return sorted({f"{package.name} {package.version}" for package in packages if package.name != "lifecycle"})
+    for group in sorted(group for group in installed.groups if group.startswith("lifecycle.")):
+        for entry in installed.select(group=group):
+            if entry.dist and entry.dist.name != "lifecycle":
+                yield entry.module, entry.dist
 
 
 @functools.cache

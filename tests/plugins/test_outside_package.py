@@ -100,6 +100,25 @@ def test_a_broken_kind_is_named(offline_site, kind_folder, old, new, message):
     assert message in said
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "bug", "cause"),
+    [
+        ("alternatives/kind.py", 'settings["path"]', 'settings["value"]', "internal error: KeyError('value')"),
+        ("alternatives/kind.py", 'settings["path"]', 'open("/no/such")', "No such file or directory"),
+        ("spool.py", "    folder: ", "    def model_post_init(self, _): {}[7]\n    folder: ", "KeyError(7)"),
+    ],
+)
+def test_a_bug_in_its_code_is_reported_with_its_package_and_line(offline_site, packages, file, old, bug, cause):
+    path = packages / PACKAGE / file
+    edit(path, old, bug)
+    line = path.read_text().partition(bug)[0].count("\n") + 1
+    offline_site.write(site="name: pod1\nnodes: {gpu01: {groups: gpu}}\n" + SPOOL, day2=choosing(OLD))
+    with offline_site.started("validate") as process:
+        said = process.stdout.read()
+        assert process.wait() == 1
+    assert f"{cause}, in the plug-in package lifecycle-example, at {path}:{line}" in said
+
+
 def printed_by(code, environment):
     return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
 
@@ -269,6 +288,20 @@ def test_a_disruptive_change_and_its_rollback_wait_for_the_job_of_its_scheduler(
     shutil.move(tmp_path / "uninstalled", packages)
     node.sh("echo gpu01 > /srv/queue/running/7")
     waits_for_the_job("rollback", "1", was_changed=True)
+
+
+@pytest.mark.sshd
+def test_runs_and_rollback_work_while_site_yaml_names_a_scheduler_that_is_uninstalled(spool_site, node, packages):
+    node.sh("rm /srv/queue/running/7")
+    spool_site.write(day2=DISRUPTIVE).run("apply", "--yes", code=0)
+    shutil.rmtree(packages)
+    assert "going on without the scheduler spool" in words_of(spool_site.run("runs", "1", "--log", code=0))
+    assert "no installed package provides the scheduler 'spool'" in words_of(spool_site.run("plan", code=1))
+    missing = "site.yaml names the scheduler spool, and no installed package provides it"
+    assert missing in words_of(spool_site.run("rollback", "--yes", code=5))
+    assert is_changed(node)
+    spool_site.run("rollback", "1", "--yes", "--skip-drain", code=0)
+    assert not is_changed(node)
 
 
 @pytest.mark.sshd
