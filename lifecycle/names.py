@@ -84,3 +84,13 @@ def count_of(number: int, noun: str) -> str:
 def brief(names: Sequence[str], most: int = 3) -> str:
     """Returns the first few names, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def one_line(text: str) -> str:
+    """Returns `text` with its line feeds escaped, so that a device's text cannot pass for a line of ours."""
+    return text.replace("\n", "\\n")
+
+
+def as_names(names: Iterable[str]) -> list[str]:
+    """Returns the names as a list. A single string is one name, although Python would iterate over its letters."""
+    return [names] if isinstance(names, str) else list(names)

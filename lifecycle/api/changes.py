@@ -12,6 +12,7 @@ from lifecycle.api.errors import RefusedError
 from lifecycle.api.results import Plan, RepairPlan, RepairResult, RollbackResult, Run, RunPreview, RunResult
 from lifecycle.api.session import Confirm, SiteBase, ask, stage_notes
 from lifecycle.errors import LifecycleError
+from lifecycle.names import as_names
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Changes(SiteBase):
         from lifecycle.report import plan_file
 
         with self._open("plan") as workspace:
-            details = make_plan(workspace, select_in_use(workspace, stages, limit), include_down=include_down)
+            details = make_plan(workspace, select_in_use(workspace, as_names(stages), limit), include_down=include_down)
             details = with_commands(workspace, details) if commands else details
             plan = replace(_plan_of(workspace, details), notes=stage_notes(workspace))
             if out and not plan.is_refused:
@@ -95,7 +96,7 @@ class Changes(SiteBase):
                 raise LifecycleError(
                     "a saved plan has its own --stage, --limit and --include-down; give them to `plan`"
                 )
-            selection = select_in_use(workspace, stages, limit)
+            selection = select_in_use(workspace, as_names(stages), limit)
             consent = resolve_consent(workspace, consent)
             with exclusive_writer(workspace, "apply"):
                 refuse_if_unfinished(workspace)
@@ -316,7 +317,7 @@ def _plan_again(workspace: Workspace, earlier: Plan | Path | str) -> EnginePlan:
         return replan_saved(workspace, read_plan(Path(earlier)), str(earlier))
     if earlier._sealed is None:
         raise LifecycleError("this plan is only to be read; make one with Site.plan, without only_to_read")
-    return replan_saved(workspace, earlier._sealed, "this Plan object")
+    return replan_saved(workspace, earlier._sealed)
 
 
 def _run_to_undo(workspace: Workspace, run: int | None) -> tuple[Workspace, RunRow]:

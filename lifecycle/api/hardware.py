@@ -11,6 +11,7 @@ from lifecycle.api.changes import Changes, resolve_consent
 from lifecycle.api.results import Plan, RunResult
 from lifecycle.api.session import Confirm, ask
 from lifecycle.errors import LifecycleError, NeedsAPersonError
+from lifecycle.names import as_names
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Hardware(Changes):
             seen: list[Identity] = []
             for found in identities(workspace, targets):
                 seen += found
-                replacing = set(replace_changed)
+                replacing = set(as_names(replace_changed))
                 if found[0].kind != JUMP_HOST_KEY:
                     selectors = replacing - {identity.target for identity in seen if identity.kind == JUMP_HOST_KEY}
                     replacing = set().union(*(select_targets(workspace, name, "--replace") for name in selectors))

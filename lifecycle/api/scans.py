@@ -11,6 +11,7 @@ from lifecycle.api.errors import describe_error
 from lifecycle.api.results import Redact, plain_text
 from lifecycle.api.session import SiteBase, stage_notes
 from lifecycle.errors import LifecycleError
+from lifecycle.names import as_names
 
 if TYPE_CHECKING:
     from lifecycle.doctor.bundle import Bundle
@@ -108,10 +109,10 @@ class Scans(SiteBase):
         from lifecycle.report.drift.formats import known_format, rendered
 
         with self._open("drift") as workspace:
-            formats = set(map(known_format, formats))
+            formats = set(map(known_format, as_names(formats)))
             # Nodes can be compared before any stage is in use.
             choose = select if outliers and not workspace.desired and not stages else select_in_use
-            selection, latest = choose(workspace, stages, limit), {}
+            selection, latest = choose(workspace, as_names(stages), limit), {}
             if workspace.desired:
                 latest = dict.fromkeys(selection.stages, scan_and_record(workspace, selection))
                 self._send_notifications(workspace)
@@ -127,7 +128,7 @@ class Scans(SiteBase):
         from lifecycle.engine.scan.selection import select
 
         with self._open("drift history") as workspace:
-            selection = select(workspace, stages, limit)
+            selection = select(workspace, as_names(stages), limit)
             # Without a limit, targets that have left the site are listed too.
             targets = None if limit is None else selection.targets
             with workspace.store.drift_log() as log:
@@ -147,7 +148,7 @@ class Scans(SiteBase):
         from lifecycle.engine.scan.verify import verify
 
         with self._open("verify") as workspace:
-            verification = verify(workspace, select_in_use(workspace, stages, limit))
+            verification = verify(workspace, select_in_use(workspace, as_names(stages), limit))
             return VerifyResult(verification, workspace.store.holds(), stage_notes(workspace))
 
     def facts(self, *, stages: Collection[str] = (), limit: str | None = None) -> FactsReport:
@@ -157,7 +158,7 @@ class Scans(SiteBase):
 
         with self._open("facts") as workspace:
             catalog = workspace.catalog
-            if not (gathered := gather(workspace, select(workspace, stages, limit))):
+            if not (gathered := gather(workspace, select(workspace, as_names(stages), limit))):
                 offered = ", ".join(name for name, stage in catalog.items() if stage.code.facts)
                 raise LifecycleError(f"there are no facts for this selection; the stages that have facts are {offered}")
             return FactsReport(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from lifecycle.api.session import Confirm, SiteBase, ask, errors_of, require_one_node, require_reference, stage_notes
 from lifecycle.errors import LifecycleError
+from lifecycle.names import as_names
 
 if TYPE_CHECKING:
     from lifecycle.adoption.adopting import Adoption
@@ -96,7 +97,7 @@ class SiteFiles(SiteBase):
         with self._open("render") as workspace:
             if limit and selects_by_os(limit):
                 raise LifecycleError("--limit: render works offline, so it cannot select by OS family")
-            chosen, is_limited = select(workspace, stages, limit), bool(stages or limit)
+            chosen, is_limited = select(workspace, as_names(stages), limit), bool(stages or limit)
             files = render(
                 workspace.compiled, chosen.stages, chosen.targets, Path(out), is_limited=is_limited, force=force
             )
@@ -132,6 +133,7 @@ class SiteFiles(SiteBase):
         from lifecycle.adoption.new_files import name_for
         from lifecycle.adoption.sources import format_of, is_url, read_sources
 
+        sources, filters, nodes, keep_vars = map(as_names, (sources, filters, nodes, keep_vars))
         if (token or filters) and not any(map(is_url, sources)):
             raise LifecycleError("--token and --filter go with NetBox's URL only")
         if not link:
@@ -152,7 +154,7 @@ class SiteFiles(SiteBase):
         with self._open("export") as workspace:
             if format not in ("ansible", "nornir"):
                 raise LifecycleError(f"--format: there is no format {format!r}; use ansible or nornir")
-            return (for_ansible if format == "ansible" else for_nornir)(workspace.site, keep_vars)
+            return (for_ansible if format == "ansible" else for_nornir)(workspace.site, as_names(keep_vars))
 
     def adopt(
         self,
@@ -175,7 +177,7 @@ class SiteFiles(SiteBase):
             require_one_node(workspace, node)
             if selector is not None:
                 select_targets(workspace, selector, "--for")
-            addresses = adopting.addresses_of(resources)
+            addresses = adopting.addresses_of({kind: as_names(keys) for kind, keys in resources.items()})
             adoption = adopting.plan_adoption(workspace, node, addresses, selector, pinned=not any_version)
             if on_plan:
                 on_plan(adoption)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.engine.scan.result import Status, TargetResult
-from lifecycle.names import count_of, fold
+from lifecycle.names import count_of, fold, one_line
 from lifecycle.report.lines import Line, folded, grouped
 from lifecycle.sdk.diff import Cause, Difference, compare
 from lifecycle.sdk.document import Address, Disruption, Resource, describe
@@ -87,17 +87,20 @@ def _resource_lines(
     yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])
 
     diff = list(_content_diff(result.snapshot.resources.get(address), wanted, first.hidden))
+    as_change = as_plan and wanted.writable
     for difference in differences:
         desired, observed = difference.shown(difference.desired), difference.shown(difference.observed)
         if difference.nested:
-            yield from (_nested_line(part, as_plan and wanted.writable) for part in difference.narrowed())
+            for part in difference.narrowed():
+                yield from _text_diff(part.field, part.observed, part.desired) or [_nested_line(part, as_change)]
         elif difference.field is not None and not (diff and difference.field == "content"):
-            yield _field_line(difference.field, desired, observed, as_plan and wanted.writable)
+            name = one_line(difference.field)
+            yield from _text_diff(name, observed, desired) or [_field_line(name, desired, observed, as_change)]
         elif difference.field is None and observed is None and as_plan:
             shown = {name: value for name, value in desired.items() if not (diff and name in ("content", "type"))}
-            yield from (
-                Line(f"      {name}" + ("" if value is True else f": {_value(value)}")) for name, value in shown.items()
-            )
+            for name, value in shown.items():
+                plain = Line(f"      {name}" + ("" if value is True else f": {_value(value)}"))
+                yield from _text_diff(name, None, value) or [plain]
         elif difference.field is None and not as_plan:
             yield Line("      is missing" if observed is None else "      exists, and should not")
     yield from diff
@@ -170,8 +173,19 @@ def _value(value: Any) -> str:
         return "none"
     if isinstance(value, bool):
         return str(value).lower()
-    text = str(value)
+    text = one_line(str(value))
     return text[:19] if text.startswith("sha256:") else text
+
+
+def _text_diff(name: str | None, observed: Any, desired: Any) -> list[Line]:
+    """Returns a field's name and a diff of its values, or nothing unless they are texts with several lines."""
+    old, new = ("" if value is None else value for value in (observed, desired))
+    if not (isinstance(old, str) and isinstance(new, str) and "\n" in old + new):
+        return []
+    # Unlike files, values often lack the last line feed. That matters only if the other one has it.
+    if not (old.endswith("\n") or new.endswith("\n")):
+        old, new = old and f"{old}\n", new and f"{new}\n"
+    return [Line(f"      {name}:"), *_diff_lines(old, new, indent=" " * 8)]
 
 
 def _content_diff(before: Resource | None, after: Resource, hidden: frozenset[str]) -> Iterator[Line]:
@@ -183,18 +197,24 @@ def _content_diff(before: Resource | None, after: Resource, hidden: frozenset[st
     try:
         if b"\0" in old + new:
             raise ValueError
-        old_lines, new_lines = (content.decode().splitlines(keepends=True) for content in (old, new))
+        old_text, new_text = old.decode(), new.decode()
     except ValueError:
         yield Line(f"      binary content: {len(old)} -> {len(new)} bytes")
         return
-    # difflib takes quadratic time on long files that differ throughout.
+    yield from _diff_lines(old_text, new_text, indent=" " * 6)
+
+
+def _diff_lines(old: str, new: str, indent: str) -> Iterator[Line]:
+    """Yields a unified diff of bounded length. Each line of the texts has the indent and a diff's sign before it."""
+    old_lines, new_lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    # difflib takes quadratic time on long texts that differ throughout.
     if max(len(old_lines), len(new_lines)) > 10_000:
-        yield Line(f"      content: {len(old_lines)} -> {len(new_lines)} lines, too long to compare here")
+        yield Line(f"{indent}content: {len(old_lines)} -> {len(new_lines)} lines, too long to compare here")
         return
     lines = list(difflib.unified_diff(old_lines, new_lines, "observed", "desired"))
     for line in lines[:MAX_DIFF_LINES]:
-        yield Line("      " + line.removesuffix("\n")[:1000], _STYLE.get(line[0], "dim"))
+        yield Line(indent + line.removesuffix("\n")[:1000], _STYLE.get(line[0], "dim"))
         if not line.endswith("\n"):
-            yield Line("      \\ No newline at end of file", "dim")
+            yield Line(f"{indent}\\ No newline at end of file", "dim")
     if len(lines) > MAX_DIFF_LINES:
-        yield Line(f"      ... and {count_of(len(lines) - MAX_DIFF_LINES, 'more line')}", "dim")
+        yield Line(f"{indent}... and {count_of(len(lines) - MAX_DIFF_LINES, 'more line')}", "dim")

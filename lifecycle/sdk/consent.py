@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from lifecycle.names import as_names
+
 
 @dataclass(frozen=True)
 class Consent:
@@ -23,6 +25,11 @@ class Consent:
     """Whether a resource may be removed although it has running work or data."""
     lock_out_users: bool = False
     """Whether a change may stop some users' jobs from starting."""
+
+    def __post_init__(self) -> None:
+        # With a bare string, `"gpu1" in "gpu10"` would give consent for the wrong node.
+        for name in ("irreversible_on", "wipe"):
+            object.__setattr__(self, name, frozenset(as_names(getattr(self, name))))
 
 
 NO_CONSENT = Consent()

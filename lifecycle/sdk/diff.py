@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from lifecycle.names import one_line
 from lifecycle.sdk import answers
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Address, Document, Fields, Resource
@@ -103,7 +104,7 @@ def list_differences(differences: Iterable[Difference], contrast: str = "not") -
         if difference.fault:
             return difference.fault.as_text(difference.address)
         observed, desired = value_text(difference, difference.observed), value_text(difference, difference.desired)
-        return f"{' '.join(difference.path)} is {observed}, {contrast} {desired}"
+        return one_line(f"{' '.join(difference.path)} is {observed}, {contrast} {desired}")
 
     return "; ".join(
         text(part)

@@ -43,8 +43,9 @@ def test_a_plan_that_does_not_hold_any_more_is_refused(site, cluster, tmp_path, 
     path = out and tmp_path / out
     plan = site.plan(out=path)
     change(cluster)
-    with pytest.raises(api.StalePlanError, match="Nothing was changed"):
+    with pytest.raises(api.StalePlanError, match="Nothing was changed") as stale:
         site.apply(path or plan)
+    assert str(stale.value).startswith(f"the plan in {path} is void" if path else "the plan is void")
     assert not cluster.written_to()
 
 
@@ -68,6 +69,18 @@ def test_a_second_apply_reads_the_files_again_and_needs_its_own_consent(site, cl
     assert cluster.values("motd") == ["v1", "v1", "a fix", "v1"]
     assert site.apply(consent=api.Consent(overwrite_drift=True)).run == 2
     assert (cluster.values("motd"), site.verify().passed) == (["v2"] * 4, True)
+
+
+def test_a_single_string_is_one_name(site, cluster):
+    assert {step.stage for step in site.plan(stages="config").steps} == {"config"}
+    assert list(site.drift(stages="config", formats="json").documents) == ["json"]
+    assert site.drift_history(stages="config").episodes
+    assert not site.verify(stages="config").passed
+    with pytest.raises(api.LifecycleError, match="there is no stage ''"):
+        site.apply(stages="")
+    assert not cluster.written_to()
+    consent = api.Consent(irreversible_on="n10", wipe="n12")
+    assert (consent.irreversible_on, consent.wipe) == ({"n10"}, {"n12"})
 
 
 def test_consent_to_wipe_names_nodes_and_not_groups(site):

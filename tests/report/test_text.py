@@ -1,7 +1,10 @@
+import pytest
+
 from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
-from lifecycle.sdk.diff import compare
+from lifecycle.sdk.diff import compare, list_differences
+from lifecycle.sdk.document import Resource
 from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.snapshot import Snapshot
 
@@ -55,3 +58,37 @@ def test_binary_and_long_content_is_summed_up():
     long = shown(changing("n1", motd(b""), motd(b"line\n" * 1000)))
     assert len(long) == 2 + MAX_DIFF_LINES + 1
     assert long[-1] == "      ... and 803 more lines"
+
+
+def setting(observed, desired, **options):
+    address = ("objects", "app")
+    wanted = {address: Resource({"data": desired}, **options)}
+    differences = compare(wanted, Observation({address: None if observed is None else {"data": observed}}))
+    return TargetResult("scheduling", "head", Status.DIFFERS, wanted, differences=differences)
+
+
+@pytest.mark.parametrize("as_plan", [True, False])
+@pytest.mark.parametrize(("name", "wrap"), [("data", str), ('data["app.conf"]', lambda text: {"app.conf": text})])
+def test_a_value_of_several_lines_is_shown_as_an_indented_diff(as_plan, name, wrap):
+    result = setting(wrap("a\nday2  n1  in sync"), wrap("a\nb"))
+    assert [line.text for line in stage_lines([result], as_plan=as_plan)][2:] == [
+        f"      {name}:",
+        "        --- observed",
+        "        +++ desired",
+        "        @@ -1,2 +1,2 @@",
+        "         a",
+        "        -day2  n1  in sync",
+        "        +b",
+    ]
+
+
+def test_a_value_of_several_lines_is_bounded_and_can_be_hidden():
+    assert shown(setting(None, "line\n" * 1000))[-1] == "        ... and 803 more lines"
+    assert shown(setting("a\nb", "a\nc", hidden=frozenset({"data"})))[2:] == ["      data: (hidden) -> (hidden)"]
+    assert shown(setting("a\n", "a"))[-1] == "        \\ No newline at end of file"
+
+
+def test_a_line_feed_is_escaped_where_a_value_has_one_line():
+    result = setting("a\nb", 1)
+    assert shown(result)[2:] == [r"      data: a\nb -> 1"]
+    assert list_differences(result.differences) == r"objects app data is a\nb, not 1"

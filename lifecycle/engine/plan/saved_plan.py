@@ -51,8 +51,8 @@ def sign_plan(workspace: Workspace, plan: Plan, text: list[str], *, include_down
     return content | {_SIGNATURE: workspace.store.vault.name_of(content)}
 
 
-def replan_saved(workspace: Workspace, saved: Mapping[str, Any], name: str) -> Plan:
-    """Plans again, and returns that plan with the waves of the plan file `name`, whose JSON is `saved`.
+def replan_saved(workspace: Workspace, saved: Mapping[str, Any], name: str | None = None) -> Plan:
+    """Plans again, and returns that plan with the waves of `saved`. `name` is the plan's file, if it has one.
 
     Raises LifecycleError if the file was edited, or if the new plan is not the one that was reviewed.
     """
@@ -83,13 +83,15 @@ def replan_saved(workspace: Workspace, saved: Mapping[str, Any], name: str) -> P
     return replace(plan, waves=waves)
 
 
-def _verified(workspace: Workspace, saved: Mapping[str, Any], name: str) -> PlanFileModel:
+def _verified(workspace: Workspace, saved: Mapping[str, Any], name: str | None) -> PlanFileModel:
     # The signature is checked on the JSON as it was read, since a model would convert some edits away.
     content = {key: value for key, value in saved.items() if key != _SIGNATURE}
     signature = str(saved.get(_SIGNATURE)).encode(errors="replace")
     if not hmac.compare_digest(signature, workspace.store.vault.name_of(content).encode()):
-        raise LifecycleError(f"{name} has been edited, or was made with another site's state; make the plan again")
-    return PlanFileModel.from_json(content, f"the plan in {name}")
+        raise LifecycleError(
+            f"{name or 'the plan'} has been edited, or was made with another site's state; make the plan again"
+        )
+    return PlanFileModel.from_json(content, _title(name))
 
 
 def _command_digests(workspace: Workspace, plan: Plan) -> list[CommandsDigest]:
@@ -121,9 +123,11 @@ def _drains(waves: list[Wave]) -> set[tuple[str, str]]:
     return {(target, node) for wave in waves for target, nodes in wave.drains.items() for node in nodes}
 
 
-def _raise_if_stale(name: str, reasons: list[str]) -> None:
+def _title(name: str | None) -> str:
+    return f"the plan in {name}" if name else "the plan"
+
+
+def _raise_if_stale(name: str | None, reasons: list[str]) -> None:
     if reasons:
         listed = "\n  ".join(reasons)
-        raise StalePlanError(
-            f"the plan in {name} is void, because:\n  {listed}\nNothing was changed. Make the plan again."
-        )
+        raise StalePlanError(f"{_title(name)} is void, because:\n  {listed}\nNothing was changed. Make the plan again.")

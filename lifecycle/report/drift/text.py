@@ -5,7 +5,7 @@ from datetime import datetime
 
 from lifecycle.drift.outliers import Comparison
 from lifecycle.drift.report import DriftReport
-from lifecycle.names import count_of, fold
+from lifecycle.names import count_of, fold, one_line
 from lifecycle.report.drift.data import STATES, history_rows, state_of
 from lifecycle.report.holds import hold_lines
 from lifecycle.report.lines import Line, fenced, folded, grouped, table
@@ -55,7 +55,7 @@ def _outlier_lines(comparison: Comparison) -> Iterator[Line]:
             others = (
                 f"{outlier.agreeing} others have {outlier.usual}" if outlier.usual else "the peers have no majority"
             )
-            yield Line(f"  ! {describe(outlier.path)}: {outlier.value}, where {others}", "yellow")
+            yield Line(one_line(f"  ! {describe(outlier.path)}: {outlier.value}, where {others}"), "yellow")
     for why, nodes in folded((why, node) for node, why in comparison.unread.items()).items():
         yield Line(f"outliers  {nodes}  unknown: {why}", "red")
     if comparison.alone:
