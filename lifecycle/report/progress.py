@@ -15,6 +15,9 @@ from lifecycle.sdk.events import Event
 
 _QUIET_SECONDS = 10
 _ROWS = 12
+_BRIEF_SECONDS = 0.05
+# These change a target, so their lines are printed however quick they were.
+_ALWAYS_SHOWN = ("drain", "return", "apply", "restore")
 _ENDINGS = {
     "done": ("ok  ", "dim"),
     "waited": ("wait", "dim"),
@@ -59,7 +62,7 @@ class Progress:
             self._stop(event)
             if event.state == "started":
                 self._start(event)
-            elif self.log_activities and (event.state in ("failed", "skipped") or event.seconds >= 0.05):
+            elif self.log_activities and _is_worth_a_line(event):
                 mark, style = _ENDINGS[event.state]
                 self._print(f"{mark} {_label(event)} ({event.seconds:.1f} s)", style)
 
@@ -100,6 +103,10 @@ class Progress:
 
     def _print(self, text: str, style: str) -> None:
         write(self._console, [Line(text, style)])
+
+
+def _is_worth_a_line(event: Event) -> bool:
+    return event.state in ("failed", "skipped") or event.activity in _ALWAYS_SHOWN or event.seconds >= _BRIEF_SECONDS
 
 
 def _label(event: Event) -> str:

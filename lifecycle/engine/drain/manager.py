@@ -80,11 +80,11 @@ class DrainManager:
         nodes = [node for node, targets in progress.drained.items() if needed.isdisjoint((node, *targets))]
         still_out: dict[str, str] = {}
         if nodes and (scheduler := self._scheduler_of(nodes)):
-            with self._workspace.events.activity("scheduler", nodes, "return"):
+            with self._workspace.events.activity("scheduler", nodes, "return", skipped=still_out):
                 # A node with another reason by now is one that somebody else wants drained.
                 ours = self._drained_by_run(scheduler, nodes)
                 progress.mark(RunEventKind.UNDRAINING, targets=sorted(progress.idle.intersection(ours)))
-                still_out = drain_reasons(undrain(scheduler, ours, partial(self._states, scheduler)), nodes)
+                still_out |= drain_reasons(undrain(scheduler, ours, partial(self._states, scheduler)), nodes)
                 if failed := [node for node, reason in still_out.items() if reason == self._reason]:
                     raise SchedulerError(f"{fold(failed)} still reads as drained after it was returned")
         progress.mark_reasons(RunEventKind.NOT_RETURNED, 0, still_out)

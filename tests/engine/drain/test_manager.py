@@ -5,6 +5,7 @@ import pytest
 from lifecycle.engine.plan.consent import Waivers
 from lifecycle.errors import RunInterruptedError
 from lifecycle.report.outcome import applied_lines
+from lifecycle.sdk.events import Events
 from tests.engine.fakes import Crash, crash
 
 NOT_RETURNED = "scheduler on n2: this run drained it and did not return it, as its reason is now: unreadable"
@@ -254,6 +255,17 @@ def test_a_node_that_was_drained_and_not_returned_is_left_for_a_person(scheduled
     new_driver(scheduled)
     result = scheduled.apply()
     assert (result.status, result.left) == ("applied", [NOT_RETURNED])
+
+
+def test_progress_shows_no_return_of_a_node_that_stays_drained(scheduled, monkeypatch):
+    events = []
+    monkeypatch.setattr(Events, "emit", lambda _, event: events.append(event))
+    lose_the_reason(scheduled, "n2")
+    new_driver(scheduled)
+    scheduled.apply()
+    endings = {(node, event.state) for event in events if event.activity == "return" for node in event.targets}
+    assert {("n1", "done"), ("n2", "skipped")} <= endings
+    assert ("n2", "done") not in endings
 
 
 def test_a_resumed_run_still_knows_of_a_node_that_it_did_not_return(scheduled):
