@@ -9,7 +9,7 @@ from lifecycle.kinds.files.model import FilePath
 from lifecycle.kinds.packages.kind import PackageName
 from lifecycle.kinds.services.kind import UnitName
 from lifecycle.kinds.sysctl.kind import ParameterName
-from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.diagnostics import ProblemError, require_one_of
 from lifecycle.site.fields import EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, matching
 from lifecycle.site.node_fields import NodeName, Selector
 
@@ -98,10 +98,7 @@ class OwnStageFile(Model):
 
     @model_validator(mode="after")
     def _fits_its_tool(self) -> Self:
-        if sum(bool(getattr(self, key)) for key in OWNERS) != 1:
-            raise ProblemError(
-                "a stage needs exactly one of playbook, nornir and pulumi", "Give each its own manifest."
-            )
+        require_one_of("a stage", {key: bool(getattr(self, key)) for key in OWNERS}, "Give each its own manifest.")
         wrong_keys = ("nodes", "switches") if self.pulumi else ("controller", "stack")
         if key := next((name for name in wrong_keys if getattr(self, name)), None):
             raise ProblemError(f"`{key}` cannot be used with `{self.tool}`", "Remove it.")

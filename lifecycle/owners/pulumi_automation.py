@@ -18,10 +18,12 @@ class LoggedCommand(automation.PulumiCommand):
 
     def run(self, args: list[str], *arguments: Any, **keywords: Any) -> automation.CommandResult:
         words = itertools.takewhile(lambda word: not word.startswith("-"), args[:2])
-        failure = None
+        failure: automation.CommandError | None = None
         with logged(log, "localhost", f"pulumi {' '.join(words)}") as exchange:
             try:
                 result = super().run(args, *arguments, **keywords)
+            except automation.StackNotFoundError as error:  # Expected before a stack's first update.
+                failure, exchange.result = error, "no such stack yet"
             except automation.CommandError as error:
                 failure, exchange.result = error, "failed"
         if failure:

@@ -1,7 +1,7 @@
 """Errors in a site's files, each with its file, its line and a suggestion."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lifecycle.errors import LifecycleError
@@ -72,3 +72,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {intended!r}?"
     shown = ", ".join(known[:_MAX_CHOICES_SHOWN]) + (", ..." if len(known) > _MAX_CHOICES_SHOWN else "")
     return f"Use one of: {shown}." if known else "Remove it."
+
+
+class NoChoiceError(ProblemError):
+    """An entry has none of the keys of which it needs one."""
+
+
+def require_one_of(what: str, given: Mapping[str, bool], if_several: str) -> None:
+    """Raises ProblemError unless exactly one of the keys is given. `if_several` is the advice for more than one."""
+    cause = f"{what} needs exactly one of {', '.join(given)}"
+    if not any(given.values()):
+        raise NoChoiceError(cause, "Add one of these keys.")
+    if sum(given.values()) > 1:
+        raise ProblemError(cause, if_several)

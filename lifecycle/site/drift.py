@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.diagnostics import ProblemError, require_one_of
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, Name, OneOrMany, SecretReference, is_reference
 from lifecycle.site.node_fields import Selector
 from lifecycle.site.rollout import Size
@@ -84,8 +84,8 @@ class Channel(Model):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if (self.apprise is None) == (self.webhook is None):
-            raise ProblemError("a channel needs exactly one of apprise, webhook", "Give each its own name.")
+        given = {"apprise": self.apprise is not None, "webhook": self.webhook is not None}
+        require_one_of("a channel", given, "Make two channels of it, each with its own name.")
         if self.token and self.apprise:
             raise ProblemError("`token` goes with `webhook` only", "Put it in the Apprise URL.")
         return self

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lifecycle.site.diagnostics import ProblemError
+from lifecycle.site.diagnostics import ProblemError, require_one_of
 from lifecycle.site.fields import Duration, Line, Model, Name, OneOrMany, SecretReference, matching, parse_duration
 from lifecycle.site.node_fields import Selector
 from lifecycle.units import PERCENT, parse_quantity
@@ -94,8 +94,7 @@ class Gate(Model):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
-            raise ProblemError(f"a gate needs exactly one of {', '.join(_KINDS)}", "Give each its own gate.")
+        require_one_of("a gate", {kind: getattr(self, kind) is not None for kind in _KINDS}, "Give each its own gate.")
         for key, kind in (("where", "run"), ("gpus", "job"), ("image", "job")):
             if key in self.model_fields_set and getattr(self, kind) is None:
                 raise ProblemError(f"`{key}` goes with `{kind}` only", "Remove it.")

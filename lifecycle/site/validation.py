@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from lifecycle.site.diagnostics import NoChoiceError
 from lifecycle.site.error_messages import explain, explain_unknown_key, intended_key
 from lifecycle.site.yaml_source import KeyPath, Source
 
@@ -22,11 +23,13 @@ def validate_source(source: Source, model: type[ModelT], context: object = None)
     """
     data = {} if source.data is None else copy.deepcopy(source.data)
     removed: set[KeyPath] = set()
+    with_unknown_keys: set[KeyPath] = set()
     while True:
         try:
             config = model.model_validate(data, context=context)
         except ValidationError as failure:
-            if not _ErrorRound(source, model, data, removed).run(failure.errors(include_url=False)):
+            errors = failure.errors(include_url=False)
+            if not _ErrorRound(source, model, data, removed, with_unknown_keys).run(errors):
                 return None
         else:
             _check_keys(source, model, data, config, ())
@@ -36,9 +39,12 @@ def validate_source(source: Source, model: type[ModelT], context: object = None)
 class _ErrorRound:
     """Reports the errors of one validation, and removes their causes from `data` so that the next can find more."""
 
-    def __init__(self, source: Source, model: type[BaseModel], data: Any, removed: set[KeyPath]) -> None:
+    def __init__(
+        self, source: Source, model: type[BaseModel], data: Any, removed: set[KeyPath], with_unknown_keys: set[KeyPath]
+    ) -> None:
         self._source = source
         self._removed = removed
+        self._with_unknown_keys = with_unknown_keys
         self._model = model
         self._data = data
         # An error at one of these is reported already, or comes from what an earlier round removed.
@@ -49,12 +55,12 @@ class _ErrorRound:
         # Unknown keys go first: a key that seems missing is often there, misspelt.
         unknown_keys = [error for error in errors if error["type"] == "extra_forbidden"]
         removed_keys = [self._remove_unknown_key(error["loc"], error["input"]) for error in unknown_keys]
+        self._with_unknown_keys.update(error["loc"][:-1] for error in unknown_keys)
         if any(removed_keys):
             return True
         paths = [error["loc"][:-1] if error["loc"][-1:] == ("[key]",) else error["loc"] for error in errors]
         for error, path in zip(errors, paths, strict=True):
-            hidden = error["type"] == "missing" and path[:-1] in self._source.unreadable
-            if error["type"] != "extra_forbidden" and path not in self._explained and not hidden:
+            if error["type"] != "extra_forbidden" and not self._follows_from_another(error, path):
                 self._source.report(path, *explain(error, path))
         invalid = {self._removable(path) for path in paths}
         self._removed |= invalid
@@ -62,6 +68,12 @@ class _ErrorRound:
         for path in sorted(invalid - {()}, key=len, reverse=True):
             del self._at(path[:-1])[path[-1]]
         return () not in invalid
+
+    def _follows_from_another(self, error: ErrorDetails, path: KeyPath) -> bool:
+        if path in self._explained or (error["type"] == "missing" and path[:-1] in self._source.unreadable):
+            return True
+        # The unknown key was the user's choice, and its error lists the supported ones.
+        return isinstance(error.get("ctx", {}).get("error"), NoChoiceError) and path in self._with_unknown_keys
 
     def _remove_unknown_key(self, path: KeyPath, value: object) -> bool:
         """Reports and removes the key, and returns whether it was there. A typo's value moves to the intended key."""

@@ -58,7 +58,10 @@ class Database(ABC):
         if not self._is_current(connection):
             from alembic import command, config
 
-            log.info("%s: migrating the state to format %s", self.where, REVISIONS[-1])
+            if sa.inspect(connection).has_table("alembic_version"):
+                log.info("%s: migrating the state to format %s", self.where, REVISIONS[-1])
+            else:
+                log.info("%s: creating a new state", self.where)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(settings, "head")

@@ -87,6 +87,13 @@ def assert_carried_over(site):
     assert site.written == [("partitions vision", Partition(**LONGER))]
 
 
+def test_the_log_does_not_take_a_new_stack_for_a_failure(site, caplog):
+    caplog.set_level(logging.INFO, "lifecycle")
+    site.pulumi("preview", longer_limit(site))
+    assert "pulumi stack select -> no such stack yet" in caplog.text
+    assert "-> failed" not in caplog.text
+
+
 def test_a_released_stack_is_previewed_by_property_and_carries_over_with_nothing_else_written(site, caplog):
     caplog.set_level(logging.DEBUG, "lifecycle")
     site.with_released_stack()

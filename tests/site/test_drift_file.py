@@ -33,7 +33,8 @@ def load(folder, text):
         ("schedule: {fabrik: 1h}", "Did you mean 'fabric'"),
         ("notify: {ops: {apprise: 'slack://hunter2'}}", "must be a reference"),
         ("notify: {ops: {webhook: 'https://me:hunter2@example.org'}}", "without a login"),
-        ("notify: {ops: {}}", "exactly one of"),
+        ("notify: {ops: {}}", "exactly one of apprise, webhook\n    Add one of these keys."),
+        ("notify: {ops: {apprise: 'env:A', webhook: 'env:B'}}", "Make two channels of it"),
         ("repair: {kinds: [file]}", "Did you mean 'files'"),
         ("repair: {kinds: [image]}", "not a kind that can be repaired"),
         ("retention: 999999999d", "hundred years"),
@@ -45,6 +46,12 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, said):
     assert str(raised.value).startswith("inventory/drift.yaml:2: ")
     assert said in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+def test_an_unsupported_channel_is_one_error(tmp_path):
+    with pytest.raises(SiteError) as raised:
+        load(tmp_path, "notify: {b: {slack: x}}")
+    assert [error.cause for error in raised.value.diagnostics] == ["the key 'slack' is not supported in notify > b"]
 
 
 def test_a_stage_has_its_own_schedule_or_that_of_all(tmp_path):

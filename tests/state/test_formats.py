@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from lifecycle.state import tables
-from lifecycle.state.database import StateError
+from lifecycle.state.database import Sqlite, StateError
 from lifecycle.state.drift_log import Episode, StageScans
 from lifecycle.state.rows import Hold, StepRow, StoredBaseline
 from tests.postgres import execute
@@ -101,3 +101,10 @@ def test_a_shared_state_from_before_the_release_is_refused(shared):
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '0004'"))
     with pytest.raises(StateError, match=TOO_OLD):
         shared.database()
+
+
+def test_the_log_tells_a_new_state_from_a_migrated_one(tmp_path, caplog):
+    caplog.set_level("INFO", "lifecycle.state.database")
+    for file in (tmp_path / "new.db", load("sqlite.sql", tmp_path / "old.db")):
+        Sqlite(file, file.name).engine.dispose()
+    assert caplog.messages == ["new.db: creating a new state", "old.db: migrating the state to format 0007"]

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from lifecycle.stages.hardware.versions import is_at_least
+from tests.commands import SiteFolder
 from tests.stages.hardware.bmcs import (
     CAPTURES,
     OK,
@@ -171,6 +172,13 @@ def test_a_silent_bmc_is_a_fault_and_a_wrong_password_is_none(site, bmc):
 def test_a_profile_that_cannot_hold_is_refused(tmp_path, bmc, keys, cause):
     site = site_with(tmp_path, bmc).write(hardware=f"profiles: {{p: {{nodes: all, {keys}}}}}")
     assert cause in site.run("validate", code=1).err
+
+
+def test_a_node_without_a_bmc_is_told_every_key_that_it_can_have(tmp_path):
+    site = SiteFolder(tmp_path).write(site="name: pod1\nnodes: {n1: {}}")
+    site.write(hardware="profiles: {p: {nodes: all, dimms: {count: 2}}}")
+    assert "only `gpus`, `serials`, `in_band` and `acceptance`" in site.run("validate", code=1).err
+    site.write(hardware="profiles: {p: {nodes: all, serials: true, in_band: true}}").run("validate", code=0)
 
 
 def test_facts_as_a_table_and_as_csv_keep_a_devices_text_as_text(tmp_path, bmc):
