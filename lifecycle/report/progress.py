@@ -17,7 +17,7 @@ _QUIET_SECONDS = 10
 _ROWS = 12
 _BRIEF_SECONDS = 0.05
 # These change a target, so their lines are printed however quick they were.
-_ALWAYS_SHOWN = ("drain", "return", "apply", "restore")
+_ALWAYS_SHOWN = ("drain", "return", "apply", "restore", "move traffic off", "give traffic back")
 _ENDINGS = {
     "done": ("ok  ", "dim"),
     "waited": ("wait", "dim"),

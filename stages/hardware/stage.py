@@ -37,7 +37,7 @@ def desired(inputs: Inputs) -> dict[str, Document]:
         )
         without = [node for node in names if names[node] == name and not site.nodes[node].bmc]
         if without and not may_lack_bmc:
-            advice = "Add `bmc` in site.yaml, or keep only `gpus`, `serials`, `in_band` and `acceptance` in the profile."
+            advice = "Add `bmc` in site.yaml, or give the profile only `gpus`, `serials`, `in_band` and `acceptance`."
             cause = f"{fold(without)} cannot be validated without a BMC"
             site.sources[NAME].report(("profiles", name, "nodes"), cause, advice)
     return {node: documents[name, bool(site.nodes[node].bmc)] for node, name in names.items()}
