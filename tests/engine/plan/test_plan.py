@@ -116,6 +116,6 @@ def test_what_is_lacking_is_refused_only_where_no_earlier_stage_may_bring_it(clu
         return taken
 
     monkeypatch.setattr(FakeOwner, "snapshot", snapshot)
-    monkeypatch.setattr("lifecycle.engine.scan.scan.Result.reimages", False)
+    monkeypatch.setattr("lifecycle.engine.scan.result.TargetResult.reimages", False)
     cluster.declare(image={"n1": {"root": "v1"}}, config={"n[1-2]": {"motd": "v1"}})
     assert [result.target for result in cluster.plan().refused] == refused
