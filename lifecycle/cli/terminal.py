@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,9 @@ from lifecycle import api
 from lifecycle.errors import LifecycleError
 from lifecycle.report.lines import Line, write
 from lifecycle.report.progress import Progress
+
+# `-m` may end a group of short options, and its value may follow without a space.
+_PRIVATE_OPTION = re.compile(r"--(?:key|message|reason)(?:=|$)|-[A-Za-z]*?m")
 
 
 class Terminal(api.Observer):
@@ -119,8 +123,16 @@ class Terminal(api.Observer):
 
 
 def _command_line() -> str:
-    """Returns the command line for the log. `--key` takes a reference, but a user may give the key by mistake."""
+    """Returns the command line for the log, without free text or `--key`, where a user may give the key by mistake.
+
+    It is logged before the site's secrets are read, so they could not be masked in it.
+    """
     words = ["lifecycle"]
     for before, word in itertools.pairwise(sys.argv):
-        words.append("..." if before == "--key" else "--key=..." if word.startswith("--key=") else word)
+        if _PRIVATE_OPTION.fullmatch(before):
+            words.append("...")
+        elif (option := _PRIVATE_OPTION.match(word)) and option[0] != word:
+            words.append(f"{option[0]}...")
+        else:
+            words.append(word)
     return shlex.join(words)

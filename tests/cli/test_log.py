@@ -31,6 +31,24 @@ def test_the_log_goes_to_stderr_and_only_on_request(tmp_path):
     assert (" DEBUG " in verbose.err, " DEBUG " in detailed.err) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("words", "logged"),
+    [
+        (["apply", "-m", SECRET], "apply -m ..."),
+        (["apply", f"-m{SECRET}"], "apply -m..."),
+        (["apply", "-ym", SECRET], "apply -ym ..."),
+        (["apply", f"--message={SECRET}"], "apply --message=..."),
+        (["hold", "n1", "--reason", SECRET], "hold n1 --reason ..."),
+    ],
+)
+def test_free_text_is_left_out_of_the_logged_command_line(tmp_path, words, logged):
+    folder = SiteFolder(tmp_path, HOME=str(tmp_path)).write(
+        site="{name: x, nodes: {n1: {address: 127.0.0.1}}, ssh: {port: 1}}"
+    )
+    first = folder.run(*words, "-v").err.splitlines()[0]
+    assert f"lifecycle {logged} -v --site " in first
+
+
 @pytest.mark.sshd
 def test_a_run_keeps_its_log_and_its_message_and_no_secret(host, site):  # noqa: F811
     site.environment["PLANTED"] = SECRET
@@ -38,7 +56,7 @@ def test_a_run_keeps_its_log_and_its_message_and_no_secret(host, site):  # noqa:
     applied = site.run("apply", "--yes", "-vv", "--message", "ticket 12", code=0)
     log = site.run("runs", "1", "--log", code=0).out
     entries = site.run("runs", "1", "--log", "--json", code=0).json["log"]
-    assert "lifecycle apply --yes -vv --message 'ticket 12'" in entries[0]["message"]
+    assert "lifecycle apply --yes -vv --message ... --site " in entries[0]["message"]
     assert {"debug", "info"} <= {entry["level"] for entry in entries}
     assert "run 1 is applied" in log
     assert SECRET not in applied.text + log
