@@ -263,6 +263,9 @@ class OwnStageOwner(Owner):
             if (targets := next((names for known, names in programs if known == program), None)) is None:
                 programs.append((program, targets := []))
             targets.append(target)
+        # A program may take a secret apart. In a rollback, it may also have one that the site does not refer to.
+        for secret in {secret for program, _ in programs for secret in program["secrets"].values()}:
+            self._env.references.add_secret(secret)
         redact = self._env.references.redact
         run = partial(self._tool.run, check=True) if check else partial(self._tool.change, consent=consent)
         return {

@@ -5,12 +5,12 @@ import json
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from lifecycle.names import fold
 from lifecycle.own_stages.tool import Program, Tool, ToolResult
 from lifecycle.owners import ansible
-from lifecycle.owners.ansible_launcher import ENVIRONMENT_FILE
+from lifecycle.owners.ansible_launcher import DECRYPTED_FILE, ENVIRONMENT_FILE
 from lifecycle.owners.ansible_log import AnsibleEvent, PlaybookLog, one_line
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.inventories.ansible_export import ansible_inventory
@@ -48,14 +48,17 @@ class Playbook(Tool):
         live = [inventory_path(site.root, site.ansible.inventory)] if site.ansible.inventory else []
 
         def follow(event: AnsibleEvent) -> None:
+            self._mask_decrypted(decrypted)
             data = event.get("event_data", {})
             if event["event"] == "runner_on_start" and data["host"] in targets and data["task"] != ansible.LAST_TASK:
-                env.events.working(self._stage, data["host"], data["task"])
+                env.events.working(self._stage, data["host"], env.references.redact(data["task"]))
 
         with contextlib.ExitStack() as stack:
             folder, settings = stack.enter_context(ansible.playbook_folder(env, self._reachable(targets), inventory))
             settings |= self._set_up(folder, playbook, [*targets, *local_hosts])
             stack.enter_context(ansible.in_memory(folder / "environment", json.dumps(dict(os.environ))))
+            stack.enter_context(ansible.in_memory(folder / "decrypted", ""))
+            decrypted = stack.enter_context((folder / "decrypted").open("rb"))
             arguments = [f"--limit=@{folder}/limit", f"--extra-vars={json.dumps(extra)}"]
             if check:
                 arguments.append("--check")
@@ -65,9 +68,19 @@ class Playbook(Tool):
             playbook_log = PlaybookLog(program["entry"], env.references.redact, names_items=False)
             forks = min(ansible.FORKS, len(targets))
             cause = ansible.launch(folder, _WRAPPER, settings, arguments, targets, playbook_log, follow, forks, live)
+            self._mask_decrypted(decrypted)
             records = self._read_records(folder / "tasks", targets, local_hosts)
         failed = [target for target in targets if _failures(records[target]) and not _has_finished(records[target])]
         return {target: _result_of(records[target], cause, failed, check) for target in targets}
+
+    def _mask_decrypted(self, decrypted: BinaryIO) -> None:
+        """Masks what Ansible has decrypted since the last call."""
+        for line in decrypted.readlines():
+            if line.endswith(b"\n"):
+                self._env.references.add_secret(json.loads(line))
+            else:  # A fork is still writing it.
+                decrypted.seek(-len(line), os.SEEK_CUR)
+                return
 
     def _set_up(self, folder: Path, playbook: Path, hosts: list[str]) -> dict[str, str]:
         """Writes the files that Ansible reads from `folder`, and returns the environment variables that name them."""
@@ -81,6 +94,7 @@ class Playbook(Tool):
             "LIFECYCLE_PLAYBOOK": str(playbook),
             "LIFECYCLE_TASKS": str(folder / "tasks"),
             ENVIRONMENT_FILE: str(folder / "environment"),
+            DECRYPTED_FILE: str(folder / "decrypted"),
             "ANSIBLE_INVENTORY_ENABLED": "yaml,ini",
         }
         if configs := [path for path in (playbook.parent / "ansible.cfg", root / "ansible.cfg") if path.exists()]:
@@ -91,8 +105,9 @@ class Playbook(Tool):
         self, path: Path, targets: Collection[str], local_hosts: Collection[str]
     ) -> dict[str, list[_TaskRecord]]:
         records: dict[str, list[_TaskRecord]] = {target: [] for target in targets}
+        redact = self._env.references.redact
         for host, status, task, message in map(json.loads, path.read_text().splitlines()):
-            record = _TaskRecord(status, task, one_line(self._env.references.redact(message)))
+            record = _TaskRecord(status, redact(task), one_line(redact(message)))
             # A task on this machine counts for all the targets.
             for target in targets if host in local_hosts and status != "matched" else [host]:
                 records.get(target, []).append(record)

@@ -2,14 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
 from lifecycle.site.files import Stamp, read_at_most, stamp_of
+from lifecycle.site.secret_parts import holds_any, lines_of, values_of
 from lifecycle.site.secret_sources import SecretCache, from_ansible_vault, run_secret_command
 
 MAX_MANAGED_FILE_BYTES = 8 * 2**20
-_SHORTEST_REDACTED = 4
 
 
 class References:
@@ -60,8 +61,7 @@ class References:
     def data(self, reference: str) -> bytes:
         """Returns a secret, byte for byte."""
         value = self._resolve(reference)
-        text = value.decode(errors="replace")
-        self._secrets.update(part.strip() for part in (text, *text.splitlines()))
+        self._secrets.update(lines_of(value.decode(errors="replace")))
         return value
 
     def text(self, reference: str) -> str:
@@ -72,11 +72,18 @@ class References:
         """Returns a value that is not secret, and that may be written directly or as a reference."""
         return self._resolve(value).decode(errors="replace").strip() if is_reference(value) else value
 
+    def add_secret(self, text: str) -> None:
+        """Masks `text` from here on. If it is YAML or JSON, each of its values is also masked on its own."""
+        self._secrets.update(lines_of(text), values_of(text))
+
+    def holds_secret(self, value: Any) -> bool:
+        """Returns whether a JSON value holds a secret that `redact` would mask."""
+        return holds_any(value, self._secrets.copy())
+
     def redact(self, message: str) -> str:
         """Returns `message` with every secret that has been resolved so far masked."""
         for secret in sorted(self._secrets.copy(), key=len, reverse=True):
-            if len(secret) >= _SHORTEST_REDACTED:
-                message = message.replace(secret, "(secret)")
+            message = message.replace(secret, "(secret)")
         return message
 
     def _resolve(self, reference: str) -> bytes:

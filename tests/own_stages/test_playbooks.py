@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from ansible.parsing.vault import VaultLib, VaultSecret
 
 from tests.hosts import network, site  # noqa: F401
 
@@ -17,6 +18,14 @@ def host(network, site):  # noqa: F811
     made = network.host()
     site.manage(gpu01=made)
     return made
+
+
+def encrypted(text):
+    return VaultLib().encrypt(text, VaultSecret(b"open sesame")).decode()
+
+
+def inline(text):
+    return f"!vault {json.dumps(encrypted(text))}"
 
 
 def declare(site, tasks, hosts="gpu", **manifest):  # noqa: F811
@@ -153,11 +162,9 @@ def test_a_task_is_delegated_only_where_the_manifest_says(site, host, network): 
 
 @pytest.mark.soak
 def test_a_live_inventorys_variables_and_vault_reach_the_playbook_and_a_dropped_node_is_restored(site, host):  # noqa: F811
-    from ansible.parsing.vault import VaultLib, VaultSecret
-
     site.environment["VAULT"] = "open sesame"
     site.put("theirs/hosts.ini", "[gpu]\ngpu01 greeting=hello\ngpu02 ansible_host=127.0.0.1 ansible_port=1")
-    site.put("theirs/group_vars/gpu.yml", VaultLib().encrypt("who: world", VaultSecret(b"open sesame")))
+    site.put("theirs/group_vars/gpu.yml", encrypted("who: world"))
     live = "ansible: {inventory: theirs/hosts.ini, vault_password: 'env:VAULT'}"
     site.write(site=(site.root / "inventory/site.yaml").read_text() + live)
     write = WRITE | {"copy": WRITE["copy"] | {"content": "{{ greeting }} {{ who }}"}}
@@ -167,3 +174,26 @@ def test_a_live_inventorys_variables_and_vault_reach_the_playbook_and_a_dropped_
     declare(site, [write], nodes="gpu02", way_back="restore")
     site.run("apply", "--yes", "--limit", "gpu01", code=0)
     assert not host.exists("/etc/app.conf")
+
+
+@pytest.mark.parametrize("password_from", ["site.yaml", pytest.param("ansible.cfg", marks=pytest.mark.soak)])
+def test_what_ansible_vault_holds_is_neither_shown_nor_stored(site, host, password_from):  # noqa: F811
+    site.environment |= {"VAULT": "open sesame", "LOGIN": '{"token": "planted-part"}'}
+    if password_from == "site.yaml":
+        site.write(site=(site.root / "inventory/site.yaml").read_text() + "ansible: {vault_password: 'env:VAULT'}")
+    else:
+        site.put("password", "open sesame")
+        site.put("ansible.cfg", "[defaults]\nvault_password_file = password")
+    site.put("inventory/group_vars/gpu.yaml", f"a: {inline('planted-inline')}\nunused: {inline('planted-unused')}")
+    site.put("inventory/host_vars/gpu01.yaml", encrypted("b: {c: [planted-nested]}"))
+    site.put("playbooks/key", encrypted("planted-first\nplanted-second"))
+    host.write("/etc/old.conf", "planted-unused")
+    words = "{{ a }} {{ b.c[0] }} {{ lookup('file', 'key').split()[1] }} {{ (login | from_json).token }}"
+    tasks = [{"name": "Log in with {{ a }}", "shell": f"echo said {words} $(cat /etc/old.conf) >&2; false"}]
+    declare(site, tasks, way_back="restore", secrets={"login": "env:LOGIN"})
+    applied = site.run("apply", "--yes", "-vv", code=3).text
+    log = site.run("runs", "1", "--log", code=0).out
+    assert f"Log in with (secret): said{' (secret)' * 5}" in applied
+    assert 'task "Log in with (secret)" -> failed' in log
+    assert "planted" not in applied + log
+    assert [path for path in site.root.glob(".lifecycle/state.db*") if b"planted" in path.read_bytes()] == []

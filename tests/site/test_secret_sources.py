@@ -59,3 +59,11 @@ def test_ansible_vault(tmp_path, monkeypatch):
     for name, message in (("whole#bnc", "has no key 'bnc'"), ("values.yml#plain", "no encrypted text")):
         with pytest.raises(ProblemError, match=message):
             references.text(f"ansible-vault:{name}")
+
+
+def test_the_values_of_a_secret_document_are_masked_one_by_one(tmp_path):
+    references = References(tmp_path)
+    references.add_secret('login: {user: bob, words: [!unsafe first, "sec\\x6fnd"], code: 1234, locked: true}\n"broken')
+    masked = references.redact("login bob first second 1234 true")
+    assert masked == "login bob (secret) (secret) (secret) true"
+    assert [references.holds_secret(value) for value in ({"a": ["x first"]}, 1234, "bob")] == [True, True, False]

@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+from ansible.parsing.vault import VaultLib, VaultSecret
 
 import lifecycle
 from lifecycle.compile.catalog import installed_stages
@@ -184,6 +185,21 @@ def test_an_own_playbook_runs_in_the_zones_and_is_not_undone_by_another_undo_pla
     west.put("undo.yaml", undo)
     cluster.run("rollback", "--yes", code=0)
     assert cluster.having("/srv/tuned") == []
+
+
+@pytest.mark.soak
+def test_a_worker_masks_what_its_playbook_decrypts(cluster, request):
+    task = '{name: "log in with {{ word }}", shell: "echo {{ word }} >&2; false"}'
+    for site in (cluster.controller, *(worker.site for worker in cluster.workers.values())):
+        manifest = "{playbook: login.yaml, way_back: restore, drift: owns, owns: {files: [/srv/login]}}"
+        request.addfinalizer(site.put("stages/login.yaml", manifest).unlink)
+        request.addfinalizer(site.put("ansible.cfg", "[defaults]\nvault_password_file = password").unlink)
+        site.put("password", "open sesame")
+        site.put("vars.yaml", VaultLib().encrypt("word: planted", VaultSecret(b"open sesame")))
+        site.put("login.yaml", f"[{{hosts: all, gather_facts: false, vars_files: [vars.yaml], tasks: [{task}]}}]")
+    applied = cluster.run("apply", "--yes", "-vv", "--stage", "login", code=3).text
+    assert "log in with (secret): (secret)" in applied
+    assert "planted" not in applied
 
 
 @pytest.mark.soak
