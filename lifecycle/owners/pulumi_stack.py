@@ -44,6 +44,7 @@ class Digests:
         self._values: dict[str, Any] = {}
 
     def conceal(self, value: Any, is_secret: bool) -> Any:
+        is_secret = is_secret or self._env.references.holds_secret(value)
         # Pulumi writes the whole stack after each step, so a chart's CRDs would slow every update down.
         if not is_secret and _survives_pulumi(value) and len(json.dumps(value)) <= _LONGEST_VALUE:
             return value

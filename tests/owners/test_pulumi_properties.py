@@ -58,10 +58,26 @@ def test_an_object_shows_what_differs_in_its_place_and_conceals_all_of_a_secret(
     found = Object.from_state("Secret/b/a", state, resource)
     assert found.for_pulumi(lambda value, is_secret: "?" if is_secret else value) == {
         "path": "Secret/b/a",
-        "manifest": manifest_for("v1", "Secret", "a", "b", type="y", data={"k": "?"}),
+        "manifest": manifest_for("v1", "Secret", "a", "b", type="?", data={"k": "?"}),
         "other_fields": {"data.dropped": "?"},
     }
+    assert found.manifest["type"] == "y"
     assert Object.from_state("Secret/b/a", resource.fields, resource).manifest == resource.payload["manifest"]
+
+
+def test_of_other_objects_pulumi_sees_only_declared_text_without_secrets():
+    def seen(state, resource):
+        found = Object.from_state("ConfigMap/b/a", state, resource)
+        values = found.for_pulumi(lambda value, is_secret: "?" if is_secret else value)
+        return values["manifest"]["data"], values.get("other_fields")
+
+    manifest = manifest_for("v1", "ConfigMap", "a", "b", data={"url": "db:hunter2@x", "level": "low"})
+    declared = object_resource(manifest, None, {"hunter2"})
+    assert seen(declared.fields, declared) == ({"url": "?", "level": "low"}, None)
+    edited = declared.fields | {"data.level": "by hand", "data.dropped": "old"}
+    assert seen(edited, declared) == ({"url": "?", "level": "?"}, {"data.dropped": "?"})
+    snapshot = Resource(declared.fields, {"manifest": manifest, "scope": {}})
+    assert seen(snapshot.fields, snapshot) == ({"url": "?", "level": "?"}, None)
 
 
 def test_a_programs_inputs_are_spelt_as_slurm_reports_them(site):

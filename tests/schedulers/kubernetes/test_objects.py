@@ -199,6 +199,51 @@ def test_a_secret_is_compared_and_never_shown(site, kubernetes):
     assert (difference["path"][2], difference["observed"], difference["desired"]) == ("data.token", *["(hidden)"] * 2)
 
 
+def declare_chart_with_secret_values(site):
+    site.put("chart/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")
+    data = "url: 'db:{{ .Values.db.password }}@x', encoded: {{ b64enc .Values.db.password }}, level: low"
+    site.put(
+        "chart/templates/a.yaml", f"{{apiVersion: v1, kind: ConfigMap, metadata: {{name: NS}}, data: {{ {data} }} }}"
+    )
+    site.put("values.secret", "db: {password: planted-one}")
+    site.write(
+        scheduling="kubernetes: {charts: {db: {chart: chart, namespace: default, values: 'file:values.secret'}}}"
+    )
+
+
+def test_a_field_that_holds_a_charts_secret_value_is_hidden_also_once_that_is_dropped(site, kubernetes):
+    declare_chart_with_secret_values(site)
+    planned = site.run("plan", "--json", code=2).json["results"][0]["differences"]
+    (created,) = (difference for difference in planned if difference["path"][0] == "objects")
+    assert [created["desired"][f"data.{key}"] for key in ("url", "encoded", "level")] == ["(hidden)", "(hidden)", "low"]
+    site.apply()
+    kubernetes.patch(f"configmap/{site.name}", {"data": {"level": "planted-one"}})
+    (edit,) = site.run("drift", "--json", code=2).json["results"][0]["differences"]
+    assert (edit["path"][2], edit["observed"]) == ("data.level", "(hidden)")
+    site.declare("{apiVersion: v1, kind: ConfigMap, metadata: {name: NS}, data: {url: none}}")
+    (before,) = site.plan().snapshot.resources.values()
+    assert before.hidden == {"data.url", "data.encoded"}
+
+
+@pytest.mark.soak
+def test_a_charts_secret_value_reaches_neither_the_stack_nor_the_log(cluster_site, kubernetes):
+    site = cluster_site
+    declare_chart_with_secret_values(site)
+    shown = site.run("apply", "--yes", "-vv", code=0).text
+    site.put("values.secret", "db: {password: planted-two}")
+    kubernetes.patch(f"configmap/{site.name}", {"data": {"level": "planted-by-hand"}})
+    # Only the plan shows the edit.
+    shown += site.run("apply", "--yes", "--overwrite-drift", code=0).text.replace("planted-by-hand", "")
+    assert kubernetes.get(f"configmap/{site.name}")["data"]["url"] == "db:planted-two@x"
+    shown += site.run("rollback", "--yes", code=0).text.replace("planted-by-hand", "")
+    assert kubernetes.get(f"configmap/{site.name}")["data"]["url"] == "db:planted-one@x"
+    log = site.run("runs", "2", "--log", code=0).out
+    assert '=> "low"' in log
+    stored = b"".join(path.read_bytes() for path in site.root.glob(".lifecycle/**/*") if path.is_file())
+    for text in (shown, log, stored.decode(errors="replace")):
+        assert ("planted" in text, "cGxhbnRl" in text) == (False, False)
+
+
 def test_a_chart_brings_the_definitions_that_the_tenants_queues_need(site, kubernetes):
     kinds = {"ResourceFlavor": "Cluster", "ClusterQueue": "Cluster", "LocalQueue": "Namespaced"}
     site.put("chart/Chart.yaml", "{apiVersion: v2, name: queues, version: 1.0.0}")

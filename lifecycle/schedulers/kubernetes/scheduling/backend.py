@@ -55,11 +55,15 @@ class KubernetesBackend(Backend):
     def _marks(self) -> NodeMarks:
         return NodeMarks(self._api, self._env.site)
 
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return self._env.baselines(SCHEDULING, [self._node]).get(self._node, Baseline())
+
     def observe(self, document: Document) -> Observation:
         # The uid of kube-system tells this cluster from one that is rebuilt at the same address.
         cluster = self._api.request("GET", NAMESPACE.path(None, "kube-system"))
         observation = Observation(incarnation=cluster["metadata"]["uid"])
-        baseline = self._env.baselines(SCHEDULING, [self._node]).get(self._node, Baseline())
+        baseline = self._baseline
 
         def read(address: Address) -> None:
             try:
@@ -75,7 +79,7 @@ class KubernetesBackend(Backend):
         return observation
 
     def snapshot(self, document: Document) -> Snapshot:
-        snapshot = Snapshot()
+        snapshot, applied = Snapshot(), self._baseline.entries
         taken = _map_objects(document, lambda address: self._snapshot(document[address]))
         taken |= self._snapshot_marks(
             {address: resource.fields for address, resource in document.items() if address not in taken}
@@ -87,7 +91,9 @@ class KubernetesBackend(Backend):
                 continue
             # None is set too, since a dropped resource still has the forecast from when it was adopted.
             foreseen = snapshot.instructions[address] = {FORESEEN: forecast.fields, ORDERS: forecast.orders}
-            snapshot.resources[address] = replace(before, payload=before.payload | foreseen)
+            # The object may still hold a secret that the site has dropped or changed.
+            hidden = before.hidden.union(applied[address].hidden if address in applied else ())
+            snapshot.resources[address] = replace(before, payload=before.payload | foreseen, hidden=hidden)
             snapshot.notes.update({address: forecast.notes} if forecast.notes else {})
             snapshot.unpredictable_fields.update({address: forecast.undeclared} if forecast.undeclared else {})
         return snapshot
@@ -143,7 +149,7 @@ class KubernetesBackend(Backend):
             # What a controller writes between the reading and the dry run would look like a difference.
             if observed == wanted.fields or ((live := self._live(wanted)[1]) and cleaned(live) == before):
                 break
-        return observed, hidden_in(before)
+        return observed, hidden_in(before, self._env.references.holds_secret)
 
     def _live(self, resource: Resource) -> tuple[Kind | None, Object | None]:
         manifest = resource.payload["manifest"]
@@ -181,7 +187,8 @@ class KubernetesBackend(Backend):
         ours, before = owned_by(MANAGER, live), cleaned(live)
         scope = union(ours, owned_by_anybody(live) if would_own is None else would_own)
         payload = {"manifest": before, "scope": scope, "ours": ours, "managers": managers_of(live, but=MANAGER)}
-        return Resource(fields_of(cut_to(before, scope)), payload, hidden=hidden_in(before)), forecast
+        hidden = hidden_in(before, self._env.references.holds_secret)
+        return Resource(fields_of(cut_to(before, scope)), payload, hidden=hidden), forecast
 
     def _snapshot_marks(self, wanted: dict[Address, Fields | None]) -> dict[Address, tuple[Resource | str, Forecast]]:
         marks = self._marks

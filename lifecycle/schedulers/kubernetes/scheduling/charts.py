@@ -1,5 +1,7 @@
 """Renders Helm charts. helm never talks to the cluster, and keeps no release there."""
 
+import base64
+import json
 import os
 import shutil
 import tempfile
@@ -18,8 +20,10 @@ from lifecycle.schedulers.kubernetes.scheduling.objects import address_of
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import is_reference
 from lifecycle.site.references import References
+from lifecycle.site.secret_parts import values_of
 
 _TIMEOUT_SECONDS = 120
+_ESCAPED_BY_GO = {ord(character): f"\\u{ord(character):04x}" for character in "&<>"}
 
 
 def find_helm() -> str | None:
@@ -33,6 +37,14 @@ def can_render(chart: Chart, references: References) -> bool:
     return not references.offline or (find_helm() is not None and not any(map(is_reference, chart.values)))
 
 
+def secrets_of(chart: Chart, references: References) -> frozenset[str]:
+    """Returns the chart's values from secret references, also as `quote`, `toJson` and `b64enc` write them."""
+    values = {value for source in filter(is_reference, chart.values) for value in values_of(references.text(source))}
+    quoted = {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
+    as_json = {text.translate(_ESCAPED_BY_GO) for text in quoted}
+    return frozenset({*values, *quoted, *as_json, *(base64.b64encode(value.encode()).decode() for value in values)})
+
+
 def render(release: str, chart: Chart, references: References) -> list[Object]:
     """Returns the chart's objects, or none if it cannot be rendered offline. Raises ProblemError."""
     if "://" in chart.chart or not references.path(chart.chart).exists():
@@ -44,6 +56,8 @@ def render(release: str, chart: Chart, references: References) -> list[Object]:
     values = [
         references.data(source) if is_reference(source) else references.read_file(source) for source in chart.values
     ]
+    for secret in secrets_of(chart, references):
+        references.add_secret(secret)
     if not can_render(chart, references):
         return []
     with tempfile.TemporaryDirectory(dir=memory_dir()) as folder:
@@ -86,6 +100,6 @@ def _output(argv: list[str], folder: str, references: References) -> bytes:
     except ProgramError as error:
         raise ProblemError(str(error), "Try `helm template` on the chart.") from None
     if done.status:
-        errors = " ".join(done.stderr_text.partition("Use --debug")[0].split())
-        raise ProblemError(f"helm: {references.redact(errors)[-500:]}", "Fix the chart or its values.")
+        errors = " ".join(references.redact(done.stderr_text).partition("Use --debug")[0].split())
+        raise ProblemError(f"helm: {errors[-500:]}", "Fix the chart or its values.")
     return done.stdout

@@ -37,6 +37,7 @@ class _Batch:
     origin: str
     objects: list[Object]
     namespace: str = "default"
+    secrets: frozenset[str] = frozenset()
 
 
 def kubernetes_pools(site: Site) -> dict[str, list[str]]:
@@ -91,9 +92,8 @@ def _manifests_and_charts(inputs: Inputs, settings: KubernetesSettings) -> list[
     for release, chart in settings.charts.items():
         path = ("kubernetes", "charts", release)
         try:
-            batches.append(
-                _Batch(path, f"the chart {release}", charts.render(release, chart, references), chart.namespace)
-            )
+            objects, secrets = charts.render(release, chart, references), charts.secrets_of(chart, references)
+            batches.append(_Batch(path, f"the chart {release}", objects, chart.namespace, secrets))
         except ProblemError as error:
             source.report(path, error.cause, error.suggestion)
     scopes = manifests.scopes_in(manifest for batch in batches for manifest in batch.objects)
@@ -110,7 +110,8 @@ def _objects(site: Site, batches: Sequence[_Batch]) -> Document:
         for manifest in batch.objects:
             address = address_of(manifest)
             if address not in document:
-                document[address], origins[address] = object_resource(manifest, source.place(*batch.path)), batch.origin
+                document[address] = object_resource(manifest, source.place(*batch.path), batch.secrets)
+                origins[address] = batch.origin
             elif document[address].payload["manifest"] != manifest:
                 cause = f"{address[1]} of {batch.origin} is declared differently by {origins[address]}"
                 source.report(batch.path, cause, "Keep one of them.")

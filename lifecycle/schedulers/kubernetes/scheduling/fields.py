@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Object = dict[str, Any]
@@ -51,9 +51,13 @@ def orders_in(found: Object) -> dict[str, list[str]]:
     return {name: list(items) for name, items in orders.items()}
 
 
-def hidden_in(manifest: Object) -> frozenset[str]:
-    """Returns the names of the fields that are secret."""
-    return frozenset(name for name, path in paths_of(manifest).items() if _is_secret(manifest, path))
+def hidden_in(manifest: Object, holds_secret: Callable[[Any], bool] | None = None) -> frozenset[str]:
+    """Returns the names of the fields that are secret: those of a Secret, and those whose value `holds_secret`."""
+    return frozenset(
+        name
+        for name, path in paths_of(manifest).items()
+        if _is_secret(manifest, path) or (holds_secret and holds_secret(value_at(manifest, path)))
+    )
 
 
 def value_at(found: Any, path: Path) -> Any:

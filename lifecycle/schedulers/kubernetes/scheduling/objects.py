@@ -1,8 +1,12 @@
 """Kubernetes objects as resources, and the order in which they are created."""
 
+from collections.abc import Collection
+from functools import partial
+
 from lifecycle.schedulers.kubernetes.scheduling.fields import Object, fields_of, hidden_in
 from lifecycle.sdk.document import Address, Resource
 from lifecycle.site.diagnostics import Place
+from lifecycle.site.secret_parts import holds_any
 
 OBJECTS, NODE_LABELS, NODE_TAINTS = "objects", "node_labels", "node_taints"
 KUEUE = "kueue.x-k8s.io"
@@ -44,9 +48,11 @@ def rank_of(address: Address) -> int:
     return _ORDER.index(kind if kind in _ORDER else _CUSTOM if "." in kind else _BUILT_IN)
 
 
-def object_resource(manifest: Object, place: Place) -> Resource:
+def object_resource(manifest: Object, place: Place, secrets: Collection[str] = ()) -> Resource:
+    """Returns the object as a resource, in which each field that holds one of `secrets` is hidden."""
+    hidden = hidden_in(manifest, partial(holds_any, secrets=secrets) if secrets else None)
     claims = (f"kubernetes:{address_of(manifest)[1]}",)
-    return Resource(fields_of(manifest), {"manifest": manifest}, hidden=hidden_in(manifest), claims=claims, place=place)
+    return Resource(fields_of(manifest), {"manifest": manifest}, hidden=hidden, claims=claims, place=place)
 
 
 def manifest_for(api_version: str, kind: str, name: str, namespace: str | None = None, **rest: object) -> Object:

@@ -35,6 +35,8 @@ class Object(Properties):
     """As for kubectl."""
     path: str = ""
     """Its kind, namespace and name, such as ConfigMap/default/settings."""
+    _concealed: frozenset[str] = frozenset()
+    """The fields that Pulumi must not see, besides those of a Secret."""
 
     @property
     def key(self) -> str:
@@ -42,7 +44,10 @@ class Object(Properties):
 
     @classmethod
     def from_state(cls, key: str, state: Any, resource: Resource | None) -> Self:
-        """Returns the resource's manifest, with the values of `state` wherever they differ."""
+        """Returns the resource's manifest, with the values of `state` wherever they differ.
+
+        Text that was found on the cluster may be secret, so it is concealed from Pulumi like the hidden fields.
+        """
         if not isinstance(state, dict):  # Of a Secret, the first release's stack has only a digest.
             state = resource.fields if resource and resource.fields else {"digest": state}
         if resource is None:
@@ -58,7 +63,12 @@ class Object(Properties):
                 others[name] = _ABSENT if found is None else found
             else:
                 _set_value(manifest, paths[name], found)
-        return cls(path=key, manifest=manifest, other_fields=others or None)
+        concealed = resource.hidden.union(name for name in differing if state.get(name) is not None)
+        if "scope" in resource.payload:  # A snapshot, all of which was found on the cluster.
+            concealed |= paths_of(manifest).keys() - {"kind"}
+        properties = cls(path=key, manifest=manifest, other_fields=others or None)
+        properties._concealed = concealed - hidden_in(manifest)
+        return properties
 
     @classmethod
     def _from_fields(cls, key: str, fields: Fields) -> Self:
@@ -85,14 +95,16 @@ class Object(Properties):
         properties: dict[str, Any] = {"path": self.path}
         if self.manifest:
             manifest = properties["manifest"] = copy.deepcopy(self.manifest)
-            hidden = hidden_in(self.manifest)
+            hidden = hidden_in(self.manifest) | self._concealed
             for name, path in paths_of(self.manifest).items():
                 value = value_at(self.manifest, path)
                 if (concealed := conceal(value, name in hidden)) is not value:
                     _set_value(manifest, path, concealed)
         if self.other_fields:
             is_secret = self.path.partition("/")[0] == "Secret"
-            properties["other_fields"] = {name: conceal(value, is_secret) for name, value in self.other_fields.items()}
+            properties["other_fields"] = {
+                name: conceal(value, is_secret or name in self._concealed) for name, value in self.other_fields.items()
+            }
         return properties
 
 
