@@ -24,7 +24,7 @@ def doctor(
     site: SiteOption = HERE,
     limit: LimitOption = None,
     bundle: Annotated[
-        bool, typer.Option("--bundle", help="Also write what a bug report needs to FILE, without secrets.")
+        bool, typer.Option("--bundle", help="Also write what a bug report needs to FILE, with known secrets masked.")
     ] = False,
     json: JsonOption = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Writes the archive for a bug report. Every text passes through one method, which removes the secrets."""
+"""Writes the archive for a bug report. Every text passes through one method, which masks the known secrets."""
 
 import contextlib
 import io

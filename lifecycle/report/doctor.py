@@ -35,8 +35,9 @@ def bundle_lines(bundle: "Bundle") -> Iterator[Line]:
     for description, names in grouped(bundle.contents, bundle.contents.__getitem__).items():
         yield Line(f"  {', '.join(names)}: {description}")
     yield from (Line(f"Left out: {what}", "yellow") for what in bundle.left_out)
-    yield Line("Secrets, keys and the content of managed files are not in it. Names, addresses, paths and the errors")
-    yield Line("that devices gave are. Read it before you send it.")
+    yield Line("Known secrets and private keys are masked. Names, addresses, paths and error messages are not.")
+    yield Line("An error can quote a file, a secret that lifecycle does not know, or one that a filter has changed.")
+    yield Line("Read it before you send it.")
 
 
 def doctor_json(found: Sequence[Diagnosis], redact: Callable[[str], str]) -> list[dict[str, Any]]:
