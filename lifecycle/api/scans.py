@@ -174,7 +174,7 @@ class Scans(SiteBase):
             return examine(workspace, limit)
 
     def write_bundle(self, file: Path | str, *, limit: str | None = None) -> Bundle:
-        """Runs `doctor`, and writes what a bug report needs to a new .tar.gz file, without secrets.
+        """Runs `doctor`, and writes what a bug report needs to a new .tar.gz file, with known secrets masked.
 
         What keeps `doctor` from running, such as an error in the site's files, becomes one of its findings.
         """
