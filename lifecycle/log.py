@@ -18,6 +18,8 @@ class Exchange:
     """A few words, such as `exit 1` or `HTTP 404`. Logged at INFO, which `-v` shows."""
     detail: str = ""
     """What was sent and received, in full. Logged at DEBUG, which `-vv` shows."""
+    level: int = logging.INFO
+    """The level of the result. DEBUG suits a success that a higher layer logs too. An exception is always at INFO."""
 
 
 @contextlib.contextmanager
@@ -29,9 +31,9 @@ def logged(log: logging.Logger, target: str, request: str) -> Iterator[Exchange]
     try:
         yield exchange
     except BaseException as error:
-        exchange.result = f"failed: {str(error) or type(error).__name__}"
+        exchange.result, exchange.level = f"failed: {str(error) or type(error).__name__}", logging.INFO
         raise
     finally:
-        log.info("%s: %s -> %s (%.2f s)", target, request, exchange.result, time.monotonic() - began)
+        log.log(exchange.level, "%s: %s -> %s (%.2f s)", target, request, exchange.result, time.monotonic() - began)
         if exchange.detail:
             log.debug("%s: %s", target, exchange.detail)

@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 class Sockets:
     """Opens sockets to a device's BMC or API. Methods raise TargetError."""
 
-    def __init__(self, site: Site, transport: Transport) -> None:
+    def __init__(self, site: Site, transport: Transport, success_level: int = logging.INFO) -> None:
+        """A connection that succeeds is logged at `success_level`, and any other at INFO."""
+        self._success_level = success_level
         self._site = site
         self._transport = transport
 
@@ -38,6 +40,7 @@ class Sockets:
         self._transport.require_direct(device)
         route = self._transport.endpoints.route_to_service(device)
         with logged(log, device, f"connect to {route.description}") as exchange:
+            exchange.level = self._success_level
             if not self.uses_tls(device):
                 exchange.result = "connected without TLS"
                 return self._connect(route)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from lifecycle.units import MIB
 REFUSAL_SECONDS = 3600.0
 _MAX_REFUSALS = 3
 _MAX_ANSWER = 16 * MIB
+# The drivers log each command and its reply, and a line for every connection and request would bury those.
+_SUCCESS_LEVEL = logging.DEBUG
 
 
 @dataclass
@@ -62,7 +65,7 @@ class SwitchApis:
         self._site = site
         self._transport = transport
         self._references = references
-        self._sockets = Sockets(site, transport)
+        self._sockets = Sockets(site, transport, _SUCCESS_LEVEL)
         self._logins: dict[str, _Login] = {}
         self.timeout = 6 * transport.pool.timeout
         """The usual time to wait for an answer, in seconds."""
@@ -73,7 +76,8 @@ class SwitchApis:
         The request is never sent twice. Neither body is logged, since both can hold a config's secrets.
         """
         if self._transport.workers and switch in self._transport.zone_of:
-            with self._transport.logged(switch, f"POST {path}"):
+            with self._transport.logged(switch, f"POST {path}") as exchange:
+                exchange.level = _SUCCESS_LEVEL
                 return self._transport.workers.post(switch, path, request, timeout)
         try:
             with self._transport.pool.one_try_per_scan(("api", switch), UnresponsiveError):
@@ -102,7 +106,7 @@ class SwitchApis:
         }
         # It connects before it waits for the login's lock, so that switches which are down hold up no others.
         with self._sockets.open(switch) as stream, login.attempt(switch, self._transport.pool.timeout):
-            client = http.SocketClient(address, lambda: stream, log_as=switch)
+            client = http.SocketClient(address, lambda: stream, log_as=switch, success_level=_SUCCESS_LEVEL)
             try:
                 answer = client.request(
                     "POST", path, timeout=timeout, headers=headers, json=request, max_bytes=_MAX_ANSWER

@@ -188,8 +188,12 @@ class SocketClient:
     The socket is kept until `close`, because a TLS handshake costs a BMC more than a request does.
     """
 
-    def __init__(self, host: str, open_socket: Callable[[], socket.socket], log_as: str) -> None:
+    def __init__(
+        self, host: str, open_socket: Callable[[], socket.socket], log_as: str, success_level: int = logging.INFO
+    ) -> None:
+        """A request that succeeds is logged at `success_level`, and any other at INFO."""
         self._host, self._open_socket, self._name = host, open_socket, log_as
+        self._success_level = success_level
         self._connection: _SocketConnection | None = None
 
     def request(
@@ -234,7 +238,7 @@ class SocketClient:
             self.close()
             return send_once()
 
-        return _send_logged(self._name, f"{method} {log_path or path}", send, log_body, log_answer)
+        return _send_logged(self._name, f"{method} {log_path or path}", send, log_body, log_answer, self._success_level)
 
     def close(self) -> None:
         """Closes the socket. The next request opens another."""
@@ -342,12 +346,18 @@ def _call_within(timeout: float, send: Callable[[], Response]) -> Response:
 
 
 def _send_logged(
-    target: str, line: str, send: Callable[[], Response], log_body: str, log_answer: Callable[[Response], str] | None
+    target: str,
+    line: str,
+    send: Callable[[], Response],
+    log_body: str,
+    log_answer: Callable[[Response], str] | None,
+    success_level: int = logging.INFO,
 ) -> Response:
     with logged(log, target, line) as exchange:
         exchange.detail = log_body and f"sent {log_body}"
         response = send()
         exchange.result = f"HTTP {response.status}, {len(response.body)} bytes"
+        exchange.level = success_level if response.ok else logging.INFO
         if log_answer and log.isEnabledFor(logging.DEBUG) and (answer := log_answer(response)):
             exchange.detail += f"{'; ' if log_body else ''}received {answer}"
         return response

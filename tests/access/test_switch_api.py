@@ -122,6 +122,20 @@ def test_requests_are_logged_without_the_login_and_the_bodies(tmp_path, server, 
         assert secret not in lines
 
 
+def test_only_requests_that_fail_are_logged_at_info(tmp_path, server, caplog):
+    caplog.set_level(logging.INFO)
+
+    def lines():
+        return [record.getMessage() for record in caplog.records if record.name.startswith(LOW_LAYERS)]
+
+    with opened(describe(SiteFolder(tmp_path), server), "eos") as workspace:
+        ask(workspace)
+        assert lines() == []
+        server.answer = lambda *_: (503, {})
+        ask(workspace)
+        assert [line.partition(",")[0] for line in lines()] == ["leaf1: POST /command-api -> HTTP 503"]
+
+
 def test_commands_that_nx_api_leaves_unanswered_are_an_error(tmp_path, server):
     def configure(task):
         with napalm_of(task).translating_errors():
