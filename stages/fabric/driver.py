@@ -117,6 +117,13 @@ class Driver(ABC):
     def confirm(self, document: Document) -> None:
         """Ends the timer and saves. Raises if the timer has fired, or the switch has restarted."""
 
+    def saved_config_matches(self, snapshot: Document) -> bool | None:
+        """Returns whether the saved config has nothing for a restore of the snapshot to undo, or None if unknown.
+
+        If so, a rollback writes nothing to a switch whose running config matches too.
+        """
+        return None
+
     def has_unconfirmed(self) -> bool:
         """Returns False only if `revert` is sure to change no config, so that no traffic must be moved for it."""
         return True

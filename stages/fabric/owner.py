@@ -24,6 +24,7 @@ from lifecycle.stages.fabric.intents import switch_intents
 from lifecycle.stages.fabric.platforms import with_driver, with_drivers
 from lifecycle.stages.fabric.timer_check import TimerTest
 from lifecycle.stages.fabric.unconfirmed import REVERT_SECONDS, UnconfirmedChanges
+from lifecycle.stages.fabric.vendor_config.stored_names import masked_resource
 from lifecycle.stages.fabric.vendor_config.vlans import is_partial_list
 from lifecycle.stages.fabric.waiting import wait_until_empty
 from lifecycle.stages.fabric.whole_config import listing_of
@@ -112,7 +113,7 @@ class FabricOwner(Owner):
         """
         if any(is_partial_list(path, name) for path, name, *_ in original.payload.get("only", ())):
             return replace(original, fields={}, payload=original.payload | {"only": []})
-        return original
+        return masked_resource(original)
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         errors = TimerTest(self._env).run(work)
@@ -171,8 +172,8 @@ class FabricOwner(Owner):
     def restore(self, snapshots: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         def restore_one(driver: Driver, *, is_diverted: bool = False) -> None:
             document = snapshots[driver.name]
-            # The revert has restored everything. Saving would also save what others have left unsaved.
-            if driver.name in self.unconfirmed.never_saved and not _read_back(driver, document, "differs"):
+            # A needless write can fail, and would also save what others have left unsaved.
+            if self._is_restored(driver, document):
                 return
             try:
                 self.unconfirmed.load(driver, document, self._confirm_within)
@@ -241,6 +242,16 @@ class FabricOwner(Owner):
             return switch_intents(self._env.site) if "fabric" in self._env.site.configs else {}
         except ProblemError:  # A rollback does not depend on today's fabric.yaml.
             return {}
+
+    def _is_restored(self, driver: Driver, snapshot: Document) -> bool:
+        """Returns whether the running and the saved config are both as they were when the snapshot was taken."""
+        if driver.name in self.unconfirmed or _read_back(driver, snapshot, "differs"):
+            return False
+        matches = driver.saved_config_matches(snapshot)
+        if matches is None:
+            return driver.name in self.unconfirmed.never_saved
+        log.info("%s: compare the saved config with the snapshot -> %s", driver.name, "same" if matches else "differs")
+        return matches
 
     def _would_disrupt(self, spine: str, document: Document) -> bool:
         """Returns whether loading the document would disturb traffic that the spine carries."""

@@ -18,6 +18,7 @@ from lifecycle.stages.fabric.model import FabricFile
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.refusals import accepted_intents, lossy_notes
 from lifecycle.stages.fabric.topology import build_topology
+from lifecycle.stages.fabric.vendor_config.stored_names import with_masked_names
 
 # We own these as wholes, and on a running switch they also carry border peers, VRFs and EVPN.
 _SHARED_WITH_OTHERS = [
@@ -89,6 +90,7 @@ BEHAVIOUR = StageCode(
     checks=CHECKS,
     repairable=("config", "ports"),
     managed_parts=_handed_over,
+    upgrade_baseline=with_masked_names,
     render=_render,
     notes=lossy_notes,
     links=_cabled_pairs,

@@ -143,7 +143,12 @@ class Surroundings:
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
         store, baselines = self._workspace.store, load_baselines(self._workspace.store, stage, self._work)
-        entries = {target: baselines[target].entries for target in self._work if target in baselines}
+        upgrade = self._workspace.catalog[stage].code.upgrade_baseline
+        entries = {
+            target: upgrade(baselines[target], work).entries
+            for target, work in self._work.items()
+            if target in baselines
+        }
         names = {entry.applied for of_target in entries.values() for entry in of_target.values() if entry.applied}
         resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
         return {

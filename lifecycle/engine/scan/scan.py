@@ -62,7 +62,9 @@ def scan_stage(
     not_held = [target for target in targets if not holds.on_whole(target)]
     family_errors = workspace.families.settle(stage, not_held, is_repair=workspace.options.is_repair)
     declared = _declared(workspace, stage, targets)
-    parts = workspace.catalog[stage].code.managed_parts(workspace.site)
+    code = workspace.catalog[stage].code
+    baselines = {target: code.upgrade_baseline(old, declared.get(target, {})) for target, old in baselines.items()}
+    parts = code.managed_parts(workspace.site)
     dropped = {
         target: dropped_resources(workspace, stage, target, declared[target], baselines.get(target), parts)
         for target in targets

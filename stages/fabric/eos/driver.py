@@ -46,7 +46,7 @@ class EosDriver(Driver):
         self._eapi = Eapi(task)
 
     def observe(self, wanted: Document, *, saved_too: bool) -> Observation:
-        startup = read_config(self._eapi.config("startup")) if saved_too else None
+        startup = self._startup() if saved_too else None
         running = self._running()
         return replace(readings.observation(EOS, wanted, running, startup), in_service=is_in_service(running))
 
@@ -67,7 +67,7 @@ class EosDriver(Driver):
 
     def snapshot(self, wanted: Document) -> Snapshot:
         running = self._running()
-        taken = readings.snapshot(EOS, wanted, running)
+        taken = readings.snapshot(EOS, wanted, running, self._startup())
         taken.refused.update(obstacles(running, wanted))
         taken.notes.update(layer_notes(running, wanted))
         if wanted and (obstacle := Commit(self._eapi).obstacle):
@@ -101,6 +101,10 @@ class EosDriver(Driver):
         if readings.differing(EOS, document, running) or maintenance.is_diverted(running):
             raise TargetError("the config changed back before the change was confirmed, so nothing is saved")
         Commit(self._eapi).save()
+
+    def saved_config_matches(self, snapshot: Document) -> bool:
+        startup = self._startup()
+        return not maintenance.is_diverted(startup) and readings.saved_config_matches(EOS, snapshot, startup)
 
     def has_unconfirmed(self) -> bool:
         return Commit(self._eapi).is_armed
@@ -160,3 +164,6 @@ class EosDriver(Driver):
 
     def _running(self) -> Tree:
         return read_config(self._eapi.config("running"))
+
+    def _startup(self) -> Tree:
+        return read_config(self._eapi.config("startup"))

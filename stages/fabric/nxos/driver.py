@@ -71,7 +71,7 @@ class NxosDriver(Driver):
         # Checked here too, because a failure in `load` would roll back to the earlier change's checkpoint. It also
         # ensures that `load` meets only a diversion of its own run, whose timer it has seen start.
         _refuse_if_in_progress(running)
-        taken = readings.snapshot(NXOS, wanted, running)
+        taken = readings.snapshot(NXOS, wanted, running, self._startup())
         return replace(taken, refused=obstacles(running, wanted) | taken.refused)
 
     def list_config(self, ours: Document) -> list[tuple[str, str]]:
@@ -135,6 +135,10 @@ class NxosDriver(Driver):
         if markers_in(startup) or readings.differing(NXOS, document, startup):
             with self._api.long_timeout():
                 self._api.napalm.device.save()
+
+    def saved_config_matches(self, snapshot: Document) -> bool:
+        startup = self._startup()
+        return not markers_in(startup) and readings.saved_config_matches(NXOS, snapshot, startup)
 
     def has_unconfirmed(self) -> bool:
         return Marker.CHANGE in self._timer.markers()

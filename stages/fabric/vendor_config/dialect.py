@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
-from lifecycle.stages.fabric.vendor_config.secrets import masked
+from lifecycle.stages.fabric.vendor_config.secrets import first_secret_masked, masked
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree
 
 
@@ -121,7 +121,10 @@ class Dialect:
         within = path[0].partition(" ")[0] if path else ""
         if name in section and self._meaning(within, name).name == name:
             return name
-        return next((line for line in section if self._meaning(within, line).name == name), None)
+        found = next((line for line in section if self._meaning(within, line).name == name), None)
+        if found is None and has_unmasked_secret(name):
+            return next((line for line in section if first_secret_masked(line).removeprefix("no ") == name), None)
+        return found
 
     def set_default(self, path: Path, section: Tree, *lines: str) -> None:
         """Adds each line to the section, unless it has a line of the same name."""
@@ -176,6 +179,12 @@ class Dialect:
                 return Meaning(setting.name.format_map(groups), setting, values, match, shown != line)
         plain = next((setting for setting in (_SECONDARY, _ADDRESS) if re.match(setting.pattern, line)), _PLAIN)
         return Meaning(shown.removeprefix("no "), plain, {}, None, shown != line)
+
+
+@lru_cache(maxsize=8192)
+def has_unmasked_secret(name: str) -> bool:
+    """Returns whether a line's name is one that the earlier release stored with a secret in it."""
+    return masked(name) != first_secret_masked(name)
 
 
 @lru_cache(maxsize=8192)

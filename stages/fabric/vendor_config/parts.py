@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from lifecycle.sdk.document import Fields
 from lifecycle.stages.fabric.vendor_config import vlans
-from lifecycle.stages.fabric.vendor_config.dialect import Dialect
-from lifecycle.stages.fabric.vendor_config.secrets import digest, masked
+from lifecycle.stages.fabric.vendor_config.dialect import Dialect, has_unmasked_secret
+from lifecycle.stages.fabric.vendor_config.secrets import digest, first_secret_masked, masked
 from lifecycle.stages.fabric.vendor_config.tree import Path, Tree, copied, to_lines, walk
 
 
@@ -204,7 +204,9 @@ class Lines:
         """Returns the resource's fields, and adds the names of secret ones to `hidden`."""
         fields: Fields = {}
         for line in self.lines:
-            if line.text is not None:
+            if line.text is not None and has_unmasked_secret(line.name):
+                fields |= _fields_as_stored(dialect, line, hidden)
+            elif line.text is not None:
                 fields |= _line_fields(dialect, line.path, line.text, hidden, line.values)
             elif self._lacks_top(line):
                 fields[line.path[0]] = "missing"
@@ -233,7 +235,7 @@ def _line_fields(
     dialect: Dialect, path: Path, line: str, hidden: set[str], only: Sequence[str] | None = None
 ) -> Fields:
     meaning = dialect.meaning(path, line)
-    prefix = "".join(f"{masked(dialect.label(header))} " for header in path[1:]) if len(path) > 1 else ""
+    prefix = _field_prefix(dialect, path)
     if meaning.has_secret:
         hidden.add(prefix + masked(meaning.name))
         return {prefix + masked(meaning.name): digest(line)}
@@ -243,6 +245,19 @@ def _line_fields(
         return {prefix + meaning.name: line}
     ours = ((key, value) for key, value in meaning.values.items() if only is None or key in only)
     return {prefix + _field_name(meaning.name, key): value for key, value in ours}
+
+
+def _fields_as_stored(dialect: Dialect, line: Line, hidden: set[str]) -> Fields:
+    """Returns a line's field as the earlier release stored it, so that its snapshots and baselines still compare."""
+    name, text = _field_prefix(dialect, line.path) + line.name, str(line.text)
+    if first_secret_masked(text) == text:
+        return {name: not text.startswith("no ")}
+    hidden.add(name)
+    return {name: digest(text)}
+
+
+def _field_prefix(dialect: Dialect, path: Path) -> str:
+    return "".join(f"{masked(dialect.label(header))} " for header in path[1:]) if len(path) > 1 else ""
 
 
 def _field_name(setting: str, group: str) -> str:

@@ -78,6 +78,9 @@ class Switch:
         self.fabric.calls.append("confirm")
         self.fabric.way_back = None
 
+    def saved_config_matches(self, snapshot):
+        return None
+
     def has_unconfirmed(self):
         return bool(self.fabric.way_back)
 

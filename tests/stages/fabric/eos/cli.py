@@ -75,6 +75,7 @@ MODES = {
         Command(r"ip access-list \S+", enters="acl"),
         Command(r"group bgp \S+", enters="group"),
         Command("maintenance", enters="maintenance"),
+        Command(r"daemon \S+", enters="daemon"),
         Command("ip routing", has_no=True),
         Command(rf"ip route (vrf \S+ )?{IP}/\d+ \S+"),
         Command(r"(ntp server|logging host) \S+"),
@@ -101,6 +102,7 @@ MODES = {
         *QOS,
     ],
     "vlan": [Command("name", r"\S+")],
+    "daemon": [Command("exec", ".+")],
     "profile": QOS,
     "queue": [
         Command("priority", "strict", "strict", has_no=True),

@@ -1,0 +1,138 @@
+"""Secrets in a program's arguments are hidden, and a switch's replies stay readable."""
+
+import contextlib
+import re
+
+import pytest
+
+from lifecycle import api
+from lifecycle.stages.fabric.eos.dialect import EOS
+from lifecycle.stages.fabric.vendor_config import dialect, secrets
+from lifecycle.stages.fabric.vendor_config.secrets import masked, scrubbed
+from tests.stages.fabric.logs import log_of_last_run
+from tests.stages.fabric.vendor_config.conftest import EosLeaf
+
+on_eos = pytest.mark.parametrize("leaf_with", [EosLeaf], indirect=True)
+DAEMON = "daemon TerminAttr"
+EXEC = "exec /usr/bin/TerminAttr -cvaddr=192.0.2.5:9910 -cvauth=key,{} -taillogs"
+KEY = "ntp authentication-key 1 md5 7 hunter2"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        EXEC,
+        "exec /usr/bin/TerminAttr -ingestauth=key,{} -ingestvrf=mgmt",
+        "exec /usr/bin/TerminAttr -cvopt DC1.auth=key,{0} -cvopt DC2.auth=key,{0}",
+        "exec /usr/bin/TerminAttr -cvproxy=http://me:{0}@192.0.2.1:3128 -cvauth key,{0}",
+        "exec /mnt/flash/agent password={0} token:{0} API_KEY={0} --client-secret={0} -v",
+        "exec /mnt/flash/agent --password {0} -token {0} -v",
+        "option api_key value {}",
+        "action bash curl -u me:{0} -H Authorization: Bearer {0} https://{0}@example.org/",
+        "schedule backup interval 60 command copy running-config scp:me:{}@192.0.2.1/x",
+        "url https://me:{0}@example.org/ password {0}",
+    ],
+)
+def test_only_the_secrets_of_a_line_are_hidden(line):
+    assert masked(line.format("hunter2")) == masked(line.format("(hidden)")) == line.format("(hidden)")
+    assert "hunter2" not in scrubbed("bad word 'hunter2'", [line.format("hunter2")])
+    assert "hunter2" not in scrubbed(f"cannot apply: {line.format('hunter2')}")
+
+
+def test_a_quoted_secret_is_hidden_whole():
+    assert masked('exec agent -password="two words" -v') == "exec agent -password=(hidden) -v"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "exec /usr/bin/TerminAttr -cvauth=token,/mnt/flash/cv.tok -smashexcludes=ale,kni",
+        "exec /usr/bin/TerminAttr -cvauth=token-secure,/tmp/cv-onboarding-token",
+        "neighbor 10.0.0.1 description key:rack-7",
+        "set community 65000:1",
+    ],
+)
+def test_a_line_without_a_secret_stays(line):
+    assert masked(line) == line
+
+
+@pytest.mark.parametrize(
+    ("reply", "shown"),
+    [
+        ("Invalid input (at token 3: 'Null0')", None),
+        ("Invalid input (at token 5: 'hunter2')", "Invalid input (at token 5: '(hidden)')"),
+        ("Invalid input (at token 5: 'hunt\\\\er')", "Invalid input (at token 5: '(hidden)')"),
+        ("The key hunter2 is too short", "The key (hidden) is too short"),
+        ("Password is not strong enough", None),
+        (f"command '{KEY}' failed: invalid", "command 'ntp authentication-key 1 md5 (hidden)' failed: invalid"),
+        ("Failed: tacacs-server key 7 theirs\nRetry", "Failed: tacacs-server key (hidden) Retry"),
+    ],
+)
+def test_a_reply_loses_only_its_secrets(reply, shown):
+    assert scrubbed(reply, ["bogus route 192.0.2.0/24 Null0", KEY]) == (shown or reply)
+
+
+@on_eos
+def test_a_syntax_error_reaches_the_terminal_and_the_log(leaf_with):
+    site = leaf_with().declare("bogus route 192.0.2.0/24 Null0")
+    for text in (site.run("apply", "--yes", code=3).text, log_of_last_run(site)):
+        assert "Invalid input (at token 3: 'Null0')" in " ".join(text.split())
+
+
+def declare(leaf, key):
+    return leaf.declare(DAEMON, f"  {EXEC.format(key)}")
+
+
+@on_eos
+def test_terminattrs_key_is_in_no_plan_and_no_log(leaf_with):
+    leaf = leaf_with()
+    site = declare(leaf, "hunter2")
+    for text in (
+        site.run("plan", "--commands", "--json", code=2).text,
+        site.run("apply", "--yes", code=0).text,
+        log_of_last_run(site),
+    ):
+        assert "key,(hidden)" in text
+        assert "hunter2" not in text
+    assert leaf.has(DAEMON, EXEC.format("hunter2"))
+
+
+@contextlib.contextmanager
+def as_the_earlier_release():
+    """Leaves a program's arguments unmasked."""
+    caches = (EOS._meaning, dialect.has_unmasked_secret)
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(secrets, "_IN_ARGUMENTS", re.compile("(?!)"))
+            for cache in caches:
+                cache.cache_clear()
+            yield
+    finally:
+        for cache in caches:
+            cache.cache_clear()
+
+
+@on_eos
+@pytest.mark.parametrize(
+    "then", ["new key", *(pytest.param(then, marks=pytest.mark.soak) for then in ("rollback", "drop", "hand edit"))]
+)
+def test_a_line_that_was_stored_with_its_key_is_still_ours(leaf_with, then):
+    leaf = leaf_with()
+    before, site = leaf.running(), declare(leaf, "hunter2")
+    with as_the_earlier_release(), api.open_site(site.root) as opened:
+        assert "hunter2" in (plan := opened.plan()).text()
+        assert opened.apply(plan).status is api.RunStatus.APPLIED
+    said = site.run("plan", code=0).text
+    if then == "hand edit":
+        leaf.type(DAEMON, EXEC.format("hunter3"))
+        assert "--overwrite-drift" in site.run("apply", "--yes", code=1).text
+        return
+    if then == "new key":
+        said += declare(leaf, "hunter3").run("apply", "--yes", code=0).text
+        assert leaf.under(DAEMON) == [EXEC.format("hunter3")]
+    if then == "rollback":
+        site.run("rollback", "--yes", code=0)
+    else:
+        said += leaf.declare("vlan 1").run("apply", "--yes", code=0).text
+    assert leaf.running() - {("vlan 1",)} == leaf.saved() - {("vlan 1",)} == before - {("vlan 1",)}
+    assert "hunter" not in said
