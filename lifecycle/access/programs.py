@@ -7,7 +7,6 @@ import ast
 import functools
 import json
 import re
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,6 @@ if sys.version_info < (3, 7):
 """
 # Login scripts may print anything before the answer.
 _ANSWER_MARKER = "lifecycle-answer:"
-# Stages are scanned side by side, and Python 3.11 can fail with a SystemError if two threads parse at once.
-_PARSING = threading.Lock()
 # The name of each program, by its text. The text cannot carry it, because some programs are installed as files.
 _NAMES: dict[str, str] = {}
 
@@ -74,8 +71,7 @@ def lean_program(paths: tuple[Path, ...], needed: tuple[str, ...]) -> str:
 
     Unused imports would triple the time that it takes to start.
     """
-    with _PARSING:
-        statements = _WithoutFStrings().visit(_WithoutTypes().visit(ast.parse(read_program(*paths)))).body
+    statements = _WithoutFStrings().visit(_WithoutTypes().visit(ast.parse(read_program(*paths)))).body
     names, kept = set(needed), set()
     while new := [item for item in statements if item not in kept and not names.isdisjoint(_defined_by(item))]:
         kept.update(new)

@@ -1,14 +1,34 @@
 """Runs calls that mostly wait for devices at the same time."""
 
+import ast
 import contextvars
+import functools
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
+
+
+def _one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    lock = threading.RLock()
+
+    @functools.wraps(function)
+    def locked(*arguments: Any, **keywords: Any) -> Any:
+        with lock:
+            return function(*arguments, **keywords)
+
+    return locked
+
+
+# In these versions, such as Debian 12's, `ast.parse` can fail with a SystemError if two threads call it at once.
+# pydantic and the `traceback` module call it too, so a lock around our own calls would not be enough.
+if sys.version_info < (3, 11, 8):
+    ast.parse = _one_at_a_time(ast.parse)
 
 
 def run_in_parallel(calls: Mapping[str, Callable[[], ResultT]]) -> dict[str, ResultT]:

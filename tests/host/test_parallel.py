@@ -1,3 +1,5 @@
+import ast
+import gc
 import threading
 
 import pytest
@@ -23,3 +25,27 @@ def test_no_call_begins_after_an_error():
     with pytest.raises(ZeroDivisionError):
         map_in_parallel(lambda number: called.append(number) or 1 / number, [1, 0, 2], at_once=1)
     assert called == [1, 0]
+
+
+def test_two_threads_may_parse_python_at_once():
+    """A garbage collection in the middle of one parse lets another thread in, which starts its own."""
+    threads = []
+
+    def parse_elsewhere(phase, _):
+        if phase == "start" and len(threads) < 3 and threading.current_thread() is threading.main_thread():
+            threads.append(thread := threading.Thread(target=ast.parse, args=("x",)))
+            thread.start()
+            thread.join(0.05)
+
+    source, thresholds = "x = [1, [2]]\n" * 2000, gc.get_threshold()
+    gc.collect()
+    gc.set_threshold(700)
+    gc.callbacks.append(parse_elsewhere)
+    try:
+        tree = ast.parse(source)
+    finally:
+        gc.callbacks.remove(parse_elsewhere)
+        gc.set_threshold(*thresholds)
+        for thread in threads:
+            thread.join()
+    assert (len(tree.body), len(threads)) == (2000, 3)
