@@ -158,7 +158,8 @@ def _edited_fields(
         if isinstance(certain, Presumed):
             certain = ANY_VALUE if was_read else certain.value
         if certain is not ANY_VALUE:
-            return is_same(value, certain) or is_same(value, (before or {}).get(name))
+            # By `==`, since a kind may imply an object that matches several values.
+            return value == certain or is_same(value, (before or {}).get(name))
         if any(fields is not None and is_same(fields.get(name), value) for fields in known):
             return True
         if was_read:

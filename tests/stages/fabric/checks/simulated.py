@@ -100,6 +100,9 @@ class Switch:
         planned = [link.a[:2] for link in self.fabric.topology.links_of(self.name)]
         return planned + [end for end in sorted(self.fabric.spare) if end[0] == self.name]
 
+    def saved_config_matches(self, snapshot):
+        return None
+
     def version(self):
         self._ask("version")
         return "1.0"
