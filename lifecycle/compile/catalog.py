@@ -5,6 +5,8 @@ import graphlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from lifecycle.compile.scheduler_settings import load_scheduler_settings
 from lifecycle.errors import LifecycleError
 from lifecycle.own_stages.catalog import own_stages, own_stages_by_name
@@ -77,7 +79,11 @@ def all_needs(catalog: Catalog, name: str) -> set[str]:
 
 def stage_files(catalog: Catalog) -> StageFiles:
     """Returns each stage's file name and model, for the site's loader."""
-    return {name: (stage.manifest.source, stage.code.model) for name, stage in catalog.items()}
+
+    def model_of(stage: Stage) -> type[BaseModel]:
+        return stage.code.model
+
+    return {name: (stage.manifest.source, functools.partial(model_of, stage)) for name, stage in catalog.items()}
 
 
 def open_site(root: Path) -> Site:

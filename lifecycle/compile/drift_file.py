@@ -13,7 +13,7 @@ def check_drift_file(site: Site, catalog: Catalog) -> None:
     """Reports each unknown name as an error in that file."""
     if DRIFT not in site.sources:
         return
-    settings, repairable = site.drift, {kind for stage in catalog.values() for kind in stage.code.repairable}
+    settings = site.drift
 
     def must_be(name: str, what: str, known: Collection[str], path: KeyPath) -> None:
         if name not in known:
@@ -27,4 +27,5 @@ def check_drift_file(site: Site, catalog: Catalog) -> None:
     for name in settings.repair.stages:
         must_be(name, "a stage", catalog, ("repair", "stages"))
     for name in settings.repair.kinds:
+        repairable = {kind for stage in catalog.values() for kind in stage.code.repairable}
         must_be(name, "a kind that can be repaired automatically", repairable, ("repair", "kinds"))

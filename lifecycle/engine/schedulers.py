@@ -18,7 +18,7 @@ def find_scheduler(env: Environment, catalog: Catalog, of_run: Sequence[StoredSc
     """
     found: list[Scheduler | None] = list(stated_schedulers(env))
     for name, stage in catalog.items():
-        if stage.code.scheduler and name in env.site.configs:
+        if name in env.site.configs and stage.code.scheduler:
             try:
                 found.append(stage.code.scheduler(env))
             except ProblemError:

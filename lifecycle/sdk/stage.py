@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -202,16 +203,21 @@ class StageCode:
     """Returns the stage's own findings for `doctor`. It only reads, and the site may have no state yet."""
 
 
-@dataclass(frozen=True)
 class Stage:
-    """A stage. A package publishes one under the stage's name in the entry point group `lifecycle.stages`."""
+    """A stage. A package publishes one under the stage's name in the entry point group `lifecycle.stages`.
 
-    name: str
-    manifest: Manifest
-    code: StageCode
+    `code` may be a function that imports and returns the code. Then a site that does not use the stage never loads it.
+    """
+
+    def __init__(self, name: str, manifest: Manifest, code: StageCode | Callable[[], StageCode]) -> None:
+        self.name, self.manifest, self._code = name, manifest, code
+
+    @cached_property
+    def code(self) -> StageCode:
+        return self._code() if callable(self._code) else self._code
 
     @classmethod
-    def from_folder(cls, folder: Path, code: StageCode) -> "Stage":
+    def from_folder(cls, folder: Path, code: StageCode | Callable[[], StageCode]) -> "Stage":
         """Returns the stage that is named after the folder, with the manifest in its stage.yaml."""
         source = read_source(folder / "stage.yaml", f"stages/{folder.name}/stage.yaml")
         manifest = validate_source(source, Manifest)

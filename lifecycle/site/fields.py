@@ -12,7 +12,8 @@ from lifecycle.units import SECONDS, parse_quantity
 class Model(BaseModel):
     """The base of all models of site files. It is frozen, and refuses unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    # A command uses few of the models, so each is built when it first validates something.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     dispensable: ClassVar[tuple[str, ...]] = ()
     """Patterns of paths in a stage's file, like `partitions/*`, without which the stage's checks still work."""

@@ -1,7 +1,7 @@
 """Loads a site's files and gathers all their errors."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -24,7 +24,7 @@ SITE_FILE = "site.yaml"
 ROLLOUT_FILE = "rollout.yaml"
 DRIFT_FILE = "drift.yaml"
 LOCAL_FILE = f"{LOCAL_DIR}/local.yaml"
-StageFiles = Mapping[str, tuple[str, type[BaseModel]]]
+StageFiles = Mapping[str, tuple[str, Callable[[], type[BaseModel]]]]
 
 
 class _NamelessSiteFile(SiteFile):
@@ -34,7 +34,7 @@ class _NamelessSiteFile(SiteFile):
 def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnostic]]:
     """Returns the site and its errors, so that the caller can add the errors that only a stage can find.
 
-    `stage_files` gives each stage's file (a name in inventory/, or a path in the site) and its model.
+    `stage_files` gives each stage's file (a name in inventory/, or a path in the site), and what loads its model.
     Raises SiteError if site.yaml is missing or cannot be used at all.
     """
     reader = _Reader(root.absolute())
@@ -50,9 +50,9 @@ def load_site(root: Path, stage_files: StageFiles) -> tuple[Site, list[Diagnosti
         inventory.errors = inventory.errors or [_no_site_file(reader.root)]
 
     complete_site = site if site and site.is_complete else None
-    for stage, (file, model) in stage_files.items():
+    for stage, (file, load_model) in stage_files.items():
         if file in inventory.files:
-            config, source = reader.read(inventory.files[file], model, complete_site)
+            config, source = reader.read(inventory.files[file], load_model(), complete_site)
             if site:
                 site.sources[stage] = source
             if site and config is not None:

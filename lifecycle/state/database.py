@@ -5,12 +5,17 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
 from lifecycle.errors import LifecycleError
+from lifecycle.state import tables
 from lifecycle.state.lock import wait_for_lock
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +23,13 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 REVISIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 SETUP_LOCK = "setup.lock"
 ResultT = TypeVar("ResultT")
+# Alembic's own table.
+_VERSION = sa.Table(
+    "alembic_version",
+    sa.MetaData(),
+    sa.Column("version_num", sa.String(32)),
+    sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 
 
 class StateError(LifecycleError):
@@ -35,6 +47,10 @@ class Database(ABC):
     def transaction(self, *, writing: bool = False) -> contextlib.AbstractContextManager[sa.Connection]:
         """Returns a transaction that is durable once its block ends. Only one with `writing` runs at a time."""
 
+    @abstractmethod
+    def insert(self, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
+        """Returns an INSERT that can say what to do on a conflict."""
+
     def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
         """Calls `attempt`, which runs one transaction, and calls it again if the connection is lost meanwhile."""
         return attempt()
@@ -42,8 +58,8 @@ class Database(ABC):
     def _is_current(self, connection: sa.Connection) -> bool:
         """Returns whether the schema is the latest. Raises StateError if it is too old or too new to migrate."""
         revision = None
-        if sa.inspect(connection).has_table("alembic_version"):
-            revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        if sa.inspect(connection).has_table(_VERSION.name):
+            revision = connection.scalar(sa.select(_VERSION))
         if revision is not None and revision < REVISIONS[0]:
             raise StateError(
                 f"{self.where} is in format {revision}, which is older than the first release and is not supported. "
@@ -55,16 +71,26 @@ class Database(ABC):
         return revision == REVISIONS[-1]
 
     def _migrate(self, connection: sa.Connection) -> None:
-        if not self._is_current(connection):
-            from alembic import command, config
+        if self._is_current(connection):
+            return
+        if sa.inspect(connection).has_table(_VERSION.name):
+            log.info("%s: migrating the state to format %s", self.where, REVISIONS[-1])
+            run_migrations(connection)
+            return
+        # Alembic takes longer to load than the rest of a small command. A test compares the two ways to this schema.
+        log.info("%s: creating a new state", self.where)
+        tables.metadata.create_all(connection, checkfirst=False)
+        _VERSION.create(connection)
+        connection.execute(_VERSION.insert().values(version_num=REVISIONS[-1]))
 
-            if sa.inspect(connection).has_table("alembic_version"):
-                log.info("%s: migrating the state to format %s", self.where, REVISIONS[-1])
-            else:
-                log.info("%s: creating a new state", self.where)
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(settings, "head")
+
+def run_migrations(connection: sa.Connection) -> None:
+    """Brings the schema up to date, one revision after another."""
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
 
 
 class Sqlite(Database):
@@ -86,6 +112,9 @@ class Sqlite(Database):
                 yield connection
         except sa.exc.DBAPIError as error:
             raise StateError(f"cannot use the state in {self.where}: {error.orig}") from None
+
+    def insert(self, table: sa.Table) -> sqlite.Insert:
+        return sqlite.insert(table)
 
 
 def _configure(connection: Any, _: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
 
 from lifecycle.host.lease import Lease
 from lifecycle.host.waiting import retry
@@ -85,6 +86,9 @@ class Postgres(Database):
                 may_have_committed = fence and fence.is_holder and is_committing
                 if not (may_have_committed and self.with_retries(lambda: self._last_write_id() == write_id)):
                     raise ConnectionLostError(self.server.describe_error(error.orig)) from None
+
+    def insert(self, table: sa.Table) -> postgresql.Insert:
+        return postgresql.insert(table)
 
     def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
         try:

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
-from sqlalchemy.dialects import postgresql, sqlite
 
 from lifecycle.state.columns import escape_unstorable
 from lifecycle.state.database import Database
@@ -31,8 +30,7 @@ def append(database: Database, cipher: Cipher, run: int, entries: Sequence[LogEn
         name = secrets.token_hex(16)
         rows.append({"run": run, "name": name, "sealed": cipher.seal(_label(run, name), _ENTRIES.dump_json(chunk))})
     # The name lets a retry recognise a chunk whose commit was made but not acknowledged.
-    dialect = postgresql if database.engine.dialect.name == "postgresql" else sqlite
-    insert = dialect.insert(log_chunks).on_conflict_do_nothing(index_elements=["name"])
+    insert = database.insert(log_chunks).on_conflict_do_nothing(index_elements=["name"])
 
     def attempt() -> None:
         # Not as a writer: in PostgreSQL it then takes no lock that the journal needs, and a command that has lost

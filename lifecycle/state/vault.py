@@ -19,6 +19,8 @@ from lifecycle.state import tables
 from lifecycle.state.database import Database, StateError
 
 _NONCE_BYTES = 12
+# Begins the salt of a key that was generated here. Nobody can guess 256 random bits, so they need no slow stretching.
+_GENERATED = b"generated key:"
 
 
 class Cipher:
@@ -130,7 +132,7 @@ def _master_key(database: Database, key_file: Path, passphrase: bytes | None) ->
     if check is None:
         with database.transaction(writing=True) as connection:
             if (check := connection.execute(query).mappings().first()) is None:
-                salt = os.urandom(16)
+                salt = (b"" if passphrase or key_file.exists() else _GENERATED) + os.urandom(16)
                 new = _stretch(passphrase or generated_key(key_file), salt)
                 connection.execute(tables.key_check.insert().values(id=1, salt=salt, proof=_proof(new)))
                 return new
@@ -142,6 +144,8 @@ def _master_key(database: Database, key_file: Path, passphrase: bytes | None) ->
 
 
 def _stretch(passphrase: bytes, salt: bytes) -> bytes:
+    if salt.startswith(_GENERATED):
+        return hmac.digest(salt, passphrase, "sha256")
     return Scrypt(salt, length=32, n=2**14, r=8, p=1).derive(passphrase)
 
 

@@ -18,7 +18,7 @@ def compared(cluster, values, chosen=None):
         }
 
     catalog = cluster.catalog()
-    catalog["config"] = replace(catalog["config"], code=replace(catalog["config"].code, traits=traits))
+    catalog["config"].code = replace(catalog["config"].code, traits=traits)
     with open_workspace(cluster.root, catalog, Events()) as workspace:
         comparison = compare_peers(workspace, chosen or cluster.nodes)
     return [(outlier.targets, outlier.value, outlier.usual) for outlier in comparison.outliers], comparison

@@ -9,9 +9,9 @@ from lifecycle.stages.hardware.model import HardwareFile
 from lifecycle.stages.imaging.model import ImagingFile
 
 _STAGES_THAT_SHAPE_A_LAB: StageFiles = {
-    "hardware": ("hardware.yaml", HardwareFile),
-    "fabric": ("fabric.yaml", FabricFile),
-    "imaging": ("imaging.yaml", ImagingFile),
+    "hardware": ("hardware.yaml", lambda: HardwareFile),
+    "fabric": ("fabric.yaml", lambda: FabricFile),
+    "imaging": ("imaging.yaml", lambda: ImagingFile),
 }
 
 

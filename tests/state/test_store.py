@@ -12,10 +12,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from pydantic import ValidationError
 
-from lifecycle.state import tables
-from lifecycle.state.database import StateError
+from lifecycle.state import tables, vault
+from lifecycle.state.database import StateError, run_migrations
 from lifecycle.state.rows import Hold, LogEntry, RunEvent, StoredBaseline
 from lifecycle.state.store import Store
+from tests.state.conftest import Place
 from tests.state.samples import NOON, ODD, ORIGIN, contents, fill
 
 
@@ -42,9 +43,45 @@ def tamper(place, statement):
         connection.execute(statement)
 
 
-def test_the_migrations_give_the_schema_that_the_code_uses(place):
-    with place.open() as store, store.database.transaction() as connection:
+def schema_of(connection):
+    inspector = sa.inspect(connection)
+    parts = ("columns", "pk_constraint", "foreign_keys", "indexes", "unique_constraints", "check_constraints")
+    found = {
+        (table, part): of_table
+        for part in parts
+        for table, of_table in getattr(inspector, f"get_multi_{part}")().items()
+    }
+    in_any_order = {
+        key: sorted(map(repr, value if isinstance(value, list) else [value])) for key, value in found.items()
+    }
+    return in_any_order, connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+
+
+def test_the_migrations_give_the_schema_of_a_new_state(place):
+    with place.open() as store, store.database.transaction(writing=True) as connection:
+        new = schema_of(connection)
+        tables.metadata.drop_all(connection)
+        connection.execute(sa.text("DROP TABLE alembic_version"))
+        run_migrations(connection)
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert schema_of(connection) == new
+
+
+@pytest.mark.parametrize("source", ["generated", "passphrase", "own file"])
+def test_only_a_generated_key_goes_without_scrypt(tmp_path, monkeypatch, source):
+    calls, scrypt = [], vault.Scrypt
+    monkeypatch.setattr(vault, "Scrypt", lambda *arguments, **named: calls.append(1) or scrypt(*arguments, **named))
+    if source == "own file":
+        (tmp_path / "key").write_text("guessable")
+    place = Place(tmp_path)
+    with place.open(b"guessable" if source == "passphrase" else None) as store:
+        secret = store.vault.derive("munge")
+    # The key file's content can move to `state.key`.
+    with place.open((tmp_path / "key").read_bytes().strip() if source == "generated" else b"guessable") as store:
+        assert store.vault.derive("munge") == secret
+    assert len(calls) == (0 if source == "generated" else 2)
+    with pytest.raises(StateError, match="another key"), place.open(b"wrong"):
+        pass
 
 
 def test_commands_that_make_the_state_at_the_same_moment_get_one_key(place):

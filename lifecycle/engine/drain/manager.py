@@ -193,9 +193,11 @@ class DrainManager:
         site, scheduler = workspace.site, workspace.scheduler()
         if self._progress.has_drained and not scheduler and not has_scheduler(site, workspace.catalog):
             raise SchedulerError("this run drained nodes, and the site's files no longer name a scheduler")
-        stages = (name for name, stage in workspace.catalog.items() if stage.code.scheduler)
+        stages = (
+            name for name, stage in workspace.catalog.items() if name in site.file_errors and stage.code.scheduler
+        )
         stored = site.configs if workspace.options.stored_schedulers is not None else ()
-        broken = [site.sources[name].name for name in stages if name in site.file_errors and name not in stored]
+        broken = [site.sources[name].name for name in stages if name not in stored]
         if broken and not (scheduler and scheduler.nodes.issuperset(nodes)):
             raise SchedulerError(f"errors in {broken[0]} hide which scheduler to ask, and the run has not stored that")
         return scheduler

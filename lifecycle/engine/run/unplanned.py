@@ -55,9 +55,11 @@ class Surroundings:
             if not any(resource.reimages for resource in document.values())
         }
         self._managed = {
-            other: self._besides_work(declared if other == stage and declared else self._last_applied(other))
+            other: self._besides_work(documents)
             for other, definition in workspace.catalog.items()
-            if definition.code.shares_nodes and workspace.catalog[stage].manifest.owner == definition.manifest.owner
+            if workspace.catalog[stage].manifest.owner == definition.manifest.owner
+            if (documents := declared if other == stage and declared else self._last_applied(other))
+            if definition.code.shares_nodes
         }
         self._listed, self._seen = self._read(self._work)
         self._kept, self._compared = KeptListings(workspace.store, stage, steps), set[str]()
@@ -143,9 +145,8 @@ class Surroundings:
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
         store, baselines = self._workspace.store, load_baselines(self._workspace.store, stage, self._work)
-        upgrade = self._workspace.catalog[stage].code.upgrade_baseline
         entries = {
-            target: upgrade(baselines[target], work).entries
+            target: self._workspace.catalog[stage].code.upgrade_baseline(baselines[target], work).entries
             for target, work in self._work.items()
             if target in baselines
         }
