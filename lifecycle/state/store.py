@@ -146,8 +146,11 @@ class Store:
     @_retried
     def start_steps(self, run: int, steps: Sequence[StepRow]) -> list[int]:
         """Records new steps, and returns their ids."""
+        if not steps:
+            return []
+        insert = tables.steps.insert().returning(tables.steps.c.id, sort_by_parameter_order=True)
         with self._writing() as connection:
-            return [_insert(connection, tables.steps, _step_values(run, step)) for step in steps]
+            return list(connection.scalars(insert, [_step_values(run, step) for step in steps]))
 
     @_retried
     def set_steps(
@@ -159,13 +162,14 @@ class Store:
 
         `statuses` is keyed by step id, and `baselines` by stage and target. None deletes a baseline.
         """
+        if not statuses and not baselines:
+            return
         with self._writing() as connection:
-            for step, (status, message) in statuses.items():
-                connection.execute(tables.steps.update().filter_by(id=step).values(status=status, message=message))
-            for (stage, target), baseline in (baselines or {}).items():
-                connection.execute(tables.baselines.delete().filter_by(stage=stage, target=target))
-                if baseline:
-                    connection.execute(tables.baselines.insert().values(stage=stage, target=target, **asdict(baseline)))
+            _update_steps(
+                connection, {step: {"status": status, "message": text} for step, (status, text) in statuses.items()}
+            )
+            rows = {key: baseline and vars(baseline) for key, baseline in (baselines or {}).items()}
+            _replace_rows(connection, tables.baselines, rows)
 
     @_retried
     def set_undo_records(self, undo_records: Mapping[int, str]) -> None:
@@ -219,10 +223,8 @@ class Store:
         if not values:
             return
         with self.database.transaction(writing=True) as connection:
-            for target, value in values.items():
-                connection.execute(tables.notes.delete().filter_by(topic=topic, target=target))
-                if value is not None:
-                    connection.execute(tables.notes.insert().values(topic=topic, target=target, value=value))
+            rows = {(topic, target): None if value is None else {"value": value} for target, value in values.items()}
+            _replace_rows(connection, tables.notes, rows)
 
     @_retried
     def delete_notes(self, target: str, keep: Callable[[str, Any], bool]) -> None:
@@ -290,8 +292,26 @@ def _insert(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) 
 
 
 def _update_undo_records(connection: sa.Connection, undo_records: Mapping[int, str]) -> None:
-    for step, name in undo_records.items():
-        connection.execute(tables.steps.update().filter_by(id=step).values({"way_back": name}))
+    _update_steps(connection, {step: {"way_back": name} for step, name in undo_records.items()})
+
+
+def _update_steps(connection: sa.Connection, values: Mapping[int, Mapping[str, Any]]) -> None:
+    """Sets the same columns of each step, in one statement."""
+    if values:
+        update = tables.steps.update().where(tables.steps.c.id == sa.bindparam("step"))
+        connection.execute(update, [{"step": step, **columns} for step, columns in values.items()])
+
+
+def _replace_rows(
+    connection: sa.Connection, table: sa.Table, rows: Mapping[tuple[str, str], Mapping[str, Any] | None]
+) -> None:
+    """Replaces rows, which are given by their primary key, in two statements. None deletes a row."""
+    names = [column.name for column in table.primary_key]
+    keys = [dict(zip(names, key, strict=True)) for key in rows]
+    if keys:
+        connection.execute(table.delete().where(*(table.c[name] == sa.bindparam(name) for name in names)), keys)
+    if new := [{**key, **values} for key, values in zip(keys, rows.values(), strict=True) if values]:
+        connection.execute(table.insert(), new)
 
 
 def _select(table: sa.Table, targets: Collection[str] | None) -> "sa.Select[Any]":

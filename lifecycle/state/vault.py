@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from lifecycle.state import tables
 from lifecycle.state.database import Database, StateError
 
 _NONCE_BYTES = 12
+_NAMES_IN_QUERY = 500
 # Begins the salt of a key that was generated here. Nobody can guess 256 random bits, so they need no slow stretching.
 _GENERATED = b"generated key:"
 
@@ -78,9 +79,9 @@ class Vault:
 
     def flush(self, connection: sa.Connection) -> None:
         """Writes the new values in the caller's transaction. Call `mark_saved` once that is committed."""
-        for name, sealed in self._unsaved.items():
-            if not connection.scalar(sa.select(tables.blobs.c.id).where(tables.blobs.c.id == name)):
-                connection.execute(tables.blobs.insert().values(id=name, sealed=sealed))
+        stored = {row.id for row in _blobs(connection, list(self._unsaved), tables.blobs.c.id)}
+        if new := [{"id": name, "sealed": sealed} for name, sealed in self._unsaved.items() if name not in stored]:
+            connection.execute(tables.blobs.insert(), new)
 
     def mark_saved(self) -> None:
         """Forgets the values that `flush` wrote. Until then, each `flush` writes them again."""
@@ -89,15 +90,27 @@ class Vault:
 
     def get(self, name: str) -> Any:
         """Returns the value with that name. Raises StateError if it is missing or damaged."""
-
-        def fetch() -> bytes | None:
-            with self._database.transaction() as connection:
-                return connection.execute(sa.select(tables.blobs.c.sealed).filter_by(id=name)).scalar()
-
         if name not in self._loaded:
-            sealed = self._database.with_retries(fetch) or self._unsaved.get(name, b"")
-            self._loaded[name] = json.loads(self.cipher.unseal(name, sealed))
+            self.load([name])
         return self._loaded[name]
+
+    def load(self, names: Iterable[str]) -> None:
+        """Reads these values in one transaction, so that `get` needs none. Raises StateError as `get` does."""
+        missing = [name for name in dict.fromkeys(names) if name not in self._loaded]
+
+        def fetch() -> dict[str, bytes]:
+            with self._database.transaction() as connection:
+                return {row.id: row.sealed for row in _blobs(connection, missing, *tables.blobs.c)}
+
+        found = self._database.with_retries(fetch) if missing else {}
+        for name in missing:
+            self._loaded[name] = json.loads(self.cipher.unseal(name, found.get(name) or self._unsaved.get(name, b"")))
+
+
+def _blobs(connection: sa.Connection, names: Sequence[str], *columns: sa.Column[Any]) -> Iterator["sa.Row[Any]"]:
+    for start in range(0, len(names), _NAMES_IN_QUERY):
+        chosen = tables.blobs.c.id.in_(names[start : start + _NAMES_IN_QUERY])
+        yield from connection.execute(sa.select(*columns).where(chosen))
 
 
 def generated_key(key_file: Path) -> bytes:
