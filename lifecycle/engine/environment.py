@@ -52,7 +52,8 @@ class EngineEnvironment(ZoneEnvironment):
         return self._state.is_open
 
     def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, Baseline]:
-        return load_baselines(self._state.store, stage, among)
+        catalog = self.compiled.catalog
+        return load_baselines(self._state.store, catalog[stage], among) if stage in catalog else {}
 
     def stored_resource(self, name: str) -> Resource:
         return load_resource(self._state.store.vault, name)
@@ -61,8 +62,11 @@ class EngineEnvironment(ZoneEnvironment):
         return set(self._state.store.baselines(stage))
 
     def held_targets(self) -> dict[str, str]:
-        holds = Holds((*self.options.holds, *self._state.store.holds()))
-        return {target: describe_hold(hold) for target, hold in holds.on_whole_targets().items()}
+        return {target: describe_hold(hold) for target, hold in self.holds().on_whole_targets().items()}
+
+    def holds(self) -> Holds:
+        """Returns the run's own holds, and the stored ones as they are now."""
+        return Holds((*self.options.holds, *self._state.store.holds()), self.compiled.catalog.values())
 
     def notes(self, topic: str, among: Collection[str] | None = None) -> dict[str, Any]:
         return self._state.store.notes(topic, among)

@@ -1,37 +1,31 @@
 """Builds desired documents from what was last applied. A repair aims at those, and not at the site's files."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from lifecycle.engine.records.baselines import load_baselines
-from lifecycle.engine.records.resources import load_resource
 from lifecycle.sdk.baseline import BaselineEntry
 from lifecycle.sdk.document import DRAINS, MAY_LOCK_OUT, Address, Desired, Document, Resource, validates
-from lifecycle.site.site import Site
-
-if TYPE_CHECKING:
-    from lifecycle.state.store import Store
+from lifecycle.sdk.environment import Environment
 
 
-def last_applied(site: Site, declared: Desired, store: "Store") -> Desired:
+def last_applied(env: Environment) -> Desired:
     """Returns what was last applied, for each stage that writes. The other stages keep what they declare."""
-    desired = dict(declared)
+    site, desired = env.site, dict(env.desired)
     for stage, documents in desired.items():
         if not validates(documents) and stage not in site.observe_only:
-            baselines = load_baselines(store, stage)
+            baselines = env.baselines(stage)
             desired[stage] = {
-                target: _applied_document(store, baselines[target].entries, documents.get(target, {}))
+                target: _applied_document(env, baselines[target].entries, documents.get(target, {}))
                 for target in site.devices
                 if target in baselines
             }
     return desired
 
 
-def _applied_document(store: "Store", entries: dict[Address, BaselineEntry], declared: Document) -> Document:
+def _applied_document(env: Environment, entries: dict[Address, BaselineEntry], declared: Document) -> Document:
     document = {}
     for address, entry in entries.items():
         if entry.applied:
-            applied = load_resource(store.vault, entry.applied)
+            applied = env.stored_resource(entry.applied)
             applied = replace(applied, triggers=entry.triggers, hidden=entry.hidden, claims=entry.claims)
             document[address] = _with_precautions_of(declared.get(address, applied), applied)
         else:

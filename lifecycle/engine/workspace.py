@@ -84,7 +84,7 @@ class Workspace:
             return self
         goal = None
         if options.is_repair:
-            goal = self.repair_goal or last_applied(self.site, self.desired, self.store)
+            goal = self.repair_goal or last_applied(self.env)
         derived = replace(self, options=options, repair_goal=goal)
         derived.env.copy_owner_caches(self.env)
         return derived
@@ -102,7 +102,7 @@ class Workspace:
 
     def holds(self) -> Holds:
         """Returns the holds as they are now. One can be placed during a run, so every step asks again."""
-        return Holds((*self.options.holds, *self.store.holds()))
+        return self.env.holds()
 
     def progress_of(self, run: int) -> RunProgress:
         """Returns how far the run has got, according to its stored events."""

@@ -9,9 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.diagnosis import Diagnosis, DoctorInputs
-from lifecycle.sdk.document import Address, Document, Work
+from lifecycle.sdk.document import Address, Document, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
@@ -177,8 +176,10 @@ class StageCode:
     """Compares a replacement node with the old one. Raises TargetError. It must work without the stage's file."""
     managed_parts: Callable[[Site], tuple[str, ...]] = lambda _: ()
     """Returns the parts that the site lets the stage manage. A part that is taken back is left as it is."""
-    upgrade_baseline: Callable[[Baseline, Collection[Address]], Baseline] = lambda baseline, in_use: baseline
-    """Returns an earlier release's baseline with today's addresses. An address that is `in_use` must stay."""
+    upgrade_address: Callable[[Address], Address] = lambda stored: stored
+    """Returns today's form of an address that an earlier release stored. A hold covers both."""
+    upgrade_resource: Callable[[Resource], Resource] = lambda stored: stored
+    """Returns today's form of a resource at such an address. If that is the same, its baseline keeps the address."""
     shares_nodes: bool = False
     """Whether its resources are read before and after every change by the same tool, to find side effects."""
     repairable: tuple[str, ...] = ()

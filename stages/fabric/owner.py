@@ -24,7 +24,6 @@ from lifecycle.stages.fabric.intents import switch_intents
 from lifecycle.stages.fabric.platforms import with_driver, with_drivers
 from lifecycle.stages.fabric.timer_check import TimerTest
 from lifecycle.stages.fabric.unconfirmed import REVERT_SECONDS, UnconfirmedChanges
-from lifecycle.stages.fabric.vendor_config.stored_names import masked_resource
 from lifecycle.stages.fabric.vendor_config.vlans import is_partial_list
 from lifecycle.stages.fabric.waiting import wait_until_empty
 from lifecycle.stages.fabric.whole_config import listing_of
@@ -113,7 +112,7 @@ class FabricOwner(Owner):
         """
         if any(is_partial_list(path, name) for path, name, *_ in original.payload.get("only", ())):
             return replace(original, fields={}, payload=original.payload | {"only": []})
-        return masked_resource(original)
+        return original
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         errors = TimerTest(self._env).run(work)

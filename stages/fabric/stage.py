@@ -18,7 +18,7 @@ from lifecycle.stages.fabric.model import FabricFile
 from lifecycle.stages.fabric.platforms import platform_named
 from lifecycle.stages.fabric.refusals import accepted_intents, lossy_notes
 from lifecycle.stages.fabric.topology import build_topology
-from lifecycle.stages.fabric.vendor_config.stored_names import with_masked_names
+from lifecycle.stages.fabric.vendor_config.stored_names import masked_address, masked_resource
 
 # We own these as wholes, and on a running switch they also carry border peers, VRFs and EVPN.
 _SHARED_WITH_OTHERS = [
@@ -90,7 +90,8 @@ BEHAVIOUR = StageCode(
     checks=CHECKS,
     repairable=("config", "ports"),
     managed_parts=_handed_over,
-    upgrade_baseline=with_masked_names,
+    upgrade_address=masked_address,
+    upgrade_resource=masked_resource,
     render=_render,
     notes=lossy_notes,
     links=_cabled_pairs,

@@ -1,13 +1,16 @@
-"""Stores baselines in the vault, and loads them."""
+"""Stores baselines in the vault, and loads them. What an earlier release stored is loaded in today's form."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, RootModel, ValidationError
 
+from lifecycle.engine.records.resources import load_resource, save_resource
 from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Address, Fields, to_rows
+from lifecycle.sdk.stage import Stage
 from lifecycle.sdk.stored import DamagedRecordError
 from lifecycle.state.rows import StoredBaseline
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
     from lifecycle.state.vault import Vault
 
 # A scan asks for each baseline more than once, and what is stored under a name never changes.
-_LOADED: WeakKeyDictionary["Vault", dict[str, dict[Address, BaselineEntry]]] = WeakKeyDictionary()
+_LOADED: WeakKeyDictionary["Vault", dict[tuple[str, str], dict[Address, BaselineEntry]]] = WeakKeyDictionary()
 
 
 class _EntryRow(NamedTuple):
@@ -71,25 +74,46 @@ def save_baseline(baseline: Baseline, vault: "Vault") -> StoredBaseline:
     return StoredBaseline(baseline.incarnation, vault.put([row if row.dropped_fields else row[:-1] for row in rows]))
 
 
-def load_baseline(vault: "Vault", stored: StoredBaseline) -> Baseline:
+def load_baseline(vault: "Vault", stage: Stage, stored: StoredBaseline) -> Baseline:
     """Returns the baseline, with entries that the caller may change. Raises StateError or DamagedRecordError."""
-    return Baseline(stored.incarnation, dict(_shared_entries(vault, stored.entries)))
+    return Baseline(stored.incarnation, dict(_shared_entries(vault, stage, stored.entries)))
 
 
-def load_baselines(store: "Store", stage: str, among: Collection[str] | None = None) -> dict[str, Baseline]:
+def load_baselines(store: "Store", stage: Stage, among: Collection[str] | None = None) -> dict[str, Baseline]:
     """Returns a stage's baselines, by target. Targets share equal entries, so the caller must not change them."""
     return {
-        target: Baseline(stored.incarnation, _shared_entries(store.vault, stored.entries))
-        for target, stored in store.baselines(stage, among).items()
+        target: Baseline(stored.incarnation, _shared_entries(store.vault, stage, stored.entries))
+        for target, stored in store.baselines(stage.name, among).items()
     }
 
 
-def _shared_entries(vault: "Vault", name: str) -> dict[Address, BaselineEntry]:
+def _shared_entries(vault: "Vault", stage: Stage, name: str) -> dict[Address, BaselineEntry]:
     loaded = _LOADED.setdefault(vault, {})
-    if name not in loaded:
+    if (stage.name, name) not in loaded:
         try:
             rows = _BaselineModel.model_validate(vault.get(name)).root
         except ValidationError as error:
             raise DamagedRecordError("a stored baseline", error) from None
-        loaded[name] = {(row.kind, row.key): row.to_entry() for row in rows}
-    return loaded[name]
+        loaded[stage.name, name] = _upgraded(vault, stage, {(row.kind, row.key): row.to_entry() for row in rows})
+    return loaded[stage.name, name]
+
+
+def _upgraded(vault: "Vault", stage: Stage, stored: dict[Address, BaselineEntry]) -> dict[Address, BaselineEntry]:
+    """Returns the entries under today's addresses. Those that move refer to their resources in today's form."""
+    entries, upgrade = dict(stored), stage.code.upgrade_resource
+    for address, entry in stored.items():
+        if not entry.applied or (new_address := stage.code.upgrade_address(address)) == address:
+            continue
+        if (applied := upgrade(as_stored := load_resource(vault, entry.applied))) == as_stored:
+            continue
+        del entries[address]
+        moved = replace(
+            entry,
+            fields=applied.fields,
+            hidden=applied.hidden,
+            claims=applied.claims,
+            applied=save_resource(vault, applied),
+            original=entry.original and save_resource(vault, upgrade(load_resource(vault, entry.original))),
+        )
+        entries.setdefault(new_address, moved)
+    return entries

@@ -1,8 +1,10 @@
 """Holds: targets and resources that no run may touch."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from lifecycle.sdk.document import Address, Document, Resource, describe
+from lifecycle.sdk.stage import Stage
 from lifecycle.state.rows import Hold
 
 WHOLE: Address = ("", "")
@@ -12,10 +14,16 @@ WHOLE: Address = ("", "")
 class Holds:
     """A set of holds, indexed by target."""
 
-    def __init__(self, holds: Iterable[Hold]) -> None:
+    def __init__(self, holds: Iterable[Hold], stages: Collection[Stage] = ()) -> None:
+        """A hold that an earlier release stored also covers the address that one of `stages` has for it today."""
         self._by_target: dict[str, dict[Address, Hold]] = {}
         for hold in holds:
-            self._by_target.setdefault(hold.target, {})[hold.kind, hold.key] = hold
+            held = self._by_target.setdefault(hold.target, {})
+            held[hold.kind, hold.key] = hold
+            for stage in stages:
+                kind, key = address = stage.code.upgrade_address((hold.kind, hold.key))
+                if address not in held:
+                    held[address] = replace(hold, kind=kind, key=key)
 
     def on_whole(self, target: str) -> Hold | None:
         """Returns the hold on the whole target, if there is one."""

@@ -11,6 +11,7 @@ from lifecycle.sdk import answers
 from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Address, Document, describe
 from lifecycle.sdk.owner import Owner
+from lifecycle.sdk.stage import Stage
 from lifecycle.state.rows import StepRow, StepStatus, StoredBaseline
 from lifecycle.state.vault import Vault
 
@@ -130,7 +131,7 @@ def next_baseline(result: TargetResult, found: Document, vault: Vault) -> Baseli
 
 
 def baseline_without_step(
-    undo_record: UndoRecord, current: StoredBaseline | None, vault: Vault
+    undo_record: UndoRecord, current: StoredBaseline | None, vault: Vault, stage: Stage
 ) -> StoredBaseline | None:
     """Returns the current baseline with this step's part taken back. What later runs recorded stays."""
     before, after = undo_record.baseline_before, undo_record.baseline_after
@@ -140,19 +141,22 @@ def baseline_without_step(
         return current if undo_record.irreversible else before
     if current.entries == after.entries and not undo_record.irreversible:
         return before
-    earlier = load_baseline(vault, before).entries if before and before.incarnation == undo_record.incarnation else {}
-    recorded = load_baseline(vault, after).entries
-    entries = load_baseline(vault, current).entries
-    for address in (earlier.keys() | recorded.keys()) - undo_record.irreversible.keys():
+    earlier = {}
+    if before and before.incarnation == undo_record.incarnation:
+        earlier = load_baseline(vault, stage, before).entries
+    recorded = load_baseline(vault, stage, after).entries
+    entries = load_baseline(vault, stage, current).entries
+    intended = _in_both_forms(stage, undo_record.intent)
+    for address in (earlier.keys() | recorded.keys()) - _in_both_forms(stage, undo_record.irreversible):
         if address not in earlier:
             entries.pop(address, None)
-        elif earlier[address] != recorded.get(address) or address in undo_record.intent:
+        elif earlier[address] != recorded.get(address) or address in intended:
             entries[address] = earlier[address]
     return save_baseline(Baseline(current.incarnation, entries), vault)
 
 
 def baseline_with_part_of_step(
-    undo_record: UndoRecord, staying: Collection[Address], current: StoredBaseline | None, vault: Vault
+    undo_record: UndoRecord, staying: Collection[Address], current: StoredBaseline | None, vault: Vault, stage: Stage
 ) -> StoredBaseline | None:
     """Returns the baseline with the changes that stay although their step was never confirmed.
 
@@ -161,12 +165,17 @@ def baseline_with_part_of_step(
     if not staying or undo_record.reimages or (current and current.incarnation != undo_record.incarnation):
         return current
     earlier, recorded, entries = (
-        load_baseline(vault, stored).entries if stored else {}
+        load_baseline(vault, stage, stored).entries if stored else {}
         for stored in (undo_record.baseline_before, undo_record.baseline_after, current)
     )
     unrecorded = {
         address: recorded[address]
-        for address in staying
+        for address in _in_both_forms(stage, staying)
         if address in recorded and entries.get(address) == earlier.get(address)
     }
     return save_baseline(Baseline(undo_record.incarnation, entries | unrecorded), vault) if unrecorded else current
+
+
+def _in_both_forms(stage: Stage, addresses: Collection[Address]) -> set[Address]:
+    """Adds today's form of each address, since a step of an earlier release keeps the addresses that it had."""
+    return {*addresses, *map(stage.code.upgrade_address, addresses)}

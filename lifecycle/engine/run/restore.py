@@ -322,7 +322,7 @@ class StageRestore:
         """Stores each step's new status, and takes the step out of its target's baseline."""
         store, redact = self._workspace.store, self._workspace.references.redact
         current = store.baselines(self._stage, list(self._steps))
-        statuses, baselines = {}, {}
+        stage, statuses, baselines = self._workspace.catalog[self._stage], {}, {}
         for target, step in self._steps.items():
             result, undo_record = self._results[target], step.undo_record
             if result.error:
@@ -344,8 +344,10 @@ class StageRestore:
                 status, lines = (StepStatus.KEPT, [*lost, *result.kept]) if lost else (StepStatus.RESTORED, result.kept)
             statuses[step.row.id] = (status, redact("; ".join(lines)))
             staying = replace(undo_record, irreversible=undo_record.irreversible | held)
-            baseline = baseline_without_step(staying, current.get(target), store.vault)
+            baseline = baseline_without_step(staying, current.get(target), store.vault, stage)
             # What is held was not read, and an unproved step may never have written it.
             written = staying.irreversible if undo_record.is_proved and not step.void else result.spared
-            baselines[self._stage, target] = baseline_with_part_of_step(undo_record, written, baseline, store.vault)
+            baselines[self._stage, target] = baseline_with_part_of_step(
+                undo_record, written, baseline, store.vault, stage
+            )
         store.set_steps(statuses, baselines)

@@ -142,7 +142,7 @@ def _record_what_stays(workspace: Workspace, run: int) -> None:
                 ]
                 undo_record = steps[target].undo_record
                 baselines[stage, target] = baseline_with_part_of_step(
-                    undo_record, changed, current.get(target), store.vault
+                    undo_record, changed, current.get(target), store.vault, workspace.catalog[stage]
                 )
         store.set_steps({}, baselines)
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.kept_listings import KeptListings
 from lifecycle.engine.workspace import Workspace
@@ -144,12 +143,8 @@ class Surroundings:
         return listed, seen
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
-        store, baselines = self._workspace.store, load_baselines(self._workspace.store, stage, self._work)
-        entries = {
-            target: self._workspace.catalog[stage].code.upgrade_baseline(baselines[target], work).entries
-            for target, work in self._work.items()
-            if target in baselines
-        }
+        store, baselines = self._workspace.store, self._workspace.env.baselines(stage, self._work)
+        entries = {target: baselines[target].entries for target in self._work if target in baselines}
         names = {entry.applied for of_target in entries.values() for entry in of_target.values() if entry.applied}
         resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
         return {

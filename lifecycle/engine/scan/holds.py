@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.holds import WHOLE
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
@@ -59,7 +58,7 @@ def _addresses_matching(workspace: Workspace, targets: Collection[str], path: st
     except SiteError as error:
         desired, errors = {stage: {} for stage in workspace.catalog}, error
     for stage, documents in desired.items():
-        baselines = load_baselines(workspace.store, stage)
+        baselines = workspace.env.baselines(stage)
         for target, addresses in managed.items():
             addresses.update(documents.get(target, ()), baselines[target].entries if target in baselines else ())
     found = {

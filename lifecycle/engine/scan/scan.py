@@ -8,7 +8,6 @@ from functools import partial
 
 from lifecycle.compile.catalog import all_needs
 from lifecycle.engine.locks import follow_renames
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.records.holds import Holds, describe_hold
 from lifecycle.engine.scan.dropped import dropped_resources
 from lifecycle.engine.scan.in_flight import InFlightWatch
@@ -57,14 +56,12 @@ def scan_stage(
     """Observes the targets in one stage, and returns a result for each. `activity` names that in progress events."""
     if not targets:
         return []
-    baselines, holds = load_baselines(workspace.store, stage, targets), workspace.holds()
+    baselines, holds = workspace.env.baselines(stage, targets), workspace.holds()
     # A target that is held as a whole may be dead, so it is not contacted.
     not_held = [target for target in targets if not holds.on_whole(target)]
     family_errors = workspace.families.settle(stage, not_held, is_repair=workspace.options.is_repair)
     declared = _declared(workspace, stage, targets)
-    code = workspace.catalog[stage].code
-    baselines = {target: code.upgrade_baseline(old, declared.get(target, {})) for target, old in baselines.items()}
-    parts = code.managed_parts(workspace.site)
+    parts = workspace.catalog[stage].code.managed_parts(workspace.site)
     dropped = {
         target: dropped_resources(workspace, stage, target, declared[target], baselines.get(target), parts)
         for target in targets

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.scan.truncated_files import refuse_truncated_files
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import LifecycleError
@@ -81,7 +80,7 @@ def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str
 
 def targets_of(workspace: Workspace, stage: str, selection: Selection) -> list[str]:
     """Returns the selected targets that the stage's file names, or that still have something from the stage."""
-    applied_to = {target for target, baseline in load_baselines(workspace.store, stage).items() if baseline.entries}
+    applied_to = {target for target, baseline in workspace.env.baselines(stage).items() if baseline.entries}
     known = {target for target, document in workspace.desired[stage].items() if document} | applied_to
     known |= workspace.families.needed_by(stage)
     return [name for name in workspace.site.devices if name in known and name in selection.targets]

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import RootModel
 
-from lifecycle.engine.records.baselines import load_baselines
 from lifecycle.engine.run_settings import stored_file
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
@@ -69,7 +68,7 @@ def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 def _would_be_undone(workspace: Workspace, stage: str) -> dict[str, list[str]]:
     """Returns, by target, what was applied and is no longer declared for any OS family."""
     undone = {}
-    for target, baseline in load_baselines(workspace.store, stage).items():
+    for target, baseline in workspace.env.baselines(stage).items():
         documents = [desired[stage].get(target, {}) for desired in workspace.compiled.by_family.values()]
         names = [
             describe(address) for address in baseline.entries if not any(address in document for document in documents)

@@ -19,10 +19,12 @@ from lifecycle.report.plan_file import read_plan
 from lifecycle.sdk import machines
 from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Disruption, Resource
+from lifecycle.sdk.stage import Stage, StageCode
 from lifecycle.sdk.stored import DamagedRecordError
 from lifecycle.state.rows import StoredBaseline
 from tests.engine.fakes import ANYTHING_GOES
 
+STAGE = Stage("config", None, StageCode(None, None, None))
 RELEASED = Path(__file__).with_name("released")
 ODD = "é \x00 \udcff"
 
@@ -59,7 +61,7 @@ def test_the_records_of_the_release_are_written_back_under_the_same_digests(rele
         for step in steps:
             model = UndoRecordModel.from_json(vault.get(step.undo_record))
             assert vault.name_of(model.to_json()) == step.undo_record
-            assert save_baseline(load_baseline(vault, model.baseline_after), vault) == model.baseline_after
+            assert save_baseline(load_baseline(vault, STAGE, model.baseline_after), vault) == model.baseline_after
             for _, _, name in model.intent + model.snapshot:
                 assert vault.name_of(load_resource(vault, name).to_json()) == name
         for run in store.runs():
@@ -161,8 +163,8 @@ def test_a_baseline_keeps_its_stored_form(applied):
             ],
             ["files", "gone", None, None, [], [], [], None, []],
         ]
-        load_baseline(vault, stored).entries.clear()
-        assert load_baseline(vault, stored) == baseline
+        load_baseline(vault, STAGE, stored).entries.clear()
+        assert load_baseline(vault, STAGE, stored) == baseline
 
 
 def test_a_machine_record_keeps_its_stored_form(applied):
@@ -183,7 +185,7 @@ def test_a_machine_record_keeps_its_stored_form(applied):
         (Resource({}).to_json() | {"later": "hunter2"}, load_resource, r"a newer release of lifecycle \(later: "),
         (
             [["files", "hunter2"]],
-            lambda vault, name: load_baseline(vault, StoredBaseline(None, name)),
+            lambda vault, name: load_baseline(vault, STAGE, StoredBaseline(None, name)),
             "a stored baseline",
         ),
     ],

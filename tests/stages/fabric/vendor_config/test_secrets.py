@@ -1,11 +1,16 @@
 """Secrets in a program's arguments are hidden, and a switch's replies stay readable."""
 
 import contextlib
+import json
 import re
 
 import pytest
 
 from lifecycle import api
+from lifecycle.compile.catalog import installed_stages
+from lifecycle.engine.records.plan import stored_plan_of
+from lifecycle.engine.workspace import open_workspace
+from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.eos.dialect import EOS
 from lifecycle.stages.fabric.vendor_config import dialect, secrets
 from lifecycle.stages.fabric.vendor_config.secrets import masked, scrubbed
@@ -136,3 +141,54 @@ def test_a_line_that_was_stored_with_its_key_is_still_ours(leaf_with, then):
         said += leaf.declare("vlan 1").run("apply", "--yes", code=0).text
     assert leaf.running() - {("vlan 1",)} == leaf.saved() - {("vlan 1",)} == before - {("vlan 1",)}
     assert "hunter" not in said
+
+
+@pytest.fixture
+def upgraded(leaf_with):
+    """A leaf to which the earlier release has applied a port and TerminAttr's line."""
+    leaf = leaf_with()
+    leaf.switch.fabric.connect(("leaf1", "Ethernet1"), ("gpu01", "rail0"))
+    fabric = {
+        "manage": ["lines", "ports"],
+        "nodes": "gpu01",
+        "rails": 1,
+        "lines": {"leaf": [DAEMON, f"  {EXEC.format('hunter2')}"]},
+        "checks": {"window": "0.1s"},
+    }
+    leaf.site.write(fabric=json.dumps(fabric), drift="repair: {kinds: ports}")
+    with as_the_earlier_release(), api.open_site(leaf.site.root) as opened:
+        assert opened.apply().succeeded
+    return leaf
+
+
+@on_eos
+def test_a_repair_leaves_a_line_that_was_stored_with_its_key_alone_and_does_not_show_it(upgraded):
+    leaf, as_applied, said = upgraded, upgraded.running(), []
+    leaf.type("interface Ethernet1", "description by hand")
+    leaf.type(DAEMON, EXEC.format("hunter3"))
+    edited = {line for line in leaf.running() if line[0] == DAEMON}
+    with api.open_site(leaf.site.root) as opened:
+        opened.drift()
+        repaired = opened.repair(on_plan=lambda preview: said.extend((preview.plan.text(), preview.plan.to_json())))
+        assert repaired.result.succeeded
+        run = opened.runs()[0]
+        said += [run.to_json(), *(entry.message for entry in opened.log(run.record.id))]
+        with open_workspace(leaf.site.root, installed_stages(), Events()) as workspace:
+            left_alone = stored_plan_of(run.record, workspace.store.vault).holds
+        with pytest.raises(api.LifecycleError) as refusal:
+            opened.hold("leaf1", f"{DAEMON} > {EXEC.format('x')}", reason="by hand")
+    assert leaf.running() == {line for line in as_applied if line[0] != DAEMON} | edited
+    assert "description: by hand -> gpu01 rail0" in said[0]
+    assert [hold.key for hold in left_alone] == [f"{DAEMON} > {EXEC.format('(hidden)')}"]
+    assert "hunter" not in f"{said} {refusal.value}"
+
+
+@on_eos
+def test_a_hold_on_a_line_that_was_stored_with_its_key_still_holds(upgraded):
+    leaf = upgraded
+    with as_the_earlier_release(), api.open_site(leaf.site.root) as opened:
+        opened.hold("leaf1", f"{DAEMON} > {EXEC.format('hunter2')}", reason="by hand")
+    leaf.type(DAEMON, EXEC.format("hunter3"))
+    with api.open_site(leaf.site.root) as opened:
+        opened.apply(consent=api.Consent(overwrite_drift=True))
+    assert leaf.under(DAEMON) == [EXEC.format("hunter3")]
