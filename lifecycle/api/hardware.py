@@ -146,7 +146,7 @@ class Hardware(Changes):
         from lifecycle.servicing import replacement
 
         with self._open("retire") as workspace, exclusive_writer(workspace, "retire"):
-            replacement.one_node(workspace, node)
+            replacement.require_free_node(workspace, node)
             refuse_if_unfinished(workspace)
             ask(confirm, f"Drain {node} and hold it?", node)
             if busy := self._drain(workspace, node, QuarantineReason.RETIRED, reason or "no reason given", skip_drain):
@@ -182,7 +182,7 @@ class Hardware(Changes):
             self._open("replace", keeps_log=True, message=message) as workspace,
             exclusive_writer(workspace, "replace"),
         ):
-            replacement.one_node(workspace, node)
+            replacement.require_free_node(workspace, node)
             select_in_use(workspace)
             consent = resolve_consent(workspace, consent)
             if blank and not replacement.is_installed_by_us(workspace, node):

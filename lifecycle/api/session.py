@@ -184,10 +184,3 @@ def stage_notes(workspace: Workspace) -> list[str]:
     """Returns what the stages in use have to say about a valid site."""
     in_use = (stage.code for name, stage in workspace.catalog.items() if name in workspace.site.configs)
     return [note for code in in_use if code.notes for note in code.notes(workspace.site)]
-
-
-def require_one_node(workspace: Workspace, node: str) -> None:
-    from lifecycle.engine.scan.selection import select_targets
-
-    if select_targets(workspace, node, "NODE") != {node} or node not in workspace.site.nodes:
-        raise LifecycleError(f"name one node of site.yaml, and not {node!r}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lifecycle.api.session import Confirm, SiteBase, ask, errors_of, require_one_node, require_reference, stage_notes
+from lifecycle.api.session import Confirm, SiteBase, ask, errors_of, require_reference, stage_notes
 from lifecycle.errors import LifecycleError
 from lifecycle.names import as_names
 
@@ -171,7 +171,7 @@ class SiteFiles(SiteBase):
         `confirm` is asked only if that replaces something that is declared.
         """
         from lifecycle.adoption import adopting
-        from lifecycle.engine.scan.selection import select_targets
+        from lifecycle.engine.scan.selection import require_one_node, select_targets
 
         with self._open("adopt") as workspace:
             require_one_node(workspace, node)
@@ -191,7 +191,7 @@ class SiteFiles(SiteBase):
         self, node: str, *, name: str | None = None, nodes: str | None = None, all_bios: bool = False
     ) -> tuple[dict[str, Any], list[str]]:
         """Returns a hardware.yaml with a profile that a good node meets, and warnings of what the profile lacks."""
-        from lifecycle.engine.scan.selection import select_targets
+        from lifecycle.engine.scan.selection import require_one_node, select_targets
         from lifecycle.site.fields import NAME_PATTERN
         from lifecycle.stages.hardware.learning import learn
 

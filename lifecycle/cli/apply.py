@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from lifecycle import api
 from lifecycle.cli.command import command
 from lifecycle.cli.options import (
     HERE,
@@ -25,6 +24,7 @@ from lifecycle.cli.options import (
     StageOption,
     WipeOption,
     YesOption,
+    consent_of,
 )
 from lifecycle.cli.run_output import finish, show_plan
 
@@ -48,11 +48,11 @@ def apply(
     json: JsonOption = False,
 ) -> None:
     """Make the changes in waves, prove them, and roll back if one fails."""
-    consent = api.Consent(
+    consent = consent_of(
+        allow_irreversible,
+        wipe,
         overwrite_drift=overwrite_drift,
         replace_existing=replace_existing,
-        irreversible_on=frozenset(allow_irreversible or ()),
-        wipe=frozenset(wipe or ()),
         force_delete=force_delete,
         lock_out_users=lock_out_users,
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from lifecycle import api
 from lifecycle.cli.completion import selectors, stage_names
 
 SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
@@ -77,3 +78,8 @@ class Exit(IntEnum):
     @classmethod
     def findings_if(cls, found: object) -> "Exit":
         return cls.FINDINGS if found else cls.DONE
+
+
+def consent_of(allow_irreversible: list[str] | None, wipe: list[str] | None, **flags: bool) -> "api.Consent":
+    """Returns the consent that a command's options give. `flags` are named as in `Consent`."""
+    return api.Consent(irreversible_on=frozenset(allow_irreversible or ()), wipe=frozenset(wipe or ()), **flags)

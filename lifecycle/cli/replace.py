@@ -21,6 +21,7 @@ from lifecycle.cli.options import (
     SkipDrainOption,
     WipeOption,
     YesOption,
+    consent_of,
 )
 from lifecycle.cli.run_output import exit_code_of, exit_if_draining, show_plan
 
@@ -46,11 +47,11 @@ def replace(
     """After a server or a part was swapped: enroll it, take it through the stages and tests, and return it."""
     from lifecycle.report.lines import Line
 
-    consent = api.Consent(
+    consent = consent_of(
+        allow_irreversible,
+        wipe,
         overwrite_drift=overwrite_drift,
         replace_existing=replace_existing,
-        irreversible_on=frozenset(allow_irreversible or ()),
-        wipe=frozenset(wipe or ()),
     )
     with command(json) as terminal:
         result = terminal.open(site).replace(

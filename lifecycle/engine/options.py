@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
 from lifecycle.state.rows import Hold
 
@@ -19,16 +19,6 @@ class StoredScheduler(BaseModel):
     controller: str
     nodes: list[str]
     expected: list[str]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_form_without_plugin(cls, stored: Any) -> Any:
-        """Older runs have the key `kubernetes` instead: that cluster's settings, or None for Slurm."""
-        if not isinstance(stored, dict) or "plugin" in stored:
-            return stored
-        if access := stored["kubernetes"]:
-            return stored | {"plugin": "kubernetes", "settings": access}
-        return stored | {"plugin": "slurm", "settings": {"controller": stored["controller"]}}
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,18 @@ _TIMEOUT_SECONDS = 30
 _IGNORED_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
-def origin_of(root: Path, message: str | None = None) -> RunOrigin:
+def origin_of(root: Path) -> RunOrigin:
     """Returns the site's commit and whether the work tree is clean. Both are None if git does not track the site."""
     try:
         commit = _git(root, "rev-parse", "--verify", "HEAD")
         # A repository further up, such as one of dotfiles, says nothing about a site that it does not contain.
         if not _git(root, "ls-tree", "--name-only", "HEAD"):
-            return RunOrigin(message=message)
+            return RunOrigin()
         paths = (":/", f":(top,exclude,glob)**/{LOCAL_DIR}/**")
         changes = _git(root, "status", "--porcelain", "--untracked-files=all", "--", *paths)
     except ProgramError:
-        return RunOrigin(message=message)
-    return RunOrigin(commit, not changes, message)
+        return RunOrigin()
+    return RunOrigin(commit, not changes)
 
 
 def _git(root: Path, *arguments: str) -> str:

@@ -27,15 +27,22 @@ def _report_decrypted(path: str) -> None:
 
     decrypt, create = VaultLib.decrypt_and_get_vault_id, EncryptedString.__init__
     loaded: set[str] = set()
+    reported: set[bytes] = set()
+    bytes_read = 0
 
     def decrypt_and_report(vault: Any, vaulttext: Any) -> Any:
+        nonlocal bytes_read
         result = decrypt(vault, vaulttext)
         # A binary file cannot appear in a message.
         with contextlib.suppress(UnicodeDecodeError), open(path, "a+b", buffering=0) as stream:
-            line = json.dumps(result[0].decode()).encode() + b"\n"
-            stream.seek(0)
-            if line not in stream.read():  # Each fork decrypts for itself.
-                stream.write(line)
+            line = json.dumps(result[0].decode()).encode()
+            # Each fork decrypts for itself, so it reads what the others have added. The end may be half a line.
+            stream.seek(bytes_read)
+            lines, newline, _ = stream.read().rpartition(b"\n")
+            reported.update(lines.split(b"\n"))
+            bytes_read += len(lines + newline)
+            if line not in reported:
+                stream.write(line + b"\n")
         return result
 
     def create_and_report(value: Any, *, ciphertext: str) -> None:

@@ -14,12 +14,12 @@ from lifecycle.engine.records.holds import WHOLE, describe_hold
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.checks import CheckResult, checks_of, run_check
 from lifecycle.engine.scan.scan import scan
-from lifecycle.engine.scan.selection import Selection, select_targets
+from lifecycle.engine.scan.selection import Selection, require_one_node
 from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.waiting import poll
-from lifecycle.names import brief, fold
+from lifecycle.names import brief
 from lifecycle.sdk import answers, machines
 from lifecycle.sdk.diff import list_differences
 from lifecycle.sdk.document import validates
@@ -36,15 +36,12 @@ _RETURN_SECONDS = 120
 _MOVE_SECONDS = 35
 
 
-def one_node(workspace: Workspace, name: str) -> str:
-    """Returns the name, if it is that of a single node that is not on hold. Raises LifecycleError otherwise."""
-    chosen = select_targets(workspace, name, "NODE")
-    if chosen != {name} or name not in workspace.site.nodes:
-        raise LifecycleError(f"name one node of site.yaml; {name!r} stands for {fold(chosen)}, or is a switch")
+def require_free_node(workspace: Workspace, name: str) -> None:
+    """Raises LifecycleError unless the name is that of a single node, with no hold other than its retirement."""
+    require_one_node(workspace, name)
     hold = workspace.holds().on_whole(name)
     if hold and not hold.retired:
         raise LifecycleError(f"{name} is {describe_hold(hold)}. `lifecycle release {name}` ends that.")
-    return name
 
 
 def drain_for_service(workspace: Workspace, node: str, why: QuarantineReason, detail: str) -> str | None:

@@ -166,4 +166,4 @@ def test_a_run_records_the_commit_and_whether_the_tree_was_clean(site, cluster, 
     assert [run.origin for run in site.runs()] == [api.RunOrigin(commit, False), api.RunOrigin(commit, True, "first")]
     assert f"  from commit {commit}, with uncommitted changes" in [line.text for line in site.run(2).lines()]
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert origin_of(cluster.root, "why") == api.RunOrigin(message="why")
+    assert origin_of(cluster.root) == unknown

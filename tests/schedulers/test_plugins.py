@@ -25,8 +25,8 @@ def reconnect(stored):
 
 
 @pytest.mark.parametrize(("access", "client"), [(None, "Slurm"), (ACCESS, "Kubernetes")])
-def test_a_run_that_stored_no_plugin_name_finds_its_scheduler(access, client):
-    first = reconnect(POOL | {"kubernetes": access})
+def test_a_run_finds_the_scheduler_that_it_stored(access, client):
+    first = reconnect(POOL | {"plugin": client.lower(), "settings": access or {"controller": "head"}})
     (stored,) = schedulers_to_store(SimpleNamespace(scheduler=lambda: first))
     for scheduler in (first, reconnect(stored.model_dump())):
         assert (type(scheduler).__name__, scheduler.controller, scheduler.nodes) == (client, "head", {"n1"})

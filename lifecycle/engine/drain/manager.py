@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 from lifecycle.compile.gates import has_scheduler
-from lifecycle.engine.drain.nodes import States, drain, drain_reasons, undrain
+from lifecycle.engine.drain.nodes import States, drain, drain_reasons
 from lifecycle.engine.drain.quarantine import quarantined
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.records.holds import describe_hold
@@ -84,7 +84,8 @@ class DrainManager:
                 # A node with another reason by now is one that somebody else wants drained.
                 ours = self._drained_by_run(scheduler, nodes)
                 progress.mark(RunEventKind.UNDRAINING, targets=sorted(progress.idle.intersection(ours)))
-                still_out |= drain_reasons(undrain(scheduler, ours, partial(self._states, scheduler)), nodes)
+                scheduler.undrain(ours)
+                still_out |= drain_reasons(self._states(scheduler), nodes)
                 if failed := [node for node, reason in still_out.items() if reason == self._reason]:
                     raise SchedulerError(f"{fold(failed)} still reads as drained after it was returned")
         progress.mark_reasons(RunEventKind.NOT_RETURNED, 0, still_out)

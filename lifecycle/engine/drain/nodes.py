@@ -1,4 +1,4 @@
-"""Drains and undrains nodes, and reads the result back. Nothing else in the engine tells a scheduler to do either."""
+"""Drains nodes with reasons that a scheduler accepts, and reads their states."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -16,12 +16,6 @@ def drain(scheduler: Scheduler, reasons: Mapping[str, str], read_back: Callable[
         by_reason.setdefault(" ".join(reason.split())[:_LONGEST_REASON], []).append(node)
     for reason, nodes in by_reason.items():
         scheduler.drain(nodes, reason)
-    return read_back()
-
-
-def undrain(scheduler: Scheduler, nodes: Collection[str], read_back: Callable[[], States]) -> States:
-    """Returns the nodes to service, and returns all nodes' states afterwards."""
-    scheduler.undrain(nodes)
     return read_back()
 
 

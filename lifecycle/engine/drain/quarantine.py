@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from lifecycle.engine.drain.nodes import drain, drain_reasons, states_of, undrain
+from lifecycle.engine.drain.nodes import drain, drain_reasons, states_of
 from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.scan.scan import scan
 from lifecycle.engine.scan.selection import Selection
@@ -194,7 +194,8 @@ def end_quarantine(workspace: Workspace, scheduler: Scheduler, nodes: Collection
     with workspace.events.activity("scheduler", nodes, "return"):
         states = scheduler.states()
         ours = [node for node in nodes if node in states and is_quarantined(states[node])]
-        if still_out := drain_reasons(undrain(scheduler, ours, scheduler.states), ours):
+        scheduler.undrain(ours)
+        if still_out := drain_reasons(scheduler.states(), ours):
             raise SchedulerError(f"{fold(still_out)} is still out of service ({next(iter(still_out.values()))})")
     workspace.store.set_notes(TOPIC, dict.fromkeys(nodes))
     return ours

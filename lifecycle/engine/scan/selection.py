@@ -50,6 +50,14 @@ def select_targets(workspace: Workspace, selector: str, option: str, *, with_unk
     return chosen
 
 
+def require_one_node(workspace: Workspace, name: str) -> None:
+    """Raises LifecycleError unless the name is that of a single node."""
+    chosen = select_targets(workspace, name, "NODE")
+    if chosen != {name} or name not in workspace.site.nodes:
+        what = "is a switch" if chosen == {name} else f"stands for {fold(chosen)}"
+        raise LifecycleError(f"name one node of site.yaml; {name!r} {what}")
+
+
 def named_nodes(workspace: Workspace, lists: Collection[str], option: str) -> frozenset[str]:
     """Returns the nodes in lists of names and ranges. Groups are refused, since their members can change unnoticed."""
     try:
