@@ -35,13 +35,14 @@ class Changes(SiteBase):
         include_down: bool = False,
         commands: bool = False,
         out: Path | str | None = None,
+        all_diffs: bool = False,
         only_to_read: bool = False,
     ) -> Plan:
         """Returns what an apply would change. It changes nothing and takes no lock.
 
         `limit` is a selector, such as "gpu[01-04]". `commands` adds the commands for each switch. `out` saves the plan
-        to a file, unless it is refused. With `only_to_read` a large site is planned sooner, but `apply` does not
-        accept the returned object.
+        to a file, unless it is refused; with `all_diffs`, no diff in it is folded or cut short. With `only_to_read` a
+        large site is planned sooner, but `apply` does not accept the returned object.
         """
         from lifecycle.engine.plan.plan import make_plan, with_commands
         from lifecycle.engine.plan.saved_plan import sign_plan
@@ -53,7 +54,7 @@ class Changes(SiteBase):
             details = with_commands(workspace, details) if commands else details
             plan = replace(_plan_of(workspace, details), notes=stage_notes(workspace))
             if out and not plan.is_refused:
-                text = plan.markdown() if plan_file.is_markdown(Path(out)) else plan.text()
+                text = (plan.markdown if plan_file.is_markdown(Path(out)) else plan.text)(all_diffs=all_diffs)
                 plan_file.write_plan(
                     Path(out), sign_plan(workspace, details, text.split("\n"), include_down=include_down)
                 )

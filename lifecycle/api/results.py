@@ -38,6 +38,7 @@ class Plan:
     notes: Sequence[str] = ()
     """What the stages have to say about the site."""
     _sealed: Mapping[str, Any] | None = field(default=None, repr=False)
+    _change_lines: dict[bool, list[Line]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def results(self) -> list[TargetResult]:
@@ -68,27 +69,31 @@ class Plan:
         """Whether an apply would change, drain or undrain anything. If not, `left_out` may still have entries."""
         return bool(self.steps or self.details.quarantine)
 
-    def change_lines(self) -> list[Line]:
-        """Returns the changes, the waves and the totals."""
+    def change_lines(self, *, all_diffs: bool = False) -> list[Line]:
+        """Returns the changes, the waves and the totals. With `all_diffs`, no diff is folded or cut short."""
         from lifecycle.report.text import plan_lines
+        from lifecycle.report.text_diffs import TextDiffs
 
-        return list(plan_lines(self.details, self._rollout))
+        if all_diffs not in self._change_lines:
+            diffs = TextDiffs(self._redact, all_diffs)
+            self._change_lines[all_diffs] = list(plan_lines(self.details, self._rollout, diffs))
+        return list(self._change_lines[all_diffs])
 
-    def lines(self) -> list[Line]:
+    def lines(self, *, all_diffs: bool = False) -> list[Line]:
         """Returns what `lifecycle plan` prints, with styles."""
         from lifecycle.report.holds import hold_lines
         from lifecycle.report.lines import Line
 
         obstacles = (Line(f"An apply would be refused: {why}", "bold red") for why in self.details.obstacles())
-        return [*hold_lines(self.holds), *self.change_lines(), *obstacles]
+        return [*hold_lines(self.holds), *self.change_lines(all_diffs=all_diffs), *obstacles]
 
-    def text(self) -> str:
-        return plain_text(self.lines(), self._redact)
+    def text(self, *, all_diffs: bool = False) -> str:
+        return plain_text(self.lines(all_diffs=all_diffs), self._redact)
 
-    def markdown(self) -> str:
+    def markdown(self, *, all_diffs: bool = False) -> str:
         from lifecycle.report.plan_file import markdown
 
-        return "\n".join(markdown(self.site, self.details, self.text().split("\n")))
+        return "\n".join(markdown(self.site, self.details, self.text(all_diffs=all_diffs).split("\n")))
 
     def to_json(self) -> dict[str, Any]:
         from lifecycle.report.data import plan_json

@@ -9,6 +9,7 @@ import typer
 from lifecycle.cli.command import command
 from lifecycle.cli.options import (
     HERE,
+    AllDiffsOption,
     ForceDeleteOption,
     IncludeDownOption,
     IrreversibleOption,
@@ -45,6 +46,7 @@ def apply(
     skip_drain: SkipDrainOption = False,
     outside_window: OutsideWindowOption = False,
     message: MessageOption = None,
+    all_diffs: AllDiffsOption = False,
     json: JsonOption = False,
 ) -> None:
     """Make the changes in waves, prove them, and roll back if one fails."""
@@ -66,7 +68,7 @@ def apply(
             skip_drain=skip_drain,
             outside_window=outside_window,
             message=message,
-            on_plan=partial(show_plan, terminal),
+            on_plan=partial(show_plan, terminal, all_diffs=all_diffs),
             confirm=terminal.asking(yes),
         )
         finish(terminal, result)

@@ -19,6 +19,9 @@ LimitOption = Annotated[
     typer.Option("--limit", metavar="SELECTOR", help="Only these names, ranges or groups.", autocompletion=selectors),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AllDiffsOption = Annotated[
+    bool, typer.Option("--all-diffs", help="Show each target's diff in full, and do not fold those of one shape.")
+]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite-drift", help="Overwrite changes that were made by hand.")]
 IrreversibleOption = Annotated[

@@ -9,6 +9,7 @@ from lifecycle import api
 from lifecycle.cli.command import command
 from lifecycle.cli.options import (
     HERE,
+    AllDiffsOption,
     Exit,
     IrreversibleOption,
     JsonOption,
@@ -42,6 +43,7 @@ def replace(
     skip_acceptance: Annotated[bool, typer.Option("--skip-acceptance", help="Return it untested.")] = False,
     outside_window: OutsideWindowOption = False,
     message: MessageOption = None,
+    all_diffs: AllDiffsOption = False,
     json: JsonOption = False,
 ) -> None:
     """After a server or a part was swapped: enroll it, take it through the stages and tests, and return it."""
@@ -62,7 +64,7 @@ def replace(
             skip_acceptance=skip_acceptance,
             outside_window=outside_window,
             message=message,
-            observer=_Steps(terminal, node, skip_acceptance),
+            observer=_Steps(terminal, node, skip_acceptance, all_diffs),
             confirm=terminal.asking(yes),
         )
         exit_if_draining(terminal, result)
@@ -78,8 +80,9 @@ def replace(
 class _Steps(api.ReplaceObserver):
     """Prints each step as it ends. The JSON report keeps them too, also if a later step fails."""
 
-    def __init__(self, terminal: "Terminal", node: str, skips_acceptance: bool) -> None:
+    def __init__(self, terminal: "Terminal", node: str, skips_acceptance: bool, all_diffs: bool) -> None:
         self._terminal, self._node, self._skips_acceptance = terminal, node, skips_acceptance
+        self._all_diffs = all_diffs
         self._pinned: list[dict[str, str]] = []
 
     def drained(self) -> None:
@@ -102,7 +105,7 @@ class _Steps(api.ReplaceObserver):
         )
 
     def planned(self, plan: api.Plan) -> None:
-        show_plan(self._terminal, plan)
+        show_plan(self._terminal, plan, all_diffs=self._all_diffs)
 
     def applied(self, result: api.RunResult) -> None:
         self._terminal.add_to_report(**result.to_json())

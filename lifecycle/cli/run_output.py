@@ -1,5 +1,6 @@
 """The output and the exit codes of the commands that start a run or take one up."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
@@ -9,11 +10,17 @@ from lifecycle.cli.options import Exit
 
 if TYPE_CHECKING:
     from lifecycle.cli.terminal import Terminal
+    from lifecycle.report.lines import Line
 
 
-def show_plan(terminal: "Terminal", plan: api.Plan) -> None:
+def show_plan(terminal: "Terminal", plan: api.Plan, *, all_diffs: bool) -> None:
     terminal.show_holds(plan.holds)
-    terminal.preview(plan.change_lines())
+    terminal.preview(change_lines(plan, all_diffs))
+
+
+def change_lines(plan: api.Plan, all_diffs: bool) -> Iterator["Line"]:
+    """Yields the plan's lines. Its diffs are computed only if somebody reads them."""
+    yield from plan.change_lines(all_diffs=all_diffs)
 
 
 def show_run(terminal: "Terminal", preview: api.RunPreview) -> None:

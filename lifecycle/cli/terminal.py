@@ -30,7 +30,7 @@ class Terminal(api.Observer):
         self._progress = Progress(self.errors)
         self._site: api.Site | None = None
         self._report_fields: dict[str, Any] = {}
-        self._previewed: list[Line] = []
+        self._previewed: Iterable[Line] = ()
 
     def open(self, root: Path) -> api.Site:
         """Returns the site, with its progress and warnings shown on this terminal."""
@@ -74,8 +74,8 @@ class Terminal(api.Observer):
 
     def preview(self, lines: Iterable[Line]) -> None:
         """Prints what the next question is about. With --json it is printed only if the question is asked."""
-        self._previewed = list(lines)
-        self.show(self._previewed)
+        self._previewed = lines
+        self.show(lines)
 
     def show_holds(self, holds: "Sequence[api.Hold]") -> None:
         from lifecycle.report.holds import hold_lines, holds_json

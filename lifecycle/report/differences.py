@@ -1,39 +1,58 @@
 """Differences as text, with equal ones folded over their targets."""
 
-import base64
-import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lifecycle.engine.scan.result import Status, TargetResult
-from lifecycle.names import count_of, fold, one_line
+from lifecycle.names import fold, one_line
+from lifecycle.report.diff_shapes import fold_diffs
 from lifecycle.report.lines import Line, folded, grouped
+from lifecycle.report.text_diffs import TextDiff, TextDiffs
 from lifecycle.sdk.diff import Cause, Difference, compare
 from lifecycle.sdk.document import Address, Disruption, Resource, describe
 from lifecycle.sdk.observation import Observation
 
 HistoryLines = Callable[[str, Address, Sequence[str]], Iterable[Line]]
 """Returns lines about the history of a stage's resource on some targets."""
-MAX_DIFF_LINES = 200
 _STYLE = {"+": "green", "-": "red", "~": "yellow", "!": "red"}
 
 
+class _Block(NamedTuple):
+    """What is shown of one resource on one target."""
+
+    address: Address
+    parts: tuple[Line | TextDiff, ...]
+
+
 def stage_lines(
-    results: Sequence[TargetResult], *, as_plan: bool, history: HistoryLines | None = None
+    results: Sequence[TargetResult],
+    *,
+    as_plan: bool,
+    history: HistoryLines | None = None,
+    diffs: TextDiffs | None = None,
 ) -> Iterator[Line]:
     """Yields one stage's results. A plan shows "observed -> desired", and a scan "observed, expected desired"."""
-    stage = results[0].stage
+    stage, diffs = results[0].stage, diffs or TextDiffs()
     if in_sync := [result.target for result in results if result.status is Status.IN_SYNC]:
         yield Line(f"{stage}  {fold(in_sync)}  in sync", "dim")
-    targets_by_block: dict[tuple[Address, tuple[Line, ...]], list[str]] = {}
-    for result in results:
-        for block in _blocks(result, as_plan):
-            targets_by_block.setdefault(block, []).append(result.target)
+    shown = {(result.target, block.address): block for result in results for block in _blocks(result, as_plan, diffs)}
+    if as_plan and not diffs.show_all:
+        edited = {
+            (result.target, difference.address)
+            for result in results
+            for difference in result.differences + result.held_differences
+            if difference.hand_edit
+        }
+        shown |= _folded_by_shape({place: block for place, block in shown.items() if place not in edited})
+    targets_by_block: dict[_Block, list[str]] = {}
+    for (target, _), block in shown.items():
+        targets_by_block.setdefault(block, []).append(target)
     for targets, blocks in grouped(targets_by_block, lambda block: tuple(targets_by_block[block])).items():
         yield Line(f"{stage}  {fold(targets)}", "bold")
-        for address, lines in blocks:
-            yield from lines
+        for address, parts in blocks:
+            for part in parts:
+                yield from diffs.lines(part) if isinstance(part, TextDiff) else [part]
             yield from history(stage, address, targets) if history else ()
     ignored = folded(
         dict.fromkeys(
@@ -50,13 +69,29 @@ def stage_lines(
         yield Line(f"{stage}  {names}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
-def _blocks(result: TargetResult, as_plan: bool) -> Iterator[tuple[Address, tuple[Line, ...]]]:
+def _folded_by_shape(blocks: dict[tuple[str, Address], _Block]) -> dict[tuple[str, Address], _Block]:
+    """Returns one block in place of those that differ only in the per-host values of their last diff."""
+    by_rest: dict[tuple[Address, tuple[Line | TextDiff, ...], str, tuple[Line | TextDiff, ...]], dict[str, str]] = {}
+    for (target, address), (_, parts) in blocks.items():
+        if found := [(at, part) for at, part in enumerate(parts) if isinstance(part, TextDiff)]:
+            at, diff = found[-1]
+            by_rest.setdefault((address, parts[:at], diff.indent, parts[at + 1 :]), {})[target] = diff.text
+    shared = {}
+    for (address, before, indent, after), texts in by_rest.items():
+        for targets, text in fold_diffs(texts):
+            block = _Block(address, (*before, TextDiff(text, indent, (targets[0], len(targets))), *after))
+            shared.update({(target, address): block for target in targets})
+    return shared
+
+
+def _blocks(result: TargetResult, as_plan: bool, diffs: TextDiffs) -> Iterator[_Block]:
     disruptions = result.disruptions if as_plan and result.differences else {}
     for address, differences in grouped(
         result.differences + result.held_differences, lambda difference: difference.address
     ).items():
         is_change = as_plan and address not in result.held
-        yield address, tuple(_resource_lines(result, address, differences, is_change, disruptions.get(address)))
+        parts = _resource_lines(result, address, differences, is_change, disruptions.get(address), diffs)
+        yield _Block(address, tuple(parts))
 
 
 def _reason(result: TargetResult) -> str | None:
@@ -67,8 +102,13 @@ def _reason(result: TargetResult) -> str | None:
 
 
 def _resource_lines(
-    result: TargetResult, address: Address, differences: list[Difference], as_plan: bool, disruption: Disruption | None
-) -> Iterator[Line]:
+    result: TargetResult,
+    address: Address,
+    differences: list[Difference],
+    as_plan: bool,
+    disruption: Disruption | None,
+    diffs: TextDiffs,
+) -> Iterator[Line | TextDiff]:
     wanted, first = result.held.get(address) or result.wanted[address], differences[0]
     sign = "!" if not wanted.writable else "~" if first.field else "+" if first.observed is None else "-"
     causes = sorted({difference.cause for difference in differences})
@@ -86,24 +126,28 @@ def _resource_lines(
         notes.insert(0, " and ".join(causes))
     yield Line(f"  {sign} {describe(address)}" + (f"  ({'; '.join(notes)})" if notes else ""), _STYLE[sign])
 
-    diff = list(_content_diff(result.snapshot.resources.get(address), wanted, first.hidden))
+    diff = diffs.of_file(result.snapshot.resources.get(address), wanted, first.hidden)
+    # Without a diff, only the digests tell one host's content from another's.
+    has_diff = isinstance(diff, TextDiff)
     as_change = as_plan and wanted.writable
     for difference in differences:
         desired, observed = difference.shown(difference.desired), difference.shown(difference.observed)
         if difference.nested:
             for part in difference.narrowed():
-                yield from _text_diff(part.field, part.observed, part.desired) or [_nested_line(part, as_change)]
-        elif difference.field is not None and not (diff and difference.field == "content"):
+                yield from diffs.of_value(part.field, part.observed, part.desired) or [_nested_line(part, as_change)]
+        elif difference.field is not None and not (has_diff and difference.field == "content"):
             name = one_line(difference.field)
-            yield from _text_diff(name, observed, desired) or [_field_line(name, desired, observed, as_change)]
+            yield from diffs.of_value(name, observed, desired) or [_field_line(name, desired, observed, as_change)]
         elif difference.field is None and observed is None and as_plan:
-            shown = {name: value for name, value in desired.items() if not (diff and name in ("content", "type"))}
+            evident = ("content", "type") if has_diff else ("type",) if diff else ()
+            shown = {name: value for name, value in desired.items() if name not in evident}
             for name, value in shown.items():
                 plain = Line(f"      {name}" + ("" if value is True else f": {_value(value)}"))
-                yield from _text_diff(name, None, value) or [plain]
+                yield from diffs.of_value(name, None, value) or [plain]
         elif difference.field is None and not as_plan:
             yield Line("      is missing" if observed is None else "      exists, and should not")
-    yield from diff
+    if diff:
+        yield diff
     if as_plan:
         yield from map(_side_effect_line, side_effects(result, address))
         yield from (Line(f"      {note}", "yellow") for note in result.snapshot.notes.get(address, ()))
@@ -175,46 +219,3 @@ def _value(value: Any) -> str:
         return str(value).lower()
     text = one_line(str(value))
     return text[:19] if text.startswith("sha256:") else text
-
-
-def _text_diff(name: str | None, observed: Any, desired: Any) -> list[Line]:
-    """Returns a field's name and a diff of its values, or nothing unless they are texts with several lines."""
-    old, new = ("" if value is None else value for value in (observed, desired))
-    if not (isinstance(old, str) and isinstance(new, str) and "\n" in old + new):
-        return []
-    # Unlike files, values often lack the last line feed. That matters only if the other one has it.
-    if not (old.endswith("\n") or new.endswith("\n")):
-        old, new = old and f"{old}\n", new and f"{new}\n"
-    return [Line(f"      {name}:"), *_diff_lines(old, new, indent=" " * 8)]
-
-
-def _content_diff(before: Resource | None, after: Resource, hidden: frozenset[str]) -> Iterator[Line]:
-    if before is None or "content" in hidden | before.hidden or (after.fields and "content" not in after.payload):
-        return
-    old, new = (base64.b64decode(resource.payload.get("content", "")) for resource in (before, after))
-    if old == new:
-        return
-    try:
-        if b"\0" in old + new:
-            raise ValueError
-        old_text, new_text = old.decode(), new.decode()
-    except ValueError:
-        yield Line(f"      binary content: {len(old)} -> {len(new)} bytes")
-        return
-    yield from _diff_lines(old_text, new_text, indent=" " * 6)
-
-
-def _diff_lines(old: str, new: str, indent: str) -> Iterator[Line]:
-    """Yields a unified diff of bounded length. Each line of the texts has the indent and a diff's sign before it."""
-    old_lines, new_lines = old.splitlines(keepends=True), new.splitlines(keepends=True)
-    # difflib takes quadratic time on long texts that differ throughout.
-    if max(len(old_lines), len(new_lines)) > 10_000:
-        yield Line(f"{indent}content: {len(old_lines)} -> {len(new_lines)} lines, too long to compare here")
-        return
-    lines = list(difflib.unified_diff(old_lines, new_lines, "observed", "desired"))
-    for line in lines[:MAX_DIFF_LINES]:
-        yield Line(indent + line.removesuffix("\n")[:1000], _STYLE.get(line[0], "dim"))
-        if not line.endswith("\n"):
-            yield Line(f"{indent}\\ No newline at end of file", "dim")
-    if len(lines) > MAX_DIFF_LINES:
-        yield Line(f"{indent}... and {count_of(len(lines) - MAX_DIFF_LINES, 'more line')}", "dim")

@@ -11,6 +11,7 @@ from lifecycle.names import count_of, fold
 from lifecycle.report.differences import HistoryLines, stage_lines
 from lifecycle.report.faults import fault_lines, quarantine_lines
 from lifecycle.report.lines import Line, folded, grouped
+from lifecycle.report.text_diffs import TextDiffs
 from lifecycle.report.waves import wave_lines
 from lifecycle.sdk.diff import Cause, Difference
 from lifecycle.sdk.stage import Verdict
@@ -18,16 +19,20 @@ from lifecycle.site.rollout import RolloutFile
 
 
 def result_lines(
-    results: Sequence[TargetResult], *, as_plan: bool = False, history: HistoryLines | None = None
+    results: Sequence[TargetResult],
+    *,
+    as_plan: bool = False,
+    history: HistoryLines | None = None,
+    diffs: TextDiffs | None = None,
 ) -> Iterator[Line]:
     for stage_results in grouped(results, lambda result: result.stage).values():
-        yield from stage_lines(stage_results, as_plan=as_plan, history=history)
+        yield from stage_lines(stage_results, as_plan=as_plan, history=history, diffs=diffs)
     yield Line()
     yield from fault_lines(results)
 
 
-def plan_lines(plan: Plan, rollout: RolloutFile) -> Iterator[Line]:
-    yield from result_lines(plan.results, as_plan=True)
+def plan_lines(plan: Plan, rollout: RolloutFile, diffs: TextDiffs) -> Iterator[Line]:
+    yield from result_lines(plan.results, as_plan=True, diffs=diffs)
     yield from _command_lines(plan)
     yield from wave_lines(plan, rollout)
     yield from quarantine_lines(plan.quarantine, is_done=False)

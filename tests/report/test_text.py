@@ -2,7 +2,8 @@ import pytest
 
 from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.report.differences import MAX_DIFF_LINES, stage_lines
+from lifecycle.report.differences import stage_lines
+from lifecycle.report.text_diffs import MAX_DIFF_LINES
 from lifecycle.sdk.diff import compare, list_differences
 from lifecycle.sdk.document import Resource
 from lifecycle.sdk.observation import Observation
@@ -57,7 +58,7 @@ def test_binary_and_long_content_is_summed_up():
     assert shown(changing("n1", motd(b"\xff"), motd(b"\0\0")))[-1] == "      binary content: 1 -> 2 bytes"
     long = shown(changing("n1", motd(b""), motd(b"line\n" * 1000)))
     assert len(long) == 2 + MAX_DIFF_LINES + 1
-    assert long[-1] == "      ... and 803 more lines"
+    assert long[-1] == "      ... and 803 more lines (--all-diffs shows them)"
 
 
 def setting(observed, desired, **options):
@@ -83,7 +84,7 @@ def test_a_value_of_several_lines_is_shown_as_an_indented_diff(as_plan, name, wr
 
 
 def test_a_value_of_several_lines_is_bounded_and_can_be_hidden():
-    assert shown(setting(None, "line\n" * 1000))[-1] == "        ... and 803 more lines"
+    assert shown(setting(None, "line\n" * 1000))[-1] == "        ... and 803 more lines (--all-diffs shows them)"
     assert shown(setting("a\nb", "a\nc", hidden=frozenset({"data"})))[2:] == ["      data: (hidden) -> (hidden)"]
     assert shown(setting("a\n", "a"))[-1] == "        \\ No newline at end of file"
 
