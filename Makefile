@@ -32,7 +32,7 @@ soak:
 	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-m 'soak or story' $(PYTEST_ARGS)"
 
 bench: test-packages
-	@$(MAKE) --no-print-directory install .venv/pyinfra/installed
+	@$(MAKE) --no-print-directory install .venv/peers/installed
 	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
@@ -41,8 +41,8 @@ bench-workers: test-packages
 	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
 	$(BIN)/python -m benchmarks.workers $(BENCH_ARGS)
 
-# pyinfra's pins conflict with ours.
-.venv/pyinfra/installed: benchmarks/requirements.txt | .venv/installed
+# The benchmark's peers have an environment of their own, since their pins conflict with ours.
+.venv/peers/installed: benchmarks/requirements.txt | .venv/installed
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode -r $<
 	touch $@

@@ -1,1 +1,1 @@
-"""Times `lifecycle`, its peers and bare SSH against the same hosts. Run it with `make bench`."""
+"""Times `lifecycle` and its peers on the same jobs and the same hosts. Run it with `make bench`."""

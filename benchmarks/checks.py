@@ -1,7 +1,7 @@
 """Checks that a timed command gave the right answer, since otherwise its time does not count."""
 
 Findings = set[tuple[str, str]]
-"""Pairs of a host's name and a file's path."""
+"""Pairs of a host's name and a file's name."""
 
 
 class InvalidRunError(Exception):
@@ -18,5 +18,5 @@ def require_findings(found: Findings, planted: Findings) -> None:
     """Raises InvalidRunError unless a tool found exactly the planted changes."""
     for problem, wrong in (("missed", planted - found), ("reported but not planted", found - planted)):
         if wrong:
-            host, path = min(wrong)
-            raise InvalidRunError(f"{problem}: {len(wrong)} changes, such as {path} on {host}")
+            host, file = min(wrong)
+            raise InvalidRunError(f"{problem}: {len(wrong)} changes, such as {file} on {host}")

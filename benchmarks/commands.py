@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import tempfile
@@ -16,20 +17,19 @@ from typing import IO
 from benchmarks.checks import require
 
 _GIVE_UP_AFTER = 3600
-_SAMPLE_EVERY = 0.5
+_SAMPLE_EVERY = 0.2
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    peak_bytes: int | None = None
+    peak_bytes: int = 0
+    printed_bytes: int = 0
 
 
 @dataclass(frozen=True)
-class Finished:
-    seconds: float
-    peak_bytes: int
-    output: str
+class Finished(Timing):
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ class Command:
             printed = read_all(output)
             last_output = f"{printed[-1000:]}\n{read_all(errors)[-1000:]}".strip()
             require(process.returncode == code, f"exit code {process.returncode}, not {code}\n{last_output}")
-        # The kernel's figure is exact but for one process only; the samples add up a tool's workers.
-        return Finished(seconds, max([usage.ru_maxrss * 1024, *samples]), printed)
+        # The samples add up a tool's processes. The kernel's figure is exact for one, but starts at our own peak.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            samples.append(usage.ru_maxrss * 1024)
+        return Finished(seconds, max(samples, default=0), len(printed.encode()), printed)
 
 
 def read_all(stream: IO[str]) -> str:

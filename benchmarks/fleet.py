@@ -1,68 +1,87 @@
-"""The hosts and their managed files. The files are written and checked directly on disk, without any tool."""
+"""What a job declares, and the hosts that it runs on. Their files are written and checked without any tool."""
 
 import os
 import shutil
 import stat
-from collections.abc import Iterable
-from ipaddress import IPv4Address
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.checks import Findings, require
-from benchmarks.testbed import Testbed
+from tests import hosts
 
+FOLDER = "/srv/bench"
 MODE = 0o644
-_ROOT = "/srv/bench"
-_FIRST_ADDRESS = IPv4Address("127.1.0.1")
+
+
+@dataclass(frozen=True)
+class Deploy:
+    """What every host should have. Each tool says it in its own way."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Contents, by name in FOLDER."""
+    restart: str | None = None
+    """A service to restart if a file changes."""
+    package: str | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    address: str
+    port: int
+    host_key: str
+    root: Path
+    """Where this process finds the host's /srv."""
+    system: hosts.Host | None = None
+    """Set if the host runs systemd."""
+
+    @property
+    def folder(self) -> Path:
+        return self.root / FOLDER.lstrip("/")
 
 
 class Fleet:
-    def __init__(self, testbed: Testbed, hosts: int, files: int, *, shared: bool) -> None:
-        """With `shared`, all hosts see one folder, which is enough for tools that only read."""
-        self.testbed = testbed
-        self.shared = shared
-        self.addresses = {f"node{index + 1:04}": str(_FIRST_ADDRESS + index) for index in range(hosts)}
-        self.names = list(self.addresses)
-        self.contents = {
-            f"file{number:02}.conf": "".join(f"setting_{number}_{line} = declared\n" for line in range(20))
-            for number in range(files)
-        }
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = {f"node{number:04}": node for number, node in enumerate(nodes, 1)}
+        self.names = list(self.nodes)
 
-    def folder(self, host: str) -> str:
-        return f"{_ROOT}/{'shared' if self.shared else host}"
+    def known_hosts(self) -> str:
+        return "".join(f"[{node.address}]:{node.port} {node.host_key}\n" for node in self.nodes.values())
 
-    def everything(self) -> Findings:
-        return {(host, f"{self.folder(host)}/{name}") for host in self.names for name in self.contents}
+    def put(self, deploy: Deploy) -> None:
+        """Leaves every host with these files and no others."""
+        for folder in self._folders(self.names):
+            shutil.rmtree(folder, ignore_errors=True)
+            write_files(folder, deploy)
 
-    def empty(self) -> None:
-        shutil.rmtree(self.testbed.on_disk(_ROOT), ignore_errors=True)
-        for folder in self._folders_on_disk():
-            folder.mkdir(parents=True)
-
-    def put_in_sync(self) -> None:
-        self.empty()
-        for folder in self._folders_on_disk():
-            self.write_files(folder)
-
-    def write_files(self, folder: Path) -> None:
-        for name, content in self.contents.items():
-            (folder / name).write_text(content)
-            (folder / name).chmod(MODE)
-
-    def plant(self, hosts: Iterable[str]) -> Findings:
-        """Edits one file on each host. Its size and mtime stay the same, so that a tool must read it to notice."""
-        name = list(self.contents)[len(self.contents) // 2]
-        planted = {(host, f"{self.folder(host)}/{name}") for host in hosts}
-        for path in map(self.testbed.on_disk, {path for _, path in planted}):
+    def plant(self, file: str, names: Iterable[str]) -> Findings:
+        """Edits a file on these hosts. Its size and mtime stay the same, so that a tool must read it to notice."""
+        names = list(names)
+        for folder in self._folders(names):
+            path = folder / file
             before = path.stat()
-            path.write_text(self.contents[name].replace("declared", "tampered", 1))
+            path.write_bytes(path.read_bytes().replace(b"declared", b"tampered", 1))
             os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        return planted
+        return {(name, file) for name in names}
 
-    def require_in_sync(self) -> None:
-        declared = {name: (content, MODE) for name, content in self.contents.items()}
-        for folder in self._folders_on_disk():
-            found = {path.name: (path.read_text(), stat.S_IMODE(path.stat().st_mode)) for path in folder.iterdir()}
-            require(found == declared, f"the files of {folder.name} are not as declared")
+    def require(self, deploy: Deploy) -> None:
+        """Raises InvalidRunError unless every host has these files and no others."""
+        declared = {name: (content, MODE) for name, content in deploy.files.items()}
+        for folder, name in self._folders(self.names).items():
+            found = {path.name: (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) for path in folder.iterdir()}
+            require(found == declared, f"the files of {name} are not as they should be")
 
-    def _folders_on_disk(self) -> set[Path]:
-        return set(map(self.testbed.on_disk, {self.folder(host) for host in self.names}))
+    def sh(self, script: str) -> set[str]:
+        """Runs a script on each host that has systemd, and returns the distinct outputs."""
+        return {node.system.sh(script) for node in self.nodes.values() if node.system}
+
+    def _folders(self, names: Iterable[str]) -> dict[Path, str]:
+        """Returns each folder once, since hosts may share one, with a host that has it."""
+        return {self.nodes[name].folder: name for name in names}
+
+
+def write_files(folder: Path, deploy: Deploy) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in deploy.files.items():
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(MODE)

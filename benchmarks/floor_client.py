@@ -16,7 +16,7 @@ async def visit_all(job: dict[str, Any]) -> dict[str, str]:
         config=None,
         username="root",
         client_keys=[asyncssh.read_private_key(job["key"])],
-        known_hosts=([asyncssh.import_public_key(job["host_key"])], [], []),
+        known_hosts=([], [], []),
         preferred_auth="publickey",
         agent_path=None,
         encryption_algs=job["ciphers"],
@@ -26,11 +26,12 @@ async def visit_all(job: dict[str, Any]) -> dict[str, str]:
     )
     slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def visit(name: str, address: str, command: str) -> tuple[str, str]:
-        async with slots, asyncssh.connect(address, job["port"], config=None, options=options) as connection:
-            return name, str((await connection.run(command, check=True)).stdout)
+    async def visit(name: str, address: str, port: int, host_key: str) -> tuple[str, str]:
+        pinned = ([asyncssh.import_public_key(host_key)], [], [])
+        async with slots, asyncssh.connect(address, port, config=None, options=options, known_hosts=pinned) as host:
+            return name, str((await host.run(job["command"], check=True)).stdout)
 
-    return dict(await asyncio.gather(*(visit(*arguments) for arguments in job["visits"])))
+    return dict(await asyncio.gather(*(visit(name, *host) for name, host in job["hosts"].items())))
 
 
 if __name__ == "__main__":

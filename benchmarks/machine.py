@@ -3,12 +3,10 @@
 import os
 import platform
 import re
-import sys
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
-from benchmarks.peers import PYINFRA
-from benchmarks.testbed import Testbed
+from benchmarks.peers import PEERS
 from lifecycle.host.programs import ProgramError, run_program
 from lifecycle.units import GIB
 
@@ -22,20 +20,21 @@ def describe_machine() -> str:
     )
 
 
-def versions(testbed: Testbed) -> dict[str, str]:
-    package = testbed.command(sys.executable, "-c", "import lifecycle; print(lifecycle.__path__[0])").run().output
-    commit = _last_word("git", "-C", package.strip(), "describe", "--always", "--dirty")
-    return {
-        "lifecycle": f"{version('lifecycle')} (commit {commit})",
+def describe_versions(other: Path | None) -> str:
+    peers = {each.name: each.version for each in distributions(path=list(map(str, PEERS.glob("lib/*/site-packages"))))}
+    versions = {
+        "lifecycle": f"{version('lifecycle')} at {_commit(Path(__file__).parent)}",
+        **({"the other checkout": f"at {_commit(other)}"} if other else {}),
         "Python": platform.python_version(),
         "OpenSSH": run_program(["ssh", "-V"]).stderr_text.split()[0].partition("_")[2],
-        **{name: version(name) for name in ("asyncssh", "ansible-core", "mitogen")},
-        "pyinfra": _last_word(str(PYINFRA), "--version").removeprefix("v"),
+        **{name: version(name) for name in ("asyncssh", "ansible-core")},
+        **{f"the peers' {name}": peers[name] for name in ("pyinfra", "ansible-core", "mitogen") if name in peers},
     }
+    return ", ".join(f"{name} {number}" for name, number in versions.items())
 
 
-def _last_word(*argv: str) -> str:
+def _commit(folder: Path) -> str:
     try:
-        return run_program(argv).stdout_text.split()[-1]
+        return run_program(["git", "-C", str(folder), "describe", "--always", "--dirty"]).stdout_text.strip()
     except ProgramError:
-        return "unknown"
+        return "an unknown commit"

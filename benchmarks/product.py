@@ -1,82 +1,96 @@
-"""Runs `lifecycle` itself, on a site that describes a fleet."""
+"""Runs `lifecycle` itself, from this checkout or another."""
 
 import json
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
 from benchmarks.checks import Findings, require
 from benchmarks.commands import Command, Finished
-from benchmarks.fleet import MODE, Fleet
-from benchmarks.testbed import BIN, JUMP_ADDRESS, JUMP_PORT, PORT, SILENT_PORT, Testbed
+from benchmarks.fleet import FOLDER, MODE, Deploy, Fleet
+from benchmarks.testbed import BIN, JUMP_ADDRESS, SILENT_PORT, Testbed
+from benchmarks.tool import Tool
+from tests import hosts
 
 OPEN_FILES = 1024
 SSH_TIMEOUT = 10
 
 
-def lifecycle(testbed: Testbed, *arguments: str | Path) -> Command:
-    return testbed.command("prlimit", f"--nofile={OPEN_FILES}:{OPEN_FILES}", BIN / "lifecycle", *arguments)
+class Lifecycle(Tool):
+    def __init__(self, testbed: Testbed, fleet: Fleet, programs: Path = BIN) -> None:
+        self._programs = programs
+        super().__init__(testbed, fleet)
 
-
-class Site:
-    """A site that declares the fleet's files."""
-
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
-        self.root = fleet.testbed.new_folder()
+    def new_project(self) -> None:
+        super().new_project()
         (self.root / "inventory").mkdir()
-        (self.root / "known_hosts").write_text(fleet.testbed.known_hosts(list(fleet.addresses.values())))
-        self.write("day2", "".join(map(self._files_for, ["all"] if fleet.shared else fleet.names)))
+        self._baseline: Deploy | None = None
         self.route()
 
-    def write(self, name: str, text: str) -> None:
-        (self.root / "inventory" / f"{name}.yaml").write_text(text)
+    def write(self, name: str, content: Any) -> None:
+        (self.root / "inventory" / f"{name}.yaml").write_text(json.dumps(content, indent=1))
 
-    def route(self, *, jump: bool = False, hung: Collection[str] = ()) -> None:
+    def route(self, *, jump: bool = False, hung: Collection[str] = (), **settings: Any) -> None:
         """Writes site.yaml, with or without the jump host, and with these hosts hanging. The state is kept."""
         self._hung = set(hung)
         login = {
             "user": "root",
-            "port": PORT,
-            "key": str(self.fleet.testbed.key),
+            "key": str(self.testbed.key),
             "known_hosts": "known_hosts",
             "timeout": f"{SSH_TIMEOUT}s",
-            "jump": f"root@{JUMP_ADDRESS}:{JUMP_PORT}" if jump else "none",
+            "jump": f"root@{JUMP_ADDRESS}:{hosts.PORT}" if jump else "none",
         }
-        silent = f", ssh: {{port: {SILENT_PORT}}}"
-        nodes = "".join(
-            f"  {name}: {{address: {address}{silent if name in self._hung else ''}}}\n"
-            for name, address in self.fleet.addresses.items()
-        )
-        self.write("site", f"name: bench\nssh: {json.dumps(login)}\nnodes:\n{nodes}")
+        nodes = {
+            name: {"address": node.address, "ssh": {"port": SILENT_PORT if name in self._hung else node.port}}
+            for name, node in self.fleet.nodes.items()
+        }
+        self.write("site", {"name": "bench", "ssh": login, "nodes": nodes, **settings})
 
-    def command(self, *arguments: str) -> Command:
-        return lifecycle(self.fleet.testbed, *arguments, "--site", self.root)
+    def start_from(self, deploy: Deploy) -> None:
+        """Also records a baseline in a new state. That costs a scan, so one that still holds is used again."""
+        if deploy != self._baseline:
+            self.new_project()
+        self.route()
+        super().start_from(deploy)
+        if deploy != self._baseline and deploy.files:
+            self.record_baseline()
 
     def record_baseline(self) -> None:
-        self.fleet.put_in_sync()
-        _, changed = self.apply()
-        require(not changed, "recording the baseline changed files")
+        results = json.loads(self.command("apply", "--yes", "--json").run().output)["results"]
+        require(not any(result["changed"] for result in results), "recording the baseline changed files")
+        self._baseline = self.deploy
 
-    def drift(self) -> tuple[Finished, Findings]:
-        finished = self.command("drift", "--json").run(code=2)
+    def declare(self, deploy: Deploy) -> None:
+        super().declare(deploy)
+        common = {"mode": f"{MODE:04o}"} | ({"restart": deploy.restart} if deploy.restart else {})
+        files = {f"{FOLDER}/{name}": {"source": f"files/{name}", **common} for name in deploy.files}
+        packages = {deploy.package: "present"} if deploy.package else {}
+        self.write("day2", {"all": {"files": files, "packages": packages}})
+
+    def declare_template(self, name: str, template: str) -> None:
+        (self.root / "template.j2").write_text(template)
+        self.write("day2", {"all": {"files": {f"{FOLDER}/{name}": {"template": "template.j2"}}}})
+
+    def program(self, *arguments: str | Path) -> Command:
+        limit = ("prlimit", f"--nofile={OPEN_FILES}:{OPEN_FILES}")
+        return self.testbed.command(*limit, self._programs / "lifecycle", *arguments, programs=self._programs)
+
+    def command(self, *arguments: str | Path) -> Command:
+        return self.program(*arguments, "--site", self.root)
+
+    def time(self, *arguments: str | Path, code: int = 0) -> Finished:
+        return self.testbed.time(self.command(*arguments), code=code)
+
+    def apply(self) -> Finished:
+        self._baseline = None
+        return self.time("apply", "--yes")
+
+    def scan(self) -> tuple[Finished, Findings]:
+        finished = self.time("drift", "--json", code=2)
         results = json.loads(finished.output)["results"]
         unknown = {result["target"]: result["reason"] for result in results if result["status"] == "unknown"}
         reasons = "; ".join(sorted(set(unknown.values()))[:3])
         require(set(unknown) == self._hung, f"{len(unknown)} hosts are unknown and {len(self._hung)} hang: {reasons}")
         differences = [(result["target"], difference) for result in results for difference in result["differences"]]
-        require(
-            all(difference["cause"] == "drift" for _, difference in differences),
-            "a difference is not put down to drift",
-        )
-        return finished, {(host, difference["path"][1]) for host, difference in differences}
-
-    def apply(self, *flags: str) -> tuple[Finished, Findings]:
-        finished = self.command("apply", "--yes", "--json", *flags).run()
-        results = json.loads(finished.output)["results"]
-        return finished, {(result["target"], change["path"][1]) for result in results for change in result["changed"]}
-
-    def _files_for(self, selector: str) -> str:
-        return f"{selector}:\n  files:\n" + "".join(
-            f'    {self.fleet.folder(selector)}/{name}: {{content: {json.dumps(content)}, mode: "{MODE:04o}"}}\n'
-            for name, content in self.fleet.contents.items()
-        )
+        require(all(each["cause"] == "drift" for _, each in differences), "a difference is not put down to drift")
+        return finished, {(host, PurePath(difference["path"][1]).name) for host, difference in differences}

@@ -6,21 +6,19 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.checks import InvalidRunError, require
 from benchmarks.commands import Timing, read_all
-from benchmarks.product import Site
+from benchmarks.product import Lifecycle
 from lifecycle.host.waiting import pause
 
 _PORT = 9464
-_REPEAT_SCANS = 5
 _POLL_EVERY = 0.25
 _SCAN_WITHIN = 300
-_STOP_WITHIN = 30
 
 
 @dataclass(frozen=True)
@@ -30,24 +28,19 @@ class _Scan:
     states: dict[str, int]
 
 
-def repeat_scans(site: Site) -> list[Timing]:
-    """Times the scans of a site that is in sync. After the first repeat scan it plants drift, which they must find."""
+def repeat_scans(site: Lifecycle, plant: Callable[[], object]) -> Iterator[dict[str, Timing]]:
+    """Plants drift after the first scan of a site that is in sync, and times the later scans, which must find it."""
     hosts = len(site.fleet.names)
     with _serving(site) as server:
         scans = _scans(site, server)
-        for _ in ("first scan", "first repeat scan"):
-            scan, _ = next(scans)
-            _require_states(scan, {"in_sync": hosts})
-        timings = [Timing(scan.seconds)]
-        site.fleet.plant(site.fleet.names)
+        _require_states(next(scans)[0], {"in_sync": hosts})
+        plant()
         planted_at = time.monotonic()
-        while len(timings) < _REPEAT_SCANS:
-            scan, earliest_start = next(scans)
+        for scan, earliest_start in scans:
             # A scan that may have begun before the change proves nothing.
             if earliest_start > planted_at:
                 _require_states(scan, {"drift": hosts})
-                timings.append(Timing(scan.seconds))
-    return timings
+                yield {"": Timing(scan.seconds)}
 
 
 def _require_states(scan: _Scan, expected: dict[str, int]) -> None:
@@ -55,25 +48,22 @@ def _require_states(scan: _Scan, expected: dict[str, int]) -> None:
 
 
 @contextlib.contextmanager
-def _serving(site: Site) -> Iterator[subprocess.Popen[bytes]]:
-    site.write("drift", "schedule: {all: 3s}\n")
+def _serving(site: Lifecycle) -> Iterator[subprocess.Popen[bytes]]:
+    site.write("drift", {"schedule": {"all": "3s"}})
     command = site.command("serve", "--listen", f"127.0.0.1:{_PORT}")
+    site.testbed.hold(command)
     with tempfile.TemporaryFile("a+") as log, command.started(log, log) as server:
         try:
             yield server
-            server.terminate()
-            server.wait(_STOP_WITHIN)
-        except subprocess.TimeoutExpired:
-            raise InvalidRunError("serve did not end on SIGTERM") from None
         except InvalidRunError as error:
             raise InvalidRunError(f"{error}\n{read_all(log)[-1000:]}".strip()) from None
         finally:
             (site.root / "inventory/drift.yaml").unlink()
 
 
-def _scans(site: Site, server: subprocess.Popen[bytes]) -> Iterator[tuple[_Scan, float]]:
+def _scans(site: Lifecycle, server: subprocess.Popen[bytes]) -> Iterator[tuple[_Scan, float]]:
     """Yields each scan as it ends, with the earliest time at which it can have begun."""
-    network = site.fleet.testbed.network
+    network = site.testbed.near
     seen = 0
     last_scan = last_poll = time.monotonic()
     while True:

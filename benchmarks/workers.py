@@ -15,9 +15,9 @@ from benchmarks.checks import InvalidRunError, require, require_findings
 from benchmarks.commands import Command
 from benchmarks.fleet import Fleet
 from benchmarks.machine import describe_machine
-from benchmarks.measurements import FILES
-from benchmarks.product import Site
-from benchmarks.testbed import open_testbed
+from benchmarks.procedures import FILE, THIRTY_FILES
+from benchmarks.product import Lifecycle
+from benchmarks.testbed import Testbed, open_testbed
 from lifecycle.names import fold
 from lifecycle.state.server import Server
 from lifecycle.units import MIB
@@ -41,12 +41,12 @@ class Scan:
     connections: int
 
 
-class TeamSite(Site):
+class TeamSite(Lifecycle):
     """A site with its state in PostgreSQL, with or without zones."""
 
-    def __init__(self, fleet: Fleet, url: str) -> None:
-        super().__init__(fleet)
-        self.url, self._plain = url, (self.root / "inventory/site.yaml").read_text()
+    def __init__(self, testbed: Testbed, fleet: Fleet, url: str) -> None:
+        super().__init__(testbed, fleet)
+        self.url = url
         self.divide(0)
 
     def divide(self, zones: int) -> None:
@@ -55,10 +55,9 @@ class TeamSite(Site):
             f"z{zone}": fold(names[zone * len(names) // zones : (zone + 1) * len(names) // zones])
             for zone in range(zones)
         }
-        settings = f'state: {{url: "env:DB", key: "env:KEY"}}\nworkers: {json.dumps({"zones": parts})}\n'
-        self.write("site", self._plain + settings)
+        self.route(state={"url": "env:DB", "key": "env:KEY"}, workers={"zones": parts})
 
-    def command(self, *arguments: str) -> Command:
+    def command(self, *arguments: str | Path) -> Command:
         plain = super().command(*arguments)
         return Command(plain.argv, {**plain.environment, "DB": self.url, "KEY": "benchmark"}, plain.folder)
 
@@ -90,11 +89,11 @@ def _scan(site: TeamSite, workers: list[int]) -> Scan:
         while not ended.wait(0.5):
             counts.append(execute(site.url, query)[0][0])
 
-    planted, counts, ended = site.fleet.plant(site.fleet.names), [0], threading.Event()
+    planted, counts, ended = site.fleet.plant(FILE, site.fleet.names), [0], threading.Event()
     counter, before = threading.Thread(target=count_connections), used()
     counter.start()
     try:
-        finished, found = site.drift()
+        finished, found = site.scan()
     finally:
         ended.set()
         counter.join()
@@ -109,9 +108,11 @@ def _read(pid: int, name: str) -> str:
     return Path(f"/proc/{pid}/{name}").read_text()
 
 
-def measure(hosts: int, zones: int, files: int) -> tuple[Scan, Scan]:
+def measure(hosts: int, zones: int) -> tuple[Scan, Scan]:
     with open_testbed() as testbed, contextlib.closing(PostgresServer(fsync=True)) as server:
-        site = TeamSite(Fleet(testbed, hosts, files, shared=True), server.new_database())
+        site = TeamSite(testbed, testbed.shared_hosts(hosts), server.new_database())
+        site.fleet.put(THIRTY_FILES)
+        site.declare(THIRTY_FILES)
         site.record_baseline()
         direct = _scan(site, [])
         # So that the second scan, too, finds drift that is new and has to record it.
@@ -138,16 +139,14 @@ def report(hosts: int, zones: int, direct: Scan, zoned: Scan) -> dict[str, float
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.workers", description=__doc__)
     # Each worker logs in to as many hosts at once as a command does, so many overload the one sshd.
-    for name, default in (("hosts", 4096), ("zones", 2), ("files", FILES)):
+    for name, default in (("hosts", 4096), ("zones", 2)):
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default {default}")
     options = parser.parse_args(argv)
-    if not (1 <= options.zones <= options.hosts and options.files >= 1):
-        sys.exit("error: give at least one file and one zone, and no more zones than hosts")
-    if os.geteuid() != 0:
-        sys.exit("error: the benchmark makes namespaces, which needs root")
+    if not 1 <= options.zones <= options.hosts:
+        sys.exit("error: give at least one zone, and no more zones than hosts")
     machine = describe_machine()
     try:
-        direct, zoned = measure(options.hosts, options.zones, options.files)
+        direct, zoned = measure(options.hosts, options.zones)
     except InvalidRunError as error:
         sys.exit(f"error: {error}")
     results = {"machine": machine, **vars(options), "direct": vars(direct), "workers": vars(zoned)}

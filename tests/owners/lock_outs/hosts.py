@@ -1,5 +1,6 @@
 """Test hosts on which systemd is the first process, with the real netplan, NetworkManager and firewall tools."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -49,33 +50,39 @@ def with_drop_ins(host):
     return host
 
 
-@pytest.fixture
-def boot(network):
-    """Returns a function that makes a host, and starts systemd on it with some units enabled."""
-    if (hierarchy := unified_hierarchy()) is None:
-        pytest.skip("this machine has no cgroup2 hierarchy")
-    started = []
-
-    def make(*units, prepare=lambda _: None):
-        host = with_drop_ins(network.host())
-        prepare(host)
-        host.sh(f"{_PREPARE}\nsystemctl --root=/ enable {' '.join(units)}")
-        group = Cgroup(hierarchy / f"lifecycle-test-{os.getpid()}-{host.pid}")
-        group.path.mkdir()
-        namespaces = ("--mount", "--pid", "--cgroup", "--uts", "--ipc", "--fork", "--mount-proc")
-        command = ("nsenter", "-t", str(host.pid), "-m", "-n", "-p", "unshare", *namespaces, "sh", "-ec", _BOOT)
-        silent = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
-        process = subprocess.Popen(group.command(*command), env={"PATH": "/usr/sbin:/usr/bin"}, cwd="/", **silent)
-        started.append((group, process))
+@contextlib.contextmanager
+def running_systemd(host, *units):
+    """Starts systemd on a host, with some units enabled."""
+    host.sh(f"{_PREPARE}\nsystemctl --root=/ enable {' '.join(units)}")
+    group = Cgroup(unified_hierarchy() / f"lifecycle-test-{os.getpid()}-{host.pid}")
+    group.path.mkdir()
+    namespaces = ("--mount", "--pid", "--cgroup", "--uts", "--ipc", "--fork", "--mount-proc")
+    command = ("nsenter", "-t", str(host.pid), "-m", "-n", "-p", "unshare", *namespaces, "sh", "-ec", _BOOT)
+    silent = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
+    process = subprocess.Popen(group.command(*command), env={"PATH": "/usr/sbin:/usr/bin"}, cwd="/", **silent)
+    try:
         first = group.path / "init.scope/cgroup.procs"
         wait_until(lambda: process.poll() is not None or host.exists("/run/systemd/private"), "systemd answers")
         unshare = int(run("pgrep", "-P", process.pid))
         host.pid = int(run("pgrep", "-P", unshare))
         assert str(host.pid) in first.read_text().split()
         host.sh("systemctl start multi-user.target dbus")
-        return host
-
-    yield make
-    for group, process in started:
+        yield host
+    finally:
         group.remove()
         process.wait()
+
+
+@pytest.fixture
+def boot(network):
+    """Returns a function that makes a host, and starts systemd on it with some units enabled."""
+    if unified_hierarchy() is None:
+        pytest.skip("this machine has no cgroup2 hierarchy")
+
+    def make(*units, prepare=lambda _: None):
+        host = with_drop_ins(network.host())
+        prepare(host)
+        return started.enter_context(running_systemd(host, *units))
+
+    with contextlib.ExitStack() as started:
+        yield make
