@@ -1,11 +1,11 @@
 """Calls an owner, and makes sure that every target has an answer. A missing answer becomes an error."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from lifecycle.sdk.document import Work, describe
-from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.observation import Listing, Observation, Survey
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.snapshot import Snapshot
 
@@ -16,7 +16,20 @@ _NO_ANSWER = "the stage's owner gave no answer for it"
 
 def observe(owner: Owner, work: Work) -> dict[str, Observation]:
     """Returns each target's observation. A resource that the owner did not mention is unreadable."""
-    observations = _call_for_all(owner.observe, work, Observation(error=_NO_ANSWER))
+    return _complete(owner.observe(work) if work else {}, work)
+
+
+def survey(owner: Owner, works: Sequence[Work], to_list: Work) -> Survey:
+    """Returns what `observe` gives for each of `works`, and a listing for each target of `to_list`."""
+    found = owner.survey(works, to_list) if to_list or any(works) else Survey([{} for _ in works], {})
+    return Survey(
+        [_complete(observations, work) for observations, work in zip(found.observations, works, strict=True)],
+        _for_all(found.listings, to_list, Listing(error=_NO_ANSWER)),
+    )
+
+
+def _complete(found: Mapping[str, Observation], work: Work) -> dict[str, Observation]:
+    observations = _for_all(found, work, Observation(error=_NO_ANSWER))
     for target, observation in observations.items():
         if not observation.error and (
             missed := work[target].keys() - observation.state.keys() - observation.unreadable.keys()
@@ -36,11 +49,6 @@ def snapshot(owner: Owner, work: Work) -> dict[str, Snapshot]:
     return snapshots
 
 
-def list_all(owner: Owner, work: Work) -> dict[str, Listing]:
-    """Returns each target's listing."""
-    return _call_for_all(owner.list_all, work, Listing(error=_NO_ANSWER))
-
-
 def outcomes(action: Callable[[AskedT], Outcomes], asked: AskedT) -> Outcomes:
     """Calls one of an owner's methods that return outcomes, such as `apply`, and returns one for each target."""
     return _call_for_all(action, asked, Outcome(error=_NO_ANSWER))
@@ -55,5 +63,8 @@ def why_unknown(observation: Observation) -> str | None:
 def _call_for_all(
     call: Callable[[AskedT], Mapping[str, AnswerT]], asked: AskedT, no_answer: AnswerT
 ) -> dict[str, AnswerT]:
-    answers = call(asked) if asked else {}
+    return _for_all(call(asked) if asked else {}, asked, no_answer)
+
+
+def _for_all(answers: Mapping[str, AnswerT], asked: Collection[str], no_answer: AnswerT) -> dict[str, AnswerT]:
     return {target: answers.get(target, no_answer) for target in asked}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lifecycle.sdk.document import Address, Fields
 
@@ -90,3 +91,11 @@ class Listing:
     """For a listed resource, another address under which a site may manage it."""
     added_and_removed_by: str | None = None
     """Who adds and removes these resources, if a change never does. That is then reported, and fails nothing."""
+
+
+class Survey(NamedTuple):
+    """Several readings that an owner has made with nothing in between."""
+
+    observations: list[dict[str, Observation]]
+    """For each work that was asked about, the observations by target."""
+    listings: dict[str, Listing]

@@ -1,13 +1,13 @@
 """The protocol between the engine and the one tool that writes for a stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Address, Document, Fields, Resource, Work
-from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.observation import Listing, Observation, Survey
 from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 
 
@@ -51,6 +51,17 @@ class Owner(ABC):
     def list_all(self, work: Work) -> dict[str, Listing]:
         """Reads what `work` could change besides the managed resources, before and after it. Writes nothing."""
         return dict.fromkeys(work, Listing())
+
+    def survey(self, works: Sequence[Work], to_list: Work) -> Survey:
+        """Does `observe` for each of `works`, and `list_all`. Override it if all can be read in one round trip."""
+        observations: list[dict[str, Observation]] = []
+        failed: dict[str, Observation] = {}
+        for work in works:
+            # A target that does not answer is waited for only once.
+            asked = {target: document for target, document in work.items() if target not in failed}
+            observations.append((self.observe(asked) if asked else {}) | failed)
+            failed |= {target: Observation(error=seen.error) for target, seen in observations[-1].items() if seen.error}
+        return Survey(observations, self.list_all(to_list) if to_list else {})
 
     def undo_unplanned(self, before: Mapping[Address, Fields | None]) -> Document:
         """Returns snapshots that undo unplanned changes, where the listed fields in `before` are enough for that."""

@@ -20,7 +20,7 @@ from lifecycle.sdk.document import (
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.events import Event, Events
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, ResourceSnapshot, RevertScope, SideEffect
-from lifecycle.sdk.observation import Fault, Listing, Observation
+from lifecycle.sdk.observation import Fault, Listing, Observation, Survey
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.plugins import PluginError
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
@@ -95,6 +95,7 @@ __all__ = [
     "Snapshot",
     "Stage",
     "StageCode",
+    "Survey",
     "Swap",
     "TargetError",
     "Traits",

@@ -1,7 +1,8 @@
 """Makes a plan: scans the targets, and decides what changes, what waits and what is left out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from lifecycle.compile.catalog import all_needs
 from lifecycle.engine.drain.quarantine import Quarantine, plan_quarantine
@@ -15,6 +16,7 @@ from lifecycle.engine.scan.scan import earlier_results, leave_out_reboots, scan_
 from lifecycle.engine.scan.selection import Selection, targets_of
 from lifecycle.engine.scan.validation import known_faults, may_be_fixed_later, why_blocked
 from lifecycle.engine.workspace import Workspace
+from lifecycle.host.parallel import run_in_parallel
 from lifecycle.sdk import answers
 from lifecycle.sdk.document import Document, to_rows, validates
 from lifecycle.sdk.owner import Outcome
@@ -86,14 +88,11 @@ def make_plan(
 
     `leave_out` has pairs of a stage and a target that a saved plan left out, and that nobody has reviewed.
     """
-    results: list[TargetResult] = []
-    spared = set(not_to_reboot)
     with workspace.connections.ssh.scanning():
         follow_renames(workspace)
         holds = [*workspace.options.holds, *workspace.store.holds()]
-        for stage, chosen in _stages_to_scan(workspace, selection).items():
-            results += _plan_stage(workspace, stage, targets_of(workspace, stage, chosen), results, spared)
-    scanned, results = results, [result for result in results if result.stage in selection.stages]
+        scanned = _plan_stages(workspace, selection, set(not_to_reboot))
+    results = [result for result in scanned if result.stage in selection.stages]
     for result in results:
         if result.planned and (result.stage, result.target) in leave_out:
             result.planned, result.reason = False, "it was left out when the plan was saved"
@@ -168,18 +167,45 @@ def _stages_to_scan(workspace: Workspace, selection: Selection) -> dict[str, Sel
     return stages
 
 
+def _plan_stages(workspace: Workspace, selection: Selection, not_to_reboot: set[str]) -> list[TargetResult]:
+    """Reads all stages in parallel, decides on them in their order, and takes their snapshots in parallel."""
+    chosen = _stages_to_scan(workspace, selection)
+    targets = {stage: targets_of(workspace, stage, of_stage) for stage, of_stage in chosen.items()}
+    read = run_in_parallel({stage: partial(_read_ahead, workspace, stage, targets) for stage in targets})
+    results: list[TargetResult] = []
+    for stage, of_stage in targets.items():
+        results += _plan_stage(workspace, stage, of_stage, read[stage], results, not_to_reboot)
+    return _with_snapshots(workspace, results)
+
+
+def _read_ahead(workspace: Workspace, stage: str, targets: Mapping[str, list[str]]) -> dict[str, TargetResult]:
+    """Scans a stage before the earlier ones are planned. A blank node is left out: they may show that it must wait."""
+    is_first = targets.keys().isdisjoint(all_needs(workspace.catalog, stage))
+    blank = () if is_first else workspace.env.not_installed(targets[stage])
+    results = scan_stage(workspace, stage, [target for target in targets[stage] if target not in blank])
+    return {result.target: result for result in results}
+
+
 def _plan_stage(
-    workspace: Workspace, stage: str, targets: list[str], before: list[TargetResult], not_to_reboot: set[str]
+    workspace: Workspace,
+    stage: str,
+    targets: list[str],
+    read: Mapping[str, TargetResult],
+    before: list[TargetResult],
+    not_to_reboot: set[str],
 ) -> list[TargetResult]:
-    """Plans one stage. If it would reboot the machine that this runs on, that is added to `not_to_reboot`."""
+    """Plans one stage, and scans what has not been `read`.
+
+    If the stage would reboot the machine that this runs on, that is added to `not_to_reboot`.
+    """
     managed = stage not in workspace.site.observe_only
     earlier = earlier_results(workspace, stage, before)
     results: dict[str, TargetResult] = {}
     holds, reimaged = workspace.holds(), set()
     for target in (name for name in targets if not holds.on_whole(name)):
         declared = workspace.desired[stage].get(target, {})
-        if obstacle := next(filter(None, map(_why_kept_out, earlier.get(target, ()))), None):
-            results[target] = TargetResult(stage, target, Status.WAITING, declared, reason=f"kept out by {obstacle}")
+        if kept_out := _kept_out(workspace, stage, target, earlier.get(target, ())):
+            results[target] = kept_out
         elif imaging := next(
             (needed for needed in earlier.get(target, ()) if needed.planned and needed.reimages), None
         ):
@@ -187,7 +213,9 @@ def _plan_stage(
             reason = f"after {imaging.stage}"
             results[target] = TargetResult(stage, target, Status.WAITING, declared, reason=reason, planned=managed)
 
-    for result in scan_stage(workspace, stage, [target for target in targets if target not in results]):
+    due = [target for target in targets if target not in results]
+    unread = [target for target in due if target not in read]
+    for result in (*(read[target] for target in due if target in read), *scan_stage(workspace, stage, unread)):
         awaited = next((needed for needed in earlier.get(result.target, ()) if needed.planned), None)
         if result.observation.error and awaited:
             result.status, result.reason, result.planned = Status.WAITING, f"after {awaited.stage}", managed
@@ -203,31 +231,36 @@ def _plan_stage(
         if result.target in not_to_reboot:
             leave_out_reboots(result)
 
-    _take_snapshots(workspace, stage, results, before)
     return [results[target] for target in targets]
 
 
-def _take_snapshots(
-    workspace: Workspace, stage: str, results: dict[str, TargetResult], before: list[TargetResult]
-) -> None:
+def _with_snapshots(workspace: Workspace, results: list[TargetResult]) -> list[TargetResult]:
     """Takes snapshots for the plan to show diffs, side effects and risks from. An apply takes its own."""
-    work = {
-        target: result.changes
-        for target, result in results.items()
-        if result.planned and result.status is Status.DIFFERS
-    }
-    installing = {
-        name for name in {result.stage for result in before if result.planned} if not validates(workspace.desired[name])
-    }
+    work: dict[str, dict[str, Document]] = {}
+    for result in results:
+        if result.planned and result.status is Status.DIFFERS:
+            work.setdefault(result.stage, {})[result.target] = result.changes
+    taken = run_in_parallel({stage: partial(answers.snapshot, workspace.owner(stage), work[stage]) for stage in work})
+    stages = {result.stage for result in results if result.planned}
+    installing = {stage for stage in stages if not validates(workspace.desired[stage])}
     # Any earlier stage counts, not only a needed one: one of the site's own may add a repository.
-    changed_first = {result.target for result in before if result.planned and result.stage in installing}
-    for target, snapshot in answers.snapshot(workspace.owner(stage), work).items():
-        result = results[target]
-        result.snapshot = snapshot
-        if target in changed_first:
-            result.snapshot = _with_refusals_deferred(snapshot)
-        if snapshot.error:
-            result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
+    changed_first: set[str] = set()
+    failed: dict[str, list[TargetResult]] = {}
+    checked = []
+    for scanned in results:
+        stage, target, result = scanned.stage, scanned.target, scanned
+        if target in failed:
+            needed = (earlier for earlier in failed[target] if earlier.stage in all_needs(workspace.catalog, stage))
+            result = _kept_out(workspace, stage, target, needed) or scanned
+        if result.planned and (snapshot := taken.get(stage, {}).get(target)):
+            result.snapshot = _with_refusals_deferred(snapshot) if target in changed_first else snapshot
+            if snapshot.error:
+                result.status, result.reason, result.planned = Status.UNKNOWN, snapshot.error, False
+                failed.setdefault(target, []).append(result)
+        if result.planned and stage in installing:
+            changed_first.add(target)
+        checked.append(result)
+    return checked
 
 
 def _with_refusals_deferred(snapshot: Snapshot) -> Snapshot:
@@ -238,5 +271,9 @@ def _with_refusals_deferred(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, refused=refused, notes=snapshot.notes | notes, is_partial=bool(lacking))
 
 
-def _why_kept_out(earlier: TargetResult) -> str | None:
-    return f"{earlier.stage}: {why_blocked(earlier)}" if earlier.blocks_later_stages else None
+def _kept_out(workspace: Workspace, stage: str, target: str, earlier: Iterable[TargetResult]) -> TargetResult | None:
+    """Returns the target's result if one of its `earlier` ones keeps it out of the stage."""
+    if not (obstacle := next((result for result in earlier if result.blocks_later_stages), None)):
+        return None
+    reason = f"kept out by {obstacle.stage}: {why_blocked(obstacle)}"
+    return TargetResult(stage, target, Status.WAITING, workspace.desired[stage].get(target, {}), reason=reason)

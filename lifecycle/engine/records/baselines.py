@@ -81,9 +81,11 @@ def load_baseline(vault: "Vault", stage: Stage, stored: StoredBaseline) -> Basel
 
 def load_baselines(store: "Store", stage: Stage, among: Collection[str] | None = None) -> dict[str, Baseline]:
     """Returns a stage's baselines, by target. Targets share equal entries, so the caller must not change them."""
+    rows = store.baselines(stage.name, among)
+    store.vault.load(stored.entries for stored in rows.values())
     return {
         target: Baseline(stored.incarnation, _shared_entries(store.vault, stage, stored.entries))
-        for target, stored in store.baselines(stage.name, among).items()
+        for target, stored in rows.items()
     }
 
 

@@ -1,6 +1,6 @@
 """The undo record that a step stores before it acts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pydantic import Field
@@ -103,11 +103,21 @@ class UndoRecord:
     @classmethod
     def load(cls, vault: Vault, name: str) -> "UndoRecord":
         """Returns the record with this name in the vault. Raises StateError or DamagedRecordError."""
+        return cls.load_all(vault, [name])[0]
 
+    @classmethod
+    def load_all(cls, vault: Vault, names: Sequence[str]) -> list["UndoRecord"]:
+        """Does `load` for each name, in a few queries for all."""
+        vault.load(names)
+        models = [UndoRecordModel.from_json(vault.get(name)) for name in names]
+        vault.load(name for model in models for _, _, name in (*model.intent, *model.snapshot))
+        return [cls._of(vault, model) for model in models]
+
+    @classmethod
+    def _of(cls, vault: Vault, model: "UndoRecordModel") -> "UndoRecord":
         def document(rows: _TextRows) -> Document:
             return {(kind, key): load_resource(vault, resource_name) for kind, key, resource_name in rows}
 
-        model = UndoRecordModel.from_json(vault.get(name))
         return cls(
             intent=document(model.intent),
             snapshot=document(model.snapshot),

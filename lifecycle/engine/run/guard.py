@@ -42,31 +42,27 @@ def inspect(
 
     `under_way` are the targets whose step, or its restore, has not been confirmed.
     """
-
-    def observe(work: Work) -> dict[str, Observation]:
-        own = owner.fields_until_confirmed()
-        found = answers.observe(owner, work)
-        return {target: _without(own, seen) if own and target in under_way else seen for target, seen in found.items()}
-
     # A node that is half way to another image may be unreachable, and still has to be sent back.
     work = {
         target: {address: undo_records[target].snapshot[address] for address in chosen}
         for target, chosen in addresses.items()
         if chosen and not undo_records[target].reimages
     }
-    observations = observe(work)
     # The snapshot of what did not exist says little, so what was asked for is read in its own terms too.
     asked = {
         target: intent
         for target, chosen in addresses.items()
-        if not observations.get(target, Observation()).error
         if (
             intent := {
                 address: resource for address, resource in undo_records[target].intent.items() if address in chosen
             }
         )
     }
-    as_asked = observe(asked)
+    own = owner.fields_until_confirmed()
+    observations, as_asked = (
+        {target: _without(own, seen) if own and target in under_way else seen for target, seen in found.items()}
+        for found in answers.survey(owner, [work, asked], {}).observations
+    )
     return {
         target: _inspection(
             owner, undo_records[target], observations.get(target, Observation()), as_asked.get(target, Observation())

@@ -76,17 +76,15 @@ def open_steps(workspace: Workspace, rows: Sequence[StepRow]) -> list[OpenStep]:
     """Returns the steps among `rows` that are not undone, oldest first."""
     holds, steps = workspace.holds(), []
     reimaged: dict[str, str | None] = {}
-    for row in rows:
-        if not row.status.undone:
-            undo_record = UndoRecord.load(workspace.store.vault, row.undo_record)
-            held = {
-                address: describe_hold(hold) for address, hold in holds.on(row.target, undo_record.snapshot).items()
-            }
-            if kept_image := reimaged.get(row.target):  # While the new image stays, so does what was put on it.
-                held = dict.fromkeys(undo_record.snapshot, kept_image)
-            steps.append(OpenStep(row, undo_record, row.target in reimaged and not kept_image, held))
-            if undo_record.reimages and not undo_record.irreversible:
-                reimaged[row.target] = next(iter(held.values()), None)
+    rows = [row for row in rows if not row.status.undone]
+    undo_records = UndoRecord.load_all(workspace.store.vault, [row.undo_record for row in rows])
+    for row, undo_record in zip(rows, undo_records, strict=True):
+        held = {address: describe_hold(hold) for address, hold in holds.on(row.target, undo_record.snapshot).items()}
+        if kept_image := reimaged.get(row.target):  # While the new image stays, so does what was put on it.
+            held = dict.fromkeys(undo_record.snapshot, kept_image)
+        steps.append(OpenStep(row, undo_record, row.target in reimaged and not kept_image, held))
+        if undo_record.reimages and not undo_record.irreversible:
+            reimaged[row.target] = next(iter(held.values()), None)
     return steps
 
 
@@ -164,7 +162,11 @@ class StageRestore:
         self._fail(errors := {target: outcome.error for target, outcome in outcomes.items() if outcome.error})
         self._record_half_restored(errors)
         work = self._work()
-        for target, observation in answers.observe(owner, work).items():
+        watched = self._without_errors(targets)
+        (read_back, besides), listings = answers.survey(
+            owner, [work, surroundings.to_observe(watched)], surroundings.to_list(watched)
+        )
+        for target, observation in read_back.items():
             # What changed outside the plan and does not go back is named below, and trying again would not help.
             planned = {
                 address: resource
@@ -178,7 +180,7 @@ class StageRestore:
             for target, step in steps.items()
             if not self._results[target].error
         }
-        for target, found in surroundings.compare(undo_records).items():
+        for target, found in surroundings.compare(undo_records, besides, listings).items():
             still_off = list(map(describe, found.still_off))
             when = "the run or its rollback" if target in surroundings.interrupted else "the rollback"
             not_undone = self._results[target].not_undone

@@ -22,7 +22,7 @@ from lifecycle.sdk import answers
 from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import remaining
 from lifecycle.sdk.document import Address, Document, Fields, Resource, Work, describe, without_triggers
-from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.state.rows import StepRow, StepStatus
@@ -93,6 +93,17 @@ class _Step:
             if address in self.undo_record.snapshot and address not in self.result.held
         ]
         return f"changed outside the plan, and not back: {', '.join(names)}" if names else None
+
+
+@dataclass(frozen=True)
+class _ReadAfter:
+    """What was read after the owner's last write, by target."""
+
+    wanted: dict[str, Observation] = field(default_factory=dict)
+    """All that the stage manages."""
+    saved: dict[str, Observation] = field(default_factory=dict)
+    """The resources of the step's snapshot, in its terms."""
+    listings: dict[str, Listing] = field(default_factory=dict)
 
 
 def _names_of(address: Address, resource: Resource) -> list[Address]:
@@ -180,16 +191,15 @@ class StageSteps:
         """
         run_twice = any(proved.isdisjoint(_names_of(*item)) for work in self._work().values() for item in work.items())
         begun = self._work()
-        declared = {target: self._steps[target].result.wanted for target in begun}
         steps = {target: self._steps[target].id for target in begun}
-        surroundings = Surroundings(self._workspace, self._stage, begun, steps, declared)
+        surroundings = Surroundings(self._workspace, self._stage, begun, steps, self.changed)
         self._fail(surroundings.unlisted)
         try:
-            self._apply_and_prove(prepared, run_twice)
+            after = self._prove(self._write(prepared, run_twice), surroundings)
         except ChangeFailedError:
-            self._record_effects(begun, surroundings, proved=())
+            self._record_effects(begun, surroundings, _ReadAfter(), proved=())
             raise
-        self._fail(self._record_effects(begun, surroundings, proved=self._work()))
+        self._fail(self._record_effects(begun, surroundings, after, proved=self._work()))
         proved.update(name for work in self._work().values() for item in work.items() for name in _names_of(*item))
         scope = CheckScope((), unsettled)
         for check in self._workspace.catalog[self._stage].code.checks:
@@ -221,7 +231,8 @@ class StageSteps:
     def _work(self) -> dict[str, Document]:
         return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
 
-    def _apply_and_prove(self, prepared: Collection[str], run_twice: bool) -> None:
+    def _write(self, prepared: Collection[str], run_twice: bool) -> Outcomes:
+        """Has the owner make the changes. Returns the outcomes of those that are to be proved idempotent."""
         with self._workspace.events.activity(self._stage, self._work(), "apply") as failed:
             unprepared = {target: document for target, document in self._work().items() if target not in prepared}
             self._call(self._with_consent(self._owner.prepare), unprepared, failed)
@@ -229,10 +240,10 @@ class StageSteps:
             outcomes = self._call(
                 self._with_consent(self._owner.apply_twice if run_twice else self._owner.apply), work, failed
             )
-        self._prove(outcomes if run_twice else {})
+        return outcomes if run_twice else {}
 
     def _record_effects(
-        self, begun: Work, surroundings: Surroundings, proved: Collection[str]
+        self, begun: Work, surroundings: Surroundings, after: _ReadAfter, proved: Collection[str]
     ) -> dict[str, str | None]:
         """Journals how the change has left each target. Returns where a proved one did more than the plan showed."""
         # After a failure under a revert timer, the target may be out of reach, and is about to change again.
@@ -241,12 +252,17 @@ class StageSteps:
             for target, work in begun.items()
             if not self._steps[target].undo_record.reimages and (target in proved or not self._owner.may_lock_out(work))
         }
-        comparisons = surroundings.compare({target: step.undo_record for target, step in steps.items()})
-        extra = {target: self._owner.undo_unplanned(comparison.before) for target, comparison in comparisons.items()}
-        snapshots = {target: extra[target] | step.undo_record.restorable for target, step in steps.items()}
-        observations = answers.observe(
-            self._owner, {target: document for target, document in snapshots.items() if document}
+        comparisons = surroundings.compare(
+            {target: step.undo_record for target, step in steps.items()}, after.wanted, after.listings
         )
+        extra = {target: self._owner.undo_unplanned(comparison.before) for target, comparison in comparisons.items()}
+        unread = {
+            target: document
+            for target, step in steps.items()
+            if extra[target] or target not in after.saved
+            if (document := extra[target] | step.undo_record.restorable)
+        }
+        observations = after.saved | answers.observe(self._owner, unread)
         undo_records, errors = {}, {}
         for target, step in steps.items():
             seen, found = observations.get(target, Observation()), comparisons[target]
@@ -296,15 +312,22 @@ class StageSteps:
         self._fail(errors)
         return outcomes
 
-    def _prove(self, first_runs: Outcomes) -> None:
-        """Reads the changes back. For each of `first_runs`, also checks that a second run changes nothing."""
+    def _prove(self, first_runs: Outcomes, surroundings: Surroundings) -> _ReadAfter:
+        """Reads the changes back. For each of `first_runs`, also checks that a second run changes nothing.
+
+        Where the owner is not run again, the same round trip reads what else is needed after a change.
+        """
         results, work = self.changed, self._work()
         with self._workspace.events.activity(self._stage, work, "prove") as failed:
             written = {
                 result.target: {address: resource for address, resource in result.wanted.items() if resource.writable}
                 for result in results
             }
-            observations = answers.observe(self._owner, written)
+            finished = surroundings.to_list(
+                [target for target in work if target not in first_runs or first_runs[target].changed_again is not None]
+            )
+            to_save = {name: document for name in finished if (document := self._steps[name].undo_record.restorable)}
+            (observations, saved), listings = answers.survey(self._owner, [written, to_save], finished)
             errors = {}
             for result in results:
                 result.observation = observations[result.target]
@@ -329,6 +352,13 @@ class StageSteps:
                 errors[target] = outcome.error or repeated or None
             failed.update(target for target, error in errors.items() if error)
             self._fail(errors)
+        # A target that has failed may still be changing, and is read again.
+        settled = [target for target in finished if not errors[target]]
+        return _ReadAfter(
+            {target: observations[target] for target in settled},
+            {target: saved[target] for target in settled if target in saved and not saved[target].error},
+            {target: listings[target] for target in settled},
+        )
 
     def _fail(self, errors: Mapping[str, str | None]) -> None:
         self._failures.add(self._stage, errors)

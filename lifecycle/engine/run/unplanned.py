@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from lifecycle.engine.records.resources import load_resource
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.run.kept_listings import KeptListings
+from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief
 from lifecycle.sdk import answers
@@ -40,11 +42,17 @@ class Surroundings:
     """Watches all that the site manages on the targets besides `work`, and all that the stage's owner lists."""
 
     def __init__(
-        self, workspace: Workspace, stage: str, work: Work, steps: Mapping[str, int], declared: Work | None = None
+        self,
+        workspace: Workspace,
+        stage: str,
+        work: Work,
+        steps: Mapping[str, int],
+        scanned: Collection[TargetResult] = (),
     ) -> None:
         """Reads the present state. If a target's step has stored a listing before an interruption, that counts.
 
-        `declared` replaces what was last applied in `stage`.
+        `scanned` are the results of a scan of `stage` that was made just now. They are not read again, and what they
+        want replaces what was last applied.
         """
         self._workspace, self._stage = workspace, stage
         # A new image replaces everything.
@@ -53,6 +61,7 @@ class Surroundings:
             for name, document in work.items()
             if not any(resource.reimages for resource in document.values())
         }
+        declared = {result.target: result.wanted for result in scanned}
         self._managed = {
             other: self._besides_work(documents)
             for other, definition in workspace.catalog.items()
@@ -60,7 +69,7 @@ class Surroundings:
             if (documents := declared if other == stage and declared else self._last_applied(other))
             if definition.code.shares_nodes
         }
-        self._listed, self._seen = self._read(self._work)
+        self._listed, self._seen = self._read(self._work, {result.target: result.observation for result in scanned}, {})
         self._kept, self._compared = KeptListings(workspace.store, stage, steps), set[str]()
         to_keep = {target: listing for target, listing in self._listed.items() if listing.is_changed_only_by_us}
         earlier = self._kept.load(to_keep)
@@ -75,10 +84,24 @@ class Surroundings:
             if listing.error and not listing.is_optional
         }
 
-    def compare(self, undo_records: Mapping[str, UndoRecord]) -> dict[str, Comparison]:
-        """Reads the targets of these steps again. What somebody else has changed is only reported."""
-        targets = [target for target in undo_records if target in self._work]
-        listed, seen = self._read(targets)
+    def to_observe(self, targets: Collection[str]) -> Work:
+        """Returns the resources that are watched in the stage itself."""
+        documents = self._managed.get(self._stage, {})
+        return {target: documents[target] for target in targets if target in documents}
+
+    def to_list(self, targets: Collection[str]) -> Work:
+        """Returns the work for which the stage's owner lists."""
+        return {target: self._work[target] for target in targets if target in self._work}
+
+    def compare(
+        self, undo_records: Mapping[str, UndoRecord], observed: Mapping[str, Observation], listed: Mapping[str, Listing]
+    ) -> dict[str, Comparison]:
+        """Compares the targets of these steps with what they were. What somebody else has changed is only reported.
+
+        `observed` and `listed` are what the stage's owner has read since its last write. The rest is read now.
+        """
+        targets = self.to_list(undo_records)
+        listed, seen = self._read(targets, observed, listed)
         self._compared.update(
             target for target, listing in listed.items() if listing.is_changed_only_by_us and not listing.error
         )
@@ -133,20 +156,31 @@ class Surroundings:
             next(filter(None, errors), None),
         )
 
-    def _read(self, targets: Collection[str]) -> tuple[dict[str, Listing], _Observations]:
-        listed = answers.list_all(self._workspace.owner(self._stage), {name: self._work[name] for name in targets})
+    def _read(
+        self, targets: Collection[str], observed: Mapping[str, Observation], listed: Mapping[str, Listing]
+    ) -> tuple[dict[str, Listing], _Observations]:
+        """Returns the targets' listings and observations. It reads only what `observed` and `listed` lack."""
+        own = self.to_observe(targets)
+        known = {name: part for name in own.keys() & observed.keys() if (part := _part_of(observed[name], own[name]))}
+        (found,), listings = answers.survey(
+            self._workspace.owner(self._stage),
+            [{target: document for target, document in own.items() if target not in known}],
+            self.to_list([target for target in targets if target not in listed]),
+        )
         seen = {
             stage: answers.observe(self._workspace.owner(stage), work)
             for stage, documents in self._managed.items()
-            if (work := {target: documents[target] for target in targets if target in documents})
+            if stage != self._stage and (work := {name: documents[name] for name in targets if name in documents})
         }
-        return listed, seen
+        listings.update((target, listed[target]) for target in targets if target in listed)
+        return {target: listings[target] for target in targets}, seen | {self._stage: known | found}
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
         store, baselines = self._workspace.store, self._workspace.env.baselines(stage, self._work)
         entries = {target: baselines[target].entries for target in self._work if target in baselines}
         names = {entry.applied for of_target in entries.values() for entry in of_target.values() if entry.applied}
-        resources = {name: Resource.from_json(store.vault.get(name)) for name in names}
+        store.vault.load(names)
+        resources = {name: load_resource(store.vault, name) for name in names}
         return {
             target: {address: resources[entry.applied] for address, entry in of_target.items() if entry.applied}
             for target, of_target in entries.items()
@@ -168,6 +202,14 @@ class Surroundings:
         for who in dict.fromkeys(changed_by.values()):
             names = [describe(address) for address, author in changed_by.items() if author == who]
             self._workspace.events.note(self._stage, target, f"meanwhile, {who} changed {brief(names, 10)}")
+
+
+def _part_of(seen: Observation, document: Document) -> Observation | None:
+    """Returns what was seen of the document's resources, or None unless all of them were read."""
+    if seen.error or not document.keys() <= seen.state.keys():
+        return None
+    hidden = {address: names for address, names in seen.hidden.items() if address in document}
+    return Observation({address: seen.state[address] for address in document}, hidden=hidden)
 
 
 def _by_others(earlier: Listing, later: Listing) -> dict[Address, str]:
