@@ -5,6 +5,9 @@ from enum import StrEnum
 
 from pydantic.dataclasses import dataclass
 
+LONG_TEXT = 2**14
+"""From this length on, a text is worth the trouble of holding, hashing and encrypting only once."""
+
 
 class RunStatus(StrEnum):
     RUNNING = "running"

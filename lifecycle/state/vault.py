@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from lifecycle.host.files import write_durably
 from lifecycle.state import tables
 from lifecycle.state.database import Database, StateError
+from lifecycle.state.rows import LONG_TEXT
 
 _NONCE_BYTES = 12
 _NAMES_IN_QUERY = 500
@@ -51,7 +52,10 @@ class Vault:
         self._database = database
         self._unsaved: dict[str, bytes] = {}
         self._names: dict[int, tuple[object, str]] = {}
+        self._large_names: dict[Hashable, str] = {}
+        self._large_unsaved: dict[str, Callable[[], Any]] = {}
         self._loaded: dict[str, Any] = {}
+        self._long_texts: dict[str, str] = {}
         self._master = _master_key(database, key_file, passphrase)
         self.cipher = Cipher(self._master)
         self._naming_key = self.derive("blob names")
@@ -77,16 +81,32 @@ class Vault:
             self._names[id(owner)] = owner, self.put(value())
         return self._names[id(owner)][1]
 
+    def name_of_large(self, key: Hashable, value: Callable[[], Any]) -> str:
+        """Does `name_of(value())` once for each `key`, which must determine the value."""
+        if key not in self._large_names:
+            self._large_names[key] = self.name_of(value())
+        return self._large_names[key]
+
+    def put_large(self, key: Hashable, value: Callable[[], Any]) -> str:
+        """Does `put(value())`, but encrypts the value only if `flush` finds that it is not stored yet."""
+        self._large_unsaved[name := self.name_of_large(key, value)] = value
+        return name
+
     def flush(self, connection: sa.Connection) -> None:
         """Writes the new values in the caller's transaction. Call `mark_saved` once that is committed."""
-        stored = {row.id for row in _blobs(connection, list(self._unsaved), tables.blobs.c.id)}
+        stored = {row.id for row in _blobs(connection, [*self._unsaved, *self._large_unsaved], tables.blobs.c.id)}
         if new := [{"id": name, "sealed": sealed} for name, sealed in self._unsaved.items() if name not in stored]:
             connection.execute(tables.blobs.insert(), new)
+        # One by one, so that a single encrypted copy is in memory.
+        for name in self._large_unsaved.keys() - stored - self._unsaved.keys():
+            sealed = self.cipher.seal(name, _encode(self._large_unsaved[name]()))
+            connection.execute(tables.blobs.insert(), {"id": name, "sealed": sealed})
 
     def mark_saved(self) -> None:
         """Forgets the values that `flush` wrote. Until then, each `flush` writes them again."""
         self._unsaved.clear()
         self._names.clear()
+        self._large_unsaved.clear()
 
     def get(self, name: str) -> Any:
         """Returns the value with that name. Raises StateError if it is missing or damaged."""
@@ -98,13 +118,29 @@ class Vault:
         """Reads these values in one transaction, so that `get` needs none. Raises StateError as `get` does."""
         missing = [name for name in dict.fromkeys(names) if name not in self._loaded]
 
-        def fetch() -> dict[str, bytes]:
+        def fetch() -> None:
             with self._database.transaction() as connection:
-                return {row.id: row.sealed for row in _blobs(connection, missing, *tables.blobs.c)}
+                for row in _blobs(connection, missing, *tables.blobs.c):
+                    self._loaded[row.id] = self._decode(self.cipher.unseal(row.id, row.sealed))
 
-        found = self._database.with_retries(fetch) if missing else {}
-        for name in missing:
-            self._loaded[name] = json.loads(self.cipher.unseal(name, found.get(name) or self._unsaved.get(name, b"")))
+        if missing:
+            self._database.with_retries(fetch)
+        for name in (name for name in missing if name not in self._loaded):
+            if large := self._large_unsaved.get(name):
+                self._loaded[name] = self._decode(_encode(large()))
+            else:
+                self._loaded[name] = self._decode(self.cipher.unseal(name, self._unsaved.get(name, b"")))
+
+    def _decode(self, data: bytes) -> Any:
+        """Returns the value. It shares its long texts with those loaded before, such as one file under two owners."""
+
+        def shared(mapping: dict[str, Any]) -> dict[str, Any]:
+            for key, item in mapping.items():
+                if isinstance(item, str) and len(item) >= LONG_TEXT:
+                    mapping[key] = self._long_texts.setdefault(item, item)
+            return mapping
+
+        return json.loads(data, object_hook=shared if len(data) > LONG_TEXT else None)
 
 
 def _blobs(connection: sa.Connection, names: Sequence[str], *columns: sa.Column[Any]) -> Iterator["sa.Row[Any]"]:

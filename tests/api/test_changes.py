@@ -4,10 +4,14 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from lifecycle import api
+from lifecycle.cli.run_output import show_plan
+from lifecycle.cli.terminal import Terminal
+from lifecycle.report.lines import Line
 
 
 def test_a_plan_is_applied_and_rolled_back_from_a_thread_in_silence(cluster, capfd, monkeypatch):
@@ -166,3 +170,12 @@ def test_every_public_name_exists_and_importing_loads_no_large_library():
     code = "import sys, lifecycle.api; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pydantic", "sqlalchemy", "asyncssh", "rich", "typer"}.intersection(loaded)
+
+
+def test_an_apply_for_a_program_renders_no_plan(cluster, site, monkeypatch, capsys):
+    monkeypatch.setattr("lifecycle.report.text.plan_lines", lambda *_: [Line("the plan")])
+    plan = site.plan()
+    show_plan(Terminal(as_json=False), plan, all_diffs=False)
+    assert capsys.readouterr().out == "the plan\n"
+    monkeypatch.setattr("lifecycle.report.text.plan_lines", lambda *_: pytest.fail("nobody reads this"))
+    assert site.apply(on_plan=partial(show_plan, Terminal(as_json=True), all_diffs=False)).succeeded

@@ -6,6 +6,7 @@ from typing import Any
 
 from lifecycle.engine.failures import fold_reasons
 from lifecycle.engine.records.plan import Digests, FingerprintModel
+from lifecycle.engine.records.resources import name_of_resource
 from lifecycle.engine.scan.result import Status, TargetResult
 from lifecycle.engine.workspace import Workspace
 from lifecycle.names import brief, fold
@@ -140,7 +141,7 @@ def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
         for target, document in documents.items():
             for address, resource in document.items():
                 if id(resource) not in hashed:
-                    hashed[id(resource)] = vault.name_of(resource.to_json())
+                    hashed[id(resource)] = name_of_resource(vault, resource)
                 name, digest = describe(address), hashed[id(resource)]
                 what.setdefault(name, set()).add(digest)
                 where.setdefault(target, {})[name] = digest

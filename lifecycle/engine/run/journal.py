@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lifecycle.engine.records.baselines import load_baseline, save_baseline
+from lifecycle.engine.records.resources import save_resource
 from lifecycle.engine.records.undo import UndoRecord
 from lifecycle.engine.scan.result import TargetResult
 from lifecycle.engine.workspace import Workspace
@@ -109,13 +110,13 @@ def next_baseline(result: TargetResult, found: Document, vault: Vault) -> Baseli
             original = known[address].original
         elif address in found:
             before = found[address]
-            original = vault.put(replace(before, hidden=before.hidden | resource.hidden).to_json())
+            original = save_resource(vault, replace(before, hidden=before.hidden | resource.hidden))
         else:
             original = None
         is_as_before = address in known and known[address].fields == resource.fields and address not in changes
         applied = known[address].applied if is_as_before else None
         if resource.writable and not applied:
-            applied = vault.put_once(resource, resource.to_json)
+            applied = save_resource(vault, resource)
         ever = known[address].dropped_fields | (known[address].fields or {}) if address in known and original else {}
         entries[address] = BaselineEntry(
             resource.fields,
