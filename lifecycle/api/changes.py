@@ -106,7 +106,9 @@ class Changes(SiteBase):
                 else:
                     details = _plan_again(workspace, plan)
                 waivers = Waivers(skip_drain, outside_window)
-                return self._check_and_apply(workspace, details, consent, waivers, on_plan, confirm)
+                result = self._check_and_apply(workspace, details, consent, waivers, on_plan, confirm)
+                self._prune_after(workspace, result)
+                return result
 
     def repair(
         self,
@@ -135,8 +137,10 @@ class Changes(SiteBase):
                     ask(confirm, "Repair this?", preview)
                 with self._observer.running(workspace.stopping):
                     applied = carry_out(workspace, repair)
+                result = _result(workspace, applied, plan.results) if plan and applied else None
+                self._prune_after(workspace, result)
             self._send_notifications(workspace)
-            return RepairResult(_result(workspace, applied, plan.results) if plan and applied else None, repair.refused)
+            return RepairResult(result, repair.refused)
 
     def approve(
         self,
@@ -266,6 +270,17 @@ class Changes(SiteBase):
         }
         return _result(workspace, applied, plan.results)
 
+    def _prune_after(self, workspace: Workspace, result: RunResult | None) -> None:
+        """Prunes the state if that is due, and nobody is waiting to deal with a failure. It needs the writer's lock."""
+        from lifecycle.engine.run.retention import prune_if_due
+        from lifecycle.state.rows import RunStatus
+
+        if result and result.status is RunStatus.APPLIED and not workspace.stopping.requested:
+            try:
+                prune_if_due(workspace)
+            except (LifecycleError, OSError) as error:
+                self._warn(f"the state could not be pruned: {error}")
+
     def _take_up(
         self,
         run: int | None,
@@ -290,7 +305,9 @@ class Changes(SiteBase):
             ask(confirm, f"{verb.capitalize()} run {chosen.id}?", preview)
             with self._observer.running(workspace.stopping):
                 applied = resume(workspace, chosen, waivers, approving=approving, force=force)
-            return _result(workspace, applied, None)
+            result = _result(workspace, applied, None)
+            self._prune_after(workspace, result)
+            return result
 
 
 def resolve_consent(workspace: Workspace, consent: Consent) -> Consent:

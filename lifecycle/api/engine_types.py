@@ -4,6 +4,7 @@ from lifecycle.access.trust import Identity
 from lifecycle.engine.plan.saved_plan import StalePlanError
 from lifecycle.engine.plan.waves import Wave
 from lifecycle.engine.run.later_changes import HarmfulRollbackError
+from lifecycle.engine.run.retention import Pruning
 from lifecycle.engine.runs import UnfinishedRunError
 from lifecycle.engine.scan.checks import CheckResult
 from lifecycle.engine.scan.result import Status, TargetResult
@@ -21,6 +22,7 @@ __all__ = [
     "Identity",
     "LockedError",
     "LogEntry",
+    "Pruning",
     "RunOrigin",
     "RunStatus",
     "StalePlanError",

@@ -1,10 +1,16 @@
-"""The methods that back the state up, restore it, and start a lost one afresh."""
+"""The methods that back the state up, restore it, prune it, and start a lost one afresh."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lifecycle.api.session import Confirm, SiteBase, ask, errors_of, require_reference
 from lifecycle.errors import LifecycleError
+
+if TYPE_CHECKING:
+    from lifecycle.engine.run.retention import Pruning
+    from lifecycle.site.model import Retention
 
 
 class State(SiteBase):
@@ -63,3 +69,58 @@ class State(SiteBase):
             ask(confirm, "Start without the earlier runs, holds and baselines?")
             with open_or_recreate(site.state_dir):
                 return site.state_dir / DATABASE
+
+    def prune_state(
+        self,
+        *,
+        keep_for: str | None = None,
+        keep_runs: int | None = None,
+        dry_run: bool = False,
+        on_plan: Callable[["Pruning"], None] | None = None,
+        confirm: Confirm | None = None,
+    ) -> "Pruning":
+        """Deletes the oldest runs with their snapshots and logs, and returns what went. `dry_run` only finds that.
+
+        `keep_for` is a duration such as "90d", and `keep_runs` a number of runs that changed something. If either is
+        given, they replace `retention` in site.yaml.
+        """
+        from lifecycle.engine.run.retention import plan_pruning, prune
+        from lifecycle.engine.runs import exclusive_writer
+
+        with self._open("state prune", despite_file_errors=True) as workspace:
+            retention = _retention_of(keep_for, keep_runs) or workspace.site.state.retention
+            if not retention:
+                raise LifecycleError(
+                    "say what to keep: with --keep-for or --keep-runs, or with `retention` under `state` in site.yaml"
+                )
+            with contextlib.nullcontext() if dry_run else exclusive_writer(workspace, "state prune"):
+                pruning = plan_pruning(workspace, retention)
+                if on_plan:
+                    on_plan(pruning)
+                if not dry_run:
+                    if not pruning.is_empty:
+                        ask(confirm, "Delete this for good?", pruning)
+                    # Also with nothing to delete, since an earlier command may have died before it had compacted.
+                    prune(workspace, pruning)
+            return pruning
+
+    def last_pruned_run(self) -> int | None:
+        """Returns the run that was pruned together with all earlier ones, or None if none was."""
+        from lifecycle.state.pruning import last_pruning
+
+        with self._open("runs", despite_file_errors=True) as workspace:
+            pruning = last_pruning(workspace.store)
+            return pruning.run if pruning else None
+
+
+def _retention_of(keep_for: str | None, keep_runs: int | None) -> "Retention | None":
+    from lifecycle.site.model import Retention, parse_period
+
+    if keep_for is None and keep_runs is None:
+        return None
+    if keep_runs is not None and keep_runs < 0:
+        raise LifecycleError(f"--keep-runs: {keep_runs} is not a number of runs")
+    with errors_of("--keep-for"):
+        seconds = None if keep_for is None else parse_period(keep_for)
+    # Unlike site.yaml, a command may keep no run at all.
+    return Retention.model_construct(keep_for=seconds, keep_runs=1 if keep_runs is None else keep_runs)

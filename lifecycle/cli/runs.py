@@ -42,6 +42,8 @@ def runs(
         if run is None:
             history = opened.runs(with_events=json)
             lines = runs_lines([(entry.record, entry.steps) for entry in history])
+            if not history and (last := opened.last_pruned_run()):
+                lines = iter([Line(f"The runs up to {last} have been pruned, and there is no later one.")])
             terminal.report({"runs": [entry.to_json() for entry in history if json]}, lines)
         elif log:
             _show_log(terminal, run, opened.log(run))

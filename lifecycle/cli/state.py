@@ -17,7 +17,7 @@ from lifecycle.cli.options import (
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Back the state up, restore it, move it, or start a lost one afresh.",
+    help="Back the state up, restore it, move it, prune it, or start a lost one afresh.",
 )
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
 
@@ -73,3 +73,32 @@ def new(site: SiteOption = HERE, yes: YesOption = False, json: JsonOption = Fals
             "read `lifecycle plan` first."
         )
         terminal.report({"file": str(file), "runs": 0}, [Line(summary)])
+
+
+@app.command("prune")
+def prune(
+    site: SiteOption = HERE,
+    keep_for: Annotated[
+        str | None, typer.Option("--keep-for", metavar="DURATION", help="Keep the runs of this period, like 90d.")
+    ] = None,
+    keep_runs: Annotated[
+        int | None, typer.Option("--keep-runs", metavar="N", help="Keep the latest N runs that changed something.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")] = False,
+    yes: YesOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Delete old runs with their snapshots and logs, as `retention` in site.yaml or the options say."""
+    from lifecycle.report.lines import Line
+    from lifecycle.report.pruning import pruning_json, pruning_lines
+
+    with command(json) as terminal:
+        pruning = terminal.open(site).prune_state(
+            keep_for=keep_for,
+            keep_runs=keep_runs,
+            dry_run=dry_run,
+            on_plan=lambda planned: terminal.preview(pruning_lines(planned)),
+            confirm=terminal.asking(yes),
+        )
+        is_pruned = not (dry_run or pruning.is_empty)
+        terminal.report(pruning_json(pruning) | {"pruned": is_pruned}, [Line("Pruned.")] if is_pruned else [])

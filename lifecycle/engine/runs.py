@@ -13,6 +13,7 @@ from lifecycle.errors import LifecycleError, RunInterruptedError
 from lifecycle.own_stages.model import OWN_STAGES
 from lifecycle.sdk.plugins import describe_bug, plugin_origin
 from lifecycle.state.database import StateError
+from lifecycle.state.pruning import last_pruning
 from lifecycle.state.rows import RunRow, RunStatus
 
 
@@ -59,6 +60,11 @@ def find_run(workspace: Workspace, number: int) -> RunRow:
     for run in history(workspace):
         if run.id == number:
             return run
+    if (pruning := last_pruning(workspace.store)) and 0 < number <= pruning.run:
+        raise LifecycleError(
+            f"run {number} has been pruned, like all runs up to {pruning.run}, so it can be neither shown nor rolled "
+            "back. To return to an earlier state, declare it and apply."
+        )
     raise LifecycleError(f"there is no run {number}; `lifecycle runs` lists them")
 
 
@@ -70,6 +76,11 @@ def latest_change(workspace: Workspace) -> RunRow:
     if run := next(unfinished, None):
         return run
     if not (run := next(changing, None)):
+        if pruning := last_pruning(workspace.store):
+            raise LifecycleError(
+                f"the runs up to {pruning.run} have been pruned, and no later one has changed anything, so there is "
+                "nothing to roll back"
+            )
         raise LifecycleError("no run has changed anything, so there is nothing to roll back")
     # The user may not know that an automatic repair has run since the apply that they want to undo.
     if is_repair(workspace, run) and (

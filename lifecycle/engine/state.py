@@ -65,9 +65,10 @@ class SiteState:
         store, local = Store(folder, passphrase, self.postgres), folder / DATABASE
         if local.exists():
             from lifecycle.state.export import has_runs
+            from lifecycle.state.pruning import last_pruning
 
             # Starting afresh would lose every undo record, and derive another munge key.
-            if has_runs(local) and not store.runs():
+            if has_runs(local) and not store.runs() and not last_pruning(store):
                 raise LifecycleError(
                     f"{store.database.where} has no runs of this site, and {local} has. Bring them over with "
                     f"`lifecycle state import {local}`, or move that file away to start afresh."

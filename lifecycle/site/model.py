@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import (
@@ -17,6 +17,7 @@ from lifecycle.site.fields import (
     OneOrMany,
     SecretReference,
     matching,
+    parse_duration,
 )
 
 User = Annotated[str, matching(r"\w[\w.@\\-]*\$?", "a user name", "Use letters, digits, '.', '_' and '-'.")]
@@ -60,13 +61,40 @@ class PulumiSettings(Model):
         return backend
 
 
+def parse_period(value: Any) -> float:
+    """Does `parse_duration`, but refuses a bare number: whoever keeps runs for 30 does not mean seconds."""
+    seconds = parse_duration(value)
+    if not str(value).strip()[-1].isalpha():
+        raise ProblemError(f"{value!r} has no unit", f"Write {value}d for days.")
+    return seconds
+
+
+class Retention(Model):
+    """Which runs stay when the state is pruned: each that either key keeps."""
+
+    keep_for: Annotated[float, BeforeValidator(parse_period)] | None = None
+    keep_runs: Annotated[int, Field(ge=1)] = 1
+    """How many of the latest runs that changed something."""
+
+    @classmethod
+    def from_text(cls, text: str) -> Any:
+        return {"keep_for": text}
+
+    @model_validator(mode="after")
+    def _says_what_to_keep(self) -> Self:
+        if not self.keep_for and "keep_runs" not in self.model_fields_set:
+            raise ProblemError("this does not say what to keep", "Give `keep_for`, `keep_runs` or both.")
+        return self
+
+
 class StateSettings(Model):
-    """Where the state is stored, and its encryption key."""
+    """Where the state is stored, its encryption key, and how long runs are kept."""
 
     url: SecretReference | None = None
     key: SecretReference | None = None
     reconnect_within: Duration = 120
     pulumi: PulumiSettings = PulumiSettings()
+    retention: Retention | None = None
 
     @model_validator(mode="after")
     def _a_shared_state_has_a_key(self) -> Self:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,6 +51,10 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
         """Returns an INSERT that can say what to do on a conflict."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Frees the space of deleted rows, and erases them as far as the database can."""
 
     def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
         """Calls `attempt`, which runs one transaction, and calls it again if the connection is lost meanwhile."""
@@ -116,11 +121,27 @@ class Sqlite(Database):
     def insert(self, table: sa.Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
+    def compact(self) -> None:
+        # Deleted rows linger in free pages and in the write-ahead log. Neither statement works in a transaction.
+        try:
+            with contextlib.closing(self.engine.raw_connection()) as connection:
+                cursor = connection.cursor()
+                cursor.execute("VACUUM")
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                cause = "another program is reading it" if cursor.fetchall()[0][0] else None
+        except sqlite3.Error as error:
+            cause = str(error)
+        if cause:
+            raise StateError(
+                f"deleted data may still be in the files of {self.where}: {cause}. Run `lifecycle state prune` again."
+            )
+
 
 def _configure(connection: Any, _: Any) -> None:
     # The driver's own transaction handling leaves schema changes outside transactions, so we send BEGIN ourselves.
     connection.isolation_level = None
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    # Without a limit, the write-ahead log would keep the size of a large run for as long as `serve` has it open.
+    for pragma in ("journal_mode = WAL", "journal_size_limit = 4194304", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

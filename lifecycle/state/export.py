@@ -79,7 +79,8 @@ def import_state(
             cipher.unseal(row.id, row.sealed)
         files = {row.name: cipher.unseal(row.name, row.sealed) for row in source.execute(sa.select(tables.files))}
         with database.transaction(writing=True) as target:
-            if runs := _count_runs(target):
+            if target.scalar(sa.select(sa.exists(tables.runs.select()))):
+                runs = _count_runs(target) or "all pruned"
                 raise StateError(f"{database.where} already has this site's runs ({runs}), and is not overwritten")
             _replace_tables(source, target, wrapped_under(new_key, master))
             if local:
@@ -158,4 +159,4 @@ def _add_files(connection: sa.Connection, cipher: Cipher, folder: Path) -> None:
 
 
 def _count_runs(connection: sa.Connection) -> int:
-    return connection.execute(sa.select(sa.func.count()).select_from(tables.runs)).scalar_one()
+    return connection.execute(sa.select(sa.func.count()).where(tables.runs.c.status != tables.PRUNED)).scalar_one()

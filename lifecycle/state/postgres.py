@@ -90,6 +90,9 @@ class Postgres(Database):
     def insert(self, table: sa.Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
+    def compact(self) -> None:
+        """Leaves it to the server's autovacuum. VACUUM FULL would block every other command on the site."""
+
     def with_retries(self, attempt: Callable[[], ResultT]) -> ResultT:
         try:
             return retry(attempt, on=ConnectionLostError, every=0, attempts=_MAX_ATTEMPTS)

@@ -3,10 +3,13 @@
 An update that is killed then saves nothing. The next one refreshes, and adopts what the killed one created.
 """
 
+from datetime import datetime
 from pathlib import Path
 
 from lifecycle.paths import private_dir
 from lifecycle.state.files import PULUMI, SharedFiles, shareable_files
+
+_COPIES = ("history/**/*", "backups/**/*", "stacks/**/*.bak", "stacks/**/*.bak.attrs")
 
 
 class LocalCheckpoint:
@@ -17,6 +20,11 @@ class LocalCheckpoint:
 
     def save(self) -> None:
         """Does nothing, since the folder is the state."""
+
+    def copies_before(self, moment: datetime) -> list[Path]:
+        """Returns the copies of earlier stacks that Pulumi made before `moment`. It makes some in each update."""
+        found = (path for pattern in _COPIES for path in self.folder.glob(f".pulumi/{pattern}"))
+        return [path for path in found if path.is_file() and path.stat().st_mtime < moment.timestamp()]
 
 
 class SharedCheckpoint:

@@ -72,10 +72,10 @@ class Store:
 
     def runs(self, ended_after: datetime | None = None) -> list[RunRow]:
         """Returns the runs, newest first."""
-        query = sa.select(tables.runs).order_by(tables.runs.c.id.desc())
+        query = sa.select(tables.runs).where(tables.runs.c.status != tables.PRUNED).order_by(tables.runs.c.id.desc())
         if ended_after:
             query = query.where(tables.runs.c.ended > ended_after)
-        return [_run_from(row) for row in self._rows(query)]
+        return [_run_from(row) for row in self.rows(query)]
 
     @_retried
     def start_run(self, plan_digest: str, stored_plan: str | None = None, origin: RunOrigin | None = None) -> int:
@@ -106,7 +106,7 @@ class Store:
         events = tables.run_events
         columns = [column for column in events.c if column.name != "run"]
         query = sa.select(*columns).where(events.c.run == run, events.c.id > after).order_by(events.c.id)
-        return [RunEvent(**row) for row in self._rows(query)]
+        return [RunEvent(**row) for row in self.rows(query)]
 
     def add_run_events(self, run: int, events: Iterable[RunEvent]) -> None:
         """Appends events to a run, with the current user and time."""
@@ -136,12 +136,12 @@ class Store:
     def steps(self, run: int, among: Collection[str] | None = None) -> list[StepRow]:
         """Returns a run's steps in the order in which they were started."""
         query = _select(tables.steps, among).filter_by(run=run).order_by(tables.steps.c.id)
-        return [_step_from(row) for row in self._rows(query)]
+        return [_step_from(row) for row in self.rows(query)]
 
     def steps_not_undone(self) -> list[StepRow]:
         """Returns the steps of all runs that have not been undone, oldest first."""
         query = sa.select(tables.steps).where(_IS_NOT_UNDONE).order_by(tables.steps.c.id)
-        return [_step_from(row) for row in self._rows(query)]
+        return [_step_from(row) for row in self.rows(query)]
 
     @_retried
     def start_steps(self, run: int, steps: Sequence[StepRow]) -> list[int]:
@@ -179,7 +179,7 @@ class Store:
 
     def baselines(self, stage: str, among: Collection[str] | None = None) -> dict[str, StoredBaseline]:
         """Returns a stage's baselines by target."""
-        rows = self._rows(_select(tables.baselines, among).filter_by(stage=stage))
+        rows = self.rows(_select(tables.baselines, among).filter_by(stage=stage))
         return {row["target"]: StoredBaseline(row["incarnation"], row["entries"]) for row in rows}
 
     @_retried
@@ -202,7 +202,7 @@ class Store:
 
     def holds(self) -> list[Hold]:
         """Returns all holds, including those that have expired."""
-        return [Hold(**row) for row in self._rows(sa.select(tables.holds).order_by(*tables.holds.primary_key))]
+        return [Hold(**row) for row in self.rows(sa.select(tables.holds).order_by(*tables.holds.primary_key))]
 
     @_retried
     def change_holds(self, *, add: Sequence[Hold] = (), remove: Sequence[Hold] = ()) -> None:
@@ -215,7 +215,7 @@ class Store:
 
     def notes(self, topic: str, among: Collection[str] | None = None) -> dict[str, Any]:
         """Returns the notes on a topic by target."""
-        return {row["target"]: row["value"] for row in self._rows(_select(tables.notes, among).filter_by(topic=topic))}
+        return {row["target"]: row["value"] for row in self.rows(_select(tables.notes, among).filter_by(topic=topic))}
 
     @_retried
     def set_notes(self, topic: str, values: Mapping[str, Any]) -> None:
@@ -242,7 +242,8 @@ class Store:
             yield DriftLog(connection)
 
     @_retried
-    def _rows(self, query: "sa.Select[Any]") -> Sequence[sa.RowMapping]:
+    def rows(self, query: "sa.Select[Any]") -> Sequence[sa.RowMapping]:
+        """Returns a query's rows. It is for the other modules of this package."""
         with self.database.transaction() as connection:
             return connection.execute(query).mappings().all()
 

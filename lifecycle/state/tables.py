@@ -44,7 +44,7 @@ baselines = Table(
     Column("stage", String(255), primary_key=True),
     Column("target", String(255), primary_key=True),
     Column("incarnation", ExactText),
-    Column("entries", String(64), ForeignKey("blobs.id"), nullable=False),
+    Column("entries", String(64), ForeignKey("blobs.id"), nullable=False, index=True),
 )
 
 runs = Table(
@@ -57,9 +57,12 @@ runs = Table(
     Column("ended", UtcDateTime),
     Column("plan_digest", String(64), nullable=False),
     Column("message", DisplayText, nullable=False),
-    Column("agenda", String(64), ForeignKey("blobs.id")),  # The stored plan.
+    Column("agenda", String(64), ForeignKey("blobs.id"), index=True),  # The stored plan.
     Column("origin", Model(RunOrigin)),
 )
+
+PRUNED = "pruned"
+"""The status of the one row in `runs` that stands for all pruned runs."""
 
 # A run's log, in the order in which it was written. Each row holds many entries, compressed and encrypted.
 log_chunks = Table(
@@ -81,11 +84,11 @@ steps = Table(
     Column("target", String(255), nullable=False),
     Column("status", String(32), nullable=False),
     Column("changes", JSON, nullable=False),
-    Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False),  # The undo record.
+    Column("way_back", String(64), ForeignKey("blobs.id"), nullable=False, index=True),  # The undo record.
     Column("message", DisplayText, nullable=False),
 )
 
-# Everything other than steps that happens in a run, in order. Rows are only ever added.
+# Everything other than steps that happens in a run, in order. Rows are never changed.
 run_events = Table(
     "marks",
     metadata,

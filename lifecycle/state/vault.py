@@ -69,7 +69,10 @@ class Vault:
         return hmac.digest(self._naming_key, _encode(value), "sha256").hex()
 
     def put(self, value: Any) -> str:
-        """Returns the name by which to `get` the value. The next `flush` stores it."""
+        """Returns the name by which to `get` the value. The next `flush` stores it.
+
+        Store the name whole and unencrypted, in a row or in another value. That is what keeps the value from pruning.
+        """
         name = self.name_of(value)
         if name not in self._unsaved:
             self._unsaved[name] = self.cipher.seal(name, _encode(value))

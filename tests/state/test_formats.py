@@ -107,4 +107,4 @@ def test_the_log_tells_a_new_state_from_a_migrated_one(tmp_path, caplog):
     caplog.set_level("INFO", "lifecycle.state.database")
     for file in (tmp_path / "new.db", load("sqlite.sql", tmp_path / "old.db")):
         Sqlite(file, file.name).engine.dispose()
-    assert caplog.messages == ["new.db: creating a new state", "old.db: migrating the state to format 0007"]
+    assert caplog.messages == ["new.db: creating a new state", "old.db: migrating the state to format 0008"]

@@ -101,6 +101,16 @@ class DrainManager:
             return [f"{fold(self._progress.drained)} may still be drained: {error}"]
         return [f"{fold(left)} is still drained: what the run did to it is neither finished nor undone"] if left else []
 
+    def still_drained(self) -> list[str]:
+        """Returns the nodes that the scheduler still has out of service for this run. Raises SchedulerError."""
+        progress = self._progress
+        nodes = sorted({*progress.drained, *(node for node, is_out in progress.set_aside.items() if is_out)})
+        scheduler = self._workspace.scheduler() if nodes else None
+        if nodes and not scheduler and self._workspace.site.file_errors:
+            raise SchedulerError("errors in the site's files may hide which scheduler to ask")
+        reasons = drain_reasons(scheduler.states(), nodes) if scheduler else {}
+        return [node for node, reason in reasons.items() if f"{reason} ".startswith(f"{self._reason} ")]
+
     def describe_not_returned(self) -> list[str]:
         """Returns lines about the nodes that the run drained, and that are now out of service for another reason."""
         progress = self._progress

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from lifecycle.sdk.document import to_rows
 from lifecycle.sdk.observation import Listing
+from lifecycle.state.pruning import STEP_NOTES
 from lifecycle.state.store import Store
 
 
@@ -22,7 +23,7 @@ class KeptListings:
 
     def __init__(self, store: Store, stage: str, steps: Mapping[str, int]) -> None:
         """`steps` has each target's step id."""
-        self._store, self._topic, self._steps = store, f"listed before a change of {stage}", steps
+        self._store, self._topic, self._steps = store, STEP_NOTES + stage, steps
 
     def load(self, targets: Collection[str]) -> dict[str, Listing]:
         found = {}
