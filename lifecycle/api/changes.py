@@ -50,7 +50,8 @@ class Changes(SiteBase):
         from lifecycle.report import plan_file
 
         with self._open("plan") as workspace:
-            details = make_plan(workspace, select_in_use(workspace, as_names(stages), limit), include_down=include_down)
+            selection = select_in_use(workspace, as_names(stages), limit, only_to_read=only_to_read and not out)
+            details = make_plan(workspace, selection, include_down=include_down)
             details = with_commands(workspace, details) if commands else details
             plan = replace(_plan_of(workspace, details), notes=stage_notes(workspace))
             if out and not plan.is_refused:

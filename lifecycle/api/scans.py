@@ -111,8 +111,11 @@ class Scans(SiteBase):
         with self._open("drift") as workspace:
             formats = set(map(known_format, as_names(formats)))
             # Nodes can be compared before any stage is in use.
-            choose = select if outliers and not workspace.desired and not stages else select_in_use
-            selection, latest = choose(workspace, as_names(stages), limit), {}
+            if outliers and not workspace.desired and not stages:
+                selection = select(workspace, (), limit)
+            else:
+                selection = select_in_use(workspace, as_names(stages), limit, only_to_read=True)
+            latest = {}
             if workspace.desired:
                 latest = dict.fromkeys(selection.stages, scan_and_record(workspace, selection))
                 self._send_notifications(workspace)
@@ -148,7 +151,7 @@ class Scans(SiteBase):
         from lifecycle.engine.scan.verify import verify
 
         with self._open("verify") as workspace:
-            verification = verify(workspace, select_in_use(workspace, as_names(stages), limit))
+            verification = verify(workspace, select_in_use(workspace, as_names(stages), limit, only_to_read=True))
             return VerifyResult(verification, workspace.store.holds(), stage_notes(workspace))
 
     def facts(self, *, stages: Collection[str] = (), limit: str | None = None) -> FactsReport:

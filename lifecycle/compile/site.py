@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,13 +36,21 @@ class CompiledSite:
     @cached_property
     def by_family(self) -> dict[str, Desired]:
         """The desired documents for each OS family. Raises SiteError with all errors in the files."""
-        if errors := [error for of_file in self.site.file_errors.values() for error in of_file]:
-            raise SiteError(errors)
-        return _compile_for_each_family(Inputs(self.site, self.references, self.derive_secret), self.catalog)
+        return self._compile(None)
 
     @property
     def is_compiled(self) -> bool:
         return "by_family" in vars(self)
+
+    def compile_for(self, targets: Collection[str]) -> None:
+        """Compiles the site now. Other targets' templates are rendered, and can fail, only if something reads them."""
+        if not self.is_compiled:
+            vars(self)["by_family"] = self._compile(targets)
+
+    def _compile(self, focus: Collection[str] | None) -> dict[str, Desired]:
+        if errors := [error for of_file in self.site.file_errors.values() for error in of_file]:
+            raise SiteError(errors)
+        return _compile_for_each_family(Inputs(self.site, self.references, self.derive_secret, focus), self.catalog)
 
 
 def load_valid_site(root: Path, catalog: Catalog, *, despite_file_errors: bool = False) -> Site:

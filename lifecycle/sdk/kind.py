@@ -89,7 +89,7 @@ class BuildInputs:
     render: Callable[[str, Mapping[str, str]], str] | None = None
     """Takes a template's name and the references to its secrets, and returns the text for this node."""
     cache: dict[Any, Document] = field(default_factory=dict)
-    """Shared by the nodes that match the same selectors, for documents that need not be built twice."""
+    """Shared by the nodes that have the same entry, for documents that need not be built twice."""
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,8 @@ class Inputs:
     references: References
     derive_secret: Callable[[str], bytes]
     """Returns a secret that is always the same for this site and label."""
+    focus: Collection[str] | None = None
+    """The targets that the command will look at, if it is known. A stage may put off costly work for the others."""
 
 
 @dataclass(frozen=True)

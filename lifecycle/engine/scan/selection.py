@@ -69,9 +69,16 @@ def named_nodes(workspace: Workspace, lists: Collection[str], option: str) -> fr
     return names
 
 
-def select_in_use(workspace: Workspace, stages: Collection[str] = (), limit: str | None = None) -> Selection:
-    """Does `select` for the stages in use. An empty selection is an error, since it would look like a clean scan."""
+def select_in_use(
+    workspace: Workspace, stages: Collection[str] = (), limit: str | None = None, *, only_to_read: bool = False
+) -> Selection:
+    """Does `select` for the stages in use. An empty selection is an error, since it would look like a clean scan.
+
+    `only_to_read` says that no fingerprint follows, which would need the content of every target's files.
+    """
     selection = select(workspace, stages, limit, with_unknown=True)
+    if only_to_read:
+        workspace.compiled.compile_for(selection.targets)
     for name in stages:
         if name not in workspace.desired:
             raise LifecycleError(

@@ -10,8 +10,10 @@ from lifecycle.sdk.kind import BuildInputs, Declaration, Settings
 from lifecycle.site.diagnostics import ProblemError
 
 
-def _is_template(settings: Mapping[str, Any]) -> bool:
-    return _body(settings)[0] == "template"
+def template_of(settings: Settings) -> tuple[str, Mapping[str, str]] | None:
+    """Returns the name of the file's template and the references to its secrets, if it has one."""
+    body, name = _body(settings)
+    return (name, settings.get("secrets", {})) if body == "template" else None
 
 
 def _body(settings: Mapping[str, Any]) -> tuple[str | None, Any]:
@@ -30,17 +32,9 @@ def _declared_file(path: str, settings: Settings, inputs: BuildInputs) -> Docume
         content = references.data(value)
     elif body == "template":
         assert inputs.render
-        text = inputs.render(value, settings.get("secrets", {}))
-        if (path, text) not in inputs.cache:
-            inputs.cache[path, text] = _document(path, _encode(text), settings)
-        return inputs.cache[path, text]
+        content = _encode(inputs.render(value, settings.get("secrets", {})))
     else:
         content = None
-    return _document(path, content, settings)
-
-
-def _document(path: str, content: bytes | None, settings: Settings) -> Document:
-    body, value = _body(settings)
     resource = file_resource(
         path,
         content,
@@ -61,4 +55,4 @@ def _encode(text: str) -> bytes:
         ) from None
 
 
-DECLARATION = Declaration(FilePath, FileEntry, _declared_file, _is_template)
+DECLARATION = Declaration(FilePath, FileEntry, _declared_file, lambda settings: bool(template_of(settings)))

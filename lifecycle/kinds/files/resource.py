@@ -43,7 +43,7 @@ def file_resource(
         "owner": owner,
         "group": group,
     }
-    triggers = [*(("restart", unit) for unit in restart), *(("reload", unit) for unit in reload), *also]
+    triggers = (*[("restart", unit) for unit in restart], *[("reload", unit) for unit in reload], *also)
     return Resource(
         fields=None if absent else {name: value for name, value in given.items() if value is not None},
         payload={} if content is None else {"content": base64.b64encode(content).decode()},

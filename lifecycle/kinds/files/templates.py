@@ -4,8 +4,9 @@ import contextlib
 import pickle
 import signal
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from lifecycle.host.programs import DEVNULL, PIPE, Process, start_program
@@ -15,6 +16,7 @@ from lifecycle.site.references import MAX_MANAGED_FILE_BYTES, References
 from lifecycle.site.site import Site
 from lifecycle.units import MIB
 
+_FIELDS_OF_NODE = ("name", "address", "rack", "groups")
 _LIMITS = {"seconds": 5, "seconds_in_all": 300, "memory": 512 * MIB, "size": MAX_MANAGED_FILE_BYTES}
 _MAX_TOTAL_TEXT = 512 * MIB
 _LIMIT_MESSAGES = {
@@ -26,42 +28,77 @@ _LIMIT_MESSAGES = {
 }
 
 
+Pieces = tuple[str, ...]
+"""A text in pieces. One that many nodes have is one object."""
+_Keys = frozenset[str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A template with the values of its variables and secrets."""
+
+    name: str
+    request: dict[str, Any] = field(repr=False)
+    fields_of_node: tuple[str, ...]
+    """The fields of `node` that it may read. Nodes that agree in those get the same text."""
+    texts: dict[object, Pieces] = field(default_factory=dict, repr=False)
+    """What has been rendered, by `Templates.variant_of`."""
+
+
 class Templates:
-    """Renders templates in a child process, which starts with the first one. Call `close` to end it."""
+    """Renders templates in a child process, which starts when it is needed. Call `close` to end it."""
 
     def __init__(self, site: Site, references: References) -> None:
         self._site, self._references = site, references
         self._process: Process | None = None
         self._limit_errors: dict[str, ProblemError] = {}
+        self._sources: dict[str, tuple[str, _Keys, _Keys]] = {}
+        self._loaded: dict[object, Template] = {}
+        self._last_received: Pieces = ()
         self._size = 0
 
-    def render(
-        self, name: str, nodes: Sequence[str], variables: Mapping[str, Any], secrets: Mapping[str, str]
-    ) -> dict[str, str]:
-        """Returns the text for each node. `secrets` are references. Raises ProblemError if any node fails."""
-        if name in self._limit_errors:
-            raise self._limit_errors[name]
-        secrets = {key: self._references.text(reference) for key, reference in secrets.items()}
-        try:
-            text = decode_text(self._references.read_file(name))
-        except UnicodeDecodeError:
-            raise ProblemError(f"{name} is not UTF-8 or UTF-16 text", "Save the file as UTF-8.") from None
-        texts: dict[str, str] = {}
-        size = self._size
-        self._send({"text": text, "nodes": nodes, "vars": variables, "secrets": secrets})
+    def load(self, name: str, variables: Mapping[str, Any], secrets: Mapping[str, str]) -> Template:
+        """Returns the same object for all `variables` that it cannot tell apart. Raises ProblemError.
+
+        `secrets` are references.
+        """
+        values = {key: self._references.text(reference) for key, reference in secrets.items()}
+        text, of_node, of_variables = self._source(name)
+        read = {key: value for key, value in variables.items() if of_variables is None or key in of_variables}
+        if (key := (name, repr(read), *values.items())) not in self._loaded:
+            fields = tuple(name for name in _FIELDS_OF_NODE if of_node is None or name in of_node)
+            self._loaded[key] = Template(name, {"text": text, "vars": read, "secrets": values}, fields)
+        return self._loaded[key]
+
+    def variant_of(self, template: Template, node: str) -> object:
+        """Returns a value that is equal for nodes which the template cannot tell apart."""
+        if "name" in template.fields_of_node:
+            return node
+        facts = self._facts["nodes"][node]
+        return repr([facts[name] for name in template.fields_of_node])
+
+    def render(self, template: Template, nodes: Iterable[str]) -> None:
+        """Adds the nodes' texts to `template.texts`, in one round trip. Raises ProblemError if any node fails."""
+        missing: dict[object, str] = {}
         for node in nodes:
-            answer = self._receive()
-            if isinstance(answer, dict):
-                raise self._problem(name, answer)
-            is_for_all = isinstance(answer, tuple)
-            texts[node] = answer[0] if is_for_all else answer
-            if (size := size + len(texts[node])) > _MAX_TOTAL_TEXT:
-                raise self._problem(name, {"limit": "text"})
-            if is_for_all:
-                texts = dict.fromkeys(nodes, texts[node])
-                break
+            if (variant := self.variant_of(template, node)) not in template.texts:
+                missing.setdefault(variant, node)
+        if not missing:
+            return
+        self._send(template.name, template.request | {"nodes": list(missing.values())})
+        size, texts = self._size, {}
+        for variant in missing:
+            answer, last = self._receive(template.name), self._last_received
+            self._last_received = tuple(last[piece] if isinstance(piece, int) else piece for piece in answer)
+            texts[variant] = self._last_received
+            if (size := size + sum(map(len, texts[variant]))) > _MAX_TOTAL_TEXT:
+                raise self._problem(template.name, {"limit": "text"})
         self._size = size
-        return texts
+        template.texts.update(texts)
+
+    def text(self, template: Template, node: str) -> str:
+        """Returns the node's text, which must have been rendered."""
+        return "".join(template.texts[self.variant_of(template, node)])
 
     def close(self) -> None:
         if process := self._process:
@@ -69,32 +106,59 @@ class Templates:
             with contextlib.suppress(BrokenPipeError), process:
                 process.kill()
 
-    def _send(self, request: object) -> None:
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        nodes = {
+            name: dict(zip(_FIELDS_OF_NODE, (name, node.address or name, node.rack, node.groups), strict=True))
+            for name, node in self._site.nodes.items()
+        }
+        return {"name": self._site.name, "nodes": nodes, "groups": self._site.groups}
+
+    def _source(self, name: str) -> tuple[str, _Keys, _Keys]:
+        """Returns the template's text, and the keys that it may read of `node` and of `vars`."""
+        if name not in self._sources:
+            try:
+                text = decode_text(self._references.read_file(name))
+            except UnicodeDecodeError:
+                raise ProblemError(f"{name} is not UTF-8 or UTF-16 text", "Save the file as UTF-8.") from None
+            self._send(name, {"text": text})
+            of_node, of_variables = self._receive(name)
+            self._sources[name] = text, of_node, of_variables
+        return self._sources[name]
+
+    def _send(self, name: str, request: object) -> None:
+        if error := self._limit_errors.get(name):
+            raise ProblemError(error.cause, error.suggestion)
         messages = [request]
         if not self._process:
             # In a session of its own, so that Ctrl-C reaches only us. Its stderr could quote a secret.
             self._process = start_program(
-                [sys.executable, "-P", Path(__file__).with_name("template_child.py")],
+                [sys.executable, "-P", "-m", f"{__package__}.template_child"],
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=DEVNULL,
                 new_session=True,
             )
-            messages.insert(0, (_facts(self._site), _LIMITS))
+            messages.insert(0, (self._facts, _LIMITS))
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # `_receive` reports how the process ended.
             self._process.stdin.writelines(map(pickle.dumps, messages))
             self._process.stdin.flush()
 
-    def _receive(self) -> Any:
+    def _receive(self, name: str) -> Any:
         assert self._process
         assert self._process.stdout
         try:
-            return pickle.load(self._process.stdout)
+            answer = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
             code = self._process.wait()
-        self.close()
-        return {"limit": "seconds"} if code == -signal.SIGPROF else {"message": f"rendering ended with code {code}"}
+            self.close()
+            answer = (
+                {"limit": "seconds"} if code == -signal.SIGPROF else {"message": f"rendering ended with code {code}"}
+            )
+        if isinstance(answer, dict):
+            raise self._problem(name, answer)
+        return answer
 
     def _problem(self, name: str, failure: Mapping[str, Any]) -> ProblemError:
         place = f"{name}:{failure['line']}" if "line" in failure else name
@@ -104,15 +168,7 @@ class Templates:
             return self._limit_errors.setdefault(
                 name, ProblemError(f"{place} {_LIMIT_MESSAGES[failure['limit']]}", advice)
             )
-        advice = "A template can use `node`, `site`, `vars` and its `secrets`."
+        advice = failure.get("advice", "A template can use `node`, `site`, `vars` and its `secrets`.")
         if failure.get("has_no_value"):
             advice = 'Give it one (empty text is ""), or use `{% if %}` or `| default(...)` in the template.'
         return ProblemError(self._references.redact(f"{place}: {failure['message']}"), advice)
-
-
-def _facts(site: Site) -> dict[str, Any]:
-    nodes = {
-        name: {"name": name, "address": node.address or name, "rack": node.rack, "groups": node.groups}
-        for name, node in site.nodes.items()
-    }
-    return {"name": site.name, "nodes": nodes, "groups": site.groups}

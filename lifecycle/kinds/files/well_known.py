@@ -1,5 +1,6 @@
 """Rules for well-known paths: which program must load a file, and which files could lock us out."""
 
+import functools
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -66,7 +67,8 @@ _FOLDERS_WITH_ACTIVATION = tuple(
 )
 
 
-def with_implied_triggers(path: str, stated: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+@functools.lru_cache(maxsize=1024)  # Every node has the same paths.
+def with_implied_triggers(path: str, stated: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
     """Returns the stated triggers, and those without which a change to this file would not be in effect."""
     implied = [DAEMON_RELOAD] if path.startswith(_UNIT_FOLDERS) else []
     if path.startswith(_FOLDERS_WITH_ACTIVATION):
