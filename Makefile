@@ -52,9 +52,7 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy -p lifecycle
 	$(BIN)/lint-imports
-	PATH="$(CURDIR)/$(BIN):$$PATH" ANSIBLE_LIBRARY="$$(echo lifecycle/kinds/*/library stages/*/library stages/*/*/library | tr ' ' :)" \
-		ANSIBLE_MODULE_UTILS="$$(echo lifecycle/kinds/*/module_utils stages/*/module_utils stages/*/*/module_utils | tr ' ' :)" \
-		ansible-lint --offline playbooks lifecycle/kinds/*/*.yaml examples/own-stages/playbooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline playbooks lifecycle/kinds/*/*.yaml examples/own-stages/playbooks
 
 install: .venv/installed
 

@@ -118,8 +118,11 @@ class Host:
             self.write(f"/etc/sudoers.d/{name}", f"{name} ALL=(ALL) NOPASSWD: ALL\n")
 
     def run_as_python_starts(self, code):
-        version = self.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'")
-        self.write(f"/etc/python{version}/sitecustomize.py", code)
+        """Replaces the code of an earlier call. `-S` skips sitecustomize, but every Python loads its codecs."""
+        self.write("/etc/as-python-starts.py", code)
+        file = self.sh("python3 -S -c 'import encodings; print(encodings.__file__)'")
+        line = 'exec(__import__("_io").FileIO("/etc/as-python-starts.py").read(), {})'
+        self.sh(f"grep -q as-python-starts {file} || echo {shlex.quote(line)} >> {file}")
 
     def after_each_write(self, script):
         """Runs the script whenever a Python program has moved a file into place under /srv."""

@@ -26,7 +26,7 @@ class FileBudget:
     in_use: int
     """Connections that are being worked on."""
     relayed: int
-    """Connections that a tool may keep open through the relay. Each takes two files here, and three in Mitogen."""
+    """Connections that a tool may keep open through the relay. Each takes two files here."""
 
     @classmethod
     def of(cls, most_kept: int, *, proxied: bool, tunnelled: bool) -> "FileBudget":

@@ -1,141 +1,100 @@
-"""Builds the Python programs that are sent to a device's standard input, so that nothing is installed there.
-
-A program uses the standard library only, and defines `answer(request)`. Request and answer are JSON.
-"""
+"""Names the Python functions that are called on devices, and finds the modules that a device needs for them."""
 
 import ast
 import functools
-import json
-import re
+import importlib.util
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
-from lifecycle.paths import PACKAGE_DIR
+Function = Callable[..., Any]
+Effect = Literal["reads", "runs", "changes"]
+_NODE = "lifecycle.node"
 
-_OWN_IMPORT = re.compile(r"(?m)^from lifecycle\.(\S+) import (?:\([^)]*\)|.*)\n")
-# In the C locale, Python 3.6 would read and write files as ASCII. Later ones use UTF-8 by themselves.
-USE_UTF_8 = """import _locale, sys
-if sys.version_info < (3, 7):
-    try:
-        _locale.setlocale(_locale.LC_CTYPE, "C.UTF-8")
-    except _locale.Error:
-        pass
-"""
-# Login scripts may print anything before the answer.
-_ANSWER_MARKER = "lifecycle-answer:"
-# The name of each program, by its text. The text cannot carry it, because some programs are installed as files.
-_NAMES: dict[str, str] = {}
+
+def name_of(function: Function) -> str:
+    """Returns the name by which a device imports a function."""
+    return f"{function.__module__}:{function.__name__}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function that is called on a device. It takes JSON data, and returns JSON data.
+
+    It runs on the device's own Python, which may be 3.6. Its module may import the standard library, `lifecycle.node`,
+    and modules of its own package. A package's `__init__.py` is not sent.
+    """
+
+    function: str
+    uses: tuple[str, ...] = ()
+    """Further functions, which it imports by name."""
+    effect: Effect = "runs"
+    """What a call does, which decides how it is made:
+
+    - `reads`: in the runtime's own process, and again if the connection is lost. It must leave that process as it was.
+    - `runs`: in a process of its own.
+    - `changes`: likewise, and a later run waits for it to end if this command dies.
+    """
+
+    @classmethod
+    def of(cls, function: Function, *uses: Function, effect: Effect = "runs") -> Self:
+        return cls(name_of(function), tuple(map(name_of, uses)), effect)
+
+    def __str__(self) -> str:
+        return ", ".join(name.removeprefix(f"{_NODE}.") for name in self.uses or (self.function,))
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The source of each module that it needs, by name."""
+        return _sources_for((self.function, *self.uses))
+
+    def script(self, arguments: str = "") -> str:
+        """Returns one file of Python that needs no other, and calls the function with `arguments`, which is code."""
+        module, _, function = self.function.partition(":")
+        modules = "".join(f"\n{name!r}: (\n{_quoted(source)}),\n" for name, source in self.sources.items())
+        importer = _source_of(f"{_NODE}.importer")
+        return f"{importer}\n\ninstall({{{modules}}})\nfrom {module} import {function}\n{function}({arguments})\n"
+
+
+def _quoted(source: str) -> str:
+    """Returns Python's literal for a text, line by line, so that a script on a node can still be read."""
+    return "".join(f"{line!a}\n" for line in source.splitlines(keepends=True))
 
 
 @functools.cache
-def read_program(*paths: Path) -> str:
-    """Joins a program from its parts. What they import from other modules of ours comes first."""
-    lines = (
-        line for path in _with_imports([path.resolve() for path in paths]) for line in path.read_text().splitlines()
-    )
-    program = _OWN_IMPORT.sub("", "\n".join(lines))
-    _NAMES[program] = _short_path(paths[-1])
-    return program
+def _sources_for(functions: tuple[str, ...]) -> dict[str, str]:
+    sources: dict[str, str] = {}
 
+    def add(modules: Iterable[str]) -> None:
+        for module in modules:
+            if module not in sources:
+                sources[module] = _source_of(module)
+                add(_imports_of(module))
 
-@functools.lru_cache(maxsize=256)
-def program_name(program: str) -> str:
-    """Returns a short name for the log. Callers add lines to a program, so it is named after its longest known part."""
-    known = [text for text in _NAMES.copy() if text and text in program]
-    return _NAMES[max(known, key=len)] if known else f"of {len(program)} characters"
-
-
-def _short_path(path: Path) -> str:
-    return f"{path.parent.name}/{path.name}"
-
-
-def _with_imports(paths: list[Path]) -> list[Path]:
-    """Returns the paths, after those of the modules that they import from this package."""
-    seen, missing = set(paths), []
-
-    def add_imports_of(path: Path) -> None:
-        for module in _OWN_IMPORT.findall(path.read_text()):
-            if (imported := (PACKAGE_DIR / f"{module.replace('.', '/')}.py").resolve()) not in seen:
-                seen.add(imported)
-                add_imports_of(imported)
-                missing.append(imported)
-
-    for path in paths:
-        add_imports_of(path)
-    return [*missing, *paths]
+    add(name.partition(":")[0] for name in functions)
+    return sources
 
 
 @functools.cache
-def lean_program(paths: tuple[Path, ...], needed: tuple[str, ...]) -> str:
-    """Joins a program, and keeps only what the `needed` functions use, without annotations.
-
-    Unused imports would triple the time that it takes to start.
-    """
-    statements = _WithoutFStrings().visit(_WithoutTypes().visit(ast.parse(read_program(*paths)))).body
-    names, kept = set(needed), set()
-    while new := [item for item in statements if item not in kept and not names.isdisjoint(_defined_by(item))]:
-        kept.update(new)
-        names.update(node.id for statement in new for node in ast.walk(statement) if isinstance(node, ast.Name))
-    program = "\n".join(ast.unparse(statement) for statement in statements if statement in kept)
-    # The kinds' probes are fragments of the first one, and the last says nothing about the whole.
-    main = paths[0] if paths[-1].name == paths[0].name else paths[-1]
-    _NAMES[program] = f"{_short_path(main)} ({', '.join(needed)})"
-    return program
+def _source_of(module: str) -> str:
+    spec = importlib.util.find_spec(module)
+    if not (spec and spec.origin):
+        raise ModuleNotFoundError(f"No module named {module!r}", name=module)
+    return importlib.util.decode_source(Path(spec.origin).read_bytes())
 
 
-class _WithoutTypes(ast.NodeTransformer):
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        return ast.arg(node.arg)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        return ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else node
-
-
-class _WithoutFStrings(ast.NodeTransformer):
-    """Turns f-strings into calls of `format`.
-
-    Some releases of Python 3.12 and 3.13 unparse f-strings with nested quotes, which older ones cannot read.
-    """
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        template, arguments = "", []
-        for part in node.values:
-            if isinstance(part, ast.FormattedValue):
-                conversion = f"!{chr(part.conversion)}" if part.conversion >= 0 else ""
-                template += "{" + conversion + (":{}}" if part.format_spec else "}")
-                arguments += [self.visit(child) for child in (part.value, part.format_spec) if child]
-            else:
-                template += ast.literal_eval(part).replace("{", "{{").replace("}", "}}")
-        return ast.Call(ast.Attribute(ast.Constant(template), "format", ast.Load()), arguments, [])
-
-
-def _defined_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return {statement.name}
-    nodes = list(ast.walk(statement))
-    imported = {(node.asname or node.name).partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
-    return imported | {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-def with_request(program: str, request: Any) -> bytes:
-    """Returns the input for `python -` that runs the program and prints its answer to `request`."""
-    call = f"print('\\n{_ANSWER_MARKER}' + json.dumps(answer(json.loads({json.dumps(request)!a}))))"
-    return f"{USE_UTF_8}{program}\nimport json\n{call}\n".encode()
-
-
-def answer_in(output: str) -> Any:
-    """Returns the answer in a program's output, or None if there is no complete one."""
-    _, found, text = output.rpartition(f"\n{_ANSWER_MARKER}")
-    try:
-        return json.loads(text.partition("\n")[0]) if found else None
-    except ValueError:
-        return None
-
-
-def without_answer(output: str) -> str:
-    """Returns what a program printed before its answer."""
-    return output.partition(f"\n{_ANSWER_MARKER}")[0]
+@functools.cache
+def _imports_of(module: str) -> list[str]:
+    """Returns the modules of `lifecycle.node` and of its own package that a module imports, also in its functions."""
+    package = module.partition(".")[0]
+    sent = (f"{_NODE}.", f"{_NODE if package == 'lifecycle' else package}.")
+    found = []
+    for node in ast.walk(ast.parse(_source_of(module))):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            names_modules = f"{origin}.".startswith(sent) and hasattr(importlib.import_module(origin), "__path__")
+            found += [f"{origin}.{alias.name}" for alias in node.names] if names_modules else [origin]
+    return [name for name in found if name.startswith(sent)]

@@ -1,7 +1,7 @@
 """Lets child processes run commands over the transport's connections.
 
-Ansible runs `relay_client.py` where it would run `ssh`. So it uses the same login, host key, jump host and sudo as
-a scan, and it can no longer reach the cluster when this process dies or loses its lease.
+Ansible connects through `relay_client.py`, and other tools run that in place of `ssh`. So a tool uses the same login,
+host key, jump host and sudo as a scan, and cannot reach the cluster once this process dies or loses its lease.
 """
 
 import asyncio
@@ -12,33 +12,27 @@ import shlex
 import struct
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import asyncssh
 
 from lifecycle.access import relay_client, watchdog
-from lifecycle.access.programs import answer_in, program_name, with_request
-from lifecycle.access.transport import Transport, program_failure
+from lifecycle.access.transport import Transport
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.files import write_durably
+from lifecycle.node.runtime import WORK_VARIABLE
 from lifecycle.paths import private_dir
 
 # Puts the session's id into the environment of a command that changes things, so that a later run can find the
 # processes that are left of it and wait for them.
-_MARK_AS_CHANGE = "{ read -r _ _ _ _ _ LIFECYCLE_WORK _ </proc/$$/stat; } 2>/dev/null; export LIFECYCLE_WORK"
+_MARK_AS_CHANGE = f"{{ read -r _ _ _ _ _ {WORK_VARIABLE} _ </proc/$$/stat; }} 2>/dev/null; export {WORK_VARIABLE}"
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
-
-def ask_for_change(transport: Transport, target: str, program: str, request: Any, timeout: float = 120) -> Any:
-    """Does the same as `Transport.ask` for a program that changes things, so that a later run can wait for it."""
-    argv = ["sh", "-c", f'{_MARK_AS_CHANGE}; exec "$0" -I -B -', transport.python(target)]
-    stdin = with_request(program, request)
-    done = transport.run(target, argv, stdin, timeout, log_as=f"program {program_name(program)}")
-    if (answer := answer_in(done.stdout)) is None:
-        raise program_failure(done)
-    return answer
+Ask = Callable[[dict[str, Any]], Future[Any]]
+"""Takes a client's question, and returns the answer that is to come."""
 
 
 def write_launcher(path: Path, *python_arguments: str) -> Path:
@@ -66,13 +60,15 @@ def with_watchdog(command: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -> Iterator[dict[str, str]]:
+def relay(
+    transport: Transport, private_folder: Path, targets: Container[str], ask: Ask | None = None
+) -> Iterator[dict[str, str]]:
     """Serves commands for `targets` during the block. Yields the environment that clients need."""
     path = private_folder / "relay"
     tasks: set[asyncio.Task[Any]] = set()
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tasks.add(task := asyncio.create_task(_Client(transport, reader, writer).serve(targets)))
+        tasks.add(task := asyncio.create_task(_Client(transport, reader, writer).serve(targets, ask)))
         task.add_done_callback(tasks.discard)
 
     async def start() -> asyncio.Server:
@@ -98,7 +94,7 @@ def relay(transport: Transport, private_folder: Path, targets: frozenset[str]) -
 
 
 class _Client:
-    """One connection from `relay_client.py`, which carries one command.
+    """One connection from `relay_client.py`, which carries one command or one question.
 
     Only the program's name and the sizes of the streams are logged. Ansible puts a task's environment and raw commands
     on the command line, also for a task with `no_log`, and a site's own program can put anything there.
@@ -108,9 +104,13 @@ class _Client:
         self._transport, self._reader, self._writer = transport, reader, writer
         self._sizes: Counter[int] = Counter()
 
-    async def serve(self, targets: frozenset[str]) -> None:
+    async def serve(self, targets: Container[str], ask: Ask | None) -> None:
         with contextlib.closing(self._writer), contextlib.suppress(OSError, ValueError):
-            target, command = json.loads(await self._reader.readline())
+            asked = json.loads(await self._reader.readline())
+            if ask and isinstance(asked, dict):
+                self._writer.write(json.dumps(await asyncio.wrap_future(ask(asked))).encode() + b"\n")
+                return
+            target, command = asked
             status = relay_client.SSH_FAILED
             try:
                 with self._transport.logged(target, f"relay {_program_of(command)}") as exchange:
@@ -140,7 +140,7 @@ class _Client:
     async def _copy_input(self, stream: "asyncssh.SSHWriter[bytes]") -> None:
         with contextlib.suppress(OSError, asyncssh.Error, LifecycleError):
             while data := await self._reader.read(65536):
-                await self._transport.lease.granted()  # Mitogen sends all its tasks through one command.
+                await self._transport.lease.granted()  # A tool may send all its work through one command.
                 self._sizes[_STDIN] += len(data)
                 stream.write(data)
                 await stream.drain()

@@ -17,10 +17,10 @@ from lifecycle.access.endpoints import Endpoint, Endpoints
 from lifecycle.access.errors import ProcessLostError, ProcessTimeoutError, UntrustedError
 from lifecycle.access.event_loop import EventLoopThread
 from lifecycle.access.forwarder import Forwarder
-from lifecycle.access.interpreter import Interpreter, interpreter_command, python_is_missing
 from lifecycle.access.pins import Pins, SharedFiles
 from lifecycle.access.pool import Pool
-from lifecycle.access.programs import answer_in, program_name, with_request, without_answer
+from lifecycle.access.programs import Program
+from lifecycle.access.runtime import Call, Runtime
 from lifecycle.access.shell import CONNECTION_LOST, Completed, NotStartedError, Process, connection_lost, start_command
 from lifecycle.access.zones import Command, ZoneWorkers, needs_direct_access
 from lifecycle.errors import TargetError
@@ -28,14 +28,14 @@ from lifecycle.host.lease import Lease
 from lifecycle.log import Exchange, logged
 from lifecycle.site.site import Site
 
-__all__ = ["DEFAULT_TIMEOUT", "Completed", "Transport", "program_failure"]
+__all__ = ["DEFAULT_TIMEOUT", "Completed", "Transport"]
 
 log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 DEFAULT_TIMEOUT = 60.0
 _KEPT_CONNECTIONS = 256
-_COMMAND_NOT_FOUND = 127
+_LARGE_CALLS_AT_ONCE = 4
 
 
 class Transport:
@@ -71,6 +71,7 @@ class Transport:
         self.pool = Pool(self.pins, site.ssh.timeout, self.file_budget)
         self.is_scanning = False
         self._limit = ConcurrencyLimit(self.file_budget.in_use, site.ssh.timeout)
+        self._large_calls = asyncio.Semaphore(_LARGE_CALLS_AT_ONCE)
         self._loop = EventLoopThread("transport")
 
     def close(self) -> None:
@@ -127,7 +128,7 @@ class Transport:
 
     @contextlib.contextmanager
     def scanning(self) -> Iterator[None]:
-        """Marks a block that only reads. Programs share one Python on each device, and a dead device gets one try."""
+        """Marks a block that only reads. Programs take turns on each device, and a dead device gets one try."""
 
         async def begin() -> None:
             self.pool.refresh()
@@ -163,14 +164,16 @@ class Transport:
         """Runs a command on each target, in parallel."""
         return self.each(commands, lambda target: self.execute(target, commands[target], b"", timeout))
 
-    def ask(self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT) -> Any:
-        """Returns what `answer(request)` in a standard-library Python program gives on the target.
+    def ask(self, target: str, program: Program, request: Any, timeout: float = DEFAULT_TIMEOUT) -> Any:
+        """Returns what the program's function returns on the target, when it is called with `request`.
 
         Nothing is installed. The program's name is logged, and neither the request nor the answer.
         """
         return self.wait(self.answer_of(target, program, request, timeout))
 
-    def ask_each(self, program: str, requests: Mapping[str, Any], timeout: float = DEFAULT_TIMEOUT) -> dict[str, Any]:
+    def ask_each(
+        self, program: Program, requests: Mapping[str, Any], timeout: float = DEFAULT_TIMEOUT
+    ) -> dict[str, Any]:
         """Does the same as `ask` on each target, in parallel. A target that fails has its error as its result."""
         return self.each(requests, lambda target: self.answer_of(target, program, requests[target], timeout))
 
@@ -195,25 +198,17 @@ class Transport:
             return done
 
     async def answer_of(
-        self, target: str, program: str, request: Any, timeout: float = DEFAULT_TIMEOUT, any_system: bool = False
+        self, target: str, program: Program, request: Any, timeout: float = DEFAULT_TIMEOUT, any_system: bool = False
     ) -> Any:
         """Does the same as `ask`, as a coroutine.
 
         Stages are scanned in parallel, so in a scan a key from `also_trusting` counts only with `any_system`.
         """
-        with self.logged(target, f"program {program_name(program)}") as exchange:
+        with self.logged(target, f"program {program}"):
             if target in self.zone_of:
                 return await self._forward(target, Command("answer_of", (program, request, timeout, any_system)))
-            if self.is_scanning:
-                return await self._ask_interpreter(target, program, request, timeout, any_system)
-            python = self.python(target)
-            done = await self._execute(target, [python, "-I", "-B", "-"], with_request(program, request), timeout)
-            exchange.detail = done.output_for_log()
-            if done.status == _COMMAND_NOT_FOUND:
-                raise TargetError(python_is_missing(python))
-            if done.status or (answer := answer_in(done.stdout)) is None:
-                raise program_failure(done)
-            return answer
+            call = Call(program, request, timeout, self.is_scanning)
+            return await self._ask_runtime(target, call, any_system or not self.is_scanning)
 
     @contextlib.asynccontextmanager
     async def process(self, target: str, command: str) -> AsyncIterator[Process]:
@@ -316,37 +311,47 @@ class Transport:
             self.pool.drop(endpoint, connection)
             raise
 
-    async def _ask_interpreter(self, target: str, program: str, request: Any, timeout: float, any_system: bool) -> Any:
+    async def _ask_runtime(self, target: str, call: Call, any_system: bool) -> Any:
         endpoint = self.endpoints.of(target)
         for is_last_try in self._tries(endpoint):
             async with self.pool.connection(endpoint) as connection:
                 if self.pool.uses_temporary_key(connection) and not any_system:
                     raise UntrustedError("it runs the deploy image")
-                interpreter = self._interpreter(connection, target)
                 try:
-                    async with interpreter.lock:
+                    async with self._runtime(connection, target) as runtime:
+                        await self.lease.granted()
                         with self.pool.one_try_per_scan(target, ProcessTimeoutError):
-                            return await interpreter.ask(program, request, timeout)
+                            return await runtime.ask(call)
                 except (ProcessLostError, ProcessTimeoutError) as error:
+                    is_lost = isinstance(error, ProcessLostError)
+                    may_repeat = isinstance(error, NotStartedError) or (is_lost and call.is_repeatable)
                     # Other hosts are reached through a jump host's connection, and keepalives watch it.
-                    if not self.pool.is_jump(endpoint):
+                    if (may_repeat or self.is_scanning) and not self.pool.is_jump(endpoint):
                         self.pool.drop(endpoint, connection)
-                    if is_last_try or isinstance(error, ProcessTimeoutError):
+                    if is_last_try or not may_repeat:
                         raise
         raise AssertionError("the last try ends the loop")
 
-    def _interpreter(self, connection: asyncssh.SSHClientConnection, target: str) -> Interpreter:
-        """Returns the target's interpreter. It is stored on the connection, so that both end together."""
-        key = f"interpreter of {target}"
-        interpreter: Interpreter | None = connection.get_extra_info(key)
-        if interpreter is None:
-            python = self.python(target)
-            start = partial(self._start, connection, target, f"exec {interpreter_command(python)}")
-            interpreter = Interpreter(start, python, self.pool.timeout)
-            connection.set_extra_info(**{key: interpreter})
-        return interpreter
+    @contextlib.asynccontextmanager
+    async def _runtime(self, connection: asyncssh.SSHClientConnection, target: str) -> AsyncIterator[Runtime]:
+        """Yields the target's runtime. It is stored on the connection, so that both end together.
 
-
-def program_failure(done: Completed) -> TargetError:
-    """Returns the error for a program that failed. It never quotes the answer, which may hold a file's content."""
-    return TargetError(Completed(done.status, without_answer(done.stdout), done.stderr).complaint)
+        The stages of a scan take turns. Other calls may be long, so one that finds it busy gets a runtime of its own.
+        """
+        key = f"runtime of {target}"
+        kept: Runtime | None = connection.get_extra_info(key)
+        if kept and (self.is_scanning or not kept.lock.locked()):
+            async with kept.lock:
+                yield kept
+            return
+        new = Runtime(
+            partial(self._start, connection, target), self.python(target), self.pool.timeout, self._large_calls
+        )
+        if not kept:
+            connection.set_extra_info(**{key: new})
+        try:
+            async with new.lock:
+                yield new
+        finally:
+            if kept:
+                new.close()

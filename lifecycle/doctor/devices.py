@@ -3,16 +3,15 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from lifecycle.access.bmc import UnresponsiveError
 from lifecycle.access.power import power_state
-from lifecycle.access.programs import read_program
-from lifecycle.doctor import node_agent
+from lifecycle.access.programs import Program
 from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import TargetError
+from lifecycle.node.doctor import describe_node
 from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
 
@@ -33,7 +32,7 @@ class Login:
 
 
 def log_in_to_nodes(workspace: Workspace, nodes: Sequence[str]) -> dict[str, Login | TargetError]:
-    program = read_program(Path(node_agent.__file__))
+    program = Program.of(describe_node)
 
     async def log_in(node: str) -> Login:
         sent = time.time()

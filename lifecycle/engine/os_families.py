@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from functools import cached_property
-from pathlib import Path
 
 from lifecycle.access.connections import Connections
+from lifecycle.access.programs import Program
 from lifecycle.compile.site import CompiledSite, os_selectors
 from lifecycle.engine.state import SiteState
 from lifecycle.errors import TargetError
+from lifecycle.node.distribution import read_family
 from lifecycle.sdk.document import Desired, Document
 from lifecycle.site.selectors import OS_FAMILIES
 
@@ -100,10 +101,7 @@ class OsFamilies:
 
     def _read(self, nodes: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Asks the nodes. Returns why some did not answer, and why the answers of some others are unusable."""
-        from lifecycle.access.programs import lean_program
-        from lifecycle.sdk import probe
-
-        program = lean_program((Path(probe.__file__),), ("answer_family",)) + "\nanswer = answer_family"
+        program = Program.of(read_family, effect="reads")
         unreachable, wrong, changed = {}, {}, {}
         for node, answer in self._connections.ssh.ask_each(program, dict.fromkeys(nodes)).items():
             if isinstance(answer, TargetError):

@@ -9,8 +9,8 @@ from lifecycle.sdk.kind import Kind
 from lifecycle.sdk.plugins import PluginError, Plugins
 
 GROUP = "lifecycle.kinds"
-# converge.yaml has variables of its own with these names after `lifecycle_`.
-_RESERVED_NAMES = ("phases", "second_phases", "second_variables")
+# The play has a variable of its own with this name after `lifecycle_`.
+_RESERVED_NAMES = ("last_batch",)
 
 
 class InstalledKinds(Mapping[str, Kind]):
@@ -45,7 +45,7 @@ class InstalledKinds(Mapping[str, Kind]):
         for name, kind in self._plugins.items():
             if problem := _problem_with(name, kind):
                 raise PluginError(f"the plug-in {name} in {GROUP} cannot be used: {problem}")
-        in_order = sorted(self._plugins.values(), key=lambda kind: (max(kind.task_files), kind.name))
+        in_order = sorted(self._plugins.values(), key=lambda kind: (max(kind.tasks), kind.name))
         return {kind.name: kind for kind in in_order}
 
 
@@ -56,18 +56,18 @@ def _problem_with(name: str, kind: Kind) -> str | None:
         return "its name must start with a lower-case letter, and have only those, digits and underscores"
     if name in _RESERVED_NAMES:
         return "its name is reserved"
-    if not getattr(kind, "task_files", None):
-        return "it has no `task_files`"
-    for file in (*kind.task_files.values(), *kind.probe_files):
-        if not (kind.folder / file).is_file():
-            return f"its file {kind.folder / file} is missing"
+    for needed in ("probe", "tasks"):
+        if not getattr(kind, needed, None):
+            return f"it has no `{needed}`"
+    for file in task_files_of(kind):
+        if not file.is_file():
+            return f"its file {file} is missing"
     return None
 
 
-def task_files_of(kinds: Iterable[Kind]) -> list[str]:
-    """Returns the paths of these kinds' task files, in the order in which they run."""
-    files = ((position, kind.name, kind.folder / file) for kind in kinds for position, file in kind.task_files.items())
-    return [str(path) for _, _, path in sorted(files)]
+def task_files_of(kind: Kind) -> list[Path]:
+    """Returns the kind's files of Ansible tasks."""
+    return [kind.folder / task for task in kind.tasks.values() if isinstance(task, str)]
 
 
 def ansible_folders_of(kinds: Iterable[Kind], subfolder: str) -> list[Path]:

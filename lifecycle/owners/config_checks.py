@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.configs.kind import CHECKS, KIND, activations, agent_program
+from lifecycle.kinds.configs.kind import CHECKS, KIND, activations
 from lifecycle.kinds.configs.validators import validators_for
+from lifecycle.node.configs.validation import preview
 from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.observation import Observation
@@ -54,7 +56,7 @@ class ConfigChecks:
             for target, document in work.items()
             if not snapshots[target].error and (validators_for(document) or _declared(document))
         }
-        answers = self._env.connections.ssh.ask_each(agent_program("answer"), requests, _TIMEOUT) if requests else {}
+        answers = self._env.connections.ssh.ask_each(Program.of(preview), requests, _TIMEOUT) if requests else {}
         for target, answer in answers.items():
             if isinstance(answer, TargetError):
                 snapshots[target] = Snapshot(error=f"its configuration cannot be checked: {answer}")

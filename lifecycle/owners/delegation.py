@@ -64,13 +64,10 @@ class DelegatedWork:
 
     def outcomes(self, own: Outcomes, hosts: Outcomes) -> Outcomes:
         for host, target, document in self._parts():
-            if (first := own.get(target, Outcome(changed_again=()))).error:
+            if (first := own.get(target, Outcome())).error:
                 continue
             second, names = hosts[host], {" ".join(address) for address in document}
             merged = Outcome((*first.changed, *sorted(names.intersection(second.changed))))
-            if first.changed_again is not None and second.changed_again is not None:
-                again = (*first.changed_again, *sorted(names.intersection(second.changed_again)))
-                merged = replace(merged, changed_again=again)
             own[target] = replace(merged, error=second.error and f"{host}: {second.error}")
         return own
 

@@ -4,14 +4,13 @@ import logging
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.host.waiting import poll
 from lifecycle.names import brief
-from lifecycle.owners import leftovers_agent
+from lifecycle.node.leftovers import activity
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ class _Busy:
 
 def activity_on(env: Environment, targets: Collection[str]) -> dict[str, Any]:
     """Returns each node's `boot_id`, `system` state and leftover `processes`, or a TargetError."""
-    return env.connections.ssh.ask_each(read_program(Path(leftovers_agent.__file__)), dict.fromkeys(targets))
+    return env.connections.ssh.ask_each(Program.of(activity, effect="reads"), dict.fromkeys(targets))
 
 
 def await_quiet(

@@ -5,20 +5,20 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lifecycle.kinds.registry import KINDS, ansible_folders_of, task_files_of
+from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
-from lifecycle.owners.ansible import run_playbook
 from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.delegation import DelegatedWork
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import with_declared_dependents, with_managed
+from lifecycle.owners.play import Batch, Task, run_play
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.trial_boot import reboot_for
 from lifecycle.sdk import answers
 from lifecycle.sdk.consent import NO_CONSENT, Consent
-from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work, without_triggers
+from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.kind import Kind
+from lifecycle.sdk.kind import Writer
 from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.snapshot import Snapshot
@@ -107,12 +107,6 @@ class NodeOwner(Owner):
             )
         return outcomes
 
-    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        # A second run proves more after a reboot, and must not use up a revert timer's time.
-        if any(self.may_lock_out(document) or _reboots(document) for document in work.values()):
-            return self.apply(work, consent)
-        return self.converge(_deleting_data(work) if consent.force_delete else work, check=False, twice=True)
-
     def _apply(self, work: Work, after_change: _TimerStep) -> Outcomes:
         # The second run of a proof is made under the timer of the first.
         unarmed = {target: document for target, document in work.items() if target not in self._timers.tokens}
@@ -153,53 +147,41 @@ class NodeOwner(Owner):
     def dry_run(self, work: Work) -> Outcomes:
         return self.converge(work, check=True)
 
-    def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
+    def converge(self, work: Work, *, check: bool) -> Outcomes:
         """Runs Ansible on the nodes and on the hosts that they delegate to. All writes go through here."""
         work = with_managed(self._env, work)
         split = DelegatedWork.of(work)
-        own = self._run(
-            {target: document for target, document in split.own.items() if document or not work[target]}, check, twice
-        )
+        here = {target: document for target, document in split.own.items() if document or not work[target]}
+        own = _run_tasks(self._env, here, self._stage, check)
         delegated = self._env.call_in_zones(
-            _run_on_delegates,
+            _run_tasks,
             split.for_hosts(without=own),
             self._stage,
             check,
-            twice,
             lost=lambda why: Outcome(error=why),
         )
         return split.outcomes(own, delegated)
 
-    def _run(self, work: Work, check: bool, twice: bool) -> Outcomes:
-        if not work:
-            return {}
-        first = {target: _variables(document) for target, document in work.items()}
-        second = {target: _variables(without_triggers(document)) for target, document in work.items() if twice}
-        hosts = {
-            target: variables
-            | {
-                "lifecycle_second_variables": {
-                    name: value for name, value in second.get(target, {}).items() if value != variables[name]
-                }
-            }
-            for target, variables in first.items()
-        }
-        return run_playbook(
-            self._env,
-            self._stage,
-            "converge.yaml",
-            hosts,
-            shared={"lifecycle_phases": _phases(first.values()), "lifecycle_second_phases": _phases(second.values())},
-            modules=ansible_folders_of(KINDS.values(), "library"),
-            module_utils=ansible_folders_of(KINDS.values(), "module_utils"),
-            check=check,
-            twice=twice,
-            few_tasks=all(kind.is_one_task for kind in _in_use(first.values())),
-        )
+
+def _run_tasks(env: Environment, work: Work, stage: str, check: bool) -> Outcomes:
+    """Runs the tasks of the kinds that have work."""
+    tasks: dict[tuple[int, str], Task] = {}
+    hosts: dict[str, dict[str, Any]] = {target: {} for target in work}
+    for name, kind in KINDS.items():
+        variables = {target: kind.variables(document) for target, document in work.items()}
+        for position, task in kind.tasks.items() if any(variables.values()) else ():
+            if isinstance(task, str):
+                tasks[position, name] = kind.folder / task
+                for target in work:
+                    hosts[target][f"lifecycle_{name}"] = variables[target]
+            elif orders := _orders_for(task, variables):
+                tasks[position, name] = Batch(task, orders)
+    return run_play(env, stage, [tasks[place] for place in sorted(tasks)], hosts, check=check)
 
 
-def _run_on_delegates(env: Environment, work: Work, stage: str, check: bool, twice: bool) -> Outcomes:
-    return NodeOwner(env, stage)._run(work, check, twice)
+def _orders_for(writer: Writer, variables: Mapping[str, Any]) -> dict[str, Any]:
+    orders = {target: whole.get(writer.part) if whole and writer.part else whole for target, whole in variables.items()}
+    return {target: order for target, order in orders.items() if order}
 
 
 def _deleting_data(work: Work) -> Work:
@@ -207,18 +189,6 @@ def _deleting_data(work: Work) -> Work:
         target: {address: KINDS[address[0]].with_data_deletion(resource) for address, resource in document.items()}
         for target, document in work.items()
     }
-
-
-def _variables(document: Document) -> dict[str, Any]:
-    return {f"lifecycle_{name}": kind.variables(document) for name, kind in KINDS.items()}
-
-
-def _in_use(hosts: Collection[Mapping[str, Any]]) -> list[Kind]:
-    return [kind for name, kind in KINDS.items() if any(variables[f"lifecycle_{name}"] for variables in hosts)]
-
-
-def _phases(hosts: Collection[Mapping[str, Any]]) -> list[str]:
-    return task_files_of(_in_use(hosts))
 
 
 def _reboots(document: Document) -> bool:

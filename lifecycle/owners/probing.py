@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.probe_program import listing_program, probe_program
-from lifecycle.kinds.registry import KINDS
+from lifecycle.kinds.probe import listers, listing_program, listing_request, probe_program, probe_request
+from lifecycle.kinds.registry import KINDS, task_files_of
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
@@ -102,13 +103,12 @@ class NodeProbe:
 
     def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
         """Lists everything of the kinds that can be listed. A node sends a list again only if it has changed."""
-        listed = [name for name, kind in KINDS.items() if kind.lists_all]
-        program = listing_program(listed)
+        listed, program = listers(), listing_program()
 
         async def read(node: str) -> Listing:
             known = self._listed.setdefault(node, {})
-            stamps = {kind: known[kind][0] if kind in known else None for kind in listed}
-            answer = await self._env.connections.ssh.answer_of(node, program, stamps, _PROBE_TIMEOUT)
+            request = listing_request({kind: stamp for kind, (stamp, _) in known.items()})
+            answer = await self._env.connections.ssh.answer_of(node, program, request, _PROBE_TIMEOUT)
             if "unreadable" in answer:
                 return Listing(error=answer["unreadable"], is_optional=True)
             found = answer["kinds"]
@@ -137,18 +137,18 @@ def _listed_state(texts: tuple[tuple[str, str], ...]) -> dict[Address, Fields]:
     return {(kind, key): {"version": version} for kind, key, version in items}
 
 
-def _program_for(work: Work, *, snapshot: bool = False) -> str:
+def _program_for(work: Work, *, snapshot: bool = False) -> Program:
     return probe_program({kind for document in work.values() for kind, _ in document}, snapshot=snapshot)
 
 
 def _request(document: Document, *, snapshot: bool) -> dict[str, Any]:
     if snapshot:
         names = dict.fromkeys(kind for kind, _ in document)
-        return {"kinds": {name: KINDS[name].snapshot_requests(document) for name in names}, "snapshot": True}
+        return probe_request({name: KINDS[name].snapshot_requests(document) for name in names}, snapshot=True)
     kinds: dict[str, dict[str, Any]] = {}
     for (kind, key), resource in document.items():
         kinds.setdefault(kind, {})[key] = KINDS[kind].scan_request(resource)
-    return {"kinds": kinds, "snapshot": False}
+    return probe_request(kinds)
 
 
 def _also_disturbed(document: Document) -> dict[Address, list[Address]]:
@@ -196,8 +196,8 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
         rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
         snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))
     if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
-        too_old = "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
-        snapshot.refused.update(dict.fromkeys(wanted, too_old))
+        too_old = "Ansible's modules need Python 3.8 or later on the node; install one, and set `python` under `ssh`"
+        snapshot.refused.update({address: too_old for address in wanted if task_files_of(KINDS[address[0]])})
     return snapshot
 
 

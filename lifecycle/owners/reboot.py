@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
 from lifecycle.errors import TargetError
+from lifecycle.node.leftovers import REBOOT_UNIT
 from lifecycle.owners.leftovers import activity_on, await_quiet
-from lifecycle.owners.leftovers_agent import REBOOT_UNIT
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)

@@ -5,22 +5,21 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.waiting import pause_async, poll_async, retry_async
-from lifecycle.kinds.configs.kind import ACTIVATION_PARTS, activations
-from lifecycle.kinds.files.module_utils import lifecycle_copies
+from lifecycle.kinds.configs.kind import activations
 from lifecycle.kinds.registry import KINDS
-from lifecycle.owners import leftovers_agent, revert_agent, revert_guard_agent, revert_state_agent, revert_undo_agent
+from lifecycle.node.revert.timer import run_action, watch
 from lifecycle.sdk.document import MAY_LOCK_OUT, Document, Work
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)
 
 Errors = dict[str, str]
+_PROGRAM = Program.of(run_action)
 _AGENT_TIMEOUT = 600
 _LOGIN_TRIES = 3
 _RENEWALS_PER_PERIOD = 4
@@ -44,7 +43,11 @@ class RevertTimers:
 
     def arm(self, work: Work) -> Errors:
         """Has each node copy what is about to change. Its timer starts with the first part of the change."""
-        common = {"action": "arm", "source": _program(), "seconds": self._env.site.rollout.revert_within}
+        common = {
+            "action": "arm",
+            "source": Program.of(watch).script(),
+            "seconds": self._env.site.rollout.revert_within,
+        }
         requests: dict[str, Any] = {target: common | _order(document) for target, document in work.items()}
         for target, request in requests.items():
             covered = ", ".join((*request["files"], *request["values"], *request["units"]))
@@ -88,7 +91,7 @@ class RevertTimers:
         async def has_ended() -> bool:
             if self.tokens.get(target) != token:
                 return True
-            error = (await self._env.connections.ssh.answer_of(target, _program(), request)).get("error")
+            error = (await self._env.connections.ssh.answer_of(target, _PROGRAM, request)).get("error")
             _log_step(target, "prolong", error)
             return bool(error)
 
@@ -113,7 +116,7 @@ class RevertTimers:
         return errors | self._call({target: {"action": action, "token": self.tokens[target]} for target in inside})
 
     def _call(self, requests: Mapping[str, Any]) -> Errors:
-        answers = self._env.connections.ssh.ask_each(_program(), requests, _AGENT_TIMEOUT) if requests else {}
+        answers = self._env.connections.ssh.ask_each(_PROGRAM, requests, _AGENT_TIMEOUT) if requests else {}
         errors = {
             name: str(answer) if isinstance(answer, TargetError) else answer.get("error")
             for name, answer in answers.items()
@@ -149,19 +152,3 @@ def _order(document: Document) -> dict[str, Any]:
         "triggers": {unit: action for action, unit in triggers},
         "activations": activations(document),
     }
-
-
-def _program() -> str:
-    files = KINDS["files"]
-    own = (
-        Path(str(module.__file__))
-        for module in (
-            lifecycle_copies,
-            leftovers_agent,
-            revert_guard_agent,
-            revert_state_agent,
-            revert_undo_agent,
-            revert_agent,
-        )
-    )
-    return read_program(*ACTIVATION_PARTS, *(files.folder / part for part in files.probe_files), *own)

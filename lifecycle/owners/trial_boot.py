@@ -5,14 +5,14 @@ from collections.abc import Collection
 
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kernel_args.kind import is_trial
-from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
+from lifecycle.kinds.modules.kind import asks_for_trial
+from lifecycle.names import fold
+from lifecycle.node.boot.trial import (
     EARLIER_MODULES_UNIT,
     FALLBACK_FILE,
     FALLBACK_HEADING,
     FELL_BACK,
 )
-from lifecycle.kinds.modules.kind import asks_for_trial
-from lifecycle.names import fold
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.owners.reboot import try_reboot

@@ -1,15 +1,12 @@
 """The contract for a kind: one type of resource on a node, such as a file, a package or a mount.
 
 A package adds a kind with an entry point in the group `lifecycle.kinds`. It has the kind's name, and points at an
-instance of `Kind`. The built-in kinds register in the same way. A kind is one folder:
+instance of `Kind`. The built-in kinds register in the same way.
 
-    kind.py         the `Kind`, with the `Declaration` that gives it a key in day2.yaml
-    probe.py        reads the resources on the node; see `lifecycle.sdk.probe`
-    tasks.yaml      Ansible tasks that write them; see `Kind.task_files`
-    library/        optional: Ansible modules for those tasks
-    module_utils/   optional: code that the modules import, as `ansible.module_utils.NAME`
-
-Ansible has one namespace for modules, and one for module_utils, so start those files' names with your package's.
+A kind has a `Probe`, whose functions read its resources on the node, and `tasks` that write them. A task is a `Writer`,
+which is a function too, or a file of Ansible tasks. Those functions run on the node's own Python, which may be 3.6,
+with the rights of the site's SSH login. Their modules may import the standard library, `lifecycle.node`, and other
+modules of their own package. No `__init__.py` is sent to the node.
 
 A kind only reads and writes. Plans, waves, the proof of idempotency, drift and rollback follow from one rule: a
 snapshot is a `Resource` too. A rollback, and the removal of an entry from day2.yaml, apply the snapshot through the
@@ -44,6 +41,7 @@ __all__ = [
     "Fields",
     "Kind",
     "MissingPrerequisite",
+    "Probe",
     "ProblemError",
     "Reading",
     "Resource",
@@ -51,11 +49,12 @@ __all__ = [
     "RevertScope",
     "Settings",
     "SideEffect",
+    "Writer",
     "matching",
 ]
 
 Reading = dict[str, Any]
-"""What the kind's probe fragment returns for one resource."""
+"""What the kind's probe returns for one resource."""
 Settings = Mapping[str, Any]
 """The values of one entry, merged over the selectors that match a node. Values that no selector gives are left out."""
 DELEGATE_TO = "kept_on"
@@ -149,50 +148,83 @@ class RevertScope:
     units: Sequence[str] = ()
 
 
-class Kind(ABC):
-    """One type of resource on a node.
+@dataclass(frozen=True)
+class Probe:
+    """The functions that read a kind's resources on the node. They must change nothing, there or in their process."""
 
-    A subclass sets `name`, `task_files` and usually `declaration`, and defines `observed`, `snapshot` and `variables`.
-    The rest is optional. The methods run on the controller, and must do no input or output. A parameter named `work`
-    holds the resources of all kinds that one step changes on one node; `resources_in` picks this kind's.
+    read: Callable[[dict[str, Any], bool], Mapping[str, Reading]]
+    """Takes `keys` and `snapshot`, and returns a reading for each key: a mapping of JSON data.
+
+    `keys` has each resource's `Kind.scan_request`, or its `Kind.snapshot_request` if `snapshot` is true. If a resource
+    cannot be read, raise `UnreadableError` or `OSError`, and never return it as absent. It is then reported as unknown.
+    `lifecycle.node.reading` has that class, and `one_by_one`, which limits an error to its key.
     """
+    foresee: Callable[[dict[str, Any], bool], Mapping[str, Reading]] | None = None
+    """Replaces `read` for a snapshot, in a process of its own. Scans then need not load what only a snapshot uses."""
+    list_all: Callable[[Any], Mapping[str, Any]] | None = None
+    """Lists all that a node has, managed or not. The lists before and after each change are compared.
 
-    name: ClassVar[str]
-    """In lower case, with underscores. It is the key in day2.yaml and the first part of a resource's address."""
-    declaration: ClassVar[Declaration | None] = None
-    """How a site declares it in day2.yaml. None for a kind that only stages declare."""
-    task_files: ClassVar[Mapping[int, str]]
-    """Its files of Ansible tasks, by position. The files of all kinds run in order of position, then of kind name.
-
-    The built-in kinds are at: 10 stop services, 20 packages, 26 groups, 27 users, 30 files, 40 kernel modules,
-    50 sysctl, 52 mounts, 57 remove users, 60 start services. A rollback uses the same order.
-
-    The tasks run with the rights of the site's SSH login, usually root's, and without facts. They can also run on a
-    node for which `variables` returned nothing. They must support check mode, and report `changed` only if they
-    changed something: a change in a second run fails the wave.
-    A module can name what it changed in the list `changed_names` of its result.
-    """
-    is_one_task: ClassVar[bool] = False
-    """Whether one module call does all its work on a node. Ansible then starts without Mitogen, which is faster."""
-    probe_files: ClassVar[tuple[str, ...]] = ("probe.py",)
-    """The files of its probe fragment, relative to `folder`. They are joined in this order."""
-    lock_out_keys: ClassVar[tuple[str, ...]] = ()
-    """Patterns of the keys on which our SSH login depends. Changing one arms the revert timer; see `revert_scope`."""
-    keys_are_accounts: ClassVar[bool] = False
-    """Whether its keys are user names. Changing the user that we log in as then arms the revert timer."""
-    lists_all: ClassVar[bool] = False
-    """Whether its probe fragment defines `list_<name>(stamp)`, which lists all that a node has, managed or not.
-
-    The lists before and after each change are compared. The function returns a mapping with:
+    It takes the stamp of the last list, or None, and returns a mapping with:
 
     - `stamp`: a value that changes whenever the list does
     - `items`: a text with a key, a space and a version on each line, or None if the given stamp is still current
     - `by_others`: for each key that somebody else has changed since the given stamp, who that was
     """
 
+
+@dataclass(frozen=True)
+class Writer:
+    """A task that calls a function on each node that has work for it, in a process of its own."""
+
+    title: str
+    """The task's name, such as `Write files`."""
+    write: Callable[[Any, bool], Sequence[str]]
+    """Takes the order and `check`, and returns the names of what it changed. With `check`, it changes nothing.
+
+    A change in a second run fails the wave. It reports a failure by raising `OSError`, or `NotWrittenError` from
+    `lifecycle.node.changes`.
+    """
+    part: str | None = None
+    """The key under which `Kind.variables` has the order. By default that is all. An empty order is skipped."""
+    at_once: int = 32
+    """On how many nodes it runs at a time."""
+    timeout: float = 3600
+    """After how many seconds a node has failed. The function is not ended then."""
+
+
+class Kind(ABC):
+    """One type of resource on a node.
+
+    A subclass sets `name`, `probe`, `tasks` and usually `declaration`, and defines `observed`, `snapshot` and
+    `variables`. The rest is optional. The methods run on the controller, and must do no input or output. A parameter
+    named `work` holds the resources of all kinds that one step changes on one node; `resources_in` picks this kind's.
+    """
+
+    name: ClassVar[str]
+    """In lower case, with underscores. It is the key in day2.yaml and the first part of a resource's address."""
+    declaration: ClassVar[Declaration | None] = None
+    """How a site declares it in day2.yaml. None for a kind that only stages declare."""
+    probe: ClassVar[Probe]
+    tasks: ClassVar[Mapping[int, Writer | str]]
+    """What writes its resources, by position. The tasks of all kinds run in order of position, then of kind name.
+
+    The built-in kinds are at: 10 stop services, 20 packages, 26 groups, 27 users, 30 files, 40 kernel modules,
+    50 sysctl, 52 mounts, 57 remove users, 60 start services. A rollback uses the same order.
+
+    A text names a file of Ansible tasks in `folder`. Such tasks cost a fork and a new Python for each node, and need
+    Python 3.8 there. They run without facts, and also on a node for which `variables` returned nothing. They must
+    support check mode, and report `changed` only if they changed something. A module can name what it changed in the
+    list `changed_names` of its result. The kind's own modules go in `library/` and `module_utils/`. Ansible has one
+    namespace for each, so start those files' names with your package's.
+    """
+    lock_out_keys: ClassVar[tuple[str, ...]] = ()
+    """Patterns of the keys on which our SSH login depends. Changing one arms the revert timer; see `revert_scope`."""
+    keys_are_accounts: ClassVar[bool] = False
+    """Whether its keys are user names. Changing the user that we log in as then arms the revert timer."""
+
     @property
     def folder(self) -> Path:
-        """The folder of its probe fragment, task files, library and module_utils. By default, that of the class."""
+        """The folder of its task files, library and module_utils. By default, that of the class."""
         return Path(inspect.getfile(type(self))).parent
 
     @abstractmethod
@@ -209,13 +241,14 @@ class Kind(ABC):
 
     @abstractmethod
     def variables(self, work: Document) -> Any:
-        """Returns what its tasks get in the variable `lifecycle_<name>`, or an empty value if they have no work.
+        """Returns the order for its tasks, or an empty value if they have no work.
 
-        It must be JSON data. Ansible never treats its strings as templates.
+        It must be JSON data. Task files get it in the variable `lifecycle_<name>`.
+        Ansible never treats its strings as templates.
         """
 
     def scan_request(self, wanted: Resource) -> Any:
-        """Returns what the probe fragment needs to know to read the resource, besides its key. It must be JSON data."""
+        """Returns what the probe needs to know to read the resource, besides its key. It must be JSON data."""
         return None
 
     def snapshot_request(self, wanted: Resource) -> Any:

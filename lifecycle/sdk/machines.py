@@ -5,12 +5,13 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
+from lifecycle.node.identity import machine as read_machine
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.stored import StoredModel
@@ -23,7 +24,7 @@ _CHANGED_TOGETHER = ({"disks"}, {"board", "nics"}, {"host keys"})
 
 @dataclass(frozen=True)
 class Machine:
-    """A machine's identity, as `machine` in sdk/probe.py reads it."""
+    """A machine's identity, as `machine` in node/identity.py reads it."""
 
     installation: str | None
     """The OS installation's ID. Clones share it."""
@@ -112,10 +113,7 @@ def save_records(env: Environment, records: Mapping[str, MachineRecord], topic: 
 
 def read_machines(env: Environment, nodes: Collection[str]) -> dict[str, Machine]:
     """Returns the identity of each node that answers."""
-    from lifecycle.access.programs import lean_program
-    from lifecycle.sdk import probe
-
-    program = lean_program((Path(probe.__file__),), ("machine",)) + "\nanswer = machine"
+    program = Program.of(read_machine, effect="reads")
     answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes)) if nodes else {}
     return {node: Machine(**answer) for node, answer in answers.items() if not isinstance(answer, TargetError)}
 

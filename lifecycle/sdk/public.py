@@ -19,7 +19,17 @@ from lifecycle.sdk.document import (
 )
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.events import Event, Events
-from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, ResourceSnapshot, RevertScope, SideEffect
+from lifecycle.sdk.kind import (
+    BuildInputs,
+    Declaration,
+    Entry,
+    Kind,
+    Probe,
+    ResourceSnapshot,
+    RevertScope,
+    SideEffect,
+    Writer,
+)
 from lifecycle.sdk.observation import Fault, Listing, Observation, Survey
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.plugins import PluginError
@@ -82,6 +92,7 @@ __all__ = [
     "Owner",
     "PluginError",
     "Presumed",
+    "Probe",
     "ProblemError",
     "Rendered",
     "Resource",
@@ -101,4 +112,5 @@ __all__ = [
     "Traits",
     "Verdict",
     "Work",
+    "Writer",
 ]

@@ -43,8 +43,8 @@ class BootstrapOwner(NodeOwner):
             turns = [part for turn in turns for part in hooks.ordered_batches(turn)]
         return turns
 
-    def converge(self, work: Work, *, check: bool, twice: bool = False) -> Outcomes:
-        write: Converge = partial(super().converge, check=check, twice=twice)
+    def converge(self, work: Work, *, check: bool) -> Outcomes:
+        write: Converge = partial(super().converge, check=check)
         for hooks in self._hooks:
             write = partial(hooks.converge, write=write, check=check)
         outcomes: Outcomes = {}

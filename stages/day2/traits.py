@@ -1,21 +1,17 @@
 """Reads what a node runs, declared or not: its kernel, its system and every package. Outliers are found from these."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.sdk import probe
+from lifecycle.node.traits import read_traits
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Traits
-from lifecycle.stages.day2 import traits_agent
 
 
 def system_traits(env: Environment, nodes: Sequence[str]) -> dict[str, Traits]:
     """Returns each node's traits. Those of a node that cannot be read hold only the error."""
-    program = (
-        lean_program((Path(probe.__file__), Path(traits_agent.__file__)), ("read_traits",)) + "\nanswer = read_traits"
-    )
+    program = Program.of(read_traits)
     # Most nodes have the very same thousand packages, so they share one table.
     tables: dict[str, dict[str, str]] = {}
 

@@ -1,16 +1,15 @@
 """The health gate, which decides whether a node may keep its new image or driver."""
 
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.names import count_of
+from lifecycle.node.image_health import read_health
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.findings import as_findings, finding
 from lifecycle.sdk.stage import CheckScope, Finding
-from lifecycle.stages.imaging import health_agent
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import STACK
 
@@ -20,13 +19,9 @@ Health = dict[str, Any]
 _SECONDS = 150
 
 
-def _program() -> str:
-    return read_program(Path(health_agent.__file__))
-
-
 def health_of(env: Environment, nodes: Collection[str]) -> dict[str, Health | TargetError]:
     """Returns each node's `failed` units and number of `gpus`."""
-    return env.connections.ssh.ask_each(_program(), dict.fromkeys(nodes), _SECONDS)
+    return env.connections.ssh.ask_each(Program.of(read_health), dict.fromkeys(nodes), _SECONDS)
 
 
 def healthy(env: Environment, scope: CheckScope) -> list[Finding]:
@@ -41,7 +36,7 @@ def healthy(env: Environment, scope: CheckScope) -> list[Finding]:
 
     async def check_node(node: str) -> Finding:
         state = await env.connections.ssh.execute(node, ["systemctl", "is-system-running", "--wait"], b"", timeout)
-        now: Health = await env.connections.ssh.answer_of(node, _program(), None, _SECONDS)
+        now: Health = await env.connections.ssh.answer_of(node, Program.of(read_health), None, _SECONDS)
         earlier = before.get(node, {"failed": [], "gpus": 0})
         new = [unit for unit in now["failed"] if unit not in earlier["failed"]]
         is_as_before = state.stdout.strip() == "degraded" and now["failed"] and not new

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.kinds.gpus.boot_agent import GPU_BOOT_LINK, GPU_BOOT_UNIT
 from lifecycle.kinds.gpus.kind import KIND, setting_resource
 from lifecycle.kinds.gpus.model import parse_gpu_setting
-from lifecycle.kinds.gpus.smi_agent import gpu_states_in
+from lifecycle.node.gpus.boot import GPU_BOOT_LINK, GPU_BOOT_UNIT
+from lifecycle.node.gpus.smi import gpu_states_in
 from tests import gpu_tools
 
 pytestmark = pytest.mark.sshd

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import EARLIER_MODULES_UNIT, FALLBACK_FILE
+from lifecycle.node.boot.trial import EARLIER_MODULES_UNIT, FALLBACK_FILE
 from tests.kinds.kernel import give_grub, give_kernel, reboots
 
 pytestmark = pytest.mark.sshd

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import (
+from lifecycle.node.boot.trial import (
     FALLBACK_FILE,
     FALLBACK_HEADING,
     FELL_BACK,

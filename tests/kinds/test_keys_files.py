@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lifecycle.kinds.ssh_keys.kind import KIND
-from lifecycle.kinds.ssh_keys.probe import options_by_key
+from lifecycle.node.ssh_keys.read import options_by_key
 from lifecycle.sdk.document import Resource
 from tests.hosts import make_key
 from tests.kinds.public_keys import public_key

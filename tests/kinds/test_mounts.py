@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from lifecycle.kinds.mounts import probe
 from lifecycle.kinds.mounts.kind import KIND
-from lifecycle.kinds.mounts.module_utils import lifecycle_mount_table
+from lifecycle.node.mounts import read as probe
+from lifecycle.node.mounts import table as lifecycle_mount_table
 from tests.hosts import wait_until
 from tests.kinds.declared import complaint_about, document_of
 

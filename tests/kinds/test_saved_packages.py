@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.kinds.packages.builds_agent import Build
 from lifecycle.kinds.packages.kind import KIND
-from lifecycle.kinds.packages.saving_agent import SAVED_PACKAGES, PackageStore
 from lifecycle.kinds.probe_program import probe_program
+from lifecycle.node.packages.builds import Build
+from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
 from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish

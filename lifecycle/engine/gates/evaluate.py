@@ -5,10 +5,8 @@ import os
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from lifecycle.access import parallel_commands
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.compile.gates import checks_by_name, seconds_for_one_try
 from lifecycle.engine.drain.manager import DrainManager
 from lifecycle.engine.failures import NO_TARGET
@@ -18,6 +16,8 @@ from lifecycle.engine.scan.checks import run_check
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
+from lifecycle.node import parallel_commands
+from lifecycle.node.parallel_commands import failures_of
 from lifecycle.sdk.scheduler import Canary, SchedulerError
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.site.gates import Gate
@@ -92,7 +92,7 @@ class GateEvaluator:
             }
             for node in subject.nodes
         }
-        program = read_program(Path(parallel_commands.__file__))
+        program = Program.of(failures_of)
         answers = self._workspace.connections.ssh.ask_each(program, requests, gate.timeout + _EXTRA_SECONDS)
         return {
             node: str(answer) if isinstance(answer, TargetError) else answer[node] for node, answer in answers.items()

@@ -1,27 +1,16 @@
 """Checks the well-known files that a change has written, and makes their programs load them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
-from lifecycle.access.programs import lean_program
 from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_AUTOMATICALLY, matches
-from lifecycle.kinds.probe_program import PROBE
+from lifecycle.node.configs.read import read_configs
+from lifecycle.node.configs.validation import check_and_activate
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, Writer
 
 CHECKS = "checks"
 """In a file's payload, the checks that must pass once it is written. A snapshot has none, so none stops a rollback."""
-_FOLDER = Path(__file__).parent
-ACTIVATION_PARTS = (PROBE, _FOLDER / "activation_agent.py")
-_PARTS = (
-    *ACTIVATION_PARTS,
-    *(_FOLDER / name for name in ("../ssh_keys/sshd_agent.py", "probe.py", "preview_agent.py", "agent.py")),
-)
-
-
-def agent_program(function: str) -> str:
-    return lean_program(_PARTS, (function,))
 
 
 def activations(work: Document) -> list[tuple[str, list[str]]]:
@@ -42,8 +31,8 @@ class Configs(Kind):
     """Has one read-only resource, which a scan adds to the managed files. It lists those that are not in effect."""
 
     name = "configs"
-    task_files: ClassVar = {31: "tasks.yaml"}
-    is_one_task = True
+    probe = Probe(read_configs)
+    tasks: ClassVar = {31: Writer("Check and load the configuration", check_and_activate)}
 
     def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload["paths"]
@@ -73,10 +62,7 @@ class Configs(Kind):
         to_load = [] if _reboots(work) else activations(work)
         if not (checks or to_load):
             return {}
-        return {
-            "program": agent_program("check_and_activate") + "\ncheck_and_activate()\n",
-            "request": {"checks": list(checks.values()), "activations": to_load, "is_rollback": not checked},
-        }
+        return {"checks": list(checks.values()), "activations": to_load, "is_rollback": not checked}
 
 
 KIND = Configs()

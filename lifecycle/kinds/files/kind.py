@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lifecycle.kinds.files.declared import DECLARATION
-from lifecycle.kinds.files.module_utils.lifecycle_copies import BROUGHT, OVERWRITTEN
-from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.resource import is_world_readable
 from lifecycle.kinds.files.well_known import LOCK_OUT_PATHS
+from lifecycle.node.copies import BROUGHT, OVERWRITTEN
+from lifecycle.node.files.read import LARGEST_FILE, read_files
+from lifecycle.node.files.write import write_files
 from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Presumed, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, RevertScope, Writer
 from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.units import MIB
 
@@ -53,8 +54,8 @@ def _write_guard(resource: Resource, changing_first: set[str]) -> dict[str, str]
 class Files(Kind):
     name = "files"
     declaration = DECLARATION
-    task_files: ClassVar = {30: "tasks.yaml"}
-    is_one_task = True
+    probe = Probe(read_files)
+    tasks: ClassVar = {30: Writer("Write files", write_files, at_once=64)}
     lock_out_keys = LOCK_OUT_PATHS
 
     def revert_scope(self, work: Document) -> RevertScope:

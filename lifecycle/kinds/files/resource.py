@@ -4,8 +4,8 @@ import base64
 import hashlib
 from collections.abc import Sequence
 
-from lifecycle.kinds.files.probe import LARGEST_FILE
 from lifecycle.kinds.files.well_known import with_implied_triggers
+from lifecycle.node.files.read import LARGEST_FILE
 from lifecycle.sdk.document import Disruption, Resource
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.units import MIB

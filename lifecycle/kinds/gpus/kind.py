@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import Program
 from lifecycle.kinds.gpus.known_models import models_like, why_no_model_fits
-from lifecycle.kinds.gpus.placement_agent import why_mig_does_not_fit
-from lifecycle.kinds.gpus.values_agent import GpuValues, current_gpu_values, gpu_has, gpus_have, value_for_gpu
 from lifecycle.kinds.gpus.wording import describe_values
-from lifecycle.kinds.probe_program import PROBE
+from lifecycle.node.gpus.placement import why_mig_does_not_fit
+from lifecycle.node.gpus.read import read_gpus
+from lifecycle.node.gpus.values import GpuValues, current_gpu_values, gpu_has, gpus_have, value_for_gpu
+from lifecycle.node.gpus.write import restore_gpus, write_gpus
 from lifecycle.sdk.document import REBOOTS, Disruption, Document, Fields, Resource
-from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import DELEGATE_TO, Kind, Probe, Reading, ResourceSnapshot, Writer
 
 NAME = "gpus"
 _MEMORY_NOTE = "may also change DefMemPerGPU, so that a job fits on each instance"
-_READING = ("boot_agent.py", "gres_agent.py", "smi_agent.py")
-_WRITING = ("placement_agent.py", "values_agent.py", "settings_agent.py", "slurm_agent.py", "converge_agent.py")
 
 
 def setting_resource(setting: str, desired: GpuValues, at_boot: GpuValues | None, **slurm: Any) -> Resource:
@@ -56,9 +55,8 @@ def gres_resource(controller: str, node: str, change: dict[str, str] | None) -> 
 
 class Gpus(Kind):
     name = NAME
-    task_files: ClassVar = {57: "tasks.yaml"}
-    is_one_task = True
-    probe_files = (*_READING, "probe.py")
+    probe = Probe(read_gpus)
+    tasks: ClassVar = {57: Writer("Set up GPUs", write_gpus)}
 
     def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload.get("known_wishes")
@@ -129,10 +127,9 @@ class Gpus(Kind):
     def variables(self, work: Document) -> dict[str, Any]:
         if not (mine := self.resources_in(work)):
             return {}
-        parts = (PROBE, *(self.folder / file for file in (*_READING, *_WRITING)))
         lines = [resource for resource in mine.values() if DELEGATE_TO in resource.payload]
         return {
-            "program": lean_program(parts, ("converge_gpus", "restore_gpus")),
+            "program": Program.of(restore_gpus).script(),
             "settings": {key: resource.payload for key, resource in mine.items() if "setting" in resource.payload},
             "gres": {resource.payload["node"]: resource.fields for resource in lines},
             # Slurm may not have accepted the earlier state either, and that must not fail a rollback.

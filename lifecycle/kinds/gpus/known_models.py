@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from lifecycle.kinds.gpus.placement_agent import MigOffers, why_mig_does_not_fit
+from lifecycle.node.gpus.placement import MigOffers, why_mig_does_not_fit
 
 # The GB in the names of the profiles that take 1, 2, 4 and 8 memory slots.
 _MEMORY = {

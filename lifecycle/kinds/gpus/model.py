@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import model_validator
 
-from lifecycle.kinds.gpus.values_agent import GpuValues
+from lifecycle.node.gpus.values import GpuValues
 from lifecycle.sdk.kind import Entry
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.units import WATTS, parse_quantity

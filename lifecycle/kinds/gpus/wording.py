@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from lifecycle.kinds.gpus.values_agent import GpuValues
 from lifecycle.names import fold
+from lifecycle.node.gpus.values import GpuValues
 
 
 def describe_values(setting: str, desired: GpuValues) -> str:

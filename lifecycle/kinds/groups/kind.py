@@ -8,8 +8,19 @@ from pydantic import Field
 
 from lifecycle.kinds.dependent_files import unchanged_dependent_files, why_files_lose_owner
 from lifecycle.names import brief
+from lifecycle.node.groups.read import read_groups
 from lifecycle.sdk.document import Address, Document, Fields, Resource
-from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
+from lifecycle.sdk.kind import (
+    BuildInputs,
+    Declaration,
+    Entry,
+    Kind,
+    Probe,
+    Reading,
+    ResourceSnapshot,
+    RevertScope,
+    Settings,
+)
 from lifecycle.site.diagnostics import ProblemError
 from lifecycle.site.fields import matching
 
@@ -84,9 +95,9 @@ def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
 class Groups(Kind):
     name = "groups"
     declaration = Declaration(AccountName, GroupEntry, _build)
+    probe = Probe(read_groups)
     # Created before the users and files that name them, and removed after those.
-    task_files: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
-    probe_files = ("directory_agent.py", "probe.py")
+    tasks: ClassVar = {26: "present.yaml", 58: "absent.yaml"}
 
     def revert_scope(self, work: Document) -> RevertScope:
         return RevertScope(files=("/etc/passwd", "/etc/group", "/etc/gshadow") if self.resources_in(work) else ())

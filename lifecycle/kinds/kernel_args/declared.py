@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, model_validator
 
 from lifecycle.kinds.kernel_args.drop_in import drop_in_for
-from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name
 from lifecycle.kinds.kernel_args.resource import ABSENT, NAME, PROTECTED, argument_text
+from lifecycle.node.kernel_args.read import kernel_argument_file, kernel_argument_name
 from lifecycle.sdk.document import REBOOTS, Document, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError

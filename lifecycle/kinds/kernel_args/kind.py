@@ -6,11 +6,17 @@ from typing import Any, ClassVar
 
 from lifecycle.kinds.kernel_args.declared import DECLARATION
 from lifecycle.kinds.kernel_args.drop_in import is_generated, needs_quotes
-from lifecycle.kinds.kernel_args.module_utils.lifecycle_trial_boot import GRUB_MENU
-from lifecycle.kinds.kernel_args.probe import kernel_argument_file, kernel_argument_name, kernel_arguments_in
 from lifecycle.kinds.kernel_args.resource import NAME, PROTECTED, argument_text
+from lifecycle.node.boot.trial import GRUB_MENU
+from lifecycle.node.kernel_args.read import (
+    kernel_argument_file,
+    kernel_argument_name,
+    kernel_arguments_in,
+    read_kernel_args,
+)
+from lifecycle.node.kernel_args.write import write_kernel_args
 from lifecycle.sdk.document import REBOOTS, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, Writer
 
 _NO_LOADER = {
     "image": "this node boots from an entry that imaging writes, where a bad argument could not be undone",
@@ -101,9 +107,8 @@ def is_trial(work: Document) -> bool:
 class KernelArgs(Kind):
     name = NAME
     declaration = DECLARATION
-    task_files: ClassVar = {45: "tasks.yaml"}
-    is_one_task = True
-    probe_files = ("module_utils/lifecycle_next_kernel.py", "module_utils/lifecycle_trial_boot.py", "probe.py")
+    probe = Probe(read_kernel_args)
+    tasks: ClassVar = {45: Writer("Set the kernel's arguments", write_kernel_args)}
 
     def scan_request(self, wanted: Resource) -> bool:
         """Returns whether the probe must read every grubby entry, and not only the default one."""

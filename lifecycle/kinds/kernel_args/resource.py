@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from lifecycle.kinds.kernel_args.probe import kernel_argument_name
+from lifecycle.node.kernel_args.read import kernel_argument_name
 
 NAME = "kernel_args"
 ABSENT = "absent"

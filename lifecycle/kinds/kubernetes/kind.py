@@ -7,7 +7,8 @@ The stage's owner makes the checks that need two hosts, such as which cluster a 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from lifecycle.kinds.kubernetes.probe import (
+from lifecycle.names import fold
+from lifecycle.node.kubernetes.read import (
     CLUSTER_PKI,
     CNI,
     CNI_DIFFERS,
@@ -17,11 +18,11 @@ from lifecycle.kinds.kubernetes.probe import (
     INIT_SETTINGS,
     NODE_PREFIX,
     WORKER,
+    read_kubernetes,
 )
-from lifecycle.kinds.writing import writer_variables
-from lifecycle.names import fold
+from lifecycle.node.kubernetes.write import write_kubernetes
 from lifecycle.sdk.document import DRAINS, Address, Document, Fields, Resource
-from lifecycle.sdk.kind import DELEGATE_TO, Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import DELEGATE_TO, Kind, Probe, Reading, ResourceSnapshot, Writer
 
 NAME = "kubernetes"
 FORGETS_CPUS = ("forget the CPU manager's state", "")
@@ -136,8 +137,13 @@ def _steps_of(key: str, resource: Resource) -> Iterator[_Step]:
 
 class Kubernetes(Kind):
     name = NAME
+    probe = Probe(read_kubernetes)
     # A node leaves while containerd still runs. It joins before services start, since the kubelet needs that.
-    task_files: ClassVar = {8: "leaving.yaml", 59: "entering.yaml", 65: "settling.yaml"}
+    tasks: ClassVar = {
+        8: Writer("Leave the cluster", write_kubernetes, "leaving"),
+        59: Writer("Create or join the cluster", write_kubernetes, "entering"),
+        65: Writer("Update the cluster's objects", write_kubernetes, "settling"),
+    }
 
     def scan_request(self, wanted: Resource) -> bool:
         """Returns whether a Node object is to be deleted. The probe then also reads its labels and taints."""
@@ -194,8 +200,7 @@ class Kubernetes(Kind):
         for key, resource in self.resources_in(work).items():
             for phase, step in _steps_of(key, resource):
                 steps.setdefault(phase, []).append(step | {"name": f"{NAME} {key}"})
-        parts = ("kubernetes/probe.py", "kubernetes/write_agent.py")
-        return writer_variables("converge_kubernetes", parts, steps) if steps else {}
+        return steps
 
 
 KIND = Kubernetes()

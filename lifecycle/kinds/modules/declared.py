@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.kinds.modules.probe import module_boot_file, module_config_file
 from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
+from lifecycle.node.modules.read import module_boot_file, module_config_file
 from lifecycle.sdk.document import REBOOTS, Document, Resource
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError

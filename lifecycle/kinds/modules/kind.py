@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 from lifecycle.kinds.kernel_args.kind import TRIED_ONCE
 from lifecycle.kinds.modules.declared import DECLARATION
-from lifecycle.kinds.modules.module_utils.lifecycle_initramfs import EARLIER_INITRAMFS
-from lifecycle.kinds.modules.probe import NEXT_BOOT, module_config_file, module_loaded_with_file
 from lifecycle.kinds.modules.resource import MAY_UNLOAD, NAME, REBUILDS_INITRAMFS, plain_value
+from lifecycle.node.boot.initramfs import EARLIER_INITRAMFS
+from lifecycle.node.modules.read import NEXT_BOOT, module_config_file, module_loaded_with_file, read_modules
+from lifecycle.node.modules.write import prepare_modules, write_modules
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, Writer
 from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.units import MIB
 
@@ -94,9 +95,12 @@ def asks_for_trial(work: Document) -> bool:
 class Modules(Kind):
     name = NAME
     declaration = DECLARATION
+    probe = Probe(read_modules)
     # Around the files, and before sysctl, whose parameters may come with a module.
-    task_files: ClassVar = {29: "remember.yaml", 40: "tasks.yaml"}
-    probe_files = ("module_utils/lifecycle_initramfs.py", "probe.py")
+    tasks: ClassVar = {
+        29: Writer("Save the current setup of kernel modules", prepare_modules),
+        40: Writer("Load and unload kernel modules", write_modules),
+    }
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if "state" not in reading or (fields := self._in_kernel(wanted, reading)) is None:

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from lifecycle.kinds.files.model import FilePath
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, is_bind
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import mount_drop_in_text
 from lifecycle.kinds.mounts.resource import NAME, mount_resource
+from lifecycle.node.mounts.matching import Spec, is_bind
+from lifecycle.node.mounts.table import mount_drop_in_text
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError

@@ -7,16 +7,18 @@ from typing import Any, ClassVar
 
 from lifecycle.kinds.dependent_files import files_changing
 from lifecycle.kinds.mounts.declared import DECLARATION
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, could_result_in, is_mounted_as, spec_text
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import (
+from lifecycle.kinds.mounts.resource import NAME, at_boot_text, line_texts, mount_resource, required_by_field
+from lifecycle.names import brief
+from lifecycle.node.mounts.matching import Spec, could_result_in, is_mounted_as, spec_text
+from lifecycle.node.mounts.read import read_mounts
+from lifecycle.node.mounts.table import (
     fstab_entry,
     is_in_folder,
     mount_drop_in,
 )
-from lifecycle.kinds.mounts.resource import NAME, at_boot_text, line_texts, mount_resource, required_by_field
-from lifecycle.names import brief
+from lifecycle.node.mounts.write import write_mounts
 from lifecycle.sdk.document import Address, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, Writer
 from lifecycle.sdk.snapshot import MissingPrerequisite
 
 
@@ -92,15 +94,9 @@ def _notes(wanted: Resource, reading: Reading) -> Iterator[str]:
 class Mounts(Kind):
     name = NAME
     declaration = DECLARATION
+    probe = Probe(read_mounts)
     # After the packages, files and modules that a client needs, and before the services that use it.
-    task_files: ClassVar = {52: "tasks.yaml"}
-    is_one_task = True
-    probe_files = (
-        "module_utils/lifecycle_mount_table.py",
-        "module_utils/lifecycle_mount_matching.py",
-        "answering_agent.py",
-        "probe.py",
-    )
+    tasks: ClassVar = {52: Writer("Mount and unmount", write_mounts)}
 
     def scan_request(self, wanted: Resource) -> Fields:
         payload, is_declared = wanted.payload, wanted.payload.get("declared")

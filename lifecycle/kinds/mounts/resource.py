@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_matching import Spec, spec_text
-from lifecycle.kinds.mounts.module_utils.lifecycle_mount_table import mount_drop_in_text
+from lifecycle.node.mounts.matching import Spec, spec_text
+from lifecycle.node.mounts.table import mount_drop_in_text
 from lifecycle.sdk.document import Disruption, Fields, Resource
 
 NAME = "mounts"

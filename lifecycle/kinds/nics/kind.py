@@ -6,13 +6,13 @@ import zlib
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from lifecycle.kinds.nics.live_agent import dscp_pairs
-from lifecycle.kinds.nics.probe import NIC_HALF_WRITTEN
-from lifecycle.kinds.writing import writer_program, writer_variables
+from lifecycle.access.programs import Program
+from lifecycle.node.nics.live import dscp_pairs, restore_nic
+from lifecycle.node.nics.read import NIC_HALF_WRITTEN, read_nics
+from lifecycle.node.nics.write import write_nics
 from lifecycle.sdk.document import Disruption, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, Writer
 
-_LIVE = ("nics/probe.py", "nics/live_agent.py")
 _MARKINGS = ("traffic_class", "cnp_dscp", "cnp_priority")
 _MTU_OF = "mtu of "
 
@@ -35,9 +35,9 @@ def _at_boot(reading: Reading) -> Any:
 
 class Nics(Kind):
     name = "nics"
+    probe = Probe(read_nics)
     # After the packages and kernel modules that bring the driver and its tools, and before mounts, which may use it.
-    task_files: ClassVar = {51: "tasks.yaml"}
-    is_one_task = True
+    tasks: ClassVar = {51: Writer("Set up NICs", write_nics)}
 
     def scan_request(self, wanted: Resource) -> Any:
         return wanted.payload.get("known_maps")
@@ -115,8 +115,8 @@ class Nics(Kind):
             return f"{why} {', '.join(missing)}; `rdma_marking: false` leaves those to applications"
         return None
 
-    def variables(self, work: Document) -> dict[str, Any]:
-        nics = [
+    def variables(self, work: Document) -> list[dict[str, Any]]:
+        return [
             {
                 "name": name,
                 "settings": {
@@ -132,11 +132,10 @@ class Nics(Kind):
                     if _MTU_OF in field
                 },
                 "going_back": bool(resource.payload.get("going_back")),
-                "at_boot_program": writer_program("restore_nic", *_LIVE),
+                "at_boot_program": Program.of(restore_nic).script(ascii(name)),
             }
             for name, resource in self.resources_in(work).items()
         ]
-        return writer_variables("converge_nic", (*_LIVE, "nics/write_agent.py"), nics) if nics else {}
 
 
 KIND = Nics()

@@ -8,33 +8,35 @@ A snapshot's payload says how to undo the change:
 - `unsimulated`: its change was not simulated, so there is no `along`
 - `dependency`: it changed only because another package needed that, and stays if something else needs it
 
-A change's payload gets the `move` that was simulated (see moves_agent.py).
+A change's payload gets the `move` that was simulated (see node/packages/moves.py).
 """
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.access.programs import lean_program
-from lifecycle.kinds.packages.builds_agent import builds_in, describe_builds, version_text, versions_met
-from lifecycle.kinds.probe_program import PROBE
+from lifecycle.node.packages.builds import builds_in, describe_builds, version_text, versions_met
+from lifecycle.node.packages.listing import list_packages
+from lifecycle.node.packages.read import foresee_packages, read_packages
+from lifecycle.node.packages.write import write_packages
 from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
-from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, Settings, SideEffect
+from lifecycle.sdk.kind import (
+    BuildInputs,
+    Declaration,
+    Entry,
+    Kind,
+    Probe,
+    Reading,
+    ResourceSnapshot,
+    Settings,
+    SideEffect,
+    Writer,
+)
 from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.fields import matching
 
-_HERE = Path(__file__).parent
-_READING = ("builds", "database", "apt", "dnf", "managers", "saving", "records", "solving", "moves", "listing")
-_PROBE_PARTS = (*(f"{name}_agent.py" for name in _READING), "probe.py")
-NODE_PARTS = (
-    PROBE,
-    _HERE.parent / "files/module_utils/lifecycle_copies.py",
-    *(_HERE / file for file in (*_PROBE_PARTS, "keeping_agent.py")),
-)
-"""The code for apt and dnf on a node, which driver upgrades use too."""
 _OWN_ARCH = r"(:(amd64|arm64|all)|\.(x86_64|aarch64|noarch))$"
 _REQUESTED = ("earlier", "automatic", "purge", "along", "dependency", "only_from")
 
@@ -126,11 +128,6 @@ def _predates_dependencies(payload: Mapping[str, Any]) -> bool:
     return has_undo_payload and payload.keys().isdisjoint(("along", "dependency", "unsimulated"))
 
 
-@functools.cache
-def _writer() -> str:
-    return lean_program((*NODE_PARTS, _HERE / "write_agent.py"), ("write_packages",)) + "\nwrite_packages()\n"
-
-
 def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
     return {(Packages.name, key): package_resource(key, **settings)}
 
@@ -138,11 +135,9 @@ def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
 class Packages(Kind):
     name = "packages"
     declaration = Declaration(PackageName, PackageEntry, _build)
+    probe = Probe(read_packages, foresee_packages, list_packages)
     # Before files, so that those win over what a package ships.
-    task_files: ClassVar = {20: "tasks.yaml"}
-    is_one_task = True
-    probe_files = _PROBE_PARTS
-    lists_all = True
+    tasks: ClassVar = {20: Writer("Change packages", write_packages)}
 
     def snapshot_request(self, wanted: Resource) -> dict[str, Any]:
         return _request(wanted) | {"declared": _declared(wanted)}
@@ -262,7 +257,7 @@ class Packages(Kind):
         absent = dict(
             item for payload in payloads for item in payload.get("managed", {}).get("absent_files", {}).items()
         )
-        order = {
+        return {
             "requests": requests,
             "named": [key for key, request in requests.items() if not request.get("dependency")],
             "move": next(moves, None),
@@ -277,7 +272,6 @@ class Packages(Kind):
             ],
             "deletes_data": any(payload.get("deletes_data") for payload in payloads),
         }
-        return {"program": _writer(), "order": order}
 
 
 KIND = Packages()

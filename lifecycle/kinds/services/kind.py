@@ -6,8 +6,21 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator
 
+from lifecycle.node.services.read import read_services
+from lifecycle.node.services.write import start_services, stop_services
 from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
-from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Kind, Reading, ResourceSnapshot, RevertScope, Settings
+from lifecycle.sdk.kind import (
+    BuildInputs,
+    Declaration,
+    Entry,
+    Kind,
+    Probe,
+    Reading,
+    ResourceSnapshot,
+    RevertScope,
+    Settings,
+    Writer,
+)
 from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.fields import matching
 
@@ -19,6 +32,9 @@ UnitName = Annotated[
 DAEMON_RELOAD = ("daemon-reload", "")
 _UNIT_TYPES = (".socket", ".timer", ".path", ".mount", ".automount", ".swap", ".target", ".slice")
 _ENABLED = {"enabled": True, "disabled": False, "masked": False}
+_STOP = Writer("Stop services", stop_services, "stop")
+# Most of its time is a wait, to see that the services stay up.
+_START = Writer("Start services", start_services, "start", at_once=512)
 
 
 class ServiceEntry(Entry):
@@ -71,8 +87,9 @@ def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
 class Services(Kind):
     name = "services"
     declaration = Declaration(UnitName, ServiceEntry, _build)
+    probe = Probe(read_services)
     # Stopped while their files are still there, again after packages, and started once everything is in place.
-    task_files: ClassVar = {10: "stop.yaml", 55: "stop.yaml", 60: "start.yaml"}
+    tasks: ClassVar = {10: _STOP, 55: _STOP, 60: _START}
     lock_out_keys = (
         *("ssh", "sshd", "ssh*.socket", "systemd-logind", "systemd-user-sessions", "dbus", "dbus-broker"),
         *("sssd*", "nslcd", "nscd", "winbind", "ypbind", "systemd-resolved"),
@@ -137,14 +154,14 @@ class Services(Kind):
         stopping = {name: resource for name, resource in units.items() if not _is_running(resource)}
         triggers = {trigger for resource in work.values() for trigger in resource.triggers}
         # Sorted so that a restart overrides a reload of the same unit.
-        triggered = {name: f"{action}ed" for action, name in sorted(triggers) if name and name not in stopping}
-        variables = {
-            "stop": [unit(name, resource) for name, resource in stopping.items()],
+        triggered = {name: action for action, name in sorted(triggers) if name and name not in stopping}
+        start = {
             "daemon_reload": DAEMON_RELOAD in triggers,
-            "triggered": [{"name": name, "state": state} for name, state in triggered.items()],
+            "triggered": [{"name": name, "action": action} for name, action in triggered.items()],
             "start": [unit(name, resource) for name, resource in units.items() if name not in stopping],
         }
-        return {name: value for name, value in variables.items() if value}
+        stop = [unit(name, resource) for name, resource in stopping.items()]
+        return {"stop": stop, "start": start if any(start.values()) else None}
 
 
 KIND = Services()

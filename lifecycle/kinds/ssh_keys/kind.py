@@ -5,18 +5,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lifecycle.kinds.ssh_keys.probe import added_keys, options_by_key, our_key_lines
-from lifecycle.kinds.writing import writer_variables
+from lifecycle.node.ssh_keys.read import added_keys, options_by_key, our_key_lines, read_ssh_keys
+from lifecycle.node.ssh_keys.write import write_keys
 from lifecycle.sdk.document import Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, RevertScope, Writer
 
-_WRITER = (
-    "files/module_utils/lifecycle_atomic.py",
-    "groups/probe.py",
-    "ssh_keys/sshd_agent.py",
-    "ssh_keys/probe.py",
-    "ssh_keys/write_agent.py",
-)
 _USUAL_FILE = ".ssh/authorized_keys"
 
 
@@ -93,9 +86,9 @@ def _files_to_write(wanted: Resource, reading: Reading) -> list[Reading]:
 
 class SshKeys(Kind):
     name = "ssh_keys"
+    probe = Probe(read_ssh_keys)
     # After mounts, which may hold the homes.
-    task_files: ClassVar = {56: "tasks.yaml"}
-    probe_files = ("sshd_agent.py", "probe.py")
+    tasks: ClassVar = {56: Writer("Write SSH keys", write_keys)}
     keys_are_accounts = True
 
     def revert_scope(self, work: Document) -> RevertScope:
@@ -157,13 +150,12 @@ class SshKeys(Kind):
             instructions={"paths": [file["path"] for file in files], "timed": timed},
         )
 
-    def variables(self, work: Document) -> dict[str, Any]:
-        users = [
+    def variables(self, work: Document) -> list[dict[str, Any]]:
+        return [
             {"name": user, "keys": resource.fields, "paths": _paths(resource)}
             | (_undo_payload(resource) if _is_snapshot(resource) else resource.payload)
             for user, resource in self.resources_in(work).items()
         ]
-        return writer_variables("converge_keys", _WRITER, users) if users else {}
 
 
 KIND = SshKeys()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from lifecycle.kinds.ssh_keys.probe import authorized_key
+from lifecycle.node.ssh_keys.read import authorized_key
 from lifecycle.site.diagnostics import ProblemError
 
 _OPTION = re.compile(

@@ -7,25 +7,29 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
-from lifecycle.kinds.sysctl.probe import (
+from lifecycle.node.sysctl.read import (
     ACCEPT_REDIRECTS,
     SYSCTL_FOLDERS,
+    read_sysctl,
     sysctl_boot_file,
     sysctl_counterpart,
     sysctl_path,
     sysctl_settings,
 )
+from lifecycle.node.sysctl.write import write_sysctl
 from lifecycle.sdk.document import Address, Document, Fields, Resource
 from lifecycle.sdk.kind import (
     BuildInputs,
     Declaration,
     Entry,
     Kind,
+    Probe,
     Reading,
     ResourceSnapshot,
     RevertScope,
     Settings,
     SideEffect,
+    Writer,
 )
 from lifecycle.site.fields import Line, matching
 
@@ -117,8 +121,8 @@ def _build(key: str, settings: Settings, _: BuildInputs) -> Document:
 class Sysctl(Kind):
     name = "sysctl"
     declaration = Declaration(ParameterName, SysctlEntry, _build)
-    task_files: ClassVar = {50: "tasks.yaml"}
-    is_one_task = True
+    probe = Probe(read_sysctl)
+    tasks: ClassVar = {50: Writer("Set kernel parameters", write_sysctl)}
     lock_out_keys = ("net.ipv[46].conf.*", "net.ipv4.ip_forward", "net.bridge.*", "net.netfilter.*")
 
     def revert_scope(self, work: Document) -> RevertScope:

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from lifecycle.kinds.dependent_files import unchanged_dependent_files, why_files_lose_owner
 from lifecycle.kinds.users.declared import DECLARATION
-from lifecycle.kinds.writing import writer_variables
+from lifecycle.node.users.read import read_users
+from lifecycle.node.users.write import write_users
 from lifecycle.sdk.document import Address, Document, Fields, Resource
-from lifecycle.sdk.kind import Kind, Reading, ResourceSnapshot, RevertScope
+from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, RevertScope, Writer
 from lifecycle.sdk.snapshot import MissingPrerequisite
 
-_WRITER = ("groups/probe.py", "users/probe.py", "users/write_agent.py")
 _TABLES = tuple(f"/etc/{name}" for name in ("passwd", "shadow", "group", "gshadow", "subuid", "subgid"))
 _PASSWORD = frozenset({"password"})
 _NEW_USER: Fields = {"shell": "/bin/bash", "comment": "", "groups": [], "password": None}
@@ -26,8 +26,12 @@ def _is_undoing(resource: Resource) -> bool:
 class Users(Kind):
     name = "users"
     declaration = DECLARATION
+    probe = Probe(read_users)
     # Created before the files that they own, and removed after their services and keys.
-    task_files: ClassVar = {27: "present.yaml", 57: "absent.yaml"}
+    tasks: ClassVar = {
+        27: Writer("Create and change users", write_users, "present"),
+        57: Writer("Remove users", write_users, "absent"),
+    }
     keys_are_accounts = True
 
     def revert_scope(self, work: Document) -> RevertScope:
@@ -134,7 +138,7 @@ class Users(Kind):
         for name, resource in self.resources_in(work).items():
             state = "absent" if resource.fields is None else "present"
             by_state.setdefault(state, []).append({"name": name, "fields": resource.fields} | resource.payload)
-        return {state: writer_variables("converge_user", _WRITER, users) for state, users in by_state.items()}
+        return by_state
 
 
 def _refusal(wanted: Fields | None, reading: Reading) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import Any
 
-from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
 from lifecycle.names import brief, fold
+from lifecycle.node.kubernetes.read import CNI_MANIFEST
 from lifecycle.review.cluster import Cluster
 from lifecycle.review.judgement import Judgement, judge, not_reviewed
 from lifecycle.schedulers.kubernetes.bootstrap.overrides import yaml_mappings

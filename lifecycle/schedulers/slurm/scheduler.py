@@ -5,17 +5,16 @@ import logging
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
-from lifecycle.access.slurm_agent import SlurmError, SlurmRecord, slurm_complaint, slurm_records, table
+from lifecycle.access.programs import Program
 from lifecycle.access.transport import DEFAULT_TIMEOUT, Completed, Transport
 from lifecycle.errors import TargetError
 from lifecycle.host.waiting import poll, retry
 from lifecycle.log import logged
 from lifecycle.names import expand_list, fold
-from lifecycle.schedulers.slurm import entry_agent as slurm_entry_agent
+from lifecycle.node.slurm.commands import SlurmError, SlurmRecord, slurm_complaint, slurm_records, table
+from lifecycle.node.slurm.entry import run_call
 from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk.scheduler import Canary, Job, NodeState, Scheduler, SchedulerError
 
@@ -202,7 +201,7 @@ class Slurm(Scheduler):
         return done.stdout
 
     def _send(self, request: dict[str, Any], timeout: float) -> Any:
-        program = read_program(Path(slurm_entry_agent.__file__))
+        program = Program.of(run_call)
         try:
             return self._transport.ask(self.controller, program, request, timeout)
         except TargetError as error:

@@ -5,12 +5,12 @@ import json
 from collections import Counter
 from typing import Annotated
 
-from lifecycle.kinds.gpus.gres_agent import GRES_OF, gres_type_of
 from lifecycle.kinds.gpus.kind import NAME, gres_resource, setting_resource
 from lifecycle.kinds.gpus.known_models import KNOWN_MODELS, models_like, why_no_model_fits
 from lifecycle.kinds.gpus.model import GpuEntry, parse_gpu_setting
-from lifecycle.kinds.gpus.values_agent import GpuValues
 from lifecycle.kinds.gpus.wording import describe_value, describe_values
+from lifecycle.node.gpus.values import GpuValues
+from lifecycle.node.slurm.gres import GRES_OF, gres_type_of
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_nodes
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from lifecycle.kinds.nics.kind import nic_resource
-from lifecycle.kinds.nics.probe import dscp_map_text
 from lifecycle.names import expand
+from lifecycle.node.nics.read import dscp_map_text
 from lifecycle.sdk.document import Document, Fields
 from lifecycle.sdk.kind import BuildInputs, Declaration, Entry, Settings
 from lifecycle.site.diagnostics import ProblemError

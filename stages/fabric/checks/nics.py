@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
+from lifecycle.node.cabling import list_nics
 from lifecycle.sdk.environment import Environment
 
 
@@ -27,7 +27,7 @@ class Nic:
 
 def read_nics(env: Environment, nodes: Collection[str]) -> dict[str, list[Nic] | TargetError]:
     """Returns each node's NICs, or the error for a node that cannot be read."""
-    program = read_program(Path(__file__).with_name("nics_agent.py"))
+    program = Program.of(list_nics)
     answers = env.connections.ssh.ask_each(program, dict.fromkeys(nodes))
     return {node: answer if isinstance(answer, TargetError) else _nics_in(answer) for node, answer in answers.items()}
 

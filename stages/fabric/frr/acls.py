@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
 
+from lifecycle.node.frr.acl import TABLE_PREFIX, acl_fields
 from lifecycle.sdk.document import Resource
-from lifecycle.stages.fabric.frr.acl_agent import TABLE_PREFIX, acl_fields
 from lifecycle.stages.fabric.intent import Acl
 
 # Before routing, so that it also covers the switch's own addresses, as an ACL on a port does.

@@ -4,23 +4,22 @@ import contextlib
 import json
 import logging
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from nornir.core.task import Task
 
-from lifecycle.access.programs import lean_program, read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
+from lifecycle.node.frr.actions import run_action
+from lifecycle.node.frr.config import masked
 from lifecycle.owners.nornir import shell_of
-from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.machines import Machine
 from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.fabric.driver import Driver, Neighbour, PortState
 from lifecycle.stages.fabric.frr.answers import bgp_states_in, neighbours_in, port_state
-from lifecycle.stages.fabric.frr.config_agent import masked
 from lifecycle.stages.fabric.frr.readings import as_change, config_lines, listing_of, observation_of, snapshot_of
 from lifecycle.stages.fabric.frr.transcript import Transcript
 from lifecycle.stages.fabric.vendor_config.secrets import masked_commands
@@ -28,8 +27,7 @@ from lifecycle.stages.fabric.vendor_config.transcript import log_sending
 
 log = logging.getLogger(__name__)
 
-_AGENT = [Path(__file__).with_name(f"{name}.py") for name in ("config_agent", "acl_agent", "removals_agent", "agent")]
-_PROBE = PACKAGE_DIR / "sdk" / "probe.py"
+_PROGRAM = Program.of(run_action)
 _AGENT_TIMEOUT = 180
 # The agent's actions that change the switch. Their commands are logged at INFO, and those of reads at DEBUG.
 _WRITES = ("arm", "load", "prolong", "end_timer", "confirm", "revert", "divert", "end_diversion")
@@ -113,10 +111,9 @@ class FrrDriver(Driver):
 
     def _call(self, action: str, request: dict[str, Any]) -> Any:
         """Runs one action of the agent, logs the commands that it ran, and returns its result."""
-        program = f"{lean_program((_PROBE,), ('machine',))}\n{read_program(*_AGENT)}"
         self._transcript.hide_secrets_of(config_lines(request))
         with logged(log, self.name, f"FRR agent: {action}") as exchange:
-            reply = self._shell.transport.ask(self.name, program, {"action": action, **request}, _AGENT_TIMEOUT)
+            reply = self._shell.transport.ask(self.name, _PROGRAM, {"action": action, **request}, _AGENT_TIMEOUT)
             level = logging.WARNING if "error" in reply else logging.INFO if action in _WRITES else logging.DEBUG
             self._transcript.log_commands(reply, level)
             if "error" in reply:

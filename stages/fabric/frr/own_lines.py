@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network
 
-from lifecycle.stages.fabric.frr.config_agent import BGP, PRINTED_ONLY_IF_FILLED, Line, masked, nested, section_key
+from lifecycle.node.frr.config import BGP, PRINTED_ONLY_IF_FILLED, Line, masked, nested, section_key
 
 _UNICAST = "address-family ipv4 unicast"
 # FRR takes these directly under `router bgp`, and prints them under the address family.

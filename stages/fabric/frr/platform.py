@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from lifecycle.node.frr.acl import replacing_tables
+from lifecycle.node.frr.actions import BOOT_SCRIPT, acl_file, boot_commands
+from lifecycle.node.frr.config import BGP, Line, identity, indented, nested, with_lines, with_sections
 from lifecycle.sdk.document import Disruption, Document, Fields, Resource
 from lifecycle.stages.fabric.driver import Driver, Platform
-from lifecycle.stages.fabric.frr.acl_agent import replacing_tables
 from lifecycle.stages.fabric.frr.acls import acl_resource, acl_table
-from lifecycle.stages.fabric.frr.agent import BOOT_SCRIPT, acl_file, boot_commands
-from lifecycle.stages.fabric.frr.config_agent import BGP, Line, identity, indented, nested, with_lines, with_sections
 from lifecycle.stages.fabric.frr.own_lines import own_lines, refused_lines
 from lifecycle.stages.fabric.frr.readings import as_change
 from lifecycle.stages.fabric.frr.sections import (

@@ -4,13 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.sdk.document import Address, Document, Fields, Resource, describe
-from lifecycle.sdk.observation import Observation
-from lifecycle.sdk.snapshot import Snapshot
-from lifecycle.stages.fabric.blank import is_in_service
-from lifecycle.stages.fabric.frr.acls import acl_resource
-from lifecycle.stages.fabric.frr.agent import DIVERSION, Change, edited, kernel_commands
-from lifecycle.stages.fabric.frr.config_agent import (
+from lifecycle.node.frr.actions import DIVERSION, Change, edited, kernel_commands
+from lifecycle.node.frr.config import (
     BGP,
     PRINTED_ONLY_IF_FILLED,
     all_lines,
@@ -21,6 +16,11 @@ from lifecycle.stages.fabric.frr.config_agent import (
     section_key,
     unindented,
 )
+from lifecycle.sdk.document import Address, Document, Fields, Resource, describe
+from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.snapshot import Snapshot
+from lifecycle.stages.fabric.blank import is_in_service
+from lifecycle.stages.fabric.frr.acls import acl_resource
 from lifecycle.stages.fabric.frr.sections import line_resource, secret_fields, section_resource
 
 Reading = dict[str, Any]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from lifecycle.node.frr.config import BGP, Line, identity, masked, nested, section_key
 from lifecycle.sdk.document import Fields, Resource
-from lifecycle.stages.fabric.frr.config_agent import BGP, Line, identity, masked, nested, section_key
 
 
 def section_fields(lines: Sequence[str]) -> Fields:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lifecycle.node.frr.config import masked, secret_start
 from lifecycle.sdk.diff import HIDDEN
-from lifecycle.stages.fabric.frr.config_agent import masked, secret_start
 from lifecycle.stages.fabric.vendor_config.secrets import without_words
 
 log = logging.getLogger(__name__)

@@ -4,20 +4,20 @@ import shlex
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
+from lifecycle.node.hardware.acceptance import run_acceptance
+from lifecycle.node.hardware.acceptance_logs import read_all_logs
+from lifecycle.node.hardware.logs import fatal_among
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.stage import Finding, Verdict
 from lifecycle.stages.hardware.acceptance.dcgm import evaluate_diag
 from lifecycle.stages.hardware.acceptance.model import Acceptance, Nccl
 from lifecycle.stages.hardware.acceptance.nccl import Bandwidth, read_bandwidth
 from lifecycle.stages.hardware.addresses import NAME
-from lifecycle.stages.hardware.in_band.agents import LOG_AGENTS, TOOLS_AGENT
-from lifecycle.stages.hardware.in_band.log_agent import fatal_among
 from lifecycle.stages.hardware.in_band.logs import parse_logs
 from lifecycle.stages.hardware.in_band.model import DEFAULT_TIMEOUT, InBand
 from lifecycle.stages.hardware.in_band.output import Output
@@ -94,7 +94,7 @@ async def _test_node(env: Environment, node: str, tests: Acceptance, state: _Tes
 
 async def _run(env: Environment, node: str, state: _TestState, argv: Sequence[str], timeout: float) -> Output | None:
     """Returns the output of a test that ran to its end. Otherwise adds the reason to the results, and returns None."""
-    program = read_program(TOOLS_AGENT, Path(__file__).with_name("agent.py"))
+    program = Program.of(run_acceptance)
     settle = _SETTLE_SECONDS if state.results else 0
     request = {"argv": list(argv), "timeout": timeout, "smi_timeout": DEFAULT_TIMEOUT, "settle": settle}
     answer = await env.connections.ssh.answer_of(node, program, request, timeout + 2 * DEFAULT_TIMEOUT + 60)
@@ -121,7 +121,7 @@ async def _run(env: Environment, node: str, state: _TestState, argv: Sequence[st
 
 async def _check_logs(env: Environment, node: str, rules: InBand) -> list[Result]:
     """Returns the problems in the node's logs. A test can pass although its load has broken a link or a GPU."""
-    program = read_program(*LOG_AGENTS, Path(__file__).with_name("logs_agent.py"))
+    program = Program.of(read_all_logs)
     logged = parse_logs(*await env.connections.ssh.answer_of(node, program, rules.timeout, 2 * rules.timeout + 30))
     if fatal := fatal_among(logged.events, rules.severities):
         return [(Verdict.FAILED, f"the kernel logged {', '.join(fatal[:8])}")]

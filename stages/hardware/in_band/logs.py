@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from lifecycle.stages.hardware.in_band.log_agent import Event, events_in, log_text
+from lifecycle.node.hardware.logs import Event, events_in, log_text
+from lifecycle.node.hardware.tools import BUS
 from lifecycle.stages.hardware.in_band.output import Output, gpu_slot, one_line
-from lifecycle.stages.hardware.in_band.tools_agent import BUS
 
 _SERIAL = re.compile(rf"NVRM: GPU at PCI:({BUS})\S*\nNVRM: GPU Board Serial Number: (\d+)")
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from lifecycle.node.hardware.log_table import FATAL, IGNORE, MESSAGES, UNLISTED, WARN
 from lifecycle.sdk.document import Document, Resource
 from lifecycle.site.diagnostics import ProblemError, suggest
 from lifecycle.site.fields import Duration, EmptyIsMapping, Line, Model, OneOrMany, matching
-from lifecycle.stages.hardware.in_band.log_table_agent import FATAL, IGNORE, MESSAGES, UNLISTED, WARN
 
 KIND = "node"
 DEFAULT_TIMEOUT = 30.0

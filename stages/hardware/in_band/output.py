@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lifecycle.stages.hardware.in_band.tools_agent import BUS, pci_address
+from lifecycle.node.hardware.tools import BUS, pci_address
 
 
 @dataclass(frozen=True)

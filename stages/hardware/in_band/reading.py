@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
+from lifecycle.node.hardware.in_band import read_in_band
 from lifecycle.sdk.environment import Environment
-from lifecycle.stages.hardware.in_band.agents import AGENT, LOG_AGENTS
 from lifecycle.stages.hardware.in_band.logs import LogReading, parse_logs
 from lifecycle.stages.hardware.in_band.nvlink import NvLink, parse_links
 from lifecycle.stages.hardware.in_band.output import Output, gpu_slot, one_line
@@ -46,7 +46,7 @@ class InBandReading:
 
 def read_nodes(env: Environment, timeouts: Mapping[str, float]) -> dict[str, InBandReading | TargetError]:
     """Returns each node's reading or its error. `timeouts` has, for each node, the seconds that one tool may take."""
-    program = read_program(*LOG_AGENTS, AGENT)
+    program = Program.of(read_in_band)
 
     async def read(node: str) -> InBandReading:
         timeout = timeouts[node]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from xml.etree import ElementTree
 
+from lifecycle.node.hardware.tools import BUS
 from lifecycle.stages.hardware.in_band.output import Output, gpu_slot, one_line
-from lifecycle.stages.hardware.in_band.tools_agent import BUS
 
 _NOT_APPLICABLE = ("", "n/a", "not supported", "not found", "requested functionality has been deprecated")
 _LOST, _NEEDS_RESET = "GPU is lost", "GPU requires reset"

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable, Mapping
 
+from lifecycle.node.hardware.log_table import FATAL
+from lifecycle.node.hardware.logs import Event, faults_among
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.observation import Observation
 from lifecycle.stages.hardware.in_band.gpu_checks import check_gpus, check_versions
 from lifecycle.stages.hardware.in_band.link_checks import check_fabric_manager, check_nvlink, check_rdma
-from lifecycle.stages.hardware.in_band.log_agent import Event, faults_among
-from lifecycle.stages.hardware.in_band.log_table_agent import FATAL
 from lifecycle.stages.hardware.in_band.model import KIND, InBand
 from lifecycle.stages.hardware.in_band.reading import InBandReading
 from lifecycle.stages.hardware.in_band.resource_check import ResourceCheck

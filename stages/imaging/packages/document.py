@@ -3,15 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lifecycle.kinds.packages.builds_agent import (
-    builds_in,
-)
-from lifecycle.kinds.packages.dnf_agent import DNF_SETTINGS
 from lifecycle.names import brief
-from lifecycle.sdk.document import Disruption, Document, Fields, Resource
-from lifecycle.site.site import Site
-from lifecycle.stages.imaging.model import NAME
-from lifecycle.stages.imaging.packages.stack_agent import (
+from lifecycle.node.gpu_stack.stack import (
     DRIVER_PACKAGES,
     FABRIC_MANAGER,
     FOLDER,
@@ -22,6 +15,13 @@ from lifecycle.stages.imaging.packages.stack_agent import (
     driver_in,
     must_match,
 )
+from lifecycle.node.packages.builds import (
+    builds_in,
+)
+from lifecycle.node.packages.dnf import DNF_SETTINGS
+from lifecycle.sdk.document import Disruption, Document, Fields, Resource
+from lifecycle.site.site import Site
+from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.stack_model import PackageStack
 
 STACK = ("gpu", "stack")
@@ -32,7 +32,7 @@ KERNEL_PINS = "kernel pins"
 IN_PLACE = ("pins", KERNEL_PINS, "at boot")
 """The fields that can be changed while jobs run."""
 Status = dict[str, Any]
-"""The answer of status_agent.py."""
+"""The answer of node/gpu_stack/status.py."""
 
 _RESERVED = (
     *(f"package:{pattern}" for pattern in DRIVER_PACKAGES),

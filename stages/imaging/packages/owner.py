@@ -1,25 +1,26 @@
 """Changes a node's GPU packages: saves and downloads them while jobs run, then makes one transaction and reboots."""
 
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.packages.builds_agent import (
+from lifecycle.kinds.packages.kind import KIND as PACKAGES
+from lifecycle.node.gpu_stack.stack import NVLINK_PACKAGES
+from lifecycle.node.gpu_stack.status import stack_status
+from lifecycle.node.gpu_stack.write import move_stack
+from lifecycle.node.packages.builds import (
     builds_in,
     describe_builds,
 )
-from lifecycle.kinds.packages.kind import KIND as PACKAGES
-from lifecycle.kinds.packages.kind import NODE_PARTS
-from lifecycle.owners import next_kernel
-from lifecycle.owners.ansible import FORKS, run_playbook
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import managed_on
+from lifecycle.owners.play import Batch, run_batch
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.kind import Writer
 from lifecycle.sdk.machines import identified
 from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
@@ -27,21 +28,10 @@ from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.packages.document import KERNEL_PINS, RUNNING, STACK, Status, stack_fields
 from lifecycle.stages.imaging.packages.snapshots import snapshot_of
-from lifecycle.stages.imaging.packages.stack_agent import NVLINK_PACKAGES
 
-_HERE = Path(__file__).parent
-_PARTS = (
-    *NODE_PARTS,
-    *next_kernel.PARTS,
-    _HERE.parent / "running_agent.py",
-    *(_HERE / f"{name}_agent.py" for name in ("stack", "move_store", "planning", "status", "write")),
-)
 _NO_STACK = Resource({}, {"stack": {"driver": "", "install": {}}})
 _READ_SECONDS, _PLAN_SECONDS = 120, 900
-
-
-def status_program() -> str:
-    return lean_program(_PARTS, ("stack_status",)) + "\nanswer = stack_status"
+_MOVE = Writer("Change the GPU stack", move_stack)
 
 
 class PackageOwner(Owner):
@@ -70,7 +60,9 @@ class PackageOwner(Owner):
         return self._probe.list_all(work)
 
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        return self._run_action("prepare", work, forks=self._env.site.configs[NAME].transfers.at_once)
+        at_once = self._env.site.configs[NAME].transfers.at_once
+        writer = Writer("Save the old packages and download the new", move_stack, at_once=at_once)
+        return self._run_action("prepare", work, writer=writer)
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         return self._reboot_where_due(work, self._run_action("apply", work))
@@ -110,7 +102,7 @@ class PackageOwner(Owner):
             for node, order in ((node, _order(document)) for node, document in work.items())
         }
         answers = self._env.connections.ssh.ask_each(
-            status_program(), requests, _PLAN_SECONDS if plan_move or saved else _READ_SECONDS
+            Program.of(stack_status), requests, _PLAN_SECONDS if plan_move or saved else _READ_SECONDS
         )
         return {
             node: answer if isinstance(answer, TargetError) or "error" not in answer else TargetError(answer["error"])
@@ -118,20 +110,16 @@ class PackageOwner(Owner):
         }
 
     def _run_action(
-        self, action: str, work: Work, *, check: bool = False, forks: int = FORKS, deletes: bool = False
+        self, action: str, work: Work, *, check: bool = False, writer: Writer = _MOVE, deletes: bool = False
     ) -> Outcomes:
-        hosts = {
-            node: {"lifecycle_order": _order(work[node]) | {"managed_files": managed["files"], "deletes_data": deletes}}
+        orders = {
+            node: {
+                "action": action,
+                "order": _order(work[node]) | {"managed_files": managed["files"], "deletes_data": deletes},
+            }
             for node, managed in managed_on(self._env, work).items()
         }
-        shared = {
-            "lifecycle_action": action,
-            "lifecycle_program": lean_program(_PARTS, ("carry_out",)) + "\ncarry_out()",
-        }
-        # Without Mitogen, which would kill the package manager if the connection were lost.
-        return run_playbook(
-            self._env, NAME, "gpu_stack.yaml", hosts, shared=shared, few_tasks=True, check=check, forks=forks
-        )
+        return run_batch(self._env, NAME, Batch(writer, orders), check=check)
 
     def _reboot_where_due(self, work: Work, outcomes: Outcomes) -> Outcomes:
         """Reboots the nodes that need it. A node knows if its packages changed, so a resumed run reboots it too."""

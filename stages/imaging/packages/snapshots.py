@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lifecycle.kinds.packages.kind import side_effects
+from lifecycle.node.gpu_stack.stack import driver_in
 from lifecycle.sdk.document import Fields, Resource
 from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.imaging.packages.document import (
@@ -15,7 +16,6 @@ from lifecycle.stages.imaging.packages.document import (
     loaded_driver,
     stack_fields,
 )
-from lifecycle.stages.imaging.packages.stack_agent import driver_in
 
 _OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 

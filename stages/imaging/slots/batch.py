@@ -1,19 +1,23 @@
 """Takes nodes through several steps together. A node that fails a step is left out of the later ones."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from lifecycle.errors import TargetError
-from lifecycle.owners.ansible import FORKS, run_playbook
+from lifecycle.node.slots.write import change_slots
+from lifecycle.owners import play
 from lifecycle.sdk.document import Work
 from lifecycle.sdk.environment import Environment
+from lifecycle.sdk.kind import Writer
 from lifecycle.sdk.owner import Outcome, Outcomes
 from lifecycle.stages.imaging.model import NAME
 from lifecycle.stages.imaging.slots.document import ROOT, SLOT, Status, root_fields
-from lifecycle.stages.imaging.slots.nodes import MODULE_UTILS
 
 ValueT = TypeVar("ValueT")
+# A rate-limited transfer can take hours. The node ends one that stalls.
+_WRITE = Writer("Write the image", change_slots, timeout=86400)
+_UPDATE_ENTRIES = Writer("Update the boot entries", change_slots)
 
 
 class Batch:
@@ -22,7 +26,7 @@ class Batch:
         self.errors: dict[str, str] = {}
         self.changed: dict[str, tuple[str, ...]] = {}
         self.statuses: dict[str, Status] = {}
-        """The latest status of each node. The Ansible module acts only if the node has not rebooted since."""
+        """The latest status of each node. An action runs only if the node has not rebooted since."""
 
     def remaining(self, among: Collection[str] | None = None) -> Work:
         """Returns the work of the nodes that have not failed."""
@@ -47,30 +51,25 @@ class Batch:
         return {node: Outcome(self.changed.get(node, ()), self.errors.get(node)) for node in self._work}
 
     def run_action(
-        self, action: str, parameters: Mapping[str, Mapping[str, Any]], *, check: bool = False, at_once: int = FORKS
+        self,
+        action: str,
+        parameters: Mapping[str, Mapping[str, Any]],
+        *,
+        check: bool = False,
+        at_once: int = Writer.at_once,
     ) -> None:
-        """Runs an action of the slot module on the nodes in `parameters` that have not failed."""
-        hosts = {
-            node: {"lifecycle_image": {**self._image(node), **parameters[node]}} for node in self.remaining(parameters)
+        """Runs an action of node/slots/write.py on the nodes in `parameters` that have not failed."""
+        orders = {
+            node: {"action": action, "image": {**self._image(node), **parameters[node]}}
+            for node in self.remaining(parameters)
         }
-        if not hosts:
-            return
-        outcomes = run_playbook(
-            self._env,
-            NAME,
-            "imaging.yaml",
-            hosts,
-            shared={"lifecycle_action": action},
-            modules=[Path(__file__).with_name("library")],
-            module_utils=[MODULE_UTILS],
-            check=check,
-            forks=at_once,
-        )
+        writer = replace(_WRITE if action == "write" else _UPDATE_ENTRIES, at_once=at_once)
+        outcomes = play.run_batch(self._env, NAME, play.Batch(writer, orders), check=check)
         self.changed |= {node: outcome.changed for node, outcome in outcomes.items()}
         self.errors |= {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
 
     def _image(self, node: str) -> dict[str, Any]:
-        """Returns the module's parameters for a node."""
+        """Returns an action's parameters for a node."""
         document, status = self._work[node], self.statuses[node]
         wanted = document.get(ROOT) or document[SLOT]
         return {

@@ -1,19 +1,18 @@
 """Finds the data on a node's slots: the files that came neither with the image nor from a stage."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.names import brief
+from lifecycle.node.slots.data import find_data
 from lifecycle.sdk.baseline import BaselineEntry
 from lifecycle.sdk.document import Address, Resource
 from lifecycle.sdk.environment import Environment
 from lifecycle.stages.imaging.model import ImagingFile
-from lifecycle.stages.imaging.slots import data_agent, data_paths
+from lifecycle.stages.imaging.slots import data_paths
 from lifecycle.stages.imaging.slots.document import Status
-from lifecycle.stages.imaging.slots.nodes import DISK_READERS
 
 RUNNING, IDLE = "running", "idle"
 MANAGED = "managed_files"
@@ -53,7 +52,7 @@ class SlotData:
             node: self._request | {"managed": files, "slots": slots, "notable": list(names[node])}
             for node, files in managed.items()
         }
-        program = read_program(*DISK_READERS, Path(data_agent.__file__))
+        program = Program.of(find_data)
         found = {}
         for node, answer in self._env.connections.ssh.ask_each(program, requests, _SECONDS).items():
             places = (

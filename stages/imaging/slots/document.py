@@ -19,7 +19,7 @@ SLOT = ("image", "slot")
 SETTLED = {"state": "settled"}
 _NOT_LOADED = "not loaded"
 Status = dict[str, Any]
-"""The answer of status_agent.py."""
+"""The answer of node/slots/status.py."""
 
 
 def image_documents(inputs: Inputs, image_of: Mapping[str, str]) -> dict[str, Document]:

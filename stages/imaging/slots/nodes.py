@@ -4,7 +4,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
 from typing import TypeVar
 
 import asyncssh
@@ -12,15 +11,15 @@ import asyncssh
 from lifecycle.access.bmc import Redfish
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
 from lifecycle.access.power import power_cycle
-from lifecycle.access.programs import read_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.waiting import poll
+from lifecycle.node.slots.status import slot_status
 from lifecycle.sdk.document import Document, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.site.diagnostics import ProblemError
-from lifecycle.stages.imaging import running_agent
 from lifecycle.stages.imaging.model import NAME, ImagingFile
-from lifecycle.stages.imaging.slots import power, status_agent
+from lifecycle.stages.imaging.slots import power
 from lifecycle.stages.imaging.slots.document import ROOT, Status
 from lifecycle.stages.imaging.slots.pacing import Pace
 
@@ -28,8 +27,6 @@ log = logging.getLogger(__name__)
 
 ValueT = TypeVar("ValueT")
 Statuses = dict[str, Status | TargetError]
-MODULE_UTILS = Path(__file__).with_name("module_utils")
-DISK_READERS = (MODULE_UTILS / "lifecycle_disk.py", MODULE_UTILS / "lifecycle_hints.py")
 _POLL_SECONDS = 0.5
 _OFF: Status = {"running": None, "in_deploy": False}
 _NOT_OURS = (
@@ -52,7 +49,7 @@ class Nodes:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._transport = env.connections.ssh
-        self._program = read_program(*DISK_READERS, Path(running_agent.__file__), Path(status_agent.__file__))
+        self._program = Program.of(slot_status)
         # A rollback can come after imaging.yaml is gone.
         self.config: ImagingFile = env.site.configs.get(NAME) or ImagingFile(nodes={})
         self._deploy_key = _deploy_key(env, self.config)

@@ -5,9 +5,9 @@ import pytest
 from lifecycle.engine import renames
 from lifecycle.engine.locks import follow_renames, lock_state
 from lifecycle.engine.records.undo import UndoRecord
+from lifecycle.node.identity import disk_ids
 from lifecycle.sdk import machines
 from lifecycle.sdk.machines import Machine, MachineRecord
-from lifecycle.sdk.probe import disk_ids
 from lifecycle.state.lock import LockedError
 
 PARTS = {"disks": ["d"], "board": ["b"], "nics": ["usb", "m"], "host keys": ["k"]}

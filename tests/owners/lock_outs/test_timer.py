@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.owners.revert_guard_agent import without_the_runs_lines
+from lifecycle.node.revert.guard import without_the_runs_lines
 from lifecycle.owners.revert_timer import may_lock_out
 from tests.hosts import wait_until
 from tests.soak import in_soak

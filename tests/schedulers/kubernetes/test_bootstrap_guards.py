@@ -10,9 +10,9 @@ import pytest
 
 from lifecycle.access.programs import answer_in, with_request
 from lifecycle.errors import TargetError
-from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
-from lifecycle.kinds.kubernetes.write_agent import kubeadm_errors
+from lifecycle.node.kubernetes import read as probe
+from lifecycle.node.kubernetes.write import kubeadm_errors
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Resource
 from lifecycle.stages.bootstrap.owner import BootstrapOwner

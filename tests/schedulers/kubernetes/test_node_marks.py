@@ -2,8 +2,8 @@
 
 import pytest
 
-from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import KIND
+from lifecycle.node.kubernetes import read as probe
 from lifecycle.sdk.document import Resource
 from lifecycle.sdk.kind import DELEGATE_TO
 

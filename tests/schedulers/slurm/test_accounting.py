@@ -1,6 +1,6 @@
 """The accounting database is read with one query for each table."""
 
-from lifecycle.schedulers.slurm.scheduling import accounting_agent
+from lifecycle.node.slurm.scheduling import accounting as accounting_agent
 
 TABLES = {
     "qos": [{"Name": "vision", "Priority": "5", "GrpTRES": "cpu=8,gres/gpu=4", "Flags": "NoDecay,OverPartQOS"}],

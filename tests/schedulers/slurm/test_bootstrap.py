@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.kinds.gpus import gres_agent
-from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, slurm_conf_with
-from lifecycle.schedulers.slurm.bootstrap import health_agent
+from lifecycle.node.slurm import gres as gres_agent
+from lifecycle.node.slurm import health as health_agent
+from lifecycle.node.slurm.gres import SLURM_CONF, slurm_conf_with
 from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
 from lifecycle.schedulers.slurm.bootstrap.health import PROGRAM
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out

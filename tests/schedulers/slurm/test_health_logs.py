@@ -7,9 +7,9 @@ import time
 
 import pytest
 
+from lifecycle.node.hardware.logs import FABRIC_LOG
+from lifecycle.node.slurm.health import HEALTH_SETTINGS
 from lifecycle.schedulers.slurm.bootstrap.health import PROGRAM
-from lifecycle.schedulers.slurm.bootstrap.health_agent import HEALTH_SETTINGS
-from lifecycle.stages.hardware.in_band.log_agent import FABRIC_LOG
 from tests.schedulers.slurm.test_bootstrap import BOOTSTRAP, TWO_GPUS, text
 from tests.stages.hardware.log_lines import FATAL, HARMLESS, NIC, WARN, xid
 

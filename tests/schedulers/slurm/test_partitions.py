@@ -2,10 +2,10 @@
 
 import pytest
 
-from lifecycle.access.slurm_agent import SlurmError, slurm_records
-from lifecycle.schedulers.slurm.bootstrap.includes_agent import config_text
+from lifecycle.node.slurm.commands import SlurmError, slurm_records
+from lifecycle.node.slurm.includes import config_text
+from lifecycle.node.slurm.scheduling.config import read_config, save_text, with_lines
 from lifecycle.schedulers.slurm.scheduling import partition_planning as planning
-from lifecycle.schedulers.slurm.scheduling.config_agent import read_config, save_text, with_lines
 from lifecycle.schedulers.slurm.scheduling.model import Partition
 from lifecycle.schedulers.slurm.scheduling.partition_changes import Cluster, PartitionChange
 from lifecycle.schedulers.slurm.scheduling.partition_settings import from_record

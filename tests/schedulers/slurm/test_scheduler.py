@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.access.slurm_agent import slurm_command, slurm_records
+from lifecycle.node.slurm.commands import slurm_command, slurm_records
 from lifecycle.schedulers.slurm.scheduler import Slurm, node_states
 from lifecycle.sdk.scheduler import Job, NodeState, SchedulerError
 

@@ -8,7 +8,8 @@ import pytest
 from lifecycle.compile.catalog import installed_stages, open_site
 from lifecycle.compile.site import validate_offline
 from lifecycle.errors import TargetError
-from lifecycle.schedulers.slurm.scheduling import reservations, reservations_agent
+from lifecycle.node.slurm.scheduling import reservations as reservations_agent
+from lifecycle.schedulers.slurm.scheduling import reservations
 from lifecycle.schedulers.slurm.scheduling.backend import SlurmBackend
 from lifecycle.sdk.document import Resource
 from lifecycle.site.diagnostics import SiteError

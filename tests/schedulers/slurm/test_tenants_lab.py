@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.kinds.gpus.gres_agent import SLURM_CONF
+from lifecycle.node.slurm.gres import SLURM_CONF
 from tests.end_to_end.lab_site import LabSite
 from tests.lab.driving import eventually
 

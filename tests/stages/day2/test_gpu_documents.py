@@ -5,7 +5,9 @@ import itertools
 
 import pytest
 
-from lifecycle.kinds.gpus.gres_agent import (
+from lifecycle.kinds.gpus.known_models import models_like, offers_of
+from lifecycle.node.gpus.placement import place_mig
+from lifecycle.node.slurm.gres import (
     GRES_CONF,
     SLURM_CONF,
     gres_changes_in,
@@ -14,8 +16,6 @@ from lifecycle.kinds.gpus.gres_agent import (
     gres_devices_in,
     slurm_conf_with,
 )
-from lifecycle.kinds.gpus.known_models import models_like, offers_of
-from lifecycle.kinds.gpus.placement_agent import place_mig
 from lifecycle.sdk.document import Disruption
 from lifecycle.site.diagnostics import SiteError
 from tests.site.offline import OfflineSite

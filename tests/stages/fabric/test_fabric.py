@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from lifecycle.node.frr.actions import parse_config, with_sections
 from lifecycle.site.diagnostics import SiteError
-from lifecycle.stages.fabric.frr.agent import parse_config, with_sections
 from lifecycle.stages.fabric.frr.sections import section_fields
 from tests.commands import SiteFolder
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from lifecycle.node.frr import actions as agent
+from lifecycle.node.frr.acl import acl_fields
+from lifecycle.node.frr.actions import edited
+from lifecycle.node.frr.config import all_lines, masked, parse_config, with_sections
+from lifecycle.node.frr.removals import removal_commands, removals
 from lifecycle.sdk.document import Disruption
 from lifecycle.stages.fabric.driver import PortState
-from lifecycle.stages.fabric.frr import agent
-from lifecycle.stages.fabric.frr.acl_agent import acl_fields
-from lifecycle.stages.fabric.frr.agent import edited
 from lifecycle.stages.fabric.frr.answers import bgp_states_in, neighbours_in, port_state
-from lifecycle.stages.fabric.frr.config_agent import all_lines, masked, parse_config, with_sections
 from lifecycle.stages.fabric.frr.platform import PLATFORM
 from lifecycle.stages.fabric.frr.readings import as_change, listing_of, observation_of, snapshot_of
-from lifecycle.stages.fabric.frr.removals_agent import removal_commands, removals
 from lifecycle.stages.fabric.intent import Acl, Ecn, End, Link, Lossless, Routing, SwitchIntent
 
 CAPTURES = Path(os.environ.get("LIFECYCLE_DEVICE_DATA", "unset"), "switch")

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from lifecycle.stages.fabric.frr import agent
+from lifecycle.node.frr import actions as agent
 from lifecycle.stages.fabric.frr.transcript import Transcript
 from tests.stages.fabric.logs import assert_in_order
 

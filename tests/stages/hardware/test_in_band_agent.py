@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from lifecycle.access.programs import answer_in, read_program, with_request
-from lifecycle.stages.hardware.in_band import agent, log_agent, tools_agent
+from lifecycle.node.hardware import in_band as agent
+from lifecycle.node.hardware import logs as log_agent
+from lifecycle.node.hardware import tools as tools_agent
 from lifecycle.stages.hardware.in_band.agents import AGENT, LOG_AGENTS, TOOLS_AGENT
 from lifecycle.stages.hardware.in_band.facts import facts_of
 from lifecycle.stages.hardware.in_band.reading import parse_answer

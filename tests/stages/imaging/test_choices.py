@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from lifecycle.node.slots.hints import choose, disk_by_hints, drives_in
 from lifecycle.stages.imaging.slots import pacing
-from lifecycle.stages.imaging.slots.module_utils.lifecycle_hints import choose, disk_by_hints, drives_in
 from lifecycle.stages.imaging.slots.proof import ServerIdentity, mismatches
 
 COLUMNS = ("name", "type", "size", "model", "serial", "ro", "rm", "tran")

@@ -4,11 +4,12 @@ import ast
 
 import pytest
 
-from lifecycle.kinds.packages import database_agent, dnf_agent
-from lifecycle.kinds.packages.builds_agent import Build
+from lifecycle.node.gpu_stack.stack import is_member, is_stray
+from lifecycle.node.packages import database as database_agent
+from lifecycle.node.packages import dnf as dnf_agent
+from lifecycle.node.packages.builds import Build
 from lifecycle.stages.imaging.packages.document import STACK
 from lifecycle.stages.imaging.packages.owner import status_program
-from lifecycle.stages.imaging.packages.stack_agent import is_member, is_stray
 from lifecycle.stages.imaging.slots.document import ROOT
 from tests.site.offline import OfflineSite
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from lifecycle.node.slots.data import IdleSlot, data_on
+from lifecycle.node.slots.disk import IDENTITY
 from lifecycle.stages.imaging.slots import data_paths
-from lifecycle.stages.imaging.slots.data_agent import IdleSlot, data_on
-from lifecycle.stages.imaging.slots.module_utils.lifecycle_disk import IDENTITY
 
 INSTALLED = 1_700_000_000
 OF_THE_IMAGE = {"/etc/skel/.bashrc": "skel", "/opt/cuda/nvcc": "", "/home/ops/readme": "", "/var/lib/mysql/empty": ""}

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import ansible.module_utils
 import pytest
 
+from lifecycle.node.slots.status import slurm_state_on_root
 from lifecycle.stages.imaging.slots.nodes import MODULE_UTILS
-from lifecycle.stages.imaging.slots.status_agent import slurm_state_on_root
 from tests.stages.imaging.flaky_server import flaky_server
 
 MIB = 2**20
@@ -31,8 +31,8 @@ def image_of(folder, *files, size="8M"):
 def node(tmp_path, monkeypatch):
     monkeypatch.setattr(ansible.module_utils, "__path__", [*ansible.module_utils.__path__, str(MODULE_UTILS)])
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin")
-    slot = importlib.import_module("lifecycle.stages.imaging.slots.library.lifecycle_slot")
-    boot = importlib.import_module("ansible.module_utils.lifecycle_boot")
+    slot = importlib.import_module("lifecycle.node.slots.write")
+    boot = importlib.import_module("lifecycle.node.slots.boot")
     monkeypatch.setattr(boot, "_CONTAINER_MARK", "/not/a/container")
     monkeypatch.setattr(boot, "_LOADER_FOLDER", str(tmp_path))
     (tmp_path / "systemd-bootx64.efi").write_text("the loader")

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from lifecycle.errors import TargetError
-from lifecycle.stages.imaging.slots.module_utils import lifecycle_transfer as transfer
+from lifecycle.node.slots import transfer
 from lifecycle.stages.imaging.slots.server import serving
 from tests.stages.imaging.flaky_server import flaky_server
 

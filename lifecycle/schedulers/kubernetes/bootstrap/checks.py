@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from lifecycle.errors import TargetError
-from lifecycle.kinds.kubernetes.probe import kubectl_argv
+from lifecycle.node.kubernetes.read import kubectl_argv
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.sdk.environment import Environment

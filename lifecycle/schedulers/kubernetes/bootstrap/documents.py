@@ -2,9 +2,9 @@
 
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.kinds.kubernetes import kind
-from lifecycle.kinds.kubernetes.probe import CNI_MANIFEST
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.node.kubernetes.read import CNI_MANIFEST
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, config_file, guarded, placed
 from lifecycle.schedulers.kubernetes.bootstrap import files
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from lifecycle.kinds.kubernetes.probe import NO_SETTINGS
+from lifecycle.node.kubernetes.read import NO_SETTINGS
 from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.schedulers.kubernetes.bootstrap.model import Kubernetes
 from lifecycle.schedulers.kubernetes.bootstrap.overrides import Settings, merged

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from lifecycle.errors import TargetError
-from lifecycle.kinds.kubernetes import probe
 from lifecycle.kinds.kubernetes.kind import NAME as KIND
-from lifecycle.kinds.probe_program import probe_program
+from lifecycle.kinds.probe import probe_program, probe_request
 from lifecycle.names import fold
+from lifecycle.node.kubernetes import read as probe
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, BootstrapHooks, Converge
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import built_kubernetes, kubernetes_nodes
 from lifecycle.sdk.document import Work
@@ -137,7 +137,7 @@ class KubernetesHooks(BootstrapHooks):
 
     def _memberships(self, nodes: Collection[str]) -> dict[str, Reading]:
         """Returns which cluster each node is in, or why it is `unreadable`."""
-        request = {"kinds": {KIND: {probe.WORKER: None}}, "snapshot": False}
+        request = probe_request({KIND: {probe.WORKER: None}})
         requests = {node: request for node in nodes if node in self._env.site.nodes}
         answers = self._env.connections.ssh.ask_each(probe_program([KIND]), requests, 120) if requests else {}
         return {node: {"unreadable": "it is no longer in site.yaml"} for node in nodes} | {

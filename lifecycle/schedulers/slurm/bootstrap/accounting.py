@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.kinds.gpus.gres_agent import gres_type_of
 from lifecycle.kinds.gpus.known_models import models_like, offers_of
 from lifecycle.kinds.packages.kind import package_resource
 from lifecycle.kinds.services.kind import service_resource
+from lifecycle.node.slurm.gres import gres_type_of
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, config_file, daemon, guarded
 from lifecycle.schedulers.slurm.bootstrap.files import settings_text
 from lifecycle.schedulers.slurm.bootstrap.model import Accounting, ComputeNode, DatabaseServer, Slurm

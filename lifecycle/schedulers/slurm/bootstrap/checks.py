@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lifecycle.access.slurm_agent import slurm_config
-from lifecycle.kinds.gpus.gres_agent import MIG_TYPE, gres_counts
 from lifecycle.names import count_of, fold
+from lifecycle.node.slurm.commands import slurm_config
+from lifecycle.node.slurm.gres import MIG_TYPE, gres_counts
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
 from lifecycle.schedulers.slurm.scheduler import Slurm

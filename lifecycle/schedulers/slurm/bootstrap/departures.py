@@ -7,7 +7,7 @@ wrote it, and the nodes move back if they return.
 from collections.abc import Callable
 
 from lifecycle.names import expand_list, fold
-from lifecycle.schedulers.slurm.bootstrap.syntax_agent import Statement, pair_text, pairs_in, statements_in, subject_of
+from lifecycle.node.slurm.syntax import Statement, pair_text, pairs_in, statements_in, subject_of
 
 DEPARTED = "# not in Slurm: "
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lifecycle.kinds.files.resource import file_resource
+from lifecycle.node.slurm.health import HEALTH_SETTINGS
 from lifecycle.schedulers.bootstrapping import HEADER, config_file
-from lifecycle.schedulers.slurm.bootstrap.health_agent import HEALTH_SETTINGS
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, HealthCheck
 from lifecycle.sdk.document import Document
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.kinds.gpus.gres_agent import GRES_CONF, MIG_MARKS, SLURM_CONF, gres_conf_with, slurm_conf_with
-from lifecycle.kinds.probe_program import probe_program
+from lifecycle.kinds.probe import probe_program, probe_request
+from lifecycle.node.slurm.gres import GRES_CONF, MIG_MARKS, SLURM_CONF, gres_conf_with, slurm_conf_with
 from lifecycle.schedulers.bootstrapping import BootstrapHooks, Converge
 from lifecycle.schedulers.slurm.bootstrap.live_cluster import CONF, LiveCluster, has_controller_conf, without_purges
 from lifecycle.schedulers.slurm.bootstrap.lock_out import locked_out
@@ -107,7 +107,7 @@ class SlurmHooks(BootstrapHooks):
 
     def _read_marks(self, targets: list[str]) -> tuple[dict[str, _Marks], dict[str, str]]:
         """Returns the marks of the targets that could be read, and the error of each other one."""
-        requests = {target: {"kinds": {"gpus": {MIG_MARKS: None}}, "snapshot": False} for target in targets}
+        requests = {target: probe_request({"gpus": {MIG_MARKS: None}}) for target in targets}
         answers = self._env.connections.ssh.ask_each(probe_program(["gpus"]), requests, 120) if targets else {}
         marks: dict[str, _Marks] = {}
         errors: dict[str, str] = {}

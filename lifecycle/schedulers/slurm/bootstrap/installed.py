@@ -1,6 +1,6 @@
 """Finds the Slurm that the bootstrap stage has installed."""
 
-from lifecycle.kinds.gpus.gres_agent import SLURM_CONF
+from lifecycle.node.slurm.gres import SLURM_CONF
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP
 from lifecycle.schedulers.slurm.bootstrap.files import compute_nodes
 from lifecycle.schedulers.slurm.bootstrap.parsing import nodes_in, text_in

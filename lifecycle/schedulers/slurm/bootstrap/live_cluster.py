@@ -2,17 +2,16 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.resource import file_resource
-from lifecycle.kinds.gpus.gres_agent import SLURM_CONF, gres_counts, slurm_conf_with
 from lifecycle.names import brief, expand_list, fold
+from lifecycle.node.slurm.controller import read_controller_host
+from lifecycle.node.slurm.gres import SLURM_CONF, gres_counts, slurm_conf_with
 from lifecycle.schedulers.bootstrapping import HEADER
 from lifecycle.schedulers.model import SCHEDULING
-from lifecycle.schedulers.slurm.bootstrap import controller_agent
 from lifecycle.schedulers.slurm.bootstrap.accounting import SLURMDBD_CONF
 from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
 from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
@@ -25,7 +24,6 @@ from lifecycle.schedulers.slurm.bootstrap.parsing import (
     values_in,
 )
 from lifecycle.schedulers.slurm.command_log import log_commands
-from lifecycle.sdk import probe
 from lifecycle.sdk.document import Address, Document, Work
 from lifecycle.sdk.environment import Environment
 
@@ -151,7 +149,9 @@ class LiveCluster:
             if (including := {path: text for path, text in configs.items() if _has_other_includes(text)})
         }
         expanded: dict[str, Configs | TargetError] = dict(texts)
-        for host, answer in (self._env.connections.ssh.ask_each(_program(), requests) if requests else {}).items():
+        for host, answer in (
+            self._env.connections.ssh.ask_each(Program.of(read_controller_host), requests) if requests else {}
+        ).items():
             try:
                 expanded[host] = texts[host] | _reading_in(host, answer)["whole"]
             except TargetError as error:
@@ -227,12 +227,9 @@ class LiveCluster:
         return self._states[host, folder]
 
     def _read(self, host: str, files: Sequence[str] = (), **parts: Any) -> dict[str, Any]:
-        return _reading_in(host, self._env.connections.ssh.ask(host, _program(), _request(files, **parts)))
-
-
-def _program() -> str:
-    program = lean_program((Path(probe.__file__), Path(controller_agent.__file__)), ("answer_of_controller",))
-    return f"{program}\nanswer = answer_of_controller"
+        return _reading_in(
+            host, self._env.connections.ssh.ask(host, Program.of(read_controller_host), _request(files, **parts))
+        )
 
 
 def _request(

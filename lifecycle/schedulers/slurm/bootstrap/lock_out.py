@@ -1,10 +1,8 @@
 """Finds the users who can no longer start jobs once Slurm accepts only the members of an account."""
 
-from pathlib import Path
-
-from lifecycle.access.programs import lean_program
+from lifecycle.access.programs import Program
 from lifecycle.names import brief
-from lifecycle.schedulers.slurm.bootstrap import users_agent
+from lifecycle.node.slurm.users import list_users
 from lifecycle.schedulers.slurm.bootstrap.parsing import setting_in
 from lifecycle.schedulers.slurm.command_log import log_commands
 from lifecycle.sdk.environment import Environment
@@ -18,8 +16,7 @@ def locked_out(env: Environment, controller: str, old: str, new: str) -> str | N
     """Returns who can run jobs under the `old` slurm.conf and cannot under the `new` one. Raises TargetError."""
     if not old or _enforces(old) or not _enforces(new):
         return None
-    program = lean_program((Path(users_agent.__file__),), ("answer_of_users",)) + "\nanswer = answer_of_users"
-    users_on_host = env.connections.ssh.ask(controller, program, None)
+    users_on_host = env.connections.ssh.ask(controller, Program.of(list_users), None)
     log_commands(controller, users_on_host)
     allowed = {"root", setting_in(new, "SlurmUser"), *users_on_host["in_accounts"], *_future_members(env, controller)}
     # Users with jobs are named first, as they will notice first.

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lifecycle.kinds.gpus.gres_agent import LESS_WITH_MIG
+from lifecycle.node.slurm.gres import LESS_WITH_MIG
 from lifecycle.schedulers.slurm.bootstrap.model import ComputeNode, Slurm
 
 

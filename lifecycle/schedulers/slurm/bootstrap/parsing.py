@@ -6,8 +6,8 @@ import functools
 from typing import NamedTuple
 
 from lifecycle.names import expand_list
-from lifecycle.schedulers.slurm.bootstrap.includes_agent import included_by
-from lifecycle.schedulers.slurm.bootstrap.syntax_agent import controllers_in, pairs_in, statements_in
+from lifecycle.node.slurm.includes import included_by
+from lifecycle.node.slurm.syntax import controllers_in, pairs_in, statements_in
 from lifecycle.sdk.document import Resource
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from lifecycle.errors import TargetError
 from lifecycle.names import brief, count_of
+from lifecycle.node.slurm.scheduling.accounting import GPUS, NONE_OF, ONLY_FOR
+from lifecycle.node.slurm.scheduling.jobs import jobs_of
+from lifecycle.node.slurm.scheduling.reservations import is_over
 from lifecycle.schedulers.slurm.bootstrap.files import PARTITIONS_FILE
 from lifecycle.schedulers.slurm.scheduling import reservations
-from lifecycle.schedulers.slurm.scheduling.accounting_agent import GPUS, NONE_OF, ONLY_FOR
 from lifecycle.schedulers.slurm.scheduling.controller import ask, tell
-from lifecycle.schedulers.slurm.scheduling.jobs_agent import jobs_of
 from lifecycle.schedulers.slurm.scheduling.partition_backend import Partitions
 from lifecycle.schedulers.slurm.scheduling.partitions import BY_HAND, DECLARED
-from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
 from lifecycle.schedulers.slurm.scheduling.tenants import OF_A_TENANT
 from lifecycle.sdk.backend import Backend
 from lifecycle.sdk.consent import Consent

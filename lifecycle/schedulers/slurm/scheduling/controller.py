@@ -1,18 +1,17 @@
-"""Calls the functions of entry_agent.py on Slurm's controllers, and logs each call with the commands that it ran."""
+"""Calls node/slurm/scheduling/entry.py on Slurm's controllers, and logs each call with the commands that it ran."""
 
 import json
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import read_program
-from lifecycle.access.relay import ask_for_change
+from lifecycle.access.programs import Program
 from lifecycle.access.transport import Transport
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
+from lifecycle.node.slurm.scheduling.entry import run_call
+from lifecycle.node.slurm.scheduling.jobs import SECONDS_TO_END
 from lifecycle.schedulers.slurm.command_log import log_commands, without_passwords
-from lifecycle.schedulers.slurm.scheduling.jobs_agent import SECONDS_TO_END
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +20,17 @@ _WRITE_SECONDS = SECONDS_TO_END + 120
 
 def ask(transport: Transport, node: str, call: str, **arguments: Any) -> Any:
     """Makes a call that only reads, and returns its result. Raises TargetError."""
-    return _call(node, call, arguments, lambda request: transport.ask(node, _program(), request))
+    return _call(node, call, arguments, lambda request: transport.ask(node, Program.of(run_call), request))
 
 
 def tell(transport: Transport, node: str, call: str, **arguments: Any) -> None:
     """Makes a call that changes something. Raises TargetError."""
-    _call(node, call, arguments, lambda request: ask_for_change(transport, node, _program(), request, _WRITE_SECONDS))
+    _call(
+        node,
+        call,
+        arguments,
+        lambda request: transport.ask(node, Program.of(run_call, effect="changes"), request, _WRITE_SECONDS),
+    )
 
 
 def _call(node: str, call: str, arguments: dict[str, Any], send: Callable[[Any], Any]) -> Any:
@@ -41,7 +45,3 @@ def _call(node: str, call: str, arguments: dict[str, Any], send: Callable[[Any],
     if "error" in answer:
         raise TargetError(without_passwords(answer["error"]))
     return answer["result"]
-
-
-def _program() -> str:
-    return read_program(Path(__file__).with_name("entry_agent.py"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lifecycle.names import expand_list, fold
-from lifecycle.schedulers.slurm.bootstrap.syntax_agent import pair_text
+from lifecycle.node.slurm.syntax import pair_text
 from lifecycle.schedulers.slurm.scheduling.partition_lines import PartitionLine
 from lifecycle.schedulers.slurm.scheduling.partition_settings import (
     ALWAYS_MANAGED,

@@ -7,8 +7,8 @@ itself says which of them are managed, and what each goes back to when the site 
 from dataclasses import dataclass, field, replace
 
 from lifecycle.names import expand_list, fold
+from lifecycle.node.slurm.syntax import pair_text, pairs_in, statements_in
 from lifecycle.schedulers.slurm.bootstrap.departures import DEPARTED
-from lifecycle.schedulers.slurm.bootstrap.syntax_agent import pair_text, pairs_in, statements_in
 from lifecycle.schedulers.slurm.scheduling.partition_settings import ALWAYS_MANAGED, Settings, by_setting
 
 _REPLACED = "# before lifecycle: "

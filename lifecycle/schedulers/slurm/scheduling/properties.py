@@ -6,10 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from lifecycle.schedulers.model import SCHEDULING
-from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, PARTITIONS_FILE
-from lifecycle.schedulers.slurm.scheduling import model
-from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
+from lifecycle.node.slurm.scheduling.accounting import (
     GPUS,
     INHERITED,
     MOST_PER_JOB,
@@ -17,6 +14,9 @@ from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     ONLY_FOR,
     limit_fields,
 )
+from lifecycle.schedulers.model import SCHEDULING
+from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, PARTITIONS_FILE
+from lifecycle.schedulers.slurm.scheduling import model
 from lifecycle.schedulers.slurm.scheduling.partition_lines import PartitionLine
 from lifecycle.schedulers.slurm.scheduling.partition_settings import FIELDS, UNLIMITED
 from lifecycle.schedulers.slurm.scheduling.partitions import DECLARED, partition_resource

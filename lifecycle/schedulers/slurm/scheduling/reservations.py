@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lifecycle.names import expand_list, fold
+from lifecycle.node.slurm.scheduling.reservations import is_over
 from lifecycle.schedulers.slurm.scheduling.model import Reservation
-from lifecycle.schedulers.slurm.scheduling.reservations_agent import is_over
 from lifecycle.sdk.document import Fields, Resource
 
 

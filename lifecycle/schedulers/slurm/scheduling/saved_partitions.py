@@ -21,7 +21,7 @@ from lifecycle.schedulers.slurm.scheduling.partition_settings import (
 
 class SavedPartitions:
     def __init__(self, file: str, config: Mapping[str, Any], running: Mapping[str, Mapping[str, str]]) -> None:
-        """`config` is from `read_config` in config_agent.py. `running` tells which nodes have a feature."""
+        """`config` is from the node's `read_config`. `running` tells which nodes have a feature."""
         self.file, self._config, self._running = file, config, running
         self.is_included: bool = config["is_included"]
 

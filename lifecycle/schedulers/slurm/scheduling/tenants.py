@@ -5,13 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from lifecycle.kinds.gpus.gres_agent import gres_type_of
 from lifecycle.names import fold
-from lifecycle.schedulers.model import SCHEDULING
-from lifecycle.schedulers.slurm.bootstrap.accounting import gpu_types
-from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
-from lifecycle.schedulers.slurm.bootstrap.model import Slurm
-from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
+from lifecycle.node.slurm.gres import gres_type_of
+from lifecycle.node.slurm.scheduling.accounting import (
     GPUS,
     INHERITED,
     MOST_PER_JOB,
@@ -19,6 +15,10 @@ from lifecycle.schedulers.slurm.scheduling.accounting_agent import (
     is_mig_type,
     limit_fields,
 )
+from lifecycle.schedulers.model import SCHEDULING
+from lifecycle.schedulers.slurm.bootstrap.accounting import gpu_types
+from lifecycle.schedulers.slurm.bootstrap.files import CHECK_PARTITION, compute_nodes
+from lifecycle.schedulers.slurm.bootstrap.model import Slurm
 from lifecycle.schedulers.slurm.scheduling.model import USER_ADVICE, USER_PATTERN, Partition, SlurmTenant
 from lifecycle.schedulers.slurm.scheduling.partitions import DECLARED, partition_resource
 from lifecycle.schedulers.slurm.scheduling.reservations import standing_resource

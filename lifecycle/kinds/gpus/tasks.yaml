@@ -1,5 +1,0 @@
----
-- name: Set up GPUs
-  lifecycle_gpus:
-    request: "{{ lifecycle_gpus }}"
-  when: lifecycle_gpus is truthy

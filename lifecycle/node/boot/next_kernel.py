@@ -1,0 +1,32 @@
+"""Says which kernel a node boots next. For probes and for Ansible."""
+
+import glob
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Callable, Optional
+
+
+def kernel_of_next_boot(run: Callable[..., str]) -> Optional[str]:
+    """Returns its release, or None if the node has no kernel of its own, as in a container.
+
+    `run` takes a program and its arguments, and returns its output.
+    """
+    running = os.uname().release
+    releases = [path[len("/boot/vmlinuz-") :] for path in glob.glob("/boot/vmlinuz-*") if "rescue" not in path]
+    if not releases:
+        return running if os.path.isdir("/lib/modules/" + running) else None
+    entry = run("grubby", "--info=DEFAULT") if shutil.which("grubby") else _default_entry_of_grub()
+    if entry in ("", "0"):
+        return max(releases, key=lambda release: list(map(int, re.findall(r"\d+", release))))
+    # An entry that is chosen by its position is taken to be the one that was booted last.
+    return max((release for release in releases if release in entry), key=len, default=running)
+
+
+def _default_entry_of_grub() -> str:
+    files = (Path("/boot/grub/grubenv"), Path("/boot/grub/grub.cfg"))
+    environment, menu = (file.read_text(errors="replace") if file.exists() else "" for file in files)
+    saved = dict(re.findall(r"(?m)^(\w+)=(.*)$", environment))
+    default = ["", *re.findall(r'(?m)^\s*set default="(.*)"$', menu)][-1]
+    return str(saved.get("next_entry") or (saved.get("saved_entry", "") if "saved_entry" in default else default))

@@ -1,0 +1,1 @@
+"""Has programs check and load their configuration files."""

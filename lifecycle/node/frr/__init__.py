@@ -1,0 +1,1 @@
+"""Reads and configures a switch that runs FRR."""

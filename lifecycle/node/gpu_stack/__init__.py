@@ -1,0 +1,1 @@
+"""Moves a node between releases of the GPU driver's packages."""

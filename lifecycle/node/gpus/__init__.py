@@ -1,0 +1,1 @@
+"""The GPUs' settings and MIG instances."""

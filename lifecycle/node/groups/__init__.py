@@ -1,0 +1,1 @@
+"""Groups, local and in a directory."""

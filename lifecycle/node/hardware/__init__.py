@@ -1,0 +1,1 @@
+"""In-band checks and acceptance tests."""

@@ -1,0 +1,157 @@
+"""Runs tools on the node, including ones that may hang."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import Any, Dict, Iterator, List, Optional, Pattern, Sequence
+
+Ran = Dict[str, Any]
+"""A tool's output. `status` is None if it timed out, and 127 if it is not installed."""
+
+BUS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
+
+_SMI_CALLS = {
+    "query": ["-q", "-x"],
+    "links": ["nvlink", "-s"],
+    "jobs": ["--query-compute-apps=pid", "--format=csv,noheader"],
+}
+_INFO_FLAGS = frozenset(("-v", "--version", "-h", "--help"))
+_MAX_OUTPUT_BYTES = 16 * 2**20
+
+
+def run_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]] = (), grace: float = 0) -> Ran:
+    """Runs a tool. With `keep`, only matches of those patterns are kept. With `grace`, SIGTERM precedes SIGKILL."""
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            env=dict(os.environ, LC_ALL="C"),
+            start_new_session=True,
+        )
+    except OSError as error:
+        return {"status": 127 if isinstance(error, FileNotFoundError) else 126, "out": "", "err": error.strerror}
+    assert process.stdout
+    assert process.stderr
+    out, err = _Output(keep), _Output(())
+    with process.stdout, process.stderr:
+        streams = {process.stdout.fileno(): out, process.stderr.fileno(): err}
+        status = _follow(process, streams, seconds)
+        if status is None and grace:
+            _signal_group(process.pid, signal.SIGTERM)
+            _follow(process, streams, grace)
+        # Do not wait for it: a process that is stuck in the driver survives SIGKILL.
+        _signal_group(process.pid, signal.SIGKILL)
+    return {"status": status, "out": out.text(), "err": err.text()[-4000:], "silent": not out.size}
+
+
+class _Output:
+    def __init__(self, keep: Sequence[Pattern[bytes]]) -> None:
+        self.size = 0
+        self._keep = keep
+        self._held = bytearray()
+        self._matches: Dict[bytes, None] = {}
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self._held += data
+        if self._keep:
+            self._keep_matches(self._held.rfind(b"\n") + 1)
+        del self._held[:-_MAX_OUTPUT_BYTES]
+
+    def text(self) -> str:
+        if self._keep:
+            self._keep_matches(len(self._held))
+        return (b"\n".join(self._matches) if self._keep else self._held).decode(errors="replace")
+
+    def _keep_matches(self, end: int) -> None:
+        """Keeps each match once, in the place of its last occurrence."""
+        lines = bytes(self._held[:end])
+        for pattern in self._keep:
+            for match in pattern.finditer(lines):
+                self._matches.pop(match.group(), None)
+                self._matches[match.group()] = None
+        del self._held[:end]
+
+
+def _follow(process: "subprocess.Popen[bytes]", streams: Dict[int, _Output], seconds: float) -> Optional[int]:
+    """Collects output until the process ends, even if a child keeps the pipes open. Returns None on a timeout."""
+    deadline = time.monotonic() + seconds
+    while True:
+        status = process.poll()
+        pause = 0 if status is not None else 0.1 if streams else 0.002
+        ready = select.select(list(streams), [], [], pause)[0]
+        for descriptor in ready:
+            data = os.read(descriptor, 65536)
+            streams[descriptor].add(data)
+            if not data:
+                del streams[descriptor]
+        if (status is not None and not ready) or time.monotonic() > deadline:
+            return status
+
+
+def _signal_group(leader: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(leader, number)
+
+
+def text_of(path: str) -> str:
+    try:
+        with open(path, errors="replace") as stream:
+            return stream.read().strip()
+    except OSError:
+        return ""
+
+
+def pci_address(bus: str) -> str:
+    """Returns an address in lspci's form. nvidia-smi pads the domain to eight digits, and Xids omit the function."""
+    domain, rest = bus.upper().split(":", 1)
+    return f"{int(domain, 16):04X}:{rest}{'' if '.' in rest else '.0'}"
+
+
+def uptime() -> float:
+    return float(text_of("/proc/uptime").split()[0])
+
+
+def _processes_named(name: str) -> Iterator[str]:
+    """Yields the /proc folders of the processes with this name. The kernel keeps only 15 characters of a name."""
+    folders = ("/proc/" + entry for entry in os.listdir("/proc") if entry.isdigit())
+    return (folder for folder in folders if text_of(folder + "/comm") == name[:15])
+
+
+def _arguments_of(folder: str) -> List[str]:
+    """Returns a process's arguments. A zombie has none, and neither has a process that is just starting."""
+    return [word for word in text_of(folder + "/cmdline").split("\0") if word]
+
+
+def is_running(daemon: str) -> bool:
+    """Returns whether a daemon runs. A call that only asks the program for its version does not count."""
+    calls = map(_arguments_of, _processes_named(daemon))
+    return any(arguments and _INFO_FLAGS.isdisjoint(arguments) for arguments in calls)
+
+
+def run_smi(call: str, seconds: float) -> Ran:
+    """Runs nvidia-smi, unless an earlier call is stuck. A further one would hang too, and could not be killed."""
+    if any(_is_stuck(folder, seconds) for folder in _processes_named("nvidia-smi")):
+        return {"status": None, "out": "", "err": ""}
+    return run_tool(["nvidia-smi", *_SMI_CALLS[call]], seconds)
+
+
+def _is_stuck(folder: str, seconds: float) -> bool:
+    stat = text_of(folder + "/stat").rpartition(")")[2].split()
+    status = dict(line.partition(":")[::2] for line in text_of(folder + "/status").splitlines())
+    if not stat or (stat[0] in "ZX" and int(status.get("Threads", 1)) <= 1):
+        return False
+    if uptime() - int(stat[19]) / os.sysconf("SC_CLK_TCK") < seconds:
+        return False
+    if int(status.get("ShdPnd", "0"), 16) >> (signal.SIGKILL - 1) & 1:
+        return True
+    # Other calls, such as `nvidia-smi dmon`, are meant to run for days.
+    arguments = _arguments_of(folder)
+    loops = any(word.startswith(("-l", "--loop")) for word in arguments)
+    return not loops and arguments[-2:] in _SMI_CALLS.values()

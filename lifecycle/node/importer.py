@@ -1,0 +1,37 @@
+"""Imports modules from their source in memory, so that nothing is installed on the device."""
+
+import sys
+from _frozen_importlib import ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Dict, Optional
+
+
+class Importer:
+    def __init__(self, sources: "Dict[str, str]") -> None:
+        self.sources = sources
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Optional[ModuleSpec]":
+        is_package = any(other.startswith(name + ".") for other in self.sources)
+        if is_package or name in self.sources:
+            return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: "ModuleType") -> None:
+        exec(compile(self.sources.get(module.__name__, ""), module.__name__, "exec"), vars(module))
+
+
+def install(sources: "Dict[str, str]") -> None:
+    sys.meta_path.insert(0, Importer(sources))
+    if sys.version_info < (3, 7):  # noqa: UP036
+        import contextlib
+        import locale
+
+        # In the C locale, Python 3.6 would read and write files as ASCII. Later ones use UTF-8 by themselves.
+        with contextlib.suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")

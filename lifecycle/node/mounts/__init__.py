@@ -1,0 +1,1 @@
+"""Mounts and their lines in fstab."""

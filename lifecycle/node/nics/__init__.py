@@ -1,0 +1,1 @@
+"""The NICs' settings for RoCE."""

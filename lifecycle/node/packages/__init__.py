@@ -1,0 +1,1 @@
+"""Packages, through apt or dnf."""

@@ -1,0 +1,63 @@
+"""Helpers for a function that reads resources; see `lifecycle.sdk.kind.Probe`."""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Dict, List, Optional
+
+    Readings = Dict[str, Dict[str, Any]]
+else:
+    Readings = dict
+
+
+class UnreadableError(Exception):
+    """A resource cannot be read. The message says why, and is shown to the user."""
+
+
+def output_of(argv: "List[str]", check: bool = True, seconds: int = 45) -> str:
+    """Runs a program in the C locale, and returns its standard output.
+
+    Raises UnreadableError if it is missing, runs for more than `seconds`, or fails while `check` is true.
+    """
+    import subprocess
+
+    environment = dict(os.environ, LC_ALL="C")
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            timeout=seconds,
+        )
+    except FileNotFoundError:
+        raise UnreadableError(argv[0] + " is not installed") from None
+    except subprocess.TimeoutExpired:
+        raise UnreadableError(f"{argv[0]} did not finish within {seconds} s") from None
+    if done.returncode and check:
+        raise UnreadableError(argv[0] + " failed: " + done.stderr.decode(errors="replace").strip()[-300:])
+    return done.stdout.decode(errors="replace")
+
+
+def text_of(path: str) -> "Optional[str]":
+    """Returns a file's text, or None if there is no such file."""
+    try:
+        with open(path, "rb") as stream:
+            return stream.read().decode(errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+def one_by_one(keys: "Dict[str, Any]", read: "Callable[[str], Dict[str, Any]]") -> "Readings":
+    """Returns `read(key)` for each key. An OSError or UnreadableError makes only that key unreadable."""
+    readings = {}
+    for key in keys:
+        try:
+            readings[key] = read(key)
+        except OSError as error:
+            readings[key] = {"unreadable": error.strerror or str(error)}
+        except UnreadableError as error:
+            readings[key] = {"unreadable": str(error)}
+    return readings

@@ -1,0 +1,49 @@
+"""Says which kernel and GPU driver a node has loaded. It only reads."""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+from typing import Any, Dict, Optional
+
+_NVIDIA = "0x10de"
+_DISPLAY_CLASS = "0x03"
+_SMI_SECONDS = 20
+
+
+def _text_in(path: str) -> str:
+    try:
+        with open(path, errors="replace") as stream:
+            return stream.read().strip()
+    except OSError:
+        return ""
+
+
+def loaded_driver() -> Optional[str]:
+    """Returns the version of the loaded module, which new packages do not change until it is loaded again."""
+    version = _text_in("/sys/module/nvidia/version")
+    # Where the module does not show, as in a container, only the tool can say. Without a device it would load one.
+    if version or not (glob.glob("/dev/nvidia[0-9]*") and shutil.which("nvidia-smi")):
+        return version or None
+    argv = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    tool = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    try:
+        found = re.search(r"(?m)^\d+(\.\d+)+$", tool.communicate(timeout=_SMI_SECONDS)[0].decode(errors="replace"))
+    except subprocess.TimeoutExpired:
+        tool.kill()  # It is not waited for, since a process that hangs in the driver cannot be killed.
+        raise OSError(f"nvidia-smi did not answer within {_SMI_SECONDS} s") from None
+    return found.group() if found else None
+
+
+def has_gpus() -> bool:
+    on_the_bus = (
+        _text_in(device + "/vendor") == _NVIDIA and _text_in(device + "/class").startswith(_DISPLAY_CLASS)
+        for device in glob.glob("/sys/bus/pci/devices/*")
+    )
+    return bool(glob.glob("/dev/nvidia[0-9]*")) or any(on_the_bus)
+
+
+def running_stack() -> Dict[str, Any]:
+    """Returns the running kernel and driver. Raises OSError if the driver's version cannot be read."""
+    return {"kernel": os.uname().release, "driver": loaded_driver(), "has_gpus": has_gpus()}

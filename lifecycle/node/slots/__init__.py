@@ -1,0 +1,1 @@
+"""The two image slots of a node's disk."""

@@ -1,0 +1,1 @@
+"""Slurm's commands, configuration and health check."""

@@ -1,0 +1,1 @@
+"""Partitions, reservations and accounting, on Slurm's controller."""

@@ -1,0 +1,40 @@
+"""Reads a node's traits."""
+
+import glob
+import os
+import subprocess
+from typing import Any, Dict, Optional
+
+from lifecycle.node.distribution import os_family, os_release
+from lifecycle.node.reading import UnreadableError
+
+_LISTINGS = {
+    "debian": ["dpkg-query", "--show", "--showformat", "${db:Status-Status} ${Package} ${Version}\\n"],
+    "rhel": ["rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{VERSION}-%{RELEASE}\\n"],
+}
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, errors="replace") as stream:
+            return stream.read().strip()
+    except OSError:
+        return ""
+
+
+def _packages() -> Optional[str]:
+    try:
+        # Of the other systems, SUSE and its like have RPM.
+        argv = _LISTINGS.get(os_family(), _LISTINGS["rhel"])
+        return subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=45).decode(errors="replace")
+    except (FileNotFoundError, UnreadableError):
+        return None
+
+
+def read_traits(_: Any) -> Dict[str, Any]:
+    adapters = {path.split("/")[-2]: _text(path) for path in glob.glob("/sys/class/infiniband/*/fw_ver")}
+    return {
+        "system": {"kernel": os.uname().release, "os": os_release().get("PRETTY_NAME", "unknown")},
+        "nic_firmware": adapters,
+        "packages": _packages(),
+    }
