@@ -94,8 +94,8 @@ APPLIES = [
         peers=BOTH,
         targets=[memory(16, 500), memory(64, 500)],
     ),
-    _on_systemd("package", "A package installed", procedures.package, {8: BOTH}, {64: [PYINFRA]}),
-    _on_systemd("service", "A file changed, its service restarted", procedures.service, {8: BOTH}, {64: [PYINFRA]}),
+    _on_systemd("package", "A package installed", procedures.package, {16: BOTH}, {64: [PYINFRA]}),
+    _on_systemd("service", "A file changed, its service restarted", procedures.service, {16: BOTH}, {64: [PYINFRA]}),
 ]
 PLANS = [
     Job("plan-large-file", "`plan` of an 8 MB file", procedures.plan_large_file, {64: []}, targets=[memory(64, 500)]),
