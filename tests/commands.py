@@ -1,13 +1,33 @@
 """Running the real command against a site folder."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
-import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.fork_server import COMMAND, ForkServer
+
+# Two in turn, so that one command and the next hash strings differently, as two fresh processes do.
+_SERVERS = itertools.cycle([ForkServer(), ForkServer()])
+
+
+def _run(argv, environment, timeout, fresh):
+    server = next(_SERVERS)
+    match argv:
+        case ["nsenter", "-t", network_of, "-n", *command]:
+            pass
+        case command:
+            network_of = "thread-self"
+    is_plain = command[: len(COMMAND)] == COMMAND and server.can_run(environment)
+    if is_plain and not fresh and not os.environ.get("LIFECYCLE_SOAK"):
+        return server.run(list(map(os.fspath, command[len(COMMAND) :])), environment, network_of, timeout)
+    return subprocess.run(
+        argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment, timeout=timeout
+    )
 
 
 @dataclass(frozen=True)
@@ -49,7 +69,7 @@ class SiteFolder:
         return self
 
     def argv(self, *arguments):
-        return [sys.executable, "-m", "lifecycle", *arguments, "--site", str(self.root)]
+        return [*COMMAND, *arguments, "--site", str(self.root)]
 
     @contextlib.contextmanager
     def started(self, *arguments):
@@ -63,16 +83,12 @@ class SiteFolder:
             finally:
                 process.kill()
 
-    def run(self, *arguments, code=None, within=900):
-        """With `code`, fails the test unless the command exits with it."""
-        done = subprocess.run(
-            self.argv(*arguments),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            env=os.environ | self.environment,
-            timeout=within,
-        )
+    def run(self, *arguments, code=None, within=900, fresh=False):
+        """With `code`, fails the test unless the command exits with it.
+
+        It is forked from a server, unless it is to be `fresh` or needs a start that only a new Python can give it.
+        """
+        done = _run(self.argv(*arguments), os.environ | self.environment, within, fresh)
         ran = Ran(done.returncode, done.stdout, done.stderr)
         assert "Traceback" not in ran.text, ran.text
         assert "internal error" not in ran.text, ran.text

@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # `make test-qemu` names it, and nothing else collects it.
 collect_ignore = ["qemu"]
+pytest_plugins = ["tests.timing"]
 pytest.register_assert_rewrite("tests.stages.fabric.nxos.intents")
 
 

@@ -47,7 +47,7 @@ def test_an_error_is_one_json_object_too(site):
 
 @pytest.mark.parametrize("command", [("plan",), ("drift",), ("verify",), ("facts",), ("apply", "--yes")])
 def test_a_node_that_cannot_be_reached_is_a_finding(site, command):
-    (result,) = site.run(*command, "--json", code=2).json["results"]
+    (result,) = site.run(*command, "--json", code=2, fresh=True).json["results"]
     assert (result["status"], result["differences"]) == ("unknown", [])
     assert "refused" in result["reason"]
 
