@@ -22,10 +22,9 @@ from lifecycle.node.packages.builds import (
     wait_for_lock,
 )
 from lifecycle.node.packages.database import DpkgDatabase, apt_records, with_arch
+from lifecycle.node.packages.history import OUR_APT_RUN
 from lifecycle.node.reading import output_of, text_of
 
-OUR_APT_RUN = "Lifecycle::Transaction=true"
-"""An option that means nothing to apt, by which our runs are known in its history."""
 _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")
 _APT_ARCHIVES = "/var/cache/apt/archives/"
 _APT_INSTALL = ["install", "--yes", "--no-install-recommends", "--allow-downgrades"]

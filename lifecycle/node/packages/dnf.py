@@ -26,12 +26,11 @@ from lifecycle.node.packages.builds import (
     write_whole,
 )
 from lifecycle.node.packages.database import RPM_BUILD, RpmDatabase, rpm_builds
+from lifecycle.node.packages.history import OUR_DNF_RUN
+from lifecycle.node.packages.listing import RPM_DATABASES
 from lifecycle.node.reading import output_of, text_of
 
 DNF_SETTINGS = "/etc/dnf/dnf.conf"
-RPM_DATABASES = ("/var/lib/rpm", "/usr/lib/sysimage/rpm")
-OUR_DNF_RUN = "lifecycle-transaction-"
-"""In the name of the shell's script, by which our runs are known in dnf's history."""
 _DNF_IGNORE_PINS = ["--disableexcludes=main", "--disableplugin=versionlock"]
 # With a limit, installing one kernel would remove another.
 _DNF = ["dnf", "--color=never", "--setopt=install_weak_deps=0", "--setopt=installonly_limit=0"]
