@@ -54,7 +54,7 @@ def unneeded_values(store: Store, last_run: int) -> dict[str, int]:
 
     for query in _texts_that_stay(last_run):
         for row in store.rows(query):
-            keep_names_in(" ".join(filter(None, row.values())).encode())
+            keep_names_in(" ".join(text for text in row.values() if text).encode())
     while unread:
         for row in store.rows(sa.select(blobs).where(blobs.c.id.in_(_take_batch(unread)))):
             keep_names_in(store.vault.cipher.unseal(row["id"], row["sealed"]))
@@ -104,7 +104,7 @@ def _run_column(table: sa.Table) -> "sa.Column[int] | None":
     return next((column for column in table.c if column is run or column.references(run)), None)
 
 
-def _texts_that_stay(last_run: int) -> Iterator["sa.Select[Any]"]:
+def _texts_that_stay(last_run: int) -> Iterator["sa.Select[*tuple[Any, ...]]"]:
     """Yields a query for each table. Its rows have all that is not encrypted in the rows that stay, as text."""
     for table in tables.metadata.sorted_tables:
         if table is not tables.blobs:

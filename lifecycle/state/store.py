@@ -242,7 +242,7 @@ class Store:
             yield DriftLog(connection)
 
     @_retried
-    def rows(self, query: "sa.Select[Any]") -> Sequence[sa.RowMapping]:
+    def rows(self, query: "sa.Select[*tuple[Any, ...]]") -> Sequence[sa.RowMapping]:
         """Returns a query's rows. It is for the other modules of this package."""
         with self.database.transaction() as connection:
             return connection.execute(query).mappings().all()

@@ -259,3 +259,14 @@ def test_random_operations_end_the_same_with_pruning_in_between(cluster, tmp_pat
             assert site.apply(consent=api.Consent(overwrite_drift=True)).succeeded
         assert twins[0].state() == twins[1].state()
         assert numbers(pruned) == numbers(whole)[pruned.last_pruned_run() :]
+
+
+@pytest.mark.postgres
+def test_a_teams_state_is_pruned_under_the_shared_lock(site, cluster, database, monkeypatch):
+    monkeypatch.setenv("STATE_URL", database)
+    monkeypatch.setenv("STATE_KEY", "passphrase")
+    state = {"url": "env:STATE_URL", "key": "env:STATE_KEY", "retention": {"keep_runs": 1}}
+    cluster.declare(site={"name": "fake", "nodes": dict.fromkeys(cluster.nodes), "state": state})
+    apply_each(site, cluster, "v1", "v2")
+    site.rollback()
+    assert (numbers(site), cluster.values("motd")) == ([2], ["v1"] * 4)

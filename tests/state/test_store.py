@@ -206,3 +206,12 @@ def test_a_swap_of_names_moves_every_row_of_each(place):
         found = contents(store)
     assert {row.target for table in ("steps", "holds", "episodes") for row in found[table]} == {"n2"}
     assert (found["notes"], list(found["baselines"])) == ({"n1": "two", "n2": ODD}, ["n2"])
+
+
+def test_the_write_ahead_log_shrinks_after_a_large_run_while_the_state_stays_open(tmp_path):
+    with contextlib.closing(Store(tmp_path, b"right")) as store:
+        with store.database.transaction(writing=True) as connection:
+            connection.exec_driver_sql("INSERT INTO blobs VALUES ('large', zeroblob(8000000))")
+        assert (tmp_path / "state.db-wal").stat().st_size > 8_000_000
+        store.set_notes("serials", {"n1": "a"})
+        assert (tmp_path / "state.db-wal").stat().st_size <= 4 * 2**20

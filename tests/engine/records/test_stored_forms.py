@@ -15,12 +15,14 @@ from lifecycle.engine.records.plan import PlanFileModel, StoredPlanModel
 from lifecycle.engine.records.resources import load_resource
 from lifecycle.engine.records.undo import UndoRecord, UndoRecordModel
 from lifecycle.engine.run.apply import apply_plan
+from lifecycle.engine.run.retention import plan_pruning, prune
 from lifecycle.report.plan_file import read_plan
 from lifecycle.sdk import machines
 from lifecycle.sdk.baseline import Baseline, BaselineEntry
 from lifecycle.sdk.document import Disruption, Resource
 from lifecycle.sdk.stage import Stage, StageCode
 from lifecycle.sdk.stored import DamagedRecordError
+from lifecycle.site.model import Retention
 from lifecycle.state.rows import StoredBaseline
 from tests.engine.fakes import ANYTHING_GOES
 
@@ -212,3 +214,15 @@ def test_the_settings_that_a_fingerprint_covers_are_spelled_as_in_the_release(cl
             "KubernetesAccess(controller='n2', nodes='n2', kubeconfig=None, "
             "kubeconfig_on_controller='/etc/kubernetes/admin.conf', context=None)"
         )
+
+
+def test_the_releases_runs_can_be_pruned_and_the_rest_still_rolled_back(released):
+    with released.open() as workspace:
+        prune(workspace, pruning := plan_pruning(workspace, Retention(keep_runs=1)))
+    assert (pruning.runs, bool(pruning.values)) == ([1], True)
+    released.release("n4", "motd")
+    released.rollback()
+    assert released.values("motd") == ["v1"] * len(released.nodes)
+    released.declare(config={"all": {}}, rollout={})
+    released.apply()
+    assert released.values("motd") == ["old"] * len(released.nodes)
