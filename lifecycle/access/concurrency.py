@@ -1,16 +1,19 @@
 """Limits how many devices are worked on at once, so that open files do not run out and dead devices delay no others."""
 
 import asyncio
+import contextlib
 import resource
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
+from lifecycle.access.keeping import Keeping
 from lifecycle.errors import TargetError
 
 ResultT = TypeVar("ResultT")
 _BUSY_AT_ONCE = 64
+_LEAST_IN_USE = 160
 _RESERVED_FILES = 128
 _MAX_FILES = 16_384
 
@@ -25,18 +28,27 @@ class FileBudget:
     """Further idle connections that stay open for a moment, because the next stage will need them."""
     in_use: int
     """Connections that are being worked on."""
-    relayed: int
-    """Connections that a tool may keep open through the relay. Each takes two files here."""
 
     @classmethod
-    def of(cls, most_kept: int, *, proxied: bool, tunnelled: bool) -> "FileBudget":
+    def of(cls, keeping: Keeping, *, proxied: bool, tunnelled: bool) -> "FileBudget":
         """Divides the limit. A connection takes two files with a ProxyCommand, or to a BMC behind a jump host."""
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        limit = _MAX_FILES if limit == resource.RLIM_INFINITY else min(limit, _MAX_FILES)
-        files, per_connection = max(32, limit - _RESERVED_FILES), 2 if proxied else 1
-        kept, recent = min(most_kept, files // 3 // per_connection), min(128, files // 8 // per_connection)
+        files, per_connection = max(32, _raised_file_limit() - _RESERVED_FILES), 2 if proxied else 1
+        recent = min(128, files // 8 // per_connection)
+        spare = files - per_connection * recent - _LEAST_IN_USE * (2 if proxied or tunnelled else 1)
+        kept = min(keeping.most, max(files // 3, spare if keeping.comes_first else 0) // per_connection)
         in_use = (files - per_connection * (kept + recent)) // (2 if proxied or tunnelled else 1)
-        return cls(kept, recent, in_use, min(in_use // 2, files // 3))
+        return cls(kept, recent, in_use)
+
+
+def _raised_file_limit() -> int:
+    """Raises the soft limit on open files as far as we can use it and the hard limit allows, and returns it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    now, most = (_MAX_FILES if limit == resource.RLIM_INFINITY else min(limit, _MAX_FILES) for limit in (soft, hard))
+    if now < most:
+        with contextlib.suppress(ValueError, OSError):  # macOS allows less than its hard limit says.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+            return most
+    return now
 
 
 class ConcurrencyLimit:

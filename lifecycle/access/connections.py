@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
+from lifecycle.access.keeping import FOR_ONE_VISIT, Keeping
 from lifecycle.access.own_machine import OwnMachine
 from lifecycle.access.zones import ZoneWorkers
 from lifecycle.host.lease import Lease
@@ -43,14 +44,14 @@ class Connections:
         references: References,
         lease: Lease,
         *,
-        most_kept: int | None = None,
+        keeping: Keeping = FOR_ONE_VISIT,
         shared_pins: Callable[[], "SharedFiles"] | None = None,
         workers: Callable[[], ZoneWorkers] | None = None,
     ) -> None:
         self.lease = lease
         """Nothing is sent to a device while this is not valid."""
         self._site, self._references = site, references
-        self._most_kept, self._shared_pins, self._workers = most_kept, shared_pins, workers
+        self._keeping, self._shared_pins, self._workers = keeping, shared_pins, workers
         self._clients: dict[str, Closable] = {}
         self._opening_client = threading.RLock()
         self._cleanup = contextlib.ExitStack()
@@ -61,7 +62,7 @@ class Connections:
         from lifecycle.access.transport import Transport
 
         workers = self._workers() if self._workers else None
-        return self._closing(Transport(self._site, self._most_kept, self.lease, self._shared_pins, workers))
+        return self._closing(Transport(self._site, self._keeping, self.lease, self._shared_pins, workers))
 
     @cached_property
     def bmcs(self) -> "Bmcs":

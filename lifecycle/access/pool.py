@@ -187,6 +187,14 @@ class Pool:
         elif endpoint in self._logins and self._logins[endpoint].done():
             del self._logins[endpoint]
 
+    async def make_room_for(self, endpoints: Iterable[Endpoint]) -> None:
+        """Closes as many idle connections to other hosts as it takes for those to these hosts to be kept."""
+        wanted = set(endpoints)
+        missing = len(wanted | self._kept_until.keys()) - self._budget.kept
+        others = [endpoint for endpoint in self._kept_until if endpoint not in wanted and not self._users[endpoint]]
+        for endpoint in [endpoint for endpoint in others if endpoint not in self._jumps][: max(0, missing)]:
+            self.drop(endpoint)
+
     async def close(self) -> None:
         # Hosts are closed before the jump hosts that carry their connections.
         for is_jump in (False, True):

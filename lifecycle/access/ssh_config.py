@@ -67,6 +67,8 @@ class HostConfig:
 
     def expand(self, text: str, host: str | None = None, port: int | None = None) -> str:
         """Returns the text with OpenSSH's tokens, such as `%h`, replaced."""
+        if "%" not in text:
+            return text
         tokens = {
             "%": "%",
             "d": str(Path.home()),

@@ -17,6 +17,7 @@ from lifecycle.access.endpoints import Endpoint, Endpoints
 from lifecycle.access.errors import ProcessLostError, ProcessTimeoutError, UntrustedError
 from lifecycle.access.event_loop import EventLoopThread
 from lifecycle.access.forwarder import Forwarder
+from lifecycle.access.keeping import FOR_ONE_VISIT, Keeping
 from lifecycle.access.pins import Pins, SharedFiles
 from lifecycle.access.pool import Pool
 from lifecycle.access.programs import Program
@@ -34,7 +35,6 @@ log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 DEFAULT_TIMEOUT = 60.0
-_KEPT_CONNECTIONS = 256
 _LARGE_CALLS_AT_ONCE = 4
 
 
@@ -48,13 +48,13 @@ class Transport:
     def __init__(
         self,
         site: Site,
-        most_kept: int | None = None,
+        keeping: Keeping = FOR_ONE_VISIT,
         lease: Lease | None = None,
         shared_pins: Callable[[], SharedFiles] | None = None,
         workers: ZoneWorkers | None = None,
     ) -> None:
         self.lease = lease or Lease()
-        self.workers = workers
+        self.workers, self._devices = workers, site.devices
         self.zone_of = workers.zone_of if workers else {}
         """The zone of each device that is reached through a worker."""
         self._forwarder = Forwarder(workers) if workers else None
@@ -64,7 +64,7 @@ class Transport:
         routes = [self.endpoints.of(name) for name in site.devices if name not in self.zone_of]
         to_services = [self.endpoints.route_to_service(name) for name in site.services if name not in self.zone_of]
         self.file_budget = FileBudget.of(
-            _KEPT_CONNECTIONS if most_kept is None else most_kept,
+            keeping,
             proxied=any(route.proxy_command for route in (*routes, *to_services)),
             tunnelled=any(route.jump for route in to_services),
         )
@@ -95,6 +95,8 @@ class Transport:
                 return error
 
         async def both() -> dict[str, ResultT | TargetError]:
+            # Those that are connected go first, before a new connection has to push theirs out.
+            direct.sort(key=self._is_connected, reverse=True)
             # Remote targets take no slot here. A worker has its own for each process, so two never wait for each other.
             here, there = await asyncio.gather(
                 self._limit.each(direct, work), asyncio.gather(*map(through_worker, remote))
@@ -257,6 +259,11 @@ class Transport:
             else:
                 await self.pool.reconnect(self.endpoints.of(target), run_true)
 
+    def make_room_for(self, targets: Collection[str]) -> None:
+        """Lets the connections to these targets stay open, in the place of others if need be. Call it before a wave."""
+        direct = [target for target in targets if target in self._devices and target not in self.zone_of]
+        self.wait(self.pool.make_room_for(map(self.endpoints.of, direct)))
+
     def disconnect(self, targets: Collection[str]) -> None:
         """Closes the connections to the targets. The next command logs in again."""
         self.each(targets, self.drop)
@@ -294,6 +301,9 @@ class Transport:
     async def _forward(self, target: str, command: Command) -> Any:
         assert self._forwarder is not None
         return await self._forwarder.call(target, command)
+
+    def _is_connected(self, target: str) -> bool:
+        return target in self._devices and self.pool.is_open(self.endpoints.of(target))
 
     def _tries(self, endpoint: Endpoint) -> tuple[bool, ...]:
         """Returns for each try whether it is the last. An open connection may predate a reboot, so it gets two."""

@@ -111,6 +111,7 @@ class SiteBase:
         self, command: str, *, despite_file_errors: bool = False, keeps_log: bool = False, message: str | None = None
     ) -> Iterator[Workspace]:
         """Loads the site for one call. With `despite_file_errors`, errors outside site.yaml are only warnings."""
+        from lifecycle.access.keeping import FOR_MANY_VISITS, FOR_ONE_VISIT
         from lifecycle.compile.catalog import stages_of
         from lifecycle.engine.workspace import open_workspace
         from lifecycle.logs.command_log import CommandLog, log_event
@@ -123,7 +124,14 @@ class SiteBase:
         catalog = self._catalog or stages_of(self.root, despite_errors=despite_file_errors)
         with self._reporting_changes(events), contextlib.ExitStack() as stack:
             workspace = stack.enter_context(
-                open_workspace(self.root, catalog, events, despite_file_errors=despite_file_errors, hooks=command_log)
+                open_workspace(
+                    self.root,
+                    catalog,
+                    events,
+                    despite_file_errors=despite_file_errors,
+                    keeping=FOR_MANY_VISITS if keeps_log or command == "plan" else FOR_ONE_VISIT,
+                    hooks=command_log,
+                )
             )
             self._references[command] = workspace.references
             self._open_workspaces.append(workspace)

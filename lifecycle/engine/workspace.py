@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lifecycle.access.connections import Connections
+from lifecycle.access.keeping import FOR_ONE_VISIT, Keeping
 from lifecycle.compile.site import CompiledSite, load_valid_site
 from lifecycle.engine.environment import EngineEnvironment
 from lifecycle.engine.last_applied import last_applied
@@ -131,6 +132,7 @@ def open_workspace(
     *,
     despite_file_errors: bool = False,
     is_serving: bool = False,
+    keeping: Keeping = FOR_ONE_VISIT,
     worker: WorkerRole | None = None,
     hooks: RunHooks = NO_HOOKS,
 ) -> Iterator[Workspace]:
@@ -150,7 +152,7 @@ def open_workspace(
         site,
         references,
         Lease(),
-        most_kept=site.drift.connections if is_serving else None,
+        keeping=Keeping(site.drift.connections) if is_serving else keeping,
         shared_pins=(lambda: state.store.files) if site.state.url else None,
         workers=lambda: Forwarding(workspace.env, zones.zone_of),
     )

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from lifecycle.access.concurrency import ConcurrencyLimit, FileBudget
+from lifecycle.access.keeping import FOR_MANY_VISITS, Keeping
 from lifecycle.errors import TargetError
 from tests.access.overlap import Overlap
 
@@ -39,12 +40,20 @@ def test_silent_targets_are_all_waited_for_together_as_far_as_open_files_allow()
 
 @pytest.mark.parametrize("limit", [256, 1024, 16384])
 @pytest.mark.parametrize("proxied", [False, True])
-def test_the_budget_leaves_files_for_all_else(monkeypatch, limit, proxied):
+@pytest.mark.parametrize("comes_first", [False, True])
+def test_the_budget_leaves_files_for_all_else(monkeypatch, limit, proxied, comes_first):
     monkeypatch.setattr("resource.getrlimit", lambda _: (limit, limit))
-    budget = FileBudget.of(10**6, proxied=proxied, tunnelled=False)
+    budget = FileBudget.of(Keeping(10**6, comes_first), proxied=proxied, tunnelled=False)
     assert budget.in_use > 0
     assert (1 + proxied) * (budget.kept + budget.recent + budget.in_use) <= limit - 128
-    assert 0 < 3 * FileBudget.of(0, proxied=proxied, tunnelled=False).relayed <= limit - 128
+
+
+def test_the_soft_limit_on_open_files_is_raised_to_the_hard_one(monkeypatch):
+    raised = []
+    monkeypatch.setattr("resource.getrlimit", lambda _: (1024, 4096))
+    monkeypatch.setattr("resource.setrlimit", lambda _, limits: raised.append(limits))
+    assert FileBudget.of(FOR_MANY_VISITS, proxied=False, tunnelled=False).kept == FOR_MANY_VISITS.most
+    assert raised == [(4096, 4096)]
 
 
 @pytest.mark.parametrize("steps", range(1, 16))

@@ -152,6 +152,7 @@ class Restorer:
         by_target: dict[str, list[OpenStep]] = {}
         for step in open_steps(self._workspace, rows):
             by_target.setdefault(step.row.target, []).append(step)
+        self._workspace.connections.ssh.make_room_for(by_target)
         for node in self._own_nodes_rebooted_by([step for steps in by_target.values() for step in steps]):
             self.stuck.add(node)
             for step in (step for step in by_target.pop(node) if step.to_restore or step.at_stake):

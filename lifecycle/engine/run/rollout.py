@@ -80,6 +80,7 @@ class Rollout:
     def _run_wave(self, wave: Wave) -> None:
         """Carries out one wave: gates before it, its changes, the return to service, and the soak."""
         progress = self._progress
+        self._workspace.connections.ssh.make_room_for(wave.all_targets)
         failures = Failures(progress, wave.number, wave.all_targets if wave.role is Role.NODES else (), self._tolerance)
         batches = Batches(self._workspace, progress, self._stored_plan, wave, self.drain_manager, failures)
         begun = progress.half_done(set(wave.all_targets))
