@@ -10,6 +10,7 @@ from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.kinds.probe import listers, listing_program, listing_request, probe_program, probe_request
 from lifecycle.kinds.registry import KINDS, task_files_of
+from lifecycle.owners.file_contents import FileContents
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
@@ -33,7 +34,7 @@ def read_nodes(
     files = {address: resource for address, resource in asked.items() if address[0] == "files" and with_content}
     requests = [_request(asked, snapshot=False), *([_request(files, snapshot=True)] if files else [])]
     program, transport = _program_for({"": asked}), env.connections.ssh
-    machines = {}
+    machines, contents, files_found = {}, FileContents(env), {}
 
     async def read(node: str) -> dict[Address, Reading]:
         replies = [await transport.answer_of(node, program, request, _PROBE_TIMEOUT) for request in requests]
@@ -42,9 +43,12 @@ def read_nodes(
             if "unreadable" in reading:
                 raise TargetError(f"{' '.join(address)}: {reading['unreadable']}")
         machines[node] = replies[0]["machine"]
+        if files:
+            files_found[node] = contents.take(replies[-1])
         return readings
 
     found, incarnations = transport.each(nodes, read), identify(env, machines)
+    found |= contents.fill(dict.fromkeys(files_found, files), files_found)
 
     def with_incarnation(node: str) -> tuple[str | None, dict[Address, Reading]] | TargetError:
         if isinstance(readings := found[node], TargetError):
@@ -58,6 +62,7 @@ def read_nodes(
 class NodeProbe:
     def __init__(self, env: Environment) -> None:
         self._env = env
+        self._contents = FileContents(env)
         self._listed: dict[str, dict[str, tuple[Any, str]]] = {}
         """By node and kind, the stamp and the text of the last listing."""
 
@@ -82,8 +87,16 @@ class NodeProbe:
             | document
             for target, document in work.items()
         }
-        requests = {target: _request(document, snapshot=True) for target, document in asked.items()}
-        found = self._env.connections.ssh.ask_each(_program_for(asked, snapshot=True), requests, _SNAPSHOT_TIMEOUT)
+        transport, program, files = self._env.connections.ssh, _program_for(asked, snapshot=True), {}
+
+        async def read(target: str) -> Any:
+            request = _request(asked[target], snapshot=True)
+            answer = await transport.answer_of(target, program, request, _SNAPSHOT_TIMEOUT)
+            files[target] = self._contents.take(answer)
+            return answer
+
+        found = transport.each(asked, read)
+        found |= self._contents.fill(asked, files)
         snapshots = {
             target: Snapshot(error=str(answer))
             if isinstance(answer, TargetError)

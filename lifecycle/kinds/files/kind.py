@@ -15,8 +15,9 @@ from lifecycle.node.files.write import write_files
 from lifecycle.sdk.document import ANY_VALUE, Address, Document, Fields, Presumed, Resource
 from lifecycle.sdk.kind import Kind, Probe, Reading, ResourceSnapshot, RevertScope, Writer
 from lifecycle.sdk.snapshot import MissingPrerequisite
-from lifecycle.units import MIB
+from lifecycle.units import KIB, MIB
 
+_CONTENT_IN_ANSWER = 128 * KIB
 _NUMBERS = {"owner": "uid", "group": "gid"}
 _ATTRIBUTES = ("type", "mode", "uid", "gid", "xattrs")
 _BODY = ("type", "content", "link")
@@ -72,6 +73,13 @@ class Files(Kind):
         fields = wanted.fields or {}
         accounts = {name: fields.get(number, fields.get(name)) for name, number in _NUMBERS.items()}
         return (self.scan_request(wanted) or {}) | accounts
+
+    def snapshot_requests(self, work: Document) -> dict[str, Any]:
+        """Asks only for the content of small files. owners/file_contents.py fetches the rest, once for all nodes."""
+        requests = super().snapshot_requests(work)
+        return {
+            path: request | {"data_up_to": _CONTENT_IN_ANSWER // len(requests)} for path, request in requests.items()
+        }
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         if reading["type"] is None or _holds_others_data(wanted, reading):
@@ -212,6 +220,11 @@ class Files(Kind):
             | _attributes(resource.fields or {})
             for path, resource in self.resources_in(work).items()
         ]
+
+
+def keeps_content(wanted: Resource, reading: Reading) -> bool:
+    """Returns whether the snapshot of this reading needs the file's content."""
+    return "size" in reading and (wanted.fields is None or not _is_attributes_only(wanted.fields))
 
 
 def _is_attributes_only(fields: Fields) -> bool:

@@ -37,7 +37,7 @@ def read_files(keys: "Dict[str, Any]", snapshot: bool) -> "Readings":
 def _read_path(key: str, request: "Dict[str, Any]", snapshot: bool) -> "Dict[str, Any]":
     path = _path_bytes(request.get("real_path", key))
     folder, links, is_private = _resolve_folder(os.path.dirname(path))
-    reading = _read_file(path, snapshot)
+    reading = _read_file(path, request.get("data_up_to", LARGEST_FILE) if snapshot else None)
     if is_private:
         reading["is_private"] = True
     if request.get("made_parents"):
@@ -122,7 +122,8 @@ def _path_bytes(path: str) -> bytes:
     return path.encode("utf-8", "surrogateescape")
 
 
-def _read_file(path: bytes, snapshot: bool) -> "Dict[str, Any]":
+def _read_file(path: bytes, data_up_to: "Optional[int]") -> "Dict[str, Any]":
+    """Returns the file's state. With `data_up_to` that has its size, and its content unless it is larger than that."""
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -143,8 +144,10 @@ def _read_file(path: bytes, snapshot: bool) -> "Dict[str, Any]":
         reading["too_large"] = max(status.st_size, len(content)) > LARGEST_FILE
         reading["content"] = "too large to read" if reading["too_large"] else "sha256:" + sha256(content)
         reading["xattrs"] = _xattrs_of(path)
-        if snapshot and not reading["too_large"]:
-            reading["data"] = _base64(content)
+        if data_up_to is not None and not reading["too_large"]:
+            reading["size"] = len(content)
+            if len(content) <= data_up_to:
+                reading["data"] = _base64(content)
     return reading
 
 
