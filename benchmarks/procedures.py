@@ -144,7 +144,7 @@ def plan_long_file(site: Lifecycle) -> Rounds:
 def plan_templates(site: Lifecycle) -> Rounds:
     _without_baseline(site, _ONE_FILE)
     site.declare_template(FILE, _ONE_FILE.files[FILE].decode() + "name = {{ node.name }}\nbind = {{ node.address }}\n")
-    return _plans(site, _ONE_FILE, "name = node0001")
+    return _plans(site, _ONE_FILE, "+name = ")
 
 
 def plan_one_node(site: Lifecycle) -> Rounds:
