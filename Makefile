@@ -1,26 +1,33 @@
 # `make demo` and `make test` install all that they need. System packages are installed only when run as root.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --dist loadgroup
+LINTERS := mypy ansible-lint lint-imports ruff
 LAB_PACKAGES := ca-certificates e2fsprogs mmdebstrap mount openssh-client util-linux zstd
 TEST_PACKAGES := chromium cpio createrepo-c dbus dnf fdisk git gnupg gpgv grub-common grub2-common ibsim-utils \
 	infiniband-diags iproute2 kmod mtools openssh-server postgresql rpm sudo systemd xorriso
 QEMU_PACKAGES := cpio dnsmasq-base iproute2 mtools ovmf qemu-system-x86 xorriso
 
-.PHONY: demo test test-kubernetes test-qemu soak bench bench-workers lint install lab-packages test-packages old-python lock clean
+.PHONY: demo test check test-without-root test-kubernetes test-qemu soak bench bench-workers lint $(LINTERS) bytecode \
+	install lab-packages test-packages old-python lock clean
 
 demo: lab-packages
 	@$(MAKE) --no-print-directory install
 	$(BIN)/lifecycle demo
 
 test: test-packages
-	@$(MAKE) --no-print-directory install $(BIN)/prometheus .venv/directory .venv/network-tools .venv/pgbouncer old-python
-	@# Tests start the command hundreds of times, and Python may be set not to keep its bytecode.
-	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
-	$(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
+	@$(MAKE) --no-print-directory bytecode $(BIN)/prometheus .venv/directory .venv/network-tools .venv/pgbouncer old-python
+	$(PYTEST) --slowest-files 40 $(PYTEST_ARGS)
+
+# Installs no system package. A test whose program is missing is skipped.
+check: bytecode
+	@$(MAKE) --no-print-directory --jobs --output-sync --keep-going $(LINTERS) test-without-root
+
+test-without-root: bytecode
+	$(PYTEST) --quiet -m 'not lab and not sshd' $(PYTEST_ARGS)
 
 test-kubernetes: test-packages
-	@$(MAKE) --no-print-directory install
-	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
+	@$(MAKE) --no-print-directory bytecode
 	LIFECYCLE_SOAK=1 $(BIN)/pytest tests/schedulers/kubernetes $(PYTEST_ARGS)
 
 test-qemu:
@@ -32,13 +39,11 @@ soak:
 	LIFECYCLE_SOAK=1 $(MAKE) --no-print-directory test PYTEST_ARGS="-m 'soak or story' $(PYTEST_ARGS)"
 
 bench: test-packages
-	@$(MAKE) --no-print-directory install .venv/peers/installed
-	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
+	@$(MAKE) --no-print-directory bytecode .venv/peers/installed
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 bench-workers: test-packages
-	@$(MAKE) --no-print-directory install
-	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
+	@$(MAKE) --no-print-directory bytecode
 	$(BIN)/python -m benchmarks.workers $(BENCH_ARGS)
 
 # The benchmark's peers have an environment of their own, since their pins conflict with ours.
@@ -48,11 +53,24 @@ bench-workers: test-packages
 	touch $@
 
 lint: install
+	@$(MAKE) --no-print-directory --jobs --output-sync --keep-going $(LINTERS)
+
+ruff: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+
+mypy: install
 	$(BIN)/mypy -p lifecycle
+
+lint-imports: install
 	$(BIN)/lint-imports
+
+ansible-lint: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline playbooks lifecycle/kinds/*/*.yaml examples/own-stages/playbooks
+
+# Python may be set not to keep its bytecode, and tests and benchmarks start the command many times.
+bytecode: install
+	@$(BIN)/python -m compileall -q lifecycle lifecycle/stages/
 
 install: .venv/installed
 

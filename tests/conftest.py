@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -19,7 +20,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # `make test-qemu` names it, and nothing else collects it.
 collect_ignore = ["qemu"]
-pytest_plugins = ["tests.timing"]
+pytest_plugins = ["tests.scheduling", "tests.timing"]
 pytest.register_assert_rewrite("tests.stages.fabric.nxos.intents")
 
 
@@ -39,10 +40,6 @@ def _prometheus_unavailable():
     return None if found else "prometheus is not installed"
 
 
-WITH_THE_LABS = (
-    "tests/kinds/test_every_kind",
-    *(f"tests/end_to_end/rollouts/test_{name}" for name in ("later_work", "random_operations", "whole_change")),
-)
 NEEDS = {
     "lab": api.unavailable_reason,
     "chromium": _chromium_unavailable,
@@ -51,6 +48,19 @@ NEEDS = {
     "postgres": postgres.unavailable_reason,
     "prometheus": _prometheus_unavailable,
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # As in the command itself: the default spends much of the time scanning objects that live to the end.
+    gc.set_threshold(100_000)
+    # The rewritten test modules are kept even where Python is set not to keep bytecode.
+    was, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = was
+        gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -65,10 +75,6 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if reason and item.get_closest_marker(marker):
                 item.add_marker(pytest.mark.skip(reason=reason))
-    # Two workers with about as much to do.
-    for item in (each for each in items if not each.get_closest_marker("xdist_group")):
-        is_with_the_labs = item.get_closest_marker("lab") or item.nodeid.startswith(WITH_THE_LABS)
-        item.add_marker(pytest.mark.xdist_group("lab" if is_with_the_labs else "rest"))
 
 
 @pytest.hookimpl(wrapper=True)

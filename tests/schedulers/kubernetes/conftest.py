@@ -4,7 +4,7 @@ from tests.schedulers.kubernetes.control_plane import ControlPlane
 from tests.schedulers.kubernetes.sites import ClusterSite, without_pulumi
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def kubernetes(tmp_path_factory):
     """Tests share it, and each uses names of its own."""
     plane = ControlPlane(tmp_path_factory.mktemp("control-plane"))

@@ -1,0 +1,1 @@
+"""A package, so that the control plane stops after its last test."""
