@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast, dataclass_transform
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
@@ -60,11 +60,18 @@ def _disruption_by_name(value: Any) -> Any:
     return Disruption.__members__.get(value, value) if isinstance(value, str) else value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def _frozen_for_mypy(cls: type[ValueT]) -> type[ValueT]:
+    """A dataclass that is really frozen takes five times as long to create, and a large site has 150,000 resources."""
+    return dataclass(slots=True)(cls)
+
+
+@_frozen_for_mypy
 class Resource:
     """One resource in one state, with all that its owner needs to put it there.
 
     A snapshot is a Resource too, which is what lets one code path apply, restore and release.
+    Nodes share resources, so never change one: make another with `dataclasses.replace`.
     """
 
     fields: Fields | None
