@@ -106,7 +106,8 @@ class Scans(SiteBase):
         from lifecycle.drift.outliers import compare_peers
         from lifecycle.drift.report import DriftReport, scan_and_record
         from lifecycle.engine.scan.selection import select, select_in_use
-        from lifecycle.report.drift.formats import known_format, rendered
+        from lifecycle.report.drift.formats import rendered
+        from lifecycle.report.out_files import known_format
 
         with self._open("drift") as workspace:
             formats = set(map(known_format, as_names(formats)))

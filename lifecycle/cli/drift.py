@@ -40,17 +40,17 @@ def drift(
     json: JsonOption = False,
 ) -> None:
     """Scan for changes that were made by hand."""
-    from lifecycle.report.drift import formats
+    from lifecycle.report import out_files
 
     with command(json or form == "json") as terminal:
-        if form and formats.known_format(form) != "json" and json:
+        if form and out_files.known_format(form) != "json" and json:
             raise LifecycleError("--format and --json exclude one another; --out writes further formats")
         if history:
             if outliers or out or form not in (None, "text", "json"):
                 raise LifecycleError("--history scans nothing, and is printed as text or JSON only")
             _show_history(terminal, terminal.open(site).drift_history(stages=stage or (), limit=limit))
             return
-        files = {path: formats.format_of(path, form) for path in out or ()}
+        files = {path: out_files.format_of(path, form) for path in out or ()}
         printed = [form] if form and form not in ("text", "json") else []
         scan = terminal.open(site).drift(
             stages=stage or (), limit=limit, outliers=outliers, formats=[*printed, *files.values()]
@@ -62,7 +62,7 @@ def drift(
         else:
             terminal.show(scan.lines())
         for path, name in files.items():
-            formats.write_report(path, scan.documents[name])
+            out_files.write_report(path, scan.documents[name])
         raise typer.Exit(Exit.findings_if(scan.has_findings))
 
 

@@ -34,8 +34,8 @@ def review(
     gc.disable()  # As for `validate`.
     from json import dumps
 
-    from lifecycle.report.drift.formats import format_of, write_report
     from lifecycle.report.lines import printable
+    from lifecycle.report.out_files import format_of, write_report
     from lifecycle.report.review import review_json, review_lines, review_page
     from lifecycle.review.judgement import Verdict
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 from lifecycle.sdk.document import Address, Desired, Document, describe
 from lifecycle.sdk.stage import Catalog
@@ -12,6 +13,7 @@ from lifecycle.site.site import Site
 
 # Current distributions make /bin, /sbin and /lib links into /usr.
 _LINKED_INTO_USR = re.compile(r"^file:(?=/(s?bin|lib|lib64)/)")
+_CLAIMS, _RESERVES = attrgetter("claims"), attrgetter("reserves")
 
 
 def conflicts(catalog: Catalog, desired: Desired, site: Site | None = None) -> Iterator[Diagnostic]:
@@ -20,24 +22,31 @@ def conflicts(catalog: Catalog, desired: Desired, site: Site | None = None) -> I
     With `site`, it also covers what the stages' files reserve, and uses the names that those files have there.
     """
     checker = _ClaimChecker(catalog, site)
-    examined: set[object] = set()
+    # Most nodes have the same claims as some other node. Where they are declared matters only for an error.
+    without_conflict: set[object] = set()
+    reported: set[object] = set()
+    claims_by_document: dict[int, int] = {}
+    distinct_claims: dict[object, int] = {}
+
+    def claims_of(document: Document) -> int:
+        """Returns a number that is equal for documents with the same claims and reservations."""
+        if id(document) not in claims_by_document:
+            claims = tuple(tuple(filter(None, map(part, document.values()))) for part in (_CLAIMS, _RESERVES))
+            claims_by_document[id(document)] = distinct_claims.setdefault(claims, len(distinct_claims))
+        return claims_by_document[id(document)]
+
     for target in dict.fromkeys(target for documents in desired.values() for target in documents):
         documents = {stage: by_target[target] for stage, by_target in desired.items() if target in by_target}
-        # Most nodes have the same claims as some other node, and are skipped.
-        claims = tuple(
-            (
-                stage,
-                *(
-                    (resource.claims, resource.reserves, resource.place)
-                    for resource in document.values()
-                    if resource.claims or resource.reserves
-                ),
-            )
-            for stage, document in documents.items()
-        )
-        if claims not in examined:
-            examined.add(claims)
-            yield from checker.conflicts_in(documents)
+        if (claims := tuple((stage, claims_of(document)) for stage, document in documents.items())) in without_conflict:
+            continue
+        places = tuple(resource.place for document in documents.values() for resource in document.values())
+        if (claims, places) in reported:
+            continue
+        if found := list(checker.conflicts_in(documents)):
+            reported.add((claims, places))
+            yield from found
+        else:
+            without_conflict.add(claims)
 
 
 class _ClaimChecker:

@@ -77,6 +77,8 @@ class _Cables:
         self._names = {name.lower(): name for name in site.devices}
         self._rails = {name.lower(): rail for rail, name in enumerate(fabric.rail_names)}
         self._listed: dict[tuple[str, str], Mapping[str, str]] = {}
+        self._roles = dict.fromkeys(site.nodes, "node") | {name: switch.role for name, switch in site.switches.items()}
+        self._ports: dict[tuple[str | None, str, str], str] = {}
         self._plugged: dict[End, tuple[End, int]] = {}
         self.links: list[Link] = []
 
@@ -85,10 +87,10 @@ class _Cables:
         if not all(end.device and end.port for end in row):
             raise ProblemError("a device or a port is missing", "Fill in both ends, or remove the row.")
         ends = [self._end(self._device(end.device), end.port) for end in row]
-        near, far = sorted(ends, key=lambda end: _ORDER[self._role(end.device)])
-        if self._role(near.device) != "leaf" or self._role(far.device) == "leaf":
+        near, far = sorted(ends, key=lambda end: _ORDER[self._roles[end.device]])
+        if self._roles[near.device] != "leaf" or self._roles[far.device] == "leaf":
             cause = (
-                f"this joins the {self._role(near.device)} {near.device} to the {self._role(far.device)} {far.device}"
+                f"this joins the {self._roles[near.device]} {near.device} to the {self._roles[far.device]} {far.device}"
             )
             raise ProblemError(cause, "Each cable runs from a leaf, to a node or a spine.")
         for end, other in ((near, far), (far, near)):
@@ -108,9 +110,6 @@ class _Cables:
                 if (first := self._stated.addresses.setdefault((end.device, end.port), given)).value != given.value:
                     raise ProblemError(f"{end.device} {end.port} has another address at {first.place}", "Keep one.")
 
-    def _role(self, device: str) -> str:
-        return self._site.switches[device].role if device in self._site.switches else "node"
-
     def _device(self, text: str) -> str:
         if text in self._site.devices:
             return text
@@ -119,15 +118,22 @@ class _Cables:
         raise ProblemError(f"{text[:80]!r} is not a node or switch in site.yaml", suggest(text, self._site.devices))
 
     def _end(self, device: str, text: str) -> End:
+        switch = self._site.switches.get(device)
+        # Devices of one sort have the same ports.
+        if (key := (switch.platform if switch else None, self._roles[device], text)) not in self._ports:
+            self._ports[key] = self._port(device, text)
+        return End(device, self._ports[key])
+
+    def _port(self, device: str, text: str) -> str:
         # `Ethernet 1/1`, and a spreadsheet's `17.0`.
         port = re.sub(r"^([A-Za-z]+)\s+(?=\d)|^(\d+)\.0$", r"\1\2", text)
         if device in self._site.switches:
-            return End(device, self._switch_port(device, port))
+            return self._switch_port(device, port)
         rails = self._fabric.rail_names
         if port.lower() not in self._rails:
             advice = "Use one of those, or say what nodes have with `rails` or `ports: {nodes: ...}` in fabric.yaml."
             raise ProblemError(f"{device} has no port {text[:80]!r}, but {brief(rails, 16)}", advice)
-        return End(device, rails[self._rails[port.lower()]])
+        return rails[self._rails[port.lower()]]
 
     def _switch_port(self, device: str, text: str) -> str:
         switch = self._site.switches[device]

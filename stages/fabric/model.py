@@ -106,17 +106,25 @@ def is_usable_asn(asn: int) -> bool:
     return 0 < asn < 2**32 - 1 and asn not in (23456, 65535)
 
 
-_UNROUTABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3")))
+_UNROUTABLE = [
+    (block, int(block[0]), int(block[-1]))
+    for block in map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3"))
+]
 
 
-def routable(network: IPv4Network) -> IPv4Network:
-    """Returns the network. Raises ProblemError if it has addresses that cannot be routed."""
-    if reserved := [block for block in _UNROUTABLE if block.overlaps(network)]:
-        raise ProblemError(f"addresses in {reserved[0]} cannot be routed", "Use private ones, as in 10.0.0.0/8.")
+def refuse_unroutable(first: int, last: int) -> None:
+    """Raises ProblemError if any address from `first` to `last` cannot be routed."""
+    for block, start, end in _UNROUTABLE:
+        if first <= end and start <= last:
+            raise ProblemError(f"addresses in {block} cannot be routed", "Use private ones, as in 10.0.0.0/8.")
+
+
+def _routable(network: IPv4Network) -> IPv4Network:
+    refuse_unroutable(int(network[0]), int(network[-1]))
     return network
 
 
-_Network = Annotated[IPv4Network, AfterValidator(routable)]
+_Network = Annotated[IPv4Network, AfterValidator(_routable)]
 
 
 class DeviceValues(Model):

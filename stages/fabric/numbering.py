@@ -7,13 +7,13 @@ or goes.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 from typing import Generic, NamedTuple, TypeVar
 
 from lifecycle.names import count_of, expand, fold, size_of, split_list
 from lifecycle.site.diagnostics import Place, ProblemError, suggest
 from lifecycle.site.site import Site
-from lifecycle.stages.fabric.model import FabricFile, asn_in, routable
+from lifecycle.stages.fabric.model import FabricFile, asn_in, refuse_unroutable
 from lifecycle.stages.fabric.problems import Problems
 
 ValueT = TypeVar("ValueT")
@@ -41,12 +41,13 @@ class StatedValues:
 def address_in(text: str, prefix: int) -> int:
     """Returns an address as an integer. It may end with `/prefix`. Raises ProblemError."""
     try:
-        address = IPv4Address(text.removesuffix(f"/{prefix}"))
+        address = int(IPv4Address(text.removesuffix(f"/{prefix}")))
     except ValueError:
         raise ProblemError(
             f"{text[:60]!r} is not an address", f"Write it like 10.1.2.3 or 10.1.2.3/{prefix}."
         ) from None
-    return int(routable(IPv4Network(int(address))).network_address)
+    refuse_unroutable(address, address)
+    return address
 
 
 def read_stated_values(site: Site, fabric: FabricFile, problems: Problems) -> StatedValues:

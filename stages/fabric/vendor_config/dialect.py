@@ -44,6 +44,7 @@ _PLAIN = Setting("", "", "", replaces=False)
 # A switch takes a secondary address only while the port has its primary one.
 _SECONDARY = Setting("", "", r"ip address \S+ secondary\b", replaces=False, order=2)
 _ADDRESS = Setting("", "", r"ipv6 address |ip (virtual-router address|address virtual) ", replaces=False, order=1)
+_IS_SECONDARY, _IS_ADDRESS = (re.compile(setting.pattern).match for setting in (_SECONDARY, _ADDRESS))
 
 
 class Meaning(NamedTuple):
@@ -177,7 +178,7 @@ class Dialect:
                 groups = match.groupdict()
                 values = {key: value for key, value in groups.items() if value and f"{{{key}}}" not in setting.name}
                 return Meaning(setting.name.format_map(groups), setting, values, match, shown != line)
-        plain = next((setting for setting in (_SECONDARY, _ADDRESS) if re.match(setting.pattern, line)), _PLAIN)
+        plain = _SECONDARY if _IS_SECONDARY(line) else _ADDRESS if _IS_ADDRESS(line) else _PLAIN
         return Meaning(shown.removeprefix("no "), plain, {}, None, shown != line)
 
 

@@ -256,6 +256,7 @@ def _fields_as_stored(dialect: Dialect, line: Line, hidden: set[str]) -> Fields:
     return {name: digest(text)}
 
 
+@lru_cache(maxsize=256)
 def _field_prefix(dialect: Dialect, path: Path) -> str:
     return "".join(f"{masked(dialect.label(header))} " for header in path[1:]) if len(path) > 1 else ""
 

@@ -30,6 +30,10 @@ _IN_ARGUMENTS = re.compile(
     re.IGNORECASE,
 )
 _FREE_TEXT = re.compile(r"(?:neighbor \S+ |\d+ )?(?:description|remark) ")
+# Most of a large fabric's lines are of this sort, and the patterns above are slow.
+_ONLY_ADDRESSES = re.compile(
+    r"(?:(?:[\d./]+|neighbor|network|remote-as|peer group fabric|permit|deny|ip|address|host|any)(?: |$))+"
+)
 
 # In a reply, what follows a keyword is hidden up to the first word that belongs to a sentence and not to a config.
 _PROSE = (
@@ -46,6 +50,8 @@ _REJECTED_WORD = re.compile(r"""(\bat token \d+: ['"])(\S+)(['"])""")
 
 def masked(line: str) -> str:
     """Returns a config line without its secrets."""
+    if _ONLY_ADDRESSES.fullmatch(line):
+        return line
     line = first_secret_masked(line)
     return line if _FREE_TEXT.match(line) else _hide(_IN_ARGUMENTS, _hide(_AFTER_KEYWORD, line))
 

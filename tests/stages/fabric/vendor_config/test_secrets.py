@@ -1,6 +1,7 @@
 """Secrets in a program's arguments are hidden, and a switch's replies stay readable."""
 
 import contextlib
+import itertools
 import json
 import re
 
@@ -192,3 +193,12 @@ def test_a_hold_on_a_line_that_was_stored_with_its_key_still_holds(upgraded):
     with api.open_site(leaf.site.root) as opened:
         opened.apply(consent=api.Consent(overwrite_drift=True))
     assert leaf.under(DAEMON) == [EXEC.format("hunter3")]
+
+
+def test_the_short_cut_for_addresses_passes_no_line_that_would_be_masked(monkeypatch):
+    quick = secrets._ONLY_ADDRESSES
+    words = [*re.findall(r"[a-z][a-z -]+", quick.pattern), "10.0.0.1/31", "7", "password", "key", "hunter2"]
+    lines = list(filter(quick.fullmatch, map(" ".join, itertools.product(words, repeat=3))))
+    assert "neighbor 10.0.0.1/31 peer group fabric" in lines
+    monkeypatch.setattr(secrets, "_ONLY_ADDRESSES", re.compile("(?!)"))
+    assert list(map(masked, lines)) == lines
