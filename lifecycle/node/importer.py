@@ -29,9 +29,10 @@ class Importer:
 def install(sources: "Dict[str, str]") -> None:
     sys.meta_path.insert(0, Importer(sources))
     if sys.version_info < (3, 7):  # noqa: UP036
-        import contextlib
-        import locale
+        import _locale  # `locale` would import `re`.
 
         # In the C locale, Python 3.6 would read and write files as ASCII. Later ones use UTF-8 by themselves.
-        with contextlib.suppress(locale.Error):
-            locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+        try:
+            _locale.setlocale(_locale.LC_CTYPE, "C.UTF-8")
+        except _locale.Error:
+            return

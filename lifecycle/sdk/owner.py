@@ -18,8 +18,6 @@ class Outcome:
     changed: tuple[str, ...] = ()
     """What the tool says that it changed, or in a dry run would change."""
     error: str | None = None
-    changed_again: tuple[str, ...] | None = None
-    """What a second run changed, if the owner has made one."""
 
 
 Outcomes = dict[str, Outcome]
@@ -109,13 +107,6 @@ class Owner(ABC):
     @abstractmethod
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Changes the targets so that they have the resources in `work`."""
-
-    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        """Applies `work` twice in one start of the tool, and reports the second time in `changed_again`.
-
-        It saves time with a tool that is slow to start. If `changed_again` is None, the engine calls `apply` again.
-        """
-        return self.apply(work, consent)
 
     @abstractmethod
     def dry_run(self, work: Work) -> Outcomes:

@@ -14,7 +14,6 @@ from lifecycle.api import open_site
 from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.host.parallel import run_in_parallel
-from lifecycle.owners import ansible
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.platforms import with_drivers
 from tests.access.overlap import Overlap
@@ -96,14 +95,6 @@ def test_slots_nest_to_any_depth_and_within_the_limit(workspace, outer, is_scan)
     assert 1 < overlap.most <= transport.file_budget.in_use
 
 
-@pytest.mark.parametrize(("nodes", "has_mitogen"), [(32, True), (96, False)])
-def test_mitogen_is_used_only_if_all_its_connections_fit(workspace, monkeypatch, nodes, has_mitogen):
-    environments = []
-    monkeypatch.setattr(ansible, "launch", lambda _, __, environment, *___: environments.append(environment) or "")
-    ansible.run_playbook(workspace.env, "day2", "converge.yaml", {node: {} for node in NODES[:nodes]})
-    assert ["ANSIBLE_STRATEGY" in variables for variables in environments] == [has_mitogen]
-
-
 def with_256_open_files(site):
     site.argv = lambda *words: ["prlimit", "--nofile=256", *type(site).argv(site, *words)]
     return site
@@ -111,8 +102,7 @@ def with_256_open_files(site):
 
 @pytest.mark.sshd
 @pytest.mark.soak
-def test_a_wave_of_96_nodes_is_applied_with_256_open_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("LIFECYCLE_MITOGEN", "1")
+def test_a_wave_of_96_nodes_is_applied_with_256_open_files(tmp_path):
     with contextlib.closing(Network(tmp_path)) as network:
         fleet = Fleet(network, network.loopback_host(), tmp_path)
         fleet.declare(96, rollout="waves: [100%]", ssh="timeout: 60s")

@@ -177,9 +177,7 @@ def test_a_user_certificate(network, site, tmp_path):
     assert scan(site.manage(gpu01=host)) is None
 
 
-@pytest.mark.parametrize("mitogen", ["1", "0"])
-def test_sudo_behind_a_noisy_login_script(host, users, site, mitogen):
-    site.environment["LIFECYCLE_MITOGEN"] = mitogen
+def test_sudo_behind_a_noisy_login_script(host, users, site):
     assert_applies(site.manage("user: admin1", gpu01=host), host)
 
 

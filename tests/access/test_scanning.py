@@ -1,4 +1,4 @@
-"""The interpreter that stays on a device, and what a scan does about hosts that are silent."""
+"""The runtime that stays on a device, and what a scan does about hosts that are silent."""
 
 import contextlib
 import socket
@@ -6,19 +6,15 @@ import socket
 import asyncssh
 import pytest
 
+from lifecycle.access.programs import Program
 from lifecycle.access.transport import Transport
 from lifecycle.compile.catalog import open_site
 from lifecycle.errors import TargetError
+from tests.access import functions
 from tests.hosts import wait_until
 
 pytestmark = pytest.mark.sshd
-ECHO = """
-import os, subprocess, time
-def answer(request):
-    subprocess.run("cat; echo noise; echo noise >&2", shell=True)
-    time.sleep(request.get("sleep", 0))
-    return {"pid": os.getpid(), "echo": request["echo"] * request.get("times", 1)}
-"""
+ECHO = Program.of(functions.echo, effect="reads")
 
 
 @contextlib.contextmanager

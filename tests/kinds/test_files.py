@@ -70,9 +70,7 @@ def described(node):
     return node.sh("python3 -", DESCRIBE.encode())
 
 
-@pytest.mark.parametrize("mitogen", ["1", "0"])
-def test_text_is_written_as_typed(node, site, mitogen):
-    site.environment["LIFECYCLE_MITOGEN"] = mitogen
+def test_text_is_written_as_typed(node, site):
     files = {f"/srv/{text}/{text}": {"content": text} for text in AWKWARD}
     links = {f"/srv/link {text}": {"link": text} for text in AWKWARD}
     files |= {"/srv/empty": {"content": ""}, "/srv/lines": {"content": "a\r\n\tb\n\n"}}

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from lifecycle.access.programs import answer_in, with_request
 from lifecycle.kinds.modules.resource import plain_value
-from lifecycle.kinds.probe_program import probe_program
+from lifecycle.kinds.probe import probe_program, probe_request
 from tests.kinds.declared import complaint_about, document_of
 from tests.kinds.kernel import boot, debian_package, give_kernel, reboots, unpack
+from tests.on_device import ask
 
 sshd = pytest.mark.sshd
 
@@ -102,8 +102,10 @@ def test_the_probe_reads_the_config_as_modprobe_does(node, request):
     node.write("/run/kernel/cmdline", "ro nvidia-peermem.c=4\n")
     node.sh("mkdir /run/lifecycle-modules; ln -s /bin/kmod /run/modprobe")
     node.sh("/run/modprobe --showconfig | grep '^options nvidia_peermem ' > /run/lifecycle-modules/nvidia_peermem")
-    program = with_request(probe_program(["modules"]), {"kinds": {"modules": {"nvidia_peermem": 0}}, "snapshot": False})
-    reading = answer_in("\n" + node.sh("python3 -", program))["kinds"]["modules"]["nvidia_peermem"]
+    request = probe_request({"modules": {"nvidia_peermem": 0}})
+    reading = ask(probe_program(["modules"]), request, python="python3", host=node)["kinds"]["modules"][
+        "nvidia_peermem"
+    ]
     assert reading["configured"] == reading["given"] == {"a": "2", "b": "x y", "c": "4"}
 
 

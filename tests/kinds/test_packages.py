@@ -37,7 +37,6 @@ def test_a_rollback_takes_back_a_swap_and_the_dependencies_of_an_upgrade(node, s
 
 def test_a_package_that_fails_to_configure_is_taken_out_again(node, site):
     publish(node, "base 1", "broken 1 Depends: base", postinst={"broken": "exit 1"})
-    site.environment["LIFECYCLE_MITOGEN"] = "0"
     ran = site.write(day2="all: {packages: {broken: present}}").run("apply", "--yes", code=3)
     assert "post-installation script" in ran.text
     assert installed(node) == ["skeleton=1:installed"]

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from lifecycle.kinds.packages.kind import KIND
-from lifecycle.kinds.probe_program import probe_program
+from lifecycle.kinds.probe import probe_program, probe_request
 from lifecycle.node.packages.builds import Build
 from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
 from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
+from tests.on_device import ask
 
 VERSIONS = ("lib 1", "lib 2", "app 1:1 Depends: lib (= 1)", "app 1:2 Depends: lib (= 2)", "other 1")
 INSTALLED = "dpkg-query --show --showformat '${Package}=${Version} ' app lib"
@@ -106,9 +107,8 @@ def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
     assert node.sh("apt-mark showauto").split() == ["lib", "other"]
 
     questions = {key: KIND.scan_request(resource) for (_, key), resource in snapshots.items()}
-    request = {"kinds": {"packages": questions}, "snapshot": False}
-    node.write("/tmp/probe.py", f"{probe_program(['packages'])}\nimport json; print(json.dumps(answer({request})))")
-    readings = json.loads(node.sh("python3 -I /tmp/probe.py"))["kinds"]["packages"]
+    request = probe_request({"packages": questions})
+    readings = ask(probe_program(["packages"]), request, python="python3", host=node)["kinds"]["packages"]
     app, tool = (KIND.data_left(resource, readings[key]) for (_, key), resource in snapshots.items())
     assert "did not record them" in app
     assert tool == f"/var/lib/tool, {app}"

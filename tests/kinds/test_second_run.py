@@ -2,6 +2,7 @@ import pytest
 
 from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
+from lifecycle.sdk.document import without_triggers
 from lifecycle.sdk.events import Events
 
 pytestmark = pytest.mark.sshd
@@ -18,10 +19,12 @@ def test_ansibles_second_run_tells_what_it_changed_and_owes_no_restart(network, 
 
     def apply_twice():
         with open_workspace(site.root, installed_stages(), Events()) as workspace:
-            return workspace.owner("day2").apply_twice(workspace.desired["day2"])
+            owner, work = workspace.owner("day2"), workspace.desired["day2"]
+            assert [outcome.error for outcome in owner.apply(work).values()] == [None, None]
+            return owner.apply({node: without_triggers(document) for node, document in work.items()})
 
     outcomes = network.inside(apply_twice)
-    assert [(outcome.error, outcome.changed_again) for outcome in outcomes.values()] == [
+    assert [(outcome.error, outcome.changed) for outcome in outcomes.values()] == [
         (None, ()),
         (None, ("/srv/a/x", "/srv/b/x")),
     ]

@@ -67,7 +67,7 @@ def test_an_image_on_trial_is_committed_by_a_worker_that_has_been_restarted_sinc
         west.start()
         output = apply.communicate()[0]
     assert apply.returncode == 0, output
-    assert ("imaging apply_twice" in west.log, "imaging confirm" in west.log) == (False, True)
+    assert ("imaging apply on" in west.log, "imaging confirm" in west.log) == (False, True)
     lab.reboot("gpu03")
     assert lab.on("gpu03", "ls /opt") == "v3"
     zoned.run("rollback", "--yes", code=0)

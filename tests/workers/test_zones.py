@@ -99,7 +99,7 @@ def test_killing_a_worker_in_the_middle_of_a_wave_loses_nothing(cluster):
         west.start()
         output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert "day2 apply_twice on 2 targets" in west.log
+    assert "day2 apply on 2 targets" in west.log
     assert "repeated after a restart" in west.log
     assert cluster.having("/srv/token") == ALL
     cluster.run("rollback", "--yes", code=0)

@@ -23,7 +23,7 @@ from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.diff import remaining
 from lifecycle.sdk.document import Address, Document, Fields, Resource, Work, describe, without_triggers
 from lifecycle.sdk.observation import Listing, Observation
-from lifecycle.sdk.owner import Outcome, Outcomes
+from lifecycle.sdk.owner import Outcomes
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.state.rows import StepRow, StepStatus
 
@@ -195,7 +195,8 @@ class StageSteps:
         surroundings = Surroundings(self._workspace, self._stage, begun, steps, self.changed)
         self._fail(surroundings.unlisted)
         try:
-            after = self._prove(self._write(prepared, run_twice), surroundings)
+            self._write(prepared)
+            after = self._prove(run_twice, surroundings)
         except ChangeFailedError:
             self._record_effects(begun, surroundings, _ReadAfter(), proved=())
             raise
@@ -231,16 +232,13 @@ class StageSteps:
     def _work(self) -> dict[str, Document]:
         return {target: work for target in self._failures.spared(self._steps) if (work := self._steps[target].work)}
 
-    def _write(self, prepared: Collection[str], run_twice: bool) -> Outcomes:
-        """Has the owner make the changes. Returns the outcomes of those that are to be proved idempotent."""
+    def _write(self, prepared: Collection[str]) -> None:
+        """Has the owner make the changes."""
         with self._workspace.events.activity(self._stage, self._work(), "apply") as failed:
             unprepared = {target: document for target, document in self._work().items() if target not in prepared}
             self._call(self._with_consent(self._owner.prepare), unprepared, failed)
             work = {target: self._steps[target].checked_work for target in self._work()}
-            outcomes = self._call(
-                self._with_consent(self._owner.apply_twice if run_twice else self._owner.apply), work, failed
-            )
-        return outcomes if run_twice else {}
+            self._call(self._with_consent(self._owner.apply), work, failed)
 
     def _record_effects(
         self, begun: Work, surroundings: Surroundings, after: _ReadAfter, proved: Collection[str]
@@ -305,15 +303,14 @@ class StageSteps:
         with self._workspace.events.activity(self._stage, work, activity) as failed:
             self._call(action, work, failed)
 
-    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> Outcomes:
+    def _call(self, action: Callable[[Work], Outcomes], work: Work, failed: set[str]) -> None:
         outcomes = answers.outcomes(action, work)
         errors = {target: outcome.error for target, outcome in outcomes.items() if outcome.error}
         failed.update(errors)
         self._fail(errors)
-        return outcomes
 
-    def _prove(self, first_runs: Outcomes, surroundings: Surroundings) -> _ReadAfter:
-        """Reads the changes back. For each of `first_runs`, also checks that a second run changes nothing.
+    def _prove(self, run_twice: bool, surroundings: Surroundings) -> _ReadAfter:
+        """Reads the changes back. With `run_twice`, also checks that a second run changes nothing.
 
         Where the owner is not run again, the same round trip reads what else is needed after a change.
         """
@@ -323,9 +320,7 @@ class StageSteps:
                 result.target: {address: resource for address, resource in result.wanted.items() if resource.writable}
                 for result in results
             }
-            finished = surroundings.to_list(
-                [target for target in work if target not in first_runs or first_runs[target].changed_again is not None]
-            )
+            finished = surroundings.to_list([] if run_twice else list(work))
             to_save = {name: document for name in finished if (document := self._steps[name].undo_record.restorable)}
             (observations, saved), listings = answers.survey(self._owner, [written, to_save], finished)
             errors = {}
@@ -334,20 +329,12 @@ class StageSteps:
                 errors[result.target] = remaining(
                     written[result.target], result.observation, "still differs after the change"
                 )
-            made = {
-                target: first_runs[target].changed_again
-                for target in work
-                if target in first_runs and not errors[target]
-            }
             again = {
                 target: without_triggers(self._steps[target].checked_work)
-                for target, changed in made.items()
-                if changed is None
+                for target in work
+                if run_twice and not errors[target]
             }
-            second_runs = {target: Outcome(changed) for target, changed in made.items() if changed is not None}
-            for target, outcome in (
-                second_runs | answers.outcomes(self._with_consent(self._owner.apply), again)
-            ).items():
+            for target, outcome in answers.outcomes(self._with_consent(self._owner.apply), again).items():
                 repeated = outcome.changed and f"not idempotent: a second run changed {', '.join(outcome.changed)}"
                 errors[target] = outcome.error or repeated or None
             failed.update(target for target, error in errors.items() if error)

@@ -20,7 +20,7 @@ from lifecycle.sdk.snapshot import RestoreEffects, Snapshot
 Memory = dict[int, Any]
 """What an owner remembers about one target, by position in the owner's `target_caches`."""
 Requests = Mapping[str, tuple[Any, Memory]]
-_WRITING_METHODS = ("prepare", "apply", "apply_twice", "restore")
+_WRITING_METHODS = ("prepare", "apply", "restore")
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,6 @@ class ZonedOwner(Owner):
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         return self._in_turns("apply", work, consent)
-
-    def apply_twice(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
-        return self._in_turns("apply_twice", work, consent)
 
     def dry_run(self, work: Work) -> Outcomes:
         return self._call("dry_run", work, _failed)

@@ -1,5 +1,4 @@
 import signal
-from dataclasses import replace
 
 import pytest
 
@@ -189,17 +188,6 @@ def test_a_second_interrupt_that_a_library_turns_into_another_error_starts_no_ro
     with pytest.raises(RunInterruptedError, match="by a signal"):
         applied.apply()
     assert applied.order_of("restore") == []
-
-
-@pytest.mark.parametrize(("again", "status"), [((), "applied"), (("motd",), "rolled_back")])
-def test_a_second_run_that_the_owner_makes_itself_counts_as_the_proof(applied, monkeypatch, again, status):
-    def apply_twice(owner, work, consent):
-        return {name: replace(each, changed_again=again) for name, each in owner.apply(work).items()}
-
-    monkeypatch.setattr(FakeOwner, "apply_twice", apply_twice)
-    applied.declare(config={"all": {"motd": "v2"}})
-    assert applied.apply().status == status
-    assert applied.calls.count(("config", "apply", ("n1",))) == 1
 
 
 def test_a_stage_that_is_yet_to_be_applied_is_held_only_to_the_checks_that_passed_before(cluster):

@@ -12,7 +12,7 @@ from tests.engine.fakes import Cluster, FakeOwner
 
 
 class CountingOwner(FakeOwner):
-    """Like the owner of node resources, it surveys in one round trip and proves idempotency in one start."""
+    """Like the owner of node resources, it surveys in one round trip."""
 
     def observe(self, work):
         self.cluster.trips.append("observe")
@@ -29,9 +29,6 @@ class CountingOwner(FakeOwner):
     def apply(self, work, consent=None):
         self.cluster.trips.append("apply")
         return super().apply(work)
-
-    def apply_twice(self, work, consent=None):
-        return {name: replace(outcome, changed_again=()) for name, outcome in self.apply(work).items()}
 
     def recover(self, interrupted):
         self.cluster.trips.append("recover")
@@ -59,11 +56,17 @@ class CountingCluster(Cluster):
 
 def test_a_wave_reads_its_nodes_three_times_before_the_change_and_once_after(tmp_path):
     cluster = CountingCluster(tmp_path, size=4)
+    cluster.declare(rollout={"waves": [1, "100%"]})
     assert cluster.apply().status == "applied"
-    assert cluster.trips == ["observe", "snapshot", "observe", "snapshot", "survey", "apply", "survey"]
+    plan, wave, proof = (
+        ["observe", "snapshot"],
+        ["observe", "snapshot", "survey", "apply", "survey"],
+        ["apply", "survey", "observe"],
+    )
+    assert cluster.trips == plan + wave + proof + wave
     cluster.trips.clear()
     assert cluster.rollback().status == "rolled_back"
-    assert cluster.trips == ["recover", "survey", "survey", "restore", "survey"]
+    assert cluster.trips == 2 * ["recover", "survey", "survey", "restore", "survey"]
 
 
 def test_a_neighbour_that_a_failed_change_altered_is_named_by_its_rollback(tmp_path):

@@ -1,21 +1,22 @@
 """What is never done to a cluster. The real probe, owner and writer work on a folder for each node."""
 
-import json
-import subprocess
-import sys
+import re
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from lifecycle.access.programs import answer_in, with_request
+from lifecycle.access.programs import Program, name_of
 from lifecycle.errors import TargetError
 from lifecycle.kinds.kubernetes.kind import KIND
+from lifecycle.node.changes import make_change
 from lifecycle.node.kubernetes import read as probe
-from lifecycle.node.kubernetes.write import kubeadm_errors
+from lifecycle.node.kubernetes.write import kubeadm_errors, write_kubernetes
 from lifecycle.sdk.baseline import Baseline
 from lifecycle.sdk.document import Resource
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
+from tests import on_device
 from tests.site.offline import OfflineSite
 
 CONTROL_PLANE, WORKER = ("kubernetes", "control-plane"), ("kubernetes", "worker")
@@ -54,18 +55,18 @@ class Nodes:
     def calls(self):
         return (self.root / "calls").read_text() if (self.root / "calls").exists() else ""
 
-    def python(self, node, program, given=""):
-        for folder in ("/etc/kubernetes", "/var/lib/"):
-            program = program.replace(f"'{folder}", f"'{self.root}/{node}{folder}")
-        environment = {"PATH": str(self.path(node, "/bin"))}
-        argv = [sys.executable, "-IS", "-c", program]
-        return subprocess.run(argv, input=given, env=environment, capture_output=True, text=True)
+    def ask(self, node, program, request):
+        """Calls the program with the node's paths moved into its folder."""
+        sources = {
+            name: re.sub('"(?=/etc/kubernetes|/var/lib/)', f'"{self.root}/{node}', source)
+            for name, source in program.sources.items()
+        }
+        with mock.patch.object(Program, "sources", sources):
+            return on_device.ask(program, request, env={"PATH": str(self.path(node, "/bin"))})
 
     def ask_each(self, program, requests, _timeout):
         return {
-            node: TargetError("no answer")
-            if node in self.silent
-            else answer_in(self.python(node, with_request(program, request).decode()).stdout)
+            node: TargetError("no answer") if node in self.silent else self.ask(node, program, request)
             for node, request in requests.items()
         }
 
@@ -101,8 +102,8 @@ class Cluster:
 
     def write(self, node, address, resource, phase, **payload):
         variables = KIND.variables({address: replace(resource, payload=resource.payload | payload)})
-        request = {"check": False, "resources": variables["resources"][phase]}
-        return self.nodes.python(node, variables["program"], json.dumps(request))
+        request = {"writer": name_of(write_kubernetes), "order": variables[phase], "check": False, "remembered": {}}
+        return self.nodes.ask(node, Program.of(make_change, write_kubernetes, effect="changes"), request)
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_any_one_trace_of_a_cluster_keeps_kubeadm_from_running(cluster, path):
     for name in ("kubeadm", "systemctl"):
         cluster.nodes.program("head", name)
     done = cluster.write("head", CONTROL_PLANE, cluster.wanted("head", CONTROL_PLANE), "entering")
-    assert (done.returncode, done.stdout, cluster.nodes.calls) == (0, "", "")
+    assert (done["changed"], cluster.nodes.calls) == ([], "")
 
 
 def test_a_reinstalled_controller_makes_no_new_cluster_while_a_worker_may_be_in_the_old(cluster):
@@ -194,7 +195,7 @@ def test_a_node_of_another_cluster_or_with_etcd_is_neither_joined_nor_reset(clus
     ):
         assert message in cluster.refusal("gpu01", WORKER, resource)
         done = cluster.write("gpu01", WORKER, resource, phase, cluster="another")
-        assert (done.returncode, message in done.stderr, cluster.nodes.calls) == (1, True, "")
+        assert (message in done["error"], cluster.nodes.calls) == (True, "")
 
 
 def test_an_init_that_failed_is_tried_again_without_a_reset_or_a_version_lookup(cluster):
@@ -204,11 +205,11 @@ def test_an_init_that_failed_is_tried_again_without_a_reset_or_a_version_lookup(
     nodes.program(
         "head", "kubeadm", f"{answers}echo ours > {nodes.path('head', CA)}; echo 'error: no image' >&2; exit 1"
     )
-    assert "kubeadm init failed: error: no image" in cluster.write("head", CONTROL_PLANE, wanted, "entering").stderr
+    assert "kubeadm init failed: error: no image" in cluster.write("head", CONTROL_PLANE, wanted, "entering")["error"]
     assert cluster.refusal("head", CONTROL_PLANE) is None
 
     nodes.program("head", "kubeadm", f'{answers}/bin/cp "${{3#--config=}}" {nodes.root}/config')
-    assert cluster.write("head", CONTROL_PLANE, wanted, "entering").stdout == "kubernetes control-plane\n"
+    assert cluster.write("head", CONTROL_PLANE, wanted, "entering")["changed"] == ["kubernetes control-plane"]
     config = (nodes.root / "config").read_text()
     assert '"kubernetesVersion": "v1.34.3"' in config
     assert "DirAvailable--var-lib-etcd" in config

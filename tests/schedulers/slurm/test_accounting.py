@@ -1,6 +1,6 @@
 """The accounting database is read with one query for each table."""
 
-from lifecycle.node.slurm.scheduling import accounting as accounting_agent
+from lifecycle.node.slurm.scheduling import accounting
 
 TABLES = {
     "qos": [{"Name": "vision", "Priority": "5", "GrpTRES": "cpu=8,gres/gpu=4", "Flags": "NoDecay,OverPartQOS"}],
@@ -20,9 +20,9 @@ def test_the_fields_and_the_further_settings_come_from_the_same_rows(monkeypatch
         assert len(columns) == len(set(columns))
         return "".join("|".join(row.get(column, "") for column in columns) + "\n" for row in TABLES[table])
 
-    monkeypatch.setattr(accounting_agent, "slurm_command", sacctmgr)
-    monkeypatch.setattr(accounting_agent, "scontrol", lambda *_: "QOS=vision(2)\n GrpTRES=cpu=8(0),gres/gpu=4(0)\n")
-    reading = accounting_agent.read_database("pod1", with_further=True)
+    monkeypatch.setattr(accounting, "slurm_command", sacctmgr)
+    monkeypatch.setattr(accounting, "scontrol", lambda *_: "QOS=vision(2)\n GrpTRES=cpu=8(0),gres/gpu=4(0)\n")
+    reading = accounting.read_database("pod1", with_further=True)
     assert queries == ["qos", "association"]
     assert reading.pop("further") == {
         "qos": {"vision": {"GrpTRES": "cpu=8", "Flags": "NoDecay"}},
@@ -35,4 +35,4 @@ def test_the_fields_and_the_further_settings_come_from_the_same_rows(monkeypatch
         "members": {"vision/ann": {"qos": "inherited", "default_qos": "inherited"}},
         "below": {"research": ["vision"], "vision": ["vision/ann"]},
     }
-    assert accounting_agent.read_database("pod1", with_further=False) == reading
+    assert accounting.read_database("pod1", with_further=False) == reading

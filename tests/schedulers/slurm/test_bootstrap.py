@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.node.slurm import gres as gres_agent
-from lifecycle.node.slurm import health as health_agent
+from lifecycle.node.slurm import gres, health
 from lifecycle.node.slurm.gres import SLURM_CONF, slurm_conf_with
 from lifecycle.schedulers.slurm.bootstrap.departures import with_known_nodes
 from lifecycle.schedulers.slurm.bootstrap.health import PROGRAM
@@ -69,10 +68,8 @@ def health_check(compiled, tmp_path):
         scontrol = 'if [ "$1" = update ]; then echo "$@" > told; else echo "NodeName=gpu01 State=$(cat state) X=1"; fi'
         files = {"nvidia-smi": f"#!/bin/sh\n{nvidia_smi}\n", "scontrol": f"#!/bin/sh\n{scontrol}\n"}
         files |= {"dmesg": "#!/bin/sh\necho Linux version 6\n"}
-        files |= {"state": state, "told": "", "orders": text(node, health_agent.HEALTH_SETTINGS)}
-        for name, content in (
-            files | {"check": text(node, PROGRAM).replace(health_agent.HEALTH_SETTINGS, "orders")}
-        ).items():
+        files |= {"state": state, "told": "", "orders": text(node, health.HEALTH_SETTINGS)}
+        for name, content in (files | {"check": text(node, PROGRAM).replace(health.HEALTH_SETTINGS, "orders")}).items():
             (tmp_path / name).write_text(content)
             (tmp_path / name).chmod(0o755)
         environment = {"PATH": f"{tmp_path}:{os.defpath}", "SLURMD_NODENAME": "gpu01"}
@@ -205,8 +202,8 @@ def test_an_edit_of_the_share_that_mig_lowered_is_seen(compiled, monkeypatch):
     divided = slurm_conf_with(whole, {"gpu01": {"gres": "gpu:1g.10gb:56", "layout": "all: 1g.10gb"}})
 
     def digest(conf):
-        monkeypatch.setattr(gres_agent, "text_of", {SLURM_CONF: conf}.get)
-        return gres_agent.read_mig_marks()["unmarked"][SLURM_CONF]
+        monkeypatch.setattr(gres, "text_of", {SLURM_CONF: conf}.get)
+        return gres.read_mig_marks()["unmarked"][SLURM_CONF]
 
     assert digest(divided) == "sha256:" + hashlib.sha256(whole.encode()).hexdigest()
     assert digest(divided.replace("DefMemPerGPU=14285", "DefMemPerGPU=1")) != digest(divided)

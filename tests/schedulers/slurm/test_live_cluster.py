@@ -1,13 +1,10 @@
 """slurm.conf is read as Slurm reads it, and neither replacing it nor rolling it back loses work."""
 
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.access.programs import answer_in, with_request
 from lifecycle.engine.run.restore import what_would_be_destroyed
 from lifecycle.kinds.files.resource import file_resource
 from lifecycle.owners.nodes import NodeOwner
@@ -18,6 +15,7 @@ from lifecycle.sdk.consent import Consent
 from lifecycle.sdk.document import DRAINS
 from lifecycle.sdk.snapshot import Snapshot
 from lifecycle.stages.bootstrap.owner import BootstrapOwner
+from tests import on_device
 
 BOOTSTRAP = "slurm: {controller: head, accounting: true, settings: %s, nodes: {gpu: {cpus: 1, memory_mib: 1, gpus: 2}}}"
 DRAINING = {("files", "/etc/slurm/gres.conf"): file_resource("/etc/slurm/gres.conf", b"", also=(DRAINS,))}
@@ -59,9 +57,7 @@ def replace_theirs(compiled, tmp_path, monkeypatch):
             return {"logins": ["ann"], "with_jobs": [], "in_accounts": [], "directories": []}
         if request.get("work"):
             return {"jobs": [{"id": "7", "nodes": "old1"}]}
-        return answer_in(
-            subprocess.check_output([sys.executable, "-I", "-"], input=with_request(program, request)).decode()
-        )
+        return on_device.ask(program, request)
 
     def take(address, included, **settings):
         wanted = compiled(bootstrap=BOOTSTRAP % repr(settings))["bootstrap"]["head"]

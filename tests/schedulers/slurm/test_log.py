@@ -2,14 +2,13 @@
 
 import logging
 import os
-import subprocess
-import sys
+from types import SimpleNamespace
 
 import pytest
 
-from lifecycle.access.programs import answer_in, with_request
 from lifecycle.errors import TargetError
 from lifecycle.schedulers.slurm.scheduling import controller
+from tests.on_device import ask
 
 OLD, NEW = "PartitionName=p Nodes=n1", "PartitionName=p Nodes=n1 QOS=none"
 SCONTROL = """#!/bin/sh
@@ -29,15 +28,11 @@ def test_a_refused_change_of_a_partition_is_logged_with_its_command_and_its_erro
     (tmp_path / "scontrol").chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.defpath}", "SLURM_CONF": str(tmp_path / "slurm.conf")}
 
-    def run_here(_transport, _node, program, request, _timeout):
-        argv = [sys.executable, "-I", "-"]
-        return answer_in(subprocess.check_output(argv, input=with_request(program, request), env=environment).decode())
-
-    monkeypatch.setattr(controller, "ask_for_change", run_here)
+    transport = SimpleNamespace(ask=lambda _, program, request, __: ask(program, request, env=environment))
     payload = {"file": str(file), "lines": [OLD, NEW]}
     with caplog.at_level(logging.DEBUG, "lifecycle"), pytest.raises(TargetError, match="Invalid qos"):
         controller.tell(
-            None, "head", "put", kind="partitions", key="p", fields=["QOS=none"], payload=payload, may_cancel=None
+            transport, "head", "put", kind="partitions", key="p", fields=["QOS=none"], payload=payload, may_cancel=None
         )
     at_info = [record.getMessage().rpartition(" (")[0] for record in caplog.records if record.levelno == logging.INFO]
     assert at_info[-3:] == [

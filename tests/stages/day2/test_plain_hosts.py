@@ -17,11 +17,10 @@ gpu:
 """
 
 
-@pytest.mark.parametrize("mitogen", ["1", pytest.param("0", marks=pytest.mark.soak)])
-def test_plan_apply_drift_verify_and_rollback(network, site, tmp_path, mitogen):
+def test_plan_apply_drift_verify_and_rollback(network, site, tmp_path):
     host = network.host()
     host.sh("rm -f /etc/motd; echo 2 > /proc/sys/net/ipv4/tcp_ecn")
-    site.environment |= {"LIFECYCLE_MITOGEN": mitogen, "LIFECYCLE_CACHE": str(tmp_path / "cache")}
+    site.environment |= {"LIFECYCLE_CACHE": str(tmp_path / "cache")}
     site.manage(gpu01=host).write(day2=DAY2)
 
     plan = site.run("plan", "--json", code=2)

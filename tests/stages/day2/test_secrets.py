@@ -68,17 +68,11 @@ def test_a_diff_is_shown_only_for_world_readable_files_with_no_secret(host, site
     assert holding_the_secret((site.root / ".lifecycle").rglob("*")) == []
 
 
-@pytest.mark.parametrize(
-    ("mitogen", "stop"),
-    [
-        ("1", signal.SIGKILL),
-        *(pytest.param(*case, marks=pytest.mark.soak) for case in (("0", signal.SIGKILL), ("1", signal.SIGINT))),
-    ],
-)
-def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(network, site, mitogen, stop):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.soak)])
+def test_a_stopped_apply_leaves_no_process_and_no_secret_and_can_be_rolled_back(network, site, stop):
     host = network.host()
     publish(host, "slow 1", postinst={"slow": "touch /tmp/waiting; until test -e /tmp/go; do sleep 0.1; done"})
-    site.environment |= {"TOKEN": SECRET, "LIFECYCLE_MITOGEN": mitogen}
+    site.environment |= {"TOKEN": SECRET}
     site.manage(gpu01=host).write(day2='all: {packages: {slow: present}, files: {/srv/key: {secret: "env:TOKEN"}}}')
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(site.argv("apply", "--yes"), env=os.environ | site.environment, **quiet) as command:

@@ -18,7 +18,7 @@ def log_of(caplog, monkeypatch):
             work()
 
         monkeypatch.setattr(agent, "links", links)
-        transcript, reply = Transcript("leaf1"), agent.answer({"action": "links"})
+        transcript, reply = Transcript("leaf1"), agent.run_action({"action": "links"})
         transcript.hide_secrets_of(sent)
         caplog.clear()
         with caplog.at_level(logging.INFO, "lifecycle"):

@@ -3,17 +3,13 @@
 import importlib
 import os
 
-import ansible.module_utils
 import pytest
-
-from lifecycle.stages.imaging.slots.nodes import MODULE_UTILS
 
 
 @pytest.fixture
 def utils(monkeypatch):
-    monkeypatch.setattr(ansible.module_utils, "__path__", [*ansible.module_utils.__path__, str(MODULE_UTILS)])
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin")
-    return lambda name: importlib.import_module(f"ansible.module_utils.lifecycle_{name}")
+    return lambda name: importlib.import_module(f"lifecycle.node.slots.{name}")
 
 
 @pytest.fixture

@@ -1,15 +1,11 @@
 """What `validate` makes of stacks of packages, and which of a node's packages belong to one."""
 
-import ast
-
 import pytest
 
 from lifecycle.node.gpu_stack.stack import is_member, is_stray
-from lifecycle.node.packages import database as database_agent
-from lifecycle.node.packages import dnf as dnf_agent
+from lifecycle.node.packages import database, dnf
 from lifecycle.node.packages.builds import Build
 from lifecycle.stages.imaging.packages.document import STACK
-from lifecycle.stages.imaging.packages.owner import status_program
 from lifecycle.stages.imaging.slots.document import ROOT
 from tests.site.offline import OfflineSite
 
@@ -118,10 +114,6 @@ def test_which_packages_follow_the_driver(name, version, role):
     assert (is_member(build, stack), is_stray(build, stack)) == (role != "no member", role == "stray")
 
 
-def test_the_status_can_be_read_by_python_3_6():
-    assert ast.parse(status_program(), feature_version=(3, 6)).body
-
-
 @pytest.mark.parametrize(
     ("before", "pinned"),
     [
@@ -133,9 +125,9 @@ def test_the_status_can_be_read_by_python_3_6():
 def test_pins_leave_the_rest_of_dnfs_settings_as_it_is(tmp_path, monkeypatch, before, pinned):
     settings, builds = tmp_path / "dnf.conf", [Build("nv", "1-1", "noarch"), Build("lib", "1-1", "noarch")]
     settings.write_text(before)
-    monkeypatch.setattr(dnf_agent, "DNF_SETTINGS", str(settings))
-    monkeypatch.setattr(database_agent, "output_of", lambda _: "")
-    dnf_agent.Rpm().pin(builds, [])
+    monkeypatch.setattr(dnf, "DNF_SETTINGS", str(settings))
+    monkeypatch.setattr(database, "output_of", lambda _: "")
+    dnf.Rpm().pin(builds, [])
     assert settings.read_text() == pinned
-    dnf_agent.Rpm().pin([], builds)
+    dnf.Rpm().pin([], builds)
     assert settings.read_text() == before

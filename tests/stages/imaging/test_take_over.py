@@ -6,11 +6,9 @@ import os
 import subprocess
 from types import SimpleNamespace
 
-import ansible.module_utils
 import pytest
 
 from lifecycle.node.slots.status import slurm_state_on_root
-from lifecycle.stages.imaging.slots.nodes import MODULE_UTILS
 from tests.stages.imaging.flaky_server import flaky_server
 
 MIB = 2**20
@@ -29,7 +27,6 @@ def image_of(folder, *files, size="8M"):
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    monkeypatch.setattr(ansible.module_utils, "__path__", [*ansible.module_utils.__path__, str(MODULE_UTILS)])
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/usr/sbin")
     slot = importlib.import_module("lifecycle.node.slots.write")
     boot = importlib.import_module("lifecycle.node.slots.boot")

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from lifecycle.access.programs import answer_in, read_program, with_request
+from lifecycle.access.programs import Program
 from lifecycle.node.hardware import in_band as agent
-from lifecycle.node.hardware import logs as log_agent
-from lifecycle.node.hardware import tools as tools_agent
-from lifecycle.stages.hardware.in_band.agents import AGENT, LOG_AGENTS, TOOLS_AGENT
+from lifecycle.node.hardware import logs, tools
+from lifecycle.node.hardware.acceptance import run_acceptance
 from lifecycle.stages.hardware.in_band.facts import facts_of
 from lifecycle.stages.hardware.in_band.reading import parse_answer
 from lifecycle.stages.hardware.in_band.smi import Failure
+from tests import on_device
 from tests.hosts import host, network, wait_until  # noqa: F401
 from tests.stages.hardware.in_band_outputs import gpu, install, port, printing, report, smi
 
-PROGRAM = read_program(*LOG_AGENTS, AGENT)
+PROGRAM = Program.of(agent.read_in_band)
 
 
 @pytest.fixture
@@ -30,8 +30,8 @@ def node(host):  # noqa: F811
 
 
 def read(node, timeout=20):
-    output = node.sh("PATH=/usr/local/bin:$PATH python3 -I -S -", with_request(PROGRAM, timeout))
-    return parse_answer(answer_in(f"\n{output}"), timeout)
+    path = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+    return parse_answer(on_device.ask(PROGRAM, timeout, python="python3", env=path, host=node), timeout)
 
 
 @pytest.mark.sshd
@@ -59,8 +59,8 @@ def test_no_call_is_piled_onto_one_that_still_hangs(node):
 
 def test_a_tool_that_outlives_its_killing_is_not_waited_for(monkeypatch):
     spared = []
-    monkeypatch.setattr(tools_agent, "_signal_group", lambda leader, _: spared.append(leader))
-    assert tools_agent.run_tool(["sleep", "600"], 0.2)["status"] is None
+    monkeypatch.setattr(tools, "_signal_group", lambda leader, _: spared.append(leader))
+    assert tools.run_tool(["sleep", "600"], 0.2)["status"] is None
     os.kill(spared[0], signal.SIGKILL)
     assert os.waitpid(spared[0], 0)[1] == signal.SIGKILL
 
@@ -69,7 +69,7 @@ def test_a_tool_that_outlives_its_killing_is_not_waited_for(monkeypatch):
 def test_a_killed_process_that_lives_on_is_stuck(tmp_path, state, pending, is_stuck):
     (tmp_path / "stat").write_text(f"7 (nvidia-smi) {state}" + " 0" * 30)
     (tmp_path / "status").write_text(f"Threads:\t1\nShdPnd:\t{pending:0>16}\n")
-    assert tools_agent._is_stuck(str(tmp_path), 1) is is_stuck
+    assert tools._is_stuck(str(tmp_path), 1) is is_stuck
 
 
 @pytest.mark.sshd
@@ -117,7 +117,7 @@ def test_a_process_that_has_ended_and_is_not_yet_reaped_is_no_daemon(tmp_path, a
     with subprocess.Popen([program, *arguments]) as process:
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         assert Path(f"/proc/{process.pid}/comm").read_text() == f"{program.name}\n"
-        assert not tools_agent.is_running(program.name)
+        assert not tools.is_running(program.name)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_call_that_only_asks_is_no_daemon(tmp_path, arguments, is_daemon):
     program.chmod(0o755)
     with subprocess.Popen([program, *arguments.split()], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"
-        assert tools_agent.is_running(program.name) is is_daemon
+        assert tools.is_running(program.name) is is_daemon
 
 
 def test_errors_of_switches_from_earlier_boots_are_left_out(tmp_path, monkeypatch):
@@ -139,8 +139,8 @@ def test_errors_of_switches_from_earlier_boots_are_left_out(tmp_path, monkeypatc
     log.write_text(
         "".join(f"[{stamp}] [ERROR] [tid 1] detected {error.format(n)} port 3\n" for n, stamp in stamps.items())
     )
-    monkeypatch.setattr(log_agent, "FABRIC_LOG", str(log))
-    assert log_agent.read_fabric_log(1) == [error.format(22013)]
+    monkeypatch.setattr(logs, "FABRIC_LOG", str(log))
+    assert logs.read_fabric_log(1) == [error.format(22013)]
 
 
 def test_the_bus_tells_of_slots_and_nvswitches(tmp_path, monkeypatch):
@@ -170,14 +170,12 @@ def test_the_programs_run_on_python_3_6(old_python, tmp_path):
     tool.chmod(0o755)
 
     def ask(program, request):
-        environment = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
-        output = subprocess.check_output([old_python, "-I", "-"], input=with_request(program, request), env=environment)
-        return answer_in(output.decode())
+        return on_device.ask(program, request, python=old_python, env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
 
     answer = ask(PROGRAM, 60)
     assert [part for part in answer.values() if isinstance(part, str)] == []
     assert parse_answer(answer, 60).report.driver == "580.10.01"
-    tester = read_program(TOOLS_AGENT, AGENT.parents[1] / "acceptance" / "agent.py")
+    tester = Program.of(run_acceptance)
     assert (
         ask(tester, {"argv": ["echo", "{gpus}"], "timeout": 60, "smi_timeout": 60, "settle": 0})["test"]["out"] == "1\n"
     )
