@@ -5,7 +5,7 @@ from typing import Any
 
 from lifecycle.access.programs import Function, Program, name_of
 from lifecycle.kinds.registry import KINDS
-from lifecycle.node.probe import list_resources, read_resources
+from lifecycle.node.probe import read_resources, survey
 
 
 def probe_program(kinds: Collection[str], *, snapshot: bool = False) -> Program:
@@ -26,12 +26,14 @@ def listers() -> dict[str, Function]:
     return {name: kind.probe.list_all for name, kind in KINDS.items() if kind.probe.list_all}
 
 
-def listing_program() -> Program:
-    return Program.of(list_resources, *listers().values(), effect="reads")
+def survey_program(kinds: Collection[str], *, with_listing: bool) -> Program:
+    """Returns the program that answers several requests for readings of these kinds, and one for a listing."""
+    readers = (_reader(name, snapshot=False) for name in sorted(kinds))
+    return Program.of(survey, *readers, *(listers().values() if with_listing else ()), effect="reads")
 
 
 def listing_request(stamps: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the request for that program. `stamps` has that of each kind's last list, if there is one."""
+    """Returns the request for a listing. `stamps` has that of each kind's last list, if there is one."""
     return {name: (name_of(lister), stamps.get(name)) for name, lister in listers().items()}
 
 

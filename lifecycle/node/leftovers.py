@@ -1,15 +1,18 @@
 """Lists the work that an earlier command left running on this machine. It only reads."""
 
 import os
-import subprocess
-from typing import Any, Dict, List
 
 from lifecycle.node.runtime import WORK_NAME, WORK_VARIABLE
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List
+
 REBOOT_UNIT = "lifecycle-reboot"
+REVERT_FOLDER = "/var/lib/lifecycle-revert" if os.geteuid() == 0 else os.path.expanduser("~/.lifecycle-revert")
 
 
-def running_work() -> List[str]:
+def running_work() -> "List[str]":
     """Returns the processes of our work that still run.
 
     A daemon that the work started has the variable too, but it has left the session that the variable names.
@@ -34,11 +37,13 @@ def running_work() -> List[str]:
 
 
 def _systemctl(*arguments: str) -> str:
+    import subprocess
+
     with subprocess.Popen(["systemctl", *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         return process.communicate()[0].decode().strip()
 
 
-def activity(_: Any) -> Dict[str, Any]:
+def activity(_: object) -> "Dict[str, Any]":
     state = "running"
     if os.path.isdir("/run/systemd/system"):
         state = (
@@ -47,4 +52,9 @@ def activity(_: Any) -> Dict[str, Any]:
             else _systemctl("is-system-running")
         )
     with open("/proc/sys/kernel/random/boot_id") as stream:
-        return {"processes": running_work(), "system": state, "boot_id": stream.read().strip()}
+        return {
+            "processes": running_work(),
+            "system": state,
+            "boot_id": stream.read().strip(),
+            "has_revert_timer": os.path.exists(REVERT_FOLDER),
+        }

@@ -24,19 +24,32 @@ def _call(name: str, *arguments: object) -> "Any":
 
 def read_resources(request: "Dict[str, Any]") -> "Dict[str, Any]":
     """Returns the readings for the request's keys of each kind, with the facts that identify the node."""
+    return {
+        "kinds": _readings(request),
+        "incarnation": incarnation(),
+        "machine": machine(),
+        "python": sys.version_info[:2],
+        "systemd": os.path.isdir("/run/systemd/system"),
+    }
+
+
+def survey(request: "Dict[str, Any]") -> "Dict[str, Any]":
+    """Returns the readings for several requests of `read_resources`, and the answer to one of `list_resources`."""
+    return {
+        "readings": [{"kinds": _readings(part)} for part in request["read"]],
+        "machine": machine() if request["read"] else None,
+        "listing": list_resources(request["list"]),
+    }
+
+
+def _readings(request: "Dict[str, Any]") -> "Dict[str, Any]":
     readings = {}
     for kind, (reader, keys) in request["kinds"].items():
         try:
             readings[kind] = _call(reader, keys, request["snapshot"])
         except UnreadableError as error:
             readings[kind] = {key: {"unreadable": str(error)} for key in keys}
-    return {
-        "incarnation": incarnation(),
-        "machine": machine(),
-        "python": sys.version_info[:2],
-        "systemd": os.path.isdir("/run/systemd/system"),
-        "kinds": readings,
-    }
+    return readings
 
 
 def list_resources(request: "Dict[str, Any]") -> "Dict[str, Any]":

@@ -1,6 +1,6 @@
 """Asks the programs that read a node's config files whether they accept and use them, for scans and snapshots."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lifecycle.access.programs import Program
@@ -32,22 +32,23 @@ class ConfigChecks:
         self.managed: dict[str, list[str]] = {}
         """Each node's declared files that a program could ignore. A snapshot is given only the files that change."""
 
-    def observe(self, work: Work, read: Callable[[Work], dict[str, Observation]]) -> dict[str, Observation]:
-        """Calls `read`, and finds in the same round trip which declared files are not in effect."""
+    def with_question(self, work: Work) -> Work:
+        """Returns the work to observe, so that the same round trip finds which declared files are not in effect."""
         distinct = {id(document): document for document in work.values()}
-        paths = {key: _declared(document) for key, document in distinct.items()}
-        if not any(paths.values()):
-            return read(work)
         asked = {
-            key: document | {_IN_EFFECT: Resource({}, {"paths": paths[key]})} if paths[key] else document
+            key: document | {_IN_EFFECT: Resource({}, {"paths": paths})}
             for key, document in distinct.items()
+            if (paths := _declared(document))
         }
-        observations = read({target: asked[id(document)] for target, document in work.items()})
-        for target, observation in observations.items():
-            if own_paths := paths[id(work[target])]:
-                self.managed[target] = sorted({*self.managed.get(target, ()), *own_paths})
-                _move_answer_to_files(observation, own_paths)
-        return observations
+        return {target: asked.get(id(document), document) for target, document in work.items()} if asked else work
+
+    def take_answers(self, asked: Work, observations: Mapping[str, Observation]) -> None:
+        """Moves the answers to that question into the files' fields."""
+        for target, document in asked.items():
+            if question := document.get(_IN_EFFECT):
+                paths = question.payload["paths"]
+                self.managed[target] = sorted({*self.managed.get(target, ()), *paths})
+                _move_answer_to_files(observations[target], paths)
 
     def add_to(self, snapshots: dict[str, Snapshot], work: Work) -> dict[str, Snapshot]:
         """Refuses the files that their program would reject or ignore, and has the others checked once written."""

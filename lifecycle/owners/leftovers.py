@@ -32,12 +32,17 @@ def activity_on(env: Environment, targets: Collection[str]) -> dict[str, Any]:
 
 
 def await_quiet(
-    env: Environment, stage: str, timeouts: Mapping[str, float], *, old_boot_ids: Mapping[str, str] | None = None
+    env: Environment,
+    stage: str,
+    timeouts: Mapping[str, float],
+    *,
+    old_boot_ids: Mapping[str, str] | None = None,
+    with_revert_timer: set[str] | None = None,
 ) -> dict[str, str | None]:
     """Waits until nodes answer and are idle. Returns for each why it is not, or None if it is.
 
     `timeouts` says how long each node may be unreachable or still starting. With `old_boot_ids`, a node must also
-    have rebooted.
+    have rebooted. The idle nodes on which a revert timer runs, or has left files, are added to `with_revert_timer`.
     """
     began, waiting = time.monotonic(), dict(timeouts)
     errors: dict[str, str | None] = {}
@@ -64,6 +69,8 @@ def await_quiet(
             # A node that never finishes starting can still be read and changed, unless we wait for its reboot.
             if not busy or (busy.is_only_starting and not old_boot_ids):
                 errors[target] = None
+                if with_revert_timer is not None and answer["has_revert_timer"]:
+                    with_revert_timer.add(target)
             else:
                 errors[target] = f"after {timeout:g} s, {busy.reason}" if timeout else busy.reason
             log.info("%s: wait until idle -> %s (%.2f s)", target, busy.reason if busy else "idle", seconds)

@@ -1,6 +1,6 @@
 """The owner of node resources: it reads with the probe, in one round trip, and writes with Ansible."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,7 @@ from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Writer
-from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.observation import Listing, Observation, Survey
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.snapshot import Snapshot
 
@@ -42,9 +42,18 @@ class NodeOwner(Owner):
         return self._timers.tokens, self._configs.managed
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        split = DelegatedWork.of(work)
-        own = self._configs.observe(split.own, self._probe.observe)
-        return split.observations(own, self._probe.observe(split.for_hosts()) if split.delegated else {})
+        return self.survey([work], {}).observations[0]
+
+    def survey(self, works: Sequence[Work], to_list: Work) -> Survey:
+        """All observations go through here."""
+        splits = [DelegatedWork.of(work) for work in works]
+        asked = [self._configs.with_question(split.own) for split in splits]
+        found, observations = self._probe.survey(asked, to_list), []
+        for split, work, own in zip(splits, asked, found.observations, strict=True):
+            self._configs.take_answers(work, own)
+            hosts = self._probe.observe(split.for_hosts()) if split.delegated else {}
+            observations.append(split.observations(own, hosts))
+        return Survey(observations, found.listings)
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = DelegatedWork.of(work)
@@ -136,8 +145,10 @@ class NodeOwner(Owner):
             timeouts[target] = policy.reboot_within if waits_for_reboot else 0
             if is_timed:
                 timeouts[target] += policy.revert_within + _REVERT_SECONDS
-        errors = {name: why for name, why in await_quiet(self._env, self._stage, timeouts).items() if why}
-        errors |= self._timers.revert_now([target for target in interrupted if target not in errors])
+        timed: set[str] = set()
+        waited = await_quiet(self._env, self._stage, timeouts, with_revert_timer=timed)
+        errors = {name: why for name, why in waited.items() if why}
+        errors |= self._timers.revert_now([target for target in interrupted if target in timed])
         return {target: Outcome(error=errors.get(target)) for target in interrupted}
 
     def before_repeating(self, work: Work) -> Outcomes:

@@ -2,13 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lifecycle.access.errors import ProcessTimeoutError
 from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.probe import listers, listing_program, listing_request, probe_program, probe_request
+from lifecycle.kinds.probe import listing_request, probe_program, probe_request, survey_program
 from lifecycle.kinds.registry import KINDS, task_files_of
 from lifecycle.owners.file_contents import FileContents
 from lifecycle.owners.managed import with_managed
@@ -17,7 +18,7 @@ from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource,
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 from lifecycle.sdk.machines import identified, identify
-from lifecycle.sdk.observation import Listing, Observation
+from lifecycle.sdk.observation import Listing, Observation, Survey
 from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 
 _PROBE_TIMEOUT = 120
@@ -67,17 +68,44 @@ class NodeProbe:
         """By node and kind, the stamp and the text of the last listing."""
 
     def observe(self, work: Work) -> dict[str, Observation]:
-        transport, program = self._env.connections.ssh, _program_for(work)
-        machines = {}
+        return self.survey([work], ()).observations[0]
 
-        async def read(target: str) -> Observation:
+    def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
+        """Lists everything of the kinds that can be listed."""
+        return self.survey([], nodes).listings
+
+    def survey(self, works: Sequence[Work], to_list: Collection[str]) -> Survey:
+        """Observes each work and lists the nodes, in one round trip. A list is sent again only if it has changed."""
+        kinds = {kind for work in works for document in work.values() for kind, _ in document}
+        transport, program = self._env.connections.ssh, survey_program(kinds, with_listing=bool(to_list))
+        found, machines = Survey([{} for _ in works], {}), {}
+        asked = [(work, seen) for work, seen in zip(works, found.observations, strict=True) if work]
+
+        async def read(node: str) -> None:
+            parts = [(work[node], seen) for work, seen in asked if node in work]
+            stamps = {kind: stamp for kind, (stamp, _) in self._listed.get(node, {}).items()}
+            request = {
+                "read": [_request(document, snapshot=False) for document, _ in parts],
+                "list": listing_request(stamps) if node in to_list else {},
+            }
+            answer = await transport.answer_of(node, program, request, _PROBE_TIMEOUT)
             # Each answer is converted as it comes in, since those of thousands of nodes would not fit in memory.
-            request = _request(work[target], snapshot=False)
-            answer = await transport.answer_of(target, program, request, _PROBE_TIMEOUT)
-            machines[target] = answer["machine"]
-            return _observation(work[target], answer)
+            for (document, seen), readings in zip(parts, answer["readings"], strict=True):
+                seen[node], machines[node] = _observation(document, readings), answer["machine"]
+            if node in to_list:
+                found.listings[node] = self._listing(node, answer["listing"])
 
-        return identified(self._env, transport.each(work, read), machines)
+        nodes = dict.fromkeys(node for of_call in (*works, to_list) for node in of_call)
+        errors = {node: error for node, error in transport.each(nodes, read).items() if error}
+        incarnations = identify(self._env, machines)
+        observations = [
+            identified({node: errors.get(node) or seen[node] for node in work}, incarnations)
+            for work, seen in zip(works, found.observations, strict=True)
+        ]
+        unlisted = {node: Listing(error=str(error)) for node, error in errors.items() if node in to_list}
+        # A resource that hangs, such as a file on a dead mount, must not cost the listing.
+        hung = {node for node in unlisted if asked and isinstance(errors[node], ProcessTimeoutError)}
+        return Survey(observations, found.listings | unlisted | (self.list_all(hung) if hung else {}))
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         work = with_managed(self._env, work)
@@ -114,34 +142,18 @@ class NodeProbe:
             snapshots[target].refused.update(dict.fromkeys(rebooting[target], MissingPrerequisite(why)))
         return snapshots
 
-    def list_all(self, nodes: Collection[str]) -> dict[str, Listing]:
-        """Lists everything of the kinds that can be listed. A node sends a list again only if it has changed."""
-        listed, program = listers(), listing_program()
-
-        async def read(node: str) -> Listing:
-            known = self._listed.setdefault(node, {})
-            request = listing_request({kind: stamp for kind, (stamp, _) in known.items()})
-            answer = await self._env.connections.ssh.answer_of(node, program, request, _PROBE_TIMEOUT)
-            if "unreadable" in answer:
-                return Listing(error=answer["unreadable"], is_optional=True)
-            found = answer["kinds"]
-            # Interned, since most nodes of a fleet have the same list.
-            known.update(
-                {
-                    kind: (listing["stamp"], sys.intern(listing["items"]))
-                    for kind, listing in found.items()
-                    if listing["items"] is not None
-                }
-            )
-            return Listing(
-                _listed_state(tuple((kind, known[kind][1]) for kind in listed)),
-                {(kind, key): who for kind, listing in found.items() for key, who in listing["by_others"].items()},
-            )
-
-        return {
-            node: Listing(error=str(result)) if isinstance(result, TargetError) else result
-            for node, result in self._env.connections.ssh.each(nodes, read).items()
-        }
+    def _listing(self, node: str, answer: Mapping[str, Any]) -> Listing:
+        if "unreadable" in answer:
+            return Listing(error=answer["unreadable"], is_optional=True)
+        known, found = self._listed.setdefault(node, {}), answer["kinds"]
+        for kind, listing in found.items():
+            if listing["items"] is not None:
+                # Interned, since most nodes of a fleet have the same list.
+                known[kind] = listing["stamp"], sys.intern(listing["items"])
+        return Listing(
+            _listed_state(tuple((kind, known[kind][1]) for kind in found)),
+            {(kind, key): who for kind, listing in found.items() for key, who in listing["by_others"].items()},
+        )
 
 
 @functools.lru_cache(maxsize=64)

@@ -43,6 +43,8 @@ class RevertTimers:
 
     def arm(self, work: Work) -> Errors:
         """Has each node copy what is about to change. Its timer starts with the first part of the change."""
+        if not work:
+            return {}
         common = {
             "action": "arm",
             "source": Program.of(watch).script(),

@@ -154,10 +154,10 @@ def identify_switches(env: Environment, seen: Mapping[str, Machine]) -> dict[str
 
 
 def identified(
-    env: Environment, observations: Mapping[str, Observation | TargetError], answers: Mapping[str, Mapping[str, Any]]
+    observations: Mapping[str, Observation | TargetError], incarnations: Mapping[str, str | TargetError | None]
 ) -> dict[str, Observation]:
-    """Returns the observations with their incarnations. One that was read on the wrong node becomes an error."""
-    incarnations, found = identify(env, answers), {}
+    """Returns the observations with what `identify` found. One that was read on the wrong node becomes an error."""
+    found = {}
     for target, observation in observations.items():
         if isinstance(observation, TargetError):
             found[target] = Observation(error=str(observation))

@@ -1,5 +1,6 @@
 """The owner of the stage's resources: the ordinary owner of node resources, with each scheduler's hooks."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from lifecycle.owners.nodes import NodeOwner
@@ -8,7 +9,7 @@ from lifecycle.schedulers.kubernetes.bootstrap.hooks import KubernetesHooks
 from lifecycle.schedulers.slurm.bootstrap.hooks import SlurmHooks
 from lifecycle.sdk.document import Address, Work
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.observation import Observation
+from lifecycle.sdk.observation import Survey
 from lifecycle.sdk.owner import Outcomes
 from lifecycle.sdk.snapshot import Snapshot
 
@@ -18,11 +19,12 @@ class BootstrapOwner(NodeOwner):
         super().__init__(env, BOOTSTRAP)
         self._hooks: tuple[BootstrapHooks, ...] = (SlurmHooks(env), KubernetesHooks(env))
 
-    def observe(self, work: Work) -> dict[str, Observation]:
-        observations = super().observe(work)
-        for hooks in self._hooks:
-            hooks.amend_observations(work, observations)
-        return observations
+    def survey(self, works: Sequence[Work], to_list: Work) -> Survey:
+        found = super().survey(works, to_list)
+        for work, observations in zip(works, found.observations, strict=True):
+            for hooks in self._hooks if work else ():
+                hooks.amend_observations(work, observations)
+        return found
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         snapshots = super().snapshot(work)

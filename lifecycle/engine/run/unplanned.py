@@ -85,9 +85,9 @@ class Surroundings:
         }
 
     def to_observe(self, targets: Collection[str]) -> Work:
-        """Returns the resources that are watched in the stage itself."""
-        documents = self._managed.get(self._stage, {})
-        return {target: documents[target] for target in targets if target in documents}
+        """Returns the stage's own resources that can be read along with others. What has hung once may do so again."""
+        before = self._seen[self._stage]
+        return self._watched(self._stage, [name for name in targets if name in before and not before[name].error])
 
     def to_list(self, targets: Collection[str]) -> Work:
         """Returns the work for which the stage's owner lists."""
@@ -160,7 +160,7 @@ class Surroundings:
         self, targets: Collection[str], observed: Mapping[str, Observation], listed: Mapping[str, Listing]
     ) -> tuple[dict[str, Listing], _Observations]:
         """Returns the targets' listings and observations. It reads only what `observed` and `listed` lack."""
-        own = self.to_observe(targets)
+        own = self._watched(self._stage, targets)
         known = {name: part for name in own.keys() & observed.keys() if (part := _part_of(observed[name], own[name]))}
         (found,), listings = answers.survey(
             self._workspace.owner(self._stage),
@@ -169,11 +169,15 @@ class Surroundings:
         )
         seen = {
             stage: answers.observe(self._workspace.owner(stage), work)
-            for stage, documents in self._managed.items()
-            if stage != self._stage and (work := {name: documents[name] for name in targets if name in documents})
+            for stage in self._managed
+            if stage != self._stage and (work := self._watched(stage, targets))
         }
         listings.update((target, listed[target]) for target in targets if target in listed)
         return {target: listings[target] for target in targets}, seen | {self._stage: known | found}
+
+    def _watched(self, stage: str, targets: Collection[str]) -> Work:
+        documents = self._managed.get(stage, {})
+        return {target: documents[target] for target in targets if target in documents}
 
     def _last_applied(self, stage: str) -> dict[str, Document]:
         store, baselines = self._workspace.store, self._workspace.env.baselines(stage, self._work)

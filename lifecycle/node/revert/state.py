@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
+from lifecycle.node.leftovers import REVERT_FOLDER
 from lifecycle.node.revert.guard import RunWrites
 
-FOLDER = Path("/var/lib/lifecycle-revert") if os.geteuid() == 0 else Path.home() / ".lifecycle-revert"
+FOLDER = Path(REVERT_FOLDER)
 ORDER = FOLDER / "order.json"
 REVERTED = FOLDER / "reverted"
 WRITES = FOLDER / "writes.json"

@@ -21,7 +21,7 @@ from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Writer
-from lifecycle.sdk.machines import identified
+from lifecycle.sdk.machines import identified, identify
 from lifecycle.sdk.observation import Listing, Observation
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.snapshot import Snapshot
@@ -46,7 +46,9 @@ class PackageOwner(Owner):
         read = {node: status for node, status in statuses.items() if not isinstance(status, TargetError)}
         errors = {node: status for node, status in statuses.items() if isinstance(status, TargetError)}
         seen = {node: _observation(status, work[node]) for node, status in read.items()}
-        return identified(self._env, errors | seen, {node: status["machine"] for node, status in read.items()})
+        return identified(
+            errors | seen, identify(self._env, {node: status["machine"] for node, status in read.items()})
+        )
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         return {
