@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 
 PACKAGE_DIR = Path(__file__).parent
+COLLECTIONS = PACKAGE_DIR / "playbooks" / "collections"
+"""The folder in which Ansible finds our collection."""
 LOCAL_DIR = ".lifecycle"
 
 

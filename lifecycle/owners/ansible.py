@@ -22,12 +22,10 @@ from lifecycle.owners.ansible_log import (
     ansible_errors,
     one_line,
 )
-from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)
 
-COLLECTIONS = PACKAGE_DIR / "playbooks" / "collections"
 LAST_TASK = "Finished"
 """Every playbook ends with this task. Ansible's exit status does not show that a host was left out."""
 FORKS = 32

@@ -1,6 +1,6 @@
 """Runs `ansible-playbook`, and reports what it decrypts with Ansible Vault, so that we can mask it.
 
-It also collects less garbage, which would take a fifth of a short run.
+It also adds our collection to those of the user, and collects less garbage, which would take a fifth of a short run.
 """
 
 import atexit
@@ -9,6 +9,8 @@ import gc
 import json
 import os
 from typing import Any
+
+from lifecycle.paths import COLLECTIONS
 
 ENVIRONMENT_FILE = "LIFECYCLE_ENVIRONMENT"
 """Names a file with more environment variables, so that ansible-runner cannot copy them into its artifacts."""
@@ -20,7 +22,7 @@ def _report_decrypted(path: str) -> None:
     """Makes Ansible and its forks add what they decrypt to the file.
 
     No plug-in is told of a decryption, so this wraps two methods.
-    pyproject.toml bounds ansible-core to one minor release.
+    pyproject.toml bounds ansible-core to the releases on which that is tested.
     """
     from ansible.errors import AnsibleError
     from ansible.parsing.vault import EncryptedString, VaultLib, VaultSecretsContext
@@ -62,8 +64,11 @@ if __name__ == "__main__":
             os.environ.update(json.load(stream) | os.environ)
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    from ansible.cli.playbook import main
+    from ansible.cli.playbook import main  # isort: skip
+    from ansible import constants
 
+    # The variable for this would override the paths in the user's ansible.cfg.
+    constants.COLLECTIONS_PATHS.insert(0, str(COLLECTIONS))
     if path := os.environ.pop(DECRYPTED_FILE, None):
         _report_decrypted(path)
     main()

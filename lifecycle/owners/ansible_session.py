@@ -15,6 +15,7 @@ from lifecycle.access.relay import relay
 from lifecycle.kinds.registry import KINDS, ansible_folders_of
 from lifecycle.owners import ansible
 from lifecycle.owners.ansible_log import AnsibleEvent
+from lifecycle.paths import COLLECTIONS
 from lifecycle.sdk.environment import Environment
 
 _LAUNCHER = Path(__file__).with_name("ansible_resident.py")
@@ -155,6 +156,6 @@ def _isolation_settings(folder: Path) -> dict[str, str]:
     # An empty path would stand for `folder`, where ansible-runner leaves a file named like the module `command`.
     folders = {name: ansible_folders_of(KINDS.values(), name) for name in ("library", "module_utils")}
     settings = {name.upper(): os.pathsep.join(map(str, paths)) for name, paths in folders.items()}
-    settings |= {"HOME": str(folder), "COLLECTIONS_PATH": str(ansible.COLLECTIONS), "COLLECTIONS_SCAN_SYS_PATH": "0"}
+    settings |= {"HOME": str(folder), "COLLECTIONS_PATH": str(COLLECTIONS), "COLLECTIONS_SCAN_SYS_PATH": "0"}
     # ansible-runner would leave out a result that is larger than 700 kB, and a batch's has one for each host.
     return ansible.variables(settings) | {"MAX_EVENT_RES": str(2**40)}

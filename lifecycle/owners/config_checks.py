@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lifecycle.access.caller import Caller
 from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
 from lifecycle.kinds.configs.kind import CHECKS, KIND, activations
 from lifecycle.kinds.configs.validators import validators_for
 from lifecycle.node.configs.validation import preview
 from lifecycle.sdk.document import Document, Fields, Resource, Work
-from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.observation import Observation
 from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 
@@ -27,8 +27,7 @@ _TIMEOUT = 240
 
 
 class ConfigChecks:
-    def __init__(self, env: Environment) -> None:
-        self._env = env
+    def __init__(self) -> None:
         self.managed: dict[str, list[str]] = {}
         """Each node's declared files that a program could ignore. A snapshot is given only the files that change."""
 
@@ -50,14 +49,14 @@ class ConfigChecks:
                 self.managed[target] = sorted({*self.managed.get(target, ()), *paths})
                 _move_answer_to_files(observations[target], paths)
 
-    def add_to(self, snapshots: dict[str, Snapshot], work: Work) -> dict[str, Snapshot]:
+    def add_to(self, caller: Caller, snapshots: dict[str, Snapshot], work: Work) -> dict[str, Snapshot]:
         """Refuses the files that their program would reject or ignore, and has the others checked once written."""
         requests = {
             target: self._request(target, document)
             for target, document in work.items()
             if not snapshots[target].error and (validators_for(document) or _declared(document))
         }
-        answers = self._env.connections.ssh.ask_each(Program.of(preview), requests, _TIMEOUT) if requests else {}
+        answers = caller.ask_each(Program.of(preview), requests, _TIMEOUT) if requests else {}
         for target, answer in answers.items():
             if isinstance(answer, TargetError):
                 snapshots[target] = Snapshot(error=f"its configuration cannot be checked: {answer}")

@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lifecycle.access.caller import Caller
 from lifecycle.errors import TargetError
 from lifecycle.kinds.files.kind import keeps_content
 from lifecycle.kinds.probe import probe_program, probe_request
 from lifecycle.sdk.document import Work
-from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading
 from lifecycle.units import MIB
 
@@ -23,8 +23,7 @@ Files = Mapping[str, Reading]
 class FileContents:
     """Contents in base64, by digest. Each is checked against its digest, since other nodes' rollbacks rely on it."""
 
-    def __init__(self, env: Environment) -> None:
-        self._env = env
+    def __init__(self) -> None:
         self._known: dict[str, str] = {}
 
     def take(self, answer: Mapping[str, Any]) -> Files:
@@ -35,7 +34,7 @@ class FileContents:
                 self._add(reading["content"], data)
         return files
 
-    def fill(self, work: Work, found: Mapping[str, Files]) -> dict[str, TargetError]:
+    def fill(self, caller: Caller, work: Work, found: Mapping[str, Files]) -> dict[str, TargetError]:
         """Gives `data` to each reading whose snapshot needs it. Returns the nodes for which that failed."""
         by_node: dict[str, dict[str, Reading]] = {}
         for node, files in found.items():
@@ -46,8 +45,8 @@ class FileContents:
                         self._add(reading["content"], wanted.payload["content"])
         errors: dict[str, TargetError] = {}
         # After a failure more nodes are asked for the same content, so that they do not time out one after another.
-        while work := self._next_round(by_node, errors, copies=1 + len(errors)):
-            errors |= self._fetch(work)
+        while due := self._next_round(by_node, errors, copies=1 + len(errors)):
+            errors |= self._fetch(caller, due)
         for node in by_node.keys() - errors.keys():
             for reading in by_node[node].values():
                 reading["data"] = self._known[reading["content"]]
@@ -77,8 +76,8 @@ class FileContents:
                     work.setdefault(node, {})[path] = reading
         return work
 
-    def _fetch(self, work: Mapping[str, Files]) -> dict[str, TargetError]:
-        transport, program = self._env.connections.ssh, probe_program(["files"], snapshot=True)
+    def _fetch(self, caller: Caller, work: Mapping[str, Files]) -> dict[str, TargetError]:
+        program = probe_program(["files"], snapshot=True)
 
         async def fetch(node: str) -> None:
             requests = {
@@ -86,8 +85,8 @@ class FileContents:
                 for path, reading in work[node].items()
             }
             request = probe_request({"files": requests}, snapshot=True)
-            files = self.take(await transport.answer_of(node, program, request, _TIMEOUT))
+            files = self.take(await caller.answer_of(node, program, request, _TIMEOUT))
             if path := next((path for path, _ in self._missing(work[node])), None):
                 raise TargetError(f"files {path}: {files[path].get('unreadable', 'it changed while it was read')}")
 
-        return {node: error for node, error in transport.each(work, fetch).items() if error}
+        return {node: error for node, error in caller.each(work, fetch).items() if error}

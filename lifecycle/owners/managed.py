@@ -1,12 +1,12 @@
 """Tells a change of packages, accounts or mounts what else the site manages on the node, so that it is kept."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from lifecycle.kinds.dependent_files import with_dependent_files
 from lifecycle.sdk.baseline import BaselineEntry
-from lifecycle.sdk.document import Address, Resource, Work
+from lifecycle.sdk.document import Address, Document, Resource, Work
 from lifecycle.sdk.environment import Environment
 
 
@@ -22,17 +22,19 @@ def managed_on(env: Environment, nodes: Collection[str]) -> dict[str, dict[str, 
         for documents in env.desired.values():
             for node in nodes:
                 found[node].update(documents.get(node, {}))
+    return {node: managed_in(state) for node, state in found.items()}
+
+
+def managed_in(state: Mapping[Address, Resource | BaselineEntry]) -> dict[str, Any]:
+    """Does the same as `managed_on`, for a node that has these resources."""
     return {
-        node: {
-            "files": [key for kind, key in state if kind == "files"],
-            "absent_files": {
-                key: resource.triggers
-                for (kind, key), resource in state.items()
-                if kind == "files" and resource.fields is None
-            },
-            "packages": {key: resource.fields for (kind, key), resource in state.items() if kind == "packages"},
-        }
-        for node, state in found.items()
+        "files": [key for kind, key in state if kind == "files"],
+        "absent_files": {
+            key: resource.triggers
+            for (kind, key), resource in state.items()
+            if kind == "files" and resource.fields is None
+        },
+        "packages": {key: resource.fields for (kind, key), resource in state.items() if kind == "packages"},
     }
 
 
@@ -48,11 +50,18 @@ def with_declared_dependents(env: Environment, work: Work) -> Work:
 
 
 def with_managed(env: Environment, work: Work) -> Work:
-    """Returns the work with `managed` in the payload of one of each node's packages."""
-    first = {node: next((key for key in document if key[0] == "packages"), None) for node, document in work.items()}
-    chosen = {node: address for node, address in first.items() if address}
-    changed = dict(work)
-    for node, managed in managed_on(env, chosen).items() if chosen else ():
-        resource = work[node][chosen[node]]
-        changed[node] = work[node] | {chosen[node]: replace(resource, payload=resource.payload | {"managed": managed})}
-    return changed
+    """Returns the work with what the site manages on each node that changes packages."""
+    chosen = [node for node, document in work.items() if _first_package(document)]
+    managed = managed_on(env, chosen) if chosen else {}
+    return {**work, **{node: keeping(work[node], managed[node]) for node in chosen}}
+
+
+def keeping(changes: Document, managed: Mapping[str, Any]) -> Document:
+    """Returns the changes with `managed` in the payload of one of their packages."""
+    if not (address := _first_package(changes)):
+        return changes
+    return changes | {address: replace(changes[address], payload=changes[address].payload | {"managed": managed})}
+
+
+def _first_package(document: Document) -> Address | None:
+    return next((address for address in document if address[0] == "packages"), None)

@@ -1,6 +1,6 @@
 """The owner of node resources: it reads with the probe, in one round trip, and writes with Ansible."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,14 +11,14 @@ from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.delegation import DelegatedWork
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import with_declared_dependents, with_managed
-from lifecycle.owners.play import Batch, Task, run_play
+from lifecycle.owners.play import run_play
 from lifecycle.owners.probing import NodeProbe
+from lifecycle.owners.tasks import tasks_for
 from lifecycle.owners.trial_boot import reboot_for
 from lifecycle.sdk import answers
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.kind import Writer
 from lifecycle.sdk.observation import Listing, Observation, Survey
 from lifecycle.sdk.owner import Outcome, Outcomes, Owner
 from lifecycle.sdk.snapshot import Snapshot
@@ -33,7 +33,7 @@ class NodeOwner(Owner):
         self._env = env
         self._stage = stage
         self._probe = NodeProbe(env)
-        self._configs = ConfigChecks(env)
+        self._configs = ConfigChecks()
         self._timers = revert_timer.RevertTimers(env)
         self._waited_for: set[str] = set()
         """The nodes whose reboot has timed out, and that `recover` does not wait for again."""
@@ -57,7 +57,8 @@ class NodeOwner(Owner):
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         split = DelegatedWork.of(work)
-        own = self._configs.add_to(self._probe.snapshot(with_declared_dependents(self._env, split.own)), split.own)
+        own = self._probe.snapshot(with_declared_dependents(self._env, split.own))
+        own = self._configs.add_to(self._env.connections.ssh, own, split.own)
         if not split.delegated:
             return own
         hosts, held = self._probe.snapshot(delegated := split.for_hosts()), self._env.held_targets()
@@ -81,10 +82,7 @@ class NodeOwner(Owner):
 
     def may_lock_out(self, changes: Document) -> bool:
         return revert_timer.may_lock_out(changes) or any(
-            name in self._logins
-            for kind in KINDS.values()
-            if kind.keys_are_accounts
-            for name in kind.resources_in(changes)
+            name in self._logins for name in revert_timer.accounts_in(changes)
         )
 
     @cached_property
@@ -176,23 +174,7 @@ class NodeOwner(Owner):
 
 def _run_tasks(env: Environment, work: Work, stage: str, check: bool) -> Outcomes:
     """Runs the tasks of the kinds that have work."""
-    tasks: dict[tuple[int, str], Task] = {}
-    hosts: dict[str, dict[str, Any]] = {target: {} for target in work}
-    for name, kind in KINDS.items():
-        variables = {target: kind.variables(document) for target, document in work.items()}
-        for position, task in kind.tasks.items() if any(variables.values()) else ():
-            if isinstance(task, str):
-                tasks[position, name] = kind.folder / task
-                for target in work:
-                    hosts[target][f"lifecycle_{name}"] = variables[target]
-            elif orders := _orders_for(task, variables):
-                tasks[position, name] = Batch(task, orders)
-    return run_play(env, stage, [tasks[place] for place in sorted(tasks)], hosts, check=check)
-
-
-def _orders_for(writer: Writer, variables: Mapping[str, Any]) -> dict[str, Any]:
-    orders = {target: whole.get(writer.part) if whole and writer.part else whole for target, whole in variables.items()}
-    return {target: order for target, order in orders.items() if order}
+    return run_play(env, stage, *tasks_for(work), check=check)
 
 
 def _deleting_data(work: Work) -> Work:

@@ -12,11 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lifecycle.access.programs import Program, name_of
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
 from lifecycle.names import fold
-from lifecycle.node.changes import make_change
 from lifecycle.owners.ansible import LAST_TASK, why_it_ended
 from lifecycle.owners.ansible_log import (
     AnsibleEvent,
@@ -29,8 +27,8 @@ from lifecycle.owners.ansible_log import (
     one_line,
 )
 from lifecycle.owners.ansible_session import Sessions
+from lifecycle.owners.tasks import PYTHON_FOR_MODULES, Batch, Task
 from lifecycle.sdk.environment import Environment
-from lifecycle.sdk.kind import Writer
 from lifecycle.sdk.owner import Outcome, Outcomes
 
 log = logging.getLogger(__name__)
@@ -38,20 +36,10 @@ log = logging.getLogger(__name__)
 _BATCH_ACTION = "lifecycle.node.batch"
 _SYSTEM_PYTHON = "/usr/bin/python3"
 # If the system's Python is first on the path anyway, it is not started to ask for its version.
-_IS_USABLE = """[ "$(command -v python3)" = "$0" ] || "$0" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))'"""
-
-
-@dataclass(frozen=True)
-class Batch:
-    """One task for all nodes."""
-
-    writer: Writer
-    orders: Mapping[str, Any]
-    """The writer's argument on each node that has work for it."""
-
-
-Task = Batch | Path
-"""A batch, or a file of Ansible tasks."""
+_IS_USABLE = (
+    '[ "$(command -v python3)" = "$0" ] || '
+    f'"$0" -I -S -c "import sys; sys.exit(sys.version_info < {tuple(PYTHON_FOR_MODULES)})"'
+)
 
 
 def run_batch(env: Environment, stage: str, batch: Batch, *, check: bool = False) -> Outcomes:
@@ -159,18 +147,16 @@ class _Play:
 
     def _write(self, batch: Batch, hosts: Collection[str]) -> dict[str, TaskResult]:
         writer, transport, events = batch.writer, self._env.connections.ssh, self._env.events
-        program, slots = Program.of(make_change, writer.write, effect="changes"), asyncio.Semaphore(writer.at_once)
+        program, slots = batch.program, asyncio.Semaphore(writer.at_once)
         due = [host for host in hosts if host in batch.orders]
         for host in due:
             events.working(self._stage, host, writer.title.lower())
 
         async def write(host: str) -> dict[str, Any]:
-            request = {"writer": name_of(writer.write), "order": batch.orders[host], "check": self._check}
+            request = batch.request(host, self._runs[host].remembered, check=self._check)
             async with slots:
                 began = time.monotonic()
-                reply: dict[str, Any] = await transport.answer_of(
-                    host, program, request | {"remembered": self._runs[host].remembered}, writer.timeout
-                )
+                reply: dict[str, Any] = await transport.answer_of(host, program, request, writer.timeout)
                 return reply | {"seconds": time.monotonic() - began}
 
         results = {}

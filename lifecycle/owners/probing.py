@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lifecycle.access.caller import Caller
 from lifecycle.access.errors import ProcessTimeoutError
 from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
@@ -14,6 +15,7 @@ from lifecycle.kinds.registry import KINDS, task_files_of
 from lifecycle.owners.file_contents import FileContents
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
+from lifecycle.owners.tasks import PYTHON_FOR_MODULES
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
@@ -24,7 +26,6 @@ from lifecycle.sdk.snapshot import MissingPrerequisite, Snapshot
 _PROBE_TIMEOUT = 120
 _SNAPSHOT_TIMEOUT = 300
 """Long enough to refresh package lists."""
-_OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
 
 
 def read_nodes(
@@ -35,7 +36,7 @@ def read_nodes(
     files = {address: resource for address, resource in asked.items() if address[0] == "files" and with_content}
     requests = [_request(asked, snapshot=False), *([_request(files, snapshot=True)] if files else [])]
     program, transport = _program_for({"": asked}), env.connections.ssh
-    machines, contents, files_found = {}, FileContents(env), {}
+    machines, contents, files_found = {}, FileContents(), {}
 
     async def read(node: str) -> dict[Address, Reading]:
         replies = [await transport.answer_of(node, program, request, _PROBE_TIMEOUT) for request in requests]
@@ -49,7 +50,7 @@ def read_nodes(
         return readings
 
     found, incarnations = transport.each(nodes, read), identify(env, machines)
-    found |= contents.fill(dict.fromkeys(files_found, files), files_found)
+    found |= contents.fill(transport, dict.fromkeys(files_found, files), files_found)
 
     def with_incarnation(node: str) -> tuple[str | None, dict[Address, Reading]] | TargetError:
         if isinstance(readings := found[node], TargetError):
@@ -60,10 +61,42 @@ def read_nodes(
     return {node: with_incarnation(node) for node in found}
 
 
+def read_observation(caller: Caller, node: str, wanted: Document) -> Observation:
+    """Returns what a node has of these resources. Without a site, it has no incarnation."""
+    requests = {node: _request(wanted, snapshot=False)}
+    answer = caller.ask_each(_program_for({node: wanted}), requests, _PROBE_TIMEOUT)[node]
+    return Observation(error=str(answer)) if isinstance(answer, TargetError) else _observation(wanted, answer)
+
+
+def read_snapshots(caller: Caller, work: Work, contents: FileContents) -> dict[str, Snapshot]:
+    """Returns each node's resources as they are now, with what the kinds say about changing them."""
+    also_disturbs = {target: _also_disturbed(document) for target, document in work.items()}
+    asked = {
+        target: {address: Resource(None) for disturbed in also_disturbs[target].values() for address in disturbed}
+        | document
+        for target, document in work.items()
+    }
+    program, files = _program_for(asked, snapshot=True), {}
+
+    async def read(target: str) -> Any:
+        answer = await caller.answer_of(target, program, _request(asked[target], snapshot=True), _SNAPSHOT_TIMEOUT)
+        files[target] = contents.take(answer)
+        return answer
+
+    found = caller.each(asked, read)
+    found |= contents.fill(caller, asked, files)
+    return {
+        target: Snapshot(error=str(answer))
+        if isinstance(answer, TargetError)
+        else replace(_snapshot(asked[target], answer), also_disturbs=also_disturbs[target])
+        for target, answer in found.items()
+    }
+
+
 class NodeProbe:
     def __init__(self, env: Environment) -> None:
         self._env = env
-        self._contents = FileContents(env)
+        self._contents = FileContents()
         self._listed: dict[str, dict[str, tuple[Any, str]]] = {}
         """By node and kind, the stamp and the text of the last listing."""
 
@@ -109,28 +142,7 @@ class NodeProbe:
 
     def snapshot(self, work: Work) -> dict[str, Snapshot]:
         work = with_managed(self._env, work)
-        also_disturbs = {target: _also_disturbed(document) for target, document in work.items()}
-        asked = {
-            target: {address: Resource(None) for disturbed in also_disturbs[target].values() for address in disturbed}
-            | document
-            for target, document in work.items()
-        }
-        transport, program, files = self._env.connections.ssh, _program_for(asked, snapshot=True), {}
-
-        async def read(target: str) -> Any:
-            request = _request(asked[target], snapshot=True)
-            answer = await transport.answer_of(target, program, request, _SNAPSHOT_TIMEOUT)
-            files[target] = self._contents.take(answer)
-            return answer
-
-        found = transport.each(asked, read)
-        found |= self._contents.fill(asked, files)
-        snapshots = {
-            target: Snapshot(error=str(answer))
-            if isinstance(answer, TargetError)
-            else replace(_snapshot(asked[target], answer), also_disturbs=also_disturbs[target])
-            for target, answer in found.items()
-        }
+        snapshots = read_snapshots(self._env.connections.ssh, work, self._contents)
         # A change of packages may bring the module, and is checked just before its reboot.
         rebooting = {
             target: addresses
@@ -220,8 +232,9 @@ def _snapshot(wanted: Document, answer: Mapping[str, Any]) -> Snapshot:
     if not answer["systemd"]:
         rebooting = (address for address, resource in wanted.items() if REBOOTS in resource.triggers)
         snapshot.refused.update(dict.fromkeys(rebooting, "a reboot needs systemd on the node"))
-    if answer["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
-        too_old = "Ansible's modules need Python 3.8 or later on the node; install one, and set `python` under `ssh`"
+    if answer["python"] < PYTHON_FOR_MODULES:
+        needed = "Python {}.{} or later".format(*PYTHON_FOR_MODULES)
+        too_old = f"Ansible's modules need {needed} on the node; install one, and set `python` under `ssh`"
         snapshot.refused.update({address: too_old for address in wanted if task_files_of(KINDS[address[0]])})
     return snapshot
 

@@ -32,6 +32,11 @@ def may_lock_out(changes: Document) -> bool:
     )
 
 
+def accounts_in(changes: Document) -> list[str]:
+    """Returns the users whom these changes could keep from logging in."""
+    return [name for kind in KINDS.values() if kind.keys_are_accounts for name in kind.resources_in(changes)]
+
+
 class RevertTimers:
     """The revert timers of one owner. Its methods return an error for each node on which they failed."""
 

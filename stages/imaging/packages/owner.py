@@ -14,9 +14,10 @@ from lifecycle.node.packages.builds import (
 )
 from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.managed import managed_on
-from lifecycle.owners.play import Batch, run_batch
+from lifecycle.owners.play import run_batch
 from lifecycle.owners.probing import NodeProbe
 from lifecycle.owners.reboot import reboot
+from lifecycle.owners.tasks import Batch
 from lifecycle.sdk.consent import NO_CONSENT, Consent
 from lifecycle.sdk.document import Document, Fields, Resource, Work
 from lifecycle.sdk.environment import Environment

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from lifecycle.errors import TargetError
 from lifecycle.node.slots.write import change_slots
-from lifecycle.owners import play
+from lifecycle.owners import play, tasks
 from lifecycle.sdk.document import Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Writer
@@ -64,7 +64,7 @@ class Batch:
             for node in self.remaining(parameters)
         }
         writer = replace(_WRITE if action == "write" else _UPDATE_ENTRIES, at_once=at_once)
-        outcomes = play.run_batch(self._env, NAME, play.Batch(writer, orders), check=check)
+        outcomes = play.run_batch(self._env, NAME, tasks.Batch(writer, orders), check=check)
         self.changed |= {node: outcome.changed for node, outcome in outcomes.items()}
         self.errors |= {node: outcome.error for node, outcome in outcomes.items() if outcome.error}
 
