@@ -1,9 +1,10 @@
-"""Runs on a node, and lists its NICs and RDMA adapters."""
+"""Lists a node's NICs and RDMA adapters."""
 
 import json
-import subprocess
 from pathlib import Path
 from typing import Any, Dict, List
+
+from lifecycle.node.reading import UnreadableError, output_of
 
 ADAPTERS = Path("/sys/class/infiniband")
 
@@ -23,7 +24,7 @@ def list_nics(_: Any) -> Dict[str, Any]:
     """Returns the node's links and RDMA adapters, or an `error`."""
     keys = ("ifname", "altnames", "address", "permaddr", "mtu", "flags")
     try:
-        links = json.loads(subprocess.check_output(["ip", "-json", "link", "show"], timeout=20).decode())
+        links = json.loads(output_of(["ip", "-json", "link", "show"], seconds=20))
         return {"links": [{key: link.get(key) for key in keys} for link in links], "adapters": adapters()}
-    except (OSError, ValueError, subprocess.SubprocessError) as error:
+    except (OSError, ValueError, UnreadableError) as error:
         return {"error": f"its NICs cannot be listed: {error}"}

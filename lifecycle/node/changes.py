@@ -1,6 +1,5 @@
 """Calls a function that changes the node, and has helpers for it; see `lifecycle.sdk.kind.Writer`."""
 
-import os
 import sys
 
 from lifecycle.node.reading import UnreadableError
@@ -53,19 +52,12 @@ def converge_all(
 
 def run_tool(*argv: str, given: str = "", seconds: int = 120) -> str:
     """Runs a program with `given` on its standard input, and returns its standard output. Raises NotWrittenError."""
-    import subprocess
+    from lifecycle.node.commands import run_to_end
 
-    pipes: Dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    try:
-        done = subprocess.run(argv, input=given.encode(), env=dict(os.environ, LC_ALL="C"), timeout=seconds, **pipes)
-    except FileNotFoundError:
-        raise NotWrittenError(argv[0] + " is not installed") from None
-    except subprocess.TimeoutExpired:
-        raise NotWrittenError(f"{argv[0]} did not finish within {seconds} s") from None
-    if done.returncode:
-        said = (done.stdout + done.stderr).decode(errors="replace").strip()[-400:]
-        raise NotWrittenError(argv[0] + " failed: " + said)
-    return str(done.stdout.decode(errors="replace"))
+    done = run_to_end(argv, seconds, NotWrittenError, given=given.encode())
+    if done.status:
+        raise NotWrittenError(argv[0] + " failed: " + (done.output + done.errors).strip()[-400:])
+    return done.output
 
 
 def python_for_boot() -> str:

@@ -3,6 +3,7 @@
 import os
 import time
 
+from lifecycle.node.atomic import write_new
 from lifecycle.node.changes import NOTES
 
 OVERWRITTEN = "overwritten"
@@ -16,9 +17,6 @@ def keep_copy(path: str, content: bytes, folder: str) -> None:
     copy = os.path.join(top, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), path.lstrip("/"))
     os.makedirs(top, mode=0o700, exist_ok=True)
     os.makedirs(os.path.dirname(copy), exist_ok=True)
-    with open(copy, "xb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
+    write_new(os.fsencode(copy), content)
     if folder == OVERWRITTEN:
         NOTES.append(path + " changed during the step, and is overwritten; the node has a copy in " + copy)

@@ -1,4 +1,4 @@
-"""Runs on a node, and returns its Python version, whether it runs as root, and its time."""
+"""Returns a node's Python version, whether it runs as root, and its time."""
 
 import os
 import sys

@@ -3,28 +3,22 @@
 import glob
 import re
 import shutil
-import subprocess
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict
+
+from lifecycle.node.commands import run
+from lifecycle.node.reading import output_of
 
 _SECONDS = 60
-
-
-def _output_within_time(argv: List[str]) -> Optional[str]:
-    tool = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    try:
-        return tool.communicate(timeout=_SECONDS)[0].decode(errors="replace")
-    except subprocess.TimeoutExpired:
-        tool.kill()  # It is not waited for, since a process that hangs in the driver cannot be killed.
-        return None
 
 
 def _gpus() -> int:
     # Without a driver, the tool would load one.
     if not shutil.which("nvidia-smi") or not (glob.glob("/sys/module/nvidia") or glob.glob("/dev/nvidia[0-9]*")):
         return 0
-    return len(re.findall(r"(?m)^GPU \d+:", _output_within_time(["nvidia-smi", "-L"]) or ""))
+    done = run(["nvidia-smi", "-L"], _SECONDS)
+    return 0 if done.status is None else len(re.findall(r"(?m)^GPU \d+:", done.output))
 
 
 def read_health(request: Dict[str, Any]) -> Dict[str, Any]:
-    listing = _output_within_time(["systemctl", "list-units", "--failed", "--plain", "--no-legend"]) or ""
+    listing = output_of(["systemctl", "list-units", "--failed", "--plain", "--no-legend"], False, _SECONDS)
     return {"failed": [line.split()[0] for line in listing.splitlines() if line.strip()], "gpus": _gpus()}

@@ -2,6 +2,7 @@
 
 import os
 
+from lifecycle.node.reading import output_of
 from lifecycle.node.runtime import WORK_NAME, WORK_VARIABLE
 
 TYPE_CHECKING = False
@@ -37,10 +38,7 @@ def running_work() -> "List[str]":
 
 
 def _systemctl(*arguments: str) -> str:
-    import subprocess
-
-    with subprocess.Popen(["systemctl", *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        return process.communicate()[0].decode().strip()
+    return output_of(["systemctl", *arguments], check=False).strip()
 
 
 def activity(_: object) -> "Dict[str, Any]":

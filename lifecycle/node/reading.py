@@ -1,7 +1,5 @@
 """Helpers for a function that reads resources; see `lifecycle.sdk.kind.Probe`."""
 
-import os
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Optional
@@ -20,25 +18,12 @@ def output_of(argv: "List[str]", check: bool = True, seconds: int = 45) -> str:
 
     Raises UnreadableError if it is missing, runs for more than `seconds`, or fails while `check` is true.
     """
-    import subprocess
+    from lifecycle.node.commands import run_to_end
 
-    environment = dict(os.environ, LC_ALL="C")
-    try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            timeout=seconds,
-        )
-    except FileNotFoundError:
-        raise UnreadableError(argv[0] + " is not installed") from None
-    except subprocess.TimeoutExpired:
-        raise UnreadableError(f"{argv[0]} did not finish within {seconds} s") from None
-    if done.returncode and check:
-        raise UnreadableError(argv[0] + " failed: " + done.stderr.decode(errors="replace").strip()[-300:])
-    return done.stdout.decode(errors="replace")
+    done = run_to_end(argv, seconds, UnreadableError)
+    if done.status and check:
+        raise UnreadableError(argv[0] + " failed: " + done.errors.strip()[-300:])
+    return done.output
 
 
 def text_of(path: str) -> "Optional[str]":

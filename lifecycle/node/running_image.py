@@ -4,8 +4,9 @@ import glob
 import os
 import re
 import shutil
-import subprocess
 from typing import Any, Dict, Optional
+
+from lifecycle.node.commands import run
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
@@ -27,12 +28,10 @@ def loaded_driver() -> Optional[str]:
     if version or not (glob.glob("/dev/nvidia[0-9]*") and shutil.which("nvidia-smi")):
         return version or None
     argv = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    tool = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    try:
-        found = re.search(r"(?m)^\d+(\.\d+)+$", tool.communicate(timeout=_SMI_SECONDS)[0].decode(errors="replace"))
-    except subprocess.TimeoutExpired:
-        tool.kill()  # It is not waited for, since a process that hangs in the driver cannot be killed.
-        raise OSError(f"nvidia-smi did not answer within {_SMI_SECONDS} s") from None
+    done = run(argv, _SMI_SECONDS)
+    if done.status is None:
+        raise OSError(f"nvidia-smi did not answer within {_SMI_SECONDS} s")
+    found = re.search(r"(?m)^\d+(\.\d+)+$", done.output)
     return found.group() if found else None
 
 

@@ -2,11 +2,11 @@
 
 import glob
 import os
-import subprocess
+import shutil
 from typing import Any, Dict, Optional
 
 from lifecycle.node.distribution import os_family, os_release
-from lifecycle.node.reading import UnreadableError
+from lifecycle.node.reading import UnreadableError, output_of
 
 _LISTINGS = {
     "debian": ["dpkg-query", "--show", "--showformat", "${db:Status-Status} ${Package} ${Version}\\n"],
@@ -26,9 +26,9 @@ def _packages() -> Optional[str]:
     try:
         # Of the other systems, SUSE and its like have RPM.
         argv = _LISTINGS.get(os_family(), _LISTINGS["rhel"])
-        return subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=45).decode(errors="replace")
-    except (FileNotFoundError, UnreadableError):
+    except UnreadableError:
         return None
+    return output_of(argv) if shutil.which(argv[0]) else None
 
 
 def read_traits(_: Any) -> Dict[str, Any]:

@@ -16,8 +16,7 @@ from lifecycle.engine.scan.checks import run_check
 from lifecycle.engine.workspace import Workspace
 from lifecycle.errors import TargetError
 from lifecycle.log import logged
-from lifecycle.node import parallel_commands
-from lifecycle.node.parallel_commands import failures_of
+from lifecycle.node.parallel_commands import failure_of, failures_of
 from lifecycle.sdk.scheduler import Canary, SchedulerError
 from lifecycle.sdk.stage import CheckScope
 from lifecycle.site.gates import Gate
@@ -78,9 +77,9 @@ class GateEvaluator:
         variables["LIFECYCLE_WHEN"] = subject.moment
         if gate.where == "controller":
             variables |= {"LIFECYCLE_TARGETS": " ".join(subject.targets), "LIFECYCLE_NODES": " ".join(subject.nodes)}
-            options = {"cwd": self._workspace.site.root, "env": os.environ | variables}
+            environment, folder = os.environ | variables, self._workspace.site.root
             with logged(log, "controller", f"gate {gate.name}") as exchange:
-                failure = parallel_commands.failure_of(["/bin/sh", "-c", script], gate.timeout, **options)
+                failure = failure_of(["/bin/sh", "-c", script], gate.timeout, environment, folder)
                 exchange.result = failure or "exit 0"
             return {NO_TARGET: failure}
         settings = [f"{name}={value}" for name, value in variables.items()]

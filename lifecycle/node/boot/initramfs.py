@@ -1,7 +1,4 @@
-"""Chooses the initramfs files to rebuild, and keeps a copy of each. Each has its own copy of modprobe.d.
-
-For the probe and for Ansible.
-"""
+"""Chooses the initramfs files to rebuild, and keeps a copy of each. Each has its own copy of modprobe.d."""
 
 import glob
 import hashlib
@@ -10,6 +7,8 @@ import os
 import shutil
 from pathlib import Path
 from typing import Any, Dict, List, Optional
+
+from lifecycle.node.atomic import replace_file
 
 EARLIER_INITRAMFS = "/boot/lifecycle-earlier"
 _INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
@@ -95,7 +94,7 @@ class EarlierInitramfs:
 
     def note_replacement(self) -> None:
         self._record["replaced_by"] = self._stamp()
-        self._record_file.write_text(json.dumps(self._record))
+        replace_file(self._record_file, json.dumps(self._record))
 
 
 def drop_earlier_initramfs(except_for: List[str]) -> None:

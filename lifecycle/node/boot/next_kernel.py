@@ -1,4 +1,4 @@
-"""Says which kernel a node boots next. For probes and for Ansible."""
+"""Says which kernel a node boots next."""
 
 import glob
 import os

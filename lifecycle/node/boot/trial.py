@@ -1,7 +1,4 @@
-"""Has GRUB try its default entry once, and then go back to the arguments and modules that the node runs with.
-
-For the probe and for Ansible.
-"""
+"""Has GRUB try its default entry once, and then go back to the arguments and modules that the node runs with."""
 
 import os
 import re
@@ -10,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Callable, Dict, Optional
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.changes import run_tool
 
 RunProgram = Callable[..., str]
@@ -89,10 +87,8 @@ def write_fallback(run: RunProgram, initramfs: Optional[Dict[str, str]] = None) 
     command_line = boot_file_text("/proc/cmdline").replace(" " + _WANTS_EARLIER_MODULES, "")
     if os.path.exists(EARLIER_MODULES_UNIT):
         command_line = _WANTS_EARLIER_MODULES + " " + command_line
-    new = Path(FALLBACK_FILE + ".new")
-    new.write_text(fallback_config(boot_file_text(GRUB_MENU), command_line, initramfs), errors="surrogateescape")
-    shutil.copymode(GRUB_MENU, str(new))
-    new.replace(FALLBACK_FILE)
+    config = fallback_config(boot_file_text(GRUB_MENU), command_line, initramfs)
+    replace_file(FALLBACK_FILE, config, os.stat(GRUB_MENU).st_mode & 0o777)
     sync_boot(run)
 
 

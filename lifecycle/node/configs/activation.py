@@ -5,10 +5,10 @@ import glob
 import os
 import re
 import signal
-import subprocess
 import time
 from typing import Any, Dict, List, Sequence, Set
 
+from lifecycle.node.commands import start_detached
 from lifecycle.node.reading import UnreadableError, output_of, text_of
 
 # A manager answers before it has reconfigured a link, and a login at that moment would prove nothing.
@@ -103,8 +103,7 @@ def _reload_plain_sshd(command: List[str]) -> bool:
     if pid:
         os.kill(int(pid), signal.SIGHUP)
     else:
-        silent: Dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.Popen(command, start_new_session=True, cwd="/", **silent)
+        start_detached(command)
     time.sleep(1)
     return False
 

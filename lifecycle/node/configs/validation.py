@@ -3,10 +3,10 @@
 import base64
 import os
 import re
-import subprocess
 from typing import Any, Dict, List
 
 from lifecycle.node.changes import NotWrittenError
+from lifecycle.node.commands import run
 from lifecycle.node.configs.activation import (
     activate,
     failed_links,
@@ -25,18 +25,16 @@ def validator_errors(check: Dict[str, Any]) -> List[str]:
     """Returns the errors that a program finds, without the lines of the file that it quotes: they may be secret."""
     if not is_installed(check["program"]) or (check["only_if"] and not os.path.exists(check["only_if"])):
         return []
-    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    try:
-        done = subprocess.run(check["command"], env=dict(os.environ, LC_ALL="C"), timeout=_CHECK_SECONDS, **pipes)
-    except subprocess.TimeoutExpired:
+    done = run(check["command"], _CHECK_SECONDS, merged=True)
+    if done.status is None:
         return [f"it did not finish within {_CHECK_SECONDS} s"]
-    if not done.returncode:
+    if not done.status:
         return []
-    output = re.sub(r"(?m)^.*\n[ \t]*[~^][~^ \t]*$", "", done.stdout.decode(errors="replace"))
+    output = re.sub(r"(?m)^.*\n[ \t]*[~^][~^ \t]*$", "", done.output)
     lines = [
         line.strip() for line in output.splitlines() if not re.search(check["harmless_lines"], line) and line.strip()
     ]
-    return lines or [f"exit status {done.returncode}"]
+    return lines or [f"exit status {done.status}"]
 
 
 def _verdict(check: Dict[str, Any], errors: List[str], known: List[str]) -> str:

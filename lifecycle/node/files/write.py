@@ -11,7 +11,7 @@ import pwd
 import stat
 from binascii import a2b_base64
 
-from lifecycle.node.atomic import remove_temporary, temporary_for, write_whole
+from lifecycle.node.atomic import remove_temporary, swap_in, write_new
 from lifecycle.node.changes import converge_all
 from lifecycle.node.copies import keep_copy
 from lifecycle.node.digests import sha256
@@ -90,7 +90,8 @@ def write_state(path: bytes, state: State, now: State) -> None:
         set_attributes(path, state)
     else:
         try:
-            swap_in(path, state)
+            make_folders(os.path.dirname(path))
+            swap_in(path, lambda temporary: build(temporary, state, path))
         except OSError as error:
             if error.errno != errno.EBUSY or state.type != "file":
                 raise
@@ -106,30 +107,17 @@ def overwrite(path: bytes, state: State) -> None:
     set_attributes(path, state)  # Writing clears setuid and capabilities.
 
 
-def swap_in(path: bytes, state: State) -> None:
-    """Builds the new file beside the old one and swaps them, so that no reader sees half of it."""
-    folder = os.path.dirname(path)
-    make_folders(folder)
-    temporary = temporary_for(path)
-    try:
-        if state.type == "symlink":
-            os.symlink(state.data, temporary)
-            os.lchown(temporary, state.uid, state.gid)
-            set_xattrs(temporary, state.xattrs)
-        else:
-            write_whole(temporary, state.data)
-            set_attributes(temporary, state)
-        if state.xattrs is None:
-            give_default_label(temporary, path)
-        os.rename(temporary, path)
-    finally:
-        if os.path.lexists(temporary):
-            os.unlink(temporary)
-    directory = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+def build(temporary: bytes, state: State, path: bytes) -> None:
+    """Makes the file or link that is to take the place of `path`."""
+    if state.type == "symlink":
+        os.symlink(state.data, temporary)
+        os.lchown(temporary, state.uid, state.gid)
+        set_xattrs(temporary, state.xattrs)
+    else:
+        write_new(temporary, state.data)
+        set_attributes(temporary, state)
+    if state.xattrs is None:
+        give_default_label(temporary, path)
 
 
 def set_attributes(path: bytes, state: State) -> None:

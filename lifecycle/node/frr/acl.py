@@ -1,4 +1,4 @@
-"""Reads and writes ACLs as nftables tables. It is part of the agent, so it uses the standard library only."""
+"""Reads and writes ACLs as nftables tables."""
 
 import re
 from typing import Dict, List, Optional

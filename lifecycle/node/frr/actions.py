@@ -1,4 +1,4 @@
-"""The agent that reads and changes an FRR switch. It runs there, and uses the standard library only.
+"""Reads and changes an FRR switch.
 
 A change is made to the running state alone, under a timer that reverts it. Only `confirm` saves it, so neither
 losing the controller nor a reboot can leave a change that was never checked.
@@ -10,13 +10,14 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Dict, Iterable, List, Optional
 
+from lifecycle.node.atomic import replace_file
+from lifecycle.node.commands import Outcome, run_to_end
 from lifecycle.node.frr.acl import TABLE_PREFIX, acl_fields, replacing_tables
 from lifecycle.node.frr.config import (
     BGP,
@@ -66,20 +67,19 @@ class RefusedError(Exception):
     """The request cannot be carried out. The message goes to the user."""
 
 
-def run(*argv: str, check: bool = True, report_stdout: bool = False) -> "subprocess.CompletedProcess[str]":
+def run(*argv: str, check: bool = True, report_stdout: bool = False) -> Outcome:
     """Runs a command, and records it. Its stdout is recorded only on request, since that of a read is a config."""
-    streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     record: Dict[str, Any] = {"command": shell_line(argv), "status": None, "output": "", "began": time.monotonic()}
     COMMANDS_RUN.append(record)
     try:
-        done = subprocess.run(argv, encoding="utf-8", errors="replace", timeout=90, **streams)
+        done = run_to_end(argv, 90, OSError, env=os.environ)
     finally:
         record["seconds"] = time.monotonic() - record["began"]
     # vtysh prints some of its errors on stdout.
-    stdout = done.stdout if report_stdout or (check and done.returncode and not done.stderr) else ""
-    record.update(status=done.returncode, output=stdout + done.stderr, is_checked=check)
-    if check and done.returncode:
-        output = (done.stderr.strip() or done.stdout.strip()).splitlines()
+    stdout = done.output if report_stdout or (check and done.status and not done.errors) else ""
+    record.update(status=done.status, output=stdout + done.errors, is_checked=check)
+    if check and done.status:
+        output = (done.errors.strip() or done.output.strip()).splitlines()
         errors = [line for line in output if re.search("Error:|%", line)][:1] or output[-1:]
         raise RefusedError(f"{os.path.basename(argv[0])} failed: {masked(''.join(errors))[:300]}")
     return done
@@ -90,7 +90,7 @@ def shell_line(argv: Iterable[str]) -> str:
 
 
 def running_config() -> str:
-    return run("vtysh", "-c", "show running-config").stdout
+    return run("vtysh", "-c", "show running-config").output
 
 
 def saved_config(errors: str = "surrogateescape") -> str:
@@ -130,7 +130,7 @@ def saved_boot_commands() -> Dict[str, str]:
 
 
 def is_active(unit: str) -> bool:
-    return run("systemctl", "is-active", unit, check=False).stdout.strip() in ("active", "activating")
+    return run("systemctl", "is-active", unit, check=False).output.strip() in ("active", "activating")
 
 
 def start_timer(unit: str, seconds: float, *argv: str) -> None:
@@ -141,10 +141,10 @@ def start_timer(unit: str, seconds: float, *argv: str) -> None:
 def running_acl(name: str) -> Optional[str]:
     if (
         not shutil.which("nft")
-        or f"table ip {TABLE_PREFIX}{name}" not in run("nft", "list", "tables").stdout.splitlines()
+        or f"table ip {TABLE_PREFIX}{name}" not in run("nft", "list", "tables").output.splitlines()
     ):
         return None
-    return run("nft", "list", "table", "ip", TABLE_PREFIX + name).stdout
+    return run("nft", "list", "table", "ip", TABLE_PREFIX + name).output
 
 
 def saved_acl(name: str) -> Optional[str]:
@@ -154,13 +154,13 @@ def saved_acl(name: str) -> Optional[str]:
 
 def read(change: Change) -> Dict[str, Any]:
     """Returns the switch's running and saved state, as far as the change needs it."""
-    ports = json.loads(run("ip", "-json", "address", "show").stdout)
-    starts_at_boot = run("systemctl", "is-enabled", BOOT_UNIT.name, check=False).returncode == 0
+    ports = json.loads(run("ip", "-json", "address", "show").output)
+    starts_at_boot = run("systemctl", "is-enabled", BOOT_UNIT.name, check=False).status == 0
     at_boot, running = saved_boot_commands() if starts_at_boot else {}, parse_config(running_config())
     return {
         "machine": machine(),
         "in_kernel": {port["ifname"]: kernel_settings(port) for port in ports},
-        "default_routes": json.loads(run("ip", "-json", "route", "show", "default").stdout or "[]"),
+        "default_routes": json.loads(run("ip", "-json", "route", "show", "default").output or "[]"),
         "running": running,
         "saved": parse_config(saved_config("replace")),
         "ports": {
@@ -170,7 +170,7 @@ def read(change: Change) -> Dict[str, Any]:
         "acls": {name: running_acl(name) for name in change["acls"]},
         "saved_acls": {name: saved_acl(name) for name in change["acls"] if f"acls {name}" in at_boot},
         "at_boot": at_boot,
-        "bgpd": "bgpd" in run("vtysh", "-c", "show daemons").stdout.split(),
+        "bgpd": "bgpd" in run("vtysh", "-c", "show daemons").output.split(),
         "nft": bool(shutil.which("nft")),
         "unknown_lines": unknown_lines(edited("", change, running)) if change.get("check_syntax") else [],
     }
@@ -187,7 +187,7 @@ def unknown_lines(config: str) -> List[str]:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write(config)
         file.flush()
-        output = run("vtysh", "--dryrun", "--inputfile", file.name, check=False).stderr
+        output = run("vtysh", "--dryrun", "--inputfile", file.name, check=False).errors
     return [config.splitlines()[int(number) - 1].strip() for number in re.findall(r"(?m)^line (\d+): %", output)]
 
 
@@ -208,7 +208,7 @@ def edited(config: str, change: Change, running: Sections) -> str:
 
 def links(_: Dict[str, Any]) -> List[Dict[str, Any]]:
     """Returns what `ip link` shows of each port, with its speed in Mb/s."""
-    found: List[Dict[str, Any]] = json.loads(run("ip", "-json", "-stats", "link", "show").stdout)
+    found: List[Dict[str, Any]] = json.loads(run("ip", "-json", "-stats", "link", "show").output)
     for link in found:
         try:
             link["speed"] = int(Path("/sys/class/net", link["ifname"], "speed").read_text())
@@ -222,7 +222,7 @@ def reaches(request: Dict[str, Any]) -> List[str]:
 
     def answers(address: str) -> bool:
         ping = ("ping", "-nq", "-c1", "-W1", "-I", request["source"], "--", address)
-        return any(run(*ping, check=False).returncode == 0 for _ in range(2))
+        return any(run(*ping, check=False).status == 0 for _ in range(2))
 
     with ThreadPoolExecutor(32) as threads:
         return [
@@ -304,7 +304,7 @@ def planned_commands(change: Change) -> List[str]:
 
 def dry_run(reload: List[str]) -> str:
     """Runs a reload command with `--test`, and returns the lines that it would add and remove."""
-    return run(*("--test" if word == "--reload" else word for word in reload)).stdout
+    return run(*("--test" if word == "--reload" else word for word in reload)).output
 
 
 def is_armed(_: Change) -> bool:
@@ -475,19 +475,6 @@ def end_diversion(_: Dict[str, Any]) -> None:
         run("systemctl", "stop", RETURN + ".timer")
 
 
-def replace_file(path: Path, text: str) -> None:
-    """Replaces a file atomically, and keeps its owner and mode."""
-    temporary = path.with_name(path.name + ".new")
-    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
-        if path.exists():
-            os.fchown(stream.fileno(), path.stat().st_uid, path.stat().st_gid)
-        os.fchmod(stream.fileno(), path.stat().st_mode & 0o777 if path.exists() else 0o644)
-        stream.write(text.encode("utf-8", "surrogateescape"))
-        stream.flush()
-        os.fsync(stream.fileno())
-    temporary.replace(path)
-
-
 def run_action(request: Dict[str, Any]) -> Dict[str, Any]:
     """Runs the request's action. The reply has its `result` or `error`, and the `commands` that ran."""
     writing = (arm, load, prolong, confirm, end_timer, revert, divert, end_diversion)
@@ -500,7 +487,7 @@ def run_action(request: Dict[str, Any]) -> Dict[str, Any]:
             # Held until this program ends, so that a call waits for one whose controller was killed.
             fcntl.flock(os.open(SAVED_CONFIG.parent, os.O_RDONLY), fcntl.LOCK_EX)
         return {**reply, "result": actions[request["action"]](request)}
-    except (RefusedError, OSError, subprocess.TimeoutExpired) as error:
+    except (RefusedError, OSError) as error:
         return {**reply, "error": str(error)}
     except Exception as error:  # The commands that ran are reported even so.
         return {**reply, "error": f"unexpected {type(error).__name__}: {error}"}

@@ -1,4 +1,4 @@
-"""Parses and edits FRR's configuration. It is part of the agent, so it uses the standard library only."""
+"""Parses and edits FRR's configuration."""
 
 import re
 from typing import Any, Dict, Iterable, List, Optional, Tuple

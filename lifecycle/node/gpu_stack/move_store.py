@@ -6,11 +6,11 @@ import json
 import os
 from typing import Any, Dict, List, Optional
 
+from lifecycle.node.atomic import store_text
 from lifecycle.node.gpu_stack.stack import FOLDER
 from lifecycle.node.packages.builds import (
     Build,
     builds_in,
-    write_whole,
 )
 from lifecycle.node.packages.managers import (
     Installed,
@@ -40,7 +40,7 @@ class MoveStore(PackageStore):
         return {part: builds_in(rows) for part, rows in json.loads(text).items()} if text else None
 
     def record(self, name: str, move: Move) -> None:
-        write_whole(self._record(name), json.dumps(move))
+        store_text(self._record(name), json.dumps(move))
 
     def mark_undone(self, name: str) -> None:
         """Makes this move the first to be removed, so that failed tries do not push out a move that is in effect."""

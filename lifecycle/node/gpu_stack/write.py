@@ -1,9 +1,10 @@
-"""Saves, changes and restores a node's GPU stack, under Ansible. It never reboots."""
+"""Saves, changes and restores a node's GPU stack. It never reboots."""
 
 import contextlib
 import os
 from typing import Any, Dict, Iterator, List, Sequence
 
+from lifecycle.node.atomic import store_text
 from lifecycle.node.boot.gpu_driver import why_no_driver_after_reboot
 from lifecycle.node.changes import NotWrittenError
 from lifecycle.node.gpu_stack.move_store import Move, MoveStore, name_of_move
@@ -25,7 +26,6 @@ from lifecycle.node.packages.builds import (
     builds_in,
     describe_builds,
     run_package_tool,
-    write_whole,
 )
 from lifecycle.node.packages.keeping import FileKeeper
 from lifecycle.node.packages.managers import (
@@ -181,7 +181,7 @@ class Mover:
             run_transaction(node, files, removed, automatic)
 
     def _record_change(self) -> None:
-        write_whole(CHANGED_IN_THIS_BOOT, "")
+        store_text(CHANGED_IN_THIS_BOOT, "")
         if "packages" not in self.changed:
             self.changed.append("packages")
 
@@ -220,7 +220,7 @@ class Mover:
         if "peer_memory" in at_boot and text_of(PEER_MEMORY_FILE) != loading:
             self.changed.append(PEER_MEMORY_FILE)
             if loading and not self._check:
-                write_whole(PEER_MEMORY_FILE, loading)
+                store_text(PEER_MEMORY_FILE, loading)
             elif not self._check:
                 os.remove(PEER_MEMORY_FILE)
 

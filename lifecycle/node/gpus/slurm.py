@@ -6,6 +6,7 @@ import re
 import time
 from typing import Any, Dict, List, Optional
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.gpus.settings import GpuError
 from lifecycle.node.gpus.smi import gpu_states
 from lifecycle.node.reading import output_of, text_of
@@ -22,17 +23,6 @@ from lifecycle.node.slurm.gres import (
 )
 
 _SECONDS_TO_REGISTER = 90
-
-
-def replace_text(path: str, text: str) -> None:
-    """Replaces a file atomically, in a way that survives a power cut."""
-    draft = path + ".lifecycle-draft"
-    with open(draft, "w", encoding="utf-8") as stream:
-        stream.write(text)
-        os.fchmod(stream.fileno(), 0o644)
-        stream.flush()
-        os.fsync(stream.fileno())
-    os.rename(draft, path)
 
 
 def slurm_conf_changed_by(wanted: Dict[str, Any]) -> str:
@@ -56,7 +46,7 @@ def write_own_gres(node: str, gres: Optional[str], check: bool) -> bool:
     if devices != gres_devices_in(gres_conf):
         texts[GRES_CONF] = gres_conf_with(gres_conf, devices)
     for path, text in texts.items() if not check else ():
-        replace_text(path, text)
+        replace_file(path, text)
     return bool(texts)
 
 
@@ -97,7 +87,7 @@ def _update_controller_gres(wanted: Dict[str, Any], must_be_accepted: bool, chec
         jobs = slurm_command("squeue", "--all", "--noheader", "--format=%i", "--nodelist=" + ",".join(changing)).split()
         if jobs:
             raise GpuError(f"Slurm would kill job {', '.join(jobs[:5])} if the GRES of its node changed")
-    replace_text(SLURM_CONF, text)
+    replace_file(SLURM_CONF, text)
     restart_slurm_daemon("slurmctld")
     refusals = _await_acceptance({node: gres[node] for node in changing})
     if refusals and must_be_accepted:

@@ -1,11 +1,10 @@
 """Reads the GPUs' settings from nvidia-smi."""
 
-import os
 import re
-import subprocess
 from typing import Any, Dict, List, Optional, Sequence
 from xml.etree import ElementTree
 
+from lifecycle.node.commands import run
 from lifecycle.node.reading import UnreadableError
 
 GpuState = Dict[str, Any]
@@ -19,24 +18,16 @@ def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_
     """Runs nvidia-smi, and returns its output. Raises UnreadableError."""
     command, seconds = ["nvidia-smi", *arguments], seconds or SMI_SECONDS
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=dict(os.environ, LC_ALL="C"),
-        )
+        done = run(command, seconds)
     except FileNotFoundError:
         raise UnreadableError("nvidia-smi is not installed") from None
-    try:
-        output, errors = (stream.decode(errors="replace") for stream in process.communicate(timeout=seconds))
-    except subprocess.TimeoutExpired:
-        process.kill()  # Not waited for: one that is stuck in the driver outlives the signal.
-        raise UnreadableError(f"`{' '.join(command)}` did not finish within {seconds} s") from None
-    if process.returncode and not (may_find_nothing and process.returncode == _SMI_FOUND_NOTHING):
-        message = " ".join(line for line in (output + errors).splitlines() if not line.lstrip().startswith("<"))
-        raise UnreadableError(f"`{' '.join(command)}` ended with status {process.returncode}: {message.strip()[-300:]}")
-    return output
+    if done.status is None:
+        raise UnreadableError(f"`{' '.join(command)}` did not finish within {seconds} s")
+    if done.status and not (may_find_nothing and done.status == _SMI_FOUND_NOTHING):
+        lines = (done.output + done.errors).splitlines()
+        message = " ".join(line for line in lines if not line.lstrip().startswith("<"))
+        raise UnreadableError(f"`{' '.join(command)}` ended with status {done.status}: {message.strip()[-300:]}")
+    return done.output
 
 
 def gpu_states(with_instances: bool) -> List[GpuState]:

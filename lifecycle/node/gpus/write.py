@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any, Dict, List
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.changes import NotWrittenError, python_for_boot
 from lifecycle.node.gpus.boot import (
     GPU_BOOT_FOLDER,
@@ -21,7 +22,6 @@ from lifecycle.node.gpus.boot import (
 )
 from lifecycle.node.gpus.settings import GpuError, set_on_gpus
 from lifecycle.node.gpus.slurm import (
-    replace_text,
     restart_slurm_daemon,
     slurm_conf_changed_by,
     update_controller_gres,
@@ -79,7 +79,7 @@ def _converge_gpu_setting(setting: str, request: Dict[str, Any], check: bool) ->
     if changed and not check:
         _save_for_boot(setting, item, request["program"])
         if item.get("edited_unit"):
-            replace_text(GPU_BOOT_UNIT, item["edited_unit"])
+            replace_file(GPU_BOOT_UNIT, item["edited_unit"])
             _try_systemctl("daemon-reload")
     return changed
 
@@ -95,8 +95,8 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
             saved.update({"wishes": desired, "node": item["node"], "gres": item["gres"]})
         for folder in (GPU_BOOT_FOLDER, os.path.dirname(GPU_BOOT_LINK)):
             os.makedirs(folder, 0o755, exist_ok=True)
-        replace_text(gpu_boot_file(setting), json.dumps(saved) + "\n")
-        replace_text(GPU_BOOT_PROGRAM, program)
+        replace_file(gpu_boot_file(setting), json.dumps(saved) + "\n")
+        replace_file(GPU_BOOT_PROGRAM, program)
         _write_gpu_unit()
         _remove_if_there(GPU_BOOT_LINK)
         os.symlink(GPU_BOOT_UNIT, GPU_BOOT_LINK)
@@ -118,7 +118,7 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
 
 
 def _write_gpu_unit() -> None:
-    replace_text(GPU_BOOT_UNIT, GPU_UNIT_TEXT.format(python=python_for_boot(), program=GPU_BOOT_PROGRAM))
+    replace_file(GPU_BOOT_UNIT, GPU_UNIT_TEXT.format(python=python_for_boot(), program=GPU_BOOT_PROGRAM))
 
 
 def _remove_if_there(path: str) -> None:

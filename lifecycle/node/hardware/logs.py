@@ -144,8 +144,7 @@ def _slot(part: str, device: str) -> str:
 def faults_among(events: Iterable[Event], stated: Mapping[str, str]) -> List[Event]:
     """Returns the events that are not ignored. For each device and code, it keeps only the most severe.
 
-        `stated` has the profile's own severities, by code, by message name, and for `unlisted`.
-    @1446d
+    `stated` has the profile's own severities, by code, by message name, and for `unlisted`.
     """
     most_severe: Dict[Tuple[str, str], Event] = {}
     for event in events:

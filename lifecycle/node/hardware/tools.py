@@ -1,12 +1,10 @@
 """Runs tools on the node, including ones that may hang."""
 
-import contextlib
 import os
-import select
 import signal
-import subprocess
-import time
-from typing import Any, Dict, Iterator, List, Optional, Pattern, Sequence
+from typing import Any, Dict, Iterator, List, Pattern, Sequence
+
+from lifecycle.node.commands import run
 
 Ran = Dict[str, Any]
 """A tool's output. `status` is None if it timed out, and 127 if it is not installed."""
@@ -19,35 +17,17 @@ _SMI_CALLS = {
     "jobs": ["--query-compute-apps=pid", "--format=csv,noheader"],
 }
 _INFO_FLAGS = frozenset(("-v", "--version", "-h", "--help"))
-_MAX_OUTPUT_BYTES = 16 * 2**20
+_MAX_OUTPUT_BYTES, _MAX_ERROR_BYTES = 16 * 2**20, 4000
 
 
 def run_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]] = (), grace: float = 0) -> Ran:
     """Runs a tool. With `keep`, only matches of those patterns are kept. With `grace`, SIGTERM precedes SIGKILL."""
-    pipe = subprocess.PIPE
+    out = _Output(keep)
     try:
-        process = subprocess.Popen(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            env=dict(os.environ, LC_ALL="C"),
-            start_new_session=True,
-        )
+        done = run(argv, seconds, on_output=out.add, last_bytes=_MAX_ERROR_BYTES, grace=grace, kills_children=True)
     except OSError as error:
         return {"status": 127 if isinstance(error, FileNotFoundError) else 126, "out": "", "err": error.strerror}
-    assert process.stdout
-    assert process.stderr
-    out, err = _Output(keep), _Output(())
-    with process.stdout, process.stderr:
-        streams = {process.stdout.fileno(): out, process.stderr.fileno(): err}
-        status = _follow(process, streams, seconds)
-        if status is None and grace:
-            _signal_group(process.pid, signal.SIGTERM)
-            _follow(process, streams, grace)
-        # Do not wait for it: a process that is stuck in the driver survives SIGKILL.
-        _signal_group(process.pid, signal.SIGKILL)
-    return {"status": status, "out": out.text(), "err": err.text()[-4000:], "silent": not out.size}
+    return {"status": done.status, "out": out.text(), "err": done.errors, "silent": not out.size}
 
 
 class _Output:
@@ -77,27 +57,6 @@ class _Output:
                 self._matches.pop(match.group(), None)
                 self._matches[match.group()] = None
         del self._held[:end]
-
-
-def _follow(process: "subprocess.Popen[bytes]", streams: Dict[int, _Output], seconds: float) -> Optional[int]:
-    """Collects output until the process ends, even if a child keeps the pipes open. Returns None on a timeout."""
-    deadline = time.monotonic() + seconds
-    while True:
-        status = process.poll()
-        pause = 0 if status is not None else 0.1 if streams else 0.002
-        ready = select.select(list(streams), [], [], pause)[0]
-        for descriptor in ready:
-            data = os.read(descriptor, 65536)
-            streams[descriptor].add(data)
-            if not data:
-                del streams[descriptor]
-        if (status is not None and not ready) or time.monotonic() > deadline:
-            return status
-
-
-def _signal_group(leader: int, number: int) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(leader, number)
 
 
 def text_of(path: str) -> str:

@@ -32,7 +32,7 @@ def write_drop_in(item: Item, check: bool) -> bool:
             file.unlink()
         else:
             make_folders(bytes(file.parent))
-            replace_file(bytes(file), item["drop_in"].encode(), 0o644, give_default_label)
+            replace_file(file, item["drop_in"], on_new=give_default_label)
     return bool(differs)
 
 

@@ -5,9 +5,9 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 from typing import Any, Dict, List, Optional
 
+from lifecycle.node.commands import run_to_end
 from lifecycle.node.reading import Readings, UnreadableError, one_by_one, output_of, text_of
 
 CONTROL_PLANE = "control-plane"
@@ -162,13 +162,9 @@ def cni_is_applied() -> bool:
     """Returns whether the cluster matches the CNI manifest, according to a dry run in the API server."""
     if not os.path.exists(CNI_MANIFEST):
         return False
-    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    try:
-        done = subprocess.run(kubectl_argv("diff", *CNI_ARGUMENTS), timeout=60, **pipes)
-    except (FileNotFoundError, subprocess.TimeoutExpired) as error:
-        raise UnreadableError(f"kubectl diff: {error}") from None
-    output = done.stderr.decode(errors="replace").strip()
+    done = run_to_end(kubectl_argv("diff", *CNI_ARGUMENTS), 60, UnreadableError)
+    output = done.errors.strip()
     # An object cannot be tried before its namespace or its kind exists.
-    if done.returncode > 1 and not re.search(r"\(NotFound\)|no matches for kind", output):
+    if done.status not in (0, 1) and not re.search(r"\(NotFound\)|no matches for kind", output):
         raise UnreadableError("kubectl diff failed: " + output[-300:])
-    return done.returncode == 0
+    return done.status == 0

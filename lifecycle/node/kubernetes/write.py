@@ -8,12 +8,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 import time
 from typing import Any, Callable, Dict, List, Sequence
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.changes import NotWrittenError, converge_all, run_tool
+from lifecycle.node.commands import run_to_end
 from lifecycle.node.kubernetes.read import (
     CLUSTER_PKI,
     CNI_ARGUMENTS,
@@ -39,6 +40,7 @@ DRAIN_REASON = "lifecycle/drain-reason"
 _CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 _KUBEADM_SECONDS = 1200
 _API_SECONDS = 180
+_IN_MEMORY = "/run"
 _LEFT_BY_A_FIRST_TRY = (
     *("Port-" + port for port in ("2379", "2380", "6443", "10250", "10257", "10259")),
     *("FileAvailable--etc-kubernetes-manifests-" + name for name in CONTROL_PLANE_PODS),
@@ -87,8 +89,7 @@ def _initialise(step: Step, is_first_try: bool) -> None:
     shutil.rmtree(STOPPED_PODS, ignore_errors=True)
     os.makedirs(CLUSTER_PKI, exist_ok=True)
     for path, text in ((INIT_UNFINISHED, ""), (INIT_SETTINGS, step["settings"] + "\n")):
-        with open(path, "w") as stream:
-            stream.write(text)
+        replace_file(path, text)
     documents = {document["kind"]: document for document in step["documents"]}
     # Without a version, kubeadm would look one up on the internet.
     version = output_of(["kubeadm", "version", "-o", "short"]).strip()
@@ -304,18 +305,14 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def _kubeadm(arguments: List[str], documents: Sequence[Dict[str, Any]] = ()) -> None:
-    """Runs kubeadm. Its configuration may hold a token, so it is passed in memory."""
-    with open(os.memfd_create("kubeadm"), "w") as config:
+    """Runs kubeadm. Its configuration may hold a token, so it is passed in memory, in a file without a name."""
+    with tempfile.TemporaryFile("w", dir=_IN_MEMORY) as config:
         config.write("\n---\n".join(map(json.dumps, documents)))
         config.flush()
         argv = ["kubeadm", *arguments] + ([f"--config=/proc/self/fd/{config.fileno()}"] if documents else [])
-        pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        try:
-            done = subprocess.run(argv, pass_fds=[config.fileno()], timeout=_KUBEADM_SECONDS, **pipes)
-        except subprocess.TimeoutExpired:
-            raise NotWrittenError(f"kubeadm {arguments[0]} did not finish within {_KUBEADM_SECONDS} s") from None
-    if done.returncode:
-        raise NotWrittenError(f"kubeadm {arguments[0]} failed: {kubeadm_errors(done.stderr.decode(errors='replace'))}")
+        done = run_to_end(argv, _KUBEADM_SECONDS, NotWrittenError, pass_fds=[config.fileno()])
+    if done.status:
+        raise NotWrittenError(f"kubeadm {arguments[0]} failed: {kubeadm_errors(done.errors)}")
 
 
 def kubeadm_errors(output: str) -> str:

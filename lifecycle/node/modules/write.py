@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.boot.initramfs import (
     EarlierInitramfs,
     drop_earlier_initramfs,
@@ -76,8 +77,7 @@ def write_earlier_modules_unit() -> None:
     steps = [f"rm -f {' '.join(OUR_FILES)}"]
     steps += [f"echo {base64.b64encode(Path(path).read_bytes()).decode()} | base64 -d > {path}" for path in files]
     UNIT.parent.mkdir(parents=True, exist_ok=True)
-    UNIT.with_suffix(".new").write_text(UNIT_HEAD + "".join(f'ExecStart=/bin/sh -c "{step}"\n' for step in steps))
-    UNIT.with_suffix(".new").replace(UNIT)
+    replace_file(UNIT, UNIT_HEAD + "".join(f'ExecStart=/bin/sh -c "{step}"\n' for step in steps))
 
 
 def prepare_modules(order: Dict[str, Any], check: bool) -> List[str]:

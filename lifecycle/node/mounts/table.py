@@ -1,4 +1,4 @@
-"""Reads fstab and the kernel's table of mounts, for the probe and for Ansible."""
+"""Reads fstab and the kernel's table of mounts."""
 
 import os
 import posixpath

@@ -4,13 +4,11 @@ import base64
 import contextlib
 import json
 import os
-import signal
-import subprocess
-import tempfile
 from typing import Any, Callable, Dict, List, Optional
 
 from lifecycle.node.atomic import remove_temporary, replace_file
 from lifecycle.node.changes import NotWrittenError, run_tool
+from lifecycle.node.commands import run_to_end
 from lifecycle.node.labels import give_default_label, make_folders
 from lifecycle.node.mounts.matching import is_bind, is_mounted_as, kernel_options
 from lifecycle.node.mounts.table import (
@@ -36,18 +34,10 @@ class MountError(Exception):
 
 
 def run(item: Item, *argv: str) -> str:
-    """Runs a program, and returns its output. It does not wait for a hung process, or for a daemon's open pipe."""
-    with tempfile.TemporaryFile() as file:
-        streams: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-        process = subprocess.Popen(argv, env=dict(os.environ, LC_ALL="C"), preexec_fn=os.setpgrp, **streams)
-        try:
-            process.wait(item["timeout"])
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise MountError(f"{argv[0]} did not finish within {item['timeout']:g} s") from None
-        file.seek(0)
-        output = file.read().decode(errors="replace").strip()
-    if process.returncode:
+    """Runs a program within the mount's time limit, and returns its output."""
+    done = run_to_end(argv, item["timeout"], MountError, merged=True)
+    output = done.output.strip()
+    if done.status:
         raise MountError(output[-300:] or f"{argv[0]} failed")
     return output
 
@@ -141,7 +131,7 @@ def write_drop_ins(item: Item) -> bool:
                 os.rmdir(os.path.dirname(path))
         elif now.get(service) != wanted[service]:
             make_folders(os.path.dirname(path))
-            replace_file(path, wanted[service].encode(errors="surrogateescape"), 0o644, give_default_label)
+            replace_file(path, wanted[service], on_new=give_default_label)
     return bool(now != wanted)
 
 
@@ -150,7 +140,7 @@ def write_for_boot(lines: Optional[List[str]], items: List[Item]) -> None:
     fstab = os.path.realpath(FSTAB).encode()
     remove_temporary(fstab)
     if lines is not None:
-        replace_file(fstab, "\n".join(lines).encode(errors="surrogateescape"), 0o644, give_default_label)
+        replace_file(fstab, "\n".join(lines), on_new=give_default_label)
     written = [item for item in items if write_drop_ins(item)]
     # systemd generates mount units from fstab, and would enforce the old ones.
     if (written or lines is not None) and os.path.isdir("/run/systemd/system"):

@@ -5,9 +5,9 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from typing import Any, Dict, List, Optional, Set, Tuple
 
+from lifecycle.node.commands import run_to_end
 from lifecycle.node.reading import Readings, UnreadableError, one_by_one, output_of, text_of
 
 NIC_HALF_WRITTEN = "half written"
@@ -89,17 +89,13 @@ def nic_qos(name: str) -> Dict[str, Any]:
 
 
 def _qos_tool_output(*argv: str) -> str:
-    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    try:
-        done = subprocess.run(argv, env=dict(os.environ, LC_ALL="C"), timeout=10, **pipes)
-    except subprocess.TimeoutExpired:
-        raise UnreadableError(argv[0] + " did not finish within 10 s") from None
-    if done.returncode:
-        output = " ".join((done.stdout + done.stderr).decode(errors="replace").split())[-200:]
+    done = run_to_end(argv, 10, UnreadableError)
+    if done.status:
+        output = " ".join((done.output + done.errors).split())[-200:]
         if "not supported" in output:
             raise NoDcbError(f"the NIC does not support DCB ({argv[0]}: {output})")
         raise UnreadableError(argv[0] + " failed: " + output)
-    return str(done.stdout.decode(errors="replace"))
+    return done.output
 
 
 def _qos_from_mlnx_qos(text: str) -> Dict[str, Any]:

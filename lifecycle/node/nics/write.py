@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any, Dict, List
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.changes import NotWrittenError, converge_all, python_for_boot, run_tool
 from lifecycle.node.nics.live import nic_differences, set_nic
 from lifecycle.node.nics.read import (
@@ -81,25 +82,20 @@ def put_back_nic_files(name: str, files: Dict[str, Any]) -> None:
         if kind == "link":
             os.symlink(content, paths[part])
         else:
-            with open(paths[part], "wb") as stream:
-                stream.write(content.encode("latin-1"))
+            replace_file(paths[part], content.encode("latin-1"))
 
 
 def install_nic_unit(name: str, settings: Dict[str, Any], program: str, has_rdma: bool) -> None:
-    def write(part: str, text: str) -> None:
-        with open(paths[part], "w") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-
     paths = nic_boot_paths(name)
     os.umask(0o022)
     for path in paths.values():
         os.makedirs(os.path.dirname(path), exist_ok=True)
     device = os.path.basename(os.path.dirname(paths["with_device"]))[: -len(".wants")]
-    write("program", program)
-    write("unit", NIC_UNIT.format(name=name, python=python_for_boot(), program=paths["program"], device=device))
+    replace_file(paths["program"], program)
+    replace_file(
+        paths["unit"], NIC_UNIT.format(name=name, python=python_for_boot(), program=paths["program"], device=device)
+    )
     for link in ("at_boot", "with_device"):
         os.symlink(paths["unit"], paths[link])
     saved = {"settings": settings, "marks_rdma": has_rdma and "traffic_class" in settings}
-    write("settings", json.dumps(dict(saved, digest=nic_boot_digest(name))))
+    replace_file(paths["settings"], json.dumps(dict(saved, digest=nic_boot_digest(name))))

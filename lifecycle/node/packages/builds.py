@@ -3,12 +3,12 @@
 import contextlib
 import fcntl
 import hashlib
-import os
 import re
-import subprocess
 import time
 from fnmatch import fnmatchcase
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Set
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Set
+
+from lifecycle.node.commands import in_c_locale, run
 
 LOCK_SECONDS = 600
 
@@ -66,13 +66,12 @@ def version_text(builds: Iterable[Sequence[str]]) -> str:
 
 def run_package_tool(argv: List[str], check: bool = True, folder: Optional[str] = None) -> str:
     """Runs a tool and returns both outputs. There is no time limit: a transaction must not be cut short."""
-    environment = dict(os.environ, LC_ALL="C", DEBIAN_FRONTEND="noninteractive", UCF_FORCE_CONFFOLD="1")
+    environment = in_c_locale(DEBIAN_FRONTEND="noninteractive", UCF_FORCE_CONFFOLD="1")
     # needrestart would restart every daemon that uses an upgraded library.
     environment.update(NEEDRESTART_SUSPEND="1", NEEDRESTART_MODE="l", APT_LISTCHANGES_FRONTEND="none")
-    pipes: Dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(argv, env=environment, cwd=folder, **pipes)
-    output: str = done.stdout.decode(errors="surrogateescape")
-    if done.returncode and check:
+    done = run(argv, None, merged=True, env=environment, cwd=folder)
+    output = done.stdout.decode(errors="surrogateescape")
+    if done.status and check:
         raise PackageError(argv[0] + " failed: " + failure_cause_in(output))
     return output
 
@@ -108,16 +107,3 @@ def file_sha256(path: str) -> str:
         for part in iter(lambda: stream.read(2**20), b""):
             digest.update(part)
     return digest.hexdigest()
-
-
-def write_whole(path: str, text: str) -> None:
-    """Replaces a file atomically, in a way that survives a power cut."""
-    path = os.path.realpath(path)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = path + ".lifecycle-new"
-    with open(draft, "w", encoding="utf-8", errors="surrogateescape") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fchmod(stream.fileno(), os.stat(path).st_mode if os.path.exists(path) else 0o644)
-        os.fsync(stream.fileno())
-    os.replace(draft, path)

@@ -13,6 +13,7 @@ import shutil
 import tempfile
 from typing import Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
+from lifecycle.node.atomic import store_text
 from lifecycle.node.packages.builds import (
     Build,
     PackageError,
@@ -23,7 +24,6 @@ from lifecycle.node.packages.builds import (
     name_matches,
     run_package_tool,
     wait_for_lock,
-    write_whole,
 )
 from lifecycle.node.packages.database import RPM_BUILD, RpmDatabase, rpm_builds
 from lifecycle.node.packages.history import OUR_DNF_RUN
@@ -109,7 +109,7 @@ class Rpm(RpmDatabase):
             line = re.sub(r"([,\s]+|(?<==))" + re.escape(name) + r"(?=[,\s]|$)", "", line)
         line = re.sub(r"=[ \t]*,", "=", ",".join([line, *added]))
         head = text[:start] if text[:start].endswith("\n") else text[:start] + "\n"
-        write_whole(DNF_SETTINGS, head + ("" if line.endswith("=") else line + "\n") + text[end:])
+        store_text(DNF_SETTINGS, head + ("" if line.endswith("=") else line + "\n") + text[end:])
         self.read()
 
     def automatic(self) -> List[Build]:

@@ -8,9 +8,10 @@ import shutil
 import stat
 from typing import Any, Dict, Iterable, List, Optional, Set
 
+from lifecycle.node.atomic import store_text
 from lifecycle.node.copies import BROUGHT, OVERWRITTEN, keep_copy
 from lifecycle.node.packages.apt import Dpkg
-from lifecycle.node.packages.builds import Build, file_sha256, run_package_tool, write_whole
+from lifecycle.node.packages.builds import Build, file_sha256, run_package_tool
 from lifecycle.node.packages.managers import Installed
 from lifecycle.node.packages.records import record_of, write_record
 from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
@@ -160,7 +161,7 @@ class FileKeeper:
             self._new_conffiles[build] = [path for path in conffiles if _fingerprint(path) in (None, ours.get(path))]
         self._spare_copies.update(path for path in self._absent if not os.path.lexists(path))
         if self._spare_copies:
-            write_whole(_SPARE_COPY_LIST, "\n".join(sorted(self._spare_copies)))
+            store_text(_SPARE_COPY_LIST, "\n".join(sorted(self._spare_copies)))
 
     def purge(self, builds: List[Build], with_scripts: bool, going: Iterable[str] = ()) -> None:
         """Takes away the configuration files that are as our installation left them, and perhaps the data.

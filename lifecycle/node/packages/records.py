@@ -10,7 +10,8 @@ import json
 import os
 from typing import Any, Dict, List, Optional
 
-from lifecycle.node.packages.builds import version_text, write_whole
+from lifecycle.node.atomic import store_text
+from lifecycle.node.packages.builds import version_text
 from lifecycle.node.packages.database import PackageDatabase
 from lifecycle.node.packages.saving import SAVED_PACKAGES
 from lifecycle.node.reading import text_of
@@ -23,7 +24,7 @@ def record_of(key: str) -> Dict[str, Any]:
 
 def write_record(key: str, record: Dict[str, Any]) -> None:
     if record != record_of(key):
-        write_whole(_record_path(key), json.dumps(record))
+        store_text(_record_path(key), json.dumps(record))
 
 
 def record_not_restored(node: PackageDatabase, key: str, request: Dict[str, Any], why: str) -> None:

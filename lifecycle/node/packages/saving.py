@@ -5,7 +5,8 @@ import os
 import shutil
 from typing import Dict, Iterable, List, Optional, Set
 
-from lifecycle.node.packages.builds import Build, PackageError, describe_builds, file_sha256, write_whole
+from lifecycle.node.atomic import store_text
+from lifecycle.node.packages.builds import Build, PackageError, describe_builds, file_sha256
 from lifecycle.node.packages.managers import Installed, Repositories, cached_copy
 from lifecycle.node.reading import text_of
 
@@ -42,7 +43,7 @@ class PackageStore:
         unsaved = [build for build in builds if not self.find(build)]
         for build, file in self.fetch(unsaved, repositories, may_be_cached).items():
             path = self.path_of(build)
-            write_whole(path + ".sha256", file_sha256(file))
+            store_text(path + ".sha256", file_sha256(file))
             os.replace(file, path)
             with open(path, "rb") as stream:
                 os.fsync(stream.fileno())
@@ -88,6 +89,6 @@ class PackageStore:
             *order[-_RECENT_VERSIONS:],
             *(version_of(other) for other in needed if other.name == build.name),
         }
-        write_whole(folder + "/order", "".join(version + "\n" for version in order if version in spared))
+        store_text(folder + "/order", "".join(version + "\n" for version in order if version in spared))
         for version in set(os.listdir(folder)) - spared - {"order"}:
             shutil.rmtree(os.path.join(folder, version), ignore_errors=True)

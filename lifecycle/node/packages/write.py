@@ -5,6 +5,7 @@ import os
 import time
 from typing import Any, Dict, Iterable, List, Optional
 
+from lifecycle.node.atomic import store_text
 from lifecycle.node.changes import NotWrittenError
 from lifecycle.node.packages.builds import (
     Build,
@@ -12,7 +13,6 @@ from lifecycle.node.packages.builds import (
     builds_in,
     describe_builds,
     run_package_tool,
-    write_whole,
 )
 from lifecycle.node.packages.keeping import FileKeeper
 from lifecycle.node.packages.managers import (
@@ -115,7 +115,7 @@ class PackageWriter:
             node.check(files, removed)
             keeper.before_leaving(removed + replaced, removed)
             keeper.before_arriving(files)
-            write_whole(_PENDING_MARKS, json.dumps([build for build in automatic if build in files]))
+            store_text(_PENDING_MARKS, json.dumps([build for build in automatic if build in files]))
             try:
                 run_transaction(node, files, removed, automatic)
             finally:

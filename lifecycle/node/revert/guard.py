@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, Collection, Dict, Optional
 
+from lifecycle.node.atomic import replace_file
 from lifecycle.node.files.read import read_files
 
 # How long after the last sign of a run's work a change still counts as the run's.
@@ -83,12 +84,7 @@ class RunWrites:
 
     def _save(self, **values: Any) -> None:
         self._record.update(values)
-        new = self._path.with_suffix(".new")
-        with new.open("w") as stream:
-            json.dump(self._record, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        new.rename(self._path)
+        replace_file(self._path, json.dumps(self._record))
 
 
 def without_the_runs_lines(before: str, written: str, now: str, is_table: bool) -> str:

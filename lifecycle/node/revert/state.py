@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
+from lifecycle.node import commands
 from lifecycle.node.leftovers import REVERT_FOLDER
 from lifecycle.node.revert.guard import RunWrites
 
@@ -23,10 +24,11 @@ class RefusedError(Exception):
 
 
 def run(*argv: str, check: bool = False) -> bool:
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    if check and done.returncode:
-        raise RefusedError(argv[0] + " failed: " + done.stderr.decode(errors="replace").strip()[-300:])
-    return not done.returncode
+    """Runs a program, and returns whether it succeeded."""
+    done = commands.run(argv, None)
+    if check and done.status:
+        raise RefusedError(argv[0] + " failed: " + done.errors.strip()[-300:])
+    return not done.status
 
 
 def as_user(name: str, script: str, given: bytes = b"") -> Optional[bytes]:
@@ -44,11 +46,10 @@ def as_user(name: str, script: str, given: bytes = b"") -> Optional[bytes]:
 
     try:
         account = pwd.getpwnam(name)
-        pipes: Dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        done = subprocess.run(["/bin/sh", "-c", script], input=given, preexec_fn=become, timeout=10, **pipes)
+        done = commands.run(["/bin/sh", "-c", script], 10, given=given, preexec_fn=become)
     except (KeyError, subprocess.SubprocessError):
         return None
-    return None if done.returncode else bytes(done.stdout)
+    return done.stdout if done.status == 0 else None
 
 
 def key_file(name: str) -> Tuple[str, str]:

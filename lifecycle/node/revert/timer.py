@@ -9,12 +9,13 @@ import fcntl
 import json
 import os
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any, Dict, Iterator
 
+from lifecycle.node.atomic import replace_file
+from lifecycle.node.commands import start_detached
 from lifecycle.node.configs.activation import has_systemd, running_state
 from lifecycle.node.leftovers import running_work
 from lifecycle.node.reading import UnreadableError
@@ -83,14 +84,13 @@ def arm(request: Dict[str, Any]) -> None:
     order["activations"] = [[name, paths, running_state(name)] for name, paths in request["activations"]]
     order["traces"] = change_markers(order)
     program = FOLDER / "watch.py"
-    program.write_text(order.pop("source"))
-    ORDER.write_text(json.dumps(order))
+    replace_file(program, order.pop("source"))
+    replace_file(ORDER, json.dumps(order))
     if has_systemd():
-        UNIT.write_text(UNIT_TEXT.format(python=sys.executable, program=program))
+        replace_file(UNIT, UNIT_TEXT.format(python=sys.executable, program=program))
         run("systemctl", "enable", "--now", UNIT.name, check=True)
     else:
-        silent: Dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.Popen([sys.executable, "-I", "-B", str(program)], start_new_session=True, cwd="/", **silent)
+        start_detached([sys.executable, "-I", "-B", str(program)])
     run("sync", "--file-system", str(FOLDER))
 
 

@@ -1,4 +1,4 @@
-"""Reads a node's A/B disk. Runs on the node, both as a probe and under the Ansible module.
+"""Reads a node's A/B disk.
 
 Everything works at offsets into the whole disk and mounts nothing, so a disk can be a block device or a file.
 """
@@ -6,9 +6,10 @@ Everything works at offsets into the whole disk and mounts nothing, so a disk ca
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
+
+from lifecycle.node.commands import in_c_locale, run_to_end
 
 PARTITIONS = ("esp", "slot-a", "slot-b")
 """The rest of the disk belongs to the user, who may rename or divide it."""
@@ -39,13 +40,9 @@ class Entry(NamedTuple):
 
 
 def run(*argv: str, stdin: bytes = b"", check: bool = True) -> bytes:
-    environment = dict(os.environ, LC_ALL="C", MTOOLS_SKIP_CHECK="1")
-    try:
-        done = subprocess.run(argv, input=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
-    except FileNotFoundError:
-        raise DiskError(f"{argv[0]} is not installed") from None
-    if check and done.returncode:
-        raise DiskError(f"{argv[0]} failed: {done.stderr.decode(errors='replace').strip()[-300:]}")
+    done = run_to_end(argv, None, DiskError, given=stdin, env=in_c_locale(MTOOLS_SKIP_CHECK="1"))
+    if check and done.status:
+        raise DiskError(f"{argv[0]} failed: {done.errors.strip()[-300:]}")
     return done.stdout
 
 

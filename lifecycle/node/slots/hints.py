@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 from fnmatch import fnmatchcase
 from typing import Any, Dict, List, NamedTuple
+
+from lifecycle.node.commands import run_to_end
+from lifecycle.node.slots.disk import run
 
 GIB = 2**30
 
@@ -23,14 +25,8 @@ class Drive(NamedTuple):
 
 def list_drives() -> List[Drive]:
     columns = "NAME,TYPE,SIZE,MODEL,SERIAL,RO,RM,TRAN"
-    done = subprocess.run(
-        ["lsblk", "--json", "--bytes", "--nodeps", "--paths", "--output", columns],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
-    if done.returncode:
-        raise OSError(f"lsblk failed: {done.stderr.decode(errors='replace').strip()}")
-    return drives_in(done.stdout.decode(errors="replace"))
+    listing = run("lsblk", "--json", "--bytes", "--nodeps", "--paths", "--output", columns)
+    return drives_in(listing.decode(errors="replace"))
 
 
 def drives_in(listing: str) -> List[Drive]:
@@ -79,6 +75,6 @@ def choose(drives: List[Drive], hints: Dict[str, Any]) -> str:
 def disk_by_hints(hints: Dict[str, Any]) -> str:
     # sshd answers before every controller's driver has loaded, and a disk that shows later may meet the hints too.
     settle = ["udevadm", "settle", "--timeout=100"]
-    if shutil.which("udevadm") and subprocess.run(settle, stdout=subprocess.PIPE, stderr=subprocess.PIPE).returncode:
+    if shutil.which("udevadm") and run_to_end(settle, None, OSError).status:
         raise OSError("udev is still finding devices, so no disk was chosen")
     return choose(list_drives(), hints)

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any, Dict, Optional
 
@@ -13,6 +12,7 @@ from lifecycle.node.slots.disk import (
     Disk,
     boot_id,
     disk_of,
+    run,
     running_identity,
 )
 from lifecycle.node.slots.hints import disk_by_hints, list_drives
@@ -26,8 +26,7 @@ def _dmi(name: str) -> Optional[str]:
 
 
 def _is_starting() -> bool:
-    done = subprocess.run(["systemctl", "is-system-running"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    return done.stdout.strip() in (b"initializing", b"starting")
+    return run("systemctl", "is-system-running", check=False).strip() in (b"initializing", b"starting")
 
 
 def slurm_state_on_root(config: str = "/etc/slurm/slurm.conf", root: str = "/") -> Optional[str]:

@@ -12,6 +12,8 @@ import urllib.parse
 import urllib.request
 from typing import Any, Callable, Generator, Iterator, List, Optional
 
+from lifecycle.node.commands import start
+
 CHUNK = 4 * 2**20
 PAUSES = (1, 2, 4, 8)
 """The seconds between attempts that receive nothing."""
@@ -43,11 +45,11 @@ def fetch(url: str, direct: bool, mib_per_second: Optional[float]) -> Iterator[b
             time.sleep(pauses.pop(0))
 
 
-def _from(opener: Any, url: str, start: int) -> Iterator[bytes]:
-    headers = {"Range": f"bytes={start}-"} if start else {}
+def _from(opener: Any, url: str, first: int) -> Iterator[bytes]:
+    headers = {"Range": f"bytes={first}-"} if first else {}
     request = urllib.request.Request(urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers=headers)
     with opener.open(request, timeout=STALL_SECONDS) as response:
-        to_skip = 0 if response.status == 206 else start
+        to_skip = 0 if response.status == 206 else first
         for piece in iter(lambda: response.read1(CHUNK), b""):
             if len(piece) > to_skip:
                 yield piece[to_skip:]
@@ -67,9 +69,9 @@ def _paced(pieces: Iterator[bytes], mib_per_second: Optional[float]) -> Iterator
 
 
 def unpacked(pieces: Iterator[bytes]) -> Generator[bytes, None, None]:
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # With -f, zstd passes an image that is not compressed through.
-    zstd: Any = subprocess.Popen(["zstd", "-dcf", "--long=31"], **pipes)
+    zstd: Any = start(["zstd", "-dcf", "--long=31"], **pipes)
     failures: List[Exception] = []
 
     def feed() -> None:
@@ -141,7 +143,7 @@ def write_image(
 
 
 def _filesystem_size(head: bytes) -> int:
-    blocks, block_shift = (int.from_bytes(head[start : start + 4], "little") for start in (1028, 1048))
+    blocks, block_shift = (int.from_bytes(head[at : at + 4], "little") for at in (1028, 1048))
     return blocks * 1024 << min(block_shift, 6)
 
 
@@ -156,7 +158,7 @@ def read_back(path: str, offset: int, length: int) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as stream:
         stream.seek(offset)
-        for start in range(0, length, CHUNK):
-            digest.update(stream.read(min(CHUNK, length - start)))
-            os.posix_fadvise(stream.fileno(), offset + start, CHUNK, os.POSIX_FADV_DONTNEED)
+        for done in range(0, length, CHUNK):
+            digest.update(stream.read(min(CHUNK, length - done)))
+            os.posix_fadvise(stream.fileno(), offset + done, CHUNK, os.POSIX_FADV_DONTNEED)
     return "sha256:" + digest.hexdigest()

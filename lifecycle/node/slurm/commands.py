@@ -2,9 +2,10 @@
 
 import os
 import re
-import subprocess
 import time
 from typing import Any, Dict, List, Tuple
+
+from lifecycle.node.commands import run
 
 SlurmRecord = Dict[str, str]
 
@@ -41,28 +42,21 @@ def run_slurm(argv: List[str], seconds: float) -> Tuple[int, str, str]:
     record: Dict[str, Any] = {"argv": argv, "result": "did not finish", "stderr": ""}
     began = time.monotonic()
     try:
-        done = subprocess.run(
-            [word.encode() for word in argv],  # In the C locale, Python 3.6 would encode them as ASCII.
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=slurm_environment(argv[0]),
-            timeout=seconds,
-        )
+        done = run(argv, seconds, env=slurm_environment(argv[0]))
     except FileNotFoundError:
         raise SlurmError(f"Slurm is not installed: there is no {argv[0]}") from None
     except OSError as error:
         raise SlurmError(f"cannot run {argv[0]}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise SlurmError(f"{argv[0]} did not finish within {seconds:g} s") from None
     finally:
         record["seconds"] = time.monotonic() - began
         _COMMANDS_RUN.append(record)
-    stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    if done.status is None:
+        raise SlurmError(f"{argv[0]} did not finish within {seconds:g} s")
+    stdout, stderr = done.output, done.errors
     # sacctmgr prints some of its errors on stdout. Other output is not logged: it can hold the whole config.
-    said = stderr or (stdout if done.returncode else "")
-    record.update(result=f"exit {done.returncode}", stderr=said[-_LOGGED_STDERR:])
-    return done.returncode, stdout, stderr
+    said = stderr or (stdout if done.status else "")
+    record.update(result=f"exit {done.status}", stderr=said[-_LOGGED_STDERR:])
+    return done.status, stdout, stderr
 
 
 def with_commands_run(answer: Dict[str, Any]) -> Dict[str, Any]:

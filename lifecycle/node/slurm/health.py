@@ -4,17 +4,14 @@ It does not check a node that is out of service. Somebody else has drained that 
 which nvidia-smi would hold open. For the same reason, it never undrains a node.
 """
 
-import contextlib
 import json
 import os
 import re
-import signal
-import subprocess
 import sys
-import tempfile
-import time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, Dict, List
 
+from lifecycle.node.commands import run
 from lifecycle.node.slurm.commands import SlurmError, slurm_command, slurm_records
 
 LogCheck = Callable[[Dict[str, Any]], List[str]]
@@ -22,30 +19,8 @@ LogCheck = Callable[[Dict[str, Any]], List[str]]
 HEALTH_SETTINGS = "/etc/slurm/lifecycle-health.json"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SCONTROL_SECONDS = 5
-_LONGEST_REASON = 200
-
-
-class Command:
-    """A check that runs in the background."""
-
-    def __init__(self, argv: List[str]) -> None:
-        # A pipe would stay open for as long as a child that cannot be killed.
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=self._output, stderr=subprocess.STDOUT, start_new_session=True
-        )
-
-    def result(self, deadline: float) -> Tuple[Optional[int], str]:
-        """Returns the exit status and the output. At the deadline it kills the command, and the status is None."""
-        try:
-            status: Optional[int] = self._process.wait(max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            status = None
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        with self._output:
-            self._output.seek(0)
-            return status, self._output.read(1 << 20).decode(errors="replace")
+_LONGEST_REASON, _LONGEST_OUTPUT = 200, 2**20
+_LIST_GPUS = "exec nvidia-smi -L"
 
 
 def is_in_service(node: str) -> bool:
@@ -57,16 +32,18 @@ def is_in_service(node: str) -> bool:
 
 def problems(settings: Dict[str, Any], check_logs: LogCheck) -> List[str]:
     """Returns what is wrong with the node. The checks run in parallel, under one time limit."""
-    deadline, found = time.monotonic() + settings["timeout"], []
-    listing = [("nvidia-smi", Command(["sh", "-c", "exec nvidia-smi -L"]))] if settings["gpus"] else []
-    own = [(name, Command(["sh", "-c", script])) for name, script in settings["commands"].items()]
-    logged = check_logs(settings)
-    for name, command in listing + own:
-        status, output = command.result(deadline)
+    scripts = [("nvidia-smi", _LIST_GPUS)] if settings["gpus"] else []
+    scripts += settings["commands"].items()
+    options: Dict[str, Any] = {"merged": True, "env": os.environ, "last_bytes": _LONGEST_OUTPUT}
+    with ThreadPoolExecutor(len(scripts) or 1) as pool:
+        checks = [pool.submit(run, ["sh", "-c", script], settings["timeout"], **options) for _, script in scripts]
+        found, logged = [], check_logs(settings)
+    for (name, script), check in zip(scripts, checks):
+        status, output = check.result().status, check.result().output
         last_line, gpus = output.strip().rpartition("\n")[2], len(re.findall(r"(?m)^GPU \d+:", output))
         if status is None:
             found.append("{} did not finish within {:g} s".format(name, settings["timeout"]))
-        elif (name, command) in listing and gpus < settings["gpus"] and (gpus or not status):
+        elif script == _LIST_GPUS and gpus < settings["gpus"] and (gpus or not status):
             found.append("nvidia-smi lists {} of {} GPUs".format(gpus, settings["gpus"]))
         elif status:
             found.append(f"{name} failed: " + (last_line or f"exit status {status}"))

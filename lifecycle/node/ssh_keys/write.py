@@ -121,7 +121,7 @@ def _write_keys(account: Any, path: str, lines: List[str]) -> None:
             for folder in reversed(folders_above(path)):
                 if not os.path.isdir(folder):
                     os.mkdir(folder, 0o700 if is_users else 0o755)
-            text = "".join(line + "\n" for line in lines).encode("utf-8", "surrogateescape")
+            text = "".join(line + "\n" for line in lines)
             replace_file(name, text, 0o600 if is_users else 0o644)
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             opened.callback(os.close, descriptor)

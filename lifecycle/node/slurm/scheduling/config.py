@@ -130,4 +130,4 @@ def checked_text(file: str, lines: Dict[str, List[Optional[str]]]) -> str:
 def save_text(file: str, text: str) -> None:
     """Replaces the file atomically, unless it has this text already."""
     if text != config_text(file):
-        replace_file(os.fsencode(os.path.realpath(file)), text.encode(errors="surrogateescape"), 0o644)
+        replace_file(os.path.realpath(file), text)

@@ -38,7 +38,6 @@ def _locked(file: str) -> Iterator[None]:
         fcntl.flock(folder, fcntl.LOCK_EX)
     try:
         yield
-        os.fsync(folder)
     finally:
         os.close(folder)
 
