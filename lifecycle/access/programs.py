@@ -3,7 +3,7 @@
 import ast
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -90,7 +90,7 @@ def _imports_of(module: str) -> list[str]:
     package = module.partition(".")[0]
     sent = (f"{_NODE}.", f"{_NODE if package == 'lifecycle' else package}.")
     found = []
-    for node in ast.walk(ast.parse(_source_of(module))):
+    for node in _statements_in(ast.parse(_source_of(module))):
         if isinstance(node, ast.Import):
             found += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -98,3 +98,11 @@ def _imports_of(module: str) -> list[str]:
             names_modules = f"{origin}.".startswith(sent) and hasattr(importlib.import_module(origin), "__path__")
             found += [f"{origin}.{alias.name}" for alias in node.names] if names_modules else [origin]
     return [name for name in found if name.startswith(sent)]
+
+
+def _statements_in(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields all statements, at any depth. `ast.walk` also visits the expressions, and takes ten times as long."""
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for statement in getattr(node, block, ()):
+            yield statement
+            yield from _statements_in(statement)
