@@ -1,8 +1,10 @@
 """The entry point. The engine is imported only when a command runs, which keeps `--help` quick."""
 
 import atexit
+import copy
 import gc
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -105,10 +107,21 @@ def _overview(
 add_verbose_option(app)
 
 
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Returns the app with only the command that is named. Typer would first build the options of all of them."""
+    if not (named := [command for command in app.registered_commands if command.name in arguments[:1]]):
+        return app
+    narrowed = copy.copy(app)
+    narrowed.registered_commands, narrowed.registered_groups = named, []
+    return narrowed
+
+
 def main() -> None:
     # Most objects live until the command ends, and the default threshold spends a third of the time scanning them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # pydantic would search every installed package for plug-ins, which get to see all that it validates.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -116,7 +129,7 @@ def main() -> None:
         if signal.getsignal(stop) != signal.SIG_IGN:  # As under nohup.
             signal.signal(stop, signal.default_int_handler)
     try:
-        sys.exit(app(prog_name="lifecycle", standalone_mode=False))
+        sys.exit(_app_for(sys.argv[1:])(prog_name="lifecycle", standalone_mode=False))
     except Exception as error:
         if not hasattr(error, "show"):
             raise

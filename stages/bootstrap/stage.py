@@ -1,7 +1,5 @@
 """Compiles bootstrap.yaml into a document for each node of the clusters."""
 
-from pathlib import Path
-
 from lifecycle.kinds.services.kind import service_resource
 from lifecycle.schedulers.bootstrapping import BOOTSTRAP, HEADER, config_file, daemon, placed
 from lifecycle.schedulers.kubernetes.bootstrap import checks as kubernetes_checks
@@ -14,7 +12,7 @@ from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
 from lifecycle.sdk.several_schedulers import combine_schedulers
-from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.checks import time_sync
 from lifecycle.stages.bootstrap.clusters import cabling, leaves_by_node, report_shared_nodes
@@ -121,4 +119,3 @@ BEHAVIOUR = StageCode(
     controllers=_controllers,
     scheduler=_scheduler,
 )
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

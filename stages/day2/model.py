@@ -45,8 +45,10 @@ Section = create_model(
 )
 
 
-class Day2File(RootModel[dict[str, Section]]):
+class Day2File(RootModel[Any]):
     """The whole file: a section for each selector."""
+
+    root: dict[str, Section]  # As the base's parameter, this large model would be built twice.
 
     def os_selectors(self) -> list[str]:
         return list(filter(selects_by_os, self.root))

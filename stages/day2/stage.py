@@ -1,14 +1,13 @@
 """The day2 stage: what day2.yaml declares for each node."""
 
 import contextlib
-from pathlib import Path
 
 from lifecycle.kinds.files.templates import Templates
 from lifecycle.kinds.registry import KINDS
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Inputs, Stage, StageCode
+from lifecycle.sdk.stage import Inputs, StageCode
 from lifecycle.site.layering import selectors_by_node
 from lifecycle.stages.day2.documents import Builder
 from lifecycle.stages.day2.model import Day2File, Section
@@ -48,4 +47,3 @@ BEHAVIOUR = StageCode(
     shares_nodes=True,
     repairable=tuple(KINDS),
 )
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Inputs, Rendered, Stage, StageCode
+from lifecycle.sdk.stage import Inputs, Rendered, StageCode
 from lifecycle.site.files import stamp_of
 from lifecycle.site.site import Site
 from lifecycle.stages.fabric.cabling_file import cabling_csv
@@ -100,4 +99,3 @@ BEHAVIOUR = StageCode(
     facts=_facts,
     fact_columns=("version", "ports_up", "neighbour_count", "bgp_established"),
 )
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -1,14 +1,13 @@
 """The hardware stage: its desired documents and its hooks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from lifecycle.names import fold
 from lifecycle.sdk.document import Disruption, Document, Resource
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode, Swap, Traits
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, StageCode, Swap, Traits
 from lifecycle.stages.hardware.addresses import BIOS, FIRMWARE, NAME, SERIALS, SERVER, SYSTEM
 from lifecycle.stages.hardware.in_band.model import resources
 from lifecycle.stages.hardware.model import (
@@ -130,4 +129,3 @@ BEHAVIOUR = StageCode(
     fact_columns=("model", "serial", "bios_version", "cpus", "memory_gib", "gpus", "gpu_driver", "health", "power"),
     swap=_swap,
 )
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

@@ -1,14 +1,13 @@
 """The imaging stage: turns imaging.yaml into what each node must run."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from lifecycle.names import fold
 from lifecycle.sdk.diagnosis import Diagnosis, DoctorInputs
 from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
-from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.hardware.model import profile_names
 from lifecycle.stages.imaging.choices import choices
@@ -64,4 +63,3 @@ def _diagnose(env: Environment, examination: DoctorInputs) -> Iterator[Diagnosis
 
 
 BEHAVIOUR = StageCode(ImagingFile, desired, _owner, checks=(Check("health", _healthy, gate=True),), diagnose=_diagnose)
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)

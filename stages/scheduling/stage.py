@@ -1,7 +1,6 @@
 """Compiles scheduling.yaml into a document for each scheduler's controller."""
 
 from functools import partial
-from pathlib import Path
 
 from lifecycle.names import fold
 from lifecycle.schedulers.kubernetes.bootstrap.cluster import kubernetes_nodes
@@ -19,7 +18,7 @@ from lifecycle.sdk.document import Document
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Owner
 from lifecycle.sdk.scheduler import Scheduler
-from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, Stage, StageCode
+from lifecycle.sdk.stage import Check, CheckScope, Finding, Inputs, StageCode
 from lifecycle.site.site import Site
 from lifecycle.stages.bootstrap.clusters import leaves_by_node, plugin_nodes
 from lifecycle.stages.scheduling import NAME
@@ -117,4 +116,3 @@ BEHAVIOUR = StageCode(
     controllers=_controllers,
     scheduler=_scheduler,
 )
-STAGE = Stage.from_folder(Path(__file__).parent, BEHAVIOUR)
