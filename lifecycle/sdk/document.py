@@ -112,6 +112,11 @@ class Resource:
     last_observed: Fields | None = None
     """What was last seen in its place, or {} for nothing. If it can, an owner writes only over that."""
 
+    @property
+    def is_deferred(self) -> bool:
+        """Whether its content is yet to be built. Reading `fields` or `payload` then keeps it, and `to_json` not."""
+        return False
+
     def disruption_of(self, changing: Collection[str | None]) -> Disruption:
         """Returns the disruption of changing these fields. None stands for the whole resource."""
         is_in_place = all(

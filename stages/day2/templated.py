@@ -21,7 +21,7 @@ class _DeferredFile(Resource):
     """A file's resource that is built when its content is first read. Its other attributes are those of `outline`."""
 
     __slots__ = ("_build", "_outline")
-    _build: Callable[[], Resource]
+    _build: Callable[[], Resource] | None
     _outline: Resource
 
     @classmethod
@@ -33,14 +33,28 @@ class _DeferredFile(Resource):
 
     def __getattr__(self, name: str) -> Any:
         """Python calls this for an attribute that is not set yet."""
+        if name == "_build":  # `replace` makes a copy that is whole.
+            return None
         if name not in _ATTRIBUTES:
             raise AttributeError(name)
         if name not in _OF_THE_CONTENT:
             return getattr(self._outline, name)
-        built = self._build()
-        for attribute in _ATTRIBUTES:
-            object.__setattr__(self, attribute, getattr(built, attribute))
-        return getattr(built, name)
+        if build := self._build:  # Otherwise another thread has just built it.
+            built = build()
+            for attribute in _ATTRIBUTES:
+                object.__setattr__(self, attribute, getattr(built, attribute))
+            object.__setattr__(self, "_build", None)
+        return object.__getattribute__(self, name)
+
+    @property
+    def is_deferred(self) -> bool:
+        return self._build is not None
+
+    def to_json(self) -> dict[str, Any]:
+        return build().to_json() if (build := self._build) else super().to_json()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resource, tuple(getattr(self, name) for name in _ATTRIBUTES)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Resource) and all(getattr(self, name) == getattr(other, name) for name in _ATTRIBUTES)

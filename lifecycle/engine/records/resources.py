@@ -24,7 +24,7 @@ def save_resource(vault: "Vault", resource: Resource) -> str:
 
 def name_of_resource(vault: "Vault", resource: Resource) -> str:
     """Returns the name that `save_resource` would, and stores nothing."""
-    key = _key_if_large(resource)
+    key = None if resource.is_deferred else _key_if_large(resource)
     return vault.name_of_large(key, resource.to_json) if key else vault.name_of(resource.to_json())
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from lifecycle import api
 from lifecycle.compile.catalog import stages_of
+from lifecycle.engine.plan.fingerprint import Fingerprint
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.kinds.files.template_child import _Environment, _for_templates, _Renderer
 from lifecycle.kinds.files.templates import _LIMITS, Templates
@@ -184,3 +185,14 @@ def test_a_file_that_was_put_off_is_whole_when_it_is_read_or_its_error_is_raised
     file = put_off()
     with pytest.raises(SiteError, match=r"day2\.yaml:4: /f0: t0:1: .* by zero"):
         file.to_json()
+
+
+def test_a_fingerprint_keeps_no_content_and_is_the_same_once_that_is_built(folder):
+    declare(folder, "{{ node.name * 100000 }}")
+    with open_workspace(folder.root, stages_of(folder.root), Events()) as workspace:
+        fingerprint = Fingerprint.of(workspace, [])
+        files = [document["files", "/f0"] for document in workspace.desired["day2"].values()]
+        assert all(file.is_deferred for file in files)
+        assert [content(file)[:4] for file in files] == [node * 2 for node in NODES]
+        assert not any(file.is_deferred or replace(file).is_deferred for file in files)
+        assert fingerprint.changed_sources(workspace) == []
