@@ -61,10 +61,10 @@ def run(*argv, stdin=None, **environment):
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + 120
+    deadline, pause = time.monotonic() + 120, 0.003
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.05))
     return found
 
 

@@ -66,7 +66,7 @@ class MockBmc(ThreadingHTTPServer):
         self.resources, self.sessions, self.requests = _resources(), set(), []
         self._file = folder / f"bmc{self.server_port}.pem"
         self.renew_certificate()
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def renew_certificate(self, address="127.0.0.1"):
         """Returns the new certificate, which is its own authority."""

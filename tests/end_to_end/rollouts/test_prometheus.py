@@ -52,7 +52,7 @@ def speeds(url):
 def url(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Exporter) as exporter:
-        threading.Thread(target=exporter.serve_forever, daemon=True).start()
+        threading.Thread(target=exporter.serve_forever, args=(0.01,), daemon=True).start()
         job = {"job_name": "gpu", "honor_labels": True, "scrape_interval": "200ms"}
         job["static_configs"] = [{"targets": [f"127.0.0.1:{exporter.server_port}"]}]
         (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))

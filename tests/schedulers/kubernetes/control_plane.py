@@ -73,7 +73,8 @@ class ControlPlane:
 
     def kubectl(self, *arguments, stdin=None):
         argv = [self._bin / "kubectl", f"--kubeconfig={self.kubeconfig}", *arguments]
-        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, env={"HOME": str(self._folder)})
+        environment = {"HOME": str(self._folder), "GOGC": "off"}
+        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, env=environment)
         if done.returncode:
             raise RefusedError(done.stderr + done.stdout)
         return done.stdout.strip()
@@ -93,7 +94,9 @@ class ControlPlane:
         return json.loads(self.kubectl("get", "--ignore-not-found", "-o=json", *arguments) or "null")
 
     def create(self, manifest, *arguments):
-        self.kubectl("create", "-f-", *arguments, stdin=manifest if isinstance(manifest, str) else json.dumps(manifest))
+        """The server validates it. kubectl would first fetch the schema, which doubles the cost."""
+        text = manifest if isinstance(manifest, str) else json.dumps(manifest)
+        self.kubectl("create", "-f-", "--validate=false", *arguments, stdin=text)
 
     def patch(self, name, patch, *arguments):
         self.kubectl("patch", name, "--type=merge", "-p", json.dumps(patch), *arguments)
@@ -102,7 +105,7 @@ class ControlPlane:
         room = {"cpu": "64", "memory": "1Ti", "pods": "100", "nvidia.com/gpu": "8", "nvidia.com/mig-1g.10gb": "7"}
         status = {"capacity": room, "allocatable": room, "conditions": _READY, "nodeInfo": {"kubeletVersion": VERSION}}
         nodes = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status} for name in names]
-        self.create({"apiVersion": "v1", "kind": "List", "items": nodes}, "--validate=false")
+        self.create({"apiVersion": "v1", "kind": "List", "items": nodes})
 
     def mark_running(self, namespace, name):
         status = {"status": {"phase": "Running", "conditions": _READY}}

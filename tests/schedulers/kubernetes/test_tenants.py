@@ -141,7 +141,7 @@ def vault_stand_in():
             self.wfile.write(json.dumps({"data": data}).encode())
 
     with HTTPServer(("127.0.0.1", 0), Transit) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", keys
         finally:
