@@ -82,9 +82,12 @@ class Transport:
         return self._loop.wait(work)
 
     def each(
-        self, targets: Collection[str], work: Callable[[str], Awaitable[ResultT]]
+        self, targets: Collection[str], work: Callable[[str], Awaitable[ResultT]], *, is_long: bool = False
     ) -> dict[str, ResultT | TargetError]:
-        """Does `work` for all targets in parallel. A target that fails has its error as its result."""
+        """Does `work` for all targets in parallel. A target that fails has its error as its result.
+
+        Work that `is_long` is not waited for once the lease is revoked.
+        """
         direct = [target for target in targets if target not in self.zone_of]
         remote = [target for target in targets if target in self.zone_of]
 
@@ -103,7 +106,7 @@ class Transport:
             )
             return dict(zip((*direct, *remote), (*here, *there), strict=True))
 
-        results = self.wait(both())
+        results = self.wait(self.lease.unless_revoked(both()) if is_long else both())
         return {target: results[target] for target in targets}
 
     def each_in_threads(

@@ -2,11 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from lifecycle.errors import LifecycleError
 from lifecycle.host.waiting import poll, poll_async
 
+ResultT = TypeVar("ResultT")
 _POLL_SECONDS = 0.05
 # This clock keeps running while a laptop is suspended.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -50,6 +52,20 @@ class Lease:
         """The same as `wait`, for a coroutine."""
         if not self.is_valid():
             await _wait_for(self.is_valid)
+
+    async def unless_revoked(self, work: Awaitable[ResultT]) -> ResultT:
+        """Returns the result of `work`. If the lease is revoked first, cancels the work and raises the refusal."""
+        import asyncio
+
+        working, watching = asyncio.ensure_future(work), asyncio.ensure_future(self.revoked())
+        try:
+            await asyncio.wait((working, watching), return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                self.is_valid()
+            return working.result()
+        finally:
+            working.cancel()
+            watching.cancel()
 
     async def revoked(self) -> None:
         """Waits until the lease is revoked."""

@@ -49,7 +49,8 @@ class Session:
         self._cleanup = contextlib.ExitStack()
         self._folder = self._cleanup.enter_context(ansible.private_folder(env))
         settings = ansible.environment(env, self._folder) | _isolation_settings(self._folder)
-        self._cleanup.callback(lambda: self._thread.join(_SECONDS_TO_END))
+        self._is_idle = False
+        self._cleanup.callback(self._await_end)
         settings |= self._cleanup.enter_context(relay(env.connections.ssh, self._folder, self._hosts, self._ask))
         self._playbook = self._folder / "converge.json"
         self._playbook.touch()
@@ -77,13 +78,14 @@ class Session:
         """
         self._playbook.write_text(json.dumps(plays))
         self._hosts.update(hosts)
-        is_handed_over = False
+        is_handed_over = self._is_idle = False
         asking_for_next: list[_Question] = []
         try:
             while not isinstance(message := self._inbox.get(), _End):
                 if not isinstance(message, _Question):
                     follow(message)
                     if message["event"] == "playbook_on_stats":
+                        self._is_idle = True
                         return True
                 elif "next" not in message.asked:
                     _tell(message, answer(message.asked))
@@ -99,6 +101,11 @@ class Session:
             for question in asking_for_next:
                 self._inbox.put(question)
 
+    def _await_end(self) -> None:
+        """Waits for an Ansible that may still write to its folder. ansible-runner takes 0.1 s to notice any end."""
+        if not self._is_idle:
+            self._thread.join(_SECONDS_TO_END)
+
     def _ask(self, asked: dict[str, Any]) -> Future[Any]:
         self._inbox.put(question := _Question(asked, Future()))
         return question.answer
@@ -108,6 +115,9 @@ class Session:
         try:
             arguments = ["--check"] if self.is_check else []
             status = ansible.run(_LAUNCHER, self._folder, self._playbook, settings, arguments, self._inbox.put)
+        except OSError:
+            if self._playbook.exists():  # Otherwise the session is closed, and ansible-runner misses its folder.
+                raise
         finally:
             self._inbox.put(_End(status))
 

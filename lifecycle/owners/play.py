@@ -160,7 +160,7 @@ class _Play:
                 return reply | {"seconds": time.monotonic() - began}
 
         results = {}
-        for host, reply in transport.each(due, write).items():
+        for host, reply in transport.each(due, write, is_long=True).items():
             if isinstance(reply, TargetError):
                 reply = {"error": str(reply), "notes": [], "remembered": {}, "seconds": 0}
             for note in reply["notes"]:
