@@ -20,7 +20,7 @@ CHANGE = Program.of(functions.shell, effect="changes")
 
 @pytest.fixture
 def transport(network, host, site):
-    host.sh("rm -f /srv/*")
+    host.sh("rm -rf /srv/*")
     root = site.manage("user: root, timeout: 3s", gpu01=host).root
     with contextlib.closing(network.inside(lambda: Transport(open_site(root)))) as opened:
         yield opened

@@ -1,5 +1,6 @@
 """The probe, run here as a node runs it."""
 
+import asyncio
 import os
 import sys
 from types import SimpleNamespace
@@ -39,11 +40,14 @@ def test_python_3_6_gives_the_same_answer_and_writes_nothing(old_python, tmp_pat
 
 
 def test_only_a_change_that_needs_a_stock_module_is_refused_where_python_is_too_old_for_ansible(old_python, tmp_path):
-    def ask_each(_, requests, __):
-        return {"gpu01": ask(old_python, requests["gpu01"])}
+    async def answer_of(_, program, request, __):
+        return on_device.ask(program, request, python=old_python)
+
+    def each(targets, work):
+        return {target: asyncio.run(work(target)) for target in targets}
 
     file, group = ("files", str(tmp_path / "new")), ("groups", "no-such-group")
-    connections = SimpleNamespace(ssh=SimpleNamespace(ask_each=ask_each))
+    connections = SimpleNamespace(ssh=SimpleNamespace(answer_of=answer_of, each=each))
     env = SimpleNamespace(connections=connections, has_state=False, despite_file_errors=False, desired={})
     work = {"gpu01": {file: file_resource(file[1], b"x"), group: Resource({})}}
     refused = NodeOwner(env, "day2").snapshot(work)["gpu01"].refused

@@ -6,8 +6,6 @@ import re
 import pytest
 import yaml
 
-from tests.hosts import network, site  # noqa: F401
-
 pytestmark = pytest.mark.sshd
 SECRET = "first-planted-line\nsecond-planted-line"
 TASKS = """
@@ -26,14 +24,14 @@ def configure(task):
 
 
 @pytest.fixture
-def host(network, site):  # noqa: F811
+def host(network, site):
     made = network.host()
     site.manage(gpu01=made)
     site.environment["TOKEN"] = SECRET
     return made
 
 
-def failed_apply(site, *arguments):  # noqa: F811
+def failed_apply(site, *arguments):
     """Returns the stored log, after checking that neither it nor the output has a planted value."""
     ran = site.run("apply", "--yes", "-vv", *arguments, code=3)
     log = site.run("runs", "1", "--log", code=0).out
@@ -41,12 +39,12 @@ def failed_apply(site, *arguments):  # noqa: F811
     return re.sub(r" \(\d+\.\d\d s\)", " (TIME)", log)
 
 
-def declare(site, **program):  # noqa: F811
+def declare(site, **program):
     manifest = {"owns": {"files": ["/etc/app.conf"]}, "secrets": {"token": "env:TOKEN"}, "way_back": "restore"}
     site.put("stages/app.yaml", yaml.safe_dump(manifest | program))
 
 
-def test_a_sites_playbook_is_logged_without_arguments_output_or_what_no_log_hides(site, host):  # noqa: F811
+def test_a_sites_playbook_is_logged_without_arguments_output_or_what_no_log_hides(site, host):
     hidden = {"shell": "echo planted-{{ item }} >&2; false", "loop": ["one"], "no_log": True, "ignore_errors": True}
     tasks = [
         {"name": "Write", "copy": {"dest": "/etc/app.conf", "content": "planted-content"}, "diff": True},
@@ -75,7 +73,7 @@ def test_a_sites_playbook_is_logged_without_arguments_output_or_what_no_log_hide
         assert expected in log
 
 
-def test_an_error_in_a_playbook_is_logged_without_the_lines_that_ansible_quotes(site, host):  # noqa: F811
+def test_an_error_in_a_playbook_is_logged_without_the_lines_that_ansible_quotes(site, host):
     site.put("playbooks/app.yaml", "- hosts: gpu\n  tasks:\n    - no_such_module: {key: planted-argument}\n")
     declare(site, playbook="playbooks/app.yaml")
     assert re.search(
@@ -83,7 +81,7 @@ def test_an_error_in_a_playbook_is_logged_without_the_lines_that_ansible_quotes(
     )
 
 
-def test_a_sites_nornir_tasks_are_logged_without_arguments_or_results(site, host):  # noqa: F811
+def test_a_sites_nornir_tasks_are_logged_without_arguments_or_results(site, host):
     site.put("tasks/app.py", TASKS)
     declare(site, nornir="tasks/app.py:configure")
     log = failed_apply(site)
@@ -91,7 +89,7 @@ def test_a_sites_nornir_tasks_are_logged_without_arguments_or_results(site, host
     assert 'gpu01: task "refuse" -> failed: ValueError: bad token (secret) (TIME)' in log
 
 
-def test_the_steps_of_a_revert_timer_are_logged(site, host):  # noqa: F811
+def test_the_steps_of_a_revert_timer_are_logged(site, host):
     site.write(day2="all: {files: {/etc/hosts.allow: {content: '# planted-content'}}}").run("apply", "--yes", code=0)
     log = site.run("runs", "1", "--log", code=0).out
     assert re.search(r"gpu01: arming a revert timer of \d+ s for /etc/hosts.allow", log)

@@ -31,7 +31,7 @@ def hosts(network):
 @pytest.fixture
 def env(network, hosts, site):
     for host in hosts.values():
-        host.sh("rm -f /srv/*")
+        host.sh("rm -rf /srv/*")
     with open_workspace(site.manage(**hosts).root, installed_stages(), Events()) as workspace:
         network.inside(lambda: workspace.connections.ssh)
         yield workspace.env

@@ -21,7 +21,7 @@ UNITS = {
 
 
 def test_units_of_every_sort_change_once_and_one_that_dies_is_a_failure(boot):
-    host = boot()
+    host = boot("ssh.service")
     for name, text in UNITS.items():
         host.write(f"/usr/lib/systemd/system/{name}.service", text)
     host.sh("systemctl mask masked")

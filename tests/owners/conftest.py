@@ -1,0 +1,1 @@
+from tests.hosts import network, site  # noqa: F401
