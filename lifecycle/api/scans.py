@@ -43,7 +43,7 @@ class DriftResult:
     def lines(self) -> list[Line]:
         from lifecycle.report.drift.text import report_lines
 
-        return list(report_lines(self.details))
+        return list(report_lines(self.details, self._redact))
 
     def text(self) -> str:
         return plain_text(self.lines(), self._redact)

@@ -27,5 +27,5 @@ def verify(
             "results": [data.result_json(result, terminal.redact) for result in verified.details.results],
             "checks": data.checks_json(verified.details.checks, terminal.redact),
         }
-        terminal.report(report, text.verify_lines(verified.details))
+        terminal.report(report, text.verify_lines(verified.details, terminal.redact))
         raise typer.Exit(Exit.findings_if(not verified.passed))

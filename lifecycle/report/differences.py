@@ -52,7 +52,7 @@ def stage_lines(
         yield Line(f"{stage}  {fold(targets)}", "bold")
         for address, parts in blocks:
             for part in parts:
-                yield from diffs.lines(part) if isinstance(part, TextDiff) else [part]
+                yield from diffs.lines(part, as_plan=as_plan) if isinstance(part, TextDiff) else [part]
             yield from history(stage, address, targets) if history else ()
     ignored = folded(
         dict.fromkeys(

@@ -1,7 +1,7 @@
 """The reports of plan, drift and verify, as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lifecycle.engine.plan.plan import Plan
 from lifecycle.engine.scan.checks import CheckResult
@@ -93,8 +93,10 @@ def _all_match(results: Sequence[TargetResult]) -> str:
     )
 
 
-def drift_lines(results: Sequence[TargetResult], history: HistoryLines | None = None) -> Iterator[Line]:
-    yield from result_lines(results, history=history)
+def drift_lines(
+    results: Sequence[TargetResult], redact: Callable[[str], str], history: HistoryLines | None = None
+) -> Iterator[Line]:
+    yield from result_lines(results, history=history, diffs=TextDiffs(redact))
     if all(result.is_settled for result in results):
         yield Line(f"No drift. {_all_match(results)}", "bold green")
         return
@@ -123,8 +125,8 @@ def busy_lines(checks: Sequence[CheckResult]) -> Iterator[Line]:
         yield Line(f"{count_of(len(busy), 'check')} did not run, as {fold(set(busy))} is busy.", "yellow")
 
 
-def verify_lines(verification: Verification) -> Iterator[Line]:
-    yield from result_lines(verification.results)
+def verify_lines(verification: Verification, redact: Callable[[str], str]) -> Iterator[Line]:
+    yield from result_lines(verification.results, diffs=TextDiffs(redact))
     yield from check_lines(verification.checks)
     passed = sum(check.passed for check in verification.checks)
     total = passed + sum(check.is_finding for check in verification.checks)

@@ -58,17 +58,18 @@ class TextDiffs:
             self._of_files[old, new] = self._compare_bytes(base64.b64decode(old), base64.b64decode(new))
         return self._of_files[old, new]
 
-    def lines(self, diff: TextDiff) -> Iterator[Line]:
+    def lines(self, diff: TextDiff, *, as_plan: bool) -> Iterator[Line]:
         """Yields the diff's lines. Each line of the texts has the indent and a diff's sign before it."""
         lines = diff.text.split("\n", -1 if self.show_all else MAX_DIFF_LINES)
         rest = lines.pop() if len(lines) > MAX_DIFF_LINES and not self.show_all else None
+        flag = "--all-diffs" if as_plan else "`plan --all-diffs`"
         for line in lines:
             is_cut = len(line) > _MAX_WIDTH and not self.show_all
-            shown = f"{line[:_MAX_WIDTH]} ... (cut; --all-diffs shows the rest)" if is_cut else line
+            shown = f"{line[:_MAX_WIDTH]} ... (cut; {flag} shows the rest)" if is_cut else line
             yield Line(diff.indent + shown, _STYLE.get(line[:1], "dim"))
         if rest is not None:
             more = count_of(rest.count("\n") + 1, "more line")
-            yield Line(f"{diff.indent}... and {more} (--all-diffs shows them)", "dim")
+            yield Line(f"{diff.indent}... and {more} ({flag} shows them)", "dim")
         if diff.folded:
             yield Line(
                 f"{diff.indent}folded: the same lines change on {diff.folded[1]} targets, each with its own values "

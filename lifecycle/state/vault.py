@@ -134,16 +134,20 @@ class Vault:
             else:
                 self._loaded[name] = self._decode(self.cipher.unseal(name, self._unsaved.get(name, b"")))
 
+    def shared(self, text: str) -> str:
+        """Returns the one copy of a long text that the values that are loaded from now on will have."""
+        return self._long_texts.setdefault(text, text)
+
     def _decode(self, data: bytes) -> Any:
         """Returns the value. It shares its long texts with those loaded before, such as one file under two owners."""
 
-        def shared(mapping: dict[str, Any]) -> dict[str, Any]:
+        def with_shared(mapping: dict[str, Any]) -> dict[str, Any]:
             for key, item in mapping.items():
                 if isinstance(item, str) and len(item) >= LONG_TEXT:
-                    mapping[key] = self._long_texts.setdefault(item, item)
+                    mapping[key] = self.shared(item)
             return mapping
 
-        return json.loads(data, object_hook=shared if len(data) > LONG_TEXT else None)
+        return json.loads(data, object_hook=with_shared if len(data) > LONG_TEXT else None)
 
 
 def _blobs(connection: sa.Connection, names: Sequence[str], *columns: sa.Column[Any]) -> Iterator["sa.Row[Any]"]:

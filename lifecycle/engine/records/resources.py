@@ -18,19 +18,23 @@ _LOADED: WeakKeyDictionary["Vault", dict[str, Resource]] = WeakKeyDictionary()
 
 def save_resource(vault: "Vault", resource: Resource) -> str:
     """Returns the resource's name in the vault."""
-    key = _key_if_large(resource)
+    key = _key_if_large(vault, resource)
     return vault.put_large(key, resource.to_json) if key else vault.put_once(resource, resource.to_json)
 
 
 def name_of_resource(vault: "Vault", resource: Resource) -> str:
     """Returns the name that `save_resource` would, and stores nothing."""
-    key = None if resource.is_deferred else _key_if_large(resource)
+    key = None if resource.is_deferred else _key_if_large(vault, resource)
     return vault.name_of_large(key, resource.to_json) if key else vault.name_of(resource.to_json())
 
 
-def _key_if_large(resource: Resource) -> Hashable | None:
+def _key_if_large(vault: "Vault", resource: Resource) -> Hashable | None:
     """Returns a key that equal resources share. It is quick to look up, since a string remembers its hash."""
-    long = {name: text for name, text in resource.payload.items() if isinstance(text, str) and len(text) >= LONG_TEXT}
+    long = {
+        name: vault.shared(text)
+        for name, text in resource.payload.items()
+        if isinstance(text, str) and len(text) >= LONG_TEXT
+    }
     if not long:
         return None
     rest = replace(resource, payload=resource.payload | dict.fromkeys(long))

@@ -27,5 +27,5 @@ def rendered(name: str, workspace: Workspace, drift: DriftReport) -> str:
             from lifecycle.report.page.render import render_page
 
             return render_page(overview(workspace, drift))
-    text = [part for line in report_lines(drift) for part in printable(redact(line.text)).split("\n")]
+    text = [part for line in report_lines(drift, redact) for part in printable(redact(line.text)).split("\n")]
     return "\n".join(markdown(drift, text) if name == "markdown" else text)

@@ -1,6 +1,6 @@
 """The drift report, its history and its outliers, as text and as Markdown."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from lifecycle.drift.outliers import Comparison
@@ -16,7 +16,7 @@ from lifecycle.state.drift_log import Episode, EpisodeOutcome, Subject
 _UNREAD = "(could not be read)"
 
 
-def report_lines(drift: DriftReport) -> Iterator[Line]:
+def report_lines(drift: DriftReport, redact: Callable[[str], str]) -> Iterator[Line]:
     yield from hold_lines(drift.holds)
     for rule in drift.expired_rules:
         yield Line(f"The rule that ignored {rule.path} has expired ({rule.reason}).", "yellow")
@@ -30,7 +30,7 @@ def report_lines(drift: DriftReport) -> Iterator[Line]:
             yield Line("      flapping" + (f" on {fold(flapping)}" if len(flapping) < len(targets) else ""), "red")
 
     if drift.latest:
-        yield from drift_lines(drift.results, history)
+        yield from drift_lines(drift.results, redact, history)
     if drift.comparison:
         yield from _outlier_lines(drift.comparison)
 

@@ -10,7 +10,7 @@ from lifecycle.state.store import Store
 
 
 def large(content=b"a", **options):
-    return file_resource("/srv/large", content * 100_000, **options)
+    return file_resource("/srv/large", content * 20_000, **options)
 
 
 @pytest.fixture
@@ -40,6 +40,17 @@ def test_large_resources_that_differ_are_kept_apart_and_share_their_content_when
         loaded = [load_resource(reopened.vault, name) for name in names]
     assert [resource.to_json() for resource in loaded] == [resource.to_json() for resource in resources]
     assert len({id(resource.payload["content"]) for resource in loaded}) == 2
+
+
+def test_a_rollback_in_the_same_command_loads_no_second_copy(store):
+    name = save_resource(store.vault, resource := large())
+    store.start_run("digest")
+    assert load_resource(store.vault, name).payload["content"] is resource.payload["content"]
+
+
+def test_entries_for_one_large_file_share_its_content():
+    one, other = (file_resource("/srv/large", b"a" * 100_000, mode=mode) for mode in ("0644", "0640"))
+    assert one.payload["content"] is other.payload["content"]
 
 
 def test_a_large_resource_is_stored_again_after_it_was_deleted(store):
