@@ -15,7 +15,7 @@ def test_a_templates_diffs_fold_except_for_a_hand_edit_and_unfold_on_request(net
     folded, edited = site.run("plan", code=2).out.split("day2  gpu03\n")
     assert "day2  gpu[01-02]\n" in folded
     assert "+<its name> new\n      folded: the same lines change on 2 targets" in folded
-    assert "(changed by hand)" in edited
+    assert "(no drain; changed by hand)" in edited
     assert "-gpu03 mine\n      +gpu03 new\n" in edited
 
     saved = site.root / "plan.md"
