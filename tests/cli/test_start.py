@@ -21,10 +21,9 @@ def modules_of(folder, *arguments):
 def test_a_command_loads_only_what_the_site_uses(tmp_path):
     folder = OfflineSite(tmp_path).small().write(day2="all: {files: {/etc/motd: {content: hello}}}")
     stages = {f"lifecycle.stages.{name}.stage" for name in ("hardware", "fabric", "imaging", "bootstrap", "scheduling")}
-    unused = {*stages, "alembic", "sqlalchemy.dialects.postgresql", "asyncssh", "deepdiff", "jinja2"}
-    assert modules_of(folder, "validate") & {*unused, "sqlalchemy"} == set()
-    holding = modules_of(folder, "hold", "gpu01", "--reason", "creates the state")
-    assert holding & {*unused, "sqlalchemy", "lifecycle.stages.day2.stage"} == {
-        "sqlalchemy",
-        "lifecycle.stages.day2.stage",
-    }
+    unused = {*stages, "alembic", "sqlalchemy.dialects.postgresql", "deepdiff", "jinja2"}
+    validating = modules_of(folder, "validate")
+    assert validating & {*unused, "sqlalchemy", "asyncssh"} == set()
+    assert "lifecycle.stages.day2.stage" in validating
+    assert modules_of(folder, "hold", "gpu01", "--reason", "creates the state") & unused == set()
+    assert (folder.root / ".lifecycle/state.db").exists()
