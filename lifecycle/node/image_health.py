@@ -2,18 +2,17 @@
 
 import glob
 import re
-import shutil
 from typing import Any, Dict
 
 from lifecycle.node.commands import run
-from lifecycle.node.reading import output_of
+from lifecycle.node.reading import has_program, output_of
 
 _SECONDS = 60
 
 
 def _gpus() -> int:
     # Without a driver, the tool would load one.
-    if not shutil.which("nvidia-smi") or not (glob.glob("/sys/module/nvidia") or glob.glob("/dev/nvidia[0-9]*")):
+    if not has_program("nvidia-smi") or not (glob.glob("/sys/module/nvidia") or glob.glob("/dev/nvidia[0-9]*")):
         return 0
     done = run(["nvidia-smi", "-L"], _SECONDS)
     return 0 if done.status is None else len(re.findall(r"(?m)^GPU \d+:", done.output))

@@ -1,5 +1,7 @@
 """Helpers for a function that reads resources; see `lifecycle.sdk.kind.Probe`."""
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Optional
@@ -33,6 +35,19 @@ def text_of(path: str) -> "Optional[str]":
             return stream.read().decode(errors="replace")
     except FileNotFoundError:
         return None
+
+
+def value_in(path: str) -> str:
+    """Returns the stripped text of a file in /proc or /sys, or nothing if it cannot be read."""
+    try:
+        return (text_of(path) or "").strip()
+    except OSError:
+        return ""
+
+
+def has_program(name: str) -> bool:
+    paths = (os.path.join(folder, name) for folder in os.environ.get("PATH", os.defpath).split(":"))
+    return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
 
 
 def one_by_one(keys: "Dict[str, Any]", read: "Callable[[str], Dict[str, Any]]") -> "Readings":

@@ -3,29 +3,21 @@
 import glob
 import os
 import re
-import shutil
 from typing import Any, Dict, Optional
 
 from lifecycle.node.commands import run
+from lifecycle.node.reading import has_program, value_in
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _SMI_SECONDS = 20
 
 
-def _text_in(path: str) -> str:
-    try:
-        with open(path, errors="replace") as stream:
-            return stream.read().strip()
-    except OSError:
-        return ""
-
-
 def loaded_driver() -> Optional[str]:
     """Returns the version of the loaded module, which new packages do not change until it is loaded again."""
-    version = _text_in("/sys/module/nvidia/version")
+    version = value_in("/sys/module/nvidia/version")
     # Where the module does not show, as in a container, only the tool can say. Without a device it would load one.
-    if version or not (glob.glob("/dev/nvidia[0-9]*") and shutil.which("nvidia-smi")):
+    if version or not (glob.glob("/dev/nvidia[0-9]*") and has_program("nvidia-smi")):
         return version or None
     argv = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     done = run(argv, _SMI_SECONDS)
@@ -37,7 +29,7 @@ def loaded_driver() -> Optional[str]:
 
 def has_gpus() -> bool:
     on_the_bus = (
-        _text_in(device + "/vendor") == _NVIDIA and _text_in(device + "/class").startswith(_DISPLAY_CLASS)
+        value_in(device + "/vendor") == _NVIDIA and value_in(device + "/class").startswith(_DISPLAY_CLASS)
         for device in glob.glob("/sys/bus/pci/devices/*")
     )
     return bool(glob.glob("/dev/nvidia[0-9]*")) or any(on_the_bus)

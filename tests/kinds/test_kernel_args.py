@@ -2,11 +2,11 @@ import subprocess
 
 import pytest
 
+from lifecycle.node.boot.fallback import fallback_config
 from lifecycle.node.boot.trial import (
     FALLBACK_FILE,
     FALLBACK_HEADING,
     FELL_BACK,
-    fallback_config,
 )
 from tests.kinds.declared import complaint_about, document_of
 from tests.kinds.kernel import give_grub, give_kernel, reboots

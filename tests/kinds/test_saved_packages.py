@@ -7,8 +7,8 @@ import pytest
 
 from lifecycle.kinds.packages.kind import KIND
 from lifecycle.kinds.probe import probe_program, probe_request
-from lifecycle.node.packages.builds import Build
-from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
+from lifecycle.node.packages.builds import SAVED_PACKAGES, Build
+from lifecycle.node.packages.saving import PackageStore
 from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish

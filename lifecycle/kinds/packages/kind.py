@@ -18,8 +18,9 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar
 
 from lifecycle.node.packages.builds import builds_in, describe_builds, version_text, versions_met
+from lifecycle.node.packages.foresee import foresee_packages
 from lifecycle.node.packages.listing import list_packages
-from lifecycle.node.packages.read import foresee_packages, read_packages
+from lifecycle.node.packages.read import read_packages
 from lifecycle.node.packages.write import write_packages
 from lifecycle.sdk.document import Address, Disruption, Document, Fields, Resource
 from lifecycle.sdk.kind import (

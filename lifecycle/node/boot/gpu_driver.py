@@ -2,11 +2,10 @@
 
 import os
 import re
-import shutil
 from typing import Any, Dict, List, Optional
 
 from lifecycle.node.boot.next_kernel import kernel_of_next_boot
-from lifecycle.node.reading import output_of, text_of
+from lifecycle.node.reading import has_program, output_of, text_of
 
 # Debian calls it nvidia-current, or after its branch.
 _MODULE_FILE = r"(nvidia(-current|-tesla(-\d+)?)?(-open)?)\.ko(\.\w+)?"
@@ -14,7 +13,7 @@ _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e
 
 
 def next_kernel() -> Optional[str]:
-    return kernel_of_next_boot(lambda *argv: output_of(list(argv), check=False))
+    return kernel_of_next_boot(check=False)
 
 
 def check_next_kernel(_: Any) -> Dict[str, Optional[str]]:
@@ -37,7 +36,7 @@ def why_no_driver_after_reboot(driver: Optional[str]) -> Optional[str]:
     # The name is tried first, since it gives the module that modprobe would load.
     module = next((candidate for candidate in (name, *modules) if _module_info(kernel, candidate, "version")), None)
     if module is None:
-        return prefix + "an NVIDIA module whose version cannot be read" if shutil.which("modinfo") else None
+        return prefix + "an NVIDIA module whose version cannot be read" if has_program("modinfo") else None
     version = _module_info(kernel, module, "version")
     if driver and _numbers_in(version) != _numbers_in(driver):
         return prefix + "the NVIDIA module " + version + ", not " + driver
@@ -47,7 +46,7 @@ def why_no_driver_after_reboot(driver: Optional[str]) -> Optional[str]:
 
 
 def _module_info(kernel: str, module: str, field: str) -> str:
-    return output_of(["modinfo", "-k", kernel, "-F", field, module], False).strip() if shutil.which("modinfo") else ""
+    return output_of(["modinfo", "-k", kernel, "-F", field, module], False).strip() if has_program("modinfo") else ""
 
 
 def _numbers_in(release: str) -> List[int]:

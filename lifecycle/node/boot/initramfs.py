@@ -1,7 +1,6 @@
 """Chooses the initramfs files to rebuild, and keeps a copy of each. Each has its own copy of modprobe.d."""
 
 import glob
-import hashlib
 import json
 import os
 import shutil
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from lifecycle.node.atomic import replace_file
+from lifecycle.node.digests import sha256
+from lifecycle.node.reading import has_program
 
 EARLIER_INITRAMFS = "/boot/lifecycle-earlier"
 _INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
@@ -17,7 +18,7 @@ _INITRAMFS_NAMES = ("/boot/initrd.img-{}", "/boot/initramfs-{}.img")
 def initramfs_tool() -> Optional[str]:
     """Returns the program that rebuilds the initramfs. None if there is none, or the node boots an image."""
     tools = () if os.path.exists("/etc/lifecycle/image.json") else ("update-initramfs", "dracut")
-    return next(filter(shutil.which, tools), None)
+    return next(filter(has_program, tools), None)
 
 
 def initramfs_to_rebuild(next_kernel: Optional[str]) -> Dict[str, str]:
@@ -47,7 +48,7 @@ def room_lacking_in_boot(files: List[str]) -> int:
 def modprobe_config_now() -> Dict[str, Any]:
     """Returns the digest of /etc/modprobe.d, and when it last changed."""
     paths = sorted(filter(os.path.isfile, glob.glob("/etc/modprobe.d/*.conf")))
-    digest = hashlib.sha256(ascii([(path, Path(path).read_bytes()) for path in paths]).encode()).hexdigest()
+    digest = sha256(ascii([(path, Path(path).read_bytes()) for path in paths]).encode())
     times = [os.stat(path).st_mtime_ns for path in (*paths, *glob.glob("/etc/modprobe.d"))]
     return {"digest": digest, "changed": max(times, default=0)}
 

@@ -9,7 +9,7 @@ import time
 from typing import Any, Dict, List, Sequence, Set
 
 from lifecycle.node.commands import start_detached
-from lifecycle.node.reading import UnreadableError, output_of, text_of
+from lifecycle.node.reading import UnreadableError, has_program, output_of, text_of
 
 # A manager answers before it has reconfigured a link, and a login at that moment would prove nothing.
 _SETTLE_SECONDS = 2
@@ -24,10 +24,6 @@ def active_units(*units: str) -> List[str]:
     """Returns those of the units that are running."""
     states = output_of(["systemctl", "is-active", "--", *units], check=False).split() if has_systemd() else []
     return [unit for unit, state in zip(units, states) if state in ("active", "reloading")]
-
-
-def is_installed(program: str) -> bool:
-    return any(os.access(os.path.join(folder, program), os.X_OK) for folder in os.get_exec_path())
 
 
 def running_state(program: str) -> Dict[str, Any]:
@@ -114,7 +110,7 @@ def _netplan_links() -> Set[str]:
 
 
 def _apply_netplan(paths: Sequence[str], before: Dict[str, Any]) -> bool:
-    if not (has_systemd() and is_installed("netplan")):
+    if not (has_systemd() and has_program("netplan")):
         return False
     links = _netplan_links()
     try:

@@ -10,20 +10,19 @@ from lifecycle.node.commands import run
 from lifecycle.node.configs.activation import (
     activate,
     failed_links,
-    is_installed,
     running_state,
     unloaded_profiles,
 )
 from lifecycle.node.configs.preview import in_preview
 from lifecycle.node.configs.read import OverrideReason, ignored_files
-from lifecycle.node.reading import UnreadableError
+from lifecycle.node.reading import UnreadableError, has_program
 
 _CHECK_SECONDS = 45
 
 
 def validator_errors(check: Dict[str, Any]) -> List[str]:
     """Returns the errors that a program finds, without the lines of the file that it quotes: they may be secret."""
-    if not is_installed(check["program"]) or (check["only_if"] and not os.path.exists(check["only_if"])):
+    if not has_program(check["program"]) or (check["only_if"] and not os.path.exists(check["only_if"])):
         return []
     done = run(check["command"], _CHECK_SECONDS, merged=True)
     if done.status is None:

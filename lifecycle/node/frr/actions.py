@@ -12,7 +12,6 @@ import shlex
 import shutil
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Dict, Iterable, List, Optional
 
@@ -32,6 +31,7 @@ from lifecycle.node.frr.config import (
 )
 from lifecycle.node.frr.removals import removal_commands, removals
 from lifecycle.node.identity import machine
+from lifecycle.node.reading import has_program
 
 Change = Dict[str, Any]
 
@@ -140,7 +140,7 @@ def start_timer(unit: str, seconds: float, *argv: str) -> None:
 
 def running_acl(name: str) -> Optional[str]:
     if (
-        not shutil.which("nft")
+        not has_program("nft")
         or f"table ip {TABLE_PREFIX}{name}" not in run("nft", "list", "tables").output.splitlines()
     ):
         return None
@@ -171,7 +171,7 @@ def read(change: Change) -> Dict[str, Any]:
         "saved_acls": {name: saved_acl(name) for name in change["acls"] if f"acls {name}" in at_boot},
         "at_boot": at_boot,
         "bgpd": "bgpd" in run("vtysh", "-c", "show daemons").output.split(),
-        "nft": bool(shutil.which("nft")),
+        "nft": has_program("nft"),
         "unknown_lines": unknown_lines(edited("", change, running)) if change.get("check_syntax") else [],
     }
 
@@ -219,6 +219,8 @@ def links(_: Dict[str, Any]) -> List[Dict[str, Any]]:
 
 def reaches(request: Dict[str, Any]) -> List[str]:
     """Returns the addresses that answer a ping."""
+
+    from concurrent.futures import ThreadPoolExecutor
 
     def answers(address: str) -> bool:
         ping = ("ping", "-nq", "-c1", "-W1", "-I", request["source"], "--", address)

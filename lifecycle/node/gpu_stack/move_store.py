@@ -1,12 +1,12 @@
 """Keeps what a move between GPU stacks and its rollback need: package files and a record."""
 
 import glob
-import hashlib
 import json
 import os
 from typing import Any, Dict, List, Optional
 
 from lifecycle.node.atomic import store_text
+from lifecycle.node.digests import sha256
 from lifecycle.node.gpu_stack.stack import FOLDER
 from lifecycle.node.packages.builds import (
     Build,
@@ -25,7 +25,7 @@ _MOVES_KEPT = 3
 
 def name_of_move(installed: List[Build], stack: Dict[str, Any]) -> str:
     """Returns a name that stays the same for as long as no package on the node changes."""
-    return hashlib.sha256(json.dumps([installed, stack], sort_keys=True).encode()).hexdigest()[:16]
+    return sha256(json.dumps([installed, stack], sort_keys=True).encode())[:16]
 
 
 class MoveStore(PackageStore):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from typing import Any, Dict, Optional
 
@@ -29,7 +28,7 @@ from lifecycle.node.packages.managers import (
     packages_of_node,
 )
 from lifecycle.node.packages.read import package_reading
-from lifecycle.node.reading import UnreadableError, output_of, text_of
+from lifecycle.node.reading import UnreadableError, has_program, output_of, text_of
 from lifecycle.node.running_image import has_gpus, loaded_driver
 
 
@@ -38,7 +37,7 @@ def fabric_manager_is(question: str) -> str:
 
 
 def _version_of_fabric_manager() -> Optional[str]:
-    if not shutil.which("nv-fabricmanager"):
+    if not has_program("nv-fabricmanager"):
         return None
     found = re.search(r"\d+(\.\d+)+", output_of(["nv-fabricmanager", "--version"], check=False))
     return found.group() if found else "running, and does not tell its version"

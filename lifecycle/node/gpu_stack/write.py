@@ -25,7 +25,6 @@ from lifecycle.node.packages.builds import (
     PackageError,
     builds_in,
     describe_builds,
-    run_package_tool,
 )
 from lifecycle.node.packages.keeping import FileKeeper
 from lifecycle.node.packages.managers import (
@@ -38,6 +37,7 @@ from lifecycle.node.packages.managers import (
 )
 from lifecycle.node.packages.records import record_not_restored
 from lifecycle.node.packages.solving import is_met
+from lifecycle.node.packages.tools import run_package_tool
 from lifecycle.node.reading import text_of
 from lifecycle.node.running_image import loaded_driver
 

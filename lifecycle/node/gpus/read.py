@@ -19,13 +19,13 @@ def read_gpus(keys: Dict[str, Any], snapshot: bool) -> Readings:
     settings = {key: None for key in keys if key in GPU_SETTINGS}
     if settings:
         gpus = gpu_states(with_instances="mig" in settings)
-        readings.update(one_by_one(settings, lambda setting: _read_gpu_setting(setting, gpus, snapshot)))
+        readings.update(one_by_one(settings, lambda setting: _read_setting(setting, gpus, snapshot)))
         for setting in settings:
             readings[setting]["known_wishes"] = keys[setting] or []
     return readings
 
 
-def _read_gpu_setting(setting: str, gpus: List[GpuState], snapshot: bool) -> Dict[str, Any]:
+def _read_setting(setting: str, gpus: List[GpuState], snapshot: bool) -> Dict[str, Any]:
     for gpu in gpus:
         for value in (gpu[setting], gpu.get("pending_" + setting)):
             if isinstance(value, str):

@@ -10,8 +10,8 @@ from lifecycle.node.reading import UnreadableError
 GpuState = Dict[str, Any]
 
 SMI_SECONDS = 30
-_SMI_FOUND_NOTHING = 6
-_SMI_UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has been deprecated")
+_FOUND_NOTHING = 6
+_UNSUPPORTED = ("", "N/A", "Not Supported", "Requested functionality has been deprecated")
 
 
 def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_nothing: bool = False) -> str:
@@ -23,7 +23,7 @@ def run_smi(arguments: Sequence[str], seconds: Optional[float] = None, may_find_
         raise UnreadableError("nvidia-smi is not installed") from None
     if done.status is None:
         raise UnreadableError(f"`{' '.join(command)}` did not finish within {seconds} s")
-    if done.status and not (may_find_nothing and done.status == _SMI_FOUND_NOTHING):
+    if done.status and not (may_find_nothing and done.status == _FOUND_NOTHING):
         lines = (done.output + done.errors).splitlines()
         message = " ".join(line for line in lines if not line.lstrip().startswith("<"))
         raise UnreadableError(f"`{' '.join(command)}` ended with status {done.status}: {message.strip()[-300:]}")
@@ -55,7 +55,7 @@ def gpu_states_in(report: str) -> List[GpuState]:
 def _gpu_state(index: int, gpu: Any) -> GpuState:
     def value(*paths: str) -> Any:
         texts = ((gpu.findtext(path) or "").strip() for path in paths)
-        text = next((candidate for candidate in texts if candidate not in _SMI_UNSUPPORTED), "")
+        text = next((candidate for candidate in texts if candidate not in _UNSUPPORTED), "")
         number = re.fullmatch(r"(\d+(\.\d+)?)( W)?", text)
         return float(number.group(1)) if number else {"": None, "Enabled": True, "Disabled": False}.get(text, text)
 

@@ -36,7 +36,7 @@ def write_gpus(request: Dict[str, Any], check: bool) -> List[str]:
     changed: List[str] = []
     try:
         for setting in (*GPU_BOOT_ORDER, "ecc"):
-            if setting in request["settings"] and _converge_gpu_setting(setting, request, check):
+            if setting in request["settings"] and _converge(setting, request, check):
                 changed.append("gpus " + setting)
         if request["gres"]:
             changed += [
@@ -63,7 +63,7 @@ def restore_gpus() -> None:
     sys.exit("\n".join(errors) or None)
 
 
-def _converge_gpu_setting(setting: str, request: Dict[str, Any], check: bool) -> bool:
+def _converge(setting: str, request: Dict[str, Any], check: bool) -> bool:
     item = request["settings"][setting]
     if item.get("gres"):  # Raises, before anything has changed, if Slurm could not follow.
         slurm_conf_changed_by({item["node"]: {"gres": item["gres"], "layout": ""}})
@@ -97,14 +97,14 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
             os.makedirs(folder, 0o755, exist_ok=True)
         replace_file(gpu_boot_file(setting), json.dumps(saved) + "\n")
         replace_file(GPU_BOOT_PROGRAM, program)
-        _write_gpu_unit()
+        _write_unit()
         _remove_if_there(GPU_BOOT_LINK)
         os.symlink(GPU_BOOT_UNIT, GPU_BOOT_LINK)
     else:
         _remove_if_there(gpu_boot_file(setting))
         if any(map(saved_for_gpus, GPU_BOOT_ORDER)):
             if edited_gpu_unit():
-                _write_gpu_unit()
+                _write_unit()
                 _try_systemctl("daemon-reload")
             return
         _try_systemctl("stop", os.path.basename(GPU_BOOT_UNIT))
@@ -117,7 +117,7 @@ def _save_for_boot(setting: str, item: Dict[str, Any], program: str) -> None:
     _try_systemctl("daemon-reload")
 
 
-def _write_gpu_unit() -> None:
+def _write_unit() -> None:
     replace_file(GPU_BOOT_UNIT, GPU_UNIT_TEXT.format(python=python_for_boot(), program=GPU_BOOT_PROGRAM))
 
 

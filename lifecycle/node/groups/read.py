@@ -2,13 +2,15 @@
 
 import grp
 import os
-from typing import Any, Callable, Dict, List, Optional
 
-from lifecycle.node.groups.directory import require_directories
 from lifecycle.node.reading import Readings, one_by_one, text_of
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable, Dict, List, Optional
 
-def account_rows(path: str) -> List[List[str]]:
+
+def account_rows(path: str) -> "List[List[str]]":
     """Returns the rows of a file like /etc/passwd, without comments and the + and - lines for NIS."""
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="\n") as stream:
@@ -17,7 +19,7 @@ def account_rows(path: str) -> List[List[str]]:
         return []
 
 
-def account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
+def account_entry(lookup: "Callable[[Any], Any]", key: "Any") -> "Optional[Any]":
     """Returns an account from any source, including a directory server, or None."""
     try:
         return lookup(key)
@@ -25,10 +27,12 @@ def account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
         return None
 
 
-def verified_account_entry(lookup: Callable[[Any], Any], key: Any) -> Optional[Any]:
+def verified_account_entry(lookup: "Callable[[Any], Any]", key: "Any") -> "Optional[Any]":
     """Like `account_entry`, but raises UnreadableError if a directory that is down may have the account."""
     entry = account_entry(lookup, key)
     if entry is None:
+        from lifecycle.node.groups.directory import require_directories
+
         require_directories("group" if lookup in (grp.getgrnam, grp.getgrgid) else "passwd", key)
     return entry
 
@@ -42,15 +46,15 @@ def default_home(user: str) -> str:
     return os.path.join(useradd_default("HOME") or "/home", user)
 
 
-def account_tables_obstacle() -> Optional[str]:
+def account_tables_obstacle() -> "Optional[str]":
     """Returns why the account files cannot be written, or None."""
     return None if os.access("/etc", os.W_OK) else "/etc is read-only, or the login may not write there"
 
 
-def read_groups(keys: Dict[str, Any], snapshot: bool) -> Readings:
+def read_groups(keys: "Dict[str, Any]", snapshot: bool) -> Readings:
     local = {row[0] for row in account_rows("/etc/group")}
 
-    def read(name: str) -> Dict[str, Any]:
+    def read(name: str) -> "Dict[str, Any]":
         asked = keys[name] or {}
         # Removing a local group must work while the directory is down.
         lookup = account_entry if asked.get("must_go") else verified_account_entry
@@ -60,12 +64,12 @@ def read_groups(keys: Dict[str, Any], snapshot: bool) -> Readings:
             "members": group.gr_mem if group and (snapshot or asked.get("must_go")) else [],
             "is_local": name in local,
         }
-        return dict(reading, **_group_details(group, asked.get("gid"))) if snapshot else reading
+        return dict(reading, **_details(group, asked.get("gid"))) if snapshot else reading
 
     return one_by_one(keys, read)
 
 
-def _group_details(group: Any, gid: Optional[int]) -> Dict[str, Any]:
+def _details(group: "Any", gid: "Optional[int]") -> "Dict[str, Any]":
     now = group.gr_gid if group else None
     holder = None if gid in (None, now) else verified_account_entry(grp.getgrgid, gid)
     return {

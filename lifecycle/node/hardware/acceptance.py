@@ -3,7 +3,7 @@
 import time
 from typing import Any, Dict
 
-from lifecycle.node.hardware.tools import run_smi, run_tool
+from lifecycle.node.hardware.tools import ask_tool, run_smi
 
 # Killed outright, dcgmi would leave its diagnostic running in the host engine.
 _GRACE_SECONDS = 10
@@ -23,7 +23,7 @@ def run_acceptance(request: Dict[str, Any]) -> Dict[str, Any]:
     while True:
         jobs = run_smi("jobs", smi_timeout)
         if jobs["status"] == 0 and jobs["out"].strip() in ("", "No running processes found"):
-            return {"test": run_tool(argv, request["timeout"], grace=_GRACE_SECONDS)}
+            return {"test": ask_tool(argv, request["timeout"], grace=_GRACE_SECONDS)}
         if jobs["status"] != 0 or time.monotonic() >= settled:
             return {"smi": jobs}
         time.sleep(0.5)

@@ -7,7 +7,8 @@ import threading
 from typing import Any, Callable, Dict
 
 from lifecycle.node.hardware.logs import read_fabric_log, read_kernel_log
-from lifecycle.node.hardware.tools import is_running, run_smi, run_tool, text_of
+from lifecycle.node.hardware.tools import ask_tool, is_running, run_smi
+from lifecycle.node.reading import value_in
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 _NVIDIA, _DISPLAY, _OTHER_BRIDGE = "0x10de", "0x03", "0x0680"
@@ -19,16 +20,16 @@ def _gpus(seconds: float) -> Dict[str, Any]:
     query = run_smi("query", seconds)
     query["out"] = _NOT_NEEDED.sub("", query["out"])
     links = run_smi("links", seconds) if query["status"] is not None and "</gpu>" in query["out"] else None
-    return {"query": query, "links": links, "module": text_of("/sys/module/nvidia/version")}
+    return {"query": query, "links": links, "module": value_in("/sys/module/nvidia/version")}
 
 
 def _fabric(seconds: float) -> Dict[str, Any]:
     # Without systemd, or in a container, it runs without a unit.
     running = is_running("nv-fabricmanager")
-    version = run_tool(["nv-fabricmanager", "--version"], seconds)
+    version = ask_tool(["nv-fabricmanager", "--version"], seconds)
     service = "active" if running else ""
     if not running and version["status"] != 127:
-        service = run_tool(["systemctl", "is-active", "nvidia-fabricmanager"], seconds)["out"].strip()
+        service = ask_tool(["systemctl", "is-active", "nvidia-fabricmanager"], seconds)["out"].strip()
     return {"version": version, "service": service}
 
 
@@ -36,9 +37,9 @@ def _pci(_: float) -> Dict[str, Any]:
     """Returns the width of the port above each GPU, and the number of NVSwitches."""
     widths, switches = {}, 0
     for device in glob.glob(PCI_DEVICES + "/*"):
-        kind = text_of(device + "/class") if text_of(device + "/vendor") == _NVIDIA else ""
+        kind = value_in(device + "/class") if value_in(device + "/vendor") == _NVIDIA else ""
         if kind.startswith(_DISPLAY):
-            width = text_of(os.path.dirname(os.path.realpath(device)) + "/max_link_width")
+            width = value_in(os.path.dirname(os.path.realpath(device)) + "/max_link_width")
             widths[os.path.basename(device)] = int(width) if width.isdigit() else None
         elif kind.startswith(_OTHER_BRIDGE):
             switches += 1
@@ -46,7 +47,7 @@ def _pci(_: float) -> Dict[str, Any]:
 
 
 def _rdma(seconds: float) -> Dict[str, Any]:
-    return run_tool(["ibstat"], seconds)
+    return ask_tool(["ibstat"], seconds)
 
 
 def read_in_band(seconds: float) -> Dict[str, Any]:

@@ -21,7 +21,7 @@ from lifecycle.node.hardware.log_table import (
     XID_GRADES,
     XIDS,
 )
-from lifecycle.node.hardware.tools import BUS, pci_address, run_tool, uptime
+from lifecycle.node.hardware.tools import BUS, ask_tool, pci_address, uptime
 
 FABRIC_LOG = "/var/log/fabricmanager.log"
 _LOG_TAIL = 8 * 2**20
@@ -62,10 +62,10 @@ class Event(NamedTuple):
 def read_kernel_log(seconds: float) -> Dict[str, Any]:
     """Returns the relevant messages of the ring buffer, and of the journal if the ring has lost the boot's start."""
     keep = [re.compile(pattern.encode()) for pattern in _RELEVANT_PATTERNS]
-    ring = run_tool(["dmesg"], seconds, keep)
+    ring = ask_tool(["dmesg"], seconds, keep)
     if ring["status"] == 0 and _BOOT_LINE in ring["out"]:
         return {"ring": ring, "journal": None}
-    journal = run_tool(["journalctl", "--dmesg", "--boot", "--quiet", "--no-pager", "--output=cat"], seconds, keep)
+    journal = ask_tool(["journalctl", "--dmesg", "--boot", "--quiet", "--no-pager", "--output=cat"], seconds, keep)
     return {"ring": ring, "journal": journal}
 
 

@@ -5,6 +5,7 @@ import signal
 from typing import Any, Dict, Iterator, List, Pattern, Sequence
 
 from lifecycle.node.commands import run
+from lifecycle.node.reading import value_in
 
 Ran = Dict[str, Any]
 """A tool's output. `status` is None if it timed out, and 127 if it is not installed."""
@@ -20,7 +21,7 @@ _INFO_FLAGS = frozenset(("-v", "--version", "-h", "--help"))
 _MAX_OUTPUT_BYTES, _MAX_ERROR_BYTES = 16 * 2**20, 4000
 
 
-def run_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]] = (), grace: float = 0) -> Ran:
+def ask_tool(argv: Sequence[str], seconds: float, keep: Sequence[Pattern[bytes]] = (), grace: float = 0) -> Ran:
     """Runs a tool. With `keep`, only matches of those patterns are kept. With `grace`, SIGTERM precedes SIGKILL."""
     out = _Output(keep)
     try:
@@ -59,14 +60,6 @@ class _Output:
         del self._held[:end]
 
 
-def text_of(path: str) -> str:
-    try:
-        with open(path, errors="replace") as stream:
-            return stream.read().strip()
-    except OSError:
-        return ""
-
-
 def pci_address(bus: str) -> str:
     """Returns an address in lspci's form. nvidia-smi pads the domain to eight digits, and Xids omit the function."""
     domain, rest = bus.upper().split(":", 1)
@@ -74,18 +67,18 @@ def pci_address(bus: str) -> str:
 
 
 def uptime() -> float:
-    return float(text_of("/proc/uptime").split()[0])
+    return float(value_in("/proc/uptime").split()[0])
 
 
 def _processes_named(name: str) -> Iterator[str]:
     """Yields the /proc folders of the processes with this name. The kernel keeps only 15 characters of a name."""
     folders = ("/proc/" + entry for entry in os.listdir("/proc") if entry.isdigit())
-    return (folder for folder in folders if text_of(folder + "/comm") == name[:15])
+    return (folder for folder in folders if value_in(folder + "/comm") == name[:15])
 
 
 def _arguments_of(folder: str) -> List[str]:
     """Returns a process's arguments. A zombie has none, and neither has a process that is just starting."""
-    return [word for word in text_of(folder + "/cmdline").split("\0") if word]
+    return [word for word in value_in(folder + "/cmdline").split("\0") if word]
 
 
 def is_running(daemon: str) -> bool:
@@ -98,12 +91,12 @@ def run_smi(call: str, seconds: float) -> Ran:
     """Runs nvidia-smi, unless an earlier call is stuck. A further one would hang too, and could not be killed."""
     if any(_is_stuck(folder, seconds) for folder in _processes_named("nvidia-smi")):
         return {"status": None, "out": "", "err": ""}
-    return run_tool(["nvidia-smi", *_SMI_CALLS[call]], seconds)
+    return ask_tool(["nvidia-smi", *_SMI_CALLS[call]], seconds)
 
 
 def _is_stuck(folder: str, seconds: float) -> bool:
-    stat = text_of(folder + "/stat").rpartition(")")[2].split()
-    status = dict(line.partition(":")[::2] for line in text_of(folder + "/status").splitlines())
+    stat = value_in(folder + "/stat").rpartition(")")[2].split()
+    status = dict(line.partition(":")[::2] for line in value_in(folder + "/status").splitlines())
     if not stat or (stat[0] in "ZX" and int(status.get("Threads", 1)) <= 1):
         return False
     if uptime() - int(stat[19]) / os.sysconf("SC_CLK_TCK") < seconds:

@@ -39,17 +39,13 @@ def read_kernel_args(keys: Dict[str, Any], snapshot: bool) -> Readings:
     if boot["loader"] in ("grub", "grubby"):
         boot.update(_read_grub() if boot["loader"] == "grub" else _read_grubby(snapshot or any(keys.values())))
     if snapshot:
-        boot.update(no_trial=why_no_trial(output_of_program), is_read_only=is_boot_read_only())
+        boot.update(no_trial=why_no_trial(), is_read_only=is_boot_read_only())
     boot["managed"] = [key.partition("/")[0] for key in keys]
     readings = {}
     for key in keys:
         name = key.partition("/")[0]
         readings[key] = dict(boot, name=name, running=running, drop_in=text_of(kernel_argument_file(name)))
     return readings
-
-
-def output_of_program(*argv: str) -> str:
-    return output_of(list(argv))
 
 
 def _read_grub() -> Dict[str, Any]:

@@ -1,23 +1,20 @@
 """Sets the kernel's arguments in the boot loader."""
 
 import re
-import shutil
 from pathlib import Path
 from typing import Any, Dict, List
 
 from lifecycle.node.atomic import replace_file
+from lifecycle.node.boot.fallback import allow_one_try, run_boot_tool, sync_boot, write_fallback
 from lifecycle.node.boot.trial import (
     EARLIER_MODULES_UNIT,
     FALLBACK_FILE,
     GRUB_MENU,
-    allow_one_try,
     has_fallback,
-    run_boot_tool,
-    sync_boot,
-    write_fallback,
 )
 from lifecycle.node.changes import NotWrittenError
 from lifecycle.node.labels import give_default_label, make_folders
+from lifecycle.node.reading import has_program
 
 Item = Dict[str, Any]
 MENU = Path(GRUB_MENU)
@@ -46,14 +43,14 @@ def with_update_grub(items: List[Item], is_trial: bool, check: bool) -> List[str
     if is_trial and not is_shared and not check:
         if FALLBACK.exists() and not has_fallback():
             raise NotWrittenError(f"{FALLBACK} is in use, so the kernel's arguments cannot be tried")
-        write_fallback(run_boot_tool)
+        write_fallback()
     changed, before = [item["name"] for item in items if write_drop_in(item, check)], menu_lines()
     is_left_over = has_fallback() and not is_trial and not is_shared
     if not check:
         # Also with no drop-in changed: an earlier run may have ended between the two.
         run_boot_tool("update-grub")
         if is_trial:
-            allow_one_try(run_boot_tool)
+            allow_one_try()
         elif is_left_over:
             FALLBACK.unlink()
     return changed or ([str(MENU)] if is_trial or is_left_over or menu_lines() != before else [])
@@ -94,10 +91,10 @@ def with_grubby(item: Item, check: bool) -> bool:
 
 
 def write_kernel_args(order: Dict[str, Any], check: bool) -> List[str]:
-    if shutil.which("update-grub") and MENU.exists():
+    if has_program("update-grub") and MENU.exists():
         changed = with_update_grub(order["arguments"], order["trial"], check)
     else:
         changed = [item["name"] for item in order["arguments"] if with_grubby(item, check)]
     if changed and not check:
-        sync_boot(run_boot_tool)
+        sync_boot()
     return changed

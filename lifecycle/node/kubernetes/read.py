@@ -1,13 +1,12 @@
 """Reads Kubernetes."""
 
 import base64
-import hashlib
 import json
 import os
 import re
 from typing import Any, Dict, List, Optional
 
-from lifecycle.node.commands import run_to_end
+from lifecycle.node.digests import sha256
 from lifecycle.node.reading import Readings, UnreadableError, one_by_one, output_of, text_of
 
 CONTROL_PLANE = "control-plane"
@@ -104,7 +103,7 @@ def _cluster_identity() -> Optional[str]:
         base64.b64decode(embedded.group(1)).decode(errors="replace") if embedded else text_of(CLUSTER_PKI + "/ca.crt")
     )
     if certificate:
-        return "the cluster with CA " + hashlib.sha256("".join(certificate.split()).encode()).hexdigest()[:16]
+        return "the cluster with CA " + sha256("".join(certificate.split()).encode())[:16]
     others = [path for path in (KUBELET_CONF, *_OTHER_DISTRIBUTIONS) if os.path.exists(path)]
     return "the cluster of " + others[0] if others else None
 
@@ -162,6 +161,8 @@ def cni_is_applied() -> bool:
     """Returns whether the cluster matches the CNI manifest, according to a dry run in the API server."""
     if not os.path.exists(CNI_MANIFEST):
         return False
+    from lifecycle.node.commands import run_to_end
+
     done = run_to_end(kubectl_argv("diff", *CNI_ARGUMENTS), 60, UnreadableError)
     output = done.errors.strip()
     # An object cannot be tried before its namespace or its kind exists.

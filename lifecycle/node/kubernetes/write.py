@@ -50,10 +50,10 @@ _registered: List[str] = []
 
 
 def write_kubernetes(items: List[Dict[str, Any]], check: bool) -> List[str]:
-    return converge_all(converge_kubernetes, items, check)
+    return converge_all(_converge, items, check)
 
 
-def converge_kubernetes(step: Step, check: bool) -> bool:
+def _converge(step: Step, check: bool) -> bool:
     actions = {
         "start": _start_control_plane,
         "stop": _stop_control_plane,

@@ -5,18 +5,11 @@ import os
 import re
 from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
-from lifecycle.node.boot.initramfs import (
-    initramfs_to_rebuild,
-    initramfs_tool,
-    room_lacking_in_boot,
-)
-from lifecycle.node.boot.next_kernel import kernel_of_next_boot
 from lifecycle.node.boot.trial import (
     EARLIER_MODULES_UNIT,
     is_boot_read_only,
     why_no_trial,
 )
-from lifecycle.node.kernel_args.read import output_of_program
 from lifecycle.node.reading import Readings, one_by_one, output_of, text_of
 
 NEXT_BOOT = "/next-boot"
@@ -50,35 +43,38 @@ def read_modules(keys: Dict[str, Any], snapshot: bool) -> Readings:
 
 
 def _read_next_boot() -> Dict[str, Any]:
+    from lifecycle.node.boot.initramfs import initramfs_to_rebuild, initramfs_tool, room_lacking_in_boot
+    from lifecycle.node.boot.next_kernel import kernel_of_next_boot
+
     tool = initramfs_tool()
-    files = list(initramfs_to_rebuild(kernel_of_next_boot(output_of_program)).values()) if tool else []
+    files = list(initramfs_to_rebuild(kernel_of_next_boot()).values()) if tool else []
     return {
         "tool": tool,
         "initramfs": files,
         "room_lacking": room_lacking_in_boot(files),
         "is_read_only": bool(files) and is_boot_read_only(),
-        "no_trial": why_no_trial(output_of_program),
+        "no_trial": why_no_trial(),
         "is_unfinished": os.path.exists(EARLIER_MODULES_UNIT),
     }
 
 
 def _read_module(name: str, config: List[Tuple[str, str]], snapshot: bool) -> Dict[str, Any]:
     state, own_file = _module_state(name), module_config_file(name)
-    configured = _module_options(name, config)
+    configured = _options(name, config)
     earlier = text_of(module_loaded_with_file(name))
-    given = configured if earlier is None else _module_options(name, [("", earlier)])
+    given = configured if earlier is None else _options(name, [("", earlier)])
     later = [(path, text) for path, text in config if _modprobe_order(path) > _modprobe_order(own_file)]
     reading: Dict[str, Any] = {
         "state": state,
         "in_use": (text_of("/sys/module/" + name + "/refcnt") or "").strip() != "0",
         "has_boot_file": os.path.exists(module_boot_file(name)),
         "has_config_file": os.path.exists(own_file),
-        "shown": _shown_module_options(name) if state == "loaded" else {},
+        "shown": _shown_options(name) if state == "loaded" else {},
         "configured": {option: value for option, (value, _) in configured.items()},
         "given": {option: value for option, (value, _) in given.items()},
-        "overrides": _module_options(name, later),
+        "overrides": _options(name, later),
         "is_unfinished": os.path.exists(EARLIER_MODULES_UNIT),
-        **_module_rules_of_others(name, config),
+        **_rules_of_others(name, config),
     }
     if snapshot and state in ("loaded", "unloaded"):
         described = output_of(["modinfo", "--parameters", name], check=False)
@@ -88,7 +84,7 @@ def _read_module(name: str, config: List[Tuple[str, str]], snapshot: bool) -> Di
     return reading
 
 
-def _module_rules_of_others(name: str, config: List[Tuple[str, str]]) -> Dict[str, Optional[str]]:
+def _rules_of_others(name: str, config: List[Tuple[str, str]]) -> Dict[str, Optional[str]]:
     """Returns what keeps a boot from loading the module, and what would load it in spite of our block."""
     rules = [
         (path, words)
@@ -160,7 +156,7 @@ def _modprobe_words(line: str) -> List[str]:
     return [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|\S)+', line)]
 
 
-def _module_options(name: str, config: List[Tuple[str, str]]) -> Dict[str, Tuple[str, str]]:
+def _options(name: str, config: List[Tuple[str, str]]) -> Dict[str, Tuple[str, str]]:
     """Returns, for each option, its last value and the file that sets it."""
     options = {}
     for path, text in config:
@@ -171,7 +167,7 @@ def _module_options(name: str, config: List[Tuple[str, str]]) -> Dict[str, Tuple
     return options
 
 
-def _shown_module_options(name: str) -> Dict[str, str]:
+def _shown_options(name: str) -> Dict[str, str]:
     shown = {}
     if name == "nvidia":
         for line in (text_of("/proc/driver/nvidia/params") or "").splitlines():
@@ -179,13 +175,13 @@ def _shown_module_options(name: str) -> Dict[str, str]:
             shown["NVreg_" + _NVIDIA_SHOWS_AS.get(option, option)] = text.strip('"')
     folder = "/sys/module/" + name + "/parameters"
     for option in os.listdir(folder) if os.path.isdir(folder) else ():
-        value = _module_parameter(folder + "/" + option)
+        value = _parameter(folder + "/" + option)
         if value is not None:
             shown[option.replace("-", "_")] = value
     return shown
 
 
-def _module_parameter(path: str) -> Optional[str]:
+def _parameter(path: str) -> Optional[str]:
     try:
         return (text_of(path) or "").strip()
     except OSError:  # Some can only be written.

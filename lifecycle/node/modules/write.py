@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 from lifecycle.node.atomic import replace_file
+from lifecycle.node.boot.fallback import allow_one_try, run_boot_tool, sync_boot, write_fallback
 from lifecycle.node.boot.initramfs import (
     EarlierInitramfs,
     drop_earlier_initramfs,
@@ -21,12 +22,8 @@ from lifecycle.node.boot.next_kernel import kernel_of_next_boot
 from lifecycle.node.boot.trial import (
     EARLIER_MODULES_UNIT,
     FALLBACK_FILE,
-    allow_one_try,
     has_fallback,
-    run_boot_tool,
-    sync_boot,
     why_no_trial,
-    write_fallback,
 )
 from lifecycle.node.changes import REMEMBERED
 
@@ -85,7 +82,7 @@ def prepare_modules(order: Dict[str, Any], check: bool) -> List[str]:
     is_unfinished = UNIT.exists()
     begun = REMEMBERED["modules"] = {
         "rebuilds": bool(order["reconfigured"]) or is_unfinished,
-        "is_trial": order["reboots"] and not why_no_trial(run_boot_tool),
+        "is_trial": order["reboots"] and not why_no_trial(),
         "config": None if is_unfinished else modprobe_config_now(),
     }
     if check:
@@ -96,14 +93,14 @@ def prepare_modules(order: Dict[str, Any], check: bool) -> List[str]:
         write_earlier_modules_unit()
         if begun["is_trial"]:
             run_boot_tool("sync", "--file-system", str(UNIT))
-            write_fallback(run_boot_tool)
+            write_fallback()
     return []
 
 
 def finish(begun: Dict[str, Any]) -> None:
     """Rebuilds the initramfs, and then sets up the trial boot or removes the fallback."""
     tool = initramfs_tool() if begun["rebuilds"] else None
-    files = initramfs_to_rebuild(kernel_of_next_boot(run_boot_tool)) if tool else {}
+    files = initramfs_to_rebuild(kernel_of_next_boot()) if tool else {}
     config, copies = modprobe_config_now(), {release: EarlierInitramfs(file) for release, file in files.items()}
     stale = {release: file for release, file in files.items() if not copies[release].put_back(config)}
     if tool:
@@ -112,20 +109,20 @@ def finish(begun: Dict[str, Any]) -> None:
         copies[release].keep(begun["config"])
     if begun["is_trial"]:
         in_boot = partial(os.path.relpath, start="/boot")
-        write_fallback(run_boot_tool, {in_boot(file): in_boot(earlier_initramfs(file)) for file in stale.values()})
+        write_fallback({in_boot(file): in_boot(earlier_initramfs(file)) for file in stale.values()})
     for release, file in stale.items():
         run_boot_tool(*(("dracut", "--force", file) if tool == "dracut" else (str(tool), "-u", "-k")), release)
         copies[release].note_replacement()
     if tool and not files:
         run_boot_tool(tool, *REBUILD_ALL_ARGUMENTS[tool])
     if begun["is_trial"]:
-        allow_one_try(run_boot_tool)
+        allow_one_try()
     elif begun["rebuilds"]:
         if has_fallback() and begun["config"] is None:
             os.remove(FALLBACK_FILE)
         UNIT.unlink()
     if files or begun["is_trial"]:
-        sync_boot(run_boot_tool)
+        sync_boot()
 
 
 def unload(items: List[Item], check: bool) -> List[str]:

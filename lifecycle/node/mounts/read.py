@@ -30,12 +30,12 @@ def read_mounts(keys: Dict[str, Any], snapshot: bool) -> Dict[str, Dict[str, Any
     for path, asked in keys.items():
         own = [(number, lines[number].encode(errors="surrogateescape")) for number in fstab_numbers(path, lines)]
         live = mounts_at(path, table)
-        folder = _inspect_mount_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
+        folder = _inspect_folder(path, table) if snapshot and not live and is_on_local_disk(path, table) else {}
         readings[path] = dict(
             folder, live=live, lines=[[number, base64.b64encode(line).decode()] for number, line in own]
         )
         if asked:
-            readings[path].update(_mount_details(path, asked, table, snapshot))
+            readings[path].update(_details(path, asked, table, snapshot))
             # One that is to be replaced or removed need not answer.
             if asked["spec"] and live and could_result_in(asked["spec"], live[-1]):
                 to_ask.append(path)
@@ -48,7 +48,7 @@ def read_mounts(keys: Dict[str, Any], snapshot: bool) -> Dict[str, Dict[str, Any
     return readings
 
 
-def _mount_details(path: str, asked: Dict[str, Any], table: List[Mount], snapshot: bool) -> Dict[str, Any]:
+def _details(path: str, asked: Dict[str, Any], table: List[Mount], snapshot: bool) -> Dict[str, Any]:
     details = {
         "path": path,
         "known_lines": asked["known_lines"],
@@ -57,11 +57,11 @@ def _mount_details(path: str, asked: Dict[str, Any], table: List[Mount], snapsho
     }
     if snapshot:
         details["is_fstab_writable"] = os.access(os.path.dirname(os.path.realpath(FSTAB)), os.W_OK)
-        details["lacks"] = asked["spec"] and _lacking_for_mount(asked["spec"], table)
+        details["lacks"] = asked["spec"] and _lacking_for(asked["spec"], table)
     return details
 
 
-def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[List[str]]:
+def _lacking_for(spec: Dict[str, Any], table: List[Mount]) -> Optional[List[str]]:
     """Returns what is missing for the mount, `client` or `source`, with a message. None if nothing is."""
     kind, source = spec["type"], spec["source"]
     if not is_bind(spec) and kind not in ("auto", "none"):
@@ -72,7 +72,7 @@ def _lacking_for_mount(spec: Dict[str, Any], table: List[Mount]) -> Optional[Lis
             if not _kernel_knows(kind.partition(".")[0]):
                 return ["client", f"the node has no driver and no mount.{kind} for the type {kind}"]
     if is_bind(spec) and is_on_local_disk(source, table):
-        is_missing = "missing_folders" in _inspect_mount_folder(source, table)
+        is_missing = "missing_folders" in _inspect_folder(source, table)
     else:
         is_missing = source.startswith("/dev/") and not os.path.exists(source.encode())
     return ["source", f"there is no {source}"] if is_missing else None
@@ -83,7 +83,7 @@ def _kernel_knows(kind: str) -> bool:
     return kind in table_text("/proc/filesystems").split() or f"alias fs-{kind} " in aliases
 
 
-def _inspect_mount_folder(path: str, table: List[Mount]) -> Dict[str, Any]:
+def _inspect_folder(path: str, table: List[Mount]) -> Dict[str, Any]:
     prefixes = path_prefixes(path)
     for position, prefix in enumerate(prefixes):
         if prefix == "/" or mounts_at(prefix, table):

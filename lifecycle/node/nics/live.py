@@ -2,14 +2,13 @@
 
 import json
 import re
-import shutil
 import sys
 import time
 from typing import Any, Dict, Set, Tuple
 
 from lifecycle.node.changes import NotWrittenError, run_tool
 from lifecycle.node.nics.read import nic_boot_paths, nic_links, nic_live, nic_marking_files, nic_qos
-from lifecycle.node.reading import UnreadableError
+from lifecycle.node.reading import UnreadableError, has_program
 
 SECONDS_FOR_DRIVER = 60
 
@@ -27,7 +26,7 @@ def nic_differences(settings: Dict[str, Any], live: Dict[str, Any]) -> Dict[str,
 
 
 def set_nic(name: str, differing: Dict[str, Any]) -> None:
-    by_mlnx_qos = bool(shutil.which("mlnx_qos"))
+    by_mlnx_qos = has_program("mlnx_qos")
     if "mtu" in differing:
         run_tool("ip", "link", "set", "dev", name, "mtu", str(differing["mtu"]))
     if "trust" in differing and by_mlnx_qos:

@@ -1,14 +1,13 @@
 """Reads NICs."""
 
-import hashlib
 import json
 import os
 import re
-import shutil
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 from lifecycle.node.commands import run_to_end
-from lifecycle.node.reading import Readings, UnreadableError, one_by_one, output_of, text_of
+from lifecycle.node.digests import sha256
+from lifecycle.node.reading import Readings, UnreadableError, has_program, one_by_one, output_of, text_of
 
 NIC_HALF_WRITTEN = "half written"
 
@@ -32,7 +31,7 @@ def nic_boot_paths(name: str) -> Dict[str, str]:
 def nic_boot_digest(name: str) -> str:
     paths = nic_boot_paths(name)
     parts = [text_of(paths[part]) for part in ("program", "unit", "at_boot", "with_device")]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    return sha256(json.dumps(parts).encode())
 
 
 def nic_at_boot(name: str) -> Dict[str, Any]:
@@ -74,9 +73,9 @@ def dscp_map_text(pairs: Set[Tuple[int, int]]) -> str:
 
 
 def nic_qos(name: str) -> Dict[str, Any]:
-    if shutil.which("mlnx_qos"):
+    if has_program("mlnx_qos"):
         return _qos_from_mlnx_qos(_qos_tool_output("mlnx_qos", "-i", name))
-    if not shutil.which("dcb"):
+    if not has_program("dcb"):
         raise NoDcbError("neither mlnx_qos nor iproute2's dcb is installed")
     try:
         pfc, app = (json.loads(_qos_tool_output("dcb", "-j", part, "show", "dev", name)) for part in ("pfc", "app"))

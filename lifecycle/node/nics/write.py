@@ -18,7 +18,7 @@ from lifecycle.node.nics.read import (
     nic_mtus_above,
 )
 
-NIC_UNIT = """[Unit]
+UNIT_TEXT = """[Unit]
 Description=RoCE settings of {name}
 After=network.target openibd.service
 Before=slurmd.service kubelet.service
@@ -33,10 +33,10 @@ WantedBy=multi-user.target {device}
 
 
 def write_nics(items: List[Dict[str, Any]], check: bool) -> List[str]:
-    return converge_all(converge_nic, items, check)
+    return converge_all(converge, items, check)
 
 
-def converge_nic(item: Dict[str, Any], check: bool) -> bool:
+def converge(item: Dict[str, Any], check: bool) -> bool:
     name, settings, at_boot = item["name"], item["settings"], item["at_boot"]
     links = nic_links()
     live = nic_live(name, links)
@@ -53,17 +53,17 @@ def converge_nic(item: Dict[str, Any], check: bool) -> bool:
         for link, mtu in lowered.items():
             run_tool("ip", "link", "set", "dev", link, "mtu", str(mtu))
         if boot_differs:
-            remove_nic_unit(name)
+            remove_unit(name)
             if files is not None:
-                put_back_nic_files(name, files)
+                put_back_files(name, files)
             elif at_boot:
-                install_nic_unit(name, at_boot, item["at_boot_program"], "traffic_class" in (live or {}))
+                install_unit(name, at_boot, item["at_boot_program"], "traffic_class" in (live or {}))
             if os.path.isdir("/run/systemd/system"):
                 run_tool("systemctl", "daemon-reload")
     return boot_differs or bool(differing or lowered)
 
 
-def remove_nic_unit(name: str) -> None:
+def remove_unit(name: str) -> None:
     paths = nic_boot_paths(name)
     for path in filter(os.path.lexists, paths.values()):
         os.unlink(path)
@@ -72,7 +72,7 @@ def remove_nic_unit(name: str) -> None:
             os.rmdir(os.path.dirname(paths[part]))
 
 
-def put_back_nic_files(name: str, files: Dict[str, Any]) -> None:
+def put_back_files(name: str, files: Dict[str, Any]) -> None:
     """Restores the boot files of a unit that had been edited or disabled."""
     paths = nic_boot_paths(name)
     os.umask(0o022)
@@ -85,7 +85,7 @@ def put_back_nic_files(name: str, files: Dict[str, Any]) -> None:
             replace_file(paths[part], content.encode("latin-1"))
 
 
-def install_nic_unit(name: str, settings: Dict[str, Any], program: str, has_rdma: bool) -> None:
+def install_unit(name: str, settings: Dict[str, Any], program: str, has_rdma: bool) -> None:
     paths = nic_boot_paths(name)
     os.umask(0o022)
     for path in paths.values():
@@ -93,7 +93,7 @@ def install_nic_unit(name: str, settings: Dict[str, Any], program: str, has_rdma
     device = os.path.basename(os.path.dirname(paths["with_device"]))[: -len(".wants")]
     replace_file(paths["program"], program)
     replace_file(
-        paths["unit"], NIC_UNIT.format(name=name, python=python_for_boot(), program=paths["program"], device=device)
+        paths["unit"], UNIT_TEXT.format(name=name, python=python_for_boot(), program=paths["program"], device=device)
     )
     for link in ("at_boot", "with_device"):
         os.symlink(paths["unit"], paths[link])

@@ -17,12 +17,10 @@ from lifecycle.node.packages.builds import (
     PackageError,
     Transaction,
     describe_builds,
-    is_locked,
-    run_package_tool,
-    wait_for_lock,
 )
 from lifecycle.node.packages.database import DpkgDatabase, apt_records, with_arch
 from lifecycle.node.packages.history import OUR_APT_RUN
+from lifecycle.node.packages.tools import is_locked, run_package_tool, wait_for_lock
 from lifecycle.node.reading import output_of, text_of
 
 _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock")

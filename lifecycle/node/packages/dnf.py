@@ -19,15 +19,12 @@ from lifecycle.node.packages.builds import (
     PackageError,
     Transaction,
     describe_builds,
-    failure_cause_in,
-    is_locked,
     name_matches,
-    run_package_tool,
-    wait_for_lock,
 )
 from lifecycle.node.packages.database import RPM_BUILD, RpmDatabase, rpm_builds
 from lifecycle.node.packages.history import OUR_DNF_RUN
 from lifecycle.node.packages.listing import RPM_DATABASES
+from lifecycle.node.packages.tools import failure_cause_in, is_locked, run_package_tool, wait_for_lock
 from lifecycle.node.reading import output_of, text_of
 
 DNF_SETTINGS = "/etc/dnf/dnf.conf"

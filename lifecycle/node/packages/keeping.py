@@ -11,10 +11,11 @@ from typing import Any, Dict, Iterable, List, Optional, Set
 from lifecycle.node.atomic import store_text
 from lifecycle.node.copies import BROUGHT, OVERWRITTEN, keep_copy
 from lifecycle.node.packages.apt import Dpkg
-from lifecycle.node.packages.builds import Build, file_sha256, run_package_tool
+from lifecycle.node.packages.builds import SAVED_PACKAGES, Build
 from lifecycle.node.packages.managers import Installed
 from lifecycle.node.packages.records import record_of, write_record
-from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
+from lifecycle.node.packages.saving import PackageStore
+from lifecycle.node.packages.tools import file_sha256, run_package_tool
 from lifecycle.node.reading import text_of
 
 _PROTECTED = SAVED_PACKAGES + "/.protected"

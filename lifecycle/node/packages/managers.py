@@ -6,9 +6,10 @@ import tempfile
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set, Union
 
 from lifecycle.node.packages.apt import AptRepositories, Dpkg
-from lifecycle.node.packages.builds import Build, PackageError, Transaction, describe_builds, wait_for_lock
+from lifecycle.node.packages.builds import Build, PackageError, Transaction, describe_builds
 from lifecycle.node.packages.database import uses_rpm
 from lifecycle.node.packages.dnf import DnfRepositories, Rpm
+from lifecycle.node.packages.tools import wait_for_lock
 from lifecycle.node.reading import output_of
 
 Installed = Union[Dpkg, Rpm]

@@ -11,9 +11,8 @@ import os
 from typing import Any, Dict, List, Optional
 
 from lifecycle.node.atomic import store_text
-from lifecycle.node.packages.builds import version_text
+from lifecycle.node.packages.builds import SAVED_PACKAGES, version_text
 from lifecycle.node.packages.database import PackageDatabase
-from lifecycle.node.packages.saving import SAVED_PACKAGES
 from lifecycle.node.reading import text_of
 
 

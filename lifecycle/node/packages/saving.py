@@ -6,11 +6,11 @@ import shutil
 from typing import Dict, Iterable, List, Optional, Set
 
 from lifecycle.node.atomic import store_text
-from lifecycle.node.packages.builds import Build, PackageError, describe_builds, file_sha256
+from lifecycle.node.packages.builds import SAVED_PACKAGES, Build, PackageError, describe_builds
 from lifecycle.node.packages.managers import Installed, Repositories, cached_copy
+from lifecycle.node.packages.tools import file_sha256
 from lifecycle.node.reading import text_of
 
-SAVED_PACKAGES = "/var/lib/lifecycle/packages"
 # Kept besides the first, which is the one that a package returns to when it is no longer managed.
 _RECENT_VERSIONS = 3
 

@@ -8,11 +8,11 @@ from typing import Any, Dict, Iterable, List, Optional
 from lifecycle.node.atomic import store_text
 from lifecycle.node.changes import NotWrittenError
 from lifecycle.node.packages.builds import (
+    SAVED_PACKAGES,
     Build,
     PackageError,
     builds_in,
     describe_builds,
-    run_package_tool,
 )
 from lifecycle.node.packages.keeping import FileKeeper
 from lifecycle.node.packages.managers import (
@@ -25,8 +25,9 @@ from lifecycle.node.packages.managers import (
 )
 from lifecycle.node.packages.moves import Move, MovePlanner
 from lifecycle.node.packages.records import record_not_restored, record_of, why_it_stayed
-from lifecycle.node.packages.saving import SAVED_PACKAGES, PackageStore
+from lifecycle.node.packages.saving import PackageStore
 from lifecycle.node.packages.solving import Requests, is_met
+from lifecycle.node.packages.tools import run_package_tool
 from lifecycle.node.reading import text_of
 
 _PENDING_MARKS = SAVED_PACKAGES + "/.automatic"

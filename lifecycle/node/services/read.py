@@ -1,12 +1,15 @@
 """Reads services."""
 
 import os
-from typing import Any, Dict
 
 from lifecycle.node.reading import Readings, UnreadableError, output_of
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict
 
-def read_services(keys: Dict[str, Any], snapshot: bool) -> Readings:
+
+def read_services(keys: "Dict[str, Any]", snapshot: bool) -> Readings:
     if not os.path.isdir("/run/systemd/system"):
         raise UnreadableError("systemd is not running on this node")
     shown = output_of(["systemctl", "show", "--property=LoadState,ActiveState,UnitFileState,Job", "--", *keys])

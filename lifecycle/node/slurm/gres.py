@@ -4,10 +4,10 @@ The files are written for whole GPUs. Each change for MIG is marked by a comment
 be taken out again, and carried over to another version of the file.
 """
 
-import hashlib
 import re
 from typing import Any, Dict, List
 
+from lifecycle.node.digests import sha256
 from lifecycle.node.reading import UnreadableError, text_of
 
 SLURM_CONF, GRES_CONF = "/etc/slurm/slurm.conf", "/etc/slurm/gres.conf"
@@ -123,5 +123,5 @@ def read_mig_marks() -> Dict[str, Any]:
         unmarked[SLURM_CONF] = slurm_conf
     if devices:
         unmarked[GRES_CONF] = gres_conf_with(gres_conf, [])
-    digests = {path: "sha256:" + hashlib.sha256(text.encode()).hexdigest() for path, text in unmarked.items()}
+    digests = {path: "sha256:" + sha256(text.encode()) for path, text in unmarked.items()}
     return {"nodes": nodes, "devices": devices, "unmarked": digests}

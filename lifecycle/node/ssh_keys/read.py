@@ -3,13 +3,13 @@
 import binascii
 import contextlib
 import grp
-import hashlib
 import os
 import pwd
 import re
 import stat
 from typing import Any, Dict, Iterator, List, Optional
 
+from lifecycle.node.digests import sha256
 from lifecycle.node.distribution import os_family
 from lifecycle.node.groups.read import account_entry, account_rows, default_home
 from lifecycle.node.reading import Readings, UnreadableError, one_by_one
@@ -35,7 +35,7 @@ def authorized_key(line: str) -> Optional[Dict[str, Any]]:
         blob = binascii.a2b_base64(found.group(3))
     except binascii.Error:
         return None
-    digest = binascii.b2a_base64(hashlib.sha256(blob).digest()).decode().rstrip("=\n")
+    digest = binascii.b2a_base64(bytes.fromhex(sha256(blob))).decode().rstrip("=\n")
     return {"fingerprint": "SHA256:" + digest, "options": found.group(1), "type": found.group(2), "blob": blob}
 
 

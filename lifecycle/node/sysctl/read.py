@@ -1,15 +1,18 @@
 """Reads kernel parameters."""
 
 import os
-from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from lifecycle.node.reading import Readings, one_by_one, text_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 SYSCTL_FOLDERS = ("/etc/sysctl.d", "/run/sysctl.d", "/usr/local/lib/sysctl.d", "/usr/lib/sysctl.d", "/lib/sysctl.d")
 _SYSTEMD_SYSCTL = ("/usr/lib/systemd/systemd-sysctl", "/lib/systemd/systemd-sysctl")
 # As in sysctl.d(5), a slash stands for a dot within a name: net.ipv4.conf.eth0/100.rp_filter.
 _DOTS_AND_SLASHES = {ord("."): "/", ord("/"): "."}
-_SYSCTL_PAIRS = (
+_PAIRS = (
     ("vm.dirty_bytes", "vm.dirty_ratio"),
     ("vm.dirty_background_bytes", "vm.dirty_background_ratio"),
     ("vm.overcommit_kbytes", "vm.overcommit_ratio"),
@@ -32,12 +35,12 @@ def sysctl_boot_file(key: str) -> str:
     return "/etc/sysctl.d/zz-lifecycle-" + key.replace("/", "+") + ".conf"
 
 
-def sysctl_counterpart(key: str) -> Optional[str]:
+def sysctl_counterpart(key: str) -> "Optional[str]":
     """Returns the parameter that the kernel sets to 0 when this one is written."""
-    return next((pair[1 - pair.index(key)] for pair in _SYSCTL_PAIRS if key in pair), None)
+    return next((pair[1 - pair.index(key)] for pair in _PAIRS if key in pair), None)
 
 
-def sysctl_settings(text: str) -> Iterator[Tuple[str, Optional[str]]]:
+def sysctl_settings(text: str) -> "Iterator[Tuple[str, Optional[str]]]":
     """Yields each line's parameter, spelt with dots, and its value. `-name` alone unsets it."""
     for line in map(str.strip, text.splitlines()):
         name, has_value, value = line.partition("=")
@@ -48,26 +51,26 @@ def sysctl_settings(text: str) -> Iterator[Tuple[str, Optional[str]]]:
             yield key, " ".join(value.split()) if has_value else None
 
 
-def read_sysctl(keys: Dict[str, Any], snapshot: bool) -> Readings:
-    files = _sysctl_files_in_order()
+def read_sysctl(keys: "Dict[str, Any]", snapshot: bool) -> Readings:
+    files = _files_in_order()
     first = min(os.path.basename(sysctl_boot_file(key)) for key in keys)
     settings: Dict[str, List[List[Any]]] = {}
     # Only names are compared, since a pattern never overrides a name that is spelt out.
     for name, path in files:
-        for key, value in sysctl_settings(_sysctl_text(path)) if name >= first else ():
+        for key, value in sysctl_settings(_text_in(path)) if name >= first else ():
             settings.setdefault(key, []).append([name, path, value])
 
-    def read(key: str) -> Dict[str, Any]:
+    def read(key: str) -> "Dict[str, Any]":
         own = os.path.basename(sysctl_boot_file(key))
         later = [[path, value] for name, path, value in settings.get(key, ()) if name > own]
-        value, text = _sysctl_value(key), _sysctl_text(sysctl_boot_file(key))
+        value, text = _live_value(key), _text_in(sysctl_boot_file(key))
         reading = {"key": key, "value": value, "text": text or None, "later": later}
-        return dict(reading, **_sysctl_details(key, value)) if snapshot else reading
+        return dict(reading, **_details(key, value)) if snapshot else reading
 
     return one_by_one(keys, read)
 
 
-def _sysctl_files_in_order() -> List[Tuple[str, str]]:
+def _files_in_order() -> "List[Tuple[str, str]]":
     """Returns each file's name and path. Of files with one name, only the one in the first folder counts."""
     paths: Dict[str, str] = {}
     for folder in filter(os.path.isdir, SYSCTL_FOLDERS):
@@ -79,26 +82,26 @@ def _sysctl_files_in_order() -> List[Tuple[str, str]]:
     return sorted(paths.items()) + last
 
 
-def _sysctl_text(path: str) -> str:
+def _text_in(path: str) -> str:
     if not os.path.isfile(path):
         return ""
     with open(path, "rb") as stream:
         return stream.read().decode("utf-8", "surrogateescape")
 
 
-def _sysctl_value(key: str) -> Optional[str]:
+def _live_value(key: str) -> "Optional[str]":
     value = text_of(sysctl_path(key))
     return None if value is None else " ".join(value.split())
 
 
-def _sysctl_details(key: str, value: Optional[str]) -> Dict[str, Any]:
+def _details(key: str, value: "Optional[str]") -> "Dict[str, Any]":
     """Returns what is in the way of a change, and the other parameters that the kernel would change with it."""
     boot_file = sysctl_boot_file(key)
     folder = os.path.dirname(boot_file)
     linked = ACCEPT_REDIRECTS if key in IPV4_FORWARDING else sysctl_counterpart(key)
     details: Dict[str, Any] = {
         "is_writable": os.access(sysctl_path(key), os.W_OK),
-        "linked": {linked: _sysctl_value(linked)} if linked and value is not None else {},
+        "linked": {linked: _live_value(linked)} if linked and value is not None else {},
     }
     if os.path.islink(boot_file):
         details["cannot_save"] = boot_file + " is a symbolic link; remove it"
@@ -108,6 +111,6 @@ def _sysctl_details(key: str, value: Optional[str]) -> Dict[str, Any]:
     if full_name in _FOR_EVERY_INTERFACE and value is not None:
         names = os.listdir(os.path.dirname(os.path.dirname(sysctl_path(full_name))))
         keys = (full_name.replace(".all.", "." + name.replace(".", "/") + ".") for name in sorted(names))
-        values = ((other, _sysctl_value(other)) for other in keys)
+        values = ((other, _live_value(other)) for other in keys)
         details["exceptions"] = {other: current for other, current in values if current not in (None, value)}
     return details

@@ -1,13 +1,10 @@
 """Reads users."""
 
-import contextlib
 import grp
-import hashlib
 import os
 import pwd
-import re
-from typing import Any, Dict, List, Optional
 
+from lifecycle.node.digests import sha256
 from lifecycle.node.groups.read import (
     account_entry,
     account_rows,
@@ -16,17 +13,20 @@ from lifecycle.node.groups.read import (
     useradd_default,
     verified_account_entry,
 )
-from lifecycle.node.reading import Readings, one_by_one, text_of
-from lifecycle.node.ssh_keys.read import added_keys, options_by_key, read_ssh_keys
+from lifecycle.node.reading import Readings, one_by_one, value_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Optional
 
 _NO_PASSWORD = ("", "*", "!", "!!", "!*")
 _SPOOL_FOLDERS = ("/var/mail/", "/var/spool/cron/crontabs/", "/var/spool/cron/")
 
 
-def read_users(keys: Dict[str, Any], snapshot: bool) -> Readings:
+def read_users(keys: "Dict[str, Any]", snapshot: bool) -> Readings:
     tables = account_tables()
 
-    def read(name: str) -> Dict[str, Any]:
+    def read(name: str) -> "Dict[str, Any]":
         asked, fields = keys[name] or {}, local_user(name, tables)
         # Removing an account that we created must work while the directory is down.
         is_remote = (
@@ -40,17 +40,19 @@ def read_users(keys: Dict[str, Any], snapshot: bool) -> Readings:
         elif asked.get("is_undoing"):
             paths = [asked.get("home") or default_home(name), *_spool_files(name)]
             reading["left"] = [path for path in paths if path not in asked["found"] and os.path.lexists(path)]
-        return dict(reading, **_user_details(name, fields or {}, asked, tables)) if snapshot else reading
+        return dict(reading, **_details(name, fields or {}, asked, tables)) if snapshot else reading
 
     return one_by_one(keys, read)
 
 
-def _spool_files(name: str) -> List[str]:
+def _spool_files(name: str) -> "List[str]":
     return [folder + name for folder in _SPOOL_FOLDERS if os.path.isfile(folder + name)]
 
 
-def _added_since_creation(name: str, tables: Dict[str, Any]) -> Dict[str, Any]:
+def _added_since_creation(name: str, tables: "Dict[str, Any]") -> "Dict[str, Any]":
     """Returns the password and keys that an account has been given since we created it. Removing it loses them."""
+    from lifecycle.node.ssh_keys.read import added_keys, options_by_key, read_ssh_keys
+
     shadow = tables["shadow"].get(name) or [""] * 9
     files = read_ssh_keys({name: {"saved": []}}, False)[name].get("files", ())
     lines = [line for file in files for line in file["lines"] or ()]
@@ -61,17 +63,17 @@ def _added_since_creation(name: str, tables: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def _digest_of_password(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+    return sha256(text.encode(errors="surrogateescape"))
 
 
-def account_tables() -> Dict[str, Dict[str, List[str]]]:
+def account_tables() -> "Dict[str, Dict[str, List[str]]]":
     return {
         table: {row[0]: row for row in reversed(account_rows("/etc/" + table)) if len(row) >= width}
         for table, width in (("passwd", 7), ("group", 4), ("shadow", 9))
     }
 
 
-def local_user(name: str, tables: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+def local_user(name: str, tables: "Dict[str, Any]") -> "Optional[Dict[str, Any]]":
     """Returns the fields of an account in /etc/passwd, or None. The password is only a digest."""
     if name not in tables["passwd"]:
         return None
@@ -89,7 +91,7 @@ def local_user(name: str, tables: Dict[str, Any]) -> Optional[Dict[str, Any]]:
     }
 
 
-def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables: Dict[str, Any]) -> Dict[str, Any]:
+def _details(name: str, now: "Dict[str, Any]", wanted: "Dict[str, Any]", tables: "Dict[str, Any]") -> "Dict[str, Any]":
     holder = (
         verified_account_entry(pwd.getpwuid, wanted["uid"]) if wanted.get("uid") not in (None, now.get("uid")) else None
     )
@@ -127,17 +129,17 @@ def _user_details(name: str, now: Dict[str, Any], wanted: Dict[str, Any], tables
         "has_home": os.path.exists(now["home"]),
     }
     is_login = now["uid"] in (os.getuid(), int(os.environ.get("SUDO_UID", 0)))
-    return dict(details, to_recreate=to_recreate, is_login=is_login, processes=_processes_of_user(now["uid"]))
+    return dict(details, to_recreate=to_recreate, is_login=is_login, processes=_processes_of(now["uid"]))
 
 
-def _processes_of_user(uid: int) -> List[Dict[str, Any]]:
+def _processes_of(uid: int) -> "List[Dict[str, Any]]":
     """Returns the user's first three processes in each systemd service, and outside any service."""
+    import re
+
     found: Dict[Optional[str], List[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            lines = (text_of("/proc/" + pid + "/status") or "").splitlines()
-            status = dict(line.partition(":\t")[::2] for line in lines)
-            if str(uid) in status.get("Uid", "").split() and not status["State"].startswith("Z"):
-                unit = re.search(r"(?m)/([^/\n]+)\.service(/|$)", text_of("/proc/" + pid + "/cgroup") or "")
-                found.setdefault(unit.group(1) if unit else None, []).append("{} (pid {})".format(status["Name"], pid))
+        status = dict(line.partition(":\t")[::2] for line in value_in(f"/proc/{pid}/status").splitlines())
+        if str(uid) in status.get("Uid", "").split() and not status["State"].startswith("Z"):
+            unit = re.search(r"(?m)/([^/\n]+)\.service(/|$)", value_in(f"/proc/{pid}/cgroup"))
+            found.setdefault(unit.group(1) if unit else None, []).append("{} (pid {})".format(status["Name"], pid))
     return [{"name": name, "service": service} for service, names in found.items() for name in names[:3]]

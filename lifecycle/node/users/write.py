@@ -16,21 +16,21 @@ AGEING_FLAGS = ("--lastday", "--mindays", "--maxdays", "--warndays", "--inactive
 
 
 def write_users(items: List[Dict[str, Any]], check: bool) -> List[str]:
-    return converge_all(converge_user, items, check)
+    return converge_all(_converge, items, check)
 
 
-def converge_user(item: Dict[str, Any], check: bool) -> bool:
+def _converge(item: Dict[str, Any], check: bool) -> bool:
     name, wanted = item["name"], item["fields"]
     now = local_user(name, account_tables())
     if wanted is None:
         if now is not None and not check:
-            remove_user(name, item)
+            _remove(name, item)
         return now is not None
     differing = {field: value for field, value in wanted.items() if now is None or now[field] != value}
     if check or (now is not None and not differing):
         return now is None or bool(differing)
     if now is None:
-        create_user(name, item.get("all_fields", wanted), item.get("to_recreate"))
+        _create(name, item.get("all_fields", wanted), item.get("to_recreate"))
     elif user_arguments(differing):
         run_tool("usermod", *user_arguments(differing), name)
     if (now is None or "password" in differing) and item.get("to_recreate", {}).get("shadow"):
@@ -45,7 +45,7 @@ def user_arguments(fields: Dict[str, Any]) -> List[str]:
     return [word for name, flag in USER_FLAGS.items() if name in texts for word in (flag, texts[name])]
 
 
-def create_user(name: str, fields: Dict[str, Any], earlier: Any) -> None:
+def _create(name: str, fields: Dict[str, Any], earlier: Any) -> None:
     if not earlier:
         if "group" not in fields and account_entry(grp.getgrnam, name):
             fields = dict(fields, group=name)
@@ -62,7 +62,7 @@ def create_user(name: str, fields: Dict[str, Any], earlier: Any) -> None:
             run_tool("usermod", "--add-" + kind, f"{first}-{int(first) + int(count) - 1}", name)
 
 
-def remove_user(name: str, item: Dict[str, Any]) -> None:
+def _remove(name: str, item: Dict[str, Any]) -> None:
     """Removes the account, and never its home. Even a home that we created may since have moved to a file server."""
     own_group = account_entry(grp.getgrnam, name)
     run_tool("userdel", name)

@@ -46,7 +46,7 @@ class InBandReading:
 
 def read_nodes(env: Environment, timeouts: Mapping[str, float]) -> dict[str, InBandReading | TargetError]:
     """Returns each node's reading or its error. `timeouts` has, for each node, the seconds that one tool may take."""
-    program = Program.of(read_in_band)
+    program = Program.of(read_in_band, effect="reads")
 
     async def read(node: str) -> InBandReading:
         timeout = timeouts[node]
