@@ -1,7 +1,5 @@
 """Reads node resources with the probe, in one round trip, and turns its answers into observations and snapshots."""
 
-import functools
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,13 +8,14 @@ from lifecycle.access.caller import Caller
 from lifecycle.access.errors import ProcessTimeoutError
 from lifecycle.access.programs import Program
 from lifecycle.errors import TargetError
-from lifecycle.kinds.probe import listing_request, probe_program, probe_request, survey_program
+from lifecycle.kinds.probe import probe_program, probe_request, survey_program
 from lifecycle.kinds.registry import KINDS, task_files_of
 from lifecycle.owners.file_contents import FileContents
+from lifecycle.owners.listings import NodeListings
 from lifecycle.owners.managed import with_managed
 from lifecycle.owners.next_kernel import would_lose_gpu_driver
 from lifecycle.owners.tasks import PYTHON_FOR_MODULES
-from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource, Work
+from lifecycle.sdk.document import REBOOTS, Address, Document, Resource, Work
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.kind import Reading, ResourceSnapshot
 from lifecycle.sdk.machines import identified, identify
@@ -97,8 +96,7 @@ class NodeProbe:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._contents = FileContents()
-        self._listed: dict[str, dict[str, tuple[Any, str]]] = {}
-        """By node and kind, the stamp and the text of the last listing."""
+        self._listings = NodeListings(env, _PROBE_TIMEOUT)
 
     def observe(self, work: Work) -> dict[str, Observation]:
         return self.survey([work], ()).observations[0]
@@ -116,17 +114,16 @@ class NodeProbe:
 
         async def read(node: str) -> None:
             parts = [(work[node], seen) for work, seen in asked if node in work]
-            stamps = {kind: stamp for kind, (stamp, _) in self._listed.get(node, {}).items()}
             request = {
                 "read": [_request(document, snapshot=False) for document, _ in parts],
-                "list": listing_request(stamps) if node in to_list else {},
+                "list": self._listings.request_for(node) if node in to_list else {},
             }
             answer = await transport.answer_of(node, program, request, _PROBE_TIMEOUT)
             # Each answer is converted as it comes in, since those of thousands of nodes would not fit in memory.
             for (document, seen), readings in zip(parts, answer["readings"], strict=True):
                 seen[node], machines[node] = _observation(document, readings), answer["machine"]
             if node in to_list:
-                found.listings[node] = self._listing(node, answer["listing"])
+                found.listings[node] = await self._listings.listing_in(answer["listing"], node)
 
         nodes = dict.fromkeys(node for of_call in (*works, to_list) for node in of_call)
         errors = {node: error for node, error in transport.each(nodes, read).items() if error}
@@ -153,25 +150,6 @@ class NodeProbe:
         for target, why in would_lose_gpu_driver(self._env, rebooting).items():
             snapshots[target].refused.update(dict.fromkeys(rebooting[target], MissingPrerequisite(why)))
         return snapshots
-
-    def _listing(self, node: str, answer: Mapping[str, Any]) -> Listing:
-        if "unreadable" in answer:
-            return Listing(error=answer["unreadable"], is_optional=True)
-        known, found = self._listed.setdefault(node, {}), answer["kinds"]
-        for kind, listing in found.items():
-            if listing["items"] is not None:
-                # Interned, since most nodes of a fleet have the same list.
-                known[kind] = listing["stamp"], sys.intern(listing["items"])
-        return Listing(
-            _listed_state(tuple((kind, known[kind][1]) for kind in found)),
-            {(kind, key): who for kind, listing in found.items() for key, who in listing["by_others"].items()},
-        )
-
-
-@functools.lru_cache(maxsize=64)
-def _listed_state(texts: tuple[tuple[str, str], ...]) -> dict[Address, Fields]:
-    items = ((kind, *line.split(" ", 1)) for kind, text in texts for line in text.splitlines())
-    return {(kind, key): {"version": version} for kind, key, version in items}
 
 
 def _program_for(work: Work, *, snapshot: bool = False) -> Program:

@@ -169,6 +169,8 @@ class Probe:
     - `stamp`: a value that changes whenever the list does
     - `items`: a text with a key, a space and a version on each line, or None if the given stamp is still current
     - `by_others`: for each key that somebody else has changed since the given stamp, who that was
+    - `digest`, optional: a text that nodes share only if they have the same list. Given None, a function that is slow
+      to list can return this in place of `items`. One node for each digest is then asked again, with `{}` as the stamp
     """
 
 

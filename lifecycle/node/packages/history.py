@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from typing import Any, Dict, Iterable, List, Optional, Tuple
+from typing import Dict, Iterable, List, Optional, Tuple
 
 from lifecycle.node.packages.builds import Build, version_text
 from lifecycle.node.packages.database import RPM_BUILD, DpkgDatabase, rpm_builds
@@ -13,9 +13,6 @@ OUR_APT_RUN = "Lifecycle::Transaction=true"
 """An option that means nothing to apt, by which our runs are known in its history."""
 OUR_DNF_RUN = "lifecycle-transaction-"
 """In the name of the shell's script, by which our runs are known in dnf's history."""
-_DNF_HISTORY = "/var/lib/dnf/history.sqlite"
-_DNF_CHANGES = """select trans.id, cmdline, name from trans left join trans_item on trans_id = trans.id
-left join rpm using (item_id) where trans.id > ? order by trans.id"""
 
 
 def list_with_dpkg(log_ends: List[Tuple[str, List[int]]]) -> Tuple[str, Dict[str, str]]:
@@ -27,20 +24,17 @@ def list_with_dpkg(log_ends: List[Tuple[str, List[int]]]) -> Tuple[str, Dict[str
 
 def list_with_rpm(since: Optional[List[int]]) -> Tuple[str, List[int], Dict[str, str]]:
     """Returns the list, the last transactions of dnf and of rpm, and who changed what after `since`."""
-    import sqlite3
+    from lifecycle.node.packages.rpm_index import dnf_changes_after, last_dnf_transaction
 
-    rows: List[Any] = []
-    source = "file:" + _DNF_HISTORY + "?mode=ro"
-    query = _DNF_CHANGES if since else "select coalesce(max(id), 0), '', '' from trans"
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(source, uri=True)) as history:
-        rows = history.execute(query, (since or [])[:1]).fetchall()
+    rows = dnf_changes_after(since[0]) if since else []
+    last_of_dnf = max([since[0], *(row[0] for row in rows)]) if since else last_dnf_transaction()
     listing = output_of(
         ["rpm", "--query", "--all", "--nodigest", "--nosignature", "--qf", "%{INSTALLTID} " + RPM_BUILD]
     )
     lines = [line.split(" ", 1) for line in listing.splitlines()]
     installs = [(int(number), build) for number, line in lines for build in rpm_builds(line)]
     items = _list_of(sorted((build.name, build) for _, build in installs))
-    last = [max([since[0] if since else 0, *(row[0] for row in rows)]), max([0, *(number for number, _ in installs)])]
+    last = [last_of_dnf, max([0, *(number for number, _ in installs)])]
     if not since:
         return items, last, {}
     by_dnf: Dict[str, str] = {}

@@ -26,10 +26,7 @@ def list_packages(stamp: "Optional[Dict[str, Any]]") -> "Dict[str, Any]":
     if stamp and stamp["database"] == now["database"]:
         return {"stamp": stamp, "items": None, "by_others": {}}
     if family == "rhel":
-        from lifecycle.node.packages.history import list_with_rpm
-
-        items, now["history"], by_others = list_with_rpm(stamp.get("history") if stamp else None)
-        return {"stamp": now, "items": items, "by_others": by_others}
+        return _list_rpms(stamp, now)
     now["logs"] = [_file_stamp(path)[:2] for path in DPKG_LOGS]
     log_ends = stamp and stamp.get("logs")
     # Only dpkg knows how to replay its journal.
@@ -39,6 +36,24 @@ def list_packages(stamp: "Optional[Dict[str, Any]]") -> "Dict[str, Any]":
 
         items, by_others = list_with_dpkg(list(zip(DPKG_LOGS, log_ends or ())))
     return {"stamp": now, "items": items, "by_others": by_others}
+
+
+def _list_rpms(stamp: "Optional[Dict[str, Any]]", now: "Dict[str, Any]") -> "Dict[str, Any]":
+    from lifecycle.node.packages.rpm_index import installed_headers, last_dnf_transaction
+
+    files = _files_in(*RPM_DATABASES)
+    headers = installed_headers(files)
+    if headers and stamp is None:
+        now["history"] = [last_dnf_transaction(), headers[1]]
+        return {"stamp": now, "items": None, "by_others": {}, "digest": headers[0]}
+
+    from lifecycle.node.packages.history import list_with_rpm
+
+    items, now["history"], by_others = list_with_rpm(stamp.get("history") if stamp else None)
+    # Other nodes will be given this list, so nothing may have changed while it was read.
+    is_steady = installed_headers(files) == headers and _database_stamp("rhel") == now["database"]
+    digest = headers[0] if headers and is_steady else None
+    return {"stamp": now, "items": items, "by_others": by_others, "digest": digest}
 
 
 def _listed_in_status() -> str:
