@@ -30,11 +30,13 @@ def list_packages(stamp: "Optional[Dict[str, Any]]") -> "Dict[str, Any]":
     now["logs"] = [_file_stamp(path)[:2] for path in DPKG_LOGS]
     log_ends = stamp and stamp.get("logs")
     # Only dpkg knows how to replay its journal.
-    items, by_others = "" if log_ends or _files_in(DPKG_JOURNAL) else _listed_in_status(), {}
-    if not items:
-        from lifecycle.node.packages.history import list_with_dpkg
+    items = "" if log_ends or _files_in(DPKG_JOURNAL) else _listed_in_status()
+    if items:
+        return {"stamp": now, "items": items, "by_others": {}}
 
-        items, by_others = list_with_dpkg(list(zip(DPKG_LOGS, log_ends or ())))
+    from lifecycle.node.packages.history import list_with_dpkg
+
+    items, by_others = list_with_dpkg(list(zip(DPKG_LOGS, log_ends or ())))
     return {"stamp": now, "items": items, "by_others": by_others}
 
 

@@ -48,5 +48,5 @@ def _rows(path: str, query: str, *parameters: object) -> "List[Any]":
             return list(database.execute(query, parameters))
         finally:
             database.close()
-    except _sqlite3.Error:  # type: ignore[attr-defined]
+    except _sqlite3.Error:
         return []
