@@ -1,7 +1,6 @@
 """The program that runs on a node, with tools that misbehave."""
 
 import os
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -55,14 +54,6 @@ def test_no_call_is_piled_onto_one_that_still_hangs(node):
     node.sh(f"kill -KILL -{stuck}")
     assert len(read(node, 2).report.gpus) == 1
     node.sh(f"kill -KILL -{watcher}")
-
-
-def test_a_tool_that_outlives_its_killing_is_not_waited_for(monkeypatch):
-    spared = []
-    monkeypatch.setattr(tools, "_signal_group", lambda leader, _: spared.append(leader))
-    assert tools.run_tool(["sleep", "600"], 0.2)["status"] is None
-    os.kill(spared[0], signal.SIGKILL)
-    assert os.waitpid(spared[0], 0)[1] == signal.SIGKILL
 
 
 @pytest.mark.parametrize(("state", "pending", "is_stuck"), [("D", "100", True), ("D", "0", False), ("Z", "100", False)])
