@@ -1,5 +1,7 @@
 """Expands and folds ranges of names such as `gpu[01-04]`, and formats lists of names for messages."""
 
+import fnmatch
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,3 +96,13 @@ def one_line(text: str) -> str:
 def as_names(names: Iterable[str]) -> list[str]:
     """Returns the names as a list. A single string is one name, although Python would iterate over its letters."""
     return [names] if isinstance(names, str) else list(names)
+
+
+def matches(text: str, patterns: Iterable[str]) -> bool:
+    """Returns whether the text matches one of the shell-style patterns. Case counts."""
+    return bool(_one_of(tuple(patterns)).match(text))
+
+
+@functools.lru_cache(maxsize=256)
+def _one_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")

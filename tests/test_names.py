@@ -1,9 +1,11 @@
+from fnmatch import fnmatchcase
+
 import pytest
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lifecycle.names import MAX_EXPANSION, expand, fold, size_of, split_list
+from lifecycle.names import MAX_EXPANSION, expand, fold, matches, size_of, split_list
 
 
 @pytest.mark.parametrize(
@@ -64,3 +66,8 @@ def test_folding_and_expanding_gives_the_names_back(names):
     folded = fold(names)
     assert sorted(name for part in split_list(folded) for name in expand(part)) == sorted(names)
     assert set(NodeSet(folded, resolver=RESOLVER_NOGROUP)) == names
+
+
+@given(st.text("aB/.|\n", max_size=4), st.lists(st.text("aB/.|*?[]!", max_size=4), max_size=3))
+def test_several_patterns_match_as_each_does_alone(text, patterns):
+    assert matches(text, patterns) == any(fnmatchcase(text, pattern) for pattern in patterns)

@@ -90,6 +90,7 @@ class Changes(SiteBase):
         """
         from lifecycle.engine.plan.consent import Waivers
         from lifecycle.engine.plan.plan import make_plan
+        from lifecycle.engine.run.warm_up import warm_up_for_apply
         from lifecycle.engine.runs import exclusive_writer, refuse_if_unfinished
         from lifecycle.engine.scan.selection import select_in_use
 
@@ -102,6 +103,7 @@ class Changes(SiteBase):
             consent = resolve_consent(workspace, consent)
             with exclusive_writer(workspace, "apply"):
                 refuse_if_unfinished(workspace)
+                warm_up_for_apply(workspace, selection)
                 if plan is None:
                     details = make_plan(workspace, selection, include_down=include_down)
                 else:
@@ -192,6 +194,7 @@ class Changes(SiteBase):
         """
         from lifecycle.engine.run.later_changes import refuse_harmful_rollback
         from lifecycle.engine.run.rollback import roll_back
+        from lifecycle.engine.run.warm_up import warm_up_for_rollback
         from lifecycle.engine.runs import exclusive_writer, interruptible, refuse_if_a_stage_is_gone
         from lifecycle.state.rows import RunStatus
 
@@ -205,6 +208,7 @@ class Changes(SiteBase):
                 return RollbackResult(chosen.id, chosen.status, None, redact)
             preview = _preview_undoing(workspace, chosen, on_run)
             refuse_if_a_stage_is_gone(workspace, chosen)
+            warm_up_for_rollback(workspace, chosen.id)
             consent = Consent(overwrite_drift=force, force_delete=force_delete)
             refuse_harmful_rollback(workspace, chosen, consent)
             ask(confirm, f"Roll back run {chosen.id}?", preview)

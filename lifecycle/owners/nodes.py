@@ -1,12 +1,15 @@
 """The owner of node resources: it reads with the probe, in one round trip, and writes with Ansible."""
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from lifecycle.errors import LifecycleError
 from lifecycle.kinds.registry import KINDS
 from lifecycle.owners import revert_timer
+from lifecycle.owners.ansible_session import Sessions
 from lifecycle.owners.config_checks import ConfigChecks
 from lifecycle.owners.delegation import DelegatedWork
 from lifecycle.owners.leftovers import await_quiet
@@ -90,6 +93,11 @@ class NodeOwner(Owner):
         """The accounts that we log in as now. A rollback may reach one that has become our login since its run."""
         endpoints = self._env.connections.ssh.endpoints
         return {"root", *(endpoints.of(name).user for name in self._env.site.nodes)}
+
+    def warm_up(self) -> None:
+        # If Ansible cannot be started, the first change says why.
+        with contextlib.suppress(LifecycleError, OSError), Sessions.of(self._env).borrowed(self._env):
+            pass
 
     def apply(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Makes the changes. A revert timer stays armed, and is prolonged, until `confirm`."""

@@ -17,10 +17,10 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from lifecycle.names import matches
 from lifecycle.sdk.document import DRAINS, REBOOTS, Address, Disruption, Document, Fields, Resource
 from lifecycle.sdk.snapshot import MissingPrerequisite
 from lifecycle.site.diagnostics import ProblemError
@@ -303,7 +303,7 @@ class Kind(ABC):
 
     def may_lock_out(self, work: Document) -> bool:
         """Returns whether this kind's part of `work` could end our SSH access to the node."""
-        return any(fnmatchcase(key, pattern) for key in self.affected_keys(work) for pattern in self.lock_out_keys)
+        return bool(self.lock_out_keys) and any(matches(key, self.lock_out_keys) for key in self.affected_keys(work))
 
     def affected_keys(self, work: Document) -> list[str]:
         """Returns the keys of this kind that `work` changes or disturbs."""

@@ -100,6 +100,9 @@ class Owner(ABC):
     def check_tools(self) -> None:  # noqa: B027
         """Raises LifecycleError if the tool cannot be run. It is called before a run starts."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """May start a slow tool in the background, since a change is likely. It must not fail, nor reach a target."""
+
     def prepare(self, work: Work, consent: Consent = NO_CONSENT) -> Outcomes:
         """Does the part of `work` that disturbs nothing, such as writing an idle image slot."""
         return dict.fromkeys(work, Outcome())

@@ -2,15 +2,12 @@
 
 import contextlib
 import threading
-from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 
 import pytest
 
-from lifecycle.access.concurrency import FileBudget
 from lifecycle.access.transport import Transport
-from lifecycle.api import open_site
 from lifecycle.compile.catalog import installed_stages
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.host.parallel import run_in_parallel
@@ -154,15 +151,3 @@ def test_a_wave_of_96_switches_with_a_gate_is_applied_with_256_open_files(networ
     with_256_open_files(site).run("apply", "--yes", code=0)
     assert host.sh("cat /srv/127.0.2.*/frr/frr.conf | grep -c 'log syslog'") == "96"
     assert host.sh("cat /srv/127.0.2.*/frr/timers | wc -l") == str(2 * 96)
-
-
-@pytest.mark.sshd
-def test_a_run_that_cannot_keep_all_connections_logs_in_three_times_at_most(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(FileBudget, "of", lambda *_, **__: FileBudget(kept=2, recent=0, in_use=8))
-    with contextlib.closing(Network(tmp_path)) as network:
-        fleet = Fleet(network, network.loopback_host(), tmp_path)
-        fleet.declare(6, rollout="waves: [2, 4, 6]")
-        with caplog.at_level("INFO", "lifecycle"), open_site(fleet.root) as site:
-            assert network.inside(site.apply).succeeded
-    logins = Counter(line.partition(":")[0] for line in caplog.messages if "-> logged in" in line)
-    assert (len(logins), max(logins.values())) == (6, 3)

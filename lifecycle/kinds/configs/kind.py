@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_AUTOMATICALLY, matches
+from lifecycle.kinds.files.well_known import ACTIVATIONS, NOT_LOADED_AUTOMATICALLY
+from lifecycle.names import matches
 from lifecycle.node.configs.read import read_configs
 from lifecycle.node.configs.validation import check_and_activate
 from lifecycle.sdk.document import REBOOTS, Address, Document, Fields, Resource

@@ -1,9 +1,9 @@
 """The programs that can check a configuration file without loading it."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
+from lifecycle.names import matches
 from lifecycle.sdk.document import Document, describe
 
 # In a copy, since netplan writes what it generates. Offline, or it would have systemd and udev reload.
@@ -39,13 +39,11 @@ class Validator:
     """Matches the lines of its output that are not errors."""
 
     def files_in(self, work: Document) -> list[str]:
-        return [
-            key for kind, key in work if kind == "files" and any(fnmatchcase(key, pattern) for pattern in self.paths)
-        ]
+        return [key for kind, key in work if kind == "files" and matches(key, self.paths)]
 
     def must_wait_for(self, work: Document) -> bool:
         """Returns whether the files can be checked only after other changes in `work` are made."""
-        return any(fnmatchcase(describe(address), pattern) for address in work for pattern in self.depends_on)
+        return any(matches(describe(address), self.depends_on) for address in work)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("program", "command", "is_strict", "only_if", "harmless_lines")}

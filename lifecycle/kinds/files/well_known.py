@@ -1,10 +1,9 @@
 """Rules for well-known paths: which program must load a file, and which files could lock us out."""
 
 import functools
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from lifecycle.kinds.services.kind import DAEMON_RELOAD
+from lifecycle.names import matches
 from lifecycle.sdk.document import DRAINS
 
 _UNIT_FOLDERS = ("/etc/systemd/system/", "/lib/systemd/system/", "/usr/lib/systemd/system/")
@@ -80,7 +79,3 @@ def with_implied_triggers(path: str, stated: tuple[tuple[str, str], ...]) -> tup
                 implied.append(ACTIVATIONS[program])
             implied.append(DRAINS)
     return (*stated, *(trigger for trigger in implied if trigger not in stated))
-
-
-def matches(path: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(path, pattern) for pattern in patterns)

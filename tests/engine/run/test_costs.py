@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import sqlalchemy as sa
 
+from lifecycle.api import open_site
 from lifecycle.sdk.observation import Listing, Survey
 from lifecycle.sdk.snapshot import Snapshot
 from tests.engine.fakes import Cluster, FakeOwner
@@ -130,3 +131,15 @@ def test_a_node_without_a_snapshot_is_kept_out_of_later_stages(cluster, monkeypa
         (result.status, result.reason, result.planned) for result in cluster.plan().results if result.target == "n2"
     ]
     assert results == [("unknown", "no disk", False), ("waiting", "kept out by image: no disk", False)]
+
+
+def test_a_tool_is_started_before_the_first_reading_and_only_if_something_is_pending(tmp_path, monkeypatch):
+    cluster = CountingCluster(tmp_path, size=1)
+    monkeypatch.setattr(CountingOwner, "warm_up", lambda _: cluster.trips.append("warm up"))
+    firsts = []
+    with open_site(cluster.root, catalog=cluster.catalog()) as site:
+        for command in (site.apply, site.apply, site.rollback):
+            cluster.trips.clear()
+            assert command().succeeded
+            firsts.append(cluster.trips[0])
+    assert firsts == ["warm up", "observe", "warm up"]
