@@ -26,7 +26,7 @@ from pathlib import Path
 COMMAND = [sys.executable, "-m", "lifecycle"]
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_", "TZ", "OPENSSL")
 # Programs of their own, which no command imports.
-_NOT_IMPORTED = re.compile(r"(_child|_launcher|\.(__main__|inside|library|module_utils|migrations))$")
+_NOT_IMPORTED = re.compile(r"(_child|\.(__main__|inside|migrations))$")
 # Libraries that the product imports inside functions.
 _IMPORTED_LATE = (
     "alembic.command",
@@ -124,12 +124,27 @@ def _import_all(name):
             _import_all(f"{name}.{module.name}")
 
 
-def _serve(requests):
-    before = dict(os.environ)
-    gc.disable()
+def _build_all(model):
+    for each in model.__subclasses__():
+        if each.__module__.startswith("lifecycle."):
+            with contextlib.suppress(Exception):
+                each.model_rebuild()
+        _build_all(each)
+
+
+def _preload():
+    sys.modules["ansible"] = None  # It reads its settings when it is imported, so each command does that itself.
     _import_all("lifecycle")
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
+    del sys.modules["ansible"]
+    _build_all(importlib.import_module("pydantic").BaseModel)
+
+
+def _serve(requests):
+    before = dict(os.environ)
+    gc.disable()
+    _preload()
     set_by_imports = dict(os.environ.items() - before.items())
     gc.freeze()
     gc.enable()

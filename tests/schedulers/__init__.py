@@ -1,0 +1,1 @@
+"""A package, so that the one below it has its full name."""

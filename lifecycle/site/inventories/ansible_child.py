@@ -4,25 +4,34 @@ Ansible knows that line and drops it. No public interface has it, so this wraps 
 pyproject.toml bounds ansible-core to one minor release.
 """
 
+import atexit
+import gc
 import sys
 from typing import Any
 
-from ansible.cli.inventory import main
-from ansible.plugins.inventory import ini
 
-_parse = ini.InventoryModule._parse
+def _print_origin_of_errors() -> None:
+    from ansible.plugins.inventory import ini
 
+    parse = ini.InventoryModule._parse
 
-def _parse_and_print_origin(plugin: Any, lines: list[str]) -> None:
-    try:
-        _parse(plugin, lines)
-    except Exception:
-        # This plugin is also tried on a YAML file that the YAML plugin has refused.
-        if plugin._origin.path.endswith(".ini"):
-            print(f"Origin: {plugin._origin}", file=sys.stderr)
-        raise
+    def parse_and_print_origin(plugin: Any, lines: list[str]) -> None:
+        try:
+            parse(plugin, lines)
+        except Exception:
+            # This plugin is also tried on a YAML file that the YAML plugin has refused.
+            if plugin._origin.path.endswith(".ini"):
+                print(f"Origin: {plugin._origin}", file=sys.stderr)
+            raise
+
+    ini.InventoryModule._parse = parse_and_print_origin
 
 
 if __name__ == "__main__":
-    ini.InventoryModule._parse = _parse_and_print_origin
+    # Collecting garbage would take a fifth of the time, most of it during the imports and at the exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    from ansible.cli.inventory import main
+
+    _print_origin_of_errors()
     main()

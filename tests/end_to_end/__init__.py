@@ -1,0 +1,1 @@
+"""A package, so that the shared lab goes down after its last test."""
