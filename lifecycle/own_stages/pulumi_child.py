@@ -22,6 +22,7 @@ from lifecycle.owners.pulumi_automation import (
     failure_cause,
     resources_in,
     skip_summaries,
+    state_of,
 )
 
 log = logging.getLogger("lifecycle.own_stages.pulumi_child")
@@ -65,7 +66,7 @@ def _run(request: Request) -> Answer:
     except automation.StackNotFoundError:
         return Answer(changed=[] if request.is_emptied else [f"create the stack {request.stack}"])
     if request.action == "count":
-        return Answer(resources=len(resources_in(stack.export_stack())))
+        return Answer(resources=len(resources_in(state_of(stack))))
     skip_summaries(stack)
     if request.was_interrupted and is_change:
         clear_lock(stack)

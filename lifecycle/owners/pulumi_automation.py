@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import re
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from pulumi import automation
 
@@ -15,6 +17,16 @@ log = logging.getLogger(__name__)
 
 class LoggedCommand(automation.PulumiCommand):
     """The `pulumi` in ROOT/bin. Each call is logged without its options and output, which may hold a site's values."""
+
+    _versions: ClassVar[dict[bytes, Any]] = {}
+
+    def __init__(self, root: str) -> None:
+        """Checks the version of each program only once, since that takes a start of Pulumi."""
+        path = Path(root, "bin/pulumi")
+        if (launcher := path.read_bytes()) not in self._versions:
+            super().__init__(root)
+            self._versions[launcher] = self.version
+        self.command, self.version = str(path), self._versions[launcher]
 
     def run(self, args: list[str], *arguments: Any, **keywords: Any) -> automation.CommandResult:
         words = itertools.takewhile(lambda word: not word.startswith("-"), args[:2])
@@ -42,9 +54,18 @@ def clear_lock(stack: automation.Stack) -> None:
         stack.cancel()
 
 
+def state_of(stack: automation.Stack) -> automation.Deployment:
+    """Returns the stack's state, or raises StackNotFoundError. Unlike the SDK, it leaves the secrets encrypted."""
+    workspace = stack.workspace
+    variables = {**({"PULUMI_HOME": workspace.pulumi_home} if workspace.pulumi_home else {}), **workspace.env_vars}
+    result = workspace.pulumi_command.run(["stack", "export", "--stack", stack.name], workspace.work_dir, variables)
+    exported = json.loads(result.stdout)
+    return automation.Deployment(exported.get("version"), exported.get("deployment"))
+
+
 def clear_pending_operations(stack: automation.Stack) -> automation.Deployment:
     """Removes the steps that a killed update had begun from the stack, and returns the stack's state."""
-    state = stack.export_stack()
+    state = state_of(stack)
     if isinstance(state.deployment, dict) and state.deployment.pop("pending_operations", None):
         stack.import_stack(state)
     return state

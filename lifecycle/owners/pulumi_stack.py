@@ -22,6 +22,7 @@ from lifecycle.owners.pulumi_automation import (
     failure_cause,
     resources_in,
     skip_summaries,
+    state_of,
 )
 from lifecycle.owners.pulumi_provider import Provider, Values, address_in, serving
 from lifecycle.sdk.baseline import Baseline
@@ -34,6 +35,9 @@ log = logging.getLogger(__name__)
 UNTYPED = "lifecycle:index:Resource"
 """The one type in the first release's stacks. Its one property, `spec`, is a state from `Backend.compared` as JSON."""
 _LONGEST_VALUE = 400
+# Pulumi would write the whole stack twice for each step. Our journal has the steps, and if an update is killed, the
+# next one refreshes the stack and adopts what exists.
+_SAVE_ONLY_AT_THE_END = {"PULUMI_SKIP_CHECKPOINTS": "true"}
 
 
 class Digests:
@@ -45,7 +49,7 @@ class Digests:
 
     def conceal(self, value: Any, is_secret: bool) -> Any:
         is_secret = is_secret or self._env.references.holds_secret(value)
-        # Pulumi writes the whole stack after each step, so a chart's CRDs would slow every update down.
+        # Pulumi reads and writes the whole stack, so a chart's CRDs would slow every update down.
         if not is_secret and _survives_pulumi(value) and len(json.dumps(value)) <= _LONGEST_VALUE:
             return value
         digest = f"digest:{self._env.digest(value)[:32]}"
@@ -124,10 +128,15 @@ def open_stack(
         relay(env.connections.ssh, Path(folder), frozenset()) as to_relay,
     ):
         try:
-            setup = set_up_pulumi(env, Path(folder), to_provider | to_relay)
+            setup = set_up_pulumi(env, Path(folder), to_provider | to_relay | _SAVE_ONLY_AT_THE_END)
             yield Stack(env, stage, target, changes, provider, setup)
         except (automation.CommandError, automation.InvalidVersionError, OSError) as error:
             raise LifecycleError(provider.failure or f"pulumi: {failure_cause(error)}") from None
+
+
+class _Workspace(automation.LocalWorkspace):
+    def select_stack(self, stack_name: str) -> None:
+        """Does nothing, which saves a start of Pulumi. Every command names its stack."""
 
 
 class Stack:
@@ -156,7 +165,7 @@ class Stack:
         # Sites may share a backend, so the project has the site's name.
         project, name = f"lifecycle-{env.site.name[:60]}-{stage}", target[:100]
         secrets = env.site.state.pulumi.secrets_provider
-        options = automation.LocalWorkspaceOptions(
+        workspace = _Workspace(
             work_dir=str(setup.root),
             pulumi_home=str(setup.root / "home"),
             env_vars=setup.variables,
@@ -165,7 +174,7 @@ class Stack:
             stack_settings={name: automation.StackSettings(secrets_provider=secrets)} if secrets else None,
             pulumi_command=LoggedCommand(root=str(setup.root)),
         )
-        self._stack = automation.create_or_select_stack(name, project, lambda: None, opts=options)
+        self._stack = automation.Stack.select(name, workspace)
         skip_summaries(self._stack)
 
     def up(self) -> list[str]:
@@ -177,7 +186,10 @@ class Stack:
         topic, wanted, current = update_topic(self._stage), self._provider.wanted, self._provider.current
         if self._target in self._env.notes(topic):
             clear_lock(self._stack)
-        self._load(clear_pending_operations(self._stack))
+        try:
+            self._load(clear_pending_operations(self._stack))
+        except automation.StackNotFoundError:
+            self._stack.workspace.create_stack(self._stack.name)
         self._env.set_notes(topic, {self._target: "under way"})
         staying = {change.address: wanted[change.address] for change in self._changes if change.wanted}
         removals = [change for change in self._changes if change.found and not change.wanted]
@@ -196,7 +208,8 @@ class Stack:
     def preview(self) -> list[str]:
         """Returns what an update would do to those of the resources that are in the stack. It changes nothing."""
         self._provider.is_read_only = True
-        self._load(self._stack.export_stack())
+        with contextlib.suppress(automation.StackNotFoundError):
+            self._load(state_of(self._stack))
         known = {address: values for address, values in self._provider.wanted.items() if address in self._in_stack}
         if not known:
             return []
@@ -248,9 +261,13 @@ class Stack:
             self._in_stack.append(address)
             if resource["type"] == UNTYPED:
                 self._untyped.add(address)
-            if address not in self._provider.current:
-                # After a killed carry-over, a resource can have its properties and still lack its type.
-                self._provider.current[address] = self._typed(address, outputs) if "spec" in outputs else outputs
+            if address in self._provider.current:
+                continue
+            if "spec" in outputs:
+                self._provider.current[address] = self._typed(address, outputs)
+            else:  # After a killed carry-over, it can have its properties and still lack its type.
+                self._provider.current[address] = outputs
+                self._provider.as_stored.add(address)
 
     def _typed(self, address: Address, untyped: Values) -> Values | None:
         """Returns the properties of a resource from the first release, or None if that had removed it."""

@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -15,6 +17,7 @@ from pulumi.runtime import proto
 from pulumi.runtime.proto import provider_pb2_grpc
 
 from lifecycle.errors import LifecycleError
+from lifecycle.owners import pulumi_provider
 from lifecycle.owners.pulumi import install_pulumi
 from lifecycle.owners.pulumi_provider import serving
 from lifecycle.owners.pulumi_stack import Digests, JournalProvider
@@ -90,7 +93,7 @@ def assert_carried_over(site):
 def test_the_log_does_not_take_a_new_stack_for_a_failure(site, caplog):
     caplog.set_level(logging.INFO, "lifecycle")
     site.pulumi("preview", longer_limit(site))
-    assert "pulumi stack select -> no such stack yet" in caplog.text
+    assert "pulumi stack export -> no such stack yet" in caplog.text
     assert "-> failed" not in caplog.text
 
 
@@ -105,6 +108,29 @@ def test_a_released_stack_is_previewed_by_property_and_carries_over_with_nothing
     assert_carried_over(site)
     assert "pulumi: update partitions vision -> done (" in caplog.text
     assert "localhost: pulumi up -> done (" in caplog.text
+
+
+KILLED_AFTER_WRITES = """
+import os, signal, sys
+from dataclasses import replace
+from pathlib import Path
+from tests.owners.test_pulumi_stack import Qos, StackSite
+
+site = StackSite(Path(sys.argv[1]))
+last = replace(site.change(Qos(name="c"), None), write=lambda _: os.kill(os.getpid(), signal.SIGKILL))
+site.pulumi("up", site.change(Qos(name="a", gpus=1), Qos(name="a")), site.change(Qos(name="b"), None), last)
+"""
+
+
+@pytest.mark.soak
+def test_what_a_killed_update_has_written_is_rolled_back_although_the_stack_never_saw_it(site):
+    site.pulumi("up", site.change(Qos(name="a"), None))
+    before = site.resources()
+    argv = [sys.executable, "-c", KILLED_AFTER_WRITES, str(site.root)]
+    assert subprocess.run(argv, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
+    undoing = site.change(Qos(name="a"), Qos(name="a", gpus=1)), site.change(None, Qos(name="b"))
+    assert site.pulumi("up", *undoing) == ["qos a", "qos b"]
+    assert site.resources() == before
 
 
 KILLED_UPDATE = """
@@ -167,6 +193,22 @@ def test_changes_keep_their_order_and_values_that_pulumi_must_not_or_cannot_carr
         assert value not in site.stack_file().decode() + caplog.text
 
 
+def test_an_update_starts_pulumi_twice_saves_at_its_end_and_reads_only_what_it_is_about(site, caplog, monkeypatch):
+    site.pulumi("up", *(site.change(Qos(name=name), None) for name in "abc"))
+    before, stored, seen_by_writes = site.resources(), site.stack_file(), []
+    caplog.set_level(logging.INFO, "lifecycle")
+    monkeypatch.setattr("subprocess.check_output", Mock(side_effect=AssertionError("its version is known")))
+    monkeypatch.setattr(pulumi_provider, "is_another_user", search := Mock(return_value=False))
+    changes = [site.change(Qos(name="a", gpus=1), Qos(name="a")), site.change(Qos(name="d"), None)]
+    site.pulumi("up", *(replace(each, write=lambda _: seen_by_writes.append(site.stack_file())) for each in changes))
+
+    assert re.findall(r"localhost: (pulumi [a-z ]+) ->", caplog.text) == ["pulumi stack export", "pulumi up"]
+    assert (seen_by_writes, search.call_count) == ([stored, stored], 3)  # One read and two writes.
+    after = site.resources()
+    assert after.pop("qos d")[1]["name"] == "d"
+    assert after == before | {"qos a": (before["qos a"][0], before["qos a"][1] | {"gpus": 1})}
+
+
 def test_the_provider_writes_nothing_that_is_not_in_the_journal(site):
     with site.open() as workspace:
         change = site.change(Qos(name="a", gpus=1), Qos(name="a"))
@@ -197,7 +239,9 @@ def test_a_failed_write_stops_the_update_and_is_not_tried_again_by_the_next(site
 
 
 def test_another_local_user_can_neither_read_nor_delete(monkeypatch):
-    provider = Mock(models={}, is_read_only=False, failure=None, **{"read.return_value": None})
+    provider = Mock(
+        models={}, as_stored={("qos", "b")}, is_read_only=False, failure=None, **{"read.return_value": None}
+    )
     with serving(provider) as variables:
         port = variables["PULUMI_DEBUG_PROVIDERS"].rpartition(":")[2]
         with grpc.insecure_channel(f"127.0.0.1:{port}", options=[("grpc.enable_http_proxy", 0)]) as channel:
@@ -208,6 +252,9 @@ def test_another_local_user_can_neither_read_nor_delete(monkeypatch):
                 for call, request in calls:
                     with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
                         call(request)
+                assert stub.Read(proto.ReadRequest(id="qos b")) == proto.ReadResponse(
+                    id="qos b", properties={}, inputs={}
+                )
             assert (provider.read.call_count, provider.delete.call_count, provider.failure) == (0, 0, None)
             for call, request in calls:
                 call(request)
