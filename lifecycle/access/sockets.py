@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import ssl
+from pathlib import Path
 
 import asyncssh
 
@@ -30,6 +31,7 @@ class Sockets:
         self._success_level = success_level
         self._site = site
         self._transport = transport
+        self._contexts: dict[tuple[Path | None, int], ssl.SSLContext] = {}
 
     def uses_tls(self, device: str) -> bool:
         service = self._site.services[device]
@@ -85,12 +87,13 @@ class Sockets:
         ca, pinned = self._site.services[device].ca, self._transport.pins.certificate_for(route)
         try:
             ca_file = self._site.root / os.path.expanduser(ca) if ca else None
-            context = _unverified_context() if pinned else ssl.create_default_context(cafile=ca_file)
+            context = _unverified_context() if pinned else self._verifying_context(ca_file)
         except OSError as error:
             raise TargetError(f"cannot use the CA file {ca}: {error.strerror}") from None
         try:
             stream = context.wrap_socket(self._connect(route), server_hostname=route.host)
         except ssl.SSLCertVerificationError as error:
+            self._contexts = {}  # The system may get the missing authority before the next try.
             if ca:
                 raise UntrustedError(f"the certificate does not pass {ca}: {error.verify_message}") from None
             raise UntrustedError("the certificate is not signed or pinned yet; see `lifecycle trust`") from None
@@ -103,6 +106,13 @@ class Sockets:
                 "see `lifecycle trust`"
             )
         return stream
+
+    def _verifying_context(self, ca_file: Path | None) -> ssl.SSLContext:
+        """Keeps it until the file changes, since loading the system's authorities costs as much as 30 requests."""
+        key, contexts = (ca_file, ca_file.stat().st_ctime_ns if ca_file else 0), self._contexts
+        if key not in contexts:
+            contexts[key] = ssl.create_default_context(cafile=ca_file)
+        return contexts[key]
 
     def _tls_failure(self, error: OSError) -> TargetError:
         if isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):

@@ -69,6 +69,8 @@ class SwitchApis:
         self._logins: dict[str, _Login] = {}
         self.timeout = 6 * transport.pool.timeout
         """The usual time to wait for an answer, in seconds."""
+        self.with_supported_version: set[str] = set()
+        """The switches whose software a driver has checked, and accepted."""
 
     def post(self, switch: str, path: str, request: Any, timeout: float) -> Any:
         """Returns the switch's JSON answer, which may report an error. Raises TargetError if there is none.

@@ -15,6 +15,7 @@ from napalm.nxapi_plumbing import Device, NXAPICommandError, NXAPIError
 from napalm.nxos import NXOSDriver
 from nornir.core.plugins.connections import ConnectionPluginRegister
 from nornir.core.task import Task
+from pyeapi.client import Node
 from pyeapi.eapilib import CommandError, EapiConnection, EapiError
 
 from lifecycle.access.switch_api import SwitchApis
@@ -46,6 +47,18 @@ class _EapiConnection(EapiConnection):  # type: ignore[misc]
 
 
 class _EosDriver(EOSDriver):  # type: ignore[misc]
+    def __init__(self, hostname: str, timeout: float, post: _Post, accepted: set[str]) -> None:
+        super().__init__(hostname, "", "", timeout, {"transport": _EapiConnection, "post": post})
+        self._post, self._accepted = post, accepted
+
+    def open(self) -> None:
+        """NAPALM's own sends a request to check the switch's version. That is not repeated for every task."""
+        if self.hostname in self._accepted:
+            self.device = Node(_EapiConnection(self._post), enablepwd=self.enablepwd)
+        else:
+            super().open()
+            self._accepted.add(self.hostname)
+
     def close(self) -> None:
         """Does nothing. NAPALM calls this when the driver is collected, and its own aborts a commit under its timer."""
 
@@ -115,8 +128,7 @@ class Napalm:
         self._apis: SwitchApis = extras["apis"]
         with self.translating_errors():
             if platform == "eos":
-                options = {"transport": _EapiConnection, "post": self.post}
-                self.driver = _EosDriver(hostname, "", "", self._apis.timeout, options)
+                self.driver = _EosDriver(hostname, self._apis.timeout, self.post, self._apis.with_supported_version)
             elif platform == "nxos":
                 self.driver = _NxosDriver(hostname, self._apis.timeout, self.post)
             else:

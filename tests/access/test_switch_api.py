@@ -1,9 +1,11 @@
 import base64
 import contextlib
 import logging
+import ssl
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -120,6 +122,22 @@ def test_requests_are_logged_without_the_login_and_the_bodies(tmp_path, server, 
     assert f"leaf1: POST {path} -> HTTP 200" in lines
     for secret in (PASSWORD, base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode(), "hush", "nonsense"):
         assert secret not in lines
+
+
+def test_the_version_is_checked_once_and_the_authorities_are_loaded_once_for_each_change(tmp_path, server, monkeypatch):
+    monkeypatch.setattr("ssl.create_default_context", load := Mock(wraps=ssl.create_default_context))
+    with opened(site := describe(SiteFolder(tmp_path), server)) as workspace:
+        assert ask(workspace) + ask(workspace) == ["hello", "hello"]
+        assert (len(server.logins), load.call_count) == (3, 1)
+        with ApiServer(tmp_path, echo) as other:
+            (site.root / "ca.pem").write_bytes(other.certificate)
+        assert "does not pass ca.pem" in ask(workspace)[0]
+
+
+def test_a_version_that_is_too_old_is_refused_every_time(tmp_path, server):
+    server.answer = lambda _, request: (200, {"result": [{"version": "4.20.1F"} for _ in request["params"]["cmds"]]})
+    with opened(describe(SiteFolder(tmp_path), server)) as workspace:
+        assert ask(workspace) + ask(workspace) == ["NAPALM does not support version 4.20.1F"] * 2
 
 
 def test_only_requests_that_fail_are_logged_at_info(tmp_path, server, caplog):

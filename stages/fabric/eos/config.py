@@ -5,13 +5,14 @@ import re
 from lifecycle.sdk.document import Document
 from lifecycle.stages.fabric.eos.dialect import EOS, one_value_each
 from lifecycle.stages.fabric.vendor_config.commands import applied, commands, without_addresses
-from lifecycle.stages.fabric.vendor_config.parse import parse
+from lifecycle.stages.fabric.vendor_config.parse import once_for_each_text, parse
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 
 # By blocks of eight DSCP values. Unmarked traffic is in class 1, above the scavenger class.
 _DEFAULT_CLASSES = (1, 0, 2, 3, 4, 5, 6, 7)
 
 
+@once_for_each_text
 def read_config(text: str, *, inherited_mtu: bool = True) -> Tree:
     """Returns the config, with one line for each value of a QoS map, and with the defaults that EOS does not print."""
     config = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lifecycle.sdk.document import Address, Document
 from lifecycle.stages.fabric.nxos.dialect import NXOS, WATCHDOG, WATCHDOG_TIME, is_chained
 from lifecycle.stages.fabric.vendor_config.commands import applied, commands, without_addresses
-from lifecycle.stages.fabric.vendor_config.parse import parse
+from lifecycle.stages.fabric.vendor_config.parse import once_for_each_text, parse
 from lifecycle.stages.fabric.vendor_config.parts import Lines, Part, Section
 from lifecycle.stages.fabric.vendor_config.resources import part_of
 from lifecycle.stages.fabric.vendor_config.tree import Tree, walk
@@ -27,6 +27,7 @@ class PortDefaults(NamedTuple):
         return cls("system default switchport" in lines, "system default switchport shutdown" in lines)
 
 
+@once_for_each_text
 def read_config(text: str, defaults: PortDefaults) -> Tree:
     """Returns the config, with the defaults that NX-OS does not print."""
     config = parse(NXOS, text)

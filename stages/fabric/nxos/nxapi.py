@@ -85,14 +85,14 @@ class Nxapi:
             return [answer["result"] or {} for batch in batches for answer in self.napalm.device.show_list(list(batch))]
 
     def running_config(self) -> str:
-        if "\ninterface " not in (text := self._config("running")):
+        if "\ninterface " not in (text := self.text("show running-config")):
             raise TargetError("its running config has no interface, so it may be incomplete")
         return text
 
     def startup_config(self) -> str:
         """Returns the startup config, which is empty on a switch that has never saved one."""
         try:
-            return self._config("startup")
+            return self.text("show startup-config")
         except RefusedError as error:
             if "no startup" not in error.reason.lower():
                 raise
@@ -112,10 +112,6 @@ class Nxapi:
 
     def _send_logged(self, request: Any, send: Callable[[], Any]) -> Any:
         return send_logged(self.name, [call["params"]["cmd"] for call in request], send, _replies_in)
-
-    def _config(self, which: str) -> str:
-        with self.translating_errors():
-            return str(self.napalm.get_config(retrieve=which)[which])
 
     def _refusal(self, command: str, reason: str, sent: Sequence[str]) -> RefusedError:
         return RefusedError(command, scrubbed(reason, sent)[:400])

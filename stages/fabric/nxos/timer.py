@@ -20,7 +20,7 @@ from enum import StrEnum
 from lifecycle.errors import TargetError
 from lifecycle.stages.fabric.nxos.dialect import NXOS
 from lifecycle.stages.fabric.nxos.nxapi import Nxapi, RefusedError
-from lifecycle.stages.fabric.vendor_config.parse import parse
+from lifecycle.stages.fabric.vendor_config.parse import once_for_each_text, parse
 from lifecycle.stages.fabric.vendor_config.secrets import scrubbed
 from lifecycle.stages.fabric.vendor_config.tree import Tree
 from lifecycle.stages.fabric.waiting import wait_until_empty
@@ -65,6 +65,11 @@ TEST_COMMANDS = (
 
 def markers_in(config: Tree) -> set[Marker]:
     return {marker for marker in Marker if marker in config}
+
+
+@once_for_each_text
+def _parsed(text: str) -> Tree:
+    return parse(NXOS, text)
 
 
 class Timer:
@@ -133,7 +138,7 @@ class Timer:
 
         The timer is stopped only once the config reads back, so it still fires if this fails.
         """
-        before = parse(NXOS, self._api.text(f"show file {_COPY}"))
+        before = _parsed(self._api.text(f"show file {_COPY}"))
         if before.pop(Marker.TIMER, None) is None:
             raise TargetError(f"{_COPY} is gone, so what the config was before is not known")
         refusal = ""
@@ -149,4 +154,4 @@ class Timer:
         self.disarm()
 
     def _running(self) -> Tree:
-        return parse(NXOS, self._api.running_config())
+        return _parsed(self._api.running_config())

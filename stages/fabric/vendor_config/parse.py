@@ -3,7 +3,11 @@
 hier-config's loader would stop at a line that comes twice, and take what follows a one-line banner for text.
 """
 
+import functools
+import marshal
 import re
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
 
 from lifecycle.errors import TargetError
 from lifecycle.stages.fabric.vendor_config import vlans
@@ -15,6 +19,25 @@ _BANNER = re.compile(
     r"^banner \S+(?:[ \t]+(\^C|\S).*?\1[^\n]*|[ \t]*\n.*?^EOF[ \t]*)$", re.MULTILINE | re.DOTALL | re.IGNORECASE
 )
 _NOISE = re.compile(r"\s*(!.*|exit|end)?\s*|[\w.:/()-]+[#>]( .*)?")
+# The comments at the top, which say when the config was printed.
+_HEADER = re.compile(r"\A(?:(?:![^\r\n]*)?\r*\n)+")
+_CONFIGS_KEPT = 128
+OptionsP = ParamSpec("OptionsP")
+
+
+def once_for_each_text(read: Callable[Concatenate[str, OptionsP], Tree]) -> Callable[Concatenate[str, OptionsP], Tree]:
+    """Keeps the latest results of `read`, since a change reads a config dozens of times. Each call gets a copy."""
+
+    @functools.lru_cache(maxsize=_CONFIGS_KEPT)
+    def packed(text: str, *arguments: Any, **keywords: Any) -> bytes:
+        return marshal.dumps(read(text, *arguments, **keywords))
+
+    @functools.wraps(read)
+    def unpacked(text: str, /, *arguments: OptionsP.args, **keywords: OptionsP.kwargs) -> Tree:
+        tree: Tree = marshal.loads(packed(_HEADER.sub("", text), *arguments, **keywords))  # type: ignore[arg-type]
+        return tree
+
+    return unpacked
 
 
 def parse(dialect: Dialect, text: str, *, filled: bool = True) -> Tree:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from lifecycle.sdk.diff import HIDDEN
 
@@ -48,6 +49,7 @@ _IN_REPLY = re.compile(
 _REJECTED_WORD = re.compile(r"""(\bat token \d+: ['"])(\S+)(['"])""")
 
 
+@lru_cache(maxsize=8192)
 def masked(line: str) -> str:
     """Returns a config line without its secrets."""
     if _ONLY_ADDRESSES.fullmatch(line):

@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,7 +12,7 @@ from lifecycle.stages.fabric.vendor_config.commands import applied, commands
 from lifecycle.stages.fabric.vendor_config.dialect import Dialect, Setting
 from lifecycle.stages.fabric.vendor_config.displaced import refuse_displacement
 from lifecycle.stages.fabric.vendor_config.own_lines import with_own_lines
-from lifecycle.stages.fabric.vendor_config.parse import parse
+from lifecycle.stages.fabric.vendor_config.parse import once_for_each_text, parse
 from lifecycle.stages.fabric.vendor_config.parts import Lines, Section, line_of
 from lifecycle.stages.fabric.vendor_config.render import rendered
 from lifecycle.stages.fabric.vendor_config.resources import Owned, document_of
@@ -270,3 +271,11 @@ def test_a_line_that_is_not_ours_must_not_vanish(old, new, quoted):
     before, after = parse(SMALL, RUNNING + old), applied(SMALL, parse(SMALL, RUNNING + new), wanted)
     with pytest.raises(TargetError, match=re.escape(quoted)) if quoted else nullcontext():
         refuse_displacement(SMALL, wanted, before, after)
+
+
+def test_a_config_is_parsed_once_whenever_it_was_printed_and_each_reader_may_change_its_copy():
+    parsing = Mock(wraps=lambda text: parse(Small(), text))
+    read, config = once_for_each_text(parsing), "interface a\n  mtu 9000\n"
+    read(f"\n!Time: 10:00\r\n\n{config}")["interface a"].clear()
+    assert (read(f"!Time: 10:01\n{config}"), parsing.call_count) == ({"interface a": {"mtu 9000": {}}}, 1)
+    assert read(config.replace("9000", "1500")) == {"interface a": {"mtu 1500": {}}}
