@@ -1,5 +1,6 @@
 """Finds things in Redfish resources, where any property may be missing, null or of another type."""
 
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -24,6 +25,7 @@ def path_of(link: Any) -> str | None:
     return path if isinstance(path, str) and path else None
 
 
+@lru_cache(maxsize=4096)
 def request_target(link: str) -> str:
     """Returns a link's path and query. Any host in it is dropped, because only the BMC itself is ever asked."""
     parts = urlsplit(link)

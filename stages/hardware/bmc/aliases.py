@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 ALIASES: dict[str, tuple[str, ...]] = {
     "sriov": ("enabled", "disabled"),
@@ -40,6 +41,11 @@ _SECRET = re.compile(r"passw|passphrase|pwd|pswd|secret|private_?key", re.IGNORE
 
 def attributes_of(alias: str, names: Iterable[str]) -> list[str]:
     """Returns the attributes among `names` that the alias stands for."""
+    return list(_attributes_of(alias, frozenset(names)))
+
+
+@lru_cache(maxsize=64)  # Servers of one model have the same names.
+def _attributes_of(alias: str, names: frozenset[str]) -> list[str]:
     stems = {name: _stem(name) for name in names}
     for pattern in _PATTERNS[alias]:
         if found := sorted(name for name, stem in stems.items() if re.fullmatch(pattern, stem)):
@@ -62,6 +68,7 @@ def same_value(one: str, other: str) -> bool:
     return one.strip() == other.strip() or (switched_on(one) is not None and switched_on(one) == switched_on(other))
 
 
+@lru_cache(maxsize=8192)
 def is_secret(name: str) -> bool:
     return bool(_SECRET.search(name))
 
