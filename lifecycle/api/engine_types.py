@@ -12,7 +12,7 @@ from lifecycle.engine.stopping import StopSignal
 from lifecycle.sdk.diagnosis import Diagnosis
 from lifecycle.state.database import StateError
 from lifecycle.state.lock import LockedError
-from lifecycle.state.rows import Hold, LogEntry, RunOrigin, RunStatus
+from lifecycle.state.rows import Hold, LogEntry, RunChanges, RunOrigin, RunStatus
 
 __all__ = [
     "CheckResult",
@@ -23,6 +23,7 @@ __all__ = [
     "LockedError",
     "LogEntry",
     "Pruning",
+    "RunChanges",
     "RunOrigin",
     "RunStatus",
     "StalePlanError",

@@ -10,20 +10,24 @@ from lifecycle.api.session import SiteBase, errors_of
 
 if TYPE_CHECKING:
     from lifecycle.engine.workspace import Workspace
-    from lifecycle.state.rows import Hold, LogEntry
+    from lifecycle.state.rows import Hold, LogEntry, RunChanges, RunRow
 
 
 class History(SiteBase):
-    def runs(self, *, with_events: bool = True) -> list[Run]:
+    def runs(self) -> list[Run]:
         """Returns the runs, newest first. A run whose process has died is `interrupted`."""
         from lifecycle.engine.runs import history
 
         with self._open("runs", despite_file_errors=True) as workspace:
             store = workspace.store
-            return [
-                Run(run, store.steps(run.id), store.run_events(run.id) if with_events else ())
-                for run in history(workspace)
-            ]
+            return [Run(run, store.steps(run.id), store.run_events(run.id)) for run in history(workspace)]
+
+    def run_summaries(self) -> list[tuple[RunRow, RunChanges]]:
+        """Returns the same runs much sooner, each with the sum of its changes in place of its steps and events."""
+        from lifecycle.engine.runs import history
+
+        with self._open("runs", despite_file_errors=True) as workspace:
+            return [(run, workspace.store.changes(run.id)) for run in history(workspace)]
 
     def run(self, number: int) -> Run:
         """Returns one run. Raises LifecycleError if there is no such run."""

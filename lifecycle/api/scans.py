@@ -128,7 +128,7 @@ class Scans(SiteBase):
 
     def drift_history(self, *, stages: Collection[str] = (), limit: str | None = None) -> DriftHistory:
         """Returns what earlier scans found. It reads no device."""
-        from lifecycle.drift.history import flapping_among, recent_episodes
+        from lifecycle.drift.history import flapping_in
         from lifecycle.engine.scan.selection import select
 
         with self._open("drift history") as workspace:
@@ -136,7 +136,7 @@ class Scans(SiteBase):
             # Without a limit, targets that have left the site are listed too.
             targets = None if limit is None else selection.targets
             with workspace.store.drift_log() as log:
-                flapping = flapping_among(recent_episodes(log, workspace.site), workspace.site)
+                flapping = flapping_in(log, workspace.site)
                 ended = log.latest_ended(MAX_ENDED_EPISODES, selection.stages, targets)
                 still_open = [
                     episode

@@ -39,12 +39,14 @@ def runs(
         if run is None and (log or overwritten):
             raise LifecycleError(f"{'--log' if log else '--overwritten'} needs the number of a run")
         opened = terminal.open(site)
-        if run is None:
-            history = opened.runs(with_events=json)
-            lines = runs_lines([(entry.record, entry.steps) for entry in history])
+        if run is None and json:
+            terminal.report({"runs": [entry.to_json() for entry in opened.runs()]})
+        elif run is None:
+            history = opened.run_summaries()
             if not history and (last := opened.last_pruned_run()):
-                lines = iter([Line(f"The runs up to {last} have been pruned, and there is no later one.")])
-            terminal.report({"runs": [entry.to_json() for entry in history if json]}, lines)
+                terminal.show([Line(f"The runs up to {last} have been pruned, and there is no later one.")])
+            else:
+                terminal.show(runs_lines(history))
         elif log:
             _show_log(terminal, run, opened.log(run))
         elif overwritten:

@@ -1,7 +1,6 @@
 """Turns scans into episodes: when drift was first seen, when it ended, and whether it keeps coming back."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -15,16 +14,10 @@ from lifecycle.site.site import Site
 from lifecycle.state.drift_log import DriftLog, Episode, EpisodeOutcome, RepairState, Subject
 
 
-def recent_episodes(log: DriftLog, site: Site) -> list[Episode]:
-    """Returns the episodes that are open, or recent enough to count towards flapping."""
-    return log.episodes(ended_after=datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within))
-
-
-def flapping_among(recent: Iterable[Episode], site: Site) -> set[Subject]:
+def flapping_in(log: DriftLog, site: Site) -> set[Subject]:
     """Returns the resources that have drifted too often within the site's flapping window."""
-    since = datetime.now(UTC) - timedelta(seconds=site.drift.flapping.within)
-    times = Counter(episode.subject for episode in recent if episode.first_seen > since)
-    return {subject for subject, number in times.items() if number >= site.drift.flapping.times}
+    settings = site.drift.flapping
+    return log.recurring(datetime.now(UTC) - timedelta(seconds=settings.within), settings.times)
 
 
 def record(
@@ -37,7 +30,9 @@ def record(
     with workspace.store.drift_log(writing=True) as log:
         now = datetime.now(UTC)
         started = min(started, now)
-        recent = _recent_without_future_times(log, site, now, started)
+        # Times lie in the future after the clock is set back, and would otherwise overrule every scan.
+        log.replace_times_after(now, started)
+        recent = log.episodes(ended_after=started)
         # Scans can overlap. What a later one has recorded is left as it is.
         newer = {episode.subject for episode in recent if (episode.ended or episode.last_seen) > started}
         # A repair in progress ends its own episodes.
@@ -62,7 +57,7 @@ def record(
         log.update(again, last_seen=started)
         for ending in EpisodeOutcome:
             log.update((episode for episode in ended if episode.outcome is ending), ended=now, outcome=ending)
-        _notify(log, site, recent_episodes(log, site) if new or again or ended else recent, now)
+        _notify(log, site, now)
         if selection.targets.issuperset(site.devices):
             for stage in selection.stages:
                 log.count_scan(
@@ -73,25 +68,14 @@ def record(
     return ended
 
 
-def _recent_without_future_times(log: DriftLog, site: Site, now: datetime, instead: datetime) -> list[Episode]:
-    """Returns the recent episodes, after replacing any time that lies in the future with `instead`.
-
-    Such times appear when the clock is set back, and would otherwise overrule every scan.
-    """
-    recent, has_moved = recent_episodes(log, site), False
-    for name in ("first_seen", "last_seen", "ended"):
-        if ahead := [episode for episode in recent if (getattr(episode, name) or now) > now]:
-            log.update(ahead, **{name: instead})
-            has_moved = True
-    return recent_episodes(log, site) if has_moved else recent
-
-
-def _notify(log: DriftLog, site: Site, recent: Sequence[Episode], now: datetime) -> None:
+def _notify(log: DriftLog, site: Site, now: datetime) -> None:
     """Queues a notification of what has appeared or cleared since the channels were last notified."""
-    settings, flapping = site.drift, flapping_among(recent, site)
-    notified = {episode.subject: episode for episode in recent if episode.ended and episode.announced}
+    settings = site.drift
+    if not (due := log.unannounced(starts=bool(settings.notify))):
+        return
+    flapping, notified = flapping_in(log, site), {episode.subject: episode for episode in due if episode.ended}
     changes, announced = [], []
-    for episode in (episode for episode in recent if not episode.ended and not episode.announced and settings.notify):
+    for episode in (episode for episode in due if not episode.ended):
         if episode.subject in notified:
             announced.append(episode)
         # A target that cannot be read is most likely rebooting.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from lifecycle.drift.history import flapping_among, recent_episodes
+from lifecycle.drift.history import flapping_in
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.drift.notifications import Change, queue_notification
 from lifecycle.engine.options import RunOptions
@@ -68,9 +68,9 @@ def plan_repair(workspace: Workspace, *, retry: bool = False) -> Repair:
     if not site.drift.repair.kinds:
         raise LifecycleError("no kind may be repaired; list the kinds under `repair` in inventory/drift.yaml")
     with workspace.store.drift_log() as log:
-        recent, lately = recent_episodes(log, site), log.episodes(ended_after=now - _COUNTED_FOR)
-    repair, flapping = Repair(), set() if retry else flapping_among(recent, site)
-    due = _still_drifting(workspace, awaiting_repair(workspace, recent, retry=retry), repair)
+        lately, flapping = log.episodes(ended_after=now - _COUNTED_FOR), set() if retry else flapping_in(log, site)
+    repair = Repair()
+    due = _still_drifting(workspace, awaiting_repair(workspace, lately, retry=retry), repair)
     if due and (excess := _why_too_much(workspace, due, () if retry else lately)):
         return Repair(refused=repair.refused | dict.fromkeys(due, excess), too_much=frozenset(due))
     repair.refused |= {episode: "it is flapping" for episode in due if episode.subject in flapping}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from lifecycle.drift.history import flapping_among, recent_episodes, record
+from lifecycle.drift.history import flapping_in, record
 from lifecycle.drift.ignoring import IgnoreRules
 from lifecycle.drift.outliers import Comparison
 from lifecycle.engine.scan.result import TargetResult
@@ -66,14 +66,14 @@ class DriftReport:
     ) -> "DriftReport":
         site = workspace.site
         with workspace.store.drift_log() as log:
-            recent, scans, queued = recent_episodes(log, site), log.scans(), log.queued()
+            still_open, flapping, scans, queued = log.episodes(), flapping_in(log, site), log.scans(), log.queued()
         in_order = [stage for stage in workspace.catalog if stage in latest]
         return cls(
             site.name,
             latest,
             [result for stage in in_order for result in latest[stage].results if result.stage == stage],
-            {episode.subject: episode for episode in recent if not episode.ended},
-            flapping_among(recent, site),
+            {episode.subject: episode for episode in still_open},
+            flapping,
             scans,
             workspace.store.holds(),
             IgnoreRules(site).expired,

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from lifecycle.names import count_of, fold
 from lifecycle.report.lines import Line, folded, grouped, table
-from lifecycle.state.rows import RunEvent, RunEventKind, RunOrigin, RunRow, StepRow
+from lifecycle.state.rows import RunChanges, RunEvent, RunEventKind, RunOrigin, RunRow, StepRow
 
 _WORDING = {
     RunEventKind.DRAINED: "{wave}: drained {targets}",
@@ -24,7 +24,7 @@ _WORDING = {
 }
 
 
-def runs_lines(runs: Sequence[tuple[RunRow, Sequence[StepRow]]]) -> Iterator[Line]:
+def runs_lines(runs: Sequence[tuple[RunRow, RunChanges]]) -> Iterator[Line]:
     if not runs:
         yield Line("No runs yet.")
         return
@@ -35,10 +35,10 @@ def runs_lines(runs: Sequence[tuple[RunRow, Sequence[StepRow]]]) -> Iterator[Lin
             run.actor,
             run.status,
             _commit(run.origin),
-            _summary(steps),
+            _summary(changes),
             _first_line(run.origin),
         )
-        for run, steps in runs
+        for run, changes in runs
     )
     yield from table(("run", "started (UTC)", "by", "status", "commit", "changes", "message"), rows)
 
@@ -59,13 +59,10 @@ def _origin_lines(origin: RunOrigin) -> Iterator[Line]:
     yield from (Line(f"  message: {line}") for line in (origin.message or "").splitlines())
 
 
-def _summary(steps: Sequence[StepRow]) -> str:
-    changing = [step for step in steps if step.changes]
-    if not changing:
+def _summary(changes: RunChanges) -> str:
+    if not changes.resources:
         return "none"
-    resources = count_of(sum(len(step.changes) for step in changing), "resource")
-    stages = ", ".join(dict.fromkeys(step.stage for step in changing))
-    return f"{resources} on {fold({step.target for step in changing})} ({stages})"
+    return f"{count_of(changes.resources, 'resource')} on {fold(changes.targets)} ({', '.join(changes.stages)})"
 
 
 def run_lines(run: RunRow, steps: Sequence[StepRow], run_events: Sequence[RunEvent] = ()) -> Iterator[Line]:

@@ -101,6 +101,26 @@ class DriftLog:
             chosen |= (episodes.c.ended > ended_after) | episodes.c.told
         return self._read(Episode, sa.select(episodes).where(chosen).order_by(episodes.c.id))
 
+    def unannounced(self, *, starts: bool) -> list[Episode]:
+        """Returns the episodes whose end is unannounced. `starts` adds the open ones whose start is."""
+        chosen = episodes.c.ended.is_not(None) & episodes.c.told
+        if starts:
+            chosen |= episodes.c.ended.is_(None) & ~episodes.c.told
+        return self._read(Episode, sa.select(episodes).where(chosen).order_by(episodes.c.id))
+
+    def recurring(self, since: datetime, times: int) -> set[Subject]:
+        """Returns the subjects of which at least this many episodes began after `since`."""
+        subject = episodes.c.stage, episodes.c.target, episodes.c.kind, episodes.c.key
+        query = sa.select(*subject).where(episodes.c.first_seen > since).group_by(*subject)
+        found = self._connection.execute(query.having(sa.func.count() >= times))
+        return {(stage, target, kind, key) for stage, target, kind, key in found}
+
+    def replace_times_after(self, moment: datetime, instead: datetime) -> None:
+        """Replaces every time of an episode that lies after `moment`."""
+        times = episodes.c.first_seen, episodes.c.last_seen, episodes.c.ended
+        values = {time: sa.case((time > moment, sa.literal(instead, time.type)), else_=time) for time in times}
+        self._connection.execute(episodes.update().where(sa.or_(*(time > moment for time in times))).values(values))
+
     def latest_ended(
         self, limit: int, stages: Collection[str] | None = None, targets: Collection[str] | None = None
     ) -> list[Episode]:
@@ -169,8 +189,8 @@ class DriftLog:
         self._connection.execute(outbox.delete().where(outbox.c.made < before, outbox.c.channel.not_in(channels)))
 
     def _read(self, model: type[RecordT], query: "sa.Select[Any]") -> list[RecordT]:
-        fields = [column.label(_field_of(column)) for column in query.selected_columns]
-        return [model(**row) for row in self._connection.execute(query.with_only_columns(*fields)).mappings()]
+        fields = list(map(_field_of, query.selected_columns))
+        return [model(**dict(zip(fields, row, strict=True))) for row in self._connection.execute(query).all()]
 
 
 def _field_of(column: "sa.ColumnElement[Any]") -> str:

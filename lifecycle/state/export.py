@@ -148,7 +148,15 @@ def _open_copy(file: Path) -> Iterator[Database]:
 
 
 def _copy(table: sa.Table, source: sa.Connection, target: sa.Connection, *conditions: sa.ColumnElement[bool]) -> None:
-    found = source.execute(sa.select(table).where(*conditions), execution_options={"yield_per": _BATCH_ROWS})
+    query = sa.select(table).where(*conditions)
+    if source.dialect.name == target.dialect.name == "sqlite":
+        # Both store values alike, and converting them there and back would take most of the time.
+        stored = source.exec_driver_sql(str(query.compile(source, compile_kwargs={"literal_binds": True})))
+        insert = str(table.insert().compile(target))
+        for batch in stored.partitions(_BATCH_ROWS):
+            target.exec_driver_sql(insert, list(map(tuple, batch)))
+        return
+    found = source.execute(query, execution_options={"yield_per": _BATCH_ROWS})
     for rows in found.mappings().partitions(_BATCH_ROWS):
         target.execute(table.insert(), [dict(row) for row in rows])
 

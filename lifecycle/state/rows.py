@@ -116,6 +116,16 @@ class StepRow:
 
 
 @dataclass(frozen=True)
+class RunChanges:
+    """The sum of a run's steps."""
+
+    resources: int
+    targets: frozenset[str]
+    stages: tuple[str, ...]
+    """In the order of their first change."""
+
+
+@dataclass(frozen=True)
 class RunOrigin:
     """Which version of the site a run was started from, and why."""
 

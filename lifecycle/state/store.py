@@ -7,10 +7,9 @@ them. Call the methods that write from one thread, unless their docstring says o
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
@@ -25,6 +24,7 @@ from lifecycle.state.renaming import rename_targets
 from lifecycle.state.rows import (
     Hold,
     LogEntry,
+    RunChanges,
     RunEvent,
     RunOrigin,
     RunRow,
@@ -38,6 +38,7 @@ from lifecycle.state.vault import Vault
 _MAX_TARGETS_IN_QUERY = 500
 _IS_NOT_UNDONE = tables.steps.c.status.in_([status for status in StepStatus if not status.undone])
 ArgumentsP = ParamSpec("ArgumentsP")
+KeyT = TypeVar("KeyT", bound=tuple[str, ...])
 
 
 def _retried(
@@ -138,6 +139,17 @@ class Store:
         query = _select(tables.steps, among).filter_by(run=run).order_by(tables.steps.c.id)
         return [_step_from(row) for row in self.rows(query)]
 
+    @_retried
+    def changes(self, run: int) -> RunChanges:
+        """Sums up a run's steps, which is much quicker than reading them."""
+        steps = tables.steps
+        number = sa.func.json_array_length(steps.c.changes)
+        query = sa.select(steps.c.stage, steps.c.target, number).where(steps.c.run == run, number > 0)
+        with self.database.transaction() as connection:
+            rows = connection.execute(query.order_by(steps.c.id)).all()
+        stages, targets, numbers = zip(*rows, strict=True) if rows else ((), (), ())
+        return RunChanges(sum(numbers), frozenset(targets), tuple(dict.fromkeys(stages)))
+
     def steps_not_undone(self) -> list[StepRow]:
         """Returns the steps of all runs that have not been undone, oldest first."""
         query = sa.select(tables.steps).where(_IS_NOT_UNDONE).order_by(tables.steps.c.id)
@@ -207,11 +219,11 @@ class Store:
     @_retried
     def change_holds(self, *, add: Sequence[Hold] = (), remove: Sequence[Hold] = ()) -> None:
         """Adds and removes holds in one transaction. A new hold replaces one on the same resource."""
+        rows: dict[tuple[str, ...], Mapping[str, Any] | None] = {}
+        rows |= {(hold.target, hold.kind, hold.key): None for hold in remove}
+        rows |= {(hold.target, hold.kind, hold.key): vars(hold) for hold in add}
         with self._writing() as connection:
-            for hold in (*remove, *add):
-                connection.execute(tables.holds.delete().filter_by(target=hold.target, kind=hold.kind, key=hold.key))
-            for hold in add:
-                connection.execute(tables.holds.insert().values(asdict(hold)))
+            _replace_rows(connection, tables.holds, rows)
 
     def notes(self, topic: str, among: Collection[str] | None = None) -> dict[str, Any]:
         """Returns the notes on a topic by target."""
@@ -303,9 +315,7 @@ def _update_steps(connection: sa.Connection, values: Mapping[int, Mapping[str, A
         connection.execute(update, [{"step": step, **columns} for step, columns in values.items()])
 
 
-def _replace_rows(
-    connection: sa.Connection, table: sa.Table, rows: Mapping[tuple[str, str], Mapping[str, Any] | None]
-) -> None:
+def _replace_rows(connection: sa.Connection, table: sa.Table, rows: Mapping[KeyT, Mapping[str, Any] | None]) -> None:
     """Replaces rows, which are given by their primary key, in two statements. None deletes a row."""
     names = [column.name for column in table.primary_key]
     keys = [dict(zip(names, key, strict=True)) for key in rows]

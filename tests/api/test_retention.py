@@ -22,7 +22,7 @@ def apply_each(site, cluster, *values, key="motd"):
 
 
 def numbers(site):
-    return sorted(run.record.id for run in site.runs(with_events=False))
+    return sorted(run.record.id for run in site.runs())
 
 
 def set_retention(cluster, retention):

@@ -3,6 +3,7 @@ import logging
 import sqlite3
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from pydantic import ValidationError
 
 from lifecycle.state import tables, vault
 from lifecycle.state.database import StateError, run_migrations
-from lifecycle.state.rows import Hold, LogEntry, RunEvent, StoredBaseline
+from lifecycle.state.drift_log import Episode
+from lifecycle.state.rows import Hold, LogEntry, RunChanges, RunEvent, StepRow, StoredBaseline
 from lifecycle.state.store import Store
 from tests.state.conftest import Place
 from tests.state.samples import NOON, ODD, ORIGIN, contents, fill
@@ -113,6 +115,35 @@ def test_times_and_whatever_a_device_says_come_back(place):
     assert found["runs"][0].origin == ORIGIN
     assert found["log"] == [LogEntry(NOON, logging.INFO, "lifecycle.ssh", r"é \x00 \udcff")]
     assert found["undo_record"] == {"content": ODD}
+
+
+def test_a_runs_changes_are_summed_up_without_its_steps_that_change_nothing(place):
+    steps = [("imaging", "n3", []), ("fabric", "leaf", ["a"]), ("day2", "n1", ["a", ODD]), ("day2", "n2", ["a"])]
+    with place.open() as store:
+        run, empty, record = store.start_run("digest"), store.start_run("digest"), store.vault.put({})
+        store.start_steps(run, [StepRow(1, *step, record) for step in steps])
+        assert store.changes(run) == RunChanges(4, frozenset({"leaf", "n1", "n2"}), ("fabric", "day2"))
+        assert store.changes(empty) == RunChanges(0, frozenset(), ())
+
+
+def test_holds_are_replaced_and_removed_together(place):
+    holds = [Hold(target, "files", ODD, "first", "me", NOON, None) for target in ("n1", "n2", "n3")]
+    with place.open() as store:
+        store.change_holds(add=holds)
+        store.change_holds(add=[renewed := replace(holds[0], reason="second")], remove=holds[:2])
+        assert store.holds() == [renewed, holds[2]]
+
+
+def test_the_database_finds_what_recurs_and_moves_times_back(place):
+    def episode(target, hours):
+        return Episode("day2", target, "files", ODD, *[NOON + timedelta(hours=hours)] * 2)
+
+    with place.open() as store, store.drift_log(writing=True) as log:
+        log.begin([episode("n1", 1), episode("n1", 3), episode("n2", -1), episode("n2", 1)])
+        assert log.recurring(NOON, 2) == {("day2", "n1", "files", ODD)}
+        log.replace_times_after(NOON + timedelta(hours=2), NOON)
+        expected = [episode("n1", 1), episode("n1", 0), episode("n2", -1), episode("n2", 1)]
+        assert [replace(found, id=0) for found in log.episodes()] == expected
 
 
 def test_a_row_that_is_not_valid_cannot_be_made():
