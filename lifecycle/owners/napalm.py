@@ -148,7 +148,7 @@ class Napalm:
         try:
             yield
         except UnsupportedVersion as error:
-            raise TargetError(f"NAPALM does not support version {error}") from None
+            raise TargetError(f"NAPALM does not support version {error.args[0].version}") from None
         except (NapalmException, NXAPIError, EapiError) as error:
             message = self._apis.redact(mask(str(error)))
             raise TargetError(" ".join(message.split())[:500] or type(error).__name__) from None
