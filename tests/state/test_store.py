@@ -210,6 +210,8 @@ def test_format_5_keeps_its_retired_nodes_and_loses_the_baselines_of_blank_ones(
         blob, images = store.vault.put([]), {"n1": "a", "n2": None}
         store.set_steps({}, {("imaging", node): StoredBaseline(image, blob) for node, image in images.items()})
         with store.database.transaction(writing=True) as connection:
+            for index in ("baselines_entries", "runs_agenda", "steps_way_back"):
+                connection.execute(sa.text(f"DROP INDEX ix_{index}"))
             connection.execute(sa.text("DROP TABLE log_chunks"))
             connection.execute(sa.text("ALTER TABLE tasks RENAME TO parcels"))
             connection.execute(sa.text("ALTER TABLE runs DROP COLUMN origin"))

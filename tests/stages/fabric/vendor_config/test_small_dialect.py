@@ -274,7 +274,7 @@ def test_a_line_that_is_not_ours_must_not_vanish(old, new, quoted):
 
 
 def test_a_config_is_parsed_once_whenever_it_was_printed_and_each_reader_may_change_its_copy():
-    parsing = Mock(wraps=lambda text: parse(Small(), text))
+    parsing = Mock(wraps=lambda text: parse(Small(), text, filled=False))
     read, config = once_for_each_text(parsing), "interface a\n  mtu 9000\n"
     read(f"\n!Time: 10:00\r\n\n{config}")["interface a"].clear()
     assert (read(f"!Time: 10:01\n{config}"), parsing.call_count) == ({"interface a": {"mtu 9000": {}}}, 1)
