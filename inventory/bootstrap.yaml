@@ -10,5 +10,7 @@ slurm:
     ProctrackType: proctrack/linuxproc
     TaskPlugin: task/none
     SlurmdParameters: config_overrides
+    # With so few jobs, Slurm need not collect them for seconds before it schedules.
+    SchedulerParameters: batch_sched_delay=0,sched_interval=1,bf_interval=1
   cgroup:
     CgroupPlugin: cgroup/v1

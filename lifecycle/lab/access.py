@@ -49,6 +49,8 @@ Host *
     UserKnownHostsFile {_path_value(folder.known_hosts)}
     StrictHostKeyChecking yes
     UpdateHostKeys no
+    # The default takes three times as long as the rest of a login, and no packet leaves this machine.
+    KexAlgorithms curve25519-sha256
     ServerAliveInterval 3
     ServerAliveCountMax 5
 """)

@@ -73,7 +73,7 @@ class LabSite(SiteFolder):
 
     def reboot(self, name):
         boot_id = self.on(name, "cat /proc/sys/kernel/random/boot_id")
-        self.on(name, "systemd-run --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot")
+        self.on(name, "systemd-run --on-active=300ms --timer-property=AccuracySec=100ms systemctl reboot")
         started = f"! grep -q {boot_id} /proc/sys/kernel/random/boot_id && systemctl is-system-running --wait"
         driving.eventually(lambda: self.succeeds(name, started))
 

@@ -26,7 +26,12 @@ def running(site: Site) -> Iterator[Site]:
 
 
 def attempt(site: Site, name: str, script: str) -> subprocess.CompletedProcess[str]:
-    argv = api.ssh_command(site, name, [script])
+    if name in site.devices:
+        # From the gateway's network, which saves the login to the gateway.
+        ssh = ["ssh", "-F", str(LabFolder.of_site(site.root).ssh_config), "--", site.devices[name].address, script]
+        argv = ["nsenter", f"--net={_gateways_network(site)}", *ssh]
+    else:
+        argv = api.ssh_command(site, name, [script])
     return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
 
 
@@ -43,30 +48,34 @@ def eventually(condition: Callable[[], object], within_s: float = 60) -> None:
         time.sleep(0.2)
 
 
-def processes(site: Site) -> list[int]:
-    cgroup = launcher.cgroup_of(LabFolder.of_site(site.root))
-    pids = []
-    for group, _, _ in os.walk(cgroup.path):
+def _each_process(site: Site) -> Iterator[int]:
+    for group, _, _ in os.walk(launcher.cgroup_of(LabFolder.of_site(site.root)).path):
         with suppress(OSError):  # systemd removes a unit's group when the unit ends.
-            pids += map(int, Path(group, "cgroup.procs").read_text().split())
-    return pids
+            yield from map(int, Path(group, "cgroup.procs").read_text().split())
+
+
+def processes(site: Site) -> list[int]:
+    return list(_each_process(site))
 
 
 def supervisor(site: Site) -> int:
     expected = b"python3\0-m\0lifecycle.lab.inside.supervisor\0"
-    for pid in processes(site):
+    for pid in _each_process(site):
         with suppress(FileNotFoundError, ProcessLookupError):
             if Path(f"/proc/{pid}/cmdline").read_bytes() == expected:
                 return pid
     raise AssertionError("the lab has no supervisor")
 
 
+def _gateways_network(site: Site) -> str:
+    return f"/proc/{supervisor(site)}/root/run/netns/{GATEWAY}"
+
+
 @contextmanager
 def on_the_gateways_network(site: Site) -> Iterator[None]:
     """Move this thread into the gateway's network, so that an unmodified client can talk to the BMCs."""
     libc = ctypes.CDLL(None)
-    gateway = f"/proc/{supervisor(site)}/root/run/netns/{GATEWAY}"
-    with open("/proc/thread-self/ns/net") as home, open(gateway) as lab:
+    with open("/proc/thread-self/ns/net") as home, open(_gateways_network(site)) as lab:
         assert libc.setns(lab.fileno(), _CLONE_NEWNET) == 0
         try:
             yield

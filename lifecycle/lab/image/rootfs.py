@@ -22,6 +22,8 @@ Name={MANAGEMENT_PORT}
 DHCP=ipv4
 LinkLocalAddressing=no
 IPv6AcceptRA=no
+# The address outlasts networkd, so that at a shutdown the other ends of connections hear that they are closed.
+KeepConfiguration=dhcp-on-stop
 
 [DHCPv4]
 ClientIdentifier=mac
@@ -53,6 +55,10 @@ REMOVED = (
     "etc/apt/apt.conf.d/99mmdebstrap",
     "etc/apt/sources.list.d/*",
     "var/lib/dbus/machine-id",
+    # Each has a unit too. With a script beside it, `systemctl enable` has systemd reload three times.
+    "etc/init.d/*",
+    "etc/rc?.d/*",
+    "etc/update-motd.d/*",
 )
 MASKED = (
     *("systemd-networkd-wait-online.service", "console-getty.service", "e2scrub_reap.service"),

@@ -24,12 +24,15 @@ class GatewayRelay(socketserver.ThreadingUnixStreamServer):
         with suppress(OSError), socket.create_connection(self._sshd) as sshd:
             sshd.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=_copy, args=(request, sshd), daemon=True).start()
-            _copy(sshd, request)
+            _copy(sshd, request, acknowledge_at_once=True)
 
 
-def _copy(source: socket.socket, destination: socket.socket) -> None:
+def _copy(source: socket.socket, destination: socket.socket, acknowledge_at_once: bool = False) -> None:
     with suppress(OSError):
         while data := source.recv(_CHUNK):
+            if acknowledge_at_once:
+                # An sshd that only forwards holds a small packet back until the last is acknowledged, for up to 40 ms.
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             destination.sendall(data)
     with suppress(OSError):
         destination.shutdown(socket.SHUT_WR)
