@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from typing import Any, Dict, List
 
 REBOOT_UNIT = "lifecycle-reboot"
+REBOOT_TIMER = ("systemd-run", "--unit=" + REBOOT_UNIT, "--on-active=1", "--timer-property=AccuracySec=100ms")
+"""Starts a command that reboots. Through a timer, so that the caller can answer before the node goes down."""
 REVERT_FOLDER = "/var/lib/lifecycle-revert" if os.geteuid() == 0 else os.path.expanduser("~/.lifecycle-revert")
 
 

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 
 from lifecycle.access.own_machine import IS_THIS_MACHINE, is_own_boot
 from lifecycle.errors import TargetError
-from lifecycle.node.leftovers import REBOOT_UNIT
+from lifecycle.node.leftovers import REBOOT_TIMER
 from lifecycle.owners.leftovers import activity_on, await_quiet
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)
-
-# Through a timer, so that the command can report before the node goes down.
-_REBOOT = ("systemd-run", f"--unit={REBOOT_UNIT}", "--on-active=2", "--timer-property=AccuracySec=100ms")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ def try_reboot(env: Environment, stage: str, nodes: Collection[str]) -> dict[str
     # A plan leaves this machine out only if an owner has declared the reboot, so it is checked here too.
     own = [node for node in nodes if node not in errors and is_own_boot(before[node]["boot_id"])]
     errors |= dict.fromkeys(own, f"not rebooted: {IS_THIS_MACHINE}")
-    commands = {node: [*_REBOOT, "systemctl", "reboot"] for node in nodes if node not in errors}
+    commands = {node: [*REBOOT_TIMER, "systemctl", "reboot"] for node in nodes if node not in errors}
     for node, done in env.connections.ssh.run_each(commands).items():
         if isinstance(done, TargetError) or done.status:
             errors[node] = f"cannot reboot: {done if isinstance(done, TargetError) else done.complaint}"

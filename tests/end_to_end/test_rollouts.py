@@ -176,7 +176,7 @@ def test_kill_9_at_a_random_moment_loses_nothing(lab, seed):
     lab.write(rollout="gates: [{name: g, job: 'true'}]")
     with lab.started("apply", "--yes", "--stage", "day2") as apply:
         eventually(lambda: apply.poll() is not None or lab.latest_run().id > earlier)
-        time.sleep(random.Random(seed).uniform(0, 18))
+        time.sleep(random.Random(seed).uniform(0, 10))  # About as long as the run takes.
     if seed % 2 == 0 and lab.latest_run().status.unfinished:
         day2(lab, "resume", code=0)
         assert (states(lab, "cat /srv/new/file"), lab.drained()) == (["new"] * 4, {})

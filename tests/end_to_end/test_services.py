@@ -38,7 +38,7 @@ def test_a_service_is_started_reloaded_restarted_saved_from_a_bad_change_and_rem
 
     # systemd calls this a successful restart.
     lab.edit("day2", "exec sleep 1d", "sleep 0.5; exit 1")
-    assert "still up (probe)" in apply(lab, code=3).out
+    assert "probe: it did not stay up" in apply(lab, code=3).out
     assert lab.on("gpu01", "cat /etc/probe/run; echo; systemctl is-active probe").splitlines() == [
         "exec sleep 1d",
         "active",

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any, Dict, List
 
 from lifecycle.node.changes import run_tool
-from lifecycle.node.leftovers import REBOOT_UNIT
+from lifecycle.node.leftovers import REBOOT_TIMER
 from lifecycle.node.slots.boot import copy_boot_files, put_file, put_first, remove_entry, rename_entry
 from lifecycle.node.slots.disk import MIB, OTHER, Disk, DiskError, boot_id, disk_of, running_identity
 from lifecycle.node.slots.hints import disk_by_hints, list_drives
@@ -185,7 +185,5 @@ def change_slots(order: Dict[str, Any], check: bool) -> List[str]:
     if action not in (try_new, try_earlier):
         return ["the image" if action is write else "the boot entries"]
     if not check:
-        # Through a timer, so that this call can answer before the node goes down.
-        timer = ("--unit=" + REBOOT_UNIT, "--on-active=2", "--timer-property=AccuracySec=100ms")
-        run_tool("systemd-run", *timer, "systemctl", "reboot")
+        run_tool(*REBOOT_TIMER, "systemctl", "reboot")
     return ["the boot entries", "a reboot"]
