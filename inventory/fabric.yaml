@@ -7,4 +7,4 @@ mtu: 9000
 roce: {accept_lossy: true}
 
 # Virtual ports count at once, where a switch polls its ASIC every few seconds.
-checks: {window: 1s}
+checks: {window: 0.2s}

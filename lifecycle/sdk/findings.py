@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from lifecycle.errors import TargetError
-from lifecycle.host.waiting import poll
+from lifecycle.host.waiting import backoff, poll
 from lifecycle.sdk.stage import CheckScope, Finding, Verdict
 
-_PAUSE_SECONDS = 0.5
+_PAUSES = backoff(0.2, longest=0.5, factor=1.2)
 
 
 def poll_findings(scope: CheckScope, seconds: float, look: Callable[[], list[Finding]]) -> list[Finding]:
@@ -18,7 +18,7 @@ def poll_findings(scope: CheckScope, seconds: float, look: Callable[[], list[Fin
     def is_fine(findings: list[Finding]) -> bool:
         return all(found.verdict in (Verdict.PASSED, Verdict.BUSY) for found in findings)
 
-    return poll(look, until=is_fine, every=_PAUSE_SECONDS, timeout=seconds if scope.patient else 0)
+    return poll(look, until=is_fine, every=_PAUSES, timeout=seconds if scope.patient else 0)
 
 
 def finding(target: str, problems: list[str], otherwise: str) -> Finding:

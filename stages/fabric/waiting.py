@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Collection
 
-from lifecycle.host.waiting import poll
+from lifecycle.host.waiting import backoff, poll
 
 CONVERGENCE_SECONDS = 45.0
-_POLL_SECONDS = 0.5
+_PAUSES = backoff(0.2, longest=0.5, factor=1.2)
 
 
 def wait_until_empty(seconds: float, find: Callable[[], Collection[str]]) -> Collection[str]:
     """Calls `find` until it finds nothing or the time is up. Returns what it found last."""
-    return poll(find, until=lambda found: not found, every=_POLL_SECONDS, timeout=seconds)
+    return poll(find, until=lambda found: not found, every=_PAUSES, timeout=seconds)
 
 
 def wait_for_convergence(find: Callable[[], Collection[str]], share: float = 1) -> Collection[str]:

@@ -25,7 +25,7 @@ class SmallFabric(LabSite):
     def reset_files(self, leaves=3):
         (self.root / "inventory/rollout.yaml").unlink(missing_ok=True)
         self.write(
-            site=SITE.format(count=leaves), fabric="nodes: all\nrails: 1\nnodes_per_leaf: 1\nchecks: {window: 1s}\n"
+            site=SITE.format(count=leaves), fabric="nodes: all\nrails: 1\nnodes_per_leaf: 1\nchecks: {window: 0.2s}\n"
         )
 
     def address_the_rails(self):

@@ -195,7 +195,7 @@ def test_after_a_kill_a_diverted_spine_gets_its_traffic_back_and_the_run_goes_on
 
 def test_a_change_that_cuts_the_controller_off_reverts_by_itself(fabric):
     before = fabric.on("spine1", STATE)
-    fabric.append("fabric", f"confirm_within: 15s\nlines: {{spine: ['ip route {GATEWAY}/32 blackhole']}}")
+    fabric.append("fabric", f"confirm_within: 8s\nlines: {{spine: ['ip route {GATEWAY}/32 blackhole']}}")
     with fabric.started("apply", "--yes") as apply:
         eventually(lambda: not fabric.succeeds("lab-gateway", "ping -c2 -i0.2 -W1 10.77.2.1"))
         said = apply.communicate()[0]

@@ -63,7 +63,7 @@ class Supervisor:
                 # Somebody may be editing the file. The next round reads it again.
                 with suppress(OSError, ValueError, TypeError, KeyError):
                     server.refresh()
-            time.sleep(1)
+            time.sleep(0.25)
 
     def _handle(self, request: str, *arguments: Any) -> dict[str, object]:
         if request == "cables":
