@@ -5,7 +5,9 @@ import shlex
 import subprocess
 import sys
 
+from lifecycle.access.programs import Program, name_of
 from lifecycle.access.runtime import Call, answer_in, start_of
+from lifecycle.node.changes import make_change
 
 
 def ask_all(calls, python=sys.executable, env=None, host=None):
@@ -21,3 +23,10 @@ def ask_all(calls, python=sys.executable, env=None, host=None):
 
 def ask(program, request, **where):
     return ask_all([(program, request)], **where)[0]
+
+
+def write(host, kind, work):
+    """The reply of a kind's one writer on the test host, for this work."""
+    (writer,) = kind.tasks.values()
+    request = {"writer": name_of(writer.write), "order": kind.variables(work), "check": False, "remembered": {}}
+    return ask(Program.of(make_change, writer.write, effect="changes"), request, python="python3", host=host)

@@ -1,6 +1,5 @@
 """Packages on real dnf and rpm. The hosts have apt too, and their os-release decides."""
 
-import json
 import platform
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from lifecycle.kinds.packages.kind import KIND
 from lifecycle.sdk.document import Resource
 from tests.kinds.rpms import installed, publish, withdraw
+from tests.on_device import write
 
 pytestmark = pytest.mark.sshd
 
@@ -162,7 +162,5 @@ def test_a_listing_tells_our_transactions_from_those_of_dnf_and_rpm(node, site):
 def test_a_snapshot_of_the_first_release_takes_along_what_the_package_brought(node):
     publish(node, "base 1-1", "tool 1-1 Requires: base", "orphan 1-1")
     node.sh("dnf install -y tool orphan; dnf mark remove orphan")
-    task = KIND.variables({("packages", "tool"): Resource(None, {"purge": True})})
-    node.write("/tmp/writer.py", task["program"])
-    node.sh("python3 -I /tmp/writer.py", json.dumps(task["order"] | {"check": False}).encode())
+    assert write(node, KIND, {("packages", "tool"): Resource(None, {"purge": True})})["changed"] == ["tool"]
     assert installed(node) == ["orphan-1-1"]

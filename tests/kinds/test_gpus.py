@@ -11,6 +11,7 @@ from lifecycle.kinds.gpus.model import parse_gpu_setting
 from lifecycle.node.gpus.boot import GPU_BOOT_LINK, GPU_BOOT_UNIT
 from lifecycle.node.gpus.smi import gpu_states_in
 from tests import gpu_tools
+from tests.on_device import write
 
 pytestmark = pytest.mark.sshd
 DEVICES = Path(os.environ.get("LIFECYCLE_DEVICE_DATA", "unset"))
@@ -43,14 +44,11 @@ def boot(node):
 
 
 def converge(node, **declared):
-    """As Ansible's module does it."""
     work = {}
     for setting, value in declared.items():
         wishes = parse_gpu_setting(setting, value)
         work["gpus", setting] = setting_resource(setting, wishes, wishes, node="gpu01", gres=None)
-    request = KIND.variables(work)
-    program = f"{request['program']}\nprint(json.dumps(converge_gpus({request!a}, False)))"
-    return json.loads(node.sh("python3 -", program.encode()))
+    return write(node, KIND, work)
 
 
 @pytest.mark.parametrize("model", [gpu_tools.H100, "NVIDIA A100-SXM4-80GB"])
@@ -75,17 +73,14 @@ def test_the_reset_that_an_a100_needs_for_mig_does_not_cost_it_its_power_limit(n
 def test_a_process_that_outlived_the_drain_keeps_every_gpu_as_it_is(node):
     gpu_tools.occupy(node, 1)
     before = node.sh(STATE)
-    assert converge(node, mig="7g.80gb") == {
-        "failed": True,
-        "msg": "GPU 1 has processes, so its layout stays: python3 (4242)",
-    }
+    assert converge(node, mig="7g.80gb")["error"] == "GPU 1 has processes, so its layout stays: python3 (4242)"
     assert node.sh(STATE) == before
 
 
 def test_the_ecc_mode_is_pending_until_a_boot(node):
     modes = "nvidia-smi -i 1 --query-gpu=ecc.mode.current,ecc.mode.pending --format=csv,noheader"
     assert converge(node, ecc="off")["changed"]
-    assert (node.sh(modes), converge(node, ecc="off")["changed"]) == ("Enabled, Disabled", False)
+    assert (node.sh(modes), converge(node, ecc="off")["changed"]) == ("Enabled, Disabled", [])
     gpu_tools.reboot(node)
     assert node.sh(modes) == "Disabled, Disabled"
 

@@ -10,6 +10,7 @@ from lifecycle.sdk.document import Resource
 from tests.hosts import make_key
 from tests.kinds.public_keys import public_key
 from tests.kinds.sshd import configure_sshd, logs_in
+from tests.on_device import write
 
 pytestmark = pytest.mark.sshd
 LOOK = "find /home /etc/ssh/keys -type f -printf '%p %u %G %m ' -exec cksum {} ';' -o -print | sort"
@@ -95,9 +96,7 @@ def test_a_snapshot_of_the_first_release_is_restored(network):
     stored = Resource({}, {"lines": json.dumps([own]), "covers": [fingerprint], "has_folder": True})
     asked = Resource({fingerprint: "no options"}, {"lines": json.dumps([added]), "exclusive": True})
     assert KIND.scan_request(asked) == {"saved": [".ssh/authorized_keys"]}
-    variables = KIND.variables({("ssh_keys", "ada"): stored})
-    host.write("/run/writer.py", variables["program"])
-    host.sh("python3 /run/writer.py", json.dumps({"check": False, "resources": variables["resources"]}).encode())
+    assert write(host, KIND, {("ssh_keys", "ada"): stored})["changed"] == ["ada"]
     assert host.sh("cd /home/ada/.ssh; cat authorized_keys authorized_keys2") == f"{own}\n{added}"
 
 

@@ -1,6 +1,5 @@
 """The files that a change of packages leaves on the node as its way back."""
 
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from lifecycle.node.packages.saving import PackageStore
 from lifecycle.sdk.document import Resource
 from tests.hosts import wait_until
 from tests.kinds.repository import publish
-from tests.on_device import ask
+from tests.on_device import ask, write
 
 VERSIONS = ("lib 1", "lib 2", "app 1:1 Depends: lib (= 1)", "app 1:2 Depends: lib (= 2)", "other 1")
 INSTALLED = "dpkg-query --show --showformat '${Package}=${Version} ' app lib"
@@ -99,10 +98,7 @@ def test_snapshots_and_files_that_the_first_release_saved_roll_back(network):
         ("packages", "app"): Resource({"state": "present", "version": "1:1"}, {"earlier": builds, "to_keep": builds}),
         ("packages", "tool"): Resource(None, {"purge": True}),
     }
-    task = KIND.variables(snapshots)
-    node.write("/tmp/writer.py", task["program"])
-    order = json.dumps(task["order"] | {"check": False}).encode()
-    assert [node.sh("python3 -I /tmp/writer.py", order) for _ in range(2)] == ["app\ntool", ""]
+    assert [write(node, KIND, snapshots)["changed"] for _ in range(2)] == [["app", "tool"], []]
     assert node.sh("dpkg-query -W -f '${Package}=${Version} '") == "app=1:1 lib=1 other=1 skeleton=1"
     assert node.sh("apt-mark showauto").split() == ["lib", "other"]
 

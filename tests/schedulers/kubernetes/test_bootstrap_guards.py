@@ -1,5 +1,6 @@
 """What is never done to a cluster. The real probe, owner and writer work on a folder for each node."""
 
+import asyncio
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -63,6 +64,12 @@ class Nodes:
         }
         with mock.patch.object(Program, "sources", sources):
             return on_device.ask(program, request, env={"PATH": str(self.path(node, "/bin"))})
+
+    async def answer_of(self, node, program, request, _timeout):
+        return self.ask(node, program, request)
+
+    def each(self, nodes, work):
+        return {node: TargetError("no answer") if node in self.silent else asyncio.run(work(node)) for node in nodes}
 
     def ask_each(self, program, requests, _timeout):
         return {
