@@ -2,7 +2,9 @@
 
 import pytest
 
-from lifecycle.kinds.registry import KINDS, InstalledKinds, ansible_folders_of, task_files_of
+from lifecycle.kinds.groups.kind import group_resource
+from lifecycle.kinds.registry import KINDS, InstalledKinds, ansible_folders_of
+from lifecycle.owners import tasks
 from lifecycle.paths import PACKAGE_DIR
 from lifecycle.sdk.plugins import PluginError
 
@@ -19,11 +21,18 @@ def test_every_built_in_kind_is_registered_and_keeps_its_place():
     assert {path.parent.name for path in PACKAGE_DIR.glob("kinds/*/kind.py")} == set(KINDS)
 
 
-def test_tasks_run_by_position_and_then_by_name_wherever_they_are_installed(tmp_path):
-    kinds = [like_sysctl(name="z", folder=tmp_path / "a"), like_sysctl(name="a", folder=tmp_path / "z"), KINDS["users"]]
-    users = KINDS["users"].folder
-    in_order = [users / "present.yaml", tmp_path / "z/tasks.yaml", tmp_path / "a/tasks.yaml", users / "absent.yaml"]
-    assert task_files_of(kinds) == list(map(str, in_order))
+def test_tasks_run_by_position_and_then_by_name_wherever_they_are_installed(tmp_path, monkeypatch):
+    writer = KINDS["sysctl"].tasks[50]
+    others = {
+        name: like_sysctl(name=name, folder=tmp_path, tasks=its_tasks, variables=lambda *_, name=name: name)
+        for name, its_tasks in {"z": {9: writer, 40: "z.yaml"}, "a": {40: writer, 70: "a.yaml"}}.items()
+    }
+    monkeypatch.setattr(tasks, "KINDS", others | {"groups": KINDS["groups"], "users": KINDS["users"]})
+    in_order, variables = tasks.tasks_for({"gpu01": {("groups", "ml"): group_resource("ml")}})
+    assert [task.orders["gpu01"] if isinstance(task, tasks.Batch) else task.name for task in in_order] == [
+        *("z", "present.yaml", "a", "z.yaml", "absent.yaml", "a.yaml")
+    ]
+    assert set(variables["gpu01"]) == {"lifecycle_a", "lifecycle_groups", "lifecycle_z"}
 
 
 @pytest.mark.parametrize(
@@ -31,9 +40,10 @@ def test_tasks_run_by_position_and_then_by_name_wherever_they_are_installed(tmp_
     [
         ("other", {}, "must be the name of the entry point"),
         ("my-kind", {"name": "my-kind"}, "must start with a lower-case letter"),
-        ("phases", {"name": "phases"}, "its name is reserved"),
-        ("other", {"name": "other", "task_files": {}}, "it has no `task_files`"),
-        ("other", {"name": "other", "probe_files": ("lost.py",)}, "lost.py is missing"),
+        ("last_batch", {"name": "last_batch"}, "its name is reserved"),
+        ("other", {"name": "other", "tasks": {}}, "it has no `tasks`"),
+        ("other", {"name": "other", "probe": None}, "it has no `probe`"),
+        ("other", {"name": "other", "tasks": {35: "lost.yaml"}}, "lost.yaml is missing"),
     ],
 )
 def test_a_kind_that_cannot_work_is_refused(name, attributes, message):
@@ -47,7 +57,9 @@ def test_an_installation_without_its_entry_points_says_so():
 
 
 def test_two_ansible_modules_of_one_name_are_refused(tmp_path):
-    (tmp_path / "library").mkdir()
-    (tmp_path / "library/lifecycle_files.py").touch()
-    with pytest.raises(PluginError, match=r"the kinds files and other both have library/lifecycle_files\.py"):
-        ansible_folders_of([*KINDS.values(), like_sysctl(name="other", folder=tmp_path)], "library")
+    kinds = [like_sysctl(name=name, folder=tmp_path / name) for name in ("one", "other")]
+    for kind in kinds:
+        (kind.folder / "library").mkdir(parents=True)
+        (kind.folder / "library/same.py").touch()
+    with pytest.raises(PluginError, match=r"the kinds one and other both have library/same\.py"):
+        ansible_folders_of([*KINDS.values(), *kinds], "library")

@@ -9,12 +9,12 @@ import sys
 
 import pytest
 
-from lifecycle.access.programs import answer_in, with_request
 from tests.commands import SiteFolder
 from tests.hosts import Site, network  # noqa: F401
 from tests.plugins.installing import OUTSIDE, PACKAGE, install_example
 
 OLD, MIDDLE, NEW = (f"/opt/toolkit-{version}" for version in (1, 2, 3))
+ROOT = OUTSIDE.parents[2]
 ADDRESS = ("alternatives", "toolkit")
 
 
@@ -46,12 +46,15 @@ def offline_site(tmp_path, packages):
     return SiteFolder(tmp_path / "site", **install_example(packages)).write(site="name: pod1\nnodes: {gpu01: {}}")
 
 
-@pytest.fixture
-def node(network):  # noqa: F811
-    host = network.host()
+def with_toolkits(host):
     for priority, path in enumerate((OLD, MIDDLE, NEW)):
         host.sh(f"mkdir {path}; update-alternatives --install /opt/toolkit toolkit {path} {priority}")
     return host
+
+
+@pytest.fixture
+def node(network):  # noqa: F811
+    return with_toolkits(network.host())
 
 
 @pytest.fixture
@@ -63,7 +66,7 @@ def choice_on(node):
     return tuple(node.sh("update-alternatives --get-selections | grep '^toolkit '").split()[1:])
 
 
-def test_the_package_imports_nothing_of_ours_but_the_sdk():
+def test_the_package_imports_nothing_of_ours_but_the_sdk_and_the_code_for_nodes():
     imported = set()
     for path in (OUTSIDE / PACKAGE).rglob("*.py"):
         for statement in ast.walk(ast.parse(path.read_text())):
@@ -72,9 +75,12 @@ def test_the_package_imports_nothing_of_ours_but_the_sdk():
             elif isinstance(statement, ast.ImportFrom):
                 imported.add(statement.module)
     libraries = {".".join(name.split(".")[:2]) if name.startswith("lifecycle.") else name for name in imported}
-    top_levels = {name if name == "lifecycle.sdk" else name.partition(".")[0] for name in libraries}
+    top_levels = {name if name.startswith("lifecycle.") else name.partition(".")[0] for name in libraries}
     # Only its Ansible module imports Ansible.
-    assert top_levels - sys.stdlib_module_names - {PACKAGE, "pydantic", "ansible"} == {"lifecycle.sdk"}
+    assert top_levels - sys.stdlib_module_names - {PACKAGE, "pydantic", "ansible"} == {
+        "lifecycle.sdk",
+        "lifecycle.node",
+    }
 
 
 def test_its_kind_is_a_key_of_day2_yaml_only_where_it_is_installed(offline_site):
@@ -95,7 +101,7 @@ def test_its_kind_is_a_key_of_day2_yaml_only_where_it_is_installed(offline_site)
 )
 def test_a_broken_kind_is_named(offline_site, kind_folder, old, new, message):
     edit(kind_folder / "kind.py", old, new)
-    said = words_of(offline_site.run("validate", code=1))
+    said = words_of(offline_site.write(day2=choosing(OLD)).run("validate", code=1))
     assert "the plug-in alternatives in lifecycle.kinds" in said
     assert message in said
 
@@ -120,7 +126,7 @@ def test_a_bug_in_its_code_is_reported_with_its_package_and_line(offline_site, p
 
 
 def printed_by(code, environment):
-    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
+    return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=os.environ | environment, text=True)
 
 
 def test_a_worker_needs_the_same_version_of_the_package(offline_site, packages):
@@ -130,18 +136,26 @@ def test_a_worker_needs_the_same_version_of_the_package(offline_site, packages):
     assert len({without, installed, printed_by(code, offline_site.environment)}) == 3
 
 
-def test_its_probe_fragment_reads_and_lists_on_python_3_6(offline_site, kind_folder, old_python):
+def test_its_probes_read_and_list_on_python_3_6(offline_site, kind_folder, old_python):
     with (kind_folder / "probe.py").open("a") as probe:
-        probe.write("\ndef list_alternatives(stamp):\n    return {'stamp': stamp + 1}\n")
-
-    def ask(builder, request):
-        code = f"from lifecycle.kinds import probe_program; print(probe_program.{builder}(['alternatives']))"
-        program = with_request(printed_by(code, offline_site.environment), request)
-        return answer_in(subprocess.check_output([old_python, "-I", "-B", "-"], input=program).decode())["kinds"]
-
-    request = {"kinds": {"alternatives": {"no-such-group": None}}, "snapshot": False}
-    assert ask("probe_program", request) == {"alternatives": {"no-such-group": {"choices": []}}}
-    assert ask("listing_program", {"alternatives": 1}) == {"alternatives": {"stamp": 2}}
+        probe.write("\ndef list_all(stamp):\n    return {'stamp': stamp + 1}\n")
+    edit(kind_folder / "kind.py", "import read_alternatives", "import list_all, read_alternatives")
+    edit(kind_folder / "kind.py", "Probe(read_alternatives)", "Probe(read_alternatives, list_all=list_all)")
+    code = f"""if True:
+        import json
+        from lifecycle.kinds.probe import listing_request, probe_request, survey_program
+        from tests.on_device import ask
+        keys = {{"alternatives": {{"no-such-group": None}}, "git_settings": {{"no.such": None}}}}
+        to_list = {{"alternatives": listing_request({{"alternatives": 1}})["alternatives"]}}
+        request = {{"read": [probe_request(keys)], "list": to_list}}
+        print(json.dumps(ask(survey_program(keys, with_listing=True), request, python={str(old_python)!r})))
+    """
+    answer = json.loads(printed_by(code, offline_site.environment))
+    assert answer["readings"][0]["kinds"] == {
+        "alternatives": {"no-such-group": {"choices": []}},
+        "git_settings": {"no.such": {"values": []}},
+    }
+    assert answer["listing"]["kinds"] == {"alternatives": {"stamp": 2}}
 
 
 @pytest.mark.sshd
@@ -186,7 +200,47 @@ def test_a_kind_that_is_not_idempotent_fails_the_proof_and_is_rolled_back(site, 
 
 
 @pytest.mark.sshd
-def test_its_probe_fragment_cannot_disturb_those_of_other_kinds(site, kind_folder):
+def test_its_kind_with_a_writer_gets_apply_and_removal(site, node):
+    node.write("/etc/gitconfig", "[core]\neditor = vi\n")
+    site.write(day2="all: {git_settings: {core.editor: nano, core.pager: -less}}").run("apply", "--yes", code=0)
+    assert node.sh("git config --system --list").split() == ["core.editor=nano", "core.pager=-less"]
+    site.write(day2="all: {}").run("apply", "--yes", code=0)
+    assert node.sh("git config --system --list") == "core.editor=vi"
+
+
+# The rollback runs these too, and then asks for another path.
+WITNESSES = f"""
+- name: Leave a trace
+  ansible.builtin.copy: {{src: TRACE, dest: /srv/trace}}
+  when: lifecycle_alternatives | selectattr('path', 'eq', '{OLD}') is any
+- name: Fail on one node
+  ansible.builtin.fail: {{msg: not here}}
+  when: inventory_hostname == 'gpu02' and lifecycle_alternatives | selectattr('path', 'eq', '{OLD}') is any
+"""
+
+
+@pytest.mark.sshd
+def test_a_host_goes_no_further_after_a_batch_or_a_task_file_fails_and_the_others_go_on(site, kind_folder, tmp_path):
+    nodes = {name: with_toolkits(site.network.host()) for name in ("gpu01", "gpu02", "gpu03")}
+    for host in nodes.values():
+        host.sh("mkdir -p /etc/sysctl.d; touch -d @0 /etc/sysctl.d")
+    nodes["gpu01"].write("/etc/gitconfig.lock", "")
+    (tmp_path / "trace").write_bytes(trace := bytes(range(256)) * 1000)
+    with (kind_folder / "tasks.yaml").open("a") as tasks:
+        tasks.write(WITNESSES.replace("TRACE", str(tmp_path / "trace")))
+    in_order = f"git_settings: {{core.editor: nano}}, alternatives: {{toolkit: {OLD}}}, sysctl: {{net.ipv4.tcp_ecn: 0}}"
+    site.manage(**nodes).write(day2=f"all: {{{in_order}}}", rollout="waves: [100%]")
+    said = words_of(site.run("apply", "--yes", code=3))
+    assert "gpu01: set git's settings: core.editor: git failed: error: could not lock" in said
+    assert "gpu02: fail on one node: not here" in said
+    assert [host.exists("/srv/trace") for host in nodes.values()] == [False, True, True]
+    assert [host.sh("stat -c %Y /etc/sysctl.d") != "0" for host in nodes.values()] == [False, False, True]
+    assert nodes["gpu03"].read("/srv/trace") == trace
+    assert {choice_on(host) for host in nodes.values()} == {("auto", NEW)}
+
+
+@pytest.mark.sshd
+def test_its_probe_cannot_disturb_those_of_other_kinds(site, kind_folder):
     with (kind_folder / "probe.py").open("a") as probe:
         probe.write("\nread_files = None\n\ndef _read(name):\n    return {}[name]\n")
     ran = site.write(day2=choosing(OLD)).run("drift", "--json")

@@ -1,1 +1,1 @@
-"""An example of a package that extends lifecycle. It imports only `lifecycle.sdk` and pydantic."""
+"""An example of a package that extends lifecycle. It imports only `lifecycle.sdk`, `lifecycle.node` and pydantic."""

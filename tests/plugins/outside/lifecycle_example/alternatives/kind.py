@@ -9,6 +9,7 @@ from lifecycle.sdk.kind import (
     Entry,
     Fields,
     Kind,
+    Probe,
     ProblemError,
     Reading,
     Resource,
@@ -16,6 +17,7 @@ from lifecycle.sdk.kind import (
     Settings,
     matching,
 )
+from lifecycle_example.alternatives.probe import read_alternatives
 
 GroupName = Annotated[str, matching(r"\w[\w.+-]*", "an alternative's name", "Write it like cuda.")]
 Choice = Annotated[str, matching(r"/\S+", "an absolute path", "Write it like /usr/local/cuda-12.4.")]
@@ -40,10 +42,9 @@ def _build(name: str, settings: Settings, _: BuildInputs) -> Document:
 class Alternatives(Kind):
     name = "alternatives"
     declaration = Declaration(GroupName, AlternativeEntry, _build)
+    probe = Probe(read_alternatives)
     # After packages and files, and before services start.
-    task_files: ClassVar = {35: "tasks.yaml"}
-    is_one_task = True
-    probe_files = ("module_utils/example_query.py", "probe.py")
+    tasks: ClassVar = {35: "tasks.yaml"}
 
     def observed(self, wanted: Resource, reading: Reading) -> Fields | None:
         return {"path": reading["path"], "mode": reading["mode"]} if reading["choices"] else None
