@@ -22,6 +22,7 @@ from lifecycle.owners.ansible_log import (
     ansible_errors,
     one_line,
 )
+from lifecycle.paths import memory_dir
 from lifecycle.sdk.environment import Environment
 
 log = logging.getLogger(__name__)
@@ -158,7 +159,12 @@ def in_memory(path: Path, text: str) -> Iterator[None]:
         path.write_text(text)
         yield
         return
-    with open(os.memfd_create(path.name), "w") as stream:
+    # Pythons that are built for an old C library, such as conda-forge's, lack the first.
+    with (
+        open(os.memfd_create(path.name), "w")
+        if hasattr(os, "memfd_create")
+        else tempfile.TemporaryFile("w", dir=memory_dir())
+    ) as stream:
         os.fchmod(stream.fileno(), 0o600)  # Ansible would run a password file that is executable.
         stream.write(text)
         stream.flush()
