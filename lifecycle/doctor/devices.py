@@ -12,11 +12,11 @@ from lifecycle.engine.workspace import Workspace
 from lifecycle.engine.zones.environment import ZoneEnvironment
 from lifecycle.errors import TargetError
 from lifecycle.node.doctor import describe_node
+from lifecycle.owners.tasks import PYTHON_FOR_MODULES
 from lifecycle.sdk.diagnosis import SSH, Diagnosis
 from lifecycle.site.diagnostics import ProblemError
 
 _BMC, _SWITCH = "bmc", "switch"
-_PYTHON_FOR_CHANGES = [3, 8]
 # munge refuses credentials from 300 s on.
 _MOST_SKEW_SECONDS = 60
 
@@ -56,9 +56,10 @@ def judge_login(workspace: Workspace, node: str, login: Login | TargetError, pow
     if not login.is_root:
         detail = "commands do not run as root, so many resources cannot be read or changed"
         yield Diagnosis.note("rights", node, detail, "Remove `sudo: false` under `ssh`, and allow sudo.")
-    if login.python < _PYTHON_FOR_CHANGES:
-        detail = f"Python {python} is enough for scans, and too old for changes"
-        yield Diagnosis.note("python", node, detail, "Install 3.8 or later, and name it as `python` under `ssh`.")
+    if login.python < PYTHON_FOR_MODULES:
+        detail = f"Python {python} is too old for Ansible's modules, which groups and your own playbooks use"
+        remedy = "Install {}.{} or later, and name it as `python` under `ssh`.".format(*PYTHON_FOR_MODULES)
+        yield Diagnosis.note("python", node, detail, remedy)
     if login.skew > _MOST_SKEW_SECONDS:
         detail = f"its clock and this machine's are {login.skew / 60:.0f} min apart"
         yield Diagnosis.note("clock", node, detail, "Give both a time server. From 5 min on, Slurm's logins fail.")

@@ -214,10 +214,10 @@ class Kind(ABC):
     50 sysctl, 52 mounts, 57 remove users, 60 start services. A rollback uses the same order.
 
     A text names a file of Ansible tasks in `folder`. Such tasks cost a fork and a new Python for each node, and need
-    Python 3.8 there. They run without facts, and also on a node for which `variables` returned nothing. They must
-    support check mode, and report `changed` only if they changed something. A module can name what it changed in the
-    list `changed_names` of its result. The kind's own modules go in `library/` and `module_utils/`. Ansible has one
-    namespace for each, so start those files' names with your package's.
+    Python 3.8 there, or 3.9 with ansible-core 2.20. They run without facts, and also on a node for which `variables`
+    returned nothing. They must support check mode, and report `changed` only if they changed something. A module can
+    name what it changed in the list `changed_names` of its result. The kind's own modules go in `library/` and
+    `module_utils/`. Ansible has one namespace for each, so start those files' names with your package's.
     """
     lock_out_keys: ClassVar[tuple[str, ...]] = ()
     """Patterns of the keys on which our SSH login depends. Changing one arms the revert timer; see `revert_scope`."""

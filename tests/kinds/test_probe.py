@@ -52,7 +52,7 @@ def test_only_a_change_that_needs_a_stock_module_is_refused_where_python_is_too_
     work = {"gpu01": {file: file_resource(file[1], b"x"), group: Resource({})}}
     refused = NodeOwner(env, "day2").snapshot(work)["gpu01"].refused
     assert list(refused) == [group]
-    assert "Python 3.8" in refused[group]
+    assert "Ansible's modules need Python 3." in refused[group]
 
 
 def test_reading_and_writing_files_works_on_python_3_6_and_costs_no_slow_import(old_python, tmp_path):
