@@ -37,6 +37,7 @@ def test_the_wheel_adds_one_name_and_holds_every_source_file(wheel):
         for name in files
     }
     assert {name for name in names if name.startswith("lifecycle/")} == sources
+    assert "lifecycle/playbooks/collections/ansible_collections/lifecycle/node/plugins/action/resources.py" in sources
 
 
 @pytest.mark.lab
