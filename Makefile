@@ -21,7 +21,7 @@ test: test-packages
 
 # Installs no system package. A test whose program is missing is skipped.
 check: bytecode
-	@$(MAKE) --no-print-directory --jobs --output-sync --keep-going $(LINTERS) test-without-root
+	@$(MAKE) --no-print-directory --jobs --keep-going lint test-without-root
 
 test-without-root: bytecode
 	$(PYTEST) --quiet -m 'not lab and not sshd' $(PYTEST_ARGS)

@@ -25,6 +25,7 @@ _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _BOOT = r"""
 set -e
 mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs -o mode=755 tmpfs /srv  # Tests expect it to be empty.
 for top in etc var usr opt srv; do
     mkdir -p /run/layers/$top /run/layers/$top.work
     mount -t overlay -o lowerdir=/$top,upperdir=/run/layers/$top,workdir=/run/layers/$top.work overlay /$top
