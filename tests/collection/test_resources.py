@@ -17,6 +17,7 @@ from lifecycle.paths import COLLECTIONS
 from lifecycle.stages.day2.model import KEYS
 from tests.hosts import PORT, network, site  # noqa: F401
 from tests.kinds.repository import publish
+from tests.owners.lock_outs.hosts import boot  # noqa: F401
 
 BIN = Path(sys.executable).parent
 RECORDER = """
@@ -180,6 +181,34 @@ def test_what_is_refused_changes_nothing_and_what_fails_says_how_far_it_got(netw
     assert host.sh("cd /srv; ls -d allowed after harmless drained rebooted later 2> /dev/null || true") == "allowed"
     assert (host.exists("/etc/sudoers.d/x"), host.read("/etc/app.conf")) == (False, b"ours")
     assert host.sh("dpkg-query --show app base").split() == ["app", "1.10", "base", "1"]
+
+
+@pytest.mark.sshd
+def test_a_roles_file_restarts_its_service_once_and_a_host_that_is_down_is_unreachable(network, boot, tmp_path):  # noqa: F811
+    host, down = boot("ssh.service"), network.host()
+    down.sh("kill $(cat /run/sshd.pid)")
+    unit = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c 'cat /etc/app.conf >> /srv/starts'\n"
+    files = {
+        "/etc/systemd/system/app.service": {"source": "files/app.service"},
+        "/etc/app.conf": {"content": "{{ item }}", "restart": "app"},
+    }
+    entries = {"files": files, "services": {"app": "running"}}
+    task = {"name": "app", "loop": ["a", "a", "b"], "lifecycle.node.resources": entries}
+    for name, text in {"files/app.service": unit, "tasks/main.yaml": json.dumps([task])}.items():
+        (path := tmp_path / "roles/app" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+    tasks = """
+    - name: delegated
+      delegate_to: gpu01
+      lifecycle.node.resources: {files: {"/srv/for-{{ inventory_hostname }}": {content: x}}}
+    - {import_role: {name: app}, ignore_unreachable: true}
+    """
+    logins = {"gpu01": (host, {"ansible_pipelining": True}), "gpu02": (down, {"ansible_pipelining": True})}
+    results = over_ssh(tmp_path, network, logins, tasks)[1]
+    assert [item["changed"] for item in results["gpu01"]["app"]["results"]] == [True, False, True]
+    assert host.sh("cat /srv/starts /srv/for-gpu01 /srv/for-gpu02") == "abxx"
+    lost = results["gpu02"]["app"]["results"][0]
+    assert (lost["unreachable"], lost["changed"], "Connection refused" in lost["msg"]) == (True, False, True)
 
 
 def test_once_installed_it_is_documented_and_takes_values_as_they_are_typed(tmp_path):
