@@ -40,7 +40,6 @@ DRAIN_REASON = "lifecycle/drain-reason"
 _CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 _KUBEADM_SECONDS = 1200
 _API_SECONDS = 180
-_IN_MEMORY = "/run"
 _LEFT_BY_A_FIRST_TRY = (
     *("Port-" + port for port in ("2379", "2380", "6443", "10250", "10257", "10259")),
     *("FileAvailable--etc-kubernetes-manifests-" + name for name in CONTROL_PLANE_PODS),
@@ -306,7 +305,7 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 def _kubeadm(arguments: List[str], documents: Sequence[Dict[str, Any]] = ()) -> None:
     """Runs kubeadm. Its configuration may hold a token, so it is passed in memory, in a file without a name."""
-    with tempfile.TemporaryFile("w", dir=_IN_MEMORY) as config:
+    with tempfile.TemporaryFile("w", dir="/run" if os.access("/run", os.W_OK) else "/dev/shm") as config:
         config.write("\n---\n".join(map(json.dumps, documents)))
         config.flush()
         argv = ["kubeadm", *arguments] + ([f"--config=/proc/self/fd/{config.fileno()}"] if documents else [])
