@@ -204,6 +204,8 @@ class AptRepositories:
     def __init__(self, folder: str, node: Dpkg) -> None:
         self._folder, self._node = folder, node
         self._own = ["-o", "Dir::Cache=" + folder, "-o", "Dir::Log=" + folder]
+        # Many images turn these off, and then every call of apt would parse all lists again.
+        self._own += ["-o", "Dir::Cache::pkgcache=pkgcache.bin", "-o", "Dir::Cache::srcpkgcache=srcpkgcache.bin"]
         self._sources = _APT_OFFLINE
         self._down: Tuple[str, ...] = ()
 
