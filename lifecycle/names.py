@@ -58,6 +58,9 @@ def fold(names: Iterable[str]) -> str:
     # NodeSet is slow to parse, so it gets one pattern for all names that differ only in their last number.
     numbers: dict[tuple[str, str], list[str]] = {}
     patterns = []
+    names = list(names)
+    if len(names) == 1 and _LAST_NUMBER.fullmatch(names[0]):
+        return names[0]
     for name in names:
         if parts := _LAST_NUMBER.fullmatch(name):
             numbers.setdefault((parts[1], parts[3]), []).append(parts[2])

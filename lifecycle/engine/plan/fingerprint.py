@@ -132,21 +132,23 @@ def _source_digests(workspace: Workspace) -> dict[str, dict[str, Digests]]:
     if ROLLOUT in site.sources:
         stated = site.rollout.model_dump(exclude_unset=True, warnings=False)
         sources["rollout.yaml"] = {"what": digests(stated), "where": {}}
-    # Most nodes share their resources, so each is hashed once.
+    # Most nodes share their documents and resources, so each is hashed once.
     hashed: dict[int, str] = {}
     desired = workspace.families.for_all_families(workspace.desired, is_repair=workspace.options.is_repair)
     for stage, documents in desired.items():
         what: dict[str, set[str]] = {}
-        where: dict[str, dict[str, str]] = {}
-        for target, document in documents.items():
+        of_document: dict[int, str] = {}
+        for document in {id(document): document for document in documents.values()}.values():
+            names = {}
             for address, resource in document.items():
                 if id(resource) not in hashed:
                     hashed[id(resource)] = name_of_resource(vault, resource)
                 name, digest = describe(address), hashed[id(resource)]
                 what.setdefault(name, set()).add(digest)
-                where.setdefault(target, {})[name] = digest
+                names[name] = digest
+            of_document[id(document)] = _digest(vault, names)
         sources[workspace.catalog[stage].manifest.source] = {
             "what": digests({name: sorted(variants) for name, variants in what.items()}),
-            "where": digests(where),
+            "where": {target: of_document[id(document)] for target, document in documents.items() if document},
         }
     return sources
