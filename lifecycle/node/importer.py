@@ -23,7 +23,8 @@ class Importer:
         return None
 
     def exec_module(self, module: "ModuleType") -> None:
-        exec(compile(self.sources.get(module.__name__, ""), module.__name__, "exec"), vars(module))
+        # Not through `compile`, whose first call takes a tenth as long as starting Python.
+        exec(self.sources.get(module.__name__, ""), vars(module))
 
 
 def install(sources: "Dict[str, str]") -> None:

@@ -180,7 +180,7 @@ class Store:
             _update_steps(
                 connection, {step: {"status": status, "message": text} for step, (status, text) in statuses.items()}
             )
-            rows = {key: vars(baseline) if baseline else None for key, baseline in (baselines or {}).items()}
+            rows = {key: None if baseline is None else vars(baseline) for key, baseline in (baselines or {}).items()}
             _replace_rows(connection, tables.baselines, rows)
 
     @_retried

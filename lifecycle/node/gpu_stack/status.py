@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from typing import Any, Dict, Optional
 
 from lifecycle.node.boot.gpu_driver import why_no_driver_after_reboot
@@ -73,7 +72,6 @@ def stack_status(request: Dict[str, Any]) -> Dict[str, Any]:
         status = {
             "machine": machine(),
             "boot_id": text_of("/proc/sys/kernel/random/boot_id"),
-            "python": sys.version_info[:2],
             "members": members,
             "unfinished": [build for build in members if build in node.unfinished],
             "kernel": kernel,

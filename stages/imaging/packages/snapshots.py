@@ -17,8 +17,6 @@ from lifecycle.stages.imaging.packages.document import (
     stack_fields,
 )
 
-_OLDEST_PYTHON_FOR_ANSIBLE = [3, 8]
-
 
 def snapshot_of(status: Status, wanted: Resource) -> Snapshot:
     found, asked, stack = stack_fields(status, wanted), wanted.fields or {}, wanted.payload["stack"]
@@ -64,8 +62,6 @@ def _fields_after_reboot(status: Status, wanted: Resource, found: Fields) -> Fie
 
 
 def _refusal(status: Status, wanted: Resource, is_in_place: bool) -> str | None:
-    if status["python"] < _OLDEST_PYTHON_FOR_ANSIBLE:
-        return "Ansible needs Python 3.8 or later on the node; install one, and set `python` under `ssh`"
     if not status["has_gpus"] and not status["driver"] and not is_in_place:
         return "the node has no NVIDIA GPU, so no driver would load; leave it out of `nodes`"
     if status["driver"] and installed_driver(status, wanted.payload["stack"]) == "none":
