@@ -52,8 +52,8 @@ def _start(unit: Unit, check: bool) -> bool:
 
 
 def _trigger(unit: Unit, check: bool) -> bool:
-    """Restarts or reloads a unit, if it runs."""
-    shown = _show(unit["name"])
+    """Restarts or reloads a unit, if it ran before the first was restarted."""
+    shown = unit["before"]
     if shown["LoadState"] == "not-found" and not check:
         raise NotWrittenError("there is no such unit")
     if shown["ActiveState"] in _AT_REST:
@@ -82,7 +82,9 @@ def start_services(order: Dict[str, Any], check: bool) -> List[str]:
     if names and not check:
         # A unit that has failed too often in a row refuses to start, even with its good config back.
         output_of(["systemctl", "reset-failed", "--", *names], check=False)
-    touched = converge_all(_trigger, order["triggered"], check)
+    # A unit that another's restart pulls in has its new config already. Restarting it could make that other one fail.
+    triggered = [dict(unit, before=_show(unit["name"])) for unit in order["triggered"]]
+    touched = converge_all(_trigger, triggered, check)
     touched += [name for name in converge_all(_start, order["start"], check) if name not in touched]
     if touched and not check:
         # systemd calls a simple service started as soon as it is forked, before it has read its config.
