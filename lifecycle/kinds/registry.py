@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from pathlib import Path
 
 from lifecycle.sdk.kind import Kind
@@ -24,6 +24,9 @@ class InstalledKinds(Mapping[str, Kind]):
 
     def __len__(self) -> int:
         return len(self._kinds)
+
+    def values(self) -> ValuesView[Kind]:
+        return self._kinds.values()  # Mapping's own is slow, and this is called for each resource of each node.
 
     def __contains__(self, name: object) -> bool:
         return name in self._kinds
