@@ -50,7 +50,8 @@ class Cluster:
 
     @contextlib.contextmanager
     def ansible_held_up_on(self, name):
-        """Starts an apply whose first Ansible task waits on that host. The probe, started with -I, does not wait."""
+        """Starts an apply whose first task, a group's, waits on that host. Our runtime, started with -I, does not."""
+        self.write(day2=f"{DAY2}\n{name}: {{groups: {{first: {{gid: 4242}}}}}}")
         host, wait = self.hosts[name], "touch /tmp/waits; while test ! -e /tmp/go; do sleep 0.1; done"
         host.sh("rm -f /tmp/waits /tmp/go")
         host.sh("mv /usr/bin/python3 /usr/bin/python3.real")
