@@ -204,6 +204,8 @@ class OwnStageOwner(Owner):
         programs = {target: resource for target, resource in wanted.items() if PROGRAM in resource.payload}
         runs = self._run(programs, check=False, consent=consent)
         errors |= {target: result.failure for target, result in runs.items() if result.failure}
+        # A task whose connection was lost may still be running, and what is read next must be what it has left.
+        self.recover({target: work[target] for target, result in runs.items() if result.failure})
         earlier = {
             name: resource
             for name, resource in wanted.items()

@@ -67,7 +67,7 @@ class PlaybookLog:
         return "changed"
 
     def _log_failure(self, data: dict[str, Any], status: str, result: TaskResult) -> None:
-        items = items_with(result, "failed")
+        items = failed_items(result)
         failures = items or [result]
         message = failures[0].get("msg") or ("hidden by no_log" if "censored" in failures[0] else "no message")
         if stderr := self.redact(str(failures[0].get("stderr") or "")).strip():
@@ -94,6 +94,11 @@ def items_with(result: TaskResult, flag: str) -> list[TaskResult]:
     """Returns the results of a loop's items that have a flag such as `changed` or `failed`."""
     items = result.get("results")
     return [item for item in items if isinstance(item, dict) and item.get(flag)] if isinstance(items, list) else []
+
+
+def failed_items(result: TaskResult) -> list[TaskResult]:
+    """Returns the results of a loop's items that have failed, or for which the host was unreachable."""
+    return items_with(result, "failed") + items_with(result, "unreachable")
 
 
 def item_name(result: TaskResult) -> str:

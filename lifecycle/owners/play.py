@@ -22,11 +22,12 @@ from lifecycle.owners.ansible_log import (
     TaskResult,
     ansible_errors,
     changed_names,
+    failed_items,
     item_name,
-    items_with,
     one_line,
 )
 from lifecycle.owners.ansible_session import Sessions
+from lifecycle.owners.leftovers import await_quiet
 from lifecycle.owners.tasks import PYTHON_FOR_MODULES, Batch, Task
 from lifecycle.sdk.environment import Environment
 from lifecycle.sdk.owner import Outcome, Outcomes
@@ -71,6 +72,8 @@ class _HostRun:
     errors: list[str] = field(default_factory=list)
     remembered: dict[str, Any] = field(default_factory=dict)
     finished: bool = False
+    is_cut_off: bool = False
+    """Whether we have lost sight of a task, which may still be running."""
 
     def record(self, event: AnsibleEvent, redact: Callable[[str], str]) -> None:
         data = event["event_data"]
@@ -78,7 +81,8 @@ class _HostRun:
         if event["event"] == "runner_on_ok" and result.get("changed"):
             self.changed += changed_names(result) or [task]
         elif event["event"] in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
-            items = items_with(result, "failed")
+            self.is_cut_off |= event["event"] == "runner_on_unreachable"
+            items = failed_items(result)
             for failure in items or [result]:
                 where = f"{task} ({item_name(failure)})" if items else task
                 self.errors.append(f"{where}: {one_line(redact(_failure_reason(failure)))}")
@@ -113,6 +117,9 @@ class _Play:
             has_ended_well = session.run([play], self._hosts, self._follow, self._run_batch)
             cause = "" if has_ended_well else why_it_ended(self._ansible_errors, session.status, self._log.redact)
             exchange.result = cause or "done"
+        # What is read next must be what the change has left, or its later writes would pass for somebody's edits.
+        cut_off = (host for host, run in self._runs.items() if run.is_cut_off or not (run.finished or run.errors))
+        await_quiet(self._env, self._stage, dict.fromkeys(cut_off, 0))
         unfinished = f"Ansible ended before it was done with this node. {cause}".strip()
         return {
             host: Outcome(tuple(run.changed), "; ".join(run.errors) or (None if run.finished else unfinished))
@@ -162,6 +169,7 @@ class _Play:
         results = {}
         for host, reply in transport.each(due, write, is_long=True).items():
             if isinstance(reply, TargetError):
+                self._runs[host].is_cut_off = True
                 reply = {"error": str(reply), "notes": [], "remembered": {}, "seconds": 0}
             for note in reply["notes"]:
                 events.note(self._stage, host, note)

@@ -90,3 +90,23 @@ def test_an_apply_of_several_waves_starts_one_python_on_each_node(network, site)
         host.run_as_python_starts("import os; os.system('echo >> /srv/starts')")
     site.manage(**hosts).write(day2="all: {files: {/srv/x: {content: x}}}").run("apply", "--yes", code=0)
     assert [host.read("/srv/starts") for host in hosts.values()] == [b"\n"] * 3
+
+
+CUT = 'p=$$; while test $(cut -c-4 /proc/$p/comm) != sshd; do p=$(ps -o ppid= -p $p | tr -d " "); done; kill -9 $p'
+
+
+def test_what_a_node_writes_after_its_session_is_cut_is_rolled_back_too(network, site):
+    host = network.host()
+    host.write("/etc/hook", f"mkdir /run/once || exit 0\n{CUT}\nsleep 1\n")
+    host.after_each_write("exec sh /etc/hook")
+    host.write("/srv/a", "old")
+    site.manage(gpu01=host).write(day2="all: {files: {/srv/a: {content: a}, /srv/b: {content: b}}}")
+    assert "the connection was lost" in site.run("apply", "--yes", code=3).text
+    assert (host.sh("ls /srv"), host.read("/srv/a")) == ("a", b"old")
+
+
+def test_a_session_that_is_cut_during_a_stock_module_is_named_as_the_cause(network, site):
+    host = network.host()
+    host.write("/usr/sbin/groupadd", f"#!/bin/sh\n{CUT}\n")
+    ran = site.manage(gpu01=host).write(day2="all: {groups: {late: 5600}}").run("apply", "--yes", code=3)
+    assert "create and change groups (late): Task failed: the connection was lost" in ran.text

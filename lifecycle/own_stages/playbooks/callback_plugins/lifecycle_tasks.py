@@ -49,4 +49,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self._ended(result, "ignored" if ignore_errors else "failed", str(message))
 
     def v2_runner_on_unreachable(self, result: Any) -> None:
-        self._ended(result, "unreachable", str(result.result.get("msg")))
+        items = [
+            item for item in result.result.get("results", ()) if isinstance(item, dict) and item.get("unreachable")
+        ]
+        self._ended(result, "unreachable", str((items[0] if items else result.result).get("msg")))
