@@ -37,6 +37,10 @@ _APT_REFRESH_SECONDS = 90
 class Dpkg(DpkgDatabase):
     """The node's packages. Those methods that write must be called inside `locked`."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._listings: Dict[Tuple[str, int, int], str] = {}
+
     def is_busy(self) -> bool:
         return any(map(is_locked, _DPKG_LOCKS))
 
@@ -128,7 +132,7 @@ class Dpkg(DpkgDatabase):
     def is_whole(self, path: str) -> bool:
         try:
             return bool(self._contents(path))
-        except PackageError:
+        except (PackageError, FileNotFoundError):
             return False
 
     def finish(self, leaving_builds: List[Build]) -> bool:
@@ -180,7 +184,13 @@ class Dpkg(DpkgDatabase):
         return Transaction(incoming, [build for build in removed if self.place_of(build) not in places], replaced)
 
     def _contents(self, path: str) -> str:
-        return run_package_tool(["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path])
+        """Lists a package's file. That unpacks all of it, so it is done once."""
+        status = os.stat(path)
+        key = (path, status.st_ino, status.st_ctime_ns)
+        if key not in self._listings:
+            argv = ["env", "TAR_OPTIONS=--quoting-style=literal", "dpkg-deb", "--contents", path]
+            self._listings[key] = run_package_tool(argv)
+        return self._listings[key]
 
     def _installed_as(self, names: List[str]) -> List[Build]:
         places = {self.place_of(Build(name, "", arch)) for name, _, arch in (spec.partition(":") for spec in names)}
