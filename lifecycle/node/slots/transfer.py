@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Generator, Iterator, List, Optional
 
 from lifecycle.node.commands import start
@@ -85,9 +86,12 @@ def unpacked(pieces: Iterator[bytes]) -> Generator[bytes, None, None]:
                 failures.append(error)
 
     threading.Thread(target=feed, daemon=True).start()
-    with zstd.stdout, zstd.stderr:
+    with zstd.stdout, zstd.stderr, ThreadPoolExecutor(1) as reader:
         try:
-            for chunk in iter(lambda: zstd.stdout.read(CHUNK), b""):
+            coming = reader.submit(zstd.stdout.read, CHUNK)
+            while coming.result():
+                # zstd unpacks the next chunk while this one is written.
+                chunk, coming = coming.result(), reader.submit(zstd.stdout.read, CHUNK)
                 if not failures:
                     yield chunk
             if failures:
