@@ -63,6 +63,8 @@ def blank_cluster(root):
             (root / f"inventory/{name}.yaml").unlink()
         for node in ("head", "gpu01", "gpu02", "gpu03"):
             site.on(node, "useradd -u 2001 ann && useradd -u 2002 bob && useradd -u 2003 cy")
+        # slurmdbd and its clients send each message in two parts, and wait 40 ms for the first to be acknowledged.
+        site.on("head", "ip route change $(ip route show table local 10.77.0.10) table local quickack 1")
         site.reset_files()
         yield site
 

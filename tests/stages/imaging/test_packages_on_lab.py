@@ -22,7 +22,11 @@ time_servers: [10.77.0.1]
 slurm:
   controller: head
   nodes: {gpu01: {cpus: 2, memory_mib: 1024}}
-  settings: {ProctrackType: proctrack/linuxproc, TaskPlugin: task/none, SlurmdParameters: config_overrides}
+  settings:
+    ProctrackType: proctrack/linuxproc
+    TaskPlugin: task/none
+    SlurmdParameters: config_overrides
+    SchedulerParameters: batch_sched_delay=0,sched_interval=1
   cgroup: {CgroupPlugin: cgroup/v1}
 """
 ALREADY_UNHEALTHY = "[Service]\nType=oneshot\nExecStart=/bin/false\n[Install]\nWantedBy=multi-user.target\n"

@@ -5,7 +5,7 @@ The database may serve other clusters too, so every command about associations n
 
 import re
 import time
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 from lifecycle.node.slurm.commands import SlurmError, scontrol, slurm_command, slurm_config, table
 from lifecycle.node.slurm.gres import MIG_TYPE
@@ -16,6 +16,7 @@ from lifecycle.node.slurm.scheduling.further_limits import (
 )
 
 Record = Dict[str, Any]
+Rows = List[Dict[str, str]]
 GPUS, NONE_OF, INHERITED = "gres/gpu", "none_of", "inherited"
 ONLY_FOR, MOST_PER_JOB = "only_for", "most_per_job"
 """Fields of the QOS for one MIG profile: the GPU type that a job must name, and a limit on each job's GPUs."""
@@ -23,13 +24,21 @@ _FLAGS = {"deny_on_limit": "DenyOnLimit", "over_partition_qos": "OverPartQOS"}
 _SECONDS_TO_ARRIVE = 15
 
 
-def _show(entity: str, columns: List[str], *conditions: str) -> List[Dict[str, str]]:
+def _show(entity: str, columns: List[str], *conditions: str) -> Rows:
     argv = ["sacctmgr", "--noheader", "--parsable2", "show", entity, *conditions, "format=" + ",".join(columns)]
     return table(slurm_command(*argv), columns)
 
 
 def _change(*arguments: str) -> None:
     slurm_command("sacctmgr", "--immediate", *arguments)
+
+
+def _together(*queries: Callable[[], Rows]) -> List[Rows]:
+    """Makes the queries at the same time. Each spends a third of a second waiting for slurmdbd's packets."""
+    from concurrent.futures import ThreadPoolExecutor  # A scan of a Slurm without accounting does not load it.
+
+    with ThreadPoolExecutor(len(queries)) as threads:
+        return list(threads.map(lambda query: query(), queries))
 
 
 def running_config() -> Dict[str, str]:
@@ -86,20 +95,22 @@ def _limits_in_force() -> Dict[str, Dict[str, int]]:
 
 def read_database(cluster: str, with_further: bool) -> Dict[str, Any]:
     """Returns the QOS, accounts and members, and on request their `further` settings, with one query for each table."""
-    qos_rows = _qos_rows(FURTHER_OF_QOS if with_further else ())
-    association_rows = _associations(f"Cluster={cluster}", further=FURTHER_OF_ASSOCIATIONS if with_further else ())
+    qos_rows, association_rows = _together(
+        lambda: _qos_rows(FURTHER_OF_QOS if with_further else ()),
+        lambda: _associations(f"Cluster={cluster}", further=FURTHER_OF_ASSOCIATIONS if with_further else ()),
+    )
     reading = dict(_association_records(association_rows), qos=_qos_records(qos_rows))
     if with_further:
         reading["further"] = _further_settings(qos_rows, association_rows)
     return reading
 
 
-def _qos_rows(further: Sequence[str] = ()) -> List[Dict[str, str]]:
+def _qos_rows(further: Sequence[str] = ()) -> Rows:
     columns = ["Name", "Priority", "GrpTRES", "Flags", "MinTRES", "MaxTRES"]
     return _show("qos", columns + [name for name in further if name not in columns])
 
 
-def _qos_records(rows: List[Dict[str, str]]) -> Dict[str, Record]:
+def _qos_records(rows: Rows) -> Dict[str, Record]:
     records, in_force = {}, _limits_in_force()
     for row in rows:
         limits = _limits_in(row["GrpTRES"])
@@ -111,7 +122,7 @@ def _qos_records(rows: List[Dict[str, str]]) -> Dict[str, Record]:
     return records
 
 
-def _further_settings(qos_rows: List[Dict[str, str]], association_rows: List[Dict[str, str]]) -> Dict[str, Any]:
+def _further_settings(qos_rows: Rows, association_rows: Rows) -> Dict[str, Any]:
     """Returns the settings that the site has no keys for, by kind and key."""
     found: Dict[str, Dict[str, Dict[str, str]]] = {"qos": {}, "accounts": {}, "members": {}}
     for row in map(dict, qos_rows):
@@ -162,7 +173,7 @@ def put_qos(name: str, wanted: Optional[Record], further: Dict[str, str]) -> Non
         time.sleep(0.3)
 
 
-def _associations(*conditions: str, further: Sequence[str] = ()) -> List[Dict[str, str]]:
+def _associations(*conditions: str, further: Sequence[str] = ()) -> Rows:
     """Returns the matching associations, each with only the settings that it does not inherit."""
     columns = ["Account", "User", "Partition", "ParentName", "QOS", "DefaultQOS", *further]
     return _show("association", columns, "WOPLimits", "WithRawQOSLevel", *conditions)
@@ -182,7 +193,7 @@ def _qos_settings(wanted: Record, current: Optional[Record]) -> List[str]:
     ]
 
 
-def _association_records(rows: List[Dict[str, str]]) -> Dict[str, Any]:
+def _association_records(rows: Rows) -> Dict[str, Any]:
     """Returns the `accounts`, the `members`, and what is `below` each account."""
     accounts: Dict[str, Record] = {}
     members: Dict[str, Record] = {}
@@ -202,9 +213,11 @@ def _association_records(rows: List[Dict[str, str]]) -> Dict[str, Any]:
 
 def read_entities(cluster: str) -> Dict[str, Any]:
     """Returns the accounts of all clusters in the database, and each user's default account in ours."""
-    users = _show("user", ["User", "DefaultAccount"], f"Cluster={cluster}")
+    users, accounts = _together(
+        lambda: _show("user", ["User", "DefaultAccount"], f"Cluster={cluster}"), lambda: _show("account", ["Account"])
+    )
     return {
-        "known_accounts": [row["Account"] for row in _show("account", ["Account"])],
+        "known_accounts": [row["Account"] for row in accounts],
         "default_accounts": {row["User"]: row["DefaultAccount"] for row in users},
     }
 
