@@ -180,8 +180,10 @@ def test_the_deploy_image_boots_once_and_sees_its_hardware(site: Site, system: A
 
 
 def test_the_published_digest_is_that_of_the_uncompressed_image(site: Site) -> None:
-    digest = shell(site, GATEWAY, "curl -fsS http://lab-gateway:8080/images/node-v1.ext4.zst | zstd -d | sha256sum")
-    assert digest.split()[0] == (LabFolder.of_site(site.root).images / "node-v1.sha256").read_text().strip()
+    # sha256sum takes five times as long.
+    sha256 = "python3 -c 'import hashlib, sys; print(hashlib.file_digest(sys.stdin.buffer, \"sha256\").hexdigest())'"
+    digest = shell(site, GATEWAY, f"curl -fsS http://lab-gateway:8080/images/node-v1.ext4.zst | zstd -d | {sha256}")
+    assert digest == (LabFolder.of_site(site.root).images / "node-v1.sha256").read_text().strip()
 
 
 def test_a_node_cannot_change_the_host(site: Site, system: Any) -> None:
