@@ -220,7 +220,7 @@ def test_a_disruption_budget_holds_a_drain_and_is_named(cluster):
     held = cluster.get("pods -n vision")["items"][0]["metadata"]["name"]
     cluster.write(
         rollout=f"""
-        drain: {{timeout: 3s}}
+        drain: {{timeout: 10s}}
         gates: [{{name: gpus, job: 'test -n "$NVIDIA_VISIBLE_DEVICES"', gpus: 8, image: '{IMAGE}'}}]
         """,
         day2="gpu02: {files: {/etc/motd: {content: changed, disruption: drain}}}",
@@ -231,7 +231,6 @@ def test_a_disruption_budget_holds_a_drain_and_is_named(cluster):
     assert not cluster.succeeds("gpu02", "grep changed /etc/motd")
 
     cluster.kubectl("delete poddisruptionbudget keep-it -n vision")
-    cluster.edit("rollout", "timeout: 3s", "timeout: 30s")
     gates = cluster.run("resume", "--yes", "--json", code=0).json["gates"]
     assert "gpus" in json.dumps(gates)
     assert held not in cluster.kubectl("get pods -n vision")
