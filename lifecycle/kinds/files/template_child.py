@@ -22,7 +22,7 @@ from jinja2.defaults import DEFAULT_NAMESPACE
 from jinja2.filters import do_default
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from lifecycle.kinds.files.template_reuse import DICT_ATTRIBUTES, Reads, Reuse, reads_of
+from lifecycle.kinds.files.template_reuse import DICT_ATTRIBUTES, Reads, Reuse, declare_filter_arguments, reads_of
 
 _LONGEST_MESSAGE = 300
 _SHORTEST_SHARED_PIECE = 1024
@@ -174,7 +174,8 @@ class _Renderer:
         if text not in self._compiled:
             environment = _Environment("\r\n" if "\r\n" in text else "\n")
             tree = environment.parse(text)
-            reads = reads_of(tree.body, environment)
+            declare_filter_arguments(tree)
+            reads = reads_of(tree.body)
             reuses_parts = self._reuse.rewrite(tree, environment)
             template = environment.from_string(tree)
             template.globals = dict(template.globals)  # It is copied for each node, which is slow for a ChainMap.

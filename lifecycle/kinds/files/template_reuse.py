@@ -4,12 +4,11 @@ A sandboxed template changes nothing outside itself, so the text of a part depen
 That makes an /etc/hosts with the node's own name on top as cheap as one without.
 """
 
-import copy
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from jinja2 import Environment, Undefined, meta, nodes
+from jinja2 import Environment, Undefined, nodes
 
 Reads = dict[str, frozenset[str] | None]
 """The keys that are read of each variable. None means that all of it may be."""
@@ -20,22 +19,58 @@ _NAMES_OF_MACROS = ("caller", "kwargs", "varargs")
 _MOST_KEPT_CHARACTERS = 2**24
 
 
-def reads_of(statements: list[nodes.Node], environment: Environment) -> Reads:
-    """Returns what the statements may read of the variables that they do not set themselves."""
-    # Jinja's globals count too, since a template may set a variable with the name of one.
-    without_globals = copy.copy(environment)
-    without_globals.globals = {}
-    tree = nodes.Template(statements)
-    free = meta.find_undeclared_variables(tree.set_environment(without_globals))  # type: ignore[arg-type]
-    tree.set_environment(environment)
-    lookups: list[nodes.Getattr | nodes.Getitem] = [*tree.find_all(nodes.Getattr), *tree.find_all(nodes.Getitem)]
-    uses: list[nodes.Name | nodes.NSRef] = [*tree.find_all(nodes.Name), *tree.find_all(nodes.NSRef)]
-    key_of = {id(lookup.node): _constant_key(lookup) for lookup in lookups}
-    used: dict[str, set[str | None]] = {name: set() for name in free}
-    for use in uses:
-        if use.name in free:
-            used[use.name].add(key_of.get(id(use)))
+def declare_filter_arguments(tree: nodes.Template) -> None:
+    """Mends `{% set x | f(name) %}`, which Jinja compiles only if `name` happens to be used around it or in it."""
+    for block in list(tree.find_all(nodes.AssignBlock)):
+        for use in block.filter.find_all(nodes.Name) if block.filter else ():
+            mention = nodes.ExprStmt(nodes.Name(use.name, "load"))
+            block.body.append(mention.set_lineno(use.lineno).set_environment(tree.environment))  # type: ignore[arg-type]
+
+
+def reads_of(statements: list[nodes.Node]) -> Reads:
+    """Returns what the statements may read of the variables around them.
+
+    Every use of a name counts, unless the statements are sure to have set it by then. Jinja's own analysis will not do:
+    it leaves out a name that an inner scope reads before the outer one sets it, and so takes from further out.
+    """
+    used: dict[str, set[str | None]] = {}
+    for name, key in _uses(statements, frozenset()):
+        used.setdefault(name, set()).add(key)
     return {name: None if None in keys else frozenset(map(str, keys)) for name, keys in used.items()}
+
+
+def _uses(siblings: Iterable[nodes.Node], own: frozenset[str]) -> Iterator[tuple[str, str | None]]:
+    """Yields each use of a name that is not among `own`, with the key that is read of it if there is just one."""
+    for node in siblings:
+        if isinstance(node, nodes.Getattr | nodes.Getitem) and isinstance(node.node, nodes.Name):
+            if node.node.name not in own:
+                yield node.node.name, _constant_key(node)
+            yield from _uses(node.iter_child_nodes(exclude=("node",)), own)
+        elif isinstance(node, nodes.NSRef) or (isinstance(node, nodes.Name) and node.ctx == "load"):
+            if node.name not in own:
+                yield node.name, None
+        else:
+            # Field by field, since what one branch sets is not set in the next.
+            for field in node.fields:
+                yield from _uses(node.iter_child_nodes(only=(field,)), _own_in(node, field, own))
+        if isinstance(node, nodes.Assign | nodes.AssignBlock):
+            own |= _names([node.target])
+
+
+def _own_in(node: nodes.Node, field: str, own: frozenset[str]) -> frozenset[str]:
+    match node, field:
+        case nodes.Block(), _:
+            return frozenset()
+        case nodes.For(target=target), "body" | "test":
+            return own | _names([target])
+        case nodes.With(targets=targets) | nodes.Macro(args=targets) | nodes.CallBlock(args=targets), "body":
+            return own | _names(targets)
+    return own
+
+
+def _names(targets: Iterable[nodes.Node]) -> set[str]:
+    found = (each for target in targets for each in (target, *target.find_all(nodes.Name)))
+    return {each.name for each in found if isinstance(each, nodes.Name)}
 
 
 def _constant_key(lookup: nodes.Getattr | nodes.Getitem) -> str | None:
@@ -112,7 +147,7 @@ class Reuse:
     def _as_call(self, statement: nodes.Node, environment: Environment) -> nodes.Node:
         if any(use.name in _NAMES_OF_MACROS for use in statement.find_all(nodes.Name)):
             return statement
-        reads = reads_of([statement], environment)
+        reads = reads_of([statement])
         of_node = reads.get("node", frozenset())
         if of_node is None or not of_node.isdisjoint(("name", "address")):
             return statement  # No other node would read the same.

@@ -55,6 +55,22 @@ TEMPLATES = [
     "{% set me = site.nodes[node.name] %}" + LOOP.replace("BODY", "{{ me.rack }} {{ me == n }}"),
     "{% set me = [{'a': node.rack}] %}" + LOOP.replace("BODY", "{{ me }}"),
     "{% set me = 1 if node.rack == 'r0' else true if node.rack == 'r1' else 1.0 %}" + LOOP.replace("BODY", "{{ me }}"),
+    *(
+        "{% set me = node.name %}" + LOOP.replace("BODY", body)
+        for body in (
+            "{% set z | replace('n', me) %}{{ n.name }}{% endset %}{{ z }}",
+            "{% set me | replace('n', me) %}{{ n.name }}{% endset %}{{ me }}",
+            "{% filter replace('n', me) %}{{ n.name }}{% endfilter %}",
+            "{% set z %}{{ me }}{% endset %}{% set me = 1 %}{{ z }}",
+            "{% for m in [1] %}{{ me }}{% endfor %}{% set me = 1 %}",
+            "{% with %}{{ me }}{% endwith %}{% set me = 1 %}",
+            "{% with me = me %}{{ me }}{% endwith %}",
+            "{% macro f(a=me) %}{{ a }}{% endmacro %}{{ f() }}{% set me = 1 %}",
+            "{% if loop.first %}{% set me = 1 %}{% else %}{{ me }}{% endif %}",
+            "{% for me in [] %}{% else %}{{ me }}{% endfor %}",
+        )
+    ),
+    "{% for node in [1] %}{% block b %}{{ node.name }}{% endblock %}{% endfor %}",
     "{% set range = node.name %}" + LOOP.replace("BODY", "{{ range }}"),
     "{% if node.rack == 'r1' %}{% set me = 'x' %}{% endif %}" + LOOP.replace("BODY", "{{ me is defined }}"),
     "{% macro me() %}{{ node.name }}{% endmacro %}" + LOOP.replace("BODY", "{{ me() }}"),
@@ -121,6 +137,14 @@ def test_each_node_gets_the_text_that_jinja_alone_gives_it(folder):
             assert content(documents[name]["files", f"/f{number}"]) == expected, text
 
 
+def test_the_filter_of_a_set_block_may_be_alone_in_naming_a_variable(folder):
+    block = "{% set z | replace('x', node.name) | replace('y', vars.own) %}x y{% endset %}{{ z }}"
+    documents = declare(folder, block, "{% for n in [1] %}" + block + "{% endfor %}").desired()["day2"]
+    for name in NODES:
+        texts = [content(documents[name]["files", path]) for path in ("/f0", "/f1")]
+        assert texts == [f"{name} {variables_of(name)['own']}"] * 2
+
+
 @pytest.mark.parametrize(("text", "variants"), [(LOOP, 1), ("{{ node.rack }}", 3), ("{{ vars.own }}", 4)])
 def test_nodes_that_a_template_cannot_tell_apart_share_one_rendering(folder, rendered, text, variants):
     documents = declare(folder, text).desired()["day2"].values()
@@ -134,6 +158,7 @@ def test_nodes_that_a_template_cannot_tell_apart_share_one_rendering(folder, ren
         ("{% for node in site.nodes.values() %}{{ node.name | counted }}{% endfor %}", 1),
         ("{% set r = node.rack %}{% if r %}{% for n in site.nodes %}{{ r | counted }}{% endfor %}{% endif %}", 3),
         ("{% for n in site.nodes %}{{ node.groups | counted }}{% endfor %}", 2),
+        ("{% for n in site.nodes %}{% set node = site.nodes[n] %}{{ node.name | counted }}{% endfor %}", 1),
         ("{{ site.nodes | map('counted') | join }}", 1),
     ],
 )
