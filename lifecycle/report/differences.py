@@ -44,7 +44,7 @@ def stage_lines(
             for difference in result.differences + result.held_differences
             if difference.hand_edit
         }
-        shown |= _folded_by_shape({place: block for place, block in shown.items() if place not in edited})
+        shown |= _folded_by_shape(shown, edited)
     targets_by_block: dict[_Block, list[str]] = {}
     for (target, _), block in shown.items():
         targets_by_block.setdefault(block, []).append(target)
@@ -69,16 +69,22 @@ def stage_lines(
         yield Line(f"{stage}  {names}  {status}: {reason}", "red" if status is Status.UNKNOWN else "cyan")
 
 
-def _folded_by_shape(blocks: dict[tuple[str, Address], _Block]) -> dict[tuple[str, Address], _Block]:
+def _folded_by_shape(
+    blocks: dict[tuple[str, Address], _Block], edited: set[tuple[str, Address]]
+) -> dict[tuple[str, Address], _Block]:
     """Returns one block in place of those that differ only in the per-host values of their last diff."""
-    by_rest: dict[tuple[Address, tuple[Line | TextDiff, ...], str, tuple[Line | TextDiff, ...]], dict[str, str]] = {}
+    texts: dict[Address, dict[str, str]] = {}
+    rests: dict[Address, dict[str, tuple[tuple[Line | TextDiff, ...], str, tuple[Line | TextDiff, ...], str]]] = {}
     for (target, address), (_, parts) in blocks.items():
         if found := [(at, part) for at, part in enumerate(parts) if isinstance(part, TextDiff)]:
             at, diff = found[-1]
-            by_rest.setdefault((address, parts[:at], diff.indent, parts[at + 1 :]), {})[target] = diff.text
+            alone = target if (target, address) in edited else ""
+            texts.setdefault(address, {})[target] = diff.text
+            rests.setdefault(address, {})[target] = parts[:at], diff.indent, parts[at + 1 :], alone
     shared = {}
-    for (address, before, indent, after), texts in by_rest.items():
-        for targets, text in fold_diffs(texts):
+    for address, rest_of in rests.items():
+        for targets, text in fold_diffs(texts[address], rest_of):
+            before, indent, after, _ = rest_of[targets[0]]
             block = _Block(address, (*before, TextDiff(text, indent, (targets[0], len(targets))), *after))
             shared.update({(target, address): block for target in targets})
     return shared

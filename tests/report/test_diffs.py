@@ -105,7 +105,7 @@ def test_diffs_of_one_shape_fold_and_say_so():
         "       name=<its name>",
         "      -listen=<10.0.0.1 to 10.0.0.40>:80",
         "      +listen=<10.0.0.1 to 10.0.0.40>:8080",
-        "       rack=<1 to 8> jobs=100 root=no mac=<0c:42:a1:05:ff:ee to 0c:42:a1:c8:ff:ee>",
+        "       rack=<1 to 8, shared> jobs=100 root=no mac=<0c:42:a1:05:ff:ee to 0c:42:a1:c8:ff:ee>",
         "      folded: the same lines change on 40 targets, each with its own values in <...>. "
         "--all-diffs shows each diff.",
     ]
@@ -136,6 +136,56 @@ def test_a_host_with_an_odd_value_is_shown_by_itself(other):
 )
 def test_a_host_with_another_change_is_shown_by_itself(seventh):
     assert headings(fleet(**seventh)) == ["gpu[01-06,08-40]", "gpu07"]
+
+
+def setting(values, old=None):
+    """Returns the change of each host to its value, from the one in `old` or from an empty file."""
+    olds = [f"id = {value}\n" for value in old] if old else [""] * len(values)
+    return [change(at + 1, olds[at], f"id = {value}\n") for at, value in enumerate(values)]
+
+
+@pytest.mark.parametrize("count", [6, 90])
+def test_values_that_change_do_not_look_like_values_that_stay(count):
+    ids = range(10, 10 + count)
+    span = f"10 to {ids[-1]}"
+    assert shown(setting([each ^ 1 for each in ids], ids))[5:7] == [
+        f"      -id = <{span}>",
+        f"      +id = <new: {span}>",
+    ]
+    swapped = [change(each, f"a={each} b={each ^ 1}\n", f"a={each ^ 1} b={each}\n") for each in ids]
+    assert shown(swapped)[5:7] == [f"      -a=<{span}> b=<{span} #2>", f"      +a=<{span} #2> b=<{span}>"]
+
+
+@pytest.mark.parametrize(("count", "pairs"), [(6, 1), (7, 1), (40, 1), (40, 8), (40, 14), (40, 17), (40, 20)])
+def test_no_fold_hides_a_shared_value(count, pairs):
+    values = [f"10.9.0.{at // 2 if at < 2 * pairs else at}" for at in range(count)]
+    text = "\n".join(shown(setting(values)))
+    if 8 * pairs < 3 * count:
+        assert headings(setting(values))[:pairs] == [f"gpu[{2 * at + 1:02}-{2 * at + 2:02}]" for at in range(pairs)]
+        assert all(f"+id = 10.9.0.{at}\n" in text for at in range(pairs))
+    else:
+        assert f"<new: 10.9.0.0 to 10.9.0.{pairs - 1}, shared>" in text
+
+
+@pytest.mark.parametrize("why", ["another line", "a hand edit"])
+def test_a_value_that_is_shared_with_a_host_outside_the_fold_is_shown(why):
+    more = "debug=1\n" if why == "another line" else ""
+    results = fleet(old=conf(7, 80) + more, new=conf(7, 8080, address="10.0.0.20"))
+    results[6].differences = [replace(each, hand_edit=not more) for each in results[6].differences]
+    assert headings(results) == ["gpu[01-06,08-19,21-40]", "gpu07", "gpu20"]
+
+
+@pytest.mark.parametrize(
+    ("values", "line"),
+    [
+        ("2.1 1.9 3.5 4.2 5.1 10.0", "<new: 1.9 to 10.0>"),
+        ("2:10 1:59 3:05 4:20 5:11 6:00", "<new: 1:59 to 6:00>"),
+        ("007 8 9 10 11 12", "<new: 007 to 12>"),
+        ("1.8 1.9 1.10 1.11 1.12 1.13", "1.8"),
+    ],
+)
+def test_a_range_has_whole_values_in_their_order(values, line):
+    assert shown(setting(values.split()))[5] == f"      +id = {line}"
 
 
 def test_hosts_that_share_an_address_are_shown_by_themselves():
