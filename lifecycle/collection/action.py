@@ -13,6 +13,7 @@ from lifecycle.collection.arguments import Arguments
 from lifecycle.collection.caller import TaskCaller
 from lifecycle.collection.converging import Convergence, refusals
 from lifecycle.collection.declared import Options, declared
+from lifecycle.collection.spelling import Spellings
 from lifecycle.engine.scan.result import TargetResult
 from lifecycle.errors import LifecycleError
 from lifecycle.report.differences import stage_lines
@@ -41,7 +42,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         host = str(self._task.delegate_to or variables["inventory_hostname"])
         file, _, line = self._task.get_path().rpartition(":")
         place = Place(file, int(line) if line.isdigit() else 1)
-        arguments = Arguments(self._task.args, self._task.action, place, self._templar.template)
+        spellings = Spellings(self._loader.get_text_file_contents)
+        arguments = Arguments(self._task.args, self._task.action, place, self._templar.template, spellings)
         wanted, options = declared(arguments, place, references, host)
         if not wanted:
             return

@@ -41,7 +41,11 @@ def declared(arguments: Arguments, place: Place, references: References, host: s
     """Returns the task's resources and options. Raises LifecycleError, with every error that is found."""
     source = Source(place.file, arguments.data, {(): place.line})
     task: Any = validate_source(source, _Task)
-    if source.diagnostics and arguments.not_text:
+    if task and arguments.not_text:  # A model would take false for the uid 0, but not the word.
+        worded = Source(place.file, _with_words(arguments.data), source.lines)
+        validate_source(worded, _Task)
+        source.diagnostics += worded.diagnostics
+    if arguments.has_lost_number or (source.diagnostics and arguments.not_text):
         cause = f"Ansible has not kept the spelling of {', '.join(arguments.not_text)}"
         source.report((), cause, "Where text is meant, put the value in quotes, also in the variable that it is from.")
     source.diagnostics += [Diagnostic(place, *problem) for problem in _needing_a_site(task)] if task else []
@@ -53,6 +57,14 @@ def declared(arguments: Arguments, place: Place, references: References, host: s
     if source.diagnostics or not task:
         raise LifecycleError("\n".join(f"{each.cause}. {each.suggestion}" for each in source.diagnostics))
     return document, task
+
+
+def _with_words(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_words(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_words, value))
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def _needing_a_site(task: Any) -> Iterator[tuple[str, str]]:

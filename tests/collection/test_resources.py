@@ -231,7 +231,7 @@ def test_once_installed_it_is_documented_and_takes_values_as_they_are_typed(tmp_
           "{out}/{{{{ item }}}}": {{content: off, mode: 640}}
           {out}/c: {{content: !vault {encrypted}}}
     - name: lost
-      vars: {{mode: 0644, word: off}}
+      vars: {{mode: "{{{{ 0o644 }}}}", word: off}}
       lifecycle.node.resources:
         files: {{{out}/d: {{mode: "{{{{ mode }}}}"}}, {out}/e: {{content: "{{{{ word }}}}"}}}}
     - name: wrong
@@ -254,6 +254,54 @@ def test_once_installed_it_is_documented_and_takes_values_as_they_are_typed(tmp_
         assert problem in results["wrong"]["msg"]
     assert "two keys under files come to the same text" in results["twice"]["msg"]
     assert "cannot read lost" in results["missing"]["msg"]
+
+
+def test_a_number_is_written_as_it_was_typed_wherever_that_was_or_is_refused(tmp_path):
+    (tmp_path / "password").write_text("sesame")
+    (tmp_path / "vault.yaml").write_bytes(VaultLib().encrypt("vaulted: 0027", VaultSecret(b"sesame")))
+    (tmp_path / "included.yaml").write_text("included: &a 0027\nalias: *a\nday: 2026-1-2 03:04:05\nversion: 550.90")
+    (tmp_path / "extra.json").write_text('{"from_json": 27}')
+    (tmp_path / "more.ini").write_text("here ini=1_000")
+    variables = dict.fromkeys(("included", "alias", "vaulted", "fact", "item"), "0027") | {
+        "day": "2026-1-2 03:04:05",
+        "version": "550.90",
+        "from_json": "27",
+        "ini": "1_000",
+        "computed": "42",
+    }
+    (tmp_path / "parsed.yaml").write_text("a: 0027")
+    files = {f"OUT/{name}": {"content": f"{{{{ {name} }}}}"} for name in variables}
+    tasks = """
+    - include_vars: included.yaml
+    - set_fact: {fact: 0027, computed: "{{ 40 + 2 }}"}
+    - name: variables
+      loop: [0027]
+      vars: {skip: on}
+      lifecycle.node.resources: {files: FILES, skip_drain: "{{ skip }}"}
+    - name: parsed
+      lifecycle.node.resources: {files: {OUT/parsed: {content: "{{ (lookup('file', 'parsed.yaml') | from_yaml).a }}"}}}
+    - {name: false uid, check_mode: true, lifecycle.node.resources: , args: {users: {ann: {uid: off}}}}
+    - {lifecycle.node.resources: , args: {files: {OUT/args: {content: 0027, mode: 0640}}}}
+    - lifecycle.node.resources:
+      module_defaults: {lifecycle.node.resources: {files: {OUT/defaults: {content: 0027}}}}
+    - local_action: {module: lifecycle.node.resources, files: {OUT/action: {content: 1:30}}}
+    - {name: key, lifecycle.node.resources: {files: {0027: absent}}}
+    - {name: word, lifecycle.node.resources: , args: {files: {OUT/word: {content: off}}}}
+    - {name: text, lifecycle.node.resources: {files: {OUT/text: {content: "{{ flag }}"}}}}
+    - {name: uid, check_mode: true, lifecycle.node.resources: {users: {ann: {uid: "{{ flag }}"}}}}
+    - name: inline
+      lifecycle.node.resources: {files: {OUT/inline: {content: "{{ ('a: 0027' | from_yaml).a }}"}}}
+    """.replace("FILES", json.dumps(files)).replace("OUT", str(out := tmp_path / "out"))
+    hosts = {"here": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}
+    flags = ("--vault-password-file=password", "-imore.ini", "-e@vault.yaml", "-e@extra.json", "-e{flag: 0027}")
+    results = play(tmp_path, hosts, tasks, *flags, ANSIBLE_COLLECTIONS_PATH=str(COLLECTIONS))[1]["here"]
+    assert [item.get("msg") for item in results["variables"]["results"]] == [None]
+    written = {path.name: path.read_text() for path in out.iterdir()}
+    assert written == variables | {"args": "0027", "defaults": "0027", "action": "1:30"}
+    assert (out / "args").stat().st_mode & 0o777 == 0o640
+    assert "0027" in results["key"]["msg"]
+    for name in ("word", "text", "uid", "false uid", "parsed", "inline"):
+        assert "put the value in quotes" in results[name]["msg"]
 
 
 @pytest.mark.sshd
