@@ -240,7 +240,7 @@ def test_a_worker_of_another_version_refuses_the_work(cluster, tmp_path, monkeyp
     with (tmp_path / "lifecycle/errors.py").open("a") as code:
         code.write("# A later commit.\n")
     monkeypatch.chdir(tmp_path)
-    findings = cluster.run("doctor", "--json", code=2).json["findings"]
+    findings = cluster.controller.run("doctor", "--json", code=2, fresh=True).json["findings"]
     of_workers = [entry for entry in findings if entry["check"] == "worker"]
     assert [entry["target"] for entry in of_workers] == ["east", "west"]
     assert all("refuses the work: it runs version" in entry["detail"] for entry in of_workers)

@@ -13,7 +13,7 @@ from lifecycle.engine.records.plan import stored_plan_of
 from lifecycle.engine.workspace import open_workspace
 from lifecycle.sdk.events import Events
 from lifecycle.stages.fabric.eos.dialect import EOS
-from lifecycle.stages.fabric.vendor_config import dialect, secrets
+from lifecycle.stages.fabric.vendor_config import dialect, parts, resources, secrets
 from lifecycle.stages.fabric.vendor_config.secrets import masked, scrubbed
 from tests.stages.fabric.logs import log_of_last_run
 from tests.stages.fabric.vendor_config.conftest import EosLeaf
@@ -106,7 +106,7 @@ def test_terminattrs_key_is_in_no_plan_and_no_log(leaf_with):
 @contextlib.contextmanager
 def as_the_earlier_release():
     """Leaves a program's arguments unmasked."""
-    caches = (EOS._meaning, dialect.has_unmasked_secret)
+    caches = (EOS._meaning, dialect.has_unmasked_secret, masked, parts._field_prefix, resources._shared_resource)
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(secrets, "_IN_ARGUMENTS", re.compile("(?!)"))
