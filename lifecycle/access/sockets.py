@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -26,12 +27,20 @@ log = logging.getLogger(__name__)
 class Sockets:
     """Opens sockets to a device's BMC or API. Methods raise TargetError."""
 
-    def __init__(self, site: Site, transport: Transport, success_level: int = logging.INFO) -> None:
-        """A connection that succeeds is logged at `success_level`, and any other at INFO."""
+    def __init__(
+        self, site: Site, transport: Transport, success_level: int = logging.INFO, *, resume_tls: bool = False
+    ) -> None:
+        """A connection that succeeds is logged at `success_level`, and any other at INFO.
+
+        With `resume_tls`, a new connection offers the device's last TLS 1.2 session, which saves a round trip and the
+        key exchange. TLS 1.3 would save neither.
+        """
+        self._resume_tls = resume_tls
         self._success_level = success_level
         self._site = site
         self._transport = transport
         self._contexts: dict[tuple[Path | None, int], ssl.SSLContext] = {}
+        self._sessions: dict[tuple[str, ssl.SSLContext, bytes | None], ssl.SSLSession | None] = {}
 
     def uses_tls(self, device: str) -> bool:
         service = self._site.services[device]
@@ -76,6 +85,8 @@ class Sockets:
                 stream = wait(asyncio.wait_for(opening, 2 * pool.timeout))
             else:
                 stream = socket.create_connection((route.host, route.port), pool.timeout)
+                # Otherwise a request's second write can wait 40 ms for the device's delayed ACK.
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except (OSError, asyncssh.Error) as error:
             raise UnresponsiveError(f"cannot connect: {failure_reason(error, pool.timeout)}") from None
         except TargetError as error:
@@ -90,8 +101,10 @@ class Sockets:
             context = _unverified_context() if pinned else self._verifying_context(ca_file)
         except OSError as error:
             raise TargetError(f"cannot use the CA file {ca}: {error.strerror}") from None
+        # A session holds only for the pin or the authorities that it was verified with, and only until a failure.
+        session = self._sessions.pop(trust := (device, context, pinned), None)
         try:
-            stream = context.wrap_socket(self._connect(route), server_hostname=route.host)
+            stream = context.wrap_socket(self._connect(route), server_hostname=route.host, session=session)
         except ssl.SSLCertVerificationError as error:
             self._contexts = {}  # The system may get the missing authority before the next try.
             if ca:
@@ -105,6 +118,8 @@ class Sockets:
                 f"the certificate is not the pinned one ({certificate_fingerprint(pinned)[:23]}...); "
                 "see `lifecycle trust`"
             )
+        if self._resume_tls and stream.version() == "TLSv1.2":
+            self._sessions[trust] = session if stream.session_reused else stream.session
         return stream
 
     def _verifying_context(self, ca_file: Path | None) -> ssl.SSLContext:
@@ -122,6 +137,7 @@ class Sockets:
         return UnresponsiveError(f"TLS failed: {failure_reason(error, self._transport.pool.timeout)}")
 
 
+@functools.cache
 def _unverified_context() -> ssl.SSLContext:
     """Returns a context that accepts any certificate, so that it can be shown or compared with a pin."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

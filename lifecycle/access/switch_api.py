@@ -65,7 +65,7 @@ class SwitchApis:
         self._site = site
         self._transport = transport
         self._references = references
-        self._sockets = Sockets(site, transport, _SUCCESS_LEVEL)
+        self._sockets = Sockets(site, transport, _SUCCESS_LEVEL, resume_tls=True)
         self._logins: dict[str, _Login] = {}
         self.timeout = 6 * transport.pool.timeout
         """The usual time to wait for an answer, in seconds."""

@@ -4,6 +4,7 @@ import base64
 import datetime
 import ipaddress
 import json
+import socket
 import ssl
 import sys
 import threading
@@ -41,14 +42,30 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class ApiServer(ThreadingHTTPServer):
-    """`answer(path, request)` gives a status and JSON or bytes, or None to hang up."""
+    """`answer(path, request)` gives a status and JSON or bytes, or None to hang up.
 
-    def __init__(self, folder, answer):
+    It stops at TLS 1.2 by default, where a resumed session makes a request cost a third.
+    """
+
+    def __init__(self, folder, answer, newest_tls=ssl.TLSVersion.TLSv1_2):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer, self.logins = answer, []
+        self.answer, self.logins, self.resumed = answer, [], []
+        self._newest_tls, self._is_stopping = newest_tls, False
         self._file = folder / f"api{self.server_port}.pem"
         self.renew_certificate()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        self._serving = threading.Thread(target=self._serve, daemon=True)
+        self._serving.start()
+
+    def _serve(self):
+        while not self._is_stopping:
+            self.handle_request()
+
+    def shutdown(self):
+        """At once, where `serve_forever` would notice only at its next poll."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self.socket.shutdown(socket.SHUT_RDWR)
+            self._serving.join()
 
     def renew_certificate(self):
         """The new one is its own authority."""
@@ -63,11 +80,14 @@ class ApiServer(ThreadingHTTPServer):
         private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         self._file.write_bytes(self.certificate + private)
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._tls.maximum_version = self._newest_tls
         self._tls.load_cert_chain(self._file)
 
     def get_request(self):
         connection, address = super().get_request()
-        return self._tls.wrap_socket(connection, server_side=True), address
+        stream = self._tls.wrap_socket(connection, server_side=True)
+        self.resumed.append(stream.session_reused)
+        return stream, address
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), OSError):  # A client that only looks at the certificate hangs up.

@@ -44,7 +44,7 @@ def _password(monkeypatch):
 
 @pytest.fixture
 def server(tmp_path):
-    with ApiServer(tmp_path, echo) as started:
+    with ApiServer(tmp_path, echo, ssl.TLSVersion.TLSv1_3) as started:
         yield started
 
 
@@ -132,6 +132,27 @@ def test_the_version_is_checked_once_and_the_authorities_are_loaded_once_for_eac
         with ApiServer(tmp_path, echo) as other:
             (site.root / "ca.pem").write_bytes(other.certificate)
         assert "does not pass ca.pem" in ask(workspace)[0]
+
+
+@pytest.mark.parametrize(("ca", "refusal"), [("", "not the pinned one"), ("ca: ca.pem", "does not pass ca.pem")])
+def test_a_tls_session_is_resumed_only_while_the_certificate_and_the_trust_stay(tmp_path, ca, refusal):
+    with ApiServer(tmp_path, echo) as server, ApiServer(tmp_path, echo) as other:
+        site = describe(SiteFolder(tmp_path), server, ca=ca)
+        site.run("trust", "--yes", "--limit", "leaf1", code=0)
+        server.resumed.clear()
+        with opened(site, "nxos") as workspace:
+            assert ask(workspace) + ask(workspace) + ask(workspace) == ["nexus"] * 3
+            assert server.resumed == [False, True, True]
+
+            [trusted] = site.root.glob("ca.pem" if ca else "*/**/127.0.0.1_*.pem")
+            trusted.write_bytes(other.certificate)
+            assert refusal in ask(workspace)[0]
+            trusted.write_bytes(server.certificate)
+            assert ask(workspace) == ["nexus"]
+
+            server.renew_certificate()
+            assert refusal in ask(workspace)[0]
+        assert len(server.logins) == 4
 
 
 def test_a_version_that_is_too_old_is_refused_every_time(tmp_path, server):
