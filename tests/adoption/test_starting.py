@@ -59,8 +59,9 @@ def test_the_schemas_take_every_example(validators):
     files = [*PROJECT.glob("inventory/*.yaml"), *PROJECT.glob("examples/*/inventory/*.yaml")]
     named = [(path.stem, path) for path in files] + [("stage", path) for path in PROJECT.glob("examples/*/stages/*")]
     assert {name for name, _ in named} == validators.keys()
+    for validator in validators.values():
+        jsonschema.Draft202012Validator.check_schema(validator.schema)
     for name, path in named:
-        jsonschema.Draft202012Validator.check_schema(validators[name].schema)
         data = json.loads(json.dumps(yaml.safe_load(path.read_text()), default=str))
         assert [error.message for error in validators[name].iter_errors(data)] == [], path
 

@@ -6,6 +6,7 @@ pyproject.toml bounds ansible-core to one minor release.
 
 import atexit
 import gc
+import importlib
 import sys
 from typing import Any
 
@@ -33,5 +34,8 @@ if __name__ == "__main__":
     atexit.register(gc.freeze)
     from ansible.cli.inventory import main
 
+    # Once `main` runs, importing any part of Ansible first parses its long table of moved plugins.
+    for package in ("doc_fragments", "vars"):
+        importlib.import_module(f"ansible.plugins.{package}")
     _print_origin_of_errors()
     main()
