@@ -9,14 +9,15 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.fork_server import COMMAND, ForkServer
+from tests.fork_server import COMMAND, PLUGIN_FOLDER, ForkServer
 
 # Two in turn, so that one command and the next hash strings differently, as two fresh processes do.
 _SERVERS = itertools.cycle([ForkServer(), ForkServer()])
+_SERVER_FOR_PLUGINS = ForkServer(for_plugins=True)
 
 
 def _run(argv, environment, timeout, fresh):
-    server = next(_SERVERS)
+    server = _SERVER_FOR_PLUGINS if PLUGIN_FOLDER in environment else next(_SERVERS)
     match argv:
         case ["nsenter", "-t", network_of, "-n", *command]:
             pass

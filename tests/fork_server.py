@@ -22,8 +22,11 @@ import threading
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
+from unittest import mock
 
 COMMAND = [sys.executable, "-m", "lifecycle"]
+PLUGIN_FOLDER = "LIFECYCLE_TEST_PLUGIN_FOLDER"
+"""A variable which says that this folder, first in PYTHONPATH, has plug-ins and nothing that acts at Python's start."""
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "LD_", "TZ", "OPENSSL")
 # Programs of their own, which no command imports.
 _NOT_IMPORTED = re.compile(r"(_child|\.(__main__|inside|migrations))$")
@@ -44,15 +47,25 @@ def _start_variables(environment):
     return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
 
 
+def plugin_environment(folder, environment=os.environ):
+    path = os.pathsep.join(filter(None, (str(folder), environment.get("PYTHONPATH"))))
+    return {"PYTHONPATH": path, PLUGIN_FOLDER: str(folder)}
+
+
 class ForkServer:
     processor_seconds = 0.0
     """Of all commands so far, which `os.times` leaves out because they are not children of this process."""
 
-    def __init__(self):
+    def __init__(self, for_plugins=False):
+        """A server `for_plugins` leaves to each command the imports that depend on what is installed."""
+        self._for_plugins = for_plugins
         self._environment, self._starting, self._process = dict(os.environ), threading.Lock(), None
 
     def can_run(self, environment):
-        return _start_variables(environment) == _start_variables(self._environment)
+        expected = _start_variables(self._environment)
+        if self._for_plugins:
+            expected |= plugin_environment(environment[PLUGIN_FOLDER], self._environment)
+        return _start_variables(environment) == _start_variables(expected)
 
     def run(self, arguments, environment, network_of, timeout):
         """Like `subprocess.run` with captured text and no input. `network_of` is a folder in /proc."""
@@ -84,7 +97,7 @@ class ForkServer:
             with theirs:
                 # Python fits its streams to what they are at its start, so the server's are pipes, as a command's are.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-m", __name__, str(theirs.fileno())],
+                    [sys.executable, "-m", __name__, str(theirs.fileno()), *["--for-plugins"] * self._for_plugins],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -141,10 +154,16 @@ def _preload():
     _build_all(importlib.import_module("pydantic").BaseModel)
 
 
-def _serve(requests):
+def _preload_without_plugins():
+    # An import that asks for the entry points fails, and so is not kept.
+    with mock.patch("lifecycle.sdk.plugins.entry_points", side_effect=LookupError):
+        _preload()
+
+
+def _serve(requests, preload):
     before = dict(os.environ)
     gc.disable()
-    _preload()
+    preload()
     set_by_imports = dict(os.environ.items() - before.items())
     gc.freeze()
     gc.enable()
@@ -191,6 +210,8 @@ def _become_the_command(passed, arguments, environment, folder, niceness):
         os.chdir(folder)
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
         sys.path[0], sys.argv = folder, ["lifecycle", *arguments]
+        if PLUGIN_FOLDER in environment:
+            sys.path.insert(1, environment[PLUGIN_FOLDER])
         tempfile.tempdir = None
         runpy.run_module("lifecycle", run_name="__main__")
         code = 0
@@ -211,4 +232,4 @@ def _become_the_command(passed, arguments, environment, folder, niceness):
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve(socket.socket(fileno=int(sys.argv[1])), _preload_without_plugins if sys.argv[2:] else _preload)

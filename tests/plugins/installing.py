@@ -1,9 +1,10 @@
 """Installs the package in outside/ into a folder, where a command can find it only through its entry points."""
 
-import os
 import shutil
 import tomllib
 from pathlib import Path
+
+from tests.fork_server import plugin_environment
 
 OUTSIDE = Path(__file__).parent / "outside"
 PACKAGE = "lifecycle_example"
@@ -21,4 +22,4 @@ def install_example(folder):
     for group, entries in project["entry-points"].items():
         lines += [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
     (metadata / "entry_points.txt").write_text("\n".join(lines) + "\n")
-    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
+    return plugin_environment(folder)

@@ -84,7 +84,7 @@ def test_the_package_imports_nothing_of_ours_but_the_sdk_and_the_code_for_nodes(
 
 
 def test_its_kind_is_a_key_of_day2_yaml_only_where_it_is_installed(offline_site):
-    offline_site.write(day2=choosing(OLD), drift="repair: {kinds: [alternatives]}").run("validate", code=0)
+    offline_site.write(day2=choosing(OLD), drift="repair: {kinds: [alternatives]}").run("validate", code=0, fresh=True)
     assert "alternatives" in offline_site.run("schema", "day2", code=0).json["$defs"]["Section"]["properties"]
     assert "alternatives" in SiteFolder(offline_site.root).run("validate", code=1).text
     said = words_of(offline_site.write(day2=choosing("toolkit-1")).run("validate", code=1))

@@ -7,6 +7,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from lifecycle.kinds.files.templates import Templates
+
 # Each is the file, a text in it, what replaces that, and part of the one error that results.
 MISTAKES = [
     ("site", "name: lab\n", "name: my lab\n", "not a valid name"),
@@ -112,6 +114,29 @@ VALUES = st.recursive(
 FUZZ = settings(max_examples=250, suppress_health_check=list(HealthCheck))
 
 
+@pytest.fixture
+def shared_renderer(monkeypatch):
+    """Hands the process that renders templates on to the next example with the same nodes. Its start costs most."""
+    send, close, idle = Templates._send, Templates.close, {}
+
+    def take_over_and_send(templates, name, request):
+        if not templates._process and (last := idle.pop(repr(templates._facts), None)):
+            templates._process, templates._last_received = last._process, last._last_received
+            last._process = None
+        send(templates, name, request)
+
+    def keep(templates):
+        is_running = templates._process and templates._process.poll() is None
+        if not is_running or idle.setdefault(repr(templates._facts), templates) is not templates:
+            close(templates)
+
+    monkeypatch.setattr(Templates, "_send", take_over_and_send)
+    monkeypatch.setattr(Templates, "close", keep)
+    yield
+    for templates in idle.values():
+        close(templates)
+
+
 def entries(value):
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
@@ -135,7 +160,7 @@ def assert_loads_or_is_explained(site, file, text):
 
 @FUZZ
 @given(FILES, st.data())
-def test_no_change_of_structure_crashes_validation(full_site, file, data):
+def test_no_change_of_structure_crashes_validation(shared_renderer, full_site, file, data):
     document = yaml.load(full_site.path(f"{file}.yaml").read_text(), yaml.BaseLoader)
     for _ in range(data.draw(st.integers(1, 3))):
         places = list(entries(document))
@@ -149,7 +174,7 @@ def test_no_change_of_structure_crashes_validation(full_site, file, data):
 
 @FUZZ
 @given(FILES, st.data())
-def test_no_slip_of_the_keyboard_crashes_validation(full_site, file, data):
+def test_no_slip_of_the_keyboard_crashes_validation(shared_renderer, full_site, file, data):
     text = full_site.path(f"{file}.yaml").read_text()
     for _ in range(data.draw(st.integers(1, 3))):
         start, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 8))
