@@ -1,7 +1,7 @@
 """Runs `ansible-inventory`, and also prints the line of an INI file at which it failed.
 
 Ansible knows that line and drops it. No public interface has it, so this wraps the INI plugin's `_parse`.
-pyproject.toml bounds ansible-core to one minor release.
+pyproject.toml bounds ansible-core to the releases that were tested.
 """
 
 import atexit
