@@ -62,14 +62,14 @@ class Connections:
         from lifecycle.access.transport import Transport
 
         workers = self._workers() if self._workers else None
-        return self._closing(Transport(self._site, self._keeping, self.lease, self._shared_pins, workers))
+        return self.closing(Transport(self._site, self._keeping, self.lease, self._shared_pins, workers))
 
     @cached_property
     def bmcs(self) -> "Bmcs":
         """Redfish sessions with the nodes' BMCs."""
         from lifecycle.access.bmc import Bmcs
 
-        return self._closing(Bmcs(self._site, self.ssh, self._references))
+        return self.closing(Bmcs(self._site, self.ssh, self._references))
 
     @cached_property
     def switch_apis(self) -> "SwitchApis":
@@ -92,7 +92,7 @@ class Connections:
         """Returns a plug-in's own client. It is created once for each name, and closed when the command ends."""
         with self._opening_client:
             if name not in self._clients:
-                self._clients[name] = self._closing(create())
+                self._clients[name] = self.closing(create())
             return cast(ClientT, self._clients[name])
 
     def log_out(self) -> None:
@@ -103,7 +103,8 @@ class Connections:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _closing(self, client: ClientT) -> ClientT:
+    def closing(self, client: ClientT) -> ClientT:
+        """Has `client` closed when the command ends, before the connections that are open now."""
         self._cleanup.callback(client.close)
         return client
 

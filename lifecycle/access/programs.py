@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib.util
+import marshal
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,10 +50,16 @@ class Program:
         """The source of each module that it needs, by name."""
         return _sources_for((self.function, *self.uses))
 
-    def script(self, arguments: str = "") -> str:
-        """Returns one file of Python that needs no other, and calls the function with `arguments`, which is code."""
+    def script(self, arguments: str = "", *, compiled: bool = False) -> str:
+        """Returns one file of Python that needs no other, and calls the function with `arguments`, which is code.
+
+        A script that is `compiled` has its modules as bytecode, and runs only on this version of Python.
+        """
         module, _, function = self.function.partition(":")
-        modules = "".join(f"\n{name!r}: (\n{_quoted(source)}),\n" for name, source in self.sources.items())
+        modules = "".join(
+            f"\n{name!r}: (\n{repr(bytecode_of(name)) if compiled else _quoted(source)}),\n"
+            for name, source in self.sources.items()
+        )
         importer = _source_of(f"{_NODE}.importer")
         return f"{importer}\n\ninstall({{{modules}}})\nfrom {module} import {function}\n{function}({arguments})\n"
 
@@ -82,6 +89,12 @@ def _source_of(module: str) -> str:
     if not (spec and spec.origin):
         raise ModuleNotFoundError(f"No module named {module!r}", name=module)
     return importlib.util.decode_source(Path(spec.origin).read_bytes())
+
+
+@functools.cache
+def bytecode_of(module: str) -> bytes:
+    """Returns what Python would keep in the module's `.pyc` file, for a device that has this version of Python."""
+    return marshal.dumps(compile(_source_of(module), module, "exec", dont_inherit=True, optimize=0))
 
 
 @functools.cache

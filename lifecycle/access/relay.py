@@ -9,27 +9,32 @@ import contextlib
 import json
 import re
 import shlex
+import socket
 import struct
 import sys
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
-
-import asyncssh
+from typing import TYPE_CHECKING, Any
 
 from lifecycle.access import relay_client, watchdog
-from lifecycle.access.transport import Transport
 from lifecycle.errors import LifecycleError, TargetError
 from lifecycle.host.files import write_durably
 from lifecycle.node.runtime import WORK_VARIABLE
 from lifecycle.paths import private_dir
 
+# Ansible is started before SSH's library is loaded, so that the two overlap.
+if TYPE_CHECKING:
+    import asyncssh
+
+    from lifecycle.access.transport import Transport
+
 # Puts the session's id into the environment of a command that changes things, so that a later run can find the
 # processes that are left of it and wait for them.
 _MARK_AS_CHANGE = f"{{ read -r _ _ _ _ _ {WORK_VARIABLE} _ </proc/$$/stat; }} 2>/dev/null; export {WORK_VARIABLE}"
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
+_BACKLOG = 1024
 
 Ask = Callable[[dict[str, Any]], Future[Any]]
 """Takes a client's question, and returns the answer that is to come."""
@@ -60,11 +65,30 @@ def with_watchdog(command: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def relay(
-    transport: Transport, private_folder: Path, targets: Container[str], ask: Ask | None = None
-) -> Iterator[dict[str, str]]:
+def relay(transport: "Transport", private_folder: Path, targets: Container[str]) -> Iterator[dict[str, str]]:
     """Serves commands for `targets` during the block. Yields the environment that clients need."""
+    with listening(private_folder) as (listener, environment), serving(transport, listener, targets):
+        yield environment
+
+
+@contextlib.contextmanager
+def listening(private_folder: Path) -> Iterator[tuple[socket.socket, dict[str, str]]]:
+    """Yields the relay's socket, and the environment that clients need. They wait until `serving` begins."""
     path = private_folder / "relay"
+    try:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(path))
+            listener.listen(_BACKLOG)
+            yield listener, {relay_client.SOCKET_VARIABLE: str(path)}
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def serving(
+    transport: "Transport", listener: socket.socket, targets: Container[str], ask: Ask | None = None
+) -> Iterator[None]:
+    """Serves commands for `targets` during the block, and has `ask` answer the clients' questions."""
     tasks: set[asyncio.Task[Any]] = set()
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -72,7 +96,7 @@ def relay(
         task.add_done_callback(tasks.discard)
 
     async def start() -> asyncio.Server:
-        started = await asyncio.start_unix_server(accept, path, limit=2**22, backlog=1024)
+        started = await asyncio.start_unix_server(accept, sock=listener, limit=2**22, backlog=_BACKLOG)
         tasks.add(asyncio.create_task(stop_when_revoked(started)))
         return started
 
@@ -87,10 +111,9 @@ def relay(
 
     server = transport.wait(start())
     try:
-        yield {relay_client.SOCKET_VARIABLE: str(path)}
+        yield
     finally:
         transport.wait(stop(server))
-        path.unlink(missing_ok=True)
 
 
 class _Client:
@@ -100,7 +123,7 @@ class _Client:
     on the command line, also for a task with `no_log`, and a site's own program can put anything there.
     """
 
-    def __init__(self, transport: Transport, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, transport: "Transport", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._transport, self._reader, self._writer = transport, reader, writer
         self._sizes: Counter[int] = Counter()
 
@@ -138,6 +161,8 @@ class _Client:
         return status if status is not None and status >= 0 else relay_client.SSH_FAILED
 
     async def _copy_input(self, stream: "asyncssh.SSHWriter[bytes]") -> None:
+        import asyncssh
+
         with contextlib.suppress(OSError, asyncssh.Error, LifecycleError):
             while data := await self._reader.read(65536):
                 await self._transport.lease.granted()  # A tool may send all its work through one command.

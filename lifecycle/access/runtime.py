@@ -1,9 +1,12 @@
 """Talks to `node/runtime.py`: the Python that keeps running on a device, so that no read or change starts another."""
 
 import asyncio
+import base64
 import contextlib
 import functools
+import importlib.util
 import json
+import marshal
 import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,7 +16,7 @@ from typing import Any
 import asyncssh
 
 from lifecycle.access.errors import ProcessLostError, ProcessTimeoutError
-from lifecycle.access.programs import Program
+from lifecycle.access.programs import Program, bytecode_of
 from lifecycle.access.shell import CONNECTION_LOST, NotStartedError, Process
 from lifecycle.errors import TargetError
 from lifecycle.node import runtime
@@ -25,15 +28,28 @@ _LARGE_CALL = 256 * KIB
 _FRESH_SECONDS = 2
 
 
+# It first prints the number of its version of bytecode, as in a `.pyc` file.
+_START = (
+    "import marshal, os, _frozen_importlib_external as i; os.write(1, i.MAGIC_NUMBER.hex().encode()); "
+    "calls = os.fdopen(os.dup(0), 'rb'); exec(marshal.load(calls))"
+)
+_OUR_BYTECODE = importlib.util.MAGIC_NUMBER.hex().encode()
+
+
 @functools.cache
-def _script() -> bytes:
-    return _SERVE.script("calls").encode()
+def _script(compiled: bool) -> bytes:
+    text = _SERVE.script("calls", compiled=compiled)
+    return marshal.dumps(compile(text, "runtime", "exec", optimize=0)) if compiled else marshal.dumps(text, 2)
 
 
-def start_of(python: str) -> tuple[list[str], bytes]:
+@functools.cache
+def _compiled(module: str) -> str:
+    return base64.b64encode(bytecode_of(module)).decode()
+
+
+def start_of(python: str, *, compiled: bool = False) -> tuple[list[str], bytes]:
     """Returns the command that starts the runtime on a device, and what it must get first on its standard input."""
-    start = f"import os; calls = os.fdopen(os.dup(0), 'rb'); exec(calls.read({len(_script())}))"
-    return [python, "-I", "-S", "-B", "-c", start], _script()
+    return [python, "-I", "-S", "-B", "-c", _START], _script(compiled)
 
 
 @dataclass(frozen=True)
@@ -48,10 +64,14 @@ class Call:
         """Whether it only reads. The device then also ends it after the timeout."""
         return self.is_in_scan or self.program.effect == "reads"
 
-    def line(self, sources: dict[str, str]) -> bytes:
+    def line(self, sources: dict[str, str], *, compiled: bool = False) -> bytes:
         """Returns the call as the runtime reads it, with the modules that the runtime lacks."""
         seconds = int(self.timeout) + 2 if self.is_repeatable else 0
-        call = vars(self.program) | {"sources": sources, "request": self.request, "seconds": seconds}
+        modules = {
+            "sources": {name: _compiled(name) for name in sources} if compiled else sources,
+            "is_compiled": compiled,
+        }
+        call = vars(self.program) | modules | {"request": self.request, "seconds": seconds}
         return f"{json.dumps(call)}\n".encode()
 
 
@@ -72,6 +92,8 @@ class Runtime:
         self._start, self._python, self._ssh_timeout, self._large = start, python, ssh_timeout, large
         self._process: Process | None = None
         self._modules: set[str] = set()
+        self._compiled = False
+        """Whether the device has our version of Python. It is then spared compiling, a quarter of its work."""
         self._last_heard = 0.0
         self.lock = asyncio.Lock()
 
@@ -96,21 +118,22 @@ class Runtime:
         if self._process and not call.is_in_scan and time.monotonic() - self._last_heard > _FRESH_SECONDS:
             await self._require_alive(self._process)
         seconds_to_acknowledge = self._ssh_timeout if self._process else 3 * self._ssh_timeout
-        process = self._process = self._process or await self._started()
+        process = self._process or await self._started()
         async with self._large if _size_of(call.request) > _LARGE_CALL else contextlib.nullcontext():
             sources = {name: source for name, source in call.program.sources.items() if name not in self._modules}
             self._modules.update(sources)
-            await self._send(process, call.line(sources), seconds_to_acknowledge)
+            await self._send(process, call.line(sources, compiled=self._compiled), seconds_to_acknowledge)
         async with self._within(process, call.timeout, f"{self._python} did not finish"):
             reply = json.loads(await _read_line(process.stdout))
         self._last_heard = time.monotonic()
         return reply
 
     async def _started(self) -> Process:
-        argv, script = start_of(self._python)
-        process = await self._start(f"exec {shlex.join(argv)}")
+        process = self._process = await self._start(f"exec {shlex.join(start_of(self._python)[0])}")
+        async with self._within(process, 3 * self._ssh_timeout, "no answer"):
+            self._compiled = await process.stdout.readexactly(len(_OUR_BYTECODE)) == _OUR_BYTECODE
         with contextlib.suppress(BrokenPipeError):  # The next read finds out why.
-            process.stdin.write(script)
+            process.stdin.write(_script(self._compiled))
         self._modules = set(_SERVE.sources)
         return process
 

@@ -101,9 +101,9 @@ class Changes(SiteBase):
                 )
             selection = select_in_use(workspace, as_names(stages), limit)
             consent = resolve_consent(workspace, consent)
+            warm_up_for_apply(workspace, selection)
             with exclusive_writer(workspace, "apply"):
                 refuse_if_unfinished(workspace)
-                warm_up_for_apply(workspace, selection)
                 if plan is None:
                     details = make_plan(workspace, selection, include_down=include_down)
                 else:

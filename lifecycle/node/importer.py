@@ -1,16 +1,20 @@
-"""Imports modules from their source in memory, so that nothing is installed on the device."""
+"""Imports modules from memory, so that nothing is installed on the device."""
 
+import marshal
 import sys
 from _frozen_importlib import ModuleSpec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Dict, Optional
+    from typing import Dict, Optional, Union
+
+    Sources = Dict[str, Union[str, bytes]]
+    """Each module's text, or its bytecode."""
 
 
 class Importer:
-    def __init__(self, sources: "Dict[str, str]") -> None:
+    def __init__(self, sources: "Sources") -> None:
         self.sources = sources
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Optional[ModuleSpec]":
@@ -23,11 +27,12 @@ class Importer:
         return None
 
     def exec_module(self, module: "ModuleType") -> None:
+        source = self.sources.get(module.__name__, "")
         # Not through `compile`, whose first call takes a tenth as long as starting Python.
-        exec(self.sources.get(module.__name__, ""), vars(module))
+        exec(source if isinstance(source, str) else marshal.loads(source), vars(module))
 
 
-def install(sources: "Dict[str, str]") -> None:
+def install(sources: "Sources") -> None:
     sys.meta_path.insert(0, Importer(sources))
     if sys.version_info < (3, 7):  # noqa: UP036
         import _locale  # `locale` would import `re`.

@@ -8,6 +8,7 @@ import _json
 import _signal  # type: ignore[import-not-found]
 import os
 import sys
+from binascii import a2b_base64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ def serve(calls: "BinaryIO") -> None:
             _send(answers, _line({"is_outdated": True}))
             break
         call = _decode(line.decode(), 0)[0]
-        __spec__.loader.sources.update(call["sources"])  # type: ignore[union-attr]
+        sources = {name: a2b_base64(text) if call["is_compiled"] else text for name, text in call["sources"].items()}
+        __spec__.loader.sources.update(sources)  # type: ignore[union-attr]
         if call["effect"] == "reads":
             _send(answers, _reply_to(call))
         else:

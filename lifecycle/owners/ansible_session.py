@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lifecycle.access.relay import relay
+from lifecycle.access.relay import listening, serving
 from lifecycle.kinds.registry import KINDS, ansible_folders_of
 from lifecycle.owners import ansible
 from lifecycle.owners.ansible_log import AnsibleEvent
@@ -51,10 +51,13 @@ class Session:
         settings = ansible.environment(env, self._folder) | _isolation_settings(self._folder)
         self._is_idle = False
         self._cleanup.callback(self._await_end)
-        settings |= self._cleanup.enter_context(relay(env.connections.ssh, self._folder, self._hosts, self._ask))
+        self._listener, to_relay = self._cleanup.enter_context(listening(self._folder))
+        self._connections, self._is_serving = env.connections, False
         self._playbook = self._folder / "converge.json"
         self._playbook.touch()
-        self._thread = threading.Thread(target=self._run_ansible, args=(settings,), name="ansible", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run_ansible, args=(settings | to_relay,), name="ansible", daemon=True
+        )
         self._thread.start()
 
     @property
@@ -76,6 +79,10 @@ class Session:
 
         `follow` gets each event, and `answer` each question of an action plugin. Both are called in this thread.
         """
+        if not self._is_serving:
+            self._cleanup.enter_context(serving(self._connections.ssh, self._listener, self._hosts, self._ask))
+            self._connections.closing(self)
+            self._is_serving = True
         self._playbook.write_text(json.dumps(plays))
         self._hosts.update(hosts)
         is_handed_over = self._is_idle = False
@@ -136,8 +143,7 @@ class Sessions:
 
     @classmethod
     def of(cls, env: Environment) -> "Sessions":
-        # Both are opened first, so that they are closed after the sessions.
-        _ = env.connections.ssh, env.connections.scratch
+        _ = env.connections.scratch  # It is made first, so that it is deleted after the sessions have ended.
         return env.connections.client("ansible", cls)
 
     @contextlib.contextmanager

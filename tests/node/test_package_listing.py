@@ -40,7 +40,7 @@ def database(tmp_path, monkeypatch):
 def test_the_status_file_is_read_as_dpkg_reads_it(database, monkeypatch):
     by_dpkg = history.list_with_dpkg([])[0]
     monkeypatch.delattr(history, "list_with_dpkg")
-    assert listing.list_packages(None)["items"] == by_dpkg == "data 2:1.0-1\ndpkg 1\nhalf 3\nlib 1\nlib:i386 1\n"
+    assert listing.list_packages({})["items"] == by_dpkg == "data 2:1.0-1\ndpkg 1\nhalf 3\nlib 1\nlib:i386 1\n"
 
 
 def test_a_change_that_is_only_in_the_journal_is_listed_with_its_author(database):
@@ -50,7 +50,7 @@ def test_a_change_that_is_only_in_the_journal_is_listed_with_its_author(database
     (database / "dpkg.log").write_text("2027-01-01 00:00:00 upgrade data:all 2:1.0-1 3:0\n")
     later = listing.list_packages(stamp)
     assert later["by_others"] == {"data": "dpkg"}
-    assert later["items"] == listing.list_packages(None)["items"]
+    assert later["items"] == listing.list_packages({})["items"]
     assert "data 3:0\n" in later["items"]
 
 

@@ -1,6 +1,7 @@
 """Lists a node's packages before and after every change. It only reads, and imports more only where it must."""
 
 import os
+from _blake2 import blake2b  # `hashlib` would load OpenSSL.
 
 from lifecycle.node.distribution import os_family
 from lifecycle.node.reading import UnreadableError
@@ -30,9 +31,14 @@ def list_packages(stamp: "Optional[Dict[str, Any]]") -> "Dict[str, Any]":
     now["logs"] = [_file_stamp(path)[:2] for path in DPKG_LOGS]
     log_ends = stamp and stamp.get("logs")
     # Only dpkg knows how to replay its journal.
-    items = "" if log_ends or _files_in(DPKG_JOURNAL) else _listed_in_status()
-    if items:
-        return {"stamp": now, "items": items, "by_others": {}}
+    status = b"" if log_ends or _files_in(DPKG_JOURNAL) else _status_file()
+    # Most nodes of a fleet have the same file, and its digest takes a quarter as long as its list.
+    listed = {"stamp": now, "items": None, "by_others": {}, "digest": blake2b(status).hexdigest()}
+    if status and stamp is None:
+        return listed
+    listed["items"] = _listed_in(status)
+    if listed["items"]:
+        return listed
 
     from lifecycle.node.packages.history import list_with_dpkg
 
@@ -58,17 +64,23 @@ def _list_rpms(stamp: "Optional[Dict[str, Any]]", now: "Dict[str, Any]") -> "Dic
     return {"stamp": now, "items": items, "by_others": by_others, "digest": digest}
 
 
-def _listed_in_status() -> str:
+def _status_file() -> bytes:
+    try:
+        with open(DPKG_STATUS, "rb") as stream:
+            return stream.read()
+    except OSError:
+        return b""
+
+
+def _listed_in(status: bytes) -> str:
     """Returns what `list_with_dpkg` would, in a tenth of the time, or nothing if the file is not as dpkg writes it."""
     rows = []
     try:
-        with open(DPKG_STATUS, "rb") as stream:
-            status = b"\n" + stream.read()
-        for record in status.split(b"\nPackage: ")[1:]:
+        for record in (b"\n" + status).split(b"\nPackage: ")[1:]:
             if not _field(record, b"\nStatus: ").endswith((b" not-installed", b" config-files")):
                 rows.append((_field(record, b""), _field(record, b"\nVersion: "), _field(record, b"\nArchitecture: ")))
         (native,) = (arch for name, _, arch in rows if name == b"dpkg")
-    except (OSError, ValueError):
+    except ValueError:
         return ""
     bare = (native, b"all")
     lines = [
