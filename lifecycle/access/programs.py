@@ -4,7 +4,7 @@ import ast
 import functools
 import importlib.util
 import marshal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -48,7 +48,12 @@ class Program:
     @property
     def sources(self) -> dict[str, str]:
         """The source of each module that it needs, by name."""
-        return _sources_for((self.function, *self.uses))
+        return _sources_for((self.function, *self.uses), in_functions=True)
+
+    @property
+    def always_imported(self) -> Collection[str]:
+        """The names of those modules that are not imported only inside a function."""
+        return _sources_for((self.function, *self.uses), in_functions=False).keys()
 
     def script(self, arguments: str = "", *, compiled: bool = False) -> str:
         """Returns one file of Python that needs no other, and calls the function with `arguments`, which is code.
@@ -70,14 +75,14 @@ def _quoted(source: str) -> str:
 
 
 @functools.cache
-def _sources_for(functions: tuple[str, ...]) -> dict[str, str]:
+def _sources_for(functions: tuple[str, ...], *, in_functions: bool) -> dict[str, str]:
     sources: dict[str, str] = {}
 
     def add(modules: Iterable[str]) -> None:
         for module in modules:
             if module not in sources:
                 sources[module] = _source_of(module)
-                add(_imports_of(module))
+                add(name for name, is_at_top in _imports_of(module) if is_at_top or in_functions)
 
     add(name.partition(":")[0] for name in functions)
     return sources
@@ -98,19 +103,20 @@ def bytecode_of(module: str) -> bytes:
 
 
 @functools.cache
-def _imports_of(module: str) -> list[str]:
-    """Returns the modules of `lifecycle.node` and of its own package that a module imports, also in its functions."""
+def _imports_of(module: str) -> list[tuple[str, bool]]:
+    """Returns what a module imports of `lifecycle.node` and of its own package, and whether at its top level."""
     package = module.partition(".")[0]
     sent = (f"{_NODE}.", f"{_NODE if package == 'lifecycle' else package}.")
     found = []
     for node in _statements_in(ast.parse(_source_of(module))):
         if isinstance(node, ast.Import):
-            found += [alias.name for alias in node.names]
+            found += [(alias.name, not node.col_offset) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             origin = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             names_modules = f"{origin}.".startswith(sent) and hasattr(importlib.import_module(origin), "__path__")
-            found += [f"{origin}.{alias.name}" for alias in node.names] if names_modules else [origin]
-    return [name for name in found if name.startswith(sent)]
+            names = [f"{origin}.{alias.name}" for alias in node.names] if names_modules else [origin]
+            found += [(name, not node.col_offset) for name in names]
+    return [(name, is_at_top) for name, is_at_top in found if name.startswith(sent)]
 
 
 def _statements_in(node: ast.AST) -> Iterator[ast.AST]:

@@ -67,10 +67,9 @@ class Call:
     def line(self, sources: dict[str, str], *, compiled: bool = False) -> bytes:
         """Returns the call as the runtime reads it, with the modules that the runtime lacks."""
         seconds = int(self.timeout) + 2 if self.is_repeatable else 0
-        modules = {
-            "sources": {name: _compiled(name) for name in sources} if compiled else sources,
-            "is_compiled": compiled,
-        }
+        # Bytecode is twice as long, so a module that may never be imported goes as text.
+        bytecode = {name: _compiled(name) for name in self.program.always_imported if compiled and name in sources}
+        modules = {"sources": {name: sources[name] for name in sources.keys() - bytecode.keys()}, "bytecode": bytecode}
         call = vars(self.program) | modules | {"request": self.request, "seconds": seconds}
         return f"{json.dumps(call)}\n".encode()
 
@@ -119,7 +118,8 @@ class Runtime:
             await self._require_alive(self._process)
         seconds_to_acknowledge = self._ssh_timeout if self._process else 3 * self._ssh_timeout
         process = self._process or await self._started()
-        async with self._large if _size_of(call.request) > _LARGE_CALL else contextlib.nullcontext():
+        is_large = call.program.effect != "reads" and _size_of(call.request) > _LARGE_CALL
+        async with self._large if is_large else contextlib.nullcontext():
             sources = {name: source for name, source in call.program.sources.items() if name not in self._modules}
             self._modules.update(sources)
             await self._send(process, call.line(sources, compiled=self._compiled), seconds_to_acknowledge)

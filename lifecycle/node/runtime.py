@@ -108,8 +108,8 @@ def serve(calls: "BinaryIO") -> None:
             _send(answers, _line({"is_outdated": True}))
             break
         call = _decode(line.decode(), 0)[0]
-        sources = {name: a2b_base64(text) if call["is_compiled"] else text for name, text in call["sources"].items()}
-        __spec__.loader.sources.update(sources)  # type: ignore[union-attr]
+        bytecode = {name: a2b_base64(text) for name, text in call["bytecode"].items()}
+        __spec__.loader.sources.update(call["sources"], **bytecode)  # type: ignore[union-attr]
         if call["effect"] == "reads":
             _send(answers, _reply_to(call))
         else:

@@ -53,3 +53,7 @@ def greet(name):
     from lifecycle.node import digests
 
     print(name, digests.sha256(b"")[:4])
+
+
+def compiled_from(_):
+    return compiled_from.__code__.co_filename

@@ -1,6 +1,7 @@
 """The runtime outside a scan, where a call may change things and must never be made twice."""
 
 import contextlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -70,3 +71,13 @@ def test_a_long_change_counts_as_work_and_holds_up_no_other_call(transport, host
         finally:
             host.sh("touch /srv/go")
     assert work() == []
+
+
+@pytest.mark.parametrize("has_our_python", [True, False])
+def test_only_a_device_with_our_python_is_sent_bytecode(transport, host, monkeypatch, has_our_python):
+    if not has_our_python:
+        monkeypatch.setattr(runtime, "_OUR_BYTECODE", b"00000d0a")
+    elif host.sh("python3 -V").split(".")[1] != str(sys.version_info.minor):
+        pytest.skip("the test hosts have another Python than the tests")
+    compiled_from = transport.ask("gpu01", Program.of(functions.compiled_from), None)
+    assert compiled_from == ("tests.access.functions" if has_our_python else "<string>")

@@ -43,7 +43,17 @@ def test_one_request_reads_a_file_in_the_terms_of_each_work_and_lists_the_packag
     (path := tmp_path / "file").touch(0o600)
     observations, listings = survey(transport := Here(), path)
     assert [seen["n1"].state["files", str(path)].get("mode") for seen in observations] == [None, "0600"]
-    assert (("packages", "bash") in listings["n1"].state, transport.requests) == (True, 1)
+    # The second is for a list with a new digest, which then serves every node that has it.
+    assert (("packages", "bash") in listings["n1"].state, transport.requests) == (True, 2)
+
+
+def test_nodes_with_the_same_packages_cost_one_request_each(tmp_path):
+    env = SimpleNamespace(connections=SimpleNamespace(ssh=(transport := Here())), site=SimpleNamespace(nodes={}))
+    listings = NodeProbe(env).list_all(["n1", "n2", "n3"])
+    assert ([("packages", "bash") in listing.state for listing in listings.values()], transport.requests) == (
+        [True] * 3,
+        4,
+    )
 
 
 @pytest.mark.parametrize(("error", "is_listed"), [(ProcessTimeoutError("why"), True), (TargetError("why"), False)])
