@@ -34,8 +34,9 @@ def test_a_change_after_the_canary_takes_seven_requests_and_its_rollback_six(fle
     fleet.edit(0, content="kept")
     files = "{files: {/srv/n%d/file: {content: new}, /srv/n0/file: {content: kept}}}"
     fleet.write(day2=f"{{n1: {files % 1}, n2: {files % 2}}}")
-    for command, expected in (("apply", 7), ("rollback", 6)):
-        assert sum(line.startswith("n2: program ") for line in log_of(fleet, caplog, command)) == expected
+    # The node that goes first also sends the list of packages that both have.
+    for command, second, expected in (("apply", "n2", 7), ("rollback", "n1", 6)):
+        assert sum(line.startswith(f"{second}: program ") for line in log_of(fleet, caplog, command)) == expected
 
 
 def test_a_run_that_cannot_keep_all_connections_logs_in_three_times_at_most(fleet, monkeypatch, caplog):
